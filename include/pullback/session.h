@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "pullback/tensor.h"
+
+namespace pullback {
+
+class Graph;
+
+namespace runtime {
+class Runner;
+}
+
+struct SessionOptions {
+  /// Threads for each run; 0 means the cores that affinity and the cgroup allow.
+  int threads = 0;
+  /// Makes random ops repeatable.
+  std::optional<std::uint64_t> seed = {};
+  /// False runs each op as written, with no use of static shapes. Slow, but the reference.
+  bool optimize = true;
+  /// Seconds after which a run throws `Interrupted`; 0 means no limit.
+  double time_limit = 0;
+};
+
+/// A value of a graph, or its name.
+using Key = std::variant<std::string, Tensor>;
+
+/// Data for values of a graph. Any value may be fed; a feed that is not needed is ignored.
+using Feeds = std::vector<std::pair<Key, Tensor>>;
+
+/// Runs a graph, keeping a plan for each combination of fetches and feed shapes. Any number of
+/// threads may call `run` at once.
+class Session {
+ public:
+  explicit Session(const Graph& graph, const SessionOptions& options = {});
+
+  /// Computes `fetches`. The results belong to the caller.
+  Tensors run(const Feeds& feeds, const std::vector<Key>& fetches) const;
+
+  /// Computes the graph's outputs.
+  Tensors run(const Feeds& feeds = {}) const;
+
+ private:
+  friend struct detail::Access;
+
+  std::shared_ptr<runtime::Runner> runner_;
+};
+
+}  // namespace pullback

@@ -1,0 +1,19 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE hot CONFIGURE_DEPENDS tensor/*.cpp cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp)
+set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS
+  "$<$<CONFIG:Release>:-O2>;-fno-math-errno;-fopenmp-simd")
+
+# Ops and kernels register themselves, so the library is shared: a static one would drop them.
+add_library(pullback SHARED ${sources})
+add_library(pullback::pullback ALIAS pullback)
+target_compile_features(pullback PUBLIC cxx_std_20)
+target_include_directories(pullback PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
+target_link_libraries(pullback PRIVATE
+  fmt::fmt OpenMP::OpenMP_CXX PkgConfig::libhwy PkgConfig::libzip ZLIB::ZLIB)
+target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+set_target_properties(pullback PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# For the command, the Python module and the tests, which also use the library's own headers.
+add_library(pullback_internal INTERFACE)
+target_include_directories(pullback_internal INTERFACE .)
+target_link_libraries(pullback_internal INTERFACE pullback fmt::fmt)

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/op.h"
+
+// The one intermediate representation. Regions are open: a node may read any value of the regions
+// around its own. Nodes of a user's graph never change once added, so planning needs no lock.
+namespace pullback::ir {
+
+class Module;
+struct Node;
+struct Region;
+
+struct Value {
+  Node* node = nullptr;
+  size_t index = 0;
+  Type type;
+  /// The elements of a small integer or bool array, as far as they are known (`kUnknownEntry`).
+  std::optional<Dims> content;
+};
+
+using Values = std::vector<const Value*>;
+
+/// Where a node came from, as errors print it: `model.onnx: node "fc1" (MatMul)`.
+using Origin = std::shared_ptr<const std::string>;
+
+struct Node {
+  const Op* op = nullptr;
+  Attributes attributes;
+  Values inputs;
+  /// Control dependencies: values that are computed first. Planning turns them into plain order.
+  Values after;
+  std::deque<Value> outputs;
+  Region* region = nullptr;
+  /// `if` has two and `while` one.
+  std::vector<Region*> regions;
+  /// The values from outside that `regions` read.
+  Values captures;
+  Origin origin;
+  size_t id = 0;  ///< The order of creation.
+  /// It follows from literals and frozen weights alone, so a plan computes it once.
+  bool fixed = false;
+
+  [[nodiscard]] bool is(std::string_view name) const { return op->name == name; }
+  [[nodiscard]] const Value* output(size_t i = 0) const { return &outputs[i]; }
+  /// Whether it, or anything in its regions, runs even if nothing reads it.
+  [[nodiscard]] bool has_effect() const;
+  /// Visits inputs, captures and control dependencies.
+  void for_each_dependency(FunctionRef<void(const Value*)> visit) const;
+};
+
+/// The top level of a graph, an arm of an `if` or the body of a `while`.
+///
+/// `if` takes a predicate; its arms have no parameters, and its outputs are an arm's results.
+/// `while` takes (condition, state...); its body maps the state to (condition, state...), and its
+/// outputs are the last state.
+struct Region {
+  Module* module = nullptr;
+  Region* parent = nullptr;
+  Node* owner = nullptr;
+  Values parameters;
+  Values results;
+  /// Outputs of the nodes in it that have effects. They run whenever the region does.
+  Values effects;
+
+  /// While a gradient is built: the forward region that this one reverses, and how to get at one of
+  /// that region's values from here.
+  const Region* mirrors = nullptr;
+  std::function<const Value*(const Value*)> recall;
+
+  /// Whether `other` is this region or lies in it.
+  [[nodiscard]] bool encloses(const Region* other) const;
+};
+
+/// The nodes of `region` that `roots` need, each after its dependencies and otherwise in order of
+/// creation. The search does not go on from a value for which `is_given` holds.
+std::vector<const Node*> schedule(const Region& region, const Values& roots,
+                                  FunctionRef<bool(const Value*)> is_given);
+std::vector<const Node*> schedule(const Region& region, const Values& roots);
+
+/// The nodes that a region's results and effects need.
+std::vector<const Node*> schedule(const Region& region);
+
+/// Visits `nodes` and those in their regions, inner ones before their owner.
+void for_each_nested(const std::vector<const Node*>& nodes, FunctionRef<void(const Node&)> visit);
+
+/// Recomputes `captures` after the node's regions have changed.
+void update_captures(Node& node);
+
+/// Rethrows the `Error` in flight with the origin in front, unless it already names a node.
+[[noreturn]] void rethrow_from(const Origin& origin);
+
+}  // namespace pullback::ir

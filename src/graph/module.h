@@ -1,0 +1,109 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/ir.h"
+
+namespace pullback::ir {
+
+/// The storage of a weight or a variable: the "slot" attribute of a `stored` node.
+struct Slot : Object {
+  /// What the file that it came from calls it. `Source::save` finds the slot by this.
+  std::string key;
+  bool variable = false;
+  bool trainable = false;  ///< Of variables only; which constants to train is inferred.
+  /// For a variable without a value: the name of the op that gives it one.
+  std::string initializer;
+
+  // Guarded by `Module::state_mutex`, and changed through `Module::store`.
+  /// Has any strides, and is misaligned if the file has it so. Undefined until initialised.
+  Array value;
+  /// Unique among all slots of the process, and new with each change.
+  std::uint64_t version = 0;
+  bool modified = false;  ///< Whether it has been written since it was loaded.
+};
+
+/// The file that a graph was loaded from.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  /// Such as "ONNX, opset 17, from pytorch 2.4".
+  [[nodiscard]] virtual std::string description() const = 0;
+
+  /// Writes the file again with the weights in `changed`, by `Slot::key`. They may have any
+  /// strides, and after `astype` another float dtype than the file's.
+  virtual void save(const std::string& path, const std::map<std::string, Array>& changed) const = 0;
+};
+
+/// The nodes, names and weights behind a `Graph`.
+class Module : public std::enable_shared_from_this<Module> {
+ public:
+  Module();
+
+  Region& root() { return regions_.front(); }
+  Region& add_region(Region& parent);
+  Node& add_node();
+  /// Every node so far, in order of creation.
+  [[nodiscard]] std::vector<const Node*> nodes() const;
+
+  /// Adds a name, which must be new. A value may have several, and goes by its first.
+  void bind(const std::string& name, const Value* value);
+  /// The value with this name, or null.
+  [[nodiscard]] const Value* find(std::string_view name) const;
+  /// The value with this name. The error suggests near ones.
+  [[nodiscard]] const Value* at(std::string_view name) const;
+  [[nodiscard]] std::string name_of(const Value* value) const;
+  /// Every name with its value, in order of binding.
+  [[nodiscard]] std::vector<std::pair<std::string, const Value*>> names() const;
+
+  [[nodiscard]] Values inputs() const;
+  [[nodiscard]] Values outputs() const;
+  void add_input(const Value* value);
+  void set_inputs(Values values);
+  void set_outputs(Values values);
+
+  /// A slot's current value, aligned. Fails if it has none.
+  [[nodiscard]] Array read(const Slot& slot) const;
+  /// Gives a slot a new value and version. The caller holds `state_mutex`, and the value is on the
+  /// heap or mapped.
+  void store(Slot& slot, Array value);
+
+  /// Held briefly to read slots, and for the whole of a change to several.
+  mutable std::mutex state_mutex;
+  /// Held by a run or training step that writes slots, from start to end, so writers take turns.
+  std::mutex writer_mutex;
+  /// Grows with each `store`, so that a reader can tell at a glance that nothing has changed.
+  std::atomic<std::uint64_t> epoch = 0;
+
+  /// Null for a graph built in code.
+  std::shared_ptr<const Source> source;
+  /// The file's name, for messages.
+  std::string label;
+
+ private:
+  struct NameHash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  mutable std::mutex mutex_;
+  std::deque<Node> nodes_;
+  std::deque<Region> regions_;
+  std::vector<std::pair<std::string, const Value*>> names_;
+  std::unordered_map<std::string, const Value*, NameHash, std::equal_to<>> by_name_;
+  std::unordered_map<const Value*, size_t> first_name_;
+  Values inputs_;
+  Values outputs_;
+};
+
+/// The slot of a value made by `stored`, or null.
+Slot* slot_of(const Value* value);
+
+}  // namespace pullback::ir

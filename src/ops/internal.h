@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+
+#include "graph/builder.h"
+#include "pullback/ops/nn.h"
+
+// Ops that importers and gradient rules need, and users do not.
+namespace pullback::ops {
+
+/// `indices` as int64 in [0, length), after counting negative ones from the end. Fails otherwise.
+Tensor wrap_index(const Tensor& indices, const Tensor& length);
+
+/// A token. Running it fails with `message` unless every element of `condition` holds.
+Tensor check(const Tensor& condition, const std::string& message);
+
+/// `x`, checked when it runs to fit `shape`, which may have unknown axes.
+Tensor ensure_shape(const Tensor& x, const Dims& shape);
+
+/// `base` with `update` added to the part that `slice` would read with the same bounds.
+Tensor slice_add(const Tensor& base, const Tensor& update, const Ints& starts, const Ints& stops,
+                 const Ints& axes, const Ints& steps);
+
+/// The cotangent of `conv`'s weight, which has the spatial size `kernel`.
+Tensor conv_weight_grad(const Tensor& x, const Tensor& cotangent, const Ints& kernel,
+                        const Window& window, int64_t groups);
+
+/// For each window, the element of `values` at the place where `x` is largest.
+Tensor max_select(const Tensor& x, const Tensor& values, const Shape& kernel, const Window& window);
+
+/// The sum of each window.
+Tensor sum_pool(const Tensor& x, const Shape& kernel, const Window& window);
+
+/// A vector with one entry for each channel, shaped to broadcast against an image of `rank` axes.
+Tensor per_channel(const Tensor& vector, int64_t rank);
+
+/// Calls `step(index, state)` for each index below `count`. It returns the next state and then any
+/// further values, which are stacked; `shapes` gives theirs, for when there are no steps. Returns
+/// the last state and then the stacks.
+Tensors scan_steps(const Tensor& count, const Tensors& state, const ir::Types& stacked,
+                   const Tensors& shapes, FunctionRef<Tensors(const Tensor&, const Tensors&)> step);
+
+}  // namespace pullback::ops

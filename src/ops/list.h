@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/type.h"
+
+// Lists as values. `indices` is one index, or a vector of them that becomes a leading axis.
+//
+// The cotangent of a list is a list in which a missing element means zero. So the zero cotangent is
+// the empty list, and no gradient rule needs the list itself.
+namespace pullback::ops {
+
+struct ListOptions {
+  std::optional<Dims> element_shape = {};
+  bool growing = true;
+  bool write_once = false;
+  bool uniform = false;
+};
+
+/// A list of `size` unwritten elements. The options mean what they do in `ListData`.
+Tensor list_new(const Tensor& size, DType dtype, const ListOptions& options = {});
+
+/// The number of elements, as an int64 of rank 0.
+Tensor list_size(const Tensor& list);
+
+/// The elements at `indices`. One that is unwritten reads as zeros, if the list or `element_shape`
+/// (a vector with -1 for unknown lengths) tells its shape.
+Tensor list_read(const Tensor& list, const Tensor& indices, const Tensor& element_shape = {});
+
+/// The list with `values` at `indices`, which must differ.
+Tensor list_write(const Tensor& list, const Tensor& indices, const Tensor& values);
+
+/// All of the elements along a new first axis.
+Tensor list_stack(const Tensor& list, const Tensor& element_shape = {});
+
+/// The sum of two cotangents of any kind.
+Tensor add_cotangents(const Tensor& a, const Tensor& b);
+
+}  // namespace pullback::ops

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+namespace pullback {
+
+template <class Signature>
+class FunctionRef;
+
+/// A reference to a callable, for parameters. Unlike `std::function` it never allocates.
+template <class Result, class... Args>
+class FunctionRef<Result(Args...)> {
+ public:
+  template <class Callable>
+  requires(!std::is_same_v<Callable, FunctionRef> && std::is_class_v<Callable> &&
+           std::is_invocable_r_v<Result, const Callable&, Args...>)
+      FunctionRef(const Callable& callable)
+      : callable_(&callable), call_([](const void* erased, Args... arguments) -> Result {
+          return (*static_cast<const Callable*>(erased))(std::forward<Args>(arguments)...);
+        }) {}
+
+  Result operator()(Args... arguments) const {
+    return call_(callable_, std::forward<Args>(arguments)...);
+  }
+
+ private:
+  const void* callable_;
+  Result (*call_)(const void*, Args...);
+};
+
+}  // namespace pullback

@@ -5,6 +5,7 @@
 #include "pullback/error.h"
 #include "pullback/grad.h"
 #include "pullback/graph.h"
+#include "pullback/load.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/nn.h"

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "pullback/graph.h"
+
+namespace pullback {
+
+struct LoadOptions {
+  /// Which signature of a SavedModel gives the inputs and outputs; by default its serving one.
+  std::string signature = {};
+};
+
+/// Reads a model. Its format is told by its content, never by its name. The weights stay mapped
+/// from the file. An op that Pullback lacks fails only the runs that need it.
+Graph load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+}  // namespace pullback

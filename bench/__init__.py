@@ -1,0 +1,1 @@
+"""Pullback timed beside its peers. Run it with `./dev bench`."""

@@ -1,0 +1,78 @@
+"""Times Pullback beside ONNX Runtime and PyTorch, after checking that their answers agree."""
+
+import argparse
+import json
+import subprocess
+import sys
+
+from bench.report import Table, as_json, as_markdown, describe_machine
+from bench.sections import SECTIONS, compare
+from bench.worker import ComparisonError
+from bench.workloads import WORKLOADS
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    names = [*SECTIONS, *WORKLOADS]
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        default=[],
+        choices=names,
+        metavar="NAME",
+        help=f"sections, workloads or both: {', '.join(names)}",
+    )
+    parser.add_argument(
+        "--threads", nargs="+", type=int, default=[1, 2], metavar="N", help="default: 1 2"
+    )
+    parser.add_argument("--quick", action="store_true", help="fewer and shorter rounds")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
+    arguments = parser.parse_args()
+    if min(arguments.threads) < 1:
+        parser.error("--threads must be 1 or more")
+    return arguments
+
+
+def export_missing(names: list[str]) -> None:
+    missing = [name for name in names if not WORKLOADS[name].onnx_path.exists()]
+    if missing:
+        command = [sys.executable, "-m", "bench.models", *missing]
+        subprocess.run(command, stdout=sys.stderr, check=True)
+
+
+def measure(section: str, threads: int, names: list[str], rounds: int, duration: float) -> Table:
+    table = Table(section, threads)
+    for name in names:
+        print(f"{section}, threads={threads}: {name}", file=sys.stderr)
+        try:
+            row = compare(SECTIONS[section], WORKLOADS[name], threads, rounds, duration)
+            table.rows.append(row)
+        except ComparisonError as error:
+            table.failures[name] = str(error)
+    return table
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    sections = [name for name in SECTIONS if name in arguments.only] or list(SECTIONS)
+    names = [name for name in WORKLOADS if name in arguments.only] or list(WORKLOADS)
+    rounds, duration = (2, 0.1) if arguments.quick else (5, 0.2)
+    export_missing(names)
+    if not arguments.json:
+        print(
+            f"{describe_machine()}. A time is the median of {rounds} alternating rounds, ± half "
+            "their range.\nMemory is the peak above the interpreter, the imports and the data.\n"
+        )
+    tables = []
+    for section in sections:
+        for threads in arguments.threads:
+            tables.append(measure(section, threads, names, rounds, duration))
+            if not arguments.json:
+                print(as_markdown(tables[-1]), flush=True)
+    if arguments.json:
+        print(json.dumps(as_json(tables), indent=2))
+    return 1 if any(table.failures for table in tables) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

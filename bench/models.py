@@ -1,0 +1,147 @@
+"""Each workload's PyTorch module, and the ONNX file with the same parameters.
+
+`python -m bench.models NAME...` writes both into the cache.
+"""
+
+import shutil
+import sys
+import warnings
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from bench.workloads import MODELS, WORKLOADS, Workload
+
+
+class SequenceClassifier(nn.Module):
+    """Classifies a sequence by the last output of a recurrent layer."""
+
+    def __init__(self, recurrent: nn.RNNBase) -> None:
+        super().__init__()
+        self.recurrent = recurrent
+        self.head = nn.Linear(recurrent.hidden_size, 10)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(self.recurrent(x)[0][:, -1])
+
+
+class HiddenStates(nn.Module):
+    """A transformer that returns its last hidden state alone."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, **feeds: torch.Tensor) -> torch.Tensor:
+        return self.encoder(**feeds).last_hidden_state
+
+
+def fold_norms(module: nn.Module) -> nn.Module:
+    """Folds each batch norm into the convolution declared just before it, as exporters do."""
+    for parent in list(module.eval().modules()):
+        for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, first, nn.utils.fuse_conv_bn_eval(conv, norm))
+                setattr(parent, second, nn.Identity())
+    return module
+
+
+def mlp(*widths: int) -> nn.Module:
+    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+def small_cnn() -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(1, 32, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(32, 64, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(64 * 7 * 7, 128),
+        nn.ReLU(),
+        nn.Linear(128, 10),
+    )
+
+
+def vision_model(name: str) -> nn.Module:
+    import torchvision
+
+    module = torchvision.models.get_model(name)
+    # With the initial statistics the activations vanish, and any answer would pass the check.
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+            nn.init.uniform_(layer.bias, 0.0, 1.0)
+    with torch.no_grad():
+        module.train()(torch.randn(4, 3, 224, 224))
+    return fold_norms(module)
+
+
+def minilm() -> nn.Module:
+    from transformers import BertModel
+
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    return HiddenStates(BertModel.from_pretrained(name, add_pooling_layer=False))
+
+
+BUILDERS: dict[str, Callable[[], nn.Module]] = {
+    "tiny_mlp": lambda: mlp(8, 64, 64, 1),
+    "mnist_mlp": lambda: mlp(784, 512, 256, 10),
+    "small_cnn": small_cnn,
+    "lstm": lambda: SequenceClassifier(nn.LSTM(256, 256, num_layers=2, batch_first=True)),
+    "gru": lambda: SequenceClassifier(nn.GRU(256, 256, batch_first=True)),
+    "mobilenet_v2": lambda: vision_model("mobilenet_v2"),
+    "resnet18": lambda: vision_model("resnet18"),
+    "minilm": minilm,
+}
+
+# Where others have published an export of the same weights, that file is the one to run.
+PUBLISHED = {"minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")}
+
+
+def write_onnx(workload: Workload, module: nn.Module, path: Path) -> None:
+    if workload.name in PUBLISHED:
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download(*PUBLISHED[workload.name]), path)
+        return
+    feeds = workload.feeds(1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module,
+            tuple(torch.from_numpy(array) for array in feeds.values()),
+            path,
+            input_names=list(feeds),
+            output_names=["y"],
+            dynamic_axes={name: {0: "batch"} for name in (*feeds, "y")},
+            opset_version=17,
+            dynamo=False,
+        )
+
+
+def export(workload: Workload) -> None:
+    torch.manual_seed(0)
+    module = BUILDERS[workload.name]().eval()
+    MODELS.mkdir(parents=True, exist_ok=True)
+    # An interrupted export must not pass for a cached one.
+    partial = MODELS / f"{workload.name}.partial"
+    torch.save(module, partial)
+    partial.replace(workload.torch_path)
+    write_onnx(workload, module, partial)
+    partial.replace(workload.onnx_path)
+
+
+if __name__ == "__main__":
+    # Pickle records a class's module, which must not be __main__.
+    from bench import models
+
+    for argument in sys.argv[1:]:
+        print(f"exporting {argument}", file=sys.stderr)
+        models.export(WORKLOADS[argument])

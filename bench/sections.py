@@ -1,0 +1,111 @@
+"""The comparisons. To add one, add its sides to sides.py and a row here."""
+
+import statistics
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from bench.sides import SIDES
+from bench.worker import Answers, ComparisonError, Round, Worker
+from bench.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    ours: str
+    peers: tuple[str, ...]  # One engine's settings, of which the fastest is compared.
+    batch: Callable[[Workload], int]
+    check: Callable[[Answers, Answers], None]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    side: str
+    version: str
+    seconds: float  # The median round.
+    spread: float  # The range of the rounds, as a share of their median.
+    rounds: list[float]
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    workload: str
+    batch: int
+    ours: Measurement
+    peer: Measurement
+    speedup: float
+    memory_ratio: float
+
+
+def check_outputs(ours: Answers, peer: Answers) -> None:
+    for our_outputs, peer_outputs in zip(ours.results, peer.results, strict=True):
+        for actual, expected in zip(our_outputs, peer_outputs, strict=True):
+            if actual.shape != expected.shape:
+                raise ComparisonError(f"the output is {actual.shape}, the peer's {expected.shape}")
+            error = np.abs(actual - expected).max() / np.abs(expected).max()
+            if not error <= 1e-4:
+                raise ComparisonError(f"the outputs differ by {error:.1e} of the largest")
+
+
+def check_losses(ours: Answers, peer: Answers) -> None:
+    if ours.trained_weights != peer.trained_weights:
+        raise ComparisonError(
+            f"{ours.trained_weights} weights are trained, {peer.trained_weights} by the peer"
+        )
+    # The first loss checks the forward pass, and its fall the gradients and the update.
+    (before, after), (peer_before, peer_after) = ours.results, peer.results
+    if not (
+        np.isclose(before, peer_before, rtol=1e-4, atol=0)
+        and np.isclose(before - after, peer_before - peer_after, rtol=0.02, atol=1e-6 * before)
+    ):
+        raise ComparisonError(f"the losses are {ours.results}, the peer's {peer.results}")
+
+
+SECTIONS = {
+    "inference": Section(
+        "Inference", "pullback_inference", ("onnxruntime",), lambda _: 1, check_outputs
+    ),
+    "training": Section(
+        "Training step with Adam",
+        "pullback_training",
+        ("torch", "torch_channels_last"),
+        lambda workload: workload.training_batch,
+        check_losses,
+    ),
+}
+
+
+def summarise(worker: Worker, answers: Answers, rounds: list[Round]) -> Measurement:
+    times = [one.seconds for one in rounds]
+    median = statistics.median(times)
+    spread = (max(times) - min(times)) / median
+    peak = max(one.peak_bytes for one in rounds)
+    return Measurement(worker.side_key, answers.version, median, spread, times, peak)
+
+
+def compare(
+    section: Section, workload: Workload, threads: int, rounds: int, duration: float
+) -> Comparison:
+    """Checks both sides' answers, then times them in turn, `duration` seconds at a time."""
+    batch = section.batch(workload)
+    keys = [section.ours, *(key for key in section.peers if SIDES[key].applies_to(workload))]
+    with ExitStack() as stack:
+        workers = [
+            stack.enter_context(closing(Worker(key, workload.name, batch, threads))) for key in keys
+        ]
+        answers = {worker: worker.answers() for worker in workers}
+        us, peer, *others = workers
+        if others:
+            peer = min(peer, *others, key=lambda worker: worker.time(duration).seconds)
+        section.check(answers[us], answers[peer])
+        timed: dict[Worker, list[Round]] = {us: [], peer: []}
+        for _ in range(rounds):
+            for worker, results in timed.items():
+                results.append(worker.time(duration))
+    ours, theirs = (summarise(worker, answers[worker], timed[worker]) for worker in timed)
+    speedup, memory_ratio = theirs.seconds / ours.seconds, ours.peak_bytes / theirs.peak_bytes
+    return Comparison(workload.name, batch, ours, theirs, speedup, memory_ratio)

@@ -1,0 +1,47 @@
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module NumPy)
+if(NOT Python_FOUND)
+  pullback_missing("Python 3.10 or later, with its headers and NumPy" "python3-dev python3-numpy")
+endif()
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python module needs nanobind: ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/pullback)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(pullback_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+set_source_files_properties(src/arrays.cpp src/session.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+target_link_libraries(pullback_python PRIVATE pullback_internal Python::NumPy)
+target_compile_definitions(pullback_python PRIVATE PULLBACK_VERSION="${PROJECT_VERSION}")
+set_target_properties(pullback_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+
+# Links make the build folder's package importable, and keep it current.
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/pullback
+  pullback/*.py pullback/*.pyi pullback/py.typed)
+file(MAKE_DIRECTORY ${package}/bin)
+foreach(name IN LISTS files)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/pullback/${name} ${package}/${name} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/pullback ${package}/bin/pullback SYMBOLIC)
+
+# The stubs are committed, so that type checkers need no build. This target writes them again.
+add_custom_target(pullback_stubs
+  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --import . --module pullback
+    --pattern-file ${CMAKE_CURRENT_SOURCE_DIR}/stubs.patterns
+    --output-file ${CMAKE_CURRENT_SOURCE_DIR}/pullback/__init__.pyi
+  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --import . --module pullback.optim
+    --output-file ${CMAKE_CURRENT_SOURCE_DIR}/pullback/optim.pyi
+  DEPENDS pullback_python)
+
+if(SKBUILD)
+  set_target_properties(pullback_python PROPERTIES INSTALL_RPATH $ORIGIN)
+  set_target_properties(pullback_cli PROPERTIES INSTALL_RPATH $ORIGIN/..)
+  install(TARGETS pullback pullback_python pullback_cli
+    LIBRARY DESTINATION pullback COMPONENT python
+    RUNTIME DESTINATION pullback/bin COMPONENT python)
+endif()

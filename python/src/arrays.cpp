@@ -1,0 +1,205 @@
+#include "arrays.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <algorithm>
+#include <array>
+
+#include "tensor/fail.h"
+
+namespace pullback::python {
+namespace {
+
+// In the order of `DType`. NumPy gives bfloat16 its number only when `ml_dtypes` is imported.
+constexpr std::array kTypeNumbers = {NPY_BOOL,   NPY_INT8,    NPY_INT16,   NPY_INT32,  NPY_INT64,
+                                     NPY_UINT8,  NPY_UINT16,  NPY_UINT32,  NPY_UINT64, NPY_FLOAT16,
+                                     NPY_NOTYPE, NPY_FLOAT32, NPY_FLOAT64, NPY_OBJECT};
+
+void import_numpy() {
+  if (PyArray_API == nullptr && _import_array() < 0) throw nb::python_error();
+}
+
+template <class T>
+nb::object checked(T* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(reinterpret_cast<PyObject*>(result));
+}
+
+PyArrayObject* raw(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+
+/// A new reference, for the NumPy functions that steal one.
+PyArray_Descr* new_descriptor(DType dtype) {
+  import_numpy();
+  if (dtype != DType::kBFloat16) {
+    return PyArray_DescrFromType(kTypeNumbers[static_cast<size_t>(dtype)]);
+  }
+  const nb::object type = nb::module_::import_("ml_dtypes").attr("bfloat16");
+  PyArray_Descr* descriptor = nullptr;
+  if (PyArray_DescrConverter(type.ptr(), &descriptor) == 0) throw nb::python_error();
+  return descriptor;
+}
+
+DType dtype_of(PyArray_Descr* descriptor) {
+  const int number = descriptor->type_num;
+  const auto* found = std::ranges::find(kTypeNumbers, number);
+  if (found != kTypeNumbers.end()) return static_cast<DType>(found - kTypeNumbers.begin());
+  if (number == NPY_LONGLONG) return DType::kInt64;
+  if (number == NPY_ULONGLONG) return DType::kUInt64;
+  if (descriptor->kind == 'S' || descriptor->kind == 'U' || descriptor->kind == 'T') {
+    return DType::kString;
+  }
+  const nb::str name(nb::handle(reinterpret_cast<PyObject*>(descriptor)));
+  if (std::string_view(name.c_str()) == "bfloat16") return DType::kBFloat16;
+  fail("arrays of {} are not supported", name.c_str());
+}
+
+std::string text_from(nb::handle element) {
+  if (PyBytes_Check(element.ptr())) {
+    const auto bytes = nb::borrow<nb::bytes>(element);
+    return {bytes.c_str(), bytes.size()};
+  }
+  if (!PyUnicode_Check(element.ptr())) {
+    fail("expected an array of numbers or strings, but it holds a {}",
+         nb::inst_name(element).c_str());
+  }
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(element.ptr(), &size);
+  if (text == nullptr) throw nb::python_error();
+  return {text, static_cast<size_t>(size)};
+}
+
+Array copy_strings(nb::handle array, const Dims& shape) {
+  std::vector<std::string> texts;
+  const nb::object elements = array.attr("ravel")().attr("tolist")();
+  for (const nb::handle element : elements) texts.push_back(text_from(element));
+  return Array::from_strings(std::move(texts), shape);
+}
+
+nb::object strings_to_numpy(const Array& array) {
+  const std::vector<std::string> texts = array.to_strings();
+  nb::object result = checked(PyArray_Empty(static_cast<int>(array.rank()), array.shape.data(),
+                                            new_descriptor(DType::kString), 0));
+  auto** elements = static_cast<PyObject**>(PyArray_DATA(raw(result)));
+  const auto fill = [&](PyObject* (*make)(const char*, Py_ssize_t)) {
+    for (size_t i = 0; i < texts.size(); ++i) {
+      PyObject* element = make(texts[i].data(), static_cast<Py_ssize_t>(texts[i].size()));
+      if (element == nullptr) return false;
+      Py_XDECREF(std::exchange(elements[i], element));
+    }
+    return true;
+  };
+  if (!fill(PyUnicode_FromStringAndSize)) {
+    PyErr_Clear();
+    if (!fill(PyBytes_FromStringAndSize)) throw nb::python_error();
+  }
+  return result;
+}
+
+/// A Python object that holds one reference to the buffer.
+nb::object owner_of(const BufferRef& buffer) {
+  nb::object owner = checked(PyCapsule_New(buffer.get(), nullptr, [](PyObject* capsule) {
+    const BufferRef released(static_cast<Buffer*>(PyCapsule_GetPointer(capsule, nullptr)));
+  }));
+  buffer->references.fetch_add(1, std::memory_order_relaxed);
+  return owner;
+}
+
+bool usable_in_place(PyArrayObject* array) {
+  return PyArray_ISALIGNED(array) && PyArray_ISNOTSWAPPED(array);
+}
+
+}  // namespace
+
+bool is_array(nb::handle object) {
+  import_numpy();
+  return PyArray_Check(object.ptr());
+}
+
+bool is_numpy_number(nb::handle object) {
+  import_numpy();
+  return PyArray_IsScalar(object.ptr(), Generic) && !PyArray_IsScalar(object.ptr(), Flexible) &&
+         !PyArray_IsScalar(object.ptr(), ComplexFloating);
+}
+
+nb::object as_array(nb::handle object) {
+  if (is_array(object) && usable_in_place(raw(object))) return nb::borrow(object);
+  return checked(PyArray_CheckFromAny(object.ptr(), nullptr, 0, 0,
+                                      NPY_ARRAY_ALIGNED | NPY_ARRAY_NOTSWAPPED, nullptr));
+}
+
+Array borrow_array(nb::handle array) {
+  PyArrayObject* source = raw(array);
+  const auto rank = static_cast<size_t>(PyArray_NDIM(source));
+  Array view{.dtype = dtype_of(PyArray_DESCR(source)),
+             .shape = std::span<const int64_t>(PyArray_DIMS(source), rank)};
+  if (view.dtype == DType::kString) return copy_strings(array, view.shape);
+  // NumPy leaves any stride on an axis of length 1. Row-major ones let equal feeds share a plan.
+  view.strides = view.shape;
+  const bool row_major = PyArray_IS_C_CONTIGUOUS(source);
+  const auto width = static_cast<int64_t>(item_size(view.dtype));
+  int64_t dense = 1;
+  for (size_t i = rank; i-- > 0;) {
+    const bool free = row_major || view.shape[i] == 1;
+    view.strides[i] = free ? dense : PyArray_STRIDES(source)[i] / width;
+    dense *= std::max<int64_t>(view.shape[i], 1);
+  }
+  view.data = static_cast<std::byte*>(PyArray_DATA(source));
+  view.buffer = BufferRef::borrow({}, false);
+  return view;
+}
+
+Array share_array(nb::object array) {
+  Array view = borrow_array(array);
+  if (view.dtype == DType::kString) return view;
+  view.buffer->writable = PyArray_ISWRITEABLE(raw(array));
+  view.buffer->keep = std::shared_ptr<PyObject>(array.release().ptr(), [](PyObject* object) {
+    if (!nb::is_alive()) return;
+    const nb::gil_scoped_acquire held;
+    Py_DECREF(object);
+  });
+  return view;
+}
+
+nb::object to_numpy(const Array& array) {
+  if (array.dtype == DType::kString) return strings_to_numpy(array);
+  Dims strides = array.strides;
+  const auto width = static_cast<int64_t>(item_size(array.dtype));
+  bool writable = array.buffer->writable;
+  for (size_t i = 0; i < strides.size(); ++i) {
+    if (strides[i] == 0 && array.shape[i] > 1 && array.size() > 0) writable = false;
+    strides[i] *= width;
+  }
+  PyArray_Descr* descriptor = new_descriptor(array.dtype);
+  nb::object result = checked(PyArray_NewFromDescr(
+      &PyArray_Type, descriptor, static_cast<int>(array.rank()), array.shape.data(), strides.data(),
+      array.data, writable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+  if (PyArray_SetBaseObject(raw(result), owner_of(array.buffer).release().ptr()) < 0) {
+    throw nb::python_error();
+  }
+  return result;
+}
+
+nb::object to_python(const Datum& datum) {
+  if (const auto* array = std::get_if<Array>(&datum)) return to_numpy(*array);
+  const auto* list = std::get_if<List>(&datum);
+  if (list == nullptr) return nb::none();
+  nb::list elements;
+  for (const Array& element : (*list)->elements) {
+    elements.append(element.defined() ? to_numpy(element) : nb::none());
+  }
+  return elements;
+}
+
+nb::object to_numpy(DType dtype) { return checked(new_descriptor(dtype)); }
+
+DType dtype_from(nb::handle object) {
+  if (nb::isinstance<nb::str>(object)) return parse_dtype(nb::borrow<nb::str>(object).c_str());
+  import_numpy();
+  PyArray_Descr* descriptor = nullptr;
+  if (PyArray_DescrConverter(object.ptr(), &descriptor) == 0) throw nb::python_error();
+  const nb::object owner = checked(descriptor);
+  return dtype_of(descriptor);
+}
+
+}  // namespace pullback::python

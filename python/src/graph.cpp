@@ -1,0 +1,183 @@
+// Graphs, and the functions that load, differentiate and branch them.
+#include "pullback/graph.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "graph/access.h"
+#include "graph/module.h"
+#include "pullback/control.h"
+#include "pullback/grad.h"
+#include "pullback/load.h"
+#include "pullback/ops/elementwise.h"
+#include "tensor/fail.h"
+
+namespace pullback::python {
+namespace {
+
+Tensor add_placeholder(Graph& graph, const std::string& name, DType dtype, nb::handle shape) {
+  if (shape.is_none()) return graph.placeholder(name, dtype, std::nullopt);
+  Shape lengths;
+  for (const nb::handle length : shape) {
+    if (!length.is_none() && !PyIndex_Check(length.ptr())) wrong_type("a length or None", length);
+    lengths.push_back(length.is_none() ? kUnknown : nb::cast<int64_t>(length));
+  }
+  return graph.placeholder(name, dtype, lengths);
+}
+
+std::string represent(const Graph& graph) {
+  const auto list = [](const Tensors& values) {
+    std::string text;
+    for (const Tensor& value : values) {
+      const std::string name = value.name();
+      text += fmt::format("{}{}{}{}", text.empty() ? "" : ", ", name, name.empty() ? "" : ": ",
+                          to_string(ir::type_of(value)));
+    }
+    return text;
+  };
+  return fmt::format("<Graph ({}) -> ({})>", list(graph.inputs()), list(graph.outputs()));
+}
+
+/// Like a feed, a cotangent that is data takes the float type of the value that it belongs to.
+Tensor cotangent_for(const Tensor& of, nb::handle object) {
+  if (object.is_none()) return {};
+  if (const Tensor* tensor = tensor_in(object)) return *tensor;
+  const Tensor data = ir::wrap(share_array(as_array(object)));
+  return is_float(of.dtype()) && data.dtype() != DType::kString ? astype(data, of.dtype()) : data;
+}
+
+bool is_sequence(nb::handle object) {
+  return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
+}
+
+/// A tensor or a list of them, as a list.
+Tensors several(nb::handle object) {
+  return is_sequence(object) ? Convert<Tensors>::from(object)
+                             : Tensors{Convert<Tensor>::from(object)};
+}
+
+nb::object call_with(const nb::callable& function, const Tensors& arguments) {
+  return function(*nb::tuple(to_list(arguments)));
+}
+
+nb::object branch(const Tensor& predicate, const nb::callable& if_true,
+                  const nb::callable& if_false) {
+  bool single = true;
+  const auto arm = [&single](const nb::callable& function) {
+    return [&single, &function] {
+      const nb::object results = function();
+      single = single && !is_sequence(results);
+      return several(results);
+    };
+  };
+  const Tensors results = cond(predicate, arm(if_true), arm(if_false));
+  return single ? nb::cast(results.front()) : nb::object(to_list(results));
+}
+
+TensorList loop(const nb::callable& condition, const nb::callable& body, const Tensors& first) {
+  return to_list(while_loop(
+      [&](const Tensors& state) { return Convert<Tensor>::from(call_with(condition, state)); },
+      [&](const Tensors& state) { return several(call_with(body, state)); }, first));
+}
+
+void bind_graph_class(nb::module_& module) {
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  nb::class_<Graph>(module, "Graph",
+                    "A computation with its weights. Ops on its values add nodes, which existing "
+                    "sessions see.")
+      .def(nb::init<>(), "An empty graph.")
+      .def(
+          "placeholder",
+          [](Graph& graph, const std::string& name, Argument<DType> dtype, nb::handle shape) {
+            return add_placeholder(graph, name, dtype, shape);
+          },
+          "name"_a, "dtype"_a = "float32", "shape"_a = nb::none(),
+          nb::sig("def placeholder(self, name: str, dtype: numpy.typing.DTypeLike = 'float32', "
+                  "shape: collections.abc.Sequence[int | None] | None = None) -> Tensor"),
+          "Adds an input. An axis may be `None`; with no shape, the rank is unknown too.")
+      .def(
+          "constant",
+          [](Graph& graph, Argument<Tensor> value, const std::string& name) {
+            return graph.constant(value, name);
+          },
+          "value"_a, "name"_a = "", "Stores a copy of `value`.")
+      .def(
+          "variable",
+          [](Graph& graph, Argument<Tensor> value, const std::string& name, bool trainable) {
+            return graph.variable(value, name, trainable);
+          },
+          "value"_a, "name"_a = "", nb::kw_only(), "trainable"_a = true,
+          "Stores a copy of `value` that training and assignments change.")
+      .def("set_name", &Graph::set_name, "value"_a, "name"_a,
+           "Gives `value` a name, which must be new, and returns the named value.")
+      .def(
+          "set_outputs",
+          [](Graph& graph, Argument<Tensors> outputs) { graph.set_outputs(outputs); }, "outputs"_a,
+          "Chooses the values that a run fetches by default.")
+      .def_prop_ro(
+          "inputs", [](const Graph& graph) { return to_list(graph.inputs()); },
+          "The values that need a feed.")
+      .def_prop_ro(
+          "outputs", [](const Graph& graph) { return to_list(graph.outputs()); },
+          "The values that a run fetches by default.")
+      .def_prop_ro(
+          "parameters", [](const Graph& graph) { return to_list(graph.parameters()); },
+          "The trainable weights that the outputs read.")
+      .def(
+          "__getitem__", [](const Graph& graph, const std::string& name) { return graph[name]; },
+          "The value with this name.")
+      .def("__contains__",
+           [](const Graph& graph, const std::string& name) { return graph.contains(name); })
+      .def("__repr__", represent)
+      .def("clone", &Graph::clone, Unlocked(),
+           "A copy whose weights change independently of this graph's.")
+      .def(
+          "astype", [](const Graph& graph, Argument<DType> dtype) { return graph.astype(dtype); },
+          "dtype"_a, "A copy in which every floating-point value has type `dtype`.")
+      .def("save", &Graph::save, "path"_a, Unlocked(),
+           "Writes the file that was loaded, with only its weights changed. An existing file is\n"
+           "replaced whole or not at all.");
+}
+
+}  // namespace
+
+void bind_graph(nb::module_& module) {
+  bind_graph_class(module);
+  module.def(
+      "load",
+      [](const std::filesystem::path& path, Argument<std::string> signature) {
+        const LoadOptions options{.signature = signature.optional().value_or("")};
+        const nb::gil_scoped_release unlocked;
+        return load(path, options);
+      },
+      "path"_a, nb::kw_only(), "signature"_a = nb::none(),
+      "Reads a model, whose format is told by its content. `signature` chooses among those of a\n"
+      "SavedModel.");
+  module.def(
+      "grad",
+      [](const Tensor& of, Argument<Tensors> wrt, Argument<Tensor> cotangent) {
+        return to_list(grad(of, wrt, {.cotangent = cotangent_for(of, cotangent.object)}));
+      },
+      "of"_a, "wrt"_a, nb::kw_only(), "cotangent"_a = nb::none(),
+      "The derivative of `sum(of * cotangent)` by each of `wrt`; `cotangent` is ones by "
+      "default.\n\n"
+      "`wrt` may list any floating-point values of the graph. The results are graph values, and\n"
+      "can be differentiated again.");
+  define(module, "stop_gradient", stop_gradient, "`x`, through which no gradient flows.", "x"_a);
+  define(module, "cond", branch,
+         "The result of `if_true()` or of `if_false()`, whichever `predicate` chooses.\n\n"
+         "Both are called to build the graph; only one runs. Each returns a tensor, or a list.",
+         "predicate"_a, "if_true"_a, "if_false"_a,
+         nb::sig("def cond(predicate: TensorLike, if_true: collections.abc.Callable[[], object], "
+                 "if_false: collections.abc.Callable[[], object]) -> typing.Any"));
+  define(module, "while_loop", loop,
+         "Replaces `state` by `body(*state)` for as long as `condition(*state)` holds.",
+         "condition"_a, "body"_a, "state"_a,
+         nb::sig("def while_loop(condition: collections.abc.Callable[..., TensorLike], body: "
+                 "collections.abc.Callable[..., object], state: "
+                 "collections.abc.Sequence[TensorLike]) -> list[Tensor]"));
+}
+
+}  // namespace pullback::python

@@ -1,0 +1,28 @@
+#include "bindings.h"
+#include "pullback/error.h"
+
+NB_MODULE(_core, module) {
+  using namespace pullback::python;
+
+  // A graph that a user's global still holds at exit is no leak.
+  nb::set_leak_warnings(false);
+  // What is defined here takes the package's name, under which users know it.
+  const nb::object name = module.attr("__name__");
+  module.attr("__name__") = "pullback";
+  module.attr("__version__") = PULLBACK_VERSION;
+
+  const nb::exception<pullback::Error> error(module, "Error");
+  error.attr("__doc__") = "Bad input. The message names the file, the node or line, and the cause.";
+  const nb::exception<pullback::Interrupted> interrupted(module, "Interrupted", error);
+  interrupted.attr("__doc__") = "A run passed its session's time limit. No variable has changed.";
+
+  bind_tensor(module);
+  bind_graph(module);
+  bind_session(module);
+  bind_elementwise(module);
+  bind_shape(module);
+  bind_reduce(module);
+  bind_indexing(module);
+  bind_nn(module);
+  module.attr("__name__") = name;
+}

@@ -1,0 +1,152 @@
+// `Session.run` is timed on models that take a microsecond, so it goes straight to the runner.
+#include "pullback/session.h"
+
+#include <nanobind/stl/optional.h>
+
+#include <algorithm>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "feeds.h"
+#include "graph/access.h"
+#include "pullback/graph.h"
+#include "tensor/fail.h"
+
+namespace pullback::python {
+namespace {
+
+ir::Values fetched_values(ir::Module& module, nb::handle fetches) {
+  if (fetches.is_none()) return module.outputs();
+  if (!PyList_Check(fetches.ptr()) && !PyTuple_Check(fetches.ptr())) {
+    wrong_type("a list of names or tensors to fetch", fetches);
+  }
+  ir::Values values;
+  values.reserve(static_cast<size_t>(PySequence_Fast_GET_SIZE(fetches.ptr())));
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(fetches.ptr()); ++i) {
+    values.push_back(value_for(module, PySequence_Fast_GET_ITEM(fetches.ptr(), i)));
+  }
+  return values;
+}
+
+nb::object run(const Session& session, nb::handle feeds, nb::handle fetches) {
+  runtime::Runner& runner = ir::runner_of(session);
+  BorrowedFeeds given(runner.module(), feeds);
+  const ir::Values wanted = fetched_values(runner.module(), fetches);
+  std::vector<Datum> results;
+  {
+    const nb::gil_scoped_release unlocked;
+    results = runner.run(given.feeds, wanted, interruptible());
+  }
+  nb::object list = nb::steal(PyList_New(static_cast<Py_ssize_t>(results.size())));
+  if (!list.is_valid()) throw nb::python_error();
+  for (size_t i = 0; i < results.size(); ++i) {
+    PyList_SET_ITEM(list.ptr(), static_cast<Py_ssize_t>(i), to_python(results[i]).release().ptr());
+  }
+  return list;
+}
+
+}  // namespace
+
+const ir::Value* value_for(ir::Module& module, nb::handle key) {
+  if (PyUnicode_Check(key.ptr())) {
+    Py_ssize_t size = 0;
+    const char* name = PyUnicode_AsUTF8AndSize(key.ptr(), &size);
+    if (name == nullptr) throw nb::python_error();
+    return module.at({name, static_cast<size_t>(size)});
+  }
+  const Tensor* tensor = tensor_in(key);
+  if (tensor == nullptr) wrong_type("a name or a tensor", key);
+  if (ir::module_of(*tensor) != &module) {
+    fail("this {} is not a value of the graph that is run", to_string(ir::type_of(*tensor)));
+  }
+  return ir::value_of(*tensor);
+}
+
+BorrowedFeeds::BorrowedFeeds(ir::Module& module, nb::handle dict) {
+  if (dict.is_none()) return;
+  nb::dict entries = PyDict_Check(dict.ptr()) ? nb::borrow<nb::dict>(dict) : nb::dict();
+  if (!entries.is(dict)) {
+    if (!nb::hasattr(dict, "keys")) wrong_type("a dict from names to arrays", dict);
+    entries.update(dict);
+  }
+  feeds.reserve(entries.size());
+  arrays_.reserve(entries.size());
+  for (const auto& entry : entries) {
+    const ir::Value* value = value_for(module, entry.first);
+    try {
+      feeds.push_back({value, borrow(entry.second, value->type)});
+    } catch (const Error& error) {
+      fail("the feed for \"{}\": {}", module.name_of(value), error.what());
+    }
+  }
+}
+
+Datum BorrowedFeeds::borrow(nb::handle object, const ir::Type& type) {
+  if (object.is_none()) return {};
+  const bool listed = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+  if (type.kind != Kind::kList || !listed) return borrow_one(object, type.dtype);
+  ListData list{.dtype = type.dtype};
+  for (const nb::handle element : object) {
+    if (element.is_none()) {
+      list.elements.emplace_back();
+      continue;
+    }
+    const Array array = borrow_one(element, type.dtype);
+    if (list.dtype != array.dtype) {
+      const auto defined = [](const Array& earlier) { return earlier.defined(); };
+      if (std::ranges::any_of(list.elements, defined)) {
+        fail("a list cannot hold both {} and {}", dtype_name(list.dtype), dtype_name(array.dtype));
+      }
+      list.dtype = array.dtype;
+    }
+    list.elements.push_back(array);
+  }
+  return List(std::move(list));
+}
+
+Array BorrowedFeeds::borrow_one(nb::handle object, DType dtype) {
+  const bool typed = is_array(object);
+  if (const Tensor* tensor = typed ? nullptr : tensor_in(object)) return ir::array_of(*tensor);
+  Array array = borrow_array(arrays_.emplace_back(as_array(object)));
+  if (!typed && is_integer(array.dtype) && is_float(dtype) && !nb::hasattr(object, "dtype")) {
+    return clone(array, dtype);
+  }
+  return array;
+}
+
+const runtime::RunOptions& interruptible() {
+  static const std::function<void()> kPoll = [] {
+    const nb::gil_scoped_acquire held;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  static const runtime::RunOptions kOptions{.poll = &kPoll};
+  return kOptions;
+}
+
+void bind_session(nb::module_& module) {
+  nb::class_<Session>(module, "Session",
+                      "Runs a graph, keeping a plan for each combination of fetches and feed "
+                      "shapes.\nAny number of threads may call `run` at once.")
+      .def(
+          "__init__",
+          [](Session* self, const Graph& graph, std::optional<int> threads,
+             std::optional<std::uint64_t> seed, bool optimize, std::optional<double> time_limit) {
+            new (self) Session(graph, {.threads = threads.value_or(0),
+                                       .seed = seed,
+                                       .optimize = optimize,
+                                       .time_limit = time_limit.value_or(0)});
+          },
+          "graph"_a, nb::kw_only(), "threads"_a = nb::none(), "seed"_a = nb::none(),
+          "optimize"_a = true, "time_limit"_a = nb::none(),
+          "`threads` defaults to the cores that the process may use. `seed` makes random ops\n"
+          "repeatable. `optimize=False` runs each op as written. A run that lasts longer than\n"
+          "`time_limit` seconds raises `Interrupted`.")
+      .def("run", run, "feeds"_a = nb::none(), "fetches"_a = nb::none(),
+           nb::sig("def run(self, feeds: Feeds | None = None, fetches: "
+                   "collections.abc.Sequence[str | Tensor] | None = None) -> list[typing.Any]"),
+           "Computes `fetches`, by default the graph's outputs, as arrays, lists or `None`.\n\n"
+           "`feeds` maps names or tensors to arrays. Any value may be fed, and a feed that is not\n"
+           "needed is ignored.");
+}
+
+}  // namespace pullback::python

@@ -1,0 +1,310 @@
+// Files do not say what is trainable, so it is inferred. Each stored float is followed through the
+// arithmetic that involves no input, up to the ops where it meets the data: those tell its role.
+#include "train/parameters.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "graph/access.h"
+#include "pullback/graph.h"
+
+namespace pullback::train {
+namespace {
+
+using ir::Node;
+using ir::Value;
+using ir::Values;
+
+/// Of several roles, a stored value takes the last in this order.
+enum class Role : std::uint8_t {
+  kConstant,
+  kScalar,
+  kStatistic,
+  kInputScaling,
+  kQuantiserScale,
+  kState,
+  kMask,
+  kSinusoids,
+  kBias,
+  kScale,
+  kSlope,
+  kEmbedding,
+  kWeight,
+  // Exporters merge equal tensors, so a fresh model's zero means may be its biases too.
+  kBatchStatistic,
+};
+
+constexpr std::string_view kRoleNames[] = {
+    "constant",      "scalar",    "statistic", "input scaling", "quantiser scale",
+    "initial state", "mask",      "sinusoids", "bias",          "scale",
+    "slope",         "embedding", "weight",    "statistic"};
+
+bool is_trainable(Role role) { return role >= Role::kBias && role <= Role::kWeight; }
+
+bool is_any(const Node& node, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, node.op->name) != names.end();
+}
+
+int64_t size_of(const Value* value) {
+  return value->type.shape ? product(*value->type.shape) : kUnknown;
+}
+
+/// What is known about where a value comes from.
+struct Trace {
+  bool from_data = false;  ///< It depends on the elements of an input.
+  bool raw = false;        ///< It is an input that has been scaled or rearranged at most.
+  bool integral = false;   ///< It holds integers, perhaps as floats.
+  Values stored;           ///< Unless it is from data: the stored floats that it is made of.
+};
+
+class Classifier {
+ public:
+  explicit Classifier(ir::Module& module) : module_(module) {}
+
+  void visit(const std::vector<const Node*>& nodes) {
+    for (const Node* node : nodes) node->regions.empty() ? visit_op(*node) : visit_regions(*node);
+  }
+
+  std::unordered_map<const Value*, Role> roles;
+
+ private:
+  const Trace& trace(const Value* value) { return traces_[value]; }
+
+  void note(const Value* stored, Role role) { roles[stored] = std::max(roles[stored], role); }
+
+  void visit_regions(const Node& node) {
+    for (const ir::Region* region : node.regions) {
+      // A loop may carry its weights as state that never changes.
+      for (size_t i = 0; i < region->parameters.size(); ++i) {
+        const Value* result = region->results[i + 1];
+        while (result->node->is("identity")) result = result->node->inputs[0];
+        const bool unchanged = result == region->parameters[i];
+        traces_[region->parameters[i]] =
+            unchanged ? trace(node.inputs[i + 1]) : Trace{.from_data = true};
+      }
+      visit(schedule(*region));
+    }
+    for (const Value& output : node.outputs) {
+      Trace joined{.from_data = node.is("while")};
+      for (size_t arm = 0; node.is("if") && arm < node.regions.size(); ++arm) {
+        const Trace& result = trace(node.regions[arm]->results[output.index]);
+        joined.from_data |= result.from_data;
+        joined.stored.insert(joined.stored.end(), result.stored.begin(), result.stored.end());
+      }
+      traces_[&output] = std::move(joined);
+    }
+  }
+
+  void visit_op(const Node& node) {
+    if (traces_.contains(node.output())) return;  // A loop's parameter.
+    Trace result;
+    if (node.is("placeholder")) {
+      result = {.from_data = true, .raw = true};
+    } else if (node.is("stored") && is_float(node.output()->type.dtype)) {
+      result.stored = {node.output()};
+      note(node.output(), size_of(node.output()) == 1 ? Role::kScalar : Role::kConstant);
+    } else if (!is_any(node, {"shape_of", "size_of", "rank_of"})) {
+      result = combine(node);
+    }
+    for (const Value& output : node.outputs) {
+      Trace& entry = traces_[&output] = result;
+      if (!is_float(output.type.dtype)) {
+        entry.integral = true;
+        entry.stored.clear();
+      }
+    }
+  }
+
+  Trace combine(const Node& node) {
+    Trace result{.raw = node.op->has(ir::kElementwise) || node.op->has(ir::kMovesData)};
+    for (const Value* input : node.inputs) {
+      if (!trace(input).from_data) continue;
+      result.from_data = true;
+      result.raw &= trace(input).raw;
+    }
+    result.raw &= result.from_data;
+    result.integral = !node.inputs.empty() && trace(node.inputs[0]).integral &&
+                      (rearranges(node) || is_any(node, {"subtract", "round", "clip"}));
+    result.integral |= node.is("round");
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      for (const Value* stored : trace(node.inputs[i]).stored) {
+        if (result.from_data) {
+          const Role role = role_in(node, i, stored, result.raw);
+          note(stored, role);
+          if (role == Role::kEmbedding) result.raw = false;
+        } else if (const std::optional<Role> role = stops_at(node, i, stored)) {
+          note(stored, *role);
+        } else if (std::ranges::find(result.stored, stored) == result.stored.end()) {
+          result.stored.push_back(stored);
+        }
+      }
+    }
+    return result;
+  }
+
+  static bool rearranges(const Node& node) { return behind_views(node.output()) != node.output(); }
+
+  /// For an op that involves no input: the role of a stored value that is no part of its result in
+  /// the sense of training.
+  std::optional<Role> stops_at(const Node& node, size_t operand, const Value* stored) {
+    const bool bare = behind_views(node.inputs[operand]) == stored;
+    if (is_any(node, {"sqrt", "rsqrt"}) || (node.is("negative") && bare) ||
+        (node.is("divide") && operand == 1) ||
+        (node.is("subtract") && operand == 1 && size_of(node.inputs[0]) != 1)) {
+      return Role::kStatistic;
+    }
+    if (node.is("matmul") && operand == 0 && is_zero_row(stored)) return Role::kState;
+    if (!node.op->has(ir::kElementwise) || node.inputs.size() < 2) return std::nullopt;
+    if (size_of(stored) == 1 && (stored->type.shape->empty() || size_of(node.output()) != 1)) {
+      return Role::kScalar;
+    }
+    return node.is("multiply") ? fixed_factor(node, operand, stored) : std::nullopt;
+  }
+
+  /// The role of a stored value in an op that also reads data.
+  Role role_in(const Node& node, size_t operand, const Value* stored, bool raw) {
+    if (is_any(node, {"matmul", "conv", "conv_transpose"})) return Role::kWeight;
+    if (is_any(node, {"lstm", "gru"})) {
+      if (operand == 1) return Role::kWeight;
+      return operand == (node.is("gru") ? 2 : 0) ? Role::kBias : Role::kState;
+    }
+    if (node.is("batch_norm")) {
+      return operand == 1 ? Role::kScale : operand == 2 ? Role::kBias : Role::kBatchStatistic;
+    }
+    if (node.is("leaky_relu")) return Role::kSlope;
+    if (is_any(node, {"take", "gather_nd", "take_along_axis"})) {
+      return is_sinusoids(stored) ? Role::kSinusoids : Role::kEmbedding;
+    }
+    // A class token is joined to the data. So is padding, which is all one number.
+    if (node.is("concatenate") && !raw && !is_uniform(stored)) return Role::kEmbedding;
+    if (!is_any(node, {"add", "subtract", "multiply", "divide"})) return Role::kConstant;
+    return raw ? Role::kInputScaling : role_in_arithmetic(node, operand, stored);
+  }
+
+  Role role_in_arithmetic(const Node& node, size_t operand, const Value* stored) {
+    const Value* other = node.inputs[1 - operand];
+    if (size_of(stored) == 1) {
+      const bool bias = node.is("add") && !stored->type.shape->empty() && has_one_feature(other);
+      return bias ? Role::kBias : Role::kScalar;
+    }
+    if (is_any(node, {"subtract", "divide"})) return Role::kStatistic;
+    if (is_sinusoids(stored)) return Role::kSinusoids;
+    if (node.is("multiply")) return fixed_factor(node, operand, stored).value_or(Role::kScale);
+    constexpr float kShutOut = -1e3F;
+    const std::vector<float> values = elements_of(stored);
+    return std::ranges::any_of(values, [](float x) { return x <= kShutOut; }) &&
+                   std::ranges::all_of(values, [](float x) { return x <= kShutOut || x == 0; })
+               ? Role::kMask
+               : Role::kBias;
+  }
+
+  /// The role of a factor that is no learned scale.
+  std::optional<Role> fixed_factor(const Node& node, size_t operand, const Value* stored) {
+    const Value* other = node.inputs[1 - operand];
+    if (trace(other).integral && behind_views(other)->type.dtype != DType::kBool) {
+      return Role::kQuantiserScale;
+    }
+    if (is_zero_row(stored)) return Role::kState;
+    const std::vector<float> values = elements_of(stored);
+    const auto zeros = std::ranges::count(values, 0.0F);
+    const auto ones = std::ranges::count(values, 1.0F);
+    if (zeros > 0 && ones > 0 && zeros + ones == std::ssize(values)) return Role::kMask;
+    return std::nullopt;
+  }
+
+  /// Whether `value` is the result of a layer with one output, whose bias is then a single number.
+  bool has_one_feature(const Value* value) {
+    const Node& layer = *behind_views(value)->node;
+    if (layer.is("multiply") && size_of(layer.inputs[1]) == 1) {
+      return has_one_feature(layer.inputs[0]);  // Gemm's alpha.
+    }
+    if (!is_any(layer, {"matmul", "conv", "conv_transpose"})) return false;
+    const bool weight_first = !trace(layer.inputs[0]).stored.empty();
+    const Value* weight = layer.inputs[weight_first ? 0 : 1];
+    const std::optional<Dims>& shape = weight->type.shape;
+    if (trace(weight).stored.empty() || !shape) return false;
+    if (shape->size() < 2) return true;
+    if (!layer.is("matmul")) return (*shape)[layer.is("conv") ? 0 : 1] == 1;
+    return (*shape)[shape->size() - (weight_first ? 2 : 1)] == 1;
+  }
+
+  /// Up to `most` of a stored value's first elements.
+  std::vector<float> elements_of(const Value* stored, int64_t most = INT64_MAX) const {
+    std::unique_lock lock(module_.state_mutex);
+    const Array array = ir::slot_of(stored)->value;
+    lock.unlock();
+    if (!array.defined()) return {};
+    const Array first = array.reshaped({array.size()}).narrowed(0, 0, std::min(most, array.size()));
+    return ir::wrap(first).to_vector<float>();
+  }
+
+  bool is_uniform(const Value* stored) const {
+    const std::vector<float> values = elements_of(stored);
+    return std::ranges::all_of(values, [&](float x) { return x == values[0]; });
+  }
+
+  /// The first state of an unrolled recurrence, at a batch of one.
+  bool is_zero_row(const Value* stored) const {
+    const std::optional<Dims>& shape = stored->type.shape;
+    return shape && shape->size() == 2 && (*shape)[0] == 1 &&
+           std::ranges::all_of(elements_of(stored), [](float x) { return x == 0; });
+  }
+
+  /// A table of sines and cosines of positions: those of 0, and then one of 1.
+  bool is_sinusoids(const Value* stored) const {
+    const std::optional<Dims>& shape = stored->type.shape;
+    if (!shape || shape->size() < 2 || size_of(stored) <= shape->back()) return false;
+    std::vector<float> row = elements_of(stored, shape->back() + 1);
+    if (row.empty()) return false;
+    const float next = row.back();
+    row.pop_back();
+    return std::ranges::all_of(row, [](float x) { return x == 0 || x == 1; }) &&
+           std::abs(next - (row[0] == 0 ? std::sin(1.0F) : std::cos(1.0F))) < 2e-3F;
+  }
+
+  ir::Module& module_;
+  std::unordered_map<const Value*, Trace> traces_;
+};
+
+}  // namespace
+
+const Value* behind_views(const Value* value) {
+  while (is_any(*value->node, {"identity", "astype", "reshape", "expand_dims", "squeeze",
+                               "transpose", "ensure_shape", "copy", "read_variable"})) {
+    value = value->node->inputs[0];
+  }
+  return value;
+}
+
+std::vector<Weight> classify_weights(ir::Module& module, const Values& outputs) {
+  Classifier classifier(module);
+  classifier.visit(schedule(module.root(), outputs));
+  const bool has_variables = std::ranges::any_of(
+      classifier.roles, [](const auto& entry) { return ir::slot_of(entry.first)->trainable; });
+  std::vector<Weight> weights;
+  for (const auto& [value, role] : classifier.roles) {
+    const ir::Slot& slot = *ir::slot_of(value);
+    if (slot.variable || has_variables) {
+      weights.push_back({value, slot.variable ? "variable" : "constant", slot.trainable});
+    } else {
+      weights.push_back({value, kRoleNames[static_cast<size_t>(role)], is_trainable(role)});
+    }
+  }
+  std::ranges::sort(weights, {}, [](const Weight& weight) { return weight.value->node->id; });
+  return weights;
+}
+
+Values parameters_of(ir::Module& module, const Values& outputs) {
+  Values parameters;
+  for (const Weight& weight : classify_weights(module, outputs)) {
+    if (weight.trainable) parameters.push_back(weight.value);
+  }
+  return parameters;
+}
+
+}  // namespace pullback::train
+
+pullback::Tensors pullback::Graph::parameters() const {
+  return ir::wrap(train::parameters_of(*module_, module_->outputs()));
+}

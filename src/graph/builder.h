@@ -24,8 +24,10 @@ const Context& context();
 /// Changes the context until it is destroyed.
 class Scope {
  public:
-  /// Builds in `region`, without the outer control dependencies.
-  explicit Scope(Region& region);
+  enum Control : std::uint8_t { kWithControl, kWithoutControl };
+
+  /// Builds in `region`. Control dependencies do not reach into another region: its node has them.
+  explicit Scope(Region& region, Control control = kWithControl);
   explicit Scope(Origin origin);
   /// Adds control dependencies.
   explicit Scope(const Values& after);
@@ -64,6 +66,9 @@ const Array* literal_of(const Value* value);
 Tensor stored(Module& module, Array value, std::string key);
 /// A value for a slot that the caller has described. `value` may be undefined for a variable.
 Tensor stored(Module& module, const std::shared_ptr<Slot>& slot, const Type& type, Array value);
+
+/// For a plan's graph: the value that another graph's `stored` value has when a run begins.
+Tensor pinned(Module& module, const Value* stored, const Type& type, bool fixed);
 
 /// The value that a variable has at this point of the run. Inside a region or under control
 /// dependencies, an op that is given the variable itself reads it so; elsewhere it sees the value

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -29,13 +28,45 @@ using Values = std::vector<const Value*>;
 /// Where a node came from, as errors print it: `model.onnx: node "fc1" (MatMul)`.
 using Origin = std::shared_ptr<const std::string>;
 
+/// Values that keep their addresses as more are added.
+class StableValues {
+ public:
+  class Iterator {
+   public:
+    explicit Iterator(const std::unique_ptr<Value>* at) : at_(at) {}
+    const Value& operator*() const { return **at_; }
+    Iterator& operator++() {
+      ++at_;
+      return *this;
+    }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    const std::unique_ptr<Value>* at_;
+  };
+
+  [[nodiscard]] size_t size() const { return values_.size(); }
+  [[nodiscard]] bool empty() const { return values_.empty(); }
+  [[nodiscard]] Iterator begin() const { return Iterator(values_.data()); }
+  [[nodiscard]] Iterator end() const { return Iterator(values_.data() + size()); }
+  [[nodiscard]] const Value& front() const { return *values_.front(); }
+  Value& operator[](size_t i) { return *values_[i]; }
+  const Value& operator[](size_t i) const { return *values_[i]; }
+  Value& push_back(Value value) {
+    return *values_.emplace_back(std::make_unique<Value>(std::move(value)));
+  }
+
+ private:
+  std::vector<std::unique_ptr<Value>> values_;
+};
+
 struct Node {
   const Op* op = nullptr;
   Attributes attributes;
   Values inputs;
   /// Control dependencies: values that are computed first. Planning turns them into plain order.
   Values after;
-  std::deque<Value> outputs;
+  StableValues outputs;
   Region* region = nullptr;
   /// `if` has two and `while` one.
   std::vector<Region*> regions;
@@ -65,7 +96,8 @@ struct Region {
   Node* owner = nullptr;
   Values parameters;
   Values results;
-  /// Outputs of the nodes in it that have effects. They run whenever the region does.
+  /// Outputs of the nodes in it that have effects. They run whenever the region does, but at the
+  /// top level of a user's graph only if a fetch depends on them.
   Values effects;
 
   /// While a gradient is built: the forward region that this one reverses, and how to get at one of

@@ -103,6 +103,12 @@ class Module : public std::enable_shared_from_this<Module> {
   Values outputs_;
 };
 
+/// A number for `Slot::version`.
+std::uint64_t next_version();
+
+/// What `Module::read` makes of a value that was taken from `slot` earlier.
+Array usable_value(const Slot& slot, const Array& value);
+
 /// The slot of a value made by `stored`, or null.
 Slot* slot_of(const Value* value);
 

@@ -1,0 +1,91 @@
+#include "pullback/graph.h"
+
+#include "graph/content.h"
+#include "graph/module.h"
+#include "graph/rewrite.h"
+#include "tensor/fail.h"
+
+namespace pullback {
+
+using detail::Access;
+
+namespace {
+
+const ir::Value* top_level_value(ir::Module& module, const Tensor& tensor) {
+  const ir::Scope top(module.root());
+  return ir::import_value(module, tensor);
+}
+
+}  // namespace
+
+Graph Access::make(std::shared_ptr<ir::Module> module) { return Graph(std::move(module)); }
+const std::shared_ptr<ir::Module>& Access::module(const Graph& graph) { return graph.module_; }
+
+Graph ir::wrap(std::shared_ptr<Module> module) { return Access::make(std::move(module)); }
+const std::shared_ptr<ir::Module>& ir::module_of(const Graph& graph) { return Access::module(graph); }
+
+Graph::Graph() : module_(std::make_shared<ir::Module>()) {}
+
+Tensor Graph::placeholder(const std::string& name, DType dtype, const std::optional<Shape>& shape) {
+  for (const int64_t length : shape.value_or(Shape())) {
+    if (length < kUnknown) fail("the input \"{}\" cannot have an axis of length {}", name, length);
+  }
+  if (name.empty()) fail("an input needs a name");
+  Tensor input = set_name(ir::placeholder(*module_, {dtype, shape}), name);
+  module_->add_input(ir::value_of(input));
+  return input;
+}
+
+Tensor Graph::constant(const Tensor& value, const std::string& name) {
+  return set_name(ir::stored(*module_, ir::private_copy(ir::array_of(value)), name), name);
+}
+
+Tensor Graph::variable(const Tensor& value, const std::string& name, bool trainable) {
+  auto slot = std::make_shared<ir::Slot>();
+  slot->key = name;
+  slot->variable = true;
+  slot->trainable = trainable && is_float(value.dtype());
+  return set_name(
+      ir::stored(*module_, slot, ir::type_of(value), pullback::clone(ir::array_of(value))), name);
+}
+
+Tensor Graph::set_name(const Tensor& value, const std::string& name) {
+  const ir::Value* named = value.has_data() ? ir::import_value(*module_, value)
+                                            : ir::visible_value(*module_, ir::value_of(value));
+  if (!name.empty()) module_->bind(name, named);
+  return ir::wrap(named);
+}
+
+void Graph::set_outputs(const Tensors& outputs) {
+  ir::Values values;
+  for (const Tensor& output : outputs) values.push_back(top_level_value(*module_, output));
+  module_->set_outputs(std::move(values));
+}
+
+Tensors Graph::inputs() const { return ir::wrap(module_->inputs()); }
+Tensors Graph::outputs() const { return ir::wrap(module_->outputs()); }
+Tensor Graph::operator[](std::string_view name) const { return ir::wrap(module_->at(name)); }
+bool Graph::contains(std::string_view name) const { return module_->find(name) != nullptr; }
+Graph Graph::clone() const { return Graph(ir::copy_module(*module_)); }
+
+Graph Graph::astype(DType dtype) const {
+  if (!is_float(dtype)) fail("a graph computes in a float type, not in {}", dtype_name(dtype));
+  return Graph(ir::copy_module(*module_, dtype));
+}
+
+void Graph::save(const std::filesystem::path& path) const {
+  if (!module_->source) {
+    fail("{}: only a graph that was loaded from a file can be saved", path.string());
+  }
+  std::map<std::string, Array> changed;
+  const std::vector<const ir::Node*> nodes = module_->nodes();
+  std::unique_lock lock(module_->state_mutex);
+  for (const ir::Node* node : nodes) {
+    const ir::Slot* slot = ir::slot_of(node->output());
+    if (slot != nullptr && slot->modified) changed[slot->key] = slot->value;
+  }
+  lock.unlock();
+  module_->source->save(path.string(), changed);
+}
+
+}  // namespace pullback

@@ -1,0 +1,116 @@
+#include "graph/ir.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "pullback/error.h"
+
+namespace pullback::ir {
+namespace {
+
+/// An error whose message already says where it happened.
+class LocatedError : public Error {
+ public:
+  using Error::Error;
+};
+
+Values roots_of(const Region& region) {
+  Values roots = region.effects;
+  roots.insert(roots.end(), region.results.begin(), region.results.end());
+  return roots;
+}
+
+}  // namespace
+
+bool Node::has_effect() const {
+  return op->has(kEffect) ||
+         std::ranges::any_of(regions, [](const Region* inner) { return !inner->effects.empty(); });
+}
+
+void Node::for_each_dependency(FunctionRef<void(const Value*)> visit) const {
+  for (const Values* values : {&after, &inputs, &captures}) {
+    for (const Value* value : *values) visit(value);
+  }
+}
+
+bool Region::encloses(const Region* other) const {
+  while (other != nullptr && other != this) other = other->parent;
+  return other != nullptr;
+}
+
+std::vector<const Node*> schedule(const Region& region, const Values& roots,
+                                  FunctionRef<bool(const Value*)> is_given) {
+  std::unordered_set<const Node*> pending;
+  std::vector<const Node*> needed;
+  const auto followed = [&](const Value* value) {
+    return value->node->region == &region && !is_given(value);
+  };
+  const auto reach = [&](const Value* value) {
+    if (followed(value) && pending.insert(value->node).second) needed.push_back(value->node);
+  };
+  for (const Value* root : roots) reach(root);
+  size_t visited = 0;
+  while (visited < needed.size()) needed[visited++]->for_each_dependency(reach);
+  std::ranges::sort(needed, {}, &Node::id);
+
+  // The order of creation is nearly right: only a loop or branch that was given tapes depends on
+  // younger nodes.
+  std::vector<const Node*> order;
+  order.reserve(needed.size());
+  std::vector<const Node*> stack(needed.rbegin(), needed.rend());
+  while (!stack.empty()) {
+    const Node* node = stack.back();
+    const size_t height = stack.size();
+    if (pending.contains(node)) {
+      node->for_each_dependency([&](const Value* value) {
+        if (pending.contains(value->node) && followed(value)) stack.push_back(value->node);
+      });
+    }
+    if (stack.size() > height) continue;
+    stack.pop_back();
+    if (pending.erase(node) != 0) order.push_back(node);
+  }
+  return order;
+}
+
+std::vector<const Node*> schedule(const Region& region, const Values& roots) {
+  return schedule(region, roots, [](const Value*) { return false; });
+}
+
+std::vector<const Node*> schedule(const Region& region) {
+  return schedule(region, roots_of(region));
+}
+
+void for_each_nested(const std::vector<const Node*>& nodes, FunctionRef<void(const Node&)> visit) {
+  for (const Node* node : nodes) {
+    for (const Region* inner : node->regions) for_each_nested(schedule(*inner), visit);
+    visit(*node);
+  }
+}
+
+void update_captures(Node& node) {
+  node.captures.clear();
+  std::unordered_set<const Value*> seen;
+  for (const Region* inner : node.regions) {
+    const auto note = [&](const Value* value) {
+      if (value->node->region != inner && seen.insert(value).second) node.captures.push_back(value);
+    };
+    for (const Node* member : schedule(*inner)) member->for_each_dependency(note);
+    for (const Value* result : inner->results) note(result);
+  }
+}
+
+void rethrow_from(const Origin& origin) {
+  try {
+    throw;
+  } catch (const LocatedError&) {
+    throw;
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const Error& error) {
+    if (!origin) throw;
+    throw LocatedError(*origin + ": " + error.what());
+  }
+}
+
+}  // namespace pullback::ir

@@ -1,0 +1,113 @@
+#include "graph/op.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "graph/builder.h"
+#include "graph/kernel.h"
+#include "tensor/convert.h"
+#include "tensor/fail.h"
+
+namespace pullback::ir {
+namespace {
+
+struct Registry {
+  std::vector<const Op*> ops;
+  std::unordered_map<std::string_view, const Op*> by_name;
+};
+
+Registry& registry() {
+  static Registry instance;
+  return instance;
+}
+
+DTypes family_of(DType dtype) {
+  if (is_float(dtype)) return kFloats;
+  if (is_integer(dtype)) return kIntegers;
+  return dtype == DType::kBool ? kBools : kStrings;
+}
+
+}  // namespace
+
+const Type& Inference::array(size_t i) const {
+  if (type(i).kind != Kind::kArray) {
+    fail("operand {} of {} must be an array, but is {}", i, op.name, to_string(type(i)));
+  }
+  return type(i);
+}
+
+std::optional<Dims> Inference::partial_ints(size_t i) const {
+  const Type& operand = array(i);
+  if (!is_integer(operand.dtype)) {
+    fail("operand {} of {} must hold integers, but is {}", i, op.name, to_string(operand));
+  }
+  if (!operand.is_static()) return std::nullopt;
+  constexpr int64_t kLongest = 1 << 16;
+  const int64_t count = product(*operand.shape);
+  if (count > kLongest) fail("operand {} of {} is too long: {}", i, op.name, to_string(operand));
+  if (auto known = content_(i)) return known;
+  return Dims(static_cast<size_t>(count), kUnknownEntry);
+}
+
+std::optional<Dims> Inference::ints(size_t i) const {
+  auto values = partial_ints(i);
+  return values && !values->contains(kUnknownEntry) ? values : std::nullopt;
+}
+
+DType Inference::common_dtype(size_t first, size_t last) const {
+  const DType dtype = array(first).dtype;
+  for (size_t i = first + 1; i < size() && i <= last; ++i) {
+    if (array(i).dtype != dtype) {
+      fail("the operands of {} must share a dtype, but are {} and {}", op.name,
+           to_string(type(first)), to_string(type(i)));
+    }
+  }
+  if ((op.dtypes & family_of(dtype)) == 0) fail("{} does not take {}", op.name, dtype_name(dtype));
+  return dtype;
+}
+
+Tensor Vjp::cotangent(size_t i) const {
+  return cotangents[i].defined() ? cotangents[i] : zero_cotangent(outputs[i]);
+}
+
+Tensor Vjp::running() {
+  return so_far.defined() ? std::exchange(so_far, {}) : zero_cotangent(inputs[operand]);
+}
+
+const Tensors& Vjp::once(FunctionRef<Tensors()> compute) {
+  if (shared_.empty()) shared_ = compute();
+  return shared_;
+}
+
+Op::Op(OpSpec spec) : OpSpec(std::move(spec)), index(registry().ops.size()) {
+  if (!registry().by_name.emplace(name, this).second) fail("the op {} is declared twice", name);
+  registry().ops.push_back(this);
+}
+
+Tensors Op::apply(const Tensors& inputs, const Attributes& attributes) const {
+  if (Module* module = common_module(inputs)) {
+    return outputs_of(add_node(*module, *this, inputs, attributes));
+  }
+  std::vector<Datum> data;
+  data.reserve(inputs.size());
+  for (const Tensor& input : inputs) data.push_back(datum_of(input));
+  Tensors results;
+  for (Datum& result : evaluate(*this, attributes, std::move(data))) {
+    results.push_back(wrap(std::move(result)));
+  }
+  return results;
+}
+
+Tensor Op::operator()(const Tensors& inputs, const Attributes& attributes) const {
+  return apply(inputs, attributes).front();
+}
+
+const std::vector<const Op*>& all_ops() { return registry().ops; }
+
+const Op& op_named(std::string_view name) {
+  const auto found = registry().by_name.find(name);
+  if (found == registry().by_name.end()) fail("there is no op named \"{}\"", name);
+  return *found->second;
+}
+
+}  // namespace pullback::ir

@@ -1,0 +1,171 @@
+#include "graph/rewrite.h"
+
+#include "graph/content.h"
+#include "graph/module.h"
+#include "tensor/fail.h"
+
+namespace pullback::ir {
+namespace {
+
+Types types_of(const Values& values) {
+  Types types;
+  for (const Value* value : values) types.push_back(value->type);
+  return types;
+}
+
+/// Gives the floats of a graph another dtype.
+struct FloatCast {
+  std::optional<DType> target;
+
+  DType operator()(DType dtype) const { return target && is_float(dtype) ? *target : dtype; }
+
+  Array operator()(const Array& array) const {
+    if (!array.defined() || (*this)(array.dtype) == array.dtype) return array;
+    return clone(array, *target);
+  }
+
+  Attributes operator()(Attributes attributes) const {
+    const Attributes original = attributes;
+    for (const Attributes::Entry& entry : original.entries()) {
+      if (const auto* dtype = std::get_if<DType>(&entry.value)) {
+        attributes = attributes.with(entry.name, (*this)(*dtype));
+      } else if (const auto* array = std::get_if<Array>(&entry.value)) {
+        attributes = attributes.with(entry.name, (*this)(*array));
+      } else if (const auto* types = std::get_if<Types>(&entry.value)) {
+        Types changed = *types;
+        for (Type& type : changed) type.dtype = (*this)(type.dtype);
+        attributes = attributes.with(entry.name, changed);
+      }
+    }
+    return attributes;
+  }
+};
+
+Tensor copy_stored(Module& source, Module& target, const Value* value, const FloatCast& cast) {
+  std::unique_lock lock(source.state_mutex);
+  const auto slot = std::make_shared<Slot>(*slot_of(value));
+  lock.unlock();
+  return stored(target, slot, {cast(value->type.dtype), value->type.shape}, cast(slot->value));
+}
+
+}  // namespace
+
+void Rewriter::substitute(const Value* value, Tensor replacement) {
+  if (on_copy) on_copy(value, replacement);
+  copies_[value] = replacement;
+  substitutes_[value] = std::move(replacement);
+}
+
+Tensors Rewriter::operator[](const Values& values) const {
+  Tensors tensors;
+  tensors.reserve(values.size());
+  for (const Value* value : values) tensors.push_back((*this)[value]);
+  return tensors;
+}
+
+Tensors Rewriter::copy(const Region& region, const Values& roots) {
+  const auto given = [&](const Value* value) { return substitutes_.contains(value); };
+  for (const Node* node : schedule(region, roots, given)) visit(*node);
+  return (*this)[roots];
+}
+
+Tensors Rewriter::inline_region(const Region& region, const Tensors& arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) substitute(region.parameters[i], arguments[i]);
+  Values roots = region.results;
+  roots.insert(roots.end(), region.effects.begin(), region.effects.end());
+  Tensors results = copy(region, roots);
+  results.resize(region.results.size());
+  return results;
+}
+
+Tensors Rewriter::copy_guarded(const Region& region, const Tensors& arguments) {
+  try {
+    return inline_region(region, arguments);
+  } catch (const Error& error) {
+    Types types = types_of(region.results);
+    for (size_t i = 0; i < arguments.size(); ++i) types[i + 1] = type_of(arguments[i]);
+    const Scope located_already{Origin()};
+    return failure(target_, error.what(), std::move(types));
+  }
+}
+
+Tensors Rewriter::copy_node(const Node& node, const Tensors& inputs) {
+  if (node.is("if")) {
+    return build_if(
+        target_, inputs[0], [&] { return copy_guarded(*node.regions[0]); },
+        [&] { return copy_guarded(*node.regions[1]); });
+  }
+  if (node.is("while")) {
+    return build_while(target_, inputs[0], {inputs.begin() + 1, inputs.end()},
+                       [&](const Tensors& state) { return copy_guarded(*node.regions[0], state); });
+  }
+  if (const Array* array = literal_of(node.output())) return {literal(target_, *array)};
+  if (node.is("stored")) return {pinned(target_, node.output(), node.output()->type, node.fixed)};
+  Values values;
+  values.reserve(inputs.size());
+  for (const Tensor& input : inputs) {
+    values.push_back(input.has_data() ? import_value(target_, input)
+                                      : visible_value(target_, value_of(input)));
+  }
+  return outputs_of(add_node(target_, *node.op, std::move(values), node.attributes));
+}
+
+void Rewriter::visit(const Node& node) {
+  Values after;
+  for (size_t i = 0; keeps_control && i < node.after.size(); ++i) {
+    if (const Value* copied = value_of((*this)[node.after[i]])) after.push_back(copied);
+  }
+  const Scope located(node.origin);
+  const Scope ordered(after);
+  try {
+    const Tensors inputs = (*this)[node.inputs];
+    std::optional<Tensors> outputs = rule_ ? rule_(*this, node, inputs) : std::nullopt;
+    if (!outputs) outputs = copy_node(node, inputs);
+    for (const Value& output : node.outputs) {
+      if (substitutes_.contains(&output)) continue;
+      Tensor& copied = outputs->at(output.index);
+      // Data would be computed on at once, and so outside the region that guards it.
+      if (copied.has_data()) copied = wrap(import_value(target_, copied));
+      if (on_copy) on_copy(&output, copied);
+      copies_[&output] = std::move(copied);
+    }
+  } catch (const Error&) {
+    rethrow_from(node.origin);
+  }
+}
+
+std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats, Tensors* also) {
+  auto target = std::make_shared<Module>();
+  target->source = source.source;
+  target->label = source.label;
+  const FloatCast cast{floats};
+  Rewriter rewriter(
+      *target, [&](Rewriter&, const Node& node, const Tensors& inputs) -> std::optional<Tensors> {
+        if (node.is("stored")) return Tensors{copy_stored(source, *target, node.output(), cast)};
+        if (!floats || node.attributes.entries().empty()) return std::nullopt;
+        Values values;
+        for (const Tensor& input : inputs) values.push_back(value_of(input));
+        return outputs_of(add_node(*target, *node.op, std::move(values), cast(node.attributes)));
+      });
+  Values roots;
+  for (const Node* node : source.nodes()) {
+    if (node->region == &source.root()) roots.push_back(node->output());
+  }
+  rewriter.copy(source.root(), roots);
+
+  for (const auto& [name, value] : source.names()) {
+    if (rewriter.reached(value)) target->bind(name, value_of(rewriter[value]));
+  }
+  for (const Value* input : source.inputs()) target->add_input(value_of(rewriter[input]));
+  Values outputs;
+  for (const Value* output : source.outputs()) outputs.push_back(value_of(rewriter[output]));
+  target->set_outputs(std::move(outputs));
+  for (size_t i = 0; also != nullptr && i < also->size(); ++i) {
+    const Value* value = value_of((*also)[i]);
+    if (value == nullptr || !rewriter.reached(value)) fail("the value is not part of this graph");
+    (*also)[i] = rewriter[value];
+  }
+  return target;
+}
+
+}  // namespace pullback::ir

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <array>
+#include <limits>
+#include <memory>
+#include <vector>
+
+#include "graph/op.h"
+
+// The ops that only the planner makes.
+namespace pullback::ops {
+
+/// A chain of elementwise ops that runs as one step. Values are numbered: first the inputs, then
+/// the result of each instruction.
+struct Chain : ir::Object {
+  struct Instruction {
+    const ir::Op* op;
+    DType dtype;  ///< Of the result.
+    std::vector<size_t> operands;
+  };
+
+  size_t input_count = 0;
+  std::vector<Instruction> instructions;
+  std::vector<size_t> outputs;
+};
+
+/// Every output has the shape to which all of the inputs broadcast.
+Tensors run_chain(const Tensors& inputs, std::shared_ptr<Chain> chain);
+
+/// What a product does to its result before storing it: clip(result + bias + addend, low, high).
+struct Epilogue {
+  Tensor bias;    ///< One for each column or channel; may be undefined.
+  Tensor addend;  ///< Shaped like the result; may be undefined.
+  double low = -std::numeric_limits<double>::infinity();
+  double high = std::numeric_limits<double>::infinity();
+};
+
+/// The op "<name>_layer": `op` with an epilogue, whose operands follow the op's own. The op is
+/// `matmul`, `conv` or `conv_transpose`.
+Tensor layer(const ir::Op& op, Tensors inputs, const ir::Attributes& attributes, const Epilogue& epilogue);
+
+/// A matrix in the backend's own form, for the right side of a product.
+Tensor pack_matrix(const Tensor& matrix);
+
+/// A filter in the backend's own form, for a convolution with these attributes whose result has
+/// `pixels` positions in all.
+Tensor pack_filter(const Tensor& filter, const ir::Attributes& attributes, int64_t pixels);
+
+}  // namespace pullback::ops

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "graph/op.h"
+#include "ops/internal.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/indexing.h"
+#include "pullback/ops/reduce.h"
+#include "pullback/ops/shape.h"
+#include "tensor/fail.h"
+
+// What the files that declare ops share.
+namespace pullback::ops {
+
+using enum ir::AttributeKind;
+using enum ir::DTypes;
+using enum ir::Flags;
+using ir::Attributes;
+using ir::Inference;
+using ir::Op;
+using ir::OpSpec;
+using ir::Type;
+using ir::Types;
+using ir::Vjp;
+
+/// The shape to which operands `first` and later broadcast.
+std::optional<Dims> broadcast_shape(const Inference& in, size_t first = 0);
+
+/// One result with the operands' common dtype and broadcast shape.
+Types broadcast_type(const Inference& in);
+
+/// One result with the type of operand 0, whose dtype all operands share.
+Types first_type(const Inference& in);
+
+/// An elementwise op. Without a rule, it has no derivative by nature.
+OpSpec elementwise(std::string_view name, ir::DTypes dtypes, Tensor (*vjp)(Vjp&) = nullptr);
+
+/// An elementwise op that gives bools.
+OpSpec predicate(std::string_view name, ir::DTypes dtypes);
+
+/// A shape from an integer operand, with `kUnknown` where its entry is not known.
+std::optional<Dims> shape_operand(const Inference& in, size_t i);
+
+/// `rank_of(x)`, as data if the rank is known. Arithmetic on axes then happens at once, and is left
+/// to the graph only for a value of unknown rank.
+Tensor early_rank(const Tensor& x);
+
+/// `shape_of(x)[start:stop]`.
+Tensor shape_part(const Tensor& x, const Ints& start, const Ints& stop = INT64_MAX);
+
+/// The axes that undo `transpose(x, axes)`.
+Tensor inverse_axes(const Tensor& axes);
+
+/// `x` with all axes but the last made into one.
+Tensor as_matrix(const Tensor& x);
+
+}  // namespace pullback::ops

@@ -1,0 +1,240 @@
+// Making arrays, and views that keep every element.
+#include "graph/content.h"
+#include "ops/rules.h"
+
+namespace pullback {
+namespace {
+
+using namespace ops;
+using ir::kUnknownEntry;
+
+const Op kShapeOf({.name = "shape_of", .flags = kStopsGradient, .infer = [](const Inference& in) -> Types {
+  return {{DType::kInt64, Dims{in.shape(0) ? static_cast<int64_t>(in.shape(0)->size()) : kUnknown}}};
+}});
+
+Types reshape_type(const Inference& in) {
+  const Type& x = in.array(0);
+  const std::optional<Dims> wanted = in.partial_ints(1);
+  if (!wanted) return {{x.dtype}};
+  Dims shape = *wanted;
+  std::optional<size_t> free;
+  bool valid = true;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] == kUnknownEntry) {
+      shape[i] = kUnknown;
+    } else if (shape[i] < 0) {
+      valid = valid && shape[i] == -1 && !free;
+      free = i;
+    }
+  }
+  const int64_t size = x.shape ? product(*x.shape) : kUnknown;
+  if (valid && size != kUnknown && !wanted->contains(kUnknownEntry)) {
+    if (free) {
+      shape[*free] = 1;
+      const int64_t rest = product(shape);
+      valid = rest != 0;
+      shape[*free] = valid ? size / rest : 0;
+    }
+    valid = valid && product(shape) == size;
+  }
+  if (!valid) fail("cannot reshape {} to {}", to_string(x), list_text(*wanted));
+  return {{x.dtype, shape}};
+}
+
+const Op kReshape({.name = "reshape", .flags = kMovesData, .infer = reshape_type,
+                   .vjp = [](Vjp& v) { return reshape(v.cotangent(), shape_of(v.input())); }});
+
+const Op kExpandDims({.name = "expand_dims", .flags = kMovesData,
+    .infer = [](const Inference& in) -> Types {
+      const Type& x = in.array(0);
+      const std::optional<Dims> axes = in.partial_ints(1);
+      if (!x.shape || !axes) return {{x.dtype}};
+      const size_t rank = x.shape->size() + axes->size();
+      if (axes->contains(kUnknownEntry)) return {{x.dtype, Dims(rank, kUnknown)}};
+      const Dims added = normalize_axes(*axes, rank);
+      Dims shape = *x.shape;
+      for (size_t axis = 0; axis < rank; ++axis) {
+        if (added.contains(static_cast<int64_t>(axis))) shape.insert(axis, 1);
+      }
+      return {{x.dtype, shape}};
+    },
+    .vjp = [](Vjp& v) { return squeeze(v.cotangent(), v.input(1)); }});
+
+const Op kSqueeze({.name = "squeeze", .flags = kMovesData,
+    .infer = [](const Inference& in) -> Types {
+      const Type& x = in.array(0);
+      const std::optional<Dims> axes = in.partial_ints(1);
+      if (!x.shape || !axes) return {{x.dtype}};
+      const size_t rank = x.shape->size();
+      if (axes->size() > rank) fail("cannot squeeze {} axes out of {}", axes->size(), to_string(x));
+      if (axes->contains(kUnknownEntry)) return {{x.dtype, Dims(rank - axes->size(), kUnknown)}};
+      const Dims removed = normalize_axes(*axes, rank);
+      Dims shape = *x.shape;
+      for (size_t axis = rank; axis-- > 0;) {
+        if (!removed.contains(static_cast<int64_t>(axis))) continue;
+        if (shape[axis] != 1 && shape[axis] != kUnknown) {
+          fail("cannot squeeze axis {} of {}", axis, to_string(x));
+        }
+        shape.erase(axis);
+      }
+      return {{x.dtype, shape}};
+    },
+    .vjp = [](Vjp& v) { return expand_dims(v.cotangent(), v.input(1)); }});
+
+const Op kTranspose({.name = "transpose", .flags = kMovesData,
+    .infer = [](const Inference& in) -> Types {
+      const Type& x = in.array(0);
+      const std::optional<Dims> axes = in.partial_ints(1);
+      if (!axes && !x.shape) return {{x.dtype}};
+      if (axes && x.shape && axes->size() != x.shape->size()) {
+        fail("cannot transpose {} with {} axes", to_string(x), axes->size());
+      }
+      Dims shape(axes ? axes->size() : x.shape->size(), kUnknown);
+      if (axes && x.shape && !axes->contains(kUnknownEntry)) {
+        const Dims order = normalize_axes(*axes, shape.size());
+        for (size_t i = 0; i < shape.size(); ++i) shape[i] = (*x.shape)[order[i]];
+      }
+      return {{x.dtype, shape}};
+    },
+    .vjp = [](Vjp& v) { return transpose(v.cotangent(), inverse_axes(v.input(1))); }});
+
+const Op kBroadcastTo({.name = "broadcast_to", .flags = kMovesData,
+    .infer = [](const Inference& in) -> Types {
+      const Type& x = in.array(0);
+      const std::optional<Dims> shape = shape_operand(in, 1);
+      if (shape && x.shape && !ir::compatible(ir::broadcast(*x.shape, *shape), shape)) {
+        fail("cannot broadcast {} to {}", to_string(x), to_string(*shape));
+      }
+      return {{x.dtype, shape}};
+    },
+    .vjp = [](Vjp& v) { return sum_to_shape(v.cotangent(), shape_of(v.input())); }});
+
+const Op kBroadcastShapes({.name = "broadcast_shapes", .flags = kStopsGradient,
+    .infer = [](const Inference& in) -> Types {
+      const std::optional<Dims> a = shape_operand(in, 0);
+      const std::optional<Dims> b = shape_operand(in, 1);
+      const int64_t rank = a && b ? static_cast<int64_t>(ir::broadcast(*a, *b).size()) : kUnknown;
+      return {{DType::kInt64, Dims{rank}}};
+    }});
+
+const Op kEnsureShape({.name = "ensure_shape", .attributes = {{"shape", kInts}},
+    .infer = [](const Inference& in) -> Types {
+      const auto& shape = in.attributes.get<Dims>("shape");
+      if (!ir::compatible(in.shape(0), shape)) {
+        fail("expected the shape {}, but got {}", to_string(shape), to_string(in.type(0)));
+      }
+      return {{in.type(0).dtype, ir::refine(in.shape(0), shape)}};
+    },
+    .vjp = [](Vjp& v) { return v.cotangent(); }});
+
+const Op kCopy({.name = "copy", .infer = first_type, .vjp = [](Vjp& v) { return v.cotangent(); }});
+
+/// 0, 1, ..., count - 1.
+const Op kIota({.name = "iota", .flags = kStopsGradient, .infer = [](const Inference& in) -> Types {
+  const std::optional<Dims> count = shape_operand(in, 0);
+  if (count && count->size() != 1) fail("the bounds of a range must be single numbers");
+  return {{DType::kInt64, count.value_or(Dims{kUnknown})}};
+}});
+
+/// `axis` of `x` counted from the front, as data if the rank is known.
+Tensor front_axis(const Tensor& x, int64_t axis) {
+  if (x.has_rank()) return scalar(normalize_axis(axis, x.rank()), DType::kInt64);
+  return wrap_index(scalar(axis, DType::kInt64), rank_of(x));
+}
+
+}  // namespace
+
+Tensor Ints::tensor() const {
+  if (!is_integer(tensor_.dtype())) {
+    fail("a shape, axis or bound must be an integer, not {}", dtype_name(tensor_.dtype()));
+  }
+  const Tensor wide = astype(tensor_, DType::kInt64);
+  return wide.has_rank() && wide.rank() == 1 ? wide : ravel(wide);
+}
+
+Tensor scalar(const Operand& value, DType dtype) {
+  const Tensor given = astype(ir::as_tensor(value, dtype), dtype);
+  return given.has_rank() && given.rank() == 0 ? given : reshape(given, Shape());
+}
+
+Tensor full(const Ints& shape, const Operand& value, DType dtype) {
+  const Tensor filled = broadcast_to(scalar(value, dtype), shape);
+  return filled.has_data() ? copy(filled) : filled;  // The user may write to an array.
+}
+
+Tensor zeros(const Ints& shape, DType dtype) { return full(shape, ir::wrap(Array::scalar(0, dtype)), dtype); }
+
+Tensor ones(const Ints& shape, DType dtype) { return full(shape, 1, dtype); }
+Tensor zeros_like(const Tensor& x) { return zeros(shape_of(x), x.dtype()); }
+Tensor ones_like(const Tensor& x) { return ones(shape_of(x), x.dtype()); }
+Tensor copy(const Tensor& x) { return kCopy({x}); }
+
+Tensor arange(const Operand& start, const Operand& stop, const Operand& step) {
+  const Tensors bounds = ir::unify({start, stop, step});
+  const DType dtype = bounds[0].dtype();
+  const DType exact = is_float(dtype) ? DType::kFloat64 : DType::kInt64;
+  const Tensor first = scalar(bounds[0], exact);
+  const Tensor stride = scalar(bounds[2], exact);
+  const Tensor span = scalar(bounds[1], exact) - first;
+  const Tensor count = is_float(dtype) ? astype(ceil(span / stride), DType::kInt64) : -floor_divide(-span, stride);
+  return astype(first + astype(kIota({maximum(count, 0)}), exact) * stride, dtype);
+}
+
+Tensor shape_of(const Tensor& x) {
+  if (x.has_data()) return kShapeOf({x});
+  // Beside its operand, so that a loop's gradient saves the shape rather than the array.
+  const ir::Value* value = ir::value_of(x);
+  ir::Region& home = *value->node->region;
+  if (home.encloses(&ir::current_region(*home.module))) return kShapeOf({x});
+  if (value->type.is_static()) return ir::literal(*home.module, Array::from_ints(*value->type.shape));
+  const ir::Scope beside(home);
+  return kShapeOf({x});
+}
+
+Tensor size_of(const Tensor& x, int64_t axis) { return take(shape_of(x), axis); }
+Tensor size_of(const Tensor& x) { return prod(shape_of(x), 0); }
+Tensor rank_of(const Tensor& x) { return size_of(shape_of(x), 0); }
+
+Tensor reshape(const Tensor& x, const Ints& shape) { return kReshape({x, shape.tensor()}); }
+Tensor ravel(const Tensor& x) { return reshape(x, -1); }
+Tensor expand_dims(const Tensor& x, const Ints& axes) { return kExpandDims({x, axes.tensor()}); }
+Tensor squeeze(const Tensor& x, const Ints& axes) { return kSqueeze({x, axes.tensor()}); }
+
+Tensor squeeze(const Tensor& x) {
+  if (!ir::type_of(x).is_static()) return squeeze(x, argwhere(equal(shape_of(x), 1)));
+  return squeeze(x, argwhere(equal(Tensor::from(x.shape()), 1)));
+}
+
+Tensor transpose(const Tensor& x, const Ints& axes) { return kTranspose({x, axes.tensor()}); }
+Tensor transpose(const Tensor& x) { return transpose(x, arange(early_rank(x) - 1, -1, -1)); }
+
+Tensor swapaxes(const Tensor& x, int64_t a, int64_t b) {
+  const Tensor axes = arange(0, early_rank(x));
+  const Tensor first = front_axis(x, a);
+  const Tensor second = front_axis(x, b);
+  return transpose(x, where(equal(axes, first), second, where(equal(axes, second), first, axes)));
+}
+
+Tensor moveaxis(const Tensor& x, int64_t from, int64_t to) {
+  const Tensor axes = arange(0, early_rank(x));
+  const Tensor source = front_axis(x, from);
+  const Tensor target = front_axis(x, to);
+  const Tensor among_others = where(axes > target, axes - 1, axes);
+  const Tensor others = where(among_others >= source, among_others + 1, among_others);
+  return transpose(x, where(equal(axes, target), source, others));
+}
+
+Tensor broadcast_to(const Tensor& x, const Ints& shape) { return kBroadcastTo({x, shape.tensor()}); }
+
+Tensor broadcast_shapes(const Ints& a, const Ints& b) { return kBroadcastShapes({a.tensor(), b.tensor()}); }
+
+Tensor tile(const Tensor& x, const Ints& repeats) {
+  const Tensor counts = repeats.tensor();
+  const Tensor shape = shape_of(x);
+  const Tensor spread = reshape(x, stack({ones_like(shape), shape}, 1));
+  return reshape(broadcast_to(spread, stack({counts, shape}, 1)), counts * shape);
+}
+
+Tensor ops::ensure_shape(const Tensor& x, const Dims& shape) { return kEnsureShape({x}, {{"shape", shape}}); }
+
+}  // namespace pullback

@@ -1,0 +1,169 @@
+#include <numbers>
+
+#include "ops/rules.h"
+#include "pullback/grad.h"
+
+namespace pullback {
+namespace {
+
+using namespace ops;
+
+Tensor pass_through(Vjp& v) { return v.cotangent(); }
+Types same_type(const Inference& in) { return {in.type(0)}; }
+
+const Op kIdentity({.name = "identity", .infer = same_type, .vjp = pass_through});
+const Op kStopGradient({.name = "stop_gradient", .flags = kStopsGradient, .infer = same_type});
+
+const Op kAstype({.name = "astype",
+                  .attributes = {{"dtype", kDType}},
+                  .dtypes = kOrdered,
+                  .flags = kElementwise,
+                  .infer = [](const Inference& in) -> Types {
+                    const DType dtype = in.attributes.get<DType>("dtype");
+                    if (dtype == DType::kString) fail("astype does not make strings");
+                    in.common_dtype();
+                    return {{dtype, in.shape(0)}};
+                  },
+                  .vjp = [](Vjp& v) { return astype(v.cotangent(), v.input().dtype()); }});
+
+const Op kNegative(elementwise("negative", kNumbers, [](Vjp& v) { return -v.cotangent(); }));
+const Op kAbs(elementwise("abs", kNumbers, [](Vjp& v) { return v.cotangent() * sign(v.input()); }));
+const Op kSign(elementwise("sign", kNumbers));
+const Op kFloor(elementwise("floor", kFloats));
+const Op kCeil(elementwise("ceil", kFloats));
+const Op kRound(elementwise("round", kFloats));
+const Op kIsnan(predicate("isnan", kFloats));
+const Op kIsinf(predicate("isinf", kFloats));
+
+const Op kSqrt(elementwise("sqrt", kFloats, [](Vjp& v) { return v.cotangent() / (2 * v.output()); }));
+const Op kExp(elementwise("exp", kFloats, [](Vjp& v) { return v.cotangent() * v.output(); }));
+const Op kExpm1(elementwise("expm1", kFloats, [](Vjp& v) { return v.cotangent() * exp(v.input()); }));
+const Op kLog(elementwise("log", kFloats, [](Vjp& v) { return v.cotangent() / v.input(); }));
+const Op kLog1p(elementwise("log1p", kFloats, [](Vjp& v) { return v.cotangent() / (1 + v.input()); }));
+
+const Op kSin(elementwise("sin", kFloats, [](Vjp& v) { return v.cotangent() * cos(v.input()); }));
+const Op kCos(elementwise("cos", kFloats, [](Vjp& v) { return -v.cotangent() * sin(v.input()); }));
+const Op kTan(elementwise("tan", kFloats, [](Vjp& v) { return v.cotangent() * (1 + square(v.output())); }));
+const Op kAsin(elementwise("asin", kFloats, [](Vjp& v) { return v.cotangent() * rsqrt(1 - square(v.input())); }));
+const Op kAcos(elementwise("acos", kFloats, [](Vjp& v) { return -v.cotangent() * rsqrt(1 - square(v.input())); }));
+const Op kAtan(elementwise("atan", kFloats, [](Vjp& v) { return v.cotangent() / (1 + square(v.input())); }));
+
+const Op kSinh(elementwise("sinh", kFloats, [](Vjp& v) { return v.cotangent() * cosh(v.input()); }));
+const Op kCosh(elementwise("cosh", kFloats, [](Vjp& v) { return v.cotangent() * sinh(v.input()); }));
+const Op kTanh(elementwise("tanh", kFloats, [](Vjp& v) { return v.cotangent() * (1 - square(v.output())); }));
+const Op kAsinh(elementwise("asinh", kFloats, [](Vjp& v) { return v.cotangent() / cosh(v.output()); }));
+const Op kAcosh(elementwise("acosh", kFloats, [](Vjp& v) { return v.cotangent() / sinh(v.output()); }));
+const Op kAtanh(elementwise("atanh", kFloats, [](Vjp& v) { return v.cotangent() / (1 - square(v.input())); }));
+
+Tensor erf_slope(const Tensor& x) { return 2 * std::numbers::inv_sqrtpi * exp(-square(x)); }
+
+const Op kErf(elementwise("erf", kFloats, [](Vjp& v) { return v.cotangent() * erf_slope(v.input()); }));
+const Op kErfc(elementwise("erfc", kFloats, [](Vjp& v) { return -v.cotangent() * erf_slope(v.input()); }));
+
+const Op kSigmoid(elementwise("sigmoid", kFloats, [](Vjp& v) {
+  return v.cotangent() * v.output() * (1 - v.output());
+}));
+const Op kSoftplus(elementwise("softplus", kFloats, [](Vjp& v) { return v.cotangent() * sigmoid(v.input()); }));
+
+// The rule reads the output, so that the layer before need not keep its own.
+const Op kRelu(elementwise("relu", kNumbers, [](Vjp& v) { return where(v.output() <= 0, 0, v.cotangent()); }));
+
+Tensor normal_distribution(const Tensor& x) { return 0.5 * erfc(x * -(std::numbers::sqrt2 / 2)); }
+
+Tensor normal_density(const Tensor& x) {
+  return exp(-0.5 * square(x)) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+}
+
+const Op kGeluSlope({.name = "gelu_slope",
+                     .dtypes = kFloats,
+                     .flags = kElementwise,
+                     .infer = first_type,
+                     .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                       return {normal_distribution(in[0]) + in[0] * normal_density(in[0])};
+                     }});
+
+const Op kGelu({.name = "gelu",
+                .dtypes = kFloats,
+                .flags = kElementwise,
+                .infer = first_type,
+                .vjp = [](Vjp& v) { return v.cotangent() * kGeluSlope({v.input()}); },
+                .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                  return {in[0] * normal_distribution(in[0])};
+                }});
+
+const Op kBitwiseNot(elementwise("bitwise_not", kIntegers));
+const Op kLogicalNot(elementwise("logical_not", kBools));
+
+/// Integers and bools are whole and finite already.
+Tensor whole(const Op& op, const Tensor& x) { return is_integer(x.dtype()) ? identity(x) : op({x}); }
+
+Tensor special(const Op& op, const Tensor& x) {
+  return is_float(x.dtype()) ? op({x}) : not_equal(x, x);
+}
+
+}  // namespace
+
+Tensor identity(const Tensor& x) { return kIdentity({x}); }
+Tensor stop_gradient(const Tensor& x) { return kStopGradient({x}); }
+
+Tensor astype(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : kAstype({x}, {{"dtype", dtype}});
+}
+
+Tensor negative(const Tensor& x) { return kNegative({x}); }
+Tensor abs(const Tensor& x) { return kAbs({x}); }
+Tensor sign(const Tensor& x) { return kSign({x}); }
+Tensor floor(const Tensor& x) { return whole(kFloor, x); }
+Tensor ceil(const Tensor& x) { return whole(kCeil, x); }
+Tensor round(const Tensor& x) { return whole(kRound, x); }
+Tensor square(const Tensor& x) { return x * x; }
+Tensor reciprocal(const Tensor& x) { return 1 / x; }
+Tensor sqrt(const Tensor& x) { return kSqrt({x}); }
+Tensor rsqrt(const Tensor& x) { return 1 / sqrt(x); }
+Tensor exp(const Tensor& x) { return kExp({x}); }
+Tensor expm1(const Tensor& x) { return kExpm1({x}); }
+Tensor log(const Tensor& x) { return kLog({x}); }
+Tensor log1p(const Tensor& x) { return kLog1p({x}); }
+Tensor sin(const Tensor& x) { return kSin({x}); }
+Tensor cos(const Tensor& x) { return kCos({x}); }
+Tensor tan(const Tensor& x) { return kTan({x}); }
+Tensor asin(const Tensor& x) { return kAsin({x}); }
+Tensor acos(const Tensor& x) { return kAcos({x}); }
+Tensor atan(const Tensor& x) { return kAtan({x}); }
+Tensor sinh(const Tensor& x) { return kSinh({x}); }
+Tensor cosh(const Tensor& x) { return kCosh({x}); }
+Tensor tanh(const Tensor& x) { return kTanh({x}); }
+Tensor asinh(const Tensor& x) { return kAsinh({x}); }
+Tensor acosh(const Tensor& x) { return kAcosh({x}); }
+Tensor atanh(const Tensor& x) { return kAtanh({x}); }
+Tensor erf(const Tensor& x) { return kErf({x}); }
+Tensor erfc(const Tensor& x) { return kErfc({x}); }
+Tensor isnan(const Tensor& x) { return special(kIsnan, x); }
+Tensor isinf(const Tensor& x) { return special(kIsinf, x); }
+Tensor isfinite(const Tensor& x) { return logical_not(isnan(x) | isinf(x)); }
+
+Tensor sigmoid(const Tensor& x) { return kSigmoid({x}); }
+Tensor softplus(const Tensor& x) { return kSoftplus({x}); }
+Tensor relu(const Tensor& x) { return kRelu({x}); }
+Tensor leaky_relu(const Tensor& x, const Operand& slope) { return where(x > 0, x, x * slope); }
+Tensor silu(const Tensor& x) { return x * sigmoid(x); }
+Tensor gelu(const Tensor& x) { return kGelu({x}); }
+
+Tensor elu(const Tensor& x, double alpha) {
+  // The arm that is not chosen must stay finite, or its zero cotangent would become NaN.
+  const Tensor positive = x > 0;
+  return where(positive, x, alpha * expm1(where(positive, 0, x)));
+}
+
+Tensor gelu_tanh(const Tensor& x) {
+  constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * sigmoid(x * (kScale + kScale * 0.044715 * square(x)));
+}
+
+Tensor logical_not(const Tensor& x) { return kLogicalNot({x}); }
+
+Tensor bitwise_not(const Tensor& x) {
+  return x.dtype() == DType::kBool ? logical_not(x) : kBitwiseNot({x});
+}
+
+}  // namespace pullback

@@ -1,0 +1,73 @@
+#include "tensor/buffer.h"
+
+#include <cstdlib>
+#include <new>
+
+#include "tensor/fail.h"
+
+namespace pullback {
+namespace {
+
+static_assert(sizeof(Buffer) <= kAlignment);
+
+std::size_t block_size(std::size_t size) {
+  return (size + 2 * kAlignment - 1) / kAlignment * kAlignment;
+}
+
+class Heap final : public Allocator {
+  // Aligning by hand keeps small blocks on malloc's fast path, which `aligned_alloc` leaves.
+  void* acquire(std::size_t size) override {
+    auto* raw = static_cast<std::byte*>(std::malloc(size + kAlignment));
+    if (raw == nullptr) return nullptr;
+    ++counters().heap_allocations;
+    counters().heap_bytes += static_cast<std::int64_t>(size);
+    const std::size_t shift = kAlignment - reinterpret_cast<std::uintptr_t>(raw) % kAlignment;
+    raw[shift - 1] = static_cast<std::byte>(shift);
+    return raw + shift;
+  }
+
+  void release(void* block, std::size_t /*size*/) noexcept override {
+    auto* aligned = static_cast<std::byte*>(block);
+    std::free(aligned - static_cast<std::size_t>(aligned[-1]));
+  }
+};
+
+}  // namespace
+
+BufferRef BufferRef::borrow(std::shared_ptr<const void> owner, bool writable) {
+  return BufferRef(new Buffer{.writable = writable, .keep = std::move(owner)});
+}
+
+void BufferRef::release() noexcept {
+  // The last holder needs no atomic write, which matters to plans of many tiny steps.
+  if (buffer_->references.load(std::memory_order_acquire) != 1 &&
+      buffer_->references.fetch_sub(1, std::memory_order_acq_rel) != 1) {
+    return;
+  }
+  Allocator* allocator = buffer_->allocator;
+  if (allocator == nullptr) {
+    delete buffer_;
+    return;
+  }
+  const std::size_t size = block_size(buffer_->size);
+  buffer_->~Buffer();
+  allocator->release(buffer_, size);
+}
+
+BufferRef Allocator::allocate(std::size_t size) {
+  void* block = acquire(block_size(size));
+  if (block == nullptr) fail("out of memory: cannot allocate {} bytes", size);
+  return BufferRef(new (block) Buffer{.allocator = this, .size = size});
+}
+
+Allocator& heap() {
+  static auto* const instance = new Heap;  // Never destroyed: static arrays may outlive it.
+  return *instance;
+}
+
+Counters& counters() {
+  thread_local Counters instance;
+  return instance;
+}
+
+}  // namespace pullback

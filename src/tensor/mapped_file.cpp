@@ -1,0 +1,87 @@
+#include "tensor/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <mutex>
+#include <set>
+
+#include "tensor/array.h"
+#include "tensor/fail.h"
+
+namespace pullback {
+namespace {
+
+/// The files that are mapped now. Dropping the pages of any other memory would erase it.
+struct Mappings {
+  std::mutex mutex;
+  std::set<const void*> files;
+};
+
+Mappings& mappings() {
+  static auto* const instance = new Mappings;
+  return *instance;
+}
+
+struct Descriptor {
+  int number;
+  ~Descriptor() {
+    if (number >= 0) close(number);
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const Descriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+  struct stat status {};
+  if (file.number < 0 || fstat(file.number, &status) != 0) {
+    fail("{}: cannot open it: {}", path, std::strerror(errno));
+  }
+  if (S_ISDIR(status.st_mode)) fail("{}: it is a folder, not a file", path);
+  if (!S_ISREG(status.st_mode)) fail("{}: it is not a regular file", path);
+  std::string_view bytes;
+  if (status.st_size > 0) {
+    const auto size = static_cast<size_t>(status.st_size);
+    const void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
+    if (address == MAP_FAILED) fail("{}: cannot map it: {}", path, std::strerror(errno));
+    bytes = {static_cast<const char*>(address), size};
+  }
+  return std::shared_ptr<const MappedFile>(new MappedFile(path, bytes));
+}
+
+MappedFile::MappedFile(std::string path, std::string_view bytes)
+    : path_(std::move(path)), bytes_(bytes) {
+  const std::lock_guard lock(mappings().mutex);
+  mappings().files.insert(this);
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+  const std::lock_guard lock(mappings().mutex);
+  mappings().files.erase(this);
+}
+
+void release_pages(const Array& array) {
+  if (!array.defined() || array.buffer->allocator != nullptr) return;
+  const void* owner = array.buffer->keep.get();
+  {
+    const std::lock_guard lock(mappings().mutex);
+    if (!mappings().files.contains(owner)) return;
+  }
+  // Reading one page maps its neighbours too, so those go as well.
+  constexpr size_t kMappedTogether = size_t{64} << 10;
+  const std::string_view file = static_cast<const MappedFile*>(owner)->bytes();
+  const auto offset = static_cast<size_t>(array.as<const char>() - file.data());
+  if (offset >= file.size() || array.byte_size() < kMappedTogether / 16) return;
+  const size_t first = (offset - std::min(offset, kMappedTogether)) / kMappedTogether * kMappedTogether;
+  const size_t last = std::min(file.size(), offset + array.byte_size() + kMappedTogether);
+  madvise(const_cast<char*>(file.data()) + first, last - first, MADV_DONTNEED);
+}
+
+}  // namespace pullback

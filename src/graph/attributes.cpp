@@ -6,7 +6,7 @@ namespace pullback::ir {
 namespace {
 
 template <class T>
-  requires std::is_scalar_v<T>
+requires std::is_scalar_v<T>
 void append(std::string& key, T value) {
   key.append(reinterpret_cast<const char*>(&value), sizeof(T));
 }

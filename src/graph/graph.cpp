@@ -22,7 +22,9 @@ Graph Access::make(std::shared_ptr<ir::Module> module) { return Graph(std::move(
 const std::shared_ptr<ir::Module>& Access::module(const Graph& graph) { return graph.module_; }
 
 Graph ir::wrap(std::shared_ptr<Module> module) { return Access::make(std::move(module)); }
-const std::shared_ptr<ir::Module>& ir::module_of(const Graph& graph) { return Access::module(graph); }
+const std::shared_ptr<ir::Module>& ir::module_of(const Graph& graph) {
+  return Access::module(graph);
+}
 
 Graph::Graph() : module_(std::make_shared<ir::Module>()) {}
 

@@ -77,7 +77,8 @@ bool Invocation::matches(std::span<const Datum> inputs) const {
     const auto* array = std::get_if<Array>(&inputs[i]);
     if (array == nullptr) continue;
     if (array->dtype != known.dtype || array->shape != known.shape ||
-        array->strides != known.strides || (known.content && !has_content(*array, *known.content))) {
+        array->strides != known.strides ||
+        (known.content && !has_content(*array, *known.content))) {
       return false;
     }
   }

@@ -43,7 +43,8 @@ bool always_fails(const Region& region) {
 
 const Value* add_parameter(Region& body, const Type& type) {
   const Scope inside(body, Scope::kWithoutControl);
-  return body.parameters.emplace_back(place_node(*body.module, kParameter, {}, {}, {type}).output());
+  return body.parameters.emplace_back(
+      place_node(*body.module, kParameter, {}, {}, {type}).output());
 }
 
 Tensors build_if(Module& module, const Tensor& predicate, FunctionRef<Tensors()> if_true,
@@ -67,7 +68,8 @@ Tensors build_if(Module& module, const Tensor& predicate, FunctionRef<Tensors()>
     const Type& a = (always_fails(first) ? second : first).results[i]->type;
     const Type& b = (always_fails(second) ? first : second).results[i]->type;
     const std::optional<Type> either = widen(a, b);
-    if (!either) fail("result {} is {} in one arm and {} in the other", i, to_string(a), to_string(b));
+    if (!either)
+      fail("result {} is {} in one arm and {} in the other", i, to_string(a), to_string(b));
     types.push_back(*either);
   }
   Tensors outputs = finish(module, kIf, {condition}, {&first, &second}, types);

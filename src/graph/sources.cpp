@@ -67,7 +67,8 @@ Node& add_source(Module& module, const Op& op, const Attributes& attributes) {
 const Value* variable_of(const Tensor& tensor) {
   const Value* value = value_of(tensor);
   const Slot* slot = value != nullptr ? slot_of(value) : nullptr;
-  if (slot == nullptr || !slot->variable) fail("this {} is not a variable", to_string(type_of(tensor)));
+  if (slot == nullptr || !slot->variable)
+    fail("this {} is not a variable", to_string(type_of(tensor)));
   return value;
 }
 
@@ -134,8 +135,9 @@ Tensors unsupported(Module& module, const std::string& what, const Tensors& inpu
 
 Tensors failure(Module& module, const std::string& message, Types types) {
   const size_t count = types.size();
-  Tensors outputs = outputs_of(add_node(
-      module, kFailure, Values(), {{"message", message}, {"types", at_least_a_token(std::move(types))}}));
+  Tensors outputs =
+      outputs_of(add_node(module, kFailure, Values(),
+                          {{"message", message}, {"types", at_least_a_token(std::move(types))}}));
   outputs.resize(count);
   return outputs;
 }

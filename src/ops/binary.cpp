@@ -12,7 +12,8 @@ const Op kSubtract(elementwise("subtract", kNumbers, [](Vjp& v) {
   return v.operand == 0 ? v.cotangent() : -v.cotangent();
 }));
 
-const Op kMultiply(elementwise("multiply", kNumbers, [](Vjp& v) { return v.cotangent() * v.input(1 - v.operand); }));
+const Op kMultiply(elementwise("multiply", kNumbers,
+                               [](Vjp& v) { return v.cotangent() * v.input(1 - v.operand); }));
 
 const Op kDivide(elementwise("divide", kFloats, [](Vjp& v) {
   return v.operand == 0 ? v.cotangent() / v.input(1) : -v.cotangent() * (v.output() / v.input(1));
@@ -62,7 +63,8 @@ const Op kClip(elementwise("clip", kNumbers, [](Vjp& v) {
   const Tensor& low = v.input(1);
   const Tensor& high = v.input(2);
   if (v.operand == 0) return where((x >= low) & (x <= high), v.cotangent(), 0);
-  return where(v.operand == 1 ? (x < low) & (low <= high) : (x > high) | (low > high), v.cotangent(), 0);
+  return where(v.operand == 1 ? (x < low) & (low <= high) : (x > high) | (low > high),
+               v.cotangent(), 0);
 }));
 
 const Op kWhere({.name = "where",
@@ -73,9 +75,11 @@ const Op kWhere({.name = "where",
                    }
                    return {{in.common_dtype(1), broadcast_shape(in)}};
                  },
-                 .vjp = [](Vjp& v) {
-                   return v.operand == 1 ? where(v.input(0), v.cotangent(), 0) : where(v.input(0), 0, v.cotangent());
-                 }});
+                 .vjp =
+                     [](Vjp& v) {
+                       return v.operand == 1 ? where(v.input(0), v.cotangent(), 0)
+                                             : where(v.input(0), 0, v.cotangent());
+                     }});
 
 const Op kEqual(predicate("equal", kAnyDType));
 const Op kLess(predicate("less", kOrdered));
@@ -110,7 +114,9 @@ Tensor divide(const Operand& a, const Operand& b) {
   return kDivide(operands);
 }
 
-Tensor truncate_divide(const Operand& a, const Operand& b) { return kTruncateDivide(unify({a, b})); }
+Tensor truncate_divide(const Operand& a, const Operand& b) {
+  return kTruncateDivide(unify({a, b}));
+}
 Tensor floor_divide(const Operand& a, const Operand& b) { return kFloorDivide(unify({a, b})); }
 Tensor remainder(const Operand& a, const Operand& b) { return kRemainder(unify({a, b})); }
 Tensor fmod(const Operand& a, const Operand& b) { return kFmod(unify({a, b})); }
@@ -127,7 +133,9 @@ Tensor minimum(const Operand& a, const Operand& b) {
   return (operands[0].dtype() == DType::kBool ? kBitwiseAnd : kMinimum)(operands);
 }
 
-Tensor clip(const Tensor& x, const Operand& low, const Operand& high) { return kClip(unify({x, low, high})); }
+Tensor clip(const Tensor& x, const Operand& low, const Operand& high) {
+  return kClip(unify({x, low, high}));
+}
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   const Tensors arms = unify({a, b});
@@ -151,7 +159,8 @@ Tensor left_shift(const Operand& a, const Operand& b) { return kLeftShift(unify(
 Tensor right_shift(const Operand& a, const Operand& b) { return kRightShift(unify({a, b})); }
 
 Tensor ops::wrap_index(const Tensor& indices, const Tensor& length) {
-  if (!is_integer(indices.dtype())) fail("indices must be integers, not {}", dtype_name(indices.dtype()));
+  if (!is_integer(indices.dtype()))
+    fail("indices must be integers, not {}", dtype_name(indices.dtype()));
   return kWrapIndex({astype(indices, DType::kInt64), astype(length, DType::kInt64)});
 }
 

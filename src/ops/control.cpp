@@ -10,22 +10,26 @@ namespace {
 
 using namespace ops;
 
-const Op kCheck({.name = "check", .attributes = {{"message", kString}}, .dtypes = kBools,
-    .flags = kEffect | kUnique | kStopsGradient,
-    .infer = [](const Inference& in) -> Types {
-      in.common_dtype();
-      return {Type::none()};
-    }});
+const Op kCheck({.name = "check",
+                 .attributes = {{"message", kString}},
+                 .dtypes = kBools,
+                 .flags = kEffect | kUnique | kStopsGradient,
+                 .infer = [](const Inference& in) -> Types {
+                   in.common_dtype();
+                   return {Type::none()};
+                 }});
 
 bool holds(const Tensor& predicate) {
   const Array& array = ir::array_of(predicate);
-  if (array.dtype != DType::kBool || array.size() != 1) fail("a condition must be one bool, not {}", describe(array));
+  if (array.dtype != DType::kBool || array.size() != 1)
+    fail("a condition must be one bool, not {}", describe(array));
   return array.item() != 0;
 }
 
 }  // namespace
 
-Tensors cond(const Tensor& predicate, const std::function<Tensors()>& if_true, const std::function<Tensors()>& if_false) {
+Tensors cond(const Tensor& predicate, const std::function<Tensors()>& if_true,
+             const std::function<Tensors()>& if_false) {
   if (predicate.has_data()) return holds(predicate) ? if_true() : if_false();
   return ir::build_if(*ir::module_of(predicate), predicate, if_true, if_false);
 }
@@ -34,7 +38,8 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
                    const std::function<Tensors(const Tensors&)>& body, Tensors state) {
   const auto advance = [&](const Tensors& current) {
     Tensors next = body(current);
-    if (next.size() != current.size()) fail("a loop's body takes {} values but gives {}", current.size(), next.size());
+    if (next.size() != current.size())
+      fail("a loop's body takes {} values but gives {}", current.size(), next.size());
     return next;
   };
   // Steps are taken at once for as long as no graph is involved.
@@ -53,24 +58,31 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
   }
 }
 
-Tensor ops::check(const Tensor& condition, const std::string& message) { return kCheck({condition}, {{"message", message}}); }
+Tensor ops::check(const Tensor& condition, const std::string& message) {
+  return kCheck({condition}, {{"message", message}});
+}
 
 Tensors ops::scan_steps(const Tensor& count, const Tensors& state, const Types& stacked,
-                        const Tensors& shapes, FunctionRef<Tensors(const Tensor&, const Tensors&)> step) {
+                        const Tensors& shapes,
+                        FunctionRef<Tensors(const Tensor&, const Tensors&)> step) {
   const Tensor zero = scalar(0, DType::kInt64);
   const Tensor steps = scalar(count, DType::kInt64);
   Tensors carried = state;
-  for (const Type& type : stacked) carried.push_back(list_new(zero, type.dtype, {.element_shape = type.shape}));
+  for (const Type& type : stacked)
+    carried.push_back(list_new(zero, type.dtype, {.element_shape = type.shape}));
   carried.push_back(zero);
-  carried = while_loop([&](const Tensors& now) { return now.back() < steps; },
-      [&](const Tensors& now) {
-        Tensors next = step(now.back(), {now.begin(), now.begin() + std::ssize(state)});
-        if (next.size() + 1 != now.size()) fail("a step must give {} values, not {}", now.size() - 1, next.size());
-        for (size_t i = state.size(); i < next.size(); ++i) next[i] = list_write(now[i], now.back(), next[i]);
-        next.push_back(now.back() + 1);
-        return next;
-      },
-      carried);
+  carried =
+      while_loop([&](const Tensors& now) { return now.back() < steps; },
+                 [&](const Tensors& now) {
+                   Tensors next = step(now.back(), {now.begin(), now.begin() + std::ssize(state)});
+                   if (next.size() + 1 != now.size())
+                     fail("a step must give {} values, not {}", now.size() - 1, next.size());
+                   for (size_t i = state.size(); i < next.size(); ++i)
+                     next[i] = list_write(now[i], now.back(), next[i]);
+                   next.push_back(now.back() + 1);
+                   return next;
+                 },
+                 carried);
   carried.pop_back();
   const Tensor indices = arange(0, steps);
   for (size_t i = 0; i < stacked.size(); ++i) {

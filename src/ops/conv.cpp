@@ -31,9 +31,11 @@ Triple complete(const Inference& in, Triple shapes) {
   agree(shapes.input[1], channels);
   if (channels != kUnknown) shapes.weight[1] = channels / groups;
   for (const int64_t count : {channels, shapes.weight[0]}) {
-    if (count != kUnknown && count % groups != 0) fail("{} channels do not divide into {} groups", count, groups);
+    if (count != kUnknown && count % groups != 0)
+      fail("{} channels do not divide into {} groups", count, groups);
   }
-  Dims lengths = output_lengths(resolve_window(in.attributes, shapes.input.sub(2), shapes.weight.sub(2)));
+  Dims lengths =
+      output_lengths(resolve_window(in.attributes, shapes.input.sub(2), shapes.weight.sub(2)));
   for (size_t i = 0; i < lengths.size(); ++i) agree(shapes.output[i + 2], lengths[i]);
   return shapes;
 }
@@ -46,7 +48,8 @@ std::optional<size_t> image_rank(const Inference& in) {
 /// A shape whose spatial lengths are operand 2.
 Dims sized_shape(const Inference& in, size_t rank) {
   const Dims size = shape_operand(in, 2).value_or(Dims(rank - 2, kUnknown));
-  if (size.size() != rank - 2) fail("{} needs {} lengths, not {}", in.op.name, rank - 2, size.size());
+  if (size.size() != rank - 2)
+    fail("{} needs {} lengths, not {}", in.op.name, rank - 2, size.size());
   return join({kUnknown, kUnknown}, size);
 }
 
@@ -55,45 +58,64 @@ Tensor spatial_size(const Tensor& image) { return shape_part(image, 2); }
 extern const Op kConvTranspose;
 extern const Op kConvWeightGrad;
 
-const Op kConv({.name = "conv", .attributes = window_specs({"groups", kInt}), .dtypes = kFloats,
-    .infer = [](const Inference& in) -> Types {
-      const std::optional<size_t> rank = image_rank(in);
-      if (!rank) return {{in.common_dtype(0, 1)}};
-      const Triple given{image_shape(in, 0, *rank), image_shape(in, 1, *rank), Dims(*rank, kUnknown)};
-      return {{in.common_dtype(0, 1), complete(in, given).output}};
-    },
-    .vjp = [](Vjp& v) {
-      const Tensor size = spatial_size(v.input(v.operand));
-      return v.operand == 0 ? kConvTranspose({v.cotangent(), v.input(1), size}, v.attributes)
-                            : kConvWeightGrad({v.input(0), v.cotangent(), size}, v.attributes);
-    }});
+const Op kConv({.name = "conv",
+                .attributes = window_specs({"groups", kInt}),
+                .dtypes = kFloats,
+                .infer = [](const Inference& in) -> Types {
+                  const std::optional<size_t> rank = image_rank(in);
+                  if (!rank) return {{in.common_dtype(0, 1)}};
+                  const Triple given{image_shape(in, 0, *rank), image_shape(in, 1, *rank),
+                                     Dims(*rank, kUnknown)};
+                  return {{in.common_dtype(0, 1), complete(in, given).output}};
+                },
+                .vjp =
+                    [](Vjp& v) {
+                      const Tensor size = spatial_size(v.input(v.operand));
+                      return v.operand == 0
+                                 ? kConvTranspose({v.cotangent(), v.input(1), size}, v.attributes)
+                                 : kConvWeightGrad({v.input(0), v.cotangent(), size}, v.attributes);
+                    }});
 
-const Op kConvTranspose({.name = "conv_transpose", .attributes = window_specs({"groups", kInt}), .dtypes = kFloats,
-    .infer = [](const Inference& in) -> Types {
-      const std::optional<size_t> rank = image_rank(in);
-      if (!rank) return {{in.common_dtype(0, 1)}};
-      const Dims output = image_shape(in, 0, *rank);
-      const Triple given{sized_shape(in, *rank), image_shape(in, 1, *rank), output};
-      return {{in.common_dtype(0, 1), complete(in, given).input}};
-    },
-    .vjp = [](Vjp& v) {
-      if (v.operand == 0) return kConv({v.cotangent(), v.input(1)}, v.attributes);
-      return kConvWeightGrad({v.cotangent(), v.input(0), spatial_size(v.input(1))}, v.attributes);
-    }});
+const Op kConvTranspose(
+    {.name = "conv_transpose",
+     .attributes = window_specs({"groups", kInt}),
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       const std::optional<size_t> rank = image_rank(in);
+       if (!rank) return {{in.common_dtype(0, 1)}};
+       const Dims output = image_shape(in, 0, *rank);
+       const Triple given{sized_shape(in, *rank), image_shape(in, 1, *rank), output};
+       return {{in.common_dtype(0, 1), complete(in, given).input}};
+     },
+     .vjp =
+         [](Vjp& v) {
+           if (v.operand == 0) return kConv({v.cotangent(), v.input(1)}, v.attributes);
+           return kConvWeightGrad({v.cotangent(), v.input(0), spatial_size(v.input(1))},
+                                  v.attributes);
+         }});
 
-const Op kConvWeightGrad({.name = "conv_weight_grad", .attributes = window_specs({"groups", kInt}), .dtypes = kFloats,
-    .infer = [](const Inference& in) -> Types {
-      const std::optional<size_t> rank = image_rank(in);
-      if (!rank) return {{in.common_dtype(0, 1)}};
-      const Triple given{image_shape(in, 0, *rank), sized_shape(in, *rank), image_shape(in, 1, *rank)};
-      return {{in.common_dtype(0, 1), complete(in, given).weight}};
-    },
-    .vjp = [](Vjp& v) {
-      if (v.operand == 1) return kConv({v.input(0), v.cotangent()}, v.attributes);
-      return kConvTranspose({v.input(1), v.cotangent(), spatial_size(v.input(0))}, v.attributes);
-    }});
+const Op kConvWeightGrad({.name = "conv_weight_grad",
+                          .attributes = window_specs({"groups", kInt}),
+                          .dtypes = kFloats,
+                          .infer = [](const Inference& in) -> Types {
+                            const std::optional<size_t> rank = image_rank(in);
+                            if (!rank) return {{in.common_dtype(0, 1)}};
+                            const Triple given{image_shape(in, 0, *rank), sized_shape(in, *rank),
+                                               image_shape(in, 1, *rank)};
+                            return {{in.common_dtype(0, 1), complete(in, given).weight}};
+                          },
+                          .vjp =
+                              [](Vjp& v) {
+                                if (v.operand == 1)
+                                  return kConv({v.input(0), v.cotangent()}, v.attributes);
+                                return kConvTranspose(
+                                    {v.input(1), v.cotangent(), spatial_size(v.input(0))},
+                                    v.attributes);
+                              }});
 
-Attributes attributes_of(const Window& window, int64_t groups) { return window_attributes(window).with("groups", groups); }
+Attributes attributes_of(const Window& window, int64_t groups) {
+  return window_attributes(window).with("groups", groups);
+}
 
 }  // namespace
 
@@ -101,11 +123,13 @@ Tensor conv(const Tensor& x, const Tensor& weight, const Window& window, int64_t
   return kConv({x, weight}, attributes_of(window, groups));
 }
 
-Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Ints& size, const Window& window, int64_t groups) {
+Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Ints& size, const Window& window,
+                      int64_t groups) {
   return kConvTranspose({x, weight, size.tensor()}, attributes_of(window, groups));
 }
 
-Tensor ops::conv_weight_grad(const Tensor& x, const Tensor& cotangent, const Ints& kernel, const Window& window, int64_t groups) {
+Tensor ops::conv_weight_grad(const Tensor& x, const Tensor& cotangent, const Ints& kernel,
+                             const Window& window, int64_t groups) {
   return kConvWeightGrad({x, cotangent, kernel.tensor()}, attributes_of(window, groups));
 }
 

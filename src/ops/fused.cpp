@@ -8,19 +8,26 @@
 namespace pullback::ops {
 namespace {
 
-const Op kChain({.name = "chain", .attributes = {{"chain", kObject}}, .flags = kLowered,
-    .infer = [](const Inference& in) {
-      const auto& chain = in.attributes.object<Chain>("chain");
-      Types types;
-      for (const size_t output : chain.outputs) {
-        types.push_back({chain.instructions[output - chain.input_count].dtype, broadcast_shape(in)});
-      }
-      return types;
-    }});
+const Op kChain({.name = "chain",
+                 .attributes = {{"chain", kObject}},
+                 .flags = kLowered,
+                 .infer = [](const Inference& in) {
+                   const auto& chain = in.attributes.object<Chain>("chain");
+                   Types types;
+                   for (const size_t output : chain.outputs) {
+                     types.push_back({chain.instructions[output - chain.input_count].dtype,
+                                      broadcast_shape(in)});
+                   }
+                   return types;
+                 }});
 
 OpSpec layer_of(std::string_view name, std::vector<ir::AttributeSpec> attributes) {
-  attributes.insert(attributes.end(), {{"bias", kInt}, {"addend", kInt}, {"low", kFloat}, {"high", kFloat}});
-  return {.name = name, .attributes = std::move(attributes), .flags = kLowered, .infer = [](const Inference& in) {
+  attributes.insert(attributes.end(),
+                    {{"bias", kInt}, {"addend", kInt}, {"low", kFloat}, {"high", kFloat}});
+  return {.name = name,
+          .attributes = std::move(attributes),
+          .flags = kLowered,
+          .infer = [](const Inference& in) {
             return ir::op_named(in.op.name.substr(0, in.op.name.rfind('_'))).infer(in);
           }};
 }
@@ -31,20 +38,26 @@ const Op kConvTransposeLayer(layer_of("conv_transpose_layer", window_specs({"gro
 
 const Op kPackMatrix({.name = "pack_matrix", .flags = kLowered, .infer = first_type});
 
-const Op kPackFilter({.name = "pack_filter",
-    .attributes = {{"groups", kInt}, {"strides", kInts}, {"dilations", kInts}, {"pixels", kInt}},
-    .flags = kLowered, .infer = first_type});
+const Op kPackFilter(
+    {.name = "pack_filter",
+     .attributes = {{"groups", kInt}, {"strides", kInts}, {"dilations", kInts}, {"pixels", kInt}},
+     .flags = kLowered,
+     .infer = first_type});
 
 }  // namespace
 
-Tensors run_chain(const Tensors& inputs, std::shared_ptr<Chain> chain) { return kChain.apply(inputs, {{"chain", std::move(chain)}}); }
+Tensors run_chain(const Tensors& inputs, std::shared_ptr<Chain> chain) {
+  return kChain.apply(inputs, {{"chain", std::move(chain)}});
+}
 
 Tensor layer(const Op& op, Tensors inputs, const Attributes& attributes, const Epilogue& epilogue) {
   if (epilogue.bias.defined()) inputs.push_back(epilogue.bias);
   if (epilogue.addend.defined()) inputs.push_back(epilogue.addend);
-  return ir::op_named(std::string(op.name) + "_layer")(inputs,
-      attributes.with("bias", epilogue.bias.defined()).with("addend", epilogue.addend.defined())
-          .with("low", epilogue.low).with("high", epilogue.high));
+  return ir::op_named(std::string(op.name) + "_layer")(
+      inputs, attributes.with("bias", epilogue.bias.defined())
+                  .with("addend", epilogue.addend.defined())
+                  .with("low", epilogue.low)
+                  .with("high", epilogue.high));
 }
 
 Tensor pack_matrix(const Tensor& matrix) { return kPackMatrix({matrix}); }

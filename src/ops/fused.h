@@ -37,7 +37,8 @@ struct Epilogue {
 
 /// The op "<name>_layer": `op` with an epilogue, whose operands follow the op's own. The op is
 /// `matmul`, `conv` or `conv_transpose`.
-Tensor layer(const ir::Op& op, Tensors inputs, const ir::Attributes& attributes, const Epilogue& epilogue);
+Tensor layer(const ir::Op& op, Tensors inputs, const ir::Attributes& attributes,
+             const Epilogue& epilogue);
 
 /// A matrix in the backend's own form, for the right side of a product.
 Tensor pack_matrix(const Tensor& matrix);

@@ -7,7 +7,8 @@ using namespace ops;
 
 /// The shape of what `take` reads from operand 0 at operand 1.
 std::optional<Dims> taken_shape(const Inference& in) {
-  if (!is_integer(in.array(1).dtype)) fail("indices must be integers, not {}", to_string(in.type(1)));
+  if (!is_integer(in.array(1).dtype))
+    fail("indices must be integers, not {}", to_string(in.type(1)));
   const std::optional<Dims>& shape = in.shape(0);
   if (!shape) return std::nullopt;
   const size_t axis = normalize_axis(in.attributes.integer("axis"), shape->size());
@@ -15,18 +16,26 @@ std::optional<Dims> taken_shape(const Inference& in) {
   return join(join(shape->sub(0, axis), *in.shape(1)), shape->sub(axis + 1));
 }
 
-const Op kTake({.name = "take", .attributes = {{"axis", kInt}}, .flags = kMovesData,
-    .infer = [](const Inference& in) -> Types { return {{in.array(0).dtype, taken_shape(in)}}; },
-    .vjp = [](Vjp& v) {
-      return scatter(v.running(), v.input(1), v.cotangent(), v.attributes.integer("axis"), Combine::kAdd);
-    }});
+const Op kTake({.name = "take",
+                .attributes = {{"axis", kInt}},
+                .flags = kMovesData,
+                .infer = [](const Inference& in) -> Types {
+                  return {{in.array(0).dtype, taken_shape(in)}};
+                },
+                .vjp =
+                    [](Vjp& v) {
+                      return scatter(v.running(), v.input(1), v.cotangent(),
+                                     v.attributes.integer("axis"), Combine::kAdd);
+                    }});
 
 Types scattered_type(const Inference& in) {
   const std::optional<Dims> places = taken_shape(in);
   const Type& updates = in.array(2);
   if (updates.dtype != in.type(0).dtype ||
-      (places && updates.shape && !ir::compatible(ir::broadcast(*places, *updates.shape), places))) {
-    fail("cannot scatter {} into {} at {}", to_string(updates), to_string(in.type(0)), to_string(in.type(1)));
+      (places && updates.shape &&
+       !ir::compatible(ir::broadcast(*places, *updates.shape), places))) {
+    fail("cannot scatter {} into {} at {}", to_string(updates), to_string(in.type(0)),
+         to_string(in.type(1)));
   }
   if (static_cast<Combine>(in.attributes.integer("combine")) != Combine::kReplace &&
       updates.dtype == DType::kString) {
@@ -70,8 +79,10 @@ Tensor scatter_vjp(Vjp& v) {
         return read(write(zeros_like(g), values, Combine::kAdd)) - values;
       };
       const Tensor zero_count = of_others(count(is_zero));
-      const Tensor lone_zero = where(equal(zero_count, 1), of_others(where(is_zero, updates, 0)), 0);
-      part = read(write(g * x, factor, Combine::kMultiply)) / factor * where(equal(zero_count, 0), 1, lone_zero);
+      const Tensor lone_zero =
+          where(equal(zero_count, 1), of_others(where(is_zero, updates, 0)), 0);
+      part = read(write(g * x, factor, Combine::kMultiply)) / factor *
+             where(equal(zero_count, 0), 1, lone_zero);
       break;
     }
     default: {
@@ -84,15 +95,21 @@ Tensor scatter_vjp(Vjp& v) {
   return of_updates ? sum_to_shape(part, shape_of(updates)) : part;
 }
 
-const Op kScatter({.name = "scatter", .attributes = {{"axis", kInt}, {"combine", kInt}},
-                   .flags = kUpdates, .infer = scattered_type, .vjp = scatter_vjp});
+const Op kScatter({.name = "scatter",
+                   .attributes = {{"axis", kInt}, {"combine", kInt}},
+                   .flags = kUpdates,
+                   .infer = scattered_type,
+                   .vjp = scatter_vjp});
 
-const Op kArgwhere({.name = "argwhere", .dtypes = kBools, .flags = kStopsGradient,
-    .infer = [](const Inference& in) -> Types {
-      in.common_dtype();
-      const int64_t rank = in.shape(0) ? static_cast<int64_t>(in.shape(0)->size()) : kUnknown;
-      return {{DType::kInt64, Dims{kUnknown, rank}}};
-    }});
+const Op kArgwhere({.name = "argwhere",
+                    .dtypes = kBools,
+                    .flags = kStopsGradient,
+                    .infer = [](const Inference& in) -> Types {
+                      in.common_dtype();
+                      const int64_t rank =
+                          in.shape(0) ? static_cast<int64_t>(in.shape(0)->size()) : kUnknown;
+                      return {{DType::kInt64, Dims{kUnknown, rank}}};
+                    }});
 
 Tensor row_major_strides(const Tensor& shape) {
   return cumprod(shape, 0, {.exclusive = true, .reverse = true});
@@ -102,7 +119,8 @@ Tensor row_major_strides(const Tensor& shape) {
 Tensor offsets_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
   const int64_t rank = indices.has_rank() ? indices.rank() : x.rank();
   if (x.has_rank() && x.rank() != rank) {
-    fail("{} and its indices {} must have one rank", to_string(ir::type_of(x)), to_string(ir::type_of(indices)));
+    fail("{} and its indices {} must have one rank", to_string(ir::type_of(x)),
+         to_string(ir::type_of(indices)));
   }
   const auto along = static_cast<int64_t>(normalize_axis(axis, rank));
   const Tensor strides = row_major_strides(shape_of(x));
@@ -126,24 +144,32 @@ std::pair<Tensor, Tensor> flatten_nd(const Tensor& x, const Tensor& indices, int
     const Tensor starts = reshape(arange(0, prod(batch)) * prod(indexed), batch);
     rows = rows + expand_dims(starts, arange(batch_dims, early_rank(rows)));
   }
-  return {reshape(x, concatenate({prod(shape_part(x, 0, end), 0, true), shape_part(x, end)})), rows};
+  return {reshape(x, concatenate({prod(shape_part(x, 0, end), 0, true), shape_part(x, end)})),
+          rows};
 }
 
 }  // namespace
 
-Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) { return kTake({x, indices}, {{"axis", axis}}); }
+Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
+  return kTake({x, indices}, {{"axis", axis}});
+}
 
-Tensor take(const Tensor& x, int64_t index, int64_t axis) { return take(x, scalar(index, DType::kInt64), axis); }
+Tensor take(const Tensor& x, int64_t index, int64_t axis) {
+  return take(x, scalar(index, DType::kInt64), axis);
+}
 
-Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis, Combine combine) {
-  return kScatter({x, indices, updates}, {{"axis", axis}, {"combine", static_cast<int64_t>(combine)}});
+Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis,
+               Combine combine) {
+  return kScatter({x, indices, updates},
+                  {{"axis", axis}, {"combine", static_cast<int64_t>(combine)}});
 }
 
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
   return take(ravel(x), offsets_along_axis(x, indices, axis));
 }
 
-Tensor scatter_along_axis(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis, Combine combine) {
+Tensor scatter_along_axis(const Tensor& x, const Tensor& indices, const Tensor& updates,
+                          int64_t axis, Combine combine) {
   const Tensor offsets = offsets_along_axis(x, indices, axis);
   return reshape(scatter(ravel(x), offsets, updates, 0, combine), shape_of(x));
 }
@@ -159,7 +185,8 @@ Tensor scatter_nd(const Tensor& x, const Tensor& indices, const Tensor& updates,
 }
 
 Tensor argwhere(const Tensor& x) {
-  return kArgwhere({x.dtype() == DType::kString ? not_equal(x, zeros(Shape(), x.dtype())) : astype(x, DType::kBool)});
+  return kArgwhere({x.dtype() == DType::kString ? not_equal(x, zeros(Shape(), x.dtype()))
+                                                : astype(x, DType::kBool)});
 }
 
 Tensor one_hot(const Tensor& indices, const Operand& depth, DType dtype) {

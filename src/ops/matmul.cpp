@@ -10,7 +10,9 @@ Types product_type(const Inference& in) {
   if (!in.shape(0) || !in.shape(1)) return {{dtype}};
   const Dims& a = *in.shape(0);
   const Dims& b = *in.shape(1);
-  const auto batch = [](const Dims& shape) { return shape.sub(0, std::max<size_t>(shape.size(), 2) - 2); };
+  const auto batch = [](const Dims& shape) {
+    return shape.sub(0, std::max<size_t>(shape.size(), 2) - 2);
+  };
   if (a.empty() || b.empty() || !ir::compatible(Dims{a.back()}, Dims{b[batch(b).size()]})) {
     fail("cannot multiply {} by {}", to_string(in.type(0)), to_string(in.type(1)));
   }
@@ -21,7 +23,9 @@ Types product_type(const Inference& in) {
 }
 
 Tensor product_vjp(Vjp& v) {
-  const auto has_rank = [](const Tensor& x, int64_t rank) { return x.has_rank() && x.rank() == rank; };
+  const auto has_rank = [](const Tensor& x, int64_t rank) {
+    return x.has_rank() && x.rank() == rank;
+  };
   Tensor a = v.input(0);
   Tensor b = v.input(1);
   Tensor g = v.cotangent();

@@ -16,74 +16,109 @@ Types along_axis_type(const Inference& in) {
 Tensor below_max(const Tensor& x, int64_t axis) { return x - stop_gradient(max(x, axis, true)); }
 
 /// Takes a softmax's output and its cotangent.
-const Op kSoftmaxBackward({.name = "softmax_backward", .attributes = {{"axis", kInt}}, .dtypes = kFloats,
-    .infer = along_axis_type,
-    .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-      return {in[0] * (in[1] - sum(in[0] * in[1], attributes.integer("axis"), true))};
-    }});
+const Op kSoftmaxBackward(
+    {.name = "softmax_backward",
+     .attributes = {{"axis", kInt}},
+     .dtypes = kFloats,
+     .infer = along_axis_type,
+     .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+       return {in[0] * (in[1] - sum(in[0] * in[1], attributes.integer("axis"), true))};
+     }});
 
-const Op kSoftmax({.name = "softmax", .attributes = {{"axis", kInt}}, .dtypes = kFloats, .infer = along_axis_type,
-    .vjp = [](Vjp& v) { return kSoftmaxBackward({v.output(), v.cotangent()}, v.attributes); },
-    .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-      const int64_t axis = attributes.integer("axis");
-      const Tensor weights = exp(below_max(astype(in[0], compute_type(in[0].dtype())), axis));
-      return {astype(weights / sum(weights, axis, true), in[0].dtype())};
-    }});
+const Op kSoftmax({.name = "softmax",
+                   .attributes = {{"axis", kInt}},
+                   .dtypes = kFloats,
+                   .infer = along_axis_type,
+                   .vjp =
+                       [](Vjp& v) {
+                         return kSoftmaxBackward({v.output(), v.cotangent()}, v.attributes);
+                       },
+                   .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+                     const int64_t axis = attributes.integer("axis");
+                     const Tensor weights =
+                         exp(below_max(astype(in[0], compute_type(in[0].dtype())), axis));
+                     return {astype(weights / sum(weights, axis, true), in[0].dtype())};
+                   }});
 
-const Op kLogSoftmax({.name = "log_softmax", .attributes = {{"axis", kInt}}, .dtypes = kFloats, .infer = along_axis_type,
-    .vjp = [](Vjp& v) { return v.cotangent() - exp(v.output()) * sum(v.cotangent(), v.attributes.integer("axis"), true); },
-    .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-      const int64_t axis = attributes.integer("axis");
-      const Tensor shifted = below_max(astype(in[0], compute_type(in[0].dtype())), axis);
-      return {astype(shifted - log(sum(exp(shifted), axis, true)), in[0].dtype())};
-    }});
+const Op kLogSoftmax(
+    {.name = "log_softmax",
+     .attributes = {{"axis", kInt}},
+     .dtypes = kFloats,
+     .infer = along_axis_type,
+     .vjp =
+         [](Vjp& v) {
+           return v.cotangent() -
+                  exp(v.output()) * sum(v.cotangent(), v.attributes.integer("axis"), true);
+         },
+     .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+       const int64_t axis = attributes.integer("axis");
+       const Tensor shifted = below_max(astype(in[0], compute_type(in[0].dtype())), axis);
+       return {astype(shifted - log(sum(exp(shifted), axis, true)), in[0].dtype())};
+     }});
 
 /// Takes both outputs of `standardize`, and the cotangent of the first.
-const Op kStandardizeBackward({.name = "standardize_backward", .dtypes = kFloats, .infer = first_type,
-    .expand = [](const Tensors& in, const Attributes&) -> Tensors {
-      const Tensor& y = in[0];
-      const Tensor& g = in[2];
-      return {in[1] * (g - mean(g, -1, true) - y * mean(g * y, -1, true))};
-    }});
+const Op kStandardizeBackward({.name = "standardize_backward",
+                               .dtypes = kFloats,
+                               .infer = first_type,
+                               .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                                 const Tensor& y = in[0];
+                                 const Tensor& g = in[2];
+                                 return {in[1] *
+                                         (g - mean(g, -1, true) - y * mean(g * y, -1, true))};
+                               }});
 
 /// Gives each row zero mean and unit variance. Its second output is the factor that it used.
-const Op kStandardize({.name = "standardize", .attributes = {{"epsilon", kFloat}}, .dtypes = kFloats,
-    .infer = [](const Inference& in) -> Types {
-      Type factor = first_type(in)[0];
-      if (factor.shape) (*factor.shape)[normalize_axis(-1, factor.shape->size())] = 1;
-      return {first_type(in)[0], factor};
-    },
-    .vjp = [](Vjp& v) { return kStandardizeBackward({v.output(0), v.output(1), v.cotangent()}); },
-    .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-      const DType dtype = in[0].dtype();
-      const Tensor x = astype(in[0], compute_type(dtype));
-      const Tensor centered = x - mean(x, -1, true);
-      const Tensor factor = rsqrt(mean(square(centered), -1, true) + attributes.get<double>("epsilon"));
-      return {astype(centered * factor, dtype), astype(factor, dtype)};
-    },
-    .residuals = 1});
+const Op kStandardize({.name = "standardize",
+                       .attributes = {{"epsilon", kFloat}},
+                       .dtypes = kFloats,
+                       .infer = [](const Inference& in) -> Types {
+                         Type factor = first_type(in)[0];
+                         if (factor.shape)
+                           (*factor.shape)[normalize_axis(-1, factor.shape->size())] = 1;
+                         return {first_type(in)[0], factor};
+                       },
+                       .vjp =
+                           [](Vjp& v) {
+                             return kStandardizeBackward({v.output(0), v.output(1), v.cotangent()});
+                           },
+                       .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+                         const DType dtype = in[0].dtype();
+                         const Tensor x = astype(in[0], compute_type(dtype));
+                         const Tensor centered = x - mean(x, -1, true);
+                         const Tensor factor = rsqrt(mean(square(centered), -1, true) +
+                                                     attributes.get<double>("epsilon"));
+                         return {astype(centered * factor, dtype), astype(factor, dtype)};
+                       },
+                       .residuals = 1});
 
-Tensor along_channels(const Tensor& vector, const Tensor& rank) { return expand_dims(vector, arange(1, rank - 1)); }
+Tensor along_channels(const Tensor& vector, const Tensor& rank) {
+  return expand_dims(vector, arange(1, rank - 1));
+}
 
 // It stays a node so that training can tell the statistics from the parameters.
-const Op kBatchNorm({.name = "batch_norm", .attributes = {{"epsilon", kFloat}}, .dtypes = kFloats,
-    .infer = [](const Inference& in) -> Types {
-      const std::optional<Dims>& shape = in.shape(0);
-      const Dims channels{shape ? (*shape)[normalize_axis(1, shape->size())] : kUnknown};
-      for (size_t i = 1; i < in.size(); ++i) {
-        if (!ir::compatible(in.shape(i), channels)) {
-          fail("cannot normalise the channels of {} with {}", to_string(in.type(0)), to_string(in.type(i)));
-        }
-      }
-      return first_type(in);
-    },
-    .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-      const auto wide = [&](size_t i) { return astype(in[i], compute_type(in[i].dtype())); };
-      const Tensor rank = early_rank(in[0]);
-      const Tensor factor = wide(1) / sqrt(wide(4) + attributes.get<double>("epsilon"));
-      const Tensor shift = wide(2) - wide(3) * factor;
-      return {astype(wide(0) * along_channels(factor, rank) + along_channels(shift, rank), in[0].dtype())};
-    }});
+const Op kBatchNorm(
+    {.name = "batch_norm",
+     .attributes = {{"epsilon", kFloat}},
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       const std::optional<Dims>& shape = in.shape(0);
+       const Dims channels{shape ? (*shape)[normalize_axis(1, shape->size())] : kUnknown};
+       for (size_t i = 1; i < in.size(); ++i) {
+         if (!ir::compatible(in.shape(i), channels)) {
+           fail("cannot normalise the channels of {} with {}", to_string(in.type(0)),
+                to_string(in.type(i)));
+         }
+       }
+       return first_type(in);
+     },
+     .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+       const auto wide = [&](size_t i) { return astype(in[i], compute_type(in[i].dtype())); };
+       const Tensor rank = early_rank(in[0]);
+       const Tensor factor = wide(1) / sqrt(wide(4) + attributes.get<double>("epsilon"));
+       const Tensor shift = wide(2) - wide(3) * factor;
+       return {astype(wide(0) * along_channels(factor, rank) + along_channels(shift, rank),
+                      in[0].dtype())};
+     }});
 
 }  // namespace
 
@@ -96,10 +131,13 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, doub
   return bias.defined() ? y + bias : y;
 }
 
-Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, const Tensor& mean, const Tensor& variance, double epsilon) {
+Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, const Tensor& mean,
+                  const Tensor& variance, double epsilon) {
   return kBatchNorm({x, scale, bias, mean, variance}, {{"epsilon", epsilon}});
 }
 
-Tensor ops::per_channel(const Tensor& vector, int64_t rank) { return along_channels(vector, scalar(rank, DType::kInt64)); }
+Tensor ops::per_channel(const Tensor& vector, int64_t rank) {
+  return along_channels(vector, scalar(rank, DType::kInt64));
+}
 
 }  // namespace pullback

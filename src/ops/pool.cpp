@@ -17,7 +17,8 @@ Dims pooled_shape(const Inference& in, const Dims& image) {
 
 void require_shape(const Inference& in, size_t i, const Dims& shape) {
   if (!ir::compatible(in.shape(i), shape)) {
-    fail("operand {} of {} must have the shape {}, but is {}", i, in.op.name, to_string(shape), to_string(in.type(i)));
+    fail("operand {} of {} must have the shape {}, but is {}", i, in.op.name, to_string(shape),
+         to_string(in.type(i)));
   }
 }
 
@@ -28,7 +29,11 @@ Types pooled_type(const Inference& in) {
 }
 
 OpSpec pool(std::string_view name, Types (*infer)(const Inference&), Tensor (*vjp)(Vjp&)) {
-  return {.name = name, .attributes = window_specs({"kernel", kInts}), .dtypes = kFloats, .infer = infer, .vjp = vjp};
+  return {.name = name,
+          .attributes = window_specs({"kernel", kInts}),
+          .dtypes = kFloats,
+          .infer = infer,
+          .vjp = vjp};
 }
 
 // `max_select` and `max_unpool` are linear in their second operand, and each other's transpose.
@@ -39,15 +44,20 @@ const Op kMaxSelect(pool("max_select", pooled_type, [](Vjp& v) {
   return v.operand == 0 ? Tensor() : kMaxUnpool({v.input(0), v.cotangent()}, v.attributes);
 }));
 
-const Op kMaxUnpool(pool("max_unpool",
+const Op kMaxUnpool(pool(
+    "max_unpool",
     [](const Inference& in) -> Types {
       const Dims image = image_shape(in, 0, rank_of_image(in));
       require_shape(in, 1, pooled_shape(in, image));
       return {{in.common_dtype(), image}};
     },
-    [](Vjp& v) { return v.operand == 0 ? Tensor() : kMaxSelect({v.input(0), v.cotangent()}, v.attributes); }));
+    [](Vjp& v) {
+      return v.operand == 0 ? Tensor() : kMaxSelect({v.input(0), v.cotangent()}, v.attributes);
+    }));
 
-const Op kMaxPool(pool("max_pool", pooled_type, [](Vjp& v) { return kMaxUnpool({v.input(), v.cotangent()}, v.attributes); }));
+const Op kMaxPool(pool("max_pool", pooled_type, [](Vjp& v) {
+  return kMaxUnpool({v.input(), v.cotangent()}, v.attributes);
+}));
 
 extern const Op kSumUnpool;
 
@@ -55,20 +65,25 @@ const Op kSumPool(pool("sum_pool", pooled_type, [](Vjp& v) {
   return kSumUnpool({v.cotangent(), shape_part(v.input(), 2)}, v.attributes);
 }));
 
-const Op kSumUnpool(pool("sum_unpool",
+const Op kSumUnpool(pool(
+    "sum_unpool",
     [](const Inference& in) -> Types {
       const size_t rank = rank_of_image(in);
-      const Dims image = join(image_shape(in, 0, rank).sub(0, 2), shape_operand(in, 1).value_or(Dims(rank - 2, kUnknown)));
+      const Dims image = join(image_shape(in, 0, rank).sub(0, 2),
+                              shape_operand(in, 1).value_or(Dims(rank - 2, kUnknown)));
       if (image.size() != rank) fail("sum_unpool needs {} lengths", rank - 2);
       require_shape(in, 0, pooled_shape(in, image));
       return {{in.common_dtype(0, 0), image}};
     },
     [](Vjp& v) { return kSumPool({v.cotangent()}, v.attributes); }));
 
-Attributes attributes_of(const Shape& kernel, const Window& window) { return window_attributes(window).with("kernel", Dims(kernel)); }
+Attributes attributes_of(const Shape& kernel, const Window& window) {
+  return window_attributes(window).with("kernel", Dims(kernel));
+}
 
 /// How many elements each window of `sums` averages.
-Tensor window_counts(const Tensor& x, const Tensor& sums, const Shape& kernel, Window window, bool count_padding) {
+Tensor window_counts(const Tensor& x, const Tensor& sums, const Shape& kernel, Window window,
+                     bool count_padding) {
   const bool is_explicit = window.padding == Padding::kExplicit;
   const bool overhangs = is_explicit && window.ceil_mode;
   if (count_padding && !overhangs) return scalar(product(kernel), sums.dtype());
@@ -78,7 +93,8 @@ Tensor window_counts(const Tensor& x, const Tensor& sums, const Shape& kernel, W
   }
   const Tensor plane = ones(concatenate({Tensor::from(Shape{1, 1}), size}), sums.dtype());
   const Tensor lengths = shape_part(sums, 2);
-  return slice(sum_pool(plane, kernel, window), zeros_like(lengths), lengths, arange(2, kernel.size() + 2));
+  return slice(sum_pool(plane, kernel, window), zeros_like(lengths), lengths,
+               arange(2, kernel.size() + 2));
 }
 
 }  // namespace
@@ -90,17 +106,23 @@ Tensor max_pool(const Tensor& x, const Shape& kernel, const Window& window) {
   return astype(max_pool(astype(x, exact), kernel, window), x.dtype());
 }
 
-Tensor average_pool(const Tensor& x, const Shape& kernel, const Window& window, bool count_padding) {
+Tensor average_pool(const Tensor& x, const Shape& kernel, const Window& window,
+                    bool count_padding) {
   const Tensor sums = sum_pool(astype(x, compute_type(x.dtype())), kernel, window);
   return astype(sums / window_counts(x, sums, kernel, window, count_padding), x.dtype());
 }
 
-Tensor ops::max_select(const Tensor& x, const Tensor& values, const Shape& kernel, const Window& window) {
-  if (x.dtype() == values.dtype() && is_float(x.dtype())) return kMaxSelect({x, values}, attributes_of(kernel, window));
-  const Tensor chosen = max_select(astype(x, DType::kFloat64), astype(values, DType::kFloat64), kernel, window);
+Tensor ops::max_select(const Tensor& x, const Tensor& values, const Shape& kernel,
+                       const Window& window) {
+  if (x.dtype() == values.dtype() && is_float(x.dtype()))
+    return kMaxSelect({x, values}, attributes_of(kernel, window));
+  const Tensor chosen =
+      max_select(astype(x, DType::kFloat64), astype(values, DType::kFloat64), kernel, window);
   return astype(chosen, values.dtype());
 }
 
-Tensor ops::sum_pool(const Tensor& x, const Shape& kernel, const Window& window) { return kSumPool({x}, attributes_of(kernel, window)); }
+Tensor ops::sum_pool(const Tensor& x, const Shape& kernel, const Window& window) {
+  return kSumPool({x}, attributes_of(kernel, window));
+}
 
 }  // namespace pullback

@@ -11,12 +11,16 @@ class Lengths {
  public:
   explicit Lengths(const Inference& in) : in_(in), dtype_(in.common_dtype()) {}
 
-  void sequence(size_t i, int64_t gates) { match(i, {{&steps_, 1}, {&batch_, 1}, {&hidden_, gates}}); }
+  void sequence(size_t i, int64_t gates) {
+    match(i, {{&steps_, 1}, {&batch_, 1}, {&hidden_, gates}});
+  }
   void state(size_t i) { match(i, {{&batch_, 1}, {&hidden_, 1}}); }
   void weight(size_t i, int64_t gates) { match(i, {{&hidden_, gates}, {&hidden_, 1}}); }
   void bias(size_t i) { match(i, {{&hidden_, 1}}); }
 
-  [[nodiscard]] Type sequence_type(int64_t gates) const { return {dtype_, Dims{steps_, batch_, product({hidden_, gates})}}; }
+  [[nodiscard]] Type sequence_type(int64_t gates) const {
+    return {dtype_, Dims{steps_, batch_, product({hidden_, gates})}};
+  }
   [[nodiscard]] Type state_type() const { return {dtype_, Dims{batch_, hidden_}}; }
 
  private:
@@ -72,137 +76,160 @@ Tensor sigmoid_slope(const Tensor& y) { return y * (1 - y); }
 
 Tensors expand_lstm(const Tensors& in, const Attributes& /*attributes*/) {
   const Tensor weight = transpose(in[1]);
-  const Tensors results = over_steps(in[0], {in[2], in[3]}, {1, 1, 4}, [&](const Tensor& t, const Tensors& state) -> Tensors {
-    const Tensors raw = split_gates(take(in[0], t) + matmul(state[0], weight), 4);
-    const Tensors gates{sigmoid(raw[0]), sigmoid(raw[1]), sigmoid(raw[2]), tanh(raw[3])};
-    const Tensor cell = gates[2] * state[1] + gates[0] * gates[3];
-    const Tensor hidden = gates[1] * tanh(cell);
-    return {hidden, cell, hidden, cell, concatenate(gates, -1)};
-  });
+  const Tensors results = over_steps(
+      in[0], {in[2], in[3]}, {1, 1, 4}, [&](const Tensor& t, const Tensors& state) -> Tensors {
+        const Tensors raw = split_gates(take(in[0], t) + matmul(state[0], weight), 4);
+        const Tensors gates{sigmoid(raw[0]), sigmoid(raw[1]), sigmoid(raw[2]), tanh(raw[3])};
+        const Tensor cell = gates[2] * state[1] + gates[0] * gates[3];
+        const Tensor hidden = gates[1] * tanh(cell);
+        return {hidden, cell, hidden, cell, concatenate(gates, -1)};
+      });
   return {results.begin() + 2, results.end()};
 }
 
 Tensors expand_lstm_backward(const Tensors& in, const Attributes& /*attributes*/) {
   const Tensor previous_cells = shifted(in[4], in[3]);
   const Tensor zero = zeros_like(in[4]);
-  const Tensors results = over_steps(in[0], {zero, zero}, {4}, [&](const Tensor& step, const Tensors& state) -> Tensors {
-    const Tensor t = -1 - step;
-    const Tensors gates = split_gates(take(in[2], t), 4);
-    const Tensor squashed = tanh(take(in[3], t));
-    const Tensor d_hidden = state[0] + take(in[0], t);
-    const Tensor d_cell = state[1] + take(in[1], t) + d_hidden * gates[1] * (1 - square(squashed));
-    const Tensor d_raw = concatenate({d_cell * gates[3] * sigmoid_slope(gates[0]),
-                                      d_hidden * squashed * sigmoid_slope(gates[1]),
-                                      d_cell * take(previous_cells, t) * sigmoid_slope(gates[2]),
-                                      d_cell * gates[0] * (1 - square(gates[3]))}, -1);
-    return {matmul(d_raw, in[5]), d_cell * gates[2], d_raw};
-  });
+  const Tensors results = over_steps(
+      in[0], {zero, zero}, {4}, [&](const Tensor& step, const Tensors& state) -> Tensors {
+        const Tensor t = -1 - step;
+        const Tensors gates = split_gates(take(in[2], t), 4);
+        const Tensor squashed = tanh(take(in[3], t));
+        const Tensor d_hidden = state[0] + take(in[0], t);
+        const Tensor d_cell =
+            state[1] + take(in[1], t) + d_hidden * gates[1] * (1 - square(squashed));
+        const Tensor d_raw =
+            concatenate({d_cell * gates[3] * sigmoid_slope(gates[0]),
+                         d_hidden * squashed * sigmoid_slope(gates[1]),
+                         d_cell * take(previous_cells, t) * sigmoid_slope(gates[2]),
+                         d_cell * gates[0] * (1 - square(gates[3]))},
+                        -1);
+        return {matmul(d_raw, in[5]), d_cell * gates[2], d_raw};
+      });
   return {flip(results[2], 0), results[0], results[1]};
 }
 
 /// From the cotangents of the hidden states and of the cells, the gates, the cells, the first cell
 /// and the weight: the cotangents of the projected input and of the two first states.
-const Op kLstmBackward({.name = "lstm_backward", .dtypes = kFloats,
-    .infer = [](const Inference& in) -> Types {
-      Lengths lengths(in);
-      for (size_t i = 0; i < 4; ++i) lengths.sequence(i, i == 2 ? 4 : 1);
-      lengths.state(4);
-      lengths.weight(5, 4);
-      return {lengths.sequence_type(4), lengths.state_type(), lengths.state_type()};
-    },
-    .expand = expand_lstm_backward});
+const Op kLstmBackward(
+    {.name = "lstm_backward",
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       Lengths lengths(in);
+       for (size_t i = 0; i < 4; ++i) lengths.sequence(i, i == 2 ? 4 : 1);
+       lengths.state(4);
+       lengths.weight(5, 4);
+       return {lengths.sequence_type(4), lengths.state_type(), lengths.state_type()};
+     },
+     .expand = expand_lstm_backward});
 
 /// Gives the hidden states, the cells and the activated gates.
-const Op kLstm({.name = "lstm", .dtypes = kFloats,
-    .infer = [](const Inference& in) -> Types {
-      Lengths lengths(in);
-      lengths.sequence(0, 4);
-      lengths.weight(1, 4);
-      lengths.state(2);
-      lengths.state(3);
-      return {lengths.sequence_type(1), lengths.sequence_type(1), lengths.sequence_type(4)};
-    },
-    .vjp = [](Vjp& v) {
-      const Tensors& back = v.once([&] {
-        return kLstmBackward.apply({v.cotangent(0), v.cotangent(1), v.output(2), v.output(1), v.input(3), v.input(1)});
-      });
-      if (v.operand == 1) return weight_gradient(back[0], shifted(v.input(2), v.output(0)));
-      return back[v.operand == 0 ? 0 : v.operand - 1];
-    },
-    .expand = expand_lstm, .residuals = 1});
+const Op kLstm(
+    {.name = "lstm",
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       Lengths lengths(in);
+       lengths.sequence(0, 4);
+       lengths.weight(1, 4);
+       lengths.state(2);
+       lengths.state(3);
+       return {lengths.sequence_type(1), lengths.sequence_type(1), lengths.sequence_type(4)};
+     },
+     .vjp =
+         [](Vjp& v) {
+           const Tensors& back = v.once([&] {
+             return kLstmBackward.apply({v.cotangent(0), v.cotangent(1), v.output(2), v.output(1),
+                                         v.input(3), v.input(1)});
+           });
+           if (v.operand == 1) return weight_gradient(back[0], shifted(v.input(2), v.output(0)));
+           return back[v.operand == 0 ? 0 : v.operand - 1];
+         },
+     .expand = expand_lstm,
+     .residuals = 1});
 
 Tensors expand_gru(const Tensors& in, const Attributes& /*attributes*/) {
   const Tensor weight = transpose(in[1]);
-  const Tensors results = over_steps(in[0], {in[3]}, {1, 4}, [&](const Tensor& t, const Tensors& state) -> Tensors {
-    const Tensors given = split_gates(take(in[0], t), 3);
-    const Tensors recalled = split_gates(matmul(state[0], weight), 3);
-    const Tensor update = sigmoid(given[0] + recalled[0]);
-    const Tensor reset = sigmoid(given[1] + recalled[1]);
-    const Tensor memory = recalled[2] + in[2];
-    const Tensor candidate = tanh(given[2] + reset * memory);
-    const Tensor hidden = candidate + update * (state[0] - candidate);
-    return {hidden, hidden, concatenate({update, reset, candidate, memory}, -1)};
-  });
+  const Tensors results =
+      over_steps(in[0], {in[3]}, {1, 4}, [&](const Tensor& t, const Tensors& state) -> Tensors {
+        const Tensors given = split_gates(take(in[0], t), 3);
+        const Tensors recalled = split_gates(matmul(state[0], weight), 3);
+        const Tensor update = sigmoid(given[0] + recalled[0]);
+        const Tensor reset = sigmoid(given[1] + recalled[1]);
+        const Tensor memory = recalled[2] + in[2];
+        const Tensor candidate = tanh(given[2] + reset * memory);
+        const Tensor hidden = candidate + update * (state[0] - candidate);
+        return {hidden, hidden, concatenate({update, reset, candidate, memory}, -1)};
+      });
   return {results.begin() + 1, results.end()};
 }
 
 Tensors expand_gru_backward(const Tensors& in, const Attributes& /*attributes*/) {
   const Tensor zero = zeros(shape_part(in[0], 1), in[0].dtype());
-  const Tensors results = over_steps(in[0], {zero}, {3, 3}, [&](const Tensor& step, const Tensors& state) -> Tensors {
-    const Tensor t = -1 - step;
-    const Tensors gates = split_gates(take(in[1], t), 4);
-    const Tensor d_hidden = state[0] + take(in[0], t);
-    const Tensor d_candidate = d_hidden * (1 - gates[0]) * (1 - square(gates[2]));
-    const Tensor d_update = d_hidden * (take(in[2], t) - gates[2]) * sigmoid_slope(gates[0]);
-    const Tensor d_reset = d_candidate * gates[3] * sigmoid_slope(gates[1]);
-    const Tensor d_recalled = concatenate({d_update, d_reset, d_candidate * gates[1]}, -1);
-    return {d_hidden * gates[0] + matmul(d_recalled, in[3]), concatenate({d_update, d_reset, d_candidate}, -1), d_recalled};
-  });
+  const Tensors results =
+      over_steps(in[0], {zero}, {3, 3}, [&](const Tensor& step, const Tensors& state) -> Tensors {
+        const Tensor t = -1 - step;
+        const Tensors gates = split_gates(take(in[1], t), 4);
+        const Tensor d_hidden = state[0] + take(in[0], t);
+        const Tensor d_candidate = d_hidden * (1 - gates[0]) * (1 - square(gates[2]));
+        const Tensor d_update = d_hidden * (take(in[2], t) - gates[2]) * sigmoid_slope(gates[0]);
+        const Tensor d_reset = d_candidate * gates[3] * sigmoid_slope(gates[1]);
+        const Tensor d_recalled = concatenate({d_update, d_reset, d_candidate * gates[1]}, -1);
+        return {d_hidden * gates[0] + matmul(d_recalled, in[3]),
+                concatenate({d_update, d_reset, d_candidate}, -1), d_recalled};
+      });
   return {flip(results[1], 0), flip(results[2], 0), results[0]};
 }
 
 /// From the cotangent of the states, the gates, the states before each step and the weight: the
 /// cotangents of the projected input, of the recurrent products and of the first state.
-const Op kGruBackward({.name = "gru_backward", .dtypes = kFloats,
-    .infer = [](const Inference& in) -> Types {
-      Lengths lengths(in);
-      for (size_t i = 0; i < 3; ++i) lengths.sequence(i, i == 1 ? 4 : 1);
-      lengths.weight(3, 3);
-      return {lengths.sequence_type(3), lengths.sequence_type(3), lengths.state_type()};
-    },
-    .expand = expand_gru_backward});
+const Op kGruBackward(
+    {.name = "gru_backward",
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       Lengths lengths(in);
+       for (size_t i = 0; i < 3; ++i) lengths.sequence(i, i == 1 ? 4 : 1);
+       lengths.weight(3, 3);
+       return {lengths.sequence_type(3), lengths.sequence_type(3), lengths.state_type()};
+     },
+     .expand = expand_gru_backward});
 
 /// Gives the states, and the gates: update, reset, candidate, and what the reset gate scaled.
-const Op kGru({.name = "gru", .dtypes = kFloats,
-    .infer = [](const Inference& in) -> Types {
-      Lengths lengths(in);
-      lengths.sequence(0, 3);
-      lengths.weight(1, 3);
-      lengths.bias(2);
-      lengths.state(3);
-      return {lengths.sequence_type(1), lengths.sequence_type(4)};
-    },
-    .vjp = [](Vjp& v) {
-      const Tensors& back = v.once([&] {
-        const Tensor previous = shifted(v.input(3), v.output(0));
-        Tensors results = kGruBackward.apply({v.cotangent(0), v.output(1), previous, v.input(1)});
-        results.push_back(previous);
-        return results;
-      });
-      if (v.operand == 1) return weight_gradient(back[1], back[3]);
-      if (v.operand == 2) return sum(split_gates(back[1], 3)[2], {0, 1});
-      return back[v.operand == 0 ? 0 : 2];
-    },
-    .expand = expand_gru, .residuals = 1});
+const Op kGru({.name = "gru",
+               .dtypes = kFloats,
+               .infer = [](const Inference& in) -> Types {
+                 Lengths lengths(in);
+                 lengths.sequence(0, 3);
+                 lengths.weight(1, 3);
+                 lengths.bias(2);
+                 lengths.state(3);
+                 return {lengths.sequence_type(1), lengths.sequence_type(4)};
+               },
+               .vjp =
+                   [](Vjp& v) {
+                     const Tensors& back = v.once([&] {
+                       const Tensor previous = shifted(v.input(3), v.output(0));
+                       Tensors results =
+                           kGruBackward.apply({v.cotangent(0), v.output(1), previous, v.input(1)});
+                       results.push_back(previous);
+                       return results;
+                     });
+                     if (v.operand == 1) return weight_gradient(back[1], back[3]);
+                     if (v.operand == 2) return sum(split_gates(back[1], 3)[2], {0, 1});
+                     return back[v.operand == 0 ? 0 : 2];
+                   },
+               .expand = expand_gru,
+               .residuals = 1});
 
 }  // namespace
 
-LstmStates lstm(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden, const Tensor& cell) {
+LstmStates lstm(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden,
+                const Tensor& cell) {
   const Tensors results = kLstm.apply({projected, recurrent, hidden, cell});
   return {results[0], results[1]};
 }
 
-Tensor gru(const Tensor& projected, const Tensor& recurrent, const Tensor& candidate_bias, const Tensor& hidden) {
+Tensor gru(const Tensor& projected, const Tensor& recurrent, const Tensor& candidate_bias,
+           const Tensor& hidden) {
   return kGru({projected, recurrent, candidate_bias, hidden});
 }
 

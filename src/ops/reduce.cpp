@@ -15,7 +15,8 @@ Types reduced_type(const Inference& in) {
   if (!shape || (!axes && !keepdims)) return {{dtype}};
   if (!axes || axes->contains(ir::kUnknownEntry)) {
     const size_t dropped = keepdims ? 0 : axes->size();
-    if (dropped > shape->size()) fail("cannot reduce {} axes of {}", dropped, to_string(in.type(0)));
+    if (dropped > shape->size())
+      fail("cannot reduce {} axes of {}", dropped, to_string(in.type(0)));
     return {{dtype, Dims(shape->size() - dropped, kUnknown)}};
   }
   const Dims reduced = normalize_axes(*axes, shape->size());
@@ -28,7 +29,11 @@ Types reduced_type(const Inference& in) {
 }
 
 OpSpec reduction(std::string_view name, ir::DTypes dtypes, Tensor (*vjp)(Vjp&)) {
-  return {.name = name, .attributes = {{"keepdims", kInt}}, .dtypes = dtypes, .infer = reduced_type, .vjp = vjp};
+  return {.name = name,
+          .attributes = {{"keepdims", kInt}},
+          .dtypes = dtypes,
+          .infer = reduced_type,
+          .vjp = vjp};
 }
 
 /// Something shaped like the reduction's output, with the reduced axes put back at length 1.
@@ -47,7 +52,8 @@ const Op kProd(reduction("prod", kNumbers, [](Vjp& v) {
   const Tensor order = argsort(is_reduced);
   const Tensor moved = transpose(v.input(), order);
   const Tensor rows = reshape(moved, stack({size_of(v.output()), prod(take(shape, v.input(1)))}));
-  const Tensor others = cumprod(rows, 1, {.exclusive = true}) * cumprod(rows, 1, {.exclusive = true, .reverse = true});
+  const Tensor others = cumprod(rows, 1, {.exclusive = true}) *
+                        cumprod(rows, 1, {.exclusive = true, .reverse = true});
   return restored(v, v.cotangent()) * transpose(reshape(others, shape_of(moved)), argsort(order));
 }));
 
@@ -61,27 +67,37 @@ const Op kMax(reduction("max", kOrdered, extremum_vjp));
 const Op kMin(reduction("min", kOrdered, extremum_vjp));
 
 // It stays a node so that the planner can recognise a normalisation.
-const Op kMean({.name = "mean", .attributes = {{"keepdims", kInt}}, .dtypes = kNumbers, .infer = reduced_type,
-    .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-      const DType wide = compute_type(in[0].dtype());
-      const Tensor total = sum(astype(in[0], wide), in[1], attributes.flag("keepdims"));
-      const Tensor count = astype(prod(take(shape_of(in[0]), in[1])), wide);
-      const Tensor ratio = is_float(wide) ? total / count : truncate_divide(total, maximum(count, 1));
-      return {astype(ratio, in[0].dtype())};
-    }});
+const Op kMean({.name = "mean",
+                .attributes = {{"keepdims", kInt}},
+                .dtypes = kNumbers,
+                .infer = reduced_type,
+                .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+                  const DType wide = compute_type(in[0].dtype());
+                  const Tensor total = sum(astype(in[0], wide), in[1], attributes.flag("keepdims"));
+                  const Tensor count = astype(prod(take(shape_of(in[0]), in[1])), wide);
+                  const Tensor ratio =
+                      is_float(wide) ? total / count : truncate_divide(total, maximum(count, 1));
+                  return {astype(ratio, in[0].dtype())};
+                }});
 
-const Op kSumToShape({.name = "sum_to_shape", .dtypes = kNumbers,
-    .infer = [](const Inference& in) -> Types {
-      const std::optional<Dims> shape = shape_operand(in, 1);
-      if (shape && in.shape(0) && !ir::compatible(ir::broadcast(*shape, *in.shape(0)), in.shape(0))) {
-        fail("cannot sum {} to {}", to_string(in.type(0)), to_string(*shape));
-      }
-      return {{in.common_dtype(0, 0), shape}};
-    },
-    .vjp = [](Vjp& v) { return broadcast_to(v.cotangent(), shape_of(v.input())); }});
+const Op kSumToShape({.name = "sum_to_shape",
+                      .dtypes = kNumbers,
+                      .infer = [](const Inference& in) -> Types {
+                        const std::optional<Dims> shape = shape_operand(in, 1);
+                        if (shape && in.shape(0) &&
+                            !ir::compatible(ir::broadcast(*shape, *in.shape(0)), in.shape(0))) {
+                          fail("cannot sum {} to {}", to_string(in.type(0)), to_string(*shape));
+                        }
+                        return {{in.common_dtype(0, 0), shape}};
+                      },
+                      .vjp =
+                          [](Vjp& v) { return broadcast_to(v.cotangent(), shape_of(v.input())); }});
 
 OpSpec search(std::string_view name) {
-  return {.name = name, .attributes = {{"axis", kInt}}, .dtypes = kOrdered, .flags = kStopsGradient,
+  return {.name = name,
+          .attributes = {{"axis", kInt}},
+          .dtypes = kOrdered,
+          .flags = kStopsGradient,
           .infer = [](const Inference& in) -> Types {
             in.common_dtype();
             std::optional<Dims> shape = in.shape(0);
@@ -103,25 +119,37 @@ Types along_axis_type(const Inference& in) {
   return {{in.common_dtype(), shape}};
 }
 
-const Op kArgsort({.name = "argsort", .attributes = {{"axis", kInt}, {"descending", kInt}},
-    .dtypes = kOrdered, .flags = kStopsGradient,
-    .infer = [](const Inference& in) -> Types { return {{DType::kInt64, along_axis_type(in)[0].shape}}; }});
+const Op kArgsort({.name = "argsort",
+                   .attributes = {{"axis", kInt}, {"descending", kInt}},
+                   .dtypes = kOrdered,
+                   .flags = kStopsGradient,
+                   .infer = [](const Inference& in) -> Types {
+                     return {{DType::kInt64, along_axis_type(in)[0].shape}};
+                   }});
 
 /// The running ops leave each element out of its own result, which makes their rules short.
 OpSpec running(std::string_view name, Tensor (*vjp)(Vjp&)) {
-  return {.name = name, .attributes = {{"axis", kInt}, {"reverse", kInt}}, .dtypes = kNumbers,
-          .infer = along_axis_type, .vjp = vjp};
+  return {.name = name,
+          .attributes = {{"axis", kInt}, {"reverse", kInt}},
+          .dtypes = kNumbers,
+          .infer = along_axis_type,
+          .vjp = vjp};
 }
 
-Attributes reversed(const Vjp& v) { return v.attributes.with("reverse", !v.attributes.flag("reverse")); }
+Attributes reversed(const Vjp& v) {
+  return v.attributes.with("reverse", !v.attributes.flag("reverse"));
+}
 
 /// s[0] = 0 and s[i + 1] = a[i] * s[i] + b[i], for `a` and `b` of one shape.
 const Op kRecurrence(running("recurrence", [](Vjp& v) {
-  const Tensor later = v.once([&] { return kRecurrence.apply({v.input(0), v.cotangent()}, reversed(v)); })[0];
+  const Tensor later = v.once([&] {
+    return kRecurrence.apply({v.input(0), v.cotangent()}, reversed(v));
+  })[0];
   return v.operand == 0 ? later * v.output() : later;
 }));
 
-const Op kCumsum(running("exclusive_cumsum", [](Vjp& v) { return kCumsum({v.cotangent()}, reversed(v)); }));
+const Op kCumsum(running("exclusive_cumsum",
+                         [](Vjp& v) { return kCumsum({v.cotangent()}, reversed(v)); }));
 
 const Op kCumprod(running("exclusive_cumprod", [](Vjp& v) {
   return v.output() * kRecurrence({v.input(), v.cotangent()}, reversed(v));
@@ -138,13 +166,25 @@ Tensor locate(const Op& op, const Tensor& x, int64_t axis, bool keepdims) {
 
 }  // namespace
 
-Tensor Axes::of(const Tensor& x) const { return axes_ ? axes_->tensor() : arange(0, early_rank(x)); }
+Tensor Axes::of(const Tensor& x) const {
+  return axes_ ? axes_->tensor() : arange(0, early_rank(x));
+}
 
-Tensor sum(const Tensor& x, const Axes& axes, bool keepdims) { return reduce(kSum, x, axes, keepdims); }
-Tensor prod(const Tensor& x, const Axes& axes, bool keepdims) { return reduce(kProd, x, axes, keepdims); }
-Tensor max(const Tensor& x, const Axes& axes, bool keepdims) { return reduce(kMax, x, axes, keepdims); }
-Tensor min(const Tensor& x, const Axes& axes, bool keepdims) { return reduce(kMin, x, axes, keepdims); }
-Tensor mean(const Tensor& x, const Axes& axes, bool keepdims) { return reduce(kMean, x, axes, keepdims); }
+Tensor sum(const Tensor& x, const Axes& axes, bool keepdims) {
+  return reduce(kSum, x, axes, keepdims);
+}
+Tensor prod(const Tensor& x, const Axes& axes, bool keepdims) {
+  return reduce(kProd, x, axes, keepdims);
+}
+Tensor max(const Tensor& x, const Axes& axes, bool keepdims) {
+  return reduce(kMax, x, axes, keepdims);
+}
+Tensor min(const Tensor& x, const Axes& axes, bool keepdims) {
+  return reduce(kMin, x, axes, keepdims);
+}
+Tensor mean(const Tensor& x, const Axes& axes, bool keepdims) {
+  return reduce(kMean, x, axes, keepdims);
+}
 
 Tensor var(const Tensor& x, const Axes& axes, bool keepdims) {
   return mean(square(x - mean(x, axes, true)), axes, keepdims);
@@ -157,13 +197,21 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
   return keepdims ? result : squeeze(result, axes.of(x));
 }
 
-Tensor all(const Tensor& x, const Axes& axes, bool keepdims) { return min(astype(x, DType::kBool), axes, keepdims); }
-Tensor any(const Tensor& x, const Axes& axes, bool keepdims) { return max(astype(x, DType::kBool), axes, keepdims); }
+Tensor all(const Tensor& x, const Axes& axes, bool keepdims) {
+  return min(astype(x, DType::kBool), axes, keepdims);
+}
+Tensor any(const Tensor& x, const Axes& axes, bool keepdims) {
+  return max(astype(x, DType::kBool), axes, keepdims);
+}
 
 Tensor sum_to_shape(const Tensor& x, const Ints& shape) { return kSumToShape({x, shape.tensor()}); }
 
-Tensor argmax(const Tensor& x, int64_t axis, bool keepdims) { return locate(kArgmax, x, axis, keepdims); }
-Tensor argmin(const Tensor& x, int64_t axis, bool keepdims) { return locate(kArgmin, x, axis, keepdims); }
+Tensor argmax(const Tensor& x, int64_t axis, bool keepdims) {
+  return locate(kArgmax, x, axis, keepdims);
+}
+Tensor argmin(const Tensor& x, int64_t axis, bool keepdims) {
+  return locate(kArgmin, x, axis, keepdims);
+}
 
 Tensor cumsum(const Tensor& x, int64_t axis, const CumulativeOptions& options) {
   const Tensor earlier = kCumsum({x}, {{"axis", axis}, {"reverse", options.reverse}});

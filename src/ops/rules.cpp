@@ -5,7 +5,8 @@ namespace pullback::ops {
 std::optional<Dims> broadcast_shape(const Inference& in, size_t first) {
   std::optional<Dims> shape = Dims();
   for (size_t i = first; i < in.size(); ++i) {
-    shape = shape && in.shape(i) ? std::optional(ir::broadcast(*shape, *in.shape(i))) : std::nullopt;
+    shape =
+        shape && in.shape(i) ? std::optional(ir::broadcast(*shape, *in.shape(i))) : std::nullopt;
   }
   return shape;
 }

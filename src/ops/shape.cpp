@@ -8,9 +8,11 @@ namespace {
 using namespace ops;
 using ir::kUnknownEntry;
 
-const Op kShapeOf({.name = "shape_of", .flags = kStopsGradient, .infer = [](const Inference& in) -> Types {
-  return {{DType::kInt64, Dims{in.shape(0) ? static_cast<int64_t>(in.shape(0)->size()) : kUnknown}}};
-}});
+const Op kShapeOf(
+    {.name = "shape_of", .flags = kStopsGradient, .infer = [](const Inference& in) -> Types {
+       return {{DType::kInt64,
+                Dims{in.shape(0) ? static_cast<int64_t>(in.shape(0)->size()) : kUnknown}}};
+     }});
 
 Types reshape_type(const Inference& in) {
   const Type& x = in.array(0);
@@ -41,100 +43,116 @@ Types reshape_type(const Inference& in) {
   return {{x.dtype, shape}};
 }
 
-const Op kReshape({.name = "reshape", .flags = kMovesData, .infer = reshape_type,
+const Op kReshape({.name = "reshape",
+                   .flags = kMovesData,
+                   .infer = reshape_type,
                    .vjp = [](Vjp& v) { return reshape(v.cotangent(), shape_of(v.input())); }});
 
-const Op kExpandDims({.name = "expand_dims", .flags = kMovesData,
-    .infer = [](const Inference& in) -> Types {
-      const Type& x = in.array(0);
-      const std::optional<Dims> axes = in.partial_ints(1);
-      if (!x.shape || !axes) return {{x.dtype}};
-      const size_t rank = x.shape->size() + axes->size();
-      if (axes->contains(kUnknownEntry)) return {{x.dtype, Dims(rank, kUnknown)}};
-      const Dims added = normalize_axes(*axes, rank);
-      Dims shape = *x.shape;
-      for (size_t axis = 0; axis < rank; ++axis) {
-        if (added.contains(static_cast<int64_t>(axis))) shape.insert(axis, 1);
-      }
-      return {{x.dtype, shape}};
-    },
-    .vjp = [](Vjp& v) { return squeeze(v.cotangent(), v.input(1)); }});
+const Op kExpandDims({.name = "expand_dims",
+                      .flags = kMovesData,
+                      .infer = [](const Inference& in) -> Types {
+                        const Type& x = in.array(0);
+                        const std::optional<Dims> axes = in.partial_ints(1);
+                        if (!x.shape || !axes) return {{x.dtype}};
+                        const size_t rank = x.shape->size() + axes->size();
+                        if (axes->contains(kUnknownEntry)) return {{x.dtype, Dims(rank, kUnknown)}};
+                        const Dims added = normalize_axes(*axes, rank);
+                        Dims shape = *x.shape;
+                        for (size_t axis = 0; axis < rank; ++axis) {
+                          if (added.contains(static_cast<int64_t>(axis))) shape.insert(axis, 1);
+                        }
+                        return {{x.dtype, shape}};
+                      },
+                      .vjp = [](Vjp& v) { return squeeze(v.cotangent(), v.input(1)); }});
 
-const Op kSqueeze({.name = "squeeze", .flags = kMovesData,
-    .infer = [](const Inference& in) -> Types {
-      const Type& x = in.array(0);
-      const std::optional<Dims> axes = in.partial_ints(1);
-      if (!x.shape || !axes) return {{x.dtype}};
-      const size_t rank = x.shape->size();
-      if (axes->size() > rank) fail("cannot squeeze {} axes out of {}", axes->size(), to_string(x));
-      if (axes->contains(kUnknownEntry)) return {{x.dtype, Dims(rank - axes->size(), kUnknown)}};
-      const Dims removed = normalize_axes(*axes, rank);
-      Dims shape = *x.shape;
-      for (size_t axis = rank; axis-- > 0;) {
-        if (!removed.contains(static_cast<int64_t>(axis))) continue;
-        if (shape[axis] != 1 && shape[axis] != kUnknown) {
-          fail("cannot squeeze axis {} of {}", axis, to_string(x));
-        }
-        shape.erase(axis);
-      }
-      return {{x.dtype, shape}};
-    },
-    .vjp = [](Vjp& v) { return expand_dims(v.cotangent(), v.input(1)); }});
+const Op kSqueeze({.name = "squeeze",
+                   .flags = kMovesData,
+                   .infer = [](const Inference& in) -> Types {
+                     const Type& x = in.array(0);
+                     const std::optional<Dims> axes = in.partial_ints(1);
+                     if (!x.shape || !axes) return {{x.dtype}};
+                     const size_t rank = x.shape->size();
+                     if (axes->size() > rank)
+                       fail("cannot squeeze {} axes out of {}", axes->size(), to_string(x));
+                     if (axes->contains(kUnknownEntry))
+                       return {{x.dtype, Dims(rank - axes->size(), kUnknown)}};
+                     const Dims removed = normalize_axes(*axes, rank);
+                     Dims shape = *x.shape;
+                     for (size_t axis = rank; axis-- > 0;) {
+                       if (!removed.contains(static_cast<int64_t>(axis))) continue;
+                       if (shape[axis] != 1 && shape[axis] != kUnknown) {
+                         fail("cannot squeeze axis {} of {}", axis, to_string(x));
+                       }
+                       shape.erase(axis);
+                     }
+                     return {{x.dtype, shape}};
+                   },
+                   .vjp = [](Vjp& v) { return expand_dims(v.cotangent(), v.input(1)); }});
 
-const Op kTranspose({.name = "transpose", .flags = kMovesData,
-    .infer = [](const Inference& in) -> Types {
-      const Type& x = in.array(0);
-      const std::optional<Dims> axes = in.partial_ints(1);
-      if (!axes && !x.shape) return {{x.dtype}};
-      if (axes && x.shape && axes->size() != x.shape->size()) {
-        fail("cannot transpose {} with {} axes", to_string(x), axes->size());
-      }
-      Dims shape(axes ? axes->size() : x.shape->size(), kUnknown);
-      if (axes && x.shape && !axes->contains(kUnknownEntry)) {
-        const Dims order = normalize_axes(*axes, shape.size());
-        for (size_t i = 0; i < shape.size(); ++i) shape[i] = (*x.shape)[order[i]];
-      }
-      return {{x.dtype, shape}};
-    },
-    .vjp = [](Vjp& v) { return transpose(v.cotangent(), inverse_axes(v.input(1))); }});
+const Op kTranspose(
+    {.name = "transpose",
+     .flags = kMovesData,
+     .infer = [](const Inference& in) -> Types {
+       const Type& x = in.array(0);
+       const std::optional<Dims> axes = in.partial_ints(1);
+       if (!axes && !x.shape) return {{x.dtype}};
+       if (axes && x.shape && axes->size() != x.shape->size()) {
+         fail("cannot transpose {} with {} axes", to_string(x), axes->size());
+       }
+       Dims shape(axes ? axes->size() : x.shape->size(), kUnknown);
+       if (axes && x.shape && !axes->contains(kUnknownEntry)) {
+         const Dims order = normalize_axes(*axes, shape.size());
+         for (size_t i = 0; i < shape.size(); ++i) shape[i] = (*x.shape)[order[i]];
+       }
+       return {{x.dtype, shape}};
+     },
+     .vjp = [](Vjp& v) { return transpose(v.cotangent(), inverse_axes(v.input(1))); }});
 
-const Op kBroadcastTo({.name = "broadcast_to", .flags = kMovesData,
-    .infer = [](const Inference& in) -> Types {
-      const Type& x = in.array(0);
-      const std::optional<Dims> shape = shape_operand(in, 1);
-      if (shape && x.shape && !ir::compatible(ir::broadcast(*x.shape, *shape), shape)) {
-        fail("cannot broadcast {} to {}", to_string(x), to_string(*shape));
-      }
-      return {{x.dtype, shape}};
-    },
-    .vjp = [](Vjp& v) { return sum_to_shape(v.cotangent(), shape_of(v.input())); }});
+const Op kBroadcastTo(
+    {.name = "broadcast_to",
+     .flags = kMovesData,
+     .infer = [](const Inference& in) -> Types {
+       const Type& x = in.array(0);
+       const std::optional<Dims> shape = shape_operand(in, 1);
+       if (shape && x.shape && !ir::compatible(ir::broadcast(*x.shape, *shape), shape)) {
+         fail("cannot broadcast {} to {}", to_string(x), to_string(*shape));
+       }
+       return {{x.dtype, shape}};
+     },
+     .vjp = [](Vjp& v) { return sum_to_shape(v.cotangent(), shape_of(v.input())); }});
 
-const Op kBroadcastShapes({.name = "broadcast_shapes", .flags = kStopsGradient,
-    .infer = [](const Inference& in) -> Types {
-      const std::optional<Dims> a = shape_operand(in, 0);
-      const std::optional<Dims> b = shape_operand(in, 1);
-      const int64_t rank = a && b ? static_cast<int64_t>(ir::broadcast(*a, *b).size()) : kUnknown;
-      return {{DType::kInt64, Dims{rank}}};
-    }});
+const Op kBroadcastShapes({.name = "broadcast_shapes",
+                           .flags = kStopsGradient,
+                           .infer = [](const Inference& in) -> Types {
+                             const std::optional<Dims> a = shape_operand(in, 0);
+                             const std::optional<Dims> b = shape_operand(in, 1);
+                             const int64_t rank =
+                                 a && b ? static_cast<int64_t>(ir::broadcast(*a, *b).size())
+                                        : kUnknown;
+                             return {{DType::kInt64, Dims{rank}}};
+                           }});
 
-const Op kEnsureShape({.name = "ensure_shape", .attributes = {{"shape", kInts}},
-    .infer = [](const Inference& in) -> Types {
-      const auto& shape = in.attributes.get<Dims>("shape");
-      if (!ir::compatible(in.shape(0), shape)) {
-        fail("expected the shape {}, but got {}", to_string(shape), to_string(in.type(0)));
-      }
-      return {{in.type(0).dtype, ir::refine(in.shape(0), shape)}};
-    },
-    .vjp = [](Vjp& v) { return v.cotangent(); }});
+const Op kEnsureShape({.name = "ensure_shape",
+                       .attributes = {{"shape", kInts}},
+                       .infer = [](const Inference& in) -> Types {
+                         const auto& shape = in.attributes.get<Dims>("shape");
+                         if (!ir::compatible(in.shape(0), shape)) {
+                           fail("expected the shape {}, but got {}", to_string(shape),
+                                to_string(in.type(0)));
+                         }
+                         return {{in.type(0).dtype, ir::refine(in.shape(0), shape)}};
+                       },
+                       .vjp = [](Vjp& v) { return v.cotangent(); }});
 
 const Op kCopy({.name = "copy", .infer = first_type, .vjp = [](Vjp& v) { return v.cotangent(); }});
 
 /// 0, 1, ..., count - 1.
 const Op kIota({.name = "iota", .flags = kStopsGradient, .infer = [](const Inference& in) -> Types {
-  const std::optional<Dims> count = shape_operand(in, 0);
-  if (count && count->size() != 1) fail("the bounds of a range must be single numbers");
-  return {{DType::kInt64, count.value_or(Dims{kUnknown})}};
-}});
+                  const std::optional<Dims> count = shape_operand(in, 0);
+                  if (count && count->size() != 1)
+                    fail("the bounds of a range must be single numbers");
+                  return {{DType::kInt64, count.value_or(Dims{kUnknown})}};
+                }});
 
 /// `axis` of `x` counted from the front, as data if the rank is known.
 Tensor front_axis(const Tensor& x, int64_t axis) {
@@ -162,7 +180,9 @@ Tensor full(const Ints& shape, const Operand& value, DType dtype) {
   return filled.has_data() ? copy(filled) : filled;  // The user may write to an array.
 }
 
-Tensor zeros(const Ints& shape, DType dtype) { return full(shape, ir::wrap(Array::scalar(0, dtype)), dtype); }
+Tensor zeros(const Ints& shape, DType dtype) {
+  return full(shape, ir::wrap(Array::scalar(0, dtype)), dtype);
+}
 
 Tensor ones(const Ints& shape, DType dtype) { return full(shape, 1, dtype); }
 Tensor zeros_like(const Tensor& x) { return zeros(shape_of(x), x.dtype()); }
@@ -176,7 +196,8 @@ Tensor arange(const Operand& start, const Operand& stop, const Operand& step) {
   const Tensor first = scalar(bounds[0], exact);
   const Tensor stride = scalar(bounds[2], exact);
   const Tensor span = scalar(bounds[1], exact) - first;
-  const Tensor count = is_float(dtype) ? astype(ceil(span / stride), DType::kInt64) : -floor_divide(-span, stride);
+  const Tensor count =
+      is_float(dtype) ? astype(ceil(span / stride), DType::kInt64) : -floor_divide(-span, stride);
   return astype(first + astype(kIota({maximum(count, 0)}), exact) * stride, dtype);
 }
 
@@ -186,7 +207,8 @@ Tensor shape_of(const Tensor& x) {
   const ir::Value* value = ir::value_of(x);
   ir::Region& home = *value->node->region;
   if (home.encloses(&ir::current_region(*home.module))) return kShapeOf({x});
-  if (value->type.is_static()) return ir::literal(*home.module, Array::from_ints(*value->type.shape));
+  if (value->type.is_static())
+    return ir::literal(*home.module, Array::from_ints(*value->type.shape));
   const ir::Scope beside(home);
   return kShapeOf({x});
 }
@@ -224,9 +246,13 @@ Tensor moveaxis(const Tensor& x, int64_t from, int64_t to) {
   return transpose(x, where(equal(axes, target), source, others));
 }
 
-Tensor broadcast_to(const Tensor& x, const Ints& shape) { return kBroadcastTo({x, shape.tensor()}); }
+Tensor broadcast_to(const Tensor& x, const Ints& shape) {
+  return kBroadcastTo({x, shape.tensor()});
+}
 
-Tensor broadcast_shapes(const Ints& a, const Ints& b) { return kBroadcastShapes({a.tensor(), b.tensor()}); }
+Tensor broadcast_shapes(const Ints& a, const Ints& b) {
+  return kBroadcastShapes({a.tensor(), b.tensor()});
+}
 
 Tensor tile(const Tensor& x, const Ints& repeats) {
   const Tensor counts = repeats.tensor();
@@ -235,6 +261,8 @@ Tensor tile(const Tensor& x, const Ints& repeats) {
   return reshape(broadcast_to(spread, stack({counts, shape}, 1)), counts * shape);
 }
 
-Tensor ops::ensure_shape(const Tensor& x, const Dims& shape) { return kEnsureShape({x}, {{"shape", shape}}); }
+Tensor ops::ensure_shape(const Tensor& x, const Dims& shape) {
+  return kEnsureShape({x}, {{"shape", shape}});
+}
 
 }  // namespace pullback

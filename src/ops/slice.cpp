@@ -31,29 +31,40 @@ std::optional<Dims> sliced_shape(const Inference& in) {
       }
       known = known && *bounds && (**bounds)[i] != kUnknownEntry;
     }
-    length = known ? resolve_range(length, (*starts)[i], (*stops)[i], (*steps)[i]).length : kUnknown;
+    length =
+        known ? resolve_range(length, (*starts)[i], (*stops)[i], (*steps)[i]).length : kUnknown;
   }
   return shape;
 }
 
-const Op kSlice({.name = "slice", .flags = kMovesData,
-    .infer = [](const Inference& in) -> Types { return {{in.array(0).dtype, sliced_shape(in)}}; },
-    .vjp = [](Vjp& v) {
-      return slice_add(v.running(), v.cotangent(), v.input(1), v.input(2), v.input(3), v.input(4));
-    }});
+const Op kSlice({.name = "slice",
+                 .flags = kMovesData,
+                 .infer = [](const Inference& in) -> Types {
+                   return {{in.array(0).dtype, sliced_shape(in)}};
+                 },
+                 .vjp =
+                     [](Vjp& v) {
+                       return slice_add(v.running(), v.cotangent(), v.input(1), v.input(2),
+                                        v.input(3), v.input(4));
+                     }});
 
-const Op kSliceAdd({.name = "slice_add", .dtypes = kNumbers, .flags = kUpdates,
-    .infer = [](const Inference& in) -> Types {
-      const std::optional<Dims> part = sliced_shape(in);
-      if (!ir::compatible(part, in.shape(1))) {
-        fail("cannot add {} to a slice of shape {}", to_string(in.type(1)), to_string(*part));
-      }
-      return {{in.common_dtype(0, 1), in.shape(0)}};
-    },
-    .vjp = [](Vjp& v) {
-      if (v.operand == 0) return v.cotangent();
-      return slice(v.cotangent(), v.input(2), v.input(3), v.input(4), v.input(5));
-    }});
+const Op kSliceAdd({.name = "slice_add",
+                    .dtypes = kNumbers,
+                    .flags = kUpdates,
+                    .infer = [](const Inference& in) -> Types {
+                      const std::optional<Dims> part = sliced_shape(in);
+                      if (!ir::compatible(part, in.shape(1))) {
+                        fail("cannot add {} to a slice of shape {}", to_string(in.type(1)),
+                             to_string(*part));
+                      }
+                      return {{in.common_dtype(0, 1), in.shape(0)}};
+                    },
+                    .vjp =
+                        [](Vjp& v) {
+                          if (v.operand == 0) return v.cotangent();
+                          return slice(v.cotangent(), v.input(2), v.input(3), v.input(4),
+                                       v.input(5));
+                        }});
 
 Types concatenated_type(const Inference& in) {
   const DType dtype = in.common_dtype();
@@ -68,7 +79,8 @@ Types concatenated_type(const Inference& in) {
       length = std::exchange((*part)[axis], kUnknown);
     }
     if (!ir::compatible(shape, part)) {
-      fail("cannot join {} and {} along axis {}", to_string(in.type(0)), to_string(in.type(i)), axis);
+      fail("cannot join {} and {} along axis {}", to_string(in.type(0)), to_string(in.type(i)),
+           axis);
     }
     shape = ir::refine(shape, part);
     total = total == kUnknown || length == kUnknown ? kUnknown : product({total + length});
@@ -77,16 +89,19 @@ Types concatenated_type(const Inference& in) {
   return {{dtype, shape}};
 }
 
-const Op kConcatenate({.name = "concatenate", .attributes = {{"axis", kInt}}, .flags = kMovesData,
-    .infer = concatenated_type,
-    .vjp = [](Vjp& v) {
-      return v.once([&] {
-        const int64_t axis = v.attributes.integer("axis");
-        Tensors lengths;
-        for (const Tensor& part : v.inputs) lengths.push_back(size_of(part, axis));
-        return split(v.cotangent(), stack(lengths), axis);
-      })[v.operand];
-    }});
+const Op kConcatenate({.name = "concatenate",
+                       .attributes = {{"axis", kInt}},
+                       .flags = kMovesData,
+                       .infer = concatenated_type,
+                       .vjp = [](Vjp& v) {
+                         return v.once([&] {
+                           const int64_t axis = v.attributes.integer("axis");
+                           Tensors lengths;
+                           for (const Tensor& part : v.inputs)
+                             lengths.push_back(size_of(part, axis));
+                           return split(v.cotangent(), stack(lengths), axis);
+                         })[v.operand];
+                       }});
 
 Types split_types(const Inference& in) {
   const Type& x = in.array(0);
@@ -107,13 +122,15 @@ Types split_types(const Inference& in) {
   return types;
 }
 
-const Op kSplit({.name = "split", .attributes = {{"axis", kInt}, {"count", kInt}}, .flags = kMovesData,
-    .infer = split_types,
-    .vjp = [](Vjp& v) {
-      Tensors parts;
-      for (size_t i = 0; i < v.outputs.size(); ++i) parts.push_back(v.cotangent(i));
-      return concatenate(parts, v.attributes.integer("axis"));
-    }});
+const Op kSplit({.name = "split",
+                 .attributes = {{"axis", kInt}, {"count", kInt}},
+                 .flags = kMovesData,
+                 .infer = split_types,
+                 .vjp = [](Vjp& v) {
+                   Tensors parts;
+                   for (size_t i = 0; i < v.outputs.size(); ++i) parts.push_back(v.cotangent(i));
+                   return concatenate(parts, v.attributes.integer("axis"));
+                 }});
 
 Types padded_type(const Inference& in) {
   const DType dtype = in.common_dtype(0, 1);
@@ -124,7 +141,8 @@ Types padded_type(const Inference& in) {
   if (!shape) return {{dtype}};
   if (!before || !after) return {{dtype, Dims(shape->size(), kUnknown)}};
   if (before->size() != shape->size() || after->size() != shape->size()) {
-    fail("cannot pad {} with {} and {} counts", to_string(in.type(0)), before->size(), after->size());
+    fail("cannot pad {} with {} and {} counts", to_string(in.type(0)), before->size(),
+         after->size());
   }
   for (size_t i = 0; i < shape->size(); ++i) {
     int64_t& length = (*shape)[i];
@@ -132,7 +150,8 @@ Types padded_type(const Inference& in) {
       length = kUnknown;
     } else if (__builtin_add_overflow(length, (*before)[i], &length) ||
                __builtin_add_overflow(length, (*after)[i], &length) || length < 0) {
-      fail("cannot pad axis {} of {} by {} and {}", i, to_string(in.type(0)), (*before)[i], (*after)[i]);
+      fail("cannot pad axis {} of {} by {} and {}", i, to_string(in.type(0)), (*before)[i],
+           (*after)[i]);
     }
   }
   return {{dtype, shape}};
@@ -140,10 +159,11 @@ Types padded_type(const Inference& in) {
 
 /// Takes the array, the constant, and the counts before and after.
 const Op kPad({.name = "pad", .infer = padded_type, .vjp = [](Vjp& v) {
-  if (v.operand == 0) return pad(v.cotangent(), -v.input(2), -v.input(3));
-  const Tensor added = pad(zeros(shape_of(v.input()), DType::kBool), v.input(2), v.input(3), {.value = true});
-  return sum(where(added, v.cotangent(), 0));
-}});
+                 if (v.operand == 0) return pad(v.cotangent(), -v.input(2), -v.input(3));
+                 const Tensor added = pad(zeros(shape_of(v.input()), DType::kBool), v.input(2),
+                                          v.input(3), {.value = true});
+                 return sum(where(added, v.cotangent(), 0));
+               }});
 
 /// Where the element at each of `positions` comes from, on an axis of `size`.
 Tensor padding_sources(const Tensor& positions, const Tensor& size, PadMode mode) {
@@ -171,7 +191,8 @@ Range ops::resolve_range(int64_t size, int64_t start, int64_t stop, int64_t step
 Tensor slice(const Tensor& x, const Ints& starts, const Ints& stops, const Ints& axes,
              const std::optional<Ints>& steps) {
   const Tensor which = axes.tensor();
-  return kSlice({x, starts.tensor(), stops.tensor(), which, steps ? steps->tensor() : ones_like(which)});
+  return kSlice(
+      {x, starts.tensor(), stops.tensor(), which, steps ? steps->tensor() : ones_like(which)});
 }
 
 Tensor ops::slice_add(const Tensor& base, const Tensor& update, const Ints& starts,
@@ -213,7 +234,8 @@ Tensor pad(const Tensor& x, const Ints& before, const Ints& after, const PadOpti
   Tensor padded = kPad({x, zero, minimum(first, 0), minimum(last, 0)});
   for (int64_t axis = 0; axis < padded.rank(); ++axis) {
     const Tensor size = size_of(padded, axis);
-    const Tensor positions = arange(-maximum(take(first, axis), 0), size + maximum(take(last, axis), 0));
+    const Tensor positions =
+        arange(-maximum(take(first, axis), 0), size + maximum(take(last, axis), 0));
     padded = take(padded, padding_sources(positions, size, options.mode), axis);
   }
   return padded;

@@ -35,38 +35,55 @@ const Op kRound(elementwise("round", kFloats));
 const Op kIsnan(predicate("isnan", kFloats));
 const Op kIsinf(predicate("isinf", kFloats));
 
-const Op kSqrt(elementwise("sqrt", kFloats, [](Vjp& v) { return v.cotangent() / (2 * v.output()); }));
+const Op kSqrt(elementwise("sqrt", kFloats,
+                           [](Vjp& v) { return v.cotangent() / (2 * v.output()); }));
 const Op kExp(elementwise("exp", kFloats, [](Vjp& v) { return v.cotangent() * v.output(); }));
-const Op kExpm1(elementwise("expm1", kFloats, [](Vjp& v) { return v.cotangent() * exp(v.input()); }));
+const Op kExpm1(elementwise("expm1", kFloats,
+                            [](Vjp& v) { return v.cotangent() * exp(v.input()); }));
 const Op kLog(elementwise("log", kFloats, [](Vjp& v) { return v.cotangent() / v.input(); }));
-const Op kLog1p(elementwise("log1p", kFloats, [](Vjp& v) { return v.cotangent() / (1 + v.input()); }));
+const Op kLog1p(elementwise("log1p", kFloats,
+                            [](Vjp& v) { return v.cotangent() / (1 + v.input()); }));
 
 const Op kSin(elementwise("sin", kFloats, [](Vjp& v) { return v.cotangent() * cos(v.input()); }));
 const Op kCos(elementwise("cos", kFloats, [](Vjp& v) { return -v.cotangent() * sin(v.input()); }));
-const Op kTan(elementwise("tan", kFloats, [](Vjp& v) { return v.cotangent() * (1 + square(v.output())); }));
-const Op kAsin(elementwise("asin", kFloats, [](Vjp& v) { return v.cotangent() * rsqrt(1 - square(v.input())); }));
-const Op kAcos(elementwise("acos", kFloats, [](Vjp& v) { return -v.cotangent() * rsqrt(1 - square(v.input())); }));
-const Op kAtan(elementwise("atan", kFloats, [](Vjp& v) { return v.cotangent() / (1 + square(v.input())); }));
+const Op kTan(elementwise("tan", kFloats,
+                          [](Vjp& v) { return v.cotangent() * (1 + square(v.output())); }));
+const Op kAsin(elementwise("asin", kFloats,
+                           [](Vjp& v) { return v.cotangent() * rsqrt(1 - square(v.input())); }));
+const Op kAcos(elementwise("acos", kFloats,
+                           [](Vjp& v) { return -v.cotangent() * rsqrt(1 - square(v.input())); }));
+const Op kAtan(elementwise("atan", kFloats,
+                           [](Vjp& v) { return v.cotangent() / (1 + square(v.input())); }));
 
-const Op kSinh(elementwise("sinh", kFloats, [](Vjp& v) { return v.cotangent() * cosh(v.input()); }));
-const Op kCosh(elementwise("cosh", kFloats, [](Vjp& v) { return v.cotangent() * sinh(v.input()); }));
-const Op kTanh(elementwise("tanh", kFloats, [](Vjp& v) { return v.cotangent() * (1 - square(v.output())); }));
-const Op kAsinh(elementwise("asinh", kFloats, [](Vjp& v) { return v.cotangent() / cosh(v.output()); }));
-const Op kAcosh(elementwise("acosh", kFloats, [](Vjp& v) { return v.cotangent() / sinh(v.output()); }));
-const Op kAtanh(elementwise("atanh", kFloats, [](Vjp& v) { return v.cotangent() / (1 - square(v.input())); }));
+const Op kSinh(elementwise("sinh", kFloats,
+                           [](Vjp& v) { return v.cotangent() * cosh(v.input()); }));
+const Op kCosh(elementwise("cosh", kFloats,
+                           [](Vjp& v) { return v.cotangent() * sinh(v.input()); }));
+const Op kTanh(elementwise("tanh", kFloats,
+                           [](Vjp& v) { return v.cotangent() * (1 - square(v.output())); }));
+const Op kAsinh(elementwise("asinh", kFloats,
+                            [](Vjp& v) { return v.cotangent() / cosh(v.output()); }));
+const Op kAcosh(elementwise("acosh", kFloats,
+                            [](Vjp& v) { return v.cotangent() / sinh(v.output()); }));
+const Op kAtanh(elementwise("atanh", kFloats,
+                            [](Vjp& v) { return v.cotangent() / (1 - square(v.input())); }));
 
 Tensor erf_slope(const Tensor& x) { return 2 * std::numbers::inv_sqrtpi * exp(-square(x)); }
 
-const Op kErf(elementwise("erf", kFloats, [](Vjp& v) { return v.cotangent() * erf_slope(v.input()); }));
-const Op kErfc(elementwise("erfc", kFloats, [](Vjp& v) { return -v.cotangent() * erf_slope(v.input()); }));
+const Op kErf(elementwise("erf", kFloats,
+                          [](Vjp& v) { return v.cotangent() * erf_slope(v.input()); }));
+const Op kErfc(elementwise("erfc", kFloats,
+                           [](Vjp& v) { return -v.cotangent() * erf_slope(v.input()); }));
 
 const Op kSigmoid(elementwise("sigmoid", kFloats, [](Vjp& v) {
   return v.cotangent() * v.output() * (1 - v.output());
 }));
-const Op kSoftplus(elementwise("softplus", kFloats, [](Vjp& v) { return v.cotangent() * sigmoid(v.input()); }));
+const Op kSoftplus(elementwise("softplus", kFloats,
+                               [](Vjp& v) { return v.cotangent() * sigmoid(v.input()); }));
 
 // The rule reads the output, so that the layer before need not keep its own.
-const Op kRelu(elementwise("relu", kNumbers, [](Vjp& v) { return where(v.output() <= 0, 0, v.cotangent()); }));
+const Op kRelu(elementwise("relu", kNumbers,
+                           [](Vjp& v) { return where(v.output() <= 0, 0, v.cotangent()); }));
 
 Tensor normal_distribution(const Tensor& x) { return 0.5 * erfc(x * -(std::numbers::sqrt2 / 2)); }
 
@@ -95,7 +112,9 @@ const Op kBitwiseNot(elementwise("bitwise_not", kIntegers));
 const Op kLogicalNot(elementwise("logical_not", kBools));
 
 /// Integers and bools are whole and finite already.
-Tensor whole(const Op& op, const Tensor& x) { return is_integer(x.dtype()) ? identity(x) : op({x}); }
+Tensor whole(const Op& op, const Tensor& x) {
+  return is_integer(x.dtype()) ? identity(x) : op({x});
+}
 
 Tensor special(const Op& op, const Tensor& x) {
   return is_float(x.dtype()) ? op({x}) : not_equal(x, x);

@@ -25,7 +25,8 @@ float from_half(uint16_t half) {
   const uint32_t rest = static_cast<uint32_t>(half & 0x7fffU) << 13;
   if (rest >= 0x0f800000U) return std::bit_cast<float>(sign | rest | 0x7f800000U);
   // Scaling moves the exponent's bias, and normalises subnormals on the way.
-  return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(std::bit_cast<float>(rest) * 0x1p112F));
+  return std::bit_cast<float>(sign |
+                              std::bit_cast<uint32_t>(std::bit_cast<float>(rest) * 0x1p112F));
 }
 
 uint16_t to_half(float value) {
@@ -127,7 +128,8 @@ constexpr std::array kInfo = {
 
 const Info& info(DType dtype) { return kInfo[static_cast<size_t>(dtype)]; }
 
-/// The loop from a compute type toward `to`: to `to` itself if it is bool, else to its compute type.
+/// The loop from a compute type toward `to`: to `to` itself if it is bool, else to its compute
+/// type.
 Loop bridge(DType from, DType to) {
   if (from == DType::kFloat64 && is_float(to) && item_size(to) < 4) {
     return loop<double, float, round_to_odd>;

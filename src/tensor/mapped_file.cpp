@@ -79,7 +79,8 @@ void release_pages(const Array& array) {
   const std::string_view file = static_cast<const MappedFile*>(owner)->bytes();
   const auto offset = static_cast<size_t>(array.as<const char>() - file.data());
   if (offset >= file.size() || array.byte_size() < kMappedTogether / 16) return;
-  const size_t first = (offset - std::min(offset, kMappedTogether)) / kMappedTogether * kMappedTogether;
+  const size_t first =
+      (offset - std::min(offset, kMappedTogether)) / kMappedTogether * kMappedTogether;
   const size_t last = std::min(file.size(), offset + array.byte_size() + kMappedTogether);
   madvise(const_cast<char*>(file.data()) + first, last - first, MADV_DONTNEED);
 }

@@ -23,6 +23,18 @@ enum class DType : std::uint8_t {
   kFloat32,
   kFloat64,
   kString,
+  // The types of quantised models, as `ml_dtypes` defines them. Each takes a byte in memory, and
+  // lies in its low bits.
+  kFloat8E4M3FN,
+  kFloat8E4M3FNUZ,
+  kFloat8E5M2,
+  kFloat8E5M2FNUZ,
+  kFloat8E8M0,
+  kFloat4E2M1,
+  kInt4,
+  kUInt4,
+  kInt2,
+  kUInt2,
 };
 
 /// NumPy's name for the type, such as "float32".

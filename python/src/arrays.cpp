@@ -11,10 +11,12 @@
 namespace pullback::python {
 namespace {
 
-// In the order of `DType`. NumPy gives bfloat16 its number only when `ml_dtypes` is imported.
+// In the order of `DType`. The types that it lacks a number for come from `ml_dtypes`.
 constexpr std::array kTypeNumbers = {NPY_BOOL,   NPY_INT8,    NPY_INT16,   NPY_INT32,  NPY_INT64,
                                      NPY_UINT8,  NPY_UINT16,  NPY_UINT32,  NPY_UINT64, NPY_FLOAT16,
                                      NPY_NOTYPE, NPY_FLOAT32, NPY_FLOAT64, NPY_OBJECT};
+
+bool is_from_ml_dtypes(DType dtype) { return dtype == DType::kBFloat16 || dtype > DType::kString; }
 
 void import_numpy() {
   if (PyArray_API == nullptr && _import_array() < 0) throw nb::python_error();
@@ -31,10 +33,11 @@ PyArrayObject* raw(nb::handle array) { return reinterpret_cast<PyArrayObject*>(a
 /// A new reference, for the NumPy functions that steal one.
 PyArray_Descr* new_descriptor(DType dtype) {
   import_numpy();
-  if (dtype != DType::kBFloat16) {
+  if (!is_from_ml_dtypes(dtype)) {
     return PyArray_DescrFromType(kTypeNumbers[static_cast<size_t>(dtype)]);
   }
-  const nb::object type = nb::module_::import_("ml_dtypes").attr("bfloat16");
+  const nb::object type =
+      nb::module_::import_("ml_dtypes").attr(std::string(dtype_name(dtype)).c_str());
   PyArray_Descr* descriptor = nullptr;
   if (PyArray_DescrConverter(type.ptr(), &descriptor) == 0) throw nb::python_error();
   return descriptor;
@@ -50,7 +53,9 @@ DType dtype_of(PyArray_Descr* descriptor) {
     return DType::kString;
   }
   const nb::str name(nb::handle(reinterpret_cast<PyObject*>(descriptor)));
-  if (std::string_view(name.c_str()) == "bfloat16") return DType::kBFloat16;
+  for (auto i = static_cast<int>(DType::kBFloat16); i <= static_cast<int>(DType::kUInt2); ++i) {
+    if (dtype_name(static_cast<DType>(i)) == name.c_str()) return static_cast<DType>(i);
+  }
   fail("arrays of {} are not supported", name.c_str());
 }
 

@@ -17,6 +17,9 @@ struct ListData {
   bool growing = true;                ///< A write past the end extends the list.
   bool write_once = false;
   bool uniform = false;  ///< The first write fixes `element_shape`.
+  /// If defined, the list is a map, with one key for each element. Elements that are vectors are
+  /// the columns of a table: one map for each row.
+  Array keys;
 };
 
 /// A list with value semantics: it is copied when it is written while shared.

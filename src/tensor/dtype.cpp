@@ -54,6 +54,69 @@ uint16_t to_brain(float value) {
   return static_cast<uint16_t>((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
 }
 
+/// Which codes of a small float are not finite numbers.
+enum class Specials : uint8_t { kIeee, kTopIsNan, kNegativeZeroIsNan, kNone };
+
+/// A float of a sign and `kBits` more bits. What overflows becomes infinite if it can, else NaN if
+/// it can, else the largest number.
+template <int kBits, int kFraction, int kBias, Specials kSpecials>
+struct SmallFloat {
+  static constexpr int kSign = 1 << kBits;
+  static constexpr int kOne = 1 << kFraction;
+  static constexpr int kLargest = kSpecials == Specials::kIeee       ? kSign - kOne - 1
+                                  : kSpecials == Specials::kTopIsNan ? kSign - 2
+                                                                     : kSign - 1;
+
+  static float decode(uint8_t code) {
+    const int rest = code & (kSign - 1);
+    const int exponent = std::max(rest >> kFraction, 1);
+    float size =
+        std::ldexp(static_cast<float>(rest - (exponent - 1) * kOne), exponent - kBias - kFraction);
+    if (rest > kLargest || (kSpecials == Specials::kNegativeZeroIsNan && code == kSign)) size = NAN;
+    if (kSpecials == Specials::kIeee && rest == kLargest + 1) size = INFINITY;
+    return (code & kSign) != 0 ? -size : size;
+  }
+
+  static uint8_t encode(float value) {
+    const int sign = std::signbit(value) ? kSign : 0;
+    if (std::isnan(value) && kSpecials == Specials::kIeee) return sign | (kSign - kOne / 2);
+    if (std::isnan(value) && kSpecials == Specials::kNone) return sign ^ kSign;
+    int rest = kSign;
+    if (std::isfinite(value)) {
+      const int exponent = std::max(std::ilogb(value), 1 - kBias);
+      const float steps = std::nearbyint(std::ldexp(std::fabs(value), kFraction - exponent));
+      rest = (exponent + kBias - 1) * kOne + static_cast<int>(steps);
+    }
+    if (kSpecials == Specials::kNegativeZeroIsNan && rest > kLargest) return kSign;
+    if (kSpecials == Specials::kNegativeZeroIsNan && rest == 0) return 0;
+    return sign | std::min(rest, kSpecials == Specials::kNone ? kLargest : kLargest + 1);
+  }
+};
+
+/// An exponent alone: it has no sign and no zero.
+struct PowerOfTwo {
+  static constexpr int kBias = 127;
+  static constexpr uint8_t kNan = 255;
+
+  static float decode(uint8_t code) { return code == kNan ? NAN : std::ldexp(1.0F, code - kBias); }
+
+  static uint8_t encode(float value) {
+    if (!(value > 0) || std::isinf(value)) return kNan;
+    const int exponent = std::ilogb(value);
+    return std::max(exponent + kBias + (std::ldexp(value, -exponent) >= 1.5F ? 1 : 0), 0);
+  }
+};
+
+template <int kBits, bool kSigned>
+struct SmallInteger {
+  static uint8_t encode(int32_t value) { return value & ((1 << kBits) - 1); }
+
+  static int32_t decode(uint8_t code) {
+    constexpr int kSign = kSigned ? 1 << (kBits - 1) : 0;
+    return (encode(code) ^ kSign) - kSign;
+  }
+};
+
 /// Rounds an inexact value to an odd float, so that rounding that again is like rounding once.
 float round_to_odd(double value) {
   const auto nearest = static_cast<float>(value);
@@ -106,6 +169,18 @@ constexpr Info narrow_integer(std::string_view name, std::string_view short_name
   return {name, short_name, sizeof(T), family, dtype_of<Wide>(), loop<T, Wide>, loop<Wide, T>};
 }
 
+template <class Format>
+constexpr Info small(std::string_view name, std::string_view short_name, Family family) {
+  using Wide = decltype(Format::decode(0));
+  return {name,
+          short_name,
+          1,
+          family,
+          dtype_of<Wide>(),
+          loop<uint8_t, Wide, Format::decode>,
+          loop<Wide, uint8_t, Format::encode>};
+}
+
 // In the order of `DType`.
 constexpr std::array kInfo = {
     Info{"bool", "bool", 1, Family::kBool, DType::kInt32, loop<uint8_t, int32_t>},
@@ -124,6 +199,18 @@ constexpr std::array kInfo = {
     Info{"float32", "f32", 4, Family::kFloat, DType::kFloat32},
     Info{"float64", "f64", 8, Family::kFloat, DType::kFloat64},
     Info{"string", "string", sizeof(void*), Family::kString, DType::kString},
+    small<SmallFloat<7, 3, 7, Specials::kTopIsNan>>("float8_e4m3fn", "f8e4m3fn", Family::kFloat),
+    small<SmallFloat<7, 3, 8, Specials::kNegativeZeroIsNan>>("float8_e4m3fnuz", "f8e4m3fnuz",
+                                                             Family::kFloat),
+    small<SmallFloat<7, 2, 15, Specials::kIeee>>("float8_e5m2", "f8e5m2", Family::kFloat),
+    small<SmallFloat<7, 2, 16, Specials::kNegativeZeroIsNan>>("float8_e5m2fnuz", "f8e5m2fnuz",
+                                                              Family::kFloat),
+    small<PowerOfTwo>("float8_e8m0fnu", "f8e8m0", Family::kFloat),
+    small<SmallFloat<3, 1, 1, Specials::kNone>>("float4_e2m1fn", "f4e2m1", Family::kFloat),
+    small<SmallInteger<4, true>>("int4", "i4", Family::kSigned),
+    small<SmallInteger<4, false>>("uint4", "u4", Family::kUnsigned),
+    small<SmallInteger<2, true>>("int2", "i2", Family::kSigned),
+    small<SmallInteger<2, false>>("uint2", "u2", Family::kUnsigned),
 };
 
 const Info& info(DType dtype) { return kInfo[static_cast<size_t>(dtype)]; }

@@ -41,6 +41,14 @@ class Source {
   /// Writes the file again with the weights in `changed`, by `Slot::key`. They may have any
   /// strides, and after `astype` another float dtype than the file's.
   virtual void save(const std::string& path, const std::map<std::string, Array>& changed) const = 0;
+
+  /// The text that the file keeps under `key`; empty if there is none.
+  [[nodiscard]] virtual std::string metadata(const std::string& /*key*/) const { return {}; }
+  /// This file with one entry of metadata set, or null if its format has no place for any.
+  [[nodiscard]] virtual std::shared_ptr<const Source> with_metadata(
+      const std::string& /*key*/, const std::string& /*text*/) const {
+    return nullptr;
+  }
 };
 
 /// The nodes, names and weights behind a `Graph`.

@@ -1,5 +1,6 @@
 #include "ops/list.h"
 
+#include "ops/list_edit.h"
 #include "ops/rules.h"
 
 namespace pullback {
@@ -38,21 +39,23 @@ Types written_type(const Inference& in) {
   return {list};
 }
 
+/// What the list and the optional operand `i` say of an element's shape.
+std::optional<Dims> element_shape(const Inference& in, size_t i) {
+  const Type& list = list_operand(in);
+  std::optional<Dims> given = i < in.size() ? in.partial_ints(i) : std::nullopt;
+  if (!given) return list.shape;
+  for (int64_t& length : *given) length = std::max(length, kUnknown);
+  if (!ir::compatible(list.shape, given))
+    fail("cannot read the shape {} from a {}", to_string(*given), to_string(list));
+  return ir::refine(list.shape, given);
+}
+
 /// Takes the list, the indices and, optionally, the shape of an element.
 Types read_type(const Inference& in) {
-  const Type& list = list_operand(in);
-  std::optional<Dims> element = list.shape;
-  if (in.size() > 2) {
-    std::optional<Dims> given = in.partial_ints(2);
-    for (size_t i = 0; given && i < given->size(); ++i)
-      (*given)[i] = std::max((*given)[i], kUnknown);
-    if (!ir::compatible(element, given))
-      fail("cannot read the shape {} from a {}", to_string(*given), to_string(list));
-    element = ir::refine(element, given);
-  }
+  const std::optional<Dims> element = element_shape(in, 2);
   const std::optional<Dims>& leading = index_shape(in);
-  if (!leading || !element) return {{list.dtype}};
-  return {{list.dtype, join(*leading, *element)}};
+  if (!leading || !element) return {{in.type(0).dtype}};
+  return {{in.type(0).dtype, join(*leading, *element)}};
 }
 
 const Op kNew(
@@ -103,14 +106,130 @@ const Op kWrite(
        return v.operand == 0 ? kClear({v.cotangent(), v.input(1)}) : values_cotangent(v);
      }});
 
+extern const Op kUnsplit;
+
+const Op kSplit({.name = "list_split",
+                 .attributes = {{"types", kTypes},
+                                {"growing", kInt},
+                                {"write_once", kInt},
+                                {"uniform", kInt},
+                                {"axis", kInt}},
+                 .infer =
+                     [](const Inference& in) {
+                       index_shape(in);
+                       in.common_dtype(0, 0);
+                       return in.attributes.get<Types>("types");
+                     },
+                 .vjp =
+                     [](Vjp& v) {
+                       return kUnsplit({v.cotangent(), v.input(1), shape_of(v.input())},
+                                       {{"axis", v.attributes.integer("axis")}});
+                     }});
+
+/// Joins a cotangent's elements. Takes the list, their lengths and the shape of the result.
+const Op kUnsplit({.name = "list_unsplit",
+                   .attributes = {{"axis", kInt}},
+                   .infer = [](const Inference& in) -> Types {
+                     return {{list_operand(in).dtype, shape_operand(in, 2)}};
+                   },
+                   .vjp =
+                       [](Vjp& v) {
+                         return list_split(v.cotangent(), v.input(1), v.attributes.integer("axis"));
+                       }});
+
+const Op kConcatenate({.name = "list_concatenate",
+                       .attributes = {{"axis", kInt}},
+                       .infer = [](const Inference& in) -> Types {
+                         std::optional<Dims> shape = element_shape(in, 1);
+                         if (shape)
+                           (*shape)[normalize_axis(in.attributes.integer("axis"), shape->size())] =
+                               kUnknown;
+                         return {{in.type(0).dtype, shape}, {DType::kInt64, Dims{kUnknown}}};
+                       },
+                       .vjp =
+                           [](Vjp& v) {
+                             return list_split(v.cotangent(), v.output(1),
+                                               v.attributes.integer("axis"));
+                           }});
+
+/// A position checked against the list and counted from its front. With that settled, the ops below
+/// serve cotangents too, and their gradients need only the position.
+const Op kPosition({.name = "list_position",
+                    .attributes = {{"past_end", kInt}},
+                    .flags = kStopsGradient,
+                    .infer = [](const Inference& in) -> Types {
+                      list_operand(in);
+                      index_shape(in);
+                      return {{DType::kInt64, Dims()}};
+                    }});
+
+extern const Op kErase;
+
+/// Takes the list, the position and the value, without which the new element is unwritten.
+const Op kInsert(
+    {.name = "list_insert",
+     .flags = kUpdates,
+     .infer = [](const Inference& in) { return in.size() > 2 ? written_type(in) : same_list(in); },
+     .vjp =
+         [](Vjp& v) {
+           return v.operand == 0 ? kErase({v.cotangent(), v.input(1)}) : values_cotangent(v);
+         }});
+
+const Op kErase({.name = "list_erase", .flags = kUpdates, .infer = same_list, .vjp = [](Vjp& v) {
+                   return kInsert({v.cotangent(), v.input(1)});
+                 }});
+
+const Op kResize({.name = "list_resize",
+                  .flags = kUpdates,
+                  .infer =
+                      [](const Inference& in) {
+                        index_shape(in);
+                        return same_list(in);
+                      },
+                  .vjp = [](Vjp& v) { return list_resize(v.cotangent(), v.input(1)); }});
+
+Attributes list_attributes(DType dtype, const ListOptions& options) {
+  return {{"types", Types{Type::list(dtype, options.element_shape)}},
+          {"growing", options.growing},
+          {"write_once", options.write_once},
+          {"uniform", options.uniform}};
+}
+
 }  // namespace
 
 Tensor ops::list_new(const Tensor& size, DType dtype, const ListOptions& options) {
-  return kNew({size}, {{"types", Types{Type::list(dtype, options.element_shape)}},
-                       {"growing", options.growing},
-                       {"write_once", options.write_once},
-                       {"uniform", options.uniform}});
+  return kNew({size}, list_attributes(dtype, options));
 }
+
+Tensor ops::list_unstack(const Tensor& x, const ListOptions& options) {
+  const Tensor size = size_of(x, 0);
+  return list_write(list_new(size, x.dtype(), options), arange(0, size), x);
+}
+
+Tensor ops::list_split(const Tensor& x, const Tensor& lengths, int64_t axis,
+                       const ListOptions& options) {
+  return kSplit({x, lengths}, list_attributes(x.dtype(), options).with("axis", axis));
+}
+
+Concatenation ops::list_concatenate(const Tensor& list, int64_t axis, const Tensor& element_shape) {
+  Tensors inputs{list};
+  if (element_shape.defined()) inputs.push_back(element_shape);
+  const Tensors results = kConcatenate.apply(inputs, {{"axis", axis}});
+  return {results[0], results[1]};
+}
+
+Tensor ops::list_insert(const Tensor& list, const Tensor& value, const Tensor& position) {
+  const Tensor place =
+      position.defined() ? kPosition({list, position}, {{"past_end", true}}) : list_size(list);
+  return kInsert({list, place, value});
+}
+
+Tensor ops::list_erase(const Tensor& list, const Tensor& position) {
+  const Tensor given = position.defined() ? position : scalar(-1, DType::kInt64);
+  return kErase({list, kPosition({list, given}, {{"past_end", false}})});
+}
+
+Tensor ops::list_resize(const Tensor& list, const Tensor& size) { return kResize({list, size}); }
 
 Tensor ops::list_size(const Tensor& list) { return kSize({list}); }
 

@@ -1,0 +1,263 @@
+// The elementwise loops that are compiled once: integers, bools, strings and the C library's maths.
+#include "cpu/loops.h"
+
+#include <cmath>
+#include <numbers>
+#include <type_traits>
+
+#include "tensor/array.h"
+#include "tensor/convert.h"
+#include "tensor/fail.h"
+
+namespace pullback::cpu {
+namespace {
+
+using Bool = std::uint8_t;
+
+template <class T>
+struct Ordered {
+  static Bool equal(T a, T b) { return a == b; }
+  static Bool less(T a, T b) { return a < b; }
+  static Bool less_equal(T a, T b) { return a <= b; }
+
+  static void add_to(LoopTable& table, DType dtype) {
+    table.add(
+        dtype,
+        {{"equal", chunked<equal>}, {"less", chunked<less>}, {"less_equal", chunked<less_equal>}});
+  }
+};
+
+template <class T>
+struct Bits {
+  static T both(T a, T b) { return a & b; }
+  static T either(T a, T b) { return a | b; }
+  static T one(T a, T b) { return a ^ b; }
+  static T same(T x) { return x; }
+  static T where(Bool condition, T a, T b) { return condition != 0 ? a : b; }
+
+  static void add_to(LoopTable& table, DType dtype) {
+    table.add(dtype, {{"bitwise_and", chunked<both>},
+                      {"bitwise_or", chunked<either>},
+                      {"bitwise_xor", chunked<one>}});
+  }
+};
+
+/// Arithmetic that may overflow is unsigned, so that it wraps. One loop then serves both signs.
+template <class T>
+struct Wrapping {
+  static T add(T a, T b) { return a + b; }
+  static T subtract(T a, T b) { return a - b; }
+  static T multiply(T a, T b) { return a * b; }
+  static T negative(T x) { return -x; }
+  static T flip(T x) { return ~x; }
+  static T left_shift(T a, T b) { return b < 8 * sizeof(T) ? a << b : 0; }
+};
+
+template <class T>
+struct Integers {
+  using Unsigned = std::make_unsigned_t<T>;
+  using W = Wrapping<Unsigned>;
+
+  static bool is_negative(T x) { return std::cmp_less(x, 0); }
+  static T abs(T x) { return is_negative(x) ? W::negative(x) : x; }
+  static T sign(T x) { return (x > 0) - is_negative(x); }
+  static T maximum(T a, T b) { return a > b ? a : b; }
+  static T minimum(T a, T b) { return a < b ? a : b; }
+  static T relu(T x) { return maximum(x, 0); }
+  static T clip(T x, T low, T high) { return minimum(maximum(x, low), high); }
+
+  static T right_shift(T a, T b) {
+    if (static_cast<Unsigned>(b) < 8 * sizeof(T)) return a >> b;
+    return is_negative(a) ? -1 : 0;
+  }
+
+  static T truncate_divide(T a, T b) {
+    if (b == 0) fail("integer division by zero");
+    return std::cmp_equal(b, -1) ? W::negative(a) : a / b;
+  }
+  static T fmod(T a, T b) { return W::subtract(a, W::multiply(truncate_divide(a, b), b)); }
+  static bool rounds_up(T a, T b) { return fmod(a, b) != 0 && is_negative(a) != is_negative(b); }
+  static T floor_divide(T a, T b) { return truncate_divide(a, b) - rounds_up(a, b); }
+  static T remainder(T a, T b) { return fmod(a, b) + (rounds_up(a, b) ? b : 0); }
+
+  /// A negative power is rounded toward zero, as in PyTorch.
+  static T power(T base, T exponent) {
+    if (is_negative(exponent)) return abs(base) != 1 ? 0 : (exponent & 1) != 0 ? base : 1;
+    Unsigned result = 1;
+    for (Unsigned factor = base; exponent != 0; exponent >>= 1, factor *= factor) {
+      if ((exponent & 1) != 0) result *= factor;
+    }
+    return result;
+  }
+
+  static void add_to(LoopTable& table) {
+    Ordered<T>::add_to(table, dtype_of<T>());
+    Bits<Unsigned>::add_to(table, dtype_of<T>());
+    table.add(dtype_of<T>(), {
+                                 {"add", chunked<W::add>},
+                                 {"subtract", chunked<W::subtract>},
+                                 {"multiply", chunked<W::multiply>},
+                                 {"negative", chunked<W::negative>},
+                                 {"bitwise_not", chunked<W::flip>},
+                                 {"left_shift", each<W::left_shift>},
+                                 {"right_shift", each<right_shift>},
+                                 {"abs", each<abs>},
+                                 {"sign", each<sign>},
+                                 {"maximum", chunked<maximum>},
+                                 {"minimum", chunked<minimum>},
+                                 {"relu", each<relu>},
+                                 {"clip", chunked<clip>},
+                                 {"truncate_divide", each<truncate_divide>},
+                                 {"floor_divide", each<floor_divide>},
+                                 {"fmod", each<fmod>},
+                                 {"remainder", each<remainder>},
+                                 {"power", each<power>},
+                             });
+  }
+};
+
+template <class T>
+struct Floats {
+  static T sign(T x) { return x > 0 ? 1 : x < 0 ? -1 : x + 0; }
+  static Bool isnan(T x) { return x != x; }
+  static Bool isinf(T x) { return std::isinf(x); }
+  static T sin(T x) { return std::sin(x); }
+  static T cos(T x) { return std::cos(x); }
+  static T tan(T x) { return std::tan(x); }
+  static T asin(T x) { return std::asin(x); }
+  static T acos(T x) { return std::acos(x); }
+  static T atan(T x) { return std::atan(x); }
+  static T sinh(T x) { return std::sinh(x); }
+  static T cosh(T x) { return std::cosh(x); }
+  static T asinh(T x) { return std::asinh(x); }
+  static T acosh(T x) { return std::acosh(x); }
+  static T atanh(T x) { return std::atanh(x); }
+  static T atan2(T y, T x) { return std::atan2(y, x); }
+  static T fmod(T a, T b) { return std::fmod(a, b); }
+  static T truncate_divide(T a, T b) { return std::trunc(a / b); }
+
+  static T remainder(T a, T b) {
+    const T rest = std::fmod(a, b);
+    if (rest == 0) return std::copysign(rest, b);
+    return (rest < 0) != (b < 0) ? rest + b : rest;
+  }
+
+  /// Agrees with `remainder`, which floor(a / b) does not where the quotient was rounded up.
+  static T floor_divide(T a, T b) {
+    if (b == 0) return a / b;
+    const T rest = std::fmod(a, b);
+    const T quotient = std::round((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
+    return quotient == 0 ? std::copysign(T{0}, a / b) : quotient;
+  }
+
+  static T any_power(T base, T exponent) { return std::pow(base, exponent); }
+  static T square(T x) { return x * x; }
+  static T cube(T x) { return x * x * x; }
+
+  /// Exporters write norms and GELU with small constant powers, and so do those ops' gradients.
+  static void power(const Source* operands, void* result, int64_t count) {
+    const T exponent = operands[1].mask == Source::kRepeated ? *operands[1].at<T>(0) : 0;
+    const Loop loop = exponent == 1   ? copy_loop(sizeof(T))
+                      : exponent == 2 ? chunked<square>
+                      : exponent == 3 ? chunked<cube>
+                                      : each<any_power>;
+    loop(operands, result, count);
+  }
+
+  static void add_to(LoopTable& table) {
+    Ordered<T>::add_to(table, dtype_of<T>());
+    table.add(dtype_of<T>(), {
+                                 {"sign", each<sign>},
+                                 {"isnan", chunked<isnan>},
+                                 {"isinf", chunked<isinf>},
+                                 {"sin", each<sin>},
+                                 {"cos", each<cos>},
+                                 {"tan", each<tan>},
+                                 {"asin", each<asin>},
+                                 {"acos", each<acos>},
+                                 {"atan", each<atan>},
+                                 {"sinh", each<sinh>},
+                                 {"cosh", each<cosh>},
+                                 {"asinh", each<asinh>},
+                                 {"acosh", each<acosh>},
+                                 {"atanh", each<atanh>},
+                                 {"atan2", each<atan2>},
+                                 {"power", power},
+                                 {"fmod", each<fmod>},
+                                 {"remainder", each<remainder>},
+                                 {"truncate_divide", each<truncate_divide>},
+                                 {"floor_divide", each<floor_divide>},
+                             });
+  }
+};
+
+double erf(double x) { return std::erf(x); }
+double erfc(double x) { return std::erfc(x); }
+double normal_distribution(double x) { return 0.5 * std::erfc(x * -(std::numbers::sqrt2 / 2)); }
+double gelu(double x) { return x * normal_distribution(x); }
+
+double gelu_slope(double x) {
+  return normal_distribution(x) +
+         x * std::exp(-0.5 * x * x) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+}
+
+Bool logical_not(Bool x) { return x == 0; }
+Bool equal_text(StringRef a, StringRef b) { return text_of(a) == text_of(b); }
+
+int64_t wrap_index(int64_t index, int64_t length) {
+  if (length <= 0 || index < -length || index >= length) {
+    fail("index {} is out of range for an axis of length {}", index, length);
+  }
+  return index < 0 ? index + length : index;
+}
+
+LoopTable make_table() {
+  LoopTable table;
+  Floats<float>::add_to(table);
+  Floats<double>::add_to(table);
+  Integers<std::int32_t>::add_to(table);
+  Integers<std::int64_t>::add_to(table);
+  Integers<std::uint64_t>::add_to(table);
+  Ordered<Bool>::add_to(table, DType::kBool);
+  Bits<Bool>::add_to(table, DType::kBool);
+  table.add(DType::kBool, {{"logical_not", chunked<logical_not>}});
+  table.add(DType::kString, {{"equal", each<equal_text>}});
+  table.add(DType::kInt64, {{"wrap_index", each<wrap_index>}});
+  table.add(DType::kFloat64, {{"erf", each<erf>},
+                              {"erfc", each<erfc>},
+                              {"gelu", each<gelu>},
+                              {"gelu_slope", each<gelu_slope>}});
+  return table;
+}
+
+}  // namespace
+
+void LoopTable::add(DType dtype, std::initializer_list<Entry> entries) {
+  for (const Entry& entry : entries) loops_[entry.op].emplace_back(dtype, entry.loop);
+}
+
+Loop LoopTable::find(std::string_view op, DType dtype) const {
+  const auto found = loops_.find(op);
+  if (found == loops_.end()) return nullptr;
+  for (const auto& [type, loop] : found->second) {
+    if (type == dtype) return loop;
+  }
+  return nullptr;
+}
+
+LoopTable& portable_loops() {
+  static LoopTable table = make_table();
+  return table;
+}
+
+Loop find_loop(std::string_view op, DType dtype) {
+  if (const Loop loop = vector_loops().find(op, dtype)) return loop;
+  if (op != "where") return portable_loops().find(op, dtype);
+  return with_width(item_size(dtype), []<class T>() -> Loop { return chunked<Bits<T>::where>; });
+}
+
+Loop copy_loop(size_t width) {
+  return with_width(width, []<class T>() -> Loop { return chunked<Bits<T>::same>; });
+}
+
+}  // namespace pullback::cpu

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "pullback/dtype.h"
+
+// The inner loops of elementwise ops, each over consecutive elements of one dtype.
+namespace pullback::cpu {
+
+/// Loops read this many elements at a time, at most.
+inline constexpr std::int64_t kChunk = 16;
+
+/// An operand of a loop: consecutive elements, or one that is repeated to fill a chunk.
+struct Source {
+  static constexpr std::int64_t kConsecutive = -1;
+  static constexpr std::int64_t kRepeated = 0;
+
+  /// Where the chunk that starts with element `i` lies.
+  template <class T>
+  [[nodiscard]] const T* at(std::int64_t i) const {
+    return static_cast<const T*>(data) + (i & mask);
+  }
+
+  const void* data;
+  std::int64_t mask;
+};
+
+/// `result` may be one of the operands, but does not otherwise overlap them.
+using Loop = void (*)(const Source* operands, void* result, std::int64_t count);
+
+/// Loops by the name of their op and the dtype of its last operand.
+class LoopTable {
+ public:
+  struct Entry {
+    std::string_view op;
+    Loop loop;
+  };
+
+  void add(DType dtype, std::initializer_list<Entry> entries);
+  [[nodiscard]] Loop find(std::string_view op, DType dtype) const;
+
+ private:
+  std::unordered_map<std::string_view, std::vector<std::pair<DType, Loop>>> loops_;
+};
+
+/// The loops that are compiled once. A file of kernels may add to them as the library loads.
+LoopTable& portable_loops();
+
+/// The hot floating-point loops, for the best instruction set of this machine.
+const LoopTable& vector_loops();
+
+/// The best loop for an op, or null.
+Loop find_loop(std::string_view op, DType dtype);
+
+/// A loop that copies elements of this many bytes.
+Loop copy_loop(std::size_t width);
+
+namespace detail {
+
+template <auto Function, bool kVectorize, class Result, class... Args, std::size_t... I>
+void apply_each(const Source* operands, void* result, std::int64_t count, Result (*)(Args...),
+                std::index_sequence<I...>) {
+  const Source in[] = {operands[I]...};
+  auto* out = static_cast<Result*>(result);
+  std::int64_t i = 0;
+  if constexpr (kVectorize) {
+    for (; i + kChunk <= count; i += kChunk) {
+#pragma GCC ivdep
+      for (std::int64_t j = 0; j < kChunk; ++j)
+        out[i + j] = Function(in[I].template at<Args>(i)[j]...);
+    }
+  }
+  for (; i < count; ++i) out[i] = Function(*in[I].template at<Args>(i)...);
+}
+
+template <class Result, class... Args>
+constexpr auto positions(Result (*)(Args...)) {
+  return std::index_sequence_for<Args...>();
+}
+
+}  // namespace detail
+
+/// The loop that applies a function of numbers to each element in turn.
+template <auto Function>
+void each(const Source* operands, void* result, std::int64_t count) {
+  detail::apply_each<Function, false>(operands, result, count, +Function,
+                                      detail::positions(+Function));
+}
+
+/// The same in chunks, for a function so simple that the compiler vectorises it.
+template <auto Function>
+void chunked(const Source* operands, void* result, std::int64_t count) {
+  detail::apply_each<Function, true>(operands, result, count, +Function,
+                                     detail::positions(+Function));
+}
+
+}  // namespace pullback::cpu

@@ -1,0 +1,132 @@
+// Kernels that scan or order the elements along one axis.
+#include "cpu/rows.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "cpu/folds.h"
+#include "tensor/convert.h"
+#include "tensor/layout.h"
+#include "tensor/parallel.h"
+
+namespace pullback::cpu {
+
+using ir::Call;
+
+const Array& with_strides(Call& call, size_t input, const Dims& strides) {
+  const Array& array = call.input(input);
+  if (!same_layout(array.shape, array.strides, strides)) {
+    Array arranged = Array::empty(array.dtype, array.shape, strides, call.allocator);
+    copy(array, arranged);
+    call.inputs[input] = std::move(arranged);
+  }
+  return call.input(input);
+}
+
+Rows::Rows(const Array& array, int64_t along)
+    : axis(normalize_axis(along, array.rank())), length(array.shape[axis]) {
+  for (const int64_t other : memory_order(array.shape, array.strides)) {
+    if (other == static_cast<int64_t>(axis)) continue;
+    order.push_back(other);
+    count *= array.shape[other];
+  }
+  order.push_back(static_cast<int64_t>(axis));
+  strides = strides_in_order(array.shape, order);
+}
+
+const Rows& Rows::of(Call& call, int64_t axis) {
+  return call.cached([&] { return Rows(call.input(), axis); });
+}
+
+const Array& Rows::arrange(Call& call, size_t input) const {
+  return with_strides(call, input, strides);
+}
+
+const Array& Rows::make(Call& call, size_t output) const {
+  Dims shape = call.shape(output);
+  const bool drops_axis = shape.size() < order.size();
+  if (drops_axis) shape.insert(axis, 1);
+  if (shape[axis] == length && !drops_axis) return call.allocate(output, strides);
+  Dims steps = strides_in_order(shape, order);
+  if (drops_axis) steps.erase(axis);
+  return call.allocate(output, steps);
+}
+
+namespace {
+
+template <Reduction kReduction>
+void locate(Call& call) {
+  const Rows& rows = Rows::of(call, call.attributes.integer("axis"));
+  const Fold fold = find_fold(kReduction, call.input().dtype);
+  with_compute_type(call.input().dtype, [&]<class T>() {
+    const T* x = rows.read<T>(call, 0);
+    auto* indices = rows.allocate<int64_t>(call);
+    parallel_for(rows.count, 20 + rows.length / 2, [&](const Share& share) {
+      // The vectorised fold finds the piece with the best element, and a search finds it there.
+      constexpr int64_t kPiece = 512;
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        const T* elements = x + row * rows.length;
+        T best{};
+        int64_t index = 0;
+        for (int64_t start = 0; start < rows.length && best == best; start += kPiece) {
+          T found;
+          fold.each_row(elements + start, 1, std::min(kPiece, rows.length - start), 0, &found);
+          if (start > 0 && (kReduction == Reduction::kMax ? found <= best : found >= best))
+            continue;
+          best = found;
+          index = start;
+        }
+        while (elements[index] != best && elements[index] == elements[index]) ++index;
+        indices[row] = index;
+      }
+    });
+  });
+}
+
+/// Walks each row from one end, with `state = step(state, a, b)`, and writes the state before it.
+template <class Step>
+void scan(Call& call, double first, Step step) {
+  const Rows& rows = Rows::of(call, call.attributes.integer("axis"));
+  const bool reverse = call.attributes.flag("reverse");
+  with_compute_type(call.input().dtype, [&]<class Signed>() {
+    // Integers wrap. Floats carry a double, which keeps a long f32 sum accurate.
+    using T = typename std::conditional_t<std::is_integral_v<Signed>, std::make_unsigned<Signed>,
+                                          std::type_identity<Signed>>::type;
+    using State = std::conditional_t<std::is_integral_v<T>, T, double>;
+    const T* a = rows.read<T>(call, 0);
+    const T* b = rows.read<T>(call, call.inputs.size() - 1);
+    T* result = rows.overwrite<T>(call, 0);
+    parallel_for(rows.count, 4 * rows.length, [&](const Share& share) {
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        auto state = static_cast<State>(first);
+        int64_t i = reverse ? (row + 1) * rows.length - 1 : row * rows.length;
+        for (int64_t left = rows.length; left > 0; --left, i += reverse ? -1 : 1) {
+          result[i] = static_cast<T>(std::exchange(state, step(state, a[i], b[i])));
+        }
+      }
+    });
+  });
+}
+
+void cumsum(Call& call) {
+  scan(call, 0, [](auto state, auto x, auto) { return state + x; });
+}
+void cumprod(Call& call) {
+  scan(call, 1, [](auto state, auto x, auto) { return state * x; });
+}
+
+void recurrence(Call& call) {
+  for (Datum& input : call.inputs) input = std::get<Array>(input).broadcast(call.shape());
+  scan(call, 0, [](auto state, auto a, auto b) { return a * state + b; });
+}
+
+const ir::Kernels kKernels{
+    {"argmax", locate<Reduction::kMax>, ir::kComputes},
+    {"argmin", locate<Reduction::kMin>, ir::kComputes},
+    {"exclusive_cumsum", cumsum, ir::kComputes},
+    {"exclusive_cumprod", cumprod, ir::kComputes},
+    {"recurrence", recurrence, ir::kComputes},
+};
+
+}  // namespace
+}  // namespace pullback::cpu

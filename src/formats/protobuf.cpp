@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <iterator>
 #include <protozero/exception.hpp>
 #include <protozero/varint.hpp>
 
@@ -262,6 +263,14 @@ std::string Builder::to_string() const {
   encoded.reserve(size_);
   write([&](std::string_view piece) { encoded += piece; });
   return encoded;
+}
+
+std::string pack(const std::vector<std::int64_t>& values) {
+  std::string packed;
+  for (const std::int64_t value : values) {
+    protozero::write_varint(std::back_inserter(packed), static_cast<std::uint64_t>(value));
+  }
+  return packed;
 }
 
 Builder rewrite(const Message& message, FunctionRef<bool(const Field&, Builder&)> edit) {

@@ -141,6 +141,9 @@ class Builder {
   std::size_t size_ = 0;
 };
 
+/// The contents of a packed field of integers.
+std::string pack(const std::vector<std::int64_t>& values);
+
 /// `message` with some fields replaced. `edit` either adds what takes a field's place and returns
 /// true, or returns false to keep the field as it is: so unknown fields survive, in their order.
 Builder rewrite(const Message& message, FunctionRef<bool(const Field&, Builder&)> edit);

@@ -1,0 +1,373 @@
+#include "formats/onnx/frame.h"
+
+#include <algorithm>
+#include <set>
+
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/schema.h"
+
+namespace pullback::onnx {
+namespace {
+
+constexpr int kMaxDepth = 100;
+constexpr size_t kMaxExpandedNodes = 1'000'000;
+
+/// Whether nothing is known of a value, because it comes from an op that we lack.
+bool is_opaque(const Tensor& tensor) {
+  const ir::Value* value = tensor.defined() ? ir::value_of(tensor) : nullptr;
+  return value != nullptr && value->type.kind == Kind::kNone && value->node->is("unsupported");
+}
+
+/// The op that we lack, from which an opaque value comes.
+std::string cause_of(Tensor opaque) {
+  while (true) {
+    const ir::Node& node = *ir::value_of(opaque)->node;
+    const auto& what = node.attributes.get<std::string>("what");
+    if (!what.empty()) return what;
+    const Tensors inputs = ir::wrap(node.inputs);
+    opaque = *std::find_if(inputs.begin(), inputs.end(), is_opaque);
+  }
+}
+
+std::string full_name(const NodeProto& node) {
+  return node.domain.empty() ? std::string(node.op) : fmt::format("{}.{}", node.domain, node.op);
+}
+
+/// Visits the names that a node reads, those that its subgraphs take from outside included.
+void for_each_read(const NodeProto& node, FunctionRef<void(std::string_view)> visit) {
+  for (const std::string_view name : node.inputs) visit(name);
+  for (const AttributeProto& attribute : node.attributes) {
+    if (attribute.graph == nullptr) continue;
+    const GraphProto& graph = *attribute.graph;
+    std::set<std::string_view> own;
+    for (const ValueInfo& input : graph.inputs) own.insert(input.name);
+    for (const TensorProto* tensor : graph.initializers) own.insert(tensor->name);
+    for (const NodeProto& inner : graph.nodes) own.insert(inner.outputs.begin(), inner.outputs.end());
+    const auto visit_free = [&](std::string_view name) {
+      if (!own.contains(name)) visit(name);
+    };
+    for (const NodeProto& inner : graph.nodes) for_each_read(inner, visit_free);
+    for (const ValueInfo& output : graph.outputs) visit_free(output.name);
+  }
+}
+
+/// The nodes, each after those that it reads. ONNX asks for that order, but graph editors break it
+/// and other runtimes let them.
+std::vector<const NodeProto*> sorted(const std::vector<NodeProto>& nodes) {
+  std::unordered_map<std::string_view, size_t> producers(2 * nodes.size());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string_view name : nodes[i].outputs) {
+      if (!name.empty()) producers.emplace(name, i);
+    }
+  }
+  enum class State : std::uint8_t { kNew, kWaiting, kPlaced };
+  std::vector<State> states(nodes.size(), State::kNew);
+  std::vector<const NodeProto*> order;
+  std::vector<size_t> stack;
+  for (size_t i = nodes.size(); i-- > 0;) stack.push_back(i);
+  while (!stack.empty()) {
+    const size_t i = stack.back();
+    if (states[i] != State::kNew) {
+      if (states[i] == State::kWaiting) order.push_back(&nodes[i]);
+      states[i] = State::kPlaced;
+      stack.pop_back();
+      continue;
+    }
+    states[i] = State::kWaiting;
+    for_each_read(nodes[i], [&](std::string_view name) {
+      const auto producer = producers.find(name);
+      if (producer == producers.end()) return;
+      if (states[producer->second] == State::kWaiting) fail("\"{}\" depends on itself", name);
+      if (states[producer->second] == State::kNew) stack.push_back(producer->second);
+    });
+  }
+  return order;
+}
+
+ir::Origin origin_of(const ir::Module& module, std::string_view kind, std::string_view name) {
+  return ir::make_origin(fmt::format("{}: {} \"{}\"", module.label, kind, name));
+}
+
+ir::Origin origin_of(const ir::Module& module, const NodeProto& node) {
+  const std::string_view name =
+      node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
+  return ir::make_origin(fmt::format("{}: node \"{}\" ({})", module.label, name, node.op));
+}
+
+/// Calls `build` with `origin` on the nodes that it adds and on its errors.
+void within(const ir::Origin& origin, FunctionRef<void()> build) {
+  const ir::Scope scope(origin);
+  try {
+    build();
+  } catch (const Error&) {
+    ir::rethrow_from(origin);
+  }
+}
+
+}  // namespace
+
+Import::Import(const ModelProto& model, ir::Module& module) : model(model), module(module) {
+  for (const FunctionProto& function : model.functions) functions_.emplace(function.name, &function);
+}
+
+Tensor Import::stored(const Place& place, std::string_view name) {
+  if (const auto known = values_.find(place); known != values_.end()) return known->second;
+  Array array = std::visit(
+      [&](const auto* proto) {
+        if constexpr (std::is_same_v<decltype(proto), const AttributeProto*>) {
+          return read_attribute(model, *proto);
+        } else {
+          return read_tensor(model, *proto);
+        }
+      },
+      place);
+  std::string key(name);
+  while (!places_.emplace(key, place).second) key += fmt::format("#{}", places_.size());
+  const ir::Scope top_level(module.root());
+  return values_[place] = ir::stored(module, std::move(array), key);
+}
+
+const FunctionProto* Import::find_function(const NodeProto& node) const {
+  const auto range = functions_.equal_range(node.op);
+  for (auto entry = range.first; entry != range.second; ++entry) {
+    const FunctionProto* function = entry->second;
+    if (function->domain == node.domain && function->overload == node.overload) return function;
+  }
+  return nullptr;
+}
+
+void Import::count_node() {
+  if (++node_count_ > kMaxExpandedNodes) {
+    fail("functions and subgraphs expand to more than {} nodes", kMaxExpandedNodes);
+  }
+}
+
+std::map<std::string, Place> Import::finish() {
+  for (const auto& entry : places_) {
+    const ir::Value* value = ir::value_of(values_.at(entry.second));
+    if (!module.name_of(value).empty()) continue;
+    std::string name = entry.first;
+    while (module.find(name) != nullptr) name += '#';
+    module.bind(name, value);
+  }
+  return std::move(places_);
+}
+
+Frame::Frame(Import& import)
+    : import_(import), graph_(*import.model.graph), opsets_(&import.model.opsets) {}
+
+Frame::Frame(const Frame& caller, const GraphProto& graph)
+    : import_(caller.import_),
+      graph_(graph),
+      outer_(&caller),
+      opsets_(caller.opsets_),
+      bindings_(caller.bindings_),
+      depth_(caller.depth_ + 1) {
+  if (depth_ > kMaxDepth) fail("functions and subgraphs are recursive, or nested too deeply");
+}
+
+Tensor Frame::lookup(std::string_view name) const {
+  for (const Frame* frame = this; frame != nullptr; frame = frame->outer_) {
+    const auto found = frame->values_.find(name);
+    if (found != frame->values_.end()) return found->second;
+  }
+  fail("nothing in the model gives the value \"{}\"", name);
+}
+
+void Frame::define(std::string_view name, Tensor value) {
+  if (depth_ == 0) {
+    // A feed or a gradient addresses one name, so no two may share a value.
+    const ir::Value* own = ir::import_value(import_.module, value);
+    if (value.has_data() || !import_.module.name_of(own).empty()) {
+      own = ir::value_of(identity(ir::wrap(own)));
+    }
+    value = ir::wrap(own);
+    if (!values_.contains(name)) import_.module.bind(std::string(name), own);
+  }
+  if (!values_.emplace(name, std::move(value)).second) fail("\"{}\" is defined twice", name);
+}
+
+ir::Type Frame::declared_type(std::string_view name) {
+  if (declared_.empty()) {
+    for (const ValueInfo& info : graph_.outputs) declared_.emplace(info.name, &info);
+    for (const ValueInfo& info : graph_.values) declared_.emplace(info.name, &info);
+  }
+  const auto info = declared_.find(name);
+  if (info == declared_.end()) return ir::Type::none();
+  return parse_type(info->second->type).value_or(ir::Type::none());
+}
+
+void Frame::import_initializers() {
+  const auto add = [&](std::string_view name, const Place& place) {
+    within(origin_of(import_.module, "initializer", name), [&] {
+      try {
+        define(name, import_.stored(place, name));
+      } catch (const Unsupported& reason) {
+        define(name, ir::unsupported(import_.module, reason.what(), {}, {ir::Type::none()})[0]);
+      }
+    });
+  };
+  for (const TensorProto* tensor : graph_.initializers) add(tensor->name, tensor);
+  for (const SparseProto* sparse : graph_.sparse_initializers) add(sparse->values->name, sparse);
+}
+
+void Frame::import_model() {
+  ir::Module& module = import_.module;
+  import_initializers();
+  for (const ValueInfo& input : graph_.inputs) {
+    if (values_.contains(input.name)) continue;  // An initializer is its default.
+    within(origin_of(module, "input", input.name), [&] {
+      const std::optional<ir::Type> type = parse_type(input.type);
+      if (!type) {
+        const std::string what = fmt::format("the type of input \"{}\"", input.name);
+        define(input.name, ir::unsupported(module, what, {}, {ir::Type::none()})[0]);
+        return;
+      }
+      define(input.name, ir::placeholder(module, *type));
+      module.add_input(ir::value_of(lookup(input.name)));
+    });
+  }
+  ir::Values outputs;
+  for (const Tensor& output : import_nodes()) outputs.push_back(ir::value_of(output));
+  module.set_outputs(std::move(outputs));
+}
+
+Tensors Frame::call(const GraphProto& graph, const Tensors& arguments) {
+  Frame inner(*this, graph);
+  inner.import_initializers();
+  size_t count = 0;
+  for (const ValueInfo& input : graph.inputs) {
+    if (count < arguments.size()) {
+      inner.values_[input.name] = arguments[count++];
+    } else if (!inner.values_.contains(input.name)) {
+      ++count;
+    }
+  }
+  if (count != arguments.size()) {
+    fail("a subgraph takes {} inputs, but gets {}", count, arguments.size());
+  }
+  Tensors results = inner.import_nodes();
+  const auto opaque = std::find_if(results.begin(), results.end(), is_opaque);
+  if (opaque != results.end()) throw Unsupported("it needs " + cause_of(*opaque));
+  return results;
+}
+
+Tensors Frame::call(const FunctionProto& function, const Tensors& arguments,
+                    std::vector<Attribute> attributes) {
+  const std::vector<ValueInfo>& parameters = function.body.inputs;
+  if (arguments.size() > parameters.size()) {
+    fail("the function takes {} inputs, but gets {}", parameters.size(), arguments.size());
+  }
+  for (const AttributeProto& fallback : function.defaults) {
+    attributes.push_back({fallback.name, &fallback});
+  }
+  Frame inner(*this, function.body);
+  inner.outer_ = nullptr;
+  inner.opsets_ = &function.opsets;
+  inner.bindings_ = &attributes;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    inner.define(parameters[i].name, i < arguments.size() ? arguments[i] : Tensor());
+  }
+  return inner.import_nodes();
+}
+
+Tensors Frame::import_nodes() {
+  for (const NodeProto* node : sorted(graph_.nodes)) {
+    within(origin_of(import_.module, *node), [&] { import_node(*node); });
+  }
+  Tensors results;
+  for (const ValueInfo& output : graph_.outputs) {
+    results.push_back(lookup(output.name));
+    if (!results.back().defined()) fail("the output \"{}\" is an input left out", output.name);
+  }
+  return results;
+}
+
+void Frame::import_node(const NodeProto& node) {
+  if (depth_ > 0) import_.count_node();
+  Tensors inputs;
+  for (const std::string_view name : node.inputs) {
+    inputs.push_back(name.empty() ? Tensor() : lookup(name));
+  }
+  const Tensors outputs = translate(node, inputs);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].empty()) continue;
+    if (i >= outputs.size() || !outputs[i].defined()) fail("the op has no output {}", i);
+    define(node.outputs[i], outputs[i]);
+  }
+}
+
+Tensors Frame::translate(const NodeProto& node, const Tensors& inputs) {
+  if (const FunctionProto* function = import_.find_function(node)) {
+    return call(*function, inputs, resolve_attributes(node));
+  }
+  const Importer importer = find_importer(node.domain, node.op);
+  if (importer == nullptr) return lacking(node, inputs, full_name(node));
+  if (std::any_of(inputs.begin(), inputs.end(), is_opaque)) return lacking(node, inputs, "");
+  const auto opset = opsets_->find(node.domain);
+  if (opset == opsets_->end() && node.domain.empty()) fail("the model names no opset for it");
+  try {
+    const Node view(*this, node, opset == opsets_->end() ? 1 : opset->second, inputs,
+                    resolve_attributes(node));
+    Outputs outputs = importer(view);
+    view.refuse_unread();
+    return std::move(outputs.values);
+  } catch (const Unsupported& reason) {
+    return lacking(node, inputs, fmt::format("{} ({})", full_name(node), reason.what()));
+  }
+}
+
+Tensors Frame::lacking(const NodeProto& node, const Tensors& inputs, const std::string& what) {
+  Tensors given;
+  for (const Tensor& input : inputs) {
+    if (input.defined()) given.push_back(input);
+  }
+  ir::Types types;
+  for (const std::string_view name : node.outputs) types.push_back(declared_type(name));
+  return ir::unsupported(import_.module, what, given, std::move(types));
+}
+
+std::vector<Attribute> Frame::resolve_attributes(const NodeProto& node) const {
+  std::vector<Attribute> attributes;
+  for (const AttributeProto& attribute : node.attributes) {
+    if (attribute.reference.empty()) {
+      attributes.push_back({attribute.name, &attribute});
+      continue;
+    }
+    if (bindings_ == nullptr) fail("attribute \"{}\" refers to no function", attribute.name);
+    const auto bound = std::find_if(bindings_->begin(), bindings_->end(), [&](const Attribute& a) {
+      return a.name == attribute.reference;
+    });
+    if (bound != bindings_->end()) attributes.push_back({attribute.name, bound->value});
+  }
+  return attributes;
+}
+
+bool is_model(std::string_view bytes) {
+  // Most writers put the IR version first, which tells even a truncated file. A SavedModel has its
+  // own version in that place, which is 1, and nothing where ONNX has its graph.
+  try {
+    for (const protobuf::Field& field : protobuf::Message(bytes)) {
+      const bool is_first = field.encoded().data() == bytes.data();
+      if (is_first && field.number() == field::model::kIrVersion && field.integer() > 1) return true;
+      if (field.number() == field::model::kGraph) return field.wire() == protobuf::Wire::kBytes;
+    }
+  } catch (const Error&) {
+    return false;
+  }
+  return false;
+}
+
+Graph load(std::shared_ptr<const MappedFile> file) {
+  const auto module = std::make_shared<ir::Module>();
+  module->label = file->path();
+  within(ir::make_origin(module->label), [&] {
+    std::shared_ptr<const ModelProto> model = parse_model(std::move(file));
+    Import import(*model, *module);
+    Frame(import).import_model();
+    module->source = make_source(model, import.finish());
+  });
+  return ir::wrap(module);
+}
+
+}  // namespace pullback::onnx

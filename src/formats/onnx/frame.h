@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "formats/onnx/node.h"
+#include "formats/onnx/source.h"
+
+namespace pullback::onnx {
+
+/// What the frames of one load share.
+class Import {
+ public:
+  Import(const ModelProto& model, ir::Module& module);
+
+  /// The graph's value for something that the file stores. It is made once, however often a loop
+  /// body or a function is imported, so that it stays one weight.
+  Tensor stored(const Place& place, std::string_view name);
+  [[nodiscard]] const FunctionProto* find_function(const NodeProto& node) const;
+  /// Fails once functions and loop bodies have multiplied the nodes beyond reason.
+  void count_node();
+  /// Names the weights of subgraphs, and tells where each weight lies by its key.
+  std::map<std::string, Place> finish();
+
+  const ModelProto& model;
+  ir::Module& module;
+
+ private:
+  std::multimap<std::string_view, const FunctionProto*> functions_;
+  std::map<Place, Tensor> values_;
+  std::map<std::string, Place> places_;
+  size_t node_count_ = 0;
+};
+
+/// The names of one graph, subgraph or function call, while its nodes are imported.
+class Frame {
+ public:
+  /// For the model's own graph, whose names become those of the module.
+  explicit Frame(Import& import);
+
+  [[nodiscard]] Import& import() const { return import_; }
+  [[nodiscard]] Tensor lookup(std::string_view name) const;
+
+  /// Imports the model's graph.
+  void import_model();
+  /// Imports a subgraph, which sees this frame's names.
+  Tensors call(const GraphProto& graph, const Tensors& arguments);
+
+ private:
+  Frame(const Frame& caller, const GraphProto& graph);
+
+  Tensors call(const FunctionProto& function, const Tensors& arguments,
+               std::vector<Attribute> attributes);
+  void import_initializers();
+  Tensors import_nodes();
+  void import_node(const NodeProto& node);
+  Tensors translate(const NodeProto& node, const Tensors& inputs);
+  Tensors lacking(const NodeProto& node, const Tensors& inputs, const std::string& what);
+  [[nodiscard]] std::vector<Attribute> resolve_attributes(const NodeProto& node) const;
+  [[nodiscard]] ir::Type declared_type(std::string_view name);
+  void define(std::string_view name, Tensor value);
+
+  Import& import_;
+  const GraphProto& graph_;
+  const Frame* outer_ = nullptr;
+  const Opsets* opsets_;
+  /// The attributes of the call of the function that this lies in.
+  const std::vector<Attribute>* bindings_ = nullptr;
+  int depth_ = 0;
+  std::unordered_map<std::string_view, Tensor> values_;
+  std::unordered_map<std::string_view, const ValueInfo*> declared_;
+};
+
+}  // namespace pullback::onnx

@@ -1,0 +1,242 @@
+// Arithmetic, comparisons and activations.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "formats/onnx/ops/shared.h"
+
+namespace pullback::onnx {
+namespace {
+
+/// The second operand. Before opset 7 it could line up with any axis of the first.
+Tensor second_operand(const Node& node) {
+  Tensor b = node.input(1);
+  if (node.opset() >= 7) return b;
+  node.ignore("broadcast");
+  if (!node.has("axis")) return b;
+  const Tensor spanned = size_of(shape_part(node.input(0), node.integer("axis")));
+  return with_trailing_axes(b, spanned - early_rank(b));
+}
+
+using Binary = Tensor (*)(const Operand&, const Operand&);
+
+template <Binary kFunction>
+Outputs binary(const Node& node) {
+  return kFunction(node.input(0), second_operand(node));
+}
+
+Tensor fold(Binary function, const Tensors& inputs) {
+  if (inputs.empty()) fail("it has no inputs");
+  Tensor result = inputs[0];
+  for (size_t i = 1; i < inputs.size(); ++i) result = function(result, inputs[i]);
+  return result;
+}
+
+template <Binary kFunction>
+Outputs variadic(const Node& node) {
+  return fold(kFunction, node.inputs());
+}
+
+Outputs Mean(const Node& node) { return fold(add, node.inputs()) / node.inputs().size(); }
+
+Outputs Div(const Node& node) {
+  const Tensor a = node.input(0);
+  return (is_float(a.dtype()) ? divide : truncate_divide)(a, second_operand(node));
+}
+
+Outputs Mod(const Node& node) {
+  return node.flag("fmod") ? fmod(node.input(0), node.input(1)) : node.input(0) % node.input(1);
+}
+
+Outputs Pow(const Node& node) {
+  const Tensor base = node.input(0);
+  const Tensor exponent = second_operand(node);
+  if (base.dtype() == exponent.dtype()) return power(base, exponent);
+  DType wide = compute_type(base.dtype());
+  if (!is_float(wide)) wide = is_float(exponent.dtype()) ? DType::kFloat64 : DType::kInt64;
+  return astype(power(astype(base, wide), astype(exponent, wide)), base.dtype());
+}
+
+Outputs BitShift(const Node& node) {
+  const bool left = node.choice("direction", {"LEFT", "RIGHT"}) == 0;
+  return (left ? left_shift : right_shift)(node.input(0), node.input(1));
+}
+
+Outputs Clip(const Node& node) {
+  const Tensor x = node.input();
+  const auto bound = [&](size_t i, std::string_view name, double unbounded) {
+    if (node.has_input(i)) return node.scalar_input(i);
+    if (node.has(name)) return scalar(node.number(name), x.dtype());
+    return is_float(x.dtype()) ? scalar(unbounded, x.dtype()) : Tensor();
+  };
+  const Tensor low = bound(1, "min", -HUGE_VAL);
+  const Tensor high = bound(2, "max", HUGE_VAL);
+  if (low.defined()) return high.defined() ? clip(x, low, high) : maximum(x, low);
+  return high.defined() ? minimum(x, high) : x;
+}
+
+Outputs IsInf(const Node& node) {
+  const Tensor x = widened(node.input());
+  return isinf(x) & where(x > 0, node.flag("detect_positive", true), node.flag("detect_negative", true));
+}
+
+Outputs Erf(const Node& node) {
+  const Tensor x = node.input();
+  return is_float(x.dtype()) ? erf(x) : astype(erf(astype(x, DType::kFloat32)), x.dtype());
+}
+
+Outputs Where(const Node& node) { return where(node.input(0), node.input(1), node.input(2)); }
+
+Tensor hard_sigmoid(const Tensor& x, double alpha, double beta) { return clip(x * alpha + beta, 0, 1); }
+
+Tensor softsign(const Tensor& x) { return x / (1 + abs(x)); }
+Tensor hard_swish(const Tensor& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
+Tensor mish(const Tensor& x) { return x * tanh(softplus(x)); }
+
+template <Tensor (*kFunction)(const Tensor&)>
+Tensor plain(const Tensor& x, double /*alpha*/, double /*beta*/) {
+  return kFunction(x);
+}
+
+// The defaults are floats, as the attributes that they stand for are.
+constexpr auto kActivations = std::to_array<Activation>({
+    {"Relu", 0, 0, 0, plain<relu>},
+    {"Tanh", 0, 0, 0, plain<tanh>},
+    {"Sigmoid", 0, 0, 0, plain<sigmoid>},
+    {"Softsign", 0, 0, 0, plain<softsign>},
+    {"Softplus", 0, 0, 0, plain<softplus>},
+    {"HardSwish", 0, 0, 0, plain<hard_swish>},
+    {"HardSigmoid", 2, 0.2F, 0.5, hard_sigmoid},
+    {"Elu", 1, 1, 0, [](const Tensor& x, double alpha, double) { return elu(x, alpha); }},
+    {"LeakyRelu", 1, 0.01F, 0, [](const Tensor& x, double alpha, double) { return leaky_relu(x, alpha); }},
+    {"ThresholdedRelu", 1, 1, 0, [](const Tensor& x, double alpha, double) { return where(x > alpha, x, 0); }},
+    {"Affine", 2, 1, 0, [](const Tensor& x, double a, double b) { return x * a + b; }},
+    {"ScaledTanh", 2, 1, 1, [](const Tensor& x, double a, double b) { return a * tanh(x * b); }},
+    {"Clip", 2, -HUGE_VAL, HUGE_VAL, [](const Tensor& x, double low, double high) { return clip(x, low, high); }},
+});
+
+/// An op that is the activation of its own name.
+Outputs activation(const Node& node) {
+  Activation chosen = find_activation(node.op());
+  chosen.alpha = node.number("alpha", chosen.alpha);
+  if (chosen.parameter_count > 1) chosen.beta = node.number("beta", chosen.beta);
+  return chosen(node.input());
+}
+
+Outputs PRelu(const Node& node) {
+  const Tensor x = node.input(0);
+  const Tensor slope = node.input(1);
+  return leaky_relu(x, node.opset() < 7 && slope.size() != 1 && slope.rank() == 1 ? per_channel(slope, x) : slope);
+}
+
+Outputs Selu(const Node& node) {
+  return node.number("gamma", 1.05070102214813232F) * elu(node.input(), node.number("alpha", 1.67326319217681885F));
+}
+
+Outputs Celu(const Node& node) {
+  const double alpha = node.number("alpha", 1);
+  const Tensor positive = node.input() > 0;
+  return where(positive, node.input(), alpha * expm1(where(positive, 0, node.input()) / alpha));
+}
+
+Outputs Gelu(const Node& node) {
+  return (node.choice("approximate", {"none", "tanh"}) == 0 ? gelu : gelu_tanh)(node.input());
+}
+
+Outputs Swish(const Node& node) {
+  return node.input() * sigmoid(scaled(node.input(), node.number("alpha", 1)));
+}
+
+Outputs Shrink(const Node& node) {
+  const DType dtype = node.input().dtype();
+  const Tensor x = astype(node.input(), is_float(dtype) ? dtype : DType::kFloat64);
+  const double bias = node.number("bias", 0);
+  const double threshold = node.number("lambd", 0.5);
+  return astype(where(x < -threshold, x + bias, where(x > threshold, x - bias, 0)), dtype);
+}
+
+const Importers kArithmetic(kDefaultDomain, {
+    {"Abs", unary<abs>, "abs"},
+    {"Acos", unary<acos>, "acos"},
+    {"Acosh", unary<acosh>, "acosh"},
+    {"Add", binary<add>, "add"},
+    {"And", binary<logical_and>, "bitwise_and"},
+    {"Asin", unary<asin>, "asin"},
+    {"Asinh", unary<asinh>, "asinh"},
+    {"Atan", unary<atan>, "atan"},
+    {"Atanh", unary<atanh>, "atanh"},
+    {"BitShift", BitShift},
+    {"BitwiseAnd", binary<bitwise_and>, "bitwise_and"},
+    {"BitwiseNot", unary<bitwise_not>, "bitwise_not"},
+    {"BitwiseOr", binary<bitwise_or>, "bitwise_or"},
+    {"BitwiseXor", binary<bitwise_xor>, "bitwise_xor"},
+    {"Ceil", unary<ceil>, "ceil"},
+    {"Clip", Clip, "clip"},
+    {"Cos", unary<cos>, "cos"},
+    {"Cosh", unary<cosh>, "cosh"},
+    {"Div", Div, "divide"},
+    {"Equal", binary<equal>, "equal"},
+    {"Erf", Erf, "erf"},
+    {"Exp", unary<exp>, "exp"},
+    {"Floor", unary<floor>, "floor"},
+    {"Greater", binary<greater>, "less"},
+    {"GreaterOrEqual", binary<greater_equal>, "less_equal"},
+    {"Identity", unary<identity>, "identity"},
+    {"IsInf", IsInf, "isinf"},
+    {"IsNaN", unary<isnan>, "isnan"},
+    {"Less", binary<less>, "less"},
+    {"LessOrEqual", binary<less_equal>, "less_equal"},
+    {"Log", unary<log>, "log"},
+    {"Max", variadic<maximum>, "maximum"},
+    {"Mean", Mean},
+    {"Min", variadic<minimum>, "minimum"},
+    {"Mod", Mod, "remainder"},
+    {"Mul", binary<multiply>, "multiply"},
+    {"Neg", unary<negative>, "negative"},
+    {"Not", unary<logical_not>, "logical_not"},
+    {"Or", binary<logical_or>, "bitwise_or"},
+    {"Pow", Pow, "power"},
+    {"Reciprocal", unary<reciprocal>},
+    {"Round", unary<round>, "round"},
+    {"Sign", unary<sign>, "sign"},
+    {"Sin", unary<sin>, "sin"},
+    {"Sinh", unary<sinh>, "sinh"},
+    {"Sqrt", unary<sqrt>, "sqrt"},
+    {"Sub", binary<subtract>, "subtract"},
+    {"Sum", variadic<add>, "add"},
+    {"Tan", unary<tan>, "tan"},
+    {"Where", Where, "where"},
+    {"Xor", binary<logical_xor>, "bitwise_xor"},
+});
+
+const Importers kActivationOps(kDefaultDomain, {
+    {"Celu", Celu},
+    {"Elu", activation},
+    {"Gelu", Gelu, "gelu"},
+    {"HardSigmoid", activation},
+    {"HardSwish", unary<hard_swish>},
+    {"LeakyRelu", activation},
+    {"Mish", unary<mish>},
+    {"PRelu", PRelu},
+    {"Relu", unary<relu>, "relu"},
+    {"Selu", Selu},
+    {"Shrink", Shrink},
+    {"Sigmoid", unary<sigmoid>, "sigmoid"},
+    {"Softplus", unary<softplus>, "softplus"},
+    {"Softsign", unary<softsign>},
+    {"Swish", Swish},
+    {"Tanh", unary<tanh>, "tanh"},
+    {"ThresholdedRelu", activation},
+});
+
+}  // namespace
+
+Activation find_activation(std::string_view name) {
+  const auto alike = [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); };
+  for (const Activation& known : kActivations) {
+    if (std::equal(name.begin(), name.end(), known.name.begin(), known.name.end(), alike)) return known;
+  }
+  throw Unsupported(fmt::format("the activation \"{}\"", name));
+}
+
+}  // namespace pullback::onnx

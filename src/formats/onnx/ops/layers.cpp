@@ -1,0 +1,189 @@
+// Products, convolutions and pools.
+#include <algorithm>
+
+#include "formats/onnx/ops/shared.h"
+
+namespace pullback::onnx {
+namespace {
+
+Outputs MatMul(const Node& node) { return matmul(node.input(0), node.input(1)); }
+Outputs Gemm(const Node& node) { return gemm(node); }
+
+Outputs Conv(const Node& node) { return convolve(node, node.input(0), node.input(1), node.optional_input(2)); }
+
+/// The weight of a convolution, which `kernel_shape` only repeats.
+Tensor checked_weight(const Node& node, const Tensor& weight) {
+  if (!node.has("kernel_shape")) return weight;
+  const Dims declared = join({kUnknown, kUnknown}, node.integers("kernel_shape"));
+  if (!ir::compatible(ir::type_of(weight).shape, declared)) {
+    fail("kernel_shape {} does not fit the weight {}", list_text(declared.sub(2)), to_string(ir::type_of(weight)));
+  }
+  return weight.has_rank() ? weight : ops::ensure_shape(weight, declared);
+}
+
+/// A list of a window as a vector, or the number that stands for an empty one.
+Tensor each_or(const Shape& values, int64_t otherwise) {
+  return values.empty() ? scalar(otherwise, DType::kInt64) : Tensor::from(values);
+}
+
+/// The size of the smallest image from which a window gives an image like `x`.
+Tensor size_before(const Tensor& x, const Tensor& kernel, const Window& window) {
+  return (shape_part(x, 2) - 1) * each_or(window.strides, 1) + (kernel - 1) * each_or(window.dilations, 1) + 1 -
+         each_or(window.before, 0) - each_or(window.after, 0);
+}
+
+Outputs ConvTranspose(const Node& node) {
+  const Tensor x = node.input(0);
+  const Tensor weight = checked_weight(node, node.input(1));
+  const int64_t groups = node.integer("group", 1);
+  const Shape extra = node.integers("output_padding");
+  const Shape wanted = node.integers("output_shape");
+  Window window = window_of(node);
+  const Padding padding = std::exchange(window.padding, Padding::kExplicit);
+  const bool cropped = !wanted.empty() || padding != Padding::kExplicit;
+  if (cropped) window.before = window.after = {};
+
+  const Tensor size = size_before(x, shape_part(weight, 2), window) + each_or(extra, 0);
+  // Extra elements beyond a stride would make room for another window, unless they are cut off.
+  for (size_t i = 0; i < extra.size(); ++i) {
+    if (extra[i] < (i < window.strides.size() ? window.strides[i] : 1)) continue;
+    window.after.resize(extra.size());
+    window.after[i] -= extra[i];
+  }
+  Tensor y = conv_transpose(x, weight, size, window, groups);
+  if (cropped) {
+    // Some files list the batch and the channels in `output_shape` too.
+    const Tensor target = wanted.empty() ? shape_part(x, 2) * each_or(window.strides, 1)
+                                         : slice(Tensor::from(wanted), -size_of(size), INT64_MAX, 0);
+    const Tensor surplus = size - target;
+    const Tensor before = floor_divide(maximum(surplus, 0) + (padding == Padding::kSameUpper ? 0 : 1), 2);
+    y = pad(y, joined({0, 0, -before}), joined({0, 0, before - surplus}));
+  }
+  return node.has_input(2) ? y + per_channel(node.input(2), y) : y;
+}
+
+Shape kernel_of(const Node& node) {
+  Shape kernel = node.integers("kernel_shape");
+  if (kernel.empty()) fail("attribute \"kernel_shape\" is missing");
+  return kernel;
+}
+
+/// Where each element lies in `ravel(x)`, or would if the spatial axes were reversed.
+Tensor flat_positions(const Tensor& x, bool column_major) {
+  const Tensor positions = arange(0, size_of(x));
+  if (!column_major) return reshape(positions, shape_of(x));
+  const Tensor order = joined({0, 1, arange(early_rank(x) - 1, 1, -1)});
+  return transpose(reshape(positions, take(shape_of(x), order)), order);
+}
+
+Outputs MaxPool(const Node& node) {
+  const Tensor x = node.input();
+  const Window window = pool_window_of(node);
+  const bool column_major = node.flag("storage_order");
+  const Tensor y = max_pool(x, kernel_of(node), window);
+  if (!node.wants(1)) return y;
+  return {y, ops::max_select(x, flat_positions(x, column_major), kernel_of(node), window)};
+}
+
+Outputs MaxUnpool(const Node& node) {
+  const Tensor x = node.input();
+  const Tensor natural = joined({shape_part(x, 0, 2), size_before(x, Tensor::from(kernel_of(node)), window_of(node))});
+  // The indices count the elements of the output, which is MaxPool's input.
+  const Tensor shape = node.has_input(2) ? node.input(2) : natural;
+  return reshape(scatter(zeros(prod(shape), x.dtype()), node.input(1), x), shape);
+}
+
+Outputs AveragePool(const Node& node) {
+  return average_pool(node.input(), kernel_of(node), pool_window_of(node), node.flag("count_include_pad"));
+}
+
+/// The p-norm, of what `total` adds up. At zero the gradient is zero.
+Tensor lp_norm(const Node& node, FunctionRef<Tensor(const Tensor&)> total) {
+  const double order = node.opset() < 2 ? node.number("p", 2) : static_cast<double>(node.integer("p", 2));
+  const Tensor sums = total(power(abs(widened(node.input())), order));
+  const Tensor is_zero = equal(sums, 0);
+  return astype(where(is_zero, 0, power(where(is_zero, 1, sums), 1 / order)), node.input().dtype());
+}
+
+Outputs LpPool(const Node& node) {
+  return lp_norm(node, [&](const Tensor& x) { return ops::sum_pool(x, kernel_of(node), pool_window_of(node)); });
+}
+
+Tensor spatial_axes(const Tensor& x) { return arange(2, early_rank(x)); }
+Tensor global_average_pool(const Tensor& x) { return mean(x, spatial_axes(x), true); }
+Tensor global_max_pool(const Tensor& x) { return max(x, spatial_axes(x), true); }
+
+Outputs GlobalLpPool(const Node& node) {
+  return lp_norm(node, [](const Tensor& x) { return sum(x, spatial_axes(x), true); });
+}
+
+/// A transposed convolution, in which each tap of a block has a filter that is 1 at that tap.
+Outputs Col2Im(const Node& node) {
+  const Tensor x = with_rank(node.input(0), 3);
+  const Tensor size = node.input(1);
+  const Tensor block = node.input(2);
+  const Window window = window_of(node);
+  const Tensor taps = prod(block);
+  const Tensor room = size + each_or(window.before, 0) + each_or(window.after, 0) - (block - 1) * each_or(window.dilations, 1) - 1;
+  const Tensor channels = floor_divide(size_of(x, 1), taps);
+  const Tensor columns = reshape(x, joined({size_of(x, 0) * channels, taps, floor_divide(room, each_or(window.strides, 1)) + 1}));
+  const DType dtype = is_float(x.dtype()) ? x.dtype() : DType::kFloat64;
+  const Tensor filters = reshape(one_hot(arange(0, taps), taps, dtype), joined({taps, 1, block}));
+  const Tensor images = conv_transpose(astype(columns, dtype), filters, size, window);
+  return reshape(astype(images, x.dtype()), joined({size_of(x, 0), channels, size}));
+}
+
+const Importers kLayers(kDefaultDomain, {
+    {"AveragePool", AveragePool},
+    {"Col2Im", Col2Im},
+    {"Conv", Conv, "conv"},
+    {"ConvTranspose", ConvTranspose, "conv_transpose"},
+    {"Gemm", Gemm},
+    {"GlobalAveragePool", unary<global_average_pool>},
+    {"GlobalLpPool", GlobalLpPool},
+    {"GlobalMaxPool", unary<global_max_pool>},
+    {"LpPool", LpPool},
+    {"MatMul", MatMul, "matmul"},
+    {"MaxPool", MaxPool, "max_pool"},
+    {"MaxUnpool", MaxUnpool},
+});
+
+}  // namespace
+
+Window window_of(const Node& node) {
+  Window window{node.integers("strides"), node.integers("dilations")};
+  const Shape pads = node.integers("pads");
+  if (pads.size() % 2 != 0) fail("pads {} must hold two counts for each axis", list_text(pads));
+  const size_t mode = node.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""});
+  if (mode == 1 || mode == 2) {
+    window.padding = static_cast<Padding>(mode);
+  } else if (mode != 3) {
+    window.before.assign(pads.begin(), pads.begin() + std::ssize(pads) / 2);
+    window.after.assign(pads.begin() + std::ssize(pads) / 2, pads.end());
+  }
+  return window;
+}
+
+Window pool_window_of(const Node& node) {
+  Window window = window_of(node);
+  window.ceil_mode = node.flag("ceil_mode");
+  return window;
+}
+
+Tensor convolve(const Node& node, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const Tensor y = conv(x, checked_weight(node, weight), window_of(node), node.integer("group", 1));
+  return bias.defined() ? y + per_channel(bias, y) : y;
+}
+
+Tensor gemm(const Node& node) {
+  const auto matrix = [&](size_t i, std::string_view transposed) {
+    const Tensor operand = with_rank(node.input(i), 2);
+    return node.flag(transposed) ? transpose(operand) : operand;
+  };
+  node.ignore("broadcast");
+  const double beta = node.number("beta", 1);
+  const Tensor y = scaled(matmul(matrix(0, "transA"), matrix(1, "transB")), node.number("alpha", 1));
+  return node.has_input(2) && beta != 0 ? y + scaled(node.input(2), beta) : y;
+}
+
+}  // namespace pullback::onnx

@@ -1,0 +1,202 @@
+// RNN, GRU and LSTM. The usual cells are whole ops; any other is a loop.
+#include <algorithm>
+
+#include "formats/onnx/ops/shared.h"
+
+namespace pullback::onnx {
+namespace {
+
+/// One direction of a recurrent node, with time running forward.
+struct Pass {
+  const Node& node;
+  int64_t direction;
+  int64_t directions;
+  Tensor x;        ///< [steps, batch, features]
+  Tensors states;  ///< The first ones: [batch, hidden]
+  std::vector<Activation> activations;
+  bool is_usual;  ///< Whether the activations are the default ones, and nothing is clipped.
+
+  /// This direction's part of an input.
+  [[nodiscard]] Tensor part(const Tensor& all) const {
+    return squeeze(directions == 1 ? all : slice(all, direction, direction + 1, 0), 0);
+  }
+  [[nodiscard]] Tensor recurrent() const { return part(node.input(2)); }
+  [[nodiscard]] Tensor projected() const { return matmul(x, transpose(part(node.input(1)))); }
+
+  /// The input's bias and the state's, as two rows. Undefined if there are none.
+  [[nodiscard]] Tensor biases() const {
+    return node.has_input(3) ? reshape(part(node.input(3)), {2, -1}) : Tensor();
+  }
+  [[nodiscard]] Tensor projected_with_biases() const {
+    return node.has_input(3) ? projected() + sum(biases(), 0) : projected();
+  }
+
+  [[nodiscard]] Tensor activate(size_t i, const Tensor& value) const {
+    const double limit = node.number("clip", 0);
+    return activations[i](node.has("clip") ? clip(value, -limit, limit) : value);
+  }
+
+  /// The states after each step, where `step` maps a step's input and the states to new states.
+  Tensors loop(const Tensor& inputs, FunctionRef<Tensors(const Tensor&, const Tensors&)> step) const {
+    const ir::Types types(states.size(), {x.dtype(), Dims(2, kUnknown)});
+    const Tensors results = ops::scan_steps(size_of(x, 0), states, types, Tensors(states.size(), shape_of(states[0])),
+        [&](const Tensor& t, const Tensors& now) {
+          const Tensors next = step(take(inputs, t), now);
+          Tensors twice = next;
+          twice.insert(twice.end(), next.begin(), next.end());
+          return twice;
+        });
+    return {results.begin() + std::ssize(states), results.end()};
+  }
+};
+
+Tensors split_gates(const Tensor& gates, int64_t count, int64_t axis = -1) {
+  return split(gates, broadcast_to(floor_divide(size_of(gates, axis), count), count), axis);
+}
+
+Tensors rnn_states(const Pass& pass) {
+  const Tensor weight = transpose(pass.recurrent());
+  return pass.loop(pass.projected_with_biases(), [&](const Tensor& input, const Tensors& now) {
+    return Tensors{pass.activate(0, input + matmul(now[0], weight))};
+  });
+}
+
+Tensors gru_states(const Pass& pass) {
+  const bool resets_product = pass.node.flag("linear_before_reset");
+  Tensor projected = pass.projected();
+  Tensor candidate_bias = zeros(size_of(pass.states[0], 1), projected.dtype());
+  if (const Tensor biases = pass.biases(); biases.defined()) {
+    Tensors inner = split_gates(take(biases, 1), 3);
+    if (resets_product) std::swap(inner[2], candidate_bias);
+    projected = projected + (take(biases, 0) + concatenate(inner));
+  }
+  if (pass.is_usual && resets_product) return {gru(projected, pass.recurrent(), candidate_bias, pass.states[0])};
+
+  const Tensors weights = split_gates(transpose(pass.recurrent()), 3);
+  return pass.loop(projected, [&](const Tensor& input, const Tensors& now) {
+    const Tensors given = split_gates(input, 3);
+    const Tensor update = pass.activate(0, given[0] + matmul(now[0], weights[0]));
+    const Tensor reset = pass.activate(0, given[1] + matmul(now[0], weights[1]));
+    const Tensor memory = resets_product ? reset * (matmul(now[0], weights[2]) + candidate_bias)
+                                         : matmul(reset * now[0], weights[2]);
+    return Tensors{(1 - update) * pass.activate(1, given[2] + memory) + update * now[0]};
+  });
+}
+
+Tensors lstm_states(const Pass& pass) {
+  const bool coupled = pass.node.flag("input_forget");
+  const bool peeps = pass.node.has_input(7);
+  const Tensor projected = pass.projected_with_biases();
+  if (pass.is_usual && !coupled && !peeps) {
+    const LstmStates states = lstm(projected, pass.recurrent(), pass.states[0], pass.states[1]);
+    return {states.hidden, states.cell};
+  }
+  const Tensor weight = transpose(pass.recurrent());
+  const Tensors peepholes = peeps ? split_gates(pass.part(pass.node.input(7)), 3) : Tensors();
+  return pass.loop(projected, [&](const Tensor& input, const Tensors& now) {
+    const Tensors raw = split_gates(input + matmul(now[0], weight), 4);
+    const auto gate = [&](size_t i, const Tensor& cell) { return pass.activate(0, peeps ? raw[i] + peepholes[i] * cell : raw[i]); };
+    const Tensor admit = gate(0, now[1]);
+    const Tensor cell = (coupled ? 1 - admit : gate(2, now[1])) * now[1] + admit * pass.activate(1, raw[3]);
+    return Tensors{gate(1, cell) * pass.activations[2](cell), cell};
+  });
+}
+
+/// The activations of every direction. Each takes the next `alpha` and `beta` if it has a use for them.
+std::vector<Activation> activations_of(const Node& node, const std::vector<std::string>& defaults, size_t directions) {
+  const std::vector<std::string> names = node.texts("activations");
+  const std::vector<float> alphas = node.numbers("activation_alpha");
+  const std::vector<float> betas = node.numbers("activation_beta");
+  const size_t count = defaults.size() * directions;
+  if (!names.empty() && names.size() < count) fail("it needs {} activations, but has {}", count, names.size());
+  auto alpha = alphas.begin();
+  auto beta = betas.begin();
+  std::vector<Activation> activations;
+  for (size_t i = 0; i < count; ++i) {
+    Activation next = find_activation(names.empty() ? defaults[i % defaults.size()] : names[i]);
+    if (next.parameter_count > 0 && alpha != alphas.end()) next.alpha = *alpha++;
+    if (next.parameter_count > 1 && beta != betas.end()) next.beta = *beta++;
+    activations.push_back(next);
+  }
+  return activations;
+}
+
+/// The sequences of a batch, which may end early.
+class Sequences {
+ public:
+  Sequences(const Tensor& x, const Tensor& lengths)
+      : lengths_(lengths.defined() ? ops::wrap_index(lengths, size_of(x, 0) + 1) : lengths) {}
+
+  /// `x` with zeros after each end.
+  [[nodiscard]] Tensor masked(const Tensor& x) const {
+    if (!lengths_.defined()) return x;
+    return where(ops::positions_along(x, 0) < expand_dims(lengths_, 1), x, 0);
+  }
+
+  [[nodiscard]] Tensor reversed(const Tensor& x) const {
+    return lengths_.defined() ? ops::reverse_sequence(x, lengths_, 0, 1) : flip(x, 0);
+  }
+
+  /// The last step of each; zeros for one that is empty, as in ONNX Runtime.
+  [[nodiscard]] Tensor last(const Tensor& x) const {
+    if (!lengths_.defined()) return take(x, -1);
+    const Tensor steps = gather_nd(x, stack({lengths_ - 1, arange(0, size_of(x, 1))}, 1));
+    return where(expand_dims(lengths_, 1) > 0, steps, 0);
+  }
+
+ private:
+  Tensor lengths_;
+};
+
+Tensor stack_directions(const Tensors& parts, int64_t axis) {
+  return parts.size() == 1 ? expand_dims(parts[0], axis) : stack(parts, axis);
+}
+
+Outputs recurrent(const Node& node, Tensors (*states_of)(const Pass&), size_t state_count, const std::vector<std::string>& defaults) {
+  const size_t mode = node.choice("direction", {"forward", "reverse", "bidirectional"});
+  const int64_t directions = mode == 2 ? 2 : 1;
+  const bool batch_first = node.flag("layout");
+  const auto time_first = [&](size_t i) {
+    const Tensor input = with_rank(node.input(i), 3);
+    return batch_first ? swapaxes(input, 0, 1) : input;
+  };
+  node.ignore("output_sequence");
+  const Tensor weights = node.input(2);
+  const Dims expected = {directions, kUnknown, node.integer("hidden_size", kUnknown)};
+  if (!ir::compatible(ir::type_of(weights).shape, expected)) {
+    fail("the recurrent weights must have the shape {}, but are {}", to_string(expected), to_string(ir::type_of(weights)));
+  }
+  const std::vector<Activation> activations = activations_of(node, defaults, directions);
+  const Sequences sequences(time_first(0), node.optional_input(4));
+  const Tensor x = sequences.masked(time_first(0));
+  const Tensor zero = zeros(joined({size_of(x, 1), size_of(weights, -1)}), x.dtype());
+
+  std::vector<Tensors> results(1 + state_count);
+  for (int64_t direction = 0; direction < directions; ++direction) {
+    const bool backward = mode == 1 || direction == 1;
+    Pass pass{node, direction, directions, backward ? sequences.reversed(x) : x, {}, {}, !node.has("clip")};
+    for (size_t i = 0; i < defaults.size(); ++i) {
+      pass.activations.push_back(activations[direction * defaults.size() + i]);
+      pass.is_usual = pass.is_usual && pass.activations[i].name == defaults[i];
+    }
+    for (size_t i = 5; i < 5 + state_count; ++i) {
+      pass.states.push_back(node.has_input(i) ? pass.part(time_first(i)) : zero);
+    }
+    const Tensors states = states_of(pass);
+    results[0].push_back(sequences.masked(backward ? sequences.reversed(states[0]) : states[0]));
+    for (size_t i = 0; i < state_count; ++i) results[1 + i].push_back(sequences.last(states[i]));
+  }
+  const Tensor y = stack_directions(results[0], 1);
+  Tensors outputs = {batch_first ? moveaxis(y, 2, 0) : y};
+  for (size_t i = 1; i < results.size(); ++i) outputs.push_back(stack_directions(results[i], batch_first ? 1 : 0));
+  return outputs;
+}
+
+Outputs RNN(const Node& node) { return recurrent(node, rnn_states, 1, {"Tanh"}); }
+Outputs GRU(const Node& node) { return recurrent(node, gru_states, 1, {"Sigmoid", "Tanh"}); }
+Outputs LSTM(const Node& node) { return recurrent(node, lstm_states, 2, {"Sigmoid", "Tanh", "Tanh"}); }
+
+const Importers kRecurrent(kDefaultDomain, {{"GRU", GRU, "gru"}, {"LSTM", LSTM, "lstm"}, {"RNN", RNN}});
+
+}  // namespace
+}  // namespace pullback::onnx

@@ -1,0 +1,122 @@
+// Reductions, and other ops along an axis.
+#include "formats/onnx/ops/shared.h"
+
+namespace pullback::onnx {
+namespace {
+
+using Reduction = Tensor (*)(const Tensor&, const Axes&, bool);
+
+/// No axes mean all of them, unless `noop_with_empty_axes` is set.
+Axes reduced_axes(const Node& node) {
+  const Tensor axes = node.input_or_ints(1, "axes");
+  if (node.flag("noop_with_empty_axes")) return axes.defined() ? Axes(axes) : Axes(Shape());
+  if (!axes.defined() || axes.size() == 0) return {};
+  if (axes.size() != kUnknown) return axes;
+  return joined({axes, arange(0, where(equal(size_of(axes), 0), rank_of(node.input()), 0))});
+}
+
+template <Reduction kFunction>
+Outputs reduce(const Node& node) {
+  return kFunction(node.input(), reduced_axes(node), node.flag("keepdims", true));
+}
+
+/// For a composite whose inner values need the range of a wide float.
+template <Reduction kFunction>
+Outputs reduce_as_float(const Node& node) {
+  const DType dtype = node.input().dtype();
+  const Tensor x = astype(node.input(), is_float(dtype) ? compute_type(dtype) : DType::kFloat64);
+  return astype(kFunction(x, reduced_axes(node), node.flag("keepdims", true)), dtype);
+}
+
+Tensor l1_norm(const Tensor& x, const Axes& axes, bool keepdims) { return sum(abs(x), axes, keepdims); }
+
+Tensor sum_square(const Tensor& x, const Axes& axes, bool keepdims) { return sum(square(x), axes, keepdims); }
+
+/// At zero the gradient is zero, as in PyTorch, rather than NaN.
+Tensor l2_norm(const Tensor& x, const Axes& axes, bool keepdims) {
+  const Tensor total = sum_square(x, axes, keepdims);
+  const Tensor is_zero = equal(total, 0);
+  return where(is_zero, 0, sqrt(where(is_zero, 1, total)));
+}
+
+Tensor log_sum(const Tensor& x, const Axes& axes, bool keepdims) { return log(sum(x, axes, keepdims)); }
+
+template <Tensor (*kFunction)(const Tensor&, int64_t, bool)>
+Outputs search(const Node& node) {
+  const Tensor x = node.input();
+  const int64_t axis = node.integer("axis", 0);
+  const bool keepdims = node.flag("keepdims", true);
+  if (!node.flag("select_last_index")) return kFunction(x, axis, keepdims);
+  return size_of(x, axis) - 1 - kFunction(flip(x, axis), axis, keepdims);
+}
+
+template <Tensor (*kFunction)(const Tensor&, int64_t, const CumulativeOptions&)>
+Outputs running(const Node& node) {
+  const CumulativeOptions options{node.flag("exclusive"), node.flag("reverse")};
+  return along_last_axis(node.input(), node.scalar_input(1), [&](const Tensor& x) { return kFunction(x, -1, options); });
+}
+
+/// Before opset 13 these ops took the axes from `axis` on as one.
+template <Tensor (*kFunction)(const Tensor&, int64_t)>
+Outputs normalizing(const Node& node) {
+  const Tensor x = node.input();
+  const int64_t axis = node.integer("axis", node.opset() < 13 ? 1 : -1);
+  const bool is_last = axis == -1 || (x.has_rank() && axis == x.rank() - 1);
+  if (node.opset() >= 13 || is_last) return kFunction(x, axis);
+  return reshape(kFunction(merge_from(x, axis), -1), shape_of(x));
+}
+
+Tensor hardmax(const Tensor& x, int64_t axis) {
+  return astype(equal(argmax(x, axis, true), ops::positions_along(x, axis)), x.dtype());
+}
+
+Outputs LpNormalization(const Node& node) {
+  const int64_t order = node.integer("p", 2);
+  if (order != 1 && order != 2) throw Unsupported(fmt::format("p={}", order));
+  const Tensor x = widened(node.input());
+  const Tensor norm = (order == 1 ? l1_norm : l2_norm)(x, node.integer("axis", -1), true);
+  return astype(x / where(equal(norm, 0), 1, norm), node.input().dtype());
+}
+
+Outputs TopK(const Node& node) {
+  const Tensor x = node.input();
+  const int64_t axis = node.integer("axis", -1);
+  const Tensor count = node.opset() < 10 ? scalar(node.integer("k"), DType::kInt64) : node.scalar_input(1);
+  node.ignore("sorted");
+  const Tensor indices = take(argsort(x, axis, node.flag("largest", true)), arange(0, count), axis);
+  return {take_along_axis(x, indices, axis), indices};
+}
+
+const Importers kReductions(kDefaultDomain, {
+    {"ArgMax", search<argmax>, "argmax"},
+    {"ArgMin", search<argmin>, "argmin"},
+    {"CumProd", running<cumprod>},
+    {"CumSum", running<cumsum>},
+    {"Hardmax", normalizing<hardmax>},
+    {"LogSoftmax", normalizing<log_softmax>, "log_softmax"},
+    {"LpNormalization", LpNormalization},
+    {"ReduceL1", reduce<l1_norm>},
+    {"ReduceL2", reduce_as_float<l2_norm>},
+    {"ReduceLogSum", reduce_as_float<log_sum>},
+    {"ReduceLogSumExp", reduce_as_float<logsumexp>},
+    {"ReduceMax", reduce<max>, "max"},
+    {"ReduceMean", reduce<mean>, "mean"},
+    {"ReduceMin", reduce<min>, "min"},
+    {"ReduceProd", reduce<prod>, "prod"},
+    {"ReduceSum", reduce<sum>, "sum"},
+    {"ReduceSumSquare", reduce<sum_square>},
+    {"Softmax", normalizing<softmax>, "softmax"},
+    {"TopK", TopK},
+});
+
+}  // namespace
+
+Tensor along_last_axis(const Tensor& x, const Tensor& axis, FunctionRef<Tensor(const Tensor&)> function) {
+  const Tensor axes = arange(0, early_rank(x));
+  const Tensor last = early_rank(x) - 1;
+  const Tensor chosen = ops::wrap_index(axis, early_rank(x));
+  const Tensor swapped = where(equal(axes, chosen), last, where(equal(axes, last), chosen, axes));
+  return transpose(function(transpose(x, swapped)), swapped);
+}
+
+}  // namespace pullback::onnx

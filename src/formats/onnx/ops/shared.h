@@ -1,0 +1,70 @@
+#pragma once
+
+#include "formats/onnx/node.h"
+
+// What the importers of several families share.
+namespace pullback::onnx {
+
+/// `x` in the type that kernels compute in, so that a composite rounds to a narrow one only once.
+inline Tensor widened(const Tensor& x) { return astype(x, compute_type(x.dtype())); }
+
+/// `x`, known to have `rank` axes.
+inline Tensor with_rank(const Tensor& x, int64_t rank) {
+  return x.has_rank() && x.rank() == rank ? x : ops::ensure_shape(x, Dims(rank, kUnknown));
+}
+
+/// `x + bias`, where `bias` may be undefined.
+inline Tensor plus(const Tensor& x, const Tensor& bias) { return bias.defined() ? x + bias : x; }
+
+/// `x * factor`, with no op for a factor of 1.
+inline Tensor scaled(const Tensor& x, double factor) { return factor == 1 ? x : x * factor; }
+
+/// A vector with one entry for each channel, shaped to broadcast against `image`.
+inline Tensor per_channel(const Tensor& vector, const Tensor& image) {
+  return with_trailing_axes(vector, early_rank(image) - 2);
+}
+
+/// Applies a function of the last axis along an axis that the graph computes.
+Tensor along_last_axis(const Tensor& x, const Tensor& axis, FunctionRef<Tensor(const Tensor&)> function);
+
+/// An activation that an attribute names, as recurrent and fused ops do.
+struct Activation {
+  std::string_view name;
+  size_t parameter_count;
+  /// The defaults of its parameters.
+  double alpha;
+  double beta;
+  Tensor (*function)(const Tensor& x, double alpha, double beta);
+
+  Tensor operator()(const Tensor& x) const { return function(x, alpha, beta); }
+};
+
+/// The activation of this name, in any case. Throws `Unsupported`.
+Activation find_activation(std::string_view name);
+
+/// The window that `strides`, `dilations`, `pads` and `auto_pad` describe.
+Window window_of(const Node& node);
+
+/// The same with `ceil_mode`.
+Window pool_window_of(const Node& node);
+
+/// The convolution that a node's attributes describe. `bias` may be undefined.
+Tensor convolve(const Node& node, const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+
+/// Gemm, of inputs 0 to 2.
+Tensor gemm(const Node& node);
+
+/// [batch, length, heads * size] as [batch, heads, length, size], and back.
+Tensor split_heads(const Tensor& x, int64_t heads);
+Tensor merge_heads(const Tensor& x);
+
+/// Keys or values with each head repeated for the heads of `query` that share it.
+Tensor share_heads(const Tensor& x, const Tensor& query);
+
+/// Whether each query may see each key, when the first query is key number `offset`.
+Tensor causal_mask(const Tensor& query, const Tensor& key, const Operand& offset);
+
+/// Turns the first features of `x` in pairs, by angles that broadcast against one of each pair.
+Tensor rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool interleaved);
+
+}  // namespace pullback::onnx

@@ -1,0 +1,422 @@
+#include "formats/onnx/proto.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "formats/onnx/schema.h"
+#include "formats/onnx/tensors.h"
+#include "tensor/fail.h"
+
+namespace pullback::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+using protobuf::Field;
+using protobuf::Message;
+
+std::string_view domain_of(const Field& field) {
+  return field.bytes() == "ai.onnx" ? std::string_view() : field.bytes();
+}
+
+void parse_opset(const Message& message, Opsets& opsets) {
+  std::string_view domain;
+  int64_t version = 0;
+  for (const Field& field : message) {
+    if (field.number() == field::opset::kDomain) domain = domain_of(field);
+    if (field.number() == field::opset::kVersion) version = field.integer();
+  }
+  opsets[domain] = std::max(opsets[domain], version);
+}
+
+ValueInfo parse_value_info(const Message& message) {
+  ValueInfo info;
+  for (const Field& field : message) {
+    if (field.number() == field::value_info::kName) info.name = field.bytes();
+    if (field.number() == field::value_info::kType) info.type = field.message();
+  }
+  return info;
+}
+
+size_t parse_size(std::string_view text) {
+  size_t value = 0;
+  const char* const end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, value);
+  if (result.ec != std::errc() || result.ptr != end) {
+    fail("\"{}\" is not an offset or length of external data", text);
+  }
+  return value;
+}
+
+void parse_external_entry(const Message& message, External& external) {
+  std::string_view key;
+  std::string_view value;
+  for (const Field& field : message) {
+    if (field.number() == field::entry::kKey) key = field.bytes();
+    if (field.number() == field::entry::kValue) value = field.bytes();
+  }
+  if (key == "location") external.location = value;
+  if (key == "offset") external.offset = parse_size(value);
+  if (key == "length") external.length = parse_size(value);
+}
+
+Dims parse_shape(const Message& message) {
+  Dims shape;
+  for (const Field& dim : message) {
+    if (dim.number() != field::shape::kDim) continue;
+    int64_t length = kUnknown;
+    for (const Field& field : dim.message()) {
+      if (field.number() == field::shape::kValue) length = std::max(field.integer(), kUnknown);
+    }
+    shape.push_back(length);
+  }
+  return shape;
+}
+
+std::optional<ir::Type> parse_tensor_type(const Message& message) {
+  std::optional<DType> dtype;
+  std::optional<Dims> shape;
+  for (const Field& field : message) {
+    if (field.number() == field::type::kElement) dtype = find_dtype(field.integer());
+    if (field.number() == field::type::kShape) shape = parse_shape(field.message());
+  }
+  if (!dtype) return {};
+  return ir::Type{*dtype, shape};
+}
+
+std::optional<ir::Type> parse_element_type(const Message& message) {
+  for (const Field& field : message) {
+    if (field.number() == field::type::kElement) return parse_type(field.message());
+  }
+  return {};
+}
+
+class Parser {
+ public:
+  explicit Parser(ModelProto& model) : model_(model) {}
+
+  void parse() {
+    for (const Field& field : Message(model_.file->bytes())) {
+      switch (field.number()) {
+        case field::model::kProducerName:
+          model_.producer = field.bytes();
+          break;
+        case field::model::kProducerVersion:
+          model_.producer_version = field.bytes();
+          break;
+        case field::model::kGraph:
+          if (model_.graph != nullptr) fail("the file holds more than one graph");
+          model_.graph = graph(field.message());
+          break;
+        case field::model::kOpsetImport:
+          parse_opset(field.message(), model_.opsets);
+          break;
+        case field::model::kTrainingInfo:
+          training_info(field.message());
+          break;
+        case field::model::kFunctions:
+          model_.functions.push_back(function(field.message()));
+          break;
+        default:
+          break;
+      }
+    }
+  }
+
+ private:
+  /// These graphs never run, but their external data must travel with a saved model.
+  void training_info(const Message& message) {
+    for (const Field& field : message) {
+      if (field.number() <= field::training_info::kAlgorithm) graph(field.message());
+    }
+  }
+
+  const TensorProto* tensor(const Message& message) {
+    TensorProto& tensor = model_.tensors.emplace_back(TensorProto{.encoded = message});
+    std::vector<int64_t> shape;
+    External external;
+    bool is_external = false;
+    for (const Field& field : message) {
+      switch (field.number()) {
+        case field::tensor::kDims:
+          field.append_to(shape);
+          break;
+        case field::tensor::kDataType:
+          tensor.data_type = field.integer();
+          break;
+        case field::tensor::kSegment:
+          fail("tensors that are split into segments are not supported");
+        case field::tensor::kName:
+          tensor.name = field.bytes();
+          break;
+        case field::tensor::kRawData:
+          tensor.raw = field.bytes();
+          break;
+        case field::tensor::kExternalData:
+          parse_external_entry(field.message(), external);
+          break;
+        case field::tensor::kDataLocation:
+          is_external = field.flag();
+          break;
+        default:
+          break;
+      }
+    }
+    tensor.shape = shape;
+    if (is_external) tensor.external = external;
+    return &tensor;
+  }
+
+  const SparseProto* sparse(const Message& message) {
+    SparseProto& sparse = model_.sparse_tensors.emplace_back(SparseProto{.encoded = message});
+    std::vector<int64_t> shape;
+    for (const Field& field : message) {
+      if (field.number() == field::sparse::kValues) sparse.values = tensor(field.message());
+      if (field.number() == field::sparse::kIndices) sparse.indices = tensor(field.message());
+      if (field.number() == field::sparse::kDims) field.append_to(shape);
+    }
+    if (sparse.values == nullptr || sparse.indices == nullptr) {
+      fail("a sparse tensor lacks its values or its indices");
+    }
+    sparse.shape = shape;
+    return &sparse;
+  }
+
+  /// Reads one of the fields that hold an attribute's value, and tells its type.
+  AttributeType attribute_value(const Field& field, AttributeProto& attribute) {
+    switch (field.number()) {
+      case field::attribute::kFloat:
+        attribute.number = field.float32();
+        return AttributeType::kFloat;
+      case field::attribute::kInt:
+        attribute.integer = field.integer();
+        return AttributeType::kInt;
+      case field::attribute::kString:
+        attribute.text = field.bytes();
+        return AttributeType::kString;
+      case field::attribute::kTensor:
+        attribute.tensor = tensor(field.message());
+        return AttributeType::kTensor;
+      case field::attribute::kGraph:
+        attribute.graph = graph(field.message());
+        return AttributeType::kGraph;
+      case field::attribute::kFloats:
+        field.append_to(attribute.numbers);
+        return AttributeType::kFloats;
+      case field::attribute::kInts:
+        field.append_to(attribute.integers);
+        return AttributeType::kInts;
+      case field::attribute::kStrings:
+        attribute.texts.push_back(field.bytes());
+        return AttributeType::kStrings;
+      case field::attribute::kTypeProto:
+        attribute.type_proto = field.message();
+        return AttributeType::kTypeProto;
+      case field::attribute::kSparseTensor:
+        attribute.sparse = sparse(field.message());
+        return AttributeType::kSparseTensor;
+      case field::attribute::kTensors:  // No op reads these two, but they may have external data.
+        tensor(field.message());
+        return attribute.type;
+      case field::attribute::kGraphs:
+        graph(field.message());
+        return attribute.type;
+      default:
+        return attribute.type;
+    }
+  }
+
+  AttributeProto attribute(const Message& message) {
+    AttributeProto attribute{.encoded = message};
+    int64_t declared = 0;
+    for (const Field& field : message) {
+      if (field.number() == field::attribute::kName) attribute.name = field.bytes();
+      if (field.number() == field::attribute::kReference) attribute.reference = field.bytes();
+      if (field.number() == field::attribute::kType) declared = field.integer();
+      attribute.type = attribute_value(field, attribute);
+    }
+    // The oldest files declare no type; others leave out a value that is zero or empty.
+    if (declared != 0) attribute.type = static_cast<AttributeType>(declared);
+    const bool is_hollow = (attribute.type == AttributeType::kTensor && !attribute.tensor) ||
+                           (attribute.type == AttributeType::kSparseTensor && !attribute.sparse) ||
+                           (attribute.type == AttributeType::kGraph && !attribute.graph);
+    if (is_hollow && attribute.reference.empty()) {
+      fail("attribute \"{}\" has no value", attribute.name);
+    }
+    return attribute;
+  }
+
+  NodeProto node(const Message& message) {
+    NodeProto node;
+    for (const Field& field : message) {
+      switch (field.number()) {
+        case field::node::kInput:
+          node.inputs.push_back(field.bytes());
+          break;
+        case field::node::kOutput:
+          node.outputs.push_back(field.bytes());
+          break;
+        case field::node::kName:
+          node.name = field.bytes();
+          break;
+        case field::node::kOpType:
+          node.op = field.bytes();
+          break;
+        case field::node::kAttribute:
+          node.attributes.push_back(attribute(field.message()));
+          break;
+        case field::node::kDomain:
+          node.domain = domain_of(field);
+          break;
+        case field::node::kOverload:
+          node.overload = field.bytes();
+          break;
+        default:
+          break;
+      }
+    }
+    return node;
+  }
+
+  const GraphProto* graph(const Message& message) {
+    GraphProto& graph = model_.graphs.emplace_back();
+    for (const Field& field : message) {
+      switch (field.number()) {
+        case field::graph::kNode:
+          graph.nodes.push_back(node(field.message()));
+          break;
+        case field::graph::kInitializer:
+          graph.initializers.push_back(tensor(field.message()));
+          break;
+        case field::graph::kSparseInitializer:
+          graph.sparse_initializers.push_back(sparse(field.message()));
+          break;
+        case field::graph::kInput:
+          graph.inputs.push_back(parse_value_info(field.message()));
+          break;
+        case field::graph::kOutput:
+          graph.outputs.push_back(parse_value_info(field.message()));
+          break;
+        case field::graph::kValueInfo:
+          graph.values.push_back(parse_value_info(field.message()));
+          break;
+        default:
+          break;
+      }
+    }
+    return &graph;
+  }
+
+  FunctionProto function(const Message& message) {
+    FunctionProto function;
+    for (const Field& field : message) {
+      switch (field.number()) {
+        case field::function::kName:
+          function.name = field.bytes();
+          break;
+        case field::function::kDomain:
+          function.domain = domain_of(field);
+          break;
+        case field::function::kOverload:
+          function.overload = field.bytes();
+          break;
+        case field::function::kInput:
+          function.body.inputs.push_back({field.bytes()});
+          break;
+        case field::function::kOutput:
+          function.body.outputs.push_back({field.bytes()});
+          break;
+        case field::function::kNode:
+          function.body.nodes.push_back(node(field.message()));
+          break;
+        case field::function::kValueInfo:
+          function.body.values.push_back(parse_value_info(field.message()));
+          break;
+        case field::function::kOpsetImport:
+          parse_opset(field.message(), function.opsets);
+          break;
+        case field::function::kAttributeDefault:
+          function.defaults.push_back(attribute(field.message()));
+          break;
+        default:
+          break;
+      }
+    }
+    return function;
+  }
+
+  ModelProto& model_;
+};
+
+bool lies_in(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+/// A model must not be able to read other files of its user's. Links are followed, and may lead to
+/// the folder where the model really lies, since download caches keep both files that way.
+fs::path external_path(const fs::path& model, std::string_view location) {
+  if (location.empty()) fail("its external data has no location");
+  const fs::path folder = model.parent_path();
+  const fs::path path = folder / location;
+  std::error_code error;
+  const fs::path real = fs::weakly_canonical(path, error);
+  const bool inside = fs::path(location).is_relative() && location.find('\0') == location.npos &&
+                      lies_in(path.lexically_normal(), folder.lexically_normal()) &&
+                      (lies_in(real, fs::weakly_canonical(folder, error)) ||
+                       lies_in(real, fs::weakly_canonical(model, error).parent_path()));
+  if (!inside) fail("its external data \"{}\" lies outside the model's folder", location);
+  return path;
+}
+
+void map_external_data(ModelProto& model) {
+  std::map<fs::path, std::shared_ptr<const MappedFile>> files;
+  for (TensorProto& tensor : model.tensors) {
+    if (!tensor.external) continue;
+    External& external = *tensor.external;
+    try {
+      std::shared_ptr<const MappedFile>& file = files[fs::path(external.location).lexically_normal()];
+      if (!file) file = MappedFile::open(external_path(model.path, external.location));
+      const size_t available = file->bytes().size();
+      const size_t length = external.length ? *external.length : raw_size(tensor);
+      if (external.offset > available || length > available - external.offset) {
+        fail("its external data runs past the end of \"{}\", which is truncated", external.location);
+      }
+      external.file = file;
+      tensor.raw = file->bytes().substr(external.offset, length);
+    } catch (const Error& error) {
+      fail("tensor \"{}\": {}", tensor.name, error.what());
+    }
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const ModelProto> parse_model(std::shared_ptr<const MappedFile> file) {
+  auto model = std::make_shared<ModelProto>();
+  model->path = fs::absolute(file->path());
+  model->file = std::move(file);
+  Parser(*model).parse();
+  if (model->graph == nullptr) fail("the model has no graph, as in a truncated file");
+  if (model->opsets.empty()) fail("the model names no opset, as in a truncated file");
+  map_external_data(*model);
+  return model;
+}
+
+std::optional<ir::Type> parse_type(const Message& type) {
+  for (const Field& field : type) {
+    if (field.number() == field::type::kTensor) return parse_tensor_type(field.message());
+    if (field.number() == field::type::kSequence) {
+      const std::optional<ir::Type> element = parse_element_type(field.message());
+      if (!element || element->kind != Kind::kArray || element->optional) return {};
+      return ir::Type::list(element->dtype, element->shape);
+    }
+    if (field.number() == field::type::kOptional) {
+      std::optional<ir::Type> element = parse_element_type(field.message());
+      if (element) element->optional = true;
+      return element;
+    }
+  }
+  return {};
+}
+
+}  // namespace pullback::onnx

@@ -96,7 +96,8 @@ bool matches(const Foreign& foreign, std::string_view bytes) {
   // A zip archive ends with the list of its members.
   constexpr size_t kDirectory = 1 << 22;
   return bytes.size() > foreign.offset && bytes.substr(foreign.offset).starts_with(foreign.magic) &&
-         bytes.find(foreign.member, bytes.size() - std::min(bytes.size(), kDirectory)) != bytes.npos;
+         bytes.find(foreign.member, bytes.size() - std::min(bytes.size(), kDirectory)) !=
+             bytes.npos;
 }
 
 bool is_safetensors(std::string_view bytes) {

@@ -35,13 +35,17 @@ Tensor positions_along(const Tensor& x, int64_t axis) {
 Tensor repeat_each(const Tensor& x, const Ints& times, int64_t axis) {
   const Tensor end = early_rank(x) - axes_after(x, axis);
   const Tensor after = shape_part(x, end);
-  const Tensor spread = broadcast_to(expand_dims(x, end), joined({shape_part(x, 0, end), times, after}));
-  return reshape(spread, joined({shape_part(x, 0, axis), size_of(x, axis) * times.tensor(), after}));
+  const Tensor spread =
+      broadcast_to(expand_dims(x, end), joined({shape_part(x, 0, end), times, after}));
+  return reshape(spread,
+                 joined({shape_part(x, 0, axis), size_of(x, axis) * times.tensor(), after}));
 }
 
-Tensor reverse_sequence(const Tensor& x, const Tensor& lengths, int64_t time_axis, int64_t batch_axis) {
+Tensor reverse_sequence(const Tensor& x, const Tensor& lengths, int64_t time_axis,
+                        int64_t batch_axis) {
   const Tensor steps = positions_along(x, time_axis);
-  const Tensor ends = with_trailing_axes(wrap_index(lengths, size_of(x, time_axis) + 1), axes_after(x, batch_axis));
+  const Tensor ends =
+      with_trailing_axes(wrap_index(lengths, size_of(x, time_axis) + 1), axes_after(x, batch_axis));
   const Tensor sources = where(steps < ends, ends - 1 - steps, steps);
   return take_along_axis(x, broadcast_to(sources, shape_of(x)), time_axis);
 }

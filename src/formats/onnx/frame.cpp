@@ -42,7 +42,8 @@ void for_each_read(const NodeProto& node, FunctionRef<void(std::string_view)> vi
     std::set<std::string_view> own;
     for (const ValueInfo& input : graph.inputs) own.insert(input.name);
     for (const TensorProto* tensor : graph.initializers) own.insert(tensor->name);
-    for (const NodeProto& inner : graph.nodes) own.insert(inner.outputs.begin(), inner.outputs.end());
+    for (const NodeProto& inner : graph.nodes)
+      own.insert(inner.outputs.begin(), inner.outputs.end());
     const auto visit_free = [&](std::string_view name) {
       if (!own.contains(name)) visit(name);
     };
@@ -107,7 +108,8 @@ void within(const ir::Origin& origin, FunctionRef<void()> build) {
 }  // namespace
 
 Import::Import(const ModelProto& model, ir::Module& module) : model(model), module(module) {
-  for (const FunctionProto& function : model.functions) functions_.emplace(function.name, &function);
+  for (const FunctionProto& function : model.functions)
+    functions_.emplace(function.name, &function);
 }
 
 Tensor Import::stored(const Place& place, std::string_view name) {
@@ -349,7 +351,8 @@ bool is_model(std::string_view bytes) {
   try {
     for (const protobuf::Field& field : protobuf::Message(bytes)) {
       const bool is_first = field.encoded().data() == bytes.data();
-      if (is_first && field.number() == field::model::kIrVersion && field.integer() > 1) return true;
+      if (is_first && field.number() == field::model::kIrVersion && field.integer() > 1)
+        return true;
       if (field.number() == field::model::kGraph) return field.wire() == protobuf::Wire::kBytes;
     }
   } catch (const Error&) {

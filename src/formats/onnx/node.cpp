@@ -225,7 +225,8 @@ Tensor Node::lookup(std::string_view name) const { return frame_.lookup(name); }
 
 void Node::refuse_unread() const {
   for (size_t i = 0; i < attributes_.size(); ++i) {
-    if (!attributes_read_[i]) throw Unsupported(fmt::format("attribute \"{}\"", attributes_[i].name));
+    if (!attributes_read_[i])
+      throw Unsupported(fmt::format("attribute \"{}\"", attributes_[i].name));
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (!inputs_read_[i] && inputs_[i].defined()) throw Unsupported(fmt::format("input {}", i));

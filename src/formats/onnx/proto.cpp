@@ -374,12 +374,14 @@ void map_external_data(ModelProto& model) {
     if (!tensor.external) continue;
     External& external = *tensor.external;
     try {
-      std::shared_ptr<const MappedFile>& file = files[fs::path(external.location).lexically_normal()];
+      std::shared_ptr<const MappedFile>& file =
+          files[fs::path(external.location).lexically_normal()];
       if (!file) file = MappedFile::open(external_path(model.path, external.location));
       const size_t available = file->bytes().size();
       const size_t length = external.length ? *external.length : raw_size(tensor);
       if (external.offset > available || length > available - external.offset) {
-        fail("its external data runs past the end of \"{}\", which is truncated", external.location);
+        fail("its external data runs past the end of \"{}\", which is truncated",
+             external.location);
       }
       external.file = file;
       tensor.raw = file->bytes().substr(external.offset, length);

@@ -21,14 +21,14 @@ using protobuf::Message;
 using Edits = std::map<const char*, Builder>;
 
 /// `message` with the edits that lie in it. Only the messages around an edit are encoded anew.
-Builder apply(const Message& message, Edits& edits) {
+Builder edited(const Message& message, Edits& edits) {
   return protobuf::rewrite(message, [&](const Field& field, Builder& out) {
     if (field.wire() != protobuf::Wire::kBytes) return false;
     const std::string_view bytes = field.bytes();
     const auto edit = edits.lower_bound(bytes.data());
     if (edit == edits.end() || edit->first >= bytes.data() + bytes.size()) return false;
     out.message(field.number(), edit->first == bytes.data() ? std::move(edit->second)
-                                                            : apply(field.message(), edits));
+                                                            : edited(field.message(), edits));
     return true;
   });
 }
@@ -59,8 +59,9 @@ Builder with_data(const SparseProto& sparse, const Array& value) {
   const Array indices = Array::empty(DType::kInt64, count);
   std::iota(indices.as<int64_t>(), indices.as<int64_t>() + value.size(), 0);
   Builder fields;
-  fields.message(field::sparse::kValues, tensor_header(sparse.values->name, dtype, count)
-                                             .append(data_field(value, dtype, true)));
+  fields.message(
+      field::sparse::kValues,
+      tensor_header(sparse.values->name, dtype, count).append(data_field(value, dtype, true)));
   fields.message(field::sparse::kIndices, tensor_header(sparse.indices->name, indices.dtype, count)
                                               .append(data_field(indices, indices.dtype, true)));
   return replace(sparse.encoded, {field::sparse::kValues, field::sparse::kIndices},
@@ -106,7 +107,7 @@ class Saver {
   void save() {
     data::AtomicFile file(path_);
     write_external_data();
-    apply(Message(model_.file->bytes()), edits_).write([&](std::string_view bytes) {
+    edited(Message(model_.file->bytes()), edits_).write([&](std::string_view bytes) {
       file.write(bytes);
     });
     file.finish();

@@ -179,7 +179,8 @@ Array read_tensor(const ModelProto& model, const TensorProto& tensor) {
   if (encoding.bits < 8 || encoding.dtype == DType::kBool) {
     return unpack(raw, encoding, tensor.shape);
   }
-  // A tensor smaller than a page saves no memory by staying in the file, where it may be misaligned.
+  // A tensor smaller than a page saves no memory by staying in the file, where it may be
+  // misaligned.
   constexpr size_t kWorthMapping = 1024;
   if (!tensor.raw || raw.size() < kWorthMapping) {
     return Array::from(raw.data(), encoding.dtype, tensor.shape);

@@ -9,7 +9,8 @@ namespace {
 /// What a mask adds to the scores. Keys past its end are shut out.
 Tensor mask_bias(const Tensor& mask, const Tensor& key) {
   const DType dtype = key.dtype();
-  const Tensor bias = mask.dtype() == DType::kBool ? where(mask, scalar(0, dtype), -HUGE_VAL) : astype(mask, dtype);
+  const Tensor bias =
+      mask.dtype() == DType::kBool ? where(mask, scalar(0, dtype), -HUGE_VAL) : astype(mask, dtype);
   const Tensor none = zeros_like(shape_of(bias));
   const Tensor length = size_of(bias, -1);
   const Tensor missing = where(equal(length, 1), 0, size_of(key, 2) - length);
@@ -23,14 +24,18 @@ Outputs Attention(const Node& node) {
   const auto heads = [&](size_t i, int64_t count) {
     return is_flat ? split_heads(node.input(i), count) : with_rank(node.input(i), 4);
   };
-  const auto after_past = [&](size_t i, const Tensor& x) { return node.has_input(i) ? concatenate({node.input(i), x}, 2) : x; };
+  const auto after_past = [&](size_t i, const Tensor& x) {
+    return node.has_input(i) ? concatenate({node.input(i), x}, 2) : x;
+  };
   const Tensor query = heads(0, query_heads);
   const Tensor key = after_past(4, heads(1, key_heads));
   const Tensor value = after_past(5, heads(2, key_heads));
   const DType dtype = query.dtype();
 
   const Tensor product = matmul(widened(query), swapaxes(widened(share_heads(key, query)), 2, 3));
-  Tensors stages = {node.has("scale") ? product * node.number("scale") : product * rsqrt(astype(size_of(query, 3), product.dtype()))};
+  Tensors stages = {node.has("scale")
+                        ? product * node.number("scale")
+                        : product * rsqrt(astype(size_of(query, 3), product.dtype()))};
   Tensor scores = stages[0];
   if (node.has_input(3)) scores = scores + widened(mask_bias(node.input(3), key));
   if (node.flag("is_causal")) {
@@ -38,14 +43,18 @@ Outputs Attention(const Node& node) {
     scores = where(causal_mask(query, key, past), scores, -HUGE_VAL);
   }
   if (node.has_input(6)) {
-    scores = where(arange(0, size_of(key, 2)) < with_trailing_axes(node.input(6), 3), scores, -HUGE_VAL);
+    scores =
+        where(arange(0, size_of(key, 2)) < with_trailing_axes(node.input(6), 3), scores, -HUGE_VAL);
   }
   stages.push_back(scores);
   const double cap = node.number("softcap", 0);
   stages.push_back(cap > 0 ? tanh(scores / cap) * cap : scores);
-  stages.push_back(astype(softmax(astype(stages.back(), node.dtype("softmax_precision", product.dtype()))), product.dtype()));
+  stages.push_back(
+      astype(softmax(astype(stages.back(), node.dtype("softmax_precision", product.dtype()))),
+             product.dtype()));
 
-  const Tensor y = astype(matmul(stages.back(), astype(share_heads(value, query), product.dtype())), dtype);
+  const Tensor y =
+      astype(matmul(stages.back(), astype(share_heads(value, query), product.dtype())), dtype);
   const int64_t stage = node.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) throw Unsupported(fmt::format("qk_matmul_output_mode={}", stage));
   return {is_flat ? merge_heads(y) : y, key, value, astype(stages[stage], dtype)};
@@ -58,20 +67,23 @@ Outputs RotaryEmbedding(const Node& node) {
   const int64_t turned = node.integer("rotary_embedding_dim", 0);
   const auto table = [&](size_t i) {
     const Tensor rows = node.has_input(3) ? take(node.input(i), node.input(3)) : node.input(i);
-    const Tensor pairs = turned != 0 ? scalar(turned / 2, DType::kInt64) : floor_divide(size_of(x, 3), 2);
+    const Tensor pairs =
+        turned != 0 ? scalar(turned / 2, DType::kInt64) : floor_divide(size_of(x, 3), 2);
     return expand_dims(take(rows, arange(0, pairs), -1), -3);
   };
   const Tensor y = rotate(x, table(1), table(2), node.flag("interleaved"));
   return is_flat ? merge_heads(y) : y;
 }
 
-const Importers kAttention(kDefaultDomain, {{"Attention", Attention}, {"RotaryEmbedding", RotaryEmbedding}});
+const Importers kAttention(kDefaultDomain,
+                           {{"Attention", Attention}, {"RotaryEmbedding", RotaryEmbedding}});
 
 }  // namespace
 
 Tensor split_heads(const Tensor& x, int64_t heads) {
   if (heads < 1) fail("there cannot be {} heads", heads);
-  const Tensor shape = joined({size_of(x, 0), size_of(x, 1), heads, floor_divide(size_of(x, 2), heads)});
+  const Tensor shape =
+      joined({size_of(x, 0), size_of(x, 1), heads, floor_divide(size_of(x, 2), heads)});
   return swapaxes(reshape(x, shape), 1, 2);
 }
 
@@ -91,7 +103,8 @@ Tensor rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool 
   const Tensor end = 2 * pairs;
   const Tensor a = interleaved ? slice(x, 0, end, -1, 2) : slice(x, 0, pairs, -1);
   const Tensor b = interleaved ? slice(x, 1, end, -1, 2) : slice(x, pairs, end, -1);
-  const Tensor turned = stack({a * cosines - b * sines, a * sines + b * cosines}, interleaved ? -1 : -2);
+  const Tensor turned =
+      stack({a * cosines - b * sines, a * sines + b * cosines}, interleaved ? -1 : -2);
   return concatenate({merge_from(turned, -2), slice(x, end, INT64_MAX, -1)}, -1);
 }
 

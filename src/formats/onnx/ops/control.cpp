@@ -43,7 +43,8 @@ Outputs If(const Node& node) {
       return ir::failure(node.module(), error.what(), ir::Types(node.output_count()));
     }
   };
-  Tensors results = ir::build_if(node.module(), predicate, [&] { return arm(true); }, [&] { return arm(false); });
+  Tensors results = ir::build_if(
+      node.module(), predicate, [&] { return arm(true); }, [&] { return arm(false); });
   // PyTorch squeezes an axis in one arm only, by a test that static shapes often decide.
   for (size_t i = 0; i < chosen.size() && i < results.size(); ++i) {
     const ir::Type type = ir::type_of(results[i]);
@@ -75,14 +76,17 @@ struct Looped {
 using Step = FunctionRef<Tensors(const Tensor&, const Tensors&)>;
 
 /// The types of the last `count` outputs of `body`: as declared, or else as a trial import finds.
-ir::Types element_types(const Node& node, const GraphProto& body, size_t count, const Tensors& state, Step step) {
+ir::Types element_types(const Node& node, const GraphProto& body, size_t count,
+                        const Tensors& state, Step step) {
   ir::Types types;
   for (size_t i = body.outputs.size() - count; i < body.outputs.size(); ++i) {
-    if (const std::optional<ir::Type> type = parse_type(body.outputs[i].type)) types.push_back(*type);
+    if (const std::optional<ir::Type> type = parse_type(body.outputs[i].type))
+      types.push_back(*type);
   }
   if (types.size() == count) return types;
   const ir::Scope trial(node.module().add_region(ir::current_region(node.module())));
-  const Tensor number = ir::wrap(ir::add_parameter(ir::current_region(node.module()), {DType::kInt64, Dims()}));
+  const Tensor number =
+      ir::wrap(ir::add_parameter(ir::current_region(node.module()), {DType::kInt64, Dims()}));
   types.clear();
   for (const Tensor& element : part(step(number, state), 1 + state.size(), count)) {
     types.push_back(ir::type_of(element));
@@ -91,7 +95,8 @@ ir::Types element_types(const Node& node, const GraphProto& body, size_t count, 
 }
 
 /// Takes steps while `go` holds, and no more than `limit`. Either may be undefined.
-Looped run_loop(const Node& node, const GraphProto& body, const Tensor& limit, const Tensor& go, const Tensors& state, size_t element_count, Step step) {
+Looped run_loop(const Node& node, const GraphProto& body, const Tensor& limit, const Tensor& go,
+                const Tensors& state, size_t element_count, Step step) {
   if (element_count > body.outputs.size()) fail("its body has too few outputs");
   Looped looped{.types = element_types(node, body, element_count, state, step)};
   const auto condition = [&](const Tensor& number, const Tensor& wish) {
@@ -101,9 +106,11 @@ Looped run_loop(const Node& node, const GraphProto& body, const Tensor& limit, c
   Tensors first = state;
   for (const ir::Type& type : looped.types) first.push_back(ops::list_new(index(0), type.dtype));
   first.push_back(index(0));
-  const Tensors last = ir::build_while(node.module(), condition(index(0), go), first, [&](const Tensors& now) {
+  const Tensors last =
+      ir::build_while(node.module(), condition(index(0), go), first, [&](const Tensors& now) {
         Tensors next = step(now.back(), part(now, 0, state.size()));
-        if (next.size() != now.size()) fail("its body must give {} values, not {}", now.size() - 1, next.size() - 1);
+        if (next.size() != now.size())
+          fail("its body must give {} values, not {}", now.size() - 1, next.size() - 1);
         for (size_t i = 0; i < element_count; ++i) {
           Tensor& element = next[1 + state.size() + i];
           if (element.has_rank()) looped.types[i] = ir::type_of(element);
@@ -126,8 +133,11 @@ Outputs Loop(const Node& node) {
   if (body.outputs.size() <= state.size()) fail("its body has too few outputs");
   // With neither a limit nor a condition, only the body can end the loop.
   const Tensor go = node.has_input(1) || limit.defined() ? node.optional_input(1) : yes;
-  const Looped looped = run_loop(node, body, limit, go, state, body.outputs.size() - 1 - state.size(),
-               [&](const Tensor& number, const Tensors& now) { return node.call(body, concatenated({number, yes}, now)); });
+  const Looped looped =
+      run_loop(node, body, limit, go, state, body.outputs.size() - 1 - state.size(),
+               [&](const Tensor& number, const Tensors& now) {
+                 return node.call(body, concatenated({number, yes}, now));
+               });
   Tensors outputs = looped.state;
   for (size_t i = 0; i < looped.lists.size(); ++i) outputs.push_back(looped.stacked(i));
   return outputs;
@@ -144,7 +154,8 @@ int64_t entry(const Node& node, std::string_view name, size_t i) {
 Tensors scan(const Node& node, const Tensors& inputs, std::string_view directions) {
   const GraphProto& body = node.graph("body");
   const auto sequence_count = static_cast<size_t>(node.integer("num_scan_inputs"));
-  if (sequence_count == 0 || sequence_count > inputs.size()) fail("num_scan_inputs does not fit its inputs");
+  if (sequence_count == 0 || sequence_count > inputs.size())
+    fail("num_scan_inputs does not fit its inputs");
   const size_t state_count = inputs.size() - sequence_count;
   Tensors sequences = part(inputs, state_count, sequence_count);
   for (size_t i = 0; i < sequence_count; ++i) {
@@ -155,11 +166,13 @@ Tensors scan(const Node& node, const Tensors& inputs, std::string_view direction
   // The longest, so that a sequence of another length is read past its end, which fails.
   Tensor steps = size_of(sequences[0], 0);
   for (size_t i = 1; i < sequence_count; ++i) steps = maximum(steps, size_of(sequences[i], 0));
-  const Looped looped = run_loop(node, body, steps, {}, part(inputs, 0, state_count), body.outputs.size() - state_count,
-      [&](const Tensor& number, Tensors arguments) {
-        for (const Tensor& sequence : sequences) arguments.push_back(take(sequence, number));
-        return concatenated({Tensor()}, node.call(body, arguments));
-      });
+  const Looped looped =
+      run_loop(node, body, steps, {}, part(inputs, 0, state_count),
+               body.outputs.size() - state_count, [&](const Tensor& number, Tensors arguments) {
+                 for (const Tensor& sequence : sequences)
+                   arguments.push_back(take(sequence, number));
+                 return concatenated({Tensor()}, node.call(body, arguments));
+               });
   Tensors outputs = looped.state;
   for (size_t i = 0; i < looped.lists.size(); ++i) {
     Tensor stacked = looped.stacked(i);
@@ -176,21 +189,23 @@ Tensors batched_scan(const Node& node) {
   const Tensors inputs = node.inputs(1);
   const Tensor lengths = node.optional_input(0);
   const int64_t state_count = std::ssize(inputs) - node.integer("num_scan_inputs");
-  const Looped looped = run_loop(node, body, size_of(node.input(1), 0), {}, {}, body.outputs.size(), [&](const Tensor& example, const Tensors& /*state*/) {
-        Tensors own;
-        for (const Tensor& input : inputs) {
-          const bool is_cut = lengths.defined() && std::ssize(own) >= state_count;
-          const Tensor whole = take(input, example);
-          own.push_back(is_cut ? slice(whole, 0, take(lengths, example), 0) : whole);
-        }
-        Tensors results = scan(node, own, "directions");
-        for (int64_t i = state_count; lengths.defined() && i < std::ssize(results); ++i) {
-          const Tensor none = zeros_like(shape_of(results[i]));
-          const Tensor missing = size_of(inputs.back(), 1) - size_of(results[i], 0);
-          results[i] = pad(results[i], none, scatter(none, index(0), missing));
-        }
-        return concatenated({Tensor()}, results);
-      });
+  const Looped looped =
+      run_loop(node, body, size_of(node.input(1), 0), {}, {}, body.outputs.size(),
+               [&](const Tensor& example, const Tensors& /*state*/) {
+                 Tensors own;
+                 for (const Tensor& input : inputs) {
+                   const bool is_cut = lengths.defined() && std::ssize(own) >= state_count;
+                   const Tensor whole = take(input, example);
+                   own.push_back(is_cut ? slice(whole, 0, take(lengths, example), 0) : whole);
+                 }
+                 Tensors results = scan(node, own, "directions");
+                 for (int64_t i = state_count; lengths.defined() && i < std::ssize(results); ++i) {
+                   const Tensor none = zeros_like(shape_of(results[i]));
+                   const Tensor missing = size_of(inputs.back(), 1) - size_of(results[i], 0);
+                   results[i] = pad(results[i], none, scatter(none, index(0), missing));
+                 }
+                 return concatenated({Tensor()}, results);
+               });
   Tensors outputs;
   for (size_t i = 0; i < looped.lists.size(); ++i) outputs.push_back(looped.stacked(i));
   return outputs;
@@ -209,10 +224,14 @@ Outputs SequenceMap(const Node& node) {
     }
     return concatenated({Tensor()}, node.call(body, arguments));
   };
-  return run_loop(node, body, ops::list_size(node.input()), {}, {}, body.outputs.size(), step).lists;
+  return run_loop(node, body, ops::list_size(node.input()), {}, {}, body.outputs.size(), step)
+      .lists;
 }
 
-const Importers kControl(kDefaultDomain, {{"If", If, "if"}, {"Loop", Loop, "while"}, {"Scan", Scan, "while"}, {"SequenceMap", SequenceMap, "while"}});
+const Importers kControl(kDefaultDomain, {{"If", If, "if"},
+                                          {"Loop", Loop, "while"},
+                                          {"Scan", Scan, "while"},
+                                          {"SequenceMap", SequenceMap, "while"}});
 
 }  // namespace
 }  // namespace pullback::onnx

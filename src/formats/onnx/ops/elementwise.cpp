@@ -77,7 +77,8 @@ Outputs Clip(const Node& node) {
 
 Outputs IsInf(const Node& node) {
   const Tensor x = widened(node.input());
-  return isinf(x) & where(x > 0, node.flag("detect_positive", true), node.flag("detect_negative", true));
+  return isinf(x) &
+         where(x > 0, node.flag("detect_positive", true), node.flag("detect_negative", true));
 }
 
 Outputs Erf(const Node& node) {
@@ -87,7 +88,9 @@ Outputs Erf(const Node& node) {
 
 Outputs Where(const Node& node) { return where(node.input(0), node.input(1), node.input(2)); }
 
-Tensor hard_sigmoid(const Tensor& x, double alpha, double beta) { return clip(x * alpha + beta, 0, 1); }
+Tensor hard_sigmoid(const Tensor& x, double alpha, double beta) {
+  return clip(x * alpha + beta, 0, 1);
+}
 
 Tensor softsign(const Tensor& x) { return x / (1 + abs(x)); }
 Tensor hard_swish(const Tensor& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
@@ -108,11 +111,14 @@ constexpr auto kActivations = std::to_array<Activation>({
     {"HardSwish", 0, 0, 0, plain<hard_swish>},
     {"HardSigmoid", 2, 0.2F, 0.5, hard_sigmoid},
     {"Elu", 1, 1, 0, [](const Tensor& x, double alpha, double) { return elu(x, alpha); }},
-    {"LeakyRelu", 1, 0.01F, 0, [](const Tensor& x, double alpha, double) { return leaky_relu(x, alpha); }},
-    {"ThresholdedRelu", 1, 1, 0, [](const Tensor& x, double alpha, double) { return where(x > alpha, x, 0); }},
+    {"LeakyRelu", 1, 0.01F, 0,
+     [](const Tensor& x, double alpha, double) { return leaky_relu(x, alpha); }},
+    {"ThresholdedRelu", 1, 1, 0,
+     [](const Tensor& x, double alpha, double) { return where(x > alpha, x, 0); }},
     {"Affine", 2, 1, 0, [](const Tensor& x, double a, double b) { return x * a + b; }},
     {"ScaledTanh", 2, 1, 1, [](const Tensor& x, double a, double b) { return a * tanh(x * b); }},
-    {"Clip", 2, -HUGE_VAL, HUGE_VAL, [](const Tensor& x, double low, double high) { return clip(x, low, high); }},
+    {"Clip", 2, -HUGE_VAL, HUGE_VAL,
+     [](const Tensor& x, double low, double high) { return clip(x, low, high); }},
 });
 
 /// An op that is the activation of its own name.
@@ -126,11 +132,14 @@ Outputs activation(const Node& node) {
 Outputs PRelu(const Node& node) {
   const Tensor x = node.input(0);
   const Tensor slope = node.input(1);
-  return leaky_relu(x, node.opset() < 7 && slope.size() != 1 && slope.rank() == 1 ? per_channel(slope, x) : slope);
+  return leaky_relu(x, node.opset() < 7 && slope.size() != 1 && slope.rank() == 1
+                           ? per_channel(slope, x)
+                           : slope);
 }
 
 Outputs Selu(const Node& node) {
-  return node.number("gamma", 1.05070102214813232F) * elu(node.input(), node.number("alpha", 1.67326319217681885F));
+  return node.number("gamma", 1.05070102214813232F) *
+         elu(node.input(), node.number("alpha", 1.67326319217681885F));
 }
 
 Outputs Celu(const Node& node) {
@@ -155,86 +164,90 @@ Outputs Shrink(const Node& node) {
   return astype(where(x < -threshold, x + bias, where(x > threshold, x - bias, 0)), dtype);
 }
 
-const Importers kArithmetic(kDefaultDomain, {
-    {"Abs", unary<abs>, "abs"},
-    {"Acos", unary<acos>, "acos"},
-    {"Acosh", unary<acosh>, "acosh"},
-    {"Add", binary<add>, "add"},
-    {"And", binary<logical_and>, "bitwise_and"},
-    {"Asin", unary<asin>, "asin"},
-    {"Asinh", unary<asinh>, "asinh"},
-    {"Atan", unary<atan>, "atan"},
-    {"Atanh", unary<atanh>, "atanh"},
-    {"BitShift", BitShift},
-    {"BitwiseAnd", binary<bitwise_and>, "bitwise_and"},
-    {"BitwiseNot", unary<bitwise_not>, "bitwise_not"},
-    {"BitwiseOr", binary<bitwise_or>, "bitwise_or"},
-    {"BitwiseXor", binary<bitwise_xor>, "bitwise_xor"},
-    {"Ceil", unary<ceil>, "ceil"},
-    {"Clip", Clip, "clip"},
-    {"Cos", unary<cos>, "cos"},
-    {"Cosh", unary<cosh>, "cosh"},
-    {"Div", Div, "divide"},
-    {"Equal", binary<equal>, "equal"},
-    {"Erf", Erf, "erf"},
-    {"Exp", unary<exp>, "exp"},
-    {"Floor", unary<floor>, "floor"},
-    {"Greater", binary<greater>, "less"},
-    {"GreaterOrEqual", binary<greater_equal>, "less_equal"},
-    {"Identity", unary<identity>, "identity"},
-    {"IsInf", IsInf, "isinf"},
-    {"IsNaN", unary<isnan>, "isnan"},
-    {"Less", binary<less>, "less"},
-    {"LessOrEqual", binary<less_equal>, "less_equal"},
-    {"Log", unary<log>, "log"},
-    {"Max", variadic<maximum>, "maximum"},
-    {"Mean", Mean},
-    {"Min", variadic<minimum>, "minimum"},
-    {"Mod", Mod, "remainder"},
-    {"Mul", binary<multiply>, "multiply"},
-    {"Neg", unary<negative>, "negative"},
-    {"Not", unary<logical_not>, "logical_not"},
-    {"Or", binary<logical_or>, "bitwise_or"},
-    {"Pow", Pow, "power"},
-    {"Reciprocal", unary<reciprocal>},
-    {"Round", unary<round>, "round"},
-    {"Sign", unary<sign>, "sign"},
-    {"Sin", unary<sin>, "sin"},
-    {"Sinh", unary<sinh>, "sinh"},
-    {"Sqrt", unary<sqrt>, "sqrt"},
-    {"Sub", binary<subtract>, "subtract"},
-    {"Sum", variadic<add>, "add"},
-    {"Tan", unary<tan>, "tan"},
-    {"Where", Where, "where"},
-    {"Xor", binary<logical_xor>, "bitwise_xor"},
-});
+const Importers kArithmetic(kDefaultDomain,
+                            {
+                                {"Abs", unary<abs>, "abs"},
+                                {"Acos", unary<acos>, "acos"},
+                                {"Acosh", unary<acosh>, "acosh"},
+                                {"Add", binary<add>, "add"},
+                                {"And", binary<logical_and>, "bitwise_and"},
+                                {"Asin", unary<asin>, "asin"},
+                                {"Asinh", unary<asinh>, "asinh"},
+                                {"Atan", unary<atan>, "atan"},
+                                {"Atanh", unary<atanh>, "atanh"},
+                                {"BitShift", BitShift},
+                                {"BitwiseAnd", binary<bitwise_and>, "bitwise_and"},
+                                {"BitwiseNot", unary<bitwise_not>, "bitwise_not"},
+                                {"BitwiseOr", binary<bitwise_or>, "bitwise_or"},
+                                {"BitwiseXor", binary<bitwise_xor>, "bitwise_xor"},
+                                {"Ceil", unary<ceil>, "ceil"},
+                                {"Clip", Clip, "clip"},
+                                {"Cos", unary<cos>, "cos"},
+                                {"Cosh", unary<cosh>, "cosh"},
+                                {"Div", Div, "divide"},
+                                {"Equal", binary<equal>, "equal"},
+                                {"Erf", Erf, "erf"},
+                                {"Exp", unary<exp>, "exp"},
+                                {"Floor", unary<floor>, "floor"},
+                                {"Greater", binary<greater>, "less"},
+                                {"GreaterOrEqual", binary<greater_equal>, "less_equal"},
+                                {"Identity", unary<identity>, "identity"},
+                                {"IsInf", IsInf, "isinf"},
+                                {"IsNaN", unary<isnan>, "isnan"},
+                                {"Less", binary<less>, "less"},
+                                {"LessOrEqual", binary<less_equal>, "less_equal"},
+                                {"Log", unary<log>, "log"},
+                                {"Max", variadic<maximum>, "maximum"},
+                                {"Mean", Mean},
+                                {"Min", variadic<minimum>, "minimum"},
+                                {"Mod", Mod, "remainder"},
+                                {"Mul", binary<multiply>, "multiply"},
+                                {"Neg", unary<negative>, "negative"},
+                                {"Not", unary<logical_not>, "logical_not"},
+                                {"Or", binary<logical_or>, "bitwise_or"},
+                                {"Pow", Pow, "power"},
+                                {"Reciprocal", unary<reciprocal>},
+                                {"Round", unary<round>, "round"},
+                                {"Sign", unary<sign>, "sign"},
+                                {"Sin", unary<sin>, "sin"},
+                                {"Sinh", unary<sinh>, "sinh"},
+                                {"Sqrt", unary<sqrt>, "sqrt"},
+                                {"Sub", binary<subtract>, "subtract"},
+                                {"Sum", variadic<add>, "add"},
+                                {"Tan", unary<tan>, "tan"},
+                                {"Where", Where, "where"},
+                                {"Xor", binary<logical_xor>, "bitwise_xor"},
+                            });
 
 const Importers kActivationOps(kDefaultDomain, {
-    {"Celu", Celu},
-    {"Elu", activation},
-    {"Gelu", Gelu, "gelu"},
-    {"HardSigmoid", activation},
-    {"HardSwish", unary<hard_swish>},
-    {"LeakyRelu", activation},
-    {"Mish", unary<mish>},
-    {"PRelu", PRelu},
-    {"Relu", unary<relu>, "relu"},
-    {"Selu", Selu},
-    {"Shrink", Shrink},
-    {"Sigmoid", unary<sigmoid>, "sigmoid"},
-    {"Softplus", unary<softplus>, "softplus"},
-    {"Softsign", unary<softsign>},
-    {"Swish", Swish},
-    {"Tanh", unary<tanh>, "tanh"},
-    {"ThresholdedRelu", activation},
-});
+                                                   {"Celu", Celu},
+                                                   {"Elu", activation},
+                                                   {"Gelu", Gelu, "gelu"},
+                                                   {"HardSigmoid", activation},
+                                                   {"HardSwish", unary<hard_swish>},
+                                                   {"LeakyRelu", activation},
+                                                   {"Mish", unary<mish>},
+                                                   {"PRelu", PRelu},
+                                                   {"Relu", unary<relu>, "relu"},
+                                                   {"Selu", Selu},
+                                                   {"Shrink", Shrink},
+                                                   {"Sigmoid", unary<sigmoid>, "sigmoid"},
+                                                   {"Softplus", unary<softplus>, "softplus"},
+                                                   {"Softsign", unary<softsign>},
+                                                   {"Swish", Swish},
+                                                   {"Tanh", unary<tanh>, "tanh"},
+                                                   {"ThresholdedRelu", activation},
+                                               });
 
 }  // namespace
 
 Activation find_activation(std::string_view name) {
-  const auto alike = [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); };
+  const auto alike = [](unsigned char a, unsigned char b) {
+    return std::tolower(a) == std::tolower(b);
+  };
   for (const Activation& known : kActivations) {
-    if (std::equal(name.begin(), name.end(), known.name.begin(), known.name.end(), alike)) return known;
+    if (std::equal(name.begin(), name.end(), known.name.begin(), known.name.end(), alike))
+      return known;
   }
   throw Unsupported(fmt::format("the activation \"{}\"", name));
 }

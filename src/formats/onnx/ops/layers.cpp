@@ -9,14 +9,17 @@ namespace {
 Outputs MatMul(const Node& node) { return matmul(node.input(0), node.input(1)); }
 Outputs Gemm(const Node& node) { return gemm(node); }
 
-Outputs Conv(const Node& node) { return convolve(node, node.input(0), node.input(1), node.optional_input(2)); }
+Outputs Conv(const Node& node) {
+  return convolve(node, node.input(0), node.input(1), node.optional_input(2));
+}
 
 /// The weight of a convolution, which `kernel_shape` only repeats.
 Tensor checked_weight(const Node& node, const Tensor& weight) {
   if (!node.has("kernel_shape")) return weight;
   const Dims declared = join({kUnknown, kUnknown}, node.integers("kernel_shape"));
   if (!ir::compatible(ir::type_of(weight).shape, declared)) {
-    fail("kernel_shape {} does not fit the weight {}", list_text(declared.sub(2)), to_string(ir::type_of(weight)));
+    fail("kernel_shape {} does not fit the weight {}", list_text(declared.sub(2)),
+         to_string(ir::type_of(weight)));
   }
   return weight.has_rank() ? weight : ops::ensure_shape(weight, declared);
 }
@@ -28,8 +31,9 @@ Tensor each_or(const Shape& values, int64_t otherwise) {
 
 /// The size of the smallest image from which a window gives an image like `x`.
 Tensor size_before(const Tensor& x, const Tensor& kernel, const Window& window) {
-  return (shape_part(x, 2) - 1) * each_or(window.strides, 1) + (kernel - 1) * each_or(window.dilations, 1) + 1 -
-         each_or(window.before, 0) - each_or(window.after, 0);
+  return (shape_part(x, 2) - 1) * each_or(window.strides, 1) +
+         (kernel - 1) * each_or(window.dilations, 1) + 1 - each_or(window.before, 0) -
+         each_or(window.after, 0);
 }
 
 Outputs ConvTranspose(const Node& node) {
@@ -53,10 +57,12 @@ Outputs ConvTranspose(const Node& node) {
   Tensor y = conv_transpose(x, weight, size, window, groups);
   if (cropped) {
     // Some files list the batch and the channels in `output_shape` too.
-    const Tensor target = wanted.empty() ? shape_part(x, 2) * each_or(window.strides, 1)
-                                         : slice(Tensor::from(wanted), -size_of(size), INT64_MAX, 0);
+    const Tensor target = wanted.empty()
+                              ? shape_part(x, 2) * each_or(window.strides, 1)
+                              : slice(Tensor::from(wanted), -size_of(size), INT64_MAX, 0);
     const Tensor surplus = size - target;
-    const Tensor before = floor_divide(maximum(surplus, 0) + (padding == Padding::kSameUpper ? 0 : 1), 2);
+    const Tensor before =
+        floor_divide(maximum(surplus, 0) + (padding == Padding::kSameUpper ? 0 : 1), 2);
     y = pad(y, joined({0, 0, -before}), joined({0, 0, before - surplus}));
   }
   return node.has_input(2) ? y + per_channel(node.input(2), y) : y;
@@ -87,26 +93,31 @@ Outputs MaxPool(const Node& node) {
 
 Outputs MaxUnpool(const Node& node) {
   const Tensor x = node.input();
-  const Tensor natural = joined({shape_part(x, 0, 2), size_before(x, Tensor::from(kernel_of(node)), window_of(node))});
+  const Tensor natural =
+      joined({shape_part(x, 0, 2), size_before(x, Tensor::from(kernel_of(node)), window_of(node))});
   // The indices count the elements of the output, which is MaxPool's input.
   const Tensor shape = node.has_input(2) ? node.input(2) : natural;
   return reshape(scatter(zeros(prod(shape), x.dtype()), node.input(1), x), shape);
 }
 
 Outputs AveragePool(const Node& node) {
-  return average_pool(node.input(), kernel_of(node), pool_window_of(node), node.flag("count_include_pad"));
+  return average_pool(node.input(), kernel_of(node), pool_window_of(node),
+                      node.flag("count_include_pad"));
 }
 
 /// The p-norm, of what `total` adds up. At zero the gradient is zero.
 Tensor lp_norm(const Node& node, FunctionRef<Tensor(const Tensor&)> total) {
-  const double order = node.opset() < 2 ? node.number("p", 2) : static_cast<double>(node.integer("p", 2));
+  const double order =
+      node.opset() < 2 ? node.number("p", 2) : static_cast<double>(node.integer("p", 2));
   const Tensor sums = total(power(abs(widened(node.input())), order));
   const Tensor is_zero = equal(sums, 0);
   return astype(where(is_zero, 0, power(where(is_zero, 1, sums), 1 / order)), node.input().dtype());
 }
 
 Outputs LpPool(const Node& node) {
-  return lp_norm(node, [&](const Tensor& x) { return ops::sum_pool(x, kernel_of(node), pool_window_of(node)); });
+  return lp_norm(node, [&](const Tensor& x) {
+    return ops::sum_pool(x, kernel_of(node), pool_window_of(node));
+  });
 }
 
 Tensor spatial_axes(const Tensor& x) { return arange(2, early_rank(x)); }
@@ -124,9 +135,11 @@ Outputs Col2Im(const Node& node) {
   const Tensor block = node.input(2);
   const Window window = window_of(node);
   const Tensor taps = prod(block);
-  const Tensor room = size + each_or(window.before, 0) + each_or(window.after, 0) - (block - 1) * each_or(window.dilations, 1) - 1;
+  const Tensor room = size + each_or(window.before, 0) + each_or(window.after, 0) -
+                      (block - 1) * each_or(window.dilations, 1) - 1;
   const Tensor channels = floor_divide(size_of(x, 1), taps);
-  const Tensor columns = reshape(x, joined({size_of(x, 0) * channels, taps, floor_divide(room, each_or(window.strides, 1)) + 1}));
+  const Tensor columns = reshape(x, joined({size_of(x, 0) * channels, taps,
+                                            floor_divide(room, each_or(window.strides, 1)) + 1}));
   const DType dtype = is_float(x.dtype()) ? x.dtype() : DType::kFloat64;
   const Tensor filters = reshape(one_hot(arange(0, taps), taps, dtype), joined({taps, 1, block}));
   const Tensor images = conv_transpose(astype(columns, dtype), filters, size, window);
@@ -134,19 +147,19 @@ Outputs Col2Im(const Node& node) {
 }
 
 const Importers kLayers(kDefaultDomain, {
-    {"AveragePool", AveragePool},
-    {"Col2Im", Col2Im},
-    {"Conv", Conv, "conv"},
-    {"ConvTranspose", ConvTranspose, "conv_transpose"},
-    {"Gemm", Gemm},
-    {"GlobalAveragePool", unary<global_average_pool>},
-    {"GlobalLpPool", GlobalLpPool},
-    {"GlobalMaxPool", unary<global_max_pool>},
-    {"LpPool", LpPool},
-    {"MatMul", MatMul, "matmul"},
-    {"MaxPool", MaxPool, "max_pool"},
-    {"MaxUnpool", MaxUnpool},
-});
+                                            {"AveragePool", AveragePool},
+                                            {"Col2Im", Col2Im},
+                                            {"Conv", Conv, "conv"},
+                                            {"ConvTranspose", ConvTranspose, "conv_transpose"},
+                                            {"Gemm", Gemm},
+                                            {"GlobalAveragePool", unary<global_average_pool>},
+                                            {"GlobalLpPool", GlobalLpPool},
+                                            {"GlobalMaxPool", unary<global_max_pool>},
+                                            {"LpPool", LpPool},
+                                            {"MatMul", MatMul, "matmul"},
+                                            {"MaxPool", MaxPool, "max_pool"},
+                                            {"MaxUnpool", MaxUnpool},
+                                        });
 
 }  // namespace
 
@@ -182,7 +195,8 @@ Tensor gemm(const Node& node) {
   };
   node.ignore("broadcast");
   const double beta = node.number("beta", 1);
-  const Tensor y = scaled(matmul(matrix(0, "transA"), matrix(1, "transB")), node.number("alpha", 1));
+  const Tensor y =
+      scaled(matmul(matrix(0, "transA"), matrix(1, "transB")), node.number("alpha", 1));
   return node.has_input(2) && beta != 0 ? y + scaled(node.input(2), beta) : y;
 }
 

@@ -13,7 +13,9 @@ Tensor standardized(const Tensor& x, int64_t first, double epsilon) {
 }
 
 Tensor axes_from(const Tensor& x, int64_t first) {
-  return first < 0 ? arange(first, 0) : arange(ops::wrap_index(scalar(first, DType::kInt64), early_rank(x)), early_rank(x));
+  return first < 0
+             ? arange(first, 0)
+             : arange(ops::wrap_index(scalar(first, DType::kInt64), early_rank(x)), early_rank(x));
 }
 
 Outputs BatchNormalization(const Node& node) {
@@ -28,11 +30,13 @@ Outputs BatchNormalization(const Node& node) {
     if (!spatial) in[i] = merge_from(in[i], i == 0 ? 1 : 0);
   }
   const auto normalized = [&](const Tensor& center, const Tensor& variance) {
-    const Tensor y = astype(batch_norm(in[0], in[1], in[2], center, variance, epsilon_of(node)), dtype);
+    const Tensor y =
+        astype(batch_norm(in[0], in[1], in[2], center, variance, epsilon_of(node)), dtype);
     return spatial ? y : reshape(y, shape_of(node.input()));
   };
   const double momentum = node.number("momentum", 0.9F);
-  const bool training = node.opset() >= 14 ? node.flag("training_mode") : !node.flag("is_test") && node.wants(1);
+  const bool training =
+      node.opset() >= 14 ? node.flag("training_mode") : !node.flag("is_test") && node.wants(1);
   if (!training) return normalized(in[3], in[4]);
 
   const Tensor axes = joined({0, arange(2, early_rank(in[0]))});
@@ -48,14 +52,16 @@ Outputs BatchNormalization(const Node& node) {
 
 Outputs InstanceNormalization(const Node& node) {
   const Tensor x = node.input();
-  return standardized(x, 2, epsilon_of(node)) * per_channel(node.input(1), x) + per_channel(node.input(2), x);
+  return standardized(x, 2, epsilon_of(node)) * per_channel(node.input(1), x) +
+         per_channel(node.input(2), x);
 }
 
 Outputs GroupNormalization(const Node& node) {
   const Tensor x = node.input();
   const int64_t groups = node.integer("num_groups");
   node.ignore("stash_type");
-  const Tensor grouped = reshape(x, joined({size_of(x, 0), groups, floor_divide(prod(shape_part(x, 1)), groups)}));
+  const Tensor grouped =
+      reshape(x, joined({size_of(x, 0), groups, floor_divide(prod(shape_part(x, 1)), groups)}));
   const Tensor y = layer_norm(grouped, {}, {}, epsilon_of(node));
   // Before opset 21 there was a scale and a bias for each group.
   if (node.opset() < 21) {
@@ -69,31 +75,36 @@ Outputs LayerNormalization(const Node& node) {
   const int64_t axis = node.integer("axis", -1);
   const DType stash = node.dtype("stash_type", DType::kFloat32);
   const Tensor scale = node.input(1);
-  const Tensor y = plus(astype(standardized(x, axis, epsilon_of(node)), scale.dtype()) * scale, node.optional_input(2));
+  const Tensor y = plus(astype(standardized(x, axis, epsilon_of(node)), scale.dtype()) * scale,
+                        node.optional_input(2));
   if (node.output_count() == 1) return y;
   const Tensor axes = axes_from(x, axis);
-  return {y, astype(mean(widened(x), axes, true), stash), astype(rsqrt(var(widened(x), axes, true) + epsilon_of(node)), stash)};
+  return {y, astype(mean(widened(x), axes, true), stash),
+          astype(rsqrt(var(widened(x), axes, true) + epsilon_of(node)), stash)};
 }
 
 Outputs RMSNormalization(const Node& node) {
   const Tensor x = widened(node.input());
   const Tensor scale = node.input(1);
   const DType stash = node.dtype("stash_type", DType::kFloat32);
-  const Tensor factor = rsqrt(mean(square(x), axes_from(x, node.integer("axis", -1)), true) + epsilon_of(node));
+  const Tensor factor =
+      rsqrt(mean(square(x), axes_from(x, node.integer("axis", -1)), true) + epsilon_of(node));
   return {astype(x * factor, scale.dtype()) * scale, astype(factor, stash)};
 }
 
 Outputs MeanVarianceNormalization(const Node& node) {
   const Tensor x = widened(node.input());
   const Shape axes = node.has("axes") ? node.integers("axes") : Shape{0, 2, 3};
-  return astype((x - mean(x, axes, true)) / (sqrt(var(x, axes, true)) + 1e-9), node.input().dtype());
+  return astype((x - mean(x, axes, true)) / (sqrt(var(x, axes, true)) + 1e-9),
+                node.input().dtype());
 }
 
 Outputs LRN(const Node& node) {
   const Tensor x = widened(node.input());
   const int64_t size = node.integer("size");
   const Tensor planes = expand_dims(merge_from(square(x), 2), 1);
-  const Tensor sums = ops::sum_pool(planes, {size, 1}, {.before = {(size - 1) / 2, 0}, .after = {size / 2, 0}});
+  const Tensor sums =
+      ops::sum_pool(planes, {size, 1}, {.before = {(size - 1) / 2, 0}, .after = {size / 2, 0}});
   const double weight = node.number("alpha", 1e-4F) / static_cast<double>(size);
   const Tensor base = node.number("bias", 1) + weight * reshape(sums, shape_of(x));
   return astype(x * power(base, -node.number("beta", 0.75)), node.input().dtype());
@@ -101,10 +112,12 @@ Outputs LRN(const Node& node) {
 
 Tensor negative_log_likelihood(const Node& node, const Tensor& log_probabilities) {
   const Tensor given = astype(node.input(1), DType::kInt64);
-  const Tensor counted = node.has("ignore_index") ? not_equal(given, node.integer("ignore_index")) : ones(shape_of(given), DType::kBool);
+  const Tensor counted = node.has("ignore_index") ? not_equal(given, node.integer("ignore_index"))
+                                                  : ones(shape_of(given), DType::kBool);
   const Tensor labels = where(counted, given, 0);
   const Tensor scores = widened(log_probabilities);
-  const Tensor weights = node.has_input(2) ? where(counted, take(widened(node.input(2)), labels), 0) : astype(counted, scores.dtype());
+  const Tensor weights = node.has_input(2) ? where(counted, take(widened(node.input(2)), labels), 0)
+                                           : astype(counted, scores.dtype());
   const Tensor picked = squeeze(take_along_axis(scores, expand_dims(labels, 1), 1), 1);
   Tensor loss = where(counted, -picked, 0) * weights;
   const size_t reduction = node.choice("reduction", {"mean", "sum", "none"});
@@ -112,26 +125,29 @@ Tensor negative_log_likelihood(const Node& node, const Tensor& log_probabilities
   return astype(loss, log_probabilities.dtype());
 }
 
-Outputs NegativeLogLikelihoodLoss(const Node& node) { return negative_log_likelihood(node, node.input()); }
+Outputs NegativeLogLikelihoodLoss(const Node& node) {
+  return negative_log_likelihood(node, node.input());
+}
 
 Outputs SoftmaxCrossEntropyLoss(const Node& node) {
   const Tensor log_probabilities = log_softmax(node.input(), 1);
   return {negative_log_likelihood(node, log_probabilities), log_probabilities};
 }
 
-const Importers kNorms(kDefaultDomain, {
-    {"BatchNormalization", BatchNormalization, "batch_norm"},
-    {"GroupNormalization", GroupNormalization},
-    {"InstanceNormalization", InstanceNormalization},
-    {"LayerNormalization", LayerNormalization},
-    {"LRN", LRN},
-    {"MeanVarianceNormalization", MeanVarianceNormalization},
-    {"NegativeLogLikelihoodLoss", NegativeLogLikelihoodLoss},
-    {"RMSNormalization", RMSNormalization},
-    // ONNX Runtime's optimiser writes this one into the default domain.
-    {"SimplifiedLayerNormalization", RMSNormalization},
-    {"SoftmaxCrossEntropyLoss", SoftmaxCrossEntropyLoss},
-});
+const Importers kNorms(kDefaultDomain,
+                       {
+                           {"BatchNormalization", BatchNormalization, "batch_norm"},
+                           {"GroupNormalization", GroupNormalization},
+                           {"InstanceNormalization", InstanceNormalization},
+                           {"LayerNormalization", LayerNormalization},
+                           {"LRN", LRN},
+                           {"MeanVarianceNormalization", MeanVarianceNormalization},
+                           {"NegativeLogLikelihoodLoss", NegativeLogLikelihoodLoss},
+                           {"RMSNormalization", RMSNormalization},
+                           // ONNX Runtime's optimiser writes this one into the default domain.
+                           {"SimplifiedLayerNormalization", RMSNormalization},
+                           {"SoftmaxCrossEntropyLoss", SoftmaxCrossEntropyLoss},
+                       });
 
 }  // namespace
 }  // namespace pullback::onnx

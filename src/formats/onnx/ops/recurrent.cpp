@@ -37,15 +37,17 @@ struct Pass {
   }
 
   /// The states after each step, where `step` maps a step's input and the states to new states.
-  Tensors loop(const Tensor& inputs, FunctionRef<Tensors(const Tensor&, const Tensors&)> step) const {
+  Tensors loop(const Tensor& inputs,
+               FunctionRef<Tensors(const Tensor&, const Tensors&)> step) const {
     const ir::Types types(states.size(), {x.dtype(), Dims(2, kUnknown)});
-    const Tensors results = ops::scan_steps(size_of(x, 0), states, types, Tensors(states.size(), shape_of(states[0])),
-        [&](const Tensor& t, const Tensors& now) {
-          const Tensors next = step(take(inputs, t), now);
-          Tensors twice = next;
-          twice.insert(twice.end(), next.begin(), next.end());
-          return twice;
-        });
+    const Tensors results =
+        ops::scan_steps(size_of(x, 0), states, types, Tensors(states.size(), shape_of(states[0])),
+                        [&](const Tensor& t, const Tensors& now) {
+                          const Tensors next = step(take(inputs, t), now);
+                          Tensors twice = next;
+                          twice.insert(twice.end(), next.begin(), next.end());
+                          return twice;
+                        });
     return {results.begin() + std::ssize(states), results.end()};
   }
 };
@@ -70,7 +72,8 @@ Tensors gru_states(const Pass& pass) {
     if (resets_product) std::swap(inner[2], candidate_bias);
     projected = projected + (take(biases, 0) + concatenate(inner));
   }
-  if (pass.is_usual && resets_product) return {gru(projected, pass.recurrent(), candidate_bias, pass.states[0])};
+  if (pass.is_usual && resets_product)
+    return {gru(projected, pass.recurrent(), candidate_bias, pass.states[0])};
 
   const Tensors weights = split_gates(transpose(pass.recurrent()), 3);
   return pass.loop(projected, [&](const Tensor& input, const Tensors& now) {
@@ -95,20 +98,26 @@ Tensors lstm_states(const Pass& pass) {
   const Tensors peepholes = peeps ? split_gates(pass.part(pass.node.input(7)), 3) : Tensors();
   return pass.loop(projected, [&](const Tensor& input, const Tensors& now) {
     const Tensors raw = split_gates(input + matmul(now[0], weight), 4);
-    const auto gate = [&](size_t i, const Tensor& cell) { return pass.activate(0, peeps ? raw[i] + peepholes[i] * cell : raw[i]); };
+    const auto gate = [&](size_t i, const Tensor& cell) {
+      return pass.activate(0, peeps ? raw[i] + peepholes[i] * cell : raw[i]);
+    };
     const Tensor admit = gate(0, now[1]);
-    const Tensor cell = (coupled ? 1 - admit : gate(2, now[1])) * now[1] + admit * pass.activate(1, raw[3]);
+    const Tensor cell =
+        (coupled ? 1 - admit : gate(2, now[1])) * now[1] + admit * pass.activate(1, raw[3]);
     return Tensors{gate(1, cell) * pass.activations[2](cell), cell};
   });
 }
 
-/// The activations of every direction. Each takes the next `alpha` and `beta` if it has a use for them.
-std::vector<Activation> activations_of(const Node& node, const std::vector<std::string>& defaults, size_t directions) {
+/// The activations of every direction. Each takes the next `alpha` and `beta` if it has a use for
+/// them.
+std::vector<Activation> activations_of(const Node& node, const std::vector<std::string>& defaults,
+                                       size_t directions) {
   const std::vector<std::string> names = node.texts("activations");
   const std::vector<float> alphas = node.numbers("activation_alpha");
   const std::vector<float> betas = node.numbers("activation_beta");
   const size_t count = defaults.size() * directions;
-  if (!names.empty() && names.size() < count) fail("it needs {} activations, but has {}", count, names.size());
+  if (!names.empty() && names.size() < count)
+    fail("it needs {} activations, but has {}", count, names.size());
   auto alpha = alphas.begin();
   auto beta = betas.begin();
   std::vector<Activation> activations;
@@ -152,7 +161,8 @@ Tensor stack_directions(const Tensors& parts, int64_t axis) {
   return parts.size() == 1 ? expand_dims(parts[0], axis) : stack(parts, axis);
 }
 
-Outputs recurrent(const Node& node, Tensors (*states_of)(const Pass&), size_t state_count, const std::vector<std::string>& defaults) {
+Outputs recurrent(const Node& node, Tensors (*states_of)(const Pass&), size_t state_count,
+                  const std::vector<std::string>& defaults) {
   const size_t mode = node.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = mode == 2 ? 2 : 1;
   const bool batch_first = node.flag("layout");
@@ -164,7 +174,8 @@ Outputs recurrent(const Node& node, Tensors (*states_of)(const Pass&), size_t st
   const Tensor weights = node.input(2);
   const Dims expected = {directions, kUnknown, node.integer("hidden_size", kUnknown)};
   if (!ir::compatible(ir::type_of(weights).shape, expected)) {
-    fail("the recurrent weights must have the shape {}, but are {}", to_string(expected), to_string(ir::type_of(weights)));
+    fail("the recurrent weights must have the shape {}, but are {}", to_string(expected),
+         to_string(ir::type_of(weights)));
   }
   const std::vector<Activation> activations = activations_of(node, defaults, directions);
   const Sequences sequences(time_first(0), node.optional_input(4));
@@ -174,7 +185,8 @@ Outputs recurrent(const Node& node, Tensors (*states_of)(const Pass&), size_t st
   std::vector<Tensors> results(1 + state_count);
   for (int64_t direction = 0; direction < directions; ++direction) {
     const bool backward = mode == 1 || direction == 1;
-    Pass pass{node, direction, directions, backward ? sequences.reversed(x) : x, {}, {}, !node.has("clip")};
+    Pass pass{node, direction, directions,       backward ? sequences.reversed(x) : x,
+              {},   {},        !node.has("clip")};
     for (size_t i = 0; i < defaults.size(); ++i) {
       pass.activations.push_back(activations[direction * defaults.size() + i]);
       pass.is_usual = pass.is_usual && pass.activations[i].name == defaults[i];
@@ -188,15 +200,19 @@ Outputs recurrent(const Node& node, Tensors (*states_of)(const Pass&), size_t st
   }
   const Tensor y = stack_directions(results[0], 1);
   Tensors outputs = {batch_first ? moveaxis(y, 2, 0) : y};
-  for (size_t i = 1; i < results.size(); ++i) outputs.push_back(stack_directions(results[i], batch_first ? 1 : 0));
+  for (size_t i = 1; i < results.size(); ++i)
+    outputs.push_back(stack_directions(results[i], batch_first ? 1 : 0));
   return outputs;
 }
 
 Outputs RNN(const Node& node) { return recurrent(node, rnn_states, 1, {"Tanh"}); }
 Outputs GRU(const Node& node) { return recurrent(node, gru_states, 1, {"Sigmoid", "Tanh"}); }
-Outputs LSTM(const Node& node) { return recurrent(node, lstm_states, 2, {"Sigmoid", "Tanh", "Tanh"}); }
+Outputs LSTM(const Node& node) {
+  return recurrent(node, lstm_states, 2, {"Sigmoid", "Tanh", "Tanh"});
+}
 
-const Importers kRecurrent(kDefaultDomain, {{"GRU", GRU, "gru"}, {"LSTM", LSTM, "lstm"}, {"RNN", RNN}});
+const Importers kRecurrent(kDefaultDomain,
+                           {{"GRU", GRU, "gru"}, {"LSTM", LSTM, "lstm"}, {"RNN", RNN}});
 
 }  // namespace
 }  // namespace pullback::onnx

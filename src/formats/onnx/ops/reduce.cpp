@@ -28,9 +28,13 @@ Outputs reduce_as_float(const Node& node) {
   return astype(kFunction(x, reduced_axes(node), node.flag("keepdims", true)), dtype);
 }
 
-Tensor l1_norm(const Tensor& x, const Axes& axes, bool keepdims) { return sum(abs(x), axes, keepdims); }
+Tensor l1_norm(const Tensor& x, const Axes& axes, bool keepdims) {
+  return sum(abs(x), axes, keepdims);
+}
 
-Tensor sum_square(const Tensor& x, const Axes& axes, bool keepdims) { return sum(square(x), axes, keepdims); }
+Tensor sum_square(const Tensor& x, const Axes& axes, bool keepdims) {
+  return sum(square(x), axes, keepdims);
+}
 
 /// At zero the gradient is zero, as in PyTorch, rather than NaN.
 Tensor l2_norm(const Tensor& x, const Axes& axes, bool keepdims) {
@@ -39,7 +43,9 @@ Tensor l2_norm(const Tensor& x, const Axes& axes, bool keepdims) {
   return where(is_zero, 0, sqrt(where(is_zero, 1, total)));
 }
 
-Tensor log_sum(const Tensor& x, const Axes& axes, bool keepdims) { return log(sum(x, axes, keepdims)); }
+Tensor log_sum(const Tensor& x, const Axes& axes, bool keepdims) {
+  return log(sum(x, axes, keepdims));
+}
 
 template <Tensor (*kFunction)(const Tensor&, int64_t, bool)>
 Outputs search(const Node& node) {
@@ -53,7 +59,8 @@ Outputs search(const Node& node) {
 template <Tensor (*kFunction)(const Tensor&, int64_t, const CumulativeOptions&)>
 Outputs running(const Node& node) {
   const CumulativeOptions options{node.flag("exclusive"), node.flag("reverse")};
-  return along_last_axis(node.input(), node.scalar_input(1), [&](const Tensor& x) { return kFunction(x, -1, options); });
+  return along_last_axis(node.input(), node.scalar_input(1),
+                         [&](const Tensor& x) { return kFunction(x, -1, options); });
 }
 
 /// Before opset 13 these ops took the axes from `axis` on as one.
@@ -81,37 +88,40 @@ Outputs LpNormalization(const Node& node) {
 Outputs TopK(const Node& node) {
   const Tensor x = node.input();
   const int64_t axis = node.integer("axis", -1);
-  const Tensor count = node.opset() < 10 ? scalar(node.integer("k"), DType::kInt64) : node.scalar_input(1);
+  const Tensor count =
+      node.opset() < 10 ? scalar(node.integer("k"), DType::kInt64) : node.scalar_input(1);
   node.ignore("sorted");
   const Tensor indices = take(argsort(x, axis, node.flag("largest", true)), arange(0, count), axis);
   return {take_along_axis(x, indices, axis), indices};
 }
 
-const Importers kReductions(kDefaultDomain, {
-    {"ArgMax", search<argmax>, "argmax"},
-    {"ArgMin", search<argmin>, "argmin"},
-    {"CumProd", running<cumprod>},
-    {"CumSum", running<cumsum>},
-    {"Hardmax", normalizing<hardmax>},
-    {"LogSoftmax", normalizing<log_softmax>, "log_softmax"},
-    {"LpNormalization", LpNormalization},
-    {"ReduceL1", reduce<l1_norm>},
-    {"ReduceL2", reduce_as_float<l2_norm>},
-    {"ReduceLogSum", reduce_as_float<log_sum>},
-    {"ReduceLogSumExp", reduce_as_float<logsumexp>},
-    {"ReduceMax", reduce<max>, "max"},
-    {"ReduceMean", reduce<mean>, "mean"},
-    {"ReduceMin", reduce<min>, "min"},
-    {"ReduceProd", reduce<prod>, "prod"},
-    {"ReduceSum", reduce<sum>, "sum"},
-    {"ReduceSumSquare", reduce<sum_square>},
-    {"Softmax", normalizing<softmax>, "softmax"},
-    {"TopK", TopK},
-});
+const Importers kReductions(kDefaultDomain,
+                            {
+                                {"ArgMax", search<argmax>, "argmax"},
+                                {"ArgMin", search<argmin>, "argmin"},
+                                {"CumProd", running<cumprod>},
+                                {"CumSum", running<cumsum>},
+                                {"Hardmax", normalizing<hardmax>},
+                                {"LogSoftmax", normalizing<log_softmax>, "log_softmax"},
+                                {"LpNormalization", LpNormalization},
+                                {"ReduceL1", reduce<l1_norm>},
+                                {"ReduceL2", reduce_as_float<l2_norm>},
+                                {"ReduceLogSum", reduce_as_float<log_sum>},
+                                {"ReduceLogSumExp", reduce_as_float<logsumexp>},
+                                {"ReduceMax", reduce<max>, "max"},
+                                {"ReduceMean", reduce<mean>, "mean"},
+                                {"ReduceMin", reduce<min>, "min"},
+                                {"ReduceProd", reduce<prod>, "prod"},
+                                {"ReduceSum", reduce<sum>, "sum"},
+                                {"ReduceSumSquare", reduce<sum_square>},
+                                {"Softmax", normalizing<softmax>, "softmax"},
+                                {"TopK", TopK},
+                            });
 
 }  // namespace
 
-Tensor along_last_axis(const Tensor& x, const Tensor& axis, FunctionRef<Tensor(const Tensor&)> function) {
+Tensor along_last_axis(const Tensor& x, const Tensor& axis,
+                       FunctionRef<Tensor(const Tensor&)> function) {
   const Tensor axes = arange(0, early_rank(x));
   const Tensor last = early_rank(x) - 1;
   const Tensor chosen = ops::wrap_index(axis, early_rank(x));

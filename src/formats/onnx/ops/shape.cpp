@@ -7,7 +7,8 @@ namespace pullback::onnx {
 namespace {
 
 Outputs Constant(const Node& node) {
-  for (const std::string_view name : {"value", "sparse_value", "value_float", "value_floats", "value_int", "value_ints", "value_string", "value_strings"}) {
+  for (const std::string_view name : {"value", "sparse_value", "value_float", "value_floats",
+                                      "value_int", "value_ints", "value_string", "value_strings"}) {
     if (node.has(name)) return node.stored(name);
   }
   fail("it has no value");
@@ -21,7 +22,9 @@ Outputs ConstantOfShape(const Node& node) {
 Outputs Range(const Node& node) { return arange(node.input(0), node.input(1), node.input(2)); }
 
 /// How far each element of the last two axes lies above the diagonal.
-Tensor diagonal_offsets(const Tensor& x) { return ops::positions_along(x, -1) - ops::positions_along(x, -2); }
+Tensor diagonal_offsets(const Tensor& x) {
+  return ops::positions_along(x, -1) - ops::positions_along(x, -2);
+}
 
 Outputs EyeLike(const Node& node) {
   const Tensor x = with_rank(node.input(), 2);
@@ -32,7 +35,8 @@ Outputs Trilu(const Node& node) {
   const Tensor x = node.input();
   const Operand diagonal = node.has_input(1) ? Operand(node.scalar_input(1)) : Operand(0);
   const Tensor offsets = diagonal_offsets(x);
-  return where(node.flag("upper", true) ? offsets >= diagonal : offsets <= diagonal, x, zeros(Shape(), x.dtype()));
+  return where(node.flag("upper", true) ? offsets >= diagonal : offsets <= diagonal, x,
+               zeros(Shape(), x.dtype()));
 }
 
 Outputs ShapeOf(const Node& node) {
@@ -48,7 +52,8 @@ Tensor copy_zeros(const Tensor& shape, const Tensor& x) {
   const ir::Value* value = ir::value_of(shape);
   const std::optional<Dims> entries = value != nullptr ? value->content : ir::known_ints(shape);
   if (entries && !entries->contains(0) && !entries->contains(ir::kUnknownEntry)) return shape;
-  const Tensor lengths = take(joined({shape_of(x), 0}), minimum(arange(0, size_of(shape)), early_rank(x)));
+  const Tensor lengths =
+      take(joined({shape_of(x), 0}), minimum(arange(0, size_of(shape)), early_rank(x)));
   const Tensor resolved = where(equal(shape, 0), lengths, shape);
   if (!entries) return resolved;
   const auto count = static_cast<int64_t>(entries->size());
@@ -78,10 +83,13 @@ Outputs Squeeze(const Node& node) {
   return axes.defined() && axes.size() != 0 ? squeeze(node.input(), axes) : squeeze(node.input());
 }
 
-Outputs Unsqueeze(const Node& node) { return expand_dims(node.input(), node.input_or_ints(1, "axes", true)); }
+Outputs Unsqueeze(const Node& node) {
+  return expand_dims(node.input(), node.input_or_ints(1, "axes", true));
+}
 
 Outputs Transpose(const Node& node) {
-  return node.has("perm") ? transpose(node.input(), node.integers("perm")) : transpose(node.input());
+  return node.has("perm") ? transpose(node.input(), node.integers("perm"))
+                          : transpose(node.input());
 }
 
 Outputs Expand(const Node& node) {
@@ -91,7 +99,8 @@ Outputs Expand(const Node& node) {
 Outputs Tile(const Node& node) { return tile(node.input(), node.input(1)); }
 
 Outputs Concat(const Node& node) {
-  return concatenate(node.inputs(), node.opset() < 4 ? node.integer("axis", 1) : node.integer("axis"));
+  return concatenate(node.inputs(),
+                     node.opset() < 4 ? node.integer("axis", 1) : node.integer("axis"));
 }
 
 Outputs Split(const Node& node) {
@@ -100,7 +109,8 @@ Outputs Split(const Node& node) {
   const auto count = static_cast<int64_t>(node.output_count());
   if (node.integer("num_outputs", count) != count) fail("num_outputs is not the number of outputs");
   const Tensor lengths = node.input_or_ints(1, "split");
-  if (lengths.defined() && lengths.size() != 0) return split(x, ops::ensure_shape(lengths, {count}), axis);
+  if (lengths.defined() && lengths.size() != 0)
+    return split(x, ops::ensure_shape(lengths, {count}), axis);
   const Tensor size = size_of(x, axis);
   const Tensor piece = floor_divide(size + (count - 1), count);
   return split(x, clip(size - arange(0, count) * piece, 0, piece), axis);
@@ -128,7 +138,8 @@ Tensor for_all_axes(const Tensor& x, const Tensor& axes, const Tensor& values) {
 }
 
 Outputs Pad(const Node& node) {
-  constexpr PadMode kModes[] = {PadMode::kConstant, PadMode::kEdge, PadMode::kReflect, PadMode::kWrap};
+  constexpr PadMode kModes[] = {PadMode::kConstant, PadMode::kEdge, PadMode::kReflect,
+                                PadMode::kWrap};
   Tensor x = node.input();
   PadOptions options{kModes[node.choice("mode", {"constant", "edge", "reflect", "wrap"})]};
   if (node.has("value")) options.value = node.number("value");
@@ -136,13 +147,16 @@ Outputs Pad(const Node& node) {
   const Tensor axes = node.optional_input(3);
   Tensor pads = node.input_or_ints(1, node.opset() < 2 ? "paddings" : "pads", true);
   pads = reshape(pads, joined({2, axes.defined() || !x.has_rank() ? Ints(-1) : Ints(x.rank())}));
-  return pad(x, for_all_axes(x, axes, take(pads, 0)), for_all_axes(x, axes, take(pads, 1)), options);
+  return pad(x, for_all_axes(x, axes, take(pads, 0)), for_all_axes(x, axes, take(pads, 1)),
+             options);
 }
 
 Outputs CenterCropPad(const Node& node) {
   const Tensor x = node.input();
-  const Tensor axes = node.has("axes") ? Tensor::from(node.integers("axes")) : arange(0, early_rank(x));
-  const Tensor growth = for_all_axes(x, axes, Ints(node.input(1)).tensor() - take(shape_of(x), axes));
+  const Tensor axes =
+      node.has("axes") ? Tensor::from(node.integers("axes")) : arange(0, early_rank(x));
+  const Tensor growth =
+      for_all_axes(x, axes, Ints(node.input(1)).tensor() - take(shape_of(x), axes));
   const Tensor before = truncate_divide(growth, 2);
   return pad(x, before, growth - before);
 }
@@ -159,9 +173,11 @@ Outputs DepthToSpace(const Node& node) {
   const Tensor batch = size_of(x, 0);
   const Tensor channels = floor_divide(size_of(x, 1), block * block);
   const Tensor size = shape_part(x, 2);
-  const Tensor moved = node.choice("mode", {"DCR", "CRD"}) == 0
+  const Tensor moved =
+      node.choice("mode", {"DCR", "CRD"}) == 0
           ? transpose(reshape(x, joined({batch, block, block, channels, size})), {0, 3, 4, 1, 5, 2})
-          : transpose(reshape(x, joined({batch, channels, block, block, size})), {0, 1, 4, 2, 5, 3});
+          : transpose(reshape(x, joined({batch, channels, block, block, size})),
+                      {0, 1, 4, 2, 5, 3});
   return reshape(moved, joined({batch, channels, size * block}));
 }
 
@@ -169,39 +185,52 @@ Outputs SpaceToDepth(const Node& node) {
   const Tensor x = with_rank(node.input(), 4);
   const int64_t block = block_size(node);
   const Tensor size = floor_divide(shape_part(x, 2), block);
-  const Tensor blocks = reshape(x, joined({shape_part(x, 0, 2), take(size, 0), block, take(size, 1), block}));
-  return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}), joined({size_of(x, 0), size_of(x, 1) * (block * block), size}));
+  const Tensor blocks =
+      reshape(x, joined({shape_part(x, 0, 2), take(size, 0), block, take(size, 1), block}));
+  return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}),
+                 joined({size_of(x, 0), size_of(x, 1) * (block * block), size}));
 }
 
-Outputs Gather(const Node& node) { return take(node.input(), node.input(1), node.integer("axis", 0)); }
+Outputs Gather(const Node& node) {
+  return take(node.input(), node.input(1), node.integer("axis", 0));
+}
 
-Outputs GatherElements(const Node& node) { return take_along_axis(node.input(), node.input(1), node.integer("axis", 0)); }
+Outputs GatherElements(const Node& node) {
+  return take_along_axis(node.input(), node.input(1), node.integer("axis", 0));
+}
 
-Outputs GatherND(const Node& node) { return gather_nd(node.input(), node.input(1), node.integer("batch_dims", 0)); }
+Outputs GatherND(const Node& node) {
+  return gather_nd(node.input(), node.input(1), node.integer("batch_dims", 0));
+}
 
 Combine combine_of(const Node& node) {
   return static_cast<Combine>(node.choice("reduction", {"none", "add", "mul", "min", "max"}));
 }
 
 Outputs ScatterElements(const Node& node) {
-  return scatter_along_axis(node.input(), node.input(1), node.input(2), node.integer("axis", 0), combine_of(node));
+  return scatter_along_axis(node.input(), node.input(1), node.input(2), node.integer("axis", 0),
+                            combine_of(node));
 }
 
-Outputs ScatterND(const Node& node) { return scatter_nd(node.input(), node.input(1), node.input(2), combine_of(node)); }
+Outputs ScatterND(const Node& node) {
+  return scatter_nd(node.input(), node.input(1), node.input(2), combine_of(node));
+}
 
 Outputs TensorScatter(const Node& node) {
   const Tensor cache = node.input(0);
   const Tensor update = node.input(1);
   const int64_t axis = node.integer("axis", -2);
   Tensor places = ops::positions_along(update, axis);
-  if (node.has_input(2)) places = places + with_trailing_axes(node.input(2), early_rank(update) - 1);
+  if (node.has_input(2))
+    places = places + with_trailing_axes(node.input(2), early_rank(update) - 1);
   if (node.choice("mode", {"linear", "circular"}) == 1) places = places % size_of(cache, axis);
   return scatter_along_axis(cache, broadcast_to(places, shape_of(update)), update, axis);
 }
 
 Outputs Compress(const Node& node) {
   const Tensor chosen = ravel(argwhere(with_rank(node.input(1), 1)));
-  return node.has("axis") ? take(node.input(), chosen, node.integer("axis")) : take(ravel(node.input()), chosen);
+  return node.has("axis") ? take(node.input(), chosen, node.integer("axis"))
+                          : take(ravel(node.input()), chosen);
 }
 
 Outputs NonZero(const Node& node) { return transpose(argwhere(node.input())); }
@@ -215,43 +244,44 @@ Outputs OneHot(const Node& node) {
 }
 
 Outputs ReverseSequence(const Node& node) {
-  return ops::reverse_sequence(node.input(), node.input(1), node.integer("time_axis", 0), node.integer("batch_axis", 1));
+  return ops::reverse_sequence(node.input(), node.input(1), node.integer("time_axis", 0),
+                               node.integer("batch_axis", 1));
 }
 
 const Importers kShapes(kDefaultDomain, {
-    {"CenterCropPad", CenterCropPad},
-    {"Compress", Compress},
-    {"Concat", Concat, "concatenate"},
-    {"Constant", Constant, "stored"},
-    {"ConstantOfShape", ConstantOfShape},
-    {"DepthToSpace", DepthToSpace},
-    {"Expand", Expand, "broadcast_to"},
-    {"EyeLike", EyeLike},
-    {"Flatten", Flatten, "reshape"},
-    {"Gather", Gather, "take"},
-    {"GatherElements", GatherElements},
-    {"GatherND", GatherND},
-    {"NonZero", NonZero, "argwhere"},
-    {"OneHot", OneHot},
-    {"Pad", Pad, "pad"},
-    {"Range", Range},
-    {"Reshape", Reshape, "reshape"},
-    {"ReverseSequence", ReverseSequence},
-    {"Scatter", ScatterElements},
-    {"ScatterElements", ScatterElements},
-    {"ScatterND", ScatterND},
-    {"Shape", ShapeOf, "shape_of"},
-    {"Size", Size},
-    {"Slice", Slice, "slice"},
-    {"SpaceToDepth", SpaceToDepth},
-    {"Split", Split, "split"},
-    {"Squeeze", Squeeze, "squeeze"},
-    {"TensorScatter", TensorScatter},
-    {"Tile", Tile},
-    {"Transpose", Transpose, "transpose"},
-    {"Trilu", Trilu},
-    {"Unsqueeze", Unsqueeze, "expand_dims"},
-});
+                                            {"CenterCropPad", CenterCropPad},
+                                            {"Compress", Compress},
+                                            {"Concat", Concat, "concatenate"},
+                                            {"Constant", Constant, "stored"},
+                                            {"ConstantOfShape", ConstantOfShape},
+                                            {"DepthToSpace", DepthToSpace},
+                                            {"Expand", Expand, "broadcast_to"},
+                                            {"EyeLike", EyeLike},
+                                            {"Flatten", Flatten, "reshape"},
+                                            {"Gather", Gather, "take"},
+                                            {"GatherElements", GatherElements},
+                                            {"GatherND", GatherND},
+                                            {"NonZero", NonZero, "argwhere"},
+                                            {"OneHot", OneHot},
+                                            {"Pad", Pad, "pad"},
+                                            {"Range", Range},
+                                            {"Reshape", Reshape, "reshape"},
+                                            {"ReverseSequence", ReverseSequence},
+                                            {"Scatter", ScatterElements},
+                                            {"ScatterElements", ScatterElements},
+                                            {"ScatterND", ScatterND},
+                                            {"Shape", ShapeOf, "shape_of"},
+                                            {"Size", Size},
+                                            {"Slice", Slice, "slice"},
+                                            {"SpaceToDepth", SpaceToDepth},
+                                            {"Split", Split, "split"},
+                                            {"Squeeze", Squeeze, "squeeze"},
+                                            {"TensorScatter", TensorScatter},
+                                            {"Tile", Tile},
+                                            {"Transpose", Transpose, "transpose"},
+                                            {"Trilu", Trilu},
+                                            {"Unsqueeze", Unsqueeze, "expand_dims"},
+                                        });
 
 }  // namespace
 }  // namespace pullback::onnx

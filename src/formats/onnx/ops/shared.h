@@ -25,7 +25,8 @@ inline Tensor per_channel(const Tensor& vector, const Tensor& image) {
 }
 
 /// Applies a function of the last axis along an axis that the graph computes.
-Tensor along_last_axis(const Tensor& x, const Tensor& axis, FunctionRef<Tensor(const Tensor&)> function);
+Tensor along_last_axis(const Tensor& x, const Tensor& axis,
+                       FunctionRef<Tensor(const Tensor&)> function);
 
 /// An activation that an attribute names, as recurrent and fused ops do.
 struct Activation {

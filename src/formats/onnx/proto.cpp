@@ -48,12 +48,7 @@ size_t parse_size(std::string_view text) {
 }
 
 void parse_external_entry(const Message& message, External& external) {
-  std::string_view key;
-  std::string_view value;
-  for (const Field& field : message) {
-    if (field.number() == field::entry::kKey) key = field.bytes();
-    if (field.number() == field::entry::kValue) value = field.bytes();
-  }
+  const auto [key, value] = parse_entry(message);
   if (key == "location") external.location = value;
   if (key == "offset") external.offset = parse_size(value);
   if (key == "length") external.length = parse_size(value);
@@ -109,6 +104,9 @@ class Parser {
           break;
         case field::model::kOpsetImport:
           parse_opset(field.message(), model_.opsets);
+          break;
+        case field::model::kMetadata:
+          model_.metadata.insert(parse_entry(field.message()));
           break;
         case field::model::kTrainingInfo:
           training_info(field.message());
@@ -402,6 +400,16 @@ std::shared_ptr<const ModelProto> parse_model(std::shared_ptr<const MappedFile> 
   if (model->opsets.empty()) fail("the model names no opset, as in a truncated file");
   map_external_data(*model);
   return model;
+}
+
+std::pair<std::string_view, std::string_view> parse_entry(const Message& entry) {
+  std::string_view key;
+  std::string_view value;
+  for (const Field& field : entry) {
+    if (field.number() == field::entry::kKey) key = field.bytes();
+    if (field.number() == field::entry::kValue) value = field.bytes();
+  }
+  return {key, value};
 }
 
 std::optional<ir::Type> parse_type(const Message& type) {

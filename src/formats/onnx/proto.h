@@ -121,6 +121,7 @@ struct ModelProto {
   std::string_view producer;
   std::string_view producer_version;
   Opsets opsets;
+  std::map<std::string_view, std::string_view> metadata;
   const GraphProto* graph = nullptr;
   std::vector<FunctionProto> functions;
 
@@ -132,6 +133,9 @@ struct ModelProto {
 
 /// Parses a model and maps its external data.
 std::shared_ptr<const ModelProto> parse_model(std::shared_ptr<const MappedFile> file);
+
+/// The key and the value of a StringStringEntryProto.
+std::pair<std::string_view, std::string_view> parse_entry(const protobuf::Message& entry);
 
 /// What a TypeProto says, or nothing if it is empty or is a type that we lack.
 std::optional<ir::Type> parse_type(const protobuf::Message& type);

@@ -12,6 +12,7 @@ enum : std::uint8_t {
   kProducerVersion = 3,
   kGraph = 7,
   kOpsetImport = 8,
+  kMetadata = 14,
   kTrainingInfo = 20,
   kFunctions = 25,
 };

@@ -20,17 +20,21 @@ using protobuf::Message;
 /// New contents for messages of the file, by the address of their old ones.
 using Edits = std::map<const char*, Builder>;
 
-/// `message` with the edits that lie in it. Only the messages around an edit are encoded anew.
-Builder edited(const Message& message, Edits& edits) {
-  return protobuf::rewrite(message, [&](const Field& field, Builder& out) {
-    if (field.wire() != protobuf::Wire::kBytes) return false;
-    const std::string_view bytes = field.bytes();
-    const auto edit = edits.lower_bound(bytes.data());
-    if (edit == edits.end() || edit->first >= bytes.data() + bytes.size()) return false;
-    out.message(field.number(), edit->first == bytes.data() ? std::move(edit->second)
-                                                            : edited(field.message(), edits));
-    return true;
-  });
+using Metadata = std::map<std::string, std::string, std::less<>>;
+
+/// Adds `field` to `out` if edits lie in it. Only the messages around an edit are encoded anew.
+bool add_edited(const Field& field, Edits& edits, Builder& out) {
+  if (field.wire() != protobuf::Wire::kBytes) return false;
+  const std::string_view bytes = field.bytes();
+  const auto edit = edits.lower_bound(bytes.data());
+  if (edit == edits.end() || edit->first >= bytes.data() + bytes.size()) return false;
+  const auto inner = [&](const Field& part, Builder& parts) {
+    return add_edited(part, edits, parts);
+  };
+  out.message(field.number(), edit->first == bytes.data()
+                                  ? std::move(edit->second)
+                                  : protobuf::rewrite(field.message(), inner));
+  return true;
 }
 
 /// `message` with `fields` in the place of those that have one of `numbers`.
@@ -104,12 +108,17 @@ class Saver {
     std::visit([&](const auto* old) { edit(old->encoded, with_data(*old, value)); }, place);
   }
 
-  void save() {
+  void save(const Metadata& metadata) {
     data::AtomicFile file(path_);
     write_external_data();
-    edited(Message(model_.file->bytes()), edits_).write([&](std::string_view bytes) {
-      file.write(bytes);
-    });
+    Builder model =
+        protobuf::rewrite(Message(model_.file->bytes()), [&](const Field& field, Builder& out) {
+          if (field.number() != field::model::kMetadata) return add_edited(field, edits_, out);
+          return metadata.contains(parse_entry(field.message()).first);
+        });
+    for (const auto& item : metadata)
+      model.message(field::model::kMetadata, entry(item.first, item.second));
+    model.write([&](std::string_view bytes) { file.write(bytes); });
     file.finish();
     for (data::AtomicFile& data : data_files_) data.finish();
     for (data::AtomicFile& data : data_files_) data.commit();
@@ -220,12 +229,26 @@ class OnnxSource final : public ir::Source {
       }
       saver.change(place->second, entry.second);
     }
-    saver.save();
+    saver.save(added_);
+  }
+
+  [[nodiscard]] std::string metadata(const std::string& key) const override {
+    if (const auto added = added_.find(key); added != added_.end()) return added->second;
+    const auto loaded = model_->metadata.find(key);
+    return loaded == model_->metadata.end() ? "" : std::string(loaded->second);
+  }
+
+  [[nodiscard]] std::shared_ptr<const Source> with_metadata(
+      const std::string& key, const std::string& text) const override {
+    auto source = std::make_shared<OnnxSource>(*this);
+    source->added_[key] = text;
+    return source;
   }
 
  private:
   std::shared_ptr<const ModelProto> model_;
   std::map<std::string, Place> places_;
+  Metadata added_;
 };
 
 }  // namespace

@@ -249,16 +249,15 @@ Builder tensor_header(std::string_view name, DType dtype, const Dims& shape) {
   return fields;
 }
 
+Builder entry(std::string_view key, std::string_view value) {
+  return Builder().bytes(field::entry::kKey, key).bytes(field::entry::kValue, value);
+}
+
 Builder external_entries(std::string_view location, size_t offset, size_t length) {
-  Builder fields;
-  const auto add = [&](std::string_view key, std::string_view value) {
-    fields.message(field::tensor::kExternalData,
-                   Builder().bytes(field::entry::kKey, key).bytes(field::entry::kValue, value));
-  };
-  add("location", location);
-  add("offset", std::to_string(offset));
-  add("length", std::to_string(length));
-  return fields;
+  return Builder()
+      .message(field::tensor::kExternalData, entry("location", location))
+      .message(field::tensor::kExternalData, entry("offset", std::to_string(offset)))
+      .message(field::tensor::kExternalData, entry("length", std::to_string(length)));
 }
 
 }  // namespace pullback::onnx

@@ -38,6 +38,9 @@ protobuf::Builder data_field(const Array& array, DType dtype, bool raw);
 /// The fields that describe a tensor, without its data.
 protobuf::Builder tensor_header(std::string_view name, DType dtype, const Dims& shape);
 
+/// A StringStringEntryProto.
+protobuf::Builder entry(std::string_view key, std::string_view value);
+
 /// The entries that say where a tensor's external data lies.
 protobuf::Builder external_entries(std::string_view location, size_t offset, size_t length);
 

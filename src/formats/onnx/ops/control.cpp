@@ -63,12 +63,7 @@ struct Looped {
 
   [[nodiscard]] Tensor stacked(size_t i) const {
     const std::optional<Dims>& shape = types[i].shape;
-    if (!shape) return ops::list_stack(lists[i]);
-    // With no steps, a length that only a step could tell is 0.
-    const Tensor lengths = Tensor::from(shape->to_vector());
-    if (!shape->contains(kUnknown)) return ops::list_stack(lists[i], lengths);
-    const Tensor given = where(equal(ops::list_size(lists[i]), 0), maximum(lengths, 0), lengths);
-    return ops::ensure_shape(ops::list_stack(lists[i], given), join({kUnknown}, *shape));
+    return ops::list_stack(lists[i], shape ? Tensor::from(shape->to_vector()) : Tensor());
   }
 };
 

@@ -12,4 +12,6 @@
 #include "pullback/ops/reduce.h"
 #include "pullback/ops/shape.h"
 #include "pullback/session.h"
+#include "pullback/state.h"
 #include "pullback/tensor.h"
+#include "pullback/tensor_array.h"

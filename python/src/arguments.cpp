@@ -5,6 +5,7 @@
 #include "arrays.h"
 #include "graph/access.h"
 #include "pullback/ops/shape.h"
+#include "pullback/tensor_array.h"
 #include "tensor/fail.h"
 
 namespace pullback::python {
@@ -32,7 +33,9 @@ Operand integer_operand(nb::handle object) {
 }  // namespace
 
 const Tensor* tensor_in(nb::handle object) {
-  return nb::isinstance<Tensor>(object) ? nb::cast<const Tensor*>(object) : nullptr;
+  if (nb::isinstance<Tensor>(object)) return nb::cast<const Tensor*>(object);
+  if (!nb::isinstance<TensorArray>(object)) return nullptr;
+  return &static_cast<const Tensor&>(nb::cast<const TensorArray&>(object));
 }
 
 void wrong_type(std::string_view what, nb::handle object) {

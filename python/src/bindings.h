@@ -1,6 +1,7 @@
 #pragma once
 
 #include "arguments.h"
+#include "pullback/ops/indexing.h"
 
 // The parts of the module, each in the file of its name.
 namespace pullback::python {
@@ -13,8 +14,18 @@ void bind_shape(nb::module_& module);
 void bind_reduce(nb::module_& module);
 void bind_indexing(nb::module_& module);
 void bind_nn(nb::module_& module);
+void bind_control(nb::module_& module);
+void bind_state(nb::module_& module);
 
 /// `x[index]`, by NumPy's rules.
 Tensor subscript(const Tensor& x, nb::handle index);
+
+Combine combine_named(const std::string& name);
+
+/// A shape in which an axis, or the whole, may be `None`.
+std::optional<Shape> partial_shape(nb::handle shape);
+
+/// `object` as a tensor. Python's own numbers, and lists of them, take the dtype of `destination`.
+Tensor operand_for(const Tensor& destination, nb::handle object);
 
 }  // namespace pullback::python

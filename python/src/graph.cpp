@@ -8,7 +8,6 @@
 #include "bindings.h"
 #include "graph/access.h"
 #include "graph/module.h"
-#include "pullback/control.h"
 #include "pullback/grad.h"
 #include "pullback/load.h"
 #include "pullback/ops/elementwise.h"
@@ -16,16 +15,6 @@
 
 namespace pullback::python {
 namespace {
-
-Tensor add_placeholder(Graph& graph, const std::string& name, DType dtype, nb::handle shape) {
-  if (shape.is_none()) return graph.placeholder(name, dtype, std::nullopt);
-  Shape lengths;
-  for (const nb::handle length : shape) {
-    if (!length.is_none() && !PyIndex_Check(length.ptr())) wrong_type("a length or None", length);
-    lengths.push_back(length.is_none() ? kUnknown : nb::cast<int64_t>(length));
-  }
-  return graph.placeholder(name, dtype, lengths);
-}
 
 std::string represent(const Graph& graph) {
   const auto list = [](const Tensors& values) {
@@ -48,40 +37,6 @@ Tensor cotangent_for(const Tensor& of, nb::handle object) {
   return is_float(of.dtype()) && data.dtype() != DType::kString ? astype(data, of.dtype()) : data;
 }
 
-bool is_sequence(nb::handle object) {
-  return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
-}
-
-/// A tensor or a list of them, as a list.
-Tensors several(nb::handle object) {
-  return is_sequence(object) ? Convert<Tensors>::from(object)
-                             : Tensors{Convert<Tensor>::from(object)};
-}
-
-nb::object call_with(const nb::callable& function, const Tensors& arguments) {
-  return function(*nb::tuple(to_list(arguments)));
-}
-
-nb::object branch(const Tensor& predicate, const nb::callable& if_true,
-                  const nb::callable& if_false) {
-  bool single = true;
-  const auto arm = [&single](const nb::callable& function) {
-    return [&single, &function] {
-      const nb::object results = function();
-      single = single && !is_sequence(results);
-      return several(results);
-    };
-  };
-  const Tensors results = cond(predicate, arm(if_true), arm(if_false));
-  return single ? nb::cast(results.front()) : nb::object(to_list(results));
-}
-
-TensorList loop(const nb::callable& condition, const nb::callable& body, const Tensors& first) {
-  return to_list(while_loop(
-      [&](const Tensors& state) { return Convert<Tensor>::from(call_with(condition, state)); },
-      [&](const Tensors& state) { return several(call_with(body, state)); }, first));
-}
-
 void bind_graph_class(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Graph>(module, "Graph",
@@ -91,7 +46,7 @@ void bind_graph_class(nb::module_& module) {
       .def(
           "placeholder",
           [](Graph& graph, const std::string& name, Argument<DType> dtype, nb::handle shape) {
-            return add_placeholder(graph, name, dtype, shape);
+            return graph.placeholder(name, dtype, partial_shape(shape));
           },
           "name"_a, "dtype"_a = "float32", "shape"_a = nb::none(),
           nb::sig("def placeholder(self, name: str, dtype: numpy.typing.DTypeLike = 'float32', "
@@ -143,6 +98,16 @@ void bind_graph_class(nb::module_& module) {
 
 }  // namespace
 
+std::optional<Shape> partial_shape(nb::handle shape) {
+  if (shape.is_none()) return std::nullopt;
+  Shape lengths;
+  for (const nb::handle length : shape) {
+    if (!length.is_none() && !PyIndex_Check(length.ptr())) wrong_type("a length or None", length);
+    lengths.push_back(length.is_none() ? kUnknown : nb::cast<int64_t>(length));
+  }
+  return lengths;
+}
+
 void bind_graph(nb::module_& module) {
   bind_graph_class(module);
   module.def(
@@ -166,18 +131,6 @@ void bind_graph(nb::module_& module) {
       "`wrt` may list any floating-point values of the graph. The results are graph values, and\n"
       "can be differentiated again.");
   define(module, "stop_gradient", stop_gradient, "`x`, through which no gradient flows.", "x"_a);
-  define(module, "cond", branch,
-         "The result of `if_true()` or of `if_false()`, whichever `predicate` chooses.\n\n"
-         "Both are called to build the graph; only one runs. Each returns a tensor, or a list.",
-         "predicate"_a, "if_true"_a, "if_false"_a,
-         nb::sig("def cond(predicate: TensorLike, if_true: collections.abc.Callable[[], object], "
-                 "if_false: collections.abc.Callable[[], object]) -> typing.Any"));
-  define(module, "while_loop", loop,
-         "Replaces `state` by `body(*state)` for as long as `condition(*state)` holds.",
-         "condition"_a, "body"_a, "state"_a,
-         nb::sig("def while_loop(condition: collections.abc.Callable[..., TensorLike], body: "
-                 "collections.abc.Callable[..., object], state: "
-                 "collections.abc.Sequence[TensorLike]) -> list[Tensor]"));
 }
 
 }  // namespace pullback::python

@@ -12,11 +12,6 @@ namespace {
 
 using std::int64_t;
 
-Combine combine_named(const std::string& name) {
-  return static_cast<Combine>(
-      choose("combine", name, {"replace", "add", "multiply", "min", "max"}));
-}
-
 Tensor take_slices(const Tensor& x, const Tensor& indices, int64_t axis) {
   return take(x, indices, axis);
 }
@@ -91,6 +86,11 @@ void check_subscript(const Tensor& x, const std::vector<Index>& entries) {
 }
 
 }  // namespace
+
+Combine combine_named(const std::string& name) {
+  return static_cast<Combine>(
+      choose("combine", name, {"replace", "add", "multiply", "min", "max"}));
+}
 
 Tensor subscript(const Tensor& x, nb::handle index) {
   std::vector<Index> entries;

@@ -3,6 +3,7 @@
 #include "graph/content.h"
 #include "graph/module.h"
 #include "graph/rewrite.h"
+#include "pullback/state.h"
 #include "tensor/fail.h"
 
 namespace pullback {
@@ -10,6 +11,14 @@ namespace pullback {
 using detail::Access;
 
 namespace {
+
+thread_local std::string name_prefix;
+
+/// Data as it is, or the value that a stored weight has now.
+Array data_or_weight(const Tensor& value) {
+  const ir::Slot* slot = value.has_data() ? nullptr : ir::slot_of(ir::value_of(value));
+  return slot != nullptr ? ir::module_of(value)->read(*slot) : ir::array_of(value);
+}
 
 const ir::Value* top_level_value(ir::Module& module, const Tensor& tensor) {
   const ir::Scope top(module.root());
@@ -26,6 +35,21 @@ const std::shared_ptr<ir::Module>& ir::module_of(const Graph& graph) {
   return Access::module(graph);
 }
 
+struct NameScope::State {
+  std::string outer_prefix;
+  ir::Scope located;
+};
+
+NameScope::NameScope(const std::string& name) {
+  if (name.empty()) fail("a scope needs a name");
+  const ir::Origin origin = ir::make_origin(fmt::format("in \"{}{}\"", name_prefix, name));
+  state_.reset(new State{
+      name_prefix, ir::Scope(origin)});  // NOLINT(modernize-make-unique): a scope cannot move.
+  name_prefix += name + "/";
+}
+
+NameScope::~NameScope() { name_prefix = state_->outer_prefix; }
+
 Graph::Graph() : module_(std::make_shared<ir::Module>()) {}
 
 Tensor Graph::placeholder(const std::string& name, DType dtype, const std::optional<Shape>& shape) {
@@ -39,22 +63,23 @@ Tensor Graph::placeholder(const std::string& name, DType dtype, const std::optio
 }
 
 Tensor Graph::constant(const Tensor& value, const std::string& name) {
-  return set_name(ir::stored(*module_, ir::private_copy(ir::array_of(value)), name), name);
+  return set_name(ir::stored(*module_, ir::private_copy(data_or_weight(value)), name_prefix + name),
+                  name);
 }
 
 Tensor Graph::variable(const Tensor& value, const std::string& name, bool trainable) {
   auto slot = std::make_shared<ir::Slot>();
-  slot->key = name;
+  slot->key = name_prefix + name;
   slot->variable = true;
   slot->trainable = trainable && is_float(value.dtype());
   return set_name(
-      ir::stored(*module_, slot, ir::type_of(value), pullback::clone(ir::array_of(value))), name);
+      ir::stored(*module_, slot, ir::type_of(value), pullback::clone(data_or_weight(value))), name);
 }
 
 Tensor Graph::set_name(const Tensor& value, const std::string& name) {
   const ir::Value* named = value.has_data() ? ir::import_value(*module_, value)
                                             : ir::visible_value(*module_, ir::value_of(value));
-  if (!name.empty()) module_->bind(name, named);
+  if (!name.empty()) module_->bind(name_prefix + name, named);
   return ir::wrap(named);
 }
 

@@ -41,10 +41,12 @@ struct FloatCast {
   }
 };
 
-Tensor copy_stored(Module& source, Module& target, const Value* value, const FloatCast& cast) {
+Tensor copy_stored(Module& source, Module& target, const Value* value, const FloatCast& cast,
+                   const SlotEdit& edit) {
   std::unique_lock lock(source.state_mutex);
   const auto slot = std::make_shared<Slot>(*slot_of(value));
   lock.unlock();
+  if (edit) edit(*slot_of(value), *slot);
   return stored(target, slot, {cast(value->type.dtype), value->type.shape}, cast(slot->value));
 }
 
@@ -134,14 +136,26 @@ void Rewriter::visit(const Node& node) {
   }
 }
 
-std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats, Tensors* also) {
+std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats, Tensors* also,
+                                    const SlotEdit& edit) {
   auto target = std::make_shared<Module>();
   target->source = source.source;
   target->label = source.label;
   const FloatCast cast{floats};
   Rewriter rewriter(
       *target, [&](Rewriter&, const Node& node, const Tensors& inputs) -> std::optional<Tensors> {
-        if (node.is("stored")) return Tensors{copy_stored(source, *target, node.output(), cast)};
+        if (node.is("stored"))
+          return Tensors{copy_stored(source, *target, node.output(), cast, edit)};
+        if (node.is("read_variable") || node.is("assign")) {
+          const Slot& slot = *slot_of(value_of(inputs[0]));
+          if (!slot.variable && node.is("read_variable"))
+            return Tensors{op_named("identity")(inputs)};
+          if (!slot.variable) {
+            const std::string message =
+                fmt::format("cannot assign to the constant \"{}\"", slot.key);
+            return failure(*target, message, {type_of(inputs[0])});
+          }
+        }
         if (!floats || node.attributes.entries().empty()) return std::nullopt;
         Values values;
         for (const Tensor& input : inputs) values.push_back(value_of(input));

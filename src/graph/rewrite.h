@@ -56,10 +56,13 @@ class Rewriter {
   std::unordered_map<const Value*, Tensor> substitutes_;
 };
 
+using SlotEdit = std::function<void(const Slot& original, Slot& copy)>;
+
 /// A copy of a whole graph with its names, inputs and outputs. Slots are copied too, and share
 /// their data until one is written. With `floats`, every float value gets that dtype.
-/// `also`, if given, holds values of `source`, and receives their copies.
+/// `also`, if given, holds values of `source`, and receives their copies. `edit` sees each slot
+/// and may change its copy.
 std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats = {},
-                                    Tensors* also = nullptr);
+                                    Tensors* also = nullptr, const SlotEdit& edit = {});
 
 }  // namespace pullback::ir

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "graph/module.h"
+#include "ops/effects.h"
 #include "ops/list.h"
 #include "ops/rules.h"
+#include "pullback/state.h"
 
 namespace pullback {
 namespace {
@@ -26,6 +29,106 @@ bool holds(const Tensor& predicate) {
   return array.item() != 0;
 }
 
+Tensors joined(Tensors first, const Tensors& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// The graph of `values`, or else that of the loop or branch that is being built, or null.
+std::shared_ptr<ir::Module> graph_around(const Tensors& values) {
+  ir::Module* module = ir::common_module(values);
+  const ir::Region* region = ir::context().region;
+  if (module == nullptr && region != nullptr && region->parent != nullptr) module = region->module;
+  return module != nullptr ? module->shared_from_this() : nullptr;
+}
+
+using Step = std::function<Scanned(const Tensors&, const Tensors&)>;
+
+/// The length that the inputs and the options agree on.
+Tensor step_count(const Tensors& inputs, const ScanOptions& options) {
+  Tensors lengths;
+  if (options.length)
+    lengths.push_back(Ints(ir::as_tensor(*options.length, DType::kInt64)).tensor());
+  for (const Tensor& input : inputs) {
+    const bool known = input.has_rank() && input.dim(0) != kUnknown;
+    lengths.push_back(known ? Ints(input.dim(0)).tensor() : ravel(size_of(input, 0)));
+  }
+  if (lengths.empty()) fail("a scan without inputs needs a length");
+  const Tensor count = scalar(lengths[0], DType::kInt64);
+  if (lengths.size() == 1 && !options.length) return count;
+  const Tensor agree = check(equal(concatenate(lengths), maximum(count, 0)),
+                             "the lengths of a scan must be equal, and not negative");
+  return agree.has_data() ? count : no_op(count, {agree});
+}
+
+/// Runs a scan at once; or, if a step turns out to involve a graph, sets `module` and gives up.
+std::optional<Scanned> scan_data(const Step& step, const Tensors& state, const Tensors& inputs,
+                                 int64_t count, bool reverse, std::shared_ptr<ir::Module>& module) {
+  Scanned last{state};
+  std::vector<Tensors> columns;
+  // Without any slice, a step on zeros tells the types of the outputs.
+  for (int64_t done = 0; done < std::max<int64_t>(count, 1); ++done) {
+    Tensors slices;
+    for (const Tensor& input : inputs) {
+      slices.push_back(count == 0 ? zeros(shape_part(input, 1), input.dtype())
+                                  : take(input, reverse ? count - 1 - done : done));
+    }
+    module = graph_affected_by([&] { last = step(last.state, slices); });
+    if (!module) module = graph_around(joined(last.state, last.outputs));
+    if (module) return std::nullopt;
+    if (done == 0) columns.resize(last.outputs.size());
+    if (last.outputs.size() != columns.size())
+      fail("the steps of a scan give different numbers of outputs");
+    for (size_t i = 0; i < columns.size(); ++i) columns[i].push_back(copy(last.outputs[i]));
+  }
+  for (size_t i = 0; i < columns.size(); ++i) {
+    if (reverse) std::ranges::reverse(columns[i]);
+    last.outputs[i] = slice(stack(columns[i]), 0, count, 0);
+  }
+  return Scanned{count == 0 ? state : last.state, last.outputs};
+}
+
+/// Makes a loop that has just been built also write `value` to a list, at `index`. Both are values
+/// of its body. Adding the list afterwards spares a trace of the body just to learn its type.
+Tensor collect(ir::Region& body, const Tensor& count, const Tensor& index, const Tensor& value) {
+  const Type element = ir::type_of(value);
+  if (element.kind != Kind::kArray)
+    fail("a scan can stack only arrays, not {}", to_string(element));
+  const Tensor empty = list_new(count, element.dtype, {.element_shape = element.shape});
+  body.owner->inputs.push_back(ir::import_value(*body.module, empty));
+  const Type type = Type::list(element.dtype, element.shape);
+  const Tensor list = ir::wrap(ir::add_parameter(body, type));
+  const ir::Scope inside(body);
+  body.results.push_back(ir::value_of(list_write(list, index, value)));
+  return ir::wrap(ir::add_output(*body.owner, type));
+}
+
+Scanned scan_graph(ir::Module& module, const Step& step, Tensors state, const Tensors& inputs,
+                   const Tensor& count, bool reverse) {
+  // Data is copied into the graph once, however often the body is traced.
+  Tensors sources;
+  for (const Tensor& input : inputs) sources.push_back(ir::wrap(ir::import_value(module, input)));
+  const Tensor last_index = count - 1;
+  Tensor index;
+  Tensors outputs;
+  state.push_back(scalar(0, DType::kInt64));
+  state = ir::build_while(module, count > 0, state, [&](const Tensors& now) {
+    index = reverse ? last_index - now.back() : now.back();
+    Tensors slices;
+    for (const Tensor& source : sources) slices.push_back(take(source, index));
+    const Scanned next = step({now.begin(), now.end() - 1}, slices);
+    outputs = next.outputs;
+    const Tensor done = now.back() + 1;
+    return joined(joined({done < count}, next.state), {done});
+  });
+  ir::Region& body = *ir::value_of(state.back())->node->regions[0];
+  for (Tensor& output : outputs) output = collect(body, count, index, output);
+  ir::update_captures(*body.owner);
+  for (Tensor& output : outputs) output = list_read(output, arange(0, count));
+  state.pop_back();
+  return {state, outputs};
+}
+
 }  // namespace
 
 Tensors cond(const Tensor& predicate, const std::function<Tensors()>& if_true,
@@ -43,10 +146,11 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
     return next;
   };
   // Steps are taken at once for as long as no graph is involved.
+  std::shared_ptr<ir::Module> module = graph_around(state);
   while (true) {
     const Tensor again = condition(state);
-    ir::Module* module = again.has_data() ? ir::common_module(state) : ir::module_of(again);
-    if (module != nullptr) {
+    if (!module) module = graph_around({again});
+    if (module) {
       return ir::build_while(*module, again, state, [&](const Tensors& current) {
         Tensors next = advance(current);
         next.insert(next.begin(), condition(next));
@@ -54,8 +158,29 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
       });
     }
     if (!holds(again)) return state;
-    state = advance(state);
+    Tensors next;
+    module = graph_affected_by([&] { next = advance(state); });
+    if (!module) module = graph_around(next);
+    if (!module) state = std::move(next);
   }
+}
+
+Scanned scan(const Step& step, Tensors state, const Tensors& inputs, const ScanOptions& options) {
+  const Tensor count = step_count(inputs, options);
+  const Step checked = [&](const Tensors& current, const Tensors& slices) {
+    Scanned next = step(current, slices);
+    if (next.state.size() != current.size()) {
+      fail("a step takes {} values as its state but gives {}", current.size(), next.state.size());
+    }
+    return next;
+  };
+  std::shared_ptr<ir::Module> module = graph_around(joined(joined(state, inputs), {count}));
+  if (!module) {
+    if (auto result =
+            scan_data(checked, state, inputs, count.item<int64_t>(), options.reverse, module))
+      return *result;
+  }
+  return scan_graph(*module, checked, std::move(state), inputs, count, options.reverse);
 }
 
 Tensor ops::check(const Tensor& condition, const std::string& message) {

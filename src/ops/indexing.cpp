@@ -155,6 +155,10 @@ Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
 }
 
 Tensor take(const Tensor& x, int64_t index, int64_t axis) {
+  if (x.has_data() && index >= -x.dim(axis) && index < x.dim(axis)) {
+    const int64_t position = index < 0 ? index + x.dim(axis) : index;
+    return ir::wrap(ir::array_of(x).at(normalize_axis(axis, x.rank()), position));
+  }
   return take(x, scalar(index, DType::kInt64), axis);
 }
 

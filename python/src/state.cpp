@@ -1,0 +1,175 @@
+// Assignments, and the scopes that order and name nodes.
+#include "pullback/state.h"
+
+#include <functional>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "graph/builder.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/shape.h"
+#include "tensor/fail.h"
+
+namespace pullback::python {
+namespace {
+
+/// A context manager that holds one of the library's scopes open.
+class Scope {
+ public:
+  explicit Scope(std::function<std::shared_ptr<void>()> open) : open_(std::move(open)) {}
+
+  void enter() { entries().push_back({this, ir::context().region, open_()}); }
+
+  /// Scopes restore what they found, so one may end only where it began, and after all inside it.
+  void exit() {
+    if (entries().empty() || entries().back().owner != this ||
+        entries().back().region != ir::context().region) {
+      fail("scopes must end in the reverse order of their start, on the same thread");
+    }
+    entries().pop_back();
+  }
+
+ private:
+  struct Entry {
+    const Scope* owner;
+    const ir::Region* region;
+    std::shared_ptr<void> scope;
+  };
+
+  static std::vector<Entry>& entries() {
+    // Never destroyed: by the end of a thread, what an open scope would restore may be gone.
+    thread_local auto* const open = new std::vector<Entry>;
+    return *open;
+  }
+
+  std::function<std::shared_ptr<void>()> open_;
+};
+
+Scope control_dependencies(const Tensors& values) {
+  return Scope([values] { return std::make_shared<ControlDependencies>(values); });
+}
+
+Scope name_scope(const std::string& name) {
+  return Scope([name] { return std::make_shared<NameScope>(name); });
+}
+
+/// A list would be converted to a new array, and the write lost.
+Tensor destination_from(nb::handle object) {
+  if (tensor_in(object) == nullptr && !is_array(object)) wrong_type("a tensor or an array", object);
+  if (is_array(object)) {
+    const bool shared =
+        as_array(object).is(object) && dtype_from(object.attr("dtype")) != DType::kString;
+    if (!shared)
+      fail("cannot assign to a NumPy array of strings, or one that is misaligned or byte-swapped");
+  }
+  return Convert<Tensor>::from(object);
+}
+
+template <auto kFunction>
+Tensor update_of(Argument<Tensor> target, Argument<Operand> source) {
+  const Tensor destination = destination_from(target.object);
+  return kFunction(destination, operand_for(destination, source.object));
+}
+
+Tensor scatter_update(Argument<Tensor> target, const Tensor& indices, Argument<Operand> updates,
+                      int64_t axis, const std::string& combine) {
+  const Tensor destination = destination_from(target.object);
+  return assign_scatter(destination, indices, operand_for(destination, updates.object), axis,
+                        combine_named(combine));
+}
+
+void set_item(const Tensor& x, nb::handle index, Argument<Operand> source) {
+  if (!x.has_data())
+    fail("a graph's value cannot change; use scatter, or assign_scatter for a variable");
+  const Tensor values = operand_for(x, source.object);
+  const Tensor part = subscript(x, index);
+  if (ir::array_of(part).buffer.get() == ir::array_of(x).buffer.get()) {
+    assign(part, values);
+    return;
+  }
+  // An array of indices picks a copy, so the places are found by picking their numbers.
+  const Tensor places = subscript(reshape(arange(0, x.size()), x.shape()), index);
+  assign(x, reshape(scatter(ravel(x), places, assign(copy(part), values)), x.shape()));
+}
+
+}  // namespace
+
+Tensor operand_for(const Tensor& destination, nb::handle object) {
+  const DType dtype = destination.dtype();
+  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) {
+    return ir::as_tensor(Convert<Operand>::from(object), dtype);
+  }
+  const Tensor data = ir::wrap(share_array(as_array(object)));
+  const bool adopts = is_float(dtype) ? data.dtype() != DType::kString
+                                      : is_integer(dtype) && is_integer(data.dtype());
+  return adopts ? astype(data, dtype) : data;
+}
+
+void bind_state(nb::module_& module) {
+  nb::class_<Scope>(module, "Scope",
+                    "The context manager of `control_dependencies` and `name_scope`.")
+      .def("__enter__", &Scope::enter)
+      .def("__exit__", [](Scope& scope, const nb::args&) { scope.exit(); });
+  define(module, "control_dependencies", control_dependencies,
+         "In this context, new nodes run after `values`, and see the writes among them.",
+         "values"_a);
+  define(
+      module, "name_scope", name_scope,
+      "In this context, new names start with `name` and a slash, and errors from new nodes say so.",
+      "name"_a);
+
+  define(
+      module, "assign", update_of<assign>,
+      "Writes `source`, broadcast and converted, to `destination`, and returns the new value.\n\n"
+      "Data is written at once, through its view; the two may overlap. For a variable, the result\n"
+      "is a value whose computation does the write. Its gradient goes to `source`.",
+      "destination"_a, "source"_a);
+  define(module, "assign_add", update_of<assign_add>,
+         "Assigns `destination + amount`, with the value that a variable has by then.",
+         "destination"_a, "amount"_a);
+  define(module, "assign_subtract", update_of<assign_subtract>,
+         "Assigns `destination - amount`, with the value that a variable has by then.",
+         "destination"_a, "amount"_a);
+  define(module, "assign_scatter", scatter_update,
+         "Assigns `scatter(destination, indices, updates, axis, combine=combine)`.",
+         "destination"_a, "indices"_a, "updates"_a, "axis"_a = 0, nb::kw_only(),
+         "combine"_a = "replace");
+  nb::borrow<nb::class_<Tensor>>(nb::type<Tensor>())
+      .def("__setitem__", set_item, nb::arg().none(), nb::arg());
+
+  module.def(
+      "no_op",
+      [](Argument<Tensor> x, Argument<Tensors> after) {
+        return no_op(x.optional().value_or(Tensor()), after);
+      },
+      "x"_a = nb::none(), nb::kw_only(), "after"_a = nb::tuple(),
+      "`x`, once `after` and the current control dependencies have run. Without `x`, a control "
+      "token.");
+  define(
+      module, "assert_all", assert_all,
+      "A control token whose computation fails with `message` unless all of `condition` is true.",
+      "condition"_a, "message"_a);
+  module.def(
+      "get_value", [](const Tensor& weight) { return to_numpy(ir::array_of(get_value(weight))); },
+      "weight"_a, nb::sig("def get_value(weight: Tensor) -> numpy.typing.NDArray[typing.Any]"),
+      "A copy of the value that a variable, constant or file's weight has now.");
+  module.def(
+      "set_value",
+      [](const Tensor& weight, Argument<Operand> given) {
+        const Tensor value = operand_for(weight, given.object);
+        // A run that is writing may need the interpreter before it lets go of the graph.
+        const nb::gil_scoped_release unlocked;
+        set_value(weight, value);
+      },
+      "weight"_a, "value"_a,
+      "Gives a variable or a floating-point weight a copy of `value`, without a run.");
+  define(
+      module, "with_variables", with_variables,
+      "A copy of `graph` in which these constants are variables. Its values go by the same names.",
+      "graph"_a, "constants"_a, nb::kw_only(), "trainable"_a = true);
+  define(module, "with_constants", with_constants,
+         "A copy of `graph` in which these variables are constants with their current values.",
+         "graph"_a, "variables"_a);
+}
+
+}  // namespace pullback::python

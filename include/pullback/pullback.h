@@ -1,5 +1,6 @@
 #pragma once
 
+#include "pullback/check.h"
 #include "pullback/control.h"
 #include "pullback/dtype.h"
 #include "pullback/error.h"

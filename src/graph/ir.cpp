@@ -1,9 +1,10 @@
 #include "graph/ir.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_set>
 
-#include "pullback/error.h"
+#include "tensor/fail.h"
 
 namespace pullback::ir {
 namespace {
@@ -86,6 +87,24 @@ void for_each_nested(const std::vector<const Node*>& nodes, FunctionRef<void(con
     for (const Region* inner : node->regions) for_each_nested(schedule(*inner), visit);
     visit(*node);
   }
+}
+
+void refuse_unsupported(const std::vector<const Node*>& nodes) {
+  std::map<std::string, std::vector<const Node*>> lacking;
+  for_each_nested(nodes, [&](const Node& node) {
+    if (!node.is("unsupported")) return;
+    const auto& what = node.attributes.get<std::string>("what");
+    if (!what.empty()) lacking[what].push_back(&node);
+  });
+  if (lacking.empty()) return;
+  std::string lines;
+  for (const auto& [what, uses] : lacking) {
+    lines += "\n  " + what;
+    if (uses[0]->origin) lines += ", at " + *uses[0]->origin;
+    if (uses.size() > 1) lines += fmt::format(" and {} more", uses.size() - 1);
+  }
+  fail("this needs {} that Pullback does not support:{}", lacking.size() == 1 ? "an op" : "ops",
+       lines);
 }
 
 void update_captures(Node& node) {

@@ -121,6 +121,8 @@ std::vector<const Node*> schedule(const Region& region);
 /// Visits `nodes` and those in their regions, inner ones before their owner.
 void for_each_nested(const std::vector<const Node*>& nodes, FunctionRef<void(const Node&)> visit);
 
+/// Fails if any of `nodes`, or of those in their regions, is an op that we lack, and lists them.
+void refuse_unsupported(const std::vector<const Node*>& nodes);
 /// Recomputes `captures` after the node's regions have changed.
 void update_captures(Node& node);
 

@@ -112,6 +112,9 @@ enum Flags : std::uint16_t {
   kStructural = 1 << 6,
   /// Only the planner makes it, after differentiation.
   kLowered = 1 << 7,
+  /// It rounds floats to integers that stand for them. A gradient with one on any path is an error,
+  /// since the float scale beside the integers would leak a gradient that looks real.
+  kQuantizes = 1 << 8,
 };
 
 struct AttributeSpec {

@@ -24,6 +24,8 @@ class Rewriter {
   /// Uses `replacement` for `value`, and copies nothing on its behalf.
   void substitute(const Value* value, Tensor replacement);
 
+  /// Changes the copy of a value that has been reached, for the nodes still to come.
+  void replace(const Value* value, Tensor replacement) { copies_[value] = std::move(replacement); }
   /// The copy of a value that has been reached.
   [[nodiscard]] const Tensor& operator[](const Value* value) const { return copies_.at(value); }
   [[nodiscard]] Tensors operator[](const Values& values) const;

@@ -1,0 +1,302 @@
+// The kernels of convolutions: each lays out its operands and chooses an algorithm.
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/dense/convolution.h"
+#include "cpu/dense/gemm.h"
+#include "cpu/dense/layer.h"
+#include "tensor/layout.h"
+#include "tensor/parallel.h"
+
+namespace pullback::cpu {
+namespace {
+
+using ir::Call;
+
+enum class Method : std::uint8_t { kPointwise, kDepthwise, kWinograd, kDirect };
+
+Dims channels_last(const Dims& shape) {
+  return strides_in_order(shape, channels_last_order(shape.size()));
+}
+
+Dims with_channels(Dims shape, int64_t channels) {
+  shape[1] = channels;
+  return shape;
+}
+
+bool is_depthwise(const Dims& weight, int64_t groups) { return groups > 1 && weight[1] == 1; }
+
+Convolution convolution_of(const Call& call, const Dims& input, const Dims& weight) {
+  return {input[0], call.attributes.integer("groups"), input[1], weight[0],
+          ops::resolve_window(call.attributes, input.sub(2), weight.sub(2))};
+}
+
+Method method_for(const Convolution& shape, const Dims& weight, [[maybe_unused]] DType dtype) {
+  if (is_depthwise(weight, shape.groups)) return Method::kDepthwise;
+  if (shape.groups == 1 && std::ranges::all_of(shape.geometry, [](const ops::WindowAxis& axis) {
+        return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 &&
+               axis.input == axis.output;
+      })) {
+    return Method::kPointwise;
+  }
+  return Method::kDirect;
+}
+
+/// Operand `i`, an image, with its channels last and no gaps.
+template <class T>
+const T* image_input(Call& call, size_t i) {
+  const Array& image = call.input(i);
+  const Dims strides = channels_last(image.shape);
+  if (same_layout(image.shape, image.strides, strides)) return image.as<T>();
+  Array result = Array::empty(image.dtype, image.shape, strides, *call.environment.scratch);
+  const int64_t channels = image.shape[1];
+  const int64_t pixels = product(image.shape.sub(2));
+  if (const auto steps =
+          reshape_strides(image.shape, image.strides, {image.shape[0], channels, pixels})) {
+    constexpr int64_t kBand = 256;
+    const int64_t bands = divide_up(pixels, kBand);
+    parallel_for(image.shape[0] * bands, kBand * channels, [&](const Share& share) {
+      for (int64_t band = share.begin; band < share.end; ++band) {
+        const int64_t first = band % bands * kBand;
+        const Matrix<T> from{image.as<T>() + band / bands * (*steps)[0], (*steps)[2], (*steps)[1]};
+        tiles<T>().gather(from.at(first, 0), std::min(kBand, pixels - first), channels,
+                          result.as<T>() + (band / bands * pixels + first) * channels, channels);
+      }
+    });
+  } else {
+    copy(image, result);
+  }
+  return call.inputs[i].emplace<Array>(std::move(result)).as<T>();
+}
+
+/// Operand 0, the input of a depthwise convolution, with a channel for each output channel.
+template <class T>
+const T* repeated_input(Call& call, const Convolution& shape) {
+  const T* input = image_input<T>(call, 0);
+  const int64_t copies = shape.outputs / shape.inputs;
+  if (copies == 1) return input;
+  Array result = call.scratch(dtype_of<T>(), {shape.input_pixels() * shape.outputs});
+  parallel_for(shape.input_pixels() * shape.inputs, copies, [&](const Share& share) {
+    tiles<T>().gather({input + share.begin, 1, 0}, share.end - share.begin, copies,
+                      result.as<T>() + share.begin * copies, copies);
+  });
+  return call.inputs[0].emplace<Array>(std::move(result)).as<T>();
+}
+
+/// A depthwise filter with a row for each tap. Each channel's `copies` become rows of their own.
+template <class T>
+void pack_depthwise(const Array& flat, int64_t copies, T* packed) {
+  const int64_t channels = flat.shape[0] / copies;
+  for (int64_t i = 0; i < copies; ++i) {
+    tiles<T>().gather(
+        {flat.as<T>() + i * flat.strides[0], flat.strides[2], copies * flat.strides[0]},
+        flat.shape[2], channels, packed + i * channels, flat.shape[0]);
+  }
+}
+
+struct Plan {
+  Epilogue epilogue;
+  Direction direction;
+  Convolution shape;
+  Method method;
+  Dims result_strides;
+  FilterLayout layout;
+  std::vector<Box> boxes;
+};
+
+template <class T>
+Plan plan_of(const Call& call, Direction direction) {
+  const bool forward = direction == Direction::kForward;
+  const Packed* packed = packed_input(call, 1);
+  const Dims& weight = packed != nullptr ? packed->shape : call.input(1).shape;
+  const Convolution shape =
+      convolution_of(call, forward ? call.input().shape : call.shape(), weight);
+  Plan plan{Epilogue(call, forward ? 2 : 3),
+            direction,
+            shape,
+            method_for(shape, weight, dtype_of<T>()),
+            channels_last(call.shape()),
+            filter_layout<T>(weight, shape.groups, direction)};
+  if (plan.method == Method::kDirect) {
+    plan.boxes = boxes_of(shape.geometry, direction, shape.batch, channels_last(call.input().shape),
+                          plan.result_strides);
+    bind_to_filter(plan.boxes, plan.layout);
+  } else if (plan.method == Method::kDepthwise) {
+    const Dims source_strides = channels_last(with_channels(call.input().shape, shape.outputs));
+    plan.boxes =
+        boxes_of(shape.geometry, direction, shape.batch, source_strides, plan.result_strides);
+    // Going backward, the outputs of one input channel are so many more taps.
+    const int64_t copies = forward ? 1 : shape.outputs / shape.inputs;
+    for (Box& box : plan.boxes) {
+      std::vector<Segment> taps;
+      for (const Segment& tap : box.taps) {
+        for (int64_t i = 0; i < copies; ++i)
+          taps.push_back({tap.a + i * shape.inputs, tap.b * copies + i});
+      }
+      box.taps = std::move(taps);
+    }
+  }
+  return plan;
+}
+
+/// Operand 0, the cotangent of a depthwise convolution, with its channels sorted by their place
+/// among the outputs of one input channel.
+template <class T>
+const T* sorted_cotangent(Call& call, const Convolution& shape) {
+  const T* cotangent = image_input<T>(call, 0);
+  const int64_t copies = shape.outputs / shape.inputs;
+  if (copies == 1) return cotangent;
+  const Array sorted =
+      call.input().view({shape.output_pixels(), copies, shape.inputs}, {shape.outputs, 1, copies});
+  return call.inputs[0].emplace<Array>(clone(sorted, {}, *call.environment.scratch)).as<T>();
+}
+
+template <class T>
+void run_depthwise(Call& call, const Plan& plan, Pass<T> pass) {
+  const bool forward = plan.direction == Direction::kForward;
+  const Convolution& shape = plan.shape;
+  Allocator& scratch = *call.environment.scratch;
+  const Workspace<T> filter(scratch, 1, pass.filter != nullptr ? 0 : shape.outputs * shape.taps());
+  if (pass.filter == nullptr) {
+    pack_depthwise(flat_filter(call.input(1), scratch), forward ? 1 : shape.outputs / shape.inputs,
+                   filter[0]);
+    pass.filter = filter[0];
+  }
+  pass.source = forward ? repeated_input<T>(call, shape) : sorted_cotangent<T>(call, shape);
+  convolve_depthwise(plan.boxes, forward ? shape.outputs : shape.inputs, pass);
+}
+
+template <class T>
+void run_pointwise(Call& call, const Plan& plan, const Pass<T>& pass) {
+  Matrix<T> weight;
+  if (pass.filter == nullptr) {
+    const Array& given = call.input(1);
+    weight = {given.as<T>(), given.strides[0], given.strides[1]};
+    if (plan.direction == Direction::kForward) weight = weight.transposed();
+  }
+  const FilterLayout& layout = plan.layout;
+  multiply<T>({plan.shape.output_pixels(),
+               layout.results,
+               layout.sources,
+               {pass.source, layout.sources},
+               weight,
+               pass.filter,
+               pass.result,
+               layout.results,
+               pass.finish},
+              *call.environment.scratch);
+}
+
+template <class T>
+void convolve(Call& call, Direction direction) {
+  const Plan& plan = call.cached([&] { return plan_of<T>(call, direction); });
+  const int64_t channels = call.shape()[1];
+  const Target target(call, plan.epilogue, plan.result_strides, channels);
+  if (call.shape().contains(0)) return;
+  Allocator& scratch = *call.environment.scratch;
+  const Packed* packed = packed_input(call, 1);
+  Pass<T> pass{nullptr, packed != nullptr ? packed->storage.as<T>() : nullptr, target.data<T>(),
+               target.finish<T>()};
+  if (call.input().size() == 0) {
+    return multiply<T>({.rows = product(call.shape()) / channels,
+                        .columns = channels,
+                        .c = pass.result,
+                        .c_step = channels,
+                        .finish = pass.finish},
+                       scratch);
+  }
+  if (plan.method == Method::kDepthwise) return run_depthwise(call, plan, pass);
+  pass.source = image_input<T>(call, 0);
+  if (plan.method == Method::kPointwise) return run_pointwise(call, plan, pass);
+  const Workspace<T> filter(scratch, 1, packed != nullptr ? 0 : plan.layout.size());
+  if (packed == nullptr) {
+    pack_filter(flat_filter(call.input(1), scratch), plan.layout, direction, filter[0]);
+    pass.filter = filter[0];
+  }
+  convolve_directly(plan.shape, plan.boxes, plan.layout, pass);
+}
+
+struct WeightPlan {
+  Convolution shape;
+  Method method;
+  std::vector<Box> boxes;
+};
+
+WeightPlan weight_plan_of(const Call& call) {
+  const Convolution shape = convolution_of(call, call.input().shape, call.shape());
+  WeightPlan plan{shape, method_for(shape, call.shape(), call.input().dtype)};
+  if (plan.method == Method::kDepthwise) {
+    plan.boxes = boxes_of(shape.geometry, Direction::kForward, shape.batch,
+                          channels_last(with_channels(call.input().shape, shape.outputs)),
+                          channels_last(call.input(1).shape));
+  }
+  return plan;
+}
+
+template <class T>
+void weight_gradient(Call& call) {
+  const Array& gradient = call.allocate();
+  if (call.input(0).size() == 0 || call.input(1).size() == 0) {
+    std::memset(gradient.data, 0, gradient.byte_size());
+    return;
+  }
+  const WeightPlan& plan = call.cached([&] { return weight_plan_of(call); });
+  const Convolution& shape = plan.shape;
+  Allocator& scratch = *call.environment.scratch;
+  const bool depthwise = plan.method == Method::kDepthwise;
+  const WeightPass<T> pass{depthwise ? repeated_input<T>(call, shape) : image_input<T>(call, 0),
+                           image_input<T>(call, 1), gradient.as<T>()};
+  if (depthwise)
+    return weight_gradient_depthwise(plan.boxes, shape.outputs, shape.taps(), pass, scratch);
+  if (plan.method == Method::kPointwise) {
+    return multiply<T>({shape.outputs,
+                        shape.inputs,
+                        shape.output_pixels(),
+                        {pass.cotangent, 1, shape.outputs},
+                        {pass.input, shape.inputs},
+                        nullptr,
+                        pass.gradient,
+                        shape.inputs},
+                       scratch);
+  }
+  weight_gradient_directly(shape, pass, scratch);
+}
+
+void conv(Call& call) {
+  with_float_type(call.types[0].dtype, [&]<class T>(T) { convolve<T>(call, Direction::kForward); });
+}
+
+void conv_transpose(Call& call) {
+  with_float_type(call.types[0].dtype,
+                  [&]<class T>(T) { convolve<T>(call, Direction::kBackward); });
+}
+
+void conv_weight_grad(Call& call) {
+  with_float_type(call.types[0].dtype, [&]<class T>(T) { weight_gradient<T>(call); });
+}
+
+void pack_weight(Call& call) {
+  const Array flat = flat_filter(weight_to_pack(call), heap());
+  const int64_t groups = call.attributes.integer("groups");
+  with_float_type(flat.dtype, [&]<class T>(T) {
+    const bool depthwise = is_depthwise(flat.shape, groups);
+    const FilterLayout layout = filter_layout<T>(flat.shape, groups, Direction::kForward);
+    Array storage = Array::empty(flat.dtype, {depthwise ? flat.size() : layout.size()});
+    if (depthwise) {
+      pack_depthwise(flat, 1, storage.as<T>());
+    } else {
+      pack_filter(flat, layout, Direction::kForward, storage.as<T>());
+    }
+    set_packed_output(call, std::move(storage));
+  });
+}
+
+const ir::Kernels kKernels{{"conv", conv, ir::kComputes},
+                           {"conv_layer", conv, ir::kComputes},
+                           {"conv_transpose", conv_transpose, ir::kComputes},
+                           {"conv_transpose_layer", conv_transpose, ir::kComputes},
+                           {"conv_weight_grad", conv_weight_grad, ir::kComputes},
+                           {"pack_filter", pack_weight}};
+
+}  // namespace
+}  // namespace pullback::cpu

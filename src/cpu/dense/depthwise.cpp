@@ -1,0 +1,190 @@
+// Convolutions in which each channel keeps to itself. Vectors run across the channels.
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "cpu/dense/convolution.h"
+#include "cpu/dense/gemm.h"
+#include "cpu/targets.h"
+#include "tensor/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/dense/depthwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/dense/finish-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Calls `tile` with each pair of whole vectors of channels, and then with each that is left.
+template <class T, class Tile>
+HWY_INLINE void across_channels(int64_t channels, const Tile& tile) {
+  constexpr int64_t kLanes = kLanesOf<T>;
+  int64_t channel = 0;
+  for (; channel + 2 * kLanes <= channels; channel += 2 * kLanes) {
+    tile(std::integral_constant<int, 2>(), channel, kLanes);
+  }
+  for (; channel < channels; channel += kLanes) {
+    tile(std::integral_constant<int, 1>(), channel, channels - channel);
+  }
+}
+
+/// The results of `kRows` pixels from `first`.
+template <class T, int kRows>
+void filter_pixels(const Box& box, const Pixels& pixels, int64_t first, int64_t channels,
+                   const Pass<T>& pass) {
+  constexpr int64_t kLanes = kLanesOf<T>;
+  const T* sources[kRows];
+  PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) sources[r] =
+      pass.source + pixels.source[first + r];
+  across_channels<T>(channels, [&](auto vectors, int64_t channel, int64_t count) HWY_ATTR {
+    constexpr int kVectors = decltype(vectors)::value;
+    VectorOf<T> sums[kRows][kVectors];
+    PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+      PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(Full<T>());
+    }
+    for (const Segment& tap : box.taps) {
+      PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const int64_t at = channel + v * kLanes;
+        const auto weight = load_up_to(pass.filter + tap.b * channels + at, count);
+        PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+          sums[r][v] = hn::MulAdd(load_up_to(sources[r] + tap.a + at, count), weight, sums[r][v]);
+        }
+      }
+    }
+    finish_tile(sums, pass.finish, pass.result, pixels.result + first, channel, count);
+  });
+}
+
+/// Adds to the gradient, a row for each tap, of `kRows` taps from `first`.
+template <class T, int kRows>
+void sum_taps(const Box& box, const Pixels& pixels, int64_t first, int64_t channels,
+              const WeightPass<T>& pass) {
+  constexpr int64_t kLanes = kLanesOf<T>;
+  const T* inputs[kRows];
+  int64_t rows[kRows];
+  PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+    inputs[r] = pass.input + box.taps[first + r].a;
+    rows[r] = box.taps[first + r].b * channels;
+  }
+  across_channels<T>(channels, [&](auto vectors, int64_t channel, int64_t count) HWY_ATTR {
+    constexpr int kVectors = decltype(vectors)::value;
+    VectorOf<T> sums[kRows][kVectors];
+    PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+      PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(Full<T>());
+    }
+    for (int64_t i = 0; i < pixels.count; ++i) {
+      PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const int64_t at = channel + v * kLanes;
+        const auto cotangent = load_up_to(pass.cotangent + pixels.result[i] + at, count);
+        PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+          sums[r][v] = hn::MulAdd(load_up_to(inputs[r] + pixels.source[i] + at, count), cotangent,
+                                  sums[r][v]);
+        }
+      }
+    }
+    finish_tile(sums, Finish<T>{.addend = pass.gradient}, pass.gradient, rows, channel, count);
+  });
+}
+
+template <class T>
+void filter_all(const Box& box, const Pixels& pixels, int64_t channels, const Pass<T>& pass) {
+  int64_t i = 0;
+  for (; i + kTileRows <= pixels.count; i += kTileRows)
+    filter_pixels<T, kTileRows>(box, pixels, i, channels, pass);
+  for (; i + 2 <= pixels.count; i += 2) filter_pixels<T, 2>(box, pixels, i, channels, pass);
+  if (i < pixels.count) filter_pixels<T, 1>(box, pixels, i, channels, pass);
+}
+
+template <class T>
+void sum_all(const Box& box, const Pixels& pixels, int64_t channels, const WeightPass<T>& pass) {
+  const auto taps = static_cast<int64_t>(box.taps.size());
+  int64_t i = 0;
+  for (; i + 5 <= taps; i += 5) sum_taps<T, 5>(box, pixels, i, channels, pass);
+  for (; i + 4 <= taps; i += 4) sum_taps<T, 4>(box, pixels, i, channels, pass);
+  for (; i < taps; ++i) sum_taps<T, 1>(box, pixels, i, channels, pass);
+}
+
+auto loops() {
+  return std::tuple(&filter_all<float>, &filter_all<double>, &sum_all<float>, &sum_all<double>);
+}
+
+}  // namespace
+}  // namespace pullback::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::cpu {
+namespace {
+
+HWY_EXPORT(loops);
+
+/// The loop that takes `Operands`.
+template <class Operands>
+auto loop_for() {
+  return std::get<void (*)(const Box&, const Pixels&, int64_t, const Operands&)>(
+      HWY_DYNAMIC_DISPATCH(loops)());
+}
+
+/// Workers, and parts of the image that are small enough for their boxes to meet in the cache.
+template <class T>
+std::pair<int, int64_t> division_of(const std::vector<Box>& boxes, int64_t channels) {
+  int64_t pixels = 0;
+  for (const Box& box : boxes) pixels += box.pixels;
+  const auto taps = static_cast<int64_t>(boxes.front().taps.size());
+  const int workers = workers_for(pixels, (taps + 2) * divide_up(channels, tiles<T>().lanes));
+  return {workers, round_up(divide_up(bytes_of<T>(pixels * channels), block_bytes()), workers)};
+}
+
+}  // namespace
+
+template <class T>
+void convolve_depthwise(const std::vector<Box>& boxes, int64_t channels, const Pass<T>& pass) {
+  const auto loop = loop_for<Pass<T>>();
+  const std::pair<int, int64_t> division = division_of<T>(boxes, channels);
+  parallel(division.first, division.second, [&](const Share& share) {
+    for (int64_t part = share.begin; part < share.end; ++part) {
+      for (const Box& box : boxes) {
+        for_pixels(box, part, division.second, kMostPixels,
+                   [&](const Pixels& pixels) { loop(box, pixels, channels, pass); });
+      }
+    }
+  });
+}
+
+template <class T>
+void weight_gradient_depthwise(const std::vector<Box>& boxes, int64_t channels, int64_t taps,
+                               const WeightPass<T>& pass, Allocator& scratch) {
+  const auto loop = loop_for<WeightPass<T>>();
+  const std::pair<int, int64_t> division = division_of<T>(boxes, channels);
+  const int workers = division.first;
+  const Workspace<T> sums(scratch, 1, taps * channels);
+  const Workspace<T> partial(scratch, workers - 1, taps * channels);
+  // The pixels of one call are read once for each few taps and channels, so they must stay near.
+  const int64_t most = std::clamp<int64_t>(2048 / channels, 2 * kTileRows, kMostPixels);
+  parallel(workers, division.second, [&](const Share& share) {
+    const WeightPass<T> own{pass.input, pass.cotangent,
+                            share.worker == 0 ? sums[0] : partial[share.worker - 1]};
+    std::fill_n(own.gradient, taps * channels, T{0});
+    for (int64_t part = share.begin; part < share.end; ++part) {
+      for (const Box& box : boxes) {
+        for_pixels(box, part, division.second, most,
+                   [&](const Pixels& pixels) { loop(box, pixels, channels, own); });
+      }
+    }
+  });
+  add_partial_sums(partial, workers - 1, taps * channels, sums[0]);
+  tiles<T>().gather({sums[0], 1, channels}, channels, taps, pass.gradient, taps);
+}
+
+template void convolve_depthwise(const std::vector<Box>&, int64_t, const Pass<float>&);
+template void convolve_depthwise(const std::vector<Box>&, int64_t, const Pass<double>&);
+template void weight_gradient_depthwise(const std::vector<Box>&, int64_t, int64_t,
+                                        const WeightPass<float>&, Allocator&);
+template void weight_gradient_depthwise(const std::vector<Box>&, int64_t, int64_t,
+                                        const WeightPass<double>&, Allocator&);
+
+}  // namespace pullback::cpu
+#endif

@@ -1,0 +1,300 @@
+#include "cpu/dense/gemm.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "tensor/parallel.h"
+
+namespace pullback::cpu {
+namespace {
+
+/// The rows of a transposed A that are copied together, and the depth of a block that is packed
+/// as it goes.
+constexpr int64_t kBand = 8 * kTileRows;
+constexpr int64_t kDepth = 384;
+/// Up to this many rows, packing B would cost more than it saves.
+constexpr int64_t kFewRows = 3;
+constexpr int64_t kLevel1Bytes = 24 << 10;
+
+/// How a product is cut up, and which of its operands are copied on the way.
+struct Blocking {
+  int64_t depth;
+  int64_t columns;
+  bool packs_b = false;
+  bool copies_a = false;
+};
+
+template <class T>
+Blocking blocking_of(const Product<T>& p, const Tiles<T>& tiles) {
+  const int64_t budget = block_bytes() / bytes_of<T>(1);
+  const auto columns_for = [&](int64_t depth) {
+    if (depth * p.columns <= budget) return p.columns;
+    return even_part(p.columns, budget / depth / tiles.width * tiles.width, tiles.width);
+  };
+  // The columns of a transposed A lie far apart, and would crowd into a few sets of the cache.
+  const bool copies_a = p.a.row_step == 1 && p.a.column_step > 2 * kBand && p.rows > kTileRows &&
+                        p.depth > 32 && p.columns > tiles.width;
+  if (p.packed != nullptr) {
+    // Whole panels or a part of one, so that each block follows the last in memory.
+    const int64_t depth = even_part(p.depth, budget / tiles.width);
+    return {depth, depth == p.depth ? columns_for(depth) : tiles.width, false, copies_a};
+  }
+  const int64_t depth = even_part(p.depth, kDepth);
+  if (p.b.column_step == 1 && p.b.row_step != 0 && p.columns % tiles.lanes == 0) {
+    if (p.b.row_step <= tiles.width || bytes_of<T>(depth * p.b.row_step) <= kLevel1Bytes) {
+      return {depth, p.columns, false, copies_a};
+    }
+    // Each row of B is a stream, and the processor follows only so many.
+    if (p.rows <= 2 * kTileRows) return {std::min<int64_t>(p.depth, 16), p.columns};
+  }
+  return {depth, columns_for(depth), true, copies_a};
+}
+
+template <class T>
+void multiply_blocks(const Product<T>& p, T* workspace) {
+  const Tiles<T>& kernels = tiles<T>();
+  const Blocking blocking = blocking_of(p, kernels);
+  T* const band =
+      workspace + (blocking.packs_b ? packed_size<T>(blocking.depth, blocking.columns) : 0);
+  Segment segment;
+  Block<T> block{.segments = {&segment, 1}, .c_rows = {p.c_step}};
+  for (int64_t column = 0; column < p.columns; column += blocking.columns) {
+    block.columns = std::min(blocking.columns, p.columns - column);
+    int64_t k = 0;
+    do {
+      block.depth = std::min(blocking.depth, p.depth - k);
+      if (p.packed != nullptr) {
+        segment.b = k;
+        block.b = {p.packed + column * p.depth, p.depth};
+        const int64_t done = column * p.depth + packed_size<T>(k + block.depth, block.columns);
+        const int64_t left = packed_size<T>(p.depth, p.columns) - done;
+        block.upcoming = {p.packed + done,
+                          bytes_of<T>(std::min(left, blocking.depth * blocking.columns))};
+      } else if (blocking.packs_b) {
+        pack(p.b.at(k, column), block.depth, block.columns, workspace);
+        block.b = {workspace, block.depth};
+      } else {
+        block.b = {.data = p.b.at(k, column).data, .step = p.b.row_step};
+      }
+      const int64_t height = blocking.copies_a ? kBand : p.rows;
+      for (int64_t row = 0; row < p.rows; row += height) {
+        block.rows = std::min(height, p.rows - row);
+        Matrix<T> a = p.a.at(row, k);
+        if (blocking.copies_a) {
+          kernels.gather(a.transposed(), block.depth, block.rows, band, kBand);
+          a = {band, 1, kBand};
+        }
+        const int64_t offset = row * p.c_step + column;
+        block.a = a.data;
+        block.a_rows = {a.row_step};
+        block.a_step = a.column_step;
+        block.c = p.c + offset;
+        block.finish =
+            p.finish.at(offset, column).pass(k == 0, k + block.depth == p.depth, block.c);
+        kernels.multiply(block);
+        block.upcoming = {};
+      }
+      k += block.depth;
+    } while (k < p.depth);
+  }
+}
+
+/// Whether both operands run along the sum, and one is too thin to fill a tile.
+template <class T>
+bool suits_dots(const Product<T>& p) {
+  return p.packed == nullptr && p.a.column_step == 1 && p.b.row_step == 1 && p.depth >= 16 &&
+         std::min(p.rows, p.columns) <= kFewRows;
+}
+
+template <class T>
+void multiply_by_dots(const Product<T>& p) {
+  constexpr int64_t kGroup = 16;
+  const bool by_rows = p.rows > p.columns;
+  const Matrix<T> many = by_rows ? p.a : p.b.transposed();
+  const Matrix<T> few = by_rows ? p.b.transposed() : p.a;
+  const int64_t count = std::max(p.rows, p.columns);
+  const auto dot = tiles<T>().dot;
+  for (int64_t first = 0; first < count; first += kGroup) {
+    const int64_t size = std::min(kGroup, count - first);
+    for (int64_t j = 0; j < std::min(p.rows, p.columns); ++j) {
+      T sums[kGroup];
+      dot(many.at(first, 0), size, p.depth, few.at(j, 0).data, sums);
+      for (int64_t i = 0; i < size; ++i) {
+        const int64_t column = by_rows ? j : first + i;
+        const int64_t offset = (by_rows ? first + i : j) * p.c_step + column;
+        T sum = sums[i];
+        if (p.finish.bias != nullptr) sum += p.finish.bias[column];
+        if (p.finish.addend != nullptr) sum += p.finish.addend[offset];
+        p.c[offset] = std::min(std::max(sum, p.finish.low), p.finish.high);
+      }
+    }
+  }
+}
+
+/// A single column of results fills vectors only when it is computed as a row.
+template <class T>
+Product<T> widest_form(const Product<T>& p) {
+  if (p.columns != 1 || p.c_step != 1 || p.a.row_step != 1 || p.packed != nullptr ||
+      p.finish.bias != nullptr) {
+    return p;
+  }
+  return {1, p.rows, p.depth, p.b.transposed(), p.a.transposed(), nullptr, p.c, p.rows, p.finish};
+}
+
+/// How many ways the rows, the panels and the sum are shared out.
+struct Grid {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t depth = 1;
+};
+
+/// The grid whose busiest worker has the least to do.
+template <class T>
+Grid grid_for(const Product<T>& p, int64_t workers) {
+  const Tiles<T>& kernels = tiles<T>();
+  const int64_t panels = divide_up(p.columns, kernels.width);
+  const bool splits_sum = p.packed == nullptr && !p.finish.clips() && p.c_step == p.columns;
+  // In multiply-adds: the time to bring an element to a core, and that to pack it.
+  constexpr double kMove = 4;
+  const double fetch_b = p.packed != nullptr ? kMove : 2 * kMove;
+  Grid best;
+  double least = Finish<double>::kInfinity;
+  for (int64_t deep = 1; deep <= (splits_sum ? std::min(workers, p.depth) : 1); ++deep) {
+    for (int64_t across = 1; across <= std::min(workers / deep, panels); ++across) {
+      const int64_t down = std::min(workers / deep / across, p.rows);
+      const auto m = static_cast<double>(divide_up(p.rows, down));
+      const auto n =
+          static_cast<double>(std::min(p.columns, divide_up(panels, across) * kernels.width));
+      const auto k = static_cast<double>(divide_up(p.depth, deep));
+      const double merge = deep > 1 ? 4 * kMove * m * n * static_cast<double>(deep) : 0;
+      const double cost = m * n * k + kMove * m * k + fetch_b * k * n + merge;
+      if (cost < least) {
+        least = cost;
+        best = {down, across, deep};
+      }
+    }
+  }
+  return best;
+}
+
+template <class T>
+Product<T> cell_of(const Product<T>& p, const Grid& grid, int64_t index, const Workspace<T>& sums) {
+  const int64_t width = tiles<T>().width;
+  const int64_t panels = divide_up(p.columns, width);
+  const int64_t i = index % grid.rows;
+  const int64_t j = index / grid.rows % grid.columns;
+  const int64_t layer = index / grid.rows / grid.columns;
+  const int64_t row = p.rows * i / grid.rows;
+  const int64_t column = panels * j / grid.columns * width;
+  const int64_t k = p.depth * layer / grid.depth;
+  const int64_t offset = row * p.c_step + column;
+  return {.rows = p.rows * (i + 1) / grid.rows - row,
+          .columns = std::min(p.columns, panels * (j + 1) / grid.columns * width) - column,
+          .depth = p.depth * (layer + 1) / grid.depth - k,
+          .a = p.a.at(row, k),
+          .b = p.packed != nullptr ? p.b : p.b.at(k, column),
+          .packed = p.packed != nullptr ? p.packed + column * p.depth : nullptr,
+          .c = (layer == 0 ? p.c : sums[layer - 1]) + offset,
+          .c_step = p.c_step,
+          .finish = layer == 0 ? p.finish.at(offset, column) : Finish<T>{}};
+}
+
+}  // namespace
+
+int64_t even_part(int64_t total, int64_t most, int64_t unit) {
+  if (total <= most) return total;
+  return round_up(divide_up(total, divide_up(total, std::max(most, unit))), unit);
+}
+
+int64_t block_bytes() {
+  static const int64_t bytes =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 4, 128 << 10, 256 << 10);
+  return bytes;
+}
+
+int workers_for_sums(double multiply_adds, int64_t parts) {
+  constexpr double kPerCycle = 16;
+  if (parts <= 1) return 1;
+  const double cycles = std::min(multiply_adds / kPerCycle / static_cast<double>(parts), 1e12);
+  return workers_for(parts, static_cast<int64_t>(cycles) + 1);
+}
+
+template <class T>
+void pack(Matrix<T> matrix, int64_t rows, int64_t columns, T* panels) {
+  const Tiles<T>& kernels = tiles<T>();
+  // A row-major source is read a few rows at a time, so that the processor can follow each.
+  const int64_t band = matrix.column_step == 1 && columns > kernels.width ? 8 : rows;
+  for (int64_t row = 0; row < rows; row += band) {
+    const int64_t height = std::min(band, rows - row);
+    for (int64_t column = 0; column < columns; column += kernels.width) {
+      const int64_t width = kernels.width_at(column, columns);
+      T* to = panels + column * rows + row * width;
+      if (column + width > columns) std::fill_n(to, height * width, T{0});
+      kernels.gather(matrix.at(row, column), height, std::min(width, columns - column), to, width);
+    }
+  }
+}
+
+template <class T>
+int64_t workspace_size(const Product<T>& product) {
+  const Product<T> p = widest_form(product);
+  if (suits_dots(p)) return 0;
+  const Blocking blocking = blocking_of(p, tiles<T>());
+  return (blocking.packs_b ? packed_size<T>(blocking.depth, blocking.columns) : 0) +
+         (blocking.copies_a ? blocking.depth * kBand : 0);
+}
+
+template <class T>
+void multiply_alone(const Product<T>& product, T* workspace) {
+  const Product<T> p = widest_form(product);
+  if (p.rows == 0) return;
+  if (suits_dots(p)) return multiply_by_dots(p);
+  multiply_blocks(p, workspace);
+}
+
+template <class T>
+void multiply(const Product<T>& product, Allocator& scratch) {
+  const Product<T> p = widest_form(product);
+  // A thin product takes as long as its operands take to load.
+  const double work = static_cast<double>(p.rows + 2) * static_cast<double>(p.columns + 2) *
+                      static_cast<double>(p.depth);
+  const int workers = workers_for_sums(work, p.rows * p.columns);
+  if (workers == 1) return multiply_alone(p, Workspace<T>(scratch, 1, workspace_size(p))[0]);
+  const Grid grid = grid_for(p, workers);
+  const int64_t cells = grid.rows * grid.columns * grid.depth;
+  const Workspace<T> sums(scratch, grid.depth - 1, grid.depth > 1 ? p.rows * p.columns : 0);
+  int64_t size = 0;
+  for (int64_t i = 0; i < cells; ++i)
+    size = std::max(size, workspace_size(cell_of(p, grid, i, sums)));
+  const Workspace<T> workspace(scratch, cells, size);
+  parallel(static_cast<int>(cells), cells, [&](const Share& share) {
+    multiply_alone(cell_of(p, grid, share.begin, sums), workspace[share.begin]);
+  });
+  add_partial_sums(sums, grid.depth - 1, p.rows * p.columns, p.c);
+}
+
+template <class T>
+void add_partial_sums(const Workspace<T>& parts, int64_t count, int64_t size, T* total) {
+  if (count == 0) return;
+  parallel_for(size, count, [&](const Share& share) {
+    for (int64_t part = 0; part < count; ++part) {
+      const T* from = parts[part];
+#pragma omp simd
+      for (int64_t i = share.begin; i < share.end; ++i) total[i] += from[i];
+    }
+  });
+}
+
+template void pack(Matrix<float>, int64_t, int64_t, float*);
+template void pack(Matrix<double>, int64_t, int64_t, double*);
+template void multiply(const Product<float>&, Allocator&);
+template void multiply(const Product<double>&, Allocator&);
+template int64_t workspace_size(const Product<float>&);
+template int64_t workspace_size(const Product<double>&);
+template void multiply_alone(const Product<float>&, float*);
+template void multiply_alone(const Product<double>&, double*);
+template void add_partial_sums(const Workspace<float>&, int64_t, int64_t, float*);
+template void add_partial_sums(const Workspace<double>&, int64_t, int64_t, double*);
+
+}  // namespace pullback::cpu

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "cpu/dense/tiles.h"
+#include "graph/kernel.h"
+
+// What the kernels of products and convolutions share: their output, and its epilogue.
+namespace pullback::cpu {
+
+/// The epilogue's attributes, which are slow to look up on each call.
+struct Epilogue {
+  /// Those of a `*_layer` op whose own operands number `operands`; for another op, none.
+  Epilogue(const ir::Call& call, size_t operands);
+
+  size_t bias = 0;  ///< The index of that operand, or 0.
+  size_t addend = 0;
+  double low = -Finish<double>::kInfinity;
+  double high = Finish<double>::kInfinity;
+};
+
+/// An output, with the operands of its epilogue laid out as `Finish` needs them.
+struct Target {
+  /// Makes output 0. It takes the addend's place if nothing else needs that.
+  Target(ir::Call& call, const Epilogue& epilogue, const Dims& strides, int64_t columns);
+
+  template <class T>
+  [[nodiscard]] T* data() const {
+    return reinterpret_cast<T*>(output);
+  }
+
+  template <class T>
+  [[nodiscard]] Finish<T> finish() const {
+    return {reinterpret_cast<const T*>(bias), reinterpret_cast<const T*>(addend),
+            static_cast<T>(low), static_cast<T>(high)};
+  }
+
+  std::byte* output = nullptr;
+  const std::byte* bias = nullptr;
+  const std::byte* addend = nullptr;
+  double low;
+  double high;
+};
+
+/// Operand `i` if it is a packed weight, else null.
+const Packed* packed_input(const ir::Call& call, size_t i);
+
+/// Operand 0, a weight to be packed, in its compute type.
+Array weight_to_pack(const ir::Call& call);
+
+/// Makes `storage` output 0, as the packed form of operand 0.
+void set_packed_output(ir::Call& call, Array storage);
+
+/// Calls `run` with a zero of the float type that `dtype` names.
+template <class Run>
+void with_float_type(DType dtype, Run run) {
+  return dtype == DType::kFloat32 ? run(0.0F) : run(0.0);
+}
+
+}  // namespace pullback::cpu

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <limits>
+#include <span>
+
+#include "tensor/dims.h"
+
+// The innermost loops of products and convolutions, compiled for each instruction set.
+namespace pullback::cpu {
+
+/// The rows of a tile whose sums stay in registers.
+inline constexpr int64_t kTileRows = 6;
+
+/// Where the rows of a matrix start: at the listed offsets, or else `step` apart.
+struct Rows {
+  int64_t step = 0;
+  const int64_t* offsets = nullptr;
+
+  int64_t operator[](int64_t i) const { return offsets != nullptr ? offsets[i] : i * step; }
+};
+
+/// A stretch of the sum in a product, such as one tap of a filter.
+struct Segment {
+  int64_t a = 0;  ///< Its offset in each row of A.
+  int64_t b = 0;  ///< Its first row of B.
+};
+
+/// What happens to a sum before it is stored: clip(sum + bias + addend, low, high).
+template <class T>
+struct Finish {
+  static constexpr T kInfinity = std::numeric_limits<T>::infinity();
+
+  const T* bias = nullptr;    ///< One for each column.
+  const T* addend = nullptr;  ///< Laid out like the result, which it may be.
+  T low = -kInfinity;
+  T high = kInfinity;
+
+  [[nodiscard]] bool clips() const { return low != -kInfinity || high != kInfinity; }
+
+  /// The same for the part of the result that starts at `offset`, which lies in `column`.
+  [[nodiscard]] Finish at(int64_t offset, int64_t column) const {
+    return {bias != nullptr ? bias + column : nullptr,
+            addend != nullptr ? addend + offset : nullptr, low, high};
+  }
+
+  /// The share of one of several passes that add up in `sums`.
+  [[nodiscard]] Finish pass(bool first, bool last, const T* sums) const {
+    return {first ? bias : nullptr, first ? addend : sums, last ? low : -kInfinity,
+            last ? high : kInfinity};
+  }
+};
+
+/// The right operand of a product. Packed, it is a series of panels of `Tiles::width` columns, each
+/// row-major; the last is only as many vectors wide as it must be, and is padded with zeros.
+template <class T>
+struct Panels {
+  const T* data = nullptr;
+  int64_t height = 0;  ///< The rows of a packed panel.
+  /// If not 0, the matrix is row-major instead, with rows of whole vectors this far apart.
+  int64_t step = 0;
+};
+
+/// Memory that is needed next, to be fetched into the cache while a block is multiplied.
+struct Upcoming {
+  const void* data = nullptr;
+  int64_t bytes = 0;
+};
+
+/// C = finish(A B), for a B that fits the cache. Because both the rows of A and the segments of its
+/// sum may lie anywhere, A can be the windows of an image, which are never written out.
+template <class T>
+struct Block {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;  ///< Of each segment.
+  std::span<const Segment> segments;
+  const T* a = nullptr;
+  Rows a_rows;
+  int64_t a_step = 1;  ///< Along a segment.
+  Panels<T> b;
+  T* c = nullptr;
+  Rows c_rows;
+  Finish<T> finish;
+  Upcoming upcoming;
+};
+
+/// A matrix with any strides.
+template <class T>
+struct Matrix {
+  const T* data = nullptr;
+  int64_t row_step = 0;
+  int64_t column_step = 1;
+
+  [[nodiscard]] Matrix at(int64_t row, int64_t column) const {
+    return {data + row * row_step + column * column_step, row_step, column_step};
+  }
+  [[nodiscard]] Matrix transposed() const { return {data, column_step, row_step}; }
+};
+
+template <class T>
+struct Tiles {
+  int64_t lanes;  ///< Of a vector.
+  int64_t width;  ///< Of a panel.
+  void (*multiply)(const Block<T>& block);
+  /// The dot product of `vector` with each row of a row-major matrix.
+  void (*dot)(Matrix<T> matrix, int64_t rows, int64_t depth, const T* vector, T* results);
+  /// Copies a matrix into rows that are `step` apart.
+  void (*gather)(Matrix<T> from, int64_t rows, int64_t columns, T* to, int64_t step);
+
+  /// The width of the panel that starts at `column`, in a matrix of `columns`.
+  [[nodiscard]] int64_t width_at(int64_t column, int64_t columns) const {
+    return columns - column < width ? round_up(columns - column, lanes) : width;
+  }
+};
+
+/// Those of the best instruction set that the processor has.
+template <class T>
+const Tiles<T>& tiles();
+template <>
+const Tiles<float>& tiles();
+template <>
+const Tiles<double>& tiles();
+
+}  // namespace pullback::cpu

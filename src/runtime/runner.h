@@ -32,6 +32,8 @@ struct RunOptions {
   const std::function<void()>* poll = nullptr;
   /// Gets an entry for each step, or adds to the entries that an earlier run of the plan made.
   std::vector<StepProfile>* profile = nullptr;
+  /// Makes this run's random draws follow from it alone, whatever ran before.
+  std::optional<std::uint64_t> seed = {};
 };
 
 /// What stands behind a `Session`: it checks feeds, finds or builds a plan, and runs it.

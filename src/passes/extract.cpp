@@ -1,0 +1,207 @@
+// From a user's graph to a function of its feeds. Variables become plain values on the way.
+#include <algorithm>
+#include <unordered_set>
+
+#include "autodiff/grad.h"
+#include "graph/access.h"
+#include "graph/builder.h"
+#include "graph/content.h"
+#include "passes/passes.h"
+#include "tensor/fail.h"
+
+namespace pullback::passes {
+namespace {
+
+using ir::Node;
+using ir::Rewriter;
+using ir::Value;
+using ir::Values;
+
+std::vector<const Node*> nodes_for(ir::Module& graph, const Values& fed, const Values& fetches) {
+  const std::unordered_set<const Value*> given(fed.begin(), fed.end());
+  return schedule(graph.root(), fetches, [&](const Value* value) { return given.contains(value); });
+}
+
+/// The variables that `nodes` assign to, in a fixed order.
+Values assigned_by(const std::vector<const Node*>& nodes) {
+  Values variables;
+  for_each_nested(nodes, [&](const Node& node) {
+    if (node.is("assign") && std::ranges::count(variables, node.inputs[0]) == 0) {
+      variables.push_back(node.inputs[0]);
+    }
+  });
+  return variables;
+}
+
+class Extractor {
+ public:
+  explicit Extractor(const Request& request) : request_(request) {
+    for (const Request::Feed& feed : request.feeds) fed_.push_back(feed.value);
+    const std::vector<const Node*> nodes = nodes_for(request.graph, fed_, request.fetches);
+    assigned_ = assigned_by(nodes);
+    unsteady_.insert(assigned_.begin(), assigned_.end());
+    unsteady_.insert(request.changing.begin(), request.changing.end());
+    for_each_nested(nodes, [&](const Node& node) {
+      if (!node.is("gradient")) return;
+      for (const Value* value : autodiff::wrt_of(node)) watched_.insert(value);
+    });
+  }
+
+  Extract run() && {
+    ir::Module& program = *result_.program;
+    Rewriter rewriter(program, std::bind_front(&Extractor::rule, this));
+    rewriter.keeps_control = false;
+    rewriter.on_copy = [&](const Value* original, Tensor& copy) {
+      if (watched_.contains(original)) {
+        copy = autodiff::watch(copy);
+      } else if (request_.optimize && ir::known_ints(copy) && !literal_of(ir::value_of(copy))) {
+        // Later passes need never see the arithmetic on shapes.
+        copy = literal(program, content_array(*ir::value_of(copy)));
+      }
+    };
+    for (const Request::Feed& feed : request_.feeds) {
+      const Tensor input = placeholder(program, feed.type);
+      program.root().parameters.push_back(ir::value_of(input));
+      rewriter.substitute(feed.value, input);
+    }
+    set_results(program, rewriter.copy(request_.graph.root(), request_.fetches));
+    for (const Value* variable : assigned_) {
+      if (!current_.contains(variable)) continue;  // Assigned only in an arm that cannot run.
+      set_results(program, {current_[variable]});
+      result_.writes.push_back(slot_of(variable));
+    }
+    return std::move(result_);
+  }
+
+ private:
+  std::optional<Tensors> rule(Rewriter& rewriter, const Node& node, const Tensors& inputs) {
+    if (node.is("stored")) return Tensors{stored(node.output())};
+    if (node.is("read_variable")) return current(rewriter, {node.inputs[0]});
+    if (node.is("assign")) {
+      const ir::Type& declared = node.inputs[0]->type;
+      const ir::Type given = ir::type_of(inputs[1]);
+      const bool fits = !declared.shape || (ir::compatible(declared.shape, given.shape) &&
+                                            ir::refine(declared.shape, given.shape) == given.shape);
+      return Tensors{
+          current_[node.inputs[0]] =
+              fits ? inputs[1]
+                   : ir::op_named("ensure_shape")({inputs[1]}, {{"shape", *declared.shape}})};
+    }
+    if (node.is("if")) return branch(rewriter, node, inputs[0]);
+    if (node.is("while")) return loop(rewriter, node, inputs);
+    if (node.is("stop_gradient") && watched_.empty()) return inputs;
+    return std::nullopt;
+  }
+
+  Tensor stored(const Value* value) {
+    const ir::Slot& slot = *slot_of(value);
+    const bool steady = !unsteady_.contains(value);
+    // Types depend on small integers, and patterns on single floats. A float that has been
+    // written once will be again, and each time would cost a new plan.
+    const bool is_scalar = value->type.is_static() && product(*value->type.shape) == 1;
+    const std::lock_guard lock(request_.graph.state_mutex);
+    if (steady && !slot.variable &&
+        (tracks_content(value->type) || (request_.optimize && is_scalar && !slot.modified))) {
+      result_.assumptions.push_back({&slot, slot.version});
+      return literal(*result_.program, ir::private_copy(slot.value));
+    }
+    return pinned(*result_.program, value, value->type, steady && request_.optimize);
+  }
+
+  Tensors current(const Rewriter& rewriter, const Values& variables) const {
+    Tensors values;
+    for (const Value* variable : variables) {
+      const auto found = current_.find(variable);
+      values.push_back(found != current_.end() ? found->second : rewriter[variable]);
+    }
+    return values;
+  }
+
+  /// Takes the variables' values off the end of `values`, and returns the rest.
+  Tensors update(const Values& variables, Tensors values) {
+    for (size_t i = variables.size(); i-- > 0; values.pop_back()) {
+      current_[variables[i]] = values.back();
+    }
+    return values;
+  }
+
+  /// Copies a region that is given the variables' values last, and that returns them last.
+  Tensors carrying(Rewriter& rewriter, const ir::Region& region, const Values& variables,
+                   const Tensors& arguments) {
+    const auto outside = current_;
+    Tensors results = rewriter.copy_guarded(region, update(variables, arguments));
+    for (const Tensor& value : current(rewriter, variables)) results.push_back(value);
+    current_ = outside;
+    return results;
+  }
+
+  Tensors branch(Rewriter& rewriter, const Node& node, const Tensor& predicate) {
+    if (const std::optional<Dims> known = ir::known_ints(predicate); known && known->size() == 1) {
+      return rewriter.inline_region(*node.regions[(*known)[0] != 0 ? 0 : 1]);
+    }
+    const Values variables = assigned_by({&node});
+    const Tensors before = current(rewriter, variables);
+    const auto arm = [&](size_t i) {
+      return carrying(rewriter, *node.regions[i], variables, before);
+    };
+    return update(variables, build_if(
+                                 rewriter.target(), predicate, [&] { return arm(0); },
+                                 [&] { return arm(1); }));
+  }
+
+  Tensors loop(Rewriter& rewriter, const Node& node, const Tensors& inputs) {
+    const Values variables = assigned_by({&node});
+    Tensors state(inputs.begin() + 1, inputs.end());
+    for (const Tensor& value : current(rewriter, variables)) state.push_back(value);
+    return update(variables,
+                  build_while(rewriter.target(), inputs[0], state, [&](const Tensors& now) {
+                    return carrying(rewriter, *node.regions[0], variables, now);
+                  }));
+  }
+
+  const Request& request_;
+  Extract result_{std::make_shared<ir::Module>()};
+  Values fed_;
+  Values assigned_;
+  std::unordered_set<const Value*> unsteady_;
+  std::unordered_set<const Value*> watched_;
+  /// What each variable was last assigned.
+  std::unordered_map<const Value*, Tensor> current_;
+};
+
+}  // namespace
+
+std::vector<bool> needed_feeds(ir::Module& graph, const Values& fed, const Values& fetches) {
+  const std::string prefix = graph.label.empty() ? "" : graph.label + ": ";
+  for (const Values* values : {&fed, &fetches}) {
+    for (const Value* value : *values) {
+      if (value->node->region->module != &graph) fail("{}the value is from another graph", prefix);
+      if (value->node->region != &graph.root()) {
+        fail("{}\"{}\" lies inside a loop or branch, so it cannot be fed or fetched", prefix,
+             graph.name_of(value));
+      }
+    }
+  }
+  const std::vector<const Node*> nodes = nodes_for(graph, fed, fetches);
+  refuse_unsupported(nodes);
+  std::unordered_set<const Value*> read(fetches.begin(), fetches.end());
+  std::string missing;
+  for (const Node* node : nodes) {
+    node->for_each_dependency([&](const Value* value) { read.insert(value); });
+    if (!node->is("placeholder")) continue;
+    missing += fmt::format("{}\"{}\" ({})", missing.empty() ? "" : ", ",
+                           graph.name_of(node->output()), to_string(node->output()->type));
+  }
+  if (!missing.empty()) fail("{}no feed was given for {}", prefix, missing);
+  std::vector<bool> needed;
+  for (const Value* value : fed) {
+    if (std::ranges::count(fed, value) > 1)
+      fail("{}\"{}\" is fed twice", prefix, graph.name_of(value));
+    needed.push_back(read.contains(value));
+  }
+  return needed;
+}
+
+Extract extract(const Request& request) { return Extractor(request).run(); }
+
+}  // namespace pullback::passes

@@ -1,0 +1,220 @@
+// A product absorbs what follows it: a normalisation with stored statistics, a bias, a residual and
+// a clamp. Transposes and reshapes in between, which TensorFlow's layouts bring, move to the end.
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "graph/builder.h"
+#include "ops/fused.h"
+#include "ops/rules.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+#include "tensor/convert.h"
+
+namespace pullback::passes {
+namespace {
+
+using ir::Node;
+using ir::Value;
+
+bool is_product(const Node& node) {
+  if (!node.is("matmul") && !node.is("conv") && !node.is("conv_transpose")) return false;
+  const ir::Type& weight = node.inputs[1]->type;
+  return is_float(weight.dtype) && weight.shape && weight.shape->size() >= 2 &&
+         node.output()->type.shape;
+}
+
+/// A product, and the nodes after it that it takes in.
+class Layer {
+ public:
+  explicit Layer(const Node& product) : product_(product), last_(product.output()) {
+    axis_ = product.is("matmul") ? last_->type.shape->size() - 1 : 1;
+    channels_ = (*last_->type.shape)[axis_];
+  }
+
+  [[nodiscard]] const Value* last() const { return last_; }
+
+  /// Takes in the only reader of `last`, if it can.
+  bool absorb(const Node& node) {
+    if (clamped_ || channels_ == kUnknown || !node.output()->type.shape) return false;
+    const std::optional<Role> role = role_of(node);
+    if (!role) return false;
+    const bool is_second = node.inputs.size() > 1 && node.inputs[1] == last_;
+    steps_.push_back({*role, &node, node.inputs[is_second ? 0 : node.inputs.size() - 1]});
+    has_addend_ |= role == Role::kAddend;
+    clamped_ = role == Role::kClamp;
+    last_ = node.output();
+    return true;
+  }
+
+  [[nodiscard]] Tensor build(ir::Rewriter& copies) const {
+    Tensors inputs = copies[product_.inputs];
+    ops::Epilogue epilogue;
+    std::vector<const Node*> views;
+    for (const Step& step : steps_) {
+      const Node& node = *step.node;
+      const Tensor& operand = copies[step.operand];
+      if (step.role == Role::kView) {
+        views.push_back(&node);
+      } else if (step.role == Role::kClamp) {
+        std::tie(epilogue.low, epilogue.high) = *bounds_of(node);
+      } else if (step.role == Role::kAddend) {
+        epilogue.addend = operand;
+        for (size_t i = views.size(); i-- > 0;) epilogue.addend = undo(*views[i], epilogue.addend);
+      } else {
+        fold(node, operand, inputs[1], epilogue.bias);
+      }
+    }
+    inputs[1] = packed(inputs[1]);
+    Tensor result = ops::layer(*product_.op, inputs, product_.attributes, epilogue);
+    for (const Node* view : views) result = (*view->op)({result, copies[view->inputs[1]]});
+    return result;
+  }
+
+ private:
+  enum class Role : std::uint8_t { kView, kScale, kShift, kAddend, kClamp };
+  struct Step {
+    Role role;
+    const Node* node;
+    const Value* operand;
+  };
+
+  std::optional<Role> role_of(const Node& node) {
+    const Match result = node.output();
+    if (node.is("transpose") && result[1].ints()) {
+      const Dims axes = normalize_axes(*result[1].ints(), result->type.shape->size());
+      axis_ = std::ranges::find(axes, axis_) - axes.begin();
+      return Role::kView;
+    }
+    if (node.is("reshape") && result->type.is_static() && last_->type.is_static()) {
+      const Dims& shape = *result->type.shape;
+      if (axis_ + 1 != last_->type.shape->size() || shape.empty() || shape.back() != channels_) {
+        return std::nullopt;
+      }
+      axis_ = shape.size() - 1;
+      return Role::kView;
+    }
+    if (result->type.shape != last_->type.shape) return std::nullopt;
+    if (bounds_of(node)) return Role::kClamp;
+    if (node.inputs.size() != 2 || node.inputs[0] == node.inputs[1]) return std::nullopt;
+    const bool is_first = node.inputs[0] == last_;
+    const Value* other = node.inputs[is_first ? 1 : 0];
+    if (node.is("add") || (node.is("subtract") && is_first && other->node->fixed)) {
+      if (is_per_channel(other)) return Role::kShift;
+      const bool fits = node.is("add") && other->type.is_static() && other->type == last_->type;
+      return fits && !has_addend_ ? std::optional(Role::kAddend) : std::nullopt;
+    }
+    const bool scales = node.is("multiply") || (node.is("divide") && is_first);
+    return scales && may_scale_by(other) ? std::optional(Role::kScale) : std::nullopt;
+  }
+
+  [[nodiscard]] bool is_per_channel(const Value* operand) const {
+    if (!operand->type.is_static()) return false;
+    const Dims& shape = *operand->type.shape;
+    const size_t from_end = last_->type.shape->size() - axis_;
+    return product(shape) == 1 || (from_end <= shape.size() && product(shape) == channels_ &&
+                                   shape[shape.size() - from_end] == channels_);
+  }
+
+  /// A factor goes into a frozen weight, unless that would round it to half precision again.
+  [[nodiscard]] bool may_scale_by(const Value* factor) const {
+    const auto is_fixed = [](const Step& step) { return step.operand->node->fixed; };
+    const ir::Type& weight = product_.inputs[1]->type;
+    const std::optional<double> number = Match(factor).number();
+    if (number && !std::isnormal(*number)) return false;
+    return !product_.is("conv_transpose") && product_.inputs[1]->node->fixed &&
+           factor->node->fixed && is_per_channel(factor) && !has_addend_ &&
+           std::ranges::all_of(steps_, is_fixed) && compute_type(weight.dtype) == weight.dtype;
+  }
+
+  static std::optional<std::pair<double, double>> bounds_of(const Node& node) {
+    const Match result = node.output();
+    std::optional<double> low = -INFINITY;
+    std::optional<double> high = INFINITY;
+    if (node.is("relu")) {
+      low = 0;
+    } else if (node.is("clip")) {
+      low = result[1].number();
+      high = result[2].number();
+    } else if (node.is("maximum") || node.is("minimum")) {
+      (node.is("maximum") ? low : high) = result[1].number();
+    } else {
+      return std::nullopt;
+    }
+    return low && high && *low <= *high ? std::optional(std::pair(*low, *high)) : std::nullopt;
+  }
+
+  static Tensor undo(const Node& view, const Tensor& x) {
+    if (view.is("reshape")) return reshape(x, view.inputs[0]->type.shape->to_vector());
+    return transpose(x, ops::inverse_axes(Tensor::from(view.inputs[1]->content->to_vector())));
+  }
+
+  /// Where arithmetic on frozen values is done once.
+  static ir::Region& region_for(const Tensors& operands) {
+    ir::Module& program = *ir::module_of(operands[0]);
+    const bool fixed = std::ranges::all_of(operands, [](const Tensor& operand) {
+      return !operand.defined() || ir::value_of(operand)->node->fixed;
+    });
+    return fixed ? program.root() : current_region(program);
+  }
+
+  /// Takes a per-channel scale or shift into the weight and the bias.
+  void fold(const Node& node, const Tensor& operand, Tensor& weight, Tensor& bias) const {
+    const ir::Scope scope(region_for({operand, bias}));
+    Tensor vector = operand.rank() == 1 ? operand : ravel(operand);
+    if (vector.size() != channels_) vector = broadcast_to(vector, channels_);
+    if (node.is("add") || node.is("subtract")) {
+      if (node.is("subtract")) vector = -vector;
+      bias = bias.defined() ? bias + vector : vector;
+      return;
+    }
+    if (bias.defined()) bias = (*node.op)({bias, vector});
+    if (product_.is("conv")) vector = expand_dims(vector, arange(1, weight.rank()));
+    weight = (*node.op)({weight, vector});
+  }
+
+  [[nodiscard]] Tensor packed(const Tensor& weight) const {
+    if (!ir::value_of(weight)->node->fixed || weight.dtype() != DType::kFloat32) return weight;
+    const ir::Scope scope(region_for({weight}));
+    if (product_.is("matmul")) return weight.rank() == 2 ? ops::pack_matrix(weight) : weight;
+    return product_.is("conv") ? ops::pack_filter(weight, product_.attributes, 1) : weight;
+  }
+
+  const Node& product_;
+  const Value* last_;
+  size_t axis_;  ///< That of the channels, in `last_`.
+  int64_t channels_;
+  std::vector<Step> steps_;
+  bool has_addend_ = false;
+  bool clamped_ = false;
+};
+
+}  // namespace
+
+Program fuse_layers(const Program& program) {
+  std::vector<const Node*> products;
+  for_each_nested(schedule(program->root()), [&](const Node& node) {
+    if (is_product(node) && !node.fixed) products.push_back(&node);
+  });
+  if (products.empty()) return program;
+  const Uses uses(program->root());
+  std::unordered_map<const Node*, Layer> layers;
+  std::unordered_set<const Node*> taken;
+  // Of two products that are added, the later one takes the other as its residual.
+  for (size_t i = products.size(); i-- > 0;) {
+    Layer layer(*products[i]);
+    for (const Node* next = uses.only(layer.last());
+         next != nullptr && !taken.contains(next) && layer.absorb(*next);
+         next = uses.only(layer.last())) {
+      taken.insert(next);
+    }
+    layers.emplace(layer.last()->node, layer);
+  }
+  return rewrite(program, [&](ir::Rewriter& copies, const Node& node, const Tensors&) {
+    const auto found = layers.find(&node);
+    if (found == layers.end()) return std::optional<Tensors>();
+    return std::optional(Tensors{found->second.build(copies)});
+  });
+}
+
+}  // namespace pullback::passes

@@ -1,0 +1,66 @@
+#include "passes/match.h"
+
+#include "graph/builder.h"
+
+namespace pullback::passes {
+
+using ir::Node;
+using ir::Value;
+
+Match Match::as(std::string_view op) const {
+  return value_ != nullptr && value_->index == 0 && value_->node->is(op) ? *this : Match();
+}
+
+std::optional<double> Match::number() const {
+  const Array* array = value_ != nullptr ? literal_of(value_) : nullptr;
+  if (array == nullptr || array->size() != 1 || array->dtype == DType::kString) return std::nullopt;
+  return array->item();
+}
+
+bool Match::equals(double expected) const {
+  const std::optional<double> given = number();
+  if (!given) return false;
+  const DType dtype = value_->type.dtype;
+  return *given == (is_float(dtype) ? Array::scalar(expected, dtype).item() : expected);
+}
+
+Match Match::beside(double expected) const {
+  const Match& op = *this;
+  if (op[1].equals(expected)) return op[0];
+  return op[0].equals(expected) ? op[1] : Match();
+}
+
+std::optional<Dims> Match::ints() const {
+  if (value_ == nullptr || !value_->content) return std::nullopt;
+  return value_->content->contains(ir::kUnknownEntry) ? std::nullopt : value_->content;
+}
+
+void Uses::add(const ir::Region& region) {
+  for (const Node* node : schedule(region)) {
+    node->for_each_dependency([&](const Value* value) { readers_[value].push_back(node); });
+    for (const ir::Region* inner : node->regions) add(*inner);
+  }
+  for (const Value* result : region.results) readers_[result].push_back(nullptr);
+}
+
+const std::vector<const Node*>& Uses::of(const Value* value) const {
+  static const std::vector<const Node*> kNobody;
+  const auto found = readers_.find(value);
+  return found == readers_.end() ? kNobody : found->second;
+}
+
+const Node* Uses::only(const Value* value) const {
+  // A node that captures the value counts beside the one inside it that reads it.
+  return of(value).size() == 1 ? of(value)[0] : nullptr;
+}
+
+bool may_fail(const Node& node) {
+  if (node.op->has(ir::kElementwise)) {
+    const bool divides = node.is("truncate_divide") || node.is("floor_divide") ||
+                         node.is("remainder") || node.is("fmod") || node.is("power");
+    return node.is("wrap_index") || (divides && !is_float(node.output()->type.dtype));
+  }
+  return node.is("take") || !(node.op->has(ir::kMovesData) || node.is("matmul") || node.is("sum"));
+}
+
+}  // namespace pullback::passes

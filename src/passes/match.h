@@ -1,0 +1,59 @@
+// What passes use to look at a program.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/ir.h"
+
+namespace pullback::passes {
+
+/// A value, seen as the root of an expression. A step that does not match gives an empty one, from
+/// which all further steps do too.
+class Match {
+ public:
+  Match(const ir::Value* value = nullptr) : value_(value) {}
+
+  explicit operator bool() const { return value_ != nullptr; }
+  const ir::Value* operator->() const { return value_; }
+  [[nodiscard]] const ir::Value* value() const { return value_; }
+  /// Whether both are one value, and not empty.
+  [[nodiscard]] bool same(Match other) const { return value_ != nullptr && value_ == other.value_; }
+
+  /// This, if it is the first output of that op.
+  [[nodiscard]] Match as(std::string_view op) const;
+  /// An operand.
+  Match operator[](size_t i) const { return value_ != nullptr ? value_->node->inputs[i] : nullptr; }
+  /// The only element of a literal.
+  [[nodiscard]] std::optional<double> number() const;
+  /// Whether this is a literal whose only element is `expected`, as nearly as its dtype can say it.
+  [[nodiscard]] bool equals(double expected) const;
+  /// Of a binary op with one operand that `equals(expected)`, the other.
+  [[nodiscard]] Match beside(double expected) const;
+  /// Elements that are known before the run.
+  [[nodiscard]] std::optional<Dims> ints() const;
+
+ private:
+  const ir::Value* value_;
+};
+
+/// Who reads each value of a program. A region's results are read by null.
+class Uses {
+ public:
+  explicit Uses(const ir::Region& root) { add(root); }
+
+  [[nodiscard]] const std::vector<const ir::Node*>& of(const ir::Value* value) const;
+  /// The node that reads `value`, if it is read once and in its own region; or null.
+  [[nodiscard]] const ir::Node* only(const ir::Value* value) const;
+
+ private:
+  void add(const ir::Region& region);
+
+  std::unordered_map<const ir::Value*, std::vector<const ir::Node*>> readers_;
+};
+
+/// Whether the node may fail for some elements of its operands, even if their shapes fit.
+bool may_fail(const ir::Node& node);
+
+}  // namespace pullback::passes

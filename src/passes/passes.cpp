@@ -1,0 +1,91 @@
+// The order of the passes, and those that are one rule long.
+#include "passes/passes.h"
+
+#include <algorithm>
+
+#include "autodiff/grad.h"
+#include "graph/access.h"
+#include "graph/builder.h"
+#include "graph/kernel.h"
+
+namespace pullback::passes {
+namespace {
+
+using ir::Node;
+
+/// Replaces the chosen composites by their definitions. One with an operand of unknown rank stays:
+/// it is expanded on the data when it runs.
+Program expand(Program program, FunctionRef<bool(const ir::Op&)> chosen) {
+  const auto expands = [&](const Node& node) {
+    return node.op->expand != nullptr && chosen(*node.op) &&
+           std::ranges::all_of(node.inputs, [](const ir::Value* input) {
+             return input->type.shape || input->type.kind != Kind::kArray;
+           });
+  };
+  while (any_node(program, expands)) {
+    program = rewrite(program, [&](ir::Rewriter&, const Node& node, const Tensors& inputs) {
+      return expands(node) ? std::optional(node.op->expand(inputs, node.attributes)) : std::nullopt;
+    });
+  }
+  return program;
+}
+
+Program differentiate(const Program& program) {
+  const Program expanded =
+      rewrite(program, [](ir::Rewriter&, const Node& node, const Tensors& inputs) {
+        return node.is("gradient") ? std::optional(autodiff::expand_gradient(inputs))
+                                   : std::nullopt;
+      });
+  return rewrite(expanded, [](ir::Rewriter&, const Node& node, const Tensors& inputs) {
+    return node.is("watch") || node.is("stop_gradient") ? std::optional(inputs) : std::nullopt;
+  });
+}
+
+}  // namespace
+
+Program resolve(Program program, bool optimize) {
+  // The plain plan is the reference for the kernels too, so it expands every composite.
+  const auto is_expanded = [&](const ir::Op& op) {
+    return !optimize || ir::find_kernel(op) == nullptr;
+  };
+  const auto tidy = [&] {
+    if (optimize) program = prune(simplify(program));
+  };
+  tidy();
+  if (optimize) program = raise(program);
+  if (any_node(program, [](const Node& node) { return node.is("gradient"); })) {
+    program = differentiate(expand(program, [&](const ir::Op& op) {
+      return is_expanded(op) && (!optimize || op.vjp == nullptr);
+    }));
+  }
+  program = expand(program, is_expanded);
+  tidy();
+  return program;
+}
+
+Program lower(Program program) { return fuse_chains(fuse_layers(program)); }
+
+Program rewrite(const Program& program, ir::Rewriter::Rule rule) {
+  auto copy = std::make_shared<ir::Module>();
+  ir::Rewriter rewriter(*copy, std::move(rule));
+  for (const ir::Value* parameter : program->root().parameters) {
+    copy->root().parameters.push_back(ir::value_of(placeholder(*copy, parameter->type)));
+  }
+  set_results(*copy, rewriter.inline_region(program->root(), wrap(copy->root().parameters)));
+  return copy;
+}
+
+void set_results(ir::Module& program, const Tensors& results) {
+  for (const Tensor& result : results) {
+    program.root().results.push_back(import_value(program, result));
+  }
+}
+
+bool any_node(const Program& program, FunctionRef<bool(const Node&)> test) {
+  bool found = false;
+  for_each_nested(schedule(program->root()),
+                  [&](const Node& node) { found = found || test(node); });
+  return found;
+}
+
+}  // namespace pullback::passes

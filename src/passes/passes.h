@@ -1,0 +1,72 @@
+// The rewrites that turn part of a user's graph into what a plan runs.
+#pragma once
+
+#include <memory>
+
+#include "graph/module.h"
+#include "graph/rewrite.h"
+
+namespace pullback::passes {
+
+/// A private graph whose top level is a function: it has the feeds as parameters and the fetches as
+/// results. It has no variables and no control dependencies. A pass returns a new one.
+using Program = std::shared_ptr<ir::Module>;
+
+struct Request {
+  struct Feed {
+    const ir::Value* value;
+    ir::Type type;
+  };
+
+  ir::Module& graph;
+  std::vector<Feed> feeds;
+  ir::Values fetches;
+  /// Stored values that are written between runs, and so are not worth folding.
+  ir::Values changing = {};
+  bool optimize = true;
+};
+
+struct Extract {
+  /// A stored value that became a literal: the program holds for this version of it alone.
+  struct Assumption {
+    const ir::Slot* slot;
+    std::uint64_t version;
+  };
+
+  Program program;
+  /// The variables that it sets. Their new values follow the fetches among its results.
+  std::vector<ir::Slot*> writes;
+  std::vector<Assumption> assumptions;
+};
+
+/// Which of `fed` a run needs. Fails if it needs an input without a feed, or ops that we lack.
+std::vector<bool> needed_feeds(ir::Module& graph, const ir::Values& fed, const ir::Values& fetches);
+
+/// The part of the graph that the fetches need, with the feeds' types.
+Extract extract(const Request& request);
+
+/// Replaces gradient nodes and composites without kernels, and optimises if asked to. The result
+/// has only ops that mean something outside a plan.
+Program resolve(Program program, bool optimize);
+/// Fuses and packs a resolved program for the backend.
+Program lower(Program program);
+
+/// Folds literals, merges equal nodes, drops those that do nothing, and hoists invariants.
+Program simplify(const Program& program);
+/// Recognises layer norm, GELU and softmax in their decomposed forms.
+Program raise(const Program& program);
+/// Drops the results of branches and the state of loops that are unused or never change.
+Program prune(Program program);
+/// Gives products their biases, residuals and clamps, and packs their frozen weights.
+Program fuse_layers(const Program& program);
+/// Joins neighbouring elementwise ops.
+Program fuse_chains(const Program& program);
+
+/// A copy of `program` in which `rule` has replaced some nodes.
+Program rewrite(const Program& program, ir::Rewriter::Rule rule);
+/// Makes `results` the results of a new program's top level.
+void set_results(ir::Module& program, const Tensors& results);
+/// Whether some node that the program runs meets `test`.
+bool any_node(const Program& program, FunctionRef<bool(const ir::Node&)> test);
+
+}  // namespace pullback::passes

@@ -1,0 +1,125 @@
+// Files carry weights through loops unchanged, and stack outputs that nobody fetches; a gradient
+// leaves tapes that it turns out not to read.
+#include <algorithm>
+#include <unordered_set>
+
+#include "graph/access.h"
+#include "graph/builder.h"
+#include "passes/passes.h"
+
+namespace pullback::passes {
+namespace {
+
+using ir::Node;
+using ir::Region;
+using ir::Rewriter;
+using ir::Value;
+using ir::Values;
+using ValueSet = std::unordered_set<const Value*>;
+
+/// The values that the results and effects need. A loop's state is needed through its parameter.
+ValueSet needed_values(const Region& root) {
+  ValueSet needed;
+  Values pending = root.results;
+  const auto reach = [&](const Values& values) {
+    pending.insert(pending.end(), values.begin(), values.end());
+  };
+  std::unordered_set<const Node*> running;
+  const auto run = [&](const Node& node) {
+    if (!running.insert(&node).second) return;
+    if (node.regions.empty()) return reach(node.inputs);
+    reach({node.inputs[0]});
+    if (node.is("while")) reach({node.regions[0]->results[0]});
+    for (const Region* region : node.regions) reach(region->effects);
+  };
+  reach(root.effects);
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (!needed.insert(value).second) continue;
+    const Node& node = *value->node;
+    run(node);
+    if (node.is("if")) {
+      for (const Region* arm : node.regions) reach({arm->results[value->index]});
+    } else if (node.is("while")) {
+      reach({node.regions[0]->parameters[value->index]});
+    } else if (node.is("parameter")) {
+      const Region& body = *node.region;
+      const size_t i = std::ranges::find(body.parameters, value) - body.parameters.begin();
+      reach({body.owner->inputs[i + 1], body.results[i + 1]});
+    }
+  }
+  return needed;
+}
+
+/// The value from outside that output `i` of an `if` or `while` always equals, or null.
+const Value* passed_through(const Node& node, size_t i) {
+  const Region& first = *node.regions[0];
+  if (node.is("while")) {
+    return first.results[i + 1] == first.parameters[i] ? node.inputs[i + 1] : nullptr;
+  }
+  return first.results[i] == node.regions[1]->results[i] ? first.results[i] : nullptr;
+}
+
+/// Which outputs of an `if` or `while` stay. One that has effects keeps an output to stand for
+/// them.
+std::vector<size_t> kept_outputs(const Node& node, const ValueSet& needed) {
+  std::vector<size_t> kept;
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const Value* value = node.is("while") ? node.regions[0]->parameters[i] : node.output(i);
+    if (needed.contains(value) && passed_through(node, i) == nullptr) kept.push_back(i);
+  }
+  return kept.empty() ? std::vector<size_t>{0} : kept;
+}
+
+Tensors copy_kept(Rewriter& rewriter, const Node& node, const Tensors& inputs,
+                  const std::vector<size_t>& kept) {
+  // What is dropped gets a stand-in, which only nodes that are dropped too can read.
+  Tensors outputs;
+  for (const Value& output : node.outputs) {
+    const Value* same = passed_through(node, output.index);
+    outputs.push_back(same != nullptr ? rewriter[same]
+                                      : placeholder(rewriter.target(), output.type));
+  }
+  const auto spread = [&](const Tensors& few) {
+    Tensors all = outputs;
+    for (size_t i = 0; i < kept.size(); ++i) all[kept[i]] = few[i];
+    return all;
+  };
+  // A loop's inputs and results begin with its condition.
+  const size_t offset = node.is("while") ? 1 : 0;
+  const auto choose = [&](const Tensors& all) {
+    Tensors few(all.begin(), all.begin() + static_cast<int64_t>(offset));
+    for (const size_t i : kept) few.push_back(all[i + offset]);
+    return few;
+  };
+  if (node.is("if")) {
+    const auto arm = [&](size_t i) { return choose(rewriter.copy_guarded(*node.regions[i])); };
+    return spread(build_if(
+        rewriter.target(), inputs[0], [&] { return arm(0); }, [&] { return arm(1); }));
+  }
+  const Tensors first = choose(inputs);
+  return spread(build_while(rewriter.target(), first[0], {first.begin() + 1, first.end()},
+                            [&](const Tensors& state) {
+                              return choose(rewriter.copy_guarded(*node.regions[0], spread(state)));
+                            }));
+}
+
+}  // namespace
+
+Program prune(Program program) {
+  while (any_node(program, [](const Node& node) { return !node.regions.empty(); })) {
+    const ValueSet needed = needed_values(program->root());
+    const auto shrinks = [&](const Node& node) {
+      return !node.regions.empty() && kept_outputs(node, needed).size() < node.outputs.size();
+    };
+    if (!any_node(program, shrinks)) break;
+    program = rewrite(program, [&](Rewriter& rewriter, const Node& node, const Tensors& inputs) {
+      if (!shrinks(node)) return std::optional<Tensors>();
+      return std::optional(copy_kept(rewriter, node, inputs, kept_outputs(node, needed)));
+    });
+  }
+  return program;
+}
+
+}  // namespace pullback::passes

@@ -1,0 +1,119 @@
+// Exporters write some layers as their arithmetic. A pattern here matches only what is exactly that
+// layer; an inner value that something else reads stays computed for it.
+#include <numbers>
+
+#include "ops/rules.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+#include "pullback/ops/nn.h"
+
+namespace pullback::passes {
+namespace {
+
+/// The axis of a reduction of `x` along one axis that it keeps, counted from the end.
+std::optional<int64_t> reduced_axis(Match reduction, Match x) {
+  if (!reduction[0].same(x) || !x->type.shape || !reduction->node->attributes.flag("keepdims")) {
+    return std::nullopt;
+  }
+  const std::optional<Dims> axes = reduction[1].ints();
+  if (!axes || axes->size() != 1) return std::nullopt;
+  return (*axes)[0] < 0 ? (*axes)[0] : (*axes)[0] - std::ssize(*x->type.shape);
+}
+
+/// `v`, of sqrt(v) or v ^ 0.5.
+Match radicand(Match root) {
+  return root.as("power")[1].equals(0.5) ? root[0] : root.as("sqrt")[0];
+}
+
+/// `v`, of 1 / sqrt(v) or v ^ -0.5.
+Match inverse_radicand(Match factor) {
+  if (factor.as("power")[1].equals(-0.5)) return factor[0];
+  return factor.as("divide")[0].equals(1) ? radicand(factor[1]) : Match();
+}
+
+/// Matches `centered` = x - mean(x) and `spread` = mean(centered * centered) + epsilon.
+Tensor standardized(ir::Rewriter& copies, Match centered, Match spread) {
+  const Match x = centered.as("subtract")[0];
+  if (!x || reduced_axis(centered[1].as("mean"), x) != -1) return {};
+  for (const size_t side : {0, 1}) {
+    const std::optional<double> epsilon = spread.as("add")[side].number();
+    const Match variance = spread.as("add")[1 - side].as("mean");
+    const Match squares = variance[0].as("multiply");
+    if (epsilon && squares[0].same(centered) && squares[1].same(centered) &&
+        reduced_axis(variance, squares) == -1 && spread->type.shape == variance->type.shape) {
+      return layer_norm(copies[x.value()], {}, {}, *epsilon);
+    }
+  }
+  return {};
+}
+
+Tensor raise_layer_norm(ir::Rewriter& copies, Match y) {
+  if (y.as("divide")) return standardized(copies, y[0], radicand(y[1]));
+  const Match product = y.as("multiply");
+  const Tensor first = standardized(copies, product[0], inverse_radicand(product[1]));
+  return first.defined() ? first : standardized(copies, product[1], inverse_radicand(product[0]));
+}
+
+/// `x`, of x / sqrt(2) written in either way.
+Match over_root_two(Match scaled) {
+  if (scaled.as("divide")[1].equals(std::numbers::sqrt2)) return scaled[0];
+  return scaled.as("multiply").beside(std::numbers::sqrt2 / 2);
+}
+
+/// `x`, of 1 + erf(x / sqrt(2)) or erfc(-x / sqrt(2)).
+Match doubled_distribution(Match value) {
+  if (const Match x = over_root_two(value.as("add").beside(1).as("erf")[0])) return x;
+  return over_root_two(value.as("erfc")[0]).as("negative")[0];
+}
+
+/// The product of x, 0.5 and `doubled_distribution(x)`, in any order.
+Tensor raise_gelu(ir::Rewriter& copies, Match y) {
+  for (const size_t side : {0, 1}) {
+    const Match pair = y.as("multiply")[side].as("multiply");
+    const Match factors[] = {pair[0], pair[1], y.as("multiply")[1 - side]};
+    for (size_t i = 0; pair && i < 3; ++i) {
+      const Match x = doubled_distribution(factors[i]);
+      const Match a = factors[(i + 1) % 3];
+      const Match b = factors[(i + 2) % 3];
+      if (((a.same(x) && b.equals(0.5)) || (b.same(x) && a.equals(0.5))) && x->type.shape &&
+          y->type == x->type) {
+        return gelu(copies[x.value()]);
+      }
+    }
+  }
+  return {};
+}
+
+/// e / sum(e), with e = exp(x - max(x)).
+Tensor raise_softmax(ir::Rewriter& copies, Match y) {
+  const Match weights = y.as("divide")[0].as("exp");
+  const Match shifted = weights[0].as("subtract");
+  if (!shifted) return {};
+  const Match largest = shifted[1].as("stop_gradient") ? shifted[1][0] : shifted[1];
+  const std::optional<int64_t> axis = reduced_axis(largest.as("max"), shifted[0]);
+  if (!axis || reduced_axis(y[1].as("sum"), weights) != axis) return {};
+  return softmax(copies[shifted[0].value()], *axis);
+}
+
+bool may_end_pattern(const ir::Node& node) {
+  return (node.is("multiply") || node.is("divide")) && is_float(node.output()->type.dtype);
+}
+
+}  // namespace
+
+Program raise(const Program& program) {
+  if (!any_node(program, [](const ir::Node& node) { return may_end_pattern(node); }))
+    return program;
+  return rewrite(
+      program,
+      [](ir::Rewriter& copies, const ir::Node& node, const Tensors&) -> std::optional<Tensors> {
+        if (!may_end_pattern(node)) return std::nullopt;
+        for (const auto pattern : {raise_layer_norm, raise_gelu, raise_softmax}) {
+          const Tensor raised = pattern(copies, node.output());
+          if (raised.defined()) return Tensors{raised};
+        }
+        return std::nullopt;
+      });
+}
+
+}  // namespace pullback::passes

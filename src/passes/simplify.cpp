@@ -1,0 +1,227 @@
+// Every rule here keeps values and gradients alike, so the pass runs on both sides of
+// differentiation.
+#include <algorithm>
+
+#include "graph/content.h"
+#include "graph/kernel.h"
+#include "ops/rules.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+
+namespace pullback::passes {
+namespace {
+
+using ir::Node;
+using ir::Region;
+using ir::Value;
+
+bool same_shape(Match a, Match b) {
+  if (!a || !b) return false;
+  return a.same(b) ||
+         (a->type.is_static() && b->type.is_static() && a->type.shape == b->type.shape);
+}
+
+/// Whether the one-element operand leaves the shape of `x` as it is.
+bool adds_no_axes(Match operand, Match x) {
+  const size_t rank = operand->type.shape->size();
+  return rank == 0 || (x->type.shape && rank <= x->type.shape->size());
+}
+
+bool only_reshapes(const Node& node) {
+  return node.is("reshape") || node.is("expand_dims") || node.is("squeeze");
+}
+
+Tensor simpler_arithmetic(const Node& node) {
+  const Match result = node.output();
+  const auto unchanged_by = [&](size_t i, double neutral) {
+    return result[i].equals(neutral) && adds_no_axes(result[i], result[1 - i]);
+  };
+  const auto operand = [&](size_t i) { return wrap(node.inputs[i]); };
+  const bool exact = !is_float(result->type.dtype);  // A float's -0 + 0 is not -0.
+  for (const size_t i : {0, 1}) {
+    if (node.is("multiply") && unchanged_by(i, 1)) return operand(1 - i);
+    if (node.is("add") && exact && unchanged_by(i, 0)) return operand(1 - i);
+  }
+  if ((node.is("divide") || node.is("power")) && unchanged_by(1, 1)) return operand(0);
+  if (node.is("power") && unchanged_by(1, 2)) return square(operand(0));
+  if (node.is("power") && unchanged_by(1, 3)) return square(operand(0)) * operand(0);
+  return {};
+}
+
+/// An elementwise op broadcasts for itself, which lets a chain read the small operand.
+Tensor without_broadcasts(const Node& node) {
+  if (!node.output()->type.is_static()) return {};
+  Tensors inputs = wrap(node.inputs);
+  bool changed = false;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Match source = Match(node.inputs[i]).as("broadcast_to")[0];
+    if (!source || !source->type.is_static()) continue;
+    inputs[i] = wrap(source.value());
+    changed = true;
+  }
+  if (!changed) return {};
+  const Tensor small = (*node.op)(inputs, node.attributes);
+  const Dims& shape = *node.output()->type.shape;
+  return ir::type_of(small).shape == shape ? small : broadcast_to(small, shape.to_vector());
+}
+
+Tensor simpler_transpose(const Node& node) {
+  const Match result = node.output();
+  const std::optional<Dims> given = result[1].ints();
+  if (!given || !result[0]->type.shape) return {};
+  Dims axes = normalize_axes(*given, given->size());
+  Match source = result[0];
+  if (const std::optional<Dims> earlier = source.as("transpose")[1].ints()) {
+    for (int64_t& axis : axes) axis = normalize_axes(*earlier, earlier->size())[axis];
+    source = source[0];
+  }
+  if (axes == iota(axes.size())) return wrap(source.value());
+  return source.same(result[0]) ? Tensor() : transpose(wrap(source.value()), axes.to_vector());
+}
+
+/// Exporters look positions up in a table with 0, 1, 2, ..., which is a view of it.
+Tensor take_as_slice(const Node& node) {
+  const Array* indices = literal_of(node.inputs[1]);
+  const ir::Type& table = node.inputs[0]->type;
+  if (indices == nullptr || indices->size() < 2 || !table.is_static()) return {};
+  const Dims positions = indices->to_ints();
+  const auto axis =
+      static_cast<int64_t>(normalize_axis(node.attributes.integer("axis"), table.shape->size()));
+  for (size_t i = 1; i < positions.size(); ++i) {
+    if (positions[i - 1] == INT64_MAX || positions[i] != positions[i - 1] + 1) return {};
+  }
+  if (positions[0] < 0 || positions.back() >= (*table.shape)[axis]) return {};
+  return reshape(slice(wrap(node.inputs[0]), positions[0], positions.back() + 1, axis),
+                 node.output()->type.shape->to_vector());
+}
+
+/// Something cheaper that equals the node's only output, if there is anything.
+Tensor simpler(const Node& node) {
+  const Match result = node.output();
+  if (node.inputs.empty()) return {};
+  const Match x = result[0];
+  const bool keeps_shape = same_shape(result, x);
+  const auto shape_is_own = [&] { return result[1].as("shape_of")[0].same(x); };
+  if (node.is("identity") || (node.is("concatenate") && node.inputs.size() == 1) ||
+      (node.is("ensure_shape") && result->type == x->type) ||
+      (node.is("astype") && result->type.dtype == x->type.dtype)) {
+    return wrap(x.value());
+  }
+  if (node.is("broadcast_to") || node.is("sum_to_shape") || node.is("reshape")) {
+    if (keeps_shape || shape_is_own()) return wrap(x.value());
+  }
+  if (only_reshapes(node) && only_reshapes(*x->node) && result->type.is_static() &&
+      x[0]->type.is_static()) {
+    const Tensor source = wrap(x[0].value());
+    return same_shape(result, x[0]) ? source : reshape(source, result->type.shape->to_vector());
+  }
+  if (node.is("slice") && keeps_shape && result[4].ints() &&
+      std::ranges::all_of(*result[4].ints(), [](int64_t step) { return step == 1; })) {
+    return wrap(x.value());
+  }
+  if (node.is("transpose")) return simpler_transpose(node);
+  if (node.is("take")) return take_as_slice(node);
+  if (!node.op->has(ir::kElementwise)) return {};
+  Tensor plain = node.inputs.size() == 2 ? simpler_arithmetic(node) : Tensor();
+  return plain.defined() ? plain : without_broadcasts(node);
+}
+
+/// The outputs of a node that reads only literals, if they are small. Larger ones are computed when
+/// the plan first runs, and shared between plans.
+std::optional<Tensors> folded(const Node& node) {
+  constexpr int64_t kLargest = 1024;
+  ir::Module& program = *node.region->module;
+  if (node.outputs.size() == 1 && Match(node.output()).ints()) {
+    return Tensors{literal(program, content_array(*node.output()))};
+  }
+  for (const Value& output : node.outputs) {
+    if (!output.type.is_static() || product(*output.type.shape) > kLargest) return std::nullopt;
+  }
+  std::vector<Datum> inputs;
+  for (const Value* input : node.inputs) {
+    if (literal_of(input) == nullptr) return std::nullopt;
+    inputs.emplace_back(*literal_of(input));
+  }
+  try {
+    Tensors outputs;
+    for (Datum& output : evaluate(*node.op, node.attributes, std::move(inputs))) {
+      outputs.push_back(literal(program, std::get<Array>(std::move(output))));
+    }
+    return outputs;
+  } catch (const Error&) {
+    return std::nullopt;  // The node may never run. If it does, it fails then.
+  }
+}
+
+/// The outermost region in which the node can run as well as in its own. It leaves a loop whose
+/// state it does not read; a branch only if it is then computed once for the whole plan.
+Region& home_for(const Node& node) {
+  const auto is_static = [](const Value* value) { return value->type.is_static(); };
+  Region* home = node.region;
+  if (may_fail(node) || !std::ranges::all_of(node.inputs, is_static) || !is_static(node.output())) {
+    return *home;
+  }
+  const bool fixed =
+      std::ranges::all_of(node.inputs, [](const Value* input) { return input->node->fixed; });
+  const auto defines_input = [&](const Value* input) { return input->node->region == home; };
+  while (home->parent != nullptr && std::ranges::none_of(node.inputs, defines_input) &&
+         (!home->parameters.empty() || fixed)) {
+    home = home->parent;
+  }
+  return *home;
+}
+
+class Simplifier {
+ public:
+  std::optional<Tensors> operator()(ir::Rewriter& rewriter, const Node& node,
+                                    const Tensors& inputs) {
+    if (node.is("if")) {
+      const std::optional<Dims> known = ir::known_ints(inputs[0]);
+      if (!known || known->size() != 1) return std::nullopt;
+      return rewriter.inline_region(*node.regions[(*known)[0] != 0 ? 0 : 1]);
+    }
+    if (node.is("stored") || node.op->has(ir::kUnique) || node.op->has(ir::kEffect)) {
+      return std::nullopt;
+    }
+    return settle(*ir::value_of(rewriter.copy_node(node, inputs)[0])->node);
+  }
+
+ private:
+  /// What stands for a node of the new program.
+  Tensors settle(const Node& node) {
+    if (const Array* array = literal_of(node.output())) {
+      return array->size() <= ir::kLargestContent ? merged(node) : outputs_of(node);
+    }
+    if (std::optional<Tensors> literals = folded(node)) {
+      for (Tensor& value : *literals) value = settle(*ir::value_of(value)->node)[0];
+      return *literals;
+    }
+    if (const Tensor other = node.outputs.size() == 1 ? simpler(node) : Tensor(); other.defined()) {
+      const Node& source = *ir::value_of(other)->node;
+      return {source.id > node.id ? settle(source)[ir::value_of(other)->index] : other};
+    }
+    Region& home = home_for(node);
+    if (&home == node.region) return merged(node);
+    const ir::Scope outside(home);
+    return merged(add_node(*home.module, *node.op, node.inputs, node.attributes));
+  }
+
+  /// The outputs of an earlier node that does the same, or else the node's own.
+  Tensors merged(const Node& node) {
+    std::string key(node.op->name);
+    key.append(reinterpret_cast<const char*>(node.inputs.data()),
+               node.inputs.size() * sizeof(void*));
+    node.attributes.append_key(key);
+    const Node*& twin = seen_[key];
+    if (twin == nullptr || !twin->region->encloses(node.region)) twin = &node;
+    return outputs_of(*twin);
+  }
+
+  std::unordered_map<std::string, const Node*> seen_;
+};
+
+}  // namespace
+
+Program simplify(const Program& program) { return rewrite(program, Simplifier()); }
+
+}  // namespace pullback::passes

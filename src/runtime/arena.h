@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory_resource>
+#include <set>
+#include <vector>
+
+#include "tensor/buffer.h"
+
+namespace pullback::runtime {
+
+/// The memory of one caller's runs, for one thread at a time.
+///
+/// Blocks are placed as the run asks for them, not ahead of it, because loops and data decide some
+/// sizes. A run that asks for the same sizes in the same order gets the same addresses, so only the
+/// first one takes memory from the system.
+class Arena final : public Allocator {
+ public:
+  Arena() = default;
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena() override;
+
+ private:
+  /// Reserved addresses. Those from `top` on are free, and those before `usable` are backed.
+  struct Segment {
+    std::byte* begin;
+    std::byte* top;
+    std::byte* usable;
+    std::byte* end;
+  };
+  struct FreeBlock {
+    FreeBlock* next;
+  };
+  static constexpr std::size_t kLargestSmall = 4096;
+
+  void* acquire(std::size_t size) override;
+  void release(void* block, std::size_t size) noexcept override;
+  std::byte* acquire_large(std::size_t size);
+  void release_large(std::byte* block, std::size_t size);
+  static std::byte* extend(std::vector<Segment>& segments, std::size_t size);
+
+  /// Small blocks keep their size for good, and lie apart so as not to break up the large ones.
+  std::array<FreeBlock*, kLargestSmall / kAlignment + 1> small_{};
+  std::vector<Segment> small_segments_;
+  std::vector<Segment> segments_;
+  std::pmr::unsynchronized_pool_resource nodes_;
+  std::pmr::map<std::byte*, std::size_t> gaps_{&nodes_};
+  std::pmr::set<std::pair<std::size_t, std::byte*>> gaps_by_size_{&nodes_};
+};
+
+}  // namespace pullback::runtime

@@ -1,0 +1,129 @@
+#include "runtime/constants.h"
+
+#include <algorithm>
+
+#include "graph/builder.h"
+#include "graph/kernel.h"
+#include "pullback/error.h"
+#include "tensor/mapped_file.h"
+
+namespace pullback::runtime {
+namespace {
+
+using ir::Node;
+using ir::Value;
+using ir::Values;
+
+std::vector<const Node*> nodes_behind(const Values& values) {
+  return values.empty() ? std::vector<const Node*>() : schedule(*values[0]->node->region, values);
+}
+
+template <class T>
+void append(std::string& key, T number) {
+  key.append(reinterpret_cast<const char*>(&number), sizeof(number));
+}
+
+std::string recipe_of(const Value* value, const Snapshots& stored) {
+  constexpr size_t kLargestQuoted = 4096;
+  std::string key;
+  std::unordered_map<const Node*, size_t> positions;
+  for (const Node* node : nodes_behind({value})) {
+    positions.emplace(node, positions.size());
+    append(key, node->op->index);
+    const Array* literal = literal_of(node->output());
+    if (const ir::Slot* slot = slot_of(node->output())) {
+      append(key, stored.at(slot).version);
+    } else if (literal != nullptr && literal->byte_size() > kLargestQuoted) {
+      // Whoever holds the constant holds the literal too, so its address is not reused.
+      append(key, literal->data);
+      key += describe(*literal) + list_text(literal->strides);
+    } else {
+      node->attributes.append_key(key);
+    }
+    append(key, node->inputs.size());
+    for (const Value* input : node->inputs) {
+      append(key, positions.at(input->node));
+      append(key, input->index);
+    }
+  }
+  append(key, value->index);
+  return key;
+}
+
+std::vector<Datum> compute(const Node& node, std::vector<Datum> inputs, const Snapshots& stored) {
+  if (const Array* literal = literal_of(node.output())) return {*literal};
+  if (const ir::Slot* slot = slot_of(node.output())) {
+    return {usable_value(*slot, stored.at(slot).value)};
+  }
+  try {
+    return evaluate(*node.op, node.attributes, std::move(inputs));
+  } catch (const Error&) {
+    ir::rethrow_from(node.origin);
+  }
+}
+
+/// Computes one value after the other, so that few unpacked weights exist at a time.
+std::unordered_map<const Value*, Datum> compute(const Values& values, const Snapshots& stored) {
+  std::unordered_map<const Value*, int64_t> readers;
+  for (const Value* value : values) ++readers[value];
+  for (const Node* node : nodes_behind(values)) {
+    for (const Value* input : node->inputs) ++readers[input];
+  }
+  std::unordered_map<const Value*, Datum> data;
+  const auto is_known = [&](const Value* value) { return data.contains(value); };
+  for (const Value* value : values) {
+    for (const Node* node : schedule(*value->node->region, {value}, is_known)) {
+      std::vector<Datum> inputs;
+      std::vector<Array> spent;
+      for (const Value* input : node->inputs) {
+        Datum& datum = data.at(input);
+        const bool is_last = --readers[input] == 0;
+        const auto* array = std::get_if<Array>(&datum);
+        if (is_last && array != nullptr && array->buffer->allocator == nullptr) {
+          spent.push_back(*array);
+        }
+        inputs.push_back(is_last ? std::exchange(datum, {}) : datum);
+      }
+      std::vector<Datum> outputs = compute(*node, std::move(inputs), stored);
+      for (size_t i = 0; i < outputs.size(); ++i) data[node->output(i)] = std::move(outputs[i]);
+      if (!node->op->has(ir::kMovesData)) std::ranges::for_each(spent, release_pages);
+    }
+  }
+  return data;
+}
+
+}  // namespace
+
+std::vector<const ir::Slot*> slots_behind(const Values& values) {
+  std::vector<const ir::Slot*> slots;
+  for (const Node* node : nodes_behind(values)) {
+    if (const ir::Slot* slot = slot_of(node->output())) slots.push_back(slot);
+  }
+  return slots;
+}
+
+void ConstantPool::update(const Values& values, const Snapshots& stored, Constants& constants) {
+  const std::lock_guard lock(mutex_);
+  Constants found(values.size());
+  std::vector<std::string> recipes(values.size());
+  Values missing;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (const Array* literal = literal_of(values[i])) {
+      found[i] = std::make_shared<const Datum>(*literal);
+      continue;
+    }
+    recipes[i] = recipe_of(values[i], stored);
+    found[i] = known_[recipes[i]].lock();
+    if (!found[i]) missing.push_back(values[i]);
+  }
+  constants = std::move(found);  // The stale ones go before their successors are made.
+  std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+  std::unordered_map<const Value*, Datum> computed = compute(missing, stored);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (constants[i]) continue;
+    constants[i] = std::make_shared<const Datum>(std::move(computed.at(values[i])));
+    known_[recipes[i]] = constants[i];
+  }
+}
+
+}  // namespace pullback::runtime

@@ -1,0 +1,37 @@
+// The values that a plan computes once: folded, rearranged and packed weights.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "graph/module.h"
+
+namespace pullback::runtime {
+
+/// A stored value as it was at some moment.
+struct Snapshot {
+  Array value;
+  std::uint64_t version;
+};
+using Snapshots = std::unordered_map<const ir::Slot*, Snapshot>;
+
+using Constants = std::vector<std::shared_ptr<const Datum>>;
+
+/// The slots from which `values` follow.
+std::vector<const ir::Slot*> slots_behind(const ir::Values& values);
+
+/// Shares constants between the plans of a session. One is known by how it is computed and from
+/// which versions, so a stale one is never found; it lives for as long as a plan holds it.
+class ConstantPool {
+ public:
+  /// Makes `constants` those for `values`, computing the ones that no plan has.
+  void update(const ir::Values& values, const Snapshots& stored, Constants& constants);
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::weak_ptr<const Datum>> known_;
+};
+
+}  // namespace pullback::runtime

@@ -1,0 +1,187 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "runtime/profile.h"
+#include "tensor/fail.h"
+
+namespace pullback::runtime {
+namespace {
+
+double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void drop(Datum& datum) { datum.emplace<std::monostate>(); }
+
+/// Reads a condition, and drops it.
+bool holds(Datum& condition) {
+  const auto* array = std::get_if<Array>(&condition);
+  if (array == nullptr || array->size() != 1) {
+    fail("a condition must be one bool, not {}", to_string(ir::type_of(condition)));
+  }
+  const bool result = *array->as<std::uint8_t>() != 0;
+  drop(condition);
+  return result;
+}
+
+}  // namespace
+
+Executor::Executor(const Plan& plan)
+    : plan_(plan),
+      slots_(plan.slot_count),
+      sites_(plan.step_count),
+      results_(plan.main.results.size()),
+      frozen_(slots_behind(plan.constants)) {}
+
+bool Executor::bind(const ir::Module& graph, ConstantPool& pool) {
+  if (versions_ && plan_.pins.empty() && epoch_ == graph.epoch) return true;
+  std::unique_lock lock(graph.state_mutex);
+  const std::uint64_t epoch = graph.epoch;
+  for (const auto& assumption : plan_.extract.assumptions) {
+    if (assumption.slot->version != assumption.version) return false;
+  }
+  for (const auto& [value, slot] : plan_.pins) slots_[slot] = slot_of(value)->value;
+  if (!versions_ || !std::ranges::equal(*versions_, frozen_, {}, {}, &ir::Slot::version)) {
+    Snapshots stored;
+    std::vector<std::uint64_t> versions;
+    for (const ir::Slot* slot : frozen_) {
+      stored[slot] = {slot->value, slot->version};
+      versions.push_back(slot->version);
+    }
+    lock.unlock();
+    versions_.reset();
+    pool.update(plan_.constants, stored, constants_);
+    versions_ = std::move(versions);
+  } else {
+    lock.unlock();
+  }
+  epoch_ = epoch;
+  for (const auto& [value, slot] : plan_.pins) {
+    auto& array = std::get<Array>(slots_[slot]);
+    if (!array.defined() || !array.aligned()) array = usable_value(*slot_of(value), array);
+  }
+  return true;
+}
+
+std::span<Datum> Executor::run(Settings& settings) {
+  settings_ = &settings;
+  watched_ = settings.time_limit > 0 || settings.options.poll != nullptr;
+  ticks_ = 0;
+  polled_ = started_ = settings.time_limit > 0 ? now() : 0;
+  if (std::vector<StepProfile>* profile = settings.options.profile) {
+    profile->resize(plan_.step_count);
+  }
+  run(plan_.main, results_.data());
+  return results_;
+}
+
+void Executor::clear(bool failed) noexcept {
+  std::ranges::for_each(results_, drop);
+  if (!failed) return;
+  std::ranges::for_each(slots_, drop);
+  for (Site& site : sites_) std::ranges::for_each(site.operands, drop);
+}
+
+void Executor::gather(const std::vector<Operand>& operands, Datum* into) {
+  for (const Operand& operand : operands) {
+    if (operand.source == Operand::kLast) {
+      *into++ = std::move(slots_[operand.index]);
+    } else {
+      *into++ =
+          operand.source == Operand::kShared ? slots_[operand.index] : *constants_[operand.index];
+    }
+  }
+}
+
+void Executor::run(const Block& block, Datum* results) {
+  for (const std::uint32_t slot : block.unread) drop(slots_[slot]);
+  for (const Step& step : block.steps) {
+    if (watched_) watch_clock();
+    try {
+      if (step.blocks.size() == 2) {
+        run_branch(step);
+      } else if (step.blocks.size() == 1) {
+        run_loop(step);
+      } else if (settings_->options.profile != nullptr) {
+        run_profiled(step);
+      } else {
+        run_kernel(step);
+      }
+    } catch (const Error&) {
+      ir::rethrow_from(step.node->origin);
+    }
+    for (const std::uint32_t slot : step.expired) drop(slots_[slot]);
+  }
+  gather(block.results, results);
+}
+
+void Executor::run_kernel(const Step& step) {
+  Site& site = sites_[step.number];
+  if (!site.invocation) {
+    site.invocation.emplace(*step.node->op, step.node->attributes);
+    site.operands.resize(step.inputs.size());
+  }
+  gather(step.inputs, site.operands.data());
+  ir::Environment& environment = settings_->environment;
+  const std::span<Datum> outputs = site.invocation->run(
+      site.operands, step.delivers ? *settings_->results : *environment.scratch, environment);
+  for (size_t i = 0; i < outputs.size(); ++i) slots_[step.outputs[i]] = std::move(outputs[i]);
+  std::ranges::for_each(site.operands, drop);
+}
+
+void Executor::run_profiled(const Step& step) {
+  ir::Types inputs;
+  for (const Operand& operand : step.inputs) {
+    inputs.push_back(ir::type_of(operand.source == Operand::kConstant ? *constants_[operand.index]
+                                                                      : slots_[operand.index]));
+  }
+  const double start = now();
+  run_kernel(step);
+  const double seconds = now() - start;
+  ir::Types outputs;
+  for (const std::uint32_t slot : step.outputs) outputs.push_back(ir::type_of(slots_[slot]));
+  record((*settings_->options.profile)[step.number], *step.node, inputs, outputs, seconds);
+}
+
+void Executor::run_branch(const Step& step) {
+  std::vector<Datum>& values = sites_[step.number].operands;
+  values.resize(step.outputs.size());
+  gather(step.inputs, values.data());
+  run(step.blocks[holds(values[0]) ? 0 : 1], values.data());
+  for (size_t i = 0; i < values.size(); ++i) slots_[step.outputs[i]] = std::move(values[i]);
+}
+
+void Executor::run_loop(const Step& step) {
+  const Block& body = step.blocks[0];
+  std::vector<Datum>& values = sites_[step.number].operands;
+  values.resize(step.inputs.size());
+  const auto move_state = [&](const Slots& to) {
+    for (size_t i = 0; i < to.size(); ++i) slots_[to[i]] = std::move(values[i + 1]);
+  };
+  gather(step.inputs, values.data());
+  while (holds(values[0])) {
+    if (watched_) watch_clock();
+    move_state(body.parameters);
+    run(body, values.data());
+  }
+  move_state(step.outputs);
+}
+
+void Executor::watch_clock() {
+  constexpr unsigned kStepsBetweenLooks = 16;
+  constexpr double kSecondsBetweenPolls = 0.05;
+  if (++ticks_ % kStepsBetweenLooks != 0) return;
+  const double time = now();
+  if (settings_->time_limit > 0 && time - started_ > settings_->time_limit) {
+    throw Interrupted(fmt::format("the run passed its time limit of {} s", settings_->time_limit));
+  }
+  if (polled_ == 0) polled_ = time;
+  if (settings_->options.poll != nullptr && time - polled_ > kSecondsBetweenPolls) {
+    polled_ = time;
+    (*settings_->options.poll)();
+  }
+}
+
+}  // namespace pullback::runtime

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/kernel.h"
+#include "runtime/constants.h"
+#include "runtime/plan.h"
+#include "runtime/runner.h"
+
+namespace pullback::runtime {
+
+/// Runs one plan, for one caller at a time. It keeps what makes the next run cheap.
+class Executor {
+ public:
+  explicit Executor(const Plan& plan);
+
+  /// Takes the weights as they are now. False if the plan is for other values of them.
+  bool bind(const ir::Module& graph, ConstantPool& pool);
+
+  struct Settings {
+    ir::Environment environment;
+    Allocator* results;  ///< Where fetched values are best made.
+    double time_limit;
+    const RunOptions& options;
+  };
+
+  /// Where the feed for parameter `i` goes.
+  Datum& parameter(size_t i) { return slots_[plan_.main.parameters[i]]; }
+  /// Runs the plan. The results last until `clear`.
+  std::span<Datum> run(Settings& settings);
+  /// Drops the results; after a failure, every value.
+  void clear(bool failed) noexcept;
+
+ private:
+  struct Site {
+    std::optional<ir::Invocation> invocation;
+    std::vector<Datum> operands;
+  };
+
+  void gather(const std::vector<Operand>& operands, Datum* into);
+  void run(const Block& block, Datum* results);
+  void run_kernel(const Step& step);
+  void run_profiled(const Step& step);
+  void run_branch(const Step& step);
+  void run_loop(const Step& step);
+  void watch_clock();
+
+  const Plan& plan_;
+  std::vector<Datum> slots_;
+  std::vector<Site> sites_;
+  std::vector<Datum> results_;
+
+  Constants constants_;
+  std::vector<const ir::Slot*> frozen_;
+  /// The versions of `frozen_` from which `constants_` were made; absent before the first time.
+  std::optional<std::vector<std::uint64_t>> versions_;
+  std::uint64_t epoch_ = 0;
+
+  Settings* settings_ = nullptr;
+  bool watched_ = false;
+  unsigned ticks_ = 0;
+  double started_ = 0;
+  double polled_ = 0;
+};
+
+}  // namespace pullback::runtime

@@ -1,0 +1,169 @@
+#include "runtime/plan.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "passes/match.h"
+
+namespace pullback::runtime {
+namespace {
+
+using ir::Node;
+using ir::Region;
+using ir::Value;
+using ir::Values;
+using ValueSet = std::unordered_set<const Value*>;
+
+bool is_step(const Node& node) {
+  return !node.fixed && !node.is("stored") && !node.is("placeholder") && !node.is("parameter");
+}
+
+/// The values that the node would rather overwrite than copy.
+Values overwritten_by(const Node& node) {
+  if (node.op->has(ir::kUpdates)) return {node.inputs[0]};
+  Values values;
+  if (node.is("while")) values.assign(node.inputs.begin() + 1, node.inputs.end());
+  if (node.is("if")) values = node.captures;
+  return values;
+}
+
+/// The steps of a region. Whatever can read a value before it is overwritten does so, and a shape
+/// is taken at once, so that it does not keep its array alive.
+std::vector<const Node*> order_steps(const Region& region, const passes::Uses& uses) {
+  std::vector<const Node*> order;
+  std::unordered_set<const Node*> placed;
+  const auto is_pending = [&](const Node* node) {
+    return node != nullptr && node->region == &region && !placed.contains(node);
+  };
+  const auto place = [&](const Node* node) {
+    if (!placed.insert(node).second) return;
+    if (is_step(*node)) order.push_back(node);
+    for (const Value& output : node->outputs) {
+      for (const Node* reader : uses.of(&output)) {
+        if (!is_pending(reader) || !reader->is("shape_of")) continue;
+        placed.insert(reader);
+        if (is_step(*reader)) order.push_back(reader);
+      }
+    }
+  };
+  const auto is_placed = [&](const Value* value) { return placed.contains(value->node); };
+  for (const Node* node : schedule(region)) {
+    for (const Value* value : is_pending(node) ? overwritten_by(*node) : Values()) {
+      if (value->node->fixed) continue;
+      for (const Node* reader : uses.of(value)) {
+        if (reader == node || !is_pending(reader)) continue;
+        const std::vector<const Node*> first = schedule(region, {reader->output()}, is_placed);
+        const auto must_wait = [&](const Node* other) {
+          return other == node || other->has_effect() || other->is("while");
+        };
+        if (std::ranges::none_of(first, must_wait)) std::ranges::for_each(first, place);
+      }
+    }
+    place(node);
+  }
+  return order;
+}
+
+class Compiler {
+ public:
+  explicit Compiler(Plan& plan) : plan_(plan), uses_(plan.extract.program->root()) {}
+
+  /// Works backwards, so the first use that it meets is the last. The block may consume its own
+  /// values and those in `inherited`, which nothing after it reads.
+  Block compile(const Region& region, const Values& inherited) {
+    Liveness live{region, {inherited.begin(), inherited.end()}};
+    Block block;
+    block.results = operands(region.results, live);
+    const std::vector<const Node*> nodes = order_steps(region, uses_);
+    plan_.step_count += nodes.size();
+    std::uint32_t number = plan_.step_count;
+    for (size_t i = nodes.size(); i-- > 0;) {
+      block.steps.push_back(compile(*nodes[i], --number, live));
+    }
+    std::ranges::reverse(block.steps);
+    for (const Value* parameter : region.parameters) block.parameters.push_back(slot(parameter));
+    for (const Values* given : {&region.parameters, &inherited}) {
+      for (const Value* value : *given) {
+        if (!live.read_later.contains(value)) block.unread.push_back(slot(value));
+      }
+    }
+    return block;
+  }
+
+ private:
+  struct Liveness {
+    const Region& region;
+    ValueSet inherited;
+    ValueSet read_later = {};
+
+    /// Notes a use, and says whether the value may be dropped after it.
+    bool is_last(const Value* value) {
+      const bool owned = value->node->region == &region || inherited.contains(value);
+      return owned && !value->node->fixed && read_later.insert(value).second;
+    }
+  };
+
+  Step compile(const Node& node, std::uint32_t number, Liveness& live) {
+    Step step{&node, number};
+    for (const Value& output : node.outputs) {
+      step.outputs.push_back(slot(&output));
+      if (!live.read_later.contains(&output)) step.expired.push_back(slot(&output));
+      step.delivers |= is_fetched(&output);
+    }
+    Values ending;
+    for (const Value* capture : node.captures) {
+      if (live.is_last(capture)) ending.push_back(capture);
+    }
+    if (node.is("while")) {
+      for (const Value* value : std::exchange(ending, {})) step.expired.push_back(slot(value));
+    }
+    for (const Region* inner : node.regions) step.blocks.push_back(compile(*inner, ending));
+    step.inputs = operands(node.inputs, live);
+    return step;
+  }
+
+  bool is_fetched(const Value* value) const {
+    return value->node->region->parent == nullptr &&
+           std::ranges::any_of(uses_.of(value), [&](const Node* reader) {
+             return reader == nullptr || (reader->is("reshape") && reader->inputs[0] == value &&
+                                          is_fetched(reader->output()));
+           });
+  }
+
+  std::vector<Operand> operands(const Values& values, Liveness& live) {
+    std::vector<Operand> result(values.size());
+    for (size_t i = values.size(); i-- > 0;) {
+      const Value* value = values[i];
+      if (value->node->fixed) {
+        const auto entry = numbers_.try_emplace(value, plan_.constants.size());
+        if (entry.second) plan_.constants.push_back(value);
+        result[i] = {entry.first->second, Operand::kConstant};
+      } else {
+        result[i] = {slot(value), live.is_last(value) ? Operand::kLast : Operand::kShared};
+      }
+    }
+    return result;
+  }
+
+  std::uint32_t slot(const Value* value) {
+    const auto entry = numbers_.try_emplace(value, plan_.slot_count);
+    if (entry.second) {
+      if (value->node->is("stored")) plan_.pins.emplace_back(value, plan_.slot_count);
+      ++plan_.slot_count;
+    }
+    return entry.first->second;
+  }
+
+  Plan& plan_;
+  passes::Uses uses_;
+  std::unordered_map<const Value*, std::uint32_t> numbers_;
+};
+
+}  // namespace
+
+Plan::Plan(passes::Extract source) : extract(std::move(source)) {
+  main = Compiler(*this).compile(extract.program->root(), {});
+  ++counters().plans_built;
+}
+
+}  // namespace pullback::runtime

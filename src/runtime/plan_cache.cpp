@@ -1,0 +1,106 @@
+#include "runtime/plan_cache.h"
+
+#include <algorithm>
+
+#include "runtime/feeds.h"
+
+namespace pullback::runtime {
+namespace {
+
+constexpr size_t kMostEntries = 64;
+constexpr int kShapesBeforeSharing = 3;
+constexpr int64_t kRunsBeforeOwnPlan = 8;
+
+void write_key(std::vector<int64_t>& key, std::span<const Feed> feeds,
+               std::span<const ir::Value* const> fetches, bool with_lengths) {
+  key.clear();
+  key.push_back(std::ssize(fetches));
+  for (const ir::Value* value : fetches) key.push_back(reinterpret_cast<std::intptr_t>(value));
+  for (const Feed& feed : feeds) {
+    key.push_back(reinterpret_cast<std::intptr_t>(feed.value));
+    key.push_back(static_cast<int64_t>(feed.datum.index()));
+    const auto* array = std::get_if<Array>(&feed.datum);
+    if (array == nullptr) continue;
+    key.push_back(static_cast<int64_t>(array->dtype));
+    key.push_back(static_cast<int64_t>(array->rank()));
+    if (with_lengths) key.insert(key.end(), array->shape.begin(), array->shape.end());
+  }
+}
+
+Plan build(const passes::Request& request) {
+  passes::Extract extract = passes::extract(request);
+  extract.program = passes::resolve(std::move(extract.program), request.optimize);
+  if (request.optimize) extract.program = passes::lower(std::move(extract.program));
+  return Plan(std::move(extract));
+}
+
+}  // namespace
+
+std::shared_ptr<CachedPlan> PlanCache::find(std::span<const Feed> feeds,
+                                            std::span<const ir::Value* const> fetches,
+                                            std::unique_lock<std::mutex>& lock) {
+  write_key(key_, feeds, fetches, true);
+  const auto found = std::ranges::find(entries_, key_, &Entry::key);
+  const bool known = found != entries_.end();
+  if (known && found->countdown-- != 0) {
+    entries_.splice(entries_.begin(), entries_, found);
+    return found->plan;
+  }
+  Entry entry = plan_for(feeds, fetches, known, lock);
+  entries_.remove_if([&](const Entry& other) { return other.key == entry.key; });
+  if (entries_.size() == kMostEntries) entries_.pop_back();
+  return entries_.emplace_front(std::move(entry)).plan;
+}
+
+PlanCache::Entry PlanCache::plan_for(std::span<const Feed> feeds,
+                                     std::span<const ir::Value* const> fetches, bool own,
+                                     std::unique_lock<std::mutex>& lock) {
+  Entry entry{key_, nullptr, -1};
+  Key kind;
+  write_key(kind, feeds, fetches, false);
+  if (families_.size() > kMostEntries) families_.clear();
+  Family family = families_[kind];
+  lock.unlock();
+
+  passes::Request request{graph_, {}, {fetches.begin(), fetches.end()}, changing_, optimize_};
+  std::vector<size_t> positions;
+  if (family.shared) {
+    positions = family.shared->feeds;
+  } else {
+    ir::Values fed;
+    for (const Feed& feed : feeds) fed.push_back(feed.value);
+    const std::vector<bool> needed = passes::needed_feeds(graph_, fed, request.fetches);
+    for (size_t i = 0; i < feeds.size(); ++i) {
+      if (needed[i]) positions.push_back(i);
+    }
+  }
+  const bool shares = !own && (!optimize_ || family.members >= kShapesBeforeSharing);
+  for (size_t i = 0; i < positions.size(); ++i) {
+    const Feed& feed = feeds[positions[i]];
+    const ir::Type type = checked_type(graph_, feed);
+    if (i == family.widest.size()) family.widest.push_back(type);
+    ir::Type wide = *ir::widen(family.widest[i], type);
+    if (!optimize_ && type.kind == Kind::kArray && type.shape) {
+      wide.shape = Dims(type.shape->size(), kUnknown);
+    }
+    if (std::exchange(family.widest[i], wide) != wide) family.shared = nullptr;
+    request.feeds.push_back({feed.value, shares ? wide : type});
+  }
+  entry.plan = shares && family.shared
+                   ? family.shared
+                   : std::make_shared<CachedPlan>(CachedPlan{build(request), positions});
+  if (shares) family.shared = entry.plan;
+  if (shares && optimize_) entry.countdown = kRunsBeforeOwnPlan;
+  family.members = std::min(family.members + 1, kShapesBeforeSharing);
+
+  lock.lock();
+  families_[kind] = std::move(family);
+  return entry;
+}
+
+void PlanCache::clear() {
+  entries_.clear();
+  families_.clear();
+}
+
+}  // namespace pullback::runtime

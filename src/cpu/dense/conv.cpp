@@ -31,7 +31,7 @@ Convolution convolution_of(const Call& call, const Dims& input, const Dims& weig
           ops::resolve_window(call.attributes, input.sub(2), weight.sub(2))};
 }
 
-Method method_for(const Convolution& shape, const Dims& weight, [[maybe_unused]] DType dtype) {
+Method method_for(const Convolution& shape, const Dims& weight, DType dtype) {
   if (is_depthwise(weight, shape.groups)) return Method::kDepthwise;
   if (shape.groups == 1 && std::ranges::all_of(shape.geometry, [](const ops::WindowAxis& axis) {
         return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 &&
@@ -39,7 +39,7 @@ Method method_for(const Convolution& shape, const Dims& weight, [[maybe_unused]]
       })) {
     return Method::kPointwise;
   }
-  return Method::kDirect;
+  return dtype == DType::kFloat32 && suits_winograd(shape) ? Method::kWinograd : Method::kDirect;
 }
 
 /// Operand `i`, an image, with its channels last and no gaps.
@@ -187,9 +187,9 @@ void run_pointwise(Call& call, const Plan& plan, const Pass<T>& pass) {
               *call.environment.scratch);
 }
 
-template <class T>
-void convolve(Call& call, Direction direction) {
-  const Plan& plan = call.cached([&] { return plan_of<T>(call, direction); });
+template <class T, Direction kDirection>
+void convolve(Call& call) {
+  const Plan& plan = call.cached([&] { return plan_of<T>(call, kDirection); });
   const int64_t channels = call.shape()[1];
   const Target target(call, plan.epilogue, plan.result_strides, channels);
   if (call.shape().contains(0)) return;
@@ -210,8 +210,12 @@ void convolve(Call& call, Direction direction) {
   if (plan.method == Method::kPointwise) return run_pointwise(call, plan, pass);
   const Workspace<T> filter(scratch, 1, packed != nullptr ? 0 : plan.layout.size());
   if (packed == nullptr) {
-    pack_filter(flat_filter(call.input(1), scratch), plan.layout, direction, filter[0]);
+    pack_filter(flat_filter(call.input(1), scratch), plan.layout, kDirection, filter[0]);
     pass.filter = filter[0];
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (plan.method == Method::kWinograd)
+      return convolve_by_winograd(plan.shape, kDirection, plan.layout, pass, scratch);
   }
   convolve_directly(plan.shape, plan.boxes, plan.layout, pass);
 }
@@ -259,44 +263,42 @@ void weight_gradient(Call& call) {
                         shape.inputs},
                        scratch);
   }
+  if constexpr (std::is_same_v<T, float>) {
+    if (plan.method == Method::kWinograd) return weight_gradient_by_winograd(shape, pass, scratch);
+  }
   weight_gradient_directly(shape, pass, scratch);
 }
 
-void conv(Call& call) {
-  with_float_type(call.types[0].dtype, [&]<class T>(T) { convolve<T>(call, Direction::kForward); });
-}
-
-void conv_transpose(Call& call) {
-  with_float_type(call.types[0].dtype,
-                  [&]<class T>(T) { convolve<T>(call, Direction::kBackward); });
-}
-
-void conv_weight_grad(Call& call) {
-  with_float_type(call.types[0].dtype, [&]<class T>(T) { weight_gradient<T>(call); });
+template <class T>
+Array packed_weight(const Array& flat, int64_t groups) {
+  const bool depthwise = is_depthwise(flat.shape, groups);
+  const FilterLayout layout = filter_layout<T>(flat.shape, groups, Direction::kForward);
+  Array storage = Array::empty(flat.dtype, {depthwise ? flat.size() : layout.size()});
+  if (depthwise) {
+    pack_depthwise(flat, 1, storage.as<T>());
+  } else {
+    pack_filter(flat, layout, Direction::kForward, storage.as<T>());
+  }
+  return storage;
 }
 
 void pack_weight(Call& call) {
   const Array flat = flat_filter(weight_to_pack(call), heap());
-  const int64_t groups = call.attributes.integer("groups");
-  with_float_type(flat.dtype, [&]<class T>(T) {
-    const bool depthwise = is_depthwise(flat.shape, groups);
-    const FilterLayout layout = filter_layout<T>(flat.shape, groups, Direction::kForward);
-    Array storage = Array::empty(flat.dtype, {depthwise ? flat.size() : layout.size()});
-    if (depthwise) {
-      pack_depthwise(flat, 1, storage.as<T>());
-    } else {
-      pack_filter(flat, layout, Direction::kForward, storage.as<T>());
-    }
-    set_packed_output(call, std::move(storage));
-  });
+  const auto pack = flat.dtype == DType::kFloat32 ? packed_weight<float> : packed_weight<double>;
+  set_packed_output(call, pack(flat, call.attributes.integer("groups")));
 }
 
-const ir::Kernels kKernels{{"conv", conv, ir::kComputes},
-                           {"conv_layer", conv, ir::kComputes},
-                           {"conv_transpose", conv_transpose, ir::kComputes},
-                           {"conv_transpose_layer", conv_transpose, ir::kComputes},
-                           {"conv_weight_grad", conv_weight_grad, ir::kComputes},
-                           {"pack_filter", pack_weight}};
+template <Direction kDirection>
+constexpr auto kConvolve = by_float_type<convolve<float, kDirection>, convolve<double, kDirection>>;
+
+const ir::Kernels kKernels{
+    {"conv", kConvolve<Direction::kForward>, ir::kComputes},
+    {"conv_layer", kConvolve<Direction::kForward>, ir::kComputes},
+    {"conv_transpose", kConvolve<Direction::kBackward>, ir::kComputes},
+    {"conv_transpose_layer", kConvolve<Direction::kBackward>, ir::kComputes},
+    {"conv_weight_grad", by_float_type<weight_gradient<float>, weight_gradient<double>>,
+     ir::kComputes},
+    {"pack_filter", pack_weight}};
 
 }  // namespace
 }  // namespace pullback::cpu

@@ -200,7 +200,27 @@ Product<T> cell_of(const Product<T>& p, const Grid& grid, int64_t index, const W
           .finish = layer == 0 ? p.finish.at(offset, column) : Finish<T>{}};
 }
 
+template <class T>
+Array pack_in_parallel(const Array& matrix, Allocator& allocator) {
+  const int64_t rows = matrix.shape[0];
+  const int64_t columns = matrix.shape[1];
+  const int64_t width = tiles<T>().width;
+  const Matrix<T> source{matrix.as<T>(), matrix.strides[0], matrix.strides[1]};
+  Array storage = Array::empty(matrix.dtype, {packed_size<T>(rows, columns)}, allocator);
+  parallel_for(divide_up(columns, width), rows * width / 2, [&](const Share& share) {
+    const int64_t first = share.begin * width;
+    pack(source.at(0, first), rows, std::min(columns, share.end * width) - first,
+         storage.as<T>() + first * rows);
+  });
+  return storage;
+}
+
 }  // namespace
+
+Array packed_matrix(const Array& matrix, Allocator& allocator) {
+  return matrix.dtype == DType::kFloat32 ? pack_in_parallel<float>(matrix, allocator)
+                                         : pack_in_parallel<double>(matrix, allocator);
+}
 
 int64_t even_part(int64_t total, int64_t most, int64_t unit) {
   if (total <= most) return total;

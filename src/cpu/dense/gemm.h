@@ -62,6 +62,9 @@ int64_t packed_size(int64_t rows, int64_t columns) {
 template <class T>
 void pack(Matrix<T> matrix, int64_t rows, int64_t columns, T* panels);
 
+/// `pack` for an f32 or f64 array, on as many threads as are worthwhile.
+Array packed_matrix(const Array& matrix, Allocator& allocator);
+
 /// Multiplies on as many threads as are worthwhile.
 template <class T>
 void multiply(const Product<T>& product, Allocator& scratch);

@@ -49,10 +49,10 @@ Array weight_to_pack(const ir::Call& call);
 /// Makes `storage` output 0, as the packed form of operand 0.
 void set_packed_output(ir::Call& call, Array storage);
 
-/// Calls `run` with a zero of the float type that `dtype` names.
-template <class Run>
-void with_float_type(DType dtype, Run run) {
-  return dtype == DType::kFloat32 ? run(0.0F) : run(0.0);
+/// The kernel of an op on floats, from one for each compute type.
+template <auto kSingle, auto kDouble>
+void by_float_type(ir::Call& call) {
+  return call.types[0].dtype == DType::kFloat32 ? kSingle(call) : kDouble(call);
 }
 
 }  // namespace pullback::cpu

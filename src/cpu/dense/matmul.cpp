@@ -153,20 +153,7 @@ void matmul(Call& call) {
 }
 
 void pack_matrix(Call& call) {
-  const Array matrix = weight_to_pack(call);
-  with_float_type(matrix.dtype, [&]<class T>(T) {
-    const int64_t rows = matrix.shape[0];
-    const int64_t columns = matrix.shape[1];
-    const int64_t width = tiles<T>().width;
-    const Matrix<T> source{matrix.as<T>(), matrix.strides[0], matrix.strides[1]};
-    Array storage = Array::empty(matrix.dtype, {packed_size<T>(rows, columns)});
-    parallel_for(divide_up(columns, width), rows * width, [&](const Share& share) {
-      const int64_t first = share.begin * width;
-      pack(source.at(0, first), rows, std::min(columns, share.end * width) - first,
-           storage.as<T>() + first * rows);
-    });
-    set_packed_output(call, std::move(storage));
-  });
+  set_packed_output(call, packed_matrix(weight_to_pack(call), heap()));
 }
 
 const ir::Kernels kKernels{{"matmul", matmul, ir::kComputes},

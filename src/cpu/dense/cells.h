@@ -1,0 +1,32 @@
+#pragma once
+
+#include "tensor/dims.h"
+
+// What LSTMs and GRUs do between their products, for one example of `width` hidden units. The
+// expansions in ops/recurrent.cpp define the arithmetic and the order of the gates.
+namespace pullback::cpu {
+
+template <class T>
+struct Cells {
+  /// `gates` may be `given`.
+  void (*lstm)(int64_t width, const T* given, const T* recalled, const T* cell_before, T* gates,
+               T* cell, T* hidden);
+  /// `d_cell` holds what flows back from the next step, and receives what flows on.
+  void (*lstm_backward)(int64_t width, const T* d_output, const T* d_cell_output, const T* gates,
+                        const T* cell, const T* cell_before, const T* d_hidden, T* d_cell,
+                        T* d_raw);
+  void (*gru)(int64_t width, const T* given, const T* recalled, const T* bias, const T* before,
+              T* gates, T* hidden);
+  /// `d_hidden` holds what flows back from the next step, and receives what bypasses the product.
+  void (*gru_backward)(int64_t width, const T* d_output, const T* gates, const T* before,
+                       T* d_hidden, T* d_given, T* d_recalled);
+};
+
+template <class T>
+const Cells<T>& cells();
+template <>
+const Cells<float>& cells();
+template <>
+const Cells<double>& cells();
+
+}  // namespace pullback::cpu

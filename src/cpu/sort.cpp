@@ -89,7 +89,52 @@ void argsort(Call& call) {
   });
 }
 
-const ir::Kernels kKernels{{"argsort", argsort, ir::kComputes}};
+/// A key for each element. That of a string is its place among the distinct strings.
+std::vector<uint64_t> keys_of(const Array& array) {
+  std::vector<uint64_t> keys(array.size());
+  if (array.dtype != DType::kString) {
+    with_compute_type(array.dtype, [&]<class T>() {
+      std::transform(array.as<T>(), array.as<T>() + keys.size(), keys.begin(), key_of<T>);
+    });
+    return keys;
+  }
+  std::vector<std::string_view> texts(keys.size());
+  std::transform(array.as<StringRef>(), array.as<StringRef>() + keys.size(), texts.begin(),
+                 text_of);
+  std::vector<std::string_view> sorted = texts;
+  std::sort(sorted.begin(), sorted.end());
+  for (size_t i = 0; i < keys.size(); ++i)
+    keys[i] = std::lower_bound(sorted.begin(), sorted.end(), texts[i]) - sorted.begin();
+  return keys;
+}
+
+void row_ranks(Call& call) {
+  const Array& matrix = call.contiguous_input();
+  const int64_t rows = matrix.shape[0];
+  const int64_t columns = matrix.shape[1];
+  const std::vector<uint64_t> keys = keys_of(matrix);
+  const auto before = [&](const Entry& a, const Entry& b) {
+    const auto first = keys.begin() + a.index * columns;
+    const auto second = keys.begin() + b.index * columns;
+    return std::lexicographical_compare(first, first + columns, second, second + columns);
+  };
+  std::vector<Entry> entries(rows);
+  std::vector<Entry> spare;
+  for (int64_t i = 0; i < rows; ++i) entries[i] = {columns == 1 ? keys[i] : 0, i};
+  columns == 1 ? order(entries, rows, spare) : std::sort(entries.begin(), entries.end(), before);
+  auto* ranks = call.allocate().as<int64_t>();
+  int64_t rank = 0;
+  for (int64_t i = 0; i < rows; ++i) {
+    rank += i > 0 && before(entries[i - 1], entries[i]);
+    ranks[entries[i].index] = rank;
+  }
+}
+
+const ir::Kernels kKernels{
+    {"argsort", argsort, ir::kComputes},
+    {"top_indices", argsort, ir::kComputes},
+    {"row_ranks", row_ranks, ir::kComputes},
+};
 
 }  // namespace
 }  // namespace pullback::cpu

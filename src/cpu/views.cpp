@@ -77,18 +77,35 @@ void token_kernel(Call& call) { call.outputs[0] = Datum(); }
 
 void failure_kernel(Call& call) { fail("{}", call.attributes.get<std::string>("message")); }
 
-void check_kernel(Call& call) {
-  const Array& condition = call.contiguous_input();
+void require_last_input(Call& call) {
+  const Array& condition = call.contiguous_input(call.inputs.size() - 1);
   const auto* first = condition.as<std::uint8_t>();
   const auto* last = first + condition.size();
   if (std::find(first, last, 0) != last) failure_kernel(call);
+}
+
+void check_kernel(Call& call) {
+  require_last_input(call);
   token_kernel(call);
+}
+
+void checked_kernel(Call& call) {
+  require_last_input(call);
+  pass(call);
+}
+
+void bitcast_kernel(Call& call) {
+  Array& result = call.allocate();
+  copy(call.input(), {call.input().dtype, call.input().shape, row_major_strides(call.input().shape),
+                      result.data, result.buffer});
 }
 
 const ir::Kernels kKernels{
     {"identity", pass},
     {"stop_gradient", pass},
     {"ensure_shape", pass},
+    {"checked", checked_kernel},
+    {"bitcast", bitcast_kernel},
     {"copy", copy_kernel},
     {"reshape", reshape_kernel},
     {"expand_dims", reshape_kernel},

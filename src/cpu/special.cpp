@@ -1,0 +1,135 @@
+// Special functions and the Fourier transform, from Eigen's unsupported modules.
+#include <bit>
+#include <cmath>
+#include <complex>
+#include <numbers>
+#include <unsupported/Eigen/FFT>
+#include <unsupported/Eigen/SpecialFunctions>
+#include <vector>
+
+#include "cpu/loops.h"
+#include "graph/kernel.h"
+#include "tensor/parallel.h"
+
+namespace pullback::cpu {
+namespace {
+
+namespace functions = Eigen::numext;
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+double log_gamma(double x) { return functions::lgamma(x); }
+
+// Eigen's series step toward their range by ones, which would never end for these operands.
+double zeta(double s, double q) {
+  if (std::isnan(s) || !(q > -1e6)) return kNan;
+  if (q == kInfinity && s > 1) return 0;
+  if (s == kInfinity) return q > 1 ? 0 : q == 1 ? 1 : q > 0 ? kInfinity : kNan;
+  return functions::zeta(s, q);
+}
+
+double polygamma(double n, double x) {
+  if (!(n >= 0) || n != std::floor(n)) return kNan;
+  if (n == 0) return functions::digamma(x);
+  return (std::fmod(n, 2) == 0 ? -1 : 1) * std::tgamma(n + 1) * zeta(n + 1, x);
+}
+
+double igamma(double a, double x) { return a > 0 ? functions::igamma(a, x) : kNan; }
+double igammac(double a, double x) { return functions::igammac(a, x); }
+double betainc(double a, double b, double x) { return functions::betainc(a, b, x); }
+
+double erfinv(double x) {
+  const double size = std::fabs(x);
+  double y = -functions::ndtri((1 - size) / 2) / std::numbers::sqrt2;
+  // The subtraction from 1 loses a small operand's digits, which a step of Newton's method
+  // restores.
+  if (size < 0.5) y -= (std::erf(y) - size) * std::exp(y * y) / (2 * std::numbers::inv_sqrtpi);
+  return std::copysign(y, x);
+}
+
+const bool kLoops = [] {
+  portable_loops().add(DType::kFloat64, {
+                                            {"lgamma", each<log_gamma>},
+                                            {"polygamma", each<polygamma>},
+                                            {"zeta", each<zeta>},
+                                            {"igamma", each<igamma>},
+                                            {"igammac", each<igammac>},
+                                            {"betainc", each<betainc>},
+                                            {"erfinv", each<erfinv>},
+                                        });
+  return true;
+}();
+
+using Complex = std::complex<double>;
+
+/// The forward transform of one length. Eigen's takes time in step with the length's prime factors,
+/// so a length with a large one goes through Bluestein's convolution instead.
+class Transform {
+ public:
+  explicit Transform(int64_t length) : length_(length) {
+    int64_t rest = length;
+    for (const int64_t factor : {2, 3, 5, 7, 11, 13}) {
+      while (rest % factor == 0) rest /= factor;
+    }
+    const auto padded =
+        rest == 1 ? length : static_cast<int64_t>(std::bit_ceil<std::uint64_t>(2 * length - 1));
+    signal_.resize(padded);
+    spectrum_.resize(padded);
+    if (rest == 1) return;
+    for (int64_t i = 0; i < length; ++i) {
+      chirp_.push_back(
+          std::polar(1.0, -std::numbers::pi * static_cast<double>(i * i % (2 * length)) /
+                              static_cast<double>(length)));
+      signal_[i] = signal_[(padded - i) % padded] =
+          std::conj(chirp_[i]) / static_cast<double>(padded);
+    }
+    forward();
+    filter_ = spectrum_;
+  }
+
+  void operator()(Complex* x) {
+    std::fill(std::copy_n(x, length_, signal_.begin()), signal_.end(), 0);
+    for (size_t i = 0; i < chirp_.size(); ++i) signal_[i] *= chirp_[i];
+    forward();
+    if (!chirp_.empty()) {
+      for (size_t i = 0; i < filter_.size(); ++i) signal_[i] = std::conj(spectrum_[i] * filter_[i]);
+      forward();
+      for (size_t i = 0; i < chirp_.size(); ++i) spectrum_[i] = std::conj(spectrum_[i]) * chirp_[i];
+    }
+    std::copy_n(spectrum_.begin(), length_, x);
+  }
+
+ private:
+  void forward() {
+    engine_.fwd(spectrum_.data(), signal_.data(), static_cast<Eigen::Index>(signal_.size()));
+  }
+
+  int64_t length_;
+  Eigen::FFT<double> engine_;
+  std::vector<Complex> signal_;
+  std::vector<Complex> spectrum_;
+  std::vector<Complex> chirp_;
+  std::vector<Complex> filter_;
+};
+
+void fourier(ir::Call& call) {
+  const Array data = clone(call.input(), DType::kFloat64, *call.environment.scratch);
+  const int64_t length = data.shape[data.rank() - 2];
+  const bool inverse = call.attributes.flag("inverse");
+  // At length 1 there is nothing to do, and Eigen would crash.
+  parallel_for(length > 1 ? data.size() / (2 * length) : 0, 40 * length, [&](const Share& share) {
+    Transform transform(length);
+    for (int64_t row = share.begin; row < share.end; ++row) {
+      Complex* x = data.as<Complex>() + row * length;
+      transform(x);
+      if (inverse) std::reverse(x + 1, x + length);
+    }
+  });
+  copy(data, call.allocate());
+}
+
+const ir::Kernels kKernels{{"fourier", fourier}};
+
+}  // namespace
+}  // namespace pullback::cpu

@@ -110,6 +110,19 @@ nb::object owner_of(const BufferRef& buffer) {
   return owner;
 }
 
+/// A dict, or if the elements are columns, a list with a dict for each row.
+nb::object map_to_python(const ListData& map) {
+  const nb::object zip = nb::module_::import_("builtins").attr("zip");
+  const nb::object dict = nb::module_::import_("builtins").attr("dict");
+  const nb::object keys = to_numpy(map.keys).attr("tolist")();
+  nb::list values;
+  for (const Array& element : map.elements) values.append(to_numpy(element).attr("tolist")());
+  if (map.elements.empty() || map.elements[0].rank() == 0) return dict(zip(keys, values));
+  nb::list rows;
+  for (const nb::handle row : zip(*values)) rows.append(dict(zip(keys, row)));
+  return rows;
+}
+
 bool usable_in_place(PyArrayObject* array) {
   return PyArray_ISALIGNED(array) && PyArray_ISNOTSWAPPED(array);
 }
@@ -189,6 +202,7 @@ nb::object to_python(const Datum& datum) {
   if (const auto* array = std::get_if<Array>(&datum)) return to_numpy(*array);
   const auto* list = std::get_if<List>(&datum);
   if (list == nullptr) return nb::none();
+  if ((*list)->keys.defined()) return map_to_python(**list);
   nb::list elements;
   for (const Array& element : (*list)->elements) {
     elements.append(element.defined() ? to_numpy(element) : nb::none());

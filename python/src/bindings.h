@@ -14,6 +14,7 @@ void bind_shape(nb::module_& module);
 void bind_reduce(nb::module_& module);
 void bind_indexing(nb::module_& module);
 void bind_nn(nb::module_& module);
+void bind_image(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_state(nb::module_& module);
 

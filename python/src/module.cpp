@@ -24,6 +24,7 @@ NB_MODULE(_core, module) {
   bind_reduce(module);
   bind_indexing(module);
   bind_nn(module);
+  bind_image(module);
   bind_control(module);
   bind_state(module);
   module.attr("__name__") = name;

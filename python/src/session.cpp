@@ -83,6 +83,12 @@ BorrowedFeeds::BorrowedFeeds(ir::Module& module, nb::handle dict) {
 
 Datum BorrowedFeeds::borrow(nb::handle object, const ir::Type& type) {
   if (object.is_none()) return {};
+  if (type.kind == Kind::kList && PyDict_Check(object.ptr())) {
+    const auto entries = nb::borrow<nb::dict>(object);
+    List map = std::get<List>(borrow(entries.values(), type));
+    map.edit().keys = borrow_one(entries.keys(), DType::kInt64);
+    return map;
+  }
   const bool listed = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
   if (type.kind != Kind::kList || !listed) return borrow_one(object, type.dtype);
   ListData list{.dtype = type.dtype};

@@ -3,14 +3,10 @@
 #include "ops/rules.h"
 
 namespace pullback::ops {
-namespace {
 
-/// How many axes of `x` come after `axis`.
 Tensor axes_after(const Tensor& x, int64_t axis) {
   return axis < 0 ? scalar(-1 - axis, DType::kInt64) : early_rank(x) - (axis + 1);
 }
-
-}  // namespace
 
 Tensor joined(std::initializer_list<Ints> parts) {
   Tensors vectors;

@@ -16,6 +16,9 @@ Tensor as_scalar(const Tensor& x);
 /// `x` with the axes from `first` on made into one. A negative `first` counts from the end.
 Tensor merge_from(const Tensor& x, std::int64_t first);
 
+/// How many axes of `x` come after `axis`.
+Tensor axes_after(const Tensor& x, std::int64_t axis);
+
 /// `x` with `count` more axes of length 1 at its end.
 Tensor with_trailing_axes(const Tensor& x, const Operand& count);
 

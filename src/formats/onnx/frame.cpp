@@ -37,6 +37,7 @@ std::string full_name(const NodeProto& node) {
 void for_each_read(const NodeProto& node, FunctionRef<void(std::string_view)> visit) {
   for (const std::string_view name : node.inputs) visit(name);
   for (const AttributeProto& attribute : node.attributes) {
+    if (node.op == "Gradient" && attribute.name == "y") visit(attribute.text);
     if (attribute.graph == nullptr) continue;
     const GraphProto& graph = *attribute.graph;
     std::set<std::string_view> own;

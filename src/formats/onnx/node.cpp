@@ -196,6 +196,15 @@ Tensor Node::tensor(std::string_view name) const {
   return ir::wrap(array.aligned() ? array : Array::from(array.data, array.dtype, array.shape));
 }
 
+Tensor Node::one_of(std::initializer_list<std::string_view> names) const {
+  Tensor found;
+  for (const std::string_view name : names) {
+    // Some writers set the others too, to empty lists.
+    if (has(name) && (!found.defined() || found.size() == 0)) found = tensor(name);
+  }
+  return found.defined() ? found : tensor(*names.begin());
+}
+
 Tensor Node::stored(std::string_view name) const {
   const AttributeProto* attribute = find(name, AttributeType::kUndefined, true);
   Place place = attribute;

@@ -74,6 +74,8 @@ class Node {
   [[nodiscard]] std::vector<std::string> texts(std::string_view name) const;
   /// An attribute of any kind but a graph or a type, as data.
   [[nodiscard]] Tensor tensor(std::string_view name) const;
+  /// The same for whichever of these attributes the node has.
+  [[nodiscard]] Tensor one_of(std::initializer_list<std::string_view> names) const;
   /// The same as a weight of the graph, which `save` writes back.
   [[nodiscard]] Tensor stored(std::string_view name) const;
   [[nodiscard]] ir::Type type(std::string_view name) const;

@@ -78,9 +78,9 @@ std::optional<ir::Type> parse_tensor_type(const Message& message) {
   return ir::Type{*dtype, shape};
 }
 
-std::optional<ir::Type> parse_element_type(const Message& message) {
+std::optional<ir::Type> parse_inner_type(const Message& message, std::uint32_t number) {
   for (const Field& field : message) {
-    if (field.number() == field::type::kElement) return parse_type(field.message());
+    if (field.number() == number) return parse_type(field.message());
   }
   return {};
 }
@@ -415,13 +415,15 @@ std::pair<std::string_view, std::string_view> parse_entry(const Message& entry) 
 std::optional<ir::Type> parse_type(const Message& type) {
   for (const Field& field : type) {
     if (field.number() == field::type::kTensor) return parse_tensor_type(field.message());
-    if (field.number() == field::type::kSequence) {
-      const std::optional<ir::Type> element = parse_element_type(field.message());
+    const bool is_map = field.number() == field::type::kMap;
+    if (is_map || field.number() == field::type::kSequence) {
+      const std::optional<ir::Type> element = parse_inner_type(
+          field.message(), is_map ? field::type::kMapValue : field::type::kElement);
       if (!element || element->kind != Kind::kArray || element->optional) return {};
-      return ir::Type::list(element->dtype, element->shape);
+      return ir::Type::list(element->dtype, is_map ? Dims() : element->shape);
     }
     if (field.number() == field::type::kOptional) {
-      std::optional<ir::Type> element = parse_element_type(field.message());
+      std::optional<ir::Type> element = parse_inner_type(field.message(), field::type::kElement);
       if (element) element->optional = true;
       return element;
     }

@@ -115,9 +115,9 @@ enum : std::uint8_t { kName = 1, kType = 2 };
 }
 
 namespace type {
-enum : std::uint8_t { kTensor = 1, kSequence = 4, kOptional = 9 };
+enum : std::uint8_t { kTensor = 1, kSequence = 4, kMap = 5, kOptional = 9 };
 /// Of the messages that those fields hold.
-enum : std::uint8_t { kElement = 1, kShape = 2 };
+enum : std::uint8_t { kElement = 1, kShape = 2, kMapValue = 2 };
 }  // namespace type
 
 namespace shape {

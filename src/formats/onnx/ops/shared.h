@@ -52,6 +52,9 @@ Window pool_window_of(const Node& node);
 /// The convolution that a node's attributes describe. `bias` may be undefined.
 Tensor convolve(const Node& node, const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
+/// A quantised array less its zero point, which may be undefined, in a type wide enough for sums.
+Tensor centered(const Tensor& x, const Tensor& zero_point);
+
 /// Gemm, of inputs 0 to 2.
 Tensor gemm(const Node& node);
 

@@ -1,0 +1,154 @@
+#include "data/image.h"
+
+#include <png.h>
+#include <turbojpeg.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "graph/kernel.h"
+#include "tensor/fail.h"
+
+namespace pullback::data {
+namespace {
+
+using std::uint8_t;
+
+Array new_image(int64_t height, int64_t width, int64_t channels = 3) {
+  constexpr int64_t kMostPixels = int64_t{1} << 28;
+  if (height < 1 || width < 1 || height > kMostPixels / width) {
+    fail("an image cannot be {} by {} pixels", width, height);
+  }
+  return Array::empty(DType::kUInt8, {height, width, channels});
+}
+
+Array decode_png(std::string_view bytes) {
+  png_image png{.version = PNG_IMAGE_VERSION};
+  const std::unique_ptr<png_image, decltype(&png_image_free)> cleanup(&png, png_image_free);
+  if (png_image_begin_read_from_memory(&png, bytes.data(), bytes.size()) != 0) {
+    png.format = PNG_FORMAT_RGBA;
+    png.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
+    const Array image = new_image(png.height, png.width, 4);
+    if (png_image_finish_read(&png, nullptr, image.data, 0, nullptr) != 0)
+      return clone(image.narrowed(2, 0, 3));
+  }
+  fail("the PNG image is damaged: {}", png.message);
+}
+
+Array decode_jpeg(std::string_view bytes) {
+  const std::unique_ptr<void, decltype(&tjDestroy)> decoder(tjInitDecompress(), tjDestroy);
+  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
+  int width = 0;
+  int height = 0;
+  int subsampling = 0;
+  int colors = 0;
+  if (tjDecompressHeader3(decoder.get(), data, bytes.size(), &width, &height, &subsampling,
+                          &colors) == 0) {
+    Array image = new_image(height, width);
+    if (tjDecompress2(decoder.get(), data, bytes.size(), image.as<uint8_t>(), width, 0, height,
+                      TJPF_RGB, TJFLAG_ACCURATEDCT) == 0) {
+      return image;
+    }
+  }
+  fail("the JPEG image cannot be read: {}", tjGetErrorStr2(decoder.get()));
+}
+
+/// The `size` bytes at `offset`.
+const uint8_t* bytes_at(std::string_view bytes, size_t offset, size_t size) {
+  if (offset > bytes.size() || size > bytes.size() - offset) fail("the image is truncated");
+  return reinterpret_cast<const uint8_t*>(bytes.data()) + offset;
+}
+
+template <class T>
+int64_t number_at(std::string_view bytes, size_t offset) {
+  T number = 0;
+  std::memcpy(&number, bytes_at(bytes, offset, sizeof(T)), sizeof(T));
+  return number;
+}
+
+Array decode_bmp(std::string_view bytes) {
+  constexpr int64_t kFileHeader = 14;
+  const int64_t start = number_at<std::uint32_t>(bytes, 10);
+  const int64_t palette = kFileHeader + number_at<std::uint32_t>(bytes, kFileHeader);
+  const int64_t width = number_at<std::int32_t>(bytes, 18);
+  const int64_t height = number_at<std::int32_t>(bytes, 22);  // Negative if the top row is first.
+  const int64_t bits = number_at<std::uint16_t>(bytes, 28);
+  if (number_at<std::uint32_t>(bytes, 30) != 0 || (bits != 8 && bits != 24 && bits != 32)) {
+    fail("only uncompressed BMP images of 8, 24 or 32 bits are supported");
+  }
+  Array image = new_image(std::abs(height), width);
+  const int64_t stride = round_up(width * bits / 8, 4);
+  auto* out = image.as<uint8_t>();
+  for (int64_t y = 0; y < image.shape[0]; ++y) {
+    const uint8_t* row =
+        bytes_at(bytes, start + (height < 0 ? y : height - 1 - y) * stride, stride);
+    for (int64_t x = 0; x < width; ++x) {
+      const uint8_t* color =
+          bits == 8 ? bytes_at(bytes, palette + int64_t{4} * row[x], 3) : row + x * bits / 8;
+      out = std::reverse_copy(color, color + 3, out);
+    }
+  }
+  return image;
+}
+
+/// Removes a decimal number from the front of `text`, with the spaces and comments before it.
+int64_t take_number(std::string_view& text) {
+  while (!text.empty() && (text[0] == '#' || std::isspace(static_cast<uint8_t>(text[0])) != 0)) {
+    text.remove_prefix(text[0] == '#' ? std::min(text.find('\n'), text.size()) : 1);
+  }
+  std::uint32_t number = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (parsed.ec != std::errc()) fail("the PNM image lacks a number");
+  text.remove_prefix(parsed.ptr - text.data());
+  return number;
+}
+
+Array decode_pnm(std::string_view bytes) {
+  const bool is_text = bytes[1] <= '3';
+  const int64_t channels = bytes[1] == '3' || bytes[1] == '6' ? 3 : 1;
+  bytes.remove_prefix(2);
+  const int64_t width = take_number(bytes);
+  const Array image = new_image(take_number(bytes), width, channels);
+  const int64_t brightest = take_number(bytes);
+  if (brightest < 1 || brightest > UINT16_MAX) fail("a PNM image cannot reach {}", brightest);
+  const int64_t depth = brightest > UINT8_MAX ? 2 : 1;
+  const uint8_t* raw = is_text ? nullptr : bytes_at(bytes, 1, image.size() * depth);
+  for (int64_t i = 0; i < image.size(); ++i) {
+    const int64_t value = is_text      ? take_number(bytes)
+                          : depth == 1 ? raw[i]
+                                       : raw[2 * i] << 8 | raw[2 * i + 1];
+    image.as<uint8_t>()[i] = (std::min(value, brightest) * UINT8_MAX + brightest / 2) / brightest;
+  }
+  return contiguous(image.broadcast({image.shape[0], width, 3}));
+}
+
+const ir::Op kDecodeImage({.name = "decode_image",
+                           .flags = ir::kStopsGradient,
+                           .infer = [](const ir::Inference& in) -> ir::Types {
+                             if (in.array(0).dtype != DType::kUInt8)
+                               fail("an image file is made of u8, not {}", to_string(in.type(0)));
+                             return {{DType::kUInt8, Dims{kUnknown, kUnknown, 3}}};
+                           }});
+
+const ir::Kernels kKernels = {
+    {"decode_image", [](ir::Call& call) {
+       const Array& bytes = call.contiguous_input();
+       call.outputs[0] = decode_image({bytes.as<char>(), bytes.byte_size()});
+     }}};
+
+}  // namespace
+
+Array decode_image(std::string_view bytes) {
+  if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
+  if (bytes.starts_with("\xff\xd8")) return decode_jpeg(bytes);
+  if (bytes.starts_with("BM")) return decode_bmp(bytes);
+  for (const char* magic : {"P2", "P3", "P5", "P6"}) {
+    if (bytes.starts_with(magic)) return decode_pnm(bytes);
+  }
+  fail("the image is not a PNG, JPEG, BMP or PNM file");
+}
+
+Tensor decode_image(const Tensor& bytes) { return kDecodeImage({bytes}); }
+
+}  // namespace pullback::data

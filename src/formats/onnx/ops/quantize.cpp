@@ -1,0 +1,281 @@
+// Casts and quantisation.
+#include "pullback/ops/quantize.h"
+
+#include "formats/onnx/ops/shared.h"
+#include "ops/strings.h"
+
+namespace pullback::onnx {
+namespace {
+
+bool is_float8(DType dtype) {
+  return dtype >= DType::kFloat8E4M3FN && dtype <= DType::kFloat8E5M2FNUZ;
+}
+
+Tensor to_power_of_two(const Tensor& x, size_t rounding, bool saturates) {
+  Tensor size = abs(astype(x, DType::kFloat64));
+  if (saturates) size = clip(size, 0x1p-127, 0x1p127);
+  Tensor power = astype(astype(size, DType::kFloat8E8M0), DType::kFloat64);
+  if (rounding == 0) power = where(power < size, power * 2, power);
+  if (rounding == 1) power = where(power > size, power / 2, power);
+  return astype(power, DType::kFloat8E8M0);
+}
+
+Tensor cast(const Node& node, DType dtype) {
+  Tensor x = node.input();
+  const bool saturates = node.flag("saturate", true);
+  const size_t rounding = node.choice("round_mode", {"up", "down", "nearest"});
+  if (x.dtype() == dtype) return x;
+  if (dtype == DType::kString) return ops::format_numbers(x);
+  if (x.dtype() == DType::kString)
+    x = ops::parse_numbers(x, is_float(dtype) ? DType::kFloat64 : dtype);
+  if (dtype == DType::kFloat8E8M0) return to_power_of_two(x, rounding, saturates);
+  return is_float8(dtype) && saturates ? saturate(x, dtype) : astype(x, dtype);
+}
+
+Outputs Cast(const Node& node) { return cast(node, node.dtype("to")); }
+Outputs CastLike(const Node& node) { return cast(node, node.input(1).dtype()); }
+
+/// A scale or a zero point, shaped to broadcast against `x`: one for all, for each index of an
+/// axis, or for each block along it.
+Tensor spread(const Node& node, const Tensor& parameter, const Tensor& x) {
+  const int64_t axis = node.integer("axis", 1);
+  const int64_t block = node.integer("block_size", 0);
+  if (parameter.size() == 1) return as_scalar(parameter);
+  if (block > 0) return take(parameter, floor_divide(arange(0, size_of(x, axis)), block), axis);
+  return with_trailing_axes(parameter,
+                            ops::axes_after(x, axis) * minimum(early_rank(parameter), 1));
+}
+
+Outputs QuantizeLinear(const Node& node) {
+  const Tensor x = node.input(0);
+  const Tensor scale = spread(node, node.input(1), x);
+  const DType dtype =
+      node.dtype("output_dtype", node.has_input(2) ? node.input(2).dtype() : DType::kUInt8);
+  const Tensor zero = node.has_input(2) ? spread(node, node.input(2), x) : scalar(0, dtype);
+  if (zero.dtype() != dtype) fail("output_dtype is not the type of the zero point");
+  const bool divides = is_float(scale.dtype()) && item_size(scale.dtype()) > 1;
+  const DType precision = node.dtype("precision", divides ? scale.dtype() : DType::kFloat32);
+  if (!node.flag("saturate", true) && is_float8(dtype)) {
+    return astype(astype(x, precision) / astype(scale, precision) + astype(zero, precision), dtype);
+  }
+  return quantize(astype(x, precision), astype(scale, precision), zero);
+}
+
+Outputs DequantizeLinear(const Node& node) {
+  const Tensor x = node.input(0);
+  const Tensor scale = spread(node, node.input(1), x);
+  const Tensor zero = node.has_input(2) ? spread(node, node.input(2), x) : Tensor();
+  return astype(dequantize(x, widened(scale), zero), node.dtype("output_dtype", scale.dtype()));
+}
+
+/// `x` as u8 over its own range, with the scale and the zero point.
+Tensors quantize_dynamically(const Tensor& x) {
+  const Tensor low = minimum(min(x), 0);
+  const Tensor span = maximum(max(x), 0) - low;
+  const Tensor scale = where(equal(span, 0), 1, span / UINT8_MAX);
+  const Tensor zero = saturate(-low / scale, DType::kUInt8);
+  return {quantize(x, scale, zero), scale, zero};
+}
+
+Outputs DynamicQuantizeLinear(const Node& node) { return quantize_dynamically(node.input()); }
+
+/// A parameter of the left side of a product, which may have an entry for each row.
+Tensor for_rows(const Tensor& parameter) {
+  const bool is_vector =
+      parameter.defined() && parameter.size() != 1 && parameter.has_rank() && parameter.rank() == 1;
+  return is_vector ? expand_dims(parameter, 1) : parameter;
+}
+
+Outputs MatMulInteger(const Node& node) {
+  return matmul(centered(node.input(0), for_rows(node.optional_input(2))),
+                centered(node.input(1), node.optional_input(3)));
+}
+
+Tensor requantize(const Tensor& sums, const Tensor& scale, const Node& node) {
+  const Tensor ratio = scale / widened(node.input(6));
+  return quantize(astype(sums, ratio.dtype()) * ratio, scalar(1, ratio.dtype()), node.input(7));
+}
+
+Outputs QLinearMatMul(const Node& node) {
+  const Tensor sums = matmul(centered(node.input(0), for_rows(node.input(2))),
+                             centered(node.input(3), node.input(5)));
+  return requantize(sums, widened(for_rows(node.input(1))) * widened(node.input(4)), node);
+}
+
+/// In f64, which holds every sum exactly.
+Tensor integer_convolution(const Node& node, const Tensor& x, const Tensor& x_zero,
+                           const Tensor& weight, const Tensor& weight_zero) {
+  const Tensor zero =
+      weight_zero.defined() ? with_trailing_axes(weight_zero, early_rank(weight) - 1) : weight_zero;
+  const Tensor sums = convolve(node, astype(centered(x, x_zero), DType::kFloat64),
+                               astype(centered(weight, zero), DType::kFloat64));
+  return astype(sums, DType::kInt32);
+}
+
+Outputs ConvInteger(const Node& node) {
+  return integer_convolution(node, node.input(0), node.optional_input(2), node.input(1),
+                             node.optional_input(3));
+}
+
+Outputs QLinearConv(const Node& node) {
+  Tensor sums =
+      integer_convolution(node, node.input(0), node.input(2), node.input(3), node.input(5));
+  if (node.has_input(8)) sums = sums + per_channel(node.input(8), sums);
+  return requantize(sums, per_channel(node.input(1) * node.input(4), sums), node);
+}
+
+const Importers kQuantization(kDefaultDomain, {
+                                                  {"Cast", Cast, "astype"},
+                                                  {"CastLike", CastLike, "astype"},
+                                                  {"ConvInteger", ConvInteger},
+                                                  {"DequantizeLinear", DequantizeLinear},
+                                                  {"DynamicQuantizeLinear", DynamicQuantizeLinear},
+                                                  {"MatMulInteger", MatMulInteger},
+                                                  {"QLinearConv", QLinearConv},
+                                                  {"QLinearMatMul", QLinearMatMul},
+                                                  {"QuantizeLinear", QuantizeLinear, "quantize"},
+                                              });
+
+// ONNX Runtime's own ops.
+
+/// The product of a quantised matrix with the one in input 1, whose scale is input `scale`, whose
+/// zero point is input `zero` and whose bias follows that.
+Tensor product_as_floats(const Node& node, const Tensors& left, size_t scale, size_t zero) {
+  const Tensor sums =
+      matmul(centered(left[0], left[2]), centered(node.input(1), node.optional_input(zero)));
+  const Tensor factor = left[1] * node.input(scale);
+  return plus(astype(astype(sums, DType::kFloat32) * widened(factor), factor.dtype()),
+              node.optional_input(zero + 1));
+}
+
+Outputs DynamicQuantizeMatMul(const Node& node) {
+  return product_as_floats(node, quantize_dynamically(node.input()), 2, 3);
+}
+
+Outputs MatMulIntegerToFloat(const Node& node) {
+  return product_as_floats(node, {node.input(0), node.input(2), node.optional_input(4)}, 3, 5);
+}
+
+/// The numbers of `bits` bits that the bytes along the last axis hold, lowest first.
+Tensor unpacked(const Tensor& bytes, int64_t bits) {
+  const Tensor shifts = astype(arange(0, 8, bits), DType::kUInt8);
+  return merge_from(right_shift(expand_dims(bytes, -1), shifts) & ((1 << bits) - 1), -2);
+}
+
+Outputs MatMulNBits(const Node& node) {
+  const int64_t bits = node.integer("bits", 4);
+  const int64_t block = node.integer("block_size");
+  const int64_t depth = node.integer("K");
+  const int64_t width = node.integer("N");
+  if ((bits != 2 && bits != 4 && bits != 8) || block < 1)
+    throw Unsupported(fmt::format("bits={}, block_size={}", bits, block));
+  node.ignore("accuracy_level");
+  const Tensor scales = reshape(node.input(2), {width, -1, 1});
+  Tensor zeros = scalar(1 << (bits - 1), DType::kUInt8);
+  if (node.has_input(3)) {
+    zeros = reshape(node.input(3), {width, -1});
+    if (zeros.dtype() == DType::kUInt8)
+      zeros = slice(unpacked(zeros, bits), 0, size_of(scales, 1), 1);
+    zeros = expand_dims(zeros, 2);
+  }
+  const Tensor blocks =
+      dequantize(reshape(unpacked(node.input(1), bits), {width, -1, block}), scales, zeros);
+  return plus(matmul(node.input(), transpose(slice(merge_from(blocks, 1), 0, depth, 1))),
+              node.optional_input(5));
+}
+
+/// Inputs `first` to `first + 2` as floats: a quantised array, its scale and its zero point.
+Tensor floats_at(const Node& node, size_t first) {
+  return dequantize(node.input(first), node.input(first + 1), node.optional_input(first + 2));
+}
+
+/// `y` quantised by the scale in input `first` and the zero point after it.
+Tensor quantized_by(const Node& node, size_t first, const Tensor& y) {
+  return quantize(
+      y, node.input(first),
+      node.has_input(first + 1) ? node.input(first + 1) : scalar(0, node.input().dtype()));
+}
+
+template <Tensor (*kFunction)(const Operand&, const Operand&)>
+Outputs quantized_binary(const Node& node) {
+  return quantized_by(node, 6, kFunction(floats_at(node, 0), floats_at(node, 3)));
+}
+
+Outputs QLinearSigmoid(const Node& node) {
+  return quantized_by(node, 3, sigmoid(floats_at(node, 0)));
+}
+
+Outputs QLinearLeakyRelu(const Node& node) {
+  return quantized_by(node, 3, leaky_relu(floats_at(node, 0), node.number("alpha", 0.01F)));
+}
+
+Outputs QLinearSoftmax(const Node& node) {
+  const Tensor x = floats_at(node, 0);
+  const int64_t axis = node.integer("axis", -1);
+  return quantized_by(node, 3,
+                      node.integer("opset") >= 13
+                          ? softmax(x, axis)
+                          : reshape(softmax(merge_from(x, axis)), shape_of(x)));
+}
+
+Tensor quantized_pool(const Node& node, FunctionRef<Tensor(const Tensor&)> pool) {
+  const Tensor x = floats_at(node, 0);
+  return quantized_by(
+      node, 3, node.flag("channels_last") ? moveaxis(pool(moveaxis(x, -1, 1)), 1, -1) : pool(x));
+}
+
+Outputs QLinearAveragePool(const Node& node) {
+  return quantized_pool(node, [&](const Tensor& x) {
+    return average_pool(x, node.integers("kernel_shape"), pool_window_of(node),
+                        node.flag("count_include_pad"));
+  });
+}
+
+Outputs QLinearGlobalAveragePool(const Node& node) {
+  return quantized_pool(node,
+                        [](const Tensor& x) { return mean(x, arange(2, early_rank(x)), true); });
+}
+
+Outputs QLinearConcat(const Node& node) {
+  Tensors parts;
+  for (size_t i = 2; node.has_input(i); i += 3) parts.push_back(floats_at(node, i));
+  return quantize(concatenate(parts, node.integer("axis")), node.input(0), node.input(1));
+}
+
+Outputs QGemm(const Node& node) {
+  const auto matrix = [&](size_t i, std::string_view transposed) {
+    return centered(node.flag(transposed) ? transpose(node.input(i)) : node.input(i),
+                    node.optional_input(i + 2));
+  };
+  const Tensor sums =
+      plus(matmul(matrix(0, "transA"), matrix(3, "transB")), node.optional_input(6));
+  const Tensor y = astype(sums, DType::kFloat32) *
+                   scaled(node.input(1) * node.input(4), node.number("alpha", 1));
+  return node.has_input(7) ? quantized_by(node, 7, y) : y;
+}
+
+const Importers kMicrosoftQuantization(kMicrosoftDomain,
+                                       {
+                                           {"DequantizeLinear", DequantizeLinear},
+                                           {"DynamicQuantizeMatMul", DynamicQuantizeMatMul},
+                                           {"MatMulIntegerToFloat", MatMulIntegerToFloat},
+                                           {"MatMulNBits", MatMulNBits},
+                                           {"QGemm", QGemm},
+                                           {"QLinearAdd", quantized_binary<add>},
+                                           {"QLinearAveragePool", QLinearAveragePool},
+                                           {"QLinearConcat", QLinearConcat},
+                                           {"QLinearGlobalAveragePool", QLinearGlobalAveragePool},
+                                           {"QLinearLeakyRelu", QLinearLeakyRelu},
+                                           {"QLinearMul", quantized_binary<multiply>},
+                                           {"QLinearSigmoid", QLinearSigmoid},
+                                           {"QLinearSoftmax", QLinearSoftmax},
+                                           {"QuantizeLinear", QuantizeLinear, "quantize"},
+                                       });
+
+}  // namespace
+
+Tensor centered(const Tensor& x, const Tensor& zero_point) {
+  return zero_point.defined() ? widened(x) - widened(zero_point) : widened(x);
+}
+
+}  // namespace pullback::onnx

@@ -1,0 +1,77 @@
+// Sequences and optionals.
+#include "formats/onnx/ops/shared.h"
+#include "ops/containers.h"
+#include "ops/list_edit.h"
+
+namespace pullback::onnx {
+namespace {
+
+Tensor position(const Node& node, size_t i) {
+  return node.has_input(i) ? node.scalar_input(i) : Tensor();
+}
+
+Outputs SequenceEmpty(const Node& node) {
+  return ops::list_new(scalar(0, DType::kInt64), node.dtype("dtype", DType::kFloat32));
+}
+
+Outputs SequenceConstruct(const Node& node) {
+  Tensor list = ops::list_new(scalar(0, DType::kInt64), node.input().dtype());
+  for (const Tensor& element : node.inputs()) list = ops::list_insert(list, element);
+  return list;
+}
+
+Outputs SequenceAt(const Node& node) {
+  return ops::list_read(node.input(),
+                        ops::wrap_index(node.scalar_input(1), ops::list_size(node.input())));
+}
+
+Outputs SequenceInsert(const Node& node) {
+  return ops::list_insert(node.input(), node.input(1), position(node, 2));
+}
+
+Outputs SequenceErase(const Node& node) { return ops::list_erase(node.input(), position(node, 1)); }
+
+Outputs SplitToSequence(const Node& node) {
+  const Tensor x = node.input();
+  const int64_t axis = node.integer("axis", 0);
+  if (!node.flag("keepdims", true) && !node.has_input(1))
+    return ops::list_unstack(moveaxis(x, axis, 0));
+  const Tensor given =
+      node.has_input(1) ? astype(node.input(1), DType::kInt64) : scalar(1, DType::kInt64);
+  if (given.rank() != 0) return ops::list_split(x, given, axis);
+  const Tensor size = size_of(x, axis);
+  return ops::list_split(x, minimum(size - arange(0, size, given), given), axis);
+}
+
+Outputs ConcatFromSequence(const Node& node) {
+  const int64_t axis = node.integer("axis");
+  if (!node.flag("new_axis")) return ops::list_concatenate(node.input(), axis).values;
+  return moveaxis(ops::list_stack(node.input()), 0, axis);
+}
+
+Outputs Optional(const Node& node) {
+  node.ignore("type");
+  return node.has_input(0) ? node.input() : Tensor::none();
+}
+
+Outputs OptionalHasElement(const Node& node) {
+  return ops::optional_has(node.has_input(0) ? node.input() : Tensor::none());
+}
+
+const Importers kSequences(kDefaultDomain,
+                           {
+                               {"ConcatFromSequence", ConcatFromSequence, "list_concatenate"},
+                               {"Optional", Optional},
+                               {"OptionalGetElement", unary<ops::optional_get>, "optional_get"},
+                               {"OptionalHasElement", OptionalHasElement, "optional_has"},
+                               {"SequenceAt", SequenceAt, "list_read"},
+                               {"SequenceConstruct", SequenceConstruct},
+                               {"SequenceEmpty", SequenceEmpty, "list_new"},
+                               {"SequenceErase", SequenceErase, "list_erase"},
+                               {"SequenceInsert", SequenceInsert, "list_insert"},
+                               {"SequenceLength", unary<ops::list_size>, "list_size"},
+                               {"SplitToSequence", SplitToSequence, "list_split"},
+                           });
+
+}  // namespace
+}  // namespace pullback::onnx

@@ -1,0 +1,141 @@
+// Strings and n-grams.
+#include <algorithm>
+#include <map>
+
+#include "formats/onnx/ops/shared.h"
+#include "ops/strings.h"
+
+namespace pullback::onnx {
+namespace {
+
+Outputs StringConcat(const Node& node) { return ops::string_join(node.input(0), node.input(1)); }
+
+Outputs RegexFullMatch(const Node& node) {
+  return ops::string_matches(node.input(), node.text("pattern", ""));
+}
+
+Outputs StringSplit(const Node& node) {
+  const ops::Pieces result =
+      ops::string_split(node.input(), node.text("delimiter", ""), node.integer("maxsplit", -1));
+  return {result.pieces, result.counts};
+}
+
+/// `x` with elements added before and after its last axis.
+Tensor pad_last(const Tensor& x, const Operand& before, const Operand& after,
+                const PadOptions& options = {}) {
+  const Tensor others = zeros(early_rank(x) - 1, DType::kInt64);
+  return pad(x, joined({others, scalar(before, DType::kInt64)}),
+             joined({others, scalar(after, DType::kInt64)}), options);
+}
+
+Outputs StringNormalizer(const Node& node) {
+  node.ignore("locale");  // Cases are Unicode's own.
+  const size_t change = node.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
+  const bool keeps_case = node.flag("is_case_sensitive");
+  const auto comparable = [&](const Tensor& x) {
+    return keeps_case ? x : ops::string_case(x, false);
+  };
+  Tensor y = node.input();
+  if (!node.texts("stopwords").empty()) {
+    const Tensor found =
+        ops::find_keys(comparable(ravel(y)), ir::array_of(comparable(node.tensor("stopwords"))));
+    y = take(y, ravel(argwhere(found < 0)), -1);
+    y = pad_last(y, 0, equal(size_of(y, -1), 0));  // If no word is left, an empty one is.
+  }
+  return change == 0 ? y : ops::string_case(y, change == 2);
+}
+
+/// The n-grams of a pool as a tree. A prefix has a number among those of its length, and its key is
+/// that of the prefix before it, times the number of tokens, plus its last token.
+struct Prefixes {
+  std::map<int64_t, int64_t> numbers;
+  Shape keys;
+  Shape columns;  ///< Where each one is counted, or -1 if it is not a whole n-gram.
+};
+
+std::vector<Prefixes> prefixes_of(const Node& node, const Dims& tokens) {
+  const Shape starts = node.integers("ngram_counts");
+  const Shape columns = node.integers("ngram_indexes");
+  std::vector<Prefixes> levels(starts.size());
+  auto column = columns.begin();
+  for (int64_t length = 1; length <= std::ssize(starts); ++length) {
+    const int64_t end = length < std::ssize(starts) ? starts[length] : std::ssize(tokens);
+    for (int64_t first = starts[length - 1]; first < end; first += length) {
+      if (first < 0 || first + length > std::ssize(tokens) || column == columns.end() ||
+          *column < 0) {
+        fail("ngram_counts and ngram_indexes do not fit the pool");
+      }
+      int64_t number = 0;
+      for (int64_t i = 0; i < length; ++i) {
+        Prefixes& level = levels[i];
+        const int64_t key = number * std::ssize(tokens) + tokens[first + i];
+        number = level.numbers.emplace(key, level.keys.size()).first->second;
+        if (number < std::ssize(level.keys)) continue;
+        level.keys.push_back(key);
+        level.columns.push_back(-1);
+      }
+      levels[length - 1].columns[number] = *column++;
+    }
+  }
+  return levels;
+}
+
+Outputs TfIdfVectorizer(const Node& node) {
+  const Tensor pool = node.tensor(node.has("pool_strings") ? "pool_strings" : "pool_int64s");
+  const Tensor x = ops::as_matrix(ops::find_keys(node.input(), ir::array_of(pool)));
+  const std::vector<Prefixes> levels =
+      prefixes_of(node, ir::array_of(ops::find_keys(pool, ir::array_of(pool))).to_ints());
+  const int64_t shortest = node.integer("min_gram_length");
+  const int64_t longest = std::min(node.integer("max_gram_length"), std::ssize(levels));
+  const int64_t most_skipped = node.integer("max_skip_count");
+  constexpr int64_t kMostSkipped = 1000;
+  if (most_skipped > kMostSkipped)
+    throw Unsupported(fmt::format("max_skip_count={}", most_skipped));
+  const Tensor width = max(node.tensor("ngram_indexes")) + 1;
+  // One more column, the last, counts what is not in the pool.
+  Tensor counts = zeros(joined({size_of(x, 0), width + 1}));
+  for (int64_t stride = 1; stride <= most_skipped + 1; ++stride) {
+    Tensor prefix = scalar(0, DType::kInt64);
+    for (int64_t i = 0; i < longest; ++i) {
+      const Tensor tokens =
+          slice(pad_last(x, 0, i * stride, {.value = -1}), i * stride, INT64_MAX, 1);
+      prefix = ops::find_keys(where(tokens < 0, -1, prefix * pool.size() + tokens),
+                              Array::from_ints(levels[i].keys));
+      if (i + 1 < shortest || (i == 0 && stride > 1)) continue;
+      const Tensor columns = take(joined({levels[i].columns, -1}), prefix);
+      counts = scatter_along_axis(counts, columns, scalar(1, counts.dtype()), 1, Combine::kAdd);
+    }
+  }
+  Tensor y = slice(counts, 0, -1, 1);
+  const size_t mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == 1) y = minimum(y, 1);
+  if (!node.numbers("weights").empty() && mode != 0) y = y * node.tensor("weights");
+  return reshape(y, joined({shape_part(node.input(), 0, -1), width}));
+}
+
+const Importers kText(kDefaultDomain, {
+                                          {"RegexFullMatch", RegexFullMatch, "string_matches"},
+                                          {"StringConcat", StringConcat, "string_join"},
+                                          {"StringNormalizer", StringNormalizer},
+                                          {"StringSplit", StringSplit, "string_split"},
+                                          {"TfIdfVectorizer", TfIdfVectorizer},
+                                      });
+
+Outputs Tokenizer(const Node& node) {
+  if (node.flag("mark")) throw Unsupported("mark=1");
+  const std::vector<std::string> separators = node.texts("separators");
+  std::string pattern = node.text("tokenexp", "");
+  for (const std::string& separator : separators)
+    pattern += fmt::format("{}(?:{})", pattern.empty() ? "" : "|", separator);
+  const bool by_character = pattern == "(?:)" || pattern == ".";
+  const ops::Pieces tokens =
+      ops::string_tokens(node.input(), by_character ? "(?s)." : pattern,
+                         !separators.empty() && !by_character, node.integer("mincharnum"));
+  const Tensor is_token = ops::positions_along(tokens.pieces, -1) < expand_dims(tokens.counts, -1);
+  return where(is_token, tokens.pieces, node.tensor("pad_value"));
+}
+
+const Importers kMicrosoftText(kMicrosoftDomain, {{"Tokenizer", Tokenizer, "string_tokens"}});
+
+}  // namespace
+}  // namespace pullback::onnx

@@ -57,16 +57,17 @@ def main() -> int:
     sections = [name for name in SECTIONS if name in arguments.only] or list(SECTIONS)
     names = [name for name in WORKLOADS if name in arguments.only] or list(WORKLOADS)
     rounds, duration = (2, 0.1) if arguments.quick else (5, 0.2)
-    export_missing(names)
+    chosen = {s: [name for name in names if SECTIONS[s].batch(WORKLOADS[name])] for s in sections}
+    export_missing([name for name in names if any(name in some for some in chosen.values())])
     if not arguments.json:
         print(
             f"{describe_machine()}. A time is the median of {rounds} alternating rounds, ± half "
             "their range.\nMemory is the peak above the interpreter, the imports and the data.\n"
         )
     tables = []
-    for section in sections:
-        for threads in arguments.threads:
-            tables.append(measure(section, threads, names, rounds, duration))
+    for section, workloads in chosen.items():
+        for threads in arguments.threads if workloads else ():
+            tables.append(measure(section, threads, workloads, rounds, duration))
             if not arguments.json:
                 print(as_markdown(tables[-1]), flush=True)
     if arguments.json:

@@ -39,6 +39,49 @@ class HiddenStates(nn.Module):
         return self.encoder(**feeds).last_hidden_state
 
 
+class UNet(nn.Module):
+    """Halves an image three times and doubles it again, joining the two at each size."""
+
+    def __init__(self, widths: tuple[int, ...] = (32, 64, 128, 256)) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(self.block(*pair) for pair in pairwise((3, *widths)))
+        steps = list(pairwise(reversed(widths)))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(*pair, 2, stride=2) for pair in steps)
+        self.up = nn.ModuleList(self.block(*pair) for pair in steps)
+        self.head = nn.Conv2d(widths[0], 2, 1)
+
+    @staticmethod
+    def block(inputs: int, outputs: int) -> nn.Module:
+        first, second = (nn.Conv2d(width, outputs, 3, padding=1) for width in (inputs, outputs))
+        return nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skips: list[torch.Tensor] = []
+        for block in self.down:
+            skips.append(block(nn.functional.max_pool2d(skips[-1], 2) if skips else x))
+        x = skips.pop()
+        for grow, block in zip(self.grow, self.up, strict=True):
+            x = block(torch.cat([skips.pop(), grow(x)], 1))
+        return self.head(x)
+
+
+class DecodingStep(nn.Module):
+    """A language model's logits for one more token, and its keys and values with that token's."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: torch.Tensor, *past: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        from transformers import DynamicCache
+
+        cache = DynamicCache()
+        for layer, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
+            cache.update(keys, values, layer)
+        logits = self.model(input_ids, past_key_values=cache).logits
+        return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+
 def fold_norms(module: nn.Module) -> nn.Module:
     """Folds each batch norm into the convolution declared just before it, as exporters do."""
     for parent in list(module.eval().modules()):
@@ -90,6 +133,19 @@ def minilm() -> nn.Module:
     return HiddenStates(BertModel.from_pretrained(name, add_pooling_layer=False))
 
 
+def vit() -> nn.Module:
+    import timm
+
+    return timm.create_model("vit_small_patch16_224")
+
+
+def distilgpt2() -> nn.Module:
+    from transformers import GPT2LMHeadModel
+
+    name = "distilbert/distilgpt2"
+    return DecodingStep(GPT2LMHeadModel.from_pretrained(name, attn_implementation="eager"))
+
+
 BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "tiny_mlp": lambda: mlp(8, 64, 64, 1),
     "mnist_mlp": lambda: mlp(784, 512, 256, 10),
@@ -98,7 +154,11 @@ BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "gru": lambda: SequenceClassifier(nn.GRU(256, 256, batch_first=True)),
     "mobilenet_v2": lambda: vision_model("mobilenet_v2"),
     "resnet18": lambda: vision_model("resnet18"),
+    "resnet50": lambda: vision_model("resnet50"),
+    "unet": UNet,
+    "vit": vit,
     "minilm": minilm,
+    "distilgpt2_step": distilgpt2,
 }
 
 # Where others have published an export of the same weights, that file is the one to run.
@@ -126,15 +186,28 @@ def write_onnx(workload: Workload, module: nn.Module, path: Path) -> None:
         )
 
 
+def write_quantized(source: Workload, path: Path) -> None:
+    """Unsigned weights take ONNX Runtime's path whose sums are exact on every processor."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    if not source.onnx_path.exists():
+        export(source)
+    quantize_dynamic(source.onnx_path, path, weight_type=QuantType.QUInt8)
+
+
 def export(workload: Workload) -> None:
-    torch.manual_seed(0)
-    module = BUILDERS[workload.name]().eval()
     MODELS.mkdir(parents=True, exist_ok=True)
     # An interrupted export must not pass for a cached one.
     partial = MODELS / f"{workload.name}.partial"
-    torch.save(module, partial)
-    partial.replace(workload.torch_path)
-    write_onnx(workload, module, partial)
+    if workload.quantizes:
+        write_quantized(WORKLOADS[workload.quantizes], partial)
+    else:
+        torch.manual_seed(0)
+        module = BUILDERS[workload.name]().eval()
+        if workload.training:
+            torch.save(module, partial)
+            partial.replace(workload.torch_path)
+        write_onnx(workload, module, partial)
     partial.replace(workload.onnx_path)
 
 

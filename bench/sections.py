@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,7 @@ class Section:
     title: str
     ours: str
     peers: tuple[str, ...]  # One engine's settings, of which the fastest is compared.
-    batch: Callable[[Workload], int]
+    batch: Callable[[Workload], int]  # 0 for a workload that it leaves out.
     check: Callable[[Answers, Answers], None]
 
 
@@ -41,13 +42,13 @@ class Comparison:
     memory_ratio: float
 
 
-def check_outputs(ours: Answers, peer: Answers) -> None:
+def check_outputs(ours: Answers, peer: Answers, tolerance: float = 1e-4) -> None:
     for our_outputs, peer_outputs in zip(ours.results, peer.results, strict=True):
         for actual, expected in zip(our_outputs, peer_outputs, strict=True):
             if actual.shape != expected.shape:
                 raise ComparisonError(f"the output is {actual.shape}, the peer's {expected.shape}")
             error = np.abs(actual - expected).max() / np.abs(expected).max()
-            if not error <= 1e-4:
+            if not error <= tolerance:
                 raise ComparisonError(f"the outputs differ by {error:.1e} of the largest")
 
 
@@ -65,16 +66,45 @@ def check_losses(ours: Answers, peer: Answers) -> None:
         raise ComparisonError(f"the losses are {ours.results}, the peer's {peer.results}")
 
 
+def beside_onnxruntime(
+    title: str, job: str, batch: Callable[[Workload], int], tolerance: float = 1e-4
+) -> Section:
+    check = partial(check_outputs, tolerance=tolerance)
+    return Section(title, f"pullback_{job}", (f"onnxruntime_{job}",), batch, check)
+
+
+def only(name: str) -> Callable[[Workload], int]:
+    return lambda workload: int(workload.name == name)
+
+
 SECTIONS = {
-    "inference": Section(
-        "Inference", "pullback_inference", ("onnxruntime",), lambda _: 1, check_outputs
+    "inference": beside_onnxruntime("Inference", "inference", lambda w: 0 if w.quantizes else 1),
+    "batched": beside_onnxruntime(
+        "Inference at batch 32", "inference", lambda w: 0 if w.quantizes else 32
     ),
     "training": Section(
         "Training step with Adam",
         "pullback_training",
-        ("torch", "torch_channels_last"),
-        lambda workload: workload.training_batch,
+        ("torch_training", "torch_training_channels_last"),
+        lambda workload: workload.training.batch if workload.training else 0,
         check_losses,
+    ),
+    "input_gradient": Section(
+        "Value and input gradient",
+        "pullback_input_gradient",
+        ("torch_input_gradient",),
+        only("tiny_mlp"),
+        check_outputs,
+    ),
+    "first_result": beside_onnxruntime(
+        "From opening the file to the first result",
+        "first_result",
+        lambda workload: 0 if workload.quantizes else 1,
+    ),
+    "new_lengths": beside_onnxruntime("Ever-new sequence lengths", "new_lengths", only("minilm")),
+    # A last bit of difference moves a value to the next of 256 levels, and that spreads.
+    "quantized": beside_onnxruntime(
+        "Dynamically quantised inference", "inference", only("minilm_8bit"), tolerance=0.1
     ),
 }
 

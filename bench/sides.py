@@ -1,12 +1,15 @@
 """Each engine's way of doing each job. A side's process imports only its own engine."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from bench.workloads import Array, Feeds, Workload
+import numpy as np
+
+from bench.workloads import Feeds, Training, Workload
 
 # Small enough that thousands of steps on one batch neither diverge nor reach a loss of zero.
 LEARNING_RATE = 1e-5
@@ -17,7 +20,11 @@ class Job:
     workload: Workload
     threads: int
     feeds: Feeds
-    labels: Array
+
+    @property
+    def training(self) -> Training:
+        assert self.workload.training is not None
+        return self.workload.training
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,17 @@ class Side:
     applies_to: Callable[[Workload], bool] = lambda _: True
 
 
-def pullback_inference(job: Job) -> Prepared:
+Runner = Callable[[Feeds], Any]
+Opener = Callable[[Job], Runner]
+
+
+def open_pullback(job: Job) -> Runner:
     import pullback
 
-    session = pullback.Session(pullback.load(job.workload.onnx_path), threads=job.threads)
-    return Prepared(partial(session.run, job.feeds))
+    return pullback.Session(pullback.load(job.workload.onnx_path), threads=job.threads).run
 
 
-def onnxruntime_inference(job: Job) -> Prepared:
+def open_onnxruntime(job: Job) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -49,7 +59,59 @@ def onnxruntime_inference(job: Job) -> Prepared:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     path = str(job.workload.onnx_path)
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return Prepared(partial(session.run, [session.get_outputs()[0].name], job.feeds))
+    return partial(session.run, [output.name for output in session.get_outputs()])
+
+
+def inference(opener: Opener, job: Job) -> Prepared:
+    return Prepared(partial(opener(job), job.feeds))
+
+
+def first_result(opener: Opener, job: Job) -> Prepared:
+    return Prepared(lambda: opener(job)(job.feeds))
+
+
+def new_lengths(opener: Opener, job: Job) -> Prepared:
+    """Each call runs two lengths that are new, and that add up to the workload's."""
+    run = opener(job)
+    total = job.feeds["input_ids"].shape[1]
+    cuts = itertools.cycle(np.random.default_rng(2).permutation(np.arange(2, total // 2)))
+
+    def call() -> list[Any]:
+        cut = next(cuts)
+        parts = (slice(cut), slice(cut, None))
+        return [run({n: x[:, part].copy() for n, x in job.feeds.items()})[0] for part in parts]
+
+    return Prepared(call)
+
+
+def pullback_input_gradient(job: Job) -> Prepared:
+    import pullback
+
+    graph = pullback.load(job.workload.onnx_path)
+    fetches = [graph["y"], *pullback.grad(graph["y"], [graph["x"]])]
+    return Prepared(partial(pullback.Session(graph, threads=job.threads).run, job.feeds, fetches))
+
+
+def load_torch(job: Job) -> Any:
+    import torch
+
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(job.threads)
+    # The pickle is the one that bench.models wrote into the user's own cache.
+    return torch.load(job.workload.torch_path, weights_only=False).eval()
+
+
+def torch_input_gradient(job: Job) -> Prepared:
+    import torch
+
+    module = load_torch(job).requires_grad_(False)
+
+    def call() -> list[Any]:
+        x = torch.from_numpy(job.feeds["x"]).requires_grad_()
+        y = module(x)
+        return [y.detach().numpy(), torch.autograd.grad(y, x)[0].numpy()]
+
+    return Prepared(call)
 
 
 def pullback_training(job: Job) -> Prepared:
@@ -57,26 +119,25 @@ def pullback_training(job: Job) -> Prepared:
 
     graph = pullback.load(job.workload.onnx_path)
     optimizer = pullback.optim.Adam(LEARNING_RATE)
-    trainer = pullback.Trainer(graph, job.workload.loss, optimizer, threads=job.threads)
+    trainer = pullback.Trainer(graph, job.training.loss, optimizer, threads=job.threads)
     shapes: list[Any] = [parameter.shape for parameter in graph.parameters]
-    return Prepared(partial(trainer.step, job.feeds, job.labels), sum(map(math.prod, shapes)))
+    return Prepared(
+        partial(trainer.step, job.feeds, job.training.labels()), sum(map(math.prod, shapes))
+    )
 
 
 def torch_training(job: Job, *, channels_last: bool) -> Prepared:
     import torch
 
-    torch.set_flush_denormal(True)
-    torch.set_num_threads(job.threads)
-    # The pickle is the one that bench.models wrote into the user's own cache.
-    module = torch.load(job.workload.torch_path, weights_only=False).eval()
+    module = load_torch(job)
     feeds = {name: torch.from_numpy(array) for name, array in job.feeds.items()}
     if channels_last:
         module = module.to(memory_format=torch.channels_last)
         feeds = {name: x.to(memory_format=torch.channels_last) for name, x in feeds.items()}
     forward = partial(module, *feeds.values()) if len(feeds) == 1 else partial(module, **feeds)
-    labels = torch.from_numpy(job.labels)
+    labels = torch.from_numpy(job.training.labels())
     losses = {"cross_entropy": torch.nn.CrossEntropyLoss, "mse": torch.nn.MSELoss}
-    loss_function = losses[job.workload.loss]()
+    loss_function = losses[job.training.loss]()
     optimizer = torch.optim.Adam(module.parameters(), LEARNING_RATE, fused=True)
 
     def step() -> float:
@@ -92,15 +153,23 @@ def torch_training(job: Job, *, channels_last: bool) -> Prepared:
 # An optimizer imports torch._dynamo when it is first used.
 _TORCH = ("torch", "torch._dynamo", "bench.models")
 
+_OURS = partial(Side, "Pullback", ("pullback",))
+_ONNXRUNTIME = partial(Side, "ONNX Runtime", ("onnxruntime",))
+_PYTORCH = partial(Side, "PyTorch", _TORCH)
+
 SIDES = {
-    "pullback_inference": Side("Pullback", ("pullback",), pullback_inference),
-    "pullback_training": Side("Pullback", ("pullback",), pullback_training),
-    "onnxruntime": Side("ONNX Runtime", ("onnxruntime",), onnxruntime_inference),
-    "torch": Side("PyTorch", _TORCH, partial(torch_training, channels_last=False)),
-    "torch_channels_last": Side(
-        "PyTorch",
-        _TORCH,
+    "pullback_inference": _OURS(partial(inference, open_pullback)),
+    "pullback_first_result": _OURS(partial(first_result, open_pullback)),
+    "pullback_new_lengths": _OURS(partial(new_lengths, open_pullback)),
+    "pullback_input_gradient": _OURS(pullback_input_gradient),
+    "pullback_training": _OURS(pullback_training),
+    "onnxruntime_inference": _ONNXRUNTIME(partial(inference, open_onnxruntime)),
+    "onnxruntime_first_result": _ONNXRUNTIME(partial(first_result, open_onnxruntime)),
+    "onnxruntime_new_lengths": _ONNXRUNTIME(partial(new_lengths, open_onnxruntime)),
+    "torch_input_gradient": _PYTORCH(torch_input_gradient),
+    "torch_training": _PYTORCH(partial(torch_training, channels_last=False)),
+    "torch_training_channels_last": _PYTORCH(
         partial(torch_training, channels_last=True),
-        applies_to=lambda workload: workload.convolutional,
+        lambda workload: workload.training is not None and workload.training.convolutional,
     ),
 }

@@ -62,9 +62,11 @@ def _serve(pipe: Connection, side_key: str, workload_name: str, batch: int, thre
     os.dup2(2, 1)  # Standard output is the report's.
     side, workload = SIDES[side_key], WORKLOADS[workload_name]
     try:
-        imports = side.imports + (workload.imports if "torch" in side.imports else ())
+        imports = side.imports
+        if "torch" in imports and workload.training:
+            imports += workload.training.imports
         modules = [importlib.import_module(name) for name in imports]
-        job = Job(workload, threads, workload.feeds(batch), workload.labels(batch))
+        job = Job(workload, threads, workload.feeds(batch))
         baseline = _status_bytes("VmRSS")
         Path("/proc/self/clear_refs").write_text("5", encoding="ascii")  # Resets VmHWM.
         prepared = side.prepare(job)

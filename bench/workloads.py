@@ -18,14 +18,27 @@ MODELS = CACHE / "models" / "bench"
 
 
 @dataclass(frozen=True)
+class Training:
+    loss: Literal["cross_entropy", "mse"]
+    output_shape: tuple[int, ...]  # Of one example.
+    batch: int
+    convolutional: bool = False  # PyTorch then has two memory formats to choose from.
+    imports: tuple[str, ...] = ()  # What defines the PyTorch module.
+
+    def labels(self) -> Array:
+        """The same targets in every process."""
+        random = np.random.default_rng(1)
+        if self.loss == "cross_entropy":
+            return random.integers(self.output_shape[-1], size=self.batch)
+        return random.standard_normal((self.batch, *self.output_shape), np.float32)
+
+
+@dataclass(frozen=True)
 class Workload:
     name: str
     make_feeds: FeedMaker
-    output_shape: tuple[int, ...]  # Of one example.
-    loss: Literal["cross_entropy", "mse"]
-    training_batch: int
-    convolutional: bool = False  # PyTorch then has two memory formats to choose from.
-    imports: tuple[str, ...] = ()  # What defines the PyTorch module.
+    training: Training | None = None
+    quantizes: str = ""  # The workload of which this is the dynamically quantised copy.
 
     @property
     def onnx_path(self) -> Path:
@@ -38,13 +51,6 @@ class Workload:
     def feeds(self, batch: int) -> Feeds:
         """The same inputs in every process."""
         return self.make_feeds(np.random.default_rng(0), batch)
-
-    def labels(self, batch: int) -> Array:
-        """The same targets in every process."""
-        random = np.random.default_rng(1)
-        if self.loss == "cross_entropy":
-            return random.integers(self.output_shape[-1], size=batch)
-        return random.standard_normal((batch, *self.output_shape), np.float32)
 
 
 def floats(*shape: int) -> FeedMaker:
@@ -60,30 +66,37 @@ def tokens(length: int) -> FeedMaker:
     }
 
 
+def decoding(layers: int, heads: int, length: int, width: int) -> FeedMaker:
+    names = [f"past_{kind}_{layer}" for layer in range(layers) for kind in ("keys", "values")]
+    return lambda random, batch: {
+        "input_ids": random.integers(1000, 30000, (batch, 1)),
+        **{n: random.standard_normal((batch, heads, length, width), np.float32) for n in names},
+    }
+
+
+def classes(count: int, batch: int, **options: Any) -> Training:
+    return Training("cross_entropy", (count,), batch, **options)
+
+
 _IMAGES = floats(3, 224, 224)
-_VISION = ("torchvision.models",)
+_TORCHVISION = classes(1000, 8, convolutional=True, imports=("torchvision.models",))
 _BERT = ("transformers.models.bert.modeling_bert",)
 
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("tiny_mlp", floats(8), (1,), "mse", 64),
-        Workload("mnist_mlp", floats(784), (10,), "cross_entropy", 64),
-        Workload("small_cnn", floats(1, 28, 28), (10,), "cross_entropy", 64, convolutional=True),
-        Workload("lstm", floats(64, 256), (10,), "cross_entropy", 32),
-        Workload("gru", floats(64, 256), (10,), "cross_entropy", 32),
-        Workload(
-            "mobilenet_v2",
-            _IMAGES,
-            (1000,),
-            "cross_entropy",
-            8,
-            convolutional=True,
-            imports=_VISION,
-        ),
-        Workload(
-            "resnet18", _IMAGES, (1000,), "cross_entropy", 8, convolutional=True, imports=_VISION
-        ),
-        Workload("minilm", tokens(128), (128, 384), "mse", 8, imports=_BERT),
+        Workload("tiny_mlp", floats(8), Training("mse", (1,), 64)),
+        Workload("mnist_mlp", floats(784), classes(10, 64)),
+        Workload("small_cnn", floats(1, 28, 28), classes(10, 64, convolutional=True)),
+        Workload("lstm", floats(64, 256), classes(10, 32)),
+        Workload("gru", floats(64, 256), classes(10, 32)),
+        Workload("mobilenet_v2", _IMAGES, _TORCHVISION),
+        Workload("resnet18", _IMAGES, _TORCHVISION),
+        Workload("resnet50", _IMAGES, _TORCHVISION),
+        Workload("unet", floats(3, 128, 128), Training("mse", (2, 128, 128), 8, True)),
+        Workload("vit", _IMAGES, classes(1000, 8, imports=("timm",))),
+        Workload("minilm", tokens(128), Training("mse", (128, 384), 8, imports=_BERT)),
+        Workload("distilgpt2_step", decoding(6, 12, 64, 64)),
+        Workload("minilm_8bit", tokens(128), quantizes="minilm"),
     )
 }

@@ -73,15 +73,24 @@ def beside_onnxruntime(
     return Section(title, f"pullback_{job}", (f"onnxruntime_{job}",), batch, check)
 
 
+def beside_tensorflow(title: str, job: str) -> Section:
+    peers = (f"tensorflow_v1_{job}", f"tensorflow_v2_{job}")
+    return Section(
+        title, f"pullback_{job}", peers, lambda workload: int(workload.loop), check_outputs
+    )
+
+
+def float_models(batch: int) -> Callable[[Workload], int]:
+    return lambda workload: 0 if workload.quantizes or workload.loop else batch
+
+
 def only(name: str) -> Callable[[Workload], int]:
     return lambda workload: int(workload.name == name)
 
 
 SECTIONS = {
-    "inference": beside_onnxruntime("Inference", "inference", lambda w: 0 if w.quantizes else 1),
-    "batched": beside_onnxruntime(
-        "Inference at batch 32", "inference", lambda w: 0 if w.quantizes else 32
-    ),
+    "inference": beside_onnxruntime("Inference", "inference", float_models(1)),
+    "batched": beside_onnxruntime("Inference at batch 32", "inference", float_models(32)),
     "training": Section(
         "Training step with Adam",
         "pullback_training",
@@ -97,15 +106,15 @@ SECTIONS = {
         check_outputs,
     ),
     "first_result": beside_onnxruntime(
-        "From opening the file to the first result",
-        "first_result",
-        lambda workload: 0 if workload.quantizes else 1,
+        "From opening the file to the first result", "first_result", float_models(1)
     ),
     "new_lengths": beside_onnxruntime("Ever-new sequence lengths", "new_lengths", only("minilm")),
     # A last bit of difference moves a value to the next of 256 levels, and that spreads.
     "quantized": beside_onnxruntime(
         "Dynamically quantised inference", "inference", only("minilm_8bit"), tolerance=0.1
     ),
+    "loop": beside_tensorflow("A loop of 10,000 steps", "loop"),
+    "loop_gradient": beside_tensorflow("The gradient of a loop of 10,000 steps", "loop_gradient"),
 }
 
 

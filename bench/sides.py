@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bench import loops
 from bench.workloads import Feeds, Training, Workload
 
 # Small enough that thousands of steps on one batch neither diverge nor reach a loss of zero.
@@ -39,6 +40,7 @@ class Side:
     imports: tuple[str, ...]  # Loaded before memory is measured. The first gives the version.
     prepare: Callable[[Job], Prepared]
     applies_to: Callable[[Workload], bool] = lambda _: True
+    environment: str | None = None  # Where ./dev installs it, if not beside the other peers.
 
 
 Runner = Callable[[Feeds], Any]
@@ -150,6 +152,60 @@ def torch_training(job: Job, *, channels_last: bool) -> Prepared:
     return Prepared(step, sum(parameter.numel() for parameter in module.parameters()))
 
 
+def pullback_loop(job: Job, *, gradient: bool) -> Prepared:
+    import pullback
+
+    engine = loops.Engine(
+        pullback.tanh,
+        pullback.while_loop,
+        lambda x: pullback.TensorArray.unstack(pullback.swapaxes(x, 0, 1)),
+        partial(pullback.TensorArray, "float32"),
+    )
+    graph = pullback.Graph()
+    x = graph.placeholder("x", "float32", job.feeds["x"].shape)
+    weight = graph.constant(loops.weights(job.feeds["x"].shape[-1]))
+    y = loops.states(engine, job.workload.name, x, weight)
+    fetches = pullback.grad(y, [x, weight]) if gradient else [y]
+    return Prepared(partial(pullback.Session(graph, threads=job.threads).run, job.feeds, fetches))
+
+
+def tensorflow_loop(job: Job, *, gradient: bool, version_1: bool) -> Prepared:
+    import tensorflow as tf
+
+    v1 = tf.compat.v1
+    v1.disable_eager_execution()
+    if version_1:
+        v1.disable_control_flow_v2()
+    engine = loops.Engine(
+        tf.tanh,
+        tf.while_loop,
+        lambda x: tf.TensorArray(tf.float32, x.shape[1]).unstack(tf.transpose(x, [1, 0, 2])),
+        partial(tf.TensorArray, tf.float32),
+    )
+    x = v1.placeholder(tf.float32, job.feeds["x"].shape)
+    weight = tf.constant(loops.weights(job.feeds["x"].shape[-1]))
+    y = loops.states(engine, job.workload.name, x, weight)
+    config = v1.ConfigProto(
+        intra_op_parallelism_threads=job.threads, inter_op_parallelism_threads=job.threads
+    )
+    fetches = tf.gradients(y, [x, weight]) if gradient else [y]
+    return Prepared(partial(v1.Session(config=config).run, fetches, {x: job.feeds["x"]}))
+
+
+def _loop_sides(job: str, *, gradient: bool) -> dict[str, Side]:
+    sides = {
+        f"pullback_{job}": Side(
+            "Pullback", ("pullback",), partial(pullback_loop, gradient=gradient)
+        )
+    }
+    for version in (1, 2):
+        prepare = partial(tensorflow_loop, gradient=gradient, version_1=version == 1)
+        sides[f"tensorflow_v{version}_{job}"] = Side(
+            "TensorFlow", ("tensorflow",), prepare, environment="tensorflow"
+        )
+    return sides
+
+
 # An optimizer imports torch._dynamo when it is first used.
 _TORCH = ("torch", "torch._dynamo", "bench.models")
 
@@ -172,4 +228,6 @@ SIDES = {
         partial(torch_training, channels_last=True),
         lambda workload: workload.training is not None and workload.training.convolutional,
     ),
+    **_loop_sides("loop", gradient=False),
+    **_loop_sides("loop_gradient", gradient=True),
 }

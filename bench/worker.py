@@ -10,6 +10,7 @@ import os
 import re
 import signal
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.sides import SIDES, Job
-from bench.workloads import WORKLOADS
+from bench.workloads import CACHE, WORKLOADS
 
 
 class ComparisonError(Exception):
@@ -61,6 +62,8 @@ def _serve(pipe: Connection, side_key: str, workload_name: str, batch: int, thre
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends this process.
     os.dup2(2, 1)  # Standard output is the report's.
     side, workload = SIDES[side_key], WORKLOADS[workload_name]
+    if side.environment:
+        sys.path[:0] = map(str, (CACHE / side.environment).glob("lib/python*/site-packages"))
     try:
         imports = side.imports
         if "torch" in imports and workload.training:

@@ -17,6 +17,7 @@ void bind_nn(nb::module_& module);
 void bind_image(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_state(nb::module_& module);
+void bind_internal(nb::module_& module);
 
 /// `x[index]`, by NumPy's rules.
 Tensor subscript(const Tensor& x, nb::handle index);

@@ -27,5 +27,6 @@ NB_MODULE(_core, module) {
   bind_image(module);
   bind_control(module);
   bind_state(module);
+  bind_internal(module);
   module.attr("__name__") = name;
 }

@@ -9,6 +9,7 @@
 #include "bindings.h"
 #include "feeds.h"
 #include "graph/access.h"
+#include "pullback/check.h"
 #include "pullback/graph.h"
 #include "tensor/fail.h"
 
@@ -43,6 +44,16 @@ nb::object run(const Session& session, nb::handle feeds, nb::handle fetches) {
     PyList_SET_ITEM(list.ptr(), static_cast<Py_ssize_t>(i), to_python(results[i]).release().ptr());
   }
   return list;
+}
+
+void check(const Tensor& of, const Tensors& wrt, nb::handle feeds, const CheckOptions& options) {
+  if (of.has_data()) fail("a gradient is taken of a value of a graph, not of data");
+  const BorrowedFeeds given(*ir::module_of(of), feeds);
+  Feeds values;
+  for (const runtime::Feed& feed : given.feeds)
+    values.emplace_back(ir::wrap(feed.value), ir::wrap(feed.datum));
+  const nb::gil_scoped_release unlocked;
+  check_gradients(of, wrt, values, options);
 }
 
 }  // namespace
@@ -153,6 +164,22 @@ void bind_session(nb::module_& module) {
            "Computes `fetches`, by default the graph's outputs, as arrays, lists or `None`.\n\n"
            "`feeds` maps names or tensors to arrays. Any value may be fed, and a feed that is not\n"
            "needed is ignored.");
+  module.def(
+      "check_gradients",
+      [](const Tensor& of, Argument<Tensors> wrt, nb::handle feeds, int order, double tolerance,
+         int probes, std::uint64_t seed, bool optimize) {
+        check(of, wrt, feeds, {order, tolerance, probes, seed, optimize});
+      },
+      "of"_a, "wrt"_a, "feeds"_a = nb::none(), nb::kw_only(), "order"_a = 1,
+      "tolerance"_a = CheckOptions().tolerance, "probes"_a = CheckOptions().probes, "seed"_a = 0,
+      "optimize"_a = true,
+      "Compares `grad(of, wrt)` with central differences, on a float64 copy of the graph, and "
+      "raises\n"
+      "an `Error` that says where they disagree.\n\n"
+      "`order=2` also checks the gradient's own gradient. `tolerance` is a share of the "
+      "derivative's\n"
+      "size. A value with more than `probes` elements is checked along that many random "
+      "directions.");
 }
 
 }  // namespace pullback::python

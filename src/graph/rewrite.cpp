@@ -13,6 +13,13 @@ Types types_of(const Values& values) {
   return types;
 }
 
+/// A node that was built in code goes by the name that its value was given, if any.
+Origin origin_of(const Node& node) {
+  if (node.origin || node.inputs.empty()) return node.origin;
+  const std::string name = node.region->module->name_of(node.output());
+  return name.empty() ? nullptr : make_origin(fmt::format("node \"{}\" ({})", name, node.op->name));
+}
+
 /// Gives the floats of a graph another dtype.
 struct FloatCast {
   std::optional<DType> target;
@@ -117,7 +124,8 @@ void Rewriter::visit(const Node& node) {
   for (size_t i = 0; keeps_control && i < node.after.size(); ++i) {
     if (const Value* copied = value_of((*this)[node.after[i]])) after.push_back(copied);
   }
-  const Scope located(node.origin);
+  const Origin origin = origin_of(node);
+  const Scope located(origin);
   const Scope ordered(after);
   try {
     const Tensors inputs = (*this)[node.inputs];
@@ -132,7 +140,7 @@ void Rewriter::visit(const Node& node) {
       copies_[&output] = std::move(copied);
     }
   } catch (const Error&) {
-    rethrow_from(node.origin);
+    rethrow_from(origin);
   }
 }
 

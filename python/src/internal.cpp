@@ -1,0 +1,126 @@
+// What the tests need to see of the library's inside. None of it is public.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "bindings.h"
+#include "feeds.h"
+#include "passes/passes.h"
+#include "tensor/fail.h"
+
+namespace pullback::python {
+namespace {
+
+nb::dict describe_ops() {
+  const nb::dict ops;
+  for (const ir::Op* op : ir::all_ops()) {
+    const nb::dict entry;
+    entry["differentiable"] = !op->has(ir::kStopsGradient) && !op->has(ir::kLowered) &&
+                              (op->vjp != nullptr || op->expand != nullptr);
+    entry["pure"] = !op->has(ir::kUnique) && !op->has(ir::kEffect) && !op->has(ir::kStructural);
+    entry["lowered"] = op->has(ir::kLowered);
+    ops[nb::cast(op->name)] = entry;
+  }
+  return ops;
+}
+
+ir::Attribute attribute_from(ir::AttributeKind kind, nb::handle object) {
+  switch (kind) {
+    case ir::AttributeKind::kInt:
+      return nb::cast<int64_t>(nb::int_(object));
+    case ir::AttributeKind::kFloat:
+      return nb::cast<double>(object);
+    case ir::AttributeKind::kString:
+      return Convert<std::string>::from(object);
+    case ir::AttributeKind::kInts:
+      return Dims(Convert<Shape>::from(object));
+    case ir::AttributeKind::kDType:
+      return Convert<DType>::from(object);
+    case ir::AttributeKind::kArray:
+      return ir::array_of(Convert<Tensor>::from(object));
+    case ir::AttributeKind::kTypes: {
+      ir::Types types;
+      for (const Tensor& example : Convert<Tensors>::from(object))
+        types.push_back(ir::type_of(example));
+      return types;
+    }
+    default:
+      fail("this attribute cannot be given from Python");
+  }
+}
+
+TensorList apply(std::string_view name, Argument<Tensors> inputs, const nb::kwargs& given) {
+  const ir::Op& op = ir::op_named(name);
+  ir::Attributes attributes;
+  for (const ir::AttributeSpec& spec : op.attributes) {
+    attributes = attributes.with(spec.name, attribute_from(spec.kind, given[nb::cast(spec.name)]));
+  }
+  return to_list(op.apply(inputs, attributes));
+}
+
+ir::Values values_of(const Tensors& tensors) {
+  ir::Values values;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.has_data()) fail("expected values of a graph, but got data");
+    values.push_back(ir::value_of(tensor));
+  }
+  if (values.empty()) fail("expected at least one value");
+  return values;
+}
+
+nb::set names_in(const ir::Region& region, const ir::Values& roots) {
+  nb::set names;
+  ir::for_each_nested(ir::schedule(region, roots),
+                      [&](const ir::Node& node) { names.add(node.op->name); });
+  return names;
+}
+
+nb::set ops_in(const Tensors& tensors) {
+  const ir::Values roots = values_of(tensors);
+  return names_in(*roots[0]->node->region, roots);
+}
+
+nb::set resolved_ops(const Tensors& tensors, bool lowered) {
+  const ir::Values roots = values_of(tensors);
+  passes::Request request{*ir::module_of(tensors[0]), {}, roots};
+  for (const ir::Value* input : request.graph.inputs())
+    request.feeds.push_back({input, input->type});
+  passes::Program program = passes::resolve(passes::extract(request).program, true);
+  if (lowered) program = passes::lower(program);
+  return names_in(program->root(), program->root().results);
+}
+
+nb::list planned_ops(const Session& session, nb::handle feeds, Argument<Tensors> fetches) {
+  runtime::Runner& runner = ir::runner_of(session);
+  BorrowedFeeds given(runner.module(), feeds);
+  std::vector<runtime::StepProfile> steps;
+  runner.run(given.feeds, values_of(fetches), {.profile = &steps});
+  nb::list names;
+  for (const runtime::StepProfile& step : steps) names.append(step.op);
+  return names;
+}
+
+nb::dict read_counters() {
+  const nb::dict counts;
+  counts["heap_allocations"] = counters().heap_allocations;
+  counts["heap_bytes"] = counters().heap_bytes;
+  counts["copied_elements"] = counters().copied_elements;
+  counts["copied_list_elements"] = counters().copied_list_elements;
+  counts["plans_built"] = counters().plans_built;
+  return counts;
+}
+
+}  // namespace
+
+void bind_internal(nb::module_& module) {
+  nb::module_ internal = module.def_submodule("_internal");
+  internal.def("ops", describe_ops, "What the registry says of each op, by name.");
+  internal.def("apply", apply, "Applies an op to a list of operands, with keywords as attributes.");
+  define(internal, "ops_in", ops_in, "The names of the ops that these values need.");
+  define(internal, "resolved_ops", resolved_ops,
+         "The same, once gradients are expanded, or also fused and packed.", "tensors"_a,
+         nb::kw_only(), "lowered"_a = false);
+  internal.def("planned_ops", planned_ops, "Runs a session, and lists the op of each step.");
+  internal.def("counters", read_counters, "The work that this thread has done so far.");
+}
+
+}  // namespace pullback::python

@@ -1,7 +1,5 @@
 #include "ops/fused.h"
 
-#include <bit>
-
 #include "ops/rules.h"
 #include "ops/window.h"
 
@@ -38,11 +36,12 @@ const Op kConvTransposeLayer(layer_of("conv_transpose_layer", window_specs({"gro
 
 const Op kPackMatrix({.name = "pack_matrix", .flags = kLowered, .infer = first_type});
 
-const Op kPackFilter(
-    {.name = "pack_filter",
-     .attributes = {{"groups", kInt}, {"strides", kInts}, {"dilations", kInts}, {"pixels", kInt}},
-     .flags = kLowered,
-     .infer = first_type});
+const Op kPackFilter({.name = "pack_filter",
+                      .attributes = {{"groups", kInt}},
+                      .flags = kLowered,
+                      .infer = first_type});
+
+const Op kPackRecurrent({.name = "pack_recurrent", .flags = kLowered, .infer = first_type});
 
 }  // namespace
 
@@ -62,13 +61,10 @@ Tensor layer(const Op& op, Tensors inputs, const Attributes& attributes, const E
 
 Tensor pack_matrix(const Tensor& matrix) { return kPackMatrix({matrix}); }
 
-Tensor pack_filter(const Tensor& filter, const Attributes& attributes, int64_t pixels) {
-  // Past a few hundred the count changes nothing, and plans that agree on it share the result.
-  const auto rounded = static_cast<int64_t>(std::bit_floor(std::min<size_t>(pixels, 512)));
-  return kPackFilter({filter}, {{"groups", attributes.integer("groups")},
-                                {"strides", attributes.get<Dims>("strides")},
-                                {"dilations", attributes.get<Dims>("dilations")},
-                                {"pixels", rounded}});
+Tensor pack_filter(const Tensor& filter, int64_t groups) {
+  return kPackFilter({filter}, {{"groups", groups}});
 }
+
+Tensor pack_recurrent(const Tensor& weight) { return kPackRecurrent({weight}); }
 
 }  // namespace pullback::ops

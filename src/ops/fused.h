@@ -43,8 +43,10 @@ Tensor layer(const ir::Op& op, Tensors inputs, const ir::Attributes& attributes,
 /// A matrix in the backend's own form, for the right side of a product.
 Tensor pack_matrix(const Tensor& matrix);
 
-/// A filter in the backend's own form, for a convolution with these attributes whose result has
-/// `pixels` positions in all.
-Tensor pack_filter(const Tensor& filter, const ir::Attributes& attributes, int64_t pixels);
+/// A filter in the backend's own form, for a convolution.
+Tensor pack_filter(const Tensor& filter, int64_t groups);
+
+/// The recurrent weight of an LSTM or a GRU in the backend's own form.
+Tensor pack_recurrent(const Tensor& weight);
 
 }  // namespace pullback::ops

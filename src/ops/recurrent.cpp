@@ -69,7 +69,7 @@ Tensor shifted(const Tensor& first, const Tensor& after) {
 }
 
 Tensor weight_gradient(const Tensor& gates, const Tensor& previous) {
-  return transpose(matmul(transpose(as_matrix(previous)), as_matrix(gates)));
+  return matmul(transpose(as_matrix(gates)), as_matrix(previous));
 }
 
 Tensor sigmoid_slope(const Tensor& y) { return y * (1 - y); }

@@ -24,6 +24,19 @@ bool is_product(const Node& node) {
          node.output()->type.shape;
 }
 
+bool has_frozen_recurrence(const Node& node) {
+  return (node.is("lstm") || node.is("gru")) && !node.fixed && node.inputs[1]->node->fixed &&
+         node.inputs[1]->type.dtype == DType::kFloat32;
+}
+
+Tensors with_packed_recurrence(ir::Rewriter& copies, const Node& node, Tensors inputs) {
+  {
+    const ir::Scope once(copies.target().root());
+    inputs[1] = ops::pack_recurrent(inputs[1]);
+  }
+  return copies.copy_node(node, inputs);
+}
+
 /// A product, and the nodes after it that it takes in.
 class Layer {
  public:
@@ -177,7 +190,8 @@ class Layer {
     if (!ir::value_of(weight)->node->fixed || weight.dtype() != DType::kFloat32) return weight;
     const ir::Scope scope(region_for({weight}));
     if (product_.is("matmul")) return weight.rank() == 2 ? ops::pack_matrix(weight) : weight;
-    return product_.is("conv") ? ops::pack_filter(weight, product_.attributes, 1) : weight;
+    return product_.is("conv") ? ops::pack_filter(weight, product_.attributes.integer("groups"))
+                               : weight;
   }
 
   const Node& product_;
@@ -210,7 +224,9 @@ Program fuse_layers(const Program& program) {
     }
     layers.emplace(layer.last()->node, layer);
   }
-  return rewrite(program, [&](ir::Rewriter& copies, const Node& node, const Tensors&) {
+  return rewrite(program, [&](ir::Rewriter& copies, const Node& node, const Tensors& inputs) {
+    if (has_frozen_recurrence(node))
+      return std::optional(with_packed_recurrence(copies, node, inputs));
     const auto found = layers.find(&node);
     if (found == layers.end()) return std::optional<Tensors>();
     return std::optional(Tensors{found->second.build(copies)});

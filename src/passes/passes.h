@@ -53,7 +53,7 @@ Program lower(Program program);
 
 /// Folds literals, merges equal nodes, drops those that do nothing, and hoists invariants.
 Program simplify(const Program& program);
-/// Recognises layer norm, GELU and softmax in their decomposed forms.
+/// Recognises layer norm, GELU, softmax and attention in their decomposed forms.
 Program raise(const Program& program);
 /// Drops the results of branches and the state of loops that are unused or never change.
 Program prune(Program program);

@@ -1,7 +1,9 @@
 // Exporters write some layers as their arithmetic. A pattern here matches only what is exactly that
 // layer; an inner value that something else reads stays computed for it.
+#include <cmath>
 #include <numbers>
 
+#include "ops/attention.h"
 #include "ops/rules.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -95,8 +97,43 @@ Tensor raise_softmax(ir::Rewriter& copies, Match y) {
   return softmax(copies[shifted[0].value()], *axis);
 }
 
+/// `value` without the constant factors and divisors around it, which go into `scale`.
+Match unscaled(Match value, double& scale) {
+  for (const size_t side : {1, 0}) {
+    const bool divides = side == 1 && value.as("divide");
+    const std::optional<double> number = (divides ? value : value.as("multiply"))[side].number();
+    if (!number || !std::isnormal(*number) || value[1 - side]->type != value->type) continue;
+    scale = divides ? scale / *number : scale * *number;
+    return unscaled(value[1 - side], scale);
+  }
+  return value;
+}
+
+/// softmax(queries keys * scale + mask) values. The scale may also be on the queries or the keys.
+Tensor raise_attention(ir::Rewriter& copies, Match y) {
+  const auto is_matrix = [](Match x) { return x->type.is_static() && x->type.shape->size() >= 2; };
+  const Match weights = y.as("matmul")[0].as("softmax");
+  if (!weights || !is_matrix(weights) || !is_matrix(y[1])) return {};
+  const size_t rank = weights->type.shape->size();
+  if (normalize_axis(weights->node->attributes.integer("axis"), rank) != rank - 1) return {};
+  for (const size_t side : {0, 1}) {
+    const Match masked = weights[0].as("add");
+    double scale = 1;
+    const Match scores = unscaled(masked ? masked[side] : weights[0], scale).as("matmul");
+    if (!scores || scores->type != weights->type || !is_matrix(scores[0]) || !is_matrix(scores[1]))
+      continue;
+    const Match queries = unscaled(scores[0], scale);
+    const Match keys = unscaled(scores[1], scale);
+    if (!std::isnormal(static_cast<float>(scale))) continue;
+    return ops::attend(copies[queries.value()], copies[keys.value()], copies[y[1].value()],
+                       masked ? copies[masked[1 - side].value()] : Tensor(), scale);
+  }
+  return {};
+}
+
 bool may_end_pattern(const ir::Node& node) {
-  return (node.is("multiply") || node.is("divide")) && is_float(node.output()->type.dtype);
+  return (node.is("multiply") || node.is("divide") || node.is("matmul")) &&
+         is_float(node.output()->type.dtype);
 }
 
 }  // namespace
@@ -108,7 +145,7 @@ Program raise(const Program& program) {
       program,
       [](ir::Rewriter& copies, const ir::Node& node, const Tensors&) -> std::optional<Tensors> {
         if (!may_end_pattern(node)) return std::nullopt;
-        for (const auto pattern : {raise_layer_norm, raise_gelu, raise_softmax}) {
+        for (const auto pattern : {raise_layer_norm, raise_gelu, raise_softmax, raise_attention}) {
           const Tensor raised = pattern(copies, node.output());
           if (raised.defined()) return Tensors{raised};
         }

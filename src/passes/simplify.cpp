@@ -76,6 +76,14 @@ Tensor simpler_transpose(const Node& node) {
     source = source[0];
   }
   if (axes == iota(axes.size())) return wrap(source.value());
+  // The gradient of a weight that is used transposed is then made in the weight's own layout.
+  const Match left = source.as("matmul")[0].as("transpose");
+  const auto is_live_matrix = [](Match x) {
+    return x->type.shape && x->type.shape->size() == 2 && !x->node->fixed;
+  };
+  if (left && left[1].ints() == Dims{1, 0} && is_live_matrix(left) && is_live_matrix(source[1])) {
+    return matmul(transpose(wrap(source[1].value())), wrap(left[0].value()));
+  }
   return source.same(result[0]) ? Tensor() : transpose(wrap(source.value()), axes.to_vector());
 }
 

@@ -266,6 +266,13 @@ int64_t workspace_size(const Product<T>& product) {
 }
 
 template <class T>
+int64_t largest_workspace(int64_t longest) {
+  const int64_t depth = std::min(longest, kDepth);
+  return std::min(packed_size<T>(depth, longest), block_bytes() / bytes_of<T>(1)) +
+         depth * (tiles<T>().width + kBand);
+}
+
+template <class T>
 void multiply_alone(const Product<T>& product, T* workspace) {
   const Product<T> p = widest_form(product);
   if (p.rows == 0) return;
@@ -312,6 +319,8 @@ template void multiply(const Product<float>&, Allocator&);
 template void multiply(const Product<double>&, Allocator&);
 template int64_t workspace_size(const Product<float>&);
 template int64_t workspace_size(const Product<double>&);
+template int64_t largest_workspace<float>(int64_t);
+template int64_t largest_workspace<double>(int64_t);
 template void multiply_alone(const Product<float>&, float*);
 template void multiply_alone(const Product<double>&, double*);
 template void add_partial_sums(const Workspace<float>&, int64_t, int64_t, float*);

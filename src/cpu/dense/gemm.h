@@ -73,6 +73,10 @@ void multiply(const Product<T>& product, Allocator& scratch);
 template <class T>
 int64_t workspace_size(const Product<T>& product);
 
+/// What suffices for any product that is not packed, and has no length past `longest`.
+template <class T>
+int64_t largest_workspace(int64_t longest);
+
 /// Multiplies on the calling thread.
 template <class T>
 void multiply_alone(const Product<T>& product, T* workspace);

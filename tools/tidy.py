@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,19 +12,24 @@ from pathlib import Path
 
 from tools.includes import ROOT, closure_of
 
-COMMAND = (
-    "clang-tidy",
-    "--quiet",
-    f"--header-filter=^{ROOT}/(cli|include|python|src|tests)/",
-    # The flags are GCC's, and the build already holds the code to its warnings.
-    "--extra-arg=-w",
-    "--extra-arg=-Wno-error",
-)
+# From version 22 on, checks skip system headers, which makes them several times as fast.
+TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
+OPTIONS = ("--quiet", f"--header-filter=^{ROOT}/(cli|include|python|src|tests)/")
+# The build already holds the code to its warnings.
+LANGUAGE = ("-std=c++20", "-DNDEBUG", "-DFMT_SHARED", "-w")
 
 
-def compile_commands(build: Path) -> dict[Path, str]:
+def preprocessor_flags(build: Path) -> dict[Path, list[str]]:
+    """The include paths and definitions of each C++ source. Its other flags are GCC's."""
     entries = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
-    return {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+    wanted = re.compile(r"(?<= )(?:-[ID]|-isystem )\S+")
+    return {
+        Path(entry["file"]).resolve(): " ".join(wanted.findall(entry["command"]))
+        .replace('\\"', '"')
+        .split()
+        for entry in entries
+        if entry["file"].endswith(".cpp")
+    }
 
 
 def choose_units(files: set[Path], units: set[Path]) -> list[Path]:
@@ -45,18 +52,31 @@ def fingerprint(unit: Path, settings: str) -> str:
     return digest.hexdigest()
 
 
+def shared_flags(build: Path) -> list[str]:
+    """Precompiles the common headers with the compiler that comes with clang-tidy, if one does."""
+    openmp = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
+    flags = [*LANGUAGE, "-idirafter", openmp]
+    compiler = Path(shutil.which(TIDY) or TIDY).resolve().with_name("clang++")
+    if not compiler.exists():
+        return flags
+    header, compiled = ROOT / "cmake/common.h", build.resolve() / "tidy.pch"
+    command = [str(compiler), *flags, "-fpch-instantiate-templates", "-xc++-header", str(header)]
+    subprocess.run([*command, "-o", str(compiled)], check=True)
+    return [*flags, "-include-pch", str(compiled)]
+
+
 def main(build: Path, cache: Path, files: set[Path]) -> int:
-    commands = compile_commands(build)
-    version = subprocess.check_output(["clang-tidy", "--version"], text=True)
+    flags = preprocessor_flags(build)
+    shared = shared_flags(build)
+    version = subprocess.check_output([TIDY, "--version"], text=True)
     cache.mkdir(parents=True, exist_ok=True)
 
     def passes(unit: Path) -> bool:
-        stamp = cache / fingerprint(unit, " ".join([version, *COMMAND, commands[unit]]))
+        stamp = cache / fingerprint(unit, " ".join([version, *OPTIONS, *flags[unit]]))
         if stamp.exists():
             return True
-        result = subprocess.run(
-            [*COMMAND, "-p", str(build), str(unit)], capture_output=True, text=True, check=False
-        )
+        command = [TIDY, *OPTIONS, str(unit), "--", *shared, *flags[unit]]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode != 0:
             print(result.stdout or result.stderr, flush=True)
             return False
@@ -65,7 +85,7 @@ def main(build: Path, cache: Path, files: set[Path]) -> int:
 
     jobs = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or os.cpu_count() or 1)
     with ThreadPoolExecutor(jobs) as pool:
-        verdicts = list(pool.map(passes, choose_units(files, set(commands))))
+        verdicts = list(pool.map(passes, choose_units(files, set(flags))))
     return 0 if all(verdicts) else 1
 
 

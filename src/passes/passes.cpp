@@ -63,7 +63,10 @@ Program resolve(Program program, bool optimize) {
   return program;
 }
 
-Program lower(Program program) { return fuse_chains(fuse_layers(program)); }
+Program lower(Program program) {
+  program = fuse_layers(program);
+  return fuse_chains(program);
+}
 
 Program rewrite(const Program& program, ir::Rewriter::Rule rule) {
   auto copy = std::make_shared<ir::Module>();

@@ -15,6 +15,7 @@ void bind_reduce(nb::module_& module);
 void bind_indexing(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_image(nb::module_& module);
+void bind_spatial(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_state(nb::module_& module);
 void bind_internal(nb::module_& module);

@@ -25,6 +25,7 @@ NB_MODULE(_core, module) {
   bind_indexing(module);
   bind_nn(module);
   bind_image(module);
+  bind_spatial(module);
   bind_control(module);
   bind_state(module);
   bind_internal(module);

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "formats/onnx/onnx.h"
+#include "formats/tensorflow/tensorflow.h"
 #include "tensor/fail.h"
 #include "tensor/mapped_file.h"
 
@@ -37,7 +38,19 @@ Graph load_onnx(const Given& given) {
   return onnx::load(given.file);
 }
 
+bool is_tensorflow(const Given& given) {
+  return given.file ? tensorflow::is_model(given.bytes())
+                    : !tensorflow::saved_model_file(given.path).empty();
+}
+
+Graph load_tensorflow(const Given& given) {
+  return tensorflow::load(
+      given.file ? given.file : MappedFile::open(tensorflow::saved_model_file(given.path).string()),
+      given.options);
+}
+
 constexpr std::array kFormats = {
+    Format{is_tensorflow, load_tensorflow},
     Format{[](const Given& given) { return onnx::is_model(given.bytes()); }, load_onnx},
 };
 

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <compare>
+#include <string_view>
+#include <vector>
+
+#include "graph/ir.h"
+
+// Finds the loops and branches that Switch, Merge, Enter, Exit and NextIteration nodes spell out.
+// TensorFlow 1 and SameDiff share this dialect. Only edges count, never the names of nodes.
+namespace pullback::dataflow {
+
+enum class Role : std::uint8_t {
+  kPlain,
+  kIdentity,
+  kSwitch,  ///< Takes a value and a predicate. Output 1 is alive if that holds, else output 0.
+  kMerge,
+  kEnter,
+  kExit,
+  kNextIteration,
+  kLoopCond,
+  kTrigger,  ///< Runs whether its control inputs are alive or not.
+};
+
+/// An output of a vertex.
+struct Port {
+  size_t vertex = 0;
+  size_t index = 0;
+
+  friend auto operator<=>(const Port&, const Port&) = default;
+};
+
+/// A node of the file.
+struct Vertex {
+  Role role = Role::kPlain;
+  ir::Origin origin;
+  std::vector<Port> inputs = {};
+  std::vector<size_t> controls = {};
+  /// Running it twice differs from running it once, as for a write or a random draw.
+  bool stateful = false;
+  std::string_view frame = {};  ///< Of an Enter.
+  bool invariant = false;       ///< Whether an Enter gives its value to every step.
+};
+
+/// A predicate and its outcome.
+struct Test {
+  Port predicate;
+  bool holds = false;
+
+  friend auto operator<=>(const Test&, const Test&) = default;
+};
+
+/// The tests under which something is alive, within its frame. Sorted.
+using Guard = std::vector<Test>;
+
+Guard join(const Guard& a, const Guard& b);
+
+/// A loop, or the top level.
+struct Frame {
+  size_t parent = 0;
+  std::string_view name = {};
+  std::vector<size_t> enters = {};
+  std::vector<size_t> merges = {};  ///< One for each variable.
+  std::vector<size_t> exits = {};
+  std::optional<size_t> condition = {};
+  /// What runs before each test of the condition: once more than the body does.
+  std::vector<size_t> head = {};
+  /// The values of the head that the body or the exits read.
+  std::vector<Port> state = {};
+};
+
+/// Merges that become one `if`.
+struct Branch {
+  Port predicate;
+  std::vector<size_t> merges;
+  /// Its arms need a stateful node that runs in an earlier branch too.
+  bool repeats_state = false;
+};
+
+/// A graph with its structure. Building it fails, naming a vertex, if there is none.
+struct Structure {
+  /// Where a vertex stands.
+  struct Place {
+    /// That of its inputs: so an Enter is outside its loop, and an Exit inside.
+    size_t frame = 0;
+    /// That of its outputs.
+    size_t output_frame = 0;
+    /// When it runs. For an Exit, when its loop does.
+    Guard guard;
+    /// It is a Merge or a Switch of a loop variable.
+    bool of_loop = false;
+    /// Of a Merge: the input that it takes on the first step, if its predicate holds, or always.
+    size_t first_input = 0;
+    std::optional<size_t> branch;
+  };
+
+  explicit Structure(std::vector<Vertex> given);
+
+  /// Visits what must be built before a vertex can be. A loop or a branch counts as one vertex.
+  void for_each_dependency(size_t vertex, FunctionRef<void(size_t)> visit) const;
+
+  /// Whether the vertex's outputs exist outside every loop and branch.
+  [[nodiscard]] bool is_top_level(size_t vertex) const;
+
+  std::vector<Vertex> vertices;
+  std::vector<Place> places;
+  std::vector<Frame> frames;  ///< The first is the top level.
+  std::vector<Branch> branches;
+};
+
+}  // namespace pullback::dataflow

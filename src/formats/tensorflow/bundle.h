@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/atomic_file.h"
+#include "formats/tensorflow/table.h"
+#include "tensor/array.h"
+#include "tensor/mapped_file.h"
+
+namespace pullback::tensorflow {
+
+/// Where a checkpoint keeps a variable.
+struct Place {
+  std::string key;
+  /// Of a partitioned variable, its part of the tensor, as in "10 4 0,5:-". Otherwise empty.
+  std::string slice = {};
+
+  friend bool operator==(const Place&, const Place&) = default;
+};
+
+/// Files that have been written, and are not yet in place.
+using PendingFiles = std::vector<std::unique_ptr<data::AtomicFile>>;
+
+/// A checkpoint: PREFIX.index, and the shards PREFIX.data-00000-of-0000N.
+class Bundle {
+ public:
+  explicit Bundle(std::string prefix);
+
+  [[nodiscard]] bool contains(std::string_view key) const { return index_.contains(key); }
+
+  /// That of the tensor's bytes; zero for one that is stored in slices.
+  [[nodiscard]] std::uint32_t checksum(const std::string& key) const;
+
+  /// Checks the tensor's checksum. It stays mapped, unless it is spread over shards.
+  [[nodiscard]] Array read(const Place& place) const;
+
+  /// Writes the checkpoint again under `prefix`, with the same shards and these values changed.
+  void write(const std::string& prefix, const std::vector<std::pair<Place, Array>>& changed,
+             PendingFiles& files) const;
+
+ private:
+  struct Entry;
+
+  [[nodiscard]] Entry entry(const std::string& key) const;
+  [[nodiscard]] std::string_view stored_bytes(const Entry& entry) const;
+  [[nodiscard]] Array read_stored(const Entry& entry) const;
+  [[nodiscard]] Array read_whole(const std::string& key) const;
+  /// The new contents of stored entries, by key.
+  [[nodiscard]] std::map<std::string, Array> apply(
+      const std::vector<std::pair<Place, Array>>& changed) const;
+
+  std::string prefix_;
+  Table index_;
+  std::vector<std::shared_ptr<const MappedFile>> shards_;
+};
+
+}  // namespace pullback::tensorflow

@@ -1,0 +1,343 @@
+// Convolutions, pools, normalisations and recurrent cells. Our images have their channels first,
+// and the transposes around each op cost nothing.
+#include "formats/tensorflow/node.h"
+#include "pullback/ops/spatial.h"
+
+namespace pullback::tensorflow {
+namespace {
+
+using ops::joined;
+
+/// Where a node's images have their channels, and how many spatial axes.
+struct Layout {
+  Layout(const Node& node, size_t spatial)
+      : spatial(spatial),
+        channels_first(node.choice("data_format", {"NHWC", "NDHWC", "NCHW", "NCDHW"}) >= 2) {}
+
+  /// That of an op with "3D" in its name, or else that of two dimensions.
+  explicit Layout(const Node& node)
+      : Layout(node, node.definition().op.find("3D") == std::string_view::npos ? 2 : 3) {}
+
+  [[nodiscard]] Tensor ours(const Tensor& x) const {
+    return channels_first ? x : moveaxis(x, -1, 1);
+  }
+  [[nodiscard]] Tensor theirs(const Tensor& x) const {
+    return channels_first ? x : moveaxis(x, 1, -1);
+  }
+  [[nodiscard]] Tensor input(const Node& node, size_t i = 0) const {
+    return ours(node.input(i, spatial + 2));
+  }
+  [[nodiscard]] int64_t first_spatial() const { return channels_first ? 2 : 1; }
+
+  /// Of a list with an entry for each axis, those for the spatial ones. The others must be
+  /// `neutral`. An empty list stays empty.
+  [[nodiscard]] Shape spatial_part(const Shape& all, std::string_view name,
+                                   int64_t neutral = 1) const {
+    if (all.empty()) return all;
+    if (all.size() != spatial + 2)
+      fail("{} needs {} entries, not {}", name, spatial + 2, all.size());
+    if (all[0] != neutral || all[channels_first ? 1 : spatial + 1] != neutral) {
+      throw Lacking(fmt::format("{} along the batch or the channels", name));
+    }
+    return Dims(all).sub(first_spatial(), first_spatial() + spatial).to_vector();
+  }
+
+  size_t spatial;
+  bool channels_first;
+};
+
+Window window_of(const Node& node, const Layout& layout, const Shape& strides) {
+  const std::string_view dilations = node.has("rates") ? "rates" : "dilations";
+  Window window{.strides = layout.spatial_part(strides, "strides"),
+                .dilations = layout.spatial_part(node.integers(dilations), dilations)};
+  const size_t padding = node.choice("padding", {"VALID", "SAME", "EXPLICIT"});
+  const Shape pairs = node.integers("explicit_paddings");
+  if (padding == 1) window.padding = Padding::kSameUpper;
+  if (padding != 2) return window;
+  for (size_t i = 0; i < pairs.size(); ++i)
+    (i % 2 == 0 ? window.before : window.after).push_back(pairs[i]);
+  window.before = layout.spatial_part(window.before, "padding", 0);
+  window.after = layout.spatial_part(window.after, "padding", 0);
+  return window;
+}
+
+Window window_of(const Node& node, const Layout& layout) {
+  return window_of(node, layout, node.integers("strides"));
+}
+
+/// From [kernel..., inputs, outputs] to [outputs, inputs, kernel...].
+Tensor filter_of(const Node& node, const Layout& layout) {
+  const auto spatial = static_cast<int64_t>(layout.spatial);
+  return transpose(node.input(1, layout.spatial + 2),
+                   join({spatial + 1, spatial}, iota(layout.spatial)).to_vector());
+}
+
+/// From [height, width, channels, multiplier] to a filter with a group for each channel.
+std::pair<Tensor, int64_t> depthwise_filter(const Node& node) {
+  const Tensor filter = node.input(1, 4);
+  if (filter.dim(2) == kUnknown)
+    throw Lacking("a number of channels that is not known before the run");
+  return {reshape(transpose(filter, {2, 3, 0, 1}), joined({-1, 1, shape_range(filter, 0, 2)})),
+          filter.dim(2)};
+}
+
+int64_t groups_of(int64_t channels, const Tensor& filter) {
+  return channels > 0 && filter.dim(1) > 0 ? std::max<int64_t>(channels / filter.dim(1), 1) : 1;
+}
+
+Outputs Conv(const Node& node) {
+  const Layout layout(node);
+  const Tensor x = layout.input(node);
+  const Tensor filter = filter_of(node, layout);
+  const DType exact = is_float(x.dtype()) ? x.dtype() : DType::kFloat64;
+  const Tensor y = conv(astype(x, exact), astype(filter, exact), window_of(node, layout),
+                        groups_of(x.dim(1), filter));
+  return layout.theirs(astype(y, x.dtype()));
+}
+
+Outputs DepthwiseConv(const Node& node) {
+  const Layout layout(node);
+  const auto [filter, groups] = depthwise_filter(node);
+  return layout.theirs(conv(layout.input(node), filter, window_of(node, layout), groups));
+}
+
+/// Input 0 is the shape of the result or only its spatial part; in the oldest version, an image.
+Outputs ConvBackpropInput(const Node& node) {
+  const Layout layout(node);
+  Tensor size = node.is("Conv3DBackpropInput") ? shape_of(node.input()) : node.input(0, 1);
+  int64_t channels = kUnknown;
+  if (size.dim(0) != static_cast<int64_t>(layout.spatial)) {
+    channels =
+        ir::known_ints(take(size, layout.channels_first ? 1 : -1)).value_or(Dims{kUnknown})[0];
+    size = slice(size, layout.first_spatial(), layout.first_spatial() + layout.spatial, 0);
+  }
+  Tensor filter;
+  int64_t groups = 1;
+  if (node.is("DepthwiseConv2dNativeBackpropInput")) {
+    std::tie(filter, groups) = depthwise_filter(node);
+  } else {
+    filter = filter_of(node, layout);
+    groups = groups_of(channels, filter);
+  }
+  return layout.theirs(
+      conv_transpose(layout.input(node, 2), filter, size, window_of(node, layout), groups));
+}
+
+Outputs MaxPool(const Node& node) {
+  const Layout layout(node);
+  const bool as_inputs = node.is("MaxPoolV2");
+  const Shape kernel = as_inputs ? node.known_integers(1) : node.integers("ksize");
+  const Shape strides = as_inputs ? node.known_integers(2) : node.integers("strides");
+  return layout.theirs(max_pool(layout.input(node), layout.spatial_part(kernel, "ksize"),
+                                window_of(node, layout, strides)));
+}
+
+Outputs AvgPool(const Node& node) {
+  const Layout layout(node);
+  const Shape kernel = layout.spatial_part(node.integers("ksize"), "ksize");
+  return layout.theirs(average_pool(layout.input(node), kernel, window_of(node, layout)));
+}
+
+/// An index counts the elements of one image, or of all, with the channels last.
+Outputs MaxPoolWithArgmax(const Node& node) {
+  const Layout layout(node);
+  const Tensor x = layout.input(node);
+  const Shape kernel = layout.spatial_part(node.integers("ksize"), "ksize");
+  const Window window = window_of(node, layout);
+  const Tensor counted = shape_range(node.input(), node.flag("include_batch_in_index") ? 0 : 1);
+  const Tensor places =
+      broadcast_to(reshape(arange(0, prod(counted)), counted), shape_of(node.input()));
+  const Tensor chosen = ops::max_select(x, layout.ours(places), kernel, window);
+  return {layout.theirs(max_pool(x, kernel, window)),
+          astype(layout.theirs(chosen), node.dtype("Targmax", DType::kInt64))};
+}
+
+Outputs Dilation2D(const Node& node) {
+  const Layout layout(node);
+  return layout.theirs(
+      dilation(layout.input(node), moveaxis(node.input(1, 3), 2, 0), window_of(node, layout)));
+}
+
+/// Each patch becomes the last axis, in the order row, column, channel.
+Outputs ExtractImagePatches(const Node& node) {
+  const Layout layout(node);
+  const Shape kernel = layout.spatial_part(node.integers("ksizes"), "ksizes");
+  const Tensor patches = extract_patches(layout.input(node), kernel, window_of(node, layout));
+  return ops::merge_from(transpose(patches, {0, 4, 5, 2, 3, 1}), 3);
+}
+
+template <Tensor (*kFunction)(const Tensor&, int64_t)>
+Outputs move_depth(const Node& node) {
+  const Layout layout(node);
+  return layout.theirs(kFunction(layout.input(node), node.integer("block_size")));
+}
+
+/// The blocks of SpaceToBatch or its inverse, and the amounts that are padded or cropped.
+struct BatchBlocks {
+  explicit BatchBlocks(const Node& node) {
+    const bool is_square = node.input_count() == 2;
+    lengths = is_square ? Tensor::from(Shape(2, node.integer("block_size"))) : node.input(1, 1);
+    if (lengths.dim(0) == kUnknown)
+      throw Lacking("a number of block axes that is not known before the run");
+    axes = iota(lengths.dim(0) + 1).sub(1).to_vector();
+    const Tensor pairs =
+        pad(node.indices(is_square ? 1 : 2), {1, 0}, {node.input().rank() - 1 - lengths.dim(0), 0});
+    before = take(pairs, 0, 1);
+    after = take(pairs, 1, 1);
+  }
+
+  Tensor lengths;
+  Shape axes;
+  Tensor before;
+  Tensor after;
+};
+
+Outputs SpaceToBatch(const Node& node) {
+  const BatchBlocks blocks(node);
+  return space_to_batch(pad(node.input(), blocks.before, blocks.after), blocks.lengths,
+                        blocks.axes);
+}
+
+Outputs BatchToSpace(const Node& node) {
+  const BatchBlocks blocks(node);
+  return pad(batch_to_space(node.input(), blocks.lengths, blocks.axes), -blocks.before,
+             -blocks.after);
+}
+
+Outputs LRN(const Node& node) {
+  const Layout layout(node);
+  const int64_t size = product({2, node.integer("depth_radius", 5)}) + 1;
+  return layout.theirs(
+      local_response_norm(layout.input(node), size,
+                          {.alpha = node.number("alpha", 1) * static_cast<double>(size),
+                           .beta = node.number("beta", 0.5),
+                           .bias = node.number("bias", 1)}));
+}
+
+/// Outputs 1 and 2 are the next running statistics, and the rest is kept for TensorFlow's gradient.
+Outputs FusedBatchNorm(const Node& node) {
+  const Layout layout(node, node.text("data_format", "NHWC").size() == 5 ? 3 : 2);
+  const Tensor scale = node.input(1);
+  const Tensor x = astype(layout.input(node), scale.dtype());
+  const double momentum = 1 - node.number("exponential_avg_factor", 1);
+  Tensor used_mean = node.input(3);
+  Tensor used_variance = node.input(4);
+  Tensor next_mean = used_mean;
+  Tensor next_variance = used_variance;
+  if (node.flag("is_training", true)) {
+    const Shape axes = join({0}, iota(layout.spatial + 2).sub(2)).to_vector();
+    const Tensor count = astype(prod(take(shape_of(x), Tensor::from(axes))), x.dtype());
+    const auto blend = [&](const Tensor& old, const Tensor& seen) {
+      return momentum == 0 ? seen : old * momentum + seen * (1 - momentum);
+    };
+    used_mean = mean(x, axes);
+    used_variance = var(x, axes);
+    next_mean = blend(next_mean, used_mean);
+    next_variance = blend(next_variance, used_variance * (count / maximum(count - 1, 1)));
+  }
+  const Tensor y =
+      batch_norm(x, scale, node.input(2), used_mean, used_variance, node.number("epsilon", 1e-4));
+  Tensors outputs{layout.theirs(astype(y, node.input().dtype())), next_mean, next_variance,
+                  identity(used_mean), identity(used_variance)};
+  if (node.is("FusedBatchNormV3")) outputs.push_back(scalar(0, scale.dtype()));
+  return outputs;
+}
+
+Tensors split_evenly(const Tensor& x, int64_t count) {
+  return split(x, full({count}, floor_divide(size_of(x, 1), count), DType::kInt64), 1);
+}
+
+/// One step, from the weights at input `first`. Gives the outputs i, cs, f, o, ci, co and h.
+Tensors lstm_step(const Node& node, size_t first, const Tensor& x, const Tensor& cell,
+                  const Tensor& hidden) {
+  const bool is_second_version = node.is("BlockLSTMV2");
+  const bool peeps = node.flag("use_peephole");
+  const auto gate = [&](const Tensor& sum, const Tensor& seen, size_t peephole) {
+    return sigmoid(peeps ? sum + seen * node.input(first + peephole) : sum);
+  };
+  Tensors sums = split_evenly(
+      matmul(concatenate({x, hidden}, 1), node.input(first, 2)) + node.input(first + 4), 4);
+  if (is_second_version) std::swap(sums[1], sums[2]);
+  const Tensor input = gate(sums[0], cell, 1);
+  const Tensor candidate = tanh(sums[1]);
+  const Tensor forget =
+      gate(sums[2] + node.number("forget_bias", is_second_version ? 0 : 1), cell, 2);
+  Tensor next = input * candidate + forget * cell;
+  const double limit = node.number("cell_clip", is_second_version ? 0 : 3);
+  if (limit > 0) next = clip(next, -limit, limit);
+  const Tensor output = gate(sums[3], next, 3);
+  const Tensor squashed = tanh(next);
+  return {input, next, forget, output, candidate, squashed, output * squashed};
+}
+
+Outputs LSTMBlockCell(const Node& node) {
+  return lstm_step(node, 3, node.input(0, 2), node.input(1, 2), node.input(2, 2));
+}
+
+/// Input 0 is the number of steps to take; the outputs of any further ones are zero.
+Outputs BlockLSTM(const Node& node) {
+  constexpr size_t kOutputs = 7;
+  const Tensor x = node.input(1, 3);
+  const Tensor cell = node.input(2, 2);
+  const Tensor count = ops::as_scalar(node.indices(0));
+  const auto step = [&](const Tensor& time, const Tensors& state) {
+    Tensors values = lstm_step(node, 4, take(x, time), state[0], state[1]);
+    values.insert(values.begin(), {values[1], values.back()});
+    return values;
+  };
+  Tensors stacks =
+      ops::scan_steps(count, {cell, node.input(3, 2)}, ir::Types(kOutputs, ir::type_of(cell)),
+                      Tensors(kOutputs, shape_of(cell)), step);
+  stacks.erase(stacks.begin(), stacks.begin() + 2);
+  for (Tensor& stack : stacks) stack = pad(stack, {0, 0, 0}, joined({size_of(x, 0) - count, 0, 0}));
+  return stacks;
+}
+
+Outputs GRUBlockCell(const Node& node) {
+  const Tensor x = node.input(0, 2);
+  const Tensor hidden = node.input(1, 2);
+  const Tensors gates = split_evenly(
+      sigmoid(matmul(concatenate({x, hidden}, 1), node.input(2, 2)) + node.input(4)), 2);
+  const Tensor candidate =
+      tanh(matmul(concatenate({x, hidden * gates[0]}, 1), node.input(3, 2)) + node.input(5));
+  return {gates[0], gates[1], candidate, gates[1] * (hidden - candidate) + candidate};
+}
+
+constexpr std::string_view kNormOutputs =
+    "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3";
+constexpr std::string_view kLstmOutputs = "i cs f o ci co h";
+
+const Importers kImporters({
+    {"Conv2D", Conv, "conv"},
+    {"Conv3D", Conv, "conv"},
+    {"DepthwiseConv2dNative", DepthwiseConv},
+    {"Conv2DBackpropInput", ConvBackpropInput, "conv_transpose"},
+    {"Conv3DBackpropInput", ConvBackpropInput, "conv_transpose"},
+    {"Conv3DBackpropInputV2", ConvBackpropInput, "conv_transpose"},
+    {"DepthwiseConv2dNativeBackpropInput", ConvBackpropInput},
+    {"MaxPool", MaxPool, "max_pool"},
+    {"MaxPoolV2", MaxPool, "max_pool"},
+    {"MaxPool3D", MaxPool, "max_pool"},
+    {"MaxPoolWithArgmax", MaxPoolWithArgmax, "", "output argmax"},
+    {"AvgPool", AvgPool},
+    {"AvgPool3D", AvgPool},
+    {"Dilation2D", Dilation2D},
+    {"ExtractImagePatches", ExtractImagePatches},
+    {"SpaceToDepth", move_depth<space_to_depth>},
+    {"DepthToSpace", move_depth<depth_to_space>},
+    {"SpaceToBatch", SpaceToBatch},
+    {"SpaceToBatchND", SpaceToBatch},
+    {"BatchToSpace", BatchToSpace},
+    {"BatchToSpaceND", BatchToSpace},
+    {"LRN", LRN},
+    {"FusedBatchNorm", FusedBatchNorm, "batch_norm", kNormOutputs},
+    {"FusedBatchNormV2", FusedBatchNorm, "batch_norm", kNormOutputs},
+    {"FusedBatchNormV3", FusedBatchNorm, "batch_norm", kNormOutputs},
+    {"LSTMBlockCell", LSTMBlockCell, "", kLstmOutputs},
+    {"BlockLSTM", BlockLSTM, "", kLstmOutputs},
+    {"BlockLSTMV2", BlockLSTM, "", kLstmOutputs},
+    {"GRUBlockCell", GRUBlockCell, "", "r u c h"},
+});
+
+}  // namespace
+}  // namespace pullback::tensorflow

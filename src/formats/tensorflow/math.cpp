@@ -1,0 +1,393 @@
+// Arithmetic, activations and reductions. At a tie or a kink the gradient is TensorFlow's.
+#include "formats/tensorflow/node.h"
+#include "ops/strings.h"
+#include "pullback/grad.h"
+#include "pullback/ops/nn.h"
+#include "pullback/ops/special.h"
+
+namespace pullback::tensorflow {
+namespace {
+
+Outputs Cast(const Node& node) {
+  const DType dtype = node.dtype("DstT");
+  if (node.flag("Truncate") && is_float(dtype) && is_float(node.input().dtype()) &&
+      item_size(dtype) < item_size(node.input().dtype())) {
+    throw Lacking("Truncate");
+  }
+  return astype(node.input(), dtype);
+}
+
+Outputs Add(const Node& node) {
+  if (node.input().dtype() == DType::kString) return ops::string_join(node.input(0), node.input(1));
+  return node.input(0) + node.input(1);
+}
+
+Outputs AddN(const Node& node) {
+  node.ignore({"shape"});
+  Tensor total = node.input();
+  if (total.kind() != Kind::kArray) throw Lacking("of lists");
+  for (size_t i = 1; i < node.input_count(); ++i) total = total + node.input(i);
+  return total;
+}
+
+Outputs Div(const Node& node) {
+  const Tensor a = node.input(0);
+  return is_float(a.dtype()) ? a / node.input(1) : truncate_divide(a, node.input(1));
+}
+
+Outputs Reciprocal(const Node& node) {
+  const Tensor x = node.input();
+  return is_float(x.dtype()) ? reciprocal(x) : truncate_divide(1, x);
+}
+
+/// The divisor is replaced too, so that no gradient is NaN.
+Outputs DivNoNan(const Node& node) {
+  const Tensor is_zero = equal(node.input(1), 0);
+  return where(is_zero, 0, node.input(0) / where(is_zero, 1, node.input(1)));
+}
+
+Outputs MulNoNan(const Node& node) {
+  const Tensor is_zero = equal(node.input(1), 0);
+  return where(is_zero, 0, node.input(0) * node.input(1));
+}
+
+template <Tensor (*kFunction)(const Tensor&)>
+Outputs times_unless_zero(const Node& node) {
+  const Tensor is_zero = equal(node.input(0), 0);
+  const Tensor factor = kFunction(node.input(1));
+  return where(is_zero, 0, node.input(0) * factor);
+}
+
+Outputs Betainc(const Node& node) { return betainc(node.input(0), node.input(1), node.input(2)); }
+
+Outputs SquaredDifference(const Node& node) { return square(node.input(0) - node.input(1)); }
+
+/// The exponent gets no gradient where the base has no logarithm.
+Outputs Pow(const Node& node) {
+  const Tensor base = node.input(0);
+  const Tensor exponent = node.input(1);
+  const bool is_number = exponent.has_rank() && exponent.rank() == 0;
+  if (!is_float(base.dtype()) || is_number) return power(base, exponent);
+  return power(base, where(base > 0, exponent, stop_gradient(exponent)));
+}
+
+// At a tie the first operand gets all of the gradient.
+
+Outputs Maximum(const Node& node) {
+  const Tensor a = node.input(0);
+  const Tensor b = node.input(1);
+  return is_float(a.dtype()) ? where((a >= b) | isnan(a), a, b) : maximum(a, b);
+}
+
+Outputs Minimum(const Node& node) {
+  const Tensor a = node.input(0);
+  const Tensor b = node.input(1);
+  return is_float(a.dtype()) ? where((a <= b) | isnan(a), a, b) : minimum(a, b);
+}
+
+Outputs ClipByValue(const Node& node) { return clip(node.input(), node.input(1), node.input(2)); }
+
+/// Shapes that do not broadcast are always an error here, even if the op would call them unequal.
+template <Tensor (*kFunction)(const Operand&, const Operand&)>
+Outputs compare(const Node& node) {
+  node.ignore({"incompatible_shape_error"});
+  return binary<kFunction>(node);
+}
+
+Outputs ApproximateEqual(const Node& node) {
+  return abs(node.input(0) - node.input(1)) < node.number("tolerance", 1e-5);
+}
+
+/// The count is clamped to the width of the type, less one.
+template <Tensor (*kFunction)(const Operand&, const Operand&)>
+Outputs shift(const Node& node) {
+  return kFunction(node.input(), clip(node.input(1), 0, 8 * item_size(node.input().dtype()) - 1));
+}
+
+/// The condition has the shape of the operands, or that of their first axis, or none.
+Outputs Select(const Node& node) {
+  return where(along_leading_axes(node.input(0), node.input(1)), node.input(1), node.input(2));
+}
+
+Outputs SelectV2(const Node& node) { return where(node.input(0), node.input(1), node.input(2)); }
+
+/// Unlike `clip`, it has no gradient at either bound.
+Outputs Relu6(const Node& node) { return where(node.input() >= 6, 6, relu(node.input())); }
+
+Outputs LeakyRelu(const Node& node) { return leaky_relu(node.input(), node.number("alpha", 0.2)); }
+Outputs Elu(const Node& node) { return elu(node.input()); }
+
+Outputs Selu(const Node& node) {
+  constexpr double kScale = 1.0507009873554805;
+  constexpr double kAlpha = 1.6732632423543772;
+  return kScale * where(equal(node.input(), 0), node.input(), elu(node.input(), kAlpha));
+}
+
+Outputs Softsign(const Node& node) { return node.input() / (1 + abs(node.input())); }
+Outputs Softmax(const Node& node) { return softmax(node.input()); }
+Outputs LogSoftmax(const Node& node) { return log_softmax(node.input()); }
+
+template <Tensor (*kFunction)(const Tensor&, const Axes&, bool)>
+Outputs reduce(const Node& node) {
+  return kFunction(node.input(), node.input(1), node.flag("keep_dims"));
+}
+
+Outputs EuclideanNorm(const Node& node) {
+  return sqrt(sum(square(node.input()), node.input(1), node.flag("keep_dims")));
+}
+
+Outputs L2Loss(const Node& node) { return sum(square(node.input())) / 2; }
+
+template <Tensor (*kFunction)(const Tensor&, int64_t, bool)>
+Outputs position(const Node& node) {
+  return astype(kFunction(node.input(), node.known_integer(1), false),
+                node.dtype("output_type", DType::kInt64));
+}
+
+template <Tensor (*kFunction)(const Tensor&, int64_t, const CumulativeOptions&)>
+Outputs cumulative(const Node& node) {
+  return kFunction(node.input(), node.known_integer(1),
+                   {.exclusive = node.flag("exclusive"), .reverse = node.flag("reverse")});
+}
+
+Outputs MatMul(const Node& node) {
+  node.ignore({"a_is_sparse", "b_is_sparse"});
+  const auto operand = [&](size_t i, std::string_view transposed) {
+    return node.flag(transposed) ? transpose(node.input(i, 2)) : node.input(i, 2);
+  };
+  return matmul(operand(0, "transpose_a"), operand(1, "transpose_b"));
+}
+
+Outputs BatchMatMul(const Node& node) {
+  const auto operand = [&](size_t i, std::string_view adjoint) {
+    const Tensor x = astype(node.input(i), node.dtype("Tout", node.input(i).dtype()));
+    return node.flag(adjoint) ? swapaxes(x, -1, -2) : x;
+  };
+  return matmul(operand(0, "adj_x"), operand(1, "adj_y"));
+}
+
+bool channels_first(const Node& node) { return node.choice("data_format", {"NHWC", "NCHW"}) == 1; }
+
+Outputs BiasAdd(const Node& node) {
+  const Tensor x = node.input();
+  const Tensor bias = node.input(1, 1);
+  return x + (channels_first(node) ? ops::with_trailing_axes(bias, rank_of(x) - 2) : bias);
+}
+
+/// The second output is the gradient by the logits.
+Outputs SoftmaxCrossEntropyWithLogits(const Node& node) {
+  const Tensor labels = node.input(1);
+  const Tensor shape = broadcast_shapes(shape_of(node.input()), shape_of(labels));
+  const Tensor log_probabilities = log_softmax(broadcast_to(node.input(), shape));
+  return {-sum(labels * log_probabilities, 1), exp(log_probabilities) - labels};
+}
+
+Outputs SparseSoftmaxCrossEntropyWithLogits(const Node& node) {
+  const Tensor log_probabilities = log_softmax(node.input(0, 2));
+  const Tensor labels = from_the_start(node.input(1, 1));
+  const Tensor chosen = take_along_axis(log_probabilities, expand_dims(labels, 1), 1);
+  return {-squeeze(chosen, 1),
+          exp(log_probabilities) - one_hot(labels, size_of(log_probabilities, 1), chosen.dtype())};
+}
+
+/// A class is among the best `k` if fewer than `k` others score higher.
+Outputs InTopK(const Node& node) {
+  const Tensor scores = node.input(0, 2);
+  const Tensor targets = node.indices(1);
+  const Tensor k = node.is("InTopK") ? scalar(node.integer("k"), DType::kInt64) : node.indices(2);
+  const Tensor exists = (targets >= 0) & (targets < size_of(scores, 1));
+  const Tensor own = take_along_axis(scores, expand_dims(where(exists, targets, 0), 1), 1);
+  return exists & all(isfinite(scores), 1) & (sum(astype(scores > own, DType::kInt64), 1) < k);
+}
+
+/// Moves the range so that zero is one of its steps, and rounds to those. As in TensorFlow, the
+/// gradient goes to `x` inside the range and to a bound outside it.
+Tensor fake_quantize(const Node& node, const Tensor& low, const Tensor& high) {
+  const int64_t bits = node.integer("num_bits", 8);
+  if (bits < 2 || bits > 16) fail("num_bits must be from 2 to 16, not {}", bits);
+  const int64_t first = node.flag("narrow_range") ? 1 : 0;
+  const int64_t last = (int64_t{1} << bits) - 1;
+  const Tensor is_empty = equal(low, 0) & equal(high, 0);
+  const Tensor span = where(is_empty, 1, high - low);
+  const Tensor step = span / (last - first);
+  const Tensor zero = floor(clip(first - low / step, first, last) + 0.5);
+  const Tensor lowest = (first - zero) * step;
+  const Tensor clamped = clip(node.input(), with_gradient_of(lowest, low),
+                              with_gradient_of((last - zero) * step, high));
+  const Tensor rounded = floor((clamped - lowest) * ((last - first) / span) + 0.5) * step + lowest;
+  return where(is_empty, 0, with_gradient_of(rounded, clamped));
+}
+
+Outputs FakeQuantWithMinMaxArgs(const Node& node) {
+  const auto bound = [&](std::string_view name, double otherwise) {
+    return ir::literal(node.module(), Array::scalar(node.number(name, otherwise), DType::kFloat32));
+  };
+  return fake_quantize(node, bound("min", -6), bound("max", 6));
+}
+
+Outputs FakeQuantWithMinMaxVars(const Node& node) {
+  return fake_quantize(node, node.input(1), node.input(2));
+}
+
+// What TensorFlow's own gradients add to a graph that was saved with its training step.
+
+Outputs ReluGrad(const Node& node) { return where(node.input(1) > 0, node.input(0), 0); }
+Outputs SigmoidGrad(const Node& node) { return node.input(1) * node.input() * (1 - node.input()); }
+Outputs TanhGrad(const Node& node) { return node.input(1) * (1 - square(node.input())); }
+
+Outputs BiasAddGrad(const Node& node) {
+  const Tensor x = channels_first(node) ? moveaxis(node.input(), 1, -1) : node.input();
+  return sum(x, arange(0, rank_of(x) - 1));
+}
+
+/// For each of two shapes, the axes of their broadcast along which it has the length 1.
+Outputs BroadcastGradientArgs(const Node& node) {
+  const Tensor units = ones_like(broadcast_shapes(node.input(0), node.input(1)));
+  const Tensor a = broadcast_shapes(node.input(0), units);
+  const Tensor b = broadcast_shapes(node.input(1), units);
+  const Tensor differ =
+      any(not_equal(a, b)) | not_equal(size_of(node.input(0)), size_of(node.input(1)));
+  const auto axes = [&](const Tensor& shape) {
+    return astype(ravel(argwhere(equal(shape, 1) & differ)), node.input().dtype());
+  };
+  return {axes(a), axes(b)};
+}
+
+const Importers kImporters({
+    {"Cast", Cast, "astype"},
+    {"Abs", unary<abs>, "abs"},
+    {"Neg", unary<negative>, "negative"},
+    {"Sign", unary<sign>, "sign"},
+    {"Floor", unary<floor>, "floor"},
+    {"Ceil", unary<ceil>, "ceil"},
+    {"Round", unary<round>, "round"},
+    {"Rint", unary<round>, "round"},
+    {"Square", unary<square>},
+    {"Reciprocal", Reciprocal},
+    {"Inv", Reciprocal},
+    {"Sqrt", unary<sqrt>, "sqrt"},
+    {"Rsqrt", unary<rsqrt>, "rsqrt"},
+    {"Exp", unary<exp>, "exp"},
+    {"Expm1", unary<expm1>, "expm1"},
+    {"Log", unary<log>, "log"},
+    {"Log1p", unary<log1p>, "log1p"},
+    {"Sin", unary<sin>, "sin"},
+    {"Cos", unary<cos>, "cos"},
+    {"Tan", unary<tan>, "tan"},
+    {"Asin", unary<asin>, "asin"},
+    {"Acos", unary<acos>, "acos"},
+    {"Atan", unary<atan>, "atan"},
+    {"Sinh", unary<sinh>, "sinh"},
+    {"Cosh", unary<cosh>, "cosh"},
+    {"Tanh", unary<tanh>, "tanh"},
+    {"Asinh", unary<asinh>, "asinh"},
+    {"Acosh", unary<acosh>, "acosh"},
+    {"Atanh", unary<atanh>, "atanh"},
+    {"Erf", unary<erf>, "erf"},
+    {"Erfc", unary<erfc>, "erfc"},
+    {"Erfinv", unary<erfinv>},
+    {"Lgamma", unary<lgamma>},
+    {"Digamma", unary<digamma>},
+    {"Polygamma", binary<polygamma>},
+    {"Zeta", binary<zeta>},
+    {"Igamma", binary<igamma>},
+    {"Igammac", binary<igammac>},
+    {"Betainc", Betainc},
+    {"IsNan", unary<isnan>},
+    {"IsInf", unary<isinf>},
+    {"IsFinite", unary<isfinite>},
+
+    {"Add", Add, "add"},
+    {"AddV2", Add, "add"},
+    {"AddN", AddN},
+    {"AccumulateNV2", AddN},
+    {"Sub", binary<subtract>, "subtract"},
+    {"Mul", binary<multiply>, "multiply"},
+    {"Div", Div},
+    {"RealDiv", Div, "divide"},
+    {"TruncateDiv", binary<truncate_divide>},
+    {"FloorDiv", binary<floor_divide>},
+    {"FloorMod", binary<remainder>, "remainder"},
+    {"Mod", binary<fmod>, "fmod"},
+    {"TruncateMod", binary<fmod>, "fmod"},
+    {"DivNoNan", DivNoNan},
+    {"MulNoNan", MulNoNan},
+    {"Xdivy", times_unless_zero<reciprocal>},
+    {"Xlogy", times_unless_zero<log>},
+    {"Xlog1py", times_unless_zero<log1p>},
+    {"SquaredDifference", SquaredDifference},
+    {"Pow", Pow, "power"},
+    {"Atan2", binary<atan2>, "atan2"},
+    {"Maximum", Maximum, "maximum"},
+    {"Minimum", Minimum, "minimum"},
+    {"ClipByValue", ClipByValue, "clip"},
+
+    {"Equal", compare<equal>, "equal"},
+    {"NotEqual", compare<not_equal>},
+    {"Less", binary<less>, "less"},
+    {"LessEqual", binary<less_equal>, "less_equal"},
+    {"Greater", binary<greater>},
+    {"GreaterEqual", binary<greater_equal>},
+    {"ApproximateEqual", ApproximateEqual},
+    {"LogicalNot", unary<logical_not>},
+    {"LogicalAnd", binary<logical_and>},
+    {"LogicalOr", binary<logical_or>},
+    {"Invert", unary<bitwise_not>, "bitwise_not"},
+    {"BitwiseAnd", binary<bitwise_and>, "bitwise_and"},
+    {"BitwiseOr", binary<bitwise_or>, "bitwise_or"},
+    {"BitwiseXor", binary<bitwise_xor>, "bitwise_xor"},
+    {"LeftShift", shift<left_shift>, "left_shift"},
+    {"RightShift", shift<right_shift>, "right_shift"},
+    {"Select", Select},
+    {"SelectV2", SelectV2, "where"},
+
+    {"Sigmoid", unary<sigmoid>, "sigmoid"},
+    {"Softplus", unary<softplus>, "softplus"},
+    {"Relu", unary<relu>, "relu"},
+    {"Relu6", Relu6},
+    {"LeakyRelu", LeakyRelu, "leaky_relu"},
+    {"Elu", Elu},
+    {"Selu", Selu},
+    {"Softsign", Softsign},
+    {"Softmax", Softmax, "softmax"},
+    {"LogSoftmax", LogSoftmax, "log_softmax"},
+
+    {"Sum", reduce<sum>, "sum"},
+    {"Prod", reduce<prod>, "prod"},
+    {"Max", reduce<max>, "max"},
+    {"Min", reduce<min>, "min"},
+    {"Mean", reduce<mean>, "mean"},
+    {"All", reduce<all>},
+    {"Any", reduce<any>},
+    {"EuclideanNorm", EuclideanNorm},
+    {"L2Loss", L2Loss},
+    {"ArgMax", position<argmax>, "argmax"},
+    {"ArgMin", position<argmin>, "argmin"},
+    {"Cumsum", cumulative<cumsum>, "cumsum"},
+    {"Cumprod", cumulative<cumprod>, "cumprod"},
+
+    {"MatMul", MatMul, "matmul"},
+    {"SparseMatMul", MatMul},
+    {"BatchMatMul", BatchMatMul, "matmul"},
+    {"BatchMatMulV2", BatchMatMul, "matmul"},
+    {"BatchMatMulV3", BatchMatMul, "matmul"},
+    {"BiasAdd", BiasAdd},
+    {"BiasAddV1", BiasAdd},
+    {"SoftmaxCrossEntropyWithLogits", SoftmaxCrossEntropyWithLogits, "", "loss backprop"},
+    {"SparseSoftmaxCrossEntropyWithLogits", SparseSoftmaxCrossEntropyWithLogits, "",
+     "loss backprop"},
+    {"InTopK", InTopK},
+    {"InTopKV2", InTopK},
+    {"FakeQuantWithMinMaxArgs", FakeQuantWithMinMaxArgs},
+    {"FakeQuantWithMinMaxVars", FakeQuantWithMinMaxVars},
+    {"FakeQuantWithMinMaxVarsPerChannel", FakeQuantWithMinMaxVars},
+
+    {"ReluGrad", ReluGrad},
+    {"SigmoidGrad", SigmoidGrad},
+    {"TanhGrad", TanhGrad},
+    {"BiasAddGrad", BiasAddGrad},
+    {"BroadcastGradientArgs", BroadcastGradientArgs, "", "r0 r1"},
+});
+
+}  // namespace
+}  // namespace pullback::tensorflow

@@ -1,0 +1,201 @@
+#include "formats/tensorflow/node.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "formats/tensorflow/tensorflow.h"
+#include "formats/tensorflow/translator.h"
+#include "pullback/grad.h"
+
+namespace pullback::tensorflow {
+namespace {
+
+std::map<std::string_view, Importer>& importers() {
+  static std::map<std::string_view, Importer> table;
+  return table;
+}
+
+template <class T>
+T single(const std::vector<T>& values, std::string_view name, std::optional<T> otherwise) {
+  if (values.size() == 1) return values[0];
+  if (!values.empty()) fail("its attribute \"{}\" is a list", name);
+  if (!otherwise) fail("it lacks the attribute \"{}\"", name);
+  return *otherwise;
+}
+
+/// Names with a capital give the types or the number of the inputs, which the inputs tell too.
+/// Those with an underscore are notes of TensorFlow's own tools.
+bool never_matters(std::string_view name) {
+  constexpr std::string_view kHints[] = {"use_locking", "use_cudnn_on_gpu", "validate_indices",
+                                         "grad_a",      "grad_b",           "grad_x",
+                                         "grad_y"};
+  return name.empty() || name[0] == '_' || std::isupper(static_cast<unsigned char>(name[0])) != 0 ||
+         std::ranges::find(kHints, name) != std::end(kHints);
+}
+
+}  // namespace
+
+Node::Node(Translator& translator, const NodeDef& definition, Items inputs)
+    : translator_(translator), definition_(definition), inputs_(std::move(inputs)) {}
+
+ir::Module& Node::module() const { return translator_.module(); }
+
+const Item& Node::item(size_t i) const {
+  if (i >= inputs_.size()) fail("it has only {} inputs", inputs_.size());
+  return inputs_[i];
+}
+
+Items Node::items(size_t first) const {
+  Items items;
+  for (size_t i = first; i < inputs_.size(); ++i) {
+    const Item& given = inputs_[i];
+    items.push_back(given.kind == Item::kReference ? forward(module(), given) : given);
+  }
+  return items;
+}
+
+Tensor Node::input(size_t i) const {
+  if (item(i).kind == Item::kHandle) fail("input {} is a variable's handle, not a value", i);
+  return item(i).value;
+}
+
+Tensor Node::input(size_t i, size_t rank) const {
+  Tensor x = input(i);
+  if (!x.has_rank()) return ops::ensure_shape(x, Dims(rank, kUnknown));
+  if (x.rank() != static_cast<int64_t>(rank)) {
+    fail("input {} must have {} axes, but is {}", i, rank, to_string(ir::type_of(x)));
+  }
+  return x;
+}
+
+Tensors Node::inputs(size_t first, size_t last) const {
+  Tensors values;
+  for (size_t i = first; i < std::min(last, inputs_.size()); ++i) values.push_back(input(i));
+  if (values.empty()) fail("it has only {} inputs", inputs_.size());
+  return values;
+}
+
+Tensor Node::indices(size_t i) const {
+  if (!is_integer(input(i).dtype())) {
+    fail("input {} must hold integers, but is {}", i, to_string(ir::type_of(input(i))));
+  }
+  return astype(input(i), DType::kInt64);
+}
+
+Shape Node::known_integers(size_t i) const {
+  const std::optional<Dims> known = ir::known_ints(input(i));
+  if (!known) throw Lacking(fmt::format("input {} computed during the run", i));
+  return known->to_vector();
+}
+
+int64_t Node::known_integer(size_t i) const {
+  const Shape known = known_integers(i);
+  if (known.size() != 1) fail("input {} must be one integer, not {}", i, known.size());
+  return known[0];
+}
+
+Tensor Node::variable(size_t i) const {
+  if (!item(i).is_variable()) fail("input {} is not a variable", i);
+  return item(i).variable;
+}
+
+bool Node::has(std::string_view name) const {
+  return std::ranges::any_of(definition_.attributes,
+                             [&](const auto& entry) { return entry.first == name; });
+}
+
+void Node::ignore(std::initializer_list<std::string_view> names) const {
+  read_.insert(read_.end(), names);
+}
+
+AttrValue Node::attribute(std::string_view name) const {
+  read_.push_back(name);
+  return definition_.attribute(name);
+}
+
+int64_t Node::integer(std::string_view name, std::optional<int64_t> otherwise) const {
+  return single(attribute(name).integers, name, otherwise);
+}
+
+bool Node::flag(std::string_view name, bool otherwise) const {
+  return integer(name, otherwise ? 1 : 0) != 0;
+}
+
+double Node::number(std::string_view name, std::optional<double> otherwise) const {
+  return single<float>(attribute(name).floats, name, otherwise);
+}
+
+std::string_view Node::text(std::string_view name, std::string_view otherwise) const {
+  return single<std::string_view>(attribute(name).strings, name, otherwise);
+}
+
+DType Node::dtype(std::string_view name, std::optional<DType> otherwise) const {
+  if (otherwise && !has(name)) return *otherwise;
+  return to_dtype(single<int64_t>(attribute(name).data_types, name, {}));
+}
+
+std::optional<Dims> Node::shape(std::string_view name) const {
+  const AttrValue value = attribute(name);
+  return value.shapes.empty() ? std::nullopt : read_shape(value.shapes[0]);
+}
+
+size_t Node::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
+  const std::string_view given = text(name, *options.begin());
+  const auto* found = std::ranges::find(options, given);
+  if (found == options.end()) throw Lacking(fmt::format("{}=\"{}\"", name, given));
+  return static_cast<size_t>(found - options.begin());
+}
+
+void Node::refuse_unread() const {
+  for (const auto& entry : definition_.attributes) {
+    if (!never_matters(entry.first) && std::ranges::find(read_, entry.first) == read_.end()) {
+      throw Lacking(fmt::format("the attribute \"{}\"", entry.first));
+    }
+  }
+}
+
+Outputs::Outputs(const Tensors& all) {
+  for (const Tensor& value : all) outputs.push_back({value});
+}
+
+Importers::Importers(std::initializer_list<Importer> entries) {
+  for (const Importer& entry : entries) {
+    if (!importers().emplace(entry.name, entry).second) fail("{} has two importers", entry.name);
+  }
+}
+
+const Importer* find_importer(std::string_view name) {
+  const auto found = importers().find(name);
+  return found == importers().end() ? nullptr : &found->second;
+}
+
+std::vector<ForeignOp> importable_ops() {
+  std::vector<ForeignOp> ops;
+  for (const auto& [name, importer] : importers()) ops.push_back({name, importer.op});
+  return ops;
+}
+
+Tensor along_leading_axes(const Tensor& x, const Tensor& like) {
+  if (!x.has_rank() || !like.has_rank()) return expand_dims(x, arange(rank_of(x), rank_of(like)));
+  return x.rank() >= like.rank() ? x : expand_dims(x, arange(x.rank(), like.rank()));
+}
+
+Tensor from_the_start(const Tensor& indices) {
+  const std::optional<Dims> known = ir::known_ints(indices);
+  if (known && std::ranges::all_of(*known, [](int64_t i) { return i >= 0; })) return indices;
+  return checked(indices, indices >= 0, "an index is negative");
+}
+
+void refuse_ignoring_bad_indices(const Node& node) {
+  static_cast<void>(node.choice("bad_indices_policy", {"", "DEFAULT", "ERROR"}));
+}
+
+Tensor with_gradient_of(const Tensor& value, const Tensor& source) {
+  return stop_gradient(value) + (source - stop_gradient(source));
+}
+
+Tensor shape_range(const Tensor& x, int64_t start, int64_t stop) {
+  return slice(shape_of(x), start, stop, 0);
+}
+
+}  // namespace pullback::tensorflow

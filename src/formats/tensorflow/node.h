@@ -1,0 +1,143 @@
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+#include <vector>
+
+#include "formats/dataflow/item.h"
+#include "formats/tensorflow/messages.h"
+#include "ops/checked.h"
+#include "ops/internal.h"
+#include "ops/shapes.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/indexing.h"
+#include "pullback/ops/reduce.h"
+#include "pullback/ops/shape.h"
+#include "tensor/fail.h"
+
+// All that the importer of an op needs. An importer only translates: it calls op functions, and
+// takes shapes from `shape_of` rather than from static dimensions.
+namespace pullback::tensorflow {
+
+using dataflow::Item;
+using dataflow::Items;
+using ops::checked;
+
+class Translator;
+
+/// A node as its importer sees it. An attribute that the importer never asks about is refused
+/// afterwards, so none is ignored by accident. Files leave out attributes that have their default;
+/// a getter without one fails if the attribute is missing.
+class Node {
+ public:
+  Node(Translator& translator, const NodeDef& definition, Items inputs);
+
+  [[nodiscard]] Translator& translator() const { return translator_; }
+  [[nodiscard]] const NodeDef& definition() const { return definition_; }
+  [[nodiscard]] ir::Module& module() const;
+  [[nodiscard]] bool is(std::string_view op) const { return definition_.op == op; }
+
+  [[nodiscard]] size_t input_count() const { return inputs_.size(); }
+  [[nodiscard]] const Item& item(size_t i = 0) const;
+  /// The inputs from `first` on, with references read.
+  [[nodiscard]] Items items(size_t first = 0) const;
+  [[nodiscard]] Tensor input(size_t i = 0) const;
+  /// An input that the op requires to have `rank` axes, even if the file does not say so.
+  [[nodiscard]] Tensor input(size_t i, size_t rank) const;
+  /// The inputs from `first` up to `last`, or up to the end.
+  [[nodiscard]] Tensors inputs(size_t first = 0, size_t last = SIZE_MAX) const;
+  /// An integer input, as int64.
+  [[nodiscard]] Tensor indices(size_t i) const;
+  /// The elements of an integer input that must be known before the run.
+  [[nodiscard]] Shape known_integers(size_t i) const;
+  [[nodiscard]] int64_t known_integer(size_t i) const;
+  /// The variable that an input refers to.
+  [[nodiscard]] Tensor variable(size_t i = 0) const;
+
+  [[nodiscard]] bool has(std::string_view name) const;
+  /// Accepts attributes that cannot change the result.
+  void ignore(std::initializer_list<std::string_view> names) const;
+  [[nodiscard]] AttrValue attribute(std::string_view name) const;
+  [[nodiscard]] int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
+  [[nodiscard]] bool flag(std::string_view name, bool otherwise = false) const;
+  [[nodiscard]] double number(std::string_view name, std::optional<double> otherwise = {}) const;
+  [[nodiscard]] std::string_view text(std::string_view name, std::string_view otherwise = {}) const;
+  [[nodiscard]] DType dtype(std::string_view name, std::optional<DType> otherwise = {}) const;
+  /// Nothing if the rank is unknown, or the attribute is missing.
+  [[nodiscard]] std::optional<Dims> shape(std::string_view name) const;
+  [[nodiscard]] Shape integers(std::string_view name) const { return attribute(name).integers; }
+  /// The position of a string attribute among `options`, of which the first is the default.
+  [[nodiscard]] size_t choice(std::string_view name,
+                              std::initializer_list<std::string_view> options) const;
+
+  /// Throws `Lacking` for the first attribute that was never asked about.
+  void refuse_unread() const;
+
+ private:
+  Translator& translator_;
+  const NodeDef& definition_;
+  Items inputs_;
+  mutable std::vector<std::string_view> read_;
+};
+
+/// What an importer returns.
+struct Outputs : dataflow::Result {
+  Outputs(const Tensor& only) : Result{{{only}}} {}
+  Outputs(const Tensors& all);
+  Outputs(std::initializer_list<Tensor> all) : Outputs(Tensors(all)) {}
+  Outputs(const Item& only) : Result{{only}} {}
+  Outputs(Result result) : Result(std::move(result)) {}
+
+  /// For an op with no outputs.
+  static Outputs effect(const Tensor& done) { return Result{.effects = {done}}; }
+};
+
+struct Importer {
+  std::string_view name;
+  Outputs (*import)(const Node&);
+  /// The registered op that it corresponds to one-to-one, if any.
+  std::string_view op = {};
+  /// For an op with several outputs that are not one list: their names, with spaces between.
+  /// Functions refer to outputs by these.
+  std::string_view outputs = {};
+  /// It passes inputs on without looking at them, so their types may be unknown.
+  bool passes_unknown = false;
+};
+
+/// A constant of this type adds a family of importers to the table.
+struct Importers {
+  Importers(std::initializer_list<Importer> entries);
+};
+
+/// The importer of an op, or null.
+const Importer* find_importer(std::string_view name);
+
+/// The importer of an op that is one function of its only input.
+template <Tensor (*kFunction)(const Tensor&)>
+Outputs unary(const Node& node) {
+  return kFunction(node.input());
+}
+
+/// The same for two inputs.
+template <Tensor (*kFunction)(const Operand&, const Operand&)>
+Outputs binary(const Node& node) {
+  return kFunction(node.input(0), node.input(1));
+}
+
+/// `x` with axes of length 1 at its end, so that it lines up with the first axes of `like`.
+Tensor along_leading_axes(const Tensor& x, const Tensor& like);
+
+/// `indices`, checked not to be negative. Ours would count from the end, and TensorFlow's are
+/// errors.
+Tensor from_the_start(const Tensor& indices);
+
+/// Throws `Lacking` if the node is told to skip the indices that are out of range.
+void refuse_ignoring_bad_indices(const Node& node);
+
+/// `value`, whose gradient goes to `source` unchanged.
+Tensor with_gradient_of(const Tensor& value, const Tensor& source);
+
+/// `shape_of(x)[start:stop]`.
+Tensor shape_range(const Tensor& x, int64_t start, int64_t stop = INT64_MAX);
+
+}  // namespace pullback::tensorflow

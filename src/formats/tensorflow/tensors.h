@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "formats/protobuf.h"
+#include "pullback/error.h"
+#include "tensor/array.h"
+
+// TensorFlow's dtypes, shapes and tensors.
+namespace pullback::tensorflow {
+
+/// A valid file asks for something that we lack. The message is the reason, as in "complex64".
+class Lacking : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The `DataType` of a handle to a variable.
+inline constexpr int64_t kResourceType = 20;
+
+/// Our dtype for a `DataType`. Throws `Lacking` if there is none.
+DType to_dtype(int64_t data_type);
+
+/// The `DataType` with a name such as "DT_FLOAT".
+std::optional<int64_t> data_type_named(std::string_view name);
+
+/// A `TensorShapeProto`; nothing if its rank is unknown.
+std::optional<Dims> read_shape(const protobuf::Message& proto);
+/// The same, for one that must be wholly known.
+Dims read_known_shape(const protobuf::Message& proto);
+protobuf::Builder encode_shape(const Dims& shape);
+
+/// A view of row-major elements as files store them, in memory that `owner` keeps alive.
+Array view_bytes(std::string_view bytes, DType dtype, const Dims& shape,
+                 std::shared_ptr<const void> owner);
+/// The bytes of a row-major array of numbers.
+std::string_view bytes_of(const Array& array);
+
+/// A `TensorProto`, which is used in place where it can be.
+Array read_tensor(const protobuf::Message& proto, const std::shared_ptr<const void>& owner);
+
+/// A `TensorProto` to take the place of `old`, with its dtype and the elements of `value`.
+protobuf::Builder encode_tensor(const protobuf::Message& old, const Array& value);
+/// The same in the text format, braces included.
+std::string print_tensor(const protobuf::Message& old, const Array& value);
+
+}  // namespace pullback::tensorflow

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "formats/tensorflow/messages.h"
+
+// Protobuf's text format. It is encoded as binary, so that one reader serves both.
+namespace pullback::tensorflow {
+
+struct EncodedText {
+  std::string binary;
+  /// The text of each `TensorProto` with its braces, by its offset in `binary`.
+  std::map<size_t, std::string_view> tensors;
+};
+
+/// The container that `text` begins like, if any.
+std::optional<Container> recognize_text(std::string_view text);
+
+/// Errors begin with `path` and the line.
+EncodedText encode_text(std::string_view text, Container container, const std::string& path);
+
+}  // namespace pullback::tensorflow

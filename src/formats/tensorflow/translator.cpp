@@ -1,0 +1,267 @@
+#include "formats/tensorflow/translator.h"
+
+#include <algorithm>
+
+#include "formats/tensorflow/node.h"
+
+namespace pullback::tensorflow {
+namespace {
+
+using dataflow::Result;
+
+bool is_file_op(std::string_view op) {
+  constexpr std::string_view kBeginnings[] = {"Save", "Restore", "MergeV2Checkpoints", "WriteFile"};
+  return std::ranges::any_of(kBeginnings, [&](std::string_view b) { return op.starts_with(b); });
+}
+
+/// The types of the outputs of an op that reads data from outside, where its attributes tell them.
+/// Its outputs can then be fed.
+ir::Types declared_types(const NodeDef& node) {
+  if (node.op == "DecodeJpeg") return {{DType::kUInt8, Dims(3, kUnknown)}};
+  if (node.op != "RestoreV2" && !node.op.starts_with("IteratorGetNext") &&
+      !node.op.starts_with("QueueDequeue")) {
+    return {};
+  }
+  ir::Types types;
+  try {
+    const std::vector<protobuf::Message> shapes = node.attribute("output_shapes").shapes;
+    for (const std::string_view name : {"output_types", "component_types", "dtypes"}) {
+      for (const int64_t data_type : node.attribute(name).data_types) {
+        const size_t i = types.size();
+        types.push_back(
+            {to_dtype(data_type), i < shapes.size() ? read_shape(shapes[i]) : std::nullopt});
+      }
+    }
+  } catch (const Lacking&) {
+    return {};
+  }
+  return types;
+}
+
+bool lacks_rank(const Item& item) {
+  return item.kind != Item::kHandle && item.value.kind() == Kind::kArray && !item.value.has_rank();
+}
+
+size_t work_allowed(const GraphDef& graph) {
+  size_t nodes = graph.nodes.size();
+  for (const auto& entry : graph.functions) nodes += entry.second.nodes.size();
+  return 200'000 + 50 * nodes;
+}
+
+}  // namespace
+
+Translator::Translator(File& file, ir::Module& module)
+    : file_(file),
+      module_(module),
+      top_(file.meta.graph.nodes, file.meta.graph, "", module.label),
+      translations_left_(work_allowed(file.meta.graph)) {
+  try {
+    facts_ = find_variables(*this);
+  } catch (const Error& error) {
+    fail("{}: {}", module.label, error.what());
+  }
+}
+
+dataflow::Results Translator::translate() {
+  std::vector<size_t> roots;
+  for (size_t v = 0; v < top_.nodes().size(); ++v) {
+    if (top_.structure().is_top_level(v)) roots.push_back(v);
+  }
+  return convert(module_, top_.structure(), roots, {},
+                 [&](size_t vertex, const Items& inputs) { return apply(top_, vertex, inputs); });
+}
+
+const FunctionDef& Translator::function(std::string_view name) const {
+  const auto found = file_.meta.graph.functions.find(name);
+  if (found == file_.meta.graph.functions.end()) fail("the file has no function \"{}\"", name);
+  return found->second;
+}
+
+const Body& Translator::body_of(const FunctionDef& function) {
+  return bodies_
+      .try_emplace(&function, function.nodes, file_.meta.graph, function.name, module_.label)
+      .first->second;
+}
+
+Result Translator::call(const FunctionDef& function, const Items& arguments) {
+  constexpr size_t kDeepest = 64;
+  if (std::ranges::find(calls_, &function) != calls_.end()) throw Lacking("recursive functions");
+  if (calls_.size() == kDeepest) fail("calls are nested more than {} deep", kDeepest);
+  if (arguments.size() != function.argument_count) {
+    fail("function \"{}\" takes {} arguments, not {}", function.name, function.argument_count,
+         arguments.size());
+  }
+  const Body& body = body_of(function);
+  std::vector<dataflow::Port> ports;
+  for (const auto* edges : {&function.results, &function.effects}) {
+    for (const std::string_view edge : *edges) ports.push_back(body.find(Edge(edge)));
+  }
+  std::vector<size_t> roots;
+  for (const dataflow::Port& port : ports) {
+    if (!body.structure().is_top_level(port.vertex)) {
+      fail("{}: it is returned from inside a loop or branch", *body.vertex(port.vertex).origin);
+    }
+    roots.push_back(port.vertex);
+  }
+  dataflow::Results results;
+  for (size_t i = 0; i < arguments.size(); ++i) results[i] = {{arguments[i]}};
+
+  calls_.push_back(&function);
+  try {
+    results = convert(module_, body.structure(), roots, std::move(results),
+                      [&](size_t vertex, const Items& in) { return apply(body, vertex, in); });
+  } catch (...) {
+    calls_.pop_back();
+    throw;
+  }
+  calls_.pop_back();
+
+  ir::Values effects;
+  for (size_t i = function.results.size(); i < roots.size(); ++i) {
+    results.at(roots[i]).append_completion(effects);
+  }
+  const ir::Scope ordered(effects);
+  Result result;
+  for (size_t i = 0; i < function.results.size(); ++i) {
+    const Item& item = results.at(roots[i]).output(ports[i].index);
+    result.outputs.push_back(effects.empty() ? item : forward(module_, item));
+  }
+  result.effects = ir::wrap(effects);
+  return result;
+}
+
+Result Translator::apply(const Body& body, size_t vertex, Items inputs) {
+  if (translations_left_ == 0) fail("its functions and loops are nested too deeply to inline");
+  --translations_left_;
+  const NodeDef& definition = body.nodes()[vertex];
+  const Importer* importer = find_importer(definition.op);
+  const bool is_call = importer == nullptr && file_.meta.graph.functions.contains(definition.op);
+  if (importer == nullptr && !is_call)
+    return stand_in(definition, std::string(definition.op), inputs);
+  const bool passes_unknown = is_call || importer->passes_unknown;
+  if (!passes_unknown && std::ranges::count(inputs, Item::kUnknown, &Item::kind) > 0) {
+    return stand_in(definition, "", inputs);
+  }
+
+  ir::Values earlier;
+  for (Item& item : inputs) {
+    if (item.is_variable()) Result{{item}}.append_completion(earlier);
+    if (item.kind == Item::kSnapshot &&
+        std::ranges::any_of(ir::context().after, [&](auto* v) { return follows_write(v); })) {
+      item.value = item.variable;
+    }
+  }
+  const ir::Scope ordered(earlier);
+  const Node node(*this, definition, inputs);
+  const auto refuse = [&](const Error& error) {
+    return stand_in(definition, fmt::format("{} ({})", definition.op, error.what()), inputs);
+  };
+  Result result;
+  try {
+    result = is_call ? call(function(definition.op), node.items()) : importer->import(node);
+    if (!is_call) node.refuse_unread();
+  } catch (const Lacking& error) {
+    return refuse(error);
+  } catch (const Error& error) {
+    // TensorFlow would learn the rank during the run.
+    if (!passes_unknown && std::ranges::any_of(inputs, lacks_rank)) return refuse(error);
+    throw;
+  }
+  finish(definition, result);
+  return result;
+}
+
+Result Translator::stand_in(const NodeDef& node, const std::string& what, const Items& inputs) {
+  Result result = Result::unknown(module_, what, inputs);
+  if (const ir::Types types = declared_types(node); !types.empty()) {
+    const Tensors operands = ir::wrap(ir::value_of(result.outputs[0].value)->node->inputs);
+    result = Outputs(ir::unsupported(module_, what, operands, types));
+  }
+  if (is_file_op(node.op)) follows_write_[ir::value_of(result.outputs[0].value)->node] = true;
+  return result;
+}
+
+/// Gives each output a value of its own, which can be named and fed and which obeys the node's
+/// control inputs, and the rank that the file has noted for it.
+void Translator::finish(const NodeDef& node, Result& result) {
+  const bool is_ordered = !ir::context().after.empty();
+  for (size_t i = 0; i < result.outputs.size(); ++i) {
+    Item& item = result.outputs[i];
+    if (item.is_variable()) continue;
+    const ir::Value* value = ir::value_of(item.value);
+    const bool is_source =
+        value != nullptr && value->node->inputs.empty() && value->node->regions.empty();
+    if (value == nullptr || value->node->origin != ir::context().origin ||
+        (is_source && is_ordered)) {
+      item.value = identity(ir::wrap(ir::import_value(module_, item.value)));
+    }
+    if (!lacks_rank(item) || is_source) continue;
+    const std::vector<protobuf::Message> noted = node.attribute("_output_shapes").shapes;
+    if (const std::optional<Dims> shape = i < noted.size() ? read_shape(noted[i]) : std::nullopt) {
+      item.value = ops::ensure_shape(item.value, Dims(shape->size(), kUnknown));
+    }
+  }
+}
+
+std::string Translator::key_of(const NodeDef& node) const {
+  if (calls_.empty()) return std::string(node.name);
+  return fmt::format("{}@{}", node.name, calls_.back()->name);
+}
+
+Tensor Translator::constant(const Node& node) {
+  const AttrValue value = node.attribute("value");
+  if (const auto found = constants_.find(&node.definition()); found != constants_.end()) {
+    return found->second;
+  }
+  if (value.tensors.size() != 1) fail("it has no value");
+  const std::string key = key_of(node.definition());
+  const Tensor constant = ir::stored(module_, read_tensor(value.tensors[0], file_.owner()), key);
+  file_.constants[key] = value.tensors[0];
+  constants_[&node.definition()] = constant;
+  return stored_.emplace_back(constant);
+}
+
+Tensor Translator::variable(const Node& node) {
+  const NodeDef& definition = node.definition();
+  ir::Type type{node.dtype("dtype"), node.shape("shape")};
+  // The first version of the op could not tell a scalar from an unknown shape.
+  if (node.is("Variable") && type.shape == Dims()) type.shape.reset();
+  // Nodes with one shared name are one variable, but TensorFlow 2 goes by its objects.
+  const std::string_view shared = node.text("shared_name");
+  const std::string identity = shared.empty() || !file_.meta.objects.empty()
+                                   ? key_of(definition)
+                                   : fmt::format("{}{}", node.text("container"), shared);
+  if (const auto found = variables_.find(identity); found != variables_.end()) return found->second;
+
+  const VariableFacts& facts = facts_[&definition];
+  auto slot = std::make_shared<ir::Slot>();
+  slot->key = key_of(definition);
+  slot->variable = true;
+  slot->trainable = facts.trainable && is_float(type.dtype);
+  slot->initializer = facts.initializer;
+  Array value;
+  if (!facts.places.empty()) {
+    value = file_.checkpoint->read(facts.places[0]);
+    if (value.dtype != type.dtype || !ir::compatible(type.shape, value.shape)) {
+      fail("it is {}, but the checkpoint holds {}", to_string(type), describe(value));
+    }
+    file_.variables[slot->key] = facts.places;
+  }
+  return stored_.emplace_back(variables_[identity] = ir::stored(module_, slot, type, value));
+}
+
+bool Translator::follows_write(const ir::Value* value) {
+  const auto is_known = [&](const ir::Value* v) { return follows_write_.contains(v->node); };
+  for (const ir::Node* node : schedule(*value->node->region, {value}, is_known)) {
+    bool follows = false;
+    ir::for_each_nested({node},
+                        [&](const ir::Node& inner) { follows = follows || inner.is("assign"); });
+    node->for_each_dependency([&](const ir::Value* input) {
+      follows = follows || (is_known(input) && follows_write_[input->node]);
+    });
+    follows_write_[node] = follows;
+  }
+  return follows_write_[value->node];
+}
+
+}  // namespace pullback::tensorflow

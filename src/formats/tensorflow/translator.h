@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "formats/dataflow/convert.h"
+#include "formats/tensorflow/file.h"
+#include "formats/tensorflow/variables.h"
+
+namespace pullback::tensorflow {
+
+class Node;
+
+/// Adds the nodes of a file to a module. Functions are inlined.
+class Translator {
+ public:
+  Translator(File& file, ir::Module& module);
+
+  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] ir::Module& module() const { return module_; }
+  [[nodiscard]] const Body& top() const { return top_; }
+
+  /// Translates every node of the graph. Returns the results of those outside loops and branches.
+  dataflow::Results translate();
+
+  [[nodiscard]] const FunctionDef& function(std::string_view name) const;
+  const Body& body_of(const FunctionDef& function);
+  /// Inlines a function. Its outputs wait for its effects.
+  dataflow::Result call(const FunctionDef& function, const dataflow::Items& arguments);
+
+  /// The stored value of a Const, which is one however often the node is translated.
+  Tensor constant(const Node& node);
+  /// The same for a variable.
+  Tensor variable(const Node& node);
+  /// Every constant and variable, in order of creation.
+  [[nodiscard]] const std::vector<Tensor>& stored() const { return stored_; }
+
+  /// Whether a value depends on a write to a variable, or on an op that reads or writes a file.
+  bool follows_write(const ir::Value* value);
+
+ private:
+  dataflow::Result apply(const Body& body, size_t vertex, dataflow::Items inputs);
+  dataflow::Result stand_in(const NodeDef& node, const std::string& what,
+                            const dataflow::Items& inputs);
+  void finish(const NodeDef& node, dataflow::Result& result);
+  [[nodiscard]] std::string key_of(const NodeDef& node) const;
+
+  File& file_;
+  ir::Module& module_;
+  Body top_;
+  std::map<const FunctionDef*, Body> bodies_;
+  /// The functions that are being inlined, outermost first.
+  std::vector<const FunctionDef*> calls_;
+  std::map<const NodeDef*, VariableFacts> facts_;
+  std::unordered_map<const NodeDef*, Tensor> constants_;
+  std::map<std::string, Tensor> variables_;
+  std::vector<Tensor> stored_;
+  std::unordered_map<const ir::Node*, bool> follows_write_;
+  /// Nested calls and loops multiply the work, so it is bounded.
+  size_t translations_left_;
+};
+
+}  // namespace pullback::tensorflow

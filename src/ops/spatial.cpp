@@ -1,0 +1,258 @@
+#include "pullback/ops/spatial.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/rules.h"
+#include "ops/shapes.h"
+#include "pullback/ops/color.h"
+
+namespace pullback {
+namespace {
+
+using namespace ops;
+
+Shape spatial_axes(const Tensor& x) {
+  if (x.rank() < 3) fail("an image needs at least 3 axes, but is {}", to_string(ir::type_of(x)));
+  return iota(x.rank()).sub(2).to_vector();
+}
+
+/// An array whose `axes` are each cut into (blocks, position in a block), and the order that puts
+/// the positions in front of the axis `target`.
+struct Blocks {
+  Blocks(int64_t rank, const Shape& axes, int64_t target) : cut(normalize_axes(axes, rank)) {
+    Shape positions(cut.size());
+    int64_t next = 0;
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      order.push_back(next++);
+      if (!cut.contains(axis)) continue;
+      if (axis <= target) fail("axis {} cannot be cut into blocks", axis);
+      positions[std::ranges::find(cut, axis) - cut.begin()] = next++;
+    }
+    order.insert(order.begin() + target, positions.begin(), positions.end());
+  }
+
+  Dims cut;
+  Shape order;
+};
+
+Tensor blocks_to_axis(const Tensor& x, const Tensor& lengths, const Shape& axes, int64_t target) {
+  const Blocks blocks(x.rank(), axes, target);
+  Tensors apart;
+  Tensors result;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const auto i = std::ranges::find(blocks.cut, axis) - blocks.cut.begin();
+    const bool is_cut = i < std::ssize(axes);
+    const Tensor length =
+        is_cut ? floor_divide(size_of(x, axis), take(lengths, i)) : size_of(x, axis);
+    apart.push_back(length);
+    if (is_cut) apart.push_back(take(lengths, i));
+    result.push_back(axis == target ? length * prod(lengths) : length);
+  }
+  return reshape(transpose(reshape(x, stack(apart)), blocks.order), stack(result));
+}
+
+Tensor axis_to_blocks(const Tensor& x, const Tensor& lengths, const Shape& axes, int64_t source) {
+  const Blocks blocks(x.rank(), axes, source);
+  Tensors result;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) result.push_back(size_of(x, axis));
+  result[source] = floor_divide(result[source], prod(lengths));
+  const Tensor apart = reshape(
+      x, joined({shape_part(x, 0, source), lengths, result[source], shape_part(x, source + 1)}));
+  for (int64_t i = 0; i < std::ssize(axes); ++i) {
+    result[blocks.cut[i]] = result[blocks.cut[i]] * take(lengths, i);
+  }
+  return reshape(transpose(apart, inverse_axes(Tensor::from(blocks.order))), stack(result));
+}
+
+Tensor square_block(const Tensor& x, int64_t block) {
+  if (block < 1) fail("a block cannot have the length {}", block);
+  return Tensor::from(Shape(spatial_axes(x).size(), block));
+}
+
+Tensor patches(Tensor x, const Shape& kernel, const Window& window, const Operand& padding) {
+  const int64_t count = std::ssize(kernel);
+  if (x.rank() != count + 2)
+    fail("a window of {} axes cannot slide over {}", count, to_string(ir::type_of(x)));
+  if (window.ceil_mode) fail("patches have no ceil_mode");
+  for (const Shape* given : {&window.strides, &window.dilations, &window.before, &window.after}) {
+    if (!given->empty() && given->size() != kernel.size())
+      fail("a window of {} axes was given {}", count, list_text(*given));
+  }
+  Shape order{0, 1};
+  for (int64_t i = 0; i < 2 * count; ++i)
+    order.push_back(i < count ? 2 + 2 * i : 3 + 2 * (i - count));
+  for (int64_t i = count; i-- > 0;) {
+    const auto entry = [&](const Shape& given, int64_t otherwise) {
+      return given.empty() ? otherwise : given[i];
+    };
+    const int64_t stride = entry(window.strides, 1);
+    const int64_t dilation = entry(window.dilations, 1);
+    if (std::min({kernel[i], stride, dilation}) < 1)
+      fail("a window's size, stride and dilation must be positive");
+    const int64_t span = product({kernel[i] - 1, dilation}) + 1;
+    const Tensor length = size_of(x, i + 2);
+    Tensor before = scalar(entry(window.before, 0), DType::kInt64);
+    Tensor after = scalar(entry(window.after, 0), DType::kInt64);
+    if (window.padding != Padding::kExplicit) {
+      const Tensor total = maximum(floor_divide(length - 1, stride) * stride + span - length, 0);
+      before = floor_divide(total + (window.padding == Padding::kSameLower ? 1 : 0), 2);
+      after = total - before;
+    }
+    const Tensor here = one_hot(scalar(i + 2, DType::kInt64), x.rank(), DType::kInt64);
+    const Tensor starts = arange(0, length + before + after - span + 1, stride);
+    x = take(pad(x, here * before, here * after, {.value = padding}),
+             expand_dims(arange(0, span, dilation), 1) + starts, i + 2);
+  }
+  return transpose(x, order);
+}
+
+/// Where the pixels of each crop lie along one axis of an image, as [boxes, pixels].
+Tensor crop_positions(const Tensor& first, const Tensor& last, const Tensor& count,
+                      const Tensor& length) {
+  const DType dtype = first.dtype();
+  const Tensor extent = astype(length - 1, dtype);
+  const Tensor step = (last - first) * extent / astype(maximum(count - 1, 1), dtype);
+  const Tensor start = where(count > 1, first, (first + last) / 2) * extent;
+  return expand_dims(start, 1) + expand_dims(step, 1) * astype(arange(0, count), dtype);
+}
+
+struct Hue {
+  Tensor hue;
+  Tensor largest;  ///< Of the three components.
+  Tensor range;    ///< The largest less the smallest.
+};
+
+Tensors components(const Tensor& x) { return split(x, {1, 1, 1}, -1); }
+
+Hue hue_of(const Tensor& x) {
+  const Tensors rgb = components(x);
+  const Tensor largest = max(x, -1, true);
+  const Tensor range = largest - min(x, -1, true);
+  const Tensor unit = where(range > 0, range, 1);
+  const Tensor sixths = where(
+      equal(rgb[0], largest), (rgb[1] - rgb[2]) / unit,
+      where(equal(rgb[1], largest), (rgb[2] - rgb[0]) / unit + 2, (rgb[0] - rgb[1]) / unit + 4));
+  return {where(sixths < 0, sixths / 6 + 1, sixths / 6), largest, range};
+}
+
+Tensor rgb_of(const Hue& color) {
+  const Tensor sixths = color.hue * 6;
+  const Tensor levels =
+      concatenate({abs(sixths - 3) - 1, 2 - abs(sixths - 2), 2 - abs(sixths - 4)}, -1);
+  return color.largest - color.range * (1 - clip(levels, 0, 1));
+}
+
+Tensor saturation_of(const Hue& color) {
+  const Tensor is_lit = color.largest > 0;
+  return where(is_lit, color.range / where(is_lit, color.largest, 1), 0);
+}
+
+}  // namespace
+
+Tensor space_to_depth(const Tensor& x, int64_t block) {
+  return blocks_to_axis(x, square_block(x, block), spatial_axes(x), 1);
+}
+
+Tensor depth_to_space(const Tensor& x, int64_t block) {
+  return axis_to_blocks(x, square_block(x, block), spatial_axes(x), 1);
+}
+
+Tensor space_to_batch(const Tensor& x, const Ints& blocks, const Shape& axes) {
+  return blocks_to_axis(x, reshape(blocks.tensor(), axes.size()), axes, 0);
+}
+
+Tensor batch_to_space(const Tensor& x, const Ints& blocks, const Shape& axes) {
+  return axis_to_blocks(x, reshape(blocks.tensor(), axes.size()), axes, 0);
+}
+
+Tensor extract_patches(const Tensor& x, const Shape& kernel, const Window& window) {
+  return patches(x, kernel, window, 0);
+}
+
+Tensor dilation(const Tensor& x, const Tensor& filter, const Window& window) {
+  if (filter.rank() != x.rank() - 1 || Dims(filter.shape()).sub(1).contains(kUnknown)) {
+    fail("cannot dilate {} by {}", to_string(ir::type_of(x)), to_string(ir::type_of(filter)));
+  }
+  const Shape kernel = Dims(filter.shape()).sub(1).to_vector();
+  const DType exact = is_float(x.dtype()) ? x.dtype() : DType::kFloat64;
+  const Tensor seen =
+      patches(astype(x, exact), kernel, window, -std::numeric_limits<double>::infinity());
+  const Tensor sums = seen + with_trailing_axes(astype(filter, exact), kernel.size());
+  return astype(max(sums, spatial_axes(x)), x.dtype());
+}
+
+Tensor local_response_norm(const Tensor& x, int64_t size, const ResponseNormOptions& options) {
+  const Tensor planes = expand_dims(merge_from(square(x), 2), 1);
+  const Tensor sums =
+      sum_pool(planes, {size, 1}, {.before = {(size - 1) / 2, 0}, .after = {size / 2, 0}});
+  const Tensor mean_square = reshape(sums, shape_of(x)) / size;
+  return x / power(options.bias + options.alpha * mean_square, options.beta);
+}
+
+Tensor crop_and_resize(const Tensor& x, const Tensor& boxes, const Tensor& images, const Ints& size,
+                       const CropOptions& options) {
+  if (options.interpolation == Interpolation::kCubic)
+    fail("a crop is read by nearest or linear interpolation");
+  const Tensor lengths = reshape(size.tensor(), 2);
+  const Tensor corners = ensure_shape(boxes, {kUnknown, 4});
+  const Tensor pixels = moveaxis(astype(ensure_shape(x, Dims(4, kUnknown)), boxes.dtype()), 1, -1);
+  const Tensor height = size_of(x, 2);
+  const Tensor width = size_of(x, 3);
+  const auto positions = [&](int64_t i, const Tensor& length) {
+    return crop_positions(take(corners, i, 1), take(corners, i + 2, 1), take(lengths, i), length);
+  };
+  const Tensor rows = expand_dims(positions(0, height), 2);
+  const Tensor columns = expand_dims(positions(1, width), 1);
+  const Tensor first_rows = expand_dims(wrap_index(images, size_of(x, 0)), {1, 2}) * height;
+  const auto read = [&](const Tensor& row, const Tensor& column) {
+    const auto index = [](const Tensor& at, const Tensor& length) {
+      return clip(astype(at, DType::kInt64), 0, length - 1);
+    };
+    return take(as_matrix(pixels),
+                (first_rows + index(row, height)) * width + index(column, width));
+  };
+  const auto between = [](const Tensor& at, FunctionRef<Tensor(const Tensor&)> value) {
+    const Tensor low = value(floor(at));
+    return low + (value(ceil(at)) - low) * expand_dims(at - floor(at), -1);
+  };
+  const Tensor values =
+      options.interpolation == Interpolation::kNearest
+          ? read(floor(rows + 0.5), floor(columns + 0.5))
+          : between(rows, [&](const Tensor& row) {
+              return between(columns, [&](const Tensor& column) { return read(row, column); });
+            });
+  const auto within = [](const Tensor& at, const Tensor& length) {
+    return (at >= 0) & (at <= astype(length - 1, at.dtype()));
+  };
+  const Tensor inside = expand_dims(within(rows, height) & within(columns, width), -1);
+  return moveaxis(where(inside, values, options.outside), -1, 1);
+}
+
+Tensor rgb_to_hsv(const Tensor& x) {
+  const Hue color = hue_of(x);
+  return concatenate({color.hue, saturation_of(color), color.largest}, -1);
+}
+
+Tensor hsv_to_rgb(const Tensor& x) {
+  const Tensors hsv = components(x);
+  return rgb_of({hsv[0], hsv[2], hsv[1] * hsv[2]});
+}
+
+Tensor adjust_hue(const Tensor& x, const Operand& delta) {
+  const Hue color = hue_of(x);
+  return rgb_of({(color.hue + delta) % 1, color.largest, color.range});
+}
+
+Tensor adjust_saturation(const Tensor& x, const Operand& factor) {
+  const Hue color = hue_of(x);
+  return rgb_of(
+      {color.hue, color.largest, clip(saturation_of(color) * factor, 0, 1) * color.largest});
+}
+
+Tensor adjust_contrast(const Tensor& x, const Operand& factor) {
+  const Tensor middle = mean(x, {-3, -2}, true);
+  return (x - middle) * factor + middle;
+}
+
+}  // namespace pullback

@@ -210,7 +210,9 @@ Program fuse_layers(const Program& program) {
   for_each_nested(schedule(program->root()), [&](const Node& node) {
     if (is_product(node) && !node.fixed) products.push_back(&node);
   });
-  if (products.empty()) return program;
+  if (products.empty() &&
+      !any_node(program, [](const Node& node) { return has_frozen_recurrence(node); }))
+    return program;
   const Uses uses(program->root());
   std::unordered_map<const Node*, Layer> layers;
   std::unordered_set<const Node*> taken;

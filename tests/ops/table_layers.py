@@ -99,6 +99,11 @@ def gru(projected, recurrent, bias, hidden):
     return np.stack(states)
 
 
+def attention(queries, keys, values, mask):
+    weights = np.exp(queries @ keys / 2 + mask)
+    return weights / weights.sum(-1, keepdims=True) @ values
+
+
 STRIDED = {"strides": [2, 1], "dilations": [1, 2], "before": [1, 0], "after": [1, 2]}
 PAIRS = {
     "kernel": [2],
@@ -180,6 +185,25 @@ CASES = [
         reals(3),
         reals(2, 3),
         backward="gru_backward",
+    ),
+    Case(
+        "",
+        lambda x, b, h: pb.gru(x, MATRIX[:, :3].astype(x.dtype), b, h),
+        lambda x, b, h: gru(x, MATRIX[:, :3], b, h),
+        reals(3, 2, 9),
+        reals(3),
+        reals(2, 3),
+        planned="pack_recurrent",
+    ),
+    Case(
+        "attention",
+        op("attention", scale=0.5, masked=True),
+        attention,
+        reals(2, 3, 2),
+        reals(2, 4),
+        reals(2, 4, 3),
+        reals(3, 4),
+        backward="attention_backward",
     ),
     Case(
         "",

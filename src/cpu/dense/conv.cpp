@@ -270,10 +270,10 @@ void weight_gradient(Call& call) {
 }
 
 template <class T>
-Array packed_weight(const Array& flat, int64_t groups) {
+Array packed_weight(const Array& flat, int64_t groups, Allocator& allocator) {
   const bool depthwise = is_depthwise(flat.shape, groups);
   const FilterLayout layout = filter_layout<T>(flat.shape, groups, Direction::kForward);
-  Array storage = Array::empty(flat.dtype, {depthwise ? flat.size() : layout.size()});
+  Array storage = Array::empty(flat.dtype, {depthwise ? flat.size() : layout.size()}, allocator);
   if (depthwise) {
     pack_depthwise(flat, 1, storage.as<T>());
   } else {
@@ -285,7 +285,8 @@ Array packed_weight(const Array& flat, int64_t groups) {
 void pack_weight(Call& call) {
   const Array flat = flat_filter(weight_to_pack(call), heap());
   const auto pack = flat.dtype == DType::kFloat32 ? packed_weight<float> : packed_weight<double>;
-  set_packed_output(call, pack(flat, call.attributes.integer("groups")));
+  set_packed_output(call,
+                    pack(flat, call.attributes.integer("groups"), allocator_for_packing(call)));
 }
 
 template <Direction kDirection>

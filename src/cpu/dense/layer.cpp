@@ -1,6 +1,7 @@
 #include "cpu/dense/layer.h"
 
 #include "tensor/convert.h"
+#include "tensor/lasting.h"
 #include "tensor/layout.h"
 
 namespace pullback::cpu {
@@ -46,6 +47,8 @@ Array weight_to_pack(const ir::Call& call) {
   const DType dtype = compute_type(weight.dtype);
   return dtype == weight.dtype ? weight : clone(weight, dtype);
 }
+
+Allocator& allocator_for_packing(const ir::Call& call) { return lasting(call.input().byte_size()); }
 
 void set_packed_output(ir::Call& call, Array storage) {
   const Array& weight = call.input();

@@ -46,6 +46,9 @@ const Packed* packed_input(const ir::Call& call, size_t i);
 /// Operand 0, a weight to be packed, in its compute type.
 Array weight_to_pack(const ir::Call& call);
 
+/// Where the packed form of operand 0 is kept.
+Allocator& allocator_for_packing(const ir::Call& call);
+
 /// Makes `storage` output 0, as the packed form of operand 0.
 void set_packed_output(ir::Call& call, Array storage);
 

@@ -153,7 +153,7 @@ void matmul(Call& call) {
 }
 
 void pack_matrix(Call& call) {
-  set_packed_output(call, packed_matrix(weight_to_pack(call), heap()));
+  set_packed_output(call, packed_matrix(weight_to_pack(call), allocator_for_packing(call)));
 }
 
 const ir::Kernels kKernels{{"matmul", matmul, ir::kComputes},

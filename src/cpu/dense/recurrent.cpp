@@ -223,7 +223,8 @@ void gru_backward(Call& call) {
 }
 
 void pack_recurrent(Call& call) {
-  set_packed_output(call, packed_matrix(weight_to_pack(call).transposed({1, 0}), heap()));
+  set_packed_output(
+      call, packed_matrix(weight_to_pack(call).transposed({1, 0}), allocator_for_packing(call)));
 }
 
 const ir::Kernels kKernels{

@@ -11,6 +11,16 @@ from pullback import onnx_backend
 KINDS = ("Node", "Simple", "PyTorchConverted", "PyTorchOperator")
 
 
+class Runner(onnx.backend.test.BackendTest):
+    @classmethod
+    def assert_similar_outputs(cls, ref_outputs, outputs, *tolerances, **options):
+        """The base class cannot compare sequences that hold arrays of rank 0."""
+        for want, got in zip(ref_outputs, outputs, strict=True):
+            assert isinstance(got, list) == isinstance(want, list)
+            arrays = (want, got) if isinstance(want, list) else ([want], [got])
+            super().assert_similar_outputs(*arrays, *tolerances, **options)
+
+
 def suite(name, optimize):
     class Backend(onnx_backend.Backend):
         @classmethod
@@ -18,7 +28,7 @@ def suite(name, optimize):
             return super().prepare(model, device, threads=1, optimize=optimize)
 
     with warnings.catch_warnings(action="ignore"):
-        cases = onnx.backend.test.BackendTest(Backend).test_cases
+        cases = Runner(Backend).test_cases
     tests = {}
     for kind in KINDS:
         for method, test in vars(cases[f"OnnxBackend{kind}ModelTest"]).items():

@@ -11,10 +11,9 @@ Tensor mask_bias(const Tensor& mask, const Tensor& key) {
   const DType dtype = key.dtype();
   const Tensor bias =
       mask.dtype() == DType::kBool ? where(mask, scalar(0, dtype), -HUGE_VAL) : astype(mask, dtype);
-  const Tensor none = zeros_like(shape_of(bias));
   const Tensor length = size_of(bias, -1);
-  const Tensor missing = where(equal(length, 1), 0, size_of(key, 2) - length);
-  return pad(bias, none, joined({slice(none, 1, INT64_MAX, 0), missing}), {.value = -HUGE_VAL});
+  return pad_last(bias, 0, where(equal(length, 1), 0, size_of(key, 2) - length),
+                  {.value = -HUGE_VAL});
 }
 
 Outputs Attention(const Node& node) {

@@ -2,11 +2,14 @@
 #include <algorithm>
 
 #include "formats/onnx/ops/shared.h"
+#include "pullback/ops/linalg.h"
+#include "pullback/ops/matrix.h"
 
 namespace pullback::onnx {
 namespace {
 
 Outputs MatMul(const Node& node) { return matmul(node.input(0), node.input(1)); }
+Outputs Einsum(const Node& node) { return einsum(node.text("equation"), node.inputs()); }
 Outputs Gemm(const Node& node) { return gemm(node); }
 
 Outputs Conv(const Node& node) {
@@ -151,6 +154,8 @@ const Importers kLayers(kDefaultDomain, {
                                             {"Col2Im", Col2Im},
                                             {"Conv", Conv, "conv"},
                                             {"ConvTranspose", ConvTranspose, "conv_transpose"},
+                                            {"Det", unary<linalg::det>},
+                                            {"Einsum", Einsum},
                                             {"Gemm", Gemm},
                                             {"GlobalAveragePool", unary<global_average_pool>},
                                             {"GlobalLpPool", GlobalLpPool},

@@ -1,5 +1,6 @@
 // The preprocessing ops of ai.onnx.ml.
 #include "formats/onnx/ops/shared.h"
+#include "ops/checked.h"
 #include "ops/containers.h"
 #include "ops/list_edit.h"
 #include "ops/strings.h"
@@ -53,11 +54,8 @@ Outputs LabelEncoder(const Node& node) {
 Outputs OneHotEncoder(const Node& node) {
   const Tensor categories = node.one_of({"cats_strings", "cats_int64s"});
   Tensor found = ops::find_keys(astype(node.input(), categories.dtype()), ir::array_of(categories));
-  if (!node.flag("zeros", true)) {
-    const ir::Scope checked(ir::Values{ir::import_value(
-        node.module(), ops::check(found >= 0, "a value is not one of the categories"))});
-    found = identity(found);
-  }
+  if (!node.flag("zeros", true))
+    found = ops::checked(found, found >= 0, "a value is not one of the categories");
   return one_hot(found, categories.size());
 }
 

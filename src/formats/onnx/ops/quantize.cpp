@@ -3,6 +3,7 @@
 
 #include "formats/onnx/ops/shared.h"
 #include "ops/strings.h"
+#include "pullback/ops/array.h"
 
 namespace pullback::onnx {
 namespace {
@@ -33,6 +34,7 @@ Tensor cast(const Node& node, DType dtype) {
 }
 
 Outputs Cast(const Node& node) { return cast(node, node.dtype("to")); }
+Outputs BitCast(const Node& node) { return bitcast(node.input(), node.dtype("to")); }
 Outputs CastLike(const Node& node) { return cast(node, node.input(1).dtype()); }
 
 /// A scale or a zero point, shaped to broadcast against `x`: one for all, for each index of an
@@ -125,6 +127,7 @@ Outputs QLinearConv(const Node& node) {
 }
 
 const Importers kQuantization(kDefaultDomain, {
+                                                  {"BitCast", BitCast},
                                                   {"Cast", Cast, "astype"},
                                                   {"CastLike", CastLike, "astype"},
                                                   {"ConvInteger", ConvInteger},

@@ -1,5 +1,6 @@
 // Reductions, and other ops along an axis.
 #include "formats/onnx/ops/shared.h"
+#include "pullback/ops/search.h"
 
 namespace pullback::onnx {
 namespace {
@@ -59,8 +60,8 @@ Outputs search(const Node& node) {
 template <Tensor (*kFunction)(const Tensor&, int64_t, const CumulativeOptions&)>
 Outputs running(const Node& node) {
   const CumulativeOptions options{node.flag("exclusive"), node.flag("reverse")};
-  return along_last_axis(node.input(), node.scalar_input(1),
-                         [&](const Tensor& x) { return kFunction(x, -1, options); });
+  const Tensor axis = node.scalar_input(1);
+  return swap_axes(kFunction(swap_axes(node.input(), axis, -1), -1, options), axis, -1);
 }
 
 /// Before opset 13 these ops took the axes from `axis` on as one.
@@ -86,13 +87,17 @@ Outputs LpNormalization(const Node& node) {
 }
 
 Outputs TopK(const Node& node) {
-  const Tensor x = node.input();
-  const int64_t axis = node.integer("axis", -1);
-  const Tensor count =
-      node.opset() < 10 ? scalar(node.integer("k"), DType::kInt64) : node.scalar_input(1);
+  const Operand count = node.opset() < 10 ? Operand(node.integer("k")) : node.scalar_input(1);
   node.ignore("sorted");
-  const Tensor indices = take(argsort(x, axis, node.flag("largest", true)), arange(0, count), axis);
-  return {take_along_axis(x, indices, axis), indices};
+  const auto best =
+      top_k(node.input(), count, node.integer("axis", -1), node.flag("largest", true));
+  return {best.values, best.indices};
+}
+
+Outputs Unique(const Node& node) {
+  const auto axis = node.has("axis") ? std::optional(node.integer("axis")) : std::nullopt;
+  const auto found = unique(node.input(), axis, node.flag("sorted", true));
+  return {found.values, found.first, ravel(found.inverse), found.counts};
 }
 
 const Importers kReductions(kDefaultDomain,
@@ -116,17 +121,8 @@ const Importers kReductions(kDefaultDomain,
                                 {"ReduceSumSquare", reduce<sum_square>},
                                 {"Softmax", normalizing<softmax>, "softmax"},
                                 {"TopK", TopK},
+                                {"Unique", Unique},
                             });
 
 }  // namespace
-
-Tensor along_last_axis(const Tensor& x, const Tensor& axis,
-                       FunctionRef<Tensor(const Tensor&)> function) {
-  const Tensor axes = arange(0, early_rank(x));
-  const Tensor last = early_rank(x) - 1;
-  const Tensor chosen = ops::wrap_index(axis, early_rank(x));
-  const Tensor swapped = where(equal(axes, chosen), last, where(equal(axes, last), chosen, axes));
-  return transpose(function(transpose(x, swapped)), swapped);
-}
-
 }  // namespace pullback::onnx

@@ -284,4 +284,19 @@ const Importers kShapes(kDefaultDomain, {
                                         });
 
 }  // namespace
+
+Tensor swap_axes(const Tensor& x, const Tensor& axis, int64_t other) {
+  const Tensor axes = arange(0, early_rank(x));
+  const Tensor first = ops::wrap_index(axis, early_rank(x));
+  const Tensor second = early_rank(x) + other;
+  return transpose(x, where(equal(axes, first), second, where(equal(axes, second), first, axes)));
+}
+
+Tensor pad_last(const Tensor& x, const Operand& before, const Operand& after,
+                const PadOptions& options) {
+  const Tensor others = zeros(early_rank(x) - 1, DType::kInt64);
+  return pad(x, joined({others, scalar(before, DType::kInt64)}),
+             joined({others, scalar(after, DType::kInt64)}), options);
+}
+
 }  // namespace pullback::onnx

@@ -24,9 +24,12 @@ inline Tensor per_channel(const Tensor& vector, const Tensor& image) {
   return with_trailing_axes(vector, early_rank(image) - 2);
 }
 
-/// Applies a function of the last axis along an axis that the graph computes.
-Tensor along_last_axis(const Tensor& x, const Tensor& axis,
-                       FunctionRef<Tensor(const Tensor&)> function);
+/// `swapaxes`, where the graph may compute one of the axes. The other counts from the end.
+Tensor swap_axes(const Tensor& x, const Tensor& axis, int64_t other);
+
+/// `x` with elements added before and after its last axis.
+Tensor pad_last(const Tensor& x, const Operand& before, const Operand& after,
+                const PadOptions& options = {});
 
 /// An activation that an attribute names, as recurrent and fused ops do.
 struct Activation {

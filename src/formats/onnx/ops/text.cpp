@@ -20,14 +20,6 @@ Outputs StringSplit(const Node& node) {
   return {result.pieces, result.counts};
 }
 
-/// `x` with elements added before and after its last axis.
-Tensor pad_last(const Tensor& x, const Operand& before, const Operand& after,
-                const PadOptions& options = {}) {
-  const Tensor others = zeros(early_rank(x) - 1, DType::kInt64);
-  return pad(x, joined({others, scalar(before, DType::kInt64)}),
-             joined({others, scalar(after, DType::kInt64)}), options);
-}
-
 Outputs StringNormalizer(const Node& node) {
   node.ignore("locale");  // Cases are Unicode's own.
   const size_t change = node.choice("case_change_action", {"NONE", "LOWER", "UPPER"});

@@ -2,7 +2,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB_RECURSE hot CONFIGURE_DEPENDS tensor/*.cpp cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp)
 set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS
   "$<$<CONFIG:Release>:-O2>;-fno-math-errno;-fopenmp-simd")
-set_property(SOURCE cpu/linalg.cpp cpu/special.cpp APPEND PROPERTY COMPILE_OPTIONS
+set_property(SOURCE cpu/factorizations.cpp cpu/special.cpp APPEND PROPERTY COMPILE_OPTIONS
   "-isystem${eigen3_INCLUDE_DIRS}")
 
 # Ops and kernels register themselves, so the library is shared: a static one would drop them.

@@ -14,6 +14,10 @@ void bind_shape(nb::module_& module);
 void bind_reduce(nb::module_& module);
 void bind_indexing(nb::module_& module);
 void bind_nn(nb::module_& module);
+void bind_ndarray(nb::module_& module);
+void bind_linalg(nb::module_& module);
+void bind_random(nb::module_& module);
+void bind_statistics(nb::module_& module);
 void bind_image(nb::module_& module);
 void bind_spatial(nb::module_& module);
 void bind_control(nb::module_& module);
@@ -30,5 +34,11 @@ std::optional<Shape> partial_shape(nb::handle shape);
 
 /// `object` as a tensor. Python's own numbers, and lists of them, take the dtype of `destination`.
 Tensor operand_for(const Tensor& destination, nb::handle object);
+
+/// A tensor or array to write to. A list is refused: it would be converted, and the write lost.
+Tensor destination_from(nb::handle object);
+
+/// The slots through which a tensor speaks the buffer protocol.
+nb::type_slots buffer_slots();
 
 }  // namespace pullback::python

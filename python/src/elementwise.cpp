@@ -1,6 +1,9 @@
 #include "pullback/ops/elementwise.h"
 
 #include "bindings.h"
+#include "graph/access.h"
+#include "ops/writes.h"
+#include "pullback/ops/math.h"
 
 namespace pullback::python {
 namespace {
@@ -42,6 +45,10 @@ constexpr Entry<Tensor> kUnary[] = {
     {"atanh", atanh, "The inverse hyperbolic tangent."},
     {"erf", erf, "The error function."},
     {"erfc", erfc, "1 - erf(x), accurate for large `x`."},
+    {"trunc", trunc, "The nearest integer toward zero."},
+    {"exp2", exp2, "2 to the power `x`."},
+    {"log2", log2, "The logarithm to base 2."},
+    {"log10", log10, "The logarithm to base 10."},
     {"isnan", isnan, "Whether each element is NaN."},
     {"isinf", isinf, "Whether each element is infinite."},
     {"isfinite", isfinite, "Whether each element is neither NaN nor infinite."},
@@ -51,6 +58,14 @@ constexpr Entry<Tensor> kUnary[] = {
     {"silu", silu, "x * sigmoid(x)."},
     {"gelu", gelu, "`x` times the standard normal distribution function of `x`."},
     {"gelu_tanh", gelu_tanh, "The approximation of `gelu` by a hyperbolic tangent."},
+    {"relu6", relu6, "min(max(x, 0), 6)."},
+    {"selu", selu, "`elu`, scaled so that a layer keeps a mean of 0 and a variance of 1."},
+    {"softsign", softsign, "x / (1 + |x|)."},
+    {"log_sigmoid", log_sigmoid, "log(sigmoid(x)), without overflow."},
+    {"hard_swish", hard_swish, "x * hard_sigmoid(x)."},
+    {"mish", mish, "x * tanh(softplus(x))."},
+    {"rational_tanh", rational_tanh, "Anguita's rational approximation of 1.7159 * tanh(2 x / 3)."},
+    {"bitwise_count", bitwise_count, "The number of bits that are set."},
     {"logical_not", logical_not, "Not, of bools."},
     {"bitwise_not", bitwise_not, "Each bit of an integer or bool, flipped."},
 };
@@ -66,6 +81,8 @@ constexpr Entry<Operand, Operand> kBinary[] = {
     {"remainder", remainder, "What `floor_divide` leaves: it has the sign of `b`."},
     {"fmod", fmod, "What `truncate_divide` leaves: it has the sign of `a`."},
     {"power", power, "`a` to the power `b`."},
+    {"hypot", hypot, "sqrt(a^2 + b^2), without overflow."},
+    {"logaddexp", logaddexp, "log(exp(a) + exp(b)), without overflow."},
     {"maximum", maximum, "The larger operand, or NaN if either is. A tie splits the gradient."},
     {"minimum", minimum, "The smaller operand, or NaN if either is. A tie splits the gradient."},
     {"equal", equal, "a == b. Strings are compared too."},
@@ -88,8 +105,35 @@ constexpr Entry<Operand, Operand> kBinary[] = {
 }  // namespace
 
 void bind_elementwise(nb::module_& module) {
-  for (const auto& op : kUnary) define(module, op.name, op.function, op.doc, "x"_a);
-  for (const auto& op : kBinary) define(module, op.name, op.function, op.doc, "a"_a, "b"_a);
+  const auto out = "out"_a = nb::none();
+  for (const auto& op : kUnary) {
+    const auto call = [&op](Argument<Tensor> x, Argument<Tensor> into) {
+      if (into.object.is_none()) return op.function(x);
+      const Tensor operand = x;
+      return ops::compute_into(destination_from(into.object), op.name, {operand},
+                               [&] { return op.function(operand); });
+    };
+    module.def(op.name, call, "x"_a, nb::kw_only(), out, op.doc);
+  }
+  for (const auto& op : kBinary) {
+    const auto call = [&op](Argument<Operand> a, Argument<Operand> b, Argument<Tensor> into) {
+      if (into.object.is_none()) return op.function(a, b);
+      const Tensors operands = ir::unify({a.get(), b.get()});
+      return ops::compute_into(destination_from(into.object), op.name, operands,
+                               [&] { return op.function(operands[0], operands[1]); });
+    };
+    module.def(op.name, call, "a"_a, "b"_a, nb::kw_only(), out, op.doc);
+  }
+  define(module, "hard_sigmoid", hard_sigmoid, "slope * x + 1/2, clipped to [0, 1].", "x"_a,
+         "slope"_a = 1.0 / 6);
+  define(module, "rotate_left", rotate_left,
+         "The bits of `x` moved left, with those that leave coming in on the right.", "x"_a,
+         "count"_a);
+  define(module, "rotate_right", rotate_right, "The inverse of `rotate_left`.", "x"_a, "count"_a);
+  define(module, "isclose", isclose, "Whether |a - b| <= atol + rtol * |b|.", "a"_a, "b"_a,
+         "rtol"_a = 1e-5, "atol"_a = 1e-8);
+  define(module, "allclose", allclose, "Whether `isclose` holds everywhere.", "a"_a, "b"_a,
+         "rtol"_a = 1e-5, "atol"_a = 1e-8);
   define(module, "astype", astype,
          "`x` converted to `dtype`. Floats become integers by truncation; integers wrap.", "x"_a,
          "dtype"_a);

@@ -1,11 +1,8 @@
 #include "pullback/ops/indexing.h"
 
-#include <algorithm>
-#include <limits>
-
 #include "bindings.h"
-#include "pullback/ops/shape.h"
-#include "tensor/fail.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/subscript.h"
 
 namespace pullback::python {
 namespace {
@@ -27,62 +24,37 @@ Tensor scatter_coordinates(const Tensor& x, const Tensor& indices, const Tensor&
   return scatter_nd(x, indices, updates, combine_named(combine));
 }
 
-/// One entry of a subscript.
-struct Index {
-  enum Form : std::uint8_t { kNewAxis, kEllipsis, kSlice, kOne, kMany };
-
-  explicit Index(nb::handle entry) : object(entry) {
-    if (entry.is_none() || entry.is(Py_Ellipsis) || PySlice_Check(entry.ptr())) {
-      form = entry.is_none() ? kNewAxis : entry.is(Py_Ellipsis) ? kEllipsis : kSlice;
-      return;
-    }
-    positions = Convert<Tensor>::from(entry);
-    if (!is_integer(positions.dtype())) {
-      fail("an index must be an integer, not {}", dtype_name(positions.dtype()));
-    }
-    form = positions.has_rank() && positions.rank() == 0 ? kOne : kMany;
+Index entry_from(nb::handle entry) {
+  if (int64_t position = 0; PyLong_CheckExact(entry.ptr()) && nb::try_cast(entry, position))
+    return position;
+  if (entry.is_none()) return NewAxis();
+  if (entry.is(Py_Ellipsis)) return Ellipsis();
+  if (!PySlice_Check(entry.ptr())) {
+    const Tensor positions = Convert<Tensor>::from(entry);
+    return PyList_Check(entry.ptr()) && positions.size() == 0 ? astype(positions, DType::kInt64)
+                                                              : positions;
   }
+  const auto* range = reinterpret_cast<PySliceObject*>(entry.ptr());
+  int64_t step = 1;
+  if (range->step != Py_None && !nb::try_cast(nb::handle(range->step), step))
+    wrong_type("an integer step", range->step);
+  return Slice{Argument<Operand>{range->start}.optional(),
+               Argument<Operand>{range->stop}.optional(), step};
+}
 
-  [[nodiscard]] bool uses_axis() const { return form >= kSlice; }
-  [[nodiscard]] bool picks() const { return form >= kOne; }
+std::vector<Index> entries_from(nb::handle index) {
+  if (!PyTuple_Check(index.ptr())) return {entry_from(index)};
+  std::vector<Index> entries;
+  for (const nb::handle entry : nb::borrow<nb::tuple>(index)) entries.push_back(entry_from(entry));
+  return entries;
+}
 
-  /// Applies the entry to `axis`, or puts a new axis there.
-  [[nodiscard]] Tensor apply(const Tensor& x, int64_t axis) const {
-    if (form == kNewAxis) return expand_dims(x, axis);
-    if (form == kOne && positions.has_data()) return take(x, positions.item<int64_t>(), axis);
-    if (picks()) return take(x, positions, axis);
-    const nb::object given = object.attr("step");
-    int64_t step = 1;
-    if (!given.is_none() && !nb::try_cast(given, step)) wrong_type("an integer step", given);
-    const auto bound = [&](const char* name, bool at_end) {
-      using Limits = std::numeric_limits<int64_t>;
-      const nb::object value = object.attr(name);
-      if (!value.is_none()) return Convert<Ints>::from(value);
-      return Ints(at_end ? Limits::max() : step > 0 ? 0 : Limits::min());
-    };
-    return slice(x, bound("start", step < 0), bound("stop", step > 0), axis, step);
-  }
+Tensor replaced(const Tensor& x, nb::handle index, Argument<Operand> values) {
+  return replace_at(x, entries_from(index), operand_for(x, values.object));
+}
 
-  nb::handle object;
-  Form form;
-  Tensor positions;
-};
-
-/// Refuses the subscripts for which NumPy does more than apply each entry to its own axis.
-void check_subscript(const Tensor& x, const std::vector<Index>& entries) {
-  if (std::ranges::count(entries, Index::kEllipsis, &Index::form) > 1) {
-    fail("a subscript can have only one ellipsis");
-  }
-  const auto used = std::ranges::count_if(entries, &Index::uses_axis);
-  if (x.has_rank() && used > x.rank()) fail("{} indices are too many for rank {}", used, x.rank());
-  int runs = 0;
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (entries[i].picks() && (i == 0 || !entries[i - 1].picks())) ++runs;
-  }
-  const auto arrays = std::ranges::count(entries, Index::kMany, &Index::form);
-  if (arrays > 1 || (arrays == 1 && runs > 1)) {
-    fail("a subscript can have one array of indices, next to its integers; use gather_nd for more");
-  }
+void set_item(const Tensor& x, nb::handle index, Argument<Operand> values) {
+  assign_at(x, entries_from(index), operand_for(x, values.object));
 }
 
 }  // namespace
@@ -92,31 +64,15 @@ Combine combine_named(const std::string& name) {
       choose("combine", name, {"replace", "add", "multiply", "min", "max"}));
 }
 
-Tensor subscript(const Tensor& x, nb::handle index) {
-  std::vector<Index> entries;
-  const nb::tuple tuple =
-      PyTuple_Check(index.ptr()) ? nb::borrow<nb::tuple>(index) : nb::make_tuple(index);
-  for (const nb::handle entry : tuple) entries.emplace_back(entry);
-  check_subscript(x, entries);
-
-  // Working outward from the ellipsis leaves the other entries' axes where they were, and needs no
-  // rank: those before it count from the start, and those after it from the end.
-  const auto ellipsis = std::ranges::find(entries, Index::kEllipsis, &Index::form);
-  const auto used = [](auto first, auto last) {
-    return std::ranges::count_if(first, last, &Index::uses_axis);
-  };
-  Tensor result = x;
-  for (auto entry = ellipsis; entry != entries.begin();) {
-    --entry;
-    result = entry->apply(result, used(entries.begin(), entry));
-  }
-  for (auto entry = ellipsis; entry != entries.end() && ++entry != entries.end();) {
-    result = entry->apply(result, -1 - used(entry + 1, entries.end()));
-  }
-  return result;
-}
+Tensor subscript(const Tensor& x, nb::handle index) { return at(x, entries_from(index)); }
 
 void bind_indexing(nb::module_& module) {
+  nb::borrow<nb::class_<Tensor>>(nb::type<Tensor>())
+      .def("__setitem__", set_item, nb::arg().none(), nb::arg());
+  define(module, "replace_at", replaced,
+         "A copy of `x` with `values` where `x[index]` reads. Unlike `x[index] = values`, it works "
+         "in a graph.",
+         "x"_a, "index"_a.none(), "values"_a);
   define(module, "take", take_slices,
          "The slices of `x` at `indices` along `axis`, which the axes of `indices` replace.", "x"_a,
          "indices"_a, "axis"_a = 0);

@@ -24,6 +24,10 @@ NB_MODULE(_core, module) {
   bind_reduce(module);
   bind_indexing(module);
   bind_nn(module);
+  bind_ndarray(module);
+  bind_linalg(module);
+  bind_random(module);
+  bind_statistics(module);
   bind_image(module);
   bind_spatial(module);
   bind_control(module);

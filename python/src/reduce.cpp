@@ -1,6 +1,9 @@
 #include "pullback/ops/reduce.h"
 
 #include "bindings.h"
+#include "pullback/ops/shape.h"
+#include "pullback/ops/statistics.h"
+#include "results.h"
 
 namespace pullback::python {
 namespace {
@@ -17,37 +20,65 @@ constexpr Reduction kReductions[] = {
     {"max", max, "The largest element. Ties share the gradient."},
     {"min", min, "The smallest element. Ties share the gradient."},
     {"mean", mean, "The mean. That of integers is rounded toward zero."},
-    {"var", var, "The mean squared distance from the mean."},
     {"logsumexp", logsumexp, "log(sum(exp(x))), without overflow."},
     {"all", all, "Whether every element is true or nonzero."},
     {"any", any, "Whether some element is true or nonzero."},
 };
 
+using Axis = std::optional<std::int64_t>;
+
 template <auto kFunction>
-Tensor running(const Tensor& x, std::int64_t axis, bool exclusive, bool reverse) {
-  return kFunction(x, axis, {.exclusive = exclusive, .reverse = reverse});
+Tensor running(const Tensor& x, Axis axis, bool exclusive, bool reverse) {
+  return kFunction(axis ? x : ravel(x), axis.value_or(0),
+                   {.exclusive = exclusive, .reverse = reverse});
+}
+
+template <auto kFunction>
+Tensor located(const Tensor& x, Axis axis, bool keepdims) {
+  if (axis) return kFunction(x, *axis, keepdims);
+  const Tensor index = kFunction(ravel(x), 0, false);
+  return keepdims ? reshape(index, ones_like(shape_of(x))) : index;
+}
+
+/// A function of `x`, and the method of the same name.
+template <class Function, class... Extra>
+void define_both(nb::module_& module, const char* name, Function function, const char* doc,
+                 const Extra&... extra) {
+  define(module, name, function, doc, "x"_a, extra...);
+  define_method(name, function, doc, extra...);
 }
 
 }  // namespace
 
 void bind_reduce(nb::module_& module) {
-  for (const Reduction& op : kReductions) {
-    define(module, op.name, op.function, op.doc, "x"_a, "axis"_a = nb::none(), nb::kw_only(),
-           "keepdims"_a = false);
-  }
+  const auto axis = "axis"_a = nb::none();
+  const auto keepdims = "keepdims"_a = false;
+  const auto exclusive = "exclusive"_a = false;
+  const auto reverse = "reverse"_a = false;
+  const nb::kw_only named;
+  for (const Reduction& op : kReductions)
+    define_both(module, op.name, op.function, op.doc, axis, named, keepdims);
+  define_both(
+      module, "var", static_cast<decltype(&stddev)>(var),
+      "The sum of squared distances from the mean, over the number of elements less `ddof`.", axis,
+      named, keepdims, "ddof"_a = 0.0);
+  define_both(module, "std", stddev, "The square root of `var`.", axis, named, keepdims,
+              "ddof"_a = 0.0);
   define(module, "sum_to_shape", sum_to_shape,
          "The sum over the axes along which `shape` broadcasts to the shape of `x`.", "x"_a,
          "shape"_a);
-  define(module, "argmax", argmax, "The index of the first largest element along `axis`.", "x"_a,
-         "axis"_a, nb::kw_only(), "keepdims"_a = false);
-  define(module, "argmin", argmin, "The index of the first smallest element along `axis`.", "x"_a,
-         "axis"_a, nb::kw_only(), "keepdims"_a = false);
-  define(module, "cumsum", running<cumsum>,
-         "The running sum. `exclusive` leaves each element out of its own result.", "x"_a, "axis"_a,
-         nb::kw_only(), "exclusive"_a = false, "reverse"_a = false);
-  define(module, "cumprod", running<cumprod>,
-         "The running product. `exclusive` leaves each element out of its own result.", "x"_a,
-         "axis"_a, nb::kw_only(), "exclusive"_a = false, "reverse"_a = false);
+  define_both(module, "argmax", located<argmax>,
+              "The index of the first largest element along `axis`, or in `ravel(x)`.", axis, named,
+              keepdims);
+  define_both(module, "argmin", located<argmin>,
+              "The index of the first smallest element along `axis`, or in `ravel(x)`.", axis,
+              named, keepdims);
+  define_both(module, "cumsum", running<cumsum>,
+              "The running sum. `exclusive` leaves each element out of its own result.", axis,
+              named, exclusive, reverse);
+  define_both(module, "cumprod", running<cumprod>,
+              "The running product. `exclusive` leaves each element out of its own result.", axis,
+              named, exclusive, reverse);
   define(module, "argsort", argsort,
          "The indices that sort `x` along `axis`. Equal elements keep their order.", "x"_a,
          "axis"_a = -1, nb::kw_only(), "descending"_a = false);

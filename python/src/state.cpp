@@ -53,18 +53,6 @@ Scope name_scope(const std::string& name) {
   return Scope([name] { return std::make_shared<NameScope>(name); });
 }
 
-/// A list would be converted to a new array, and the write lost.
-Tensor destination_from(nb::handle object) {
-  if (tensor_in(object) == nullptr && !is_array(object)) wrong_type("a tensor or an array", object);
-  if (is_array(object)) {
-    const bool shared =
-        as_array(object).is(object) && dtype_from(object.attr("dtype")) != DType::kString;
-    if (!shared)
-      fail("cannot assign to a NumPy array of strings, or one that is misaligned or byte-swapped");
-  }
-  return Convert<Tensor>::from(object);
-}
-
 template <auto kFunction>
 Tensor update_of(Argument<Tensor> target, Argument<Operand> source) {
   const Tensor destination = destination_from(target.object);
@@ -78,21 +66,18 @@ Tensor scatter_update(Argument<Tensor> target, const Tensor& indices, Argument<O
                         combine_named(combine));
 }
 
-void set_item(const Tensor& x, nb::handle index, Argument<Operand> source) {
-  if (!x.has_data())
-    fail("a graph's value cannot change; use scatter, or assign_scatter for a variable");
-  const Tensor values = operand_for(x, source.object);
-  const Tensor part = subscript(x, index);
-  if (ir::array_of(part).buffer.get() == ir::array_of(x).buffer.get()) {
-    assign(part, values);
-    return;
-  }
-  // An array of indices picks a copy, so the places are found by picking their numbers.
-  const Tensor places = subscript(reshape(arange(0, x.size()), x.shape()), index);
-  assign(x, reshape(scatter(ravel(x), places, assign(copy(part), values)), x.shape()));
-}
-
 }  // namespace
+
+Tensor destination_from(nb::handle object) {
+  if (tensor_in(object) == nullptr && !is_array(object)) wrong_type("a tensor or an array", object);
+  if (is_array(object)) {
+    const bool shared =
+        as_array(object).is(object) && dtype_from(object.attr("dtype")) != DType::kString;
+    if (!shared)
+      fail("cannot assign to a NumPy array of strings, or one that is misaligned or byte-swapped");
+  }
+  return Convert<Tensor>::from(object);
+}
 
 Tensor operand_for(const Tensor& destination, nb::handle object) {
   const DType dtype = destination.dtype();
@@ -134,8 +119,6 @@ void bind_state(nb::module_& module) {
          "Assigns `scatter(destination, indices, updates, axis, combine=combine)`.",
          "destination"_a, "indices"_a, "updates"_a, "axis"_a = 0, nb::kw_only(),
          "combine"_a = "replace");
-  nb::borrow<nb::class_<Tensor>>(nb::type<Tensor>())
-      .def("__setitem__", set_item, nb::arg().none(), nb::arg());
 
   module.def(
       "no_op",

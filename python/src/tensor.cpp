@@ -78,17 +78,24 @@ std::string represent(const Tensor& x) {
   return fmt::format("<Tensor \"{}\": {}>", name, type);
 }
 
-/// Values serve as keys and list entries, so `==` cannot compare elements. It never says `False`
-/// where someone may have meant it to.
-bool same_value(const Tensor& x, nb::handle object) {
-  if (object.is_none() || nb::isinstance<nb::str>(object)) return false;
+/// Data is compared element by element. A graph's values serve as keys and list entries, so for
+/// them
+/// `==` tells identity, and never says `False` where someone may have meant to compare elements.
+template <bool kEqual>
+nb::object compare(const Tensor& x, nb::handle object) {
+  const bool is_name =
+      nb::isinstance<nb::str>(object) && !(x.has_data() && x.dtype() == DType::kString);
+  if (object.is_none() || is_name) return nb::bool_(!kEqual);
   const Tensor* other = tensor_in(object);
+  if (x.has_data() && (other == nullptr || other->has_data())) {
+    return nb::cast((kEqual ? equal : not_equal)(x, Convert<Operand>::from(object)));
+  }
   if (other == nullptr || other->has_data() || x.has_data()) {
     throw nb::type_error(
         "== tells whether two values of a graph are the same one; "
         "compare elements with pullback.equal");
   }
-  return ir::value_of(x) == ir::value_of(*other);
+  return nb::bool_((ir::value_of(x) == ir::value_of(*other)) == kEqual);
 }
 
 void bind_operators(nb::class_<Tensor>& type) {
@@ -105,8 +112,11 @@ void bind_operators(nb::class_<Tensor>& type) {
       .def("__neg__", negative)
       .def("__abs__", [](const Tensor& x) { return abs(x); })
       .def("__invert__", bitwise_not)
-      .def("__getitem__", subscript)
-      .def("__eq__", same_value, nb::arg().none())
+      .def("__getitem__", subscript, nb::arg().none())
+      .def("__eq__", compare<true>, nb::arg().none(),
+           nb::sig("def __eq__(self, other: object, /) -> typing.Any"))
+      .def("__ne__", compare<false>, nb::arg().none(),
+           nb::sig("def __ne__(self, other: object, /) -> typing.Any"))
       .def("__hash__", [](const Tensor& x) {
         return reinterpret_cast<std::intptr_t>(x.has_data() ? static_cast<const void*>(&x)
                                                             : ir::value_of(x));
@@ -148,7 +158,8 @@ void bind_conversions(nb::class_<Tensor>& type) {
 void bind_tensor(nb::module_& module) {
   nb::class_<Tensor> type(module, "Tensor",
                           "Either data or a value in a graph.\n\nAn op computes at once when all "
-                          "of its operands hold data, and otherwise adds a node\nto their graph.");
+                          "of its operands hold data, and otherwise adds a node\nto their graph.",
+                          buffer_slots());
   type.def(
           "__init__",
           [](Tensor* self, Argument<Tensor> data, Argument<DType> dtype) {

@@ -6,6 +6,7 @@
 #include "graph/rewrite.h"
 #include "ops/effects.h"
 #include "ops/rules.h"
+#include "ops/writes.h"
 
 namespace pullback {
 namespace {
@@ -47,21 +48,8 @@ std::pair<const std::byte*, const std::byte*> extent(const Array& array) {
   return bounds;
 }
 
-bool may_overlap(const Array& a, const Array& b) {
-  if (a.size() == 0 || b.size() == 0) return false;
-  return std::less()(extent(a).first, extent(b).second) &&
-         std::less()(extent(b).first, extent(a).second);
-}
-
 void assign_data(const Array& destination, const Array& source) {
-  if (!destination.buffer->writable)
-    fail("cannot assign to {}, which is read-only", describe(destination));
-  for (size_t i = 0; i < destination.rank(); ++i) {
-    if (destination.shape[i] > 1 && destination.strides[i] == 0) {
-      fail("cannot assign to {}, which repeats its elements along axis {}", describe(destination),
-           i);
-    }
-  }
+  require_writable(destination);
   const Array values = may_overlap(source, destination) ? clone(source) : source;
   copy(values, destination);
   if (destination.dtype == DType::kString) {
@@ -110,6 +98,23 @@ ir::Values graph_values(const Tensors& tensors) {
 }
 
 }  // namespace
+
+bool ops::may_overlap(const Array& a, const Array& b) {
+  if (a.size() == 0 || b.size() == 0) return false;
+  return std::less()(extent(a).first, extent(b).second) &&
+         std::less()(extent(b).first, extent(a).second);
+}
+
+void ops::require_writable(const Array& destination) {
+  if (!destination.buffer->writable)
+    fail("cannot assign to {}, which is read-only", describe(destination));
+  for (size_t i = 0; i < destination.rank(); ++i) {
+    if (destination.shape[i] > 1 && destination.strides[i] == 0) {
+      fail("cannot assign to {}, which repeats its elements along axis {}", describe(destination),
+           i);
+    }
+  }
+}
 
 std::shared_ptr<ir::Module> ops::graph_affected_by(FunctionRef<void()> build) {
   const std::weak_ptr<ir::Module> outer = std::exchange(affected, {});

@@ -113,7 +113,8 @@ const Op kLogicalNot(elementwise("logical_not", kBools));
 
 /// Integers and bools are whole and finite already.
 Tensor whole(const Op& op, const Tensor& x) {
-  return is_integer(x.dtype()) ? identity(x) : op({x});
+  if (!is_integer(x.dtype())) return op({x});
+  return x.has_data() ? copy(x) : identity(x);
 }
 
 Tensor special(const Op& op, const Tensor& x) {

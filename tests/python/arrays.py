@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import pullback as pb
+
 FLOATS = ["float16", "float32", "float64"]
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 
@@ -58,3 +60,28 @@ def assert_same(actual, expected, *, scale=0.0):
     np.testing.assert_allclose(
         actual, expected, tolerance, tolerance * max(scale, float(info.tiny))
     )
+
+
+def as_list(result):
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def assert_close(actual, expected, tolerance=1e-10):
+    """For one array or several: equal in shape, and in value to `tolerance`."""
+    for ours, theirs in zip(as_list(actual), as_list(expected), strict=True):
+        ours, theirs = np.asarray(ours), np.asarray(theirs)
+        assert ours.shape == theirs.shape
+        np.testing.assert_allclose(ours.astype(float), theirs.astype(float), tolerance, tolerance)
+
+
+def check_in_graph(function, *arrays, order=2, static=False):
+    """With lengths that are not known, `function` gives its eager values and true gradients."""
+    graph = pb.Graph()
+    feeds = {f"x{i}": np.asarray(array) for i, array in enumerate(arrays)}
+    inputs = [graph.placeholder(name, x.dtype, x.shape if static else [None] * x.ndim) for name, x in feeds.items()]
+    outputs = as_list(function(*inputs))
+    assert_close(pb.Session(graph, threads=1).run(feeds, outputs), as_list(function(*map(pb.Tensor, arrays))))
+    floats = [x for x in inputs if x.dtype.kind == "f"]
+    for output in outputs:
+        if floats and order and output.dtype.kind == "f":
+            pb.check_gradients(output, floats, feeds, order=order)

@@ -1,0 +1,275 @@
+// What makes a tensor feel like a NumPy array: methods, in-place operators and shared memory.
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "graph/access.h"
+#include "ops/writes.h"
+#include "pullback/ops/array.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/shape.h"
+#include "pullback/print.h"
+#include "results.h"
+#include "tensor/convert.h"
+#include "tensor/fail.h"
+
+namespace pullback::python {
+namespace {
+
+struct Update {
+  const char* method;
+  const char* op;
+  Tensor (*function)(const Operand&, const Operand&);
+};
+
+constexpr Update kUpdates[] = {
+    {"__iadd__", "add", add},
+    {"__isub__", "subtract", subtract},
+    {"__imul__", "multiply", multiply},
+    {"__itruediv__", "divide", divide},
+    {"__ifloordiv__", "floor_divide", floor_divide},
+    {"__imod__", "remainder", remainder},
+    {"__ipow__", "power", power},
+    {"__iand__", "bitwise_and", bitwise_and},
+    {"__ior__", "bitwise_or", bitwise_or},
+    {"__ixor__", "bitwise_xor", bitwise_xor},
+    {"__ilshift__", "left_shift", left_shift},
+    {"__irshift__", "right_shift", right_shift},
+};
+
+/// DLPack's description of a dtype, if it has one.
+std::optional<nb::dlpack::dtype> exchange_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  if (dtype >= DType::kString) return std::nullopt;
+  const Code code = dtype == DType::kBool       ? Code::Bool
+                    : dtype == DType::kBFloat16 ? Code::Bfloat
+                    : is_float(dtype)           ? Code::Float
+                    : is_signed_integer(dtype)  ? Code::Int
+                                                : Code::UInt;
+  return nb::dlpack::dtype{static_cast<std::uint8_t>(code),
+                           static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
+}
+
+template <class... Flags>
+nb::object exporter_of(const Array& array, nb::handle owner) {
+  const auto dtype = exchange_type(array.dtype);
+  if (!dtype)
+    throw nb::buffer_error(fmt::format("DLPack cannot carry {}", dtype_name(array.dtype)).c_str());
+  const std::vector<size_t> shape(array.shape.begin(), array.shape.end());
+  return nb::cast(nb::ndarray<nb::array_api, Flags...>(array.data, shape.size(), shape.data(),
+                                                       owner, array.strides.data(), *dtype,
+                                                       nb::device::cpu::value));
+}
+
+nb::object to_dlpack(nb::handle self, const nb::kwargs& options) {
+  Array array = ir::array_of(nb::cast<const Tensor&>(self));
+  const bool repeats = array.strides.contains(0) && !array.dense();
+  nb::object owner = nb::borrow(self);
+  if (nb::object(options.get("copy", nb::none())).is(Py_True)) {
+    array = clone(array);
+    owner = nb::cast(ir::wrap(array));
+    nb::del(options["copy"]);
+  } else if (!array.buffer->writable || repeats) {
+    return exporter_of<nb::ro>(array, owner).attr("__dlpack__")(**options);
+  }
+  return exporter_of(array, owner).attr("__dlpack__")(**options);
+}
+
+template <class Foreign>
+std::optional<Tensor> imported(nb::handle object) {
+  auto foreign = std::make_shared<Foreign>();
+  if (!nb::try_cast(object, *foreign, false)) return std::nullopt;
+  for (auto i = 0; i < static_cast<int>(DType::kString); ++i) {
+    if (exchange_type(static_cast<DType>(i)) != foreign->dtype()) continue;
+    const size_t rank = foreign->ndim();
+    return Tensor::view(foreign->data(), static_cast<DType>(i),
+                        {foreign->shape_ptr(), foreign->shape_ptr() + rank},
+                        {foreign->stride_ptr(), foreign->stride_ptr() + rank}, foreign);
+  }
+  fail("the array's dtype is not supported");
+}
+
+Tensor from_dlpack(nb::handle object) {
+  if (auto tensor = imported<nb::ndarray<nb::device::cpu>>(object)) return *tensor;
+  if (auto tensor = imported<nb::ndarray<nb::device::cpu, nb::ro>>(object)) return *tensor;
+  wrong_type("an array in main memory that speaks DLPack", object);
+}
+
+int get_buffer(PyObject* self, Py_buffer* view, int flags) {
+  try {
+    const Array& array = ir::array_of(nb::cast<const Tensor&>(nb::handle(self)));
+    if (array.dtype >= DType::kString || array.dtype == DType::kBFloat16)
+      fail("a buffer cannot hold {}", dtype_name(array.dtype));
+    return PyObject_GetBuffer(to_numpy(array).ptr(), view, flags);
+  } catch (const std::exception& error) {
+    view->obj = nullptr;
+    PyErr_SetString(PyExc_BufferError, error.what());
+    return -1;
+  }
+}
+
+/// `object`, with the tensors in it as NumPy arrays.
+nb::object without_tensors(nb::handle object) {
+  if (tensor_in(object) != nullptr) return object.attr("numpy")();
+  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return nb::borrow(object);
+  nb::list entries;
+  for (const nb::handle entry : object) entries.append(without_tensors(entry));
+  return PyList_Check(object.ptr()) ? nb::object(entries) : nb::tuple(entries);
+}
+
+/// Otherwise `numpy.sum` would call the method `sum`, with arguments that it does not take.
+nb::object call_numpy(const Tensor& /*self*/, nb::handle function, nb::handle /*types*/,
+                      nb::handle arguments, const nb::dict& options) {
+  nb::dict plain;
+  for (const auto& [name, value] : options) plain[name] = without_tensors(value);
+  // The dispatcher would come back here for a tensor inside some other kind of sequence.
+  return nb::getattr(function, "__wrapped__", function)(*without_tensors(arguments), **plain);
+}
+
+Tensor copy_in(const Tensor& x, const std::string& order) {
+  return choose("order", order, {"C", "F"}) == 0 ? copy(x) : asfortranarray(x);
+}
+
+Tensor shared_array(Argument<Tensor> data, Argument<DType> dtype) {
+  return nb::cast<Tensor>(nb::type<Tensor>()(data.object, dtype.object));
+}
+
+Tensor new_array(Argument<Tensor> data, Argument<DType> dtype, const std::string& order) {
+  return copy_in(shared_array(data, dtype), order);
+}
+
+/// NumPy's methods take integers one by one, or as one sequence.
+Ints spread_ints(const nb::args& values) {
+  return Convert<Ints>::from(values.size() == 1 ? nb::handle(values[0]) : nb::handle(values));
+}
+
+Tensor repeated(const Tensor& x, const Ints& counts, std::optional<int64_t> axis) {
+  return repeat(axis ? x : ravel(x), counts, axis.value_or(0));
+}
+
+Tensor rolled(const Tensor& x, const Operand& shift, std::optional<int64_t> axis) {
+  return axis ? roll(x, shift, *axis) : reshape(roll(ravel(x), shift, 0), shape_of(x));
+}
+
+Tensor turned(const Tensor& x, int64_t turns, const Shape& axes) {
+  if (axes.size() != 2) fail("rot90 takes two axes, not {}", axes.size());
+  return rot90(x, turns, axes[0], axes[1]);
+}
+
+Tensors grids(const nb::args& vectors, const std::string& indexing) {
+  return meshgrid(Convert<Tensors>::from(vectors),
+                  static_cast<Indexing>(choose("indexing", indexing, {"xy", "ij"})));
+}
+
+std::string printed(const Tensor& x, int precision, int64_t threshold, int64_t edge_items,
+                    int64_t line_width) {
+  return to_string(x, {precision, threshold, edge_items, line_width});
+}
+
+void bind_methods(nb::class_<Tensor> type) {
+  for (const Update& entry : kUpdates) {
+    type.def(entry.method, [&entry](Tensor x, Argument<Operand> y) {
+      return ops::update(x, y, entry.op, entry.function);
+    });
+  }
+  type.def(
+          "reshape",
+          [](const Tensor& x, const nb::args& shape) { return reshape(x, spread_ints(shape)); },
+          "The same elements in another shape: a view if possible.")
+      .def(
+          "transpose",
+          [](const Tensor& x, const nb::args& axes) {
+            return axes.size() == 0 ? transpose(x) : transpose(x, spread_ints(axes));
+          },
+          "A view with the axes in this order, or reversed.")
+      .def(
+          "tolist", [](nb::handle x) { return x.attr("numpy")().attr("tolist")(); },
+          nb::sig("def tolist(self) -> typing.Any"), "The elements as nested lists.")
+      .def_prop_ro(
+          "size",
+          [](const Tensor& x) {
+            return x.size() == kUnknown ? std::nullopt : std::optional(x.size());
+          },
+          "The number of elements, or `None` if that is not known before a run.")
+      .def_prop_ro(
+          "mT", [](const Tensor& x) { return swapaxes(x, -1, -2); },
+          "The tensor with its last two axes exchanged.")
+      .def("__pos__", [](const Tensor& x) { return copy(x); })
+      .def("__str__", [](const Tensor& x) { return to_string(x); })
+      .def("__array_function__", call_numpy)
+      .def("__dlpack__", to_dlpack)
+      .def("__dlpack_device__",
+           [](const Tensor&) { return nb::make_tuple(nb::device::cpu::value, 0); });
+  define_method("copy", copy_in, "A copy in row-major (\"C\") or column-major (\"F\") order.",
+                "order"_a = "C");
+  define_method("ravel", ravel, "The same elements as a vector: a view if possible.");
+}
+
+}  // namespace
+
+nb::type_slots buffer_slots() {
+  static const PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
+                                      {0, nullptr}};
+  return nb::type_slots(slots);
+}
+
+void bind_ndarray(nb::module_& module) {
+  bind_methods(nb::borrow<nb::class_<Tensor>>(nb::type<Tensor>()));
+  const auto dtype = "dtype"_a = nb::none();
+  const PrintOptions print;
+  define(module, "array", new_array,
+         "A copy of `data` in row-major (\"C\") or column-major (\"F\") order.", "data"_a, dtype,
+         nb::kw_only(), "order"_a = "C");
+  define(module, "asarray", shared_array, "`data` as a tensor, which shares its memory if it can.",
+         "data"_a, dtype);
+  define(module, "from_dlpack", from_dlpack,
+         "A tensor that shares the memory of another library's array.", "array"_a);
+  define(module, "asfortranarray", asfortranarray, "A copy of `x` in column-major order.", "x"_a);
+  define(module, "to_string", printed,
+         "The elements in nested brackets. With more than `threshold`, only the ends of each axis.",
+         "x"_a, nb::kw_only(), "precision"_a = print.precision, "threshold"_a = print.threshold,
+         "edge_items"_a = print.edge_items, "line_width"_a = print.line_width);
+  define(module, "full_like", full_like, "`value` with the shape and dtype of `x`.", "x"_a,
+         "value"_a);
+  define(module, "linspace", linspace, "`count` evenly spaced numbers from `start` to `stop`.",
+         "start"_a, "stop"_a, "count"_a = 50, nb::kw_only(), "endpoint"_a = true,
+         "dtype"_a = "float32");
+  define_several(module, "meshgrid", grids,
+                 "Views that repeat each vector over the grid that all of them span.", "vectors"_a,
+                 "indexing"_a = "xy");
+  define(module, "bitcast", bitcast,
+         "The bytes of `x` read as `dtype`. A narrower type adds a last axis, and a wider one uses "
+         "it up.",
+         "x"_a, "dtype"_a);
+  define(module, "roll", rolled,
+         "`x` moved `shift` places. What leaves one end comes in at the other.", "x"_a, "shift"_a,
+         "axis"_a = nb::none());
+  define(module, "repeat", repeated,
+         "Each element or slice repeated: all by one count, or each by its own.", "x"_a, "counts"_a,
+         "axis"_a = nb::none());
+  define(module, "rot90", turned,
+         "A view that is turned by quarter turns, from the first of `axes` toward the second.",
+         "x"_a, "turns"_a = 1, "axes"_a = nb::make_tuple(0, 1));
+  define(module, "diff", diff, "Each slice along `axis` less the one before it.", "x"_a,
+         nb::kw_only(), "axis"_a = -1);
+  define_several(module, "unstack", unstack, "Views of the slices along `axis`.", "x"_a,
+                 "axis"_a = 0);
+  define_several(module, "array_split", array_split,
+                 "Views of `count` pieces. If they cannot be equal, the first are one longer.",
+                 "x"_a, "count"_a, "axis"_a = 0);
+  define(module, "hstack", hstack, "The arrays joined along their second axis, or their only one.",
+         "parts"_a);
+  define(module, "vstack", vstack,
+         "The arrays joined along their first axis, with vectors as rows.", "parts"_a);
+  define_several(module, "nonzero", nonzero,
+                 "For each axis, the indices of the elements that are not zero.", "x"_a);
+  define(module, "compress", compress,
+         "The slices of `x` where `mask` holds. It spans axes from `axis` on.", "mask"_a, "x"_a,
+         "axis"_a = 0);
+  define(module, "sequence_mask", sequence_mask,
+         "A last axis of `length` that is true before each of `lengths`.", "lengths"_a,
+         "length"_a = nb::none());
+}
+
+}  // namespace pullback::python

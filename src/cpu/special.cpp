@@ -37,7 +37,9 @@ double polygamma(double n, double x) {
 
 double igamma(double a, double x) { return a > 0 ? functions::igamma(a, x) : kNan; }
 double igammac(double a, double x) { return functions::igammac(a, x); }
-double betainc(double a, double b, double x) { return functions::betainc(a, b, x); }
+double betainc(double a, double b, double x) {
+  return a > 0 && b > 0 ? functions::betainc(a, b, x) : kNan;
+}
 
 double erfinv(double x) {
   const double size = std::fabs(x);

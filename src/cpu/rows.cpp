@@ -16,7 +16,7 @@ using ir::Call;
 const Array& with_strides(Call& call, size_t input, const Dims& strides) {
   const Array& array = call.input(input);
   if (!same_layout(array.shape, array.strides, strides)) {
-    Array arranged = Array::empty(array.dtype, array.shape, strides, call.allocator);
+    Array arranged = Array::empty(array.dtype, array.shape, strides, *call.environment.scratch);
     copy(array, arranged);
     call.inputs[input] = std::move(arranged);
   }

@@ -15,6 +15,11 @@ double now() {
 
 void drop(Datum& datum) { datum.emplace<std::monostate>(); }
 
+bool is_row_major(const Datum& datum) {
+  const auto* array = std::get_if<Array>(&datum);
+  return array != nullptr && array->contiguous();
+}
+
 /// Reads a condition, and drops it.
 bool holds(Datum& condition) {
   const auto* array = std::get_if<Array>(&condition);
@@ -122,11 +127,13 @@ void Executor::run_kernel(const Step& step) {
   if (!site.invocation) {
     site.invocation.emplace(*step.node->op, step.node->attributes);
     site.operands.resize(step.inputs.size());
+    site.delivers = step.delivers;
   }
   gather(step.inputs, site.operands.data());
   ir::Environment& environment = settings_->environment;
   const std::span<Datum> outputs = site.invocation->run(
-      site.operands, step.delivers ? *settings_->results : *environment.scratch, environment);
+      site.operands, site.delivers ? *settings_->results : *environment.scratch, environment);
+  if (site.delivers) site.delivers = std::ranges::all_of(outputs, is_row_major);
   for (size_t i = 0; i < outputs.size(); ++i) slots_[step.outputs[i]] = std::move(outputs[i]);
   std::ranges::for_each(site.operands, drop);
 }

@@ -35,6 +35,8 @@ class Executor {
   struct Site {
     std::optional<ir::Invocation> invocation;
     std::vector<Datum> operands;
+    /// The step's results can be handed over as they are.
+    bool delivers = false;
   };
 
   void gather(const std::vector<Operand>& operands, Datum* into);

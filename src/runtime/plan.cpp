@@ -104,11 +104,11 @@ class Compiler {
   };
 
   Step compile(const Node& node, std::uint32_t number, Liveness& live) {
-    Step step{&node, number};
+    Step step{.node = &node, .number = number, .delivers = true};
     for (const Value& output : node.outputs) {
       step.outputs.push_back(slot(&output));
       if (!live.read_later.contains(&output)) step.expired.push_back(slot(&output));
-      step.delivers |= is_fetched(&output);
+      step.delivers &= is_fetched(&output);
     }
     Values ending;
     for (const Value* capture : node.captures) {

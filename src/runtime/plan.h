@@ -33,7 +33,7 @@ struct Step {
   Slots expired;
   /// The arms of a branch or the body of a loop.
   std::vector<Block> blocks;
-  /// It makes a fetched value, which it had better put where the caller can keep it.
+  /// Its outputs are fetched, so it had better put them where the caller can keep them.
   bool delivers = false;
 };
 

@@ -41,6 +41,16 @@ const Op kPackFilter({.name = "pack_filter",
                       .flags = kLowered,
                       .infer = first_type});
 
+const Op kPackBytes({.name = "pack_bytes", .flags = kLowered, .infer = first_type});
+
+const Op kMatmulBytes({.name = "matmul_bytes",
+                       .flags = kLowered,
+                       .infer = [](const Inference& in) -> Types {
+                         Dims shape = *in.shape(0);
+                         shape.back() = in.shape(1)->back();
+                         return {{DType::kInt32, shape}};
+                       }});
+
 const Op kPackRecurrent({.name = "pack_recurrent", .flags = kLowered, .infer = first_type});
 
 }  // namespace
@@ -63,6 +73,13 @@ Tensor pack_matrix(const Tensor& matrix) { return kPackMatrix({matrix}); }
 
 Tensor pack_filter(const Tensor& filter, int64_t groups) {
   return kPackFilter({filter}, {{"groups", groups}});
+}
+
+Tensor pack_bytes(const Tensor& matrix) { return kPackBytes({matrix}); }
+
+Tensor matmul_bytes(const Tensor& a, const Tensor& packed, const Tensor& a_zero,
+                    const Tensor& b_zero) {
+  return kMatmulBytes({a, packed, a_zero, b_zero});
 }
 
 Tensor pack_recurrent(const Tensor& weight) { return kPackRecurrent({weight}); }

@@ -46,6 +46,14 @@ Tensor pack_matrix(const Tensor& matrix);
 /// A filter in the backend's own form, for a convolution.
 Tensor pack_filter(const Tensor& filter, int64_t groups);
 
+/// A matrix of 8-bit integers in the backend's own form, for `matmul_bytes`.
+Tensor pack_bytes(const Tensor& matrix);
+
+/// (a - a_zero) (b - b_zero) in i32, for 8-bit operands whose lengths are known to fit. The zero
+/// points are i32, and constant along the sum.
+Tensor matmul_bytes(const Tensor& a, const Tensor& packed, const Tensor& a_zero,
+                    const Tensor& b_zero);
+
 /// The recurrent weight of an LSTM or a GRU in the backend's own form.
 Tensor pack_recurrent(const Tensor& weight);
 

@@ -24,19 +24,6 @@ bool is_product(const Node& node) {
          node.output()->type.shape;
 }
 
-bool has_frozen_recurrence(const Node& node) {
-  return (node.is("lstm") || node.is("gru")) && !node.fixed && node.inputs[1]->node->fixed &&
-         node.inputs[1]->type.dtype == DType::kFloat32;
-}
-
-Tensors with_packed_recurrence(ir::Rewriter& copies, const Node& node, Tensors inputs) {
-  {
-    const ir::Scope once(copies.target().root());
-    inputs[1] = ops::pack_recurrent(inputs[1]);
-  }
-  return copies.copy_node(node, inputs);
-}
-
 /// A product, and the nodes after it that it takes in.
 class Layer {
  public:
@@ -210,9 +197,7 @@ Program fuse_layers(const Program& program) {
   for_each_nested(schedule(program->root()), [&](const Node& node) {
     if (is_product(node) && !node.fixed) products.push_back(&node);
   });
-  if (products.empty() &&
-      !any_node(program, [](const Node& node) { return has_frozen_recurrence(node); }))
-    return program;
+  if (products.empty()) return program;
   const Uses uses(program->root());
   std::unordered_map<const Node*, Layer> layers;
   std::unordered_set<const Node*> taken;
@@ -226,9 +211,7 @@ Program fuse_layers(const Program& program) {
     }
     layers.emplace(layer.last()->node, layer);
   }
-  return rewrite(program, [&](ir::Rewriter& copies, const Node& node, const Tensors& inputs) {
-    if (has_frozen_recurrence(node))
-      return std::optional(with_packed_recurrence(copies, node, inputs));
+  return rewrite(program, [&](ir::Rewriter& copies, const Node& node, const Tensors&) {
     const auto found = layers.find(&node);
     if (found == layers.end()) return std::optional<Tensors>();
     return std::optional(Tensors{found->second.build(copies)});

@@ -64,7 +64,7 @@ Program resolve(Program program, bool optimize) {
 }
 
 Program lower(Program program) {
-  program = fuse_layers(program);
+  program = fuse_layers(pack_weights(program));
   return fuse_chains(program);
 }
 

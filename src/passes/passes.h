@@ -59,6 +59,8 @@ Program raise(const Program& program);
 Program prune(Program program);
 /// Gives products their biases, residuals and clamps, and packs their frozen weights.
 Program fuse_layers(const Program& program);
+/// Packs the frozen weights of recurrences and of products of 8-bit integers.
+Program pack_weights(const Program& program);
 /// Joins neighbouring elementwise ops.
 Program fuse_chains(const Program& program);
 

@@ -116,6 +116,10 @@ PAIRS = {
 }
 MATRIX, FILTER = (between(-1, 1, *shape).astype(np.float16) for shape in [(9, 20), (16, 4, 3, 3)])
 
+ELSEWHERE = dict.fromkeys(
+    ["matmul_bytes", "pack_bytes"], "python/test_products.py::test_quantised_products_are_exact"
+)
+
 CASES = [
     *(
         Case("matmul", pb.matmul, np.matmul, reals(*a) / 2, reals(*b) / 2)

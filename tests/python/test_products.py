@@ -89,6 +89,39 @@ def test_integer_sums_wrap(dtype):
         np.testing.assert_array_equal(pb.matmul(a, b).numpy(), a @ b, strict=True)
 
 
+def centered_product(a, b, a_zero, b_zero):
+    return (a.astype("int32") - a_zero) @ (b.astype("int32") - b_zero)
+
+
+@pytest.mark.parametrize("left", ["uint8", "int8"])
+@pytest.mark.parametrize("right", ["uint8", "int8"])
+def test_quantised_products_are_exact(left, right):
+    rng = np.random.default_rng(8)
+
+    def planned(*operands):
+        results = [centered_product(*operands)]
+        assert "matmul_bytes" in _internal.resolved_ops(results, lowered=True)
+        return results
+
+    for rows, columns, depth in [(1, 300, 701), (131, 70, 1030), (5, 1, 1027), (3, 400, 3)]:
+        a, b = sample(rng, (2, rows, depth), left), sample(rng, (depth, columns), right)
+        # The largest products, pairs of which would saturate 16 bits.
+        a[0, 0], b[:, 0] = np.iinfo(left).max, np.iinfo(right).max
+        shapes = pick(rng, (), (rows, 1)), pick(rng, (), (columns,))
+        zeros = [np.array(rng.integers(-128, 256, shape), "int32") for shape in shapes]
+        (y,) = run(planned, a, b, *zeros, frozen=(1,), threads=2)
+        np.testing.assert_array_equal(y, centered_product(a, b, *zeros), strict=True)
+
+
+def test_zero_points_along_the_sum_are_not_taken_out_of_it():
+    rng = np.random.default_rng(9)
+    a, b = sample(rng, (40, 40), "uint8"), sample(rng, (40, 40), "int8")
+    for shapes in [((40,), ()), ((), (40, 1))]:
+        zeros = [np.array(rng.integers(9, size=shape), "int32") for shape in shapes]
+        (y,) = run(lambda *x: [centered_product(*x)], a, b, *zeros, frozen=(1,))
+        np.testing.assert_array_equal(y, centered_product(a, b, *zeros))
+
+
 def test_clamp_keeps_nan():
     a = np.array([[np.nan], [np.inf], [-np.inf]], "float32")
     (y,) = run(lambda a, b: [pb.clip(a @ b, 0, 6)], a, np.ones((1, 21), "float32"), frozen=(1,))

@@ -20,6 +20,8 @@ namespace {
 template <class T>
 constexpr int kTileVectors = (HWY_TARGET == HWY_AVX3 && sizeof(T) == 4) ? 4 : 2;
 
+constexpr int64_t kLineBytes = 64;
+
 /// Spreads the prefetches of upcoming memory evenly over a block's arithmetic.
 struct Prefetcher {
   const char* next;
@@ -65,6 +67,14 @@ void multiply_strip(const Block<T>& block, int64_t row, int64_t column, int64_t 
         PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) sums[s][r][v] = hn::Zero(Full<T>());
       }
     }
+    // The result's lines arrive while its sums are made.
+    PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+      PULLBACK_UNROLL for (int64_t i = 0; i < kWidth; i += kLineBytes / sizeof(T)) {
+        __builtin_prefetch(block.c + offsets[r] + column + i);
+        if (block.finish.addend != nullptr)
+          __builtin_prefetch(block.finish.addend + offsets[r] + column + i);
+      }
+    }
     const T* panel = block.b.data + (block.b.step != 0 ? column : column * block.b.height);
     for (const Segment& segment : block.segments) {
       int64_t at = segment.a;
@@ -101,7 +111,6 @@ constexpr auto strips_of(std::index_sequence<kIndex...> /*indices*/) {
 
 template <class T>
 Prefetcher prefetcher_for(const Block<T>& block) {
-  constexpr int64_t kLine = 64;
   // The lowest tiles are bound by loads, and gain nothing from more of them.
   if (block.upcoming.bytes == 0 || block.rows <= 2) {
     return {reinterpret_cast<const char*>(block.b.data), 0};
@@ -110,7 +119,7 @@ Prefetcher prefetcher_for(const Block<T>& block) {
                         divide_up(block.columns, kTileVectors<T> * kLanesOf<T>) * block.depth *
                         static_cast<int64_t>(block.segments.size()) / (kTileVectors<T> > 2 ? 1 : 2);
   return {static_cast<const char*>(block.upcoming.data),
-          std::min(kLine, divide_up(block.upcoming.bytes, turns + 1))};
+          std::min(kLineBytes, divide_up(block.upcoming.bytes, turns + 1))};
 }
 
 template <class T>

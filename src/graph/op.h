@@ -14,6 +14,7 @@
 namespace pullback::ir {
 
 class Op;
+struct Batch;
 
 /// An entry of a small integer tensor that is not known before the run.
 inline constexpr int64_t kUnknownEntry = std::numeric_limits<int64_t>::min() + 7;
@@ -136,10 +137,9 @@ struct OpSpec {
   /// How many of the last outputs exist only for `vjp`, which does not apply if they have
   /// cotangents.
   size_t residuals = 0;
-  /// Runs the op with one more leading axis on the operands marked in `batched`, giving results
-  /// that have it too. Elementwise ops share a rule, and an op without one is looped.
-  Tensors (*batch)(const Tensors& inputs, const std::vector<bool>& batched,
-                   const Attributes&) = nullptr;
+  /// Runs the op with one more leading axis; see ops/batching.h. Elementwise ops share a rule. An
+  /// op without one goes by its expansion, or else is looped.
+  Tensors (*batch)(Batch&) = nullptr;
 };
 
 /// A registered op.

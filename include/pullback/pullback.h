@@ -13,6 +13,7 @@
 #include "pullback/ops/fft.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/init.h"
+#include "pullback/ops/layers.h"
 #include "pullback/ops/linalg.h"
 #include "pullback/ops/math.h"
 #include "pullback/ops/matrix.h"

@@ -1,6 +1,8 @@
 #include "pullback/ops/nn.h"
 
 #include "bindings.h"
+#include "pullback/ops/layers.h"
+#include "results.h"
 
 namespace pullback::python {
 namespace {
@@ -39,6 +41,29 @@ Tensor pool_mean(const Tensor& x, const Shape& kernel, const Shape& strides, con
                       count_padding);
 }
 
+Tensor pool_indices(const Tensor& x, const Shape& kernel, const Shape& strides,
+                    const Shape& dilations, const Shape& before, const Shape& after,
+                    const std::string& padding, bool ceil_mode) {
+  return max_pool_indices(x, kernel,
+                          window_of(strides, dilations, before, after, padding, ceil_mode));
+}
+
+Tensor fold(const Tensor& patches, const Ints& size, const Shape& strides, const Shape& dilations,
+            const Shape& before, const Shape& after, const std::string& padding) {
+  return fold_patches(patches, size, window_of(strides, dilations, before, after, padding));
+}
+
+Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
+              Argument<Tensor> mask, bool causal, std::optional<double> scale) {
+  return attention(queries, keys, values, {or_undefined(mask), causal, scale});
+}
+
+Tensor attend_by_heads(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                       int64_t heads, Argument<Tensor> mask, bool causal,
+                       std::optional<double> scale) {
+  return multi_head_attention(queries, keys, values, heads, {or_undefined(mask), causal, scale});
+}
+
 Tensor normalize(const Tensor& x, Argument<Tensor> scale, Argument<Tensor> bias, double epsilon) {
   return layer_norm(x, scale.optional().value_or(Tensor()), bias.optional().value_or(Tensor()),
                     epsilon);
@@ -72,6 +97,13 @@ void bind_windows(nb::module_& module) {
   define(module, "max_pool", pool_max,
          "The largest element in each window, which slides as for `conv`.", "x"_a, "kernel"_a,
          nb::kw_only(), strides, dilations, before, after, padding, "ceil_mode"_a = false);
+  define(module, "max_pool_indices", pool_indices,
+         "Where `max_pool` finds each of its results, in its channel's flattened image.", "x"_a,
+         "kernel"_a, nb::kw_only(), strides, dilations, before, after, padding,
+         "ceil_mode"_a = false);
+  define(module, "fold_patches", fold,
+         "The transpose of `extract_patches`: adds each patch into an image of the spatial `size`.",
+         "patches"_a, "size"_a, nb::kw_only(), strides, dilations, before, after, padding);
   define(module, "average_pool", pool_mean,
          "The mean of each window. With `count_padding`, padding counts as zeros.", "x"_a,
          "kernel"_a, nb::kw_only(), strides, dilations, before, after, padding,
@@ -87,6 +119,19 @@ void bind_nn(nb::module_& module) {
          "axis"_a = -1);
   define(module, "log_softmax", log_softmax, "The logarithm of `softmax`, computed stably.", "x"_a,
          "axis"_a = -1);
+  define(module, "attention", attend,
+         "softmax(queries keys^T * scale) values. All three are [..., positions, depth].\n\n"
+         "A bool `mask` says which keys a query may see, and a float one is added to the scores.",
+         "queries"_a, "keys"_a, "values"_a, nb::kw_only(), "mask"_a = nb::none(),
+         "causal"_a = false, "scale"_a = nb::none());
+  define(module, "multi_head_attention", attend_by_heads,
+         "`attention` for each of `heads` equal parts of the last axis, with the results side by "
+         "side.",
+         "queries"_a, "keys"_a, "values"_a, "heads"_a, nb::kw_only(), "mask"_a = nb::none(),
+         "causal"_a = false, "scale"_a = nb::none());
+  define(module, "reverse_steps", reverse_steps,
+         "`x` with the first `lengths[b]` steps of each sequence `b` reversed.", "x"_a, "lengths"_a,
+         "time_axis"_a = 1, "batch_axis"_a = 0);
   define(module, "layer_norm", normalize,
          "(x - mean) / sqrt(variance + epsilon) along the last axis, times `scale`, plus `bias`.",
          "x"_a, "scale"_a = nb::none(), "bias"_a = nb::none(), nb::kw_only(), "epsilon"_a = 1e-5);

@@ -37,6 +37,12 @@ void bind_colors(nb::module_& module) {
          "Hue, saturation and value, from colours along the last axis. The hue runs from 0 to 1.",
          "x"_a);
   define(module, "hsv_to_rgb", hsv_to_rgb, "The inverse of `rgb_to_hsv`.", "x"_a);
+  define(module, "rgb_to_yiq", rgb_to_yiq, "Luma and the two chroma components of NTSC television.",
+         "x"_a);
+  define(module, "yiq_to_rgb", yiq_to_rgb, "The inverse of `rgb_to_yiq`.", "x"_a);
+  define(module, "rgb_to_yuv", rgb_to_yuv, "Luma and the two chroma components of PAL television.",
+         "x"_a);
+  define(module, "yuv_to_rgb", yuv_to_rgb, "The inverse of `rgb_to_yuv`.", "x"_a);
   define(module, "adjust_hue", adjust_hue,
          "Turns the hue of RGB colours by `delta`, where 1 is a whole turn.", "x"_a, "delta"_a);
   define(module, "adjust_saturation", adjust_saturation,

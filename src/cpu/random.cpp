@@ -122,12 +122,6 @@ struct Supply {
 /// The standard library's samplers lose their accuracy beyond this.
 constexpr double kLargestCount = 1e14;
 
-double gamma(Supply& supply, double concentration, double /*unused*/) {
-  if (!(concentration > 0 && std::isfinite(concentration))) return std::nan("");
-  return std::max(std::gamma_distribution(concentration)(supply),
-                  std::numeric_limits<double>::min());
-}
-
 double poisson(Supply& supply, double rate, double /*unused*/) {
   if (!(rate >= 0 && rate <= kLargestCount))
     fail("a Poisson rate must be from 0 to {:g}, not {}", kLargestCount, rate);
@@ -164,7 +158,6 @@ const ir::Kernels kKernels{
     {"random_key", key},
     {"random_uniform", uniform},
     {"random_normal", normal},
-    {"random_gamma", [](Call& call) { sample(call, gamma); }},
     {"random_poisson", [](Call& call) { sample(call, poisson); }},
     {"random_binomial", [](Call& call) { sample(call, binomial); }},
 };

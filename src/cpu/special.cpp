@@ -1,4 +1,5 @@
 // Special functions and the Fourier transform, from Eigen's unsupported modules.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <complex>
@@ -35,8 +36,46 @@ double polygamma(double n, double x) {
   return (std::fmod(n, 2) == 0 ? -1 : 1) * std::tgamma(n + 1) * zeta(n + 1, x);
 }
 
-double igamma(double a, double x) { return a > 0 ? functions::igamma(a, x) : kNan; }
-double igammac(double a, double x) { return functions::igammac(a, x); }
+/// One tail of the gamma distribution. Eigen's series stop too early for a large `a`, where Temme's
+/// expansion around the normal distribution takes over.
+double gamma_tail(double a, double x, bool upper) {
+  if (!(a > 0 && x >= 0)) return kNan;
+  if (x == kInfinity) return upper ? 0 : 1;
+  if (a < 1e4) return upper ? functions::igammac(a, x) : functions::igamma(a, x);
+  const double side = upper ? 1 : -1;
+  const double excess = x / a - 1;
+  if (excess == -1) return upper ? 1 : 0;
+  const double eta = std::copysign(std::sqrt(2 * (excess - std::log1p(excess))), excess);
+  const double first = std::fabs(eta) < 0.01
+                           ? -1. / 3 + eta * (1. / 12 + eta * (-2. / 135 + eta / 864))
+                           : 1 / excess - 1 / eta;
+  const double second = -1. / 540 + eta * (-1. / 288 + eta / 378);
+  const double bell = std::exp(-a * eta * eta / 2) / std::sqrt(2 * std::numbers::pi * a);
+  return std::erfc(side * eta * std::sqrt(a / 2)) / 2 +
+         (bell > 0 ? side * bell * (first + second / a) : 0);
+}
+
+double igamma(double a, double x) { return gamma_tail(a, x, false); }
+double igammac(double a, double x) { return gamma_tail(a, x, true); }
+
+/// Newton's method on the logarithms of `x` and of its tail, where the function is concave.
+double gamma_quantile(double a, double share) {
+  constexpr double kLeast = std::numeric_limits<double>::min();
+  if (!(a > 0 && a < kInfinity && share >= 0 && share < 1)) return kNan;
+  const double near_normal =
+      a * std::pow(1 - 1 / (9 * a) + functions::ndtri(share) / (3 * std::sqrt(a)), 3);
+  double x = std::max(near_normal, std::exp((std::log(share) + log_gamma(a + 1)) / a));
+  const bool upper = share > 0.5;
+  for (int round = 0; round < 50 && x > kLeast && a < 1e9; ++round) {
+    const double tail = gamma_tail(a, x, upper);
+    const double slope = std::exp(a * std::log(x) - x - log_gamma(a)) / tail;
+    const double step = (upper ? std::log(tail / (1 - share)) : std::log(share / tail)) / slope;
+    x *= std::exp(std::clamp(step, -4.0, 4.0));
+    if (!(std::fabs(step) > 1e-9)) break;
+  }
+  return std::max(x, kLeast);
+}
+
 double betainc(double a, double b, double x) {
   return a > 0 && b > 0 ? functions::betainc(a, b, x) : kNan;
 }
@@ -57,6 +96,7 @@ const bool kLoops = [] {
                                             {"zeta", each<zeta>},
                                             {"igamma", each<igamma>},
                                             {"igammac", each<igammac>},
+                                            {"gamma_quantile", each<gamma_quantile>},
                                             {"betainc", each<betainc>},
                                             {"erfinv", each<erfinv>},
                                         });

@@ -51,25 +51,18 @@ const Op kUniform(source("random_uniform"));
 const Op kNormal(source("random_normal"));
 
 /// Takes a key and float64 parameters, which have the result's shape.
-OpSpec sampler(std::string_view name, Tensor (*vjp)(Vjp&) = nullptr) {
+OpSpec sampler(std::string_view name) {
   return {.name = name,
           .dtypes = kFloats,
-          .flags = static_cast<std::uint16_t>(vjp == nullptr ? kStopsGradient : 0),
+          .flags = kStopsGradient,
           .infer = [](const Inference& in) -> Types {
             check_key(in);
             return {{in.common_dtype(1), broadcast_shape(in, 1)}};
-          },
-          .vjp = vjp};
+          }};
 }
 
 const Op kPoisson(sampler("random_poisson"));
 const Op kBinomial(sampler("random_binomial"));
-
-// A sample moves with the concentration so as to stay at its quantile.
-const Op kGamma(sampler("random_gamma", [](Vjp& v) {
-  return -v.cotangent() * igamma_slope(v.input(1), v.output()) /
-         gamma_density(v.input(1), v.output());
-}));
 
 Tensor key_for(const Generator& generator, const Tensors& operands) {
   if (generator.is_eager() && ir::common_module(operands) != nullptr) {
@@ -208,9 +201,11 @@ Tensor exponential(const Generator& generator, const Ints& shape, const Operand&
 
 Tensor gamma(const Generator& generator, const Ints& shape, const Operand& concentration,
              const Operand& scale, DType dtype) {
-  const Tensor factor = broadcast_to(parameter(scale, float_type(dtype)), shape);
-  const Tensor standard = sample(kGamma, generator, shape_of(factor), {concentration});
-  return astype(astype(standard, factor.dtype()) * factor, dtype);
+  // Inverting the distribution is slower than rejection, but makes a draw a smooth function.
+  const Tensor factor = parameter(scale, float_type(dtype));
+  const Tensor given = parameter(concentration, DType::kFloat64);
+  const Tensor level = draw(kUniform, generator, shape, DType::kFloat64, {factor, given});
+  return astype(astype(gamma_quantile(given, level), factor.dtype()) * factor, dtype);
 }
 
 Tensor integers(const Generator& generator, const Ints& shape, const Operand& low,

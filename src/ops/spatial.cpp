@@ -6,6 +6,7 @@
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "pullback/ops/color.h"
+#include "pullback/ops/linalg.h"
 
 namespace pullback {
 namespace {
@@ -148,7 +149,24 @@ Tensor saturation_of(const Hue& color) {
   return where(is_lit, color.range / where(is_lit, color.largest, 1), 0);
 }
 
+// Row `i` is what the colour's component `i` adds. The figures are those that TensorFlow uses.
+const std::vector<double> kYiq{0.299,       0.59590059, 0.2115,      0.587,     -0.27455667,
+                               -0.52273617, 0.114,      -0.32134392, 0.31119955};
+const std::vector<double> kYuv{0.299,       -0.14714119, 0.61497538, 0.587,      -0.28886916,
+                               -0.51496512, 0.114,       0.43601035, -0.10001026};
+
+Tensor mixed(const Tensor& x, const std::vector<double>& mixture, bool inverse) {
+  if (!is_float(x.dtype())) fail("colours must be floats, not {}", dtype_name(x.dtype()));
+  const Tensor matrix = Tensor::from(mixture, {3, 3});
+  return matmul(x, astype(inverse ? linalg::inv(matrix) : matrix, x.dtype()));
+}
+
 }  // namespace
+
+Tensor rgb_to_yiq(const Tensor& x) { return mixed(x, kYiq, false); }
+Tensor yiq_to_rgb(const Tensor& x) { return mixed(x, kYiq, true); }
+Tensor rgb_to_yuv(const Tensor& x) { return mixed(x, kYuv, false); }
+Tensor yuv_to_rgb(const Tensor& x) { return mixed(x, kYuv, true); }
 
 Tensor space_to_depth(const Tensor& x, int64_t block) {
   return blocks_to_axis(x, square_block(x, block), spatial_axes(x), 1);

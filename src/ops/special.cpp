@@ -36,6 +36,13 @@ Tensor log_power(const Tensor& x, const Tensor& exponent) {
   return exponent * log(where(equal(exponent, 0) & equal(x, 0), 1, x));
 }
 
+/// The derivatives of `igamma(a, x)` by `a` and by `x`.
+Tensor igamma_slope(const Tensor& a, const Tensor& x);
+
+Tensor gamma_density(const Tensor& a, const Tensor& x) {
+  return exp(log_power(x, a - 1) - x - lgamma(a));
+}
+
 const Op kLgamma(elementwise("lgamma", kFloats,
                              [](Vjp& v) { return v.cotangent() * digamma(v.input()); }));
 
@@ -58,6 +65,16 @@ const Op kIgammac(elementwise("igammac", kFloats, [](Vjp& v) {
   return -v.cotangent() * (v.operand == 0 ? igamma_slope : gamma_density)(v.input(0), v.input(1));
 }));
 
+Tensor igamma_slope(const Tensor& a, const Tensor& x) {
+  // Differences are taken in whichever tail is small, since the other has lost those digits.
+  return where(x > a, -slope_by_shape(kIgammac, {a, x}, 0), slope_by_shape(kIgamma, {a, x}, 0));
+}
+
+const Op kGammaQuantile(elementwise("gamma_quantile", kFloats, [](Vjp& v) {
+  const Tensor by_share = v.cotangent() / gamma_density(v.input(0), v.output());
+  return v.operand == 1 ? by_share : -by_share * igamma_slope(v.input(0), v.output());
+}));
+
 const Op kBetainc(elementwise("betainc", kFloats, [](Vjp& v) {
   if (v.operand < 2) return v.cotangent() * slope_by_shape(kBetainc, v.inputs, v.operand);
   const Tensor& a = v.input(0);
@@ -73,13 +90,8 @@ const Op kErfinv(elementwise("erfinv", kFloats, [](Vjp& v) {
 
 }  // namespace
 
-Tensor ops::igamma_slope(const Tensor& a, const Tensor& x) {
-  // Differences are taken in whichever tail is small, since the other has lost those digits.
-  return where(x > a, -slope_by_shape(kIgammac, {a, x}, 0), slope_by_shape(kIgamma, {a, x}, 0));
-}
-
-Tensor ops::gamma_density(const Tensor& a, const Tensor& x) {
-  return exp(log_power(x, a - 1) - x - lgamma(a));
+Tensor ops::gamma_quantile(const Tensor& a, const Tensor& share) {
+  return kGammaQuantile({a, share});
 }
 
 Tensor lgamma(const Tensor& x) { return kLgamma({x}); }

@@ -4,8 +4,7 @@
 
 namespace pullback::ops {
 
-/// The derivatives of `igamma(a, x)` by `a` and by `x`.
-Tensor igamma_slope(const Tensor& a, const Tensor& x);
-Tensor gamma_density(const Tensor& a, const Tensor& x);
+/// The `x` for which `igamma(a, x)` is `share`, but no less than the least normal float64.
+Tensor gamma_quantile(const Tensor& a, const Tensor& share);
 
 }  // namespace pullback::ops

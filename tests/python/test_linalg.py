@@ -62,25 +62,50 @@ CASES = {
     "pinv_identity": (linalg.pinv, np.linalg.pinv, np.eye(3)),
     "solve": (linalg.solve, np.linalg.solve, normal(2, 1, 3, 3), normal(2, 3, 2)),
     "solve_vector": (linalg.solve, np.linalg.solve, normal(2, 3, 3), normal(3)),
-    "solve_lower": (linalg.solve_triangular, lambda a, b: np.linalg.solve(np.tril(a), b), positive(3, 3), normal(3, 2)),
+    "solve_lower": (
+        linalg.solve_triangular,
+        lambda a, b: np.linalg.solve(np.tril(a), b),
+        positive(3, 3),
+        normal(3, 2),
+    ),
     "solve_unit_upper": (
         lambda a, b: linalg.solve_triangular(a, b, lower=False, unit_diagonal=True),
-        lambda a, b: np.linalg.solve(np.triu(a, 1) + np.eye(3), b), normal(3, 3), normal(2, 3, 2)),
+        lambda a, b: np.linalg.solve(np.triu(a, 1) + np.eye(3), b),
+        normal(3, 3),
+        normal(2, 3, 2),
+    ),
     "lstsq_tall": (linalg.lstsq, lambda a, b: np.linalg.lstsq(a, b)[0], normal(5, 3), normal(5, 2)),
     "lstsq_wide": (linalg.lstsq, lambda a, b: np.linalg.lstsq(a, b)[0], normal(2, 3), normal(2)),
     "cholesky": (linalg.cholesky, np.linalg.cholesky, np.tril(positive(2, 3, 3))),
     "qr_tall": (linalg.qr, np.linalg.qr, normal(2, 4, 3)),
     "qr_wide": (linalg.qr, np.linalg.qr, normal(2, 4)),
-    "qr_complete": (lambda a: linalg.qr(a, complete=True), lambda a: np.linalg.qr(a, "complete"), normal(4, 2)),
-    "qr_complete_square": (lambda a: linalg.qr(a, complete=True), lambda a: np.linalg.qr(a, "complete"), normal(3, 3)),
+    "qr_complete": (
+        lambda a: linalg.qr(a, complete=True),
+        lambda a: np.linalg.qr(a, "complete"),
+        normal(4, 2),
+    ),
+    "qr_complete_square": (
+        lambda a: linalg.qr(a, complete=True),
+        lambda a: np.linalg.qr(a, "complete"),
+        normal(3, 3),
+    ),
     "singular_values": (lambda a: linalg.svd(a)[1], np.linalg.svdvals, normal(2, 3, 4)),
     "eigenvalues": (lambda a: linalg.eigh(a)[0], np.linalg.eigvalsh, normal(2, 3, 3)),
     "norm": (linalg.norm, np.linalg.norm, normal(2, 3)),
     **{
-        f"norm_{order}": (lambda x, p=order: linalg.norm(x, p, 1), lambda x, p=order: np.linalg.norm(x, p, 1), normal(2, 3))
+        f"norm_{order}": (
+            lambda x, p=order: linalg.norm(x, p, 1),
+            lambda x, p=order: np.linalg.norm(x, p, 1),
+            normal(2, 3),
+        )
         for order in (0, 1, 2.5, -1, np.inf, -np.inf)
     },
-    "tensordot": (lambda a, b: pb.tensordot(a, b, ([0, -1], [2, 0])), lambda a, b: np.tensordot(a, b, ([0, -1], [2, 0])), normal(2, 3, 4), normal(4, 1, 2)),
+    "tensordot": (
+        lambda a, b: pb.tensordot(a, b, ([0, -1], [2, 0])),
+        lambda a, b: np.tensordot(a, b, ([0, -1], [2, 0])),
+        normal(2, 3, 4),
+        normal(4, 1, 2),
+    ),
     "tensordot_count": (pb.tensordot, np.tensordot, normal(2, 3, 4), normal(3, 4, 2)),
     "dot": (pb.dot, np.dot, normal(2, 3), normal(4, 3, 2)),
     "outer": (pb.outer, np.outer, normal(2, 2), normal(3)),
@@ -127,7 +152,10 @@ def test_svd(shape, complete):
 def test_lu():
     a = normal(3, 4, 4)
     factors, rows = map(np.asarray, linalg.lu(a))
-    assert_close((np.tril(factors, -1) + np.eye(4)) @ np.triu(factors), np.take_along_axis(a, rows[..., None], 1))
+    assert_close(
+        (np.tril(factors, -1) + np.eye(4)) @ np.triu(factors),
+        np.take_along_axis(a, rows[..., None], 1),
+    )
     assert abs(np.tril(factors, -1)).max() <= 1
     check_in_graph(linalg.lu, a)
 
@@ -147,7 +175,9 @@ def test_eigenvectors():
     check_in_graph(linalg.eig, a[0])
 
 
-@pytest.mark.parametrize("a", [[[1, 2, 3], [2, 4, 6], [1, 0, 1]], [[0, 1], [0, 2]], np.ones((3, 3)), [[0]]])
+@pytest.mark.parametrize(
+    "a", [[[1, 2, 3], [2, 4, 6], [1, 0, 1]], [[0, 1], [0, 2]], np.ones((3, 3)), [[0]]]
+)
 def test_a_singular_determinant_has_a_gradient(a):
     check_in_graph(linalg.det, np.array(a, float), order=1)
 
@@ -211,7 +241,12 @@ def integral(density, end):
 def series(s, q):
     """A long sum, and its tail by Euler and Maclaurin."""
     last = q + 2000
-    return ((q + np.arange(2000)[:, None]) ** -s).sum(0) + last ** (1 - s) / (s - 1) + last**-s / 2 + s * last ** (-s - 1) / 12
+    return (
+        ((q + np.arange(2000)[:, None]) ** -s).sum(0)
+        + last ** (1 - s) / (s - 1)
+        + last**-s / 2
+        + s * last ** (-s - 1) / 12
+    )
 
 
 A, B, X = np.array([0.6, 1, 2.5, 9]), np.array([3, 0.7, 1, 4.5]), np.array([0.1, 0.8, 0.45, 0.7])
@@ -221,9 +256,30 @@ SPECIAL = {
     "digamma": (pb.digamma, lambda x: np.log(GAMMA(x + 1e-5) / GAMMA(x - 1e-5)) / 2e-5, A - 1.3),
     "polygamma": (lambda x: pb.polygamma(2, x), lambda x: -2 * series(3.0, x), A),
     "zeta": (pb.zeta, series, A + 1, B),
-    "igamma": (pb.igamma, lambda a, x: integral(lambda t: t ** (a - 1) * np.exp(-t), x) / GAMMA(a), A, 3 * B),
-    "igammac": (pb.igammac, lambda a, x: 1 - integral(lambda t: t ** (a - 1) * np.exp(-t), x) / GAMMA(a), A, B),
-    "betainc": (pb.betainc, lambda a, b, x: integral(lambda t: t ** (a - 1) * (1 - t) ** (b - 1), x) * GAMMA(a + b) / GAMMA(a) / GAMMA(b), A, B, X),
+    "igamma": (
+        pb.igamma,
+        lambda a, x: integral(lambda t: t ** (a - 1) * np.exp(-t), x) / GAMMA(a),
+        A,
+        3 * B,
+    ),
+    "igammac": (
+        pb.igammac,
+        lambda a, x: 1 - integral(lambda t: t ** (a - 1) * np.exp(-t), x) / GAMMA(a),
+        A,
+        B,
+    ),
+    "betainc": (
+        pb.betainc,
+        lambda a, b, x: (
+            integral(lambda t: t ** (a - 1) * (1 - t) ** (b - 1), x)
+            * GAMMA(a + b)
+            / GAMMA(a)
+            / GAMMA(b)
+        ),
+        A,
+        B,
+        X,
+    ),
     "erfinv": (lambda x: pb.erfinv(pb.erf(x)), lambda x: x, np.array([-2, -0.3, 0, 0.7])),
 }
 
@@ -236,8 +292,26 @@ def test_special_functions(name):
     check_in_graph(ours, *operands)
 
 
+@pytest.mark.parametrize("a", [9_999, 10_000, 3_000_000])
+def test_incomplete_gamma_of_a_large_shape_is_a_poisson_sum(a):
+    x = a + np.array([-3, -0.001, 0, 2]) * a**0.5
+    counts = np.arange(a - 15 * int(a**0.5), a + 15 * int(a**0.5))[:, None]
+    masses = np.exp(np.cumsum(np.log(x / counts), 0))
+    below = masses[counts[:, 0] < a].sum(0) / masses.sum(0)
+    assert_close([pb.igammac(a, x), pb.igamma(a, x)], [below, 1 - below])
+
+
 def test_special_functions_end_on_any_operands():
     x = np.array([np.nan, -np.inf, -1e300, -1e10 - 0.5, -1, 0, 1e-300, 0.5, 1, 1e10, 1e300, np.inf])
-    for y in pb.zeta(x[:, None], x), pb.polygamma(x[:, None], x), pb.igamma(x[:, None], x), pb.igammac(x[:, None], x), pb.betainc(x[:, None, None], x[:, None], x):
+    for y in (
+        pb.zeta(x[:, None], x),
+        pb.polygamma(x[:, None], x),
+        pb.igamma(x[:, None], x),
+        pb.igammac(x[:, None], x),
+        pb.betainc(x[:, None, None], x[:, None], x),
+    ):
         assert np.isnan(y[0].numpy()).all()
-    assert_same(pb.erfinv(np.array([-1, 1, 2, 1e-20])), np.array([-np.inf, np.inf, np.nan, 1e-20 * math.sqrt(math.pi) / 2]))
+    assert_same(
+        pb.erfinv(np.array([-1, 1, 2, 1e-20])),
+        np.array([-np.inf, np.inf, np.nan, 1e-20 * math.sqrt(math.pi) / 2]),
+    )

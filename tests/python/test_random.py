@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 from arrays import assert_close, assert_same, check_in_graph
+from pullback.random import Generator
 
 import pullback as pb
-from pullback.random import Generator
 
 COUNT = 40_000
 normal_share = np.vectorize(lambda x: math.erfc(-x / math.sqrt(2)) / 2)
@@ -27,16 +27,26 @@ DISTRIBUTIONS = [
     ("uniform", (0, 1, "float64"), lambda x: x),
     ("normal", (2, 3), lambda x: normal_share((x - 2) / 3)),
     ("normal", (0, 1, "float64"), normal_share),
-    ("truncated_normal", (1, 2), lambda x: (normal_share((x - 1) / 2) - normal_share(-2)) / (1 - 2 * normal_share(-2))),
+    (
+        "truncated_normal",
+        (1, 2),
+        lambda x: (normal_share((x - 1) / 2) - normal_share(-2)) / (1 - 2 * normal_share(-2)),
+    ),
     ("lognormal", (1, 0.5), lambda x: normal_share((np.log(x) - 1) / 0.5)),
     ("exponential", (3,), lambda x: 1 - np.exp(-x / 3)),
     ("gamma", (2, 3), lambda x: 1 - np.exp(-x / 3) * (1 + x / 3)),
     ("gamma", (0.5,), lambda x: 2 * normal_share(np.sqrt(2 * x)) - 1),
+    ("gamma", (0.02, 1, "float64"), lambda x: pb.igamma(0.02, x).numpy()),
+    ("gamma", (1e7, 1, "float64"), lambda x: normal_share((x - 1e7) / 1e7**0.5)),
     ("integers", (-3, 4), lambda x: (x + 4) / 7),
     ("integers", (-128, 128, "int8"), lambda x: (x + 129) / 256),
     ("integers", (-(2**63), 2**63 - 1), lambda x: x / 2**64 + 0.5),
     ("bernoulli", (0.3,), steps([0.7, 0.3])),
-    ("binomial", (40, 0.3), steps([math.comb(40, k) * 0.3**k * 0.7 ** (40 - k) for k in range(41)])),
+    (
+        "binomial",
+        (40, 0.3),
+        steps([math.comb(40, k) * 0.3**k * 0.7 ** (40 - k) for k in range(41)]),
+    ),
     ("poisson", (2.5,), steps(poisson_masses(2.5))),
     ("poisson", (100,), steps(poisson_masses(100))),
 ]
@@ -109,7 +119,9 @@ def test_dropout_and_its_gradient_share_a_mask():
     graph = pb.Graph()
     x = graph.placeholder("x", "float32", [None])
     y = Generator(graph=graph).dropout(x, 0.75)
-    value, slope = pb.Session(graph, seed=0).run({"x": np.ones(COUNT, "float32")}, [y, *pb.grad(y, [x])])
+    value, slope = pb.Session(graph, seed=0).run(
+        {"x": np.ones(COUNT, "float32")}, [y, *pb.grad(y, [x])]
+    )
     assert_same(value, slope)
     assert_follows(value / 4, steps([0.75, 0.25]))
     assert not Generator(0).dropout(np.ones(9), 1).any()
@@ -119,7 +131,11 @@ def test_dropout_and_its_gradient_share_a_mask():
 
 @pytest.mark.parametrize("name", ["uniform", "normal", "truncated_normal", "lognormal"])
 def test_gradients_of_parameters(name):
-    check_in_graph(lambda a, b: getattr(Generator.from_key([1, 2]), name)([3, 2], a, b, "float64"), np.array([0.5, 1]), np.array(2.0))
+    check_in_graph(
+        lambda a, b: getattr(Generator.from_key([1, 2]), name)([3, 2], a, b, "float64"),
+        np.array([0.5, 1]),
+        np.array(2.0),
+    )
 
 
 def test_gamma_draws_have_the_slopes_of_their_moments():
@@ -136,7 +152,9 @@ def test_narrow_uniform_draws_stay_below_their_end():
 
 
 @pytest.mark.parametrize("distribution", ["normal", "truncated_normal", "uniform"])
-@pytest.mark.parametrize(("shape", "inputs", "outputs"), [((400, 100), 400, 100), ((90, 50, 3, 3), 450, 810)])
+@pytest.mark.parametrize(
+    ("shape", "inputs", "outputs"), [((400, 100), 400, 100), ((90, 50, 3, 3), 450, 810)]
+)
 def test_first_weights(shape, inputs, outputs, distribution):
     for make, options, variance in [
         (pb.init.xavier, {}, 2 / (inputs + outputs)),

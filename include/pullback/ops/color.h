@@ -10,6 +10,15 @@ Tensor rgb_to_hsv(const Tensor& x);
 /// The inverse of `rgb_to_hsv`.
 Tensor hsv_to_rgb(const Tensor& x);
 
+/// Luma and the two chroma components of NTSC television.
+Tensor rgb_to_yiq(const Tensor& x);
+/// The inverse of `rgb_to_yiq`.
+Tensor yiq_to_rgb(const Tensor& x);
+/// Luma and the two chroma components of PAL television.
+Tensor rgb_to_yuv(const Tensor& x);
+/// The inverse of `rgb_to_yuv`.
+Tensor yuv_to_rgb(const Tensor& x);
+
 /// Turns the hue of RGB colours by `delta`, where 1 is a whole turn.
 Tensor adjust_hue(const Tensor& x, const Operand& delta);
 /// Multiplies the saturation of RGB colours by `factor`, up to 1.

@@ -82,7 +82,7 @@ bool passes(const Forest& forest, const Forest::Node& node, double value) {
   }
 }
 
-/// A total is NaN until its first vote.
+/// A least or greatest vote starts as NaN.
 void add_votes(const Forest& forest, int64_t root, const double* features, double* totals) {
   const Forest::Node* node = &forest.nodes[root];
   while (node->test != Forest::Test::kLeaf) {
@@ -104,7 +104,7 @@ void add_votes(const Forest& forest, int64_t root, const double* features, doubl
 void forest_kernel(Call& call) {
   constexpr int64_t kCyclesPerTree = 100;
   constexpr int64_t kBlock = 128;  // Rows that visit a tree while it is in the cache.
-  const auto& forest = call.attributes.object<Forest>("forest");
+  const Forest& forest = call.cached([&] { return ops::forest_of(call.attributes); });
   const Array x = clone(call.input(), DType::kFloat64, *call.environment.scratch);
   const Array result = call.scratch(DType::kFloat64, call.shape());
   const std::span<double> totals(result.as<double>(), result.size());

@@ -44,7 +44,8 @@ Array decode_jpeg(std::string_view bytes) {
   int subsampling = 0;
   int colors = 0;
   if (tjDecompressHeader3(decoder.get(), data, bytes.size(), &width, &height, &subsampling,
-                          &colors) == 0) {
+                          &colors) == 0 &&
+      width > 0) {
     Array image = new_image(height, width);
     if (tjDecompress2(decoder.get(), data, bytes.size(), image.as<uint8_t>(), width, 0, height,
                       TJPF_RGB, TJFLAG_ACCURATEDCT) == 0) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "graph/attributes.h"
@@ -8,7 +7,7 @@
 namespace pullback::ops {
 
 /// Decision trees, whose leaves give weights to targets.
-struct Forest : ir::Object {
+struct Forest {
   enum class Test : std::uint8_t {
     kLessEqual,
     kLess,
@@ -44,12 +43,13 @@ struct Forest : ir::Object {
   std::vector<Vote> votes;
   int64_t target_count = 0;
   Aggregate aggregate = Aggregate::kSum;
-  /// How many columns the tests read. `run_forest` sets it.
-  int64_t feature_count = 0;
 };
 
 /// The joint votes of the trees for each row of the floats `x`: [rows, targets]. Fails at once if
 /// an index of the forest is out of range or a path of it never ends.
-Tensor run_forest(const Tensor& x, Forest forest);
+Tensor run_forest(const Tensor& x, const Forest& forest);
+
+/// The forest that the attributes of the op describe, checked in the same way.
+Forest forest_of(const ir::Attributes& attributes);
 
 }  // namespace pullback::ops

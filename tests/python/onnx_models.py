@@ -33,7 +33,7 @@ def graph_of(nodes, inputs, outputs, weights=None):
 
 
 def model_of(nodes, feeds, outputs, weights=None, opset=21, **fields):
-    versions = {"": opset, "ai.onnx.ml": 3, "com.microsoft": 1, "local": 1}
+    versions = {"": opset, "ai.onnx.ml": 4, "com.microsoft": 1, "local": 1}
     return helper.make_model(
         graph_of(nodes, [describe(*feed) for feed in feeds.items()], outputs, weights),
         opset_imports=[helper.make_opsetid(*version) for version in versions.items()],

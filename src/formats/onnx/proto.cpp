@@ -420,7 +420,8 @@ std::optional<ir::Type> parse_type(const Message& type) {
       const std::optional<ir::Type> element = parse_inner_type(
           field.message(), is_map ? field::type::kMapValue : field::type::kElement);
       if (!element || element->kind != Kind::kArray || element->optional) return {};
-      return ir::Type::list(element->dtype, is_map ? Dims() : element->shape);
+      // A list's type binds what is inserted later too, which a sequence's does not.
+      return ir::Type::list(element->dtype, is_map ? std::optional(Dims()) : std::nullopt);
     }
     if (field.number() == field::type::kOptional) {
       std::optional<ir::Type> element = parse_inner_type(field.message(), field::type::kElement);

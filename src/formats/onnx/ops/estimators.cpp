@@ -267,8 +267,8 @@ Outputs TreeEnsembleRegressor(const Node& node) {
                                                Forest::Aggregate::kMin, Forest::Aggregate::kMax};
   forest.aggregate =
       kAggregates[node.choice("aggregate_function", {"SUM", "AVERAGE", "MIN", "MAX"})];
-  return regression(node, plus_base(ops::run_forest(features(node), std::move(forest)),
-                                    reals(node, "base_values")));
+  return regression(node,
+                    plus_base(ops::run_forest(features(node), forest), reals(node, "base_values")));
 }
 
 Outputs TreeEnsembleClassifier(const Node& node) {
@@ -276,14 +276,14 @@ Outputs TreeEnsembleClassifier(const Node& node) {
   const Shape voted = node.integers("class_ids");
   const bool has_one_score = classes == 2 && std::adjacent_find(voted.begin(), voted.end(),
                                                                 std::not_equal_to()) == voted.end();
-  Forest forest = listed_forest(node, "class", has_one_score ? 1 : classes);
+  const Forest forest = listed_forest(node, "class", has_one_score ? 1 : classes);
   const bool is_probability =
       transform_of(node) == Transform::kNone &&
       std::all_of(forest.votes.begin(), forest.votes.end(),
                   [](const Forest::Vote& vote) { return vote.weight >= 0; });
   std::vector<double> base = reals(node, "base_values");
   if (has_one_score && base.size() == 2) base.erase(base.begin());
-  const Tensor scores = plus_base(ops::run_forest(features(node), std::move(forest)), base);
+  const Tensor scores = plus_base(ops::run_forest(features(node), forest), base);
   if (!has_one_score) return classification(node, scores);
   return classification(node,
                         is_probability ? concatenate({1 - scores, scores}, 1) : both_sides(scores));
@@ -337,7 +337,7 @@ Outputs TreeEnsemble(const Node& node) {
     forest.votes.push_back({targets[i], amounts[i]});
   }
   return transformed(
-      ops::run_forest(node.input(), std::move(forest)),
+      ops::run_forest(node.input(), forest),
       numbered("post_transform", node.integer("post_transform", 0), Transform::kProbit));
 }
 

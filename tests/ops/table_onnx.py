@@ -11,7 +11,9 @@ BOXES = np.array([[[0, 0, 2, 2], [2, 2.25, 0, 0.25], [3, 3, 4, 4], [5, 5, 6, 6]]
 
 # If column 1 is at most 0, the first target gets 2; otherwise the second gets 3.
 STUMP = {
-    "nodes": np.array([[0, 0, 1, 0, 2, 1, 0, 0], [7, 0, 0, 0, 0, 0, 0, 1], [7, 0, 0, 0, 0, 0, 1, 2.0]]),
+    "nodes": np.array(
+        [[0, 0, 1, 0, 2, 1, 0, 0], [7, 0, 0, 0, 0, 0, 0, 1], [7, 0, 0, 0, 0, 0, 1, 2.0]]
+    ),
     "votes": np.array([[0, 2], [1, 3.0]]),
     "members": np.zeros(0),
     "roots": [0],
@@ -27,7 +29,9 @@ def each(function):
 
 def padded(rows):
     width = max(map(len, rows))
-    return np.array([row + [""] * (width - len(row)) for row in rows]), np.array([len(row) for row in rows])
+    return np.array([row + [""] * (width - len(row)) for row in rows]), np.array(
+        [len(row) for row in rows]
+    )
 
 
 def interpolated(x, positions):
@@ -39,30 +43,111 @@ def as_map(x):
 
 
 CASES = [
-    Case("", lambda x: pb.resize(x, [7], [1]), lambda x: interpolated(x, (np.arange(7) + 0.5) * 4 / 7 - 0.5), reals(2, 4)),
-    Case("", lambda x: pb.resize(x, [3], [-1], alignment="corners"), lambda x: interpolated(x, np.linspace(0, 3, 3)), reals(2, 4)),
-    Case("", lambda x: pb.resize(x, [5], [0], interpolation="nearest", alignment="origin", rounding="down"), lambda x: x[np.arange(5) * 3 // 5], reals(3, 2)),
-    Case("", lambda x, grid: pb.grid_sample(x, grid, outside="edge", align_corners=True),
-        lambda x, grid: interpolated(x[0], (grid.ravel() + 1) * 1.5)[None], reals(1, 2, 4), between(-1.2, 1.2, 1, 5, 1)),
-    Case("non_max_suppression", lambda boxes, scores: pb.non_max_suppression(boxes, scores, min_score=0.25),
+    Case(
+        "",
+        lambda x: pb.resize(x, [7], [1]),
+        lambda x: interpolated(x, (np.arange(7) + 0.5) * 4 / 7 - 0.5),
+        reals(2, 4),
+    ),
+    Case(
+        "",
+        lambda x: pb.resize(x, [3], [-1], alignment="corners"),
+        lambda x: interpolated(x, np.linspace(0, 3, 3)),
+        reals(2, 4),
+    ),
+    Case(
+        "",
+        lambda x: pb.resize(
+            x, [5], [0], interpolation="nearest", alignment="origin", rounding="down"
+        ),
+        lambda x: x[np.arange(5) * 3 // 5],
+        reals(3, 2),
+    ),
+    Case(
+        "",
+        lambda x, grid: pb.grid_sample(x, grid, outside="edge", align_corners=True),
+        lambda x, grid: interpolated(x[0], (grid.ravel() + 1) * 1.5)[None],
+        reals(1, 2, 4),
+        between(-1.2, 1.2, 1, 5, 1),
+    ),
+    Case(
+        "non_max_suppression",
+        lambda boxes, scores: pb.non_max_suppression(boxes, scores, min_score=0.25),
         lambda boxes, scores: np.array([[0, 0, 1], [0, 0, 2], [0, 1, 0], [0, 1, 3]]),
-        BOXES, np.array([[[0.6, 0.9, 0.5, 0.1], [0.9, 0.8, 0.2, 0.3]]])),
-    Case("quantize", lambda x: pb.quantize(x, np.float32(0.5), np.int8(3)), lambda x: np.int8([3, 5, 1, 127, -128]), np.float32([0.25, 0.75, -1.1, 90, -90])),
-    Case("", lambda x, scale: pb.dequantize(x, scale, np.uint8(3)), lambda x, scale: (x - 3.0) * scale, np.uint8([0, 200]), reals(2)),
-    Case("", lambda x: pb.saturate(x, "uint8"), lambda x: np.uint8([0, 2, 4, 255]), np.array([-3, 2.5, 3.5, 300])),
+        BOXES,
+        np.array([[[0.6, 0.9, 0.5, 0.1], [0.9, 0.8, 0.2, 0.3]]]),
+    ),
+    Case(
+        "quantize",
+        lambda x: pb.quantize(x, np.float32(0.5), np.int8(3)),
+        lambda x: np.int8([3, 5, 1, 127, -128]),
+        np.float32([0.25, 0.75, -1.1, 90, -90]),
+    ),
+    Case(
+        "",
+        lambda x, scale: pb.dequantize(x, scale, np.uint8(3)),
+        lambda x, scale: (x - 3.0) * scale,
+        np.uint8([0, 200]),
+        reals(2),
+    ),
+    Case(
+        "",
+        lambda x: pb.saturate(x, "uint8"),
+        lambda x: np.uint8([0, 2, 4, 255]),
+        np.array([-3, 2.5, 3.5, 300]),
+    ),
     Case("string_join", op("string_join"), np.add, WORDS[:, None], WORDS),
     Case("string_case", op("string_case", upper=True), each(str.upper), WORDS),
-    Case("string_matches", op("string_matches", pattern=r"\pL+ .*"), lambda x: np.array([True, False, False]), WORDS),
-    Case("string_split", op("string_split", delimiter="", limit=1), lambda x: padded([text.split(None, 1) for text in x]), WORDS),
-    Case("string_split", op("string_split", delimiter=" ", limit=-1), lambda x: padded([text.split(" ") for text in x]), WORDS),
-    Case("string_tokens", op("string_tokens", pattern="[ ,]", between=True, shortest=1), lambda x: padded([text.replace(",", " ").split() for text in x]), WORDS),
+    Case(
+        "string_matches",
+        op("string_matches", pattern=r"\pL+ .*"),
+        lambda x: np.array([True, False, False]),
+        WORDS,
+    ),
+    Case(
+        "string_split",
+        op("string_split", delimiter="", limit=1),
+        lambda x: padded([text.split(None, 1) for text in x]),
+        WORDS,
+    ),
+    Case(
+        "string_split",
+        op("string_split", delimiter=" ", limit=-1),
+        lambda x: padded([text.split(" ") for text in x]),
+        WORDS,
+    ),
+    Case(
+        "string_tokens",
+        op("string_tokens", pattern="[ ,]", between=True, shortest=1),
+        lambda x: padded([text.replace(",", " ").split() for text in x]),
+        WORDS,
+    ),
     Case("format_numbers", op("format_numbers"), each(str), np.array([0.125, -2.5])),
-    Case("parse_numbers", op("parse_numbers", dtype="int64"), lambda x: x.astype(np.int64), np.array(["-3", "+9007199254740993"], object)),
-    Case("find_keys", op("find_keys", keys=KEYS), lambda x: np.array([2, -1, 0]), np.array([5, 4, 7])),
-    Case("forest", op("forest", **STUMP), lambda x: np.where(x[:, 1:] <= 0, [2.0, 0], [0, 3.0]), reals(6, 2)),
-    Case("decode_image", op("decode_image"), lambda x: np.uint8([[[0] * 3, [255] * 3], [[85] * 3, [170] * 3]]), np.frombuffer(b"P2 # grey\n2 2 3\n0 3 1 2", np.uint8)),
+    Case(
+        "parse_numbers",
+        op("parse_numbers", dtype="int64"),
+        lambda x: x.astype(np.int64),
+        np.array(["-3", "+9007199254740993"], object),
+    ),
+    Case(
+        "find_keys", op("find_keys", keys=KEYS), lambda x: np.array([2, -1, 0]), np.array([5, 4, 7])
+    ),
+    Case(
+        "forest",
+        op("forest", **STUMP),
+        lambda x: np.where(x[:, 1:] <= 0, [2.0, 0], [0, 3.0]),
+        reals(6, 2),
+    ),
+    Case(
+        "decode_image",
+        op("decode_image"),
+        lambda x: np.uint8([[[0] * 3, [255] * 3], [[85] * 3, [170] * 3]]),
+        np.frombuffer(b"P2 # grey\n2 2 3\n0 3 1 2", np.uint8),
+    ),
     Case("optional_has", op("optional_has"), lambda x: np.True_, reals(2)),
     Case("optional_get", op("optional_get"), lambda x: x, reals(2)),
     Case("map_new", lambda x: pb.TensorArray.of(as_map(x)).stack(), lambda x: x, reals(3, 2)),
-    Case("map_keys", lambda x: op("map_keys", dtype="int64")(as_map(x)), lambda x: KEYS, reals(3, 2)),
+    Case(
+        "map_keys", lambda x: op("map_keys", dtype="int64")(as_map(x)), lambda x: KEYS, reals(3, 2)
+    ),
 ]

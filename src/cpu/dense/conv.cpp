@@ -163,7 +163,7 @@ void run_depthwise(Call& call, const Plan& plan, Pass<T> pass) {
     pass.filter = filter[0];
   }
   pass.source = forward ? repeated_input<T>(call, shape) : sorted_cotangent<T>(call, shape);
-  convolve_depthwise(plan.boxes, forward ? shape.outputs : shape.inputs, pass);
+  convolve_depthwise(plan.boxes, forward ? shape.outputs : shape.inputs, call.input().size(), pass);
 }
 
 template <class T>
@@ -239,7 +239,9 @@ WeightPlan weight_plan_of(const Call& call) {
 
 template <class T>
 void weight_gradient(Call& call) {
-  const Array& gradient = call.allocate();
+  // A trainer keeps each weight in its gradient's layout, and this one is the quickest to pack.
+  const Dims order = join(iota(call.shape().size()).sub(2), {1, 0});
+  const Array& gradient = call.allocate(0, strides_in_order(call.shape(), order));
   if (call.input(0).size() == 0 || call.input(1).size() == 0) {
     std::memset(gradient.data, 0, gradient.byte_size());
     return;
@@ -250,17 +252,16 @@ void weight_gradient(Call& call) {
   const bool depthwise = plan.method == Method::kDepthwise;
   const WeightPass<T> pass{depthwise ? repeated_input<T>(call, shape) : image_input<T>(call, 0),
                            image_input<T>(call, 1), gradient.as<T>()};
-  if (depthwise)
-    return weight_gradient_depthwise(plan.boxes, shape.outputs, shape.taps(), pass, scratch);
+  if (depthwise) return weight_gradient_depthwise(shape, plan.boxes, pass, scratch);
   if (plan.method == Method::kPointwise) {
-    return multiply<T>({shape.outputs,
-                        shape.inputs,
+    return multiply<T>({shape.inputs,
+                        shape.outputs,
                         shape.output_pixels(),
-                        {pass.cotangent, 1, shape.outputs},
-                        {pass.input, shape.inputs},
+                        {pass.input, 1, shape.inputs},
+                        {pass.cotangent, shape.outputs},
                         nullptr,
                         pass.gradient,
-                        shape.inputs},
+                        shape.outputs},
                        scratch);
   }
   if constexpr (std::is_same_v<T, float>) {

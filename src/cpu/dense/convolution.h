@@ -41,7 +41,7 @@ struct Pass {
   Finish<T> finish;
 };
 
-/// The operands of a weight's gradient, which is row-major.
+/// The operands of a weight's gradient, which lies in memory as [taps, inputs, outputs].
 template <class T>
 struct WeightPass {
   const T* input;
@@ -66,10 +66,11 @@ void weight_gradient_directly(const Convolution& shape, const WeightPass<T>& pas
 // One input channel for each output channel. The filter is a row of `channels` for each tap.
 
 template <class T>
-void convolve_depthwise(const std::vector<Box>& boxes, int64_t channels, const Pass<T>& pass);
+void convolve_depthwise(const std::vector<Box>& boxes, int64_t channels, int64_t source_size,
+                        const Pass<T>& pass);
 
 template <class T>
-void weight_gradient_depthwise(const std::vector<Box>& boxes, int64_t channels, int64_t taps,
+void weight_gradient_depthwise(const Convolution& shape, const std::vector<Box>& boxes,
                                const WeightPass<T>& pass, Allocator& scratch);
 
 // Winograd's minimal filtering, for 3 x 3 kernels with unit strides in f32.

@@ -5,6 +5,7 @@
 
 #include "cpu/dense/convolution.h"
 #include "cpu/dense/gemm.h"
+#include "cpu/dense/read_ahead.h"
 #include "cpu/targets.h"
 #include "tensor/parallel.h"
 
@@ -34,17 +35,19 @@ HWY_INLINE void across_channels(int64_t channels, const Tile& tile) {
 /// The results of `kRows` pixels from `first`.
 template <class T, int kRows>
 void filter_pixels(const Box& box, const Pixels& pixels, int64_t first, int64_t channels,
-                   const Pass<T>& pass) {
+                   const Pass<T>& pass, ReadAhead& ahead) {
   constexpr int64_t kLanes = kLanesOf<T>;
   const T* sources[kRows];
-  PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) sources[r] =
-      pass.source + pixels.source[first + r];
+  PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+    sources[r] = pass.source + pixels.source[first + r];
+  }
   across_channels<T>(channels, [&](auto vectors, int64_t channel, int64_t count) HWY_ATTR {
     constexpr int kVectors = decltype(vectors)::value;
     VectorOf<T> sums[kRows][kVectors];
     PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
       PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(Full<T>());
     }
+    ahead.advance(kRows * kVectors * std::ssize(box.taps));
     for (const Segment& tap : box.taps) {
       PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
         const int64_t at = channel + v * kLanes;
@@ -61,7 +64,7 @@ void filter_pixels(const Box& box, const Pixels& pixels, int64_t first, int64_t 
 /// Adds to the gradient, a row for each tap, of `kRows` taps from `first`.
 template <class T, int kRows>
 void sum_taps(const Box& box, const Pixels& pixels, int64_t first, int64_t channels,
-              const WeightPass<T>& pass) {
+              const WeightPass<T>& pass, ReadAhead& ahead) {
   constexpr int64_t kLanes = kLanesOf<T>;
   const T* inputs[kRows];
   int64_t rows[kRows];
@@ -75,6 +78,7 @@ void sum_taps(const Box& box, const Pixels& pixels, int64_t first, int64_t chann
     PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
       PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(Full<T>());
     }
+    ahead.advance(kRows * kVectors * pixels.count);
     for (int64_t i = 0; i < pixels.count; ++i) {
       PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
         const int64_t at = channel + v * kLanes;
@@ -90,21 +94,23 @@ void sum_taps(const Box& box, const Pixels& pixels, int64_t first, int64_t chann
 }
 
 template <class T>
-void filter_all(const Box& box, const Pixels& pixels, int64_t channels, const Pass<T>& pass) {
+void filter_all(const Box& box, const Pixels& pixels, int64_t channels, const Pass<T>& pass,
+                ReadAhead& ahead) {
   int64_t i = 0;
   for (; i + kTileRows <= pixels.count; i += kTileRows)
-    filter_pixels<T, kTileRows>(box, pixels, i, channels, pass);
-  for (; i + 2 <= pixels.count; i += 2) filter_pixels<T, 2>(box, pixels, i, channels, pass);
-  if (i < pixels.count) filter_pixels<T, 1>(box, pixels, i, channels, pass);
+    filter_pixels<T, kTileRows>(box, pixels, i, channels, pass, ahead);
+  for (; i + 2 <= pixels.count; i += 2) filter_pixels<T, 2>(box, pixels, i, channels, pass, ahead);
+  if (i < pixels.count) filter_pixels<T, 1>(box, pixels, i, channels, pass, ahead);
 }
 
 template <class T>
-void sum_all(const Box& box, const Pixels& pixels, int64_t channels, const WeightPass<T>& pass) {
+void sum_all(const Box& box, const Pixels& pixels, int64_t channels, const WeightPass<T>& pass,
+             ReadAhead& ahead) {
   const auto taps = static_cast<int64_t>(box.taps.size());
   int64_t i = 0;
-  for (; i + 5 <= taps; i += 5) sum_taps<T, 5>(box, pixels, i, channels, pass);
-  for (; i + 4 <= taps; i += 4) sum_taps<T, 4>(box, pixels, i, channels, pass);
-  for (; i < taps; ++i) sum_taps<T, 1>(box, pixels, i, channels, pass);
+  for (; i + 5 <= taps; i += 5) sum_taps<T, 5>(box, pixels, i, channels, pass, ahead);
+  for (; i + 4 <= taps; i += 4) sum_taps<T, 4>(box, pixels, i, channels, pass, ahead);
+  for (; i < taps; ++i) sum_taps<T, 1>(box, pixels, i, channels, pass, ahead);
 }
 
 auto loops() {
@@ -124,66 +130,92 @@ HWY_EXPORT(loops);
 /// The loop that takes `Operands`.
 template <class Operands>
 auto loop_for() {
-  return std::get<void (*)(const Box&, const Pixels&, int64_t, const Operands&)>(
+  return std::get<void (*)(const Box&, const Pixels&, int64_t, const Operands&, ReadAhead&)>(
       HWY_DYNAMIC_DISPATCH(loops)());
 }
 
-/// Workers, and parts of the image that are small enough for their boxes to meet in the cache.
+/// Two images, in parts that are small enough for their boxes to meet in the cache.
 template <class T>
-std::pair<int, int64_t> division_of(const std::vector<Box>& boxes, int64_t channels) {
-  int64_t pixels = 0;
-  for (const Box& box : boxes) pixels += box.pixels;
-  const auto taps = static_cast<int64_t>(boxes.front().taps.size());
-  const int workers = workers_for(pixels, (taps + 2) * divide_up(channels, tiles<T>().lanes));
-  return {workers, round_up(divide_up(bytes_of<T>(pixels * channels), block_bytes()), workers)};
-}
+class Parts {
+ public:
+  Parts(const std::vector<Box>& boxes, int64_t channels, std::span<const T> source, const T* result)
+      : boxes_(boxes), source_(source) {
+    int64_t pixels = 0;
+    for (const Box& box : boxes) {
+      pixels += box.pixels;
+      work_ += box.pixels * std::ssize(box.taps) * divide_up(channels, tiles<T>().lanes);
+    }
+    result_ = {result, static_cast<size_t>(pixels * channels)};
+    workers = workers_for(pixels, work_ / pixels + 2 * divide_up(channels, tiles<T>().lanes));
+    const int64_t bytes = bytes_of<T>(std::ssize(source_) + std::ssize(result_));
+    count = round_up(divide_up(bytes, block_bytes()), workers);
+    streams_ = bytes > kCachedBytes;
+  }
+
+  /// Runs the loop that takes `Operands` on a share of the parts, `most` pixels at a time.
+  template <class Operands>
+  void run(const Share& share, int64_t most, int64_t channels, const Operands& operands) const {
+    const auto loop = loop_for<Operands>();
+    for (int64_t part = share.begin; part < share.end; ++part) {
+      const auto next_of = [&](std::span<const T> image) {
+        return streams_ ? parts_of(image.data(), std::ssize(image), part + 1, part + 2, count)
+                        : Upcoming{};
+      };
+      ReadAhead ahead(next_of(source_), next_of(result_), work_ / count);
+      for (const Box& box : boxes_) {
+        for_pixels(box, part, count, most,
+                   [&](const Pixels& pixels) { loop(box, pixels, channels, operands, ahead); });
+      }
+    }
+  }
+
+  int workers;
+  int64_t count;
+
+ private:
+  const std::vector<Box>& boxes_;
+  std::span<const T> source_;
+  std::span<const T> result_;
+  int64_t work_ = 0;  ///< In vector multiply-adds.
+  bool streams_;
+};
 
 }  // namespace
 
 template <class T>
-void convolve_depthwise(const std::vector<Box>& boxes, int64_t channels, const Pass<T>& pass) {
-  const auto loop = loop_for<Pass<T>>();
-  const std::pair<int, int64_t> division = division_of<T>(boxes, channels);
-  parallel(division.first, division.second, [&](const Share& share) {
-    for (int64_t part = share.begin; part < share.end; ++part) {
-      for (const Box& box : boxes) {
-        for_pixels(box, part, division.second, kMostPixels,
-                   [&](const Pixels& pixels) { loop(box, pixels, channels, pass); });
-      }
-    }
-  });
+void convolve_depthwise(const std::vector<Box>& boxes, int64_t channels, int64_t source_size,
+                        const Pass<T>& pass) {
+  const Parts<T> parts(boxes, channels, {pass.source, static_cast<size_t>(source_size)},
+                       pass.result);
+  parallel(parts.workers, parts.count,
+           [&](const Share& share) { parts.run(share, kMostPixels, channels, pass); });
 }
 
 template <class T>
-void weight_gradient_depthwise(const std::vector<Box>& boxes, int64_t channels, int64_t taps,
+void weight_gradient_depthwise(const Convolution& shape, const std::vector<Box>& boxes,
                                const WeightPass<T>& pass, Allocator& scratch) {
-  const auto loop = loop_for<WeightPass<T>>();
-  const std::pair<int, int64_t> division = division_of<T>(boxes, channels);
-  const int workers = division.first;
-  const Workspace<T> sums(scratch, 1, taps * channels);
-  const Workspace<T> partial(scratch, workers - 1, taps * channels);
+  const int64_t channels = shape.outputs;
+  const int64_t size = shape.taps() * channels;
+  const Parts<T> parts(boxes, channels,
+                       {pass.input, static_cast<size_t>(shape.input_pixels() * channels)},
+                       pass.cotangent);
+  const Workspace<T> partial(scratch, parts.workers - 1, size);
   // The pixels of one call are read once for each few taps and channels, so they must stay near.
-  const int64_t most = std::clamp<int64_t>(2048 / channels, 2 * kTileRows, kMostPixels);
-  parallel(workers, division.second, [&](const Share& share) {
+  const int64_t most = std::clamp<int64_t>(2048 / channels, 2 * kTileRows, 4 * kTileRows);
+  parallel(parts.workers, parts.count, [&](const Share& share) {
     const WeightPass<T> own{pass.input, pass.cotangent,
-                            share.worker == 0 ? sums[0] : partial[share.worker - 1]};
-    std::fill_n(own.gradient, taps * channels, T{0});
-    for (int64_t part = share.begin; part < share.end; ++part) {
-      for (const Box& box : boxes) {
-        for_pixels(box, part, division.second, most,
-                   [&](const Pixels& pixels) { loop(box, pixels, channels, own); });
-      }
-    }
+                            share.worker == 0 ? pass.gradient : partial[share.worker - 1]};
+    std::fill_n(own.gradient, size, T{0});
+    parts.run(share, most, channels, own);
   });
-  add_partial_sums(partial, workers - 1, taps * channels, sums[0]);
-  tiles<T>().gather({sums[0], 1, channels}, channels, taps, pass.gradient, taps);
+  add_partial_sums(partial, parts.workers - 1, size, pass.gradient);
 }
 
-template void convolve_depthwise(const std::vector<Box>&, int64_t, const Pass<float>&);
-template void convolve_depthwise(const std::vector<Box>&, int64_t, const Pass<double>&);
-template void weight_gradient_depthwise(const std::vector<Box>&, int64_t, int64_t,
+template void convolve_depthwise(const std::vector<Box>&, int64_t, int64_t, const Pass<float>&);
+template void convolve_depthwise(const std::vector<Box>&, int64_t, int64_t, const Pass<double>&);
+template void weight_gradient_depthwise(const Convolution&, const std::vector<Box>&,
                                         const WeightPass<float>&, Allocator&);
-template void weight_gradient_depthwise(const std::vector<Box>&, int64_t, int64_t,
+template void weight_gradient_depthwise(const Convolution&, const std::vector<Box>&,
                                         const WeightPass<double>&, Allocator&);
 
 }  // namespace pullback::cpu

@@ -108,7 +108,7 @@ std::vector<int64_t> offsets_of(const Dims& counts, const Dims& steps) {
 template <class T>
 class WindowSums {
  public:
-  static constexpr int64_t kColumns = 64;
+  static constexpr int64_t kColumns = 128;
   static constexpr int64_t kPixels = 384;
 
   WindowSums(const Convolution& shape, const Dims& strides)
@@ -128,28 +128,27 @@ class WindowSums {
     }
     lines.pop_back();
     const int64_t channels = shape.inputs / shape.groups;
-    // Neighbouring rows read neighbouring channels, and are stored in the weight's order.
+
     sources_ = offsets_of(join(kernel, {channels}), join(kernel_steps, {1}));
-    results_ = offsets_of({shape.taps(), channels}, {kColumns, shape.taps() * kColumns});
+
     lines_ = offsets_of(lines, line_steps);
   }
 
   [[nodiscard]] int64_t rows() const { return static_cast<int64_t>(sources_.size()); }
-  [[nodiscard]] int64_t workspace_size() const { return (rows() + kPixels) * kColumns; }
 
-  /// Writes `columns` rows of `gradient`, from the pixels from `pixel` up to `end`.
+  /// Writes `columns` columns of the gradient, from the pixels from `pixel` up to `end`.
   void run(const WeightPass<T>& pass, int64_t columns, int64_t pixel, int64_t end,
-           T* workspace) const {
+           T* packed) const {
     const Tiles<T>& kernels = tiles<T>();
-    T* const packed = workspace + rows() * kColumns;
+
     Segment segments[kPixels];
     Block<T> block{.rows = rows(),
                    .columns = columns,
                    .a = pass.input,
                    .a_rows = {.offsets = sources_.data()},
                    .a_step = step_,
-                   .c = workspace,
-                   .c_rows = {.offsets = results_.data()}};
+                   .c = pass.gradient,
+                   .c_rows = {outputs_}};
     while (pixel < end) {
       const int64_t along = pixel % length_;
       block.depth = std::min({length_ - along, end - pixel, kPixels});
@@ -161,10 +160,9 @@ class WindowSums {
       block.b = {packed, count * block.depth};
       pack<T>({pass.cotangent + pixel * outputs_, outputs_}, block.b.height, columns, packed);
       kernels.multiply(block);
-      block.finish.addend = workspace;
+      block.finish.addend = pass.gradient;
       pixel += block.b.height;
     }
-    kernels.gather({workspace, 1, kColumns}, columns, rows(), pass.gradient, rows());
   }
 
  private:
@@ -172,7 +170,7 @@ class WindowSums {
   int64_t length_;
   int64_t step_;
   std::vector<int64_t> sources_;
-  std::vector<int64_t> results_;
+
   std::vector<int64_t> lines_;
 };
 
@@ -240,16 +238,16 @@ void weight_gradient_directly(const Convolution& shape, const WeightPass<T>& pas
                              : std::min<int64_t>(workers, pixels);
   const int64_t size = shape.outputs * sums.rows();
   const Workspace<T> partial(scratch, slices - 1, size);
-  const Workspace<T> workspace(scratch, workers, sums.workspace_size());
+  const Workspace<T> workspace(scratch, workers, WindowSums<T>::kPixels * kColumns);
   parallel(workers, slices * items, [&](const Share& share) {
     for (int64_t i = share.begin; i < share.end; ++i) {
       const int64_t slice = i / items;
       const int64_t group = i % items / bands;
       const int64_t column = i % bands * kColumns;
       const int64_t channel = group * results + column;
-      const WeightPass<T> band{
-          image.data + group * (shape.inputs / shape.groups), pass.cotangent + channel,
-          (slice == 0 ? pass.gradient : partial[slice - 1]) + channel * sums.rows()};
+      const WeightPass<T> band{image.data + group * (shape.inputs / shape.groups),
+                               pass.cotangent + channel,
+                               (slice == 0 ? pass.gradient : partial[slice - 1]) + channel};
       sums.run(band, std::min(kColumns, results - column), pixels * slice / slices,
                pixels * (slice + 1) / slices, workspace[share.worker]);
     }

@@ -77,6 +77,11 @@ void multiply_blocks(const Product<T>& p, T* workspace) {
       } else {
         block.b = {.data = p.b.at(k, column).data, .step = p.b.row_step};
       }
+      // In a long sum over rows, as for a weight's gradient, the next rows follow in memory.
+      if (p.packed == nullptr && p.a.row_step == 1 && p.a.column_step == p.rows &&
+          !blocking.copies_a && k + 2 * block.depth <= p.depth) {
+        block.upcoming = {p.a.at(0, k + block.depth).data, bytes_of<T>(block.depth * p.rows)};
+      }
       const int64_t height = blocking.copies_a ? kBand : p.rows;
       for (int64_t row = 0; row < p.rows; row += height) {
         block.rows = std::min(height, p.rows - row);

@@ -20,8 +20,6 @@ namespace {
 template <class T>
 constexpr int kTileVectors = (HWY_TARGET == HWY_AVX3 && sizeof(T) == 4) ? 4 : 2;
 
-constexpr int64_t kLineBytes = 64;
-
 /// Spreads the prefetches of upcoming memory evenly over a block's arithmetic.
 struct Prefetcher {
   const char* next;
@@ -109,17 +107,16 @@ constexpr auto strips_of(std::index_sequence<kIndex...> /*indices*/) {
   return std::array{&multiply_strip<T, kIndex % kTileRows + 1, kIndex / kTileRows + 1>...};
 }
 
+/// Fetches `upcoming` during `tiles` tiles down the whole width of a block.
 template <class T>
-Prefetcher prefetcher_for(const Block<T>& block) {
+Prefetcher prefetcher_for(const Block<T>& block, Upcoming upcoming, int64_t tiles) {
   // The lowest tiles are bound by loads, and gain nothing from more of them.
-  if (block.upcoming.bytes == 0 || block.rows <= 2) {
+  if (upcoming.bytes == 0 || block.rows <= 2)
     return {reinterpret_cast<const char*>(block.b.data), 0};
-  }
-  const int64_t turns = divide_up(block.rows, kTileRows) *
-                        divide_up(block.columns, kTileVectors<T> * kLanesOf<T>) * block.depth *
-                        static_cast<int64_t>(block.segments.size()) / (kTileVectors<T> > 2 ? 1 : 2);
-  return {static_cast<const char*>(block.upcoming.data),
-          std::min(kLineBytes, divide_up(block.upcoming.bytes, turns + 1))};
+  const int64_t turns = tiles * divide_up(block.columns, kTileVectors<T> * kLanesOf<T>) *
+                        block.depth * std::ssize(block.segments) / (kTileVectors<T> > 2 ? 1 : 2);
+  return {static_cast<const char*>(upcoming.data),
+          std::min(kLineBytes, divide_up(upcoming.bytes, std::max<int64_t>(turns, 1)))};
 }
 
 template <class T>
@@ -129,8 +126,19 @@ void multiply(const Block<T>& block) {
   const int64_t vectors = divide_up(block.columns, kLanesOf<T>);
   const int64_t narrow = vectors % kVectors;
   const int64_t wide_end = std::min(block.columns, (vectors - narrow) * kLanesOf<T>);
-  Prefetcher prefetcher = prefetcher_for(block);
+  // With nothing else to fetch, a long run of consecutive rows of A is fetched a few tiles ahead.
+  constexpr int64_t kLead = 2048;
+  constexpr int64_t kLong = 16 * kTileRows;
+  const int64_t tile_bytes = kTileRows * block.depth * static_cast<int64_t>(sizeof(T));
+  const bool streams = block.upcoming.bytes == 0 && block.rows > kLong &&
+                       block.a_rows.step == block.depth && block.a_step == 1;
+  Prefetcher prefetcher =
+      streams ? prefetcher_for(block, {block.a, tile_bytes}, 1)
+              : prefetcher_for(block, block.upcoming, divide_up(block.rows, kTileRows));
   for (int64_t row = 0; row < block.rows;) {
+    if (streams)
+      prefetcher.next =
+          reinterpret_cast<const char*>(block.a + row * block.depth) + tile_bytes + kLead;
     const int64_t height = tile_height(block.rows - row);
     const auto strip = [&](int64_t across) {
       return kStrips[(across - 1) * kTileRows + height - 1];

@@ -11,6 +11,8 @@ namespace pullback::cpu {
 /// The rows of a tile whose sums stay in registers.
 inline constexpr int64_t kTileRows = 6;
 
+inline constexpr int64_t kLineBytes = 64;
+
 /// Where the rows of a matrix start: at the listed offsets, or else `step` apart.
 struct Rows {
   int64_t step = 0;
@@ -60,11 +62,20 @@ struct Panels {
   int64_t step = 0;
 };
 
-/// Memory that is needed next, to be fetched into the cache while a block is multiplied.
+/// Memory that is needed next, to be fetched into the cache while other work goes on.
 struct Upcoming {
   const void* data = nullptr;
   int64_t bytes = 0;
 };
+
+/// Of an array of `size` that is cut into `parts`, the parts from `first` up to `last`.
+template <class T>
+Upcoming parts_of(const T* data, int64_t size, int64_t first, int64_t last, int64_t parts) {
+  if (data == nullptr || first >= parts) return {};
+  const int64_t begin = size * first / parts;
+  const int64_t end = last < parts ? size * last / parts : size;
+  return {data + begin, (end - begin) * static_cast<int64_t>(sizeof(T))};
+}
 
 /// C = finish(A B), for a B that fits the cache. Because both the rows of A and the segments of its
 /// sum may lie anywhere, A can be the windows of an image, which are never written out.

@@ -151,11 +151,10 @@ void output(Planes from, int64_t count, const Finish<float>& finish, float* resu
 }
 
 void gradient(Planes from, int64_t count, bool adds, float* taps, int64_t tap_step) {
-  const Full<float> d;
   for (int64_t c = 0; c < count; c += kLanes) {
     const auto store = [&](int tap, V value) HWY_ATTR {
       float* to = taps + tap * tap_step + c;
-      hn::StoreU(adds ? value + hn::LoadU(d, to) : value, d, to);
+      store_up_to(adds ? value + load_up_to(to, count - c) : value, to, count - c);
     };
     transform_square<kSourceSide, 3, gradient_line>(FromPlanes{from.at(c)}, store);
   }

@@ -73,6 +73,13 @@ struct Tiling {
     }
   }
 
+  /// The part of an image that matches `tiles` tiles from `first`, a row of tiles further on.
+  [[nodiscard]] Upcoming ahead(const float* data, const Image& image, int64_t first,
+                               int64_t tiles) const {
+    const int64_t size = count / down / across * image.height * image.width * image.channels;
+    return parts_of(data, size, first + across, first + across + tiles, count);
+  }
+
   /// Transforms `channels` of `tiles` tiles from `first`, into rows that are `pitch` apart.
   template <int64_t kSide>
   void transform(const float* image, const float* zeros, int64_t first, int64_t tiles,
@@ -134,9 +141,9 @@ struct Division {
   }
 };
 
-/// The product of each point's planes. `block` describes the first.
+/// The product of each point's planes. `block` describes the first. Up to four ranges are fetched.
 void multiply_points(Block<float> block, Planes a, Planes b, Planes c, bool adds,
-                     Upcoming upcoming) {
+                     std::span<const Upcoming> upcoming) {
   static constexpr Segment kWhole;
   const auto multiply = tiles<float>().multiply;
   block.segments = {&kWhole, 1};
@@ -145,8 +152,12 @@ void multiply_points(Block<float> block, Planes a, Planes b, Planes c, bool adds
     block.b.data = b.data + point * b.step;
     block.c = c.data + point * c.step;
     block.finish.addend = adds ? block.c : nullptr;
-    const int64_t share = upcoming.bytes / kPoints;
-    block.upcoming = {static_cast<const char*>(upcoming.data) + point * share, share};
+    if (!upcoming.empty()) {
+      const int64_t turns = kPoints / std::ssize(upcoming);
+      const Upcoming& next = upcoming[point / turns];
+      block.upcoming = parts_of(static_cast<const char*>(next.data), next.bytes, point % turns,
+                                point % turns + 1, turns);
+    }
     multiply(block);
   }
 }
@@ -212,12 +223,17 @@ class Filtering {
         const int64_t count = std::min(group_, own.end - first);
         tiling_.transform<kSourceSide>(pass_.source, zeros.as<float>(), first, count,
                                        layout_.sources, sources, pitch_);
+        const Upcoming images[] = {
+            tiling_.ahead(pass_.source, tiling_.source, first + count, count),
+            tiling_.ahead(pass_.result, tiling_.result, first, count),
+            tiling_.ahead(pass_.finish.addend, tiling_.result, first, count)};
+        std::span<const Upcoming> upcoming(images, pass_.finish.addend != nullptr ? 3 : 2);
         for (int64_t band = channels.begin; band < channels.end; band += kBand) {
           const int64_t end = std::min(channels.end, band + kBand);
           for (int64_t column = band; column < end; column += width_) {
             multiply_panel(count, column, sources,
                            {filters[resident_ ? column / width_ : share.worker], filter_plane_},
-                           sums.at(column - band));
+                           sums.at(column - band), std::exchange(upcoming, {}));
           }
           write_results(first, count, band, end - band, sums);
         }
@@ -240,8 +256,8 @@ class Filtering {
     }
   }
 
-  void multiply_panel(int64_t count, int64_t column, Planes sources, Planes filter,
-                      Planes sums) const {
+  void multiply_panel(int64_t count, int64_t column, Planes sources, Planes filter, Planes sums,
+                      std::span<const Upcoming> images) const {
     const int64_t width = tiles<float>().width_at(column, layout_.results);
     Block<float> block{.rows = count,
                        .columns = width,
@@ -256,10 +272,10 @@ class Filtering {
         // The packed filter is fetched a chunk ahead.
         const int64_t ahead = column * layout_.height + (first + layout_.chunk) * kTaps * width;
         const int64_t size = std::min(block.depth * kTaps * width, layout_.size() - ahead);
-        upcoming = size > 0 ? Upcoming{pass_.filter + ahead, bytes_of<float>(size)}
-                            : Upcoming{filter.data};
+        upcoming = size > 0 ? Upcoming{pass_.filter + ahead, bytes_of<float>(size)} : Upcoming{};
       }
-      multiply_points(block, sources.at(first), filter, sums, first > 0, upcoming);
+      multiply_points(block, sources.at(first), filter, sums, first > 0,
+                      resident_ && !images.empty() ? images : std::span(&upcoming, 1));
     }
   }
 
@@ -303,17 +319,16 @@ class Correlation {
         pitch_(staggered(inputs_)),
         band_(std::min(kBand, round_up(outputs_, kLine))),
         group_(even_part(division_.most_tiles(), 128)),
-        height_(even_part(inputs_, 4 * kTileRows, kTileRows)),
-        accumulates_(group_ < division_.most_tiles()) {}
+        height_(even_part(inputs_, 4 * kTileRows, kTileRows)) {}
 
   void run(Allocator& scratch) const {
     const int64_t size = outputs_ * inputs_ * kTaps;
-    const int64_t most_channels = divide_up(divide_up(outputs_, kBand), division_.across) * kBand;
+
     const int64_t planes[] = {staggered(group_ * pitch_), staggered(group_ * band_),
                               staggered(height_ * band_)};
     const int64_t planes_size = kPoints * (planes[0] + planes[1] + planes[2]);
-    const int64_t taps_size = kTaps * (accumulates_ ? inputs_ * most_channels : height_ * band_);
-    const Workspace<float> workspace(scratch, division_.workers(), planes_size + taps_size);
+
+    const Workspace<float> workspace(scratch, division_.workers(), planes_size);
     const Workspace<float> partial(scratch, division_.down - 1, size);
     const Array zeros = Array::zeros(DType::kFloat32, {std::max(inputs_, band_)}, scratch);
     parallel(division_.workers(), division_.workers(), [&](const Share& share) {
@@ -328,19 +343,18 @@ class Correlation {
         const int64_t count = std::min(group_, own.end - first);
         tiling_.transform<kSourceSide>(pass_.input, zeros.as<float>(), first, count, inputs_,
                                        sources, pitch_);
+        const Upcoming images[] = {
+            tiling_.ahead(pass_.input, tiling_.source, first + count, count),
+            tiling_.ahead(pass_.cotangent, tiling_.result, first + count, count)};
+        std::span<const Upcoming> upcoming(images);
         for (int64_t column = channels.begin; column < channels.end; column += band_) {
           const int64_t columns = std::min(band_, channels.end - column);
           tiling_.transform<kResultSide>(pass_.cotangent + column, zeros.as<float>(), first, count,
                                          columns, cotangents, band_);
           for (int64_t row = 0; row < inputs_; row += height_) {
             const int64_t rows = std::min(height_, inputs_ - row);
-            float* taps = sources.data + planes_size;
-            if (accumulates_) taps += ((column - channels.begin) * inputs_ + row * band_) * kTaps;
             sum_block(rows, columns, count, sources.at(row), cotangents, sums, first > own.begin,
-                      taps);
-            if (first + count < own.end) continue;
-            tiles<float>().gather({taps, 1, band_}, columns, rows * kTaps,
-                                  gradient + (column * inputs_ + row) * kTaps, inputs_ * kTaps);
+                      gradient + row * outputs_ + column, std::exchange(upcoming, {}));
           }
         }
       }
@@ -349,21 +363,20 @@ class Correlation {
   }
 
  private:
-  /// Gives `taps` a row for each tap of `rows` input channels.
+  /// Writes, or `adds` to, the gradient of `rows` input channels and `columns` output channels.
   void sum_block(int64_t rows, int64_t columns, int64_t count, Planes sources, Planes cotangents,
-                 Planes sums, bool adds, float* taps) const {
-    columns = round_up(columns, tiles<float>().lanes);
+                 Planes sums, bool adds, float* taps, std::span<const Upcoming> upcoming) const {
     const Block<float> block{.rows = rows,
-                             .columns = columns,
+                             .columns = round_up(columns, tiles<float>().lanes),
                              .depth = count,
                              .a_rows = {1},
                              .a_step = pitch_,
                              .b = {.step = band_},
                              .c_rows = {band_}};
-    multiply_points(block, sources, cotangents, sums, false, {sums.data});
+    multiply_points(block, sources, cotangents, sums, false, upcoming);
     const auto gradient = transforms().gradient;
     for (int64_t i = 0; i < rows; ++i)
-      gradient(sums.at(i * band_), columns, adds, taps + i * kTaps * band_, band_);
+      gradient(sums.at(i * band_), columns, adds, taps + i * outputs_, inputs_ * outputs_);
   }
 
   Tiling tiling_;
@@ -371,11 +384,10 @@ class Correlation {
   const WeightPass<float>& pass_;
   int64_t inputs_;
   int64_t outputs_;
-  int64_t pitch_;     ///< Of a transformed input.
-  int64_t band_;      ///< The output channels that are multiplied at a time.
-  int64_t group_;     ///< The tiles that are.
-  int64_t height_;    ///< The input channels that are.
-  bool accumulates_;  ///< A worker has several groups of tiles.
+  int64_t pitch_;   ///< Of a transformed input.
+  int64_t band_;    ///< The output channels that are multiplied at a time.
+  int64_t group_;   ///< The tiles that are.
+  int64_t height_;  ///< The input channels that are.
 };
 
 }  // namespace

@@ -15,6 +15,39 @@ class LocatedError : public Error {
   using Error::Error;
 };
 
+/// A set of one graph's nodes that costs nothing to make. A thread has one at a time.
+class NodeSet {
+ public:
+  NodeSet() {
+    thread_local std::vector<std::uint64_t> marks;
+    thread_local std::uint64_t sets_made = 0;
+    marks_ = &marks;
+    mark_ = ++sets_made;
+  }
+
+  bool contains(const Node* node) const {
+    return node->id < marks_->size() && (*marks_)[node->id] == mark_;
+  }
+  void insert(const Node* node) {
+    if (node->id >= marks_->size()) marks_->resize(2 * node->id + 1);
+    (*marks_)[node->id] = mark_;
+  }
+  void erase(const Node* node) { (*marks_)[node->id] = 0; }
+
+ private:
+  std::vector<std::uint64_t>* marks_;
+  std::uint64_t mark_;
+};
+
+void sort_by_age(std::vector<const Node*>& nodes) {
+  // Comparing copies of the numbers spares the cache a visit to each node each time.
+  std::vector<std::pair<size_t, const Node*>> numbered;
+  numbered.reserve(nodes.size());
+  for (const Node* node : nodes) numbered.emplace_back(node->id, node);
+  std::ranges::sort(numbered, {}, &std::pair<size_t, const Node*>::first);
+  for (size_t i = 0; i < nodes.size(); ++i) nodes[i] = numbered[i].second;
+}
+
 Values roots_of(const Region& region) {
   Values roots = region.effects;
   roots.insert(roots.end(), region.results.begin(), region.results.end());
@@ -41,21 +74,29 @@ bool Region::encloses(const Region* other) const {
 
 std::vector<const Node*> schedule(const Region& region, const Values& roots,
                                   FunctionRef<bool(const Value*)> is_given) {
-  std::unordered_set<const Node*> pending;
+  NodeSet pending;
   std::vector<const Node*> needed;
   const auto followed = [&](const Value* value) {
     return value->node->region == &region && !is_given(value);
   };
   const auto reach = [&](const Value* value) {
-    if (followed(value) && pending.insert(value->node).second) needed.push_back(value->node);
+    if (!followed(value) || pending.contains(value->node)) return;
+    pending.insert(value->node);
+    needed.push_back(value->node);
   };
   for (const Value* root : roots) reach(root);
-  size_t visited = 0;
-  while (visited < needed.size()) needed[visited++]->for_each_dependency(reach);
-  std::ranges::sort(needed, {}, &Node::id);
+  bool in_order = true;
+  for (size_t visited = 0; visited < needed.size(); ++visited) {
+    const Node& node = *needed[visited];
+    node.for_each_dependency([&](const Value* value) {
+      in_order = in_order && value->node->id < node.id;
+      reach(value);
+    });
+  }
+  sort_by_age(needed);
+  if (in_order) return needed;
 
-  // The order of creation is nearly right: only a loop or branch that was given tapes depends on
-  // younger nodes.
+  // A loop or branch that was given tapes depends on younger nodes.
   std::vector<const Node*> order;
   order.reserve(needed.size());
   std::vector<const Node*> stack(needed.rbegin(), needed.rend());
@@ -64,12 +105,13 @@ std::vector<const Node*> schedule(const Region& region, const Values& roots,
     const size_t height = stack.size();
     if (pending.contains(node)) {
       node->for_each_dependency([&](const Value* value) {
-        if (pending.contains(value->node) && followed(value)) stack.push_back(value->node);
+        if (followed(value) && pending.contains(value->node)) stack.push_back(value->node);
       });
     }
     if (stack.size() > height) continue;
     stack.pop_back();
-    if (pending.erase(node) != 0) order.push_back(node);
+    if (pending.contains(node)) order.push_back(node);
+    pending.erase(node);
   }
   return order;
 }

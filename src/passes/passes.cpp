@@ -48,8 +48,9 @@ Program resolve(Program program, bool optimize) {
   const auto is_expanded = [&](const ir::Op& op) {
     return !optimize || ir::find_kernel(op) == nullptr;
   };
+  std::weak_ptr<ir::Module> tidied;
   const auto tidy = [&] {
-    if (optimize) program = prune(simplify(program));
+    if (optimize && program != tidied.lock()) tidied = program = prune(simplify(program));
   };
   tidy();
   if (optimize) program = raise(program);
@@ -85,6 +86,9 @@ void set_results(ir::Module& program, const Tensors& results) {
 }
 
 bool any_node(const Program& program, FunctionRef<bool(const Node&)> test) {
+  // The usual answer is no, and that needs no schedule.
+  const std::vector<const Node*> all = program->nodes();
+  if (std::ranges::none_of(all, [&](const Node* node) { return test(*node); })) return false;
   bool found = false;
   for_each_nested(schedule(program->root()),
                   [&](const Node& node) { found = found || test(node); });

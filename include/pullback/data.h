@@ -1,0 +1,141 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pullback/graph.h"
+#include "pullback/session.h"
+
+namespace pullback {
+
+namespace train {
+struct Examples;
+}
+
+using NamedArrays = std::vector<std::pair<std::string, Tensor>>;
+
+/// Reads a `.npy`, `.npz`, safetensors or IDX file, or a table of numbers, as its content shows it
+/// to be. The one array of a format without names has an empty name.
+NamedArrays load_arrays(const std::filesystem::path& path);
+
+/// Writes `.npz` or `.safetensors`, or one array as `.npy`, as the extension says. An existing
+/// file is replaced whole or not at all.
+void save_arrays(const std::filesystem::path& path, const NamedArrays& arrays);
+
+/// Examples along the first axis.
+struct Batch {
+  Feeds feeds;
+  /// One array for each objective. Integers are classes, and floats are values or probabilities.
+  Tensors labels = {};
+  /// None, or for each objective how much each example or label counts; undefined for all alike.
+  Tensors masks = {};
+};
+
+/// How pictures become an input. What is left unset follows the preset.
+struct PictureOptions {
+  /// "torchvision", "caffe", "inception", "unit" (0 to 1) or "raw" (0 to 255).
+  std::string preset = {};
+  /// The height and width, or one number for both; by default those that the input declares.
+  std::vector<std::int64_t> size = {};
+  /// Keep the aspect and cut out the centre, rather than stretch.
+  std::optional<bool> center_crop = {};
+  /// What black and white become, before `mean` is subtracted and the rest divided by `std`.
+  std::vector<double> range = {};
+  std::vector<double> mean = {};
+  std::vector<double> std = {};
+  std::optional<bool> bgr = {};
+  /// In training, mirror half of the pictures.
+  bool flip = false;
+  /// In training, take a random part of each picture.
+  bool random_crop = false;
+};
+
+/// What is left unset follows what the model remembers of its training, if anything.
+struct DataOptions {
+  /// Of a folder of IDX files, read `t10k-*` rather than `train-*`.
+  bool test = false;
+  /// False for data that has no labels.
+  bool labelled = true;
+  /// The values that will be computed, which tell what must be fed; by default the outputs.
+  Tensors outputs = {};
+  /// The value that the data feeds, if that is not the only input left.
+  std::string input = {};
+  /// Other inputs: with a row for each example, or else the same for every batch.
+  Feeds feeds = {};
+  /// For each objective, an array's name or columns as "a,b,c"; either may follow "OUTPUT=".
+  std::vector<std::string> labels = {};
+  /// The array or column that says how much each example counts.
+  std::string mask = {};
+  /// The names of the classes, in the order of the model's outputs.
+  std::vector<std::string> classes = {};
+  /// The labels are for a new head, so the classes that the model remembers do not apply.
+  bool new_classes = false;
+
+  /// For each input, columns as "a,b,c" or "INPUT=a,b,c"; by default all that have no other use.
+  std::vector<std::string> features = {};
+  /// Columns to leave out.
+  std::vector<std::string> drop = {};
+  /// '.' or ',', where a table does not show which is its decimal mark.
+  char decimal = 0;
+  /// "standard", "minmax", "none" or a JSON file: how to scale a table's features.
+  std::string scale = {};
+  /// Whether `scale` applies to labels too; by default, unless all are whole numbers.
+  std::optional<bool> scale_labels = {};
+
+  /// The column to tokenise.
+  std::string text = {};
+  /// A WordPiece `tokenizer.json`; by default the one beside the model.
+  std::filesystem::path tokenizer = {};
+  /// The most tokens in a row; by default the tokeniser's limit, or 512.
+  std::int64_t max_tokens = 0;
+
+  PictureOptions pictures = {};
+};
+
+/// Examples to train or evaluate on. Copying a `Dataset` copies the handle.
+class Dataset {
+ public:
+  /// Gives one batch after another, and nothing at the end.
+  using Pass = std::function<std::optional<Batch>()>;
+
+  /// All examples as arrays, which are shared and not copied. A feed of rank 0 goes to every batch.
+  Dataset(const Batch& examples);
+  /// Batches that the caller makes, and that are used as they come. Each epoch calls `start`.
+  explicit Dataset(std::function<Pass()> start);
+
+  /// The number of examples; `kUnknown` if the caller makes the batches.
+  [[nodiscard]] std::int64_t size() const;
+  /// The examples at these positions.
+  [[nodiscard]] Batch batch(const std::vector<std::int64_t>& rows) const;
+  /// The rest, and a random `fraction` of the examples.
+  [[nodiscard]] std::pair<Dataset, Dataset> split(double fraction, std::uint64_t seed = 0) const;
+
+  /// The names of the classes, if they have any.
+  [[nodiscard]] const std::vector<std::string>& classes() const;
+  /// What was done to the data and what was assumed about it, a sentence each.
+  [[nodiscard]] const std::vector<std::string>& notes() const;
+  /// Makes `graph` remember the classes, columns and preprocessing, for `load_dataset`. `save`
+  /// writes them into an ONNX file's metadata, and beside a file of another format.
+  void describe_in(Graph& graph) const;
+
+  /// For the library's own use.
+  explicit Dataset(train::Examples examples);
+  [[nodiscard]] const train::Examples& examples() const { return *examples_; }
+
+ private:
+  std::shared_ptr<const train::Examples> examples_;
+};
+
+/// Reads a table, an `.npz` or safetensors file, a folder of IDX or `.npy` files, or a folder of
+/// pictures with a folder for each class, and fits it to the inputs of `graph`. Large data stays
+/// on the disk.
+Dataset load_dataset(const std::filesystem::path& path, const Graph& graph,
+                     const DataOptions& options = {});
+
+}  // namespace pullback

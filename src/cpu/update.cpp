@@ -1,0 +1,195 @@
+// An optimizer's step for all parameters at once: one pass over memory, and one parallel loop.
+#include "ops/update.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "graph/kernel.h"
+#include "tensor/parallel.h"
+
+// clang-format off
+#include "cpu/targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/update.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using enum ops::UpdateRule;
+
+/// The gradient, the weight and then the state.
+template <class T>
+using Streams = std::array<T*, 5>;
+
+/// `count` is a multiple of the vector length.
+template <class T>
+HWY_NOINLINE void update_vectors(const ops::Coefficients& k, const Streams<T> at, size_t count) {
+  const hn::ScalableTag<T> d;
+  const auto all = [d](double value) HWY_ATTR { return Set(d, static_cast<T>(value)); };
+  const auto scale = all(k.scale), limit = all(k.limit), l2 = all(k.l2), l1 = all(k.l1);
+  const auto m_decay = all(k.m_decay), m_gain = all(k.m_gain);
+  const auto v_decay = all(k.v_decay), v_gain = all(k.v_gain);
+  const auto a = all(k.a), b = all(k.b), c = all(k.c), epsilon = all(k.epsilon), keep = all(k.keep);
+  const auto tiny = all(std::numeric_limits<T>::min() * 1024);
+  const ops::UpdateRule rule = k.rule;
+  const bool has_l1 = k.l1 != 0;
+
+  for (size_t i = 0; i < count; i += Lanes(d)) {
+    // The state of an idle weight would decay into subnormal numbers, which are slow, and stay.
+    const auto average = [&](T* state, auto decay, auto gain, auto value) HWY_ATTR {
+      auto result = MulAdd(decay, LoadU(d, state + i), Mul(gain, value));
+      result = IfThenZeroElse(Lt(Abs(result), tiny), result);
+      StoreU(result, d, state + i);
+      return result;
+    };
+    const auto weight = LoadU(d, at[1] + i);
+    auto g = Min(Max(Mul(scale, LoadU(d, at[0] + i)), Neg(limit)), limit);
+    g = MulAdd(l2, weight, g);
+    if (has_l1) g = Add(g, IfThenZeroElse(Eq(weight, Zero(d)), CopySign(l1, weight)));
+
+    auto change = Mul(a, g);
+    if (rule == kScaled) {
+      change = Div(change, Add(Sqrt(average(at[2], v_decay, v_gain, Mul(g, g))), epsilon));
+    } else if (rule == kAdaDelta) {
+      const auto v = average(at[3], v_decay, v_gain, Mul(g, g));
+      const auto step = Mul(g, Sqrt(Div(Add(LoadU(d, at[2] + i), epsilon), Add(v, epsilon))));
+      average(at[2], v_decay, v_gain, Mul(step, step));
+      change = Mul(a, step);
+    } else if (rule != kPlain) {
+      const auto m = average(at[2], m_decay, m_gain, g);
+      change = MulAdd(b, m, change);
+      if (rule == kAdaMax) {
+        const auto v = Max(Mul(v_decay, LoadU(d, at[3] + i)), Add(Abs(g), epsilon));
+        StoreU(v, d, at[3] + i);
+        change = Div(change, v);
+      } else if (rule != kMomentum) {
+        const auto spread =
+            rule == kAdaBelief ? MulAdd(Sub(g, m), Sub(g, m), Div(epsilon, v_gain)) : Mul(g, g);
+        auto v = average(at[3], v_decay, v_gain, spread);
+        if (rule == kAmsGrad) {
+          v = Max(v, LoadU(d, at[4] + i));
+          StoreU(v, d, at[4] + i);
+        }
+        change = Div(change, MulAdd(c, Sqrt(v), epsilon));
+      }
+    }
+    StoreU(MulSub(keep, weight, change), d, at[1] + i);
+  }
+}
+
+template <class T>
+void update_as(const ops::Update& update, int64_t first, size_t count) {
+  const size_t used = 2 + state_count(update.coefficients->rule);
+  Streams<std::byte> bytes{const_cast<std::byte*>(update.gradient), update.weight};
+  std::copy(update.state.begin(), update.state.end(), bytes.begin() + 2);
+  Streams<T> at{};
+  for (size_t i = 0; i < used; ++i) at[i] = reinterpret_cast<T*>(bytes[i]) + first;
+
+  const size_t lanes = Lanes(hn::ScalableTag<T>());
+  const size_t whole = count / lanes * lanes;
+  update_vectors(*update.coefficients, at, whole);
+  if (whole == count) return;
+  // The rest goes through the same instructions, so a result never depends on who computed it.
+  T rest[5][HWY_MAX_BYTES / sizeof(T)] = {};
+  for (size_t i = 0; i < used; ++i) std::copy(at[i] + whole, at[i] + count, rest[i]);
+  update_vectors<T>(*update.coefficients, {rest[0], rest[1], rest[2], rest[3], rest[4]}, lanes);
+  for (size_t i = 1; i < used; ++i) std::copy_n(rest[i], count - whole, at[i] + whole);
+}
+
+template <class T>
+double sum_squares_as(const T* values, size_t count) {
+  const hn::ScalableTag<T> d;
+  const size_t lanes = Lanes(d);
+  constexpr size_t kBlock = 4096;  // Few enough to be added up in `T`.
+  double total = 0;
+  size_t i = 0;
+  while (i + 2 * lanes <= count) {
+    auto even = Zero(d);
+    auto odd = Zero(d);
+    for (const size_t end = std::min(count, i + kBlock); i + 2 * lanes <= end; i += 2 * lanes) {
+      const auto first = LoadU(d, values + i);
+      const auto second = LoadU(d, values + i + lanes);
+      even = MulAdd(first, first, even);
+      odd = MulAdd(second, second, odd);
+    }
+    total += GetLane(SumOfLanes(d, Add(even, odd)));
+  }
+  for (; i < count; ++i) total += values[i] * values[i];
+  return total;
+}
+
+void update_part(const ops::Update& update, int64_t first, size_t count) {
+  if (update.dtype == DType::kFloat64) return update_as<double>(update, first, count);
+  update_as<float>(update, first, count);
+}
+
+double sum_squares(const ops::Update& update, int64_t first, size_t count) {
+  if (update.dtype == DType::kFloat64) {
+    return sum_squares_as(reinterpret_cast<const double*>(update.gradient) + first, count);
+  }
+  return sum_squares_as(reinterpret_cast<const float*>(update.gradient) + first, count);
+}
+
+}  // namespace
+}  // namespace pullback::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::cpu {
+namespace {
+
+HWY_EXPORT(update_part);
+HWY_EXPORT(sum_squares);
+
+/// Workers get whole cache lines.
+constexpr int64_t kGrain = 16;
+
+int64_t grains_in(const ops::Updates& updates) {
+  int64_t total = 0;
+  for (const ops::Update& update : updates.entries) total += divide_up(update.size, kGrain);
+  return total;
+}
+
+/// Visits what a share of the grains covers of each entry.
+template <class Visit>
+void for_each_part(const ops::Updates& updates, const Share& share, Visit visit) {
+  int64_t start = 0;
+  for (const ops::Update& update : updates.entries) {
+    const int64_t first = std::max<int64_t>(share.begin - start, 0) * kGrain;
+    const int64_t last = std::min((share.end - start) * kGrain, update.size);
+    if (first < last) visit(update, first, static_cast<size_t>(last - first));
+    start += divide_up(update.size, kGrain);
+  }
+}
+
+void update_parameters(ir::Call& call) {
+  const auto& updates = call.attributes.object<ops::Updates>("updates");
+  parallel_for(grains_in(updates), kGrain, [&](const Share& share) {
+    for_each_part(updates, share, HWY_DYNAMIC_DISPATCH(update_part));
+  });
+}
+
+void gradient_norm(ir::Call& call) {
+  auto& updates = call.attributes.object<ops::Updates>("updates");
+  const int64_t grains = grains_in(updates);
+  std::vector<double> sums(workers_for(grains, 2));
+  parallel(static_cast<int>(sums.size()), grains, [&](const Share& share) {
+    for_each_part(updates, share, [&](const ops::Update& update, int64_t first, size_t count) {
+      sums[share.worker] += HWY_DYNAMIC_DISPATCH(sum_squares)(update, first, count);
+    });
+  });
+  updates.squared_norm = 0;
+  for (const double sum : sums) updates.squared_norm += sum;
+}
+
+const ir::Kernels kKernels{{"update_parameters", update_parameters},
+                           {"gradient_norm", gradient_norm}};
+
+}  // namespace
+}  // namespace pullback::cpu
+#endif

@@ -1,0 +1,286 @@
+#include "train/criterion.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/internal.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/reduce.h"
+#include "pullback/ops/shape.h"
+#include "tensor/convert.h"
+#include "tensor/fail.h"
+#include "train/losses.h"
+
+namespace pullback::train {
+namespace {
+
+Dims without_ones(Dims shape) {
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] == 1) shape.erase(axis);
+  }
+  return shape;
+}
+
+/// Whether labels can stand for values of a shape: they agree in all but axes of length 1, or the
+/// labels hold each example as one flat row. What is unknown is left for the run to check.
+bool fits(const Dims& labels, const Dims& wanted) {
+  if (labels.empty() || wanted.empty() || wanted.sub(1).contains(kUnknown)) return true;
+  const Dims given = without_ones(labels.sub(1));
+  const Dims needed = without_ones(wanted.sub(1));
+  if (given == needed || (given.size() == 1 && given[0] == product(needed))) return true;
+  // Either may have folded further axes into its first.
+  return labels.size() != wanted.size() && labels.size() > 1 &&
+         (needed.empty() ? labels.size() > wanted.size() : labels.back() == needed.back());
+}
+
+std::span<double> elements(const Array& array) {
+  return {array.as<double>(), static_cast<size_t>(array.size())};
+}
+
+/// The mask with one f64 for each label.
+Array spread(const Array& mask, const Dims& shape) {
+  if (mask.dtype == DType::kString || mask.rank() > shape.size() ||
+      mask.shape != shape.sub(0, mask.rank())) {
+    fail("the mask is {}, but must have the first axes of the labels, which are {}",
+         pullback::describe(mask), to_string(shape));
+  }
+  const Dims padded = join(mask.shape, Dims(shape.size() - mask.rank(), 1));
+  Array weights = clone(mask.reshaped(padded).broadcast(shape), DType::kFloat64);
+  for (const double weight : elements(weights)) {
+    if (!(weight >= 0) || std::isinf(weight)) fail("a mask cannot hold {}", weight);
+  }
+  return weights;
+}
+
+Array ones(const Dims& shape) { return clone(Array::scalar(1, DType::kFloat64).broadcast(shape)); }
+
+/// A logarithm that stays finite, and keeps its gradient, at a probability of zero.
+Tensor log_of_probability(const Tensor& p) { return log(p + 1e-12); }
+
+}  // namespace
+
+void Targets::normalize(double total) {
+  if (!weights.defined()) return;
+  for (double& weight : elements(weights)) weight = total > 0 ? weight / total : 0;
+}
+
+void Terms::add_feeds(const Array& given_labels, const Array& given_weights,
+                      std::vector<runtime::Feed>& feeds) const {
+  if (labels != nullptr) feeds.push_back({labels, given_labels});
+  if (weights != nullptr) feeds.push_back({weights, given_weights});
+}
+
+Criterion::Criterion(ir::Module& module, Objective objective)
+    : module_(module), objective_(std::move(objective)) {
+  if (!objective_.output.defined()) objective_.output = default_output(module);
+  const Tensor& output = objective_.output;
+  if (ir::module_of(output) != &module) fail("the output is not a value of the graph");
+  scores_ = output;
+  const bool binary = task() == Task::kBinary;
+  if (!binary && task() != Task::kClasses) {
+    if (objective_.from_logits) fail("from_logits is only for losses that take logits");
+  } else if (objective_.from_logits != true && output.kind() == Kind::kArray) {
+    const Head head = head_of(output);
+    const bool normalised = head.kind == Head::kSoftmax || head.kind == Head::kLogSoftmax;
+    scores_ = head.logits;
+    axis_ = head.axis;
+    probabilities_ = head.kind == Head::kNone && objective_.from_logits == false;
+    if (binary && normalised) {
+      // A softmax's logits are not those of each class against the rest.
+      scores_ = softmax(head.logits, *head.axis);
+      probabilities_ = true;
+    }
+  }
+  if (!objective_.loss.function() && !ir::type_of(scores_).differentiable()) {
+    fail("the loss {} needs floats, but the output {} is {}", objective_.loss.name(),
+         describe(ir::value_of(output)), to_string(ir::type_of(output)));
+  }
+}
+
+Task Criterion::task() const {
+  return objective_.loss.function() ? Task::kOther : formula_named(objective_.loss.name()).task;
+}
+
+bool Criterion::takes_indices(const Array& labels) const {
+  return !is_float(labels.dtype) && task() == Task::kClasses;
+}
+
+int64_t Criterion::class_axis(const Array& labels) const {
+  const std::optional<Dims>& shape = ir::value_of(scores_)->type.shape;
+  if (axis_ || !shape || shape->size() < 3) return axis_.value_or(-1);
+  // Images have their classes second.
+  const bool known = (*shape)[1] > 1;
+  if (known && (shape->back() == 1 || shape->back() == kUnknown)) return 1;
+  if (!known || !labels.defined() || is_float(labels.dtype)) return -1;
+  const Dims rest = labels.shape.sub(std::min<size_t>(1, labels.rank()));
+  const bool last_fits = ir::compatible(rest, shape->sub(1, shape->size() - 1));
+  return !last_fits && ir::compatible(rest, shape->sub(2)) ? 1 : -1;
+}
+
+void Criterion::check_shape(const Array& labels) const {
+  const ir::Type& type = ir::value_of(scores_)->type;
+  if (!type.shape) return;
+  const auto output = [&] {
+    return fmt::format("the output {} is {}", describe(ir::value_of(objective_.output)),
+                       to_string(type));
+  };
+  Dims wanted = *type.shape;
+  const bool classes = task() == Task::kClasses;
+  if (classes) {
+    const size_t axis = wanted.empty() ? 0 : normalize_axis(class_axis(labels), wanted.size());
+    if (wanted.empty() || wanted[axis] == 1) {
+      fail("{} needs two classes or more, but {}; use binary_cross_entropy", objective_.loss.name(),
+           output());
+    }
+    const size_t count = objective_.loss.options().class_weights.size();
+    if (count > 0 && wanted[axis] != kUnknown && wanted[axis] != static_cast<int64_t>(count)) {
+      fail("there are {} class weights, but {}", count, output());
+    }
+    if (takes_indices(labels)) wanted.erase(axis);
+  }
+  if (fits(labels.shape, wanted)) return;
+  fail("the labels are {}, but {}{}", pullback::describe(labels), output(),
+       classes ? "; give integers for classes, or floats for their probabilities" : "");
+}
+
+void Criterion::check_indices(Targets& targets) const {
+  const LossOptions& options = objective_.loss.options();
+  int64_t classes = scores_.has_rank() ? scores_.dim(class_axis(targets.labels)) : kUnknown;
+  if (!options.class_weights.empty()) classes = std::ssize(options.class_weights);
+  const bool weighs = options.ignore_index || !options.class_weights.empty();
+  if (weighs && !targets.weights.defined()) targets.weights = ones(targets.labels.shape);
+  targets.labels = clone(targets.labels, DType::kInt64);
+  const int64_t count = targets.labels.size();
+  double mass = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t& label = targets.labels.as<int64_t>()[i];
+    if (label == options.ignore_index) {
+      label = 0;
+      targets.weights.as<double>()[i] = 0;
+    } else if (label < 0 || (classes != kUnknown && label >= classes)) {
+      fail("the label {} is out of range: the output {} has {}", label,
+           describe(ir::value_of(objective_.output)),
+           classes == kUnknown ? "classes from 0"
+                               : fmt::format("{} classes, 0 to {}", classes, classes - 1));
+    }
+    if (!weighs) continue;
+    const double weight = options.class_weights.empty() ? 1 : options.class_weights[label];
+    mass += weight * targets.weights.as<double>()[i];
+  }
+  if (weighs) targets.mass = mass / static_cast<double>(count);
+}
+
+Targets Criterion::prepare(const Array& labels, const Array& mask) const {
+  Targets targets{labels};
+  const bool named = !objective_.loss.function();
+  if (!labels.defined()) {
+    if (named) fail("the loss {} needs labels", objective_.loss.name());
+    if (mask.defined()) fail("a mask needs labels");
+    return targets;
+  }
+  if (labels.dtype == DType::kString) fail("labels must be numbers, not strings");
+  if (labels.size() == 0) fail("the batch is empty");
+  if (named) check_shape(labels);
+  if (mask.defined()) {
+    targets.weights = spread(mask, labels.shape);
+    targets.mass = 0;
+    for (const double weight : elements(targets.weights)) targets.mass += weight;
+    targets.mass /= static_cast<double>(labels.size());
+  }
+  if (takes_indices(labels)) {
+    check_indices(targets);
+  } else if (task() == Task::kBinary || task() == Task::kClasses) {
+    const double least = objective_.loss.name().ends_with("hinge") ? -1 : 0;
+    const Array values = clone(labels, DType::kFloat64);
+    for (const double label : elements(values)) {
+      if (label >= least && label <= 1) continue;
+      fail("the label {} is out of range: {} takes {} from {} to 1", label, objective_.loss.name(),
+           task() == Task::kBinary ? "labels" : "integers for classes, or floats", least);
+    }
+  }
+  return targets;
+}
+
+const Terms& Criterion::terms(const Targets& targets, bool trims) {
+  const Array& labels = targets.labels;
+  const Form form{labels.defined() ? std::optional(labels.dtype) : std::nullopt, labels.rank(),
+                  task() == Task::kClasses ? class_axis(labels) : -1, targets.weights.defined(),
+                  trims};
+  for (const auto& entry : built_) {
+    if (entry.first == form) return entry.second;
+  }
+  return built_.emplace_back(form, build(form)).second;
+}
+
+Terms Criterion::build(const Form& form) const {
+  const ir::Scope top(module_.root(), ir::Scope::kWithoutControl);
+  const ir::Scope origin(ir::make_origin(
+      fmt::format("the loss of {} and its labels", describe(ir::value_of(objective_.output)))));
+  Terms terms;
+  Tensor labels;
+  Tensor weights;
+  Tensor scores = scores_;
+  const bool floats = is_float(scores.dtype());
+  const DType dtype = floats ? compute_type(scores.dtype()) : DType::kFloat32;
+  if (floats) scores = astype(scores, dtype);
+  if (form.dtype) {
+    labels = ir::placeholder(module_, {*form.dtype, Dims(form.rank, kUnknown)});
+    terms.labels = ir::value_of(labels);
+    if (is_float(labels.dtype())) labels = astype(labels, dtype);
+  }
+  if (form.weighted) {
+    weights = ir::placeholder(module_, {DType::kFloat64, Dims(form.rank, kUnknown)});
+    terms.weights = ir::value_of(weights);
+    weights = astype(weights, dtype);
+  }
+  if (form.trims) {
+    if (!labels.defined()) fail("a batch without labels must be a multiple of the model's size");
+    scores = slice(scores, 0, size_of(labels, 0), 0);
+  }
+
+  if (const Loss::Function& function = objective_.loss.function()) {
+    terms.predictions = scores;
+    terms.losses = function(scores, labels);
+    const Tensor& losses = terms.losses;
+    if (!losses.defined() || ir::module_of(losses) != &module_ || !is_float(losses.dtype())) {
+      fail("a loss function must return floats that it computes from the graph's values");
+    }
+    if (weights.defined()) {
+      if (losses.rank() == 0) fail("a mask needs a loss function that keeps the examples apart");
+      const int64_t rank = std::min(losses.rank(), weights.rank());
+      weights = expand_dims(mean(weights, arange(rank, weights.rank())), arange(rank, losses.rank()));
+      terms.losses = losses * astype(weights, losses.dtype());
+    }
+    return terms;
+  }
+
+  const bool indices = task() == Task::kClasses && !is_float(labels.dtype());
+  const auto classes_last = [&](const Tensor& x) {
+    return form.axis == -1 ? x : moveaxis(x, form.axis, -1);
+  };
+  const Tensor shape =
+      indices ? slice(shape_of(classes_last(scores)), 0, -1, 0) : shape_of(scores);
+  const auto arranged = [&](const Tensor& x) {
+    return indices ? reshape(x, shape) : classes_last(astype(reshape(x, shape), dtype));
+  };
+  labels = arranged(labels);
+  scores = classes_last(scores);
+  terms.predictions = scores;
+  if (task() == Task::kClasses) {
+    if (indices && (!scores.has_rank() || scores.dim(-1) == kUnknown)) {
+      terms.checks.push_back(ir::value_of(ops::check(
+          labels < size_of(scores, -1), "a label is out of range for the output's classes")));
+    }
+    scores = probabilities_ ? log_of_probability(scores) : log_softmax(scores);
+    terms.predictions = exp(scores);
+  } else if (task() == Task::kBinary) {
+    if (probabilities_) scores = log_of_probability(scores) - log_of_probability(1 - scores);
+    terms.predictions = sigmoid(scores);
+  }
+  terms.losses =
+      formula_named(objective_.loss.name()).compute(scores, labels, objective_.loss.options());
+  if (weights.defined()) terms.losses = terms.losses * arranged(weights);
+  return terms;
+}
+
+}  // namespace pullback::train

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "pullback/loss.h"
+#include "runtime/runner.h"
+#include "train/paths.h"
+
+namespace pullback::train {
+
+/// What a loss makes of an output, which decides how it is evaluated.
+enum class Task : std::uint8_t { kClasses, kBinary, kRegression, kOther };
+
+/// One batch's labels, checked and in the form that the loss takes.
+struct Targets {
+  Array labels;   ///< Undefined if there are none.
+  Array weights;  ///< Shaped like the labels; undefined if all count alike.
+  /// What the weighted sum of the losses is divided by, as a share of their number.
+  double mass = 1;
+
+  /// Makes the mean of the weighted losses right for a batch whose `mass` is `total`.
+  void normalize(double total);
+};
+
+/// An objective's part of the graph, for one kind of targets.
+struct Terms {
+  const ir::Value* labels = nullptr;
+  const ir::Value* weights = nullptr;
+  /// Weighted, with the examples in order. Their mean is the loss.
+  Tensor losses;
+  /// Probabilities with the classes along the last axis, or else the output shaped like the labels.
+  Tensor predictions;
+  /// Tokens that must be fetched with the losses.
+  ir::Values checks;
+
+  void add_feeds(const Array& given_labels, const Array& given_weights,
+                 std::vector<runtime::Feed>& feeds) const;
+};
+
+/// An objective, tied to its graph. Labels come in many forms, so the loss is built for each form
+/// when it is first seen.
+class Criterion {
+ public:
+  Criterion(ir::Module& module, Objective objective);
+
+  [[nodiscard]] const Objective& objective() const { return objective_; }
+  [[nodiscard]] Task task() const;
+  /// The value that the loss reads: the output, or the logits behind it.
+  [[nodiscard]] const Tensor& scores() const { return scores_; }
+  /// The axis of the classes in `scores`, given labels of this shape.
+  [[nodiscard]] int64_t class_axis(const Array& labels) const;
+
+  /// Either may be undefined. The mask's axes are the first ones of the labels.
+  [[nodiscard]] Targets prepare(const Array& labels, const Array& mask) const;
+  /// With `trims`, the output may have more rows than the labels, and those are left out.
+  const Terms& terms(const Targets& targets, bool trims);
+
+ private:
+  struct Form {
+    std::optional<DType> dtype;
+    size_t rank;
+    int64_t axis;
+    bool weighted;
+    bool trims;
+    bool operator==(const Form&) const = default;
+  };
+
+  [[nodiscard]] bool takes_indices(const Array& labels) const;
+  void check_shape(const Array& labels) const;
+  void check_indices(Targets& targets) const;
+  [[nodiscard]] Terms build(const Form& form) const;
+
+  ir::Module& module_;
+  Objective objective_;
+  Tensor scores_;
+  std::optional<int64_t> axis_;
+  bool probabilities_ = false;  ///< Whether `scores_` holds them, for want of logits.
+  std::deque<std::pair<Form, Terms>> built_;
+};
+
+}  // namespace pullback::train

@@ -1,0 +1,156 @@
+#include "train/losses.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/indexing.h"
+#include "pullback/ops/reduce.h"
+#include "pullback/ops/shape.h"
+#include "tensor/fail.h"
+
+namespace pullback {
+namespace train {
+namespace {
+
+using Options = LossOptions;
+
+Tensor width_of(const Tensor& x) { return astype(size_of(x, -1), x.dtype()); }
+
+/// Where a label is zero so is the product, even for a class that a mask made impossible.
+Tensor weighted_by(const Tensor& labels, const Tensor& x) {
+  return labels * where(not_equal(labels, 0), x, 0);
+}
+
+Tensor cross_entropy(const Tensor& log_probabilities, const Tensor& labels, const Options& options) {
+  Tensor scores = log_probabilities;
+  if (!options.class_weights.empty()) {
+    scores = scores * astype(Tensor::from(options.class_weights), scores.dtype());
+  }
+  const double smoothing = options.label_smoothing;
+  if (is_float(labels.dtype())) {
+    const Tensor losses = weighted_by(labels, scores) * -width_of(scores);
+    return smoothing == 0 ? losses : losses * (1 - smoothing) - scores * smoothing;
+  }
+  const Tensor chosen = equal(expand_dims(labels, -1), arange(0, size_of(scores, -1)));
+  const Tensor losses = -sum(where(chosen, scores, 0), -1);
+  return smoothing == 0 ? losses : losses * (1 - smoothing) - mean(scores, -1) * smoothing;
+}
+
+Tensor kl_divergence(const Tensor& log_probabilities, const Tensor& labels, const Options& options) {
+  const Tensor losses = cross_entropy(log_probabilities, labels, options);
+  if (!is_float(labels.dtype())) return losses;
+  return losses + weighted_by(labels, log(labels)) * width_of(labels);
+}
+
+Tensor binary_cross_entropy(const Tensor& logits, const Tensor& labels, const Options& options) {
+  const double smoothing = options.label_smoothing;
+  const Tensor ones = smoothing == 0 ? labels : labels * (1 - smoothing) + smoothing / 2;
+  const std::vector<double>& weights = options.class_weights;
+  if (weights.empty()) return softplus(logits) - logits * ones;
+  return (1 - ones) * softplus(logits) * weights[0] + ones * softplus(-logits) * weights[1];
+}
+
+/// Labels are 1 for the positive class, and 0 or -1 for the other.
+Tensor hinge(const Tensor& scores, const Tensor& labels, const Options& /*options*/) {
+  return relu(1 - where(labels > 0, scores, -scores));
+}
+
+Tensor huber(const Tensor& output, const Tensor& labels, const Options& options) {
+  const double delta = options.delta.value_or(1);
+  const Tensor error = abs(output - labels);
+  return where(error < delta, square(error) * 0.5, (error - delta / 2) * delta);
+}
+
+Tensor cosine_distance(const Tensor& output, const Tensor& labels, const Options& /*options*/) {
+  const auto squared_length = [](const Tensor& x) { return sum(square(x), -1, true) + 1e-12; };
+  const Tensor cosine =
+      sum(output * labels, -1, true) * rsqrt(squared_length(output) * squared_length(labels));
+  return broadcast_to(1 - cosine, shape_of(labels));
+}
+
+/// The mean over all pairs along the last axis, in time that is linear in their number.
+Tensor pairwise_squared_error(const Tensor& output, const Tensor& labels, const Options&) {
+  const Tensor error = output - labels;
+  const Tensor count = width_of(error);
+  return square(error - mean(error, -1, true)) * (2 * count / maximum(count - 1, 1));
+}
+
+// What Keras keeps logarithms and quotients away from.
+constexpr double kLeast = 1e-7;
+
+using enum Task;
+
+const Formula kFormulas[] = {
+    {"cross_entropy", kClasses, cross_entropy},
+    {"binary_cross_entropy", kBinary, binary_cross_entropy},
+    {"mse", kRegression,
+     [](const Tensor& y, const Tensor& t, const Options&) { return square(y - t); }},
+    {"mae", kRegression,
+     [](const Tensor& y, const Tensor& t, const Options&) { return abs(y - t); }},
+    {"huber", kRegression, huber},
+    {"msle", kRegression,
+     [](const Tensor& y, const Tensor& t, const Options&) {
+       return square(log1p(maximum(y, kLeast)) - log1p(maximum(t, kLeast)));
+     }},
+    {"mape", kRegression,
+     [](const Tensor& y, const Tensor& t, const Options&) {
+       return abs(y - t) / maximum(abs(t), kLeast) * 100;
+     }},
+    {"poisson", kRegression,
+     [](const Tensor& y, const Tensor& t, const Options&) { return y - t * log(y + 1e-8); }},
+    {"log_poisson", kOther,
+     [](const Tensor& y, const Tensor& t, const Options&) { return exp(y) - t * y; }},
+    {"kl_divergence", kClasses, kl_divergence},
+    {"hinge", kBinary, hinge},
+    {"squared_hinge", kBinary,
+     [](const Tensor& y, const Tensor& t, const Options& o) { return square(hinge(y, t, o)); }},
+    {"cosine", kOther, cosine_distance},
+    {"pairwise_mse", kOther, pairwise_squared_error},
+    {"wasserstein", kOther, [](const Tensor& y, const Tensor& t, const Options&) { return y * t; }},
+};
+
+}  // namespace
+
+const Formula& formula_named(std::string_view name) {
+  std::string listed;
+  for (const Formula& formula : kFormulas) {
+    if (formula.name == name) return formula;
+    listed += fmt::format("{}{}", listed.empty() ? "" : ", ", formula.name);
+  }
+  fail("no loss is named \"{}\"; there are {}", name, listed);
+}
+
+}  // namespace train
+
+Loss::Loss(std::string name, LossOptions options)
+    : name_(std::move(name)), options_(std::move(options)) {
+  const train::Task task = train::formula_named(name_).task;
+  const auto only_if = [&](bool applies, bool given, std::string_view option) {
+    if (given && !applies) fail("the loss {} takes no {}", name_, option);
+  };
+  const std::vector<double>& weights = options_.class_weights;
+  const double smoothing = options_.label_smoothing;
+  only_if(name_.ends_with("cross_entropy"), !weights.empty(), "class weights");
+  only_if(name_.ends_with("cross_entropy"), smoothing != 0, "label smoothing");
+  only_if(task == train::Task::kClasses, options_.ignore_index.has_value(), "ignore_index");
+  only_if(name_ == "huber", options_.delta.has_value(), "delta");
+  if (!(smoothing >= 0 && smoothing <= 1)) {
+    fail("label smoothing must be from 0 to 1, not {}", smoothing);
+  }
+  if (!(options_.delta.value_or(1) > 0)) fail("delta must be above 0, not {}", *options_.delta);
+  for (const double weight : weights) {
+    if (!(weight >= 0) || std::isinf(weight)) fail("a class cannot have the weight {}", weight);
+  }
+  if (task == train::Task::kBinary && !weights.empty() && weights.size() != 2) {
+    fail("{} takes 2 class weights, not {}", name_, weights.size());
+  }
+}
+
+std::vector<std::string> loss_names() {
+  std::vector<std::string> names;
+  for (const train::Formula& formula : train::kFormulas) names.emplace_back(formula.name);
+  return names;
+}
+
+}  // namespace pullback

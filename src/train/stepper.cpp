@@ -1,0 +1,346 @@
+#include "train/stepper.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/builder.h"
+#include "pullback/grad.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/reduce.h"
+#include "tensor/fail.h"
+#include "tensor/parallel.h"
+#include "train/parameters.h"
+#include "train/shuffle.h"
+
+namespace pullback::train {
+namespace {
+
+const ir::Value* value_in(ir::Module& module, const Tensor& tensor) {
+  if (ir::module_of(tensor) != &module) {
+    fail("this {} is not a value of the graph that is trained", to_string(ir::type_of(tensor)));
+  }
+  return ir::value_of(tensor);
+}
+
+const ir::Value* parameter_in(ir::Module& module, const Tensor& tensor) {
+  const ir::Value* value = value_in(module, tensor);
+  while (value->node->is("identity")) value = value->node->inputs[0];
+  if (ir::slot_of(value) == nullptr || !value->type.differentiable()) {
+    fail("{} cannot be trained: it is not a stored float", describe(ir::value_of(tensor)));
+  }
+  return value;
+}
+
+std::vector<Array> arrays_of(const Tensors& tensors) {
+  std::vector<Array> arrays;
+  for (const Tensor& tensor : tensors) {
+    arrays.push_back(tensor.defined() ? ir::array_of(tensor) : Array());
+  }
+  return arrays;
+}
+
+bool contains(const ir::Values& values, const ir::Value* value) {
+  return std::ranges::find(values, value) != values.end();
+}
+
+std::string cut_message(const ir::Value* parameter, const ir::Node& cut) {
+  return fmt::format("no gradient reaches {}: it is cut by {}", describe(parameter), describe(cut));
+}
+
+}  // namespace
+
+int64_t Step::rows() const {
+  for (const Array& array : labels) {
+    if (array.defined() && array.rank() > 0) return array.shape[0];
+  }
+  for (const runtime::Feed& feed : feeds) {
+    const auto* array = std::get_if<Array>(&feed.datum);
+    if (array != nullptr && array->rank() > 0) return array->shape[0];
+  }
+  return 1;
+}
+
+std::vector<Targets> Step::targets(const std::vector<Criterion>& criteria) const {
+  if (labels.size() > criteria.size() || masks.size() > criteria.size()) {
+    fail("there are {} arrays of labels or masks for {} losses", std::max(labels.size(), masks.size()),
+         criteria.size());
+  }
+  const Array none;
+  std::vector<Targets> result;
+  result.reserve(criteria.size());
+  for (size_t i = 0; i < criteria.size(); ++i) {
+    result.push_back(criteria[i].prepare(i < labels.size() ? labels[i] : none,
+                                         i < masks.size() ? masks[i] : none));
+  }
+  return result;
+}
+
+std::vector<runtime::Feed> resolve(ir::Module& module, const Feeds& feeds) {
+  std::vector<runtime::Feed> resolved;
+  for (const auto& [key, tensor] : feeds) {
+    const auto* name = std::get_if<std::string>(&key);
+    resolved.push_back({name != nullptr ? module.at(*name) : value_in(module, std::get<Tensor>(key)),
+                        ir::datum_of(tensor)});
+  }
+  return resolved;
+}
+
+Step resolve(ir::Module& module, const Batch& batch) {
+  return {resolve(module, batch.feeds), arrays_of(batch.labels), arrays_of(batch.masks)};
+}
+
+std::vector<runtime::Feed> feeds_with_targets(const Slices& slices, int64_t slice,
+                                              const std::vector<const Terms*>& terms,
+                                              const std::vector<Targets>& targets) {
+  const auto part = [&](const Array& array) {
+    if (!array.defined() || slices.whole()) return array;
+    if (array.rank() == 0 || array.shape[0] != slices.rows()) {
+      fail("there are {} examples, but the labels are {}", slices.rows(), pullback::describe(array));
+    }
+    return slices.part(array, slice);
+  };
+  std::vector<runtime::Feed> feeds = slices.feeds(slice);
+  for (size_t i = 0; i < terms.size(); ++i) {
+    terms[i]->add_feeds(part(targets[i].labels), part(targets[i].weights), feeds);
+  }
+  return feeds;
+}
+
+Stepper::Stepper(std::shared_ptr<ir::Module> graph, const std::vector<Objective>& objectives,
+                 const optim::Optimizer& optimizer, const TrainerOptions& given)
+    : module(std::move(graph)), options(given), methods{optimizer.method()} {
+  if (objectives.empty()) fail("a trainer needs a loss");
+  if (options.accumulate < 1) fail("accumulate must be 1 or more, not {}", options.accumulate);
+  const Peers& peers = options.peers;
+  if (peers.rank < 0 || peers.rank >= peers.count || (peers.count > 1 && !peers.sum)) {
+    fail("peers need a rank below their count, and a way to add up");
+  }
+  for (const Objective& objective : objectives) criteria.emplace_back(*module, objective);
+  choose_parameters();
+
+  std::vector<Updater::Parameter> entries;
+  for (const ir::Value* value : parameters) entries.push_back({value, 0});
+  for (const ParameterGroup& group : options.groups) {
+    for (const Tensor& member : group.parameters) {
+      const ir::Value* value = parameter_in(*module, member);
+      Updater::Parameter& entry = *std::ranges::find(entries, value, &Updater::Parameter::value);
+      if (entry.method != 0) fail("{} is in two groups", describe(value));
+      entry.method = methods.size();
+    }
+    methods.push_back(group.optimizer.method());
+  }
+  updater.emplace(*module, entries, methods, options);
+  runner_.emplace(module, SessionOptions{.threads = options.threads, .seed = options.seed},
+                  parameters);
+  has_halves_ = std::ranges::any_of(
+      parameters, [](const ir::Value* value) { return value->type.dtype == DType::kFloat16; });
+  if (has_halves_) loss_scale = 4096;
+}
+
+void Stepper::choose_parameters() {
+  ir::Values scores;
+  for (const Criterion& criterion : criteria) scores.push_back(ir::value_of(criterion.scores()));
+  ir::Values named;
+  const auto name = [&](const Tensors& tensors) {
+    for (const Tensor& tensor : tensors) named.push_back(parameter_in(*module, tensor));
+  };
+  name(options.parameters.value_or(Tensors()));
+  for (const ParameterGroup& group : options.groups) name(group.parameters);
+  if (!options.parameters) parameters = parameters_of(*module, scores);
+  for (const ir::Value* value : named) {
+    if (!contains(parameters, value)) parameters.push_back(value);
+  }
+  if (parameters.empty()) {
+    fail("{}{}there is nothing to train: {}", module->label, module->label.empty() ? "" : ": ",
+         options.parameters ? "no parameter is chosen"
+                            : describe(scores[0]) + " reads no trainable weight");
+  }
+
+  // What a function reads is known only once it has been called.
+  const auto is_function = [](const Criterion& c) { return c.objective().loss.name().empty(); };
+  if (std::ranges::any_of(criteria, is_function)) return;
+  const std::vector<const ir::Node*> cuts = cutting_nodes(scores, parameters);
+  const bool all_cut = std::ranges::find(cuts, nullptr) == cuts.end();
+  ir::Values open;
+  for (size_t i = 0; i < cuts.size(); ++i) {
+    if (cuts[i] == nullptr) {
+      open.push_back(parameters[i]);
+    } else if (all_cut || contains(named, parameters[i])) {
+      throw Error(cut_message(parameters[i], *cuts[i]));
+    } else if (&*std::ranges::find(cuts, cuts[i]) == &cuts[i]) {
+      warnings.push_back(cut_message(parameters[i], *cuts[i]));
+    }
+  }
+  parameters = std::move(open);
+}
+
+const Stepper::Program& Stepper::program_for(const std::vector<Targets>& targets, bool trims) {
+  Program program;
+  for (size_t i = 0; i < criteria.size(); ++i) {
+    program.terms.push_back(&criteria[i].terms(targets[i], trims));
+  }
+  for (const Program& known : programs_) {
+    if (known.terms == program.terms) return known;
+  }
+  const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
+  Tensor loss;
+  for (size_t i = 0; i < criteria.size(); ++i) {
+    Tensor part = mean(program.terms[i]->losses);
+    if (const double weight = criteria[i].objective().weight; weight != 1) part = part * weight;
+    loss = loss.defined() ? loss + astype(part, loss.dtype()) : part;
+  }
+  const std::vector<const ir::Node*> cuts = cutting_nodes({ir::value_of(loss)}, parameters);
+  if (std::ranges::find(cuts, nullptr) == cuts.end()) {
+    throw Error(cut_message(parameters[0], *cuts[0]));
+  }
+  GradOptions scaled;
+  if (has_halves_) {
+    scaled.cotangent = ir::placeholder(*module, {loss.dtype(), Dims()});
+    program.loss_scale = ir::value_of(scaled.cotangent);
+  }
+  for (const Tensor& gradient : grad(loss, ir::wrap(parameters), scaled)) {
+    program.fetches.push_back(ir::import_value(*module, gradient));
+  }
+  program.fetches.push_back(ir::value_of(loss));
+  for (const Terms* terms : program.terms) {
+    program.fetches.insert(program.fetches.end(), terms->checks.begin(), terms->checks.end());
+  }
+  return programs_.emplace_back(std::move(program));
+}
+
+double Stepper::checked_loss(std::span<Datum> results) const {
+  const double loss = std::get<Array>(results[parameters.size()]).item();
+  if (!std::isfinite(loss)) {
+    fail("the loss is {} in update {}; {}", std::isnan(loss) ? "NaN" : "infinite",
+         updater->updates + 1,
+         updater->updates == 0 ? "look for NaN or huge numbers in the data and the model"
+                               : "lower the learning rate, or check the data");
+  }
+  return loss;
+}
+
+double Stepper::accumulate(const Step& batch, const Slices& slices,
+                           const std::vector<Targets>& targets, runtime::RunOptions run_options) {
+  double total = 0;
+  for (int64_t slice = 0; slice < slices.count();) {
+    const int64_t rows = slices.whole() ? batch.rows() : slices.rows_in(slice);
+    const Program& program = program_for(targets, rows < slices.length());
+    std::vector<runtime::Feed> feeds = feeds_with_targets(slices, slice, program.terms, targets);
+    if (has_halves_) feeds.push_back({program.loss_scale, Array::scalar(loss_scale, DType::kFloat32)});
+    run_options.seed = mix({*run_options.seed, static_cast<std::uint64_t>(slice)});
+    const auto use = [&](std::span<Datum> results) {
+      const double loss = checked_loss(results);
+      if (loss_scale > 1 && !updater->finite(results)) {
+        loss_scale /= 2;
+        return;
+      }
+      updater->accumulate(results, static_cast<double>(rows) / loss_scale);
+      total += loss * static_cast<double>(rows);
+      ++slice;
+    };
+    runner_->run_in_place(feeds, program.fetches, false, use, run_options);
+  }
+  return total;
+}
+
+double Stepper::step_with_sums(const Step& batch, const Slices& slices,
+                               std::vector<Targets>& targets,
+                               const runtime::RunOptions& run_options) {
+  const auto add_up = [&](std::span<double> numbers) {
+    if (options.peers.count > 1) options.peers.sum(numbers.data(), std::ssize(numbers), DType::kFloat64);
+  };
+  std::vector<double> masses(criteria.size() + 1);
+  double& rows = masses.back();
+  rows = targets.empty() ? 0 : static_cast<double>(batch.rows());
+  for (size_t i = 0; i < targets.size(); ++i) masses[i] = targets[i].mass * rows;
+  add_up(masses);
+  for (size_t i = 0; i < targets.size(); ++i) targets[i].normalize(masses[i] / rows);
+  double loss = 0;
+  try {
+    if (!targets.empty()) loss = accumulate(batch, slices, targets, run_options);
+  } catch (...) {
+    discard();
+    throw;
+  }
+  add_up({&loss, 1});
+  pending_rows_ += rows;
+  if (++pending_steps_ == options.accumulate) flush();
+  return loss / rows;
+}
+
+double Stepper::step(Step& batch, const runtime::RunOptions& run_options) {
+  const std::lock_guard lock(mutex);
+  const bool alone = options.peers.count == 1;
+  const bool idle = options.peers.rank > 0 && batch.feeds.empty() && batch.labels.empty();
+  std::vector<Targets> targets = idle ? std::vector<Targets>() : batch.targets(criteria);
+  const Slices slices(batch.feeds);
+  runtime::RunOptions seeded = run_options;
+  seeded.seed = mix({options.seed, static_cast<std::uint64_t>(updater->updates),
+                     static_cast<std::uint64_t>(pending_steps_ * options.peers.count + options.peers.rank)});
+  if (!alone || !slices.whole() || options.accumulate > 1 || has_halves_) {
+    return step_with_sums(batch, slices, targets, seeded);
+  }
+
+  const Program& program = program_for(targets, false);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    targets[i].normalize(targets[i].mass);
+    program.terms[i]->add_feeds(targets[i].labels, targets[i].weights, batch.feeds);
+  }
+  double loss = 0;
+  const auto use = [&](std::span<Datum> results) {
+    loss = checked_loss(results);
+    updater->apply(results, 1);
+  };
+  runner_->run_in_place(batch.feeds, program.fetches, true, use, seeded);
+  return loss;
+}
+
+void Stepper::flush() {
+  if (!pending()) return;
+  pending_steps_ = 0;
+  const ThreadLimit limit(options.threads);
+  const std::lock_guard lock(module->writer_mutex);
+  updater->apply_sums(1 / std::exchange(pending_rows_, 0), options.peers);
+}
+
+void Stepper::discard() {
+  pending_steps_ = 0;
+  pending_rows_ = 0;
+  updater->clear_sums();
+}
+
+}  // namespace pullback::train
+
+namespace pullback {
+
+Trainer::Trainer(const Graph& graph, const Loss& loss, const optim::Optimizer& optimizer,
+                 const TrainerOptions& options)
+    : stepper_(std::make_shared<train::Stepper>(
+          ir::module_of(graph), std::vector<Objective>{{loss, options.output, options.from_logits}},
+          optimizer, options)) {}
+
+Trainer::Trainer(const Graph& graph, const std::vector<Objective>& objectives,
+                 const optim::Optimizer& optimizer, const TrainerOptions& options) {
+  if (options.output.defined() || options.from_logits) {
+    fail("with a list of objectives, each has its own output and from_logits");
+  }
+  stepper_ = std::make_shared<train::Stepper>(ir::module_of(graph), objectives, optimizer, options);
+}
+
+double Trainer::step(const Feeds& feeds, const Tensor& labels) { return step({feeds, {labels}}); }
+
+double Trainer::step(const Batch& batch) {
+  train::Step resolved = train::resolve(*stepper_->module, batch);
+  return stepper_->step(resolved);
+}
+
+Tensors Trainer::parameters() const { return ir::wrap(stepper_->parameters); }
+
+int64_t Trainer::updates() const {
+  const std::lock_guard lock(stepper_->mutex);
+  return stepper_->updater->updates;
+}
+
+const std::vector<std::string>& Trainer::warnings() const { return stepper_->warnings; }
+
+}  // namespace pullback

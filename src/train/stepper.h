@@ -1,0 +1,87 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <span>
+
+#include "pullback/train.h"
+#include "runtime/runner.h"
+#include "train/criterion.h"
+#include "train/slices.h"
+#include "train/updater.h"
+
+namespace pullback::train {
+
+/// A `Batch` whose names have been looked up.
+struct Step {
+  std::vector<runtime::Feed> feeds;
+  std::vector<Array> labels;
+  std::vector<Array> masks;
+
+  /// The number of examples.
+  [[nodiscard]] int64_t rows() const;
+  /// Each objective's checked labels.
+  [[nodiscard]] std::vector<Targets> targets(const std::vector<Criterion>& criteria) const;
+};
+
+std::vector<runtime::Feed> resolve(ir::Module& module, const Feeds& feeds);
+Step resolve(ir::Module& module, const Batch& batch);
+
+/// One slice's feeds, with its part of the targets.
+std::vector<runtime::Feed> feeds_with_targets(const Slices& slices, int64_t slice,
+                                              const std::vector<const Terms*>& terms,
+                                              const std::vector<Targets>& targets);
+
+/// What stands behind a `Trainer`.
+class Stepper {
+ public:
+  Stepper(std::shared_ptr<ir::Module> module, const std::vector<Objective>& objectives,
+          const optim::Optimizer& optimizer, const TrainerOptions& options);
+
+  /// Consumes the feeds. A peer whose share of the batch is empty passes an empty `Step`.
+  double step(Step& batch, const runtime::RunOptions& run_options = {});
+  /// Updates the parameters by the steps that still wait for more.
+  void flush();
+  /// Forgets those steps instead.
+  void discard();
+  /// Whether any step waits so.
+  [[nodiscard]] bool pending() const { return pending_steps_ > 0; }
+
+  const std::shared_ptr<ir::Module> module;
+  const TrainerOptions options;
+  /// Held through a step, or a whole `fit`.
+  std::recursive_mutex mutex;
+  std::vector<Criterion> criteria;
+  std::vector<std::string> warnings;
+  std::vector<Method> methods;
+  ir::Values parameters;
+  std::optional<Updater> updater;
+  /// Tells checkpoints of this model from others; empty until one is needed.
+  std::string fingerprint;
+  /// Halves get the gradient of this multiple of the loss, so that it does not underflow.
+  double loss_scale = 1;
+
+ private:
+  /// The loss and its gradients for one form of targets.
+  struct Program {
+    std::vector<const Terms*> terms;
+    const ir::Value* loss_scale = nullptr;
+    ir::Values fetches;  ///< The gradients, the loss, and then checks.
+  };
+
+  void choose_parameters();
+  const Program& program_for(const std::vector<Targets>& targets, bool trims);
+  double checked_loss(std::span<Datum> results) const;
+  double accumulate(const Step& batch, const Slices& slices, const std::vector<Targets>& targets,
+                    runtime::RunOptions run_options);
+  double step_with_sums(const Step& batch, const Slices& slices, std::vector<Targets>& targets,
+                        const runtime::RunOptions& run_options);
+
+  std::optional<runtime::Runner> runner_;
+  std::deque<Program> programs_;
+  bool has_halves_ = false;
+  int64_t pending_steps_ = 0;
+  double pending_rows_ = 0;
+};
+
+}  // namespace pullback::train

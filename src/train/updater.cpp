@@ -1,0 +1,290 @@
+#include "train/updater.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "tensor/convert.h"
+#include "tensor/fail.h"
+#include "tensor/layout.h"
+#include "tensor/mapped_file.h"
+#include "train/paths.h"
+
+namespace pullback::train {
+namespace {
+
+ir::OpSpec works_in_place(std::string_view name) {
+  return {.name = name,
+          .attributes = {{"updates", ir::AttributeKind::kObject}},
+          .flags = ir::kLowered | ir::kEffect | ir::kUnique | ir::kStopsGradient,
+          .infer = [](const ir::Inference&) -> ir::Types { return {ir::Type::none()}; }};
+}
+
+const ir::Op kUpdate(works_in_place("update_parameters"));
+const ir::Op kNorm(works_in_place("gradient_norm"));
+
+Array zeroed(Array array) {
+  std::memset(array.data, 0, array.byte_size());
+  return array;
+}
+
+std::string key(size_t parameter, std::string_view part) {
+  return fmt::format("{}/{}", parameter, part);
+}
+
+}  // namespace
+
+Array Updater::Entry::allocate(DType type) const {
+  return Array::empty(type, shape, *strides, heap());
+}
+
+bool Updater::Entry::has_layout(const Array& array) const {
+  return array.shape == shape && same_layout(shape, array.strides, *strides);
+}
+
+Updater::Updater(ir::Module& module, const std::vector<Parameter>& parameters,
+                 const std::vector<Method>& methods, const TrainerOptions& options)
+    : module_(module),
+      courses_(methods.begin(), methods.end()),
+      coefficients_(methods.size()),
+      clip_norm_(options.clip_norm),
+      clip_value_(options.clip_value),
+      attributes_{{"updates", work_}},
+      update_kernel_(kUpdate, attributes_),
+      norm_kernel_(kNorm, attributes_) {
+  if (!(clip_norm_ >= 0 && clip_value_ >= 0)) fail("a limit on gradients cannot be negative");
+  for (const Parameter& parameter : parameters) {
+    const ir::Value* value = parameter.value;
+    entries_.push_back(
+        {value, ir::slot_of(value), parameter.method, compute_type(value->type.dtype)});
+  }
+  work_->entries.resize(entries_.size());
+}
+
+Array Updater::arrange(Entry& entry, const Array& gradient) {
+  if (!entry.strides) {
+    entry.shape = gradient.shape;
+    entry.strides = strides_in_order(entry.shape, memory_order(entry.shape, gradient.strides));
+  }
+  if (gradient.dtype == entry.dtype && entry.has_layout(gradient)) return gradient;
+  if (gradient.shape != entry.shape) fail("{} has changed its shape", describe(entry.value));
+  if (!entry.rearranged.defined()) entry.rearranged = entry.allocate(entry.dtype);
+  copy(gradient, entry.rearranged);
+  return entry.rearranged;
+}
+
+void Updater::describe_gradients(std::span<Datum> gradients) {
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const Array gradient = arrange(entries_[i], std::get<Array>(gradients[i]));
+    work_->entries[i] = {.dtype = gradient.dtype, .size = gradient.size(), .gradient = gradient.data};
+  }
+}
+
+double Updater::squared_norm() {
+  norm_kernel_.run({}, heap(), environment_);
+  return work_->squared_norm;
+}
+
+bool Updater::finite(std::span<Datum> gradients) {
+  describe_gradients(gradients);
+  return std::isfinite(squared_norm());
+}
+
+void Updater::blame_gradient() {
+  const std::vector<ops::Update> all = work_->entries;
+  size_t culprit = 0;
+  for (; culprit + 1 < all.size(); ++culprit) {
+    work_->entries = {all[culprit]};
+    if (!std::isfinite(squared_norm())) break;
+  }
+  work_->entries = all;
+  fail("the gradient of {} is NaN or infinite in update {}; check the data, or lower the "
+       "learning rate", describe(entries_[culprit].value), updates + 1);
+}
+
+std::byte* Updater::writable_weight(Entry& entry) {
+  ir::Slot& slot = *entry.slot;
+  if (slot.value.shape != entry.shape) fail("{} has changed its shape", describe(entry.value));
+  const bool narrow = slot.value.dtype != entry.dtype;
+  if (narrow && entry.master_version != slot.version) {
+    entry.master = entry.allocate(entry.dtype);
+    copy(slot.value, entry.master);
+  }
+  // A run that has pinned the weight, a clone and a mapped file all keep their values.
+  if (!slot.value.buffer.exclusive() || !entry.has_layout(slot.value)) {
+    Array fresh = entry.allocate(slot.value.dtype);
+    copy(slot.value, fresh);
+    release_pages(slot.value);
+    module_.store(slot, std::move(fresh));
+  }
+  entry.master_version = slot.version;
+  return narrow ? entry.master.data : slot.value.data;
+}
+
+void Updater::update(double scale) {
+  const double norm = std::sqrt(squared_norm()) * scale;
+  if (!std::isfinite(norm)) blame_gradient();
+  if (clip_norm_ > 0) scale *= std::min(1.0, clip_norm_ / (norm + 1e-6));
+  for (size_t i = courses_.size(); i-- > 0;) {
+    rate = courses_[i].method().rate(updates, epochs);
+    coefficients_[i] = courses_[i].coefficients(updates, rate);
+    coefficients_[i].scale = scale;
+    if (clip_value_ > 0) coefficients_[i].limit = clip_value_;
+  }
+
+  const std::lock_guard lock(module_.state_mutex);
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    Entry& entry = entries_[i];
+    ops::Update& update = work_->entries[i];
+    update.coefficients = &coefficients_[entry.method];
+    update.weight = writable_weight(entry);
+    for (size_t j = 0; j < state_count(update.coefficients->rule); ++j) {
+      if (j == entry.state.size()) entry.state.push_back(zeroed(entry.allocate(entry.dtype)));
+      update.state[j] = entry.state[j].data;
+    }
+  }
+  // Nothing fails from here on.
+  update_kernel_.run({}, heap(), environment_);
+  for (Entry& entry : entries_) {
+    Array& weight = entry.slot->value;
+    if (entry.master.defined()) {
+      convert(entry.master.data, entry.dtype, weight.data, weight.dtype, weight.size());
+    }
+    module_.store(*entry.slot, std::move(weight));
+    entry.master_version = entry.slot->version;
+  }
+  ++updates;
+}
+
+void Updater::apply(std::span<Datum> gradients, double scale) {
+  describe_gradients(gradients);
+  update(scale);
+}
+
+void Updater::zero_sums() {
+  summing_ = true;
+  if (!sums_.empty()) {
+    for (const Array& all : sums_) zeroed(all);
+    return;
+  }
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+    int64_t size = 0;
+    for (const Entry& entry : entries_) size += entry.dtype == dtype ? product(entry.shape) : 0;
+    const Array& all = sums_.emplace_back(Array::zeros(dtype, {size}));
+    int64_t offset = 0;
+    for (Entry& entry : entries_) {
+      if (entry.dtype != dtype) continue;
+      entry.sum = all.view(entry.shape, *entry.strides, offset);
+      offset += entry.sum.size();
+    }
+  }
+}
+
+void Updater::accumulate(std::span<Datum> gradients, double factor) {
+  describe_gradients(gradients);
+  if (!summing_) zero_sums();
+  // The bounds of clipping would turn a NaN into a number.
+  if (!std::isfinite(squared_norm())) blame_gradient();
+  const ops::Coefficients add{.a = -factor};
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    work_->entries[i].coefficients = &add;
+    work_->entries[i].weight = entries_[i].sum.data;
+  }
+  update_kernel_.run({}, heap(), environment_);
+}
+
+// A peer with another share of the batch may have got another layout, or no gradient at all.
+void Updater::agree_on_layouts(const Peers& peers) {
+  std::vector<double> numbers;
+  for (Entry& entry : entries_) {
+    if (!entry.strides) entry.shape = module_.read(*entry.slot).shape;
+    for (size_t axis = 0; axis < entry.shape.size(); ++axis) {
+      numbers.push_back(peers.rank == 0 ? static_cast<double>(entry.strides.value()[axis]) : 0);
+    }
+  }
+  peers.sum(numbers.data(), std::ssize(numbers), DType::kFloat64);
+  auto number = numbers.begin();
+  std::vector<Array> sums;
+  for (Entry& entry : entries_) {
+    entry.strides = entry.shape;
+    for (int64_t& stride : *entry.strides) stride = static_cast<int64_t>(*number++);
+    entry.rearranged = {};
+    if (summing_) sums.push_back(entry.sum);
+  }
+  sums_.clear();
+  zero_sums();
+  for (size_t i = 0; i < sums.size(); ++i) copy(sums[i], entries_[i].sum);
+  agreed_ = true;
+}
+
+void Updater::apply_sums(double scale, const Peers& peers) {
+  if (peers.count > 1 && !agreed_) agree_on_layouts(peers);
+  if (!summing_) zero_sums();
+  summing_ = false;
+  constexpr int64_t kBucket = 1 << 20;
+  for (const Array& all : sums_) {
+    for (int64_t start = 0; peers.count > 1 && start < all.size(); start += kBucket) {
+      const Array bucket = all.narrowed(0, start, std::min(kBucket, all.size() - start));
+      peers.sum(bucket.data, bucket.size(), bucket.dtype);
+    }
+  }
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const Array& sum = entries_[i].sum;
+    work_->entries[i] = {.dtype = sum.dtype, .size = sum.size(), .gradient = sum.data};
+  }
+  update(scale);
+}
+
+ArraysByName Updater::weights() const {
+  ArraysByName arrays;
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    arrays[key(i, "weight")] = module_.read(*entries_[i].slot);
+  }
+  return arrays;
+}
+
+void Updater::set_weights(const ArraysByName& arrays) {
+  const std::scoped_lock lock(module_.writer_mutex, module_.state_mutex);
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    module_.store(*entries_[i].slot, arrays.at(key(i, "weight")));
+  }
+}
+
+ArraysByName Updater::state() const {
+  ArraysByName arrays;
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const Entry& entry = entries_[i];
+    if (entry.master.defined()) arrays[key(i, "master")] = entry.master;
+    for (size_t j = 0; j < entry.state.size(); ++j) {
+      arrays[key(i, fmt::format("state{}", j))] = entry.state[j];
+    }
+  }
+  return arrays;
+}
+
+void Updater::set_state(const ArraysByName& arrays) {
+  sums_.clear();
+  summing_ = false;
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    Entry& entry = entries_[i];
+    entry = {entry.value, entry.slot, entry.method, entry.dtype};
+    if (updates == 0) continue;
+    const Array weight = module_.read(*entry.slot);
+    entry.shape = weight.shape;
+    entry.strides = weight.strides;
+    const auto restored = [&](std::string_view part) {
+      const auto found = arrays.find(key(i, part));
+      if (found == arrays.end()) fail("it lacks the optimizer's state");
+      Array array = entry.allocate(entry.dtype);
+      copy(found->second, array);
+      return array;
+    };
+    for (size_t j = 0; j < state_count(courses_[entry.method].method().rule); ++j) {
+      entry.state.push_back(restored(fmt::format("state{}", j)));
+    }
+    if (weight.dtype != entry.dtype) entry.master = restored("master");
+    entry.master_version = entry.slot->version;
+  }
+}
+
+}  // namespace pullback::train

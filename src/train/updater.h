@@ -1,0 +1,101 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/kernel.h"
+#include "graph/module.h"
+#include "pullback/train.h"
+#include "train/method.h"
+
+namespace pullback::train {
+
+using ArraysByName = std::map<std::string, Array>;
+
+/// Turns gradients into new weights, and keeps the optimizer's state. A parameter and its state
+/// take the layout of its first gradient, so that no later step transposes anything.
+class Updater {
+ public:
+  struct Parameter {
+    const ir::Value* value;
+    size_t method;
+  };
+
+  Updater(ir::Module& module, const std::vector<Parameter>& parameters,
+          const std::vector<Method>& methods, const TrainerOptions& options);
+
+  /// Whether every element of the gradients is finite.
+  bool finite(std::span<Datum> gradients);
+
+  /// Updates the parameters by `scale` times the gradients, or else fails and changes nothing. The
+  /// caller holds the module's `writer_mutex`.
+  void apply(std::span<Datum> gradients, double scale);
+
+  /// Adds `factor` times the gradients to running sums.
+  void accumulate(std::span<Datum> gradients, double factor);
+  /// `apply` for the sums, added up over all peers. They then start from zero again.
+  void apply_sums(double scale, const Peers& peers);
+  void clear_sums() { summing_ = false; }
+
+  /// The parameters as they are now, which later updates leave alone.
+  [[nodiscard]] ArraysByName weights() const;
+  void set_weights(const ArraysByName& arrays);
+  /// The optimizer's arrays, which the next update overwrites.
+  [[nodiscard]] ArraysByName state() const;
+  /// After `set_weights`, whose layouts it adopts.
+  void set_state(const ArraysByName& arrays);
+
+  int64_t updates = 0;
+  int64_t epochs = 0;
+  /// The first method's rate in the last update.
+  double rate = 0;
+
+ private:
+  struct Entry {
+    const ir::Value* value;
+    ir::Slot* slot;
+    size_t method;
+    DType dtype;  ///< What the update is computed in.
+    Dims shape;
+    std::optional<Dims> strides;
+    std::vector<Array> state;
+    /// The f32 value of a half, which holds while the slot has `master_version`.
+    Array master;
+    std::uint64_t master_version = 0;
+    Array rearranged;  ///< Room for a gradient that comes in another layout or type.
+    Array sum;
+
+    [[nodiscard]] Array allocate(DType type) const;
+    [[nodiscard]] bool has_layout(const Array& array) const;
+  };
+
+  static Array arrange(Entry& entry, const Array& gradient);
+  void describe_gradients(std::span<Datum> gradients);
+  void agree_on_layouts(const Peers& peers);
+  void zero_sums();
+  double squared_norm();
+  [[noreturn]] void blame_gradient();
+  void update(double scale);
+  std::byte* writable_weight(Entry& entry);
+
+  ir::Module& module_;
+  std::vector<Entry> entries_;
+  std::vector<Course> courses_;
+  std::vector<ops::Coefficients> coefficients_;
+  double clip_norm_;
+  double clip_value_;
+  /// The sums of each dtype lie end to end, so that peers exchange few messages.
+  std::vector<Array> sums_;
+  bool summing_ = false;
+  bool agreed_ = false;
+
+  std::shared_ptr<ops::Updates> work_ = std::make_shared<ops::Updates>();
+  ir::Attributes attributes_;
+  ir::Invocation update_kernel_;
+  ir::Invocation norm_kernel_;
+  ir::Environment environment_;
+};
+
+}  // namespace pullback::train

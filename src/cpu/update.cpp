@@ -4,16 +4,14 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/targets.h"
 #include "graph/kernel.h"
 #include "tensor/parallel.h"
 
-// clang-format off
-#include "cpu/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/update.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-// clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::HWY_NAMESPACE {

@@ -1,0 +1,227 @@
+// Telling the formats apart, and the two that are little more than a header: IDX and safetensors.
+#include "data/arrays.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "data/json.h"
+#include "data/table.h"
+#include "data/text.h"
+#include "graph/access.h"
+#include "pullback/data.h"
+#include "tensor/fail.h"
+
+namespace pullback {
+namespace data {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr std::pair<std::string_view, std::string_view> kForeign[] = {
+    {"version https://git-lfs", "it is a Git LFS pointer; fetch the file with `git lfs pull`"},
+    {"\x89HDF", "it is an HDF5 file; save its arrays with numpy.savez"},
+    {"PAR1", "it is a Parquet file; save the table as CSV"},
+    {"ARROW1", "it is an Arrow file; save the table as CSV"},
+    {"\xd0\xcf\x11\xe0", "it is an Excel workbook; save the sheet as CSV"},
+    {"MATLAB 5", "it is a MATLAB file; save its arrays with numpy.savez"},
+    {"\x80\x02", "it is a pickle, which is never loaded; save its arrays with numpy.savez"},
+    {"\x80\x03", "it is a pickle, which is never loaded; save its arrays with numpy.savez"},
+    {"\x80\x04", "it is a pickle, which is never loaded; save its arrays with numpy.savez"},
+    {"\x80\x05", "it is a pickle, which is never loaded; save its arrays with numpy.savez"},
+};
+
+constexpr std::pair<std::string_view, DType> kSafetensorsTypes[] = {
+    {"BOOL", DType::kBool},   {"I8", DType::kInt8},     {"I16", DType::kInt16},
+    {"I32", DType::kInt32},   {"I64", DType::kInt64},   {"U8", DType::kUInt8},
+    {"U16", DType::kUInt16},  {"U32", DType::kUInt32},  {"U64", DType::kUInt64},
+    {"F16", DType::kFloat16}, {"BF16", DType::kBFloat16}, {"F32", DType::kFloat32},
+    {"F64", DType::kFloat64}};
+using NamedType = std::pair<std::string_view, DType>;
+
+std::optional<DType> idx_type(std::string_view start) {
+  constexpr std::string_view kCodes = "\x08\x09\x0b\x0c\x0d\x0e";
+  constexpr DType kTypes[] = {DType::kUInt8, DType::kInt8,    DType::kInt16,
+                              DType::kInt32, DType::kFloat32, DType::kFloat64};
+  if (start.size() < 4 || !start.starts_with("\0\0"sv)) return std::nullopt;
+  const size_t index = kCodes.find(start[2]);
+  return index == std::string_view::npos ? std::nullopt : std::optional(kTypes[index]);
+}
+
+/// Two zero bytes, a type, a rank, the lengths and the elements, all big-endian.
+Rows read_idx(Input& input) {
+  const DType dtype = *idx_type(input.start());
+  const auto rank = static_cast<std::uint8_t>(input.start()[3]);
+  const Array words = Array::empty(DType::kUInt32, {rank + 1});
+  if (input.read(words.data, words.byte_size()) != words.byte_size()) {
+    fail("it is truncated in its header");
+  }
+  swap_bytes(words, 4);
+  const Dims shape = words.to_ints().sub(1);
+  RowWriter writer;
+  writer.append_all([&](void* buffer, size_t size) { return input.read(buffer, size); },
+                    byte_count(dtype, shape));
+  Rows rows = writer.finish(dtype, shape);
+  if (item_size(dtype) == 1) return rows;
+  const Array array = rows.all();
+  swap_bytes(array, item_size(dtype));
+  return Rows(array);
+}
+
+Rows read_numbers(Input& input) {
+  Table table(input, 0);
+  const std::vector<size_t> columns = table.data_columns();
+  RowWriter writer;
+  int64_t rows = 0;
+  for (; table.next(); ++rows) {
+    for (const size_t column : columns) {
+      const double number = table.number(column);
+      writer.append(&number, sizeof(number));
+    }
+  }
+  return writer.finish(DType::kFloat64, {rows, std::ssize(columns)});
+}
+
+}  // namespace
+
+Format format_of(const Input& input) {
+  const std::string_view start = input.start();
+  if (start.empty()) fail("{}: the file is empty", input.path());
+  if (start.starts_with("\x93NUMPY"sv.substr(0, start.size()))) return Format::kNpy;
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Format::kNpz;
+  if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return Format::kSafetensors;
+  if (start.starts_with("\x89PNG") || start.starts_with("\xff\xd8\xff")) return Format::kPicture;
+  if (idx_type(start)) return Format::kIdx;
+  for (const auto& [magic, advice] : kForeign) {
+    if (start.starts_with(magic)) fail("{}: {}", input.path(), advice);
+  }
+  const auto is_control = [](char c) { return c >= 0 && c < '\t'; };
+  if (!is_utf16(start) && std::ranges::any_of(start, is_control)) {
+    fail("{}: it is not a table, a picture, or a .npy, .npz, safetensors or IDX file", input.path());
+  }
+  return Format::kTable;
+}
+
+NamedRows read_arrays(Input& input) {
+  const Format format = format_of(input);
+  const std::string& path = input.path();
+  NamedRows arrays;
+  located(path, [&] {
+    if (format == Format::kPicture) fail("it is a picture, not an array");
+    if (format == Format::kNpz || format == Format::kSafetensors) {
+      if (!input.plain()) fail("it must be a plain file, not a pipe or a gzip file");
+      arrays = format == Format::kNpz ? read_npz(path) : read_safetensors(path);
+    } else if (format == Format::kNpy) {
+      const auto read = [&](void* buffer, size_t size) { return input.read(buffer, size); };
+      arrays.emplace_back("", read_npy(read, input.plain() ? path : ""));
+    } else {
+      arrays.emplace_back("", format == Format::kIdx ? read_idx(input) : read_numbers(input));
+    }
+  });
+  return arrays;
+}
+
+NamedRows read_safetensors(const std::string& path, Metadata* metadata) {
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(path));
+  const Rows first = Rows::in_file(path, 0, DType::kInt64, {});
+  const int64_t header_size = size < 8 ? -1 : first.all().as<int64_t>()[0];
+  if (header_size < 0 || header_size > size - 8) fail("it is truncated in its header");
+  // All share one descriptor, since there may be thousands.
+  const Array text = first.at(8, DType::kUInt8, {header_size}).all();
+  const Json header = Json::parse({text.as<char>(), text.byte_size()});
+  const int64_t start = 8 + header_size;
+  int64_t end = 0;
+  NamedRows arrays;
+  for (const auto& [name, entry] : header.members()) {
+    if (name == "__metadata__") {
+      for (const auto& [key, value] : entry.members()) {
+        if (metadata != nullptr) (*metadata)[key] = value.text();
+      }
+      continue;
+    }
+    const std::string& code = entry["dtype"].text();
+    const auto* type = std::ranges::find(kSafetensorsTypes, code, &NamedType::first);
+    if (type == std::end(kSafetensorsTypes)) fail("\"{}\" has the unsupported type {}", name, code);
+    const Dims shape = entry["shape"].integers();
+    const std::vector<int64_t> span = entry["data_offsets"].integers();
+    if (std::ranges::any_of(shape, [](int64_t length) { return length < 0; }) || span.size() != 2 ||
+        span[0] < 0 || span[1] < span[0] || span[1] - span[0] != byte_count(type->second, shape)) {
+      fail("the offsets of \"{}\" do not fit its shape", name);
+    }
+    end = std::max(end, span[1]);
+    if (end > size - start) check_length(size - start, end);
+    arrays.emplace_back(name, first.at(start + span[0], type->second, shape));
+  }
+  check_length(size - start, end);
+  return arrays;
+}
+
+void write_safetensors(AtomicFile& file, const ArrayList& arrays, const Metadata& metadata) {
+  Json::Members header;
+  if (!metadata.empty()) {
+    header.emplace_back("__metadata__", Json::Members(metadata.begin(), metadata.end()));
+  }
+  size_t offset = 0;
+  for (const auto& [name, array] : arrays) {
+    const auto* type = std::ranges::find(kSafetensorsTypes, array.dtype, &NamedType::second);
+    if (type == std::end(kSafetensorsTypes)) {
+      fail("safetensors cannot hold \"{}\", which is {}", name, describe(array));
+    }
+    const Json::List span{offset, offset + array.byte_size()};
+    header.emplace_back(name, Json::object({{"dtype", type->first},
+                                            {"shape", array.shape.to_vector()},
+                                            {"data_offsets", span}}));
+    offset += array.byte_size();
+  }
+  std::string text = Json(header).dump();
+  text.resize(round_up(std::ssize(text), 8), ' ');
+  const std::uint64_t size = text.size();
+  file.write({reinterpret_cast<const char*>(&size), sizeof(size)});
+  file.write(text);
+  for (const auto& entry : arrays) {
+    const Array flat = contiguous(entry.second);
+    file.write({flat.as<char>(), flat.byte_size()});
+  }
+}
+
+std::string extension_of(const std::string& path) {
+  return fold_case(std::filesystem::path(path).extension().string());
+}
+
+void write_arrays(const std::string& path, const ArrayList& arrays) {
+  const std::string extension = extension_of(path);
+  located(path, [&] {
+    for (auto entry = arrays.begin(); entry != arrays.end(); ++entry) {
+      if (std::ranges::find(arrays, entry->first, &ArrayList::value_type::first) != entry) {
+        fail("two arrays are named \"{}\"", entry->first);
+      }
+    }
+    if (extension == ".npz") return write_file(path, npz_bytes(arrays));
+    if (extension == ".npy") {
+      if (arrays.size() != 1) fail("a .npy file holds one array, not {}; use .npz", arrays.size());
+      return write_file(path, npy_bytes(arrays[0].second));
+    }
+    if (extension != ".safetensors") fail("the name must end in .npy, .npz or .safetensors");
+    AtomicFile file(path);
+    write_safetensors(file, arrays);
+    file.commit();
+  });
+}
+
+}  // namespace data
+
+NamedArrays load_arrays(const std::filesystem::path& path) {
+  data::Input input(path);
+  NamedArrays arrays;
+  for (const auto& [name, rows] : data::read_arrays(input)) {
+    arrays.emplace_back(name, ir::wrap(rows.all()));
+  }
+  return arrays;
+}
+
+void save_arrays(const std::filesystem::path& path, const NamedArrays& arrays) {
+  data::ArrayList list;
+  for (const auto& [name, tensor] : arrays) list.emplace_back(name, ir::array_of(tensor));
+  data::write_arrays(path, list);
+}
+
+}  // namespace pullback

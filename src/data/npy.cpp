@@ -1,0 +1,252 @@
+// NumPy's formats, after its NEP 1. An .npz is a zip of .npy files.
+#include <zip.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <filesystem>
+
+#include "data/arrays.h"
+#include "data/text.h"
+#include "tensor/fail.h"
+#include "tensor/layout.h"
+
+namespace pullback::data {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+
+constexpr std::pair<std::string_view, DType> kCodes[] = {
+    {"b1", DType::kBool},    {"i1", DType::kInt8},    {"i2", DType::kInt16},
+    {"i4", DType::kInt32},   {"i8", DType::kInt64},   {"u1", DType::kUInt8},
+    {"u2", DType::kUInt16},  {"u4", DType::kUInt32},  {"u8", DType::kUInt64},
+    {"f2", DType::kFloat16}, {"f4", DType::kFloat32}, {"f8", DType::kFloat64}};
+
+struct Header {
+  DType dtype = DType::kUInt8;  ///< For text, that of its characters.
+  std::optional<int64_t> text_length;
+  bool big_endian = false;
+  bool column_major = false;
+  Dims shape;
+};
+
+/// What follows a key of the header, which is a Python dict.
+std::string_view value_of(std::string_view header, std::string_view key) {
+  const size_t colon = header.find(':', header.find(key));
+  if (colon == std::string_view::npos) fail("its header lacks \"{}\"", key);
+  return trim(header.substr(colon + 1));
+}
+
+int64_t length_from(std::string_view text) {
+  if (text.ends_with('L')) text.remove_suffix(1);  // Python 2 wrote that.
+  int64_t length = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, length).ptr != end || length < 0) {
+    fail("its header gives the length \"{}\"", text);
+  }
+  return length;
+}
+
+void parse_type(std::string_view quoted, Header& header) {
+  if (quoted.starts_with('[')) fail("it holds records; save each field as an array of its own");
+  if (quoted.size() < 4) fail("its header is damaged");
+  header.big_endian = quoted[1] == '>';
+  const std::string_view code = quoted.substr(2, quoted.find(quoted[0], 1) - 2);
+  if (code.starts_with('O')) {
+    fail("it holds pickled objects, which are never loaded; save an array of numbers or strings");
+  }
+  if (code.starts_with('S') || code.starts_with('U')) {
+    header.dtype = code.starts_with('S') ? DType::kUInt8 : DType::kUInt32;
+    header.text_length = length_from(code.substr(1));
+    if (header.text_length == 0) fail("its strings have no length");
+    return;
+  }
+  const auto* found = std::ranges::find(kCodes, code, &std::pair<std::string_view, DType>::first);
+  if (found == std::end(kCodes)) fail("arrays of NumPy's type \"{}\" are not supported", code);
+  header.dtype = found->second;
+}
+
+Header parse_header(std::string_view text) {
+  Header header;
+  parse_type(value_of(text, "descr"), header);
+  header.column_major = value_of(text, "fortran_order").starts_with("True");
+  const std::string_view shape = value_of(text, "shape");
+  if (!shape.starts_with('(')) fail("its header is damaged");
+  for (const std::string& length : split(shape.substr(1, shape.find(')') - 1), ',')) {
+    if (!length.empty()) header.shape.push_back(length_from(length));
+  }
+  return header;
+}
+
+/// Strings from characters along the last axis, which are padded with zeros.
+Array decode_strings(const Array& characters) {
+  const int64_t length = characters.shape.back();
+  const Array points = clone(characters, DType::kInt32);
+  std::vector<std::string> texts(characters.size() / length);
+  for (int64_t i = 0; i < points.size(); ++i) {
+    const std::int32_t point = points.as<std::int32_t>()[i];
+    if (characters.dtype == DType::kUInt8) {
+      texts[i / length] += static_cast<char>(point);
+    } else {
+      append_utf8(texts[i / length], point);
+    }
+  }
+  for (std::string& text : texts) text.erase(text.find_last_not_of('\0') + 1);
+  return Array::from_strings(std::move(texts), characters.shape.sub(0, characters.rank() - 1));
+}
+
+/// The type code and data of strings: characters if all are UTF-8, and otherwise bytes.
+std::pair<std::string, std::string> encode_strings(const Array& array) {
+  std::vector<std::string> texts = array.to_strings();
+  const bool unicode = std::ranges::all_of(texts, is_utf8);
+  const size_t unit = unicode ? sizeof(char32_t) : 1;
+  size_t width = unit;
+  for (std::string& text : texts) {
+    if (unicode) {
+      const std::u32string points = code_points(text);
+      text.assign(reinterpret_cast<const char*>(points.data()), points.size() * unit);
+    }
+    width = std::max(width, text.size());
+  }
+  std::string bytes;
+  for (const std::string& text : texts) bytes.append(text).append(width - text.size(), '\0');
+  return {fmt::format("{}{}", unicode ? "<U" : "|S", width / unit), bytes};
+}
+
+std::pair<std::string, std::string> encode_numbers(const Array& array) {
+  const auto* found = std::ranges::find(kCodes, array.dtype, &std::pair<std::string_view, DType>::second);
+  // What NumPy lacks is written as a type that holds all of its values.
+  if (found == std::end(kCodes)) {
+    return encode_numbers(clone(array, is_float(array.dtype) ? DType::kFloat32 : DType::kInt8));
+  }
+  const Array flat = contiguous(array);
+  return {fmt::format("{}{}", item_size(array.dtype) == 1 ? '|' : '<', found->first),
+          std::string(flat.as<char>(), flat.byte_size())};
+}
+
+using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+
+}  // namespace
+
+void swap_bytes(const Array& array, size_t width) {
+  for (std::byte* at = array.data; at < array.data + array.byte_size(); at += width) {
+    std::reverse(at, at + width);
+  }
+}
+
+Rows read_npy(FunctionRef<size_t(void*, size_t)> read, const std::string& path) {
+  int64_t offset = 0;
+  const auto take = [&](size_t size) {
+    std::string bytes(size, '\0');
+    if (read(bytes.data(), size) != size) fail("it is truncated in its header");
+    offset += static_cast<int64_t>(size);
+    return bytes;
+  };
+  const std::string start = take(kMagic.size() + 2);
+  if (!start.starts_with(kMagic)) fail("it is not a NumPy array");
+  const int version = start[kMagic.size()];
+  if (version < 1 || version > 3) fail("version {} of NumPy's format is not supported", version);
+  std::uint32_t header_size = 0;
+  const std::string size_bytes = take(version == 1 ? 2 : 4);
+  std::memcpy(&header_size, size_bytes.data(), size_bytes.size());
+  if (header_size > (1 << 20)) fail("its header is damaged");
+  const Header header = parse_header(take(header_size));
+
+  Dims stored = header.shape;
+  if (header.column_major) std::ranges::reverse(stored);
+  if (header.text_length) stored.push_back(*header.text_length);
+  const int64_t size = byte_count(header.dtype, stored);
+  Rows rows;
+  if (path.empty()) {
+    RowWriter writer;
+    writer.append_all(read, size);
+    rows = writer.finish(header.dtype, stored);
+  } else {
+    check_length(static_cast<int64_t>(std::filesystem::file_size(path)) - offset, size);
+    rows = Rows::in_file(path, offset, header.dtype, stored);
+  }
+  if (!header.big_endian && !header.column_major && !header.text_length) return rows;
+
+  Array array = rows.all();
+  if (header.big_endian) swap_bytes(array, item_size(array.dtype));
+  if (header.text_length) array = decode_strings(array);
+  Dims axes = iota(array.rank());
+  if (header.column_major) std::ranges::reverse(axes);
+  return Rows(array.transposed(axes));
+}
+
+NamedRows read_npz(const std::string& path) {
+  const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
+  if (!archive) fail("the zip archive is truncated or damaged");
+  NamedRows arrays;
+  for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
+    const char* raw_name = zip_get_name(archive.get(), i, 0);
+    const std::string name = raw_name == nullptr ? "" : raw_name;
+    if (name.starts_with("xl/")) fail("it is an Excel workbook; save the sheet as CSV");
+    if (name.ends_with(".pkl")) fail("it is a PyTorch pickle; save the tensors with numpy.savez");
+    if (!name.ends_with(".npy") || name.starts_with("__MACOSX/")) continue;
+    located(name, [&] {
+      const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
+          zip_fopen_index(archive.get(), i, 0), zip_fclose);
+      if (!file) fail("cannot read it: {}", zip_strerror(archive.get()));
+      const auto read = [&](void* buffer, size_t size) {
+        const zip_int64_t count = zip_fread(file.get(), buffer, size);
+        if (count < 0) fail("it is damaged: {}", zip_file_strerror(file.get()));
+        return static_cast<size_t>(count);
+      };
+      arrays.emplace_back(name.substr(0, name.size() - 4), read_npy(read));
+    });
+  }
+  if (arrays.empty()) fail("it is a zip archive without NumPy arrays; unpack it first");
+  return arrays;
+}
+
+std::string npy_bytes(const Array& array) {
+  const auto [code, data] =
+      array.dtype == DType::kString ? encode_strings(array) : encode_numbers(array);
+  std::string lengths;
+  for (const int64_t length : array.shape) lengths += fmt::format("{},", length);
+  std::string header =
+      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}", code, lengths);
+  constexpr int64_t kPreamble = 10;
+  header.resize(round_up(kPreamble + std::ssize(header) + 1, 64) - kPreamble - 1, ' ');
+  header += '\n';
+  const char sizes[] = {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
+  return std::string(kMagic).append(sizes, sizeof(sizes)) + header + data;
+}
+
+std::string npz_bytes(const ArrayList& arrays) {
+  // libzip makes nothing of an archive without members.
+  if (arrays.empty()) return std::string("PK\5\6").append(18, '\0');
+  const std::unique_ptr<zip_source_t, decltype(&zip_source_free)> memory(
+      zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
+  Archive archive(zip_open_from_source(memory.get(), ZIP_TRUNCATE, nullptr), zip_discard);
+  if (!archive) fail("cannot start a zip archive");
+  zip_source_keep(memory.get());
+  std::vector<std::string> members;
+  members.reserve(arrays.size());
+  for (const auto& [name, array] : arrays) {
+    const std::string& bytes = members.emplace_back(npy_bytes(array));
+    zip_source_t* source = zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);
+    const zip_int64_t index = zip_file_add(archive.get(), (name + ".npy").c_str(), source, 0);
+    if (index < 0) {
+      zip_source_free(source);
+      fail("cannot add \"{}\": {}", name, zip_strerror(archive.get()));
+    }
+    zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0);
+    constexpr zip_uint16_t kFirstDay = 1 << 5 | 1;  // Equal arrays give equal files.
+    zip_file_set_dostime(archive.get(), index, 0, kFirstDay, 0);
+  }
+  if (zip_close(archive.get()) < 0) fail("cannot zip the arrays: {}", zip_strerror(archive.get()));
+  static_cast<void>(archive.release());
+  zip_stat_t status;
+  zip_source_stat(memory.get(), &status);
+  std::string bytes(status.size, '\0');
+  if (zip_source_open(memory.get()) < 0 ||
+      zip_source_read(memory.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) {
+    fail("cannot zip the arrays");
+  }
+  return bytes;
+}
+
+}  // namespace pullback::data

@@ -1,0 +1,184 @@
+#include "data/records.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+
+#include "tensor/fail.h"
+
+namespace pullback::data {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+void replace_all(std::string& text, std::string_view from, std::string_view to) {
+  for (size_t at = 0; (at = text.find(from, at)) != kNone; at += to.size()) {
+    text.replace(at, from.size(), to);
+  }
+}
+
+/// Whether `text` is like "12,345,678", with `mark` between the groups.
+bool is_grouped(std::string_view text, char mark) {
+  if (text.starts_with('-')) text.remove_prefix(1);
+  if (text.size() < 5 || text.size() % 4 == 0 || text[0] == '0') return false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if ((text.size() - i) % 4 == 0 ? text[i] != mark : !is_digit(text[i])) return false;
+  }
+  return true;
+}
+
+std::optional<double> parse_plain(std::string_view text) {
+  double value = 0;
+  const char* end = text.data() + text.size();
+  const std::from_chars_result result = std::from_chars(text.data(), end, value);
+  if (result.ec != std::errc() || result.ptr != end || !std::isfinite(value)) return std::nullopt;
+  return value;
+}
+
+/// The decimal mark that a number's own punctuation implies.
+char implied_mark(std::string_view text) {
+  const size_t last = text.find_last_of(".,");
+  if (last == kNone) return 0;
+  if (text.find(text[last]) == last) return text[last];
+  return text[last] == '.' ? ',' : '.';  // What comes twice groups thousands.
+}
+
+std::optional<Numeral> parse_adorned(std::string text, char decimal) {
+  if (const std::string folded = fold_case(text); folded == "true" || folded == "false") {
+    return Numeral{folded == "true" ? 1.0 : 0.0};
+  }
+  replace_all(text, "\xe2\x88\x92", "-");
+  for (const char* space : {"\xc2\xa0", "\xe2\x80\xaf", "\xa0"}) replace_all(text, space, " ");
+  text = trim(text);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.erase(0, 1);
+  const char mark = decimal != 0 ? decimal : implied_mark(text);
+  const bool doubtful = decimal == 0 && is_grouped(text, mark);
+  std::string whole = text.substr(0, text.find(mark));
+  std::string fraction = text.substr(whole.size());
+  for (const char group : {'.', ',', ' ', '\''}) {
+    if (is_grouped(whole, group)) std::erase(whole, group);
+  }
+  if (whole.find('.') != kNone) return std::nullopt;
+  if (!fraction.empty()) fraction[0] = '.';
+  const std::optional<double> value = parse_plain(whole + fraction);
+  if (!value) return std::nullopt;
+  return Numeral{*value, decimal != 0 ? '\0' : mark, doubtful};
+}
+
+}  // namespace
+
+std::optional<Numeral> parse_numeral(std::string_view text, char decimal) {
+  if (const std::optional<double> value = parse_plain(text)) {
+    if (decimal == '.' || text.find('.') == kNone) return Numeral{*value};
+    if (decimal == 0) return Numeral{*value, '.', text.size() <= 8 && is_grouped(text, '.')};
+  }
+  // The commonest other form is worth a path that does not allocate.
+  char copy[32];
+  const size_t comma = text.find(',');
+  if (comma != kNone && decimal != '.' && text.size() <= sizeof(copy)) {
+    text.copy(copy, text.size());
+    copy[comma] = '.';
+    if (const std::optional<double> value = parse_plain({copy, text.size()})) {
+      return decimal == 0 ? Numeral{*value, ',', is_grouped(text, ',')} : Numeral{*value};
+    }
+  }
+  return parse_adorned(std::string(text), decimal);
+}
+
+std::string csv_cell(std::string_view text) {
+  std::string cell(text);
+  const std::string_view bare = trim(text);
+  const bool active = !bare.empty() && std::string_view("=+-@").find(bare[0]) != kNone;
+  if ((active && !parse_plain(text)) || text.starts_with('\t') || text.starts_with('\r')) {
+    cell.insert(0, "'");
+  }
+  // Some spreadsheets split at semicolons and tabs, so what follows one must not start a formula.
+  for (size_t at = 0; (at = cell.find_first_of(";\t", at)) != kNone;) {
+    at = std::min(cell.find_first_not_of(" \"", at + 1), cell.size());
+    if (std::string_view("=+-@").find(cell[at]) != kNone) cell.insert(at, "'");
+  }
+  if (cell.find_first_of(",;\t\"\r\n") == kNone) return cell;
+  replace_all(cell, "\"", "\"\"");
+  return '"' + cell + '"';
+}
+
+void Records::restart(char separator) {
+  separator_ = separator;
+  position_ = 0;
+  next_line_ = 1;
+}
+
+const char* Records::parse_quoted(const char* at, int64_t& breaks) {
+  const char* end = text_.data() + text_.size();
+  const char* close = at + 1;
+  for (;; close += 2) {
+    close = std::find(close, end, '"');
+    if (close >= end - 1 || close[1] != '"') break;
+  }
+  const char* after = close == end ? end : close + 1;
+  while (after != end && *after == ' ' && separator_ != ' ') ++after;
+  if (after == end && !ended_) return nullptr;
+  const bool ends_cell = after == end || *after == separator_ || *after == '\n' || *after == '\r';
+  if (close == end || !ends_cell) {
+    if (separator_ == '\t') return at;  // Tabs need no quoting, so most writers do none.
+    fail("{}:{}: {}", path_, next_line_ + breaks,
+         close == end ? "a quote is never closed" : "text follows a closing quote");
+  }
+  breaks += std::count(at, close, '\n');
+  cells_.push_back({{at + 1, close}, true});
+  return after;
+}
+
+bool Records::parse() {
+  cells_.clear();
+  const char* at = text_.data() + position_;
+  const char* end = text_.data() + text_.size();
+  const char separator = separator_;
+  int64_t breaks = 0;
+  for (;; ++at) {
+    while (*at == ' ') ++at;
+    const char* start = at;
+    if (*at == '"' && (at = parse_quoted(at, breaks)) == nullptr) return false;
+    if (at == start) {
+      while (at != end && *at != separator && *at != '\n' && *at != '\r') ++at;
+      const char* last = at;
+      while (last != start && last[-1] == ' ') --last;
+      cells_.push_back({{start, last}, false});
+    }
+    if (at == end || *at != separator) break;
+  }
+  if (end - at < 2 && !ended_) return false;
+  if (at != end) at += at[0] == '\r' && at[1] == '\n' ? 2 : 1;
+  position_ = at - text_.data();
+  line_ = next_line_;
+  next_line_ += breaks + 1;
+  return true;
+}
+
+bool Records::next() {
+  while (!ended_ || position_ < text_.size()) {
+    if (!parse()) {
+      if (streaming_) text_.erase(0, std::exchange(position_, 0));
+      located(path_, [&] { ended_ = !input_.read_more(text_); });
+    } else if (std::ranges::any_of(cells_, [](const Cell& c) { return !trim(c.text).empty(); })) {
+      // DOS marked the end of a file so.
+      if (cells_.size() > 1 || cells_[0].text != "\x1a") return true;
+    }
+  }
+  return false;
+}
+
+std::string Records::text(size_t i) const {
+  std::string text;
+  located(fmt::format("{}:{}", path_, line_), [&] { text = to_utf8(cells_[i].text); });
+  if (cells_[i].quoted) {
+    replace_all(text, "\"\"", "\"");
+    replace_all(text, "\r\n", "\n");
+  }
+  return std::string(trim(text));
+}
+
+}  // namespace pullback::data

@@ -1,0 +1,284 @@
+#include "train/assembly.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "data/text.h"
+#include "graph/access.h"
+#include "tensor/fail.h"
+#include "train/stepper.h"
+
+namespace pullback::train {
+namespace {
+
+using data::Json;
+
+std::span<double> elements(const Array& array) {
+  return {array.as<double>(), static_cast<size_t>(array.size())};
+}
+
+bool is_whole(double x) { return x == std::trunc(x) && std::abs(x) <= 0x1p53; }
+
+/// `wanted` with its unknown lengths taken from `row`, if they differ only in axes of length 1.
+std::optional<Dims> aligned_shape(Dims wanted, Dims row) {
+  const auto surplus = [&] { return std::ssize(row) - (std::ssize(wanted) - std::ranges::count(wanted, 1)); };
+  for (size_t axis = row.size(); axis-- > 0;) {
+    if (row[axis] == 1 && surplus() > 0) row.erase(axis);
+  }
+  // Only an axis for channels is added: the first of those that are unknown.
+  if (surplus() == -1 && row.size() >= 2 && wanted[0] == kUnknown) row.insert(0, 1);
+  if (surplus() != 0) return std::nullopt;
+  const int64_t* next = row.begin();
+  for (int64_t& length : wanted) {
+    if (length == 1) continue;
+    if (length != kUnknown && length != *next) return std::nullopt;
+    length = *next++;
+  }
+  return wanted;
+}
+
+std::optional<Dims> filled_shape(Dims wanted, int64_t size) {
+  int64_t known = 1;
+  for (const int64_t length : wanted) known *= length == kUnknown ? 1 : length;
+  const auto unknown = std::ranges::count(wanted, kUnknown);
+  if (unknown > 1 || known == 0 || (unknown == 0 ? size != known : size % known != 0)) return {};
+  std::ranges::replace(wanted, kUnknown, size / known);
+  return wanted;
+}
+
+/// Sets all facts but the extremes, and returns the rows that hold those.
+std::array<int64_t, 2> survey(const data::Rows& rows, LabelFacts& facts,
+                              const std::function<Array(Array)>& change, const Examples& examples) {
+  facts.row_shape = rows.shape.sub(1);
+  const int64_t width = product(facts.row_shape);
+  std::array<int64_t, 2> extremes{};
+  facts.least = INFINITY;
+  facts.most = -INFINITY;
+  rows.scan([&](const Array& block, int64_t first) {
+    const Array values = clone(change(block), DType::kFloat64);
+    double sum = 0;
+    for (int64_t i = 0; i < values.size(); ++i) {
+      const double value = values.as<double>()[i];
+      const int64_t row = first + i / width;
+      if (!std::isfinite(value)) fail("{}: the label is {}", examples.name(row), value);
+      facts.whole &= is_whole(value);
+      if (value < facts.least) extremes[0] = row;
+      if (value > facts.most) extremes[1] = row;
+      facts.least = std::min(facts.least, value);
+      facts.most = std::max(facts.most, value);
+      sum += value;
+      if ((i + 1) % width == 0) facts.distributions &= std::abs(std::exchange(sum, 0) - 1) < 1e-3;
+    }
+  });
+  facts.distributions &= facts.least >= 0 && width > 1;
+  return extremes;
+}
+
+/// By value if all are numbers, so that "10" follows "9".
+void sort_names(std::vector<std::string>& names) {
+  const bool numbers = std::ranges::all_of(names, [](const std::string& name) {
+    return name.find_first_not_of("0123456789") == std::string::npos;
+  });
+  std::ranges::sort(names, [&](const std::string& a, const std::string& b) {
+    return numbers && a.size() != b.size() ? a.size() < b.size() : a < b;
+  });
+}
+
+}  // namespace
+
+std::pair<std::string, std::string> split_assignment(const std::string& text) {
+  const size_t sign = text.find('=');
+  if (sign == std::string::npos) return {"", text};
+  return {text.substr(0, sign), text.substr(sign + 1)};
+}
+
+Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what) {
+  const std::optional<Dims>& declared = input->type.shape;
+  if (!declared) return row.empty() ? Dims{1} : row;
+  const Dims wanted = declared->sub(std::min<size_t>(1, declared->size()));
+  if (ir::compatible(wanted, row)) return row;
+  if (const std::optional<Dims> shape = aligned_shape(wanted, row)) return *shape;
+  // Between two shapes of several axes, the order of the elements would be a guess.
+  const bool flat = row.size() <= 1 || wanted.size() <= 1;
+  const std::optional<Dims> shape = filled_shape(wanted, product(row));
+  if (shape && flat) return *shape;
+  fail("{}: an example is {}, which does not fit the input {}, {}{}", what,
+       row.size() == 1 ? fmt::format("{} numbers", row[0]) : to_string(row), describe(input),
+       to_string(input->type), shape ? "; transpose the data to that order" : "");
+}
+
+Assembly::Assembly(std::string data_path, const Graph& graph, const DataOptions& given)
+    : path(std::move(data_path)),
+      module(*ir::module_of(graph)),
+      options(given),
+      remembered(remembered_by(module)) {
+  for (const Tensor& output : options.outputs) outputs.push_back(ir::import_value(module, output));
+  if (outputs.empty()) outputs = module.outputs();
+  for (const runtime::Feed& feed : resolve(module, options.feeds)) fed_.push_back(feed.value);
+  examples.name = [place = path](int64_t row) { return fmt::format("{}: row {}", place, row); };
+}
+
+ir::Values Assembly::open_inputs() const { return needed_inputs(module, outputs, fed_); }
+
+const ir::Value* Assembly::lone_input(std::string_view advice) const {
+  if (!options.input.empty()) return module.at(options.input);
+  const ir::Values open = open_inputs();
+  if (open.size() == 1) return open[0];
+  if (open.empty()) fail("{}: the model has no input left for this data", path);
+  std::vector<std::string> names;
+  for (const ir::Value* input : open) names.push_back(name_of(input));
+  fail("{}: the model has the inputs {}; {}", path, data::quoted_list(names), advice);
+}
+
+std::vector<std::string> Assembly::known_classes(size_t index) const {
+  if (index == 0 && !options.classes.empty()) return options.classes;
+  const std::vector<LabelFacts> before = remembered_labels(remembered);
+  if (options.new_classes || index >= before.size()) return {};
+  return before[index].classes;
+}
+
+void Assembly::count(int64_t examples_found, std::string_view what) {
+  if (examples_found == 0) fail("{}: there are no examples", what);
+  if (examples.size != kUnknown && examples_found != examples.size) {
+    fail("{}: there are {} examples, but the rest of the data has {}", what, examples_found,
+         examples.size);
+  }
+  examples.size = examples_found;
+}
+
+void Assembly::add(const ir::Values& inputs, Part part) {
+  for (const ir::Value* input : inputs) {
+    if (std::ranges::find(fed_, input) != fed_.end()) fail("{} is fed twice", describe(input));
+    fed_.push_back(input);
+  }
+  parts_.push_back(std::move(part));
+}
+
+void Assembly::add_feed(const ir::Value* input, const data::Rows& rows, const std::string& what,
+                        const Scaling& scaling) {
+  if (rows.shape.empty()) fail("{}: it is one number, not a row for each example", what);
+  count(rows.shape[0], what);
+  const Dims shape = example_shape(input, rows.shape.sub(1), what);
+  const DType dtype = input->type.dtype;
+  if ((dtype == DType::kString) != (rows.dtype == DType::kString)) {
+    fail("{}: it holds {}, but the input {} is {}", what, dtype_name(rows.dtype), describe(input),
+         to_string(input->type));
+  }
+  if (is_float(rows.dtype)) {
+    rows.scan([&](const Array& block, int64_t first) {
+      const Array values = clone(block, DType::kFloat64);
+      for (const double& value : elements(values)) {
+        if (is_float(dtype) ? !std::isnan(value) : is_whole(value)) continue;
+        const int64_t row = first + (&value - values.as<double>()) / product(shape);
+        fail("{}: {} is not {}, as the input {} needs", examples.name(row), value,
+             is_float(dtype) ? "a number" : "an integer", describe(input));
+      }
+    });
+  }
+  // The runner narrows integers, and checks that they fit.
+  const DType fed = is_integer(dtype) ? DType::kInt64 : dtype;
+  add({input}, [=, name = name_of(input)](Positions positions, auto /*seed*/, Batch& batch) {
+    Array array = rows.gather(positions);
+    if (!scaling.empty()) array = scaling.apply(array);
+    if (array.dtype != dtype) array = clone(array, fed);
+    batch.feeds.emplace_back(name, ir::wrap(array.reshaped(join({std::ssize(positions)}, shape))));
+  });
+}
+
+void Assembly::add_label_part(const data::Rows& rows, LabelFacts facts,
+                              const std::function<Array(Array)>& change) {
+  if (rows.shape.empty() || product(rows.shape.sub(1)) == 0) {
+    fail("{}: the labels are {}, not a row for each example", path, to_string(rows.shape));
+  }
+  count(rows.shape[0], path + ": the labels");
+  const std::array<int64_t, 2> extremes = survey(rows, facts, change, examples);
+  // One whole number for each example is a class, whatever type the file gave it.
+  const bool indices = facts.whole && facts.scaling.empty() && product(facts.row_shape) == 1;
+  const auto read = [=](Positions positions) {
+    const Array labels = change(rows.gather(positions));
+    return indices ? clone(labels, DType::kInt64) : labels;
+  };
+  for (const int64_t row : extremes) facts.extremes.emplace_back(examples.name(row), read({&row, 1}));
+  examples.labels.push_back(std::move(facts));
+  add({}, [read](Positions positions, auto /*seed*/, Batch& batch) {
+    batch.labels.push_back(ir::wrap(read(positions)));
+  });
+}
+
+void Assembly::add_labels(const data::Rows& rows, LabelFacts facts) {
+  facts.classes = known_classes(examples.labels.size());
+  const Scaling scaling = facts.scaling;
+  add_label_part(rows, std::move(facts),
+                 [scaling](const Array& x) { return scaling.empty() ? x : scaling.apply(x); });
+}
+
+void Assembly::add_named_labels(const data::Rows& rows, const std::vector<std::string>& names,
+                                LabelFacts facts) {
+  facts.classes = known_classes(examples.labels.size());
+  if (facts.classes.empty()) {
+    facts.classes = names;
+    sort_names(facts.classes);
+    note(fmt::format("the classes are taken to be, from 0 on: {}", data::quoted_list(facts.classes)));
+  }
+  std::map<std::string_view, int64_t> indices;
+  for (const std::string& name : facts.classes) {
+    if (!indices.emplace(name, indices.size()).second) fail("the class \"{}\" is named twice", name);
+  }
+  std::vector<int64_t> order;
+  for (const std::string& name : names) order.push_back(indices.contains(name) ? indices[name] : -1);
+  rows.scan([&](const Array& block, int64_t first) {
+    for (int64_t i = 0; i < block.size(); ++i) {
+      const int64_t seen = block.as<int64_t>()[i];
+      if (order[seen] >= 0) continue;
+      fail("{}: \"{}\" is not one of the classes, which are {}",
+           examples.name(first + i * block.shape[0] / block.size()), names[seen],
+           data::quoted_list(facts.classes));
+    }
+  });
+  add_label_part(rows, std::move(facts), [order](Array labels) {
+    for (int64_t& label : std::span(labels.as<int64_t>(), labels.size())) label = order[label];
+    return labels;
+  });
+}
+
+void Assembly::add_mask(const data::Rows& rows) {
+  count(rows.shape.empty() ? 1 : rows.shape[0], path + ": the mask");
+  add({}, [rows](Positions positions, auto /*seed*/, Batch& batch) {
+    batch.masks.assign(batch.labels.size(), ir::wrap(rows.gather(positions)));
+  });
+}
+
+Dataset Assembly::finish() {
+  if (const ir::Values open = open_inputs(); !open.empty()) {
+    fail("{}: there is no data for the input {}; give it with -i {}=FILE or a value", path,
+         describe(open[0]), name_of(open[0]));
+  }
+  for (const runtime::Feed& feed : resolve(module, options.feeds)) {
+    const std::string name = name_of(feed.value);
+    const auto* array = std::get_if<Array>(&feed.datum);
+    std::erase(fed_, feed.value);
+    if (array != nullptr && array->rank() > 0 && array->shape[0] == examples.size) {
+      add_feed(feed.value, data::Rows(*array), fmt::format("the feed for \"{}\"", name));
+      continue;
+    }
+    add({feed.value}, [name, tensor = ir::wrap(feed.datum)](Positions, auto, Batch& batch) {
+      batch.feeds.emplace_back(name, tensor);
+    });
+  }
+  Json::List labels;
+  bool described = !examples.preparation.is_null();
+  for (const LabelFacts& facts : examples.labels) {
+    labels.push_back(Json::object(
+        {{"output", facts.output}, {"columns", facts.columns}, {"classes", facts.classes}}));
+    described |= !facts.classes.empty() || !remembered.is_null();
+  }
+  if (described) examples.preparation.set("labels", labels);
+  examples.read = [parts = parts_](Positions positions, std::optional<std::uint64_t> seed) {
+    Batch batch;
+    for (const Part& part : parts) part(positions, seed, batch);
+    return batch;
+  };
+  return Dataset(std::move(examples));
+}
+
+}  // namespace pullback::train

@@ -1,0 +1,257 @@
+#include "train/examples.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "data/atomic_file.h"
+#include "data/storage.h"
+#include "graph/access.h"
+#include "tensor/fail.h"
+#include "tensor/mapped_file.h"
+#include "tensor/parallel.h"
+#include "train/shuffle.h"
+
+namespace pullback {
+namespace train {
+namespace {
+
+constexpr const char* kMetadataKey = "pullback.preparation";
+
+std::string side_file_of(const std::string& model) {
+  std::string path = model;
+  while (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  return path + ".pullback.json";
+}
+
+/// A model file whose format has no metadata, and the file beside it that holds ours.
+class WithSideFile final : public ir::Source {
+ public:
+  WithSideFile(std::shared_ptr<const Source> model, std::string text)
+      : model_(std::move(model)), text_(std::move(text)) {}
+
+  [[nodiscard]] std::string description() const override { return model_->description(); }
+  [[nodiscard]] std::string metadata(const std::string& /*key*/) const override { return text_; }
+  [[nodiscard]] std::shared_ptr<const Source> with_metadata(const std::string& /*key*/,
+                                                            const std::string& text) const override {
+    return std::make_shared<WithSideFile>(model_, text);
+  }
+
+  void save(const std::string& path, const std::map<std::string, Array>& changed) const override {
+    data::AtomicFile side(side_file_of(path));
+    side.write(text_ + '\n');
+    side.finish();
+    model_->save(path, changed);
+    side.commit();
+  }
+
+ private:
+  std::shared_ptr<const Source> model_;
+  std::string text_;
+};
+
+Array transformed(const Array& rows, size_t columns, FunctionRef<double(double, size_t)> change) {
+  Array result = clone(rows, DType::kFloat64);
+  auto* values = result.as<double>();
+  const auto count = static_cast<size_t>(result.size());
+  for (size_t i = 0; columns > 0 && i < count; ++i) values[i] = change(values[i], i % columns);
+  return result;
+}
+
+/// Shares out `count` items, with the odd ones first.
+std::pair<int64_t, int64_t> share_of(int64_t count, int rank, int parts) {
+  return {divide_up(count * rank, parts), divide_up(count * (rank + 1), parts)};
+}
+
+Examples from_arrays(const Batch& all) {
+  Examples examples;
+  const auto rows_of = [&](const Tensor& tensor) -> std::optional<data::Rows> {
+    if (!tensor.defined() || ir::array_of(tensor).rank() == 0) return std::nullopt;
+    if (examples.size != kUnknown && tensor.dim(0) != examples.size) {
+      fail("the arrays of a data set must have one length, not {} and {}", examples.size,
+           tensor.dim(0));
+    }
+    examples.size = tensor.dim(0);
+    return data::Rows(ir::array_of(tensor));
+  };
+  const auto for_each_tensor = [](Batch& batch, FunctionRef<void(Tensor&)> visit) {
+    for (auto& feed : batch.feeds) visit(feed.second);
+    for (Tensor& labels : batch.labels) visit(labels);
+    for (Tensor& mask : batch.masks) visit(mask);
+  };
+  Batch pattern = all;
+  std::vector<std::optional<data::Rows>> sources;
+  for_each_tensor(pattern, [&](Tensor& tensor) { sources.push_back(rows_of(tensor)); });
+  if (examples.size <= 0) fail("a data set needs at least one example");
+  examples.read = [=](Positions rows, std::optional<std::uint64_t> /*seed*/) {
+    Batch batch = pattern;
+    auto source = sources.begin();
+    for_each_tensor(batch, [&](Tensor& tensor) {
+      if (*source) tensor = ir::wrap((*source)->gather(rows));
+      ++source;
+    });
+    return batch;
+  };
+  examples.name = [](int64_t row) { return fmt::format("row {}", row); };
+  return examples;
+}
+
+/// `count` examples from `first` on, in a random order of them all.
+Examples subset(const Examples& all, int64_t first, int64_t count, std::uint64_t seed) {
+  Examples part = all;
+  part.size = count;
+  const auto source = [=, size = all.size](int64_t row) { return shuffled(first + row, size, seed); };
+  part.name = [source, name = all.name](int64_t row) { return name(source(row)); };
+  part.read = [source, read = all.read](Positions rows, std::optional<std::uint64_t> augment) {
+    std::vector<int64_t> mapped;
+    mapped.reserve(rows.size());
+    for (const int64_t row : rows) mapped.push_back(source(row));
+    return read(mapped, augment);
+  };
+  return part;
+}
+
+}  // namespace
+
+Array Scaling::apply(const Array& rows) const {
+  return transformed(rows, offsets.size(),
+                     [&](double x, size_t i) { return (x - offsets[i]) / scales[i]; });
+}
+
+Array Scaling::undo(const Array& rows) const {
+  return transformed(rows, offsets.size(),
+                     [&](double x, size_t i) { return x * scales[i] + offsets[i]; });
+}
+
+void check_labels(const Examples& examples, const std::vector<Criterion>& criteria) {
+  for (size_t i = 0; i < std::min(criteria.size(), examples.labels.size()); ++i) {
+    for (const auto& extreme : examples.labels[i].extremes) {
+      data::located(extreme.first,
+                    [&] { static_cast<void>(criteria[i].prepare(extreme.second, {})); });
+    }
+  }
+}
+
+data::Json remembered_by(const ir::Module& module) {
+  if (!module.source) return {};
+  std::string place = module.label;
+  std::string text = module.source->metadata(kMetadataKey);
+  if (text.empty() && !module.source->with_metadata(kMetadataKey, "")) {
+    place = side_file_of(module.label);
+    std::error_code ignored;
+    if (std::filesystem::exists(place, ignored)) text = MappedFile::open(place)->bytes();
+  }
+  data::Json remembered;
+  if (!text.empty()) data::located(place, [&] { remembered = data::Json::parse(text); });
+  return remembered;
+}
+
+Scaling scaling_of(const data::Json& table, const std::vector<std::string>& columns) {
+  Scaling scaling;
+  const auto is_listed = [&](const std::string& column) { return !table[column].is_null(); };
+  if (std::ranges::none_of(columns, is_listed)) return scaling;
+  for (const std::string& column : columns) {
+    scaling.offsets.push_back(is_listed(column) ? table[column]["offset"].number() : 0);
+    scaling.scales.push_back(is_listed(column) ? table[column]["scale"].number() : 1);
+    if (scaling.scales.back() == 0) fail("the column \"{}\" cannot be divided by 0", column);
+  }
+  return scaling;
+}
+
+std::vector<LabelFacts> remembered_labels(const data::Json& remembered) {
+  std::vector<LabelFacts> labels;
+  for (const data::Json& entry : remembered["labels"].list()) {
+    const std::vector<std::string> columns = entry["columns"].texts();
+    labels.push_back({entry["output"].text(), columns, entry["classes"].texts(),
+                      scaling_of(remembered["scaling"], columns)});
+  }
+  return labels;
+}
+
+Batches::Batches(const Examples& examples, const Order& order, int64_t skipped)
+    : examples_(examples), order_(order), position_(skipped) {
+  if (order.batch_size < 1) fail("the batch size must be 1 or more, not {}", order.batch_size);
+  if (!examples.start) return;
+  pass_ = examples.start();
+  while (skipped-- > 0 && pass_()) {
+  }
+}
+
+int64_t Batches::count() const {
+  return pass_ ? kUnknown : (examples_.size - 1) / order_.batch_size + 1;
+}
+
+int64_t Batches::rows_in(int64_t batch) const {
+  return pass_ ? kUnknown : std::min(order_.batch_size, examples_.size - batch * order_.batch_size);
+}
+
+Batch Batches::read(int64_t batch) const {
+  const auto [first, last] = share_of(rows_in(batch), order_.rank, order_.parts);
+  std::vector<int64_t> rows;
+  for (int64_t i = first; i < last; ++i) {
+    const int64_t row = batch * order_.batch_size + i;
+    rows.push_back(order_.shuffle ? shuffled(row, examples_.size, *order_.shuffle) : row);
+  }
+  return rows.empty() ? Batch() : examples_.read(rows, order_.augment);
+}
+
+std::optional<Batch> Batches::next() {
+  if (pass_) return pass_();
+  if (position_ >= count()) return std::nullopt;
+  Batch batch = ahead_.valid() ? ahead_.get() : read(position_);
+  if (++position_ < count() && examples_.slow) {
+    ahead_ = std::async(std::launch::async, [this, position = position_] {
+      const ThreadLimit alone(1);
+      return read(position);
+    });
+  }
+  return batch;
+}
+
+}  // namespace train
+
+Dataset::Dataset(train::Examples examples)
+    : examples_(std::make_shared<train::Examples>(std::move(examples))) {}
+
+Dataset::Dataset(const Batch& examples) : Dataset(train::from_arrays(examples)) {}
+
+Dataset::Dataset(std::function<Pass()> start)
+    : Dataset(train::Examples{.start = std::move(start),
+                              .name = [](int64_t row) { return fmt::format("example {}", row); }}) {}
+
+int64_t Dataset::size() const { return examples_->size; }
+
+Batch Dataset::batch(const std::vector<int64_t>& rows) const {
+  if (examples_->start) fail("batches that the caller makes can only be read in order");
+  for (const int64_t row : rows) {
+    if (row < 0 || row >= size()) fail("there is no example {} among {}", row, size());
+  }
+  return examples_->read(rows, std::nullopt);
+}
+
+std::pair<Dataset, Dataset> Dataset::split(double fraction, std::uint64_t seed) const {
+  if (examples_->start) fail("batches that the caller makes cannot be split");
+  if (!(fraction > 0 && fraction < 1)) fail("the fraction must lie between 0 and 1, not {}", fraction);
+  const int64_t held = std::max<int64_t>(std::llround(fraction * static_cast<double>(size())), 1);
+  if (held >= size()) fail("holding out {} of {} examples leaves none", held, size());
+  const std::uint64_t order = train::mix({seed, static_cast<std::uint64_t>(size())});
+  return {Dataset(train::subset(*examples_, held, size() - held, order)),
+          Dataset(train::subset(*examples_, 0, held, order))};
+}
+
+const std::vector<std::string>& Dataset::classes() const {
+  static const std::vector<std::string> kNone;
+  return examples_->labels.empty() ? kNone : examples_->labels[0].classes;
+}
+
+const std::vector<std::string>& Dataset::notes() const { return examples_->notes; }
+
+void Dataset::describe_in(Graph& graph) const {
+  std::shared_ptr<const ir::Source>& source = ir::module_of(graph)->source;
+  if (examples_->preparation.is_null()) return;
+  if (!source) fail("only a graph that has a file can remember its data");
+  const std::string text = examples_->preparation.dump();
+  const std::shared_ptr<const ir::Source> described = source->with_metadata(train::kMetadataKey, text);
+  source = described ? described : std::make_shared<train::WithSideFile>(source, text);
+}
+
+}  // namespace pullback

@@ -1,0 +1,306 @@
+// A table as a data set: which columns are what, and how they are scaled.
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "data/table.h"
+#include "tensor/fail.h"
+#include "tensor/mapped_file.h"
+#include "train/assembly.h"
+#include "train/text_feeds.h"
+
+namespace pullback::train {
+namespace {
+
+using data::Json;
+using Columns = std::vector<size_t>;
+
+/// Columns that become one array.
+struct Group {
+  std::string value;  ///< The input or output, if it is named.
+  Columns columns;
+  data::RowWriter writer = {};
+  data::Rows rows = {};
+  /// For labels that are text: those seen so far, and where in `names` each is.
+  bool named = false;
+  std::vector<std::string> names = {};
+  std::unordered_map<std::string, int64_t> positions = {};
+};
+
+class TableReader {
+ public:
+  TableReader(Assembly& assembly, data::Input& input)
+      : assembly_(assembly), options_(assembly.options), table_(input, options_.decimal) {}
+
+  void read() {
+    choose_others();
+    for (const std::string& spec : options_.features) features_.push_back(parse(spec));
+    if (options_.labelled) choose_labels();
+    if (features_.empty() && (!text_ || !assembly_.open_inputs().empty())) choose_features();
+    read_rows();
+    add_to_assembly();
+  }
+
+ private:
+  [[nodiscard]] std::vector<std::string> names_of(const Columns& columns) const {
+    std::vector<std::string> names;
+    for (const size_t column : columns) names.push_back(table_.names()[column]);
+    return names;
+  }
+
+  [[nodiscard]] std::string list(const Columns& columns) const {
+    return data::quoted_list(names_of(columns));
+  }
+
+  Group claim(std::string value, const std::vector<std::string>& names) {
+    Group group{std::move(value)};
+    for (const std::string& name : names) group.columns.push_back(table_.at(name));
+    used_.insert(used_.end(), group.columns.begin(), group.columns.end());
+    return group;
+  }
+
+  Group claim_at(const Columns& columns) {
+    used_.insert(used_.end(), columns.begin(), columns.end());
+    return {"", columns};
+  }
+
+  Group parse(const std::string& spec) {
+    if (table_.find(spec)) return claim("", {spec});
+    const auto [value, names] = split_assignment(spec);
+    return claim(value, table_.find(names) ? std::vector{names} : data::split(names, ','));
+  }
+
+  [[nodiscard]] Columns unused() const {
+    Columns columns = table_.data_columns();
+    std::erase_if(columns, [&](size_t i) { return std::ranges::find(used_, i) != used_.end(); });
+    return columns;
+  }
+
+  /// Whether the table has any of the columns that the model remembers.
+  [[nodiscard]] bool knows(const Json& columns) const {
+    return table_.has_header() && std::ranges::any_of(columns.list(), [&](const Json& name) {
+             return table_.find(name.text()).has_value();
+           });
+  }
+
+  void choose_others() {
+    for (const std::string& spec : options_.drop) parse(spec);
+    if (!options_.mask.empty()) mask_ = claim("", {options_.mask});
+    const Json& known = assembly_.remembered["text"]["column"];
+    const std::string column = options_.text.empty() && !known.is_null() ? known.text() : options_.text;
+    if (column.empty()) return;
+    text_column_ = claim("", {column}).columns[0];
+    text_.emplace(assembly_, table_.names()[text_column_]);
+  }
+
+  void choose_labels() {
+    for (const std::string& spec : options_.labels) labels_.push_back(parse(spec));
+    for (const Json& known : assembly_.remembered["labels"].list()) {
+      if (!options_.labels.empty() || !knows(known["columns"])) break;
+      labels_.push_back(claim(known["output"].text(), known["columns"].texts()));
+    }
+    if (labels_.empty()) labels_.push_back(claim_at(guess_labels()));
+    for (size_t i = 0; i < labels_.size(); ++i) {
+      Group& group = labels_[i];
+      assembly_.note(fmt::format("labels: {}", list(group.columns)));
+      group.named = group.columns.size() == 1 && !table_.is_numeric(group.columns[0]);
+      // Classes that are named by numbers need not be in the order of those.
+      const std::vector<std::string> classes = assembly_.known_classes(i);
+      group.named |= group.columns.size() == 1 && !classes.empty() &&
+                     std::ranges::all_of(classes, [](const std::string& name) {
+                       return data::parse_numeral(name).has_value();
+                     });
+    }
+  }
+
+  [[nodiscard]] Columns guess_labels() const {
+    const Columns left = unused();
+    if (left.empty()) fail("{}: no column is left for the labels", table_.path());
+    for (const char* usual : {"label", "labels", "target", "class", "y"}) {
+      const std::optional<size_t> column = table_.find(usual);
+      // A "y" beside an "x" and a "z" is a coordinate.
+      const bool coordinate = usual == std::string_view("y") && table_.find("x") && column != left.back();
+      if (column && !coordinate && std::ranges::find(left, *column) != left.end()) return {*column};
+    }
+    const auto width = [](const ir::Values& values) {
+      const std::optional<Dims>& shape = values.size() == 1 ? values[0]->type.shape : std::nullopt;
+      return shape && !shape->empty() ? product(shape->sub(1)) : kUnknown;
+    };
+    const int64_t inputs = width(assembly_.open_inputs());
+    const int64_t outputs = width(assembly_.outputs);
+    const bool exact = inputs > 0 && outputs > 0 && inputs + outputs == std::ssize(left);
+    return {left.end() - (exact ? outputs : 1), left.end()};
+  }
+
+  void choose_features() {
+    const Json::List& known = assembly_.remembered["features"].list();
+    if (options_.drop.empty() && !known.empty() && knows(known[0]["columns"])) {
+      for (const Json& entry : known) {
+        features_.push_back(claim(entry["input"].text(), entry["columns"].texts()));
+      }
+      return;
+    }
+    if (!assembly_.remembered["scaling"].is_null() && options_.scale.empty()) {
+      fail("{}: the model was trained on the scaled columns {}, which this table does not name; "
+           "name them, or choose with --scale", table_.path(),
+           data::quoted_list(known.empty() ? std::vector<std::string>() : known[0]["columns"].texts()));
+    }
+    features_.push_back(claim_at(unused()));
+    if (features_[0].columns.empty()) fail("{}: no column is left for the input", table_.path());
+  }
+
+  void read_cells(Group& group) {
+    if (group.named) {
+      const auto [entry, added] = group.positions.emplace(table_.text(group.columns[0]), group.names.size());
+      if (added) group.names.push_back(entry->first);
+      return group.writer.append(&entry->second, sizeof(int64_t));
+    }
+    numbers_.clear();
+    for (const size_t column : group.columns) numbers_.push_back(table_.number(column));
+    group.writer.append(numbers_.data(), numbers_.size() * sizeof(double));
+  }
+
+  void read_rows() {
+    std::vector<Group*> groups;
+    for (Group& group : features_) groups.push_back(&group);
+    for (Group& group : labels_) groups.push_back(&group);
+    if (mask_) groups.push_back(&*mask_);
+    data::RowWriter lines;
+    int64_t count = 0;
+    for (; table_.next(); ++count) {
+      const int64_t line = table_.line();
+      lines.append(&line, sizeof(line));
+      for (Group* group : groups) read_cells(*group);
+      if (text_) text_->add(table_.text(text_column_));
+    }
+    assembly_.count(count, table_.path());
+    for (Group* group : groups) {
+      const int64_t width = std::ssize(group->columns);
+      group->rows = group->writer.finish(group->named ? DType::kInt64 : DType::kFloat64,
+                                         width == 1 ? Dims{count} : Dims{count, width});
+    }
+    assembly_.examples.name = [path = table_.path(), numbers = lines.finish(DType::kInt64, {count})](int64_t row) {
+      return fmt::format("{}:{}", path, numbers.gather({&row, 1}).as<int64_t>()[0]);
+    };
+  }
+
+  /// Adds each column's offset and scale to `scaling`, unless `only_fractions` and all are whole.
+  void measure(const Group& group, bool only_fractions, Json& scaling) const {
+    struct Moments {
+      double mean = 0, squares = 0, least = INFINITY, most = -INFINITY;
+    };
+    const size_t width = group.columns.size();
+    std::vector<Moments> all(width);
+    bool whole = true;
+    group.rows.scan([&](const Array& block, int64_t first) {
+      for (size_t i = 0; i < static_cast<size_t>(block.size()); ++i) {
+        const double x = block.as<double>()[i];
+        const int64_t seen = first + static_cast<int64_t>(i / width) + 1;
+        Moments& moments = all[i % width];
+        const double step = x - moments.mean;
+        moments.mean += step / static_cast<double>(seen);
+        moments.squares += step * (x - moments.mean);
+        moments.least = std::min(moments.least, x);
+        moments.most = std::max(moments.most, x);
+        whole &= x == std::trunc(x);
+      }
+    });
+    if (whole && only_fractions) return;
+    const bool standard = options_.scale == "standard";
+    for (size_t i = 0; i < width; ++i) {
+      const double spread = standard ? std::sqrt(all[i].squares / static_cast<double>(group.rows.shape[0]))
+                                     : all[i].most - all[i].least;
+      scaling.set(table_.names()[group.columns[i]],
+                  Json::object({{"offset", standard ? all[i].mean : all[i].least},
+                                {"scale", spread > 0 ? spread : 1.0}}));
+    }
+  }
+
+  /// The entries of `given` under this table's spelling of their columns.
+  [[nodiscard]] Json respelled(const Json& given, bool strict) const {
+    Json scaling;
+    for (const auto& [name, entry] : given.members()) {
+      const std::optional<size_t> column = strict ? table_.at(name) : table_.find(name);
+      scaling.set(column ? table_.names()[*column] : name, entry);
+    }
+    return scaling;
+  }
+
+  [[nodiscard]] Json choose_scaling() const {
+    const std::string& kind = options_.scale;
+    const Json& known = assembly_.remembered;
+    // A model goes on with the statistics that it was trained with.
+    if (kind.empty() || (!known["scale"].is_null() && known["scale"].text() == kind)) {
+      return respelled(known["scaling"], false);
+    }
+    Json scaling;
+    if (kind == "standard" || kind == "minmax") {
+      for (const Group& group : features_) {
+        if (is_float(input_of(group)->type.dtype)) measure(group, false, scaling);
+      }
+      for (const Group& group : labels_) {
+        if (!group.named && options_.scale_labels != false) measure(group, !options_.scale_labels, scaling);
+      }
+    } else if (kind != "none") {
+      data::located(kind, [&] { scaling = respelled(Json::parse(MappedFile::open(kind)->bytes()), true); });
+    }
+    return scaling;
+  }
+
+  [[nodiscard]] const ir::Value* input_of(const Group& group) const {
+    if (!group.value.empty()) return assembly_.module.at(group.value);
+    return assembly_.lone_input("give the columns of each with --features INPUT=COLUMNS, or use --text");
+  }
+
+  void add_to_assembly() {
+    for (const std::string& note : table_.notes) assembly_.note(table_.path() + ": " + note);
+    if (text_) text_->finish();
+    const Json scaling = choose_scaling();
+    Json& preparation = assembly_.examples.preparation;
+    Json::List features;
+    for (const Group& group : features_) {
+      const ir::Value* input = input_of(group);
+      const std::vector<std::string> names = names_of(group.columns);
+      const Scaling scaled = scaling_of(scaling, names);
+      assembly_.add_feed(input, group.rows, fmt::format("{}: columns {}", table_.path(), list(group.columns)), scaled);
+      assembly_.note(fmt::format("input {}: {}, {}", describe(input), list(group.columns),
+                                 scaled.empty() ? "not scaled" : "scaled"));
+      if (!scaled.empty()) assembly_.examples.scalings.emplace_back(assembly_.name_of(input), scaled);
+      features.push_back(Json::object({{"input", assembly_.name_of(input)}, {"columns", names}}));
+    }
+    for (const Group& group : labels_) {
+      const std::vector<std::string> names = names_of(group.columns);
+      const LabelFacts facts{group.value, names, {}, group.named ? Scaling() : scaling_of(scaling, names)};
+      group.named ? assembly_.add_named_labels(group.rows, group.names, facts)
+                  : assembly_.add_labels(group.rows, facts);
+    }
+    if (mask_) assembly_.add_mask(mask_->rows);
+    if (const Columns left = unused(); !left.empty()) assembly_.note("left out: " + list(left));
+
+    if (table_.has_header() || !scaling.is_null()) preparation.set("features", features);
+    if (scaling.is_null()) return;
+    preparation.set("scale", options_.scale.empty() ? assembly_.remembered["scale"] : Json(options_.scale));
+    preparation.set("scaling", scaling);
+    constexpr size_t kMostNoted = 12;
+    for (const auto& [name, entry] : std::span(scaling.members()).first(std::min(kMostNoted, scaling.members().size()))) {
+      assembly_.note(fmt::format("\"{}\" becomes (x - {:.6g}) / {:.6g}", name, entry["offset"].number(), entry["scale"].number()));
+    }
+  }
+
+  Assembly& assembly_;
+  const DataOptions& options_;
+  data::Table table_;
+  Columns used_;
+  std::vector<Group> features_;
+  std::vector<Group> labels_;
+  std::optional<Group> mask_;
+  std::optional<TextFeeds> text_;
+  size_t text_column_ = 0;
+  std::vector<double> numbers_;
+};
+
+}  // namespace
+
+void read_table(Assembly& assembly, data::Input& input) { TableReader(assembly, input).read(); }
+
+}  // namespace pullback::train

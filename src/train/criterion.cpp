@@ -279,7 +279,11 @@ Terms Criterion::build(const Form& form) const {
   }
   terms.losses =
       formula_named(objective_.loss.name()).compute(scores, labels, objective_.loss.options());
-  if (weights.defined()) terms.losses = terms.losses * arranged(weights);
+  terms.expected = labels;
+  if (weights.defined()) {
+    terms.counted = arranged(weights);
+    terms.losses = terms.losses * terms.counted;
+  }
   return terms;
 }
 

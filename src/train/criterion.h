@@ -4,11 +4,18 @@
 #include <string>
 #include <vector>
 
+#include "pullback/error.h"
 #include "pullback/loss.h"
 #include "runtime/runner.h"
 #include "train/paths.h"
 
 namespace pullback::train {
+
+/// A loss or gradient is not finite.
+class Diverged : public Error {
+ public:
+  using Error::Error;
+};
 
 /// What a loss makes of an output, which decides how it is evaluated.
 enum class Task : std::uint8_t { kClasses, kBinary, kRegression, kOther };
@@ -32,6 +39,9 @@ struct Terms {
   Tensor losses;
   /// Probabilities with the classes along the last axis, or else the output shaped like the labels.
   Tensor predictions;
+  /// The labels and their weights, if any, arranged like the predictions.
+  Tensor expected;
+  Tensor counted;
   /// Tokens that must be fetched with the losses.
   ir::Values checks;
 

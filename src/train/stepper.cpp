@@ -211,10 +211,10 @@ const Stepper::Program& Stepper::program_for(const std::vector<Targets>& targets
 double Stepper::checked_loss(std::span<Datum> results) const {
   const double loss = std::get<Array>(results[parameters.size()]).item();
   if (!std::isfinite(loss)) {
-    fail("the loss is {} in update {}; {}", std::isnan(loss) ? "NaN" : "infinite",
+    throw Diverged(fmt::format("the loss is {} in update {}; {}", std::isnan(loss) ? "NaN" : "infinite",
          updater->updates + 1,
          updater->updates == 0 ? "look for NaN or huge numbers in the data and the model"
-                               : "lower the learning rate, or check the data");
+                               : "lower the learning rate, or check the data"));
   }
   return loss;
 }

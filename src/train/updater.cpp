@@ -8,7 +8,7 @@
 #include "tensor/fail.h"
 #include "tensor/layout.h"
 #include "tensor/mapped_file.h"
-#include "train/paths.h"
+#include "train/criterion.h"
 
 namespace pullback::train {
 namespace {
@@ -98,8 +98,8 @@ void Updater::blame_gradient() {
     if (!std::isfinite(squared_norm())) break;
   }
   work_->entries = all;
-  fail("the gradient of {} is NaN or infinite in update {}; check the data, or lower the "
-       "learning rate", describe(entries_[culprit].value), updates + 1);
+  throw Diverged(fmt::format("the gradient of {} is NaN or infinite in update {}; check the data, or lower the "
+       "learning rate", describe(entries_[culprit].value), updates + 1));
 }
 
 std::byte* Updater::writable_weight(Entry& entry) {

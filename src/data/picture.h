@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "tensor/array.h"
+
+namespace pullback::data {
+
+/// A picture as u8[height, width, 3], turned upright if its EXIF data says so. Errors name the file.
+Array read_picture(const std::string& path);
+
+/// A part of a picture, in pixels.
+struct Box {
+  double top = 0;
+  double left = 0;
+  double height = 0;
+  double width = 0;
+};
+
+/// `box` of a picture as f32[height, width, 3]. The filter is a triangle that widens when the
+/// picture shrinks, like Pillow's bilinear one.
+Array resample(const Array& picture, const Box& box, int64_t height, int64_t width);
+
+}  // namespace pullback::data

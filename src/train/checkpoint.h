@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "data/json.h"
+#include "train/stepper.h"
+
+namespace pullback::train {
+
+/// How far `Trainer::fit` has come.
+struct Position {
+  int64_t epoch = 0;
+  int64_t step = 0;
+  double loss_sum = 0;  ///< Over this epoch's examples.
+  double examples = 0;
+  size_t losses = 0;  ///< How many of the history's belong to the steps before here.
+};
+
+/// All that `Trainer::fit` needs to go on, besides the trainer.
+struct FitState {
+  Position position;
+  History history;
+  ArraysByName best;  ///< The weights of the best epoch, if they are kept.
+};
+
+/// A folder of checkpoints. Each is a safetensors file that appears whole or not at all.
+class Checkpoints {
+ public:
+  /// `settings` must be the same for a run to be resumed.
+  Checkpoints(std::filesystem::path folder, Stepper& stepper, data::Json settings);
+
+  /// Fails if the folder holds the checkpoints of an earlier run.
+  void expect_none() const;
+  /// Puts the newest whole checkpoint into the trainer.
+  std::optional<FitState> restore();
+  /// Adds one, and then removes all but the newest two.
+  void save(const FitState& state);
+
+ private:
+  /// Oldest first.
+  [[nodiscard]] std::vector<std::filesystem::path> files() const;
+
+  std::filesystem::path folder_;
+  Stepper& stepper_;
+  data::Json settings_;
+};
+
+}  // namespace pullback::train

@@ -1,0 +1,248 @@
+// The loop over epochs, and the search for a learning rate.
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "tensor/fail.h"
+#include "train/checkpoint.h"
+#include "train/examples.h"
+#include "train/metrics.h"
+#include "train/shuffle.h"
+
+namespace pullback {
+namespace train {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+class Fit {
+ public:
+  Fit(Stepper& stepper, const Examples& examples, const FitOptions& options)
+      : stepper_(stepper), peers_(stepper.options.peers), examples_(examples), options_(options) {
+    if (options.epochs < 0 || options.patience < 0) fail("epochs and patience cannot be negative");
+    if (!options.validation && (options.patience > 0 || options.keep_best)) {
+      fail("early stopping and keeping the best epoch need validation data");
+    }
+    if (options.resume && options.checkpoint.empty()) fail("resuming needs a checkpoint folder");
+    check_labels(examples, stepper.criteria);
+    if (options.validation) check_labels(options.validation->examples(), stepper.criteria);
+    stepper.flush();
+    if (!options.checkpoint.empty()) open_checkpoints();
+  }
+
+  History run() {
+    History& history = state_.history;
+    while (state_.position.epoch < options_.epochs && !out_of_patience() && !history.interrupted) {
+      history.interrupted = !take_steps() || !end_epoch();
+    }
+    history.stopped_early = out_of_patience() && state_.position.epoch < options_.epochs;
+    if (!history.interrupted && !state_.best.empty()) stepper_.updater->set_weights(state_.best);
+    history.losses.resize(state_.position.losses);
+    return history;
+  }
+
+ private:
+  void open_checkpoints() {
+    checkpoints_.emplace(options_.checkpoint, stepper_,
+                         data::Json::object({{"number of examples", examples_.size},
+                                             {"batch size", options_.batch_size},
+                                             {"seed", stepper_.options.seed},
+                                             {"shuffling", options_.shuffle},
+                                             {"accumulation", stepper_.options.accumulate},
+                                             {"keep-best", options_.keep_best}}));
+    if (!options_.resume) {
+      checkpoints_->expect_none();
+    } else if (std::optional<FitState> restored = checkpoints_->restore()) {
+      state_ = std::move(*restored);
+      state_.history.resumed_steps = std::ssize(state_.history.losses);
+    }
+    const auto steps = static_cast<double>(state_.history.resumed_steps);
+    if (anywhere(sum(steps) != steps * peers_.count)) {
+      fail("{}: the peers see different checkpoints; they must share the folder", options_.checkpoint.string());
+    }
+  }
+
+  [[nodiscard]] double sum(double value) const {
+    if (peers_.count > 1) peers_.sum(&value, 1, DType::kFloat64);
+    return value;
+  }
+
+  [[nodiscard]] bool anywhere(bool condition) const { return sum(condition ? 1 : 0) > 0; }
+
+  [[nodiscard]] bool out_of_patience() const {
+    const History& history = state_.history;
+    return options_.patience > 0 && history.best_epoch &&
+           std::ssize(history.epochs) - *history.best_epoch > options_.patience;
+  }
+
+  void save() {
+    if (checkpoints_ && peers_.rank == 0) checkpoints_->save(state_);
+    saved_ = Clock::now();
+  }
+
+  /// Goes back to the last update, which is the last point that a checkpoint can hold.
+  void stop() {
+    stepper_.discard();
+    save();
+  }
+
+  /// Calls back, with a checkpoint if that throws.
+  template <class Work>
+  auto guarded(Work work) {
+    try {
+      return work();
+    } catch (const Diverged&) {
+      throw;
+    } catch (...) {
+      stop();
+      throw;
+    }
+  }
+
+  bool take_steps() {
+    const std::uint64_t seed = mix({stepper_.options.seed, static_cast<std::uint64_t>(stepper_.updater->epochs)});
+    Position at = state_.position;
+    Batches batches(examples_,
+                    {options_.batch_size, options_.shuffle ? std::optional(seed) : std::nullopt,
+                     seed, peers_.rank, peers_.count},
+                    at.step);
+    while (const std::optional<Batch> batch = guarded([&] { return batches.next(); })) {
+      Step step = resolve(*stepper_.module, *batch);
+      const int64_t rows = examples_.start ? step.rows() : batches.rows_in(at.step);
+      const double loss = stepper_.step(step);
+      state_.history.losses.push_back(static_cast<float>(loss));
+      at = {at.epoch, at.step + 1, at.loss_sum + loss * static_cast<double>(rows),
+            at.examples + static_cast<double>(rows), at.losses + 1};
+      if (!stepper_.pending()) state_.position = at;
+      const Progress progress{at.epoch, at.step, batches.count(), rows, loss,
+                              at.loss_sum / at.examples, stepper_.updater->rate};
+      if (options_.on_step && anywhere(!guarded([&] { return options_.on_step(progress); }))) {
+        stop();
+        return false;
+      }
+      if (checkpoints_ && std::chrono::duration<double>(Clock::now() - saved_).count() >=
+                              options_.checkpoint_seconds) {
+        save();
+      }
+    }
+    if (at.step == 0) fail("epoch {} has no batches; a generator serves for only one", at.epoch + 1);
+    stepper_.flush();
+    state_.position = at;
+    return true;
+  }
+
+  bool end_epoch() {
+    const Position at = state_.position;
+    History& history = state_.history;
+    Epoch epoch{at.loss_sum / at.examples, stepper_.updater->rate};
+    if (options_.validation) {
+      const std::vector<Evaluation> results =
+          evaluate(stepper_.module, stepper_.criteria, options_.validation->examples(),
+                   {.batch_size = options_.batch_size, .threads = stepper_.options.threads});
+      // Peers must come to the same decisions, whatever their rounding.
+      epoch.validation_loss = sum(peers_.rank == 0 ? total_loss(stepper_.criteria, results) : 0);
+      const Task task = stepper_.criteria[0].task();
+      if (task == Task::kClasses || task == Task::kBinary) epoch.validation_accuracy = results[0]["accuracy"];
+      if (!history.best_epoch || epoch.validation_loss < history.epochs[*history.best_epoch].validation_loss) {
+        history.best_epoch = at.epoch;
+        if (options_.keep_best) state_.best = stepper_.updater->weights();
+      }
+    }
+    history.epochs.push_back(epoch);
+    state_.position = {.epoch = at.epoch + 1, .losses = at.losses};
+    ++stepper_.updater->epochs;
+    save();
+    return !options_.on_epoch || !anywhere(!options_.on_epoch(history));
+  }
+
+  Stepper& stepper_;
+  const Peers& peers_;
+  const Examples& examples_;
+  const FitOptions& options_;
+  FitState state_;
+  std::optional<Checkpoints> checkpoints_;
+  Clock::time_point saved_ = Clock::now();
+};
+
+/// Tries learning rates, each from the same weights and on the same batches.
+class Probe {
+ public:
+  using Make = std::function<Trainer(const optim::Schedule&)>;
+
+  Probe(const Make& make, const Dataset& data, const FitOptions& options)
+      : make_(make), options_(options), taught_(data), tested_(data) {
+    if (data.size() == kUnknown) fail("the search for a rate needs a data set that has a size");
+    if (options.batch_size < 1) fail("the batch size must be 1 or more, not {}", options.batch_size);
+    const int64_t total = options.epochs * divide_up(data.size(), options.batch_size);
+    steps_ = std::clamp<int64_t>(total / 20, 10, 100);
+    const double tested = std::max<double>(128, static_cast<double>(steps_) * 8);
+    if (data.size() >= 50) {
+      std::tie(taught_, tested_) = data.split(std::min(0.25, tested / static_cast<double>(data.size())));
+    }
+  }
+
+  /// The loss on other examples after some steps that peak at `rate`.
+  double loss_at(double rate) {
+    const int64_t steps = rate == 0 ? 0 : steps_;
+    Trainer trainer = make_(optim::cosine(rate, 3 * steps_ / 2).warm_up(divide_up(steps_, 4)));
+    Stepper& stepper = trainer.stepper();
+    struct Restore {
+      Updater& updater;
+      ArraysByName weights = updater.weights();
+      ~Restore() { updater.set_weights(weights); }
+    } restore{*stepper.updater};
+    const auto go_on = [&](const Progress& progress) {
+      if (options_.on_step && !options_.on_step(progress)) throw Interrupted("the search for a rate was stopped");
+      return trainer.updates() < steps;
+    };
+    try {
+      trainer.fit(taught_, {.epochs = steps, .batch_size = options_.batch_size, .on_step = go_on});
+      return total_loss(stepper.criteria,
+                        evaluate(stepper.module, stepper.criteria, tested_.examples(),
+                                 {.batch_size = options_.batch_size, .threads = stepper.options.threads}));
+    } catch (const Diverged&) {
+      if (trainer.updates() == 0) throw;
+      return INFINITY;
+    }
+  }
+
+ private:
+  const Make& make_;
+  const FitOptions& options_;
+  Dataset taught_;
+  Dataset tested_;
+  int64_t steps_ = 0;
+};
+
+}  // namespace
+}  // namespace train
+
+History Trainer::fit(const Dataset& data, const FitOptions& options) {
+  const std::lock_guard lock(stepper_->mutex);
+  return train::Fit(*stepper_, data.examples(), options).run();
+}
+
+double find_rate(const std::function<Trainer(const optim::Schedule&)>& make, const Dataset& data,
+                 const FitOptions& options) {
+  constexpr double kRates[] = {1e-7, 3e-7, 1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4,
+                               1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1};
+  constexpr int kFirst = 7;
+  train::Probe probe(make, data, options);
+  const double untrained = probe.loss_at(0);
+  int best = kFirst;
+  double lowest = probe.loss_at(kRates[best]);
+  const auto climb = [&](int direction) {
+    while (best + direction >= 0 && best + direction < std::ssize(kRates)) {
+      const double loss = probe.loss_at(kRates[best + direction]);
+      // Rates that wreck the model differ by chance, so below them the search goes on regardless.
+      if (!(loss < lowest) && (direction > 0 || lowest <= 2 * std::abs(untrained))) return;
+      best += direction;
+      lowest = loss;
+    }
+  };
+  if (lowest < untrained) climb(1);
+  if (best == kFirst) climb(-1);
+  return kRates[best];
+}
+
+}  // namespace pullback

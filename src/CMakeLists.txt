@@ -1,5 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB_RECURSE hot CONFIGURE_DEPENDS tensor/*.cpp cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp)
+file(GLOB_RECURSE hot CONFIGURE_DEPENDS tensor/*.cpp cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp train/read_pictures.cpp)
+list(FILTER hot EXCLUDE REGEX "data/json.cpp")
 set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS
   "$<$<CONFIG:Release>:-O2>;-fno-math-errno;-fopenmp-simd")
 set_property(SOURCE cpu/factorizations.cpp cpu/special.cpp APPEND PROPERTY COMPILE_OPTIONS

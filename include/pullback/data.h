@@ -85,7 +85,7 @@ struct DataOptions {
   char decimal = 0;
   /// "standard", "minmax", "none" or a JSON file: how to scale a table's features.
   std::string scale = {};
-  /// Whether `scale` applies to labels too; by default, unless all are whole numbers.
+  /// Whether `scale` applies to labels too; by default, unless they look like classes.
   std::optional<bool> scale_labels = {};
 
   /// The column to tokenise.

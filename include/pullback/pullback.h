@@ -2,8 +2,10 @@
 
 #include "pullback/check.h"
 #include "pullback/control.h"
+#include "pullback/data.h"
 #include "pullback/dtype.h"
 #include "pullback/error.h"
+#include "pullback/evaluation.h"
 #include "pullback/grad.h"
 #include "pullback/graph.h"
 #include "pullback/load.h"
@@ -31,3 +33,4 @@
 #include "pullback/state.h"
 #include "pullback/tensor.h"
 #include "pullback/tensor_array.h"
+#include "pullback/train.h"

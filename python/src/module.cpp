@@ -33,5 +33,8 @@ NB_MODULE(_core, module) {
   bind_control(module);
   bind_state(module);
   bind_internal(module);
+  bind_optim(module);
+  bind_data(module);
+  bind_train(module);
   module.attr("__name__") = name;
 }

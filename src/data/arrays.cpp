@@ -31,9 +31,9 @@ constexpr std::pair<std::string_view, std::string_view> kForeign[] = {
 };
 
 constexpr std::pair<std::string_view, DType> kSafetensorsTypes[] = {
-    {"BOOL", DType::kBool},   {"I8", DType::kInt8},     {"I16", DType::kInt16},
-    {"I32", DType::kInt32},   {"I64", DType::kInt64},   {"U8", DType::kUInt8},
-    {"U16", DType::kUInt16},  {"U32", DType::kUInt32},  {"U64", DType::kUInt64},
+    {"BOOL", DType::kBool},   {"I8", DType::kInt8},       {"I16", DType::kInt16},
+    {"I32", DType::kInt32},   {"I64", DType::kInt64},     {"U8", DType::kUInt8},
+    {"U16", DType::kUInt16},  {"U32", DType::kUInt32},    {"U64", DType::kUInt64},
     {"F16", DType::kFloat16}, {"BF16", DType::kBFloat16}, {"F32", DType::kFloat32},
     {"F64", DType::kFloat64}};
 using NamedType = std::pair<std::string_view, DType>;
@@ -96,7 +96,8 @@ Format format_of(const Input& input) {
   }
   const auto is_control = [](char c) { return c >= 0 && c < '\t'; };
   if (!is_utf16(start) && std::ranges::any_of(start, is_control)) {
-    fail("{}: it is not a table, a picture, or a .npy, .npz, safetensors or IDX file", input.path());
+    fail("{}: it is not a table, a picture, or a .npy, .npz, safetensors or IDX file",
+         input.path());
   }
   return Format::kTable;
 }

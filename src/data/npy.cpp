@@ -114,7 +114,8 @@ std::pair<std::string, std::string> encode_strings(const Array& array) {
 }
 
 std::pair<std::string, std::string> encode_numbers(const Array& array) {
-  const auto* found = std::ranges::find(kCodes, array.dtype, &std::pair<std::string_view, DType>::second);
+  const auto* found =
+      std::ranges::find(kCodes, array.dtype, &std::pair<std::string_view, DType>::second);
   // What NumPy lacks is written as a type that holds all of its values.
   if (found == std::end(kCodes)) {
     return encode_numbers(clone(array, is_float(array.dtype) ? DType::kFloat32 : DType::kInt8));
@@ -211,7 +212,8 @@ std::string npy_bytes(const Array& array) {
   constexpr int64_t kPreamble = 10;
   header.resize(round_up(kPreamble + std::ssize(header) + 1, 64) - kPreamble - 1, ' ');
   header += '\n';
-  const char sizes[] = {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
+  const char sizes[] = {1, 0, static_cast<char>(header.size()),
+                        static_cast<char>(header.size() >> 8)};
   return std::string(kMagic).append(sizes, sizeof(sizes)) + header + data;
 }
 

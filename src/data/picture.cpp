@@ -16,7 +16,8 @@ using namespace std::string_view_literals;
 size_t number_at(std::string_view bytes, size_t offset, size_t width, bool big_endian = true) {
   size_t value = 0;
   for (size_t i = 0; i < width && offset + width <= bytes.size(); ++i) {
-    value = value << 8 | static_cast<unsigned char>(bytes[offset + (big_endian ? i : width - 1 - i)]);
+    value =
+        value << 8 | static_cast<unsigned char>(bytes[offset + (big_endian ? i : width - 1 - i)]);
   }
   return value;
 }
@@ -43,7 +44,8 @@ size_t orientation_of(std::string_view file) {
   const size_t directory = number_at(tiff, 4, 4, big);
   for (size_t i = 0; i < number_at(tiff, directory, 2, big); ++i) {
     const size_t entry = directory + 2 + 12 * i;
-    if (number_at(tiff, entry, 2, big) == kOrientationTag) return number_at(tiff, entry + 8, 2, big);
+    if (number_at(tiff, entry, 2, big) == kOrientationTag)
+      return number_at(tiff, entry + 8, 2, big);
   }
   return 1;
 }
@@ -68,7 +70,8 @@ std::vector<Taps> taps_for(int64_t available, double start, double extent, int64
     const double center = start + (static_cast<double>(i) + 0.5) * step;
     Taps& taps = all[i];
     taps.first = std::clamp<int64_t>(std::llround(center - reach), 0, available - 1);
-    const int64_t last = std::clamp<int64_t>(std::llround(center + reach), taps.first + 1, available);
+    const int64_t last =
+        std::clamp<int64_t>(std::llround(center + reach), taps.first + 1, available);
     double total = 0;
     for (int64_t j = taps.first; j < last; ++j) {
       const double distance = std::abs(static_cast<double>(j) + 0.5 - center) / reach;

@@ -6,7 +6,8 @@
 
 namespace pullback::data {
 
-/// A picture as u8[height, width, 3], turned upright if its EXIF data says so. Errors name the file.
+/// A picture as u8[height, width, 3], turned upright if its EXIF data says so. Errors name the
+/// file.
 Array read_picture(const std::string& path);
 
 /// A part of a picture, in pixels.

@@ -86,7 +86,8 @@ size_t Input::read_on(char* buffer, size_t size) {
   int code = Z_OK;
   gzerror(file_, &code);
   if (code == Z_ERRNO) fail("{}: cannot read it: {}", path_, std::strerror(errno));
-  if (code != Z_OK) fail("{}: its gzip data is {}", path_, code == Z_BUF_ERROR ? "truncated" : "damaged");
+  if (code != Z_OK)
+    fail("{}: its gzip data is {}", path_, code == Z_BUF_ERROR ? "truncated" : "damaged");
   return count;
 }
 
@@ -96,7 +97,8 @@ size_t Input::read(void* buffer, size_t size) {
   return early + read_on(static_cast<char*>(buffer) + early, size - early);
 }
 
-Rows::Rows(const Array& array) : dtype(array.dtype), shape(array.shape), array_(contiguous(array)) {}
+Rows::Rows(const Array& array)
+    : dtype(array.dtype), shape(array.shape), array_(contiguous(array)) {}
 
 Rows::Rows(std::shared_ptr<OpenFile> file, int64_t offset, DType dtype, Dims shape)
     : dtype(dtype), shape(std::move(shape)), file_(std::move(file)), offset_(offset) {}

@@ -48,7 +48,8 @@ bool is_numbering(const Row& row, std::span<const Row> below) {
   while (first + count < row.size() && row[first + count] == std::to_string(count)) ++count;
   if (count < 2 || std::any_of(row.begin() + first + count, row.end(), is_number)) return false;
   return first == 1 || std::ranges::any_of(below, [](const Row& other) {
-           return other.size() > 1 && (other[0] + other[1]).find_first_of(".,") != std::string::npos;
+           return other.size() > 1 &&
+                  (other[0] + other[1]).find_first_of(".,") != std::string::npos;
          });
 }
 
@@ -59,7 +60,8 @@ bool is_header(const Row& row, std::span<const Row> below) {
   for (size_t i = 0; i < row.size(); ++i) {
     if (row[i].empty() || is_number(row[i]) || !holds_numbers(below, i)) continue;
     const std::string folded = fold_case(row[i]);
-    for (const char* missing : {"n/a", "#n/a", "na", "nan", "null", "none", "inf", "-inf", "?", "-"}) {
+    for (const char* missing :
+         {"n/a", "#n/a", "na", "nan", "null", "none", "inf", "-inf", "?", "-"}) {
       if (folded == missing) return false;
     }
     named += is_number(row[i].substr(0, 1)) ? 0 : 1;
@@ -153,7 +155,8 @@ void Table::read_heading(const Sample& rows) {
   } else {
     for (size_t i = 1; i <= width; ++i) names_.push_back(std::to_string(i));
   }
-  choose_data_columns({rows.begin() + std::ssize(all.first(first + (has_header_ ? 1 : 0))), rows.end()});
+  choose_data_columns(
+      {rows.begin() + std::ssize(all.first(first + (has_header_ ? 1 : 0))), rows.end()});
 }
 
 void Table::choose_data_columns(const Sample& body) {
@@ -247,10 +250,11 @@ void Table::check_decimal_marks() {
   const bool commas = !commas_.certain.empty();
   // A point is decimal unless commas speak against it; a comma only if they speak for it.
   const std::string& unclear = !commas_.doubtful.empty() && (points || !commas) ? commas_.doubtful
-                               : commas ? points_.doubtful
-                                        : std::string();
+                               : commas                                         ? points_.doubtful
+                                                                                : std::string();
   if (!unclear.empty()) {
-    fail("{} could be a decimal or thousands; say which is the decimal mark with --decimal", unclear);
+    fail("{} could be a decimal or thousands; say which is the decimal mark with --decimal",
+         unclear);
   }
   if (commas) notes.emplace_back("commas in numbers are read as decimal marks");
 }

@@ -32,7 +32,8 @@ std::string normalize(std::string_view text, int options) {
 /// Appends `bytes` to `text` as UTF-8, and leaves in them only a last character that is not whole.
 void decode(const char* encoding, std::string& bytes, std::string& text) {
   iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) fail("this system cannot read {}", encoding);
+  if (reinterpret_cast<std::intptr_t>(converter) == -1)
+    fail("this system cannot read {}", encoding);
   size_t left = bytes.size();
   size_t room = 3 * left;
   text.resize(text.size() + room);

@@ -13,7 +13,9 @@
 namespace pullback::data {
 namespace {
 
-utf8proc_category_t category(char32_t c) { return utf8proc_category(static_cast<utf8proc_int32_t>(c)); }
+utf8proc_category_t category(char32_t c) {
+  return utf8proc_category(static_cast<utf8proc_int32_t>(c));
+}
 
 bool is_space(char32_t c) {
   return (c >= '\t' && c <= '\r') || c == 0x85 ||
@@ -22,7 +24,8 @@ bool is_space(char32_t c) {
 
 bool is_control(char32_t c) {
   if (c == '\t' || c == '\n' || c == '\r') return false;
-  return c == 0xfffd || (category(c) >= UTF8PROC_CATEGORY_CC && category(c) <= UTF8PROC_CATEGORY_CO);
+  return c == 0xfffd ||
+         (category(c) >= UTF8PROC_CATEGORY_CC && category(c) <= UTF8PROC_CATEGORY_CO);
 }
 
 bool is_punctuation(char32_t c) {
@@ -34,7 +37,8 @@ bool is_ideograph(char32_t c) {
   constexpr std::pair<char32_t, char32_t> kBlocks[] = {
       {0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf900, 0xfaff},  {0x20000, 0x2a6df},
       {0x2a700, 0x2b81f}, {0x2b920, 0x2ceaf}, {0x2f800, 0x2fa1f}};
-  return std::ranges::any_of(kBlocks, [c](auto block) { return c >= block.first && c <= block.second; });
+  return std::ranges::any_of(kBlocks,
+                             [c](auto block) { return c >= block.first && c <= block.second; });
 }
 
 void expect_kind(const Json& part, std::string_view what, std::string_view kind) {
@@ -55,7 +59,7 @@ void Tokenizer::read(const Json& file) {
   Json model = file["model"];
   // Old files leave the kind to be told from the fields.
   if (model["type"].is_null() && !model.is_null()) {
-    model.set("type", !model["merges"].is_null()                     ? "BPE"
+    model.set("type", !model["merges"].is_null()                    ? "BPE"
                       : model["max_input_chars_per_word"].is_null() ? "Unigram"
                                                                     : "WordPiece");
   }
@@ -73,7 +77,8 @@ void Tokenizer::read(const Json& file) {
     cleans_ = normalizer["clean_text"].flag();
     splits_ideographs_ = normalizer["handle_chinese_chars"].flag();
     lowercases_ = normalizer["lowercase"].flag();
-    strips_accents_ = normalizer["strip_accents"].is_null() ? lowercases_ : normalizer["strip_accents"].flag();
+    strips_accents_ =
+        normalizer["strip_accents"].is_null() ? lowercases_ : normalizer["strip_accents"].flag();
   }
   for (const Json& token : file["added_tokens"].list()) {
     const std::string& content = token["content"].text();
@@ -116,7 +121,8 @@ std::u32string Tokenizer::normalize(std::string_view text) const {
     utf8proc_int32_t parts[8] = {static_cast<utf8proc_int32_t>(c)};
     utf8proc_ssize_t count = 1;
     if (strips_accents_) {
-      count = utf8proc_decompose_char(parts[0], parts, std::size(parts), UTF8PROC_DECOMPOSE, nullptr);
+      count =
+          utf8proc_decompose_char(parts[0], parts, std::size(parts), UTF8PROC_DECOMPOSE, nullptr);
     }
     for (utf8proc_ssize_t i = 0; i < count; ++i) {
       if (strips_accents_ && utf8proc_category(parts[i]) == UTF8PROC_CATEGORY_MN) continue;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "data/text.h"
-#include "graph/access.h"
+#include "graph/builder.h"
 #include "tensor/fail.h"
 #include "train/stepper.h"
 
@@ -21,7 +21,9 @@ bool is_whole(double x) { return x == std::trunc(x) && std::abs(x) <= 0x1p53; }
 
 /// `wanted` with its unknown lengths taken from `row`, if they differ only in axes of length 1.
 std::optional<Dims> aligned_shape(Dims wanted, Dims row) {
-  const auto surplus = [&] { return std::ssize(row) - (std::ssize(wanted) - std::ranges::count(wanted, 1)); };
+  const auto surplus = [&] {
+    return std::ssize(row) - (std::ssize(wanted) - std::ranges::count(wanted, 1));
+  };
   for (size_t axis = row.size(); axis-- > 0;) {
     if (row[axis] == 1 && surplus() > 0) row.erase(axis);
   }
@@ -90,6 +92,18 @@ std::pair<std::string, std::string> split_assignment(const std::string& text) {
   const size_t sign = text.find('=');
   if (sign == std::string::npos) return {"", text};
   return {text.substr(0, sign), text.substr(sign + 1)};
+}
+
+Datum filled_out(const runtime::Feed& feed, int64_t batch_size) {
+  const auto* array = std::get_if<Array>(&feed.datum);
+  std::optional<Dims> shape = feed.value->type.shape;
+  if (array == nullptr || array->rank() > 0 || !shape) return feed.datum;
+  if (std::ranges::count(*shape, kUnknown) > 1) {
+    fail("one number cannot fill the input {}, which is {}", describe(feed.value),
+         to_string(feed.value->type));
+  }
+  std::ranges::replace(*shape, kUnknown, batch_size);
+  return array->broadcast(*shape);
 }
 
 Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what) {
@@ -198,7 +212,8 @@ void Assembly::add_label_part(const data::Rows& rows, LabelFacts facts,
     const Array labels = change(rows.gather(positions));
     return indices ? clone(labels, DType::kInt64) : labels;
   };
-  for (const int64_t row : extremes) facts.extremes.emplace_back(examples.name(row), read({&row, 1}));
+  for (const int64_t row : extremes)
+    facts.extremes.emplace_back(examples.name(row), read({&row, 1}));
   examples.labels.push_back(std::move(facts));
   add({}, [read](Positions positions, auto /*seed*/, Batch& batch) {
     batch.labels.push_back(ir::wrap(read(positions)));
@@ -218,14 +233,17 @@ void Assembly::add_named_labels(const data::Rows& rows, const std::vector<std::s
   if (facts.classes.empty()) {
     facts.classes = names;
     sort_names(facts.classes);
-    note(fmt::format("the classes are taken to be, from 0 on: {}", data::quoted_list(facts.classes)));
+    note(fmt::format("the classes are taken to be, from 0 on: {}",
+                     data::quoted_list(facts.classes)));
   }
   std::map<std::string_view, int64_t> indices;
   for (const std::string& name : facts.classes) {
-    if (!indices.emplace(name, indices.size()).second) fail("the class \"{}\" is named twice", name);
+    if (!indices.emplace(name, indices.size()).second)
+      fail("the class \"{}\" is named twice", name);
   }
   std::vector<int64_t> order;
-  for (const std::string& name : names) order.push_back(indices.contains(name) ? indices[name] : -1);
+  for (const std::string& name : names)
+    order.push_back(indices.contains(name) ? indices[name] : -1);
   rows.scan([&](const Array& block, int64_t first) {
     for (int64_t i = 0; i < block.size(); ++i) {
       const int64_t seen = block.as<int64_t>()[i];
@@ -261,8 +279,8 @@ Dataset Assembly::finish() {
       add_feed(feed.value, data::Rows(*array), fmt::format("the feed for \"{}\"", name));
       continue;
     }
-    add({feed.value}, [name, tensor = ir::wrap(feed.datum)](Positions, auto, Batch& batch) {
-      batch.feeds.emplace_back(name, tensor);
+    add({feed.value}, [name, feed](Positions positions, auto /*seed*/, Batch& batch) {
+      batch.feeds.emplace_back(name, ir::wrap(filled_out(feed, std::ssize(positions))));
     });
   }
   Json::List labels;

@@ -58,6 +58,9 @@ class Assembly {
 /// "NAME=rest" as its two parts; the name is empty if there is no "=".
 std::pair<std::string, std::string> split_assignment(const std::string& text);
 
+/// A feed as it is, or if it is one number for an input that has axes, that number in every place.
+Datum filled_out(const runtime::Feed& feed, int64_t batch_size);
+
 /// The shape of one example for `input`, from that of a row of data. `what` names the data.
 Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what);
 

@@ -31,12 +31,14 @@ uLong checksum(uLong sum, const Array& array) {
 /// The model's ops, and the weights that the training starts from.
 std::string fingerprint(Stepper& stepper) {
   ir::Values scores;
-  for (const Criterion& criterion : stepper.criteria) scores.push_back(ir::value_of(criterion.scores()));
+  for (const Criterion& criterion : stepper.criteria)
+    scores.push_back(ir::value_of(criterion.scores()));
   uLong sum = 0;
   for_each_nested(schedule(stepper.module->root(), scores), [&](const ir::Node& node) {
     sum = checksum(sum, fmt::format("{} {}", node.op->name, to_string(node.output()->type)));
     const ir::Slot* slot = ir::slot_of(node.output());
-    if (slot != nullptr && node.output()->type.differentiable()) sum = checksum(sum, stepper.module->read(*slot));
+    if (slot != nullptr && node.output()->type.differentiable())
+      sum = checksum(sum, stepper.module->read(*slot));
   });
   return fmt::format("{:08x}", sum);
 }
@@ -44,7 +46,8 @@ std::string fingerprint(Stepper& stepper) {
 Json to_json(const FitState& state) {
   Json::List epochs;
   for (const Epoch& epoch : state.history.epochs) {
-    epochs.push_back(Json::List{epoch.loss, epoch.rate, epoch.validation_loss, epoch.validation_accuracy});
+    epochs.push_back(
+        Json::List{epoch.loss, epoch.rate, epoch.validation_loss, epoch.validation_accuracy});
   }
   const Position& at = state.position;
   return Json::object({{"epoch", at.epoch},
@@ -63,7 +66,8 @@ FitState from_json(const Json& json) {
       const Json& entry = epoch.list().at(i);
       return entry.is_null() ? std::nullopt : std::optional(entry.number());
     };
-    state.history.epochs.push_back({number(0).value_or(0), number(1).value_or(0), number(2), number(3)});
+    state.history.epochs.push_back(
+        {number(0).value_or(0), number(1).value_or(0), number(2), number(3)});
   }
   if (!json["best_epoch"].is_null()) state.history.best_epoch = json["best_epoch"].integer();
   return state;
@@ -79,7 +83,8 @@ std::optional<Contents> read_whole(const fs::path& file) {
   try {
     data::Metadata metadata;
     Contents contents;
-    for (const auto& [name, rows] : data::read_safetensors(file, &metadata)) contents.arrays[name] = rows.all();
+    for (const auto& [name, rows] : data::read_safetensors(file, &metadata))
+      contents.arrays[name] = rows.all();
     uLong sum = checksum(0, metadata[kStateKey]);
     for (const auto& entry : contents.arrays) sum = checksum(sum, entry.second);
     if (metadata[kSumKey] != std::to_string(sum)) return std::nullopt;
@@ -126,7 +131,8 @@ std::vector<fs::path> Checkpoints::files() const {
 
 void Checkpoints::expect_none() const {
   if (files().empty()) return;
-  fail("{}: it holds the checkpoints of an earlier run; resume that, or choose another folder", folder_.string());
+  fail("{}: it holds the checkpoints of an earlier run; resume that, or choose another folder",
+       folder_.string());
 }
 
 std::optional<FitState> Checkpoints::restore() {
@@ -187,10 +193,11 @@ void Checkpoints::save(const FitState& state) {
   uLong sum = checksum(0, text);
   for (const auto& entry : arrays) sum = checksum(sum, entry.second);
 
-  const fs::path path =
-      folder_ / fmt::format("checkpoint-{:06}-{:010}.safetensors", state.position.epoch, state.position.step);
+  const fs::path path = folder_ / fmt::format("checkpoint-{:06}-{:010}.safetensors",
+                                              state.position.epoch, state.position.step);
   data::AtomicFile file(path);
-  data::write_safetensors(file, {arrays.begin(), arrays.end()}, {{kStateKey, text}, {kSumKey, std::to_string(sum)}});
+  data::write_safetensors(file, {arrays.begin(), arrays.end()},
+                          {{kStateKey, text}, {kSumKey, std::to_string(sum)}});
   file.commit();
 
   const std::vector<fs::path> all = files();
@@ -198,7 +205,7 @@ void Checkpoints::save(const FitState& state) {
   for (size_t i = 0; i + 1 < all.size() && all[i + 1] < path; ++i) fs::remove(all[i], ignored);
   // What a killed run was writing.
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
-    if (entry.path().filename().string().starts_with(".checkpoint-")) fs::remove(entry, ignored);
+    if (entry.path().filename().string().starts_with(".pullback-")) fs::remove(entry, ignored);
   }
 }
 

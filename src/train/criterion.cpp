@@ -248,7 +248,8 @@ Terms Criterion::build(const Form& form) const {
     if (weights.defined()) {
       if (losses.rank() == 0) fail("a mask needs a loss function that keeps the examples apart");
       const int64_t rank = std::min(losses.rank(), weights.rank());
-      weights = expand_dims(mean(weights, arange(rank, weights.rank())), arange(rank, losses.rank()));
+      weights =
+          expand_dims(mean(weights, arange(rank, weights.rank())), arange(rank, losses.rank()));
       terms.losses = losses * astype(weights, losses.dtype());
     }
     return terms;
@@ -258,8 +259,7 @@ Terms Criterion::build(const Form& form) const {
   const auto classes_last = [&](const Tensor& x) {
     return form.axis == -1 ? x : moveaxis(x, form.axis, -1);
   };
-  const Tensor shape =
-      indices ? slice(shape_of(classes_last(scores)), 0, -1, 0) : shape_of(scores);
+  const Tensor shape = indices ? slice(shape_of(classes_last(scores)), 0, -1, 0) : shape_of(scores);
   const auto arranged = [&](const Tensor& x) {
     return indices ? reshape(x, shape) : classes_last(astype(reshape(x, shape), dtype));
   };

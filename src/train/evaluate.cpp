@@ -24,7 +24,10 @@ bool has_fixed_width(const Criterion& criterion) {
 class Tally {
  public:
   Tally(const Criterion& criterion, const Examples& examples, size_t index, int64_t top_k)
-      : task_(criterion.task()), fixed_width_(has_fixed_width(criterion)), examples_(examples), top_k_(top_k) {
+      : task_(criterion.task()),
+        fixed_width_(has_fixed_width(criterion)),
+        examples_(examples),
+        top_k_(top_k) {
     if (index < examples.labels.size()) facts_ = examples.labels[index];
   }
 
@@ -42,27 +45,33 @@ class Tally {
     const Array losses = clone(std::get<Array>(results[0]), DType::kFloat64);
     const auto* loss = losses.as<double>();
     const int64_t count = losses.size();
-    total_ += std::accumulate(loss, loss + count, 0.0) / static_cast<double>(count) * static_cast<double>(rows);
+    total_ += std::accumulate(loss, loss + count, 0.0) / static_cast<double>(count) *
+              static_cast<double>(rows);
     mass_ += mass * static_cast<double>(rows);
     const int64_t first = std::exchange(result_.examples, result_.examples + rows);
     const int64_t width = count % rows == 0 ? count / rows : 0;
     const auto loss_of = [&](int64_t row) {
-      return std::accumulate(loss + row * width, loss + (row + 1) * width, 0.0) / static_cast<double>(width);
+      return std::accumulate(loss + row * width, loss + (row + 1) * width, 0.0) /
+             static_cast<double>(width);
     };
     for (int64_t row = 0; row < rows && width > 0; ++row) {
-      if (std::isnan(loss_of(row))) throw Diverged(examples_.name(first + row) + ": the loss is NaN");
+      if (std::isnan(loss_of(row)))
+        throw Diverged(examples_.name(first + row) + ": the loss is NaN");
     }
     if (task_ == Task::kOther) return;
 
     const Array predictions = facts_.scaling.undo(std::get<Array>(results[1]));
     const Array labels = facts_.scaling.undo(std::get<Array>(results[2]));
-    const int64_t columns = predictions.rank() < 2 && task_ != Task::kClasses ? 1 : predictions.shape.back();
+    const int64_t columns =
+        predictions.rank() < 2 && task_ != Task::kClasses ? 1 : predictions.shape.back();
     // Where the last axis is a length that varies, its elements are one target.
     if (!scorer_) scorer_ = Scorer::make(task_, fixed_width_ ? columns : 1, top_k_);
-    scorer_->add_all(predictions, labels, results.size() > 3 ? std::get<Array>(results[3]) : Array());
+    scorer_->add_all(predictions, labels,
+                     results.size() > 3 ? std::get<Array>(results[3]) : Array());
     for (int64_t row = 0; row < rows && width > 0; ++row) {
       std::vector<Evaluation::Example>& worst = result_.worst;
-      const auto place = std::ranges::upper_bound(worst, loss_of(row), std::greater(), &Evaluation::Example::loss);
+      const auto place =
+          std::ranges::upper_bound(worst, loss_of(row), std::greater(), &Evaluation::Example::loss);
       if (place - worst.begin() == kWorstKept) continue;
       worst.insert(place, {"", first + row, loss_of(row), text_of(labels, row, rows, false),
                            text_of(predictions, row, rows, true)});
@@ -73,7 +82,8 @@ class Tally {
   Evaluation finish() {
     if (result_.examples == 0) fail("there are no examples to evaluate");
     result_.measures.emplace_back("loss", total_ / mass_);
-    result_.names = task_ == Task::kRegression || facts_.columns.size() > 1 ? facts_.columns : facts_.classes;
+    result_.names =
+        task_ == Task::kRegression || facts_.columns.size() > 1 ? facts_.columns : facts_.classes;
     if (scorer_) scorer_->finish(result_);
     for (Evaluation::Example& example : result_.worst) example.name = examples_.name(example.row);
     return std::move(result_);
@@ -84,10 +94,12 @@ class Tally {
     return index < facts_.classes.size() ? facts_.classes[index] : std::to_string(index);
   }
 
-  [[nodiscard]] std::string text_of(const Array& all, int64_t row, int64_t rows, bool predicted) const {
+  [[nodiscard]] std::string text_of(const Array& all, int64_t row, int64_t rows,
+                                    bool predicted) const {
     const std::span values(all.as<double>() + row * (all.size() / rows), all.size() / rows);
     const bool one_choice = task_ == Task::kClasses && values.size() == scorer_->width;
-    if (task_ == Task::kClasses && values.size() == 1) return class_name(static_cast<size_t>(values[0]));
+    if (task_ == Task::kClasses && values.size() == 1)
+      return class_name(static_cast<size_t>(values[0]));
     if (one_choice || (task_ == Task::kBinary && values.size() == 1)) {
       const auto best = std::ranges::max_element(values);
       const size_t choice = one_choice ? best - values.begin() : *best > 0.5;
@@ -141,7 +153,8 @@ std::vector<Evaluation> evaluate(const std::shared_ptr<ir::Module>& module,
         for (const ir::Value* value : tallies[i].fetches(*terms[i])) fetches.push_back(value);
         ends.push_back(fetches.size());
       }
-      for (const Terms* part : terms) fetches.insert(fetches.end(), part->checks.begin(), part->checks.end());
+      for (const Terms* part : terms)
+        fetches.insert(fetches.end(), part->checks.begin(), part->checks.end());
       std::vector<runtime::Feed> feeds = feeds_with_targets(slices, slice, terms, targets);
       std::vector<Datum> results = runner.run(feeds, fetches);
       for (size_t i = 0, start = 0; i < criteria.size(); start = ends[i++]) {
@@ -158,7 +171,8 @@ std::vector<Evaluation> evaluate(const std::shared_ptr<ir::Module>& module,
 
 double total_loss(const std::vector<Criterion>& criteria, const std::vector<Evaluation>& results) {
   double loss = 0;
-  for (size_t i = 0; i < criteria.size(); ++i) loss += criteria[i].objective().weight * results[i]["loss"];
+  for (size_t i = 0; i < criteria.size(); ++i)
+    loss += criteria[i].objective().weight * results[i]["loss"];
   return loss;
 }
 
@@ -168,7 +182,8 @@ std::vector<Evaluation> evaluate(const Graph& graph, const Dataset& data,
                                  const std::vector<Objective>& objectives,
                                  const EvaluateOptions& options) {
   std::vector<train::Criterion> criteria;
-  for (const Objective& objective : objectives) criteria.emplace_back(*ir::module_of(graph), objective);
+  for (const Objective& objective : objectives)
+    criteria.emplace_back(*ir::module_of(graph), objective);
   return train::evaluate(ir::module_of(graph), criteria, data.examples(), options);
 }
 

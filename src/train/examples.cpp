@@ -31,8 +31,8 @@ class WithSideFile final : public ir::Source {
 
   [[nodiscard]] std::string description() const override { return model_->description(); }
   [[nodiscard]] std::string metadata(const std::string& /*key*/) const override { return text_; }
-  [[nodiscard]] std::shared_ptr<const Source> with_metadata(const std::string& /*key*/,
-                                                            const std::string& text) const override {
+  [[nodiscard]] std::shared_ptr<const Source> with_metadata(
+      const std::string& /*key*/, const std::string& text) const override {
     return std::make_shared<WithSideFile>(model_, text);
   }
 
@@ -99,7 +99,9 @@ Examples from_arrays(const Batch& all) {
 Examples subset(const Examples& all, int64_t first, int64_t count, std::uint64_t seed) {
   Examples part = all;
   part.size = count;
-  const auto source = [=, size = all.size](int64_t row) { return shuffled(first + row, size, seed); };
+  const auto source = [=, size = all.size](int64_t row) {
+    return shuffled(first + row, size, seed);
+  };
   part.name = [source, name = all.name](int64_t row) { return name(source(row)); };
   part.read = [source, read = all.read](Positions rows, std::optional<std::uint64_t> augment) {
     std::vector<int64_t> mapped;
@@ -216,7 +218,8 @@ Dataset::Dataset(const Batch& examples) : Dataset(train::from_arrays(examples)) 
 
 Dataset::Dataset(std::function<Pass()> start)
     : Dataset(train::Examples{.start = std::move(start),
-                              .name = [](int64_t row) { return fmt::format("example {}", row); }}) {}
+                              .name = [](int64_t row) { return fmt::format("example {}", row); }}) {
+}
 
 int64_t Dataset::size() const { return examples_->size; }
 
@@ -230,7 +233,8 @@ Batch Dataset::batch(const std::vector<int64_t>& rows) const {
 
 std::pair<Dataset, Dataset> Dataset::split(double fraction, std::uint64_t seed) const {
   if (examples_->start) fail("batches that the caller makes cannot be split");
-  if (!(fraction > 0 && fraction < 1)) fail("the fraction must lie between 0 and 1, not {}", fraction);
+  if (!(fraction > 0 && fraction < 1))
+    fail("the fraction must lie between 0 and 1, not {}", fraction);
   const int64_t held = std::max<int64_t>(std::llround(fraction * static_cast<double>(size())), 1);
   if (held >= size()) fail("holding out {} of {} examples leaves none", held, size());
   const std::uint64_t order = train::mix({seed, static_cast<std::uint64_t>(size())});
@@ -250,7 +254,8 @@ void Dataset::describe_in(Graph& graph) const {
   if (examples_->preparation.is_null()) return;
   if (!source) fail("only a graph that has a file can remember its data");
   const std::string text = examples_->preparation.dump();
-  const std::shared_ptr<const ir::Source> described = source->with_metadata(train::kMetadataKey, text);
+  const std::shared_ptr<const ir::Source> described =
+      source->with_metadata(train::kMetadataKey, text);
   source = described ? described : std::make_shared<train::WithSideFile>(source, text);
 }
 

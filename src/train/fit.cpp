@@ -58,7 +58,8 @@ class Fit {
     }
     const auto steps = static_cast<double>(state_.history.resumed_steps);
     if (anywhere(sum(steps) != steps * peers_.count)) {
-      fail("{}: the peers see different checkpoints; they must share the folder", options_.checkpoint.string());
+      fail("{}: the peers see different checkpoints; they must share the folder",
+           options_.checkpoint.string());
     }
   }
 
@@ -100,7 +101,8 @@ class Fit {
   }
 
   bool take_steps() {
-    const std::uint64_t seed = mix({stepper_.options.seed, static_cast<std::uint64_t>(stepper_.updater->epochs)});
+    const std::uint64_t seed =
+        mix({stepper_.options.seed, static_cast<std::uint64_t>(stepper_.updater->epochs)});
     Position at = state_.position;
     Batches batches(examples_,
                     {options_.batch_size, options_.shuffle ? std::optional(seed) : std::nullopt,
@@ -114,8 +116,13 @@ class Fit {
       at = {at.epoch, at.step + 1, at.loss_sum + loss * static_cast<double>(rows),
             at.examples + static_cast<double>(rows), at.losses + 1};
       if (!stepper_.pending()) state_.position = at;
-      const Progress progress{at.epoch, at.step, batches.count(), rows, loss,
-                              at.loss_sum / at.examples, stepper_.updater->rate};
+      const Progress progress{at.epoch,
+                              at.step,
+                              batches.count(),
+                              rows,
+                              loss,
+                              at.loss_sum / at.examples,
+                              stepper_.updater->rate};
       if (options_.on_step && anywhere(!guarded([&] { return options_.on_step(progress); }))) {
         stop();
         return false;
@@ -125,7 +132,8 @@ class Fit {
         save();
       }
     }
-    if (at.step == 0) fail("epoch {} has no batches; a generator serves for only one", at.epoch + 1);
+    if (at.step == 0)
+      fail("epoch {} has no batches; a generator serves for only one", at.epoch + 1);
     stepper_.flush();
     state_.position = at;
     return true;
@@ -142,8 +150,10 @@ class Fit {
       // Peers must come to the same decisions, whatever their rounding.
       epoch.validation_loss = sum(peers_.rank == 0 ? total_loss(stepper_.criteria, results) : 0);
       const Task task = stepper_.criteria[0].task();
-      if (task == Task::kClasses || task == Task::kBinary) epoch.validation_accuracy = results[0]["accuracy"];
-      if (!history.best_epoch || epoch.validation_loss < history.epochs[*history.best_epoch].validation_loss) {
+      if (task == Task::kClasses || task == Task::kBinary)
+        epoch.validation_accuracy = results[0]["accuracy"];
+      if (!history.best_epoch ||
+          epoch.validation_loss < history.epochs[*history.best_epoch].validation_loss) {
         history.best_epoch = at.epoch;
         if (options_.keep_best) state_.best = stepper_.updater->weights();
       }
@@ -172,12 +182,14 @@ class Probe {
   Probe(const Make& make, const Dataset& data, const FitOptions& options)
       : make_(make), options_(options), taught_(data), tested_(data) {
     if (data.size() == kUnknown) fail("the search for a rate needs a data set that has a size");
-    if (options.batch_size < 1) fail("the batch size must be 1 or more, not {}", options.batch_size);
+    if (options.batch_size < 1)
+      fail("the batch size must be 1 or more, not {}", options.batch_size);
     const int64_t total = options.epochs * divide_up(data.size(), options.batch_size);
     steps_ = std::clamp<int64_t>(total / 20, 10, 100);
     const double tested = std::max<double>(128, static_cast<double>(steps_) * 8);
     if (data.size() >= 50) {
-      std::tie(taught_, tested_) = data.split(std::min(0.25, tested / static_cast<double>(data.size())));
+      std::tie(taught_, tested_) =
+          data.split(std::min(0.25, tested / static_cast<double>(data.size())));
     }
   }
 
@@ -192,14 +204,16 @@ class Probe {
       ~Restore() { updater.set_weights(weights); }
     } restore{*stepper.updater};
     const auto go_on = [&](const Progress& progress) {
-      if (options_.on_step && !options_.on_step(progress)) throw Interrupted("the search for a rate was stopped");
+      if (options_.on_step && !options_.on_step(progress))
+        throw Interrupted("the search for a rate was stopped");
       return trainer.updates() < steps;
     };
     try {
       trainer.fit(taught_, {.epochs = steps, .batch_size = options_.batch_size, .on_step = go_on});
-      return total_loss(stepper.criteria,
-                        evaluate(stepper.module, stepper.criteria, tested_.examples(),
-                                 {.batch_size = options_.batch_size, .threads = stepper.options.threads}));
+      return total_loss(
+          stepper.criteria,
+          evaluate(stepper.module, stepper.criteria, tested_.examples(),
+                   {.batch_size = options_.batch_size, .threads = stepper.options.threads}));
     } catch (const Diverged&) {
       if (trainer.updates() == 0) throw;
       return INFINITY;

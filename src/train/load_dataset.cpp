@@ -76,7 +76,8 @@ void read_named(Assembly& assembly, const data::NamedRows& arrays) {
   }
 
   if (!options.labelled) return;
-  for (const std::string& spec : options.labels.empty() ? std::vector<std::string>{"y"} : options.labels) {
+  for (const std::string& spec :
+       options.labels.empty() ? std::vector<std::string>{"y"} : options.labels) {
     const auto [output, name] = split_assignment(spec);
     add_any_labels(assembly, at(name, "for the labels (--label chooses another)"), {output});
   }
@@ -89,9 +90,11 @@ std::string idx_file(const Assembly& assembly, const std::vector<fs::path>& file
   const std::string_view prefix = assembly.options.test ? "t10k-" : "train-";
   // The files are sorted, so a plain one comes before its gzipped twin.
   const auto found = std::ranges::find_if(files, [&](const fs::path& file) {
-    return data::fold_case(file.filename().string()).starts_with(fmt::format("{}{}", prefix, content));
+    return data::fold_case(file.filename().string())
+        .starts_with(fmt::format("{}{}", prefix, content));
   });
-  if (found == files.end()) fail("{}: there is no file named {}{}*", assembly.path, prefix, content);
+  if (found == files.end())
+    fail("{}: there is no file named {}{}*", assembly.path, prefix, content);
   return *found;
 }
 
@@ -101,7 +104,8 @@ void read_idx(Assembly& assembly, const std::string& images, const std::string& 
   Scaling scaling;
   if (pixels.dtype == DType::kUInt8 && is_float(input->type.dtype)) {
     scaling = {{0}, {255}};
-    assembly.note(fmt::format("the bytes of {} are divided by 255", fs::path(images).filename().string()));
+    assembly.note(
+        fmt::format("the bytes of {} are divided by 255", fs::path(images).filename().string()));
   }
   assembly.add_feed(input, pixels, images, scaling);
   if (labels.empty()) return;
@@ -124,7 +128,8 @@ DataKind read_folder(Assembly& assembly) {
   };
   if (std::ranges::any_of(files, is_idx)) {
     const std::string images = idx_file(assembly, files, "images");
-    read_idx(assembly, images, assembly.options.labelled ? idx_file(assembly, files, "labels") : "");
+    read_idx(assembly, images,
+             assembly.options.labelled ? idx_file(assembly, files, "labels") : "");
     return DataKind::kArrays;
   }
   data::NamedRows arrays;
@@ -183,7 +188,8 @@ Dataset load_dataset(const std::filesystem::path& path, const Graph& graph,
   train::Assembly assembly(path, graph, options);
   try {
     const bool folder = std::filesystem::is_directory(path);
-    train::refuse_unused_options(assembly, folder ? train::read_folder(assembly) : train::read_file(assembly));
+    train::refuse_unused_options(
+        assembly, folder ? train::read_folder(assembly) : train::read_file(assembly));
   } catch (const std::filesystem::filesystem_error& error) {
     fail("{}: cannot read it: {}", error.path1().string(), error.code().message());
   }

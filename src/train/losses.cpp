@@ -22,7 +22,8 @@ Tensor weighted_by(const Tensor& labels, const Tensor& x) {
   return labels * where(not_equal(labels, 0), x, 0);
 }
 
-Tensor cross_entropy(const Tensor& log_probabilities, const Tensor& labels, const Options& options) {
+Tensor cross_entropy(const Tensor& log_probabilities, const Tensor& labels,
+                     const Options& options) {
   Tensor scores = log_probabilities;
   if (!options.class_weights.empty()) {
     scores = scores * astype(Tensor::from(options.class_weights), scores.dtype());
@@ -37,7 +38,8 @@ Tensor cross_entropy(const Tensor& log_probabilities, const Tensor& labels, cons
   return smoothing == 0 ? losses : losses * (1 - smoothing) - mean(scores, -1) * smoothing;
 }
 
-Tensor kl_divergence(const Tensor& log_probabilities, const Tensor& labels, const Options& options) {
+Tensor kl_divergence(const Tensor& log_probabilities, const Tensor& labels,
+                     const Options& options) {
   const Tensor losses = cross_entropy(log_probabilities, labels, options);
   if (!is_float(labels.dtype())) return losses;
   return losses + weighted_by(labels, log(labels)) * width_of(labels);

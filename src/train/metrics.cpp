@@ -102,7 +102,8 @@ class Classification : public Scorer {
   }
 
   void decide(double confidence, bool right) {
-    std::vector<double>& bin = bins_[std::clamp(static_cast<int>(std::ceil(confidence * 10)) - 1, 0, 9)];
+    std::vector<double>& bin =
+        bins_[std::clamp(static_cast<int>(std::ceil(confidence * 10)) - 1, 0, 9)];
     bin[0] += 1;
     bin[1] += confidence;
     bin[2] += right ? 1 : 0;
@@ -117,7 +118,8 @@ class Classification : public Scorer {
     std::vector<double> support;
     for (Question& question : questions_) {
       size_t i = first;
-      for (const double value : question.measures()) evaluation.details[i++].second.push_back(value);
+      for (const double value : question.measures())
+        evaluation.details[i++].second.push_back(value);
       support.push_back(question.positives);
     }
     for (const auto& [name, values] : std::span(evaluation.details).subspan(first)) {
@@ -151,7 +153,9 @@ class OneOfMany final : public Classification {
 
   void add(Row predictions, Row labels, Row weights) override {
     if (!weights.empty() && weights[0] == 0) return;
-    const auto largest = [](Row row) -> size_t { return std::ranges::max_element(row) - row.begin(); };
+    const auto largest = [](Row row) -> size_t {
+      return std::ranges::max_element(row) - row.begin();
+    };
     // A lone probability is that of the second of two classes.
     const double both[] = {1 - predictions[0], predictions[0]};
     double label = labels.size() == 1 ? labels[0] : static_cast<double>(largest(labels));
@@ -159,7 +163,8 @@ class OneOfMany final : public Classification {
       predictions = both;
       label = label >= 0.5 ? 1 : 0;
     }
-    if (!(label >= 0 && label < static_cast<double>(predictions.size())) || label != std::trunc(label)) {
+    if (!(label >= 0 && label < static_cast<double>(predictions.size())) ||
+        label != std::trunc(label)) {
       fail("the label {} is not one of {} classes", label, predictions.size());
     }
     const auto truth = static_cast<size_t>(label);
@@ -167,7 +172,8 @@ class OneOfMany final : public Classification {
     int64_t ahead = 0;
     for (size_t i = 0; i < predictions.size(); ++i) {
       answer(i, predictions[i], i == choice, i == truth);
-      ahead += predictions[i] > predictions[truth] || (predictions[i] == predictions[truth] && i < truth);
+      ahead += predictions[i] > predictions[truth] ||
+               (predictions[i] == predictions[truth] && i < truth);
     }
     decide(predictions[choice], choice == truth);
     in_top_ += ahead < top_k_ ? 1 : 0;
@@ -177,7 +183,8 @@ class OneOfMany final : public Classification {
   void finish(Evaluation& evaluation) override {
     evaluation.measures.emplace_back("accuracy", right_ / decisions_);
     if (top_k_ > 1 && top_k_ < std::ssize(questions_)) {
-      evaluation.measures.emplace_back(fmt::format("top_{}_accuracy", top_k_), in_top_ / decisions_);
+      evaluation.measures.emplace_back(fmt::format("top_{}_accuracy", top_k_),
+                                       in_top_ / decisions_);
     }
     double chance = 0;
     double answer_spread = decisions_ * decisions_;
@@ -277,7 +284,8 @@ Evaluation measure(Task task, const Array& predictions, const Array& labels, int
   const bool fits = task == Task::kClasses ? labels.size() * width == predictions.size()
                                            : labels.shape == predictions.shape;
   if (!fits || labels.size() == 0 || predictions.rank() == 0) {
-    fail("cannot measure {} against the labels {}", pullback::describe(predictions), pullback::describe(labels));
+    fail("cannot measure {} against the labels {}", pullback::describe(predictions),
+         pullback::describe(labels));
   }
   const std::unique_ptr<Scorer> scorer = Scorer::make(task, width, top_k);
   scorer->add_all(predictions, labels, {});
@@ -337,7 +345,8 @@ Evaluation measure_classes(const Tensor& probabilities, const Tensor& labels, in
 }
 
 Evaluation measure_values(const Tensor& predictions, const Tensor& labels) {
-  return train::measure(train::Task::kRegression, ir::array_of(predictions), ir::array_of(labels), 0);
+  return train::measure(train::Task::kRegression, ir::array_of(predictions), ir::array_of(labels),
+                        0);
 }
 
 }  // namespace pullback

@@ -142,8 +142,8 @@ ir::Values needed_inputs(ir::Module& module, const ir::Values& values, const ir:
   const std::vector<const Node*> nodes = schedule(module.root(), values, is_fed);
   const std::unordered_set<const Node*> reached(nodes.begin(), nodes.end());
   ir::Values inputs = module.inputs();
-  std::erase_if(inputs,
-                [&](const Value* input) { return is_fed(input) || !reached.contains(input->node); });
+  std::erase_if(
+      inputs, [&](const Value* input) { return is_fed(input) || !reached.contains(input->node); });
   return inputs;
 }
 

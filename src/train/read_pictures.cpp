@@ -89,14 +89,18 @@ Recipe choose_recipe(Assembly& assembly, const ir::Value* input, const std::stri
   const bool planes = shape.size() == 4;
   const bool last = planes && !is_channels(shape[1]);
   if (last && !is_channels(shape[3])) {
-    fail("the input {} is {}, which has no axis of 1 or 3 channels", describe(input), to_string(input->type));
+    fail("the input {} is {}, which has no axis of 1 or 3 channels", describe(input),
+         to_string(input->type));
   }
   const int64_t channels = planes ? shape[last ? 3 : 1] : 1;
   const Json& known = assembly.remembered["pictures"];
   std::string preset = options.preset;
   if (preset.empty() && known.is_null()) {
-    const bool own_scaling = !options.mean.empty() || !options.std.empty() || !options.range.empty();
-    preset = !is_float(input->type.dtype) ? "raw" : channels == 3 && !last && !own_scaling ? "torchvision" : "unit";
+    const bool own_scaling =
+        !options.mean.empty() || !options.std.empty() || !options.range.empty();
+    preset = !is_float(input->type.dtype)             ? "raw"
+             : channels == 3 && !last && !own_scaling ? "torchvision"
+                                                      : "unit";
     assembly.note(fmt::format("the preset {} is assumed; --preset chooses another", preset));
   }
   Recipe recipe = preset.empty() ? from_json(known) : preset_named(preset);
@@ -113,12 +117,15 @@ Recipe choose_recipe(Assembly& assembly, const ir::Value* input, const std::stri
 }
 
 std::string summary(const Recipe& recipe) {
-  return fmt::format("pictures: {}x{} by {}, {}, channels {}; pixels from {} to {}, minus {}, divided by {}{}{}",
-                     recipe.size[0], recipe.size[1], recipe.center_crop ? "centre crop" : "resizing",
-                     recipe.channels == 1 ? "grey" : recipe.bgr ? "BGR" : "RGB",
-                     recipe.channels_last ? "last" : "first", recipe.range[0], recipe.range[1],
-                     fmt::join(recipe.mean, " "), fmt::join(recipe.std, " "),
-                     recipe.flip ? "; flipped at random" : "", recipe.random_crop ? "; cropped at random" : "");
+  return fmt::format(
+      "pictures: {}x{} by {}, {}, channels {}; pixels from {} to {}, minus {}, divided by {}{}{}",
+      recipe.size[0], recipe.size[1], recipe.center_crop ? "centre crop" : "resizing",
+      recipe.channels == 1 ? "grey"
+      : recipe.bgr         ? "BGR"
+                           : "RGB",
+      recipe.channels_last ? "last" : "first", recipe.range[0], recipe.range[1],
+      fmt::join(recipe.mean, " "), fmt::join(recipe.std, " "),
+      recipe.flip ? "; flipped at random" : "", recipe.random_crop ? "; cropped at random" : "");
 }
 
 data::Box choose_box(const Recipe& recipe, const Dims& shape, std::optional<std::uint64_t> seed) {
@@ -141,22 +148,27 @@ data::Box choose_box(const Recipe& recipe, const Dims& shape, std::optional<std:
 }
 
 /// Writes one example through a view that is f32[height, width, channels].
-void prepare(const Recipe& recipe, const std::string& file, std::optional<std::uint64_t> seed, const Array& out) {
+void prepare(const Recipe& recipe, const std::string& file, std::optional<std::uint64_t> seed,
+             const Array& out) {
   const Array picture = data::read_picture(file);
   const int64_t width = recipe.size[1];
-  const Array pixels = data::resample(picture, choose_box(recipe, picture.shape, seed), recipe.size[0], width);
+  const Array pixels =
+      data::resample(picture, choose_box(recipe, picture.shape, seed), recipe.size[0], width);
   const bool mirrored = seed && recipe.flip && mix({*seed, 3}) % 2 == 1;
   for (int64_t channel = 0; channel < recipe.channels; ++channel) {
-    const auto gain = static_cast<float>((recipe.range[1] - recipe.range[0]) / 255 / recipe.std[channel]);
-    const auto shift = static_cast<float>((recipe.range[0] - recipe.mean[channel]) / recipe.std[channel]);
+    const auto gain =
+        static_cast<float>((recipe.range[1] - recipe.range[0]) / 255 / recipe.std[channel]);
+    const auto shift =
+        static_cast<float>((recipe.range[0] - recipe.mean[channel]) / recipe.std[channel]);
     const int64_t source = recipe.bgr ? 2 - channel : channel;
     const float* rgb = pixels.as<float>();
     for (int64_t y = 0; y < recipe.size[0]; ++y) {
       float* line = out.as<float>() + y * out.strides[0] + channel * out.strides[2];
       for (int64_t x = 0; x < width; ++x, rgb += 3) {
         // Luma by BT.601, in a form that leaves grey as it is.
-        const float value = recipe.channels == 3 ? rgb[source]
-                                                 : rgb[1] + 0.299F * (rgb[0] - rgb[1]) + 0.114F * (rgb[2] - rgb[1]);
+        const float value = recipe.channels == 3
+                                ? rgb[source]
+                                : rgb[1] + 0.299F * (rgb[0] - rgb[1]) + 0.114F * (rgb[2] - rgb[1]);
         line[(mirrored ? width - 1 - x : x) * out.strides[1]] = value * gain + shift;
       }
     }
@@ -202,7 +214,8 @@ void read_pictures(Assembly& assembly) {
   std::vector<int64_t> labels;
   const bool labelled = assembly.options.labelled;
   if (!fs::is_directory(assembly.path)) {
-    if (labelled) fail("{}: it is one picture; give a folder with a folder for each class", assembly.path);
+    if (labelled)
+      fail("{}: it is one picture; give a folder with a folder for each class", assembly.path);
     listing.files = {assembly.path};
   } else if (!labelled) {
     listing.add(assembly.path);
@@ -214,15 +227,18 @@ void read_pictures(Assembly& assembly) {
     labels.resize(listing.files.size(), std::ssize(classes));
     classes.push_back(data::to_utf8(entry.filename().string()));
   }
-  if (listing.files.empty()) fail("{}: the folder holds no pictures, IDX files or .npy files", assembly.path);
+  if (listing.files.empty())
+    fail("{}: the folder holds no pictures, IDX files or .npy files", assembly.path);
   if (!listing.skipped.empty()) {
-    assembly.note(fmt::format("skipped {} that are no pictures, such as {}", listing.skipped.size(), listing.skipped[0]));
+    assembly.note(fmt::format("skipped {} that are no pictures, such as {}", listing.skipped.size(),
+                              listing.skipped[0]));
   }
 
   const auto files = std::make_shared<const std::vector<std::string>>(std::move(listing.files));
   const ir::Value* input = assembly.lone_input("choose one with --input");
   const Recipe recipe = choose_recipe(assembly, input, files->front());
-  const Dims planes = recipe.channels_last ? join(recipe.size, {recipe.channels}) : join({recipe.channels}, recipe.size);
+  const Dims planes = recipe.channels_last ? join(recipe.size, {recipe.channels})
+                                           : join({recipe.channels}, recipe.size);
   const Dims shape = example_shape(input, planes, assembly.path);
   assembly.count(std::ssize(*files), assembly.path);
   assembly.note(summary(recipe));
@@ -234,9 +250,10 @@ void read_pictures(Assembly& assembly) {
     Array all = Array::empty(DType::kFloat32, join({std::ssize(rows)}, planes));
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
       const Array one = all.at(0, i);
-      prepare(recipe, (*files)[rows[i]],
-              seed ? std::optional(mix({*seed, static_cast<std::uint64_t>(rows[i])})) : std::nullopt,
-              recipe.channels_last ? one : one.transposed({1, 2, 0}));
+      prepare(
+          recipe, (*files)[rows[i]],
+          seed ? std::optional(mix({*seed, static_cast<std::uint64_t>(rows[i])})) : std::nullopt,
+          recipe.channels_last ? one : one.transposed({1, 2, 0}));
     }
     if (!is_float(dtype)) {
       for (float& value : std::span(all.as<float>(), all.size())) value = std::round(value);
@@ -245,7 +262,8 @@ void read_pictures(Assembly& assembly) {
     batch.feeds.emplace_back(name, ir::wrap(all.reshaped(join({std::ssize(rows)}, shape))));
   });
   if (!labelled) return;
-  if (!assembly.options.labels.empty()) fail("{}: pictures are labelled by their folders, not by --label", assembly.path);
+  if (!assembly.options.labels.empty())
+    fail("{}: pictures are labelled by their folders, not by --label", assembly.path);
   assembly.add_named_labels(data::Rows(Array::from_ints(labels)), classes, {});
 }
 

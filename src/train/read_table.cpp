@@ -27,6 +27,12 @@ struct Group {
   std::unordered_map<std::string, int64_t> positions = {};
 };
 
+/// The numbers in one example of the only value, or `kUnknown`.
+int64_t lone_width(const ir::Values& values) {
+  const std::optional<Dims>& shape = values.size() == 1 ? values[0]->type.shape : std::nullopt;
+  return shape && !shape->empty() ? product(shape->sub(1)) : kUnknown;
+}
+
 class TableReader {
  public:
   TableReader(Assembly& assembly, data::Input& input)
@@ -87,7 +93,8 @@ class TableReader {
     for (const std::string& spec : options_.drop) parse(spec);
     if (!options_.mask.empty()) mask_ = claim("", {options_.mask});
     const Json& known = assembly_.remembered["text"]["column"];
-    const std::string column = options_.text.empty() && !known.is_null() ? known.text() : options_.text;
+    const std::string column =
+        options_.text.empty() && !known.is_null() ? known.text() : options_.text;
     if (column.empty()) return;
     text_column_ = claim("", {column}).columns[0];
     text_.emplace(assembly_, table_.names()[text_column_]);
@@ -119,15 +126,12 @@ class TableReader {
     for (const char* usual : {"label", "labels", "target", "class", "y"}) {
       const std::optional<size_t> column = table_.find(usual);
       // A "y" beside an "x" and a "z" is a coordinate.
-      const bool coordinate = usual == std::string_view("y") && table_.find("x") && column != left.back();
+      const bool coordinate =
+          usual == std::string_view("y") && table_.find("x") && column != left.back();
       if (column && !coordinate && std::ranges::find(left, *column) != left.end()) return {*column};
     }
-    const auto width = [](const ir::Values& values) {
-      const std::optional<Dims>& shape = values.size() == 1 ? values[0]->type.shape : std::nullopt;
-      return shape && !shape->empty() ? product(shape->sub(1)) : kUnknown;
-    };
-    const int64_t inputs = width(assembly_.open_inputs());
-    const int64_t outputs = width(assembly_.outputs);
+    const int64_t inputs = lone_width(assembly_.open_inputs());
+    const int64_t outputs = lone_width(assembly_.outputs);
     const bool exact = inputs > 0 && outputs > 0 && inputs + outputs == std::ssize(left);
     return {left.end() - (exact ? outputs : 1), left.end()};
   }
@@ -141,9 +145,12 @@ class TableReader {
       return;
     }
     if (!assembly_.remembered["scaling"].is_null() && options_.scale.empty()) {
-      fail("{}: the model was trained on the scaled columns {}, which this table does not name; "
-           "name them, or choose with --scale", table_.path(),
-           data::quoted_list(known.empty() ? std::vector<std::string>() : known[0]["columns"].texts()));
+      fail(
+          "{}: the model was trained on the scaled columns {}, which this table does not name; "
+          "name them, or choose with --scale",
+          table_.path(),
+          data::quoted_list(known.empty() ? std::vector<std::string>()
+                                          : known[0]["columns"].texts()));
     }
     features_.push_back(claim_at(unused()));
     if (features_[0].columns.empty()) fail("{}: no column is left for the input", table_.path());
@@ -151,7 +158,8 @@ class TableReader {
 
   void read_cells(Group& group) {
     if (group.named) {
-      const auto [entry, added] = group.positions.emplace(table_.text(group.columns[0]), group.names.size());
+      const auto [entry, added] =
+          group.positions.emplace(table_.text(group.columns[0]), group.names.size());
       if (added) group.names.push_back(entry->first);
       return group.writer.append(&entry->second, sizeof(int64_t));
     }
@@ -179,13 +187,14 @@ class TableReader {
       group->rows = group->writer.finish(group->named ? DType::kInt64 : DType::kFloat64,
                                          width == 1 ? Dims{count} : Dims{count, width});
     }
-    assembly_.examples.name = [path = table_.path(), numbers = lines.finish(DType::kInt64, {count})](int64_t row) {
+    assembly_.examples.name = [path = table_.path(),
+                               numbers = lines.finish(DType::kInt64, {count})](int64_t row) {
       return fmt::format("{}:{}", path, numbers.gather({&row, 1}).as<int64_t>()[0]);
     };
   }
 
-  /// Adds each column's offset and scale to `scaling`, unless `only_fractions` and all are whole.
-  void measure(const Group& group, bool only_fractions, Json& scaling) const {
+  /// Adds each column's offset and scale to `scaling`, unless they may be and look like classes.
+  void measure(const Group& group, bool may_be_classes, Json& scaling) const {
     struct Moments {
       double mean = 0, squares = 0, least = INFINITY, most = -INFINITY;
     };
@@ -205,11 +214,15 @@ class TableReader {
         whole &= x == std::trunc(x);
       }
     });
-    if (whole && only_fractions) return;
+    const bool binary =
+        std::ranges::all_of(all, [](const Moments& m) { return m.least >= 0 && m.most <= 1; });
+    const bool indices = width == 1 && (options_.new_classes || lone_width(assembly_.outputs) != 1);
+    if (may_be_classes && whole && (binary || indices)) return;
     const bool standard = options_.scale == "standard";
     for (size_t i = 0; i < width; ++i) {
-      const double spread = standard ? std::sqrt(all[i].squares / static_cast<double>(group.rows.shape[0]))
-                                     : all[i].most - all[i].least;
+      const double spread =
+          standard ? std::sqrt(all[i].squares / static_cast<double>(group.rows.shape[0]))
+                   : all[i].most - all[i].least;
       scaling.set(table_.names()[group.columns[i]],
                   Json::object({{"offset", standard ? all[i].mean : all[i].least},
                                 {"scale", spread > 0 ? spread : 1.0}}));
@@ -239,17 +252,20 @@ class TableReader {
         if (is_float(input_of(group)->type.dtype)) measure(group, false, scaling);
       }
       for (const Group& group : labels_) {
-        if (!group.named && options_.scale_labels != false) measure(group, !options_.scale_labels, scaling);
+        if (!group.named && options_.scale_labels != false)
+          measure(group, !options_.scale_labels, scaling);
       }
     } else if (kind != "none") {
-      data::located(kind, [&] { scaling = respelled(Json::parse(MappedFile::open(kind)->bytes()), true); });
+      data::located(
+          kind, [&] { scaling = respelled(Json::parse(MappedFile::open(kind)->bytes()), true); });
     }
     return scaling;
   }
 
   [[nodiscard]] const ir::Value* input_of(const Group& group) const {
     if (!group.value.empty()) return assembly_.module.at(group.value);
-    return assembly_.lone_input("give the columns of each with --features INPUT=COLUMNS, or use --text");
+    return assembly_.lone_input(
+        "give the columns of each with --features INPUT=COLUMNS, or use --text");
   }
 
   void add_to_assembly() {
@@ -262,15 +278,18 @@ class TableReader {
       const ir::Value* input = input_of(group);
       const std::vector<std::string> names = names_of(group.columns);
       const Scaling scaled = scaling_of(scaling, names);
-      assembly_.add_feed(input, group.rows, fmt::format("{}: columns {}", table_.path(), list(group.columns)), scaled);
+      assembly_.add_feed(input, group.rows,
+                         fmt::format("{}: columns {}", table_.path(), list(group.columns)), scaled);
       assembly_.note(fmt::format("input {}: {}, {}", describe(input), list(group.columns),
                                  scaled.empty() ? "not scaled" : "scaled"));
-      if (!scaled.empty()) assembly_.examples.scalings.emplace_back(assembly_.name_of(input), scaled);
+      if (!scaled.empty())
+        assembly_.examples.scalings.emplace_back(assembly_.name_of(input), scaled);
       features.push_back(Json::object({{"input", assembly_.name_of(input)}, {"columns", names}}));
     }
     for (const Group& group : labels_) {
       const std::vector<std::string> names = names_of(group.columns);
-      const LabelFacts facts{group.value, names, {}, group.named ? Scaling() : scaling_of(scaling, names)};
+      const LabelFacts facts{
+          group.value, names, {}, group.named ? Scaling() : scaling_of(scaling, names)};
       group.named ? assembly_.add_named_labels(group.rows, group.names, facts)
                   : assembly_.add_labels(group.rows, facts);
     }
@@ -279,11 +298,14 @@ class TableReader {
 
     if (table_.has_header() || !scaling.is_null()) preparation.set("features", features);
     if (scaling.is_null()) return;
-    preparation.set("scale", options_.scale.empty() ? assembly_.remembered["scale"] : Json(options_.scale));
+    preparation.set("scale",
+                    options_.scale.empty() ? assembly_.remembered["scale"] : Json(options_.scale));
     preparation.set("scaling", scaling);
     constexpr size_t kMostNoted = 12;
-    for (const auto& [name, entry] : std::span(scaling.members()).first(std::min(kMostNoted, scaling.members().size()))) {
-      assembly_.note(fmt::format("\"{}\" becomes (x - {:.6g}) / {:.6g}", name, entry["offset"].number(), entry["scale"].number()));
+    for (const auto& [name, entry] :
+         std::span(scaling.members()).first(std::min(kMostNoted, scaling.members().size()))) {
+      assembly_.note(fmt::format("\"{}\" becomes (x - {:.6g}) / {:.6g}", name,
+                                 entry["offset"].number(), entry["scale"].number()));
     }
   }
 

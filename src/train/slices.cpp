@@ -69,13 +69,14 @@ Array Slices::join(const ir::Value* value, const std::vector<Array>& results) co
   const Array& first = results.front();
   if (whole()) return first;
   const bool batched = first.rank() > 0 && first.shape[0] == length_;
-  const bool alike =
-      std::ranges::all_of(results, [&](const Array& result) { return result.shape == first.shape; });
+  const bool alike = std::ranges::all_of(
+      results, [&](const Array& result) { return result.shape == first.shape; });
   if (!alike || (!batched && length_ != 1)) {
     fail("the model takes {} examples at a time, and its results for {}, {}, cannot be joined",
          length_, describe(value), pullback::describe(first));
   }
-  Array joined = Array::empty(first.dtype, pullback::join({rows_}, first.shape.sub(batched ? 1 : 0)));
+  Array joined =
+      Array::empty(first.dtype, pullback::join({rows_}, first.shape.sub(batched ? 1 : 0)));
   for (int64_t slice = 0; slice < count(); ++slice) {
     const Array& result = results[slice];
     copy(batched ? result.narrowed(0, 0, rows_in(slice)) : result, part(joined, slice));

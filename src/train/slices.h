@@ -40,6 +40,7 @@ class Slices {
 
 /// `Runner::run`, in slices if need be.
 std::vector<Datum> run_in_slices(runtime::Runner& runner, std::span<runtime::Feed> feeds,
-                                 const ir::Values& fetches, const runtime::RunOptions& options = {});
+                                 const ir::Values& fetches,
+                                 const runtime::RunOptions& options = {});
 
 }  // namespace pullback::train

@@ -62,8 +62,8 @@ int64_t Step::rows() const {
 
 std::vector<Targets> Step::targets(const std::vector<Criterion>& criteria) const {
   if (labels.size() > criteria.size() || masks.size() > criteria.size()) {
-    fail("there are {} arrays of labels or masks for {} losses", std::max(labels.size(), masks.size()),
-         criteria.size());
+    fail("there are {} arrays of labels or masks for {} losses",
+         std::max(labels.size(), masks.size()), criteria.size());
   }
   const Array none;
   std::vector<Targets> result;
@@ -79,8 +79,9 @@ std::vector<runtime::Feed> resolve(ir::Module& module, const Feeds& feeds) {
   std::vector<runtime::Feed> resolved;
   for (const auto& [key, tensor] : feeds) {
     const auto* name = std::get_if<std::string>(&key);
-    resolved.push_back({name != nullptr ? module.at(*name) : value_in(module, std::get<Tensor>(key)),
-                        ir::datum_of(tensor)});
+    resolved.push_back(
+        {name != nullptr ? module.at(*name) : value_in(module, std::get<Tensor>(key)),
+         ir::datum_of(tensor)});
   }
   return resolved;
 }
@@ -95,7 +96,8 @@ std::vector<runtime::Feed> feeds_with_targets(const Slices& slices, int64_t slic
   const auto part = [&](const Array& array) {
     if (!array.defined() || slices.whole()) return array;
     if (array.rank() == 0 || array.shape[0] != slices.rows()) {
-      fail("there are {} examples, but the labels are {}", slices.rows(), pullback::describe(array));
+      fail("there are {} examples, but the labels are {}", slices.rows(),
+           pullback::describe(array));
     }
     return slices.part(array, slice);
   };
@@ -211,10 +213,11 @@ const Stepper::Program& Stepper::program_for(const std::vector<Targets>& targets
 double Stepper::checked_loss(std::span<Datum> results) const {
   const double loss = std::get<Array>(results[parameters.size()]).item();
   if (!std::isfinite(loss)) {
-    throw Diverged(fmt::format("the loss is {} in update {}; {}", std::isnan(loss) ? "NaN" : "infinite",
-         updater->updates + 1,
-         updater->updates == 0 ? "look for NaN or huge numbers in the data and the model"
-                               : "lower the learning rate, or check the data"));
+    throw Diverged(fmt::format("the loss is {} in update {}; {}",
+                               std::isnan(loss) ? "NaN" : "infinite", updater->updates + 1,
+                               updater->updates == 0
+                                   ? "look for NaN or huge numbers in the data and the model"
+                                   : "lower the learning rate, or check the data"));
   }
   return loss;
 }
@@ -226,7 +229,8 @@ double Stepper::accumulate(const Step& batch, const Slices& slices,
     const int64_t rows = slices.whole() ? batch.rows() : slices.rows_in(slice);
     const Program& program = program_for(targets, rows < slices.length());
     std::vector<runtime::Feed> feeds = feeds_with_targets(slices, slice, program.terms, targets);
-    if (has_halves_) feeds.push_back({program.loss_scale, Array::scalar(loss_scale, DType::kFloat32)});
+    if (has_halves_)
+      feeds.push_back({program.loss_scale, Array::scalar(loss_scale, DType::kFloat32)});
     run_options.seed = mix({*run_options.seed, static_cast<std::uint64_t>(slice)});
     const auto use = [&](std::span<Datum> results) {
       const double loss = checked_loss(results);
@@ -247,7 +251,8 @@ double Stepper::step_with_sums(const Step& batch, const Slices& slices,
                                std::vector<Targets>& targets,
                                const runtime::RunOptions& run_options) {
   const auto add_up = [&](std::span<double> numbers) {
-    if (options.peers.count > 1) options.peers.sum(numbers.data(), std::ssize(numbers), DType::kFloat64);
+    if (options.peers.count > 1)
+      options.peers.sum(numbers.data(), std::ssize(numbers), DType::kFloat64);
   };
   std::vector<double> masses(criteria.size() + 1);
   double& rows = masses.back();
@@ -275,8 +280,9 @@ double Stepper::step(Step& batch, const runtime::RunOptions& run_options) {
   std::vector<Targets> targets = idle ? std::vector<Targets>() : batch.targets(criteria);
   const Slices slices(batch.feeds);
   runtime::RunOptions seeded = run_options;
-  seeded.seed = mix({options.seed, static_cast<std::uint64_t>(updater->updates),
-                     static_cast<std::uint64_t>(pending_steps_ * options.peers.count + options.peers.rank)});
+  seeded.seed =
+      mix({options.seed, static_cast<std::uint64_t>(updater->updates),
+           static_cast<std::uint64_t>(pending_steps_ * options.peers.count + options.peers.rank)});
   if (!alone || !slices.whole() || options.accumulate > 1 || has_halves_) {
     return step_with_sums(batch, slices, targets, seeded);
   }

@@ -65,7 +65,10 @@ Array fill(const TextInput& input, const std::vector<Array>& rows, int64_t width
 }  // namespace
 
 TextFeeds::TextFeeds(Assembly& assembly, std::string column)
-    : assembly_(assembly), column_(std::move(column)), path_(find_tokenizer(assembly)), tokenizer_(path_) {
+    : assembly_(assembly),
+      column_(std::move(column)),
+      path_(find_tokenizer(assembly)),
+      tokenizer_(path_) {
   ir::Values values;
   std::vector<TextInput> inputs;
   int64_t fixed_width = kUnknown;
@@ -77,7 +80,8 @@ TextFeeds::TextFeeds(Assembly& assembly, std::string column)
     if (value->type.shape) fixed_width = std::max(fixed_width, value->type.shape->back());
   }
   if (const auto count = std::ranges::count(inputs, Role::kIds, &TextInput::role); count != 1) {
-    fail("{}: text needs one input of integers for its tokens, but the model has {}", assembly.path, count);
+    fail("{}: text needs one input of integers for its tokens, but the model has {}", assembly.path,
+         count);
   }
   constexpr int64_t kUsualLimit = 512;
   const data::Json& known = assembly.remembered["text"]["max_tokens"];
@@ -117,9 +121,10 @@ void TextFeeds::add(std::string_view text) {
 void TextFeeds::finish() {
   const int64_t rows = assembly_.examples.size;
   *tokens_ = {ids_.finish(DType::kInt64, {total_}), spans_.finish(DType::kInt64, {rows, 2})};
-  assembly_.note(fmt::format("text: \"{}\", tokenised by {} and padded to each batch's longest; "
-                             "{} of {} rows are cut to {} tokens",
-                             column_, path_, truncated_, rows, limit_));
+  assembly_.note(
+      fmt::format("text: \"{}\", tokenised by {} and padded to each batch's longest; "
+                  "{} of {} rows are cut to {} tokens",
+                  column_, path_, truncated_, rows, limit_));
   assembly_.examples.preparation.set(
       "text", data::Json::object({{"column", column_},
                                   {"tokenizer", fs::absolute(path_).string()},

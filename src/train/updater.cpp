@@ -76,7 +76,8 @@ Array Updater::arrange(Entry& entry, const Array& gradient) {
 void Updater::describe_gradients(std::span<Datum> gradients) {
   for (size_t i = 0; i < entries_.size(); ++i) {
     const Array gradient = arrange(entries_[i], std::get<Array>(gradients[i]));
-    work_->entries[i] = {.dtype = gradient.dtype, .size = gradient.size(), .gradient = gradient.data};
+    work_->entries[i] = {
+        .dtype = gradient.dtype, .size = gradient.size(), .gradient = gradient.data};
   }
 }
 
@@ -98,8 +99,10 @@ void Updater::blame_gradient() {
     if (!std::isfinite(squared_norm())) break;
   }
   work_->entries = all;
-  throw Diverged(fmt::format("the gradient of {} is NaN or infinite in update {}; check the data, or lower the "
-       "learning rate", describe(entries_[culprit].value), updates + 1));
+  throw Diverged(fmt::format(
+      "the gradient of {} is NaN or infinite in update {}; check the data, or lower the "
+      "learning rate",
+      describe(entries_[culprit].value), updates + 1));
 }
 
 std::byte* Updater::writable_weight(Entry& entry) {

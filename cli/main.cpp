@@ -1,0 +1,63 @@
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <new>
+
+#include "command.h"
+#include "output.h"
+#include "process.h"
+#include "tensor/fail.h"
+
+namespace pullback::cli {
+namespace {
+
+void run(int count, char** arguments) {
+  Command program("Load a model file, run it, differentiate it, fine-tune it and write it back.",
+                  "  pullback inspect model.onnx\n"
+                  "  pullback run model.onnx -i x.npy -o y.npy\n"
+                  "  pullback train model.onnx --data table.csv -o tuned.onnx\n"
+                  "  pullback train --help");
+  add_inspect(program);
+  add_run(program);
+  add_grad(program);
+  add_train(program);
+  add_eval(program);
+  add_bench(program);
+  if (launched_processes() > 1 && (count < 2 || std::strcmp(arguments[1], "train") != 0)) {
+    throw UsageError("only `train` runs under mpirun");
+  }
+  program.run(count, arguments);
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("cannot write to standard output");
+}
+
+int report(const char* message, int status) {
+  clear_progress();
+  std::fprintf(stderr, "error: %s\n", message);
+  if (status == 2) std::fputs("Run with --help for the options.\n", stderr);
+  return status;
+}
+
+int status_of(int count, char** arguments) {
+  try {
+    run(count, arguments);
+    return 0;
+  } catch (const UsageError& error) {
+    return report(error.what(), 2);
+  } catch (const Interrupted& error) {
+    return report(error.what(), caught_signal() != 0 ? 128 + caught_signal() : 1);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", 1);
+  } catch (const std::exception& error) {
+    return report(error.what(), 1);
+  }
+}
+
+}  // namespace
+}  // namespace pullback::cli
+
+int main(int count, char** arguments) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails a write, like a full disk.
+  const int status = pullback::cli::status_of(count, arguments);
+  pullback::cli::leave_job(status);
+  return status;
+}

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "inputs.h"
+#include "output.h"
+#include "pullback/evaluation.h"
+
+// What `train` and `eval` share: labelled data, the losses on it, and showing how good a model is.
+namespace pullback::cli {
+
+struct ObjectiveFlags {
+  void add_to(Command& command, bool training);
+
+  /// The outputs that the user names, in the order of the labels.
+  [[nodiscard]] Tensors named_outputs(const Graph& graph) const;
+  [[nodiscard]] DataOptions data_options(const Graph& graph) const;
+  /// One for each kind of label in `data`. Losses that the user leaves open are chosen.
+  [[nodiscard]] std::vector<Objective> objectives(const Graph& graph, const Dataset& data) const;
+
+  std::string path;
+  DataFlags data;
+  std::vector<std::string> feeds;
+  std::vector<std::string> outputs;
+  std::vector<std::string> losses;
+  std::vector<double> loss_weights;
+  LossOptions loss_options;
+  std::string scores;
+  int64_t top_k = 5;
+  std::string report;
+};
+
+/// Such as `cross_entropy on "y"`, with where the logits come from.
+std::string describe(const Objective& objective);
+
+/// `evaluate` with a progress bar, which a caught signal stops.
+std::vector<Evaluation> evaluate_visibly(const Graph& graph, const Dataset& data,
+                                         const std::vector<Objective>& objectives, EvaluateOptions options);
+
+/// A measure as people read it: a share as a percentage.
+std::string measure_text(std::string_view name, double value);
+Json to_json(const Objective& objective, const Evaluation& evaluation);
+/// The first objective's results, with those of all under "outputs" if there are several.
+Json to_json(const std::vector<Objective>& objectives, const std::vector<Evaluation>& results);
+
+}  // namespace pullback::cli

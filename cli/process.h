@@ -1,0 +1,20 @@
+#pragma once
+
+#include "pullback/train.h"
+
+// This process among others: signals, and the ranks of an MPI job.
+namespace pullback::cli {
+
+/// From now on SIGINT and SIGTERM only set `caught_signal`. A second one ends the process.
+void catch_signals();
+/// The signal's number, or 0.
+int caught_signal();
+
+/// How many processes mpirun or srun started.
+int launched_processes();
+/// Joins the job, if there is one. All ranks but the first then print nothing but errors.
+Peers join_job();
+/// Leaves the job; with a status that is not 0, ends it for all.
+void leave_job(int status);
+
+}  // namespace pullback::cli

@@ -1,0 +1,173 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "graph/access.h"
+#include "inputs.h"
+#include "output.h"
+#include "results.h"
+#include "tensor/fail.h"
+#include "train/stepper.h"
+
+namespace pullback::cli {
+namespace {
+
+struct Arguments {
+  Common common;
+  DataFlags data;
+  std::vector<std::string> inputs;
+  std::vector<std::string> fetches;
+  std::string output;
+  int64_t batch_size = 32;
+  std::optional<int64_t> seed;
+  double time_limit = 0;
+};
+
+/// The batches' results end to end. Text is padded by the batch, so shorter rows end in zeros.
+Array stacked(const std::string& name, const std::vector<Array>& parts) {
+  Dims shape = parts[0].shape;
+  for (const Array& part : std::span(parts).subspan(1)) {
+    if (part.rank() != shape.size() || shape.empty()) fail("the results for \"{}\" cannot be joined", name);
+    shape[0] += part.shape[0];
+    for (size_t axis = 1; axis < shape.size(); ++axis) shape[axis] = std::max(shape[axis], part.shape[axis]);
+  }
+  if (parts.size() == 1) return parts[0];
+  Array all = Array::zeros(parts[0].dtype, shape);
+  int64_t row = 0;
+  for (const Array& part : parts) {
+    copy(part, all.view(part.shape, all.strides, row * all.strides[0]));
+    row += part.shape[0];
+  }
+  if (all.dtype == DType::kString) own_strings(all);
+  return all;
+}
+
+Results run_examples(runtime::Runner& runner, const train::Examples& examples, int64_t batch_size,
+                     const std::vector<std::string>& names, const ir::Values& values) {
+  std::vector<std::vector<Array>> parts(values.size());
+  ProgressBar bar(examples.size);
+  train::Batches batches(examples, {batch_size});
+  for (int64_t done = 0; const std::optional<Batch> batch = batches.next(); done += batch_size) {
+    bar.draw(done, "running");
+    std::vector<runtime::Feed> feeds = train::resolve(runner.module(), batch->feeds);
+    const std::vector<Datum> results = train::run_in_slices(runner, feeds, values);
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (std::holds_alternative<List>(results[i])) {
+        fail("\"{}\" is a list, which has no rows; choose other values with --fetch", names[i]);
+      }
+      if (const auto* array = std::get_if<Array>(&results[i])) parts[i].push_back(*array);
+    }
+  }
+  Results results;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!parts[i].empty()) results.add(names[i], stacked(names[i], parts[i]));
+  }
+  return results;
+}
+
+/// The name of each row's class: its largest score, a lone score's side, or an index.
+std::vector<std::string> predicted_classes(const Array& scores, const std::vector<std::string>& classes,
+                                           const train::Head& head) {
+  const Array wide = clone(scores, DType::kFloat64);
+  const int64_t width = product(scores.shape.sub(1));
+  std::vector<std::string> names;
+  for (int64_t row = 0; row < scores.shape[0]; ++row) {
+    const std::span values(wide.as<double>() + row * width, width);
+    size_t index = std::ranges::max_element(values) - values.begin();
+    if (width == 1) index = values[0] > (head.kind == train::Head::kSigmoid ? 0.5 : 0);
+    if (head.argmax) index = static_cast<size_t>(values[0]);
+    names.push_back(index < classes.size() ? classes[index] : std::to_string(index));
+  }
+  return names;
+}
+
+/// Gives results the classes, column names and units that the model was trained with.
+void interpret(Results& results, ir::Module& module, const std::vector<std::string>& classes, bool unscale) {
+  std::vector<train::LabelFacts> labels = train::remembered_labels(train::remembered_by(module));
+  if (!classes.empty()) {
+    labels.resize(std::max<size_t>(labels.size(), 1));
+    labels[0].classes = classes;
+  }
+  results.headings.resize(results.arrays.size());
+  for (size_t i = 0; i < results.arrays.size(); ++i) {
+    auto& [name, array] = results.arrays[i];
+    for (const train::LabelFacts& facts : labels) {
+      const ir::Value* value = facts.output.empty() ? ir::value_of(train::default_output(module)) : module.find(facts.output);
+      if (value == nullptr || module.find(name) != value || array.rank() == 0 || array.size() == 0) continue;
+      if (!facts.classes.empty()) {
+        results.leading.emplace_back(facts.columns.empty() ? "class" : facts.columns[0],
+                                     predicted_classes(array, facts.classes, train::head_of(ir::wrap(value))));
+      }
+      results.headings[i] = facts.classes.empty() ? facts.columns : facts.classes;
+      if (unscale && !facts.scaling.empty()) array = clone(facts.scaling.undo(array), array.dtype);
+    }
+  }
+}
+
+void run(const Arguments& arguments) {
+  const Graph graph = arguments.common.load();
+  const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
+  std::vector<std::string> names;
+  ir::Values values;
+  for (const auto& [name, value] : named_values(graph, arguments.fetches, module->outputs())) {
+    names.push_back(name);
+    values.push_back(value);
+  }
+  if (values.empty()) fail("{}: it has no outputs; choose values with --fetch", module->label);
+  check_destination(arguments.output, values.size());
+  const Inputs inputs = read_inputs(graph, arguments.inputs, values, true);
+  runtime::Runner runner(module, {.threads = arguments.common.threads, .seed = arguments.seed, .time_limit = arguments.time_limit});
+  DataOptions options = arguments.data.options();
+
+  Results results;
+  if (inputs.data.empty()) {
+    if (!train::remembered_by(*module)["scaling"].is_null()) {
+      note("the model was trained on scaled columns; arrays are fed and returned as they are");
+    }
+    std::vector<runtime::Feed> feeds = feeds_for_run(graph, inputs.feeds);
+    const std::vector<Datum> computed = train::run_in_slices(runner, feeds, values);
+    for (size_t i = 0; i < names.size(); ++i) results.add(names[i], computed[i]);
+    interpret(results, *module, options.classes, false);
+    return deliver(results, arguments.output, arguments.common.json);
+  }
+
+  options.test = true;
+  options.labelled = false;
+  options.outputs = ir::wrap(values);
+  options.input = inputs.data_input;
+  options.feeds = inputs.feeds;
+  const Dataset data = load_with_notes(inputs.data, graph, options);
+  results = run_examples(runner, data.examples(), arguments.batch_size, names, values);
+  const bool by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
+                          results.arrays[0].second.shape[0] == data.size();
+  if (by_example && !data.examples().preparation["pictures"].is_null()) {
+    std::vector<std::string> files;
+    for (int64_t row = 0; row < data.size(); ++row) files.push_back(data.examples().name(row));
+    results.leading.emplace_back("picture", files);
+  }
+  interpret(results, *module, options.classes, options.scale != "none");
+  if (by_example && arguments.output.empty() && !arguments.common.json) return write_result(to_csv(results));
+  deliver(results, arguments.output, arguments.common.json);
+}
+
+}  // namespace
+
+void add_run(Command& program) {
+  static Arguments arguments;
+  Command command = program.add("run", "Compute a model's outputs, or any of its values",
+                                "  pullback run model.onnx -i x.npy\n"
+                                "  pullback run model.onnx -i ids=ids.npy -i mask=mask.npy -o out.npz\n"
+                                "  pullback run model.onnx -i batch.npz --fetch encoder/pooled --json\n"
+                                "  pullback run tuned.onnx -i photos/ -o predictions.csv");
+  command.common(arguments.common);
+  command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE", "Arrays, a table, pictures, or a value like 3 or [1,2]");
+  command.option("--fetch", arguments.fetches, "NAME", "A value to compute (default: the outputs)");
+  command.option("-o,--out", arguments.output, "FILE", "Write .npy, .npz, .safetensors, .csv or .json");
+  command.option("--batch-size", arguments.batch_size, "N", "For tables and pictures").at_least(1);
+  command.option("--seed", arguments.seed, "N", "Make random ops repeatable").at_least(0);
+  command.option("--time-limit", arguments.time_limit, "SECONDS", "Stop a run that takes longer").at_least(0);
+  arguments.data.add_to(command, false);
+  command.on_run([] { run(arguments); });
+}
+
+}  // namespace pullback::cli

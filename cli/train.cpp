@@ -1,0 +1,248 @@
+#include <algorithm>
+
+#include "data/atomic_file.h"
+#include "data/records.h"
+#include "graph/access.h"
+#include "process.h"
+#include "report.h"
+#include "tensor/fail.h"
+#include "train/examples.h"
+#include "train_flags.h"
+
+namespace pullback::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool same_file(const std::string& a, const std::string& b) {
+  std::error_code ignored;
+  return fs::equivalent(a, b, ignored);
+}
+
+/// One run of `train`, from its arguments to the file.
+class Training {
+ public:
+  Training(const TrainFlags& flags, Peers peers) : flags_(flags), peers_(std::move(peers)), graph_(flags.common.load()) {}
+
+  void run() {
+    check_destinations();
+    load_data();
+    objectives_ = flags_.objective.objectives(graph_, *training_);
+    if (!flags_.train.empty() || !flags_.freeze.empty()) parameters_ = flags_.choose_parameters(graph_, objectives_);
+    FitOptions options = fit_options();
+    describe_task(options);
+    catch_signals();
+    const std::vector<Evaluation> before = measure();
+    const auto [schedule, description] = flags_.make_schedule(choose_rate(options), options.epochs * divide_up(steps(), flags_.accumulate));
+    say("optimizer", fmt::format("{} at {:g}{}, {}", flags_.optimizer, rate_, flags_.lr ? "" : " (found by a probe)", description));
+    const Stopwatch clock;
+    const History history = fit(make_trainer(schedule, peers_), options);
+    const double seconds = clock.seconds();
+    if (peers_.rank == 0) finish(before, measure(), history, seconds);
+  }
+
+ private:
+  [[nodiscard]] int64_t steps() const { return (training_->size() - 1) / flags_.batch_size + 1; }
+
+  void say(const std::string& name, const std::string& value) {
+    tell("{:<11}{}\n", name + ':', value);
+    settings_.push_back({name, value});
+  }
+
+  void check_destinations() const {
+    const std::string& report = flags_.objective.report;
+    for (const std::string& path : {flags_.output, report}) {
+      if (same_file(path, flags_.objective.path) || same_file(path, flags_.validation)) {
+        fail("{}: writing there would replace the data", path);
+      }
+    }
+    if (report == flags_.output || same_file(report, flags_.common.model)) fail("{}: the report would replace a model", report);
+    if (peers_.rank != 0) return;
+    data::check_writable(flags_.output, fs::is_directory(flags_.common.model));
+    if (!report.empty()) data::check_writable(report);
+  }
+
+  void load_data() {
+    const DataOptions options = flags_.objective.data_options(graph_);
+    training_ = load_with_notes(flags_.objective.path, graph_, options);
+    training_->describe_in(graph_);
+    const std::optional<data::Numeral> share = data::parse_numeral(flags_.validation, '.');
+    if (!share && !flags_.validation.empty()) {
+      DataOptions alike = options;
+      alike.test = true;
+      validation_ = load_dataset(flags_.validation, graph_, alike);
+      return;
+    }
+    // Fewer examples would say little, and would be missed in training.
+    constexpr int64_t kFewest = 100;
+    const bool needed = flags_.patience > 0 || flags_.keep_best;
+    const auto size = static_cast<double>(training_->size());
+    const double fraction = share ? share->value : training_->size() >= kFewest || needed ? std::min(0.1, 10000 / size) : 0;
+    if (fraction < 0 || fraction >= 1) throw UsageError("--validation: a fraction is at least 0 and below 1");
+    if (fraction == 0 && needed) throw UsageError("--patience and --keep-best need validation data");
+    if (fraction > 0) std::tie(training_, validation_) = training_->split(fraction, flags_.seed);
+  }
+
+  [[nodiscard]] FitOptions fit_options() const {
+    constexpr int64_t kFewestSteps = 150;
+    return {.epochs = flags_.epochs.value_or(std::max<int64_t>(3, divide_up(kFewestSteps, steps()))),
+            .batch_size = flags_.batch_size,
+            .shuffle = !flags_.in_order,
+            .validation = validation_,
+            .patience = flags_.patience,
+            .keep_best = flags_.keep_best,
+            .checkpoint = flags_.checkpoint,
+            .checkpoint_seconds = flags_.checkpoint_seconds,
+            .resume = flags_.resume};
+  }
+
+  [[nodiscard]] Trainer make_trainer(const optim::Schedule& rate, const Peers& peers = {}) const {
+    const Tensors candidates = flags_.lr_scales.empty() ? Tensors() : flags_.choose_parameters(graph_, objectives_);
+    return {graph_, objectives_, flags_.make_optimizer(rate),
+            {.parameters = parameters_,
+             .threads = flags_.common.threads,
+             .seed = static_cast<std::uint64_t>(flags_.seed),
+             .groups = flags_.make_groups(candidates, rate),
+             .clip_norm = flags_.clip_norm,
+             .clip_value = flags_.clip_value,
+             .accumulate = flags_.accumulate,
+             .peers = peers}};
+  }
+
+  void describe_task(const FitOptions& options) {
+    Trainer trainer = make_trainer(0.0);
+    for (const std::string& warning : trainer.warnings()) note(warning);
+    trainer.fit(*training_, {.epochs = 0});  // It finds the labels that are out of range.
+    say("data", fmt::format("{}: {}, {} for validation", flags_.objective.path, counted(training_->size(), "example"),
+                            validation_ ? "and " + grouped(validation_->size()) : "and none"));
+    for (const Objective& objective : objectives_) say("loss", describe(objective));
+    for (const Tensor& parameter : trainer.parameters()) weights_ += std::max<int64_t>(parameter.size(), 0);
+    say("training", fmt::format("{} in {}; {} of {} at batch size {}{}", counted(weights_, "parameter"),
+                                counted(std::ssize(trainer.parameters()), "tensor"), counted(options.epochs, "epoch"),
+                                counted(steps(), "step"), options.batch_size,
+                                peers_.count > 1 ? fmt::format(", on {} processes", peers_.count) : ""));
+  }
+
+  /// On the validation data, or for want of any on a sample of the training data.
+  [[nodiscard]] std::vector<Evaluation> measure() const {
+    if (peers_.rank != 0) return {};
+    constexpr double kSample = 1000;
+    const auto size = static_cast<double>(training_->size());
+    const Dataset data = validation_ ? *validation_ : size > 2 * kSample ? training_->split(kSample / size).second : *training_;
+    return evaluate_visibly(graph_, data, objectives_, {flags_.batch_size, flags_.objective.top_k, flags_.common.threads});
+  }
+
+  double choose_rate(FitOptions options) {
+    if (flags_.lr) return rate_ = *flags_.lr;
+    ProgressBar bar(0);
+    int64_t done = 0;
+    options.on_step = [&](const Progress& progress) {
+      bar.draw(done += progress.examples, "probing for a learning rate:");
+      return caught_signal() == 0;
+    };
+    rate_ = peers_.rank != 0 ? 0 : find_rate([&](const optim::Schedule& rate) { return make_trainer(rate); }, *training_, options);
+    if (peers_.count > 1) peers_.sum(&rate_, 1, DType::kFloat64);
+    return rate_;
+  }
+
+  History fit(Trainer trainer, FitOptions options) const {
+    const int64_t size = training_->size();
+    std::optional<ProgressBar> bar;
+    Stopwatch clock;
+    options.on_step = [&](const Progress& at) {
+      const int64_t done = at.epoch * size + std::min(at.step * options.batch_size, size);
+      if (!bar) {
+        if (done > at.examples) note(fmt::format("resuming in epoch {}, at step {}", at.epoch + 1, at.step));
+        bar.emplace(options.epochs * size, done);
+      }
+      if (bar->due()) bar->draw(done, fmt::format("epoch {}/{}", at.epoch + 1, options.epochs), "loss " + measure_text("loss", at.mean_loss));
+      return caught_signal() == 0;
+    };
+    options.on_epoch = [&](const History& history) {
+      const Epoch& epoch = history.epochs.back();
+      std::string line = fmt::format("epoch {}/{}: loss {}", history.epochs.size(), options.epochs, measure_text("loss", epoch.loss));
+      if (epoch.validation_loss) line += ", validation loss " + measure_text("loss", *epoch.validation_loss);
+      if (epoch.validation_accuracy) line += ", accuracy " + measure_text("accuracy", *epoch.validation_accuracy);
+      const int64_t every = divide_up(options.epochs, 20);
+      if (std::ssize(history.epochs) % every == 0 || clock.seconds() > 5) {
+        tell("{} ({})\n", line, duration(std::exchange(clock, {}).seconds()));
+      }
+      return caught_signal() == 0;
+    };
+    History history = trainer.fit(*training_, options);
+    if (history.interrupted) {
+      throw Interrupted(flags_.checkpoint.empty() ? "stopped; nothing was written"
+                                                  : "stopped; --resume goes on from the checkpoint in " + flags_.checkpoint);
+    }
+    if (history.stopped_early) note(fmt::format("stopped early: nothing was better than epoch {}", *history.best_epoch + 1));
+    if (options.keep_best && history.best_epoch) note(fmt::format("keeping epoch {}", *history.best_epoch + 1));
+    return history;
+  }
+
+  void finish(const std::vector<Evaluation>& before, const std::vector<Evaluation>& after, const History& history, double seconds) {
+    graph_.save(flags_.output);
+    double change = 0;
+    for (size_t i = 0; i < after.size(); ++i) change += objectives_[i].weight * (after[i]["loss"] - before[i]["loss"]);
+    const std::string where = validation_ ? "the validation data" : "training data";
+    const std::string warning = "the tuned model is worse than the original on " + where;
+    if (change > 0) {
+      tell("warning: {}; try a lower --lr, fewer --epochs or --keep-best\n", warning);
+      settings_.push_back({"warning", warning});
+    }
+    if (!flags_.objective.report.empty()) {
+      settings_.push_back({"measured on", where});
+      const bool pictures = !training_->examples().preparation["pictures"].is_null();
+      data::write_file(flags_.objective.report,
+                       to_html({fmt::format("{}, tuned from {}", flags_.output, flags_.common.model), settings_,
+                                training_->notes(), objectives_, before, after, history, pictures}));
+    }
+    if (flags_.common.json) {
+      Json::List epochs;
+      for (const Epoch& epoch : history.epochs) {
+        epochs.push_back(Json::object({{"loss", epoch.loss}, {"rate", epoch.rate}, {"validation_loss", epoch.validation_loss},
+                                       {"validation_accuracy", epoch.validation_accuracy}}));
+      }
+      return print_json(Json::object({{"file", flags_.output}, {"examples", training_->size()}, {"parameter_count", weights_},
+                                      {"optimizer", flags_.optimizer}, {"lr", rate_}, {"seconds", seconds}, {"epochs", epochs},
+                                      {"validated", validation_.has_value()}, {"before", to_json(objectives_, before)},
+                                      {"after", to_json(objectives_, after)}, {"worse", change > 0}}));
+    }
+    for (size_t i = 0; i < after.size(); ++i) {
+      Table table{{fmt::format("{} on {}", objectives_[i].output.name(), where), "before", "after"}};
+      for (const auto& [name, value] : after[i].measures) {
+        if (name != "loss" && name != "accuracy" && name != "f1" && name != "rmse" && name != "r2") continue;
+        table.push_back({name, measure_text(name, before[i][name]), measure_text(name, value)});
+      }
+      print_table(table, "<>");
+    }
+    print("wrote {} after {} of training\n", flags_.output, duration(seconds));
+  }
+
+  const TrainFlags& flags_;
+  Peers peers_;
+  Graph graph_;
+  std::optional<Dataset> training_;
+  std::optional<Dataset> validation_;
+  std::vector<Objective> objectives_;
+  std::optional<Tensors> parameters_;
+  Table settings_;
+  int64_t weights_ = 0;
+  double rate_ = 0;
+};
+
+}  // namespace
+
+void add_train(Command& program) {
+  static TrainFlags flags;
+  Command command = program.add("train", "Fine-tune a model on labelled data, and write it back",
+                                "  pullback train model.onnx --data table.csv -o tuned.onnx\n"
+                                "  pullback train model.onnx --data data.npz --loss mse --lr 1e-4 --epochs 5 -o tuned.onnx\n"
+                                "  pullback train model.onnx --data big.csv --checkpoint state/ --resume -o tuned.onnx");
+  flags.add_to(command);
+  command.on_run([] {
+    if (flags.resume && flags.checkpoint.empty()) throw UsageError("--resume needs --checkpoint");
+    Training(flags, join_job()).run();
+  });
+}
+
+}  // namespace pullback::cli

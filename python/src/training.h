@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "arguments.h"
+#include "pullback/data.h"
+#include "pullback/loss.h"
+
+// What the bindings of data, training and evaluation share.
+namespace pullback::python {
+
+/// A value of `graph` from its name or itself; undefined for `None`.
+Tensor value_in(const Graph& graph, nb::handle key);
+Tensors values_in(const Graph& graph, nb::handle keys);
+
+/// From a name, a `Loss`, a function, an `Objective`, a list of objectives or a dict from outputs
+/// to losses.
+std::vector<Objective> objectives_from(const Graph& graph, nb::handle loss, nb::handle output,
+                                       std::optional<bool> from_logits);
+
+/// Labels or masks as one object for each of `outputs`. For several they come as a list, or as a
+/// dict by output.
+std::vector<nb::object> for_each_output(nb::handle object, const Tensors& outputs);
+
+/// From a `Dataset`, a tuple (feeds, labels), or an iterable of those or a function that gives one.
+Dataset dataset_from(nb::handle object, const Tensors& outputs);
+
+/// Lets Python's signal handlers run, and throws what they raise.
+void check_signals();
+
+}  // namespace pullback::python

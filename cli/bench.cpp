@@ -49,9 +49,11 @@ Dims shape_for(const ir::Module& module, const ir::Value* input, const Arguments
     if (sign == std::string::npos) return parse_shape(given);
     if (module.at(given.substr(0, sign)) == input) return parse_shape(given.substr(sign + 1));
   }
-  if (!input->type.shape) fail("the input {} declares no shape; give one with --shape", train::describe(input));
+  if (!input->type.shape)
+    fail("the input {} declares no shape; give one with --shape", train::describe(input));
   Dims shape = *input->type.shape;
-  if (!shape.empty() && (arguments.batch_size || shape[0] == kUnknown)) shape[0] = arguments.batch_size.value_or(1);
+  if (!shape.empty() && (arguments.batch_size || shape[0] == kUnknown))
+    shape[0] = arguments.batch_size.value_or(1);
   constexpr int64_t kUsualLength = 64;
   std::ranges::replace(shape, kUnknown, kUsualLength);
   return shape;
@@ -64,7 +66,9 @@ Array made_up(const ir::Value* input, const Dims& shape) {
   }
   const Array values = Array::empty(DType::kFloat64, shape);
   for (int64_t i = 0; i < values.size(); ++i) {
-    values.as<double>()[i] = is_float(input->type.dtype) ? train::unit_interval(train::mix({static_cast<std::uint64_t>(i)})) : 1;
+    values.as<double>()[i] = is_float(input->type.dtype)
+                                 ? train::unit_interval(train::mix({static_cast<std::uint64_t>(i)}))
+                                 : 1;
   }
   return clone(values, input->type.dtype);
 }
@@ -93,8 +97,15 @@ std::string to_trace(const std::vector<StepProfile>& steps, double runs) {
   double start = 0;
   for (const StepProfile& step : steps) {
     const double micros = step.seconds / runs * 1e6;
-    const Json details = Json::object({{"origin", step.origin}, {"types", step.types}, {"speed", speed_of(step)}});
-    events.push_back(Json::object({{"name", step.op}, {"ph", "X"}, {"pid", 1}, {"tid", 1}, {"ts", start}, {"dur", micros}, {"args", details}}));
+    const Json details =
+        Json::object({{"origin", step.origin}, {"types", step.types}, {"speed", speed_of(step)}});
+    events.push_back(Json::object({{"name", step.op},
+                                   {"ph", "X"},
+                                   {"pid", 1},
+                                   {"tid", 1},
+                                   {"ts", start},
+                                   {"dur", micros},
+                                   {"args", details}}));
     start += micros;
   }
   return Json::object({{"traceEvents", events}}).dump();
@@ -103,26 +114,33 @@ std::string to_trace(const std::vector<StepProfile>& steps, double runs) {
 Json::List profile_json(const std::vector<StepProfile>& steps, double runs) {
   Json::List list;
   for (const StepProfile& step : steps) {
-    list.push_back(Json::object({{"op", step.op}, {"origin", step.origin}, {"types", step.types},
-                                 {"calls", static_cast<double>(step.calls) / runs}, {"seconds", step.seconds / runs},
-                                 {"flops", step.flops / runs}, {"bytes", step.bytes / runs}}));
+    list.push_back(Json::object({{"op", step.op},
+                                 {"origin", step.origin},
+                                 {"types", step.types},
+                                 {"calls", static_cast<double>(step.calls) / runs},
+                                 {"seconds", step.seconds / runs},
+                                 {"flops", step.flops / runs},
+                                 {"bytes", step.bytes / runs}}));
   }
   return list;
 }
 
-void print_ranking(const std::vector<StepProfile>& steps, double runs, size_t top, const std::string& file) {
+void print_ranking(const std::vector<StepProfile>& steps, double runs, size_t top,
+                   const std::string& file) {
   double total = 0;
   for (const StepProfile& step : steps) total += step.seconds;
   Table table;
   for (const StepProfile& step : std::span(steps).first(std::min(top, steps.size()))) {
     const std::string origin = step.origin.substr(step.origin.starts_with(file) ? file.size() : 0);
-    table.push_back({fmt::format("{:.1f}%", 100 * step.seconds / total), duration(step.seconds / runs),
-                     speed_of(step), step.op, step.types, origin});
+    table.push_back({fmt::format("{:.1f}%", 100 * step.seconds / total),
+                     duration(step.seconds / runs), speed_of(step), step.op, step.types, origin});
   }
   print_table(table, ">>><");
 }
 
-void rank(std::vector<StepProfile>& steps) { std::ranges::stable_sort(steps, std::greater(), &StepProfile::seconds); }
+void rank(std::vector<StepProfile>& steps) {
+  std::ranges::stable_sort(steps, std::greater(), &StepProfile::seconds);
+}
 
 std::vector<StepProfile> by_op(const std::vector<StepProfile>& steps) {
   std::vector<StepProfile> sums;
@@ -144,7 +162,8 @@ Call prepare(const Graph& graph, const Arguments& arguments, const ir::Values& f
              const std::vector<runtime::Feed>& feeds) {
   const int threads = arguments.common.threads;
   if (!arguments.train) {
-    const auto runner = std::make_shared<runtime::Runner>(ir::module_of(graph), SessionOptions{threads});
+    const auto runner =
+        std::make_shared<runtime::Runner>(ir::module_of(graph), SessionOptions{threads});
     return [=](const runtime::RunOptions& options) {
       std::vector<runtime::Feed> given = feeds;
       train::run_in_slices(*runner, given, fetches, options);
@@ -152,8 +171,8 @@ Call prepare(const Graph& graph, const Arguments& arguments, const ir::Values& f
   }
   // At a rate of zero, every step does the same work.
   const Tensor scores = train::head_of(ir::wrap(fetches[0])).logits;
-  const Trainer trainer(graph, [](const Tensor& y, const Tensor&) { return square(y); }, optim::Adam(0.0),
-                        {.output = scores, .threads = threads});
+  const Trainer trainer(graph, [](const Tensor& y, const Tensor&) { return square(y); },
+                        optim::Adam(0.0), {.output = scores, .threads = threads});
   return [=](const runtime::RunOptions& options) {
     train::Step step{feeds};
     trainer.stepper().step(step, options);
@@ -167,9 +186,11 @@ void run(const Arguments& arguments) {
   const double load_seconds = loading.seconds();
   ir::Module& module = *ir::module_of(graph);
   ir::Values fetches;
-  for (const auto& entry : named_values(graph, arguments.fetches, module.outputs())) fetches.push_back(entry.second);
+  for (const auto& entry : named_values(graph, arguments.fetches, module.outputs()))
+    fetches.push_back(entry.second);
   if (fetches.empty()) fail("{}: it has no outputs; choose values with --fetch", module.label);
-  std::vector<runtime::Feed> feeds = feeds_for_run(graph, read_inputs(graph, arguments.inputs, fetches, false).feeds);
+  std::vector<runtime::Feed> feeds =
+      feeds_for_run(graph, read_inputs(graph, arguments.inputs, fetches, false).feeds);
   ir::Values fed;
   for (const runtime::Feed& feed : feeds) fed.push_back(feed.value);
   for (const ir::Value* input : train::needed_inputs(module, fetches, fed)) {
@@ -186,7 +207,8 @@ void run(const Arguments& arguments) {
   std::vector<StepProfile> steps;
   double runs = 0;
   if (arguments.profile || !arguments.trace.empty()) {
-    runs = static_cast<double>(time_calls([&] { call({.profile = &steps}); }, arguments.seconds).size());
+    runs = static_cast<double>(
+        time_calls([&] { call({.profile = &steps}); }, arguments.seconds).size());
     std::erase_if(steps, [](const StepProfile& step) { return step.calls == 0; });
   }
   if (!arguments.trace.empty()) data::write_file(arguments.trace, to_trace(steps, runs));
@@ -197,20 +219,28 @@ void run(const Arguments& arguments) {
   Table table;
   for (const runtime::Feed& feed : feeds) {
     inputs.push_back(describe_json(module.name_of(feed.value), ir::type_of(feed.datum)));
-    table.push_back({"input", module.name_of(feed.value) + ": " + to_string(ir::type_of(feed.datum))});
+    table.push_back(
+        {"input", module.name_of(feed.value) + ": " + to_string(ir::type_of(feed.datum))});
   }
   if (arguments.common.json) {
-    Json json = Json::object({{"inputs", inputs}, {"threads", thread_count()}, {"load_seconds", load_seconds},
-                              {"first_seconds", first_seconds}, {"runs", times.size()}, {"median_seconds", median},
-                              {"least_seconds", times[0]}, {"p90_seconds", slow}});
+    Json json = Json::object({{"inputs", inputs},
+                              {"threads", thread_count()},
+                              {"load_seconds", load_seconds},
+                              {"first_seconds", first_seconds},
+                              {"runs", times.size()},
+                              {"median_seconds", median},
+                              {"least_seconds", times[0]},
+                              {"p90_seconds", slow}});
     if (arguments.profile) json.set("steps", profile_json(steps, runs));
     return print_json(json);
   }
-  print("{}: {} on {}\n", module.label, counted(std::ssize(times), arguments.train ? "training step" : "run"),
+  print("{}: {} on {}\n", module.label,
+        counted(std::ssize(times), arguments.train ? "training step" : "run"),
         counted(thread_count(), "thread"));
   table.push_back({"load", duration(load_seconds)});
   table.push_back({"first", duration(first_seconds)});
-  table.push_back({"median", fmt::format("{} (least {}, 90% within {})", duration(median), duration(times[0]), duration(slow))});
+  table.push_back({"median", fmt::format("{} (least {}, 90% within {})", duration(median),
+                                         duration(times[0]), duration(slow))});
   print_table(table);
   if (!arguments.profile) return;
   print("\nBy op\n");
@@ -223,14 +253,18 @@ void run(const Arguments& arguments) {
 
 void add_bench(Command& program) {
   static Arguments arguments;
-  Command command = program.add("bench", "Time a model, and find where the time goes",
-                                "  pullback bench model.onnx --threads 1\n"
-                                "  pullback bench bert.onnx --shape 1,128 --profile\n"
-                                "  pullback bench model.onnx --train --batch-size 32 --trace trace.json");
+  Command command =
+      program.add("bench", "Time a model, and find where the time goes",
+                  "  pullback bench model.onnx --threads 1\n"
+                  "  pullback bench bert.onnx --shape 1,128 --profile\n"
+                  "  pullback bench model.onnx --train --batch-size 32 --trace trace.json");
   command.common(arguments.common);
-  command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE", "Data for an input (default: made up)");
-  command.option("--shape", arguments.shapes, "[NAME=]N,N...", "The shape of made-up data (default: open axes are 64)");
-  command.option("--batch-size", arguments.batch_size, "N", "Its first axis (default: 1)").at_least(1);
+  command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE",
+                 "Data for an input (default: made up)");
+  command.option("--shape", arguments.shapes, "[NAME=]N,N...",
+                 "The shape of made-up data (default: open axes are 64)");
+  command.option("--batch-size", arguments.batch_size, "N", "Its first axis (default: 1)")
+      .at_least(1);
   command.option("--fetch", arguments.fetches, "NAME", "A value to compute (default: the outputs)");
   command.option("--seconds", arguments.seconds, "X", "How long to measure").at_least(0);
   command.flag("--train", arguments.train, "Time a step of Adam instead");

@@ -94,7 +94,8 @@ Command& Command::at_least(double least) {
 Command& Command::one_of(const std::vector<std::string>& choices) {
   app_->get_options().back()->check([choices](const std::string& text) {
     const bool known = std::ranges::find(choices, text) != choices.end();
-    return known ? "" : fmt::format("\"{}\" is not one of {}", text, CLI::detail::join(choices, ", "));
+    return known ? ""
+                 : fmt::format("\"{}\" is not one of {}", text, CLI::detail::join(choices, ", "));
   });
   return *this;
 }
@@ -113,7 +114,9 @@ void Command::on_run(std::function<void()> work) { app_->callback(std::move(work
 
 void Command::run(int count, char** arguments) {
   if (count > 1 && arguments[1][0] != '-') {
-    const auto is_named = [&](const CLI::App* command) { return command->get_name() == arguments[1]; };
+    const auto is_named = [&](const CLI::App* command) {
+      return command->get_name() == arguments[1];
+    };
     if (std::as_const(*app_).get_subcommands(is_named).empty()) {
       throw UsageError(fmt::format("there is no command \"{}\"", arguments[1]));
     }

@@ -64,7 +64,8 @@ class Command {
   void run(int count, char** arguments);
 
  private:
-  Command(std::shared_ptr<CLI::App> program, CLI::App* app) : program_(std::move(program)), app_(app) {}
+  Command(std::shared_ptr<CLI::App> program, CLI::App* app)
+      : program_(std::move(program)), app_(app) {}
 
   std::shared_ptr<CLI::App> program_;
   CLI::App* app_;

@@ -27,7 +27,8 @@ class Drawing {
     add_nodes(schedule(module_.root(), module_.outputs()));
     for (const Value* output : module_.outputs()) {
       const std::string id = fmt::format("out{}_{}", output->node->id, output->index);
-      nodes_ += fmt::format("  {} [label={}, shape=ellipse, fillcolor=\"#fde2c4\"];\n", id, quoted(module_.name_of(output)));
+      nodes_ += fmt::format("  {} [label={}, shape=ellipse, fillcolor=\"#fde2c4\"];\n", id,
+                            quoted(module_.name_of(output)));
       add_edge(output, id, "");
     }
     // An edge inside a cluster would draw its other end in too, so all edges come last.
@@ -51,7 +52,8 @@ class Drawing {
     const std::string name = module_.name_of(node.output());
     if (const ir::Slot* slot = ir::slot_of(node.output())) {
       label = name.empty() ? slot->key : name;
-      style = slot->variable ? ", shape=cylinder, fillcolor=\"#dff0d8\"" : ", shape=note, fillcolor=\"#eeeeee\"";
+      style = slot->variable ? ", shape=cylinder, fillcolor=\"#dff0d8\""
+                             : ", shape=note, fillcolor=\"#eeeeee\"";
     } else if (node.region == &module_.root() && node.is("placeholder")) {
       label = name;
       style = ", shape=ellipse, fillcolor=\"#d6e6fa\"";
@@ -73,7 +75,8 @@ class Drawing {
                             quoted(fmt::format("{}: {}", title, short_origin(node))));
       add_nodes(schedule(region));
       nodes_ += "  }\n";
-      for (const Value* result : region.results) add_edge(result, fmt::format("n{}", node.id), ", style=dashed");
+      for (const Value* result : region.results)
+        add_edge(result, fmt::format("n{}", node.id), ", style=dashed");
     }
   }
 

@@ -20,7 +20,8 @@ void print_details(const Evaluation& evaluation) {
   for (const auto& entry : evaluation.details) table[0].push_back(entry.first);
   for (size_t i = 0; i < evaluation.names.size(); ++i) {
     table.push_back({evaluation.names[i]});
-    for (const auto& [name, values] : evaluation.details) table.back().push_back(measure_text(name, values[i]));
+    for (const auto& [name, values] : evaluation.details)
+      table.back().push_back(measure_text(name, values[i]));
   }
   print("\n");
   print_table(table, "<>");
@@ -29,7 +30,8 @@ void print_details(const Evaluation& evaluation) {
   for (size_t i = 0; i < evaluation.names.size(); ++i) {
     table[0].push_back(evaluation.names[i]);
     table.push_back({evaluation.names[i]});
-    for (const int64_t count : evaluation.confusion[i]) table.back().push_back(std::to_string(count));
+    for (const int64_t count : evaluation.confusion[i])
+      table.back().push_back(std::to_string(count));
   }
   print("\n");
   print_table(table, "<>");
@@ -43,11 +45,17 @@ void run(const Arguments& arguments) {
   options.test = true;
   const Dataset data = load_with_notes(flags.path, graph, options);
   const std::vector<Objective> objectives = flags.objectives(graph, data);
-  const std::vector<Evaluation> results =
-      evaluate_visibly(graph, data, objectives, {arguments.batch_size, flags.top_k, arguments.common.threads});
+  const std::vector<Evaluation> results = evaluate_visibly(
+      graph, data, objectives, {arguments.batch_size, flags.top_k, arguments.common.threads});
   if (!flags.report.empty()) {
-    Report report{"Evaluation of " + arguments.common.model, {{"data", flags.path}}, data.notes(), objectives, {}, results};
-    for (const Objective& objective : objectives) report.settings.push_back({"loss", describe(objective)});
+    Report report{"Evaluation of " + arguments.common.model,
+                  {{"data", flags.path}},
+                  data.notes(),
+                  objectives,
+                  {},
+                  results};
+    for (const Objective& objective : objectives)
+      report.settings.push_back({"loss", describe(objective)});
     report.pictures = !data.examples().preparation["pictures"].is_null();
     data::write_file(flags.report, to_html(report));
   }
@@ -55,7 +63,8 @@ void run(const Arguments& arguments) {
   for (size_t i = 0; i < results.size(); ++i) {
     print("{}, {}\n", counted(results[i].examples, "example"), describe(objectives[i]));
     Table table;
-    for (const auto& [name, value] : results[i].measures) table.push_back({name, measure_text(name, value)});
+    for (const auto& [name, value] : results[i].measures)
+      table.push_back({name, measure_text(name, value)});
     print_table(table, "<>");
     const size_t count = results[i].names.size();
     const bool few_targets = results[i].reliability.empty() && count > 1 && count <= 12;
@@ -67,10 +76,11 @@ void run(const Arguments& arguments) {
 
 void add_eval(Command& program) {
   static Arguments arguments;
-  Command command = program.add("eval", "Measure how good a model is on labelled data",
-                                "  pullback eval model.onnx --data test.csv --label species\n"
-                                "  pullback eval tuned.onnx --data /usr/share/datasets/fashion-mnist --details\n"
-                                "  pullback eval tuned.onnx --data photos/ --report report.html");
+  Command command =
+      program.add("eval", "Measure how good a model is on labelled data",
+                  "  pullback eval model.onnx --data test.csv --label species\n"
+                  "  pullback eval tuned.onnx --data /usr/share/datasets/fashion-mnist --details\n"
+                  "  pullback eval tuned.onnx --data photos/ --report report.html");
   command.common(arguments.common);
   command.option("--batch-size", arguments.batch_size, "N", "Examples in a run").at_least(1);
   command.flag("--details", arguments.details, "Show each class, and the confusion matrix");

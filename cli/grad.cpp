@@ -33,14 +33,16 @@ NamedValues choose_wrt(const Graph& graph, const Arguments& arguments, const ir:
   ir::Module& module = *ir::module_of(graph);
   ir::Values inputs = train::needed_inputs(module, {of});
   std::erase_if(inputs, [](const ir::Value* input) { return !input->type.differentiable(); });
-  NamedValues wrt = named_values(graph, arguments.wrt, arguments.parameters ? ir::Values() : inputs);
+  NamedValues wrt =
+      named_values(graph, arguments.wrt, arguments.parameters ? ir::Values() : inputs);
   if (arguments.parameters || wrt.empty()) {
     for (const auto& entry : named_values(graph, {}, train::parameters_of(module, {of}))) {
       if (std::ranges::count(wrt, entry) == 0) wrt.push_back(entry);
     }
   }
   if (wrt.empty()) {
-    fail("{}: {} reads no float input and no weight; choose a value with --wrt", module.label, train::describe(of));
+    fail("{}: {} reads no float input and no weight; choose a value with --wrt", module.label,
+         train::describe(of));
   }
   return wrt;
 }
@@ -49,8 +51,9 @@ void explain_zeros(const ir::Value* of, const ir::Values& wrt) {
   const std::vector<const ir::Node*> cuts = train::cutting_nodes({of}, wrt);
   for (size_t i = 0; i < wrt.size(); ++i) {
     if (cuts[i] != nullptr && wrt[i]->type.differentiable()) {
-      const std::string message = fmt::format("no gradient of {} reaches {}: it is cut by {}", train::describe(of),
-                                              train::describe(wrt[i]), train::describe(*cuts[i]));
+      const std::string message =
+          fmt::format("no gradient of {} reaches {}: it is cut by {}", train::describe(of),
+                      train::describe(wrt[i]), train::describe(*cuts[i]));
       if (!of->type.differentiable()) fail("{}; choose an earlier value with --of", message);
       note(message);
     } else if (!train::depends_on(of, {wrt[i]})) {
@@ -66,15 +69,18 @@ Array read_cotangent(const std::string& path) {
 }
 
 /// A slice's cotangent, which is zero for the copies that fill it up.
-Array cotangent_for(const train::Slices& slices, int64_t slice, const ir::Value* of, const Array& given) {
+Array cotangent_for(const train::Slices& slices, int64_t slice, const ir::Value* of,
+                    const Array& given) {
   if (slices.whole()) return given;
   const std::optional<Dims>& shape = of->type.shape;
-  const bool by_row = shape && given.rank() == shape->size() && given.rank() > 0 && given.shape[0] == slices.rows();
+  const bool by_row =
+      shape && given.rank() == shape->size() && given.rank() > 0 && given.shape[0] == slices.rows();
   Array part = by_row ? slices.part(given, slice) : given;
   const int64_t rows = slices.rows_in(slice);
   if (rows == slices.length()) return part;
   if (!shape || shape->empty() || given.rank() > shape->size()) {
-    fail("the model takes {} examples at a time, and {} does not keep them apart", slices.length(), train::describe(of));
+    fail("the model takes {} examples at a time, and {} does not keep them apart", slices.length(),
+         train::describe(of));
   }
   part = part.reshaped(join(Dims(shape->size() - part.rank(), 1), part.shape));
   Array padded = Array::zeros(part.dtype, join({slices.length()}, part.shape.sub(1)));
@@ -85,7 +91,8 @@ Array cotangent_for(const train::Slices& slices, int64_t slice, const ir::Value*
 void run(const Arguments& arguments) {
   const Graph graph = arguments.common.load();
   const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
-  const ir::Value* of = arguments.of.empty() ? ir::value_of(train::default_output(*module)) : module->at(arguments.of);
+  const ir::Value* of = arguments.of.empty() ? ir::value_of(train::default_output(*module))
+                                             : module->at(arguments.of);
   if (arguments.of.empty() && module->outputs().size() > 1) {
     note(fmt::format("differentiating {}; --of chooses another value", train::describe(of)));
   }
@@ -94,9 +101,11 @@ void run(const Arguments& arguments) {
   for (const auto& entry : named) wrt.push_back(entry.second);
   explain_zeros(of, wrt);
   check_destination(arguments.output, wrt.size());
-  const std::vector<runtime::Feed> feeds = feeds_for_run(graph, read_inputs(graph, arguments.inputs, {of}, false).feeds);
+  const std::vector<runtime::Feed> feeds =
+      feeds_for_run(graph, read_inputs(graph, arguments.inputs, {of}, false).feeds);
 
-  const Array cotangent = arguments.cotangent.empty() ? Array::scalar(1, DType::kFloat32) : read_cotangent(arguments.cotangent);
+  const Array cotangent = arguments.cotangent.empty() ? Array::scalar(1, DType::kFloat32)
+                                                      : read_cotangent(arguments.cotangent);
   const Tensor weights = ir::placeholder(*module, {of->type.dtype});
   ir::Values fetches;
   for (const Tensor& gradient : grad(ir::wrap(of), ir::wrap(wrt), {weights})) {
@@ -113,7 +122,8 @@ void run(const Arguments& arguments) {
   std::vector<std::vector<Datum>> parts(wrt.size());
   for (int64_t slice = 0; slice < slices.count(); ++slice) {
     std::vector<runtime::Feed> given = slices.feeds(slice);
-    given.push_back({ir::value_of(weights), clone(cotangent_for(slices, slice, of, cotangent), of->type.dtype)});
+    given.push_back({ir::value_of(weights),
+                     clone(cotangent_for(slices, slice, of, cotangent), of->type.dtype)});
     const std::vector<Datum> gradients = runner.run(given, fetches);
     for (size_t i = 0; i < wrt.size(); ++i) {
       if (parts[i].empty() || train::depends_on(wrt[i], cut)) {
@@ -139,17 +149,21 @@ void run(const Arguments& arguments) {
 
 void add_grad(Command& program) {
   static Arguments arguments;
-  Command command = program.add("grad", "Differentiate the sum of an output by inputs, weights or any values",
-                                "  pullback grad model.onnx -i x.npy -o saliency.npy\n"
-                                "  pullback grad model.onnx -i x.npy --of logits --wrt fc.weight --wrt fc.bias\n"
-                                "  pullback grad model.onnx -i x.npy --parameters --dtype float64 -o all.npz");
+  Command command =
+      program.add("grad", "Differentiate the sum of an output by inputs, weights or any values",
+                  "  pullback grad model.onnx -i x.npy -o saliency.npy\n"
+                  "  pullback grad model.onnx -i x.npy --of logits --wrt fc.weight --wrt fc.bias\n"
+                  "  pullback grad model.onnx -i x.npy --parameters --dtype float64 -o all.npz");
   command.common(arguments.common);
-  command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE", "Arrays, a table of numbers, or a value like 3 or [1,2]");
+  command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE",
+                 "Arrays, a table of numbers, or a value like 3 or [1,2]");
   command.option("--of", arguments.of, "NAME", "The value to differentiate (default: the output)");
-  command.option("--wrt", arguments.wrt, "NAME", "By what (default: float inputs, or else the weights)");
+  command.option("--wrt", arguments.wrt, "NAME",
+                 "By what (default: float inputs, or else the weights)");
   command.flag("--parameters", arguments.parameters, "By every trainable weight");
   command.option("--cotangent", arguments.cotangent, "FILE", "Weights for the sum (default: ones)");
-  command.option("-o,--out", arguments.output, "FILE", "Write .npy, .npz, .safetensors, .csv or .json");
+  command.option("-o,--out", arguments.output, "FILE",
+                 "Write .npy, .npz, .safetensors, .csv or .json");
   command.option("--seed", arguments.seed, "N", "Make random ops repeatable").at_least(0);
   command.on_run([] { run(arguments); });
 }

@@ -26,7 +26,8 @@ bool holds_examples(const std::string& path) {
   if (!is_there(path)) return false;
   if (!fs::is_regular_file(path)) return fs::is_directory(path);
   const data::Format format = data::format_of(data::Input(path));
-  return format == data::Format::kTable || format == data::Format::kPicture || format == data::Format::kIdx;
+  return format == data::Format::kTable || format == data::Format::kPicture ||
+         format == data::Format::kIdx;
 }
 
 /// Numbers without a type of their own, as the type of `value`.
@@ -37,7 +38,8 @@ Array as_type_of(const ir::Value* value, const Array& numbers) {
   const Array back = clone(cast, DType::kFloat64);
   for (int64_t i = 0; i < back.size() && !is_float(dtype); ++i) {
     if (back.as<double>()[i] == numbers.as<double>()[i]) continue;
-    fail("{} does not fit the input {}, which is {}", numbers.as<double>()[i], train::describe(value), to_string(value->type));
+    fail("{} does not fit the input {}, which is {}", numbers.as<double>()[i],
+         train::describe(value), to_string(value->type));
   }
   return cast;
 }
@@ -46,7 +48,8 @@ void flatten(const Json& json, size_t depth, Dims& shape, std::vector<double>& n
   const std::string text = json.dump();
   const bool list = text.starts_with('[');
   if (list && depth == shape.size() && numbers.empty()) shape.push_back(std::ssize(json.list()));
-  if (list ? depth >= shape.size() || shape[depth] != std::ssize(json.list()) : depth != shape.size()) {
+  if (list ? depth >= shape.size() || shape[depth] != std::ssize(json.list())
+           : depth != shape.size()) {
     fail("its lists differ in length");
   }
   if (!list) return numbers.push_back(text == "true" ? 1 : text == "false" ? 0 : json.number());
@@ -71,14 +74,16 @@ std::optional<Array> parse_value(const ir::Value* value, const std::string& text
 
 class InputReader {
  public:
-  InputReader(const Graph& graph, const ir::Values& fetches) : module_(*ir::module_of(graph)), fetches_(fetches) {}
+  InputReader(const Graph& graph, const ir::Values& fetches)
+      : module_(*ir::module_of(graph)), fetches_(fetches) {}
 
   /// The value that an argument names, if any, and the rest of it.
   [[nodiscard]] std::pair<const ir::Value*, std::string> split(const std::string& argument) const {
     const size_t first = argument.find('=');
     if (first == std::string::npos || is_there(argument)) return {nullptr, argument};
     for (size_t sign = first; sign != std::string::npos; sign = argument.find('=', sign + 1)) {
-      if (const ir::Value* value = module_.find(argument.substr(0, sign))) return {value, argument.substr(sign + 1)};
+      if (const ir::Value* value = module_.find(argument.substr(0, sign)))
+        return {value, argument.substr(sign + 1)};
     }
     return {module_.at(argument.substr(0, first)), argument.substr(first + 1)};
   }
@@ -86,7 +91,8 @@ class InputReader {
   void read(const ir::Value* value, const std::string& source) {
     if (!is_there(source)) {
       if (value == nullptr) value = sole_input();
-      const std::optional<Array> literal = value != nullptr ? parse_value(value, source) : std::nullopt;
+      const std::optional<Array> literal =
+          value != nullptr ? parse_value(value, source) : std::nullopt;
       if (literal) return add(value, *literal);
     }
     data::Input input(source);
@@ -97,7 +103,8 @@ class InputReader {
     for (const auto& [name, rows] : arrays) {
       names.push_back(name);
       const ir::Value* named = module_.find(name);
-      const bool wanted = value != nullptr ? named == value : named != nullptr && named->node->is("placeholder");
+      const bool wanted =
+          value != nullptr ? named == value : named != nullptr && named->node->is("placeholder");
       if (wanted) add(named, rows.all());
       used |= wanted;
     }
@@ -108,7 +115,8 @@ class InputReader {
       std::vector<std::string> inputs;
       for (const ir::Value* open : module_.inputs()) inputs.push_back(module_.name_of(open));
       fail("{}: {}; the inputs are {}", source,
-           names == std::vector<std::string>{""} ? "say which input it is for, as NAME=FILE"
+           names == std::vector<std::string>{""}
+               ? "say which input it is for, as NAME=FILE"
                : "none of its arrays, " + data::quoted_list(names) + ", is named after the input",
            inputs.empty() ? "none" : data::quoted_list(inputs));
     }
@@ -144,10 +152,12 @@ void DataFlags::add_to(Command& command, bool training) {
   PictureOptions& pictures = given.pictures;
   command.option("--classes", classes_file, "FILE", "The model's classes in order, one a line");
   command.group("Tables");
-  command.option("--features", given.features, "[INPUT=]COLUMNS", "Columns in order, with commas (default: the rest)");
+  command.option("--features", given.features, "[INPUT=]COLUMNS",
+                 "Columns in order, with commas (default: the rest)");
   command.option("--drop", given.drop, "COLUMNS", "Columns to leave out");
   command.option("--scale", given.scale, "HOW", "standard, minmax, none or a JSON file");
-  command.option("--decimal", decimal, "MARK", "\".\" or \",\", where the file leaves it in doubt").one_of({".", ","});
+  command.option("--decimal", decimal, "MARK", "\".\" or \",\", where the file leaves it in doubt")
+      .one_of({".", ","});
   command.option("--text", given.text, "COLUMN", "The column to tokenise");
   command.option("--tokenizer", tokenizer, "FILE", "A tokenizer.json (default: beside the model)");
   command.option("--max-tokens", given.max_tokens, "N", "Cut longer text").at_least(1);
@@ -214,7 +224,8 @@ std::vector<std::pair<std::string, const ir::Value*>> named_values(
     if (std::ranges::count(values, std::pair(name, value)) == 0) values.emplace_back(name, value);
   };
   for (const std::string& name : names) add(name, module.at(name));
-  for (const ir::Value* value : names.empty() ? otherwise : ir::Values()) add(module.name_of(value), value);
+  for (const ir::Value* value : names.empty() ? otherwise : ir::Values())
+    add(module.name_of(value), value);
   return values;
 }
 

@@ -48,7 +48,8 @@ class Survey {
       Json entry = value(weight.value);
       entry.set("role", weight.role);
       (weight.trainable ? parameters : frozen).push_back(entry);
-      if (weight.trainable && weight.value->type.is_static()) count += product(*weight.value->type.shape);
+      if (weight.trainable && weight.value->type.is_static())
+        count += product(*weight.value->type.shape);
     }
     return Json::object({{"model", module_.label},
                          {"format", module_.source ? module_.source->description() : ""},
@@ -141,7 +142,8 @@ class Survey {
 
 using Cells = std::vector<std::string>;
 
-void print_section(const std::string& title, const Json& entries, bool all, FunctionRef<Cells(const Json&)> cells) {
+void print_section(const std::string& title, const Json& entries, bool all,
+                   FunctionRef<Cells(const Json&)> cells) {
   constexpr size_t kMost = 24;
   const Json::List& list = entries.list();
   if (list.empty()) return;
@@ -161,7 +163,8 @@ void print_control_flow(const Json& entries, size_t depth) {
   for (const Json& entry : entries.list()) {
     const bool loop = entry["kind"].text() == "loop";
     print("{:{}}{}: {}, {} {}, {}\n", "", 2 * depth, entry["kind"].text(), entry["origin"].text(),
-          loop ? "carries" : "gives", counted(entry["values"].integer(), "value"), counted(entry["ops"].integer(), "op"));
+          loop ? "carries" : "gives", counted(entry["values"].integer(), "value"),
+          counted(entry["ops"].integer(), "op"));
     print_control_flow(entry["inside"], depth + 1);
   }
 }
@@ -181,7 +184,9 @@ void print_ops(const Json& ops) {
 
 void print_survey(const Json& survey, bool all) {
   print("{}: {}\n", survey["model"].text(), survey["format"].text());
-  const auto typed = [](const Json& entry) { return Cells{entry["name"].text(), entry["type"].text()}; };
+  const auto typed = [](const Json& entry) {
+    return Cells{entry["name"].text(), entry["type"].text()};
+  };
   const auto with_role = [](const Json& entry) {
     return Cells{entry["name"].text(), entry["type"].text(), entry["role"].text()};
   };
@@ -195,24 +200,28 @@ void print_survey(const Json& survey, bool all) {
   if (!survey["control_flow"].list().empty()) print("\nLoops and branches\n");
   print_control_flow(survey["control_flow"], 1);
   print_section("Variables", survey["variables"], all, [](const Json& entry) {
-    return Cells{entry["name"].text(), entry["type"].text(), entry["trainable"].flag() ? "trainable" : "",
+    return Cells{entry["name"].text(), entry["type"].text(),
+                 entry["trainable"].flag() ? "trainable" : "",
                  entry["initialized"].flag() ? "" : "not initialised"};
   });
   const int64_t tensors = std::ssize(survey["parameters"].list());
   if (tensors == 0) print("\nParameters: none\n");
-  print_section(fmt::format("Parameters: {} in {}", grouped(survey["parameter_count"].integer()), counted(tensors, "tensor")),
+  print_section(fmt::format("Parameters: {} in {}", grouped(survey["parameter_count"].integer()),
+                            counted(tensors, "tensor")),
                 survey["parameters"], all, with_role);
   print_section("Stored floats that are not trained", survey["frozen"], all, with_role);
   if (!survey["preparation"].is_null()) print("\nRemembered from training\n");
   for (const auto& [name, value] : survey["preparation"].members()) {
     constexpr size_t kLongest = 300;
     const std::string text = value.dump();
-    print("  {}: {}\n", name, all || text.size() < kLongest ? text : text.substr(0, kLongest) + " ...");
+    print("  {}: {}\n", name,
+          all || text.size() < kLongest ? text : text.substr(0, kLongest) + " ...");
   }
 }
 
 void run(const Arguments& arguments) {
-  if (arguments.dot && arguments.common.json) throw UsageError("--dot and --json exclude each other");
+  if (arguments.dot && arguments.common.json)
+    throw UsageError("--dot and --json exclude each other");
   const Graph graph = arguments.common.load();
   ir::Module& module = *ir::module_of(graph);
   if (arguments.dot) return write_result(to_dot(module));
@@ -224,10 +233,11 @@ void run(const Arguments& arguments) {
 
 void add_inspect(Command& program) {
   static Arguments arguments;
-  Command command = program.add("inspect", "Show a model's inputs, outputs, ops, weights, loops and variables",
-                                "  pullback inspect model.onnx\n"
-                                "  pullback inspect saved_model/ --signature predict --all\n"
-                                "  pullback inspect model.onnx --dot | dot -Tsvg > model.svg");
+  Command command =
+      program.add("inspect", "Show a model's inputs, outputs, ops, weights, loops and variables",
+                  "  pullback inspect model.onnx\n"
+                  "  pullback inspect saved_model/ --signature predict --all\n"
+                  "  pullback inspect model.onnx --dot | dot -Tsvg > model.svg");
   command.common(arguments.common);
   command.flag("--all", arguments.all, "Do not shorten long lists");
   command.flag("--dot", arguments.dot, "Draw what the outputs need, for Graphviz");

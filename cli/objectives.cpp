@@ -22,9 +22,11 @@ std::string likely_loss(const Tensor& output, const train::LabelFacts& labels) {
   const bool same_size = width == kUnknown ? shape && shape->size() == labels.row_shape.size() + 1
                                            : width == product(labels.row_shape);
   const bool shares = labels.least >= 0 && labels.most <= 1 && labels.scaling.empty();
-  if (head.argmax || head.kind == Head::kSoftmax || head.kind == Head::kLogSoftmax) return "cross_entropy";
+  if (head.argmax || head.kind == Head::kSoftmax || head.kind == Head::kLogSoftmax)
+    return "cross_entropy";
   if (!same_size) return labels.whole && labels.scaling.empty() ? "cross_entropy" : "mse";
-  if (!labels.classes.empty() || (shares && head.kind == Head::kSigmoid)) return "binary_cross_entropy";
+  if (!labels.classes.empty() || (shares && head.kind == Head::kSigmoid))
+    return "binary_cross_entropy";
   if (!shares || !labels.whole) return "mse";
   return labels.distributions ? "cross_entropy" : "binary_cross_entropy";
 }
@@ -33,7 +35,8 @@ std::string likely_loss(const Tensor& output, const train::LabelFacts& labels) {
 template <class T>
 T entry_for(const std::vector<T>& list, size_t i, size_t count, const char* option, T otherwise) {
   if (list.size() > 1 && list.size() != count) {
-    throw UsageError(fmt::format("{} has {} entries for {}", option, list.size(), counted(count, "label")));
+    throw UsageError(
+        fmt::format("{} has {} entries for {}", option, list.size(), counted(count, "label")));
   }
   return list.empty() ? otherwise : list[std::min(i, list.size() - 1)];
 }
@@ -44,20 +47,30 @@ void ObjectiveFlags::add_to(Command& command, bool training) {
   DataOptions& options = data.given;
   command.option("--report", report, "FILE", "Write the results as one HTML page");
   command.group("Data");
-  command.option("--data", path, "PATH", "A table, an .npz, or a folder of IDX, .npy or pictures").required();
-  command.option("--label", options.labels, "[OUTPUT=]COLUMNS", "The labels' columns or array; once for each output");
+  command.option("--data", path, "PATH", "A table, an .npz, or a folder of IDX, .npy or pictures")
+      .required();
+  command.option("--label", options.labels, "[OUTPUT=]COLUMNS",
+                 "The labels' columns or array; once for each output");
   command.option("--input", options.input, "NAME", "The value that the data feeds");
   command.option("--output", outputs, "NAME", "The value that the labels are for");
-  command.option("-i,--feed", feeds, "NAME=FILE|VALUE", "Another input: for each example, or for all");
+  command.option("-i,--feed", feeds, "NAME=FILE|VALUE",
+                 "Another input: for each example, or for all");
   command.option("--mask", options.mask, "COLUMN", "How much each example counts");
   data.add_to(command, training);
   command.group("Loss");
-  command.option("--loss", losses, "NAME", "cross_entropy, binary_cross_entropy, mse, mae, huber, ...").one_of(loss_names());
+  command
+      .option("--loss", losses, "NAME", "cross_entropy, binary_cross_entropy, mse, mae, huber, ...")
+      .one_of(loss_names());
   command.option("--loss-weights", loss_weights, "X,X...", "One for each output").at_least(0);
-  command.option("--class-weights", loss_options.class_weights, "X,X...", "One for each class").at_least(0);
-  command.option("--label-smoothing", loss_options.label_smoothing, "X", "The share spread over all classes").at_least(0);
+  command.option("--class-weights", loss_options.class_weights, "X,X...", "One for each class")
+      .at_least(0);
+  command
+      .option("--label-smoothing", loss_options.label_smoothing, "X",
+              "The share spread over all classes")
+      .at_least(0);
   command.option("--ignore-index", loss_options.ignore_index, "N", "A label that does not count");
-  command.option("--scores", scores, "KIND", "The output holds logits, or probabilities").one_of({"logits", "probabilities"});
+  command.option("--scores", scores, "KIND", "The output holds logits, or probabilities")
+      .one_of({"logits", "probabilities"});
   command.option("--top-k", top_k, "N", "For the top-k accuracy").at_least(1);
 }
 
@@ -87,7 +100,8 @@ DataOptions ObjectiveFlags::data_options(const Graph& graph) const {
   return options;
 }
 
-std::vector<Objective> ObjectiveFlags::objectives(const Graph& graph, const Dataset& examples) const {
+std::vector<Objective> ObjectiveFlags::objectives(const Graph& graph,
+                                                  const Dataset& examples) const {
   const std::vector<train::LabelFacts>& labels = examples.examples().labels;
   if (outputs.size() > labels.size()) throw UsageError("give one --label for each --output");
   const Tensors candidates = outputs.empty() ? graph.outputs() : named_outputs(graph);
@@ -101,10 +115,13 @@ std::vector<Objective> ObjectiveFlags::objectives(const Graph& graph, const Data
     } else if (candidates.size() == labels.size()) {
       output = candidates[i];
     } else {
-      fail("there are {} kinds of labels for {}; join columns with commas, or give each as OUTPUT=COLUMNS",
-           labels.size(), counted(std::ssize(candidates), "output"));
+      fail(
+          "there are {} kinds of labels for {}; join columns with commas, or give each as "
+          "OUTPUT=COLUMNS",
+          labels.size(), counted(std::ssize(candidates), "output"));
     }
-    const std::string name = entry_for(losses, i, labels.size(), "--loss", likely_loss(output, labels[i]));
+    const std::string name =
+        entry_for(losses, i, labels.size(), "--loss", likely_loss(output, labels[i]));
     const Task task = train::formula_named(name).task;
     if (task == Task::kRegression && !labels[i].classes.empty()) {
       fail("{}: the labels are names of classes, but {} needs numbers", path, name);
@@ -120,17 +137,20 @@ std::vector<Objective> ObjectiveFlags::objectives(const Graph& graph, const Data
 
 std::string describe(const Objective& objective) {
   const std::string& name = objective.loss.name();
-  const std::string text = fmt::format("{} on {}", name.empty() ? "the model's own" : name, train::describe(ir::value_of(objective.output)));
+  const std::string text = fmt::format("{} on {}", name.empty() ? "the model's own" : name,
+                                       train::describe(ir::value_of(objective.output)));
   const Task task = name.empty() ? Task::kOther : train::formula_named(name).task;
   const Head head = train::head_of(objective.output);
-  if ((task != Task::kClasses && task != Task::kBinary) || objective.from_logits == true) return text;
+  if ((task != Task::kClasses && task != Task::kBinary) || objective.from_logits == true)
+    return text;
   constexpr const char* kLast[] = {"ArgMax", "Softmax", "LogSoftmax", "Sigmoid"};
   if (head.kind == Head::kNone && !head.argmax) return text;
   return fmt::format("{}, from the logits behind its {}", text, kLast[head.kind]);
 }
 
 std::vector<Evaluation> evaluate_visibly(const Graph& graph, const Dataset& data,
-                                         const std::vector<Objective>& objectives, EvaluateOptions options) {
+                                         const std::vector<Objective>& objectives,
+                                         EvaluateOptions options) {
   ProgressBar bar(data.size());
   options.on_batch = [&](int64_t done) {
     if (caught_signal() != 0) throw Interrupted("stopped");
@@ -142,7 +162,8 @@ std::vector<Evaluation> evaluate_visibly(const Graph& graph, const Dataset& data
 std::string measure_text(std::string_view name, double value) {
   if (std::isnan(value)) return "-";
   if (name == "support") return grouped(static_cast<int64_t>(value));
-  return name.ends_with("accuracy") ? fmt::format("{:.2f}%", 100 * value) : fmt::format("{:#.4g}", value);
+  return name.ends_with("accuracy") ? fmt::format("{:.2f}%", 100 * value)
+                                    : fmt::format("{:#.4g}", value);
 }
 
 Json to_json(const Objective& objective, const Evaluation& evaluation) {
@@ -151,7 +172,8 @@ Json to_json(const Objective& objective, const Evaluation& evaluation) {
                         {"examples", evaluation.examples}};
   members.insert(members.end(), evaluation.measures.begin(), evaluation.measures.end());
   members.emplace_back("names", evaluation.names);
-  members.emplace_back("details", Json::Members(evaluation.details.begin(), evaluation.details.end()));
+  members.emplace_back("details",
+                       Json::Members(evaluation.details.begin(), evaluation.details.end()));
   if (!evaluation.confusion.empty()) members.emplace_back("confusion", evaluation.confusion);
   if (!evaluation.reliability.empty()) members.emplace_back("reliability", evaluation.reliability);
   return members;

@@ -36,7 +36,8 @@ std::string describe(const Objective& objective);
 
 /// `evaluate` with a progress bar, which a caught signal stops.
 std::vector<Evaluation> evaluate_visibly(const Graph& graph, const Dataset& data,
-                                         const std::vector<Objective>& objectives, EvaluateOptions options);
+                                         const std::vector<Objective>& objectives,
+                                         EvaluateOptions options);
 
 /// A measure as people read it: a share as a percentage.
 std::string measure_text(std::string_view name, double value);

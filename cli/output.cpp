@@ -98,11 +98,13 @@ void ProgressBar::draw(int64_t done, std::string_view title, std::string_view de
   std::string line(title);
   if (total_ > 0) {
     constexpr int64_t kWidth = 16;
-    line += fmt::format(" [{:.<{}}]", std::string(std::min(done * kWidth / total_, kWidth), '#'), kWidth);
+    line += fmt::format(" [{:.<{}}]", std::string(std::min(done * kWidth / total_, kWidth), '#'),
+                        kWidth);
   }
   if (!detail.empty()) line += fmt::format(" {},", detail);
   if (const double rate = static_cast<double>(done - first_) / drawn_; rate > 0) {
-    line += fmt::format(" {} examples/s", rate < 10 ? fmt::format("{:.2g}", rate) : grouped(static_cast<int64_t>(rate)));
+    line += fmt::format(" {} examples/s", rate < 10 ? fmt::format("{:.2g}", rate)
+                                                    : grouped(static_cast<int64_t>(rate)));
     const auto left = static_cast<int64_t>(static_cast<double>(total_ - done) / rate);
     if (total_ > 0) line += fmt::format(", {}:{:02} left", left / 60, left % 60);
   }

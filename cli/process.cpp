@@ -39,8 +39,10 @@ Peers join_job() {
   // MPI's own plugins look for its symbols among the global ones.
   void* library = dlopen("libpullback_mpi.so", RTLD_NOW | RTLD_GLOBAL);
   if (library == nullptr) {
-    fail("this build has no MPI, so each process would train alone; build it with libopenmpi-dev "
-         "installed, or run it without mpirun ({})", dlerror());
+    fail(
+        "this build has no MPI, so each process would train alone; build it with libopenmpi-dev "
+        "installed, or run it without mpirun ({})",
+        dlerror());
   }
   job = static_cast<const MpiPlugin*>(dlsym(library, "kPullbackMpi"));
   Peers peers{.sum = [](void* data, int64_t size, DType dtype) {

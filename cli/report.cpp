@@ -37,7 +37,8 @@ std::string row_of(const std::vector<std::string>& cells, std::string_view tag =
 }
 
 std::string section(std::string_view title, std::string_view style, const std::string& rows) {
-  return fmt::format("<h2>{}</h2>\n<div class=\"wide\"><table class=\"{}\">\n{}</table></div>\n", escaped(title), style, rows);
+  return fmt::format("<h2>{}</h2>\n<div class=\"wide\"><table class=\"{}\">\n{}</table></div>\n",
+                     escaped(title), style, rows);
 }
 
 using Points = std::vector<std::pair<double, double>>;
@@ -50,8 +51,10 @@ Points training_curve(const History& history) {
   Points points;
   for (size_t first = 0; first < losses.size(); first += run) {
     const size_t last = std::min(first + run, losses.size());
-    points.emplace_back(static_cast<double>((first + last) * history.epochs.size()) / 2 / static_cast<double>(losses.size()),
-                        std::accumulate(&losses[first], losses.data() + last, 0.0) / static_cast<double>(last - first));
+    points.emplace_back(static_cast<double>((first + last) * history.epochs.size()) / 2 /
+                            static_cast<double>(losses.size()),
+                        std::accumulate(&losses[first], losses.data() + last, 0.0) /
+                            static_cast<double>(last - first));
   }
   return points;
 }
@@ -78,10 +81,13 @@ std::string loss_chart(const Report& report) {
   std::string svg;
   for (int i = 0; i <= 4; ++i) {
     const double loss = low + (high - low) * i / 4;
-    svg += fmt::format(R"svg(<path d="M70 {0:.1f}H810" stroke="var(--line)"/><text x="62" y="{0:.1f}" dy="4" text-anchor="end">{1:.3g}</text>)svg", y(loss), loss);
+    svg += fmt::format(
+        R"svg(<path d="M70 {0:.1f}H810" stroke="var(--line)"/><text x="62" y="{0:.1f}" dy="4" text-anchor="end">{1:.3g}</text>)svg",
+        y(loss), loss);
   }
   for (int64_t epoch = 0; epoch <= epochs; epoch += divide_up(epochs, 10)) {
-    svg += fmt::format(R"(<text x="{:.1f}" y="278" text-anchor="middle">{}</text>)", x(static_cast<double>(epoch)), epoch);
+    svg += fmt::format(R"(<text x="{:.1f}" y="278" text-anchor="middle">{}</text>)",
+                       x(static_cast<double>(epoch)), epoch);
   }
   const auto draw = [&](const Points& points, const char* colour, const char* name, int place) {
     if (points.empty()) return;
@@ -89,14 +95,17 @@ std::string loss_chart(const Report& report) {
     for (const auto& [epoch, loss] : points) {
       line += fmt::format("{:.1f},{:.1f} ", x(epoch), y(loss));
       if (points.size() > 40) continue;
-      svg += fmt::format(R"svg(<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="var(--{})"/>)svg", x(epoch), y(loss), colour);
+      svg += fmt::format(R"svg(<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="var(--{})"/>)svg",
+                         x(epoch), y(loss), colour);
     }
-    svg += fmt::format(R"svg(<polyline points="{0}" fill="none" stroke="var(--{1})" stroke-width="1.5"/><text x="{3}" y="16" style="fill:var(--{1})">{2}</text>)svg", line, colour, name, place);
+    svg += fmt::format(
+        R"svg(<polyline points="{0}" fill="none" stroke="var(--{1})" stroke-width="1.5"/><text x="{3}" y="16" style="fill:var(--{1})">{2}</text>)svg",
+        line, colour, name, place);
   };
   draw(training, "blue", "training", 70);
   draw(validation, "orange", "validation", 140);
-  return "<h2>Loss</h2>\n<svg viewBox=\"0 0 830 300\" role=\"img\" aria-label=\"Loss by epoch\">" + svg +
-         R"(<text x="440" y="296" text-anchor="middle">epoch</text></svg>)" + '\n';
+  return "<h2>Loss</h2>\n<svg viewBox=\"0 0 830 300\" role=\"img\" aria-label=\"Loss by epoch\">" +
+         svg + R"(<text x="440" y="296" text-anchor="middle">epoch</text></svg>)" + '\n';
 }
 
 std::string measures(const std::string& title, const Evaluation* before, const Evaluation& after) {
@@ -118,7 +127,8 @@ std::string details(const Evaluation& evaluation) {
   std::string rows = row_of(cells, "th");
   for (size_t i = 0; i < evaluation.names.size(); ++i) {
     cells = {evaluation.names[i]};
-    for (const auto& [name, values] : evaluation.details) cells.push_back(measure_text(name, values[i]));
+    for (const auto& [name, values] : evaluation.details)
+      cells.push_back(measure_text(name, values[i]));
     rows += row_of(cells);
   }
   return section("In detail", "", rows);
@@ -126,10 +136,13 @@ std::string details(const Evaluation& evaluation) {
 
 std::string confusion(const Evaluation& evaluation) {
   const auto& matrix = evaluation.confusion;
-  const auto total = [&](size_t i) { return std::accumulate(matrix[i].begin(), matrix[i].end(), int64_t{0}); };
+  const auto total = [&](size_t i) {
+    return std::accumulate(matrix[i].begin(), matrix[i].end(), int64_t{0});
+  };
   std::vector<size_t> shown;
   for (size_t i = 0; i < matrix.size(); ++i) {
-    if (matrix.size() <= kMostClasses || (total(i) > 0 && shown.size() < kMostClasses)) shown.push_back(i);
+    if (matrix.size() <= kMostClasses || (total(i) > 0 && shown.size() < kMostClasses))
+      shown.push_back(i);
   }
   if (shown.empty()) return "";
   std::vector<std::string> heading{"is \\ taken for"};
@@ -138,22 +151,28 @@ std::string confusion(const Evaluation& evaluation) {
   for (const size_t i : shown) {
     rows += fmt::format("<tr><th>{}</th>", escaped(evaluation.names[i]));
     for (const size_t j : shown) {
-      const double share = static_cast<double>(matrix[i][j]) / static_cast<double>(std::max<int64_t>(total(i), 1));
-      rows += fmt::format("<td style=\"background:rgba({},{:.2f})\">{}</td>", i == j ? "47,111,208" : "217,115,13",
-                          0.6 * std::sqrt(share), matrix[i][j]);
+      const double share =
+          static_cast<double>(matrix[i][j]) / static_cast<double>(std::max<int64_t>(total(i), 1));
+      rows +=
+          fmt::format("<td style=\"background:rgba({},{:.2f})\">{}</td>",
+                      i == j ? "47,111,208" : "217,115,13", 0.6 * std::sqrt(share), matrix[i][j]);
     }
     rows += "</tr>\n";
   }
-  return section(shown.size() == matrix.size() ? "Confusion matrix" : "Confusion matrix, in part", "matrix", rows);
+  return section(shown.size() == matrix.size() ? "Confusion matrix" : "Confusion matrix, in part",
+                 "matrix", rows);
 }
 
 std::string base64(std::string_view bytes) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  constexpr std::string_view kDigits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string text;
   for (size_t i = 0; i < bytes.size(); i += 3) {
     unsigned group = 0;
-    for (size_t j = i; j < i + 3; ++j) group = group << 8 | (j < bytes.size() ? static_cast<unsigned char>(bytes[j]) : 0);
-    for (size_t j = 0; j < 4; ++j) text += i + j <= bytes.size() ? kDigits[group >> (18 - 6 * j) & 63] : '=';
+    for (size_t j = i; j < i + 3; ++j)
+      group = group << 8 | (j < bytes.size() ? static_cast<unsigned char>(bytes[j]) : 0);
+    for (size_t j = 0; j < 4; ++j)
+      text += i + j <= bytes.size() ? kDigits[group >> (18 - 6 * j) & 63] : '=';
   }
   return text;
 }
@@ -162,8 +181,11 @@ std::string base64(std::string_view bytes) {
 std::string thumbnail(const std::string& path) {
   constexpr std::int32_t kSide = 64;
   const Array picture = data::read_picture(path);
-  const Array small = data::resample(picture, {0, 0, static_cast<double>(picture.shape[0]), static_cast<double>(picture.shape[1])}, kSide, kSide);
-  constexpr std::int32_t kHeader[] = {54 + 3 * kSide * kSide, 0, 54, 40, kSide, kSide, 1 | 24 << 16, 0, 0, 0, 0, 0, 0};
+  const Array small = data::resample(
+      picture, {0, 0, static_cast<double>(picture.shape[0]), static_cast<double>(picture.shape[1])},
+      kSide, kSide);
+  constexpr std::int32_t kHeader[] = {
+      54 + 3 * kSide * kSide, 0, 54, 40, kSide, kSide, 1 | 24 << 16, 0, 0, 0, 0, 0, 0};
   std::string bytes = "BM" + std::string(reinterpret_cast<const char*>(kHeader), sizeof(kHeader));
   for (int64_t y = kSide; y-- > 0;) {
     for (int64_t x = 0; x < kSide; ++x) {
@@ -179,7 +201,8 @@ std::string worst(const Evaluation& evaluation, bool pictures) {
   if (evaluation.worst.empty()) return "";
   std::string rows = row_of({"example", "label", "prediction", "loss"}, "th");
   for (const Evaluation::Example& example : evaluation.worst) {
-    std::string row = row_of({example.name, example.label, example.prediction, measure_text("loss", example.loss)});
+    std::string row = row_of(
+        {example.name, example.label, example.prediction, measure_text("loss", example.loss)});
     if (pictures) row.insert(row.rfind("</tr>"), thumbnail(example.name));
     rows += row;
   }
@@ -192,16 +215,18 @@ std::string to_html(const Report& report) {
   std::string html = fmt::format(
       "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
       "<meta name=\"viewport\" content=\"width=device-width\">\n"
-      "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">\n"
+      "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
+      "'unsafe-inline'; img-src data:\">\n"
       "<title>{0}</title>\n<style>{1}</style>\n<h1>{0}</h1>\n<table class=\"words\">\n",
       escaped(report.title), kStyle);
   for (const std::vector<std::string>& setting : report.settings) html += row_of(setting);
   html += "</table>\n" + loss_chart(report);
   for (size_t i = 0; i < report.after.size(); ++i) {
     const Evaluation& after = report.after[i];
-    const std::string title = fmt::format("{}, on {}", report.objectives[i].output.name(), counted(after.examples, "example"));
-    html += measures(title, report.before.empty() ? nullptr : &report.before[i], after) + details(after) +
-            confusion(after) + worst(after, report.pictures);
+    const std::string title = fmt::format("{}, on {}", report.objectives[i].output.name(),
+                                          counted(after.examples, "example"));
+    html += measures(title, report.before.empty() ? nullptr : &report.before[i], after) +
+            details(after) + confusion(after) + worst(after, report.pictures);
   }
   if (!report.notes.empty()) html += "<h2>The data</h2>\n<ul>\n";
   for (const std::string& text : report.notes) html += fmt::format("<li>{}</li>\n", escaped(text));

@@ -18,7 +18,8 @@ std::vector<std::string> texts_of(const Array& array) {
   std::vector<std::string> texts;
   with_compute_type(wide.dtype, [&]<class T>() {
     for (const T value : std::span(wide.as<T>(), wide.size())) {
-      texts.push_back(array.dtype == DType::kBool ? (value != 0 ? "true" : "false") : fmt::format("{}", value));
+      texts.push_back(array.dtype == DType::kBool ? (value != 0 ? "true" : "false")
+                                                  : fmt::format("{}", value));
     }
   });
   return texts;
@@ -85,10 +86,12 @@ void Results::add(const std::string& name, const Datum& datum) {
   const auto* list = std::get_if<List>(&datum);
   if (list == nullptr) return;
   const Array& keys = (*list)->keys;
-  const std::vector<std::string> names = keys.defined() ? texts_of(keys) : std::vector<std::string>();
+  const std::vector<std::string> names =
+      keys.defined() ? texts_of(keys) : std::vector<std::string>();
   for (size_t i = 0; i < (*list)->elements.size(); ++i) {
     const Array& element = (*list)->elements[i];
-    if (element.defined()) add(name + '/' + (i < names.size() ? names[i] : std::to_string(i)), element);
+    if (element.defined())
+      add(name + '/' + (i < names.size() ? names[i] : std::to_string(i)), element);
   }
 }
 
@@ -108,12 +111,14 @@ void check_destination(const std::string& path, size_t count) {
 bool is_tabular(const Results& results) {
   return !results.arrays.empty() && std::ranges::all_of(results.arrays, [&](const auto& entry) {
     return entry.second.shape.sub(0, std::min<size_t>(entry.second.rank(), 1)) ==
-           results.arrays[0].second.shape.sub(0, std::min<size_t>(results.arrays[0].second.rank(), 1));
+           results.arrays[0].second.shape.sub(0,
+                                              std::min<size_t>(results.arrays[0].second.rank(), 1));
   });
 }
 
 std::string to_csv(const Results& results) {
-  if (!is_tabular(results)) fail("the results differ in their numbers of rows, so they are no table");
+  if (!is_tabular(results))
+    fail("the results differ in their numbers of rows, so they are no table");
   const Array& first = results.arrays[0].second;
   const size_t rows = first.rank() == 0 ? 1 : first.shape[0];
   std::vector<std::string> lines(rows + 1);
@@ -126,11 +131,15 @@ std::string to_csv(const Results& results) {
     const size_t width = array.rank() == 0 ? 1 : product(array.shape.sub(1));
     const bool headed = i < results.headings.size() && results.headings[i].size() == width;
     for (size_t j = 0; j < width; ++j) {
-      lines[0] += data::csv_cell(headed ? results.headings[i][j] : width == 1 ? name : fmt::format("{}[{}]", name, j)) + ',';
+      lines[0] += data::csv_cell(headed       ? results.headings[i][j]
+                                 : width == 1 ? name
+                                              : fmt::format("{}[{}]", name, j)) +
+                  ',';
     }
     const std::vector<std::string> texts = texts_of(array);
     for (size_t j = 0; j < texts.size(); ++j) {
-      lines[j / width + 1] += (array.dtype == DType::kString ? data::csv_cell(texts[j]) : texts[j]) + ',';
+      lines[j / width + 1] +=
+          (array.dtype == DType::kString ? data::csv_cell(texts[j]) : texts[j]) + ',';
     }
   }
   std::string text;
@@ -141,7 +150,9 @@ std::string to_csv(const Results& results) {
 void deliver(const Results& results, const std::string& path, bool json) {
   const std::string extension = data::extension_of(path);
   if (extension == ".csv" || extension == ".json") {
-    data::located(path, [&] { data::write_file(path, extension == ".csv" ? to_csv(results) : to_json(results, "")); });
+    data::located(path, [&] {
+      data::write_file(path, extension == ".csv" ? to_csv(results) : to_json(results, ""));
+    });
   } else if (!path.empty()) {
     data::write_arrays(path, results.arrays);
   }

@@ -27,9 +27,11 @@ struct Arguments {
 Array stacked(const std::string& name, const std::vector<Array>& parts) {
   Dims shape = parts[0].shape;
   for (const Array& part : std::span(parts).subspan(1)) {
-    if (part.rank() != shape.size() || shape.empty()) fail("the results for \"{}\" cannot be joined", name);
+    if (part.rank() != shape.size() || shape.empty())
+      fail("the results for \"{}\" cannot be joined", name);
     shape[0] += part.shape[0];
-    for (size_t axis = 1; axis < shape.size(); ++axis) shape[axis] = std::max(shape[axis], part.shape[axis]);
+    for (size_t axis = 1; axis < shape.size(); ++axis)
+      shape[axis] = std::max(shape[axis], part.shape[axis]);
   }
   if (parts.size() == 1) return parts[0];
   Array all = Array::zeros(parts[0].dtype, shape);
@@ -66,7 +68,8 @@ Results run_examples(runtime::Runner& runner, const train::Examples& examples, i
 }
 
 /// The name of each row's class: its largest score, a lone score's side, or an index.
-std::vector<std::string> predicted_classes(const Array& scores, const std::vector<std::string>& classes,
+std::vector<std::string> predicted_classes(const Array& scores,
+                                           const std::vector<std::string>& classes,
                                            const train::Head& head) {
   const Array wide = clone(scores, DType::kFloat64);
   const int64_t width = product(scores.shape.sub(1));
@@ -82,7 +85,8 @@ std::vector<std::string> predicted_classes(const Array& scores, const std::vecto
 }
 
 /// Gives results the classes, column names and units that the model was trained with.
-void interpret(Results& results, ir::Module& module, const std::vector<std::string>& classes, bool unscale) {
+void interpret(Results& results, ir::Module& module, const std::vector<std::string>& classes,
+               bool unscale) {
   std::vector<train::LabelFacts> labels = train::remembered_labels(train::remembered_by(module));
   if (!classes.empty()) {
     labels.resize(std::max<size_t>(labels.size(), 1));
@@ -92,11 +96,14 @@ void interpret(Results& results, ir::Module& module, const std::vector<std::stri
   for (size_t i = 0; i < results.arrays.size(); ++i) {
     auto& [name, array] = results.arrays[i];
     for (const train::LabelFacts& facts : labels) {
-      const ir::Value* value = facts.output.empty() ? ir::value_of(train::default_output(module)) : module.find(facts.output);
-      if (value == nullptr || module.find(name) != value || array.rank() == 0 || array.size() == 0) continue;
+      const ir::Value* value = facts.output.empty() ? ir::value_of(train::default_output(module))
+                                                    : module.find(facts.output);
+      if (value == nullptr || module.find(name) != value || array.rank() == 0 || array.size() == 0)
+        continue;
       if (!facts.classes.empty()) {
-        results.leading.emplace_back(facts.columns.empty() ? "class" : facts.columns[0],
-                                     predicted_classes(array, facts.classes, train::head_of(ir::wrap(value))));
+        results.leading.emplace_back(
+            facts.columns.empty() ? "class" : facts.columns[0],
+            predicted_classes(array, facts.classes, train::head_of(ir::wrap(value))));
       }
       results.headings[i] = facts.classes.empty() ? facts.columns : facts.classes;
       if (unscale && !facts.scaling.empty()) array = clone(facts.scaling.undo(array), array.dtype);
@@ -116,7 +123,9 @@ void run(const Arguments& arguments) {
   if (values.empty()) fail("{}: it has no outputs; choose values with --fetch", module->label);
   check_destination(arguments.output, values.size());
   const Inputs inputs = read_inputs(graph, arguments.inputs, values, true);
-  runtime::Runner runner(module, {.threads = arguments.common.threads, .seed = arguments.seed, .time_limit = arguments.time_limit});
+  runtime::Runner runner(module, {.threads = arguments.common.threads,
+                                  .seed = arguments.seed,
+                                  .time_limit = arguments.time_limit});
   DataOptions options = arguments.data.options();
 
   Results results;
@@ -146,7 +155,8 @@ void run(const Arguments& arguments) {
     results.leading.emplace_back("picture", files);
   }
   interpret(results, *module, options.classes, options.scale != "none");
-  if (by_example && arguments.output.empty() && !arguments.common.json) return write_result(to_csv(results));
+  if (by_example && arguments.output.empty() && !arguments.common.json)
+    return write_result(to_csv(results));
   deliver(results, arguments.output, arguments.common.json);
 }
 
@@ -154,18 +164,22 @@ void run(const Arguments& arguments) {
 
 void add_run(Command& program) {
   static Arguments arguments;
-  Command command = program.add("run", "Compute a model's outputs, or any of its values",
-                                "  pullback run model.onnx -i x.npy\n"
-                                "  pullback run model.onnx -i ids=ids.npy -i mask=mask.npy -o out.npz\n"
-                                "  pullback run model.onnx -i batch.npz --fetch encoder/pooled --json\n"
-                                "  pullback run tuned.onnx -i photos/ -o predictions.csv");
+  Command command =
+      program.add("run", "Compute a model's outputs, or any of its values",
+                  "  pullback run model.onnx -i x.npy\n"
+                  "  pullback run model.onnx -i ids=ids.npy -i mask=mask.npy -o out.npz\n"
+                  "  pullback run model.onnx -i batch.npz --fetch encoder/pooled --json\n"
+                  "  pullback run tuned.onnx -i photos/ -o predictions.csv");
   command.common(arguments.common);
-  command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE", "Arrays, a table, pictures, or a value like 3 or [1,2]");
+  command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE",
+                 "Arrays, a table, pictures, or a value like 3 or [1,2]");
   command.option("--fetch", arguments.fetches, "NAME", "A value to compute (default: the outputs)");
-  command.option("-o,--out", arguments.output, "FILE", "Write .npy, .npz, .safetensors, .csv or .json");
+  command.option("-o,--out", arguments.output, "FILE",
+                 "Write .npy, .npz, .safetensors, .csv or .json");
   command.option("--batch-size", arguments.batch_size, "N", "For tables and pictures").at_least(1);
   command.option("--seed", arguments.seed, "N", "Make random ops repeatable").at_least(0);
-  command.option("--time-limit", arguments.time_limit, "SECONDS", "Stop a run that takes longer").at_least(0);
+  command.option("--time-limit", arguments.time_limit, "SECONDS", "Stop a run that takes longer")
+      .at_least(0);
   arguments.data.add_to(command, false);
   command.on_run([] { run(arguments); });
 }

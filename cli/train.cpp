@@ -22,19 +22,23 @@ bool same_file(const std::string& a, const std::string& b) {
 /// One run of `train`, from its arguments to the file.
 class Training {
  public:
-  Training(const TrainFlags& flags, Peers peers) : flags_(flags), peers_(std::move(peers)), graph_(flags.common.load()) {}
+  Training(const TrainFlags& flags, Peers peers)
+      : flags_(flags), peers_(std::move(peers)), graph_(flags.common.load()) {}
 
   void run() {
     check_destinations();
     load_data();
     objectives_ = flags_.objective.objectives(graph_, *training_);
-    if (!flags_.train.empty() || !flags_.freeze.empty()) parameters_ = flags_.choose_parameters(graph_, objectives_);
+    if (!flags_.train.empty() || !flags_.freeze.empty())
+      parameters_ = flags_.choose_parameters(graph_, objectives_);
     FitOptions options = fit_options();
     describe_task(options);
     catch_signals();
     const std::vector<Evaluation> before = measure();
-    const auto [schedule, description] = flags_.make_schedule(choose_rate(options), options.epochs * divide_up(steps(), flags_.accumulate));
-    say("optimizer", fmt::format("{} at {:g}{}, {}", flags_.optimizer, rate_, flags_.lr ? "" : " (found by a probe)", description));
+    const auto [schedule, description] = flags_.make_schedule(
+        choose_rate(options), options.epochs * divide_up(steps(), flags_.accumulate));
+    say("optimizer", fmt::format("{} at {:g}{}, {}", flags_.optimizer, rate_,
+                                 flags_.lr ? "" : " (found by a probe)", description));
     const Stopwatch clock;
     const History history = fit(make_trainer(schedule, peers_), options);
     const double seconds = clock.seconds();
@@ -56,7 +60,8 @@ class Training {
         fail("{}: writing there would replace the data", path);
       }
     }
-    if (report == flags_.output || same_file(report, flags_.common.model)) fail("{}: the report would replace a model", report);
+    if (report == flags_.output || same_file(report, flags_.common.model))
+      fail("{}: the report would replace a model", report);
     if (peers_.rank != 0) return;
     data::check_writable(flags_.output, fs::is_directory(flags_.common.model));
     if (!report.empty()) data::check_writable(report);
@@ -77,28 +82,36 @@ class Training {
     constexpr int64_t kFewest = 100;
     const bool needed = flags_.patience > 0 || flags_.keep_best;
     const auto size = static_cast<double>(training_->size());
-    const double fraction = share ? share->value : training_->size() >= kFewest || needed ? std::min(0.1, 10000 / size) : 0;
-    if (fraction < 0 || fraction >= 1) throw UsageError("--validation: a fraction is at least 0 and below 1");
-    if (fraction == 0 && needed) throw UsageError("--patience and --keep-best need validation data");
+    const double fraction = share                                    ? share->value
+                            : training_->size() >= kFewest || needed ? std::min(0.1, 10000 / size)
+                                                                     : 0;
+    if (fraction < 0 || fraction >= 1)
+      throw UsageError("--validation: a fraction is at least 0 and below 1");
+    if (fraction == 0 && needed)
+      throw UsageError("--patience and --keep-best need validation data");
     if (fraction > 0) std::tie(training_, validation_) = training_->split(fraction, flags_.seed);
   }
 
   [[nodiscard]] FitOptions fit_options() const {
     constexpr int64_t kFewestSteps = 150;
-    return {.epochs = flags_.epochs.value_or(std::max<int64_t>(3, divide_up(kFewestSteps, steps()))),
-            .batch_size = flags_.batch_size,
-            .shuffle = !flags_.in_order,
-            .validation = validation_,
-            .patience = flags_.patience,
-            .keep_best = flags_.keep_best,
-            .checkpoint = flags_.checkpoint,
-            .checkpoint_seconds = flags_.checkpoint_seconds,
-            .resume = flags_.resume};
+    return {
+        .epochs = flags_.epochs.value_or(std::max<int64_t>(3, divide_up(kFewestSteps, steps()))),
+        .batch_size = flags_.batch_size,
+        .shuffle = !flags_.in_order,
+        .validation = validation_,
+        .patience = flags_.patience,
+        .keep_best = flags_.keep_best,
+        .checkpoint = flags_.checkpoint,
+        .checkpoint_seconds = flags_.checkpoint_seconds,
+        .resume = flags_.resume};
   }
 
   [[nodiscard]] Trainer make_trainer(const optim::Schedule& rate, const Peers& peers = {}) const {
-    const Tensors candidates = flags_.lr_scales.empty() ? Tensors() : flags_.choose_parameters(graph_, objectives_);
-    return {graph_, objectives_, flags_.make_optimizer(rate),
+    const Tensors candidates =
+        flags_.lr_scales.empty() ? Tensors() : flags_.choose_parameters(graph_, objectives_);
+    return {graph_,
+            objectives_,
+            flags_.make_optimizer(rate),
             {.parameters = parameters_,
              .threads = flags_.common.threads,
              .seed = static_cast<std::uint64_t>(flags_.seed),
@@ -113,14 +126,17 @@ class Training {
     Trainer trainer = make_trainer(0.0);
     for (const std::string& warning : trainer.warnings()) note(warning);
     trainer.fit(*training_, {.epochs = 0});  // It finds the labels that are out of range.
-    say("data", fmt::format("{}: {}, {} for validation", flags_.objective.path, counted(training_->size(), "example"),
+    say("data", fmt::format("{}: {}, {} for validation", flags_.objective.path,
+                            counted(training_->size(), "example"),
                             validation_ ? "and " + grouped(validation_->size()) : "and none"));
     for (const Objective& objective : objectives_) say("loss", describe(objective));
-    for (const Tensor& parameter : trainer.parameters()) weights_ += std::max<int64_t>(parameter.size(), 0);
-    say("training", fmt::format("{} in {}; {} of {} at batch size {}{}", counted(weights_, "parameter"),
-                                counted(std::ssize(trainer.parameters()), "tensor"), counted(options.epochs, "epoch"),
-                                counted(steps(), "step"), options.batch_size,
-                                peers_.count > 1 ? fmt::format(", on {} processes", peers_.count) : ""));
+    for (const Tensor& parameter : trainer.parameters())
+      weights_ += std::max<int64_t>(parameter.size(), 0);
+    say("training",
+        fmt::format("{} in {}; {} of {} at batch size {}{}", counted(weights_, "parameter"),
+                    counted(std::ssize(trainer.parameters()), "tensor"),
+                    counted(options.epochs, "epoch"), counted(steps(), "step"), options.batch_size,
+                    peers_.count > 1 ? fmt::format(", on {} processes", peers_.count) : ""));
   }
 
   /// On the validation data, or for want of any on a sample of the training data.
@@ -128,8 +144,11 @@ class Training {
     if (peers_.rank != 0) return {};
     constexpr double kSample = 1000;
     const auto size = static_cast<double>(training_->size());
-    const Dataset data = validation_ ? *validation_ : size > 2 * kSample ? training_->split(kSample / size).second : *training_;
-    return evaluate_visibly(graph_, data, objectives_, {flags_.batch_size, flags_.objective.top_k, flags_.common.threads});
+    const Dataset data = validation_          ? *validation_
+                         : size > 2 * kSample ? training_->split(kSample / size).second
+                                              : *training_;
+    return evaluate_visibly(graph_, data, objectives_,
+                            {flags_.batch_size, flags_.objective.top_k, flags_.common.threads});
   }
 
   double choose_rate(FitOptions options) {
@@ -140,7 +159,10 @@ class Training {
       bar.draw(done += progress.examples, "probing for a learning rate:");
       return caught_signal() == 0;
     };
-    rate_ = peers_.rank != 0 ? 0 : find_rate([&](const optim::Schedule& rate) { return make_trainer(rate); }, *training_, options);
+    rate_ = peers_.rank != 0
+                ? 0
+                : find_rate([&](const optim::Schedule& rate) { return make_trainer(rate); },
+                            *training_, options);
     if (peers_.count > 1) peers_.sum(&rate_, 1, DType::kFloat64);
     return rate_;
   }
@@ -152,17 +174,23 @@ class Training {
     options.on_step = [&](const Progress& at) {
       const int64_t done = at.epoch * size + std::min(at.step * options.batch_size, size);
       if (!bar) {
-        if (done > at.examples) note(fmt::format("resuming in epoch {}, at step {}", at.epoch + 1, at.step));
+        if (done > at.examples)
+          note(fmt::format("resuming in epoch {}, at step {}", at.epoch + 1, at.step));
         bar.emplace(options.epochs * size, done);
       }
-      if (bar->due()) bar->draw(done, fmt::format("epoch {}/{}", at.epoch + 1, options.epochs), "loss " + measure_text("loss", at.mean_loss));
+      if (bar->due())
+        bar->draw(done, fmt::format("epoch {}/{}", at.epoch + 1, options.epochs),
+                  "loss " + measure_text("loss", at.mean_loss));
       return caught_signal() == 0;
     };
     options.on_epoch = [&](const History& history) {
       const Epoch& epoch = history.epochs.back();
-      std::string line = fmt::format("epoch {}/{}: loss {}", history.epochs.size(), options.epochs, measure_text("loss", epoch.loss));
-      if (epoch.validation_loss) line += ", validation loss " + measure_text("loss", *epoch.validation_loss);
-      if (epoch.validation_accuracy) line += ", accuracy " + measure_text("accuracy", *epoch.validation_accuracy);
+      std::string line = fmt::format("epoch {}/{}: loss {}", history.epochs.size(), options.epochs,
+                                     measure_text("loss", epoch.loss));
+      if (epoch.validation_loss)
+        line += ", validation loss " + measure_text("loss", *epoch.validation_loss);
+      if (epoch.validation_accuracy)
+        line += ", accuracy " + measure_text("accuracy", *epoch.validation_accuracy);
       const int64_t every = divide_up(options.epochs, 20);
       if (std::ssize(history.epochs) % every == 0 || clock.seconds() > 5) {
         tell("{} ({})\n", line, duration(std::exchange(clock, {}).seconds()));
@@ -171,18 +199,24 @@ class Training {
     };
     History history = trainer.fit(*training_, options);
     if (history.interrupted) {
-      throw Interrupted(flags_.checkpoint.empty() ? "stopped; nothing was written"
-                                                  : "stopped; --resume goes on from the checkpoint in " + flags_.checkpoint);
+      throw Interrupted(flags_.checkpoint.empty()
+                            ? "stopped; nothing was written"
+                            : "stopped; --resume goes on from the checkpoint in " +
+                                  flags_.checkpoint);
     }
-    if (history.stopped_early) note(fmt::format("stopped early: nothing was better than epoch {}", *history.best_epoch + 1));
-    if (options.keep_best && history.best_epoch) note(fmt::format("keeping epoch {}", *history.best_epoch + 1));
+    if (history.stopped_early)
+      note(fmt::format("stopped early: nothing was better than epoch {}", *history.best_epoch + 1));
+    if (options.keep_best && history.best_epoch)
+      note(fmt::format("keeping epoch {}", *history.best_epoch + 1));
     return history;
   }
 
-  void finish(const std::vector<Evaluation>& before, const std::vector<Evaluation>& after, const History& history, double seconds) {
+  void finish(const std::vector<Evaluation>& before, const std::vector<Evaluation>& after,
+              const History& history, double seconds) {
     graph_.save(flags_.output);
     double change = 0;
-    for (size_t i = 0; i < after.size(); ++i) change += objectives_[i].weight * (after[i]["loss"] - before[i]["loss"]);
+    for (size_t i = 0; i < after.size(); ++i)
+      change += objectives_[i].weight * (after[i]["loss"] - before[i]["loss"]);
     const std::string where = validation_ ? "the validation data" : "training data";
     const std::string warning = "the tuned model is worse than the original on " + where;
     if (change > 0) {
@@ -192,25 +226,37 @@ class Training {
     if (!flags_.objective.report.empty()) {
       settings_.push_back({"measured on", where});
       const bool pictures = !training_->examples().preparation["pictures"].is_null();
-      data::write_file(flags_.objective.report,
-                       to_html({fmt::format("{}, tuned from {}", flags_.output, flags_.common.model), settings_,
-                                training_->notes(), objectives_, before, after, history, pictures}));
+      data::write_file(
+          flags_.objective.report,
+          to_html({fmt::format("{}, tuned from {}", flags_.output, flags_.common.model), settings_,
+                   training_->notes(), objectives_, before, after, history, pictures}));
     }
     if (flags_.common.json) {
       Json::List epochs;
       for (const Epoch& epoch : history.epochs) {
-        epochs.push_back(Json::object({{"loss", epoch.loss}, {"rate", epoch.rate}, {"validation_loss", epoch.validation_loss},
+        epochs.push_back(Json::object({{"loss", epoch.loss},
+                                       {"rate", epoch.rate},
+                                       {"validation_loss", epoch.validation_loss},
                                        {"validation_accuracy", epoch.validation_accuracy}}));
       }
-      return print_json(Json::object({{"file", flags_.output}, {"examples", training_->size()}, {"parameter_count", weights_},
-                                      {"optimizer", flags_.optimizer}, {"lr", rate_}, {"seconds", seconds}, {"epochs", epochs},
-                                      {"validated", validation_.has_value()}, {"before", to_json(objectives_, before)},
-                                      {"after", to_json(objectives_, after)}, {"worse", change > 0}}));
+      return print_json(Json::object({{"file", flags_.output},
+                                      {"examples", training_->size()},
+                                      {"parameter_count", weights_},
+                                      {"optimizer", flags_.optimizer},
+                                      {"lr", rate_},
+                                      {"seconds", seconds},
+                                      {"epochs", epochs},
+                                      {"validated", validation_.has_value()},
+                                      {"before", to_json(objectives_, before)},
+                                      {"after", to_json(objectives_, after)},
+                                      {"worse", change > 0}}));
     }
     for (size_t i = 0; i < after.size(); ++i) {
-      Table table{{fmt::format("{} on {}", objectives_[i].output.name(), where), "before", "after"}};
+      Table table{
+          {fmt::format("{} on {}", objectives_[i].output.name(), where), "before", "after"}};
       for (const auto& [name, value] : after[i].measures) {
-        if (name != "loss" && name != "accuracy" && name != "f1" && name != "rmse" && name != "r2") continue;
+        if (name != "loss" && name != "accuracy" && name != "f1" && name != "rmse" && name != "r2")
+          continue;
         table.push_back({name, measure_text(name, before[i][name]), measure_text(name, value)});
       }
       print_table(table, "<>");
@@ -234,10 +280,11 @@ class Training {
 
 void add_train(Command& program) {
   static TrainFlags flags;
-  Command command = program.add("train", "Fine-tune a model on labelled data, and write it back",
-                                "  pullback train model.onnx --data table.csv -o tuned.onnx\n"
-                                "  pullback train model.onnx --data data.npz --loss mse --lr 1e-4 --epochs 5 -o tuned.onnx\n"
-                                "  pullback train model.onnx --data big.csv --checkpoint state/ --resume -o tuned.onnx");
+  Command command = program.add(
+      "train", "Fine-tune a model on labelled data, and write it back",
+      "  pullback train model.onnx --data table.csv -o tuned.onnx\n"
+      "  pullback train model.onnx --data data.npz --loss mse --lr 1e-4 --epochs 5 -o tuned.onnx\n"
+      "  pullback train model.onnx --data big.csv --checkpoint state/ --resume -o tuned.onnx");
   flags.add_to(command);
   command.on_run([] {
     if (flags.resume && flags.checkpoint.empty()) throw UsageError("--resume needs --checkpoint");

@@ -25,7 +25,9 @@ bool matches(const std::string& pattern, const ir::Value* value) {
 }
 
 [[noreturn]] void no_match(const char* option, const std::string& pattern) {
-  fail("{} \"{}\" matches no weight; `pullback inspect --all` lists them, and * stands for any text", option, pattern);
+  fail(
+      "{} \"{}\" matches no weight; `pullback inspect --all` lists them, and * stands for any text",
+      option, pattern);
 }
 
 }  // namespace
@@ -35,25 +37,33 @@ void TrainFlags::add_to(Command& command) {
   command.option("-o,--out", output, "TUNED", "Where to write the tuned model").required();
   objective.add_to(command, true);
   command.group("Training");
-  command.option("--epochs", epochs, "N", "Passes over the data (default: 3, more if it is small)").at_least(0);
-  command.option("--batch-size", batch_size, "N", "Examples in a step, over all processes").at_least(1);
+  command.option("--epochs", epochs, "N", "Passes over the data (default: 3, more if it is small)")
+      .at_least(0);
+  command.option("--batch-size", batch_size, "N", "Examples in a step, over all processes")
+      .at_least(1);
   command.option("--accumulate", accumulate, "N", "Steps in an update").at_least(1);
   command.option("--seed", seed, "N", "Decides the order, the hold-out and random ops").at_least(0);
   command.flag("--no-shuffle", in_order, "Take the examples in order");
   command.option("--optimizer", optimizer, "NAME", "sgd, adam, adamw, adabelief, rmsprop, ...")
-      .one_of({"sgd", "nesterov", "adam", "adamw", "amsgrad", "adamax", "nadam", "adabelief", "adagrad", "rmsprop", "adadelta"});
-  command.option("--lr", lr, "X", "The learning rate (default: found by a short probe)").at_least(0);
+      .one_of({"sgd", "nesterov", "adam", "adamw", "amsgrad", "adamax", "nadam", "adabelief",
+               "adagrad", "rmsprop", "adadelta"});
+  command.option("--lr", lr, "X", "The learning rate (default: found by a short probe)")
+      .at_least(0);
   command.option("--lr-scale", lr_scales, "PATTERN=X", "A multiple of it for some weights");
-  command.option("--schedule", schedule, "NAME", "constant, cosine, linear, step, exponential or cyclic")
+  command
+      .option("--schedule", schedule, "NAME",
+              "constant, cosine, linear, step, exponential or cyclic")
       .one_of({"constant", "cosine", "linear", "step", "exponential", "cyclic"});
   command.option("--warmup", warm_up, "N", "Updates over which the rate rises").at_least(0);
   command.option("--momentum", momentum, "X", "Momentum, or Adam's first beta").at_least(0);
-  command.option("--weight-decay", weight_decay, "X", "An L2 penalty; for adamw, decoupled").at_least(0);
+  command.option("--weight-decay", weight_decay, "X", "An L2 penalty; for adamw, decoupled")
+      .at_least(0);
   command.option("--l1", l1, "X", "An L1 penalty").at_least(0);
   command.option("--clip-norm", clip_norm, "X", "Limit the gradients' joint norm").at_least(0);
   command.option("--clip-value", clip_value, "X", "Limit each of their elements").at_least(0);
   command.group("Validation and checkpoints");
-  command.option("--validation", validation, "PATH|FRACTION", "Data to hold out (default: 0.1; 0 for none)");
+  command.option("--validation", validation, "PATH|FRACTION",
+                 "Data to hold out (default: 0.1; 0 for none)");
   command.option("--patience", patience, "N", "Stop after N epochs that are no better").at_least(1);
   command.flag("--keep-best", keep_best, "Write the best epoch, not the last");
   command.option("--checkpoint", checkpoint, "DIR", "Save the state each epoch, and on Ctrl-C");
@@ -65,7 +75,8 @@ void TrainFlags::add_to(Command& command) {
 }
 
 optim::Optimizer TrainFlags::make_optimizer(const optim::Schedule& rate) const {
-  const optim::Penalty penalty{.weight_decay = weight_decay.value_or(optimizer == "adamw" ? 0.01 : 0), .l1 = l1};
+  const optim::Penalty penalty{
+      .weight_decay = weight_decay.value_or(optimizer == "adamw" ? 0.01 : 0), .l1 = l1};
   const optim::Moments moments{.beta1 = momentum.value_or(0.9)};
   if (optimizer == "sgd") return optim::SGD(rate, {momentum.value_or(0)}, penalty);
   if (optimizer == "nesterov") return optim::SGD(rate, {moments.beta1, true}, penalty);
@@ -81,7 +92,8 @@ optim::Optimizer TrainFlags::make_optimizer(const optim::Schedule& rate) const {
   return optim::Adadelta(rate, 0.9, 1e-6, penalty);
 }
 
-std::pair<optim::Schedule, std::string> TrainFlags::make_schedule(double peak, int64_t updates) const {
+std::pair<optim::Schedule, std::string> TrainFlags::make_schedule(double peak,
+                                                                  int64_t updates) const {
   // A rate that the user gives is taken at its word.
   const std::string kind = !schedule.empty() ? schedule : lr ? "constant" : "cosine";
   const int64_t rise = warm_up.value_or(lr ? 0 : std::min<int64_t>(divide_up(updates, 10), 500));
@@ -90,26 +102,33 @@ std::pair<optim::Schedule, std::string> TrainFlags::make_schedule(double peak, i
   if (kind == "cosine") rate = optim::cosine(peak, steps);
   if (kind == "linear") rate = optim::polynomial(peak, steps);
   if (kind == "step") rate = optim::staircase(peak, divide_up(steps, 3));
-  if (kind == "exponential") rate = optim::exponential(peak, std::pow(0.01, 1.0 / static_cast<double>(steps)));
+  if (kind == "exponential")
+    rate = optim::exponential(peak, std::pow(0.01, 1.0 / static_cast<double>(steps)));
   if (kind == "cyclic") rate = optim::cyclic(peak / 10, peak, steps);
   if (rise == 0) return {rate, kind};
-  return {rate.warm_up(rise), fmt::format("{} with a warm-up of {}", kind, counted(rise, "update"))};
+  return {rate.warm_up(rise),
+          fmt::format("{} with a warm-up of {}", kind, counted(rise, "update"))};
 }
 
-Tensors TrainFlags::choose_parameters(const Graph& graph, const std::vector<Objective>& objectives) const {
+Tensors TrainFlags::choose_parameters(const Graph& graph,
+                                      const std::vector<Objective>& objectives) const {
   ir::Module& module = *ir::module_of(graph);
   ir::Values scores;
-  for (const Objective& one : objectives) scores.push_back(ir::value_of(train::Criterion(module, one).scores()));
+  for (const Objective& one : objectives)
+    scores.push_back(ir::value_of(train::Criterion(module, one).scores()));
   const std::vector<train::Weight> weights = train::classify_weights(module, scores);
   std::vector<bool> chosen;
   for (const train::Weight& weight : weights) chosen.push_back(train.empty() && weight.trainable);
   for (const std::string& pattern : train) {
-    const auto is_trainable = [&](const train::Weight& weight) { return weight.trainable && matches(pattern, weight.value); };
+    const auto is_trainable = [&](const train::Weight& weight) {
+      return weight.trainable && matches(pattern, weight.value);
+    };
     // Statistics and the like are trained only by a pattern that matches nothing else.
     const bool only_trainable = std::ranges::any_of(weights, is_trainable);
     bool found = false;
     for (size_t i = 0; i < weights.size(); ++i) {
-      if (only_trainable ? is_trainable(weights[i]) : matches(pattern, weights[i].value)) chosen[i] = found = true;
+      if (only_trainable ? is_trainable(weights[i]) : matches(pattern, weights[i].value))
+        chosen[i] = found = true;
     }
     if (!found) no_match("--train", pattern);
   }
@@ -129,7 +148,8 @@ Tensors TrainFlags::choose_parameters(const Graph& graph, const std::vector<Obje
   return parameters;
 }
 
-std::vector<ParameterGroup> TrainFlags::make_groups(const Tensors& parameters, const optim::Schedule& rate) const {
+std::vector<ParameterGroup> TrainFlags::make_groups(const Tensors& parameters,
+                                                    const optim::Schedule& rate) const {
   std::vector<ParameterGroup> groups;
   for (const std::string& spec : lr_scales) {
     const size_t sign = spec.rfind('=');
@@ -138,9 +158,12 @@ std::vector<ParameterGroup> TrainFlags::make_groups(const Tensors& parameters, c
       throw UsageError(fmt::format("--lr-scale: \"{}\" is not like \"encoder.*=0.1\"", spec));
     }
     Tensors members = parameters;
-    std::erase_if(members, [&](const Tensor& one) { return !matches(spec.substr(0, sign), ir::value_of(one)); });
+    std::erase_if(members, [&](const Tensor& one) {
+      return !matches(spec.substr(0, sign), ir::value_of(one));
+    });
     if (members.empty()) no_match("--lr-scale", spec.substr(0, sign));
-    groups.push_back({members, make_optimizer(optim::Schedule([=](int64_t step) { return factor->value * rate(step); }))});
+    groups.push_back({members, make_optimizer(optim::Schedule(
+                                   [=](int64_t step) { return factor->value * rate(step); }))});
   }
   return groups;
 }

@@ -15,11 +15,14 @@ struct TrainFlags {
 
   [[nodiscard]] optim::Optimizer make_optimizer(const optim::Schedule& rate) const;
   /// The rate over `updates` in all, and its description.
-  [[nodiscard]] std::pair<optim::Schedule, std::string> make_schedule(double peak, int64_t updates) const;
+  [[nodiscard]] std::pair<optim::Schedule, std::string> make_schedule(double peak,
+                                                                      int64_t updates) const;
   /// What `--train` and `--freeze` leave of the weights that the objectives read.
-  [[nodiscard]] Tensors choose_parameters(const Graph& graph, const std::vector<Objective>& objectives) const;
+  [[nodiscard]] Tensors choose_parameters(const Graph& graph,
+                                          const std::vector<Objective>& objectives) const;
   /// Those of `parameters` that `--lr-scale` names, at their multiples of `rate`.
-  [[nodiscard]] std::vector<ParameterGroup> make_groups(const Tensors& parameters, const optim::Schedule& rate) const;
+  [[nodiscard]] std::vector<ParameterGroup> make_groups(const Tensors& parameters,
+                                                        const optim::Schedule& rate) const;
 
   Common common;
   ObjectiveFlags objective;

@@ -85,7 +85,8 @@ nb::object to_python(const Batch& batch) {
   };
   nb::dict feeds;
   for (const auto& feed : batch.feeds) {
-    feeds[std::visit([](const auto& key) { return nb::cast(key); }, feed.first)] = data(feed.second);
+    feeds[std::visit([](const auto& key) { return nb::cast(key); }, feed.first)] =
+        data(feed.second);
   }
   nb::list parts;
   parts.append(feeds);
@@ -103,10 +104,23 @@ Dataset load(const Path& path, const Graph& graph, bool test, bool labelled, nb:
              const std::string& decimal, const std::string& scale, std::optional<bool> scale_labels,
              const std::string& text, const std::optional<Path>& tokenizer, int64_t max_tokens,
              const std::optional<PictureOptions>& pictures) {
-  const DataOptions options{test, labelled, values_in(graph, outputs), input, feeds_from(feeds),
-                            names_from(labels), mask, names_from(classes), new_classes,
-                            names_from(features), names_from(drop), decimal.c_str()[0], scale,
-                            scale_labels, text, tokenizer.value_or(""), max_tokens,
+  const DataOptions options{test,
+                            labelled,
+                            values_in(graph, outputs),
+                            input,
+                            feeds_from(feeds),
+                            names_from(labels),
+                            mask,
+                            names_from(classes),
+                            new_classes,
+                            names_from(features),
+                            names_from(drop),
+                            decimal.c_str()[0],
+                            scale,
+                            scale_labels,
+                            text,
+                            tokenizer.value_or(""),
+                            max_tokens,
                             pictures.value_or(PictureOptions())};
   const nb::gil_scoped_release unlocked;
   return load_dataset(path, graph, options);
@@ -120,7 +134,8 @@ void bind_dataset(nb::module_& module) {
           [](PictureOptions* self, const std::string& preset, const Shape& size,
              std::optional<bool> center_crop, const Numbers& range, const Numbers& mean,
              const Numbers& std, std::optional<bool> bgr, bool flip, bool random_crop) {
-            new (self) PictureOptions{preset, size, center_crop, range, mean, std, bgr, flip, random_crop};
+            new (self)
+                PictureOptions{preset, size, center_crop, range, mean, std, bgr, flip, random_crop};
           },
           nb::kw_only(), "preset"_a = "", "size"_a = nb::tuple(), "center_crop"_a = nb::none(),
           "range"_a = nb::tuple(), "mean"_a = nb::tuple(), "std"_a = nb::tuple(),
@@ -138,7 +153,9 @@ void bind_dataset(nb::module_& module) {
       .def("__len__", &Dataset::size)
       .def(
           "batch",
-          [](const Dataset& data, const Shape& rows) { return nb::any(to_python(data.batch(rows))); },
+          [](const Dataset& data, const Shape& rows) {
+            return nb::borrow<nb::any>(to_python(data.batch(rows)));
+          },
           "rows"_a, "The examples at these positions, as arguments for `Trainer.step`.")
       .def("split", &Dataset::split, "fraction"_a, nb::kw_only(), "seed"_a = 0,
            "The rest, and a random `fraction` of the examples.")
@@ -147,14 +164,15 @@ void bind_dataset(nb::module_& module) {
       .def("describe_in", &Dataset::describe_in, "graph"_a,
            "Makes `graph` and the file that it saves remember the classes, columns and\n"
            "preprocessing, for `load_dataset`.");
-  module.def("load_dataset", load, "path"_a, "graph"_a, nb::kw_only(), "test"_a = false,
-             "labelled"_a = true, "outputs"_a = nb::none(), "input"_a = "", "feeds"_a = nb::none(),
-             "labels"_a = nb::none(), "mask"_a = "", "classes"_a = nb::none(),
-             "new_classes"_a = false, "features"_a = nb::none(), "drop"_a = nb::none(),
-             "decimal"_a = "", "scale"_a = "", "scale_labels"_a = nb::none(), "text"_a = "",
-             "tokenizer"_a = nb::none(), "max_tokens"_a = 0, "pictures"_a = nb::none(),
-             "Reads a table, arrays or a folder of pictures, and fits it to the inputs of `graph`.\n\n"
-             "The options are those of `pullback train`. Large data stays on the disk.");
+  module.def(
+      "load_dataset", load, "path"_a, "graph"_a, nb::kw_only(), "test"_a = false,
+      "labelled"_a = true, "outputs"_a = nb::none(), "input"_a = "", "feeds"_a = nb::none(),
+      "labels"_a = nb::none(), "mask"_a = "", "classes"_a = nb::none(), "new_classes"_a = false,
+      "features"_a = nb::none(), "drop"_a = nb::none(), "decimal"_a = "", "scale"_a = "",
+      "scale_labels"_a = nb::none(), "text"_a = "", "tokenizer"_a = nb::none(), "max_tokens"_a = 0,
+      "pictures"_a = nb::none(),
+      "Reads a table, arrays or a folder of pictures, and fits it to the inputs of `graph`.\n\n"
+      "The options are those of `pullback train`. Large data stays on the disk.");
 }
 
 nb::any evaluate_any(const Graph& graph, nb::handle data, nb::handle loss, nb::handle output,
@@ -172,7 +190,7 @@ nb::any evaluate_any(const Graph& graph, nb::handle data, nb::handle loss, nb::h
   }
   const bool several = nb::isinstance<nb::dict>(loss) || nb::isinstance<nb::list>(loss) ||
                        nb::isinstance<nb::tuple>(loss);
-  return nb::any(several ? nb::cast(results) : nb::cast(results[0]));
+  return nb::borrow<nb::any>(several ? nb::cast(results) : nb::cast(results[0]));
 }
 
 void bind_evaluation(nb::module_& module) {
@@ -181,7 +199,9 @@ void bind_evaluation(nb::module_& module) {
           "__getitem__", [](const Evaluation& all, const std::string& name) { return all[name]; },
           "One of `measures`.")
       .def("__repr__",
-           [](const Evaluation& all) { return nb::str("<Evaluation {}>").format(to_dict(all.measures)); })
+           [](const Evaluation& all) {
+             return nb::str("<Evaluation {}>").format(to_dict(all.measures));
+           })
       .def_ro("examples", &Evaluation::examples)
       .def_prop_ro(
           "measures", [](const Evaluation& all) { return to_dict(all.measures); },
@@ -202,15 +222,17 @@ void bind_evaluation(nb::module_& module) {
             return rows;
           },
           "The positions of the examples with the largest losses, worst first.");
-  module.def("evaluate", evaluate_any, "graph"_a, "data"_a, "loss"_a, nb::kw_only(),
-             "output"_a = nb::none(), "from_logits"_a = nb::none(), "batch_size"_a = 64,
-             "top_k"_a = 5, "threads"_a = nb::none(),
-             "Runs `graph` on all of `data`, and gives an `Evaluation`, or a list for several losses.\n\n"
-             "`data` and `loss` are as for a `Trainer`.");
+  module.def(
+      "evaluate", evaluate_any, "graph"_a, "data"_a, "loss"_a, nb::kw_only(),
+      "output"_a = nb::none(), "from_logits"_a = nb::none(), "batch_size"_a = 64, "top_k"_a = 5,
+      "threads"_a = nb::none(),
+      "Runs `graph` on all of `data`, and gives an `Evaluation`, or a list for several losses.\n\n"
+      "`data` and `loss` are as for a `Trainer`.");
   module.def(
       "measure_classes",
       [](nb::handle probabilities, nb::handle labels, int64_t top_k) {
-        return measure_classes(Convert<Tensor>::from(probabilities), Convert<Tensor>::from(labels), top_k);
+        return measure_classes(Convert<Tensor>::from(probabilities), Convert<Tensor>::from(labels),
+                               top_k);
       },
       "probabilities"_a, "labels"_a, nb::kw_only(), "top_k"_a = 5,
       "Measures probabilities against the right classes, or against a 0 or 1 for each.");
@@ -260,7 +282,8 @@ void bind_data(nb::module_& module) {
       [](const Path& path, const AnyDict& arrays) {
         NamedArrays named;
         for (const auto& entry : arrays) {
-          named.emplace_back(Convert<std::string>::from(entry.first), Convert<Tensor>::from(entry.second));
+          named.emplace_back(Convert<std::string>::from(entry.first),
+                             Convert<Tensor>::from(entry.second));
         }
         save_arrays(path, named);
       },

@@ -99,7 +99,9 @@ void bind_optim(nb::module_& parent) {
   bind_like_adam<AdaBelief>(module, "AdaBelief", "Adam with the gradient's spread about its mean.");
   bind_optimizer(
       module, "Adagrad", "Divides by the root of the sum of all squared gradients.", 1e-2,
-      +[](const Schedule& lr, const Penalty& penalty, double eps) { return Adagrad(lr, eps, penalty); },
+      +[](const Schedule& lr, const Penalty& penalty, double eps) {
+        return Adagrad(lr, eps, penalty);
+      },
       "eps"_a = 1e-10);
   bind_optimizer(
       module, "RMSprop", "Divides by the root of a running average of squared gradients.", 1e-2,

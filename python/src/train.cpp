@@ -6,6 +6,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "arrays.h"
 #include "bindings.h"
 #include "feeds.h"
@@ -28,7 +30,8 @@ Loss loss_from(nb::handle object) {
   using Function = std::function<nb::object(Tensor, std::optional<Tensor>)>;
   return [function = nb::cast<Function>(object)](const Tensor& output, const Tensor& labels) {
     const nb::gil_scoped_acquire held;
-    return Convert<Tensor>::from(function(output, labels.defined() ? std::optional(labels) : std::nullopt));
+    return Convert<Tensor>::from(
+        function(output, labels.defined() ? std::optional(labels) : std::nullopt));
   };
 }
 
@@ -40,10 +43,10 @@ Tensors outputs_of(const Trainer& trainer) {
   return outputs;
 }
 
-void construct(Trainer* self, const Graph& graph, nb::handle loss, const optim::Optimizer& optimizer,
-               nb::handle parameters, nb::handle output, std::optional<bool> from_logits,
-               std::optional<int> threads, std::uint64_t seed, nb::handle groups, double clip_norm,
-               double clip_value, int64_t accumulate) {
+void construct(Trainer* self, const Graph& graph, nb::handle loss,
+               const optim::Optimizer& optimizer, nb::handle parameters, nb::handle output,
+               std::optional<bool> from_logits, std::optional<int> threads, std::uint64_t seed,
+               nb::handle groups, double clip_norm, double clip_value, int64_t accumulate) {
   TrainerOptions options{.threads = threads.value_or(0),
                          .seed = seed,
                          .clip_norm = clip_norm,
@@ -54,9 +57,11 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss, const optim::
     if (!is_sequence(group) || nb::len(group) != 2 || !nb::isinstance<optim::Optimizer>(group[1])) {
       wrong_type("a group as (parameters, optimizer)", group);
     }
-    options.groups.push_back({values_in(graph, group[0]), nb::cast<const optim::Optimizer&>(group[1])});
+    options.groups.push_back(
+        {values_in(graph, group[0]), nb::cast<const optim::Optimizer&>(group[1])});
   }
-  const Trainer trainer(graph, objectives_from(graph, loss, output, from_logits), optimizer, options);
+  const Trainer trainer(graph, objectives_from(graph, loss, output, from_logits), optimizer,
+                        options);
   for (const std::string& warning : trainer.warnings()) {
     if (PyErr_WarnEx(PyExc_UserWarning, warning.c_str(), 1) < 0) throw nb::python_error();
   }
@@ -70,7 +75,8 @@ double step(const Trainer& trainer, nb::handle feeds, nb::handle labels, nb::han
   const auto borrow_all = [&](nb::handle object) {
     std::vector<Array> arrays;
     const auto add = [&](nb::handle part) {
-      arrays.push_back(part.is_none() ? Array() : std::get<Array>(given.borrow(part, {DType::kInt64})));
+      arrays.push_back(part.is_none() ? Array()
+                                      : std::get<Array>(given.borrow(part, {DType::kInt64})));
     };
     if (object.is_none()) return arrays;
     if (stepper.criteria.size() == 1 && is_array(object)) {
@@ -102,8 +108,17 @@ History fit(Trainer& trainer, nb::handle data, int64_t epochs, int64_t batch_siz
             const std::optional<std::filesystem::path>& checkpoint, double checkpoint_seconds,
             bool resume, nb::handle on_step, nb::handle on_epoch) {
   Dataset examples = dataset_from(data, outputs_of(trainer));
-  FitOptions options{epochs, batch_size, shuffle, {}, patience, keep_best, checkpoint.value_or(""),
-                     checkpoint_seconds, resume, callback<Progress>(on_step), callback<History>(on_epoch)};
+  FitOptions options{epochs,
+                     batch_size,
+                     shuffle,
+                     {},
+                     patience,
+                     keep_best,
+                     checkpoint.value_or(""),
+                     checkpoint_seconds,
+                     resume,
+                     callback<Progress>(on_step),
+                     callback<History>(on_epoch)};
   if (nb::isinstance<nb::float_>(validation)) {
     std::tie(examples, options.validation) =
         examples.split(nb::cast<double>(validation), trainer.stepper().options.seed);
@@ -119,7 +134,8 @@ void bind_losses(nb::module_& module) {
       .def(
           "__init__",
           [](Loss* self, const std::string& name, const std::vector<double>& class_weights,
-             double label_smoothing, std::optional<int64_t> ignore_index, std::optional<double> delta) {
+             double label_smoothing, std::optional<int64_t> ignore_index,
+             std::optional<double> delta) {
             new (self) Loss(name, {class_weights, label_smoothing, ignore_index, delta});
           },
           "name"_a, nb::kw_only(), "class_weights"_a = nb::tuple(), "label_smoothing"_a = 0.0,
@@ -169,7 +185,8 @@ Tensors values_in(const Graph& graph, nb::handle keys) {
   if (keys.is_none()) return {};
   if (nb::isinstance<nb::str>(keys) || tensor_in(keys) != nullptr) return {value_in(graph, keys)};
   Tensors values;
-  for (const nb::handle key : keys) values.push_back(ir::wrap(value_for(*ir::module_of(graph), key)));
+  for (const nb::handle key : keys)
+    values.push_back(ir::wrap(value_for(*ir::module_of(graph), key)));
   return values;
 }
 
@@ -181,7 +198,8 @@ std::vector<Objective> objectives_from(const Graph& graph, nb::handle loss, nb::
   }
   if (!output.is_none() || from_logits) fail("each objective has its own output and from_logits");
   std::vector<Objective> objectives;
-  for (const nb::handle entry : keyed || is_sequence(loss) ? nb::tuple(loss) : nb::make_tuple(loss)) {
+  for (const nb::handle entry :
+       keyed || is_sequence(loss) ? nb::tuple(loss) : nb::make_tuple(loss)) {
     if (!keyed && !nb::isinstance<Objective>(entry)) wrong_type("an Objective", entry);
     objectives.push_back(keyed ? Objective{loss_from(loss[entry]), value_in(graph, entry)}
                                : nb::cast<Objective>(entry));
@@ -195,7 +213,8 @@ std::vector<nb::object> for_each_output(nb::handle object, const Tensors& output
   if (nb::isinstance<nb::dict>(object)) {
     for (const auto& entry : nb::borrow<nb::dict>(object)) {
       const auto found = std::ranges::find_if(outputs, [&](const Tensor& output) {
-        return output.defined() && value_for(*ir::module_of(output), entry.first) == ir::value_of(output);
+        return output.defined() &&
+               value_for(*ir::module_of(output), entry.first) == ir::value_of(output);
       });
       if (found == outputs.end()) fail("there is no loss on {}", nb::repr(entry.first).c_str());
       parts[found - outputs.begin()] = nb::borrow(entry.second);
@@ -221,20 +240,23 @@ void bind_train(nb::module_& module) {
            "threads"_a = nb::none(), "seed"_a = 0, "groups"_a = nb::tuple(), "clip_norm"_a = 0.0,
            "clip_value"_a = 0.0, "accumulate"_a = 1,
            "`loss` is a name, a `Loss` or a function of the output and the labels; for several\n"
-           "outputs, a dict of those or a list of `Objective`. `parameters` and `output` take names\n"
+           "outputs, a dict of those or a list of `Objective`. `parameters` and `output` take "
+           "names\n"
            "or tensors. `groups` lists pairs of parameters and their own optimizer. One update\n"
            "averages `accumulate` steps.")
       .def("step", step, "feeds"_a.none(), "labels"_a = nb::none(), "mask"_a = nb::none(),
            "Learns from one batch, and returns its mean loss before the update.\n\n"
            "Integer labels are classes; floats are values or probabilities. `mask` says how much\n"
            "each example or label counts. For several losses, both are lists or dicts by output.")
-      .def("fit", fit, "data"_a, nb::kw_only(), "epochs"_a = 1, "batch_size"_a = 32,
-           "shuffle"_a = true, "validation"_a = nb::none(), "patience"_a = 0, "keep_best"_a = false,
-           "checkpoint"_a = nb::none(), "checkpoint_seconds"_a = 180.0, "resume"_a = false,
-           "on_step"_a = nb::none(), "on_epoch"_a = nb::none(),
-           "Takes steps over a `Dataset`, a tuple (feeds, labels), or an iterable of such batches.\n\n"
-           "`validation` is data too, or the fraction to hold out. `on_step` gets a `Progress` and\n"
-           "`on_epoch` the `History`; either may return False to stop. `checkpoint` is a folder.")
+      .def(
+          "fit", fit, "data"_a, nb::kw_only(), "epochs"_a = 1, "batch_size"_a = 32,
+          "shuffle"_a = true, "validation"_a = nb::none(), "patience"_a = 0, "keep_best"_a = false,
+          "checkpoint"_a = nb::none(), "checkpoint_seconds"_a = 180.0, "resume"_a = false,
+          "on_step"_a = nb::none(), "on_epoch"_a = nb::none(),
+          "Takes steps over a `Dataset`, a tuple (feeds, labels), or an iterable of such "
+          "batches.\n\n"
+          "`validation` is data too, or the fraction to hold out. `on_step` gets a `Progress` and\n"
+          "`on_epoch` the `History`; either may return False to stop. `checkpoint` is a folder.")
       .def_prop_ro(
           "parameters", [](const Trainer& trainer) { return to_list(trainer.parameters()); },
           "The values that are trained.")
@@ -245,12 +267,14 @@ void bind_train(nb::module_& module) {
       [](const std::function<Trainer(optim::Schedule)>& make, nb::handle data, int64_t epochs,
          int64_t batch_size) {
         const Dataset examples = dataset_from(data, outputs_of(make(0.0)));
-        const FitOptions options{.epochs = epochs, .batch_size = batch_size, .on_step = callback<Progress>(nb::none())};
+        const FitOptions options{
+            .epochs = epochs, .batch_size = batch_size, .on_step = callback<Progress>(nb::none())};
         const nb::gil_scoped_release unlocked;
         return find_rate(make, examples, options);
       },
       "make"_a, "data"_a, nb::kw_only(), "epochs"_a = 1, "batch_size"_a = 32,
-      "A learning rate that suits the model and the data. A few steps are taken at each of several\n"
+      "A learning rate that suits the model and the data. A few steps are taken at each of "
+      "several\n"
       "rates, by the trainer that `make(schedule)` builds, and the weights are then put back.");
 }
 

@@ -6,6 +6,7 @@
 
 #include "tensor/convert.h"
 #include "tensor/fail.h"
+#include "tensor/lasting.h"
 #include "tensor/layout.h"
 #include "tensor/mapped_file.h"
 #include "train/criterion.h"
@@ -35,7 +36,7 @@ std::string key(size_t parameter, std::string_view part) {
 }  // namespace
 
 Array Updater::Entry::allocate(DType type) const {
-  return Array::empty(type, shape, *strides, heap());
+  return Array::empty(type, shape, *strides, lasting(product(shape) * item_size(type)));
 }
 
 bool Updater::Entry::has_layout(const Array& array) const {

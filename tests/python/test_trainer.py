@@ -273,7 +273,7 @@ def test_the_op_that_cuts_the_gradient_is_named(tmp_path):
 def test_a_signal_stops_a_long_step():
     graph = pullback.Graph()
     start = [graph.variable(np.ones(()), "w")]
-    graph.set_outputs(pullback.while_loop(lambda w: w > 0, lambda w: [w * 1.0], start))
+    graph.set_outputs(pullback.while_loop(lambda w: w > 0, lambda w: [w + 1], start))
     trainer = Trainer(graph, lambda y, _: y, optim.SGD())
     # The timer's thread can run only if the step has released the GIL.
     threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()

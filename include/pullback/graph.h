@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "pullback/tensor.h"
 
@@ -13,6 +15,15 @@ namespace pullback {
 namespace ir {
 class Module;
 }
+
+struct ExportOptions {
+  /// The file's outputs, each under its name. By default those of the graph.
+  std::vector<std::pair<std::string, Tensor>> outputs = {};
+  /// Entries to add to the metadata that the graph came with.
+  std::vector<std::pair<std::string, std::string>> metadata = {};
+  /// Put the weights in the file `PATH.data`, as is done anyway for a model above 2 GB.
+  bool external_data = false;
+};
 
 /// A computation with its weights. A graph only grows: ops on its values add nodes, which
 /// existing sessions see. Copying a `Graph` copies the handle.
@@ -57,9 +68,15 @@ class Graph {
   /// A copy in which every floating-point value has type `dtype`.
   [[nodiscard]] Graph astype(DType dtype) const;
 
-  /// Writes the file that was loaded, with only its weights changed. An existing file is replaced
-  /// whole or not at all.
+  /// Writes the file that was loaded, with only its weights changed. A graph that was built in
+  /// code, or whose outputs were changed, is written as by `export_onnx`. An existing file is
+  /// replaced whole or not at all.
   void save(const std::filesystem::path& path) const;
+
+  /// Writes any values of the graph, gradients too, as an ONNX model with the current weights.
+  /// Returns a sentence for each thing that the file leaves out or cannot say in standard ops.
+  std::vector<std::string> export_onnx(const std::filesystem::path& path,
+                                       const ExportOptions& options = {}) const;
 
  private:
   friend struct detail::Access;

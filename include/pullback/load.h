@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "pullback/graph.h"
 
@@ -15,5 +16,9 @@ struct LoadOptions {
 /// Reads a model. Its format is told by its content, never by its name. The weights stay mapped
 /// from the file. An op that Pullback lacks fails only the runs that need it.
 Graph load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+/// The same for a copy of a file's bytes. The model must be whole: without external data or a
+/// checkpoint.
+Graph load_bytes(std::string_view bytes, const LoadOptions& options = {});
 
 }  // namespace pullback

@@ -47,6 +47,11 @@ class Session {
   /// Computes the graph's outputs.
   Tensors run(const Feeds& feeds = {}) const;
 
+  /// Computes each value in `results` into the array beside it, which has that value's shape and
+  /// any strides: say a `Tensor::view` of the caller's memory. Floats are converted to its dtype.
+  /// Once the session has a plan for these shapes, the call allocates nothing of its own.
+  void run_into(const Feeds& feeds, const Feeds& results) const;
+
  private:
   friend struct detail::Access;
 

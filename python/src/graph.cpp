@@ -37,6 +37,38 @@ Tensor cotangent_for(const Tensor& of, nb::handle object) {
   return is_float(of.dtype()) && data.dtype() != DType::kString ? astype(data, of.dtype()) : data;
 }
 
+/// Visits the entries of a mapping with strings as keys, or of `None`.
+void for_each_entry(nb::handle mapping, FunctionRef<void(std::string, nb::handle)> visit) {
+  if (mapping.is_none()) return;
+  if (!nb::hasattr(mapping, "keys")) wrong_type("a dict", mapping);
+  for (const nb::handle key : mapping) {
+    if (!nb::isinstance<nb::str>(key)) wrong_type("a name", key);
+    visit(nb::cast<std::string>(key), nb::object(mapping[key]));
+  }
+}
+
+nb::list export_onnx(const Graph& graph, const std::filesystem::path& path, nb::handle outputs,
+                     nb::handle metadata, bool external_data) {
+  ExportOptions options{.external_data = external_data};
+  for_each_entry(outputs, [&](const std::string& name, nb::handle value) {
+    const Tensor* tensor = tensor_in(value);
+    if (tensor == nullptr && !nb::isinstance<nb::str>(value)) wrong_type("a graph's value", value);
+    options.outputs.emplace_back(name, tensor ? *tensor : graph[nb::cast<std::string>(value)]);
+  });
+  if (!outputs.is_none() && options.outputs.empty()) fail("an export needs at least one output");
+  for_each_entry(metadata, [&](const std::string& key, nb::handle text) {
+    if (!nb::isinstance<nb::str>(text)) wrong_type("a string", text);
+    options.metadata.emplace_back(key, nb::cast<std::string>(text));
+  });
+  const std::vector<std::string> notes = [&] {
+    const nb::gil_scoped_release unlocked;
+    return graph.export_onnx(path, options);
+  }();
+  nb::list sentences;
+  for (const std::string& note : notes) sentences.append(note);
+  return sentences;
+}
+
 void bind_graph_class(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Graph>(module, "Graph",
@@ -92,8 +124,19 @@ void bind_graph_class(nb::module_& module) {
           "astype", [](const Graph& graph, Argument<DType> dtype) { return graph.astype(dtype); },
           "dtype"_a, "A copy in which every floating-point value has type `dtype`.")
       .def("save", &Graph::save, "path"_a, Unlocked(),
-           "Writes the file that was loaded, with only its weights changed. An existing file is\n"
-           "replaced whole or not at all.");
+           "Writes the file that was loaded, with only its weights changed. A graph that was\n"
+           "built in code, or whose outputs were changed, is written as by `export_onnx`. An\n"
+           "existing file is replaced whole or not at all.")
+      .def("export_onnx", export_onnx, "path"_a, "outputs"_a = nb::none(), nb::kw_only(),
+           "metadata"_a = nb::none(), "external_data"_a = false,
+           nb::sig("def export_onnx(self, path: str | os.PathLike[str], outputs: "
+                   "collections.abc.Mapping[str, Tensor | str] | None = None, *, metadata: "
+                   "collections.abc.Mapping[str, str] | None = None, external_data: bool = False) "
+                   "-> list[str]"),
+           "Writes any values of the graph, gradients too, as an ONNX model.\n\n"
+           "`outputs` maps the file's output names to values; by default they are the graph's.\n"
+           "`external_data` puts the weights in `PATH.data`, as is done anyway above 2 GB.\n"
+           "Returns a sentence for each thing that is left out or is not in standard ops.");
 }
 
 }  // namespace

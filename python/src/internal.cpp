@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "feeds.h"
+#include "formats/onnx/export/forms.h"
 #include "passes/passes.h"
 #include "tensor/fail.h"
 
@@ -18,6 +19,7 @@ nb::dict describe_ops() {
                               (op->vjp != nullptr || op->expand != nullptr);
     entry["pure"] = !op->has(ir::kUnique) && !op->has(ir::kEffect) && !op->has(ir::kStructural);
     entry["lowered"] = op->has(ir::kLowered);
+    entry["exportable"] = onnx::is_exportable(*op);
     ops[nb::cast(op->name)] = entry;
   }
   return ops;

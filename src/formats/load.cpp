@@ -141,23 +141,28 @@ std::string_view advice_for(std::string_view bytes) {
   return ""sv;
 }
 
+Graph load_given(const Given& given) {
+  const std::string path = given.path.string();
+  const std::string_view advice = given.file ? advice_for(given.bytes()) : "";
+  if (!advice.empty()) fail("{}: {}", path, advice);
+  for (const Format& format : kFormats) {
+    if (format.matches(given)) return format.load(given);
+  }
+  if (!given.file) fail("{}: this folder is not a SavedModel; name the model file in it", path);
+  fail("{}: this is not an ONNX or TensorFlow model", path);
+}
+
 }  // namespace
 
 Graph load(const fs::path& path, const LoadOptions& options) {
   std::error_code ignored;
-  Given given{path, nullptr, options};
-  if (!fs::is_directory(path, ignored)) {
-    given.file = MappedFile::open(path.string());
-    const std::string_view advice = advice_for(given.bytes());
-    if (!advice.empty()) fail("{}: {}", path.string(), advice);
-  }
-  for (const Format& format : kFormats) {
-    if (format.matches(given)) return format.load(given);
-  }
-  if (!given.file) {
-    fail("{}: this folder is not a SavedModel; name the model file in it", path.string());
-  }
-  fail("{}: this is not an ONNX or TensorFlow model", path.string());
+  const bool is_folder = fs::is_directory(path, ignored);
+  return load_given({path, is_folder ? nullptr : MappedFile::open(path.string()), options});
+}
+
+Graph load_bytes(std::string_view bytes, const LoadOptions& options) {
+  const std::string path = "<memory>/model";  // In a folder that has no other files to refer to.
+  return load_given({path, MappedFile::copy_of(bytes, path), options});
 }
 
 }  // namespace pullback

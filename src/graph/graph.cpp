@@ -2,6 +2,7 @@
 
 #include "graph/content.h"
 #include "graph/module.h"
+#include "graph/restructured.h"
 #include "graph/rewrite.h"
 #include "pullback/state.h"
 #include "tensor/fail.h"
@@ -86,6 +87,8 @@ Tensor Graph::set_name(const Tensor& value, const std::string& name) {
 void Graph::set_outputs(const Tensors& outputs) {
   ir::Values values;
   for (const Tensor& output : outputs) values.push_back(top_level_value(*module_, output));
+  const ir::Values before = module_->outputs();
+  if (module_->source && !before.empty() && before != values) ir::mark_restructured(*module_);
   module_->set_outputs(std::move(values));
 }
 
@@ -101,8 +104,9 @@ Graph Graph::astype(DType dtype) const {
 }
 
 void Graph::save(const std::filesystem::path& path) const {
-  if (!module_->source) {
-    fail("{}: only a graph that was loaded from a file can be saved", path.string());
+  if (!module_->source || dynamic_cast<const ir::Restructured*>(module_->source.get()) != nullptr) {
+    export_onnx(path);
+    return;
   }
   std::map<std::string, Array> changed;
   const std::vector<const ir::Node*> nodes = module_->nodes();

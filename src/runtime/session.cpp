@@ -1,7 +1,10 @@
 #include "pullback/session.h"
 
+#include <algorithm>
+
 #include "graph/access.h"
 #include "graph/module.h"
+#include "ops/writes.h"
 #include "pullback/graph.h"
 #include "runtime/runner.h"
 #include "tensor/fail.h"
@@ -29,6 +32,19 @@ Tensors run_values(runtime::Runner& runner, const Feeds& feeds, const ir::Values
   return results;
 }
 
+void check_destination(const ir::Module& graph, const ir::Value* value, const Datum& result,
+                       const Array& destination) {
+  const auto* array = std::get_if<Array>(&result);
+  const bool fits = array != nullptr && array->shape == destination.shape &&
+                    array->dtype != DType::kString &&
+                    (array->dtype == destination.dtype ||
+                     (is_float(array->dtype) && is_float(destination.dtype)));
+  if (fits) return ops::require_writable(destination);
+  const std::string name = graph.name_of(value);
+  fail("cannot write {}, which is {}, into {}", name.empty() ? "a result" : '"' + name + '"',
+       to_string(ir::type_of(result)), describe(destination));
+}
+
 }  // namespace
 
 Session::Session(const Graph& graph, const SessionOptions& options)
@@ -43,6 +59,39 @@ Tensors Session::run(const Feeds& feeds, const std::vector<Key>& fetches) const 
 
 Tensors Session::run(const Feeds& feeds) const {
   return run_values(*runner_, feeds, runner_->module().outputs());
+}
+
+void Session::run_into(const Feeds& feeds, const Feeds& results) const {
+  // Kept between calls for their memory. A user's op may call a session in turn, so they are taken.
+  thread_local std::vector<runtime::Feed> spare_feeds;
+  thread_local ir::Values spare_fetches;
+  std::vector<runtime::Feed> given = std::move(spare_feeds);
+  ir::Values fetches = std::move(spare_fetches);
+  const ir::Module& graph = runner_->module();
+  for (const auto& [key, data] : feeds)
+    given.push_back({value_for(graph, key), ir::datum_of(data)});
+  for (const auto& result : results) fetches.push_back(value_for(graph, result.first));
+  runner_->run_in_place(given, fetches, false, [&](std::span<Datum> values) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      check_destination(graph, fetches[i], values[i], ir::array_of(results[i].second));
+    }
+    // A result may be a view of a feed, which may in turn be another result's destination.
+    for (Datum& value : values) {
+      auto& array = std::get<Array>(value);
+      if (std::ranges::any_of(results, [&](const auto& result) {
+            return ops::may_overlap(array, ir::array_of(result.second));
+          })) {
+        array = clone(array);
+      }
+    }
+    for (size_t i = 0; i < values.size(); ++i) {
+      copy(std::get<Array>(values[i]), ir::array_of(results[i].second));
+    }
+  });
+  given.clear();
+  fetches.clear();
+  spare_feeds = std::move(given);
+  spare_fetches = std::move(fetches);
 }
 
 runtime::Runner& detail::Access::runner(const Session& session) { return *session.runner_; }

@@ -34,6 +34,13 @@ struct Descriptor {
   }
 };
 
+std::string_view map(const Descriptor& file, size_t size, const std::string& path) {
+  if (size == 0) return {};
+  const void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
+  if (address == MAP_FAILED) fail("{}: cannot map it: {}", path, std::strerror(errno));
+  return {static_cast<const char*>(address), size};
+}
+
 }  // namespace
 
 std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
@@ -45,14 +52,19 @@ std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
   }
   if (S_ISDIR(status.st_mode)) fail("{}: it is a folder, not a file", path);
   if (!S_ISREG(status.st_mode)) fail("{}: it is not a regular file", path);
-  std::string_view bytes;
-  if (status.st_size > 0) {
-    const auto size = static_cast<size_t>(status.st_size);
-    const void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
-    if (address == MAP_FAILED) fail("{}: cannot map it: {}", path, std::strerror(errno));
-    bytes = {static_cast<const char*>(address), size};
-  }
+  const std::string_view bytes = map(file, static_cast<size_t>(status.st_size), path);
   return std::shared_ptr<const MappedFile>(new MappedFile(path, bytes));
+}
+
+std::shared_ptr<const MappedFile> MappedFile::copy_of(std::string_view bytes,
+                                                      const std::string& path) {
+  const Descriptor file{memfd_create("pullback", MFD_CLOEXEC)};
+  for (std::string_view rest = bytes; !rest.empty();) {
+    const ssize_t count = file.number < 0 ? -1 : write(file.number, rest.data(), rest.size());
+    if (count < 0 && errno != EINTR) fail("{}: cannot copy it: {}", path, std::strerror(errno));
+    if (count > 0) rest.remove_prefix(static_cast<size_t>(count));
+  }
+  return std::shared_ptr<const MappedFile>(new MappedFile(path, map(file, bytes.size(), path)));
 }
 
 MappedFile::MappedFile(std::string path, std::string_view bytes)

@@ -13,6 +13,8 @@ class MappedFile {
  public:
   /// Fails with the path and the cause.
   static std::shared_ptr<const MappedFile> open(const std::string& path);
+  /// A file in memory that holds a copy of `bytes`, and goes by `path`.
+  static std::shared_ptr<const MappedFile> copy_of(std::string_view bytes, const std::string& path);
 
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;

@@ -12,6 +12,7 @@ ELSEWHERE = {
     "check": "python/test_control_flow.py::test_failed_run_names_its_node_and_changes_nothing",
     "failure": "python/test_state.py::test_variables_become_constants",
     "unsupported": "python/test_state.py::test_unsupported_op_fails_only_when_needed",
+    "onnx_node": "ops/test_exporters.py::test_case_round_trips",
     "gradient": "ops/test_registry.py::test_gradients",
     "watch": "python/test_state.py::test_constant_can_be_differentiated_against",
     "if": "python/test_random_programs.py::test_random_program",

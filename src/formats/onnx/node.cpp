@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "formats/onnx/export/own.h"
 #include "formats/onnx/frame.h"
 #include "formats/onnx/onnx.h"
 
@@ -48,6 +49,7 @@ Importers::Importers(std::string_view domain, std::initializer_list<Entry> entri
 }
 
 Importer find_importer(std::string_view domain, std::string_view name) {
+  if (domain == kOwnDomain) return find_own_importer(name);
   const auto entry = table().find({domain, name});
   return entry == table().end() ? nullptr : entry->second.import;
 }

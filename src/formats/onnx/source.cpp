@@ -245,6 +245,12 @@ class OnnxSource final : public ir::Source {
     return source;
   }
 
+  [[nodiscard]] std::map<std::string, std::string> all_metadata() const {
+    std::map<std::string, std::string> entries(added_.begin(), added_.end());
+    for (const auto& item : model_->metadata) entries.emplace(item.first, item.second);
+    return entries;
+  }
+
  private:
   std::shared_ptr<const ModelProto> model_;
   std::map<std::string, Place> places_;
@@ -256,6 +262,11 @@ class OnnxSource final : public ir::Source {
 std::shared_ptr<const ir::Source> make_source(std::shared_ptr<const ModelProto> model,
                                               std::map<std::string, Place> places) {
   return std::make_shared<OnnxSource>(std::move(model), std::move(places));
+}
+
+std::map<std::string, std::string> metadata_of(const ir::Source* source) {
+  const auto* file = dynamic_cast<const OnnxSource*>(source);
+  return file != nullptr ? file->all_metadata() : std::map<std::string, std::string>();
 }
 
 }  // namespace pullback::onnx

@@ -17,4 +17,7 @@ using Place = std::variant<const TensorProto*, const SparseProto*, const Attribu
 std::shared_ptr<const ir::Source> make_source(std::shared_ptr<const ModelProto> model,
                                               std::map<std::string, Place> places);
 
+/// All of the metadata of an ONNX file; nothing for another source.
+std::map<std::string, std::string> metadata_of(const ir::Source* source);
+
 }  // namespace pullback::onnx

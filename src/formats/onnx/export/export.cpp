@@ -1,0 +1,122 @@
+// From the values that a user asks for to a program with names.
+#include <algorithm>
+
+#include "data/atomic_file.h"
+#include "formats/onnx/export/forms.h"
+#include "formats/onnx/export/lists.h"
+#include "formats/onnx/export/writer.h"
+#include "formats/onnx/source.h"
+#include "graph/restructured.h"
+#include "passes/passes.h"
+#include "pullback/graph.h"
+
+namespace pullback {
+namespace {
+
+using ir::Node;
+using ir::Value;
+
+void choose_outputs(const ExportOptions& options, passes::Request& request,
+                    std::vector<std::string>& names) {
+  ir::Module& graph = request.graph;
+  for (const auto& [name, tensor] : options.outputs) {
+    if (name.empty()) fail("an output needs a name");
+    if (std::ranges::count(names, name) > 0) fail("two outputs are called \"{}\"", name);
+    if (!tensor.defined() || ir::module_of(tensor) != &graph) {
+      fail("the output \"{}\" is not a value of the graph that is exported", name);
+    }
+    names.push_back(name);
+    request.fetches.push_back(ir::value_of(tensor));
+  }
+  if (!names.empty()) return;
+  request.fetches = graph.outputs();
+  if (request.fetches.empty()) fail("the graph has no outputs; choose them with set_outputs");
+  for (const Value* value : request.fetches) {
+    std::string name = graph.name_of(value);
+    const bool keeps_name = !name.empty() && std::ranges::count(names, name) == 0;
+    if (!keeps_name) name = fmt::format("output_{}", names.size());
+    while (!keeps_name && graph.find(name) != nullptr) name += '_';
+    names.push_back(name);
+  }
+}
+
+/// The inputs that the outputs need; with `all`, the graph's others too.
+void choose_inputs(passes::Request& request, bool all, onnx::Interface& interface) {
+  ir::Module& graph = request.graph;
+  const ir::Values inputs = graph.inputs();
+  const std::vector<bool> needed = passes::needed_feeds(graph, inputs, request.fetches);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!all && !needed[i]) continue;
+    const std::string name = graph.name_of(inputs[i]);
+    const size_t twin = std::ranges::find(interface.outputs, name) - interface.outputs.begin();
+    if (twin < request.fetches.size() && request.fetches[twin] != inputs[i]) {
+      fail("an output cannot be called \"{}\", as an input is", name);
+    }
+    request.feeds.push_back({inputs[i], inputs[i]->type});
+    interface.inputs.push_back(name);
+  }
+}
+
+/// Takes the weights that the program reads, all at one moment.
+void take_weights(const ir::Module& graph, const passes::Program& program,
+                  onnx::Interface& interface) {
+  std::unordered_map<const ir::Slot*, std::string> names;
+  for (const Node* node : graph.nodes()) {
+    if (node->is("stored")) names[slot_of(node->output())] = graph.name_of(node->output());
+  }
+  const std::lock_guard lock(graph.state_mutex);
+  for (const Node* node : schedule(program->root())) {
+    if (!node->is("stored")) continue;
+    const ir::Slot& slot = *slot_of(node->output());
+    const std::string& name = names[&slot].empty() ? slot.key : names[&slot];
+    interface.weights[&slot] = {name.empty() ? "weight" : name,
+                                slot.value.defined() ? slot.value : usable_value(slot, slot.value)};
+  }
+}
+
+std::map<std::string, std::string> metadata_of(const ir::Source* source) {
+  const auto* changed = dynamic_cast<const ir::Restructured*>(source);
+  if (changed == nullptr) return onnx::metadata_of(source);
+  std::map<std::string, std::string> entries = changed->added;
+  entries.merge(onnx::metadata_of(changed->original.get()));
+  return entries;
+}
+
+/// Only differentiation needs composites expanded: ONNX has many of them whole.
+passes::Program resolved(const passes::Program& program) {
+  if (passes::any_node(program, [](const Node& node) { return node.is("gradient"); })) {
+    return passes::resolve(program, true);
+  }
+  return passes::raise(passes::prune(passes::simplify(program)));
+}
+
+}  // namespace
+
+std::vector<std::string> Graph::export_onnx(const std::filesystem::path& path,
+                                            const ExportOptions& options) const {
+  data::check_writable(path);
+  onnx::Interface interface {
+    .metadata = metadata_of(module_->source.get()), .external_data = options.external_data
+  };
+  for (const auto& [key, text] : options.metadata) interface.metadata[key] = text;
+  passes::Request request{*module_};
+  choose_outputs(options, request, interface.outputs);
+  choose_inputs(request, options.outputs.empty(), interface);
+  // A weight of one element would otherwise be folded, and lose its name.
+  for (const Tensor& parameter : parameters()) request.changing.push_back(ir::value_of(parameter));
+
+  std::set<std::string> notes;
+  const passes::Extract extract = passes::extract(request);
+  for (const ir::Slot* slot : extract.writes) {
+    notes.insert(fmt::format("\"{}\" keeps no assignment from run to run, since ONNX has no state",
+                             slot->key));
+  }
+  extract.program->root().results.resize(request.fetches.size());
+  const passes::Program program =
+      onnx::legalize(resolved(onnx::with_element_shapes(extract.program)), notes);
+  take_weights(*module_, program, interface);
+  onnx::write_model(*program, interface, path, notes);
+  return {notes.begin(), notes.end()};
+}
+
+}  // namespace pullback

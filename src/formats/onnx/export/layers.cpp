@@ -1,0 +1,307 @@
+// Convolutions, pools and their adjoints; normalisations; LSTM and GRU.
+#include <algorithm>
+#include <cmath>
+
+#include "formats/onnx/export/forms.h"
+#include "ops/window.h"
+#include "passes/match.h"
+
+namespace pullback::onnx {
+namespace {
+
+using ops::joined;
+using ops::shape_part;
+using passes::Match;
+
+/// How a node's window slides, with its padding made explicit.
+struct Sliding {
+  Shape strides;
+  Shape dilations;
+  Tensor reach;
+  Tensor before;
+  Tensor after;  ///< Negative where the last window stops short of the end.
+
+  [[nodiscard]] ir::Attributes attributes() const {
+    return {{"strides", Dims(strides)}, {"dilations", Dims(dilations)}};
+  }
+};
+
+/// `size` and `kernel` are the spatial lengths of the image and of the window.
+Sliding sliding_of(const Export& e, size_t axes, const Tensor& size, const Tensor& kernel) {
+  const auto list = [&](std::string_view name, int64_t otherwise) {
+    const auto& values = e.node.attributes.get<Dims>(name);
+    return values.empty() ? Shape(axes, otherwise) : values.to_vector();
+  };
+  Sliding sliding{list("strides", 1), list("dilations", 1)};
+  const Tensor strides = Tensor::from(sliding.strides);
+  sliding.reach = (kernel - 1) * Tensor::from(sliding.dilations) + 1;
+  const auto padding = static_cast<Padding>(e.integer("padding"));
+  const bool strided = sliding.strides != Shape(axes, 1);
+  if (padding != Padding::kExplicit) {
+    const Tensor left = strided ? (size - 1) % strides + 1 : strides;
+    const Tensor total = maximum(sliding.reach - left, 0);
+    sliding.before = truncate_divide(total + (padding == Padding::kSameLower ? 1 : 0), 2);
+    sliding.after = total - sliding.before;
+    return sliding;
+  }
+  sliding.before = Tensor::from(list("before", 0));
+  sliding.after = Tensor::from(list("after", 0));
+  if (e.integer("ceil_mode") != 0) {
+    const Tensor end = size + sliding.before;
+    const Tensor last =
+        truncate_divide(end + sliding.after - sliding.reach + strides - 1, strides) * strides;
+    sliding.after = where(last >= end, last - strides, last) + sliding.reach - end;
+  }
+  return sliding;
+}
+
+Tensor pad_image(const Tensor& image, const Tensor& before, const Tensor& after, double value = 0) {
+  return pad(image, joined({0, 0, before}), joined({0, 0, after}), {.value = value});
+}
+
+/// An image, and the attributes with which an ONNX op slides over it.
+struct Padded {
+  Tensor image;
+  ir::Attributes attributes;
+};
+
+/// Padding is left to the op where it is constant, not negative, and below `limits`.
+Padded padded(const Tensor& image, const Sliding& sliding, const Dims& limits, double value = 0) {
+  const std::optional<Dims> pads = ir::known_ints(concatenate({sliding.before, sliding.after}));
+  bool fits = pads.has_value();
+  for (size_t i = 0; fits && i < pads->size(); ++i) {
+    fits = (*pads)[i] >= 0 && (limits.empty() || (*pads)[i] < limits[i % limits.size()]);
+  }
+  if (fits) return {image, sliding.attributes().with("pads", *pads)};
+  return {pad_image(image, sliding.before, sliding.after, value), sliding.attributes()};
+}
+
+/// A convolution's number of spatial axes, which its type knows if either operand's does.
+std::optional<size_t> spatial_axes(const Export& e) {
+  return e.type().shape ? std::optional(e.type().shape->size() - 2) : std::nullopt;
+}
+
+Tensor spatial_size(const Tensor& image, size_t axes) {
+  return shape_part(ops::ensure_shape(image, Dims(axes + 2, kUnknown)), 2);
+}
+
+Form conv_form(const Export& e) {
+  const std::optional<size_t> axes = spatial_axes(e);
+  if (!axes) return own_form(e);
+  const Sliding sliding =
+      sliding_of(e, *axes, spatial_size(e.input(0), *axes), spatial_size(e.input(1), *axes));
+  const Padded x = padded(e.input(), sliding, {});
+  return e.emit({"Conv", x.attributes.with("group", e.integer("groups"))}, {x.image, e.input(1)});
+}
+
+/// Without pads, ConvTranspose gives every place that a window touches.
+Form conv_transpose_form(const Export& e) {
+  const std::optional<size_t> axes = spatial_axes(e);
+  if (!axes) return own_form(e);
+  const Tensor& size = e.input(2);
+  const Sliding sliding = sliding_of(e, *axes, size, spatial_size(e.input(1), *axes));
+  const Tensor touched =
+      (spatial_size(e.input(), *axes) - 1) * Tensor::from(sliding.strides) + sliding.reach;
+  const Tensor excess = touched - sliding.before - size;
+  const ir::Attributes attributes = sliding.attributes().with("group", e.integer("groups"));
+  const Tensors operands{e.input(0), e.input(1)};
+  const Tensor fits = all((sliding.before >= 0) & (-excess < Tensor::from(sliding.strides)));
+  if (ir::known_ints(fits) == Dims{1}) {
+    return e.emit(
+        {"ConvTranspose",
+         attributes.with("pads", *ir::known_ints(joined({sliding.before, maximum(excess, 0)})))
+             .with("output_padding", *ir::known_ints(maximum(-excess, 0)))},
+        operands);
+  }
+  const ir::Type whole{e.type().dtype, join(e.type().shape->sub(0, 2), Dims(*axes, kUnknown))};
+  const Tensor result =
+      pad_image(e.emit({"ConvTranspose", attributes}, operands, whole), -sliding.before, -excess);
+  return ops::ensure_shape(result, *e.type().shape);
+}
+
+/// The cotangent slides over the image as a filter would, with examples and channels exchanged, and
+/// strides and dilations too.
+Form conv_weight_grad_form(const Export& e) {
+  const std::optional<size_t> axes = spatial_axes(e);
+  if (!axes) return own_form(e);
+  const int64_t groups = e.integer("groups");
+  const Tensor& x = e.input(0);
+  const Tensor size = spatial_size(x, *axes);
+  const Sliding sliding = sliding_of(e, *axes, size, e.input(2));
+  const Tensor examples = size_of(x, 0);
+  const Tensor channels = truncate_divide(size_of(x, 1), groups);
+  const Tensor grouped = swapaxes(reshape(x, joined({examples, groups, channels, size})), 0, 2);
+  const Tensor image = reshape(grouped, joined({channels, examples * groups, size}));
+  const Tensor touched =
+      (spatial_size(e.input(1), *axes) - 1) * Tensor::from(sliding.strides) + sliding.reach;
+  const Tensor filter = ops::ensure_shape(e.input(1), Dims(*axes + 2, kUnknown));
+  const Tensor sums = conv(pad_image(image, sliding.before, touched - sliding.before - size),
+                           swapaxes(filter, 0, 1),
+                           {.strides = sliding.dilations, .dilations = sliding.strides}, groups);
+  return ops::ensure_shape(swapaxes(sums, 0, 1), *e.type().shape);
+}
+
+Sliding pool_sliding(const Export& e) {
+  const auto& kernel = e.node.attributes.get<Dims>("kernel");
+  return sliding_of(e, kernel.size(), spatial_size(e.input(), kernel.size()),
+                    Tensor::from(kernel.to_vector()));
+}
+
+Padded pooled_input(const Export& e, const Sliding& sliding, double value) {
+  const auto& kernel = e.node.attributes.get<Dims>("kernel");
+  Padded x = padded(e.input(), sliding, kernel, value);
+  x.attributes = x.attributes.with("kernel_shape", kernel);
+  return x;
+}
+
+Form max_pool_form(const Export& e) {
+  const Padded x = pooled_input(e, pool_sliding(e), -HUGE_VAL);
+  return e.emit({"MaxPool", x.attributes}, {x.image});
+}
+
+/// Where in the flattened input each window's largest element lies.
+Tensor maximum_places(const Export& e, const ir::Type& pooled) {
+  const Sliding sliding = pool_sliding(e);
+  const Padded x = pooled_input(e, sliding, -HUGE_VAL);
+  const Tensor places = e.emit({"MaxPool", x.attributes}, {x.image},
+                               ir::Types{pooled, {DType::kInt64, pooled.shape}})[1];
+  if (ir::value_of(x.image) == ir::value_of(e.input())) return places;
+  const Tensor numbers = reshape(arange(0, size_of(e.input())), shape_of(e.input()));
+  return take(ravel(pad_image(numbers, sliding.before, sliding.after)), places);
+}
+
+Form max_select_form(const Export& e) {
+  return take(ravel(e.input(1)), maximum_places(e, e.type()));
+}
+
+Form max_unpool_form(const Export& e) {
+  const Tensor places = maximum_places(e, ir::type_of(e.input(1)));
+  const Tensor empty = zeros(size_of(e.input()), e.type().dtype);
+  return reshape(scatter(empty, places, e.input(1), 0, Combine::kAdd), shape_of(e.input()));
+}
+
+Form sum_pool_form(const Export& e) {
+  const Padded x = pooled_input(e, pool_sliding(e), 0);
+  return e.emit({"AveragePool", x.attributes.with("count_include_pad", 1)}, {x.image}) *
+         product(e.node.attributes.get<Dims>("kernel"));
+}
+
+Form sum_unpool_form(const Export& e) {
+  const ir::Attributes& attributes = e.node.attributes;
+  const auto list = [&](std::string_view name) { return attributes.get<Dims>(name).to_vector(); };
+  const Window window{list("strides"),
+                      list("dilations"),
+                      list("before"),
+                      list("after"),
+                      static_cast<Padding>(e.integer("padding")),
+                      attributes.flag("ceil_mode")};
+  const Tensor planes = shape_part(e.input(), 0, 2);
+  const Tensor size = spatial_size(e.input(), list("kernel").size());
+  const Tensor spread =
+      conv_transpose(reshape(e.input(), joined({prod(planes), 1, size})),
+                     ones(joined({1, 1, list("kernel")}), e.type().dtype), e.input(1), window);
+  return reshape(spread, joined({planes, e.input(1)}));
+}
+
+/// LayerNormalization has its statistics in f32, whatever the input.
+Form standardize_form(const Export& e) {
+  if (e.type().dtype != DType::kFloat32) return e.expanded();
+  const Tensors results =
+      e.emit({"LayerNormalization", e.node.attributes}, {e.input(), ones(size_of(e.input(), -1))},
+             ir::Types{e.type(0), e.type(1), e.type(1)});
+  return Tensors{results[0], results[2]};
+}
+
+/// Whether the only part of a sequence that anything reads is its last step.
+bool only_last_is_read(const ir::Value* sequence, const passes::Uses& uses) {
+  return std::ranges::all_of(uses.of(sequence), [&](const ir::Node* reader) {
+    return reader != nullptr && reader->is("take") && reader->attributes.integer("axis") == 0 &&
+           Match(reader->inputs[1]).ints() == Dims{-1};
+  });
+}
+
+/// A recurrent op's input, weight and bias, taken back out of their product.
+struct Projection {
+  Tensor x;
+  Tensor weight;
+  Tensor bias;
+};
+
+Projection projection_of(const Tensor& projected, int64_t width) {
+  const auto has_rank = [](Match value, size_t rank) {
+    return value && value->type.shape && value->type.shape->size() == rank;
+  };
+  Match product = ir::value_of(projected);
+  Tensor bias = zeros(width);
+  if (const Match sum = product.as("add"); sum && sum[1]->type.shape == Dims{width}) {
+    bias = ir::wrap(sum[1].value());
+    product = sum[0];
+  }
+  const Match weight = product.as("matmul")[1];
+  if (has_rank(product.as("matmul")[0], 3) && has_rank(weight, 2) &&
+      weight->type.shape->back() == width) {
+    return {ir::wrap(product[0].value()), transpose(ir::wrap(weight.value())), bias};
+  }
+  return {projected, one_hot(arange(0, width), width), zeros(width)};
+}
+
+/// ONNX's ops give no gates, and no cells but the last; a gradient needs them, and gets a loop.
+Form recurrent_form(const Export& e) {
+  const bool is_lstm = e.node.is("lstm");
+  const int64_t hidden = e.type().shape->back();
+  const passes::Uses uses(*e.node.region);
+  if (e.type().dtype != DType::kFloat32 || hidden == kUnknown ||
+      !uses.of(e.node.output(is_lstm ? 2 : 1)).empty() ||
+      (is_lstm && !only_last_is_read(e.node.output(1), uses))) {
+    return e.expanded();
+  }
+  const int64_t width = (is_lstm ? 4 : 3) * hidden;
+  const Projection projection = projection_of(e.input(), width);
+  const Tensor inner_bias = is_lstm ? zeros(width) : concatenate({zeros(2 * hidden), e.input(2)});
+  const auto directed = [](const Tensor& x) { return expand_dims(x, 0); };
+  Tensors operands{projection.x, directed(projection.weight), directed(e.input(1)),
+                   directed(concatenate({projection.bias, inner_bias})), Tensor()};
+  if (is_lstm) operands.push_back(directed(e.input(2)));
+  operands.push_back(directed(e.input(3)));
+
+  Dims steps = *e.type().shape;
+  steps.insert(1, 1);
+  const ir::Type last{DType::kFloat32, steps.sub(1)};
+  const ir::Attributes attributes{{"hidden_size", hidden}};
+  const Tensor unread = zeros(Shape());
+  if (!is_lstm) {
+    const Tensor states = e.emit({"GRU", attributes.with("linear_before_reset", 1)}, operands,
+                                 {DType::kFloat32, steps});
+    return Tensors{squeeze(states, 1), unread};
+  }
+  const Tensors results =
+      e.emit({"LSTM", attributes}, operands, ir::Types{{DType::kFloat32, steps}, last, last});
+  return Tensors{squeeze(results[0], 1), results[2], unread};
+}
+
+Form with_own_attributes(const Export& e, std::string_view type) {
+  return Operator{type, e.node.attributes};
+}
+
+const Exporters kLayers(
+    Takes::kNumbers,
+    {
+        {"batch_norm",
+         [](const Export& e) { return with_own_attributes(e, "BatchNormalization"); }},
+        {"conv", conv_form},
+        {"conv_transpose", conv_transpose_form},
+        {"conv_weight_grad", conv_weight_grad_form},
+        {"gru", recurrent_form},
+        {"log_softmax", [](const Export& e) { return with_own_attributes(e, "LogSoftmax"); }},
+        {"lstm", recurrent_form},
+        {"max_pool", max_pool_form},
+        {"max_select", max_select_form},
+        {"max_unpool", max_unpool_form},
+        {"softmax", [](const Export& e) { return with_own_attributes(e, "Softmax"); }},
+        {"standardize", standardize_form},
+        {"sum_pool", sum_pool_form},
+        {"sum_unpool", sum_unpool_form},
+    });
+
+}  // namespace
+}  // namespace pullback::onnx

@@ -245,7 +245,8 @@ class Trees {
 };
 
 Form forest_form(const Export& e) {
-  const Trees trees(e.node.attributes.object<ops::Forest>("forest"));
+  const ops::Forest forest = ops::forest_of(e.node.attributes);
+  const Trees trees(forest);
   if (e.type().dtype == DType::kFloat64) {
     e.notes.insert("the votes of a tree ensemble are rounded to float32");
   }

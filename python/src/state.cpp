@@ -9,6 +9,7 @@
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/shape.h"
 #include "tensor/fail.h"
+#include "tensor/parallel.h"
 
 namespace pullback::python {
 namespace {
@@ -47,6 +48,10 @@ class Scope {
 
 Scope control_dependencies(const Tensors& values) {
   return Scope([values] { return std::make_shared<ControlDependencies>(values); });
+}
+
+Scope thread_limit(int threads) {
+  return Scope([threads] { return std::make_shared<ThreadLimit>(threads); });
 }
 
 Scope name_scope(const std::string& name) {
@@ -91,10 +96,15 @@ Tensor operand_for(const Tensor& destination, nb::handle object) {
 }
 
 void bind_state(nb::module_& module) {
-  nb::class_<Scope>(module, "Scope",
-                    "The context manager of `control_dependencies` and `name_scope`.")
+  nb::class_<Scope>(
+      module, "Scope",
+      "The context manager of `control_dependencies`, `name_scope` and `thread_limit`.")
       .def("__enter__", &Scope::enter)
       .def("__exit__", [](Scope& scope, const nb::args&) { scope.exit(); });
+  define(module, "thread_limit", thread_limit,
+         "In this context, ops on data use at most this many threads. By default they may use "
+         "every core.",
+         "threads"_a);
   define(module, "control_dependencies", control_dependencies,
          "In this context, new nodes run after `values`, and see the writes among them.",
          "values"_a);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "cpu/program.h"
+#include "cpu/rows.h"
 #include "graph/kernel.h"
 #include "ops/fused.h"
 #include "tensor/convert.h"
@@ -103,8 +104,9 @@ class Plan {
 
   Program program_;
   std::vector<Reader> readers_;
-  Dims strides_;  ///< Of the results.
-  Dims extents_;  ///< Of the loops, of which the last two count rows and columns.
+  Dims transposed_;  ///< The inputs that are first copied into the layout of the results.
+  Dims strides_;     ///< Of the results.
+  Dims extents_;     ///< Of the loops, of which the last two count rows and columns.
   int64_t size_;
   int64_t block_rows_ = 1;
   int64_t block_columns_ = 1;
@@ -150,6 +152,15 @@ void Plan::choose_loops(const Call& call) {
   }
   const Dims order = result_order(shape, strides);
   strides_ = strides_in_order(shape, order);
+  // A copy by tiles is several times faster than gathering across the grain, and its memory can
+  // then take a result.
+  for (size_t i = 0; size_ >= 1024 && i < readers_.size(); ++i) {
+    const Array& input = call.input(i);
+    if (input.shape != shape || same_layout(shape, strides[i], strides_) || !input.dense())
+      continue;
+    transposed_.push_back(static_cast<int64_t>(i));
+    strides[i] = strides_;
+  }
   Walk walk(shape, strides, order, 2);
   extents_ = walk.extents;
   for (size_t i = 0; i < readers_.size(); ++i) {
@@ -323,6 +334,7 @@ void Plan::run(Call& call) const {
   std::byte* few[kFew];
   std::vector<std::byte*> many(count > kFew ? count : 0);
   const std::span<std::byte*> arrays(count > kFew ? many.data() : few, count);
+  for (const int64_t i : transposed_) with_strides(call, i, strides_);
   for (size_t i = 0; i < inputs; ++i) arrays[i] = call.input(i).data;
   for (size_t i = 0; i < program_.outputs.size(); ++i) {
     const size_t reused = size_ == 0 ? inputs : overwritable_input(call, program_.outputs[i]);

@@ -21,17 +21,22 @@ using std::int64_t;
 using enum Reduction;
 
 template <Reduction kReduction, class T>
-struct FloatFold {
+struct VectorFold {
   using D = hn::ScalableTag<T>;
   using V = hn::Vec<D>;
   static constexpr T kNeutral = neutral<kReduction, T>();
 
   template <class W>
   static HWY_INLINE W join(W a, W b) {
-    if constexpr (kReduction == kSum) return a + b;
-    if constexpr (kReduction == kProduct) return a * b;
-    if constexpr (kReduction == kMax) return math::maximum(a, b);
-    if constexpr (kReduction == kMin) return math::minimum(a, b);
+    if constexpr (kReduction == kSum) {
+      return a + b;
+    } else if constexpr (kReduction == kProduct) {
+      return a * b;
+    } else if constexpr (std::is_integral_v<T>) {
+      return kReduction == kMax ? hn::Max(a, b) : hn::Min(a, b);
+    } else {
+      return kReduction == kMax ? math::maximum(a, b) : math::minimum(a, b);
+    }
   }
 
   template <class Tag>
@@ -112,22 +117,24 @@ struct FloatFold {
     }
     if (rest != 0) math::store_first(last, d, out + whole, rest);
   }
+
+  static constexpr Fold kFold{each_row, each_column};
 };
 
 template <class T>
 Fold fold_of(Reduction reduction) {
-  constexpr Fold kFolds[] = {
-      {FloatFold<kSum, T>::each_row, FloatFold<kSum, T>::each_column},
-      {FloatFold<kProduct, T>::each_row, FloatFold<kProduct, T>::each_column},
-      {FloatFold<kMax, T>::each_row, FloatFold<kMax, T>::each_column},
-      {FloatFold<kMin, T>::each_row, FloatFold<kMin, T>::each_column},
-  };
-  return kFolds[static_cast<size_t>(reduction)];
+  if constexpr (std::is_floating_point_v<T>) {
+    if (reduction == kSum) return VectorFold<kSum, T>::kFold;
+    if (reduction == kProduct) return VectorFold<kProduct, T>::kFold;
+  }
+  return reduction == kMax ? VectorFold<kMax, T>::kFold : VectorFold<kMin, T>::kFold;
 }
 
 }  // namespace
 
-Fold float_fold(Reduction reduction, DType dtype) {
+/// Any fold of floats, and the extremes of int64.
+Fold vector_fold(Reduction reduction, DType dtype) {
+  if (dtype == DType::kInt64) return fold_of<int64_t>(reduction);
   return dtype == DType::kFloat32 ? fold_of<float>(reduction) : fold_of<double>(reduction);
 }
 
@@ -191,13 +198,14 @@ Fold integer_fold(Reduction reduction) {
 
 }  // namespace
 
-HWY_EXPORT(float_fold);
+HWY_EXPORT(vector_fold);
 
 Fold find_fold(Reduction reduction, DType dtype) {
-  if (is_float(dtype)) return HWY_DYNAMIC_DISPATCH(float_fold)(reduction, dtype);
+  if (is_float(dtype) || (dtype == DType::kInt64 && reduction >= kMax)) {
+    return HWY_DYNAMIC_DISPATCH(vector_fold)(reduction, dtype);
+  }
   if (dtype == DType::kBool) return integer_fold<std::uint8_t>(reduction);
-  if (dtype == DType::kInt32) return integer_fold<std::int32_t>(reduction);
-  return dtype == DType::kInt64 ? integer_fold<int64_t>(reduction)
+  return dtype == DType::kInt32 ? integer_fold<std::int32_t>(reduction)
                                 : integer_fold<std::uint64_t>(reduction);
 }
 

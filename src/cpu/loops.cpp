@@ -119,7 +119,7 @@ struct Integers {
 template <class T>
 struct Floats {
   static T sign(T x) { return x > 0 ? 1 : x < 0 ? -1 : x + 0; }
-  static Bool isnan(T x) { return x != x; }
+  static Bool isnan(T x) { return std::isnan(x); }
   static Bool isinf(T x) { return std::isinf(x); }
   static T sin(T x) { return std::sin(x); }
   static T cos(T x) { return std::cos(x); }
@@ -150,20 +150,6 @@ struct Floats {
     return quotient == 0 ? std::copysign(T{0}, a / b) : quotient;
   }
 
-  static T any_power(T base, T exponent) { return std::pow(base, exponent); }
-  static T square(T x) { return x * x; }
-  static T cube(T x) { return x * x * x; }
-
-  /// Exporters write norms and GELU with small constant powers, and so do those ops' gradients.
-  static void power(const Source* operands, void* result, int64_t count) {
-    const T exponent = operands[1].mask == Source::kRepeated ? *operands[1].at<T>(0) : 0;
-    const Loop loop = exponent == 1   ? copy_loop(sizeof(T))
-                      : exponent == 2 ? chunked<square>
-                      : exponent == 3 ? chunked<cube>
-                                      : each<any_power>;
-    loop(operands, result, count);
-  }
-
   static void add_to(LoopTable& table) {
     Ordered<T>::add_to(table, dtype_of<T>());
     table.add(dtype_of<T>(), {
@@ -182,7 +168,6 @@ struct Floats {
                                  {"acosh", each<acosh>},
                                  {"atanh", each<atanh>},
                                  {"atan2", each<atan2>},
-                                 {"power", power},
                                  {"fmod", each<fmod>},
                                  {"remainder", each<remainder>},
                                  {"truncate_divide", each<truncate_divide>},

@@ -82,13 +82,13 @@ HWY_INLINE V at_most(V x, V bound) {
 /// The larger operand, or NaN if either is.
 template <class V>
 HWY_INLINE V maximum(V a, V b) {
-  return hn::IfThenElse(b == b, at_least(a, b), b);
+  return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b));
 }
 
 /// The smaller operand, or NaN if either is.
 template <class V>
 HWY_INLINE V minimum(V a, V b) {
-  return hn::IfThenElse(b == b, at_most(a, b), b);
+  return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b));
 }
 
 namespace detail {
@@ -220,7 +220,7 @@ HWY_INLINE V log1p(V x) {
   const V one = splat<V>(1);
   const V sum = one + x;
   const V lost = (x - (sum - one)) / sum;  // NaN at -1 and at infinity, where nothing is lost.
-  return hn::IfThenElse(sum == one, x, log(sum) + hn::IfThenElseZero(lost == lost, lost));
+  return hn::IfThenElse(sum == one, x, log(sum) + hn::IfThenZeroElse(hn::IsNaN(lost), lost));
 }
 
 template <class V>

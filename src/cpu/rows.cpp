@@ -2,6 +2,7 @@
 #include "cpu/rows.h"
 
 #include <algorithm>
+#include <cmath>
 #include <type_traits>
 
 #include "cpu/folds.h"
@@ -68,7 +69,7 @@ void locate(Call& call) {
         const T* elements = x + row * rows.length;
         T best{};
         int64_t index = 0;
-        for (int64_t start = 0; start < rows.length && best == best; start += kPiece) {
+        for (int64_t start = 0; start < rows.length && !std::isnan(best); start += kPiece) {
           T found;
           fold.each_row(elements + start, 1, std::min(kPiece, rows.length - start), 0, &found);
           if (start > 0 && (kReduction == Reduction::kMax ? found <= best : found >= best))
@@ -76,7 +77,7 @@ void locate(Call& call) {
           best = found;
           index = start;
         }
-        while (elements[index] != best && elements[index] == elements[index]) ++index;
+        while (elements[index] != best && !std::isnan(elements[index])) ++index;
         indices[row] = index;
       }
     });

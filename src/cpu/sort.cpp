@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <vector>
 
 #include "cpu/rows.h"
@@ -20,7 +21,7 @@ uint64_t key_of(T x) {
   using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, uint64_t>;
   constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
   if constexpr (std::is_floating_point_v<T>) {
-    if (x != x) return ~Bits{0};
+    if (std::isnan(x)) return ~Bits{0};
     const auto bits = std::bit_cast<Bits>(x + 0);
     return (bits & kSign) != 0 ? ~bits : bits | kSign;
   }

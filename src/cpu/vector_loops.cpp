@@ -1,4 +1,6 @@
 // The elementwise loops that are compiled for each instruction set.
+#include <cmath>
+
 #include "cpu/loops.h"
 #include "cpu/targets.h"
 
@@ -52,6 +54,8 @@ struct Arithmetic {
   static V multiply(V a, V b) { return a * b; }
   static V divide(V a, V b) { return a / b; }
   static V negative(V x) { return hn::Neg(x); }
+  static V square(V x) { return x * x; }
+  static V cube(V x) { return x * x * x; }
   static V abs(V x) { return hn::Abs(x); }
   static V sqrt(V x) { return hn::Sqrt(x); }
   static V relu(V x) { return math::at_least(x, splat<V>(0)); }
@@ -97,12 +101,79 @@ void add_floats(LoopTable& table) {
 
 using Floats = hn::Vec<Tag<float>>;
 
-// Without vectors, the portable loops for masks are the faster ones.
+/// Exporters write norms and GELU with small constant powers, and so do those ops' gradients.
+template <class T, Loop kGeneral>
+void power(const Source* operands, void* result, int64_t count) {
+  using A = Arithmetic<hn::Vec<Tag<T>>>;
+  const T exponent = operands[1].mask == Source::kRepeated ? *operands[1].at<T>(0) : 0;
+  if (exponent == 1) return copy_loop(sizeof(T))(operands, result, count);
+  (exponent == 2   ? loop<A::square>
+   : exponent == 3 ? loop<A::cube>
+                   : kGeneral)(operands, result, count);
+}
+
+template <class T>
+T library_power(T base, T exponent) {
+  return std::pow(base, exponent);
+}
+
+// Without vectors, the portable loops are the faster ones.
 #if HWY_TARGET != HWY_SCALAR
 
-const Tag<float> kFloats;
-const hn::RebindToUnsigned<Tag<float>> kWords;
-const hn::Rebind<uint8_t, Tag<float>> kBytes;
+/// `fast` where `covered` holds, and elsewhere what the C library gives.
+template <class Mask, class Function>
+HWY_INLINE Floats patched(Floats fast, Mask covered, Floats a, Floats b, Function function) {
+  const Tag<float> d;
+  if (HWY_LIKELY(hn::AllTrue(d, covered))) return fast;
+  HWY_ALIGN float first[kChunk];
+  HWY_ALIGN float second[kChunk];
+  hn::Store(a, d, first);
+  hn::Store(b, d, second);
+  for (size_t i = 0; i < hn::Lanes(d); ++i) first[i] = function(first[i], second[i]);
+  return hn::IfThenElse(covered, fast, hn::Load(d, first));
+}
+
+/// The sine, or the cosine, which is a quarter turn ahead.
+template <int kQuarters>
+Floats wave(Floats x) {
+  const Tag<float> d;
+  const hn::RebindToUnsigned<Tag<float>> words;
+  const Floats rounder = splat<Floats>(math::detail::kRounder<Floats>);
+  const Floats shifted = hn::MulAdd(x, splat<Floats>(2 * std::numbers::inv_pi), rounder);
+  Floats r = x;
+  for (const double part :
+       {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50}) {  // They add up to pi / 2.
+    r = hn::NegMulAdd(shifted - rounder, splat<Floats>(part), r);
+  }
+  const Floats square = r * r;
+  const Floats sine = hn::MulAdd(
+      r * square,
+      math::detail::polynomial(square, std::array{-1. / 6, 1. / 120, -1. / 5040, 1. / 362880}), r);
+  const Floats cosine = math::detail::polynomial(
+      square, std::array{1., -1. / 2, 1. / 24, -1. / 720, 1. / 40320, -1. / 3628800});
+  const auto quarter = hn::BitCast(words, shifted) + hn::Set(words, kQuarters);
+  const Floats part = hn::IfThenElse(hn::RebindMask(d, hn::TestBit(quarter, hn::Set(words, 1))),
+                                     cosine, hn::CopySign(sine, r));
+  const Floats y = hn::Xor(part, hn::BitCast(d, hn::ShiftLeft<31>(hn::ShiftRight<1>(quarter))));
+  return patched(
+      kQuarters == 0 ? hn::IfThenElse(x == hn::Zero(d), x, y) : y, hn::Abs(x) < splat<Floats>(1e5),
+      x, x, [](float angle, float) { return kQuarters == 0 ? std::sin(angle) : std::cos(angle); });
+}
+
+/// In f64, since the exponential magnifies the logarithm's error.
+Floats any_power(Floats base, Floats exponent) {
+  const Tag<float> d;
+  const hn::Half<Tag<float>> half;
+  const hn::Rebind<double, decltype(half)> wide;
+  const auto part = [&](auto x, auto y) HWY_ATTR {
+    return hn::DemoteTo(half,
+                        math::exp(math::log(hn::PromoteTo(wide, x)) * hn::PromoteTo(wide, y)));
+  };
+  const Floats fast = hn::Combine(d, part(hn::UpperHalf(half, base), hn::UpperHalf(half, exponent)),
+                                  part(hn::LowerHalf(half, base), hn::LowerHalf(half, exponent)));
+  return patched(fast, hn::AndNot(hn::IsNaN(fast), base > hn::Zero(d)), base, exponent,
+                 library_power<float>);
+}
 
 enum class Relation : uint8_t { kEqual, kLess, kLessEqual };
 
@@ -113,56 +184,72 @@ HWY_INLINE auto holds(T a, T b) {
   if constexpr (kRelation == Relation::kLessEqual) return a <= b;
 }
 
-template <Relation kRelation>
-void compare(const Source* operands, void* result, int64_t count) {
-  const auto lanes = static_cast<int64_t>(hn::Lanes(kFloats));
-  const Source a = operands[0];
-  const Source b = operands[1];
-  auto* out = static_cast<uint8_t*>(result);
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) {
-    const auto mask =
-        holds<kRelation>(hn::LoadU(kFloats, a.at<float>(i)), hn::LoadU(kFloats, b.at<float>(i)));
-    const auto words = hn::IfThenElseZero(hn::RebindMask(kWords, mask), hn::Set(kWords, 1));
+/// The loops that make and read bools.
+template <class T>
+struct Masks {
+  using D = Tag<T>;
+  using Words = hn::RebindToUnsigned<D>;
+  using Bytes = hn::Rebind<uint8_t, D>;
+  static constexpr int64_t kLanes = hn::MaxLanes(D());
+
+  static HWY_INLINE void store(hn::Mask<D> mask, uint8_t* bools) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-    hn::StoreU(hn::Vec<decltype(kBytes)>{_mm512_maskz_cvtepi32_epi8(0xffff, words.raw)}, kBytes,
-               out + i);
+    hn::StoreU(hn::Vec<Bytes>{_mm_maskz_set1_epi8(mask.raw, 1)}, Bytes(), bools);
 #else
-    hn::StoreU(hn::U8FromU32(words), kBytes, out + i);
+    const auto words = hn::IfThenElseZero(hn::RebindMask(Words(), mask), hn::Set(Words(), 1));
+    hn::StoreU(hn::TruncateTo(Bytes(), words), Bytes(), bools);
 #endif
   }
-  for (; i < count; ++i) out[i] = holds<kRelation>(*a.at<float>(i), *b.at<float>(i));
-}
 
-HWY_INLINE auto load_mask(const uint8_t* bools) {
-  return hn::RebindMask(kFloats,
-                        hn::PromoteTo(kWords, hn::LoadU(kBytes, bools)) != hn::Zero(kWords));
-}
-
-void where(const Source* operands, void* result, int64_t count) {
-  const auto lanes = static_cast<int64_t>(hn::Lanes(kFloats));
-  const Source condition = operands[0];
-  const Source a = operands[1];
-  const Source b = operands[2];
-  auto* out = static_cast<float*>(result);
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) {
-    hn::StoreU(
-        hn::IfThenElse(load_mask(condition.at<uint8_t>(i)), hn::LoadU(kFloats, a.at<float>(i)),
-                       hn::LoadU(kFloats, b.at<float>(i))),
-        kFloats, out + i);
+  static HWY_INLINE hn::Mask<D> load(const uint8_t* bools) {
+    const auto words = hn::PromoteTo(hn::Rebind<std::uint32_t, D>(), hn::LoadU(Bytes(), bools));
+    if constexpr (sizeof(T) == sizeof(float)) {
+      return hn::RebindMask(D(), words != hn::Zero(Words()));
+    } else {
+      return hn::RebindMask(D(), hn::PromoteTo(Words(), words) != hn::Zero(Words()));
+    }
   }
-  for (; i < count; ++i) out[i] = *(*condition.at<uint8_t>(i) != 0 ? a : b).at<float>(i);
-}
+
+  template <Relation kRelation>
+  static void compare(const Source* operands, void* result, int64_t count) {
+    const Source a = operands[0];
+    const Source b = operands[1];
+    auto* out = static_cast<uint8_t*>(result);
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes)
+      store(holds<kRelation>(hn::LoadU(D(), a.at<T>(i)), hn::LoadU(D(), b.at<T>(i))), out + i);
+    for (; i < count; ++i) out[i] = holds<kRelation>(*a.at<T>(i), *b.at<T>(i));
+  }
+
+  static void where(const Source* operands, void* result, int64_t count) {
+    const Source condition = operands[0];
+    const Source a = operands[1];
+    const Source b = operands[2];
+    auto* out = static_cast<T*>(result);
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) {
+      hn::StoreU(hn::IfThenElse(load(condition.at<uint8_t>(i)), hn::LoadU(D(), a.at<T>(i)),
+                                hn::LoadU(D(), b.at<T>(i))),
+                 D(), out + i);
+    }
+    for (; i < count; ++i) out[i] = *(*condition.at<uint8_t>(i) != 0 ? a : b).at<T>(i);
+  }
+
+  static void add_to(LoopTable& table) {
+    table.add(dtype_of<T>(), {{"equal", compare<Relation::kEqual>},
+                              {"less", compare<Relation::kLess>},
+                              {"less_equal", compare<Relation::kLessEqual>},
+                              {"where", where}});
+  }
+};
 
 #endif
 
 LoopTable make_table() {
   LoopTable table;
   add_floats<float>(table);
-#if HWY_HAVE_FLOAT64
   add_floats<double>(table);
-#endif
+  table.add(DType::kFloat64, {{"power", power<double, each<library_power<double>>>}});
   table.add(DType::kFloat32, {
                                  {"erf", loop<math::erf<Floats>>},
                                  {"erfc", loop<math::erfc<Floats>>},
@@ -170,12 +257,13 @@ LoopTable make_table() {
                                  {"gelu_slope", loop<math::gelu_slope<Floats>>},
                              });
 #if HWY_TARGET != HWY_SCALAR
-  table.add(DType::kFloat32, {
-                                 {"equal", compare<Relation::kEqual>},
-                                 {"less", compare<Relation::kLess>},
-                                 {"less_equal", compare<Relation::kLessEqual>},
-                                 {"where", where},
-                             });
+  Masks<float>::add_to(table);
+  Masks<double>::add_to(table);
+  table.add(
+      DType::kFloat32,
+      {{"sin", loop<wave<0>>}, {"cos", loop<wave<1>>}, {"power", power<float, loop<any_power>>}});
+#else
+  table.add(DType::kFloat32, {{"power", power<float, each<library_power<float>>>}});
 #endif
   return table;
 }

@@ -27,6 +27,56 @@ DTypes family_of(DType dtype) {
   return dtype == DType::kBool ? kBools : kStrings;
 }
 
+/// An op's last call on small arrays. Inferring types and planning would be most of the next one.
+struct Repeat {
+  Repeat(const Op& op, Attributes given, size_t count)
+      : attributes(std::move(given)), invocation(op, attributes), inputs(count) {}
+
+  [[nodiscard]] bool fits(const Attributes& given, size_t count) const {
+    const auto same = [](const Attributes::Entry& a, const Attributes::Entry& b) {
+      const auto* number = std::get_if<int64_t>(&a.value);
+      const auto* dtype = std::get_if<DType>(&a.value);
+      return a.name == b.name && a.value.index() == b.value.index() &&
+             (number != nullptr ? *number == std::get<int64_t>(b.value)
+                                : dtype != nullptr && *dtype == std::get<DType>(b.value));
+    };
+    return count == inputs.size() &&
+           std::ranges::equal(attributes.entries(), given.entries(), same);
+  }
+
+  Attributes attributes;
+  Invocation invocation;
+  std::vector<Datum> inputs;
+};
+
+bool is_brief(const Op& op, const Tensors& inputs) {
+  constexpr int64_t kSmall = 1024;
+  return (op.has(kElementwise) || op.has(kMovesData)) && !op.has(kLowered) &&
+         std::ranges::all_of(inputs, [](const Tensor& input) {
+           const auto* array = input.has_data() ? std::get_if<Array>(&datum_of(input)) : nullptr;
+           return array != nullptr && array->size() <= kSmall;
+         });
+}
+
+/// The first output of an op that `is_brief`.
+Tensor repeat(const Op& op, const Tensors& inputs, const Attributes& attributes) {
+  thread_local std::vector<std::unique_ptr<Repeat>> by_op;
+  std::vector<std::unique_ptr<Repeat>>& calls = by_op;
+  if (calls.size() <= op.index) calls.resize(op.index + 1);
+  // It is out of the table while it runs, so a failure drops it along with its inputs.
+  std::unique_ptr<Repeat> call = std::move(calls[op.index]);
+  if (!call || !call->fits(attributes, inputs.size()))
+    call = std::make_unique<Repeat>(op, attributes, inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) call->inputs[i] = datum_of(inputs[i]);
+  Environment environment;
+  const std::span<Datum> outputs = call->invocation.run(call->inputs, heap(), environment);
+  Tensor result = wrap(std::move(outputs.front()));
+  for (Datum& datum : outputs) datum = std::monostate();
+  for (Datum& datum : call->inputs) datum = std::monostate();
+  calls[op.index] = std::move(call);
+  return result;
+}
+
 }  // namespace
 
 const Type& Inference::array(size_t i) const {
@@ -99,7 +149,8 @@ Tensors Op::apply(const Tensors& inputs, const Attributes& attributes) const {
 }
 
 Tensor Op::operator()(const Tensors& inputs, const Attributes& attributes) const {
-  return apply(inputs, attributes).front();
+  return is_brief(*this, inputs) ? repeat(*this, inputs, attributes)
+                                 : apply(inputs, attributes).front();
 }
 
 const std::vector<const Op*>& all_ops() { return registry().ops; }

@@ -187,7 +187,12 @@ Tensor Tensor::none() { return ir::wrap(Datum()); }
 
 bool Tensor::has_data() const { return ir::value_of(*this) == nullptr; }
 Kind Tensor::kind() const { return ir::type_of(*this).kind; }
-DType Tensor::dtype() const { return ir::type_of(*this).dtype; }
+
+DType Tensor::dtype() const {
+  const auto* array = std::get_if<Array>(&Access::state(*this).datum);
+  return array != nullptr ? array->dtype : ir::type_of(*this).dtype;
+}
+
 bool Tensor::has_rank() const { return ir::type_of(*this).shape.has_value(); }
 int64_t Tensor::rank() const { return static_cast<int64_t>(known_shape(*this).size()); }
 Shape Tensor::shape() const { return known_shape(*this).to_vector(); }

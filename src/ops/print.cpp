@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <ostream>
 
 #include "graph/access.h"
@@ -22,7 +23,7 @@ std::string element_text(const Array& element, int precision) {
     return std::to_string(static_cast<std::uint64_t>(element.to_ints()[0]));
   if (!is_float(dtype)) return std::to_string(element.to_ints()[0]);
   const double value = element.item();
-  if (value != value) return "nan";
+  if (std::isnan(value)) return "nan";
   double shown = value;
   for (int digits = 1; digits <= precision; ++digits) {
     const std::string text = fmt::format("{:.{}e}", value, digits - 1);

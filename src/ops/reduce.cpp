@@ -1,5 +1,6 @@
 #include "ops/rules.h"
 #include "pullback/grad.h"
+#include "pullback/ops/subscript.h"
 #include "tensor/convert.h"
 
 namespace pullback {
@@ -167,7 +168,8 @@ Tensor locate(const Op& op, const Tensor& x, int64_t axis, bool keepdims) {
 }  // namespace
 
 Tensor Axes::of(const Tensor& x) const {
-  return axes_ ? axes_->tensor() : arange(0, early_rank(x));
+  if (axes_) return axes_->tensor();
+  return x.has_rank() ? ir::wrap(Array::from_ints(iota(x.rank()))) : arange(0, rank_of(x));
 }
 
 Tensor sum(const Tensor& x, const Axes& axes, bool keepdims) {
@@ -214,13 +216,13 @@ Tensor argmin(const Tensor& x, int64_t axis, bool keepdims) {
 }
 
 Tensor cumsum(const Tensor& x, int64_t axis, const CumulativeOptions& options) {
-  const Tensor earlier = kCumsum({x}, {{"axis", axis}, {"reverse", options.reverse}});
-  return options.exclusive ? earlier : earlier + x;
+  Tensor earlier = kCumsum({x}, {{"axis", axis}, {"reverse", options.reverse}});
+  return options.exclusive ? earlier : earlier += x;
 }
 
 Tensor cumprod(const Tensor& x, int64_t axis, const CumulativeOptions& options) {
-  const Tensor earlier = kCumprod({x}, {{"axis", axis}, {"reverse", options.reverse}});
-  return options.exclusive ? earlier : earlier * x;
+  Tensor earlier = kCumprod({x}, {{"axis", axis}, {"reverse", options.reverse}});
+  return options.exclusive ? earlier : earlier *= x;
 }
 
 Tensor argsort(const Tensor& x, int64_t axis, bool descending) {

@@ -1,4 +1,6 @@
 // Making arrays, and views that keep every element.
+#include <algorithm>
+
 #include "graph/content.h"
 #include "ops/rules.h"
 
@@ -154,9 +156,8 @@ const Op kIota({.name = "iota", .flags = kStopsGradient, .infer = [](const Infer
                   return {{DType::kInt64, count.value_or(Dims{kUnknown})}};
                 }});
 
-/// `axis` of `x` counted from the front, as data if the rank is known.
+/// `axis` of `x`, whose rank is not known, counted from the front.
 Tensor front_axis(const Tensor& x, int64_t axis) {
-  if (x.has_rank()) return scalar(normalize_axis(axis, x.rank()), DType::kInt64);
   return wrap_index(scalar(axis, DType::kInt64), rank_of(x));
 }
 
@@ -228,9 +229,20 @@ Tensor squeeze(const Tensor& x) {
 }
 
 Tensor transpose(const Tensor& x, const Ints& axes) { return kTranspose({x, axes.tensor()}); }
-Tensor transpose(const Tensor& x) { return transpose(x, arange(early_rank(x) - 1, -1, -1)); }
+
+Tensor transpose(const Tensor& x) {
+  if (!x.has_rank()) return transpose(x, arange(rank_of(x) - 1, -1, -1));
+  Shape axes = iota(x.rank()).to_vector();
+  std::reverse(axes.begin(), axes.end());
+  return transpose(x, axes);
+}
 
 Tensor swapaxes(const Tensor& x, int64_t a, int64_t b) {
+  if (x.has_rank()) {
+    Dims order = iota(x.rank());
+    std::swap(order[normalize_axis(a, order.size())], order[normalize_axis(b, order.size())]);
+    return transpose(x, order.to_vector());
+  }
   const Tensor axes = arange(0, early_rank(x));
   const Tensor first = front_axis(x, a);
   const Tensor second = front_axis(x, b);
@@ -238,6 +250,13 @@ Tensor swapaxes(const Tensor& x, int64_t a, int64_t b) {
 }
 
 Tensor moveaxis(const Tensor& x, int64_t from, int64_t to) {
+  if (x.has_rank()) {
+    Dims order = iota(x.rank());
+    const size_t moved = normalize_axis(from, order.size());
+    order.erase(moved);
+    order.insert(normalize_axis(to, x.rank()), static_cast<int64_t>(moved));
+    return transpose(x, order.to_vector());
+  }
   const Tensor axes = arange(0, early_rank(x));
   const Tensor source = front_axis(x, from);
   const Tensor target = front_axis(x, to);

@@ -6,6 +6,7 @@
 #include "pullback/ops/linalg.h"
 #include "pullback/ops/matrix.h"
 #include "pullback/ops/search.h"
+#include "pullback/ops/subscript.h"
 
 namespace pullback {
 namespace {
@@ -31,14 +32,15 @@ Tensor degrees_of_freedom(const Tensor& x, const Axes& axes, double ddof) {
 
 Tensor var(const Tensor& x, const Axes& axes, bool keepdims, double ddof) {
   const Tensor wide = widened(x);
-  const Tensor squares = sum(square(wide - mean(wide, axes, true)), axes, keepdims);
+  Tensor distances = wide - mean(wide, axes, true);
+  const Tensor squares = sum(distances *= distances, axes, keepdims);
   return astype(squares / degrees_of_freedom(wide, axes, ddof), fractional(x).dtype());
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, bool keepdims, double ddof) {
-  const Tensor wide = widened(x);
-  const Tensor spread = linalg::norm(wide - mean(wide, axes, true), 2, axes, keepdims);
-  return astype(spread / sqrt(degrees_of_freedom(wide, axes, ddof)), fractional(x).dtype());
+  const Tensor variance = var(widened(x), axes, keepdims, ddof);
+  const Tensor is_zero = equal(variance, 0);
+  return astype(where(is_zero, 0, sqrt(where(is_zero, 1, variance))), fractional(x).dtype());
 }
 
 Tensor average(const Tensor& x, const Tensor& weights, const Axes& axes, bool keepdims) {

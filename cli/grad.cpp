@@ -5,6 +5,8 @@
 #include "graph/builder.h"
 #include "inputs.h"
 #include "output.h"
+#include "pullback/check.h"
+#include "pullback/derivatives.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/shape.h"
 #include "results.h"
@@ -22,6 +24,10 @@ struct Arguments {
   std::string of;
   std::vector<std::string> wrt;
   bool parameters = false;
+  bool jacobian = false;
+  bool hessian = false;
+  bool per_example = false;
+  bool check = false;
   std::string cotangent;
   std::string output;
   std::optional<int64_t> seed;
@@ -88,7 +94,36 @@ Array cotangent_for(const train::Slices& slices, int64_t slice, const ir::Value*
   return padded;
 }
 
+/// The gradients with these weights, or else the whole Jacobians or Hessians.
+Tensors derivatives(const Arguments& arguments, const Tensor& of, const Tensors& wrt,
+                    const Tensor& weights) {
+  if (!arguments.jacobian && !arguments.hessian) return grad(of, wrt, {weights});
+  Tensors results;
+  for (const Tensor& x : wrt) {
+    results.push_back(
+        (arguments.hessian ? hessian : jacobian)(of, x, {.batched = arguments.per_example}));
+  }
+  return results;
+}
+
+void check_derivatives(const Arguments& arguments, const ir::Value* of, const ir::Values& wrt,
+                       const std::vector<runtime::Feed>& given) {
+  Feeds feeds;
+  for (const runtime::Feed& feed : given)
+    feeds.emplace_back(ir::wrap(feed.value), ir::wrap(feed.datum));
+  check_gradients(ir::wrap(of), ir::wrap(wrt), feeds,
+                  {.order = arguments.hessian ? 2 : 1,
+                   .seed = static_cast<std::uint64_t>(arguments.seed.value_or(0))});
+  note("the derivatives agree with central differences in float64");
+}
+
 void run(const Arguments& arguments) {
+  const bool whole = arguments.jacobian || arguments.hessian;
+  if (arguments.jacobian && arguments.hessian)
+    throw UsageError("choose one of --jacobian and --hessian");
+  if (whole && !arguments.cotangent.empty()) throw UsageError("--cotangent is only for a gradient");
+  if (arguments.per_example && !whole)
+    throw UsageError("--per-example needs --jacobian or --hessian");
   const Graph graph = arguments.common.load();
   const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
   const ir::Value* of = arguments.of.empty() ? ir::value_of(train::default_output(*module))
@@ -108,11 +143,15 @@ void run(const Arguments& arguments) {
                                                       : read_cotangent(arguments.cotangent);
   const Tensor weights = ir::placeholder(*module, {of->type.dtype});
   ir::Values fetches;
-  for (const Tensor& gradient : grad(ir::wrap(of), ir::wrap(wrt), {weights})) {
+  for (const Tensor& gradient : derivatives(arguments, ir::wrap(of), ir::wrap(wrt), weights)) {
     fetches.push_back(ir::import_value(*module, gradient));
   }
   runtime::Runner runner(module, {.threads = arguments.common.threads, .seed = arguments.seed});
   const train::Slices slices(feeds);
+  if (whole && !arguments.per_example && !slices.whole()) {
+    fail("the model takes {} examples at a time; for more, add --per-example", slices.length());
+  }
+  if (arguments.check) check_derivatives(arguments, of, wrt, slices.feeds(0));
   ir::Values cut;
   for (const runtime::Feed& feed : feeds) {
     if (slices.cuts(feed)) cut.push_back(feed.value);
@@ -122,8 +161,9 @@ void run(const Arguments& arguments) {
   std::vector<std::vector<Datum>> parts(wrt.size());
   for (int64_t slice = 0; slice < slices.count(); ++slice) {
     std::vector<runtime::Feed> given = slices.feeds(slice);
-    given.push_back({ir::value_of(weights),
-                     clone(cotangent_for(slices, slice, of, cotangent), of->type.dtype)});
+    if (!whole)
+      given.push_back({ir::value_of(weights),
+                       clone(cotangent_for(slices, slice, of, cotangent), of->type.dtype)});
     const std::vector<Datum> gradients = runner.run(given, fetches);
     for (size_t i = 0; i < wrt.size(); ++i) {
       if (parts[i].empty() || train::depends_on(wrt[i], cut)) {
@@ -153,7 +193,8 @@ void add_grad(Command& program) {
       program.add("grad", "Differentiate the sum of an output by inputs, weights or any values",
                   "  pullback grad model.onnx -i x.npy -o saliency.npy\n"
                   "  pullback grad model.onnx -i x.npy --of logits --wrt fc.weight --wrt fc.bias\n"
-                  "  pullback grad model.onnx -i x.npy --parameters --dtype float64 -o all.npz");
+                  "  pullback grad model.onnx -i x.npy --parameters --dtype float64 -o all.npz\n"
+                  "  pullback grad model.onnx -i x.npy --jacobian --per-example --check");
   command.common(arguments.common);
   command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE",
                  "Arrays, a table of numbers, or a value like 3 or [1,2]");
@@ -161,6 +202,11 @@ void add_grad(Command& program) {
   command.option("--wrt", arguments.wrt, "NAME",
                  "By what (default: float inputs, or else the weights)");
   command.flag("--parameters", arguments.parameters, "By every trainable weight");
+  command.flag("--jacobian", arguments.jacobian, "The derivative of each element, not of the sum");
+  command.flag("--hessian", arguments.hessian, "The second derivatives of each element");
+  command.flag("--per-example", arguments.per_example,
+               "With those: each example by its own input alone");
+  command.flag("--check", arguments.check, "Compare with finite differences first");
   command.option("--cotangent", arguments.cotangent, "FILE", "Weights for the sum (default: ones)");
   command.option("-o,--out", arguments.output, "FILE",
                  "Write .npy, .npz, .safetensors, .csv or .json");

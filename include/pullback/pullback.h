@@ -1,8 +1,11 @@
 #pragma once
 
 #include "pullback/check.h"
+#include "pullback/compose.h"
 #include "pullback/control.h"
+#include "pullback/custom_op.h"
 #include "pullback/data.h"
+#include "pullback/derivatives.h"
 #include "pullback/dtype.h"
 #include "pullback/error.h"
 #include "pullback/evaluation.h"
@@ -29,6 +32,7 @@
 #include "pullback/ops/statistics.h"
 #include "pullback/ops/subscript.h"
 #include "pullback/print.h"
+#include "pullback/registry.h"
 #include "pullback/session.h"
 #include "pullback/state.h"
 #include "pullback/tensor.h"

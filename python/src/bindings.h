@@ -25,7 +25,8 @@ void bind_image(nb::module_& module);
 void bind_spatial(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_state(nb::module_& module);
-void bind_internal(nb::module_& module);
+void bind_derivatives(nb::module_& module);
+void bind_registry(nb::module_& module);
 
 /// `x[index]`, by NumPy's rules.
 Tensor subscript(const Tensor& x, nb::handle index);

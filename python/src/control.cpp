@@ -4,6 +4,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "graph/access.h"
+#include "pullback/derivatives.h"
 #include "pullback/tensor_array.h"
 #include "tensor/fail.h"
 
@@ -125,6 +126,19 @@ nb::tuple scan_nests(const nb::callable& step, nb::handle first, nb::handle give
   return nb::make_tuple(state.rebuild(result.state), outputs.rebuild(result.outputs));
 }
 
+nb::object map_nests(const nb::callable& function, const nb::args& given) {
+  const Nest inputs{given};
+  Nest outputs;
+  const Tensors results = vmap(
+      [&](const Tensors& slices) {
+        const nb::object result = function(*inputs.rebuild(slices));
+        if (!outputs.defined()) outputs = Nest(result);
+        return outputs.flatten(result);
+      },
+      inputs.leaves());
+  return outputs.rebuild(results);
+}
+
 TensorArrayOptions array_options(nb::handle element_shape, bool growing) {
   return {partial_shape(element_shape), growing};
 }
@@ -197,6 +211,14 @@ void bind_tensor_array(nb::module_& module) {
 
 void bind_control(nb::module_& module) {
   bind_tensor_array(module);
+  module.def("vmap", map_nests,
+             nb::sig("def vmap(function: collections.abc.Callable[..., object], /, *inputs: "
+                     "object) -> typing.Any"),
+             "`function` applied to each slice of `inputs` along their first axis, with its "
+             "results stacked.\n\n"
+             "It is called once, and its ops then run on all slices together. Slices are taken one "
+             "at a time\n"
+             "only if they decide a branch, the length of a loop or an index into a tensor array.");
   define(module, "cond", branch,
          "The result of `if_true()` or of `if_false()`, whichever `predicate` chooses.\n\n"
          "Both are called to build the graph; only one runs. They return tensors, nested alike in\n"

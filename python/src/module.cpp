@@ -32,7 +32,8 @@ NB_MODULE(_core, module) {
   bind_spatial(module);
   bind_control(module);
   bind_state(module);
-  bind_internal(module);
+  bind_derivatives(module);
+  bind_registry(module);
   bind_optim(module);
   bind_data(module);
   bind_train(module);

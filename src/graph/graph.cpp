@@ -2,6 +2,7 @@
 
 #include "graph/content.h"
 #include "graph/module.h"
+#include "graph/names.h"
 #include "graph/restructured.h"
 #include "graph/rewrite.h"
 #include "pullback/state.h"
@@ -35,6 +36,8 @@ Graph ir::wrap(std::shared_ptr<Module> module) { return Access::make(std::move(m
 const std::shared_ptr<ir::Module>& ir::module_of(const Graph& graph) {
   return Access::module(graph);
 }
+
+std::string ir::scoped_name(const std::string& name) { return name_prefix + name; }
 
 struct NameScope::State {
   std::string outer_prefix;

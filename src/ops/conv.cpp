@@ -1,4 +1,5 @@
 // Convolution and its two adjoints. Each is bilinear, and its gradients are the other two.
+#include "ops/batching.h"
 #include "ops/rules.h"
 #include "ops/window.h"
 
@@ -74,7 +75,8 @@ const Op kConv({.name = "conv",
                       return v.operand == 0
                                  ? kConvTranspose({v.cotangent(), v.input(1), size}, v.attributes)
                                  : kConvWeightGrad({v.input(0), v.cotangent(), size}, v.attributes);
-                    }});
+                    },
+                .batch = batch_images});
 
 const Op kConvTranspose(
     {.name = "conv_transpose",
@@ -92,7 +94,8 @@ const Op kConvTranspose(
            if (v.operand == 0) return kConv({v.cotangent(), v.input(1)}, v.attributes);
            return kConvWeightGrad({v.cotangent(), v.input(0), spatial_size(v.input(1))},
                                   v.attributes);
-         }});
+         },
+     .batch = batch_images});
 
 const Op kConvWeightGrad({.name = "conv_weight_grad",
                           .attributes = window_specs({"groups", kInt}),

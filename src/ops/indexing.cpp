@@ -1,4 +1,6 @@
+#include "ops/batching.h"
 #include "ops/rules.h"
+#include "ops/shapes.h"
 
 namespace pullback {
 namespace {
@@ -16,6 +18,27 @@ std::optional<Dims> taken_shape(const Inference& in) {
   return join(join(shape->sub(0, axis), *in.shape(1)), shape->sub(axis + 1));
 }
 
+/// Each row's indices into its own first axis, as indices into the rows laid end to end.
+Tensor flat_indices(const Batch& b, const Tensor& rows) {
+  const Tensor length = size_of(rows, 1);
+  const Tensor starts = arange(0, size_of(rows, 0)) * length;
+  return wrap_index(b.inputs[1], length) + with_trailing_axes(starts, b.row_rank(1));
+}
+
+Tensor end_to_end(const Tensor& rows) {
+  return reshape(rows, joined({size_of(rows, 0) * size_of(rows, 1), shape_part(rows, 2)}));
+}
+
+Tensors batch_take(Batch& b) {
+  if (!b.batched[1]) return b.apply();
+  const Tensor& x = b.inputs[0];
+  const int64_t axis = b.attributes.integer("axis");
+  if (b.batched[0]) return axis == 0 ? Tensors{take(end_to_end(x), flat_indices(b, x))} : Tensors();
+  if (!x.has_rank()) return {};
+  return {moveaxis(take(x, b.inputs[1], axis), static_cast<int64_t>(normalize_axis(axis, x.rank())),
+                   0)};
+}
+
 const Op kTake({.name = "take",
                 .attributes = {{"axis", kInt}},
                 .flags = kMovesData,
@@ -26,7 +49,8 @@ const Op kTake({.name = "take",
                     [](Vjp& v) {
                       return scatter(v.running(), v.input(1), v.cotangent(),
                                      v.attributes.integer("axis"), Combine::kAdd);
-                    }});
+                    },
+                .batch = batch_take});
 
 Types scattered_type(const Inference& in) {
   const std::optional<Dims> places = taken_shape(in);
@@ -95,11 +119,22 @@ Tensor scatter_vjp(Vjp& v) {
   return of_updates ? sum_to_shape(part, shape_of(updates)) : part;
 }
 
+Tensors batch_scatter(Batch& b) {
+  const Tensor x = b.rows(0);
+  b.inputs[2] = b.aligned(2, b.row_rank(0) + b.row_rank(1) - 1);
+  b.inputs[0] = x;
+  if (!b.batched[1]) return b.apply();
+  if (b.attributes.integer("axis") != 0) return {};
+  return {
+      reshape(b.op({end_to_end(x), flat_indices(b, x), b.inputs[2]}, b.attributes), shape_of(x))};
+}
+
 const Op kScatter({.name = "scatter",
                    .attributes = {{"axis", kInt}, {"combine", kInt}},
                    .flags = kUpdates,
                    .infer = scattered_type,
-                   .vjp = scatter_vjp});
+                   .vjp = scatter_vjp,
+                   .batch = batch_scatter});
 
 const Op kArgwhere({.name = "argwhere",
                     .dtypes = kBools,

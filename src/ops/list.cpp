@@ -2,6 +2,7 @@
 
 #include "graph/access.h"
 #include "graph/builder.h"
+#include "ops/batching.h"
 #include "ops/list_edit.h"
 #include "ops/rules.h"
 
@@ -60,53 +61,103 @@ Types read_type(const Inference& in) {
   return {{in.type(0).dtype, join(*leading, *element)}};
 }
 
+Tensors batch_whole(Batch& b) { return b.apply(); }
+
+Tensors batch_new(Batch& b) {
+  Types types = b.attributes.get<Types>("types");
+  if (types[0].shape)
+    types[0].shape->insert(0, ir::known_ints(b.count).value_or(Dims{kUnknown})[0]);
+  const Attributes attributes = b.attributes.with("types", types);
+  if (b.op.name == "list_split") b.inputs[0] = b.rows(0);
+  return Batch{b.op, attributes, b.inputs}.apply();
+}
+
+/// Makes optional operand `i` tell the batch's length too, for elements that were never written.
+void give_element_shape(Batch& b, size_t i) {
+  if (i < b.inputs.size()) {
+    b.inputs[i] = b.leading(b.inputs[i]);
+  } else if (b.inputs[0].has_rank()) {
+    b.inputs.push_back(b.leading(Tensor::from(Shape(b.inputs[0].rank() - 1, kUnknown))));
+  }
+}
+
+Tensors batch_read(Batch& b) {
+  give_element_shape(b, 2);
+  const Tensor elements = b.apply()[0];
+  return {b.inputs[1].rank() == 0 ? elements : swapaxes(elements, 0, 1)};
+}
+
+Tensors batch_write(Batch& b) {
+  if (b.inputs.size() > 2)
+    b.inputs[2] = b.inputs[1].rank() == 0 ? b.rows(2) : swapaxes(b.rows(2), 0, 1);
+  return b.apply();
+}
+
 const Op kNew(
     {.name = "list_new",
      .attributes = {{"types", kTypes}, {"growing", kInt}, {"write_once", kInt}, {"uniform", kInt}},
      .flags = kStopsGradient,
-     .infer = [](const Inference& in) {
-       if (!is_integer(in.array(0).dtype)) fail("a list's size must be an integer");
-       return in.attributes.get<Types>("types");
-     }});
+     .infer =
+         [](const Inference& in) {
+           if (!is_integer(in.array(0).dtype)) fail("a list's size must be an integer");
+           return in.attributes.get<Types>("types");
+         },
+     .batch = batch_new});
 
 const Op kSize({.name = "list_size",
                 .flags = kStopsGradient,
                 .infer = [](const Inference& in) -> Types {
                   list_operand(in);
                   return {{DType::kInt64, Dims()}};
-                }});
+                },
+                .batch = batch_whole});
 
 extern const Op kAccumulate;
 
 Tensor read_vjp(Vjp& v) { return kAccumulate({v.running(), v.input(1), v.cotangent()}); }
 
-const Op kRead({.name = "list_read", .infer = read_type, .vjp = read_vjp});
+const Op kRead({.name = "list_read", .infer = read_type, .vjp = read_vjp, .batch = batch_read});
 
 // The next four work on cotangents, where an element that is missing, past the end too, is zero.
 
-const Op kReadOrZero({.name = "list_read_or_zero", .infer = read_type, .vjp = read_vjp});
+const Op kReadOrZero(
+    {.name = "list_read_or_zero", .infer = read_type, .vjp = read_vjp, .batch = batch_read});
 
 Tensor values_cotangent(Vjp& v) {
   return kReadOrZero({v.cotangent(), v.input(1), shape_part(v.input(2), early_rank(v.input(1)))});
 }
 
 const Op kAccumulate(
-    {.name = "list_accumulate", .flags = kUpdates, .infer = written_type, .vjp = [](Vjp& v) {
-       return v.operand == 0 ? v.cotangent() : values_cotangent(v);
-     }});
+    {.name = "list_accumulate",
+     .flags = kUpdates,
+     .infer = written_type,
+     .vjp = [](Vjp& v) { return v.operand == 0 ? v.cotangent() : values_cotangent(v); },
+     .batch = batch_write});
 
-const Op kClear({.name = "list_clear", .flags = kUpdates, .infer = same_list, .vjp = [](Vjp& v) {
-                   return kClear({v.cotangent(), v.input(1)});
-                 }});
+const Op kClear({.name = "list_clear",
+                 .flags = kUpdates,
+                 .infer = same_list,
+                 .vjp =
+                     [](Vjp& v) {
+                       return kClear({v.cotangent(), v.input(1)});
+                     },
+                 .batch = batch_whole});
 
-const Op kAdd({.name = "list_add", .flags = kUpdates, .infer = same_list, .vjp = [](Vjp& v) {
-                 return v.cotangent();
-               }});
+const Op kAdd({.name = "list_add",
+               .flags = kUpdates,
+               .infer = same_list,
+               .vjp = [](Vjp& v) { return v.cotangent(); },
+               .batch = batch_whole});
 
 const Op kWrite(
-    {.name = "list_write", .flags = kUpdates, .infer = written_type, .vjp = [](Vjp& v) {
-       return v.operand == 0 ? kClear({v.cotangent(), v.input(1)}) : values_cotangent(v);
-     }});
+    {.name = "list_write",
+     .flags = kUpdates,
+     .infer = written_type,
+     .vjp =
+         [](Vjp& v) {
+           return v.operand == 0 ? kClear({v.cotangent(), v.input(1)}) : values_cotangent(v);
+         },
+     .batch = batch_write});
 
 extern const Op kUnsplit;
 
@@ -126,7 +177,8 @@ const Op kSplit({.name = "list_split",
                      [](Vjp& v) {
                        return kUnsplit({v.cotangent(), v.input(1), shape_of(v.input())},
                                        {{"axis", v.attributes.integer("axis")}});
-                     }});
+                     },
+                 .batch = batch_new});
 
 /// Joins a cotangent's elements. Takes the list, their lengths and the shape of the result.
 const Op kUnsplit({.name = "list_unsplit",
@@ -137,7 +189,11 @@ const Op kUnsplit({.name = "list_unsplit",
                    .vjp =
                        [](Vjp& v) {
                          return list_split(v.cotangent(), v.input(1), v.attributes.integer("axis"));
-                       }});
+                       },
+                   .batch = [](Batch& b) -> Tensors {
+                     b.inputs[2] = b.leading(b.inputs[2]);
+                     return b.apply();
+                   }});
 
 const Op kConcatenate({.name = "list_concatenate",
                        .attributes = {{"axis", kInt}},
@@ -152,7 +208,11 @@ const Op kConcatenate({.name = "list_concatenate",
                            [](Vjp& v) {
                              return list_split(v.cotangent(), v.output(1),
                                                v.attributes.integer("axis"));
-                           }});
+                           },
+                       .batch = [](Batch& b) -> Tensors {
+                         give_element_shape(b, 1);
+                         return b.apply();
+                       }});
 
 /// A position checked against the list and counted from its front. With that settled, the ops below
 /// serve cotangents too, and their gradients need only the position.
@@ -163,7 +223,8 @@ const Op kPosition({.name = "list_position",
                       list_operand(in);
                       index_shape(in);
                       return {{DType::kInt64, Dims()}};
-                    }});
+                    },
+                    .batch = batch_whole});
 
 extern const Op kErase;
 
@@ -175,11 +236,17 @@ const Op kInsert(
      .vjp =
          [](Vjp& v) {
            return v.operand == 0 ? kErase({v.cotangent(), v.input(1)}) : values_cotangent(v);
-         }});
+         },
+     .batch = batch_write});
 
-const Op kErase({.name = "list_erase", .flags = kUpdates, .infer = same_list, .vjp = [](Vjp& v) {
-                   return kInsert({v.cotangent(), v.input(1)});
-                 }});
+const Op kErase({.name = "list_erase",
+                 .flags = kUpdates,
+                 .infer = same_list,
+                 .vjp =
+                     [](Vjp& v) {
+                       return kInsert({v.cotangent(), v.input(1)});
+                     },
+                 .batch = batch_whole});
 
 const Op kResize({.name = "list_resize",
                   .flags = kUpdates,
@@ -188,7 +255,8 @@ const Op kResize({.name = "list_resize",
                         index_shape(in);
                         return same_list(in);
                       },
-                  .vjp = [](Vjp& v) { return list_resize(v.cotangent(), v.input(1)); }});
+                  .vjp = [](Vjp& v) { return list_resize(v.cotangent(), v.input(1)); },
+                  .batch = batch_whole});
 
 Attributes list_attributes(DType dtype, const ListOptions& options) {
   return {{"types", Types{Type::list(dtype, options.element_shape)}},

@@ -1,3 +1,4 @@
+#include "ops/batching.h"
 #include "ops/rules.h"
 
 namespace pullback {
@@ -49,7 +50,26 @@ Tensor product_vjp(Vjp& v) {
   return of_vector ? ravel(part) : part;
 }
 
-const Op kMatmul({.name = "matmul", .dtypes = kNumbers, .infer = product_type, .vjp = product_vjp});
+Tensors batch_product(Batch& b) {
+  if (!b.inputs[0].has_rank() || !b.inputs[1].has_rank()) return {};
+  const auto left = b.row_rank(0).item<int64_t>();
+  const auto right = b.row_rank(1).item<int64_t>();
+  // Against one matrix or vector, the rows make one large product.
+  if (!b.batched[1] && right <= 2) return b.apply();
+  if (!b.batched[0] && left <= 2 && right == 1)
+    return {matmul(b.inputs[1], transpose(b.inputs[0]))};
+  Shape added;
+  if (left == 1) b.inputs[0] = expand_dims(b.inputs[0], added.emplace_back(-2));
+  if (right == 1) b.inputs[1] = expand_dims(b.inputs[1], added.emplace_back(-1));
+  const Tensor rank = scalar(std::max({left, right, int64_t{2}}), DType::kInt64);
+  return {squeeze(matmul(b.aligned(0, rank), b.aligned(1, rank)), added)};
+}
+
+const Op kMatmul({.name = "matmul",
+                  .dtypes = kNumbers,
+                  .infer = product_type,
+                  .vjp = product_vjp,
+                  .batch = batch_product});
 
 }  // namespace
 

@@ -1,4 +1,5 @@
 // Softmax and the normalisations: composites, of which those along one axis have kernels.
+#include "ops/batching.h"
 #include "ops/rules.h"
 #include "pullback/grad.h"
 #include "tensor/convert.h"
@@ -38,7 +39,8 @@ const Op kSoftmax({.name = "softmax",
                      const Tensor weights =
                          exp(below_max(astype(in[0], compute_type(in[0].dtype())), axis));
                      return {astype(weights / sum(weights, axis, true), in[0].dtype())};
-                   }});
+                   },
+                   .batch = batch_leading});
 
 const Op kLogSoftmax(
     {.name = "log_softmax",
@@ -54,7 +56,8 @@ const Op kLogSoftmax(
        const int64_t axis = attributes.integer("axis");
        const Tensor shifted = below_max(astype(in[0], compute_type(in[0].dtype())), axis);
        return {astype(shifted - log(sum(exp(shifted), axis, true)), in[0].dtype())};
-     }});
+     },
+     .batch = batch_leading});
 
 /// Takes both outputs of `standardize`, and the cotangent of the first.
 const Op kStandardizeBackward({.name = "standardize_backward",
@@ -89,7 +92,8 @@ const Op kStandardize({.name = "standardize",
                                                      attributes.get<double>("epsilon"));
                          return {astype(centered * factor, dtype), astype(factor, dtype)};
                        },
-                       .residuals = 1});
+                       .residuals = 1,
+                       .batch = batch_leading});
 
 Tensor along_channels(const Tensor& vector, const Tensor& rank) {
   return expand_dims(vector, arange(1, rank - 1));

@@ -1,3 +1,4 @@
+#include "ops/batching.h"
 #include "ops/rules.h"
 #include "ops/window.h"
 #include "tensor/convert.h"
@@ -28,12 +29,18 @@ Types pooled_type(const Inference& in) {
   return {{in.common_dtype(), pooled_shape(in, image)}};
 }
 
+Tensors batch_pool(Batch& b) {
+  const bool has_two_images = b.inputs.size() == 2 && is_float(b.inputs[1].dtype());
+  return has_two_images ? batch_merged(b, {0, 0}, {0}) : batch_images(b);
+}
+
 OpSpec pool(std::string_view name, Types (*infer)(const Inference&), Tensor (*vjp)(Vjp&)) {
   return {.name = name,
           .attributes = window_specs({"kernel", kInts}),
           .dtypes = kFloats,
           .infer = infer,
-          .vjp = vjp};
+          .vjp = vjp,
+          .batch = batch_pool};
 }
 
 // `max_select` and `max_unpool` are linear in their second operand, and each other's transpose.

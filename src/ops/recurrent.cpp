@@ -1,4 +1,5 @@
 // Whole-sequence LSTM and GRU: composites whose expansions are loops.
+#include "ops/batching.h"
 #include "ops/rules.h"
 
 namespace pullback {
@@ -121,7 +122,10 @@ const Op kLstmBackward(
        lengths.weight(5, 4);
        return {lengths.sequence_type(4), lengths.state_type(), lengths.state_type()};
      },
-     .expand = expand_lstm_backward});
+     .expand = expand_lstm_backward,
+     .batch = [](Batch& b) -> Tensors {
+       return batch_merged(b, {1, 1, 1, 1, 0}, {1, 0, 0});
+     }});
 
 /// Gives the hidden states, the cells and the activated gates.
 const Op kLstm(
@@ -145,7 +149,10 @@ const Op kLstm(
            return back[v.operand == 0 ? 0 : v.operand - 1];
          },
      .expand = expand_lstm,
-     .residuals = 1});
+     .residuals = 1,
+     .batch = [](Batch& b) -> Tensors {
+       return batch_merged(b, {1, std::nullopt, 0, 0}, {1, 1, 1});
+     }});
 
 Tensors expand_gru(const Tensors& in, const Attributes& /*attributes*/) {
   const Tensor weight = transpose(in[1]);
@@ -191,7 +198,10 @@ const Op kGruBackward(
        lengths.weight(3, 3);
        return {lengths.sequence_type(3), lengths.sequence_type(3), lengths.state_type()};
      },
-     .expand = expand_gru_backward});
+     .expand = expand_gru_backward,
+     .batch = [](Batch& b) -> Tensors {
+       return batch_merged(b, {1, 1, 1}, {1, 1, 0});
+     }});
 
 /// Gives the states, and the gates: update, reset, candidate, and what the reset gate scaled.
 const Op kGru({.name = "gru",
@@ -218,7 +228,10 @@ const Op kGru({.name = "gru",
                      return back[v.operand == 0 ? 0 : 2];
                    },
                .expand = expand_gru,
-               .residuals = 1});
+               .residuals = 1,
+               .batch = [](Batch& b) -> Tensors {
+                 return batch_merged(b, {1, std::nullopt, std::nullopt, 0}, {1, 1});
+               }});
 
 }  // namespace
 

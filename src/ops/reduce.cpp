@@ -1,3 +1,4 @@
+#include "ops/batching.h"
 #include "ops/rules.h"
 #include "pullback/grad.h"
 #include "pullback/ops/subscript.h"
@@ -34,7 +35,8 @@ OpSpec reduction(std::string_view name, ir::DTypes dtypes, Tensor (*vjp)(Vjp&)) 
           .attributes = {{"keepdims", kInt}},
           .dtypes = dtypes,
           .infer = reduced_type,
-          .vjp = vjp};
+          .vjp = vjp,
+          .batch = batch_along_axes};
 }
 
 /// Something shaped like the reduction's output, with the reduced axes put back at length 1.
@@ -79,20 +81,27 @@ const Op kMean({.name = "mean",
                   const Tensor ratio =
                       is_float(wide) ? total / count : truncate_divide(total, maximum(count, 1));
                   return {astype(ratio, in[0].dtype())};
-                }});
+                },
+                .batch = batch_along_axes});
 
-const Op kSumToShape({.name = "sum_to_shape",
-                      .dtypes = kNumbers,
-                      .infer = [](const Inference& in) -> Types {
-                        const std::optional<Dims> shape = shape_operand(in, 1);
-                        if (shape && in.shape(0) &&
-                            !ir::compatible(ir::broadcast(*shape, *in.shape(0)), in.shape(0))) {
-                          fail("cannot sum {} to {}", to_string(in.type(0)), to_string(*shape));
-                        }
-                        return {{in.common_dtype(0, 0), shape}};
-                      },
-                      .vjp =
-                          [](Vjp& v) { return broadcast_to(v.cotangent(), shape_of(v.input())); }});
+const Op kSumToShape(
+    {.name = "sum_to_shape",
+     .dtypes = kNumbers,
+     .infer = [](const Inference& in) -> Types {
+       const std::optional<Dims> shape = shape_operand(in, 1);
+       if (shape && in.shape(0) &&
+           !ir::compatible(ir::broadcast(*shape, *in.shape(0)), in.shape(0))) {
+         fail("cannot sum {} to {}", to_string(in.type(0)), to_string(*shape));
+       }
+       return {{in.common_dtype(0, 0), shape}};
+     },
+     .vjp = [](Vjp& v) { return broadcast_to(v.cotangent(), shape_of(v.input())); },
+     .batch = [](Batch& b) -> Tensors {
+       if (!b.shares_from(1)) return {};
+       const Tensor& shape = b.inputs[1];
+       const Tensor kept = pad(shape, b.row_rank(0) - length_of(shape), 0, {.value = 1});
+       return {reshape(sum_to_shape(b.inputs[0], b.leading(kept)), b.leading(shape))};
+     }});
 
 OpSpec search(std::string_view name) {
   return {.name = name,
@@ -108,7 +117,8 @@ OpSpec search(std::string_view name) {
               shape->erase(axis);
             }
             return {{DType::kInt64, shape}};
-          }};
+          },
+          .batch = batch_leading};
 }
 
 const Op kArgmax(search("argmax"));
@@ -126,7 +136,8 @@ const Op kArgsort({.name = "argsort",
                    .flags = kStopsGradient,
                    .infer = [](const Inference& in) -> Types {
                      return {{DType::kInt64, along_axis_type(in)[0].shape}};
-                   }});
+                   },
+                   .batch = batch_leading});
 
 /// The running ops leave each element out of its own result, which makes their rules short.
 OpSpec running(std::string_view name, Tensor (*vjp)(Vjp&)) {
@@ -134,7 +145,8 @@ OpSpec running(std::string_view name, Tensor (*vjp)(Vjp&)) {
           .attributes = {{"axis", kInt}, {"reverse", kInt}},
           .dtypes = kNumbers,
           .infer = along_axis_type,
-          .vjp = vjp};
+          .vjp = vjp,
+          .batch = batch_leading};
 }
 
 Attributes reversed(const Vjp& v) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "graph/content.h"
+#include "ops/batching.h"
 #include "ops/rules.h"
 
 namespace pullback {
@@ -10,11 +11,14 @@ namespace {
 using namespace ops;
 using ir::kUnknownEntry;
 
-const Op kShapeOf(
-    {.name = "shape_of", .flags = kStopsGradient, .infer = [](const Inference& in) -> Types {
-       return {{DType::kInt64,
-                Dims{in.shape(0) ? static_cast<int64_t>(in.shape(0)->size()) : kUnknown}}};
-     }});
+const Op kShapeOf({.name = "shape_of",
+                   .flags = kStopsGradient,
+                   .infer = [](const Inference& in) -> Types {
+                     return {{DType::kInt64,
+                              Dims{in.shape(0) ? static_cast<int64_t>(in.shape(0)->size())
+                                               : kUnknown}}};
+                   },
+                   .batch = [](Batch& b) -> Tensors { return {shape_part(b.inputs[0], 1)}; }});
 
 Types reshape_type(const Inference& in) {
   const Type& x = in.array(0);
@@ -48,7 +52,11 @@ Types reshape_type(const Inference& in) {
 const Op kReshape({.name = "reshape",
                    .flags = kMovesData,
                    .infer = reshape_type,
-                   .vjp = [](Vjp& v) { return reshape(v.cotangent(), shape_of(v.input())); }});
+                   .vjp = [](Vjp& v) { return reshape(v.cotangent(), shape_of(v.input())); },
+                   .batch = [](Batch& b) -> Tensors {
+                     if (!b.shares_from(1)) return {};
+                     return {reshape(b.inputs[0], b.leading(b.inputs[1]))};
+                   }});
 
 const Op kExpandDims({.name = "expand_dims",
                       .flags = kMovesData,
@@ -65,7 +73,8 @@ const Op kExpandDims({.name = "expand_dims",
                         }
                         return {{x.dtype, shape}};
                       },
-                      .vjp = [](Vjp& v) { return squeeze(v.cotangent(), v.input(1)); }});
+                      .vjp = [](Vjp& v) { return squeeze(v.cotangent(), v.input(1)); },
+                      .batch = batch_along_axes});
 
 const Op kSqueeze({.name = "squeeze",
                    .flags = kMovesData,
@@ -89,26 +98,31 @@ const Op kSqueeze({.name = "squeeze",
                      }
                      return {{x.dtype, shape}};
                    },
-                   .vjp = [](Vjp& v) { return expand_dims(v.cotangent(), v.input(1)); }});
+                   .vjp = [](Vjp& v) { return expand_dims(v.cotangent(), v.input(1)); },
+                   .batch = batch_along_axes});
 
-const Op kTranspose(
-    {.name = "transpose",
-     .flags = kMovesData,
-     .infer = [](const Inference& in) -> Types {
-       const Type& x = in.array(0);
-       const std::optional<Dims> axes = in.partial_ints(1);
-       if (!axes && !x.shape) return {{x.dtype}};
-       if (axes && x.shape && axes->size() != x.shape->size()) {
-         fail("cannot transpose {} with {} axes", to_string(x), axes->size());
-       }
-       Dims shape(axes ? axes->size() : x.shape->size(), kUnknown);
-       if (axes && x.shape && !axes->contains(kUnknownEntry)) {
-         const Dims order = normalize_axes(*axes, shape.size());
-         for (size_t i = 0; i < shape.size(); ++i) shape[i] = (*x.shape)[order[i]];
-       }
-       return {{x.dtype, shape}};
-     },
-     .vjp = [](Vjp& v) { return transpose(v.cotangent(), inverse_axes(v.input(1))); }});
+const Op kTranspose({.name = "transpose",
+                     .flags = kMovesData,
+                     .infer = [](const Inference& in) -> Types {
+                       const Type& x = in.array(0);
+                       const std::optional<Dims> axes = in.partial_ints(1);
+                       if (!axes && !x.shape) return {{x.dtype}};
+                       if (axes && x.shape && axes->size() != x.shape->size()) {
+                         fail("cannot transpose {} with {} axes", to_string(x), axes->size());
+                       }
+                       Dims shape(axes ? axes->size() : x.shape->size(), kUnknown);
+                       if (axes && x.shape && !axes->contains(kUnknownEntry)) {
+                         const Dims order = normalize_axes(*axes, shape.size());
+                         for (size_t i = 0; i < shape.size(); ++i) shape[i] = (*x.shape)[order[i]];
+                       }
+                       return {{x.dtype, shape}};
+                     },
+                     .vjp =
+                         [](Vjp& v) { return transpose(v.cotangent(), inverse_axes(v.input(1))); },
+                     .batch = [](Batch& b) -> Tensors {
+                       if (!b.shares_from(1)) return {};
+                       return {transpose(b.inputs[0], pad(past_batch(b.inputs[1]), 1, 0))};
+                     }});
 
 const Op kBroadcastTo(
     {.name = "broadcast_to",
@@ -121,7 +135,11 @@ const Op kBroadcastTo(
        }
        return {{x.dtype, shape}};
      },
-     .vjp = [](Vjp& v) { return sum_to_shape(v.cotangent(), shape_of(v.input())); }});
+     .vjp = [](Vjp& v) { return sum_to_shape(v.cotangent(), shape_of(v.input())); },
+     .batch = [](Batch& b) -> Tensors {
+       if (!b.shares_from(1)) return {};
+       return {broadcast_to(b.aligned(0, length_of(b.inputs[1])), b.leading(b.inputs[1]))};
+     }});
 
 const Op kBroadcastShapes({.name = "broadcast_shapes",
                            .flags = kStopsGradient,
@@ -144,9 +162,16 @@ const Op kEnsureShape({.name = "ensure_shape",
                          }
                          return {{in.type(0).dtype, ir::refine(in.shape(0), shape)}};
                        },
-                       .vjp = [](Vjp& v) { return v.cotangent(); }});
+                       .vjp = [](Vjp& v) { return v.cotangent(); },
+                       .batch = [](Batch& b) -> Tensors {
+                         return {ensure_shape(b.inputs[0],
+                                              join({kUnknown}, b.attributes.get<Dims>("shape")))};
+                       }});
 
-const Op kCopy({.name = "copy", .infer = first_type, .vjp = [](Vjp& v) { return v.cotangent(); }});
+const Op kCopy({.name = "copy",
+                .infer = first_type,
+                .vjp = [](Vjp& v) { return v.cotangent(); },
+                .batch = batch_leading});
 
 /// 0, 1, ..., count - 1.
 const Op kIota({.name = "iota", .flags = kStopsGradient, .infer = [](const Inference& in) -> Types {

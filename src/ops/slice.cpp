@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "ops/batching.h"
 #include "ops/rules.h"
 
 namespace pullback {
@@ -37,6 +38,14 @@ std::optional<Dims> sliced_shape(const Inference& in) {
   return shape;
 }
 
+Tensors batch_slice(Batch& b) {
+  const size_t first_bound = b.inputs.size() - 4;
+  if (!b.shares_from(first_bound)) return {};
+  for (size_t i = 0; i < first_bound; ++i) b.inputs[i] = b.rows(i);
+  b.inputs[first_bound + 2] = past_batch(b.inputs[first_bound + 2]);
+  return b.apply();
+}
+
 const Op kSlice({.name = "slice",
                  .flags = kMovesData,
                  .infer = [](const Inference& in) -> Types {
@@ -46,7 +55,8 @@ const Op kSlice({.name = "slice",
                      [](Vjp& v) {
                        return slice_add(v.running(), v.cotangent(), v.input(1), v.input(2),
                                         v.input(3), v.input(4));
-                     }});
+                     },
+                 .batch = batch_slice});
 
 const Op kSliceAdd({.name = "slice_add",
                     .dtypes = kNumbers,
@@ -64,7 +74,8 @@ const Op kSliceAdd({.name = "slice_add",
                           if (v.operand == 0) return v.cotangent();
                           return slice(v.cotangent(), v.input(2), v.input(3), v.input(4),
                                        v.input(5));
-                        }});
+                        },
+                    .batch = batch_slice});
 
 Types concatenated_type(const Inference& in) {
   const DType dtype = in.common_dtype();
@@ -93,15 +104,17 @@ const Op kConcatenate({.name = "concatenate",
                        .attributes = {{"axis", kInt}},
                        .flags = kMovesData,
                        .infer = concatenated_type,
-                       .vjp = [](Vjp& v) {
-                         return v.once([&] {
-                           const int64_t axis = v.attributes.integer("axis");
-                           Tensors lengths;
-                           for (const Tensor& part : v.inputs)
-                             lengths.push_back(size_of(part, axis));
-                           return split(v.cotangent(), stack(lengths), axis);
-                         })[v.operand];
-                       }});
+                       .vjp =
+                           [](Vjp& v) {
+                             return v.once([&] {
+                               const int64_t axis = v.attributes.integer("axis");
+                               Tensors lengths;
+                               for (const Tensor& part : v.inputs)
+                                 lengths.push_back(size_of(part, axis));
+                               return split(v.cotangent(), stack(lengths), axis);
+                             })[v.operand];
+                           },
+                       .batch = batch_leading});
 
 Types split_types(const Inference& in) {
   const Type& x = in.array(0);
@@ -126,10 +139,15 @@ const Op kSplit({.name = "split",
                  .attributes = {{"axis", kInt}, {"count", kInt}},
                  .flags = kMovesData,
                  .infer = split_types,
-                 .vjp = [](Vjp& v) {
-                   Tensors parts;
-                   for (size_t i = 0; i < v.outputs.size(); ++i) parts.push_back(v.cotangent(i));
-                   return concatenate(parts, v.attributes.integer("axis"));
+                 .vjp =
+                     [](Vjp& v) {
+                       Tensors parts;
+                       for (size_t i = 0; i < v.outputs.size(); ++i)
+                         parts.push_back(v.cotangent(i));
+                       return concatenate(parts, v.attributes.integer("axis"));
+                     },
+                 .batch = [](Batch& b) -> Tensors {
+                   return b.shares_from(1) ? b.apply() : Tensors();
                  }});
 
 Types padded_type(const Inference& in) {
@@ -158,11 +176,19 @@ Types padded_type(const Inference& in) {
 }
 
 /// Takes the array, the constant, and the counts before and after.
-const Op kPad({.name = "pad", .infer = padded_type, .vjp = [](Vjp& v) {
-                 if (v.operand == 0) return pad(v.cotangent(), -v.input(2), -v.input(3));
-                 const Tensor added = pad(zeros(shape_of(v.input()), DType::kBool), v.input(2),
-                                          v.input(3), {.value = true});
-                 return sum(where(added, v.cotangent(), 0));
+const Op kPad({.name = "pad",
+               .infer = padded_type,
+               .vjp =
+                   [](Vjp& v) {
+                     if (v.operand == 0) return pad(v.cotangent(), -v.input(2), -v.input(3));
+                     const Tensor added = pad(zeros(shape_of(v.input()), DType::kBool), v.input(2),
+                                              v.input(3), {.value = true});
+                     return sum(where(added, v.cotangent(), 0));
+                   },
+               .batch = [](Batch& b) -> Tensors {
+                 if (!b.shares_from(1)) return {};
+                 for (const size_t i : {2, 3}) b.inputs[i] = pad(b.inputs[i], 1, 0);
+                 return b.apply();
                }});
 
 /// Where the element at each of `positions` comes from, on an axis of `size`.

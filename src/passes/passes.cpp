@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "autodiff/derivatives.h"
 #include "autodiff/grad.h"
 #include "graph/access.h"
 #include "graph/builder.h"
@@ -30,14 +31,19 @@ Program expand(Program program, FunctionRef<bool(const ir::Op&)> chosen) {
   return program;
 }
 
+/// Whether the node is its first operand, and matters only to differentiation or mapping.
+bool is_marker(const Node& node) { return node.is("watch") || node.is("custom_gradient"); }
+
 Program differentiate(const Program& program) {
   const Program expanded =
       rewrite(program, [](ir::Rewriter&, const Node& node, const Tensors& inputs) {
+        if (node.is("mapped"))
+          return std::optional(autodiff::expand_mapped(inputs, node.attributes));
         return node.is("gradient") ? std::optional(autodiff::expand_gradient(inputs))
                                    : std::nullopt;
       });
   return rewrite(expanded, [](ir::Rewriter&, const Node& node, const Tensors& inputs) {
-    return node.is("watch") || node.is("stop_gradient") ? std::optional(inputs) : std::nullopt;
+    return is_marker(node) || node.is("stop_gradient") ? std::optional(inputs) : std::nullopt;
   });
 }
 
@@ -54,7 +60,9 @@ Program resolve(Program program, bool optimize) {
   };
   tidy();
   if (optimize) program = raise(program);
-  if (any_node(program, [](const Node& node) { return node.is("gradient"); })) {
+  if (any_node(program, [](const Node& node) {
+        return node.is("gradient") || node.is("mapped") || is_marker(node);
+      })) {
     program = differentiate(expand(program, [&](const ir::Op& op) {
       return is_expanded(op) && (!optimize || op.vjp == nullptr);
     }));

@@ -59,7 +59,13 @@ std::byte* Arena::extend(std::vector<Segment>& segments, std::size_t size) {
 void* Arena::acquire(std::size_t size) {
   if (size > kLargestSmall) return acquire_large(size);
   FreeBlock*& first = small_[size / kAlignment];
-  if (first == nullptr) return extend(small_segments_, size);
+  if (first == nullptr) {
+    std::byte* block = extend(small_segments_, size);
+    if (block == nullptr) return nullptr;
+    first = new (block) FreeBlock{nullptr};
+    ++small_made_;
+  }
+  ++small_in_use_;
   return std::exchange(first, first->next);
 }
 
@@ -67,6 +73,14 @@ void Arena::release(void* block, std::size_t size) noexcept {
   if (size > kLargestSmall) return release_large(static_cast<std::byte*>(block), size);
   FreeBlock*& first = small_[size / kAlignment];
   first = new (block) FreeBlock{first};
+  // A loop's tapes leave the free lists shuffled, and the next run would miss the cache at each
+  // step.
+  constexpr std::size_t kMany = 1024;
+  if (--small_in_use_ == 0 && small_made_ > kMany) {
+    small_ = {};
+    small_made_ = 0;
+    for (Segment& segment : small_segments_) segment.top = segment.begin;
+  }
 }
 
 std::byte* Arena::acquire_large(std::size_t size) {

@@ -44,6 +44,8 @@ class Arena final : public Allocator {
   /// Small blocks keep their size for good, and lie apart so as not to break up the large ones.
   std::array<FreeBlock*, kLargestSmall / kAlignment + 1> small_{};
   std::vector<Segment> small_segments_;
+  std::size_t small_in_use_ = 0;
+  std::size_t small_made_ = 0;
   std::vector<Segment> segments_;
   std::pmr::unsynchronized_pool_resource nodes_;
   std::pmr::map<std::byte*, std::size_t> gaps_{&nodes_};

@@ -283,21 +283,29 @@ double Stepper::step(Step& batch, const runtime::RunOptions& run_options) {
   seeded.seed =
       mix({options.seed, static_cast<std::uint64_t>(updater->updates),
            static_cast<std::uint64_t>(pending_steps_ * options.peers.count + options.peers.rank)});
-  if (!alone || !slices.whole() || options.accumulate > 1 || has_halves_) {
-    return step_with_sums(batch, slices, targets, seeded);
+  const bool direct = alone && options.accumulate == 1 && !has_halves_;
+  if (direct && !slices.whole()) {
+    if (const std::optional<double> loss = step_stacked(batch, slices, targets, seeded))
+      return *loss;
   }
+  if (!direct || !slices.whole()) return step_with_sums(batch, slices, targets, seeded);
 
   const Program& program = program_for(targets, false);
   for (size_t i = 0; i < targets.size(); ++i) {
     targets[i].normalize(targets[i].mass);
     program.terms[i]->add_feeds(targets[i].labels, targets[i].weights, batch.feeds);
   }
+  return update(batch.feeds, program.fetches, seeded);
+}
+
+double Stepper::update(std::span<runtime::Feed> feeds, const ir::Values& fetches,
+                       const runtime::RunOptions& run_options) {
   double loss = 0;
   const auto use = [&](std::span<Datum> results) {
     loss = checked_loss(results);
     updater->apply(results, 1);
   };
-  runner_->run_in_place(batch.feeds, program.fetches, true, use, seeded);
+  runner_->run_in_place(feeds, fetches, true, use, run_options);
   return loss;
 }
 

@@ -69,8 +69,24 @@ class Stepper {
     ir::Values fetches;  ///< The gradients, the loss, and then checks.
   };
 
+  /// A `Program` for all slices of a batch at once.
+  struct Stacked {
+    const Program* one;
+    ir::Values fed;
+    /// For each of `fed`: what takes its slices along a new first axis, or itself if it is not cut.
+    ir::Values inputs;
+    ir::Values fetches;  ///< Empty if the slices must run one by one.
+  };
+
   void choose_parameters();
   const Program& program_for(const std::vector<Targets>& targets, bool trims);
+  const Stacked& stacked_for(const Program& one, const std::vector<runtime::Feed>& feeds,
+                             const std::vector<bool>& cut);
+  std::optional<double> step_stacked(const Step& batch, const Slices& slices,
+                                     std::vector<Targets> targets,
+                                     const runtime::RunOptions& run_options);
+  double update(std::span<runtime::Feed> feeds, const ir::Values& fetches,
+                const runtime::RunOptions& run_options);
   double checked_loss(std::span<Datum> results) const;
   double accumulate(const Step& batch, const Slices& slices, const std::vector<Targets>& targets,
                     runtime::RunOptions run_options);
@@ -79,6 +95,7 @@ class Stepper {
 
   std::optional<runtime::Runner> runner_;
   std::deque<Program> programs_;
+  std::deque<Stacked> stacked_;
   bool has_halves_ = false;
   int64_t pending_steps_ = 0;
   double pending_rows_ = 0;

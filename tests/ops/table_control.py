@@ -1,6 +1,13 @@
-"""Ops with regions or effects. A case cannot show what they do, so each has a test of its own."""
+"""An op of the user's own; and those with regions or effects, which a case cannot show."""
 
-CASES = []
+import numpy as np
+from cases import Case, reals
+
+import pullback as pb
+
+SINH = pb.CustomOp("sinh", np.sinh, gradient=lambda g, y, x: g * pb.sqrt(1 + y * y))
+
+CASES = [Case("custom", SINH, np.sinh, reals(2, 3))]
 
 ELSEWHERE = {
     "placeholder": "python/test_state.py::test_identity_is_free",
@@ -15,6 +22,10 @@ ELSEWHERE = {
     "onnx_node": "ops/test_exporters.py::test_case_round_trips",
     "gradient": "ops/test_registry.py::test_gradients",
     "watch": "python/test_state.py::test_constant_can_be_differentiated_against",
+    "mapped": "ops/test_registry.py::test_batching",
+    "custom_gradient": "python/test_derivatives.py::test_custom_gradient",
+    "update_parameters": "python/test_optim.py::test_trajectory",
+    "gradient_norm": "python/test_optim.py::test_trajectory",
     "if": "python/test_random_programs.py::test_random_program",
     "while": "python/test_random_programs.py::test_random_program",
     "parameter": "python/test_random_programs.py::test_random_program",

@@ -167,3 +167,60 @@ def test_gradients(case):
             np.testing.assert_allclose(
                 ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max(initial=1)
             )
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if differentiated(case)], ids=repr)
+def test_batching(case):
+    """Each float input alone gets a second row, and then all do; so do the gradients."""
+    traced = Traced(case, np.float64, dynamic=True)
+    if traced.total() is None:
+        return
+    inputs, floats = list(traced.feeds), traced.floats
+
+    def results_at(changes):
+        given = [changes.get(x, x) for x in inputs]
+        traced.outputs = flatten(case.function(*given))
+        total = traced.total()
+        return [total, *pullback.grad(total, [changes.get(x, x) for x in floats])]
+
+    for chosen in {*((x,) for x in floats), tuple(floats)}:
+        rows = [pullback.stack([x, x * 0.97]) for x in chosen]
+        batched = pullback.vmap(
+            lambda *row, chosen=chosen: results_at(dict(zip(chosen, row, strict=True))), *rows
+        )
+        second = results_at(
+            {x: pullback.identity(row[1]) for x, row in zip(chosen, rows, strict=True)}
+        )
+        results = traced.run([*(y[1] for y in batched), *second])
+        for ours, expected in zip(results, results[len(second) :], strict=False):
+            np.testing.assert_allclose(ours, expected, rtol=1e-9, atol=1e-11, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "foreign"),
+    [
+        ("identity", "onnx", "Identity"),
+        ("identity", "tensorflow", "Identity"),
+        ("constant", "onnx", "Constant"),
+        ("constant", "tensorflow", "Const"),
+        ("assign", "tensorflow", "Assign"),
+        ("no_op", "tensorflow", "NoOp"),
+        ("list_write", "tensorflow", "TensorArrayWriteV3"),
+    ],
+)
+def test_foreign_names(name, form, foreign):
+    assert foreign in getattr(pullback.op_info(name), form)
+    assert pullback.op_for(form, foreign).name == name
+
+
+def test_ops_without_foreign_names():
+    assert pullback.op_info("assign").onnx == []
+    assert pullback.op_for("onnx", "Gemm") is None
+    assert [pullback.op_info(name).differentiable for name in ("tanh", "while", "argmax")] == [
+        True,
+        True,
+        False,
+    ]
+    assert {op.name for op in pullback.registered_ops()} > {"constant", "matmul"}
+    with pytest.raises(pullback.Error, match='onnx op "Mystery" is not supported'):
+        pullback.op_for("onnx", "Mystery")

@@ -1,6 +1,10 @@
-// What the tests need to see of the library's inside. None of it is public.
+// The registry of ops; and, in a private submodule, what the tests need to see of the inside.
+#include "pullback/registry.h"
+
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "feeds.h"
@@ -111,8 +115,6 @@ nb::dict read_counters() {
   return counts;
 }
 
-}  // namespace
-
 void bind_internal(nb::module_& module) {
   nb::module_ internal = module.def_submodule("_internal");
   internal.def("ops", describe_ops, "What the registry says of each op, by name.");
@@ -123,6 +125,25 @@ void bind_internal(nb::module_& module) {
          nb::kw_only(), "lowered"_a = false);
   internal.def("planned_ops", planned_ops, "Runs a session, and lists the op of each step.");
   internal.def("counters", read_counters, "The work that this thread has done so far.");
+}
+
+}  // namespace
+
+void bind_registry(nb::module_& module) {
+  nb::class_<OpInfo>(module, "OpInfo", "One of the ops that graphs are made of.")
+      .def_ro("name", &OpInfo::name, "Its name in errors and profiles.")
+      .def_ro("differentiable", &OpInfo::differentiable, "Whether a gradient flows through it.")
+      .def_ro("onnx", &OpInfo::onnx, "The ONNX ops that load as this one alone.")
+      .def_ro("tensorflow", &OpInfo::tensorflow, "The TensorFlow ops that load as this one alone.")
+      .def_ro("samediff", &OpInfo::samediff, "The SameDiff ops that load as this one alone.")
+      .def("__repr__", [](const OpInfo& op) { return fmt::format("<OpInfo {}>", op.name); });
+  module.def("registered_ops", registered_ops, "Every op, in order of name.");
+  module.def("op_info", op_info, "name"_a, "The op with this name.");
+  module.def("op_for", op_for, "format"_a, "foreign_name"_a,
+             "The op that a format's op loads as, or `None` if it becomes several.\n\n"
+             "`format` is \"onnx\", \"tensorflow\" or \"samediff\". An op that cannot be loaded is "
+             "an error.");
+  bind_internal(module);
 }
 
 }  // namespace pullback::python

@@ -1,0 +1,75 @@
+// The registry as users see it, with the foreign names that the importers' own tables give.
+#include "pullback/registry.h"
+
+#include <algorithm>
+#include <map>
+
+#include "formats/onnx/onnx.h"
+#include "formats/tensorflow/tensorflow.h"
+#include "graph/op.h"
+#include "tensor/fail.h"
+
+namespace pullback {
+namespace {
+
+/// From a foreign name to an op's, which is empty for a composition.
+using Names = std::map<std::string, std::string_view, std::less<>>;
+
+/// Constants and variables are one op inside; outside it goes by the first of the two.
+std::string_view public_name(std::string_view name) { return name == "stored" ? "constant" : name; }
+
+const Names& names_in(std::string_view format) {
+  static const std::map<std::string_view, Names> kFormats = [] {
+    std::map<std::string_view, Names> formats{{"samediff", {}}};
+    for (const onnx::ForeignOp& op : onnx::importable_ops()) {
+      formats["onnx"][fmt::format("{}{}{}", op.domain, op.domain.empty() ? "" : ".", op.name)] =
+          op.op;
+    }
+    for (const auto& op : tensorflow::importable_ops())
+      formats["tensorflow"][std::string(op.name)] = op.op;
+    return formats;
+  }();
+  const auto found = kFormats.find(format);
+  if (found == kFormats.end())
+    fail("the format is \"{}\", but must be onnx, tensorflow or samediff", format);
+  return found->second;
+}
+
+OpInfo describe(const ir::Op& op) {
+  const auto foreign = [&](std::string_view format) {
+    std::vector<std::string> names;
+    for (const auto& [name, own] : names_in(format)) {
+      if (own == op.name) names.push_back(name);
+    }
+    return names;
+  };
+  const bool has_rule = op.vjp != nullptr || op.expand != nullptr;
+  const bool is_source = op.name == "stored" || op.name == "placeholder" || op.name == "literal";
+  const bool passes = op.has(ir::kStructural) && !is_source && op.name != "unsupported";
+  return {std::string(public_name(op.name)), !op.has(ir::kStopsGradient) && (has_rule || passes),
+          foreign("onnx"), foreign("tensorflow"), foreign("samediff")};
+}
+
+}  // namespace
+
+std::vector<OpInfo> registered_ops() {
+  std::vector<OpInfo> ops;
+  for (const ir::Op* op : ir::all_ops()) {
+    if (!op->has(ir::kLowered)) ops.push_back(describe(*op));
+  }
+  std::ranges::sort(ops, {}, &OpInfo::name);
+  return ops;
+}
+
+OpInfo op_info(std::string_view name) {
+  return describe(ir::op_named(name == "constant" ? "stored" : name));
+}
+
+std::optional<OpInfo> op_for(std::string_view format, std::string_view foreign_name) {
+  const Names& names = names_in(format);
+  const auto found = names.find(foreign_name);
+  if (found == names.end()) fail("the {} op \"{}\" is not supported", format, foreign_name);
+  return found->second.empty() ? std::nullopt : std::optional(op_info(found->second));
+}
+
+}  // namespace pullback

@@ -1,0 +1,100 @@
+// Training a graph with a fixed batch size on all slices of a larger batch at once.
+#include <algorithm>
+
+#include "graph/builder.h"
+#include "pullback/compose.h"
+#include "pullback/derivatives.h"
+#include "pullback/grad.h"
+#include "pullback/ops/reduce.h"
+#include "train/stepper.h"
+
+namespace pullback::train {
+namespace {
+
+/// Whether each slice must have a run of its own, for its random numbers or its effects.
+bool needs_own_runs(ir::Module& module, const ir::Value* loss, const ir::Values& fed) {
+  const auto is_fed = [&](const ir::Value* value) { return std::ranges::count(fed, value) != 0; };
+  bool found = false;
+  for_each_nested(schedule(module.root(), {loss}, is_fed), [&](const ir::Node& node) {
+    const bool draws =
+        node.op->has(ir::kUnique) && !node.op->has(ir::kStructural) && !node.is("no_op");
+    // A missing feed is best reported in the slices' terms.
+    found |= draws || node.op->has(ir::kEffect) || node.is("placeholder");
+  });
+  return found;
+}
+
+}  // namespace
+
+const Stepper::Stacked& Stepper::stacked_for(const Program& one,
+                                             const std::vector<runtime::Feed>& feeds,
+                                             const std::vector<bool>& cut) {
+  ir::Values fed;
+  for (const runtime::Feed& feed : feeds) fed.push_back(feed.value);
+  for (const Stacked& known : stacked_) {
+    bool same = known.one == &one && known.fed == fed;
+    for (size_t i = 0; same && i < fed.size(); ++i) same = cut[i] == (known.inputs[i] != fed[i]);
+    if (same) return known;
+  }
+  const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
+  Stacked stacked{&one, fed, fed};
+  Tensors rows;
+  for (size_t i = 0; i < fed.size(); ++i) {
+    if (!cut[i]) continue;
+    ir::Type type = fed[i]->type;
+    if (type.shape) type.shape->insert(0, kUnknown);
+    stacked.inputs[i] = ir::value_of(rows.emplace_back(ir::placeholder(*module, type)));
+  }
+  const ir::Value* loss = one.fetches[parameters.size()];
+  const bool has_checks = one.fetches.size() > parameters.size() + 1;
+  if (!has_checks && !needs_own_runs(*module, loss, fed)) {
+    const auto loss_of = [&](const Tensors& slices) {
+      Feeds given;
+      auto slice = slices.begin();
+      for (size_t i = 0; i < fed.size(); ++i)
+        given.emplace_back(ir::wrap(fed[i]), cut[i] ? *slice++ : ir::wrap(fed[i]));
+      return call(ir::wrap(module), given, {ir::wrap(loss)});
+    };
+    const Tensor total = mean(vmap(loss_of, rows)[0]);
+    for (const Tensor& gradient : grad(total, ir::wrap(parameters)))
+      stacked.fetches.push_back(ir::value_of(gradient));
+    stacked.fetches.push_back(ir::value_of(total));
+  }
+  return stacked_.emplace_back(std::move(stacked));
+}
+
+std::optional<double> Stepper::step_stacked(const Step& batch, const Slices& slices,
+                                            std::vector<Targets> targets,
+                                            const runtime::RunOptions& run_options) {
+  if (slices.rows() % slices.length() != 0) return std::nullopt;
+  const Program& one = program_for(targets, false);
+  std::vector<runtime::Feed> feeds = batch.feeds;
+  std::vector<bool> cut;
+  for (const runtime::Feed& feed : feeds) cut.push_back(slices.cuts(feed));
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (targets[i].weights.defined()) targets[i].weights = clone(targets[i].weights);
+    targets[i].normalize(targets[i].mass);
+    one.terms[i]->add_feeds(targets[i].labels, targets[i].weights, feeds);
+  }
+  cut.resize(feeds.size(), true);
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    if (!cut[i]) continue;
+    auto& array = std::get<Array>(feeds[i].datum);
+    const ir::Type& type = feeds[i].value->type;
+    const Dims slice = join({slices.length()}, array.shape.sub(1));
+    // What does not fit gets its error from a slice's run, which knows the input by name.
+    const bool same_kind =
+        array.dtype == type.dtype || (is_float(array.dtype) && is_float(type.dtype));
+    if (array.rank() == 0 || array.shape[0] != slices.rows() || !same_kind ||
+        !ir::compatible(type.shape, slice)) {
+      return std::nullopt;
+    }
+    array = array.reshaped(join({slices.count()}, slice));
+  }
+  const Stacked& stacked = stacked_for(one, feeds, cut);
+  if (stacked.fetches.empty()) return std::nullopt;
+  for (size_t i = 0; i < feeds.size(); ++i) feeds[i].value = stacked.inputs[i];
+  return update(feeds, stacked.fetches, run_options);
+}
+
+}  // namespace pullback::train

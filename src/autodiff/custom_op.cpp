@@ -18,9 +18,11 @@ const OpDefinition& definition_in(const Attributes& attributes) {
   return *attributes.object<Definition>("definition").op;
 }
 
-/// Takes the inputs, and then the shape of each result. "types" gives their dtypes.
+/// Takes the inputs, and then the shape of each result. "types" gives their dtypes. It is never
+/// folded, so that the user's code runs only when a graph does.
 const Op kCustom({.name = "custom",
                   .attributes = {{"definition", kObject}, {"types", kTypes}},
+                  .flags = kUnique,
                   .infer =
                       [](const Inference& in) {
                         Types types = in.attributes.get<Types>("types");

@@ -1,13 +1,6 @@
-"""An op of the user's own; and those with regions or effects, which a case cannot show."""
+"""Ops with regions or effects. A case cannot show what they do, so each has a test of its own."""
 
-import numpy as np
-from cases import Case, reals
-
-import pullback as pb
-
-SINH = pb.CustomOp("sinh", np.sinh, gradient=lambda g, y, x: g * pb.sqrt(1 + y * y))
-
-CASES = [Case("custom", SINH, np.sinh, reals(2, 3))]
+CASES = []
 
 ELSEWHERE = {
     "placeholder": "python/test_state.py::test_identity_is_free",
@@ -26,6 +19,7 @@ ELSEWHERE = {
     "custom_gradient": "python/test_derivatives.py::test_custom_gradient",
     "update_parameters": "python/test_optim.py::test_trajectory",
     "gradient_norm": "python/test_optim.py::test_trajectory",
+    "custom": "python/test_derivatives.py::test_custom_op",
     "if": "python/test_random_programs.py::test_random_program",
     "while": "python/test_random_programs.py::test_random_program",
     "parameter": "python/test_random_programs.py::test_random_program",

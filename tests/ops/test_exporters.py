@@ -9,8 +9,9 @@ import pullback
 
 
 def test_every_op_has_an_export():
+    # A user's kernel is code, which no file holds.
     missing = [name for name, op in OPS.items() if not op["exportable"]]
-    assert not missing, "add these to a table in src/formats/onnx/export"
+    assert missing == ["custom"], "add these to a table in src/formats/onnx/export"
 
 
 @pytest.mark.parametrize("case", CASES, ids=repr)

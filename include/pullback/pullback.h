@@ -11,6 +11,7 @@
 #include "pullback/evaluation.h"
 #include "pullback/grad.h"
 #include "pullback/graph.h"
+#include "pullback/limits.h"
 #include "pullback/load.h"
 #include "pullback/ops/array.h"
 #include "pullback/ops/color.h"

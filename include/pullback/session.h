@@ -27,6 +27,8 @@ struct SessionOptions {
   bool optimize = true;
   /// Seconds after which a run throws `Interrupted`; 0 means no limit.
   double time_limit = 0;
+  /// The bytes that the session may hold, with a run's results; 0 means `Limits::memory`.
+  std::int64_t memory_limit = 0;
 };
 
 /// A value of a graph, or its name.

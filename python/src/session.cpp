@@ -11,6 +11,7 @@
 #include "graph/access.h"
 #include "pullback/check.h"
 #include "pullback/graph.h"
+#include "pullback/limits.h"
 #include "tensor/fail.h"
 
 namespace pullback::python {
@@ -54,6 +55,21 @@ void check(const Tensor& of, const Tensors& wrt, nb::handle feeds, const CheckOp
     values.emplace_back(ir::wrap(feed.value), ir::wrap(feed.datum));
   const nb::gil_scoped_release unlocked;
   check_gradients(of, wrt, values, options);
+}
+
+void bind_limits(nb::module_& module) {
+  nb::class_<Limits>(module, "Limits", "How much a file may ask of the process; see `limits`.")
+      .def_rw("nesting", &Limits::nesting, "Loops and branches within each other.")
+      .def_rw("rank", &Limits::rank, "The axes of a value.")
+      .def_rw("nodes", &Limits::nodes, "The nodes of a graph, with its gradients expanded.")
+      .def_rw("memory", &Limits::memory, "The bytes of any array, and of what a session holds.")
+      .def_rw("unpacked", &Limits::unpacked, "The bytes that a compressed array may unpack to.")
+      .def("__repr__", [](const Limits& self) {
+        return fmt::format("Limits(nesting={}, rank={}, nodes={}, memory={}, unpacked={})",
+                           self.nesting, self.rank, self.nodes, self.memory, self.unpacked);
+      });
+  module.def("limits", limits, "A copy of the limits of this process.");
+  module.def("set_limits", set_limits, "limits"_a, "Changes the limits, for all threads.");
 }
 
 }  // namespace
@@ -141,23 +157,27 @@ const runtime::RunOptions& interruptible() {
 }
 
 void bind_session(nb::module_& module) {
+  bind_limits(module);
   nb::class_<Session>(module, "Session",
                       "Runs a graph, keeping a plan for each combination of fetches and feed "
                       "shapes.\nAny number of threads may call `run` at once.")
       .def(
           "__init__",
           [](Session* self, const Graph& graph, std::optional<int> threads,
-             std::optional<std::uint64_t> seed, bool optimize, std::optional<double> time_limit) {
+             std::optional<std::uint64_t> seed, bool optimize, std::optional<double> time_limit,
+             std::optional<std::int64_t> memory_limit) {
             new (self) Session(graph, {.threads = threads.value_or(0),
                                        .seed = seed,
                                        .optimize = optimize,
-                                       .time_limit = time_limit.value_or(0)});
+                                       .time_limit = time_limit.value_or(0),
+                                       .memory_limit = memory_limit.value_or(0)});
           },
           "graph"_a, nb::kw_only(), "threads"_a = nb::none(), "seed"_a = nb::none(),
-          "optimize"_a = true, "time_limit"_a = nb::none(),
+          "optimize"_a = true, "time_limit"_a = nb::none(), "memory_limit"_a = nb::none(),
           "`threads` defaults to the cores that the process may use. `seed` makes random ops\n"
           "repeatable. `optimize=False` runs each op as written. A run that lasts longer than\n"
-          "`time_limit` seconds raises `Interrupted`.")
+          "`time_limit` seconds raises `Interrupted`, and one for which the session would hold\n"
+          "more than `memory_limit` bytes raises `Error`.")
       .def("run", run, "feeds"_a = nb::none(), "fetches"_a = nb::none(),
            nb::sig("def run(self, feeds: Feeds | None = None, fetches: "
                    "collections.abc.Sequence[str | Tensor] | None = None) -> list[typing.Any]"),

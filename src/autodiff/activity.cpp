@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/located.h"
 #include "tensor/fail.h"
 
 namespace pullback::autodiff {
@@ -27,14 +28,6 @@ std::vector<const Node*> nodes_between(const Region& innermost, Values roots, co
     nodes.insert(nodes.begin(), own.begin(), own.end());
   }
   return nodes;
-}
-
-[[noreturn]] void fail_at(const Node& node, const std::string& message) {
-  try {
-    throw Error(message);
-  } catch (const Error&) {
-    ir::rethrow_from(node.origin);
-  }
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "cpu/movement.h"
+#include "tensor/budget.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 #include "tensor/transfer.h"
@@ -32,11 +33,11 @@ int64_t scalar_input(Call& call, size_t i) {
 
 void resize(ListData& list, int64_t size) {
   if (size < 0 || size > INT32_MAX) fail("a list cannot have {} elements", size);
-  try {
-    list.elements.resize(static_cast<size_t>(size));
-  } catch (const std::bad_alloc&) {
-    fail("out of memory: cannot make a list of {} elements", size);
+  const auto count = static_cast<size_t>(size);
+  if (count > list.elements.capacity()) {
+    MemoryBudget::require_room(std::max(count, 2 * list.elements.size()) * sizeof(Array));
   }
+  list.elements.resize(count);
 }
 
 [[noreturn]] void fail_index(int64_t index, const ListData& list) {

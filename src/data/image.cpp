@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "graph/kernel.h"
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 
 namespace pullback::data {
@@ -20,6 +21,7 @@ Array new_image(int64_t height, int64_t width, int64_t channels = 3) {
   if (height < 1 || width < 1 || height > kMostPixels / width) {
     fail("an image cannot be {} by {} pixels", width, height);
   }
+  require_within(Limit::kUnpacked, height * width * channels);
   return Array::empty(DType::kUInt8, {height, width, channels});
 }
 

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 
 namespace pullback::data {
@@ -150,6 +151,7 @@ void RowWriter::append(const void* data, size_t size) {
 }
 
 void RowWriter::append_all(FunctionRef<size_t(void*, size_t)> read, int64_t size) {
+  require_within(Limit::kUnpacked, size);
   std::vector<char> block(1 << 18);
   int64_t done = 0;
   while (const size_t count = done > size ? 0 : read(block.data(), block.size())) {

@@ -4,6 +4,7 @@
 
 #include "graph/content.h"
 #include "graph/module.h"
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 
 namespace pullback::ir {
@@ -151,7 +152,9 @@ Node& add_node(Module& module, const Op& op, Values inputs, const Attributes& at
   const auto content = [&](size_t i) { return inputs[i]->content; };
   const Types inferred = op.infer(Inference(op, attributes, types, content));
   for (const Type& type : inferred) {
-    if (type.shape) product(*type.shape);  // Refuses a size that overflows.
+    if (!type.shape) continue;
+    require_within(Limit::kRank, std::ssize(*type.shape));
+    product(*type.shape);  // Refuses a size that overflows.
   }
   Node& node = place_node(module, op, std::move(inputs), attributes, inferred);
   node.fixed = is_fixed(node);

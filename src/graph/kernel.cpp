@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "graph/access.h"
+#include "tensor/budget.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 #include "tensor/layout.h"
@@ -107,6 +108,9 @@ void Invocation::prepare(std::span<const Datum> inputs) {
     return signatures_[i].content = std::get<Array>(inputs[i]).to_ints();
   };
   types_ = op_->infer(Inference(*op_, *attributes_, pointers, content));
+  for (const Type& type : types_) {
+    if (type.shape) require_within(Limit::kRank, std::ssize(*type.shape));
+  }
   outputs_.resize(types_.size());
   widens_ &= kernel_ != nullptr && kernel_->computes;
   has_strings_ = std::ranges::any_of(types_, [](const Type& type) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 #include "tensor/mapped_file.h"
 
@@ -30,16 +31,16 @@ Module::Module() { regions_.push_back({.module = this}); }
 
 Region& Module::add_region(Region& parent) {
   // Passes recurse once for each level.
-  constexpr int kDeepest = 64;
   int depth = 0;
   for (const Region* outer = &parent; outer != nullptr; outer = outer->parent) ++depth;
-  if (depth > kDeepest) fail("loops and branches are nested more than {} deep", kDeepest);
+  require_within(Limit::kNesting, depth);
   const std::lock_guard lock(mutex_);
   return regions_.emplace_back(Region{.module = this, .parent = &parent});
 }
 
 Node& Module::add_node() {
   const std::lock_guard lock(mutex_);
+  require_within(Limit::kNodes, std::ssize(nodes_) + 1);
   Node& node = nodes_.emplace_back();
   node.id = nodes_.size() - 1;
   return node;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "tensor/budget.h"
+
 namespace pullback::runtime {
 namespace {
 
@@ -38,6 +40,7 @@ std::byte* Arena::extend(std::vector<Segment>& segments, std::size_t size) {
     return size < static_cast<std::size_t>(candidate.end - candidate.top);
   });
   if (segment == segments.end()) {
+    MemoryBudget::require_room(size);
     // Where address space is limited, a segment is only as large as it must be.
     const std::size_t needed = grown(size + 1);
     std::size_t length = std::max(kReserved, needed);
@@ -48,10 +51,10 @@ std::byte* Arena::extend(std::vector<Segment>& segments, std::size_t size) {
   }
   if (segment->top + size > segment->usable) {
     const std::size_t more = grown(segment->top + size - segment->usable);
+    MemoryBudget::take(more);
     if (mprotect(segment->usable, more, PROT_READ | PROT_WRITE) != 0) return nullptr;
     segment->usable += more;
-    ++counters().heap_allocations;
-    counters().heap_bytes += static_cast<std::int64_t>(more);
+    backed_ += static_cast<std::int64_t>(more);
   }
   return std::exchange(segment->top, segment->top + size);
 }

@@ -22,6 +22,9 @@ class Arena final : public Allocator {
   Arena& operator=(const Arena&) = delete;
   ~Arena() override;
 
+  /// The bytes that it has taken from the system.
+  [[nodiscard]] std::int64_t backed() const { return backed_; }
+
  private:
   /// Reserved addresses. Those from `top` on are free, and those before `usable` are backed.
   struct Segment {
@@ -39,7 +42,7 @@ class Arena final : public Allocator {
   void release(void* block, std::size_t size) noexcept override;
   std::byte* acquire_large(std::size_t size);
   void release_large(std::byte* block, std::size_t size);
-  static std::byte* extend(std::vector<Segment>& segments, std::size_t size);
+  std::byte* extend(std::vector<Segment>& segments, std::size_t size);
 
   /// Small blocks keep their size for good, and lie apart so as not to break up the large ones.
   std::array<FreeBlock*, kLargestSmall / kAlignment + 1> small_{};
@@ -47,6 +50,7 @@ class Arena final : public Allocator {
   std::size_t small_in_use_ = 0;
   std::size_t small_made_ = 0;
   std::vector<Segment> segments_;
+  std::int64_t backed_ = 0;
   std::pmr::unsynchronized_pool_resource nodes_;
   std::pmr::map<std::byte*, std::size_t> gaps_{&nodes_};
   std::pmr::set<std::pair<std::size_t, std::byte*>> gaps_by_size_{&nodes_};

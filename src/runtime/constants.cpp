@@ -94,6 +94,16 @@ std::unordered_map<const Value*, Datum> compute(const Values& values, const Snap
 
 }  // namespace
 
+int64_t bytes_of(const Constants& constants) {
+  int64_t total = 0;
+  for (const auto& constant : constants) {
+    const auto* packed = std::get_if<std::shared_ptr<const Packed>>(constant.get());
+    const Array& array = packed != nullptr ? (*packed)->storage : std::get<Array>(*constant);
+    if (array.defined()) total += static_cast<int64_t>(array.buffer->size);
+  }
+  return total;
+}
+
 std::vector<const ir::Slot*> slots_behind(const Values& values) {
   std::vector<const ir::Slot*> slots;
   for (const Node* node : nodes_behind(values)) {

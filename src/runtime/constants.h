@@ -19,6 +19,8 @@ using Snapshots = std::unordered_map<const ir::Slot*, Snapshot>;
 
 using Constants = std::vector<std::shared_ptr<const Datum>>;
 
+int64_t bytes_of(const Constants& constants);
+
 /// The slots from which `values` follow.
 std::vector<const ir::Slot*> slots_behind(const ir::Values& values);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "graph/located.h"
 #include "runtime/profile.h"
 #include "tensor/fail.h"
 
@@ -59,6 +60,7 @@ bool Executor::bind(const ir::Module& graph, ConstantPool& pool) {
     versions_.reset();
     pool.update(plan_.constants, stored, constants_);
     versions_ = std::move(versions);
+    constant_bytes_ = bytes_of(constants_);
   } else {
     lock.unlock();
   }
@@ -116,6 +118,10 @@ void Executor::run(const Block& block, Datum* results) {
       }
     } catch (const Error&) {
       ir::rethrow_from(step.node->origin);
+    } catch (const std::bad_alloc&) {
+      ir::fail_at(*step.node, "out of memory");
+    } catch (const std::length_error&) {
+      ir::fail_at(*step.node, "out of memory");
     }
     for (const std::uint32_t slot : step.expired) drop(slots_[slot]);
   }

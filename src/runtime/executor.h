@@ -16,6 +16,8 @@ class Executor {
 
   /// Takes the weights as they are now. False if the plan is for other values of them.
   bool bind(const ir::Module& graph, ConstantPool& pool);
+  /// The memory that the plan's constants hold, other than mapped files.
+  [[nodiscard]] int64_t constant_bytes() const { return constant_bytes_; }
 
   struct Settings {
     ir::Environment environment;
@@ -53,6 +55,7 @@ class Executor {
   std::vector<Datum> results_;
 
   Constants constants_;
+  int64_t constant_bytes_ = 0;
   std::vector<const ir::Slot*> frozen_;
   /// The versions of `frozen_` from which `constants_` were made; absent before the first time.
   std::optional<std::vector<std::uint64_t>> versions_;

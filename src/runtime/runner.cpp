@@ -6,6 +6,7 @@
 #include "runtime/arena.h"
 #include "runtime/feeds.h"
 #include "runtime/plan_cache.h"
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 #include "tensor/parallel.h"
 
@@ -45,12 +46,15 @@ struct Runner::State {
       cached = state.plans.find(feeds, fetches, lock);
       executor = borrow(cached->idle, cached->plan);
       arena = borrow(state.arenas);
+      held = state.arena_bytes + executor->constant_bytes();
+      backed_before_ = arena->backed();
     }
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
     ~Lease() {
       executor->clear(failed);
       const std::lock_guard lock(state_.mutex);
+      state_.arena_bytes += arena->backed() - backed_before_;
       cached->idle.push_back(std::move(executor));
       state_.arenas.push_back(std::move(arena));
     }
@@ -58,10 +62,12 @@ struct Runner::State {
     std::shared_ptr<CachedPlan> cached;
     std::unique_ptr<Executor> executor;
     std::unique_ptr<Arena> arena;
+    int64_t held;  ///< The memory that the session had when the run began.
     bool failed = true;
 
    private:
     State& state_;
+    int64_t backed_before_;
   };
 
   struct Job {
@@ -84,6 +90,7 @@ struct Runner::State {
   /// False if a weight that the plan took for granted has changed.
   bool attempt(const Job& job) {
     Lease lease(*this, job.feeds, job.fetches);
+    const MemoryBudget budget(options.memory_limit, lease.held);
     const std::vector<ir::Slot*>& variables = lease.cached->plan.extract.writes;
     std::unique_lock turn(graph->writer_mutex, std::defer_lock);
     if (job.writes || !variables.empty()) turn.lock();
@@ -121,6 +128,7 @@ struct Runner::State {
   ConstantPool constants;
   std::mutex mutex;  ///< Guards what follows, and the plans' idle executors.
   std::vector<std::unique_ptr<Arena>> arenas;
+  int64_t arena_bytes = 0;
   PlanCache plans;
 };
 
@@ -129,6 +137,7 @@ Runner::Runner(std::shared_ptr<ir::Module> module, const SessionOptions& options
     : state_(std::make_unique<State>(std::move(module), options, changing)) {
   const ThreadLimit checked(options.threads);
   if (!(options.time_limit >= 0)) fail("a time limit cannot be {} s", options.time_limit);
+  if (options.memory_limit < 0) fail("a memory limit cannot be {}", options.memory_limit);
 }
 
 Runner::~Runner() = default;

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 
 namespace pullback {
@@ -17,16 +18,16 @@ std::size_t block_size(std::size_t size) {
 class Heap final : public Allocator {
   // Aligning by hand keeps small blocks on malloc's fast path, which `aligned_alloc` leaves.
   void* acquire(std::size_t size) override {
+    MemoryBudget::take(size);
     auto* raw = static_cast<std::byte*>(std::malloc(size + kAlignment));
     if (raw == nullptr) return nullptr;
-    ++counters().heap_allocations;
-    counters().heap_bytes += static_cast<std::int64_t>(size);
     const std::size_t shift = kAlignment - reinterpret_cast<std::uintptr_t>(raw) % kAlignment;
     raw[shift - 1] = static_cast<std::byte>(shift);
     return raw + shift;
   }
 
-  void release(void* block, std::size_t /*size*/) noexcept override {
+  void release(void* block, std::size_t size) noexcept override {
+    MemoryBudget::give_back(size);
     auto* aligned = static_cast<std::byte*>(block);
     std::free(aligned - static_cast<std::size_t>(aligned[-1]));
   }

@@ -7,6 +7,8 @@
 #include <map>
 #include <mutex>
 
+#include "tensor/budget.h"
+
 namespace pullback {
 namespace {
 
@@ -30,6 +32,7 @@ class HugePages final : public Allocator {
   using Slabs = std::map<std::byte*, Slab>;
 
   void* acquire(std::size_t size) override {
+    MemoryBudget::take(size);
     const std::lock_guard lock(mutex_);
     if (open_ == slabs_.end() || size > room_in(*open_)) {
       const std::size_t length = std::max(kSlab, size) + kHugePage;
@@ -42,14 +45,13 @@ class HugePages final : public Allocator {
       auto* begin = static_cast<std::byte*>(mapped);
       open_ = slabs_.emplace(begin, Slab{length, aligned_up(begin, kHugePage)}).first;
     }
-    ++counters().heap_allocations;
-    counters().heap_bytes += static_cast<std::int64_t>(size);
     Slab& slab = open_->second;
     ++slab.blocks;
     return std::exchange(slab.top, slab.top + size);
   }
 
   void release(void* block, std::size_t size) noexcept override {
+    MemoryBudget::give_back(size);
     const std::lock_guard lock(mutex_);
     auto* begin = static_cast<std::byte*>(block);
     const auto slab = std::prev(slabs_.upper_bound(begin));

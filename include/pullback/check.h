@@ -22,8 +22,8 @@ struct CheckOptions {
 };
 
 /// Compares `grad(of, wrt)` with central differences, on a float64 copy of the graph, and throws an
-/// `Error` that says where they disagree. Several step sizes are tried, so a kink near the fed point
-/// does no harm; one exactly at it does.
+/// `Error` that says where they disagree. Several step sizes are tried, so a kink near the fed
+/// point does no harm; one exactly at it does.
 void check_gradients(const Tensor& of, const Tensors& wrt, const Feeds& feeds = {},
                      const CheckOptions& options = {});
 

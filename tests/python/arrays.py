@@ -78,9 +78,14 @@ def check_in_graph(function, *arrays, order=2, static=False):
     """With lengths that are not known, `function` gives its eager values and true gradients."""
     graph = pb.Graph()
     feeds = {f"x{i}": np.asarray(array) for i, array in enumerate(arrays)}
-    inputs = [graph.placeholder(name, x.dtype, x.shape if static else [None] * x.ndim) for name, x in feeds.items()]
+    inputs = [
+        graph.placeholder(name, x.dtype, x.shape if static else [None] * x.ndim)
+        for name, x in feeds.items()
+    ]
     outputs = as_list(function(*inputs))
-    assert_close(pb.Session(graph, threads=1).run(feeds, outputs), as_list(function(*map(pb.Tensor, arrays))))
+    assert_close(
+        pb.Session(graph, threads=1).run(feeds, outputs), as_list(function(*map(pb.Tensor, arrays)))
+    )
     floats = [x for x in inputs if x.dtype.kind == "f"]
     for output in outputs:
         if floats and order and output.dtype.kind == "f":

@@ -31,7 +31,10 @@ def subscript(rng, shape):
         elif kind in (3, 4) and may_pick and length:
             entries.append(rng.integers(-length, length, [(count,), (2, 1), ()][rng.integers(3)]))
         else:
-            start, stop = (None if rng.random() < 0.4 else int(rng.integers(-length - 2, length + 3)) for _ in "ab")
+            start, stop = (
+                None if rng.random() < 0.4 else int(rng.integers(-length - 2, length + 3))
+                for _ in "ab"
+            )
             entries.append(slice(start, stop, int(rng.choice([1, 1, 2, -1, -3]))))
         axis += 1
     return tuple(entries)
@@ -56,7 +59,9 @@ def test_subscripts_in_a_graph():
     for _ in range(40):
         x = rng.normal(size=(3, 4, 2, 3))
         index = subscript(rng, x.shape)
-        check_in_graph(lambda x, y, i=index: [x[i], pb.replace_at(x, i, y)], x, np.array(2.0), order=1)
+        check_in_graph(
+            lambda x, y, i=index: [x[i], pb.replace_at(x, i, y)], x, np.array(2.0), order=1
+        )
     check_in_graph(lambda x, i: x[x[:, 0] > 0][i:, ..., i], rng.normal(size=(9, 3)), np.array(1))
 
 
@@ -125,7 +130,16 @@ TIES = np.array([[3, 1, 3], [0, 1, 0], [3, 1, 3], [2, 2, 2]])
 SAME_AS_NUMPY = {
     "var": lambda m, x: [m.var(x), m.var(x, (0, 2), keepdims=True, ddof=1), x.var(1)],
     "std": lambda m, x: [m.std(x), x.std(-1, ddof=1)],
-    "methods": lambda m, x: [x.sum(), x.max(1), x.argmax(), x.argmin(1), x.cumsum(), x.mT, x.transpose(1, 2, 0).ravel(), x.reshape(2, -1)],
+    "methods": lambda m, x: [
+        x.sum(),
+        x.max(1),
+        x.argmax(),
+        x.argmin(1),
+        x.cumsum(),
+        x.mT,
+        x.transpose(1, 2, 0).ravel(),
+        x.reshape(2, -1),
+    ],
     "average": lambda m, x: [m.average(x, 1, m.exp(x)), m.average(x)],
     "ptp": lambda m, x: m.ptp(x, 1),
     "count_nonzero": lambda m, x: m.count_nonzero(x > 0, (0, 1)),
@@ -138,11 +152,22 @@ SAME_AS_NUMPY = {
     "rot90": lambda m, x: [m.rot90(x, turns, (2, 0)) for turns in range(-1, 3)],
     "diff": lambda m, x: [m.diff(x, axis=1), m.diff(x > 0)],
     "array_split": lambda m, x: m.array_split(x, 3, -1),
-    "stacks": lambda m, x: [m.hstack([x, x]), m.hstack([x[0, 0], x[1, 1]]), m.vstack([x[0, 0], x[1]])],
+    "stacks": lambda m, x: [
+        m.hstack([x, x]),
+        m.hstack([x[0, 0], x[1, 1]]),
+        m.vstack([x[0, 0], x[1]]),
+    ],
     "nonzero": lambda m, x: m.nonzero(x > 1),
     "compress": lambda m, x: m.compress(x[0, :, 0] > 0, x, 1),
-    "meshgrid": lambda m, x: [*m.meshgrid(x[0, 0], x[0, :, 0], x[:, 0, 0]), *m.meshgrid(x[0, 0], x[0, :, 0], indexing="ij")],
-    "linspace": lambda m, x: [m.linspace(x[0, 0], 2, 4, dtype="float64"), m.linspace(x[0, 0, 0], 5, 3, endpoint=False, dtype="float64"), m.linspace(x[0, 0], 5, 1, dtype="float64")],
+    "meshgrid": lambda m, x: [
+        *m.meshgrid(x[0, 0], x[0, :, 0], x[:, 0, 0]),
+        *m.meshgrid(x[0, 0], x[0, :, 0], indexing="ij"),
+    ],
+    "linspace": lambda m, x: [
+        m.linspace(x[0, 0], 2, 4, dtype="float64"),
+        m.linspace(x[0, 0, 0], 5, 3, endpoint=False, dtype="float64"),
+        m.linspace(x[0, 0], 5, 1, dtype="float64"),
+    ],
     "full_like": lambda m, x: m.full_like(x, 3),
     "logarithms": lambda m, x: [m.log2(x * x), m.log10(x * x), m.exp2(x), m.trunc(3 * x)],
     "hypot": lambda m, x: [m.hypot(x, x[0]), m.logaddexp(x, x[0])],
@@ -165,7 +190,9 @@ def test_same_as_numpy(name):
 def test_extremes():
     x = np.array([0, 1e-200, -3, 1e200, np.inf, -np.inf, np.nan])
     for name in "hypot", "logaddexp", "isclose":
-        assert_same(getattr(pb, name)(x[:-1, None], x[:-1]), getattr(np, name)(x[:-1, None], x[:-1]))
+        assert_same(
+            getattr(pb, name)(x[:-1, None], x[:-1]), getattr(np, name)(x[:-1, None], x[:-1])
+        )
     assert_same(pb.median(x), np.median(x))
     assert_same(pb.median(x[2:5]), np.median(x[2:5]))
     assert_same(pb.unique(np.tile(x, 2)), np.unique(x))
@@ -173,7 +200,9 @@ def test_extremes():
     assert_same(pb.std(np.array([0, 1000], "float16")), np.float16(500))
 
 
-@pytest.mark.parametrize("x", [TIES, TIES.astype("float16"), TIES.astype(str), TIES[:0], np.tile(TIES, (200, 1))])
+@pytest.mark.parametrize(
+    "x", [TIES, TIES.astype("float16"), TIES.astype(str), TIES[:0], np.tile(TIES, (200, 1))]
+)
 @pytest.mark.parametrize("axis", [None, 0, -1])
 def test_unique(x, axis):
     values, first, inverse, counts = np.unique(x, True, True, True, axis)
@@ -189,13 +218,17 @@ def test_top_k(k):
     x = np.random.default_rng(4).integers(0, 300, (1000, 2))
     for largest in True, False:
         indices = np.argsort(-x if largest else x, 0, kind="stable")[:k]
-        assert_close(pb.top_k(x, k, 0, largest=largest), [np.take_along_axis(x, indices, 0), indices])
+        assert_close(
+            pb.top_k(x, k, 0, largest=largest), [np.take_along_axis(x, indices, 0), indices]
+        )
 
 
 def test_searchsorted_puts_values_beside_their_equals():
     rows = np.sort(TIES)
     for side in "left", "right":
-        expected = [np.searchsorted(row, values, side) for row, values in zip(rows, TIES, strict=True)]
+        expected = [
+            np.searchsorted(row, values, side) for row, values in zip(rows, TIES, strict=True)
+        ]
         assert_same(pb.searchsorted(rows, TIES, right=side == "right"), np.array(expected))
 
 
@@ -214,7 +247,9 @@ def test_bits(dtype):
     assert pb.bitwise_count(x).tolist() == [word.count("1") for word in words]
     for count in 0, 3, width + 1, -2:
         turned = pb.rotate_left(x, count)
-        assert [value % 2**width for value in turned.tolist()] == [int(word[count % width :] + word[: count % width], 2) for word in words]
+        assert [value % 2**width for value in turned.tolist()] == [
+            int(word[count % width :] + word[: count % width], 2) for word in words
+        ]
         assert_same(pb.rotate_right(turned, count), x)
     assert pb.bitcast(x, "uint8").numpy().tobytes() == x.tobytes()
     assert_same(pb.bitcast(pb.bitcast(x, "uint8"), dtype), x)
@@ -225,7 +260,11 @@ def test_bits(dtype):
     [
         (np.float32(0.1), {}, "0.1"),
         (np.zeros((0, 2)), {}, "[]"),
-        (np.array([[1.5, -20], [np.nan, 1 / 3]]), {"precision": 3}, "[[  1.5   -20    ]\n [nan       0.333]]"),
+        (
+            np.array([[1.5, -20], [np.nan, 1 / 3]]),
+            {"precision": 3},
+            "[[  1.5   -20    ]\n [nan       0.333]]",
+        ),
         (np.array([True, False]), {}, "[ true false]"),
         (np.array([2**64 - 1], "uint64"), {}, "[18446744073709551615]"),
         (np.array(["a\n", "b"]), {}, '["a\\n" "b"  ]'),

@@ -1,0 +1,71 @@
+"""What skl2onnx writes, against ONNX Runtime."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import skl2onnx
+from skl2onnx.common.data_types import StringTensorType
+from sklearn import (
+    compose, datasets, decomposition, ensemble, feature_extraction, impute, linear_model, naive_bayes, neighbors, neural_network, preprocessing, svm,
+)
+from sklearn.pipeline import make_pipeline
+
+from pullback import onnx_backend
+
+X, THREE = datasets.make_classification(120, 6, n_informative=4, n_classes=3, random_state=0)
+X = X.astype(np.float32)
+TWO = np.where(THREE == 0, "no", "yes")
+REAL = X[:, 0] * X[:, 1] + X[:, 2]
+
+CLASSIFIERS = [
+    make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler(), linear_model.LogisticRegression()),
+    make_pipeline(
+        compose.make_column_transformer((preprocessing.KBinsDiscretizer(3, encode="onehot-dense"), [0, 1]), (decomposition.PCA(2), [2, 3, 4])),
+        naive_bayes.GaussianNB(),
+    ),
+    make_pipeline(preprocessing.Normalizer(), svm.LinearSVC()),
+    svm.SVC(),
+    svm.SVC(probability=True, random_state=0),
+    ensemble.RandomForestClassifier(7, random_state=0),
+    ensemble.GradientBoostingClassifier(n_estimators=7, random_state=0),
+    ensemble.AdaBoostClassifier(n_estimators=5, random_state=0),
+    neighbors.KNeighborsClassifier(3),
+    neural_network.MLPClassifier([8], solver="lbfgs", max_iter=20, random_state=0),
+]
+REGRESSORS = [
+    make_pipeline(preprocessing.PolynomialFeatures(), linear_model.Ridge()),
+    svm.SVR(),
+    ensemble.ExtraTreesRegressor(5, random_state=0),
+    ensemble.GradientBoostingRegressor(n_estimators=7, random_state=0),
+]
+
+
+def assert_agrees(model, x):
+    feeds = {model.graph.input[0].name: x}
+    theirs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    for got, want in zip(onnx_backend.run_model(model, feeds), theirs, strict=True):
+        if isinstance(want, list):
+            got, want = (np.array([[row[key] for key in want[0]] for row in y]) for y in (got, want))
+        if want.dtype.kind == "f":
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
+        else:
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("labels", [TWO, THREE], ids=["two", "three"])
+@pytest.mark.parametrize("estimator", CLASSIFIERS, ids=lambda estimator: type(estimator).__name__)
+def test_classifier(estimator, labels):
+    assert_agrees(skl2onnx.to_onnx(estimator.fit(X[:80], labels[:80]), X), X[80:])
+
+
+@pytest.mark.parametrize("estimator", REGRESSORS, ids=lambda estimator: type(estimator).__name__)
+def test_regressor(estimator):
+    assert_agrees(skl2onnx.to_onnx(estimator.fit(X[:80], REAL[:80]), X), X[80:])
+
+
+def test_text_classifier():
+    texts = np.array(["The cat sat down", "A dog ran, the cat ran", "Dogs sat", "the DOG ran"], object)
+    vectorizer = feature_extraction.text.TfidfVectorizer(ngram_range=(1, 2))
+    pipeline = make_pipeline(vectorizer, naive_bayes.MultinomialNB()).fit(texts, [0, 1, 0, 1])
+    model = skl2onnx.to_onnx(pipeline, initial_types=[("text", StringTensorType([None, 1]))], options={id(vectorizer): {"locale": "C.UTF-8"}})
+    assert_agrees(model, texts[:, None])

@@ -353,6 +353,27 @@ QUANTIZED = [
         group=2,
         pads=[1, 0, 1, 2],
     ),
+    one_node(
+        "QLinearConv",
+        *quantized(2, 3, 7, 6),
+        signed(4, 3, 3, 2),
+        scales(4),
+        np.zeros(4, np.int8),
+        *RESULT,
+        pads=[1, 0, 2, 1],
+        strides=[2, 1],
+        dilations=[1, 2],
+    ),
+    one_node(
+        "ConvInteger", unsigned(1, 2, 9), unsigned(3, 2, 3), np.uint8(9), np.uint8(99), strides=[3]
+    ),
+    one_node(
+        "ConvInteger",
+        unsigned(1, 2, 5, 5),
+        unsigned(3, 2, 2, 2),
+        np.uint8(9),
+        auto_pad="SAME_LOWER",
+    ),
     one_node("MatMulInteger", unsigned(2, 3, 8), signed(8, 4), np.uint8(7), signed(4)),
     one_node("DynamicQuantizeLinear", np.zeros(3, np.float32), outputs=3),
     microsoft("DynamicQuantizeMatMul", TOKENS, signed(16, 5), scales(5), None, reals(5)),

@@ -6,7 +6,18 @@ import pytest
 import skl2onnx
 from skl2onnx.common.data_types import StringTensorType
 from sklearn import (
-    compose, datasets, decomposition, ensemble, feature_extraction, impute, linear_model, naive_bayes, neighbors, neural_network, preprocessing, svm,
+    compose,
+    datasets,
+    decomposition,
+    ensemble,
+    feature_extraction,
+    impute,
+    linear_model,
+    naive_bayes,
+    neighbors,
+    neural_network,
+    preprocessing,
+    svm,
 )
 from sklearn.pipeline import make_pipeline
 
@@ -18,12 +29,18 @@ TWO = np.where(THREE == 0, "no", "yes")
 REAL = X[:, 0] * X[:, 1] + X[:, 2]
 
 CLASSIFIERS = [
-    make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler(), linear_model.LogisticRegression()),
     make_pipeline(
-        compose.make_column_transformer((preprocessing.KBinsDiscretizer(3, encode="onehot-dense"), [0, 1]), (decomposition.PCA(2), [2, 3, 4])),
+        impute.SimpleImputer(), preprocessing.StandardScaler(), linear_model.LogisticRegression()
+    ),
+    make_pipeline(
+        compose.make_column_transformer(
+            (preprocessing.KBinsDiscretizer(3, encode="onehot-dense"), [0, 1]),
+            (decomposition.PCA(2), [2, 3, 4]),
+        ),
         naive_bayes.GaussianNB(),
     ),
-    make_pipeline(preprocessing.Normalizer(), svm.LinearSVC()),
+    make_pipeline(preprocessing.Normalizer(), linear_model.SGDClassifier(random_state=0)),
+    svm.LinearSVC(),
     svm.SVC(),
     svm.SVC(probability=True, random_state=0),
     ensemble.RandomForestClassifier(7, random_state=0),
@@ -45,7 +62,9 @@ def assert_agrees(model, x):
     theirs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     for got, want in zip(onnx_backend.run_model(model, feeds), theirs, strict=True):
         if isinstance(want, list):
-            got, want = (np.array([[row[key] for key in want[0]] for row in y]) for y in (got, want))
+            got, want = (
+                np.array([[row[key] for key in want[0]] for row in y]) for y in (got, want)
+            )
         if want.dtype.kind == "f":
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
         else:
@@ -64,8 +83,14 @@ def test_regressor(estimator):
 
 
 def test_text_classifier():
-    texts = np.array(["The cat sat down", "A dog ran, the cat ran", "Dogs sat", "the DOG ran"], object)
+    texts = np.array(
+        ["The cat sat down", "A dog ran, the cat ran", "Dogs sat", "the DOG ran"], object
+    )
     vectorizer = feature_extraction.text.TfidfVectorizer(ngram_range=(1, 2))
     pipeline = make_pipeline(vectorizer, naive_bayes.MultinomialNB()).fit(texts, [0, 1, 0, 1])
-    model = skl2onnx.to_onnx(pipeline, initial_types=[("text", StringTensorType([None, 1]))], options={id(vectorizer): {"locale": "C.UTF-8"}})
+    model = skl2onnx.to_onnx(
+        pipeline,
+        initial_types=[("text", StringTensorType([None, 1]))],
+        options={id(vectorizer): {"locale": "C.UTF-8"}},
+    )
     assert_agrees(model, texts[:, None])

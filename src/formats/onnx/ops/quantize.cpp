@@ -104,14 +104,53 @@ Outputs QLinearMatMul(const Node& node) {
   return requantize(sums, widened(for_rows(node.input(1))) * widened(node.input(4)), node);
 }
 
-/// In f64, which holds every sum exactly.
+/// What each window covers of an image whose channels come last: [batch, spatial..., taps *
+/// channels].
+Tensor patches_of(const Tensor& image, const Shape& kernel, const Window& window) {
+  const auto entry = [](const Shape& values, size_t i) { return values.empty() ? 1 : values[i]; };
+  Tensor patches = image;
+  for (size_t i = kernel.size(); i-- > 0;) {
+    const int64_t dilation = entry(window.dilations, i);
+    Tensors taps;
+    for (int64_t tap = 0; tap < kernel[i]; ++tap) {
+      const int64_t later = (kernel[i] - 1 - tap) * dilation;
+      taps.push_back(slice(patches, tap * dilation, later == 0 ? INT64_MAX : -later, i + 1,
+                           entry(window.strides, i)));
+    }
+    patches = concatenate(taps, -1);
+  }
+  return patches;
+}
+
+/// The exact sums, as a product of 8-bit matrices where that is possible.
 Tensor integer_convolution(const Node& node, const Tensor& x, const Tensor& x_zero,
                            const Tensor& weight, const Tensor& weight_zero) {
+  constexpr int64_t kMostTaps = 128;
+  constexpr int64_t kExactInFloat32 = (1 << 24) / (255 * 255);
+  const Dims shape =
+      ir::type_of(weight).is_static() ? Dims(weight.shape()) : Dims{kUnknown, kUnknown, kUnknown};
+  const int64_t depth = product(shape.sub(1));
+  const bool is_grouped = node.integer("group", 1) != 1;
+  const DType exact = is_grouped && depth != kUnknown && depth <= kExactInFloat32 ? DType::kFloat32
+                                                                                  : DType::kFloat64;
   const Tensor zero =
       weight_zero.defined() ? with_trailing_axes(weight_zero, early_rank(weight) - 1) : weight_zero;
-  const Tensor sums = convolve(node, astype(centered(x, x_zero), DType::kFloat64),
-                               astype(centered(weight, zero), DType::kFloat64));
-  return astype(sums, DType::kInt32);
+  // It checks the shapes and the attributes for both ways.
+  const Tensor sums =
+      convolve(node, astype(centered(x, x_zero), exact), astype(centered(weight, zero), exact));
+  const Window window = window_of(node);
+  if (is_grouped || depth == kUnknown || product(shape.sub(2)) > kMostTaps ||
+      window.padding != Padding::kExplicit) {
+    return astype(sums, DType::kInt32);
+  }
+  Tensor image = moveaxis(x, 1, -1);
+  if (!window.before.empty()) {
+    image = pad(image, joined({0, window.before, 0}), joined({0, window.after, 0}),
+                {.value = x_zero.defined() ? Operand(x_zero) : Operand(0)});
+  }
+  const Tensor patches = patches_of(image, shape.sub(2).to_vector(), window);
+  const Tensor filters = transpose(merge_from(moveaxis(weight, 1, -1), 1));
+  return moveaxis(matmul(centered(patches, x_zero), centered(filters, weight_zero)), -1, 1);
 }
 
 Outputs ConvInteger(const Node& node) {

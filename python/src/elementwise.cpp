@@ -142,7 +142,7 @@ void bind_elementwise(nb::module_& module) {
   define(module, "elu", elu, "`x` where it is positive, else `alpha * expm1(x)`.", "x"_a,
          "alpha"_a = 1.0);
   define(module, "atan2", atan2, "The angle of the point (x, y).", "y"_a, "x"_a);
-  define(module, "clip", clip, "min(max(x, low), high). At a bound the gradient goes to `x`.",
+  define(module, "clip", clip, "min(max(x, low), high). At a bound the gradient goes to the bound.",
          "x"_a, "low"_a, "high"_a);
   define(module, "where", where, "`a` where the bool `condition` holds, else `b`.", "condition"_a,
          "a"_a, "b"_a);

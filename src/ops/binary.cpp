@@ -62,8 +62,9 @@ const Op kClip(elementwise("clip", kNumbers, [](Vjp& v) {
   const Tensor& x = v.input(0);
   const Tensor& low = v.input(1);
   const Tensor& high = v.input(2);
-  if (v.operand == 0) return where((x >= low) & (x <= high), v.cotangent(), 0);
-  return where(v.operand == 1 ? (x < low) & (low <= high) : (x > high) | (low > high),
+  // The result tells as much as `x` does, which then need not be kept.
+  if (v.operand == 0) return where((v.output() <= low) | (v.output() >= high), 0, v.cotangent());
+  return where(v.operand == 1 ? (x <= low) & (low < high) : (x >= high) | (low >= high),
                v.cotangent(), 0);
 }));
 

@@ -20,8 +20,9 @@ const Op kChain({.name = "chain",
                  }});
 
 OpSpec layer_of(std::string_view name, std::vector<ir::AttributeSpec> attributes) {
-  attributes.insert(attributes.end(),
-                    {{"bias", kInt}, {"addend", kInt}, {"low", kFloat}, {"high", kFloat}});
+  attributes.insert(
+      attributes.end(),
+      {{"bias", kInt}, {"addend", kInt}, {"gate", kInt}, {"low", kFloat}, {"high", kFloat}});
   return {.name = name,
           .attributes = std::move(attributes),
           .flags = kLowered,
@@ -62,9 +63,11 @@ Tensors run_chain(const Tensors& inputs, std::shared_ptr<Chain> chain) {
 Tensor layer(const Op& op, Tensors inputs, const Attributes& attributes, const Epilogue& epilogue) {
   if (epilogue.bias.defined()) inputs.push_back(epilogue.bias);
   if (epilogue.addend.defined()) inputs.push_back(epilogue.addend);
+  if (epilogue.gate.defined()) inputs.push_back(epilogue.gate);
   return ir::op_named(std::string(op.name) + "_layer")(
       inputs, attributes.with("bias", epilogue.bias.defined())
                   .with("addend", epilogue.addend.defined())
+                  .with("gate", epilogue.gate.defined())
                   .with("low", epilogue.low)
                   .with("high", epilogue.high));
 }

@@ -31,6 +31,9 @@ Tensors run_chain(const Tensors& inputs, std::shared_ptr<Chain> chain);
 struct Epilogue {
   Tensor bias;    ///< One for each column or channel; may be undefined.
   Tensor addend;  ///< Shaped like the result; may be undefined.
+  /// Shaped like the result; may be undefined. With it, the result is not clipped but is zero where
+  /// gate <= low or gate >= high, as the cotangent of a clamp that gave `gate` is.
+  Tensor gate;
   double low = -std::numeric_limits<double>::infinity();
   double high = std::numeric_limits<double>::infinity();
 };

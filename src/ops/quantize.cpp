@@ -55,7 +55,9 @@ Tensor clamped(const Tensor& x, DType dtype) {
   if (dtype == DType::kString || dtype == DType::kBool)
     fail("cannot saturate to {}", dtype_name(dtype));
   const auto [low, high] = range_of(dtype);
-  return astype(clip(x, low, high), dtype);
+  // The cast drops this margin, which lets a straight-through gradient pass at the last step too.
+  const double margin = is_integer(dtype) ? 0.25 : 0;
+  return astype(clip(x, low - margin, high + margin), dtype);
 }
 
 }  // namespace

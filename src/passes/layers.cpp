@@ -1,5 +1,6 @@
 // A product absorbs what follows it: a normalisation with stored statistics, a bias, a residual and
-// a clamp. Transposes and reshapes in between, which TensorFlow's layouts bring, move to the end.
+// a clamp or its gradient. Transposes and reshapes in between, which TensorFlow's layouts bring,
+// move to the end.
 #include <algorithm>
 #include <cmath>
 #include <unordered_set>
@@ -24,6 +25,24 @@ bool is_product(const Node& node) {
          node.output()->type.shape;
 }
 
+struct Gate {
+  const Value* value;
+  std::pair<double, double> bounds;  ///< Nothing reaches a NaN.
+};
+
+/// Matches where(value <= low, 0, cotangent), or the same with `| high <= value`.
+std::optional<Gate> gate_of(const Node& node) {
+  const Match choice = Match(node.output()).as("where");
+  const Match either = choice[0].as("bitwise_or");
+  const Match below = (either ? either[0] : choice[0]).as("less_equal");
+  const Match above = either[1].as("less_equal");
+  const std::optional<double> low = below[1].number();
+  const std::optional<double> high = either ? above[0].number() : NAN;
+  if (!low || !high || !choice[1].equals(0) || (either && !above[1].same(below[0])))
+    return std::nullopt;
+  return Gate{below[0].value(), {*low, *high}};
+}
+
 /// A product, and the nodes after it that it takes in.
 class Layer {
  public:
@@ -40,9 +59,10 @@ class Layer {
     const std::optional<Role> role = role_of(node);
     if (!role) return false;
     const bool is_second = node.inputs.size() > 1 && node.inputs[1] == last_;
-    steps_.push_back({*role, &node, node.inputs[is_second ? 0 : node.inputs.size() - 1]});
+    const Value* other = node.inputs[is_second ? 0 : node.inputs.size() - 1];
+    steps_.push_back({*role, &node, role == Role::kGate ? gate_of(node)->value : other});
     has_addend_ |= role == Role::kAddend;
-    clamped_ = role == Role::kClamp;
+    clamped_ = role == Role::kClamp || role == Role::kGate;
     last_ = node.output();
     return true;
   }
@@ -59,8 +79,10 @@ class Layer {
       } else if (step.role == Role::kClamp) {
         std::tie(epilogue.low, epilogue.high) = *bounds_of(node);
       } else if (step.role == Role::kAddend) {
-        epilogue.addend = operand;
-        for (size_t i = views.size(); i-- > 0;) epilogue.addend = undo(*views[i], epilogue.addend);
+        epilogue.addend = undo(views, operand);
+      } else if (step.role == Role::kGate) {
+        epilogue.gate = undo(views, operand);
+        std::tie(epilogue.low, epilogue.high) = gate_of(node)->bounds;
       } else {
         fold(node, operand, inputs[1], epilogue.bias);
       }
@@ -72,7 +94,7 @@ class Layer {
   }
 
  private:
-  enum class Role : std::uint8_t { kView, kScale, kShift, kAddend, kClamp };
+  enum class Role : std::uint8_t { kView, kScale, kShift, kAddend, kClamp, kGate };
   struct Step {
     Role role;
     const Node* node;
@@ -96,6 +118,11 @@ class Layer {
     }
     if (result->type.shape != last_->type.shape) return std::nullopt;
     if (bounds_of(node)) return Role::kClamp;
+    if (const std::optional<Gate> gate = gate_of(node)) {
+      const bool fits =
+          node.inputs[2] == last_ && last_->type.is_static() && gate->value->type == last_->type;
+      return fits ? std::optional(Role::kGate) : std::nullopt;
+    }
     if (node.inputs.size() != 2 || node.inputs[0] == node.inputs[1]) return std::nullopt;
     const bool is_first = node.inputs[0] == last_;
     const Value* other = node.inputs[is_first ? 1 : 0];
@@ -144,9 +171,14 @@ class Layer {
     return low && high && *low <= *high ? std::optional(std::pair(*low, *high)) : std::nullopt;
   }
 
-  static Tensor undo(const Node& view, const Tensor& x) {
-    if (view.is("reshape")) return reshape(x, view.inputs[0]->type.shape->to_vector());
-    return transpose(x, ops::inverse_axes(Tensor::from(view.inputs[1]->content->to_vector())));
+  static Tensor undo(const std::vector<const Node*>& views, Tensor x) {
+    for (size_t i = views.size(); i-- > 0;) {
+      const Node& view = *views[i];
+      x = view.is("reshape")
+              ? reshape(x, view.inputs[0]->type.shape->to_vector())
+              : transpose(x, ops::inverse_axes(Tensor::from(view.inputs[1]->content->to_vector())));
+    }
+    return x;
   }
 
   /// Where arithmetic on frozen values is done once.

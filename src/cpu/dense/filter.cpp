@@ -8,52 +8,66 @@
 namespace pullback::cpu {
 namespace {
 
-/// One panel's part of a filter, with the steps along its three axes.
+/// Every chunk but the last is a multiple of so many channels.
+constexpr int64_t kBand = 8;
+
+/// One group of a filter, and where it is packed.
 template <class T>
-struct Slab {
+struct Packer {
+  const FilterLayout& layout;
   const T* data;
-  int64_t columns;
   int64_t source_step;
   int64_t result_step;
   int64_t tap_step;
-};
+  T* packed;
 
-/// Writes the channels from `first` to `last`, which lie in one chunk.
-template <class T>
-void pack_chunk(const Slab<T>& slab, const FilterLayout& layout, int64_t first, int64_t last,
-                int64_t width, T* panel) {
-  constexpr int64_t kStaged = 4096;
-  const auto gather = tiles<T>().gather;
-  const int64_t taps = layout.taps;
-  const T* from = slab.data + first * slab.source_step;
-  T* to = panel + layout.row(first, 0) * width;
-  const int64_t tap_step = layout.chunk * width;
-  if (slab.columns < width)
-    std::fill(to, panel + (layout.row(last - 1, taps - 1) + 1) * width, T{0});
-  if (taps > 1 && slab.tap_step == 1 && slab.source_step == taps && taps * width <= kStaged) {
+  /// A panel's rows from that of `channel` and `tap`.
+  [[nodiscard]] T* rows(int64_t column, int64_t channel, int64_t tap) const {
+    return packed + column * layout.height +
+           layout.row(channel, tap) * tiles<T>().width_at(column, layout.results);
+  }
+
+  /// Writes one tap of at most `count` channels, which lie in one chunk.
+  void pack_tap(int64_t column, int64_t first, int64_t count, int64_t tap) const {
+    const int64_t width = tiles<T>().width_at(column, layout.results);
+    const int64_t columns = std::min(width, layout.results - column);
+    count = std::min(count, layout.sources - first);
+    T* const to = rows(column, first, tap);
+    if (columns < width) std::fill_n(to, count * width, T{0});
+    const Matrix<T> from{data + tap * tap_step, source_step, result_step};
+    tiles<T>().gather(from.at(first, column), count, columns, to, width);
+  }
+
+  /// Writes every tap of a chunk, from a weight in which they lie together.
+  void pack_chunk(int64_t column, int64_t first) const {
+    constexpr int64_t kStaged = 4096;
+    const auto gather = tiles<T>().gather;
+    const int64_t taps = layout.taps;
+    const int64_t width = tiles<T>().width_at(column, layout.results);
+    const int64_t columns = std::min(width, layout.results - column);
+    const int64_t count = std::min(layout.chunk, layout.sources - first);
+    const T* from = data + first * source_step + column * result_step;
+    T* const to = rows(column, first, 0);
+    const int64_t tap_rows = layout.chunk * width;
+    if (columns < width) std::fill_n(to, (taps - 1) * tap_rows + count * width, T{0});
+    if (source_step != taps || taps * width > kStaged) {
+      for (int64_t i = 0; i < count; ++i)
+        gather({from + i * source_step, 1, result_step}, taps, columns, to + i * width, tap_rows);
+      return;
+    }
     // A row-major weight is transposed in long pieces, whose rows are then dealt out.
     alignas(kAlignment) T staged[kStaged];
     const int64_t most = kStaged / (taps * width);
-    for (int64_t done = 0; done < last - first; done += most) {
-      const int64_t count = std::min(most, last - first - done);
-      gather({from + done * taps, 1, slab.result_step}, count * taps, slab.columns, staged, width);
+    for (int64_t done = 0; done < count; done += most) {
+      const int64_t piece = std::min(most, count - done);
+      gather({from + done * taps, 1, result_step}, piece * taps, columns, staged, width);
       for (int64_t tap = 0; tap < taps; ++tap) {
-        gather({staged + tap * width, taps * width}, count, slab.columns,
-               to + tap * tap_step + done * width, width);
+        gather({staged + tap * width, taps * width}, piece, columns,
+               to + tap * tap_rows + done * width, width);
       }
     }
-  } else if (taps > 1 && slab.tap_step == 1) {
-    for (int64_t i = 0; i < last - first; ++i) {
-      gather({from + i * slab.source_step, 1, slab.result_step}, taps, slab.columns, to + i * width,
-             tap_step);
-    }
-  } else {
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      gather({from + tap * slab.tap_step, slab.source_step, slab.result_step}, last - first,
-             slab.columns, to + tap * tap_step, width);
-    }
   }
-}
+};
 
 }  // namespace
 
@@ -63,7 +77,8 @@ FilterLayout filter_layout(const Dims& shape, int64_t groups, Direction directio
   if (direction == Direction::kBackward) std::swap(layout.sources, layout.results);
   const int64_t channel_bytes =
       bytes_of<T>(layout.taps * tiles<T>().width_at(0, std::max<int64_t>(layout.results, 1)));
-  layout.chunk = std::max<int64_t>(1, even_part(layout.sources, block_bytes() / channel_bytes, 8));
+  layout.chunk =
+      std::max<int64_t>(1, even_part(layout.sources, block_bytes() / channel_bytes, kBand));
   layout.height = layout.sources == 0 ? 0 : layout.row(layout.sources - 1, layout.taps - 1) + 1;
   layout.group_size = packed_size<T>(layout.height, layout.results);
   return layout;
@@ -75,25 +90,35 @@ Array flat_filter(const Array& weight, Allocator& scratch) {
 
 template <class T>
 void pack_filter(const Array& flat, const FilterLayout& layout, Direction direction, T* packed) {
-  const Tiles<T>& kernels = tiles<T>();
+  const int64_t width = tiles<T>().width;
   const bool forward = direction == Direction::kForward;
   const int64_t source_step = flat.strides[forward ? 1 : 0];
   const int64_t result_step = flat.strides[forward ? 0 : 1];
-  const int64_t panels = divide_up(layout.results, kernels.width);
-  const int64_t chunks = divide_up(layout.sources, layout.chunk);
-  const int64_t cycles = layout.chunk * layout.taps * kernels.width / 2;
-  parallel_for(layout.groups * panels * chunks, cycles, [&](const Share& share) {
+  // The weight is read in the order in which it lies: by its taps, its results or its sources.
+  const bool by_taps = layout.taps > 1 && flat.strides[2] == 1;
+  const bool by_results = !by_taps && result_step == 1;
+  const int64_t outer = by_taps ? divide_up(layout.sources, layout.chunk) : layout.taps;
+  const int64_t inner =
+      by_results ? divide_up(layout.sources, kBand) : divide_up(layout.results, width);
+  const int64_t count = layout.groups * outer * inner;
+  parallel_for(count, layout.size() / 2 / (count + 1), [&](const Share& share) {
     for (int64_t i = share.begin; i < share.end; ++i) {
-      const int64_t group = i / chunks / panels;
-      const int64_t column = i / chunks % panels * kernels.width;
-      const int64_t first = i % chunks * layout.chunk;
-      const T* data = flat.as<T>() + group * (flat.shape[0] / layout.groups) * flat.strides[0];
-      const Slab<T> slab{data + column * result_step,
-                         std::min(kernels.width, layout.results - column), source_step, result_step,
-                         flat.strides[2]};
-      pack_chunk(slab, layout, first, std::min(layout.sources, first + layout.chunk),
-                 kernels.width_at(column, layout.results),
-                 packed + group * layout.group_size + column * layout.height);
+      const int64_t group = i / outer / inner;
+      const Packer<T> packer{
+          layout,          flat.as<T>() + group * (flat.shape[0] / layout.groups) * flat.strides[0],
+          source_step,     result_step,
+          flat.strides[2], packed + group * layout.group_size};
+      if (by_taps) {
+        packer.pack_chunk(i / outer % inner * width, i % outer * layout.chunk);
+      } else if (by_results) {
+        for (int64_t column = 0; column < layout.results; column += width) {
+          packer.pack_tap(column, i % inner * kBand, kBand, i / inner % outer);
+        }
+      } else {
+        for (int64_t first = 0; first < layout.sources; first += layout.chunk) {
+          packer.pack_tap(i % inner * width, first, layout.chunk, i / inner % outer);
+        }
+      }
     }
   });
 }

@@ -39,6 +39,12 @@ HWY_INLINE void store_up_to(VectorOf<T> value, T* to, int64_t count) {
   math::store_first(value, Full<T>(), to, count);
 }
 
+/// `value`, but zero wherever `gate` has reached a bound.
+template <class V>
+HWY_INLINE V gated(V value, V gate, V low, V high) {
+  return hn::IfThenZeroElse(hn::Or(gate <= low, gate >= high), value);
+}
+
 /// Finishes and stores a tile whose rows start at `offsets`. Its last vector holds `last` columns.
 template <class T, int kRows, int kVectors>
 HWY_INLINE void finish_tile(VectorOf<T> (&sums)[kRows][kVectors], const Finish<T>& finish, T* c,
@@ -59,9 +65,16 @@ HWY_INLINE void finish_tile(VectorOf<T> (&sums)[kRows][kVectors], const Finish<T
       }
     }
   }
-  if (finish.clips()) {
-    const auto low = hn::Set(Full<T>(), finish.low);
-    const auto high = hn::Set(Full<T>(), finish.high);
+  const auto low = hn::Set(Full<T>(), finish.low);
+  const auto high = hn::Set(Full<T>(), finish.high);
+  if (finish.gate != nullptr) {
+    PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+      const T* gate = finish.gate + offsets[r] + column;
+      PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = gated(sums[r][v], load_up_to(gate + v * kLanes, count(v)), low, high);
+      }
+    }
+  } else if (!finish.is_linear()) {
     PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
       PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
         sums[r][v] = math::at_most(math::at_least(sums[r][v], low), high);

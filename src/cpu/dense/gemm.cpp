@@ -9,21 +9,37 @@
 namespace pullback::cpu {
 namespace {
 
-/// The rows of a transposed A that are copied together, and the depth of a block that is packed
-/// as it goes.
-constexpr int64_t kBand = 8 * kTileRows;
+/// The depth of a block that is packed as it goes.
 constexpr int64_t kDepth = 384;
+/// The rows and the depth of a block of a transposed A.
+constexpr int64_t kInterleavedRows = 128 * kTileRows;
+constexpr int64_t kInterleavedDepth = 256;
 /// Up to this many rows, packing B would cost more than it saves.
 constexpr int64_t kFewRows = 3;
 constexpr int64_t kLevel1Bytes = 24 << 10;
 
 /// How a product is cut up, and which of its operands are copied on the way.
 struct Blocking {
+  int64_t rows;
   int64_t depth;
   int64_t columns;
   bool packs_b = false;
-  bool copies_a = false;
+  bool interleaves_a = false;
+
+  /// Between interleaved groups of rows.
+  [[nodiscard]] int64_t group_step() const { return depth * kTileRows + 8 * kInterleaveSlack; }
+  [[nodiscard]] int64_t interleaved_size() const {
+    return interleaves_a ? divide_up(rows, kTileRows) * group_step() : 0;
+  }
 };
+
+/// Whether the product sums over the rows of two narrow matrices, as for a layer's weights.
+template <class T>
+bool is_long_sum(const Product<T>& p) {
+  return p.packed == nullptr && p.a.row_step == 1 && p.a.column_step == p.rows &&
+         p.b.column_step == 1 && p.b.row_step == p.columns && std::min(p.rows, p.columns) < 64 &&
+         p.rows + p.columns <= 512 && p.depth > kDepth;
+}
 
 template <class T>
 Blocking blocking_of(const Product<T>& p, const Tiles<T>& tiles) {
@@ -32,73 +48,105 @@ Blocking blocking_of(const Product<T>& p, const Tiles<T>& tiles) {
     if (depth * p.columns <= budget) return p.columns;
     return even_part(p.columns, budget / depth / tiles.width * tiles.width, tiles.width);
   };
-  // The columns of a transposed A lie far apart, and would crowd into a few sets of the cache.
-  const bool copies_a = p.a.row_step == 1 && p.a.column_step > 2 * kBand && p.rows > kTileRows &&
-                        p.depth > 32 && p.columns > tiles.width;
   if (p.packed != nullptr) {
     // Whole panels or a part of one, so that each block follows the last in memory.
     const int64_t depth = even_part(p.depth, budget / tiles.width);
-    return {depth, depth == p.depth ? columns_for(depth) : tiles.width, false, copies_a};
+    return {p.rows, depth, depth == p.depth ? columns_for(depth) : tiles.width};
   }
-  const int64_t depth = even_part(p.depth, kDepth);
-  if (p.b.column_step == 1 && p.b.row_step != 0 && p.columns % tiles.lanes == 0) {
-    if (p.b.row_step <= tiles.width || bytes_of<T>(depth * p.b.row_step) <= kLevel1Bytes) {
-      return {depth, p.columns, false, copies_a};
-    }
-    // Each row of B is a stream, and the processor follows only so many.
-    if (p.rows <= 2 * kTileRows) return {std::min<int64_t>(p.depth, 16), p.columns};
+  const bool whole_vectors =
+      p.b.column_step == 1 && p.b.row_step != 0 && p.columns % tiles.lanes == 0;
+  if (is_long_sum(p)) {
+    return {p.rows, std::min(kDepth, budget / 4 / (p.rows + p.columns + 1)), p.columns,
+            !whole_vectors};
   }
-  return {depth, columns_for(depth), true, copies_a};
+  // Each row of B is a stream, and the processor follows only so many.
+  const bool is_near = p.b.row_step <= tiles.width ||
+                       bytes_of<T>(std::min(p.depth, kDepth) * p.b.row_step) <= kLevel1Bytes;
+  if (whole_vectors && !is_near && p.rows <= 2 * kTileRows)
+    return {p.rows, std::min<int64_t>(p.depth, 16), p.columns};
+  // A tile of a transposed A would take a few elements from each of many lines far apart.
+  const bool interleaves = p.a.row_step == 1 && p.rows > kTileRows && p.columns >= 64 &&
+                           bytes_of<T>(p.depth * p.a.column_step) > kLevel1Bytes;
+  const int64_t depth = even_part(p.depth, interleaves ? kInterleavedDepth : kDepth);
+  return {interleaves ? even_part(p.rows, kInterleavedRows, kTileRows) : p.rows, depth,
+          columns_for(depth), !(whole_vectors && is_near), interleaves};
+}
+
+/// Aims `block` at its part of C, from `row`, `column` and step `k` of the sum, and multiplies it.
+template <class T>
+void multiply_at(const Product<T>& p, Block<T>& block, int64_t row, int64_t column, int64_t k) {
+  const int64_t offset = row * p.c_step + column;
+  block.c = p.c + offset;
+  block.c_rows = {p.c_step};
+  block.finish = p.finish.at(offset, column).pass(k == 0, k + block.depth == p.depth, block.c);
+  tiles<T>().multiply(block);
 }
 
 template <class T>
-void multiply_blocks(const Product<T>& p, T* workspace) {
-  const Tiles<T>& kernels = tiles<T>();
-  const Blocking blocking = blocking_of(p, kernels);
-  T* const band =
-      workspace + (blocking.packs_b ? packed_size<T>(blocking.depth, blocking.columns) : 0);
+void multiply_packed(const Product<T>& p, const Blocking& blocking) {
   Segment segment;
-  Block<T> block{.segments = {&segment, 1}, .c_rows = {p.c_step}};
+  Block<T> block{.rows = p.rows,
+                 .segments = {&segment, 1},
+                 .a_rows = {p.a.row_step},
+                 .a_step = p.a.column_step};
   for (int64_t column = 0; column < p.columns; column += blocking.columns) {
     block.columns = std::min(blocking.columns, p.columns - column);
+    block.b = {p.packed + column * p.depth, p.depth};
     int64_t k = 0;
     do {
       block.depth = std::min(blocking.depth, p.depth - k);
-      if (p.packed != nullptr) {
-        segment.b = k;
-        block.b = {p.packed + column * p.depth, p.depth};
-        const int64_t done = column * p.depth + packed_size<T>(k + block.depth, block.columns);
-        const int64_t left = packed_size<T>(p.depth, p.columns) - done;
-        block.upcoming = {p.packed + done,
-                          bytes_of<T>(std::min(left, blocking.depth * blocking.columns))};
-      } else if (blocking.packs_b) {
-        pack(p.b.at(k, column), block.depth, block.columns, workspace);
-        block.b = {workspace, block.depth};
-      } else {
-        block.b = {.data = p.b.at(k, column).data, .step = p.b.row_step};
+      block.a = p.a.at(0, k).data;
+      segment.b = k;
+      const int64_t done = column * p.depth + packed_size<T>(k + block.depth, block.columns);
+      const int64_t left = packed_size<T>(p.depth, p.columns) - done;
+      block.upcoming = {p.packed + done,
+                        bytes_of<T>(std::min(left, blocking.depth * blocking.columns))};
+      // Beside many rows a block's own wait is nothing, and it is they that must be fetched.
+      if (p.rows > kInterleavedRows / 2) block.upcoming = {};
+      multiply_at(p, block, 0, column, k);
+      k += block.depth;
+    } while (k < p.depth);
+  }
+}
+
+/// The larger operand's next rows, in a long sum that has come to step `k`.
+template <class T>
+Upcoming next_rows(const Product<T>& p, int64_t k, int64_t depth) {
+  depth = std::min(depth, p.depth - k);
+  return p.rows > p.columns ? Upcoming{p.a.at(0, k).data, bytes_of<T>(depth * p.rows)}
+                            : Upcoming{p.b.at(k, 0).data, bytes_of<T>(depth * p.columns)};
+}
+
+template <class T>
+void multiply_unpacked(const Product<T>& p, const Blocking& blocking, T* workspace) {
+  constexpr Segment kWhole;
+  T* const interleaved =
+      workspace + (blocking.packs_b ? packed_size<T>(blocking.depth, blocking.columns) : 0);
+  int64_t offsets[kInterleavedRows];
+  for (int64_t i = 0; blocking.interleaves_a && i < blocking.rows; ++i) {
+    offsets[i] = i / kTileRows * blocking.group_step() + i % kTileRows;
+  }
+  Block<T> block{.segments = {&kWhole, 1},
+                 .a_rows = blocking.interleaves_a ? Rows{.offsets = offsets} : Rows{p.a.row_step},
+                 .a_step = blocking.interleaves_a ? kTileRows : p.a.column_step};
+  for (int64_t row = 0; row < p.rows; row += blocking.rows) {
+    block.rows = std::min(blocking.rows, p.rows - row);
+    int64_t k = 0;
+    do {
+      block.depth = std::min(blocking.depth, p.depth - k);
+      block.a = blocking.interleaves_a ? interleaved : p.a.at(row, k).data;
+      if (blocking.interleaves_a) {
+        tiles<T>().interleave(p.a.at(row, k), block.rows, block.depth, interleaved,
+                              blocking.group_step());
       }
-      // In a long sum over rows, as for a weight's gradient, the next rows follow in memory.
-      if (p.packed == nullptr && p.a.row_step == 1 && p.a.column_step == p.rows &&
-          !blocking.copies_a && k + 2 * block.depth <= p.depth) {
-        block.upcoming = {p.a.at(0, k + block.depth).data, bytes_of<T>(block.depth * p.rows)};
-      }
-      const int64_t height = blocking.copies_a ? kBand : p.rows;
-      for (int64_t row = 0; row < p.rows; row += height) {
-        block.rows = std::min(height, p.rows - row);
-        Matrix<T> a = p.a.at(row, k);
-        if (blocking.copies_a) {
-          kernels.gather(a.transposed(), block.depth, block.rows, band, kBand);
-          a = {band, 1, kBand};
-        }
-        const int64_t offset = row * p.c_step + column;
-        block.a = a.data;
-        block.a_rows = {a.row_step};
-        block.a_step = a.column_step;
-        block.c = p.c + offset;
-        block.finish =
-            p.finish.at(offset, column).pass(k == 0, k + block.depth == p.depth, block.c);
-        kernels.multiply(block);
-        block.upcoming = {};
+      if (is_long_sum(p)) block.upcoming = next_rows(p, k + block.depth, block.depth);
+      for (int64_t column = 0; column < p.columns; column += blocking.columns) {
+        block.columns = std::min(blocking.columns, p.columns - column);
+        const Matrix<T> b = p.b.at(k, column);
+        if (blocking.packs_b) pack(b, block.depth, block.columns, workspace);
+        block.b = blocking.packs_b ? Panels<T>{workspace, block.depth}
+                                   : Panels<T>{.data = b.data, .step = b.row_step};
+        multiply_at(p, block, row, column, k);
       }
       k += block.depth;
     } while (k < p.depth);
@@ -109,7 +157,7 @@ void multiply_blocks(const Product<T>& p, T* workspace) {
 template <class T>
 bool suits_dots(const Product<T>& p) {
   return p.packed == nullptr && p.a.column_step == 1 && p.b.row_step == 1 && p.depth >= 16 &&
-         std::min(p.rows, p.columns) <= kFewRows;
+         p.finish.gate == nullptr && std::min(p.rows, p.columns) <= kFewRows;
 }
 
 template <class T>
@@ -159,7 +207,7 @@ template <class T>
 Grid grid_for(const Product<T>& p, int64_t workers) {
   const Tiles<T>& kernels = tiles<T>();
   const int64_t panels = divide_up(p.columns, kernels.width);
-  const bool splits_sum = p.packed == nullptr && !p.finish.clips() && p.c_step == p.columns;
+  const bool splits_sum = p.packed == nullptr && p.finish.is_linear() && p.c_step == p.columns;
   // In multiply-adds: the time to bring an element to a core, and that to pack it.
   constexpr double kMove = 4;
   const double fetch_b = p.packed != nullptr ? kMove : 2 * kMove;
@@ -267,14 +315,17 @@ int64_t workspace_size(const Product<T>& product) {
   if (suits_dots(p)) return 0;
   const Blocking blocking = blocking_of(p, tiles<T>());
   return (blocking.packs_b ? packed_size<T>(blocking.depth, blocking.columns) : 0) +
-         (blocking.copies_a ? blocking.depth * kBand : 0);
+         blocking.interleaved_size();
 }
 
 template <class T>
 int64_t largest_workspace(int64_t longest) {
   const int64_t depth = std::min(longest, kDepth);
   return std::min(packed_size<T>(depth, longest), block_bytes() / bytes_of<T>(1)) +
-         depth * (tiles<T>().width + kBand);
+         depth * tiles<T>().width +
+         Blocking{std::min(longest, kInterleavedRows), std::min(longest, kInterleavedDepth), 0,
+                  true, true}
+             .interleaved_size();
 }
 
 template <class T>
@@ -282,7 +333,9 @@ void multiply_alone(const Product<T>& product, T* workspace) {
   const Product<T> p = widest_form(product);
   if (p.rows == 0) return;
   if (suits_dots(p)) return multiply_by_dots(p);
-  multiply_blocks(p, workspace);
+  const Blocking blocking = blocking_of(p, tiles<T>());
+  return p.packed != nullptr ? multiply_packed(p, blocking)
+                             : multiply_unpacked(p, blocking, workspace);
 }
 
 template <class T>

@@ -9,7 +9,8 @@ namespace pullback::cpu {
 Epilogue::Epilogue(const ir::Call& call, size_t operands) {
   if (!call.op.has(ir::kLowered)) return;
   if (call.attributes.flag("bias")) bias = operands++;
-  if (call.attributes.flag("addend")) addend = operands;
+  if (call.attributes.flag("addend")) addend = operands++;
+  if (call.attributes.flag("gate")) gate = operands;
   low = call.attributes.get<double>("low");
   high = call.attributes.get<double>("high");
 }
@@ -21,6 +22,15 @@ Target::Target(ir::Call& call, const Epilogue& epilogue, const Dims& strides, in
       call.inputs[epilogue.bias] = given.view({columns}, {0});
     }
     bias = call.contiguous_input(epilogue.bias).data;
+  }
+  if (epilogue.gate != 0) {
+    if (const Array& given = call.input(epilogue.gate);
+        !same_layout(given.shape, given.strides, strides)) {
+      Array arranged = Array::empty(given.dtype, given.shape, strides, *call.environment.scratch);
+      copy(given, arranged);
+      call.inputs[epilogue.gate] = std::move(arranged);
+    }
+    gate = call.input(epilogue.gate).data;
   }
   if (epilogue.addend == 0) {
     output = call.allocate(0, strides).data;

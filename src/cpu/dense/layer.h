@@ -13,6 +13,7 @@ struct Epilogue {
 
   size_t bias = 0;  ///< The index of that operand, or 0.
   size_t addend = 0;
+  size_t gate = 0;
   double low = -Finish<double>::kInfinity;
   double high = Finish<double>::kInfinity;
 };
@@ -30,12 +31,13 @@ struct Target {
   template <class T>
   [[nodiscard]] Finish<T> finish() const {
     return {reinterpret_cast<const T*>(bias), reinterpret_cast<const T*>(addend),
-            static_cast<T>(low), static_cast<T>(high)};
+            reinterpret_cast<const T*>(gate), static_cast<T>(low), static_cast<T>(high)};
   }
 
   std::byte* output = nullptr;
   const std::byte* bias = nullptr;
   const std::byte* addend = nullptr;
+  const std::byte* gate = nullptr;
   double low;
   double high;
 };

@@ -40,6 +40,16 @@ HWY_INLINE void accumulate(VectorOf<T> (&sums)[kRows][kVectors], const T* const 
   }
 }
 
+template <class T, int kRows, int64_t kWidth>
+HWY_INLINE void prefetch_tile(const T* data, const int64_t* offsets, int64_t column) {
+  if (data == nullptr) return;
+  PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+    PULLBACK_UNROLL for (int64_t i = 0; i < kWidth; i += kLineBytes / sizeof(T)) {
+      __builtin_prefetch(data + offsets[r] + column + i);
+    }
+  }
+}
+
 /// The tiles of `kRows` rows from `row`, in the columns from `column` up to `end`.
 template <class T, int kRows, int kVectors>
 void multiply_strip(const Block<T>& block, int64_t row, int64_t column, int64_t end,
@@ -65,14 +75,10 @@ void multiply_strip(const Block<T>& block, int64_t row, int64_t column, int64_t 
         PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) sums[s][r][v] = hn::Zero(Full<T>());
       }
     }
-    // The result's lines arrive while its sums are made.
-    PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
-      PULLBACK_UNROLL for (int64_t i = 0; i < kWidth; i += kLineBytes / sizeof(T)) {
-        __builtin_prefetch(block.c + offsets[r] + column + i);
-        if (block.finish.addend != nullptr)
-          __builtin_prefetch(block.finish.addend + offsets[r] + column + i);
-      }
-    }
+    // The lines that finish the tile arrive while its sums are made.
+    prefetch_tile<T, kRows, kWidth>(block.c, offsets, column);
+    prefetch_tile<T, kRows, kWidth>(block.finish.addend, offsets, column);
+    prefetch_tile<T, kRows, kWidth>(block.finish.gate, offsets, column);
     const T* panel = block.b.data + (block.b.step != 0 ? column : column * block.b.height);
     for (const Segment& segment : block.segments) {
       int64_t at = segment.a;
@@ -136,9 +142,10 @@ void multiply(const Block<T>& block) {
       streams ? prefetcher_for(block, {block.a, tile_bytes}, 1)
               : prefetcher_for(block, block.upcoming, divide_up(block.rows, kTileRows));
   for (int64_t row = 0; row < block.rows;) {
-    if (streams)
+    if (streams) {
       prefetcher.next =
-          reinterpret_cast<const char*>(block.a + row * block.depth) + tile_bytes + kLead;
+          reinterpret_cast<const char*>(block.a + (row + kTileRows) * block.depth) + kLead;
+    }
     const int64_t height = tile_height(block.rows - row);
     const auto strip = [&](int64_t across) {
       return kStrips[(across - 1) * kTileRows + height - 1];
@@ -211,6 +218,9 @@ void transpose(Matrix<float> from, int64_t rows, int64_t columns, float* to, int
       const int64_t r = std::min(next, rows - 4);
       const float* source = from.data + r;
       const int64_t across = from.column_step;
+      PULLBACK_UNROLL for (int64_t i = 0; i < 4; ++i) {
+        __builtin_prefetch(source + (first + kLine + next % kLine + i) * across, 0, 2);
+      }
       transpose_block(source + left * across, across, to + r * step + left, step);
       if (right != left)
         transpose_block(source + right * across, across, to + r * step + right, step);
@@ -225,9 +235,13 @@ void gather(Matrix<T> from, int64_t rows, int64_t columns, T* to, int64_t step) 
   if (from.column_step == 1 && columns >= kLanes) {
     const Full<T> d;
     const int64_t last = columns - kLanes;
+    const int64_t ahead = 16 * from.row_step;
     for (int64_t r = 0; r < rows; ++r, from.data += from.row_step, to += step) {
-      for (int64_t i = 0; i < last; i += kLanes) hn::StoreU(hn::LoadU(d, from.data + i), d, to + i);
-      hn::StoreU(hn::LoadU(d, from.data + last), d, to + last);
+      for (int64_t i = 0; i < last + kLanes; i += kLanes) {
+        const int64_t at = std::min(i, last);
+        __builtin_prefetch(from.data + at + ahead, 0, 2);
+        hn::StoreU(hn::LoadU(d, from.data + at), d, to + at);
+      }
     }
     return;
   }
@@ -248,8 +262,30 @@ void gather(Matrix<T> from, int64_t rows, int64_t columns, T* to, int64_t step) 
 }
 
 template <class T>
-constexpr Tiles<T> kTiles{kLanesOf<T>, kTileVectors<T>* kLanesOf<T>, multiply<T>, dot<T>,
-                          gather<T>};
+void interleave(Matrix<T> from, int64_t rows, int64_t columns, T* to, int64_t step) {
+  constexpr int64_t kMoved = kTileRows + kInterleaveSlack;
+  constexpr int64_t kBand = 8;
+  for (int64_t first = 0; first < columns; first += kBand) {
+    const int64_t count = std::min(kBand, columns - first);
+    T* group = to + first * kTileRows;
+    for (int64_t row = 0; row < rows; row += kTileRows, group += step) {
+      const T* source = from.at(row, first).data;
+      if (row + kMoved > rows) {
+        gather<T>({source, from.column_step}, count, std::min(kTileRows, rows - row), group,
+                  kTileRows);
+        continue;
+      }
+      for (int64_t k = 0; k < count; ++k, source += from.column_step) {
+        __builtin_prefetch(source + kBand * from.column_step, 0, 2);
+        hwy::CopyBytes<kMoved * sizeof(T)>(source, group + k * kTileRows);
+      }
+    }
+  }
+}
+
+template <class T>
+constexpr Tiles<T> kTiles{
+    kLanesOf<T>, kTileVectors<T>* kLanesOf<T>, multiply<T>, dot<T>, gather<T>, interleave<T>};
 
 const Tiles<float>* float_tiles() { return &kTiles<float>; }
 const Tiles<double>* double_tiles() { return &kTiles<double>; }

@@ -11,6 +11,7 @@ namespace pullback::cpu {
 /// The rows of a tile whose sums stay in registers.
 inline constexpr int64_t kTileRows = 6;
 
+inline constexpr int64_t kInterleaveSlack = 2;
 inline constexpr int64_t kLineBytes = 64;
 
 /// Where the rows of a matrix start: at the listed offsets, or else `step` apart.
@@ -27,28 +28,36 @@ struct Segment {
   int64_t b = 0;  ///< Its first row of B.
 };
 
-/// What happens to a sum before it is stored: clip(sum + bias + addend, low, high).
+/// What happens to a sum before it is stored: clip(sum + bias + addend, low, high). With a gate,
+/// it is not clipped, but is zero wherever gate <= low or gate >= high.
 template <class T>
 struct Finish {
   static constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
   const T* bias = nullptr;    ///< One for each column.
   const T* addend = nullptr;  ///< Laid out like the result, which it may be.
+  const T* gate = nullptr;    ///< Laid out like the result.
   T low = -kInfinity;
   T high = kInfinity;
 
-  [[nodiscard]] bool clips() const { return low != -kInfinity || high != kInfinity; }
+  [[nodiscard]] bool is_linear() const {
+    return gate == nullptr && low == -kInfinity && high == kInfinity;
+  }
 
   /// The same for the part of the result that starts at `offset`, which lies in `column`.
   [[nodiscard]] Finish at(int64_t offset, int64_t column) const {
-    return {bias != nullptr ? bias + column : nullptr,
-            addend != nullptr ? addend + offset : nullptr, low, high};
+    const auto moved = [](const T* data, int64_t by) {
+      return data != nullptr ? data + by : nullptr;
+    };
+    return {moved(bias, column), moved(addend, offset), moved(gate, offset), low, high};
   }
 
   /// The share of one of several passes that add up in `sums`.
   [[nodiscard]] Finish pass(bool first, bool last, const T* sums) const {
-    return {first ? bias : nullptr, first ? addend : sums, last ? low : -kInfinity,
-            last ? high : kInfinity};
+    Finish share = last ? *this : Finish();
+    share.bias = first ? bias : nullptr;
+    share.addend = first ? addend : sums;
+    return share;
   }
 };
 
@@ -117,6 +126,11 @@ struct Tiles {
   void (*dot)(Matrix<T> matrix, int64_t rows, int64_t depth, const T* vector, T* results);
   /// Copies a matrix into rows that are `step` apart.
   void (*gather)(Matrix<T> from, int64_t rows, int64_t columns, T* to, int64_t step);
+
+  /// Copies a column-major matrix so that each `kTileRows` rows are column-major on their own. It
+  /// may write `kInterleaveSlack` elements past each such group, which starts `step` after the
+  /// last.
+  void (*interleave)(Matrix<T> from, int64_t rows, int64_t columns, T* to, int64_t step);
 
   /// The width of the panel that starts at `column`, in a matrix of `columns`.
   [[nodiscard]] int64_t width_at(int64_t column, int64_t columns) const {

@@ -136,6 +136,7 @@ void output(Planes from, int64_t count, const Finish<float>& finish, float* resu
   const V low = math::splat<V>(finish.low);
   const V high = math::splat<V>(finish.high);
   const float* const addend = finish.addend;
+  const float* const gate = finish.gate;
   for (int64_t c = 0; c < count; c += kLanes) {
     const V bias =
         finish.bias != nullptr ? load_up_to(finish.bias + c, count - c) : math::splat<V>(0);
@@ -143,8 +144,10 @@ void output(Planes from, int64_t count, const Finish<float>& finish, float* resu
       if (offsets[pixel] < 0) return;
       value += bias;
       if (addend != nullptr) value += load_up_to(addend + offsets[pixel] + c, count - c);
-      store_up_to(math::at_most(math::at_least(value, low), high), result + offsets[pixel] + c,
-                  count - c);
+      value = gate != nullptr
+                  ? gated(value, load_up_to(gate + offsets[pixel] + c, count - c), low, high)
+                  : math::at_most(math::at_least(value, low), high);
+      store_up_to(value, result + offsets[pixel] + c, count - c);
     };
     transform_square<kSourceSide, kResultSide, output_line>(FromPlanes{from.at(c)}, store);
   }

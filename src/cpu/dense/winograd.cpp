@@ -223,11 +223,14 @@ class Filtering {
         const int64_t count = std::min(group_, own.end - first);
         tiling_.transform<kSourceSide>(pass_.source, zeros.as<float>(), first, count,
                                        layout_.sources, sources, pitch_);
-        const Upcoming images[] = {
-            tiling_.ahead(pass_.source, tiling_.source, first + count, count),
-            tiling_.ahead(pass_.result, tiling_.result, first, count),
-            tiling_.ahead(pass_.finish.addend, tiling_.result, first, count)};
-        std::span<const Upcoming> upcoming(images, pass_.finish.addend != nullptr ? 3 : 2);
+        Upcoming images[4] = {tiling_.ahead(pass_.source, tiling_.source, first + count, count)};
+        size_t ranges = 1;
+        for (const float* image :
+             {pass_.finish.addend, pass_.finish.gate, &std::as_const(*pass_.result)}) {
+          if (image != nullptr)
+            images[ranges++] = tiling_.ahead(image, tiling_.result, first, count);
+        }
+        std::span<const Upcoming> upcoming(images, ranges);
         for (int64_t band = channels.begin; band < channels.end; band += kBand) {
           const int64_t end = std::min(channels.end, band + kBand);
           for (int64_t column = band; column < end; column += width_) {

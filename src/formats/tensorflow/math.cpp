@@ -85,7 +85,15 @@ Outputs Minimum(const Node& node) {
   return is_float(a.dtype()) ? where((a <= b) | isnan(a), a, b) : minimum(a, b);
 }
 
-Outputs ClipByValue(const Node& node) { return clip(node.input(), node.input(1), node.input(2)); }
+/// At a bound, TensorFlow gives the gradient to `x`.
+Tensor clip_by_value(const Tensor& x, const Tensor& low, const Tensor& high) {
+  const Tensor raised = where(x < low, low, x);
+  return where(raised > high, high, raised);
+}
+
+Outputs ClipByValue(const Node& node) {
+  return clip_by_value(node.input(), node.input(1), node.input(2));
+}
 
 /// Shapes that do not broadcast are always an error here, even if the op would call them unequal.
 template <Tensor (*kFunction)(const Operand&, const Operand&)>
@@ -112,7 +120,7 @@ Outputs Select(const Node& node) {
 Outputs SelectV2(const Node& node) { return where(node.input(0), node.input(1), node.input(2)); }
 
 /// Unlike `clip`, it has no gradient at either bound.
-Outputs Relu6(const Node& node) { return where(node.input() >= 6, 6, relu(node.input())); }
+Outputs Relu6(const Node& node) { return clip(node.input(), 0, 6); }
 
 Outputs LeakyRelu(const Node& node) { return leaky_relu(node.input(), node.number("alpha", 0.2)); }
 Outputs Elu(const Node& node) { return elu(node.input()); }
@@ -212,8 +220,8 @@ Tensor fake_quantize(const Node& node, const Tensor& low, const Tensor& high) {
   const Tensor step = span / (last - first);
   const Tensor zero = floor(clip(first - low / step, first, last) + 0.5);
   const Tensor lowest = (first - zero) * step;
-  const Tensor clamped = clip(node.input(), with_gradient_of(lowest, low),
-                              with_gradient_of((last - zero) * step, high));
+  const Tensor clamped = clip_by_value(node.input(), with_gradient_of(lowest, low),
+                                       with_gradient_of((last - zero) * step, high));
   const Tensor rounded = floor((clamped - lowest) * ((last - first) / span) + 0.5) * step + lowest;
   return where(is_empty, 0, with_gradient_of(rounded, clamped));
 }
@@ -320,7 +328,7 @@ const Importers kImporters({
     {"Atan2", binary<atan2>, "atan2"},
     {"Maximum", Maximum, "maximum"},
     {"Minimum", Minimum, "minimum"},
-    {"ClipByValue", ClipByValue, "clip"},
+    {"ClipByValue", ClipByValue},
 
     {"Equal", compare<equal>, "equal"},
     {"NotEqual", compare<not_equal>},

@@ -13,7 +13,8 @@ Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
 
 Tensor weights_of(const Tensors& in, const Attributes& attributes) {
   const Tensor scores = matmul(in[0], in[1]) * attributes.get<double>("scale");
-  return softmax(attributes.flag("masked") ? scores + in[kMask] : scores);
+  const Tensor weights = softmax(attributes.flag("masked") ? scores + in[kMask] : scores);
+  return attributes.flag("zero_nan") ? where(isnan(weights), 0, weights) : weights;
 }
 
 Tensor score_cotangent(const Tensor& weights, const Tensor& values, const Tensor& cotangent) {
@@ -42,22 +43,21 @@ Types operand_types(const Inference& in) {
 }
 
 /// Takes the result's cotangent last, and gives those of the queries, keys and values.
-const Op kAttentionBackward({.name = "attention_backward",
-                             .attributes = {{"scale", kFloat}, {"masked", kInt}},
-                             .dtypes = kFloats,
-                             .infer = operand_types,
-                             .expand = [](const Tensors& in,
-                                          const Attributes& attributes) -> Tensors {
-                               const Tensor weights = weights_of(in, attributes);
-                               const Tensor d_scores = score_cotangent(weights, in[2], in.back()) *
-                                                       attributes.get<double>("scale");
-                               return {matmul(d_scores, transposed(in[1])),
-                                       matmul(transposed(in[0]), d_scores),
-                                       matmul(transposed(weights), in.back())};
-                             }});
+const Op kAttentionBackward(
+    {.name = "attention_backward",
+     .attributes = {{"scale", kFloat}, {"masked", kInt}, {"zero_nan", kInt}},
+     .dtypes = kFloats,
+     .infer = operand_types,
+     .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+       const Tensor weights = weights_of(in, attributes);
+       const Tensor d_scores =
+           score_cotangent(weights, in[2], in.back()) * attributes.get<double>("scale");
+       return {matmul(d_scores, transposed(in[1])), matmul(transposed(in[0]), d_scores),
+               matmul(transposed(weights), in.back())};
+     }});
 
 const Op kAttention({.name = "attention",
-                     .attributes = {{"scale", kFloat}, {"masked", kInt}},
+                     .attributes = {{"scale", kFloat}, {"masked", kInt}, {"zero_nan", kInt}},
                      .dtypes = kFloats,
                      .infer = [](const Inference& in) -> Types {
                        Types types = operand_types(in);
@@ -85,10 +85,11 @@ const Op kAttention({.name = "attention",
 }  // namespace
 
 Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const Tensor& mask,
-              double scale) {
+              double scale, bool zero_nan) {
   Tensors operands{queries, keys, values};
   if (mask.defined()) operands.push_back(mask);
-  return kAttention(operands, {{"scale", scale}, {"masked", mask.defined()}});
+  return kAttention(operands,
+                    {{"scale", scale}, {"masked", mask.defined()}, {"zero_nan", zero_nan}});
 }
 
 }  // namespace pullback::ops

@@ -109,10 +109,14 @@ Match unscaled(Match value, double& scale) {
   return value;
 }
 
-/// softmax(queries keys * scale + mask) values. The scale may also be on the queries or the keys.
+/// softmax(queries keys * scale + mask) values. The scale may also be on the queries or the keys,
+/// and as PyTorch writes it, weights that are NaN may be replaced by zeros.
 Tensor raise_attention(ir::Rewriter& copies, Match y) {
   const auto is_matrix = [](Match x) { return x->type.is_static() && x->type.shape->size() >= 2; };
-  const Match weights = y.as("matmul")[0].as("softmax");
+  const Match guard = y.as("matmul")[0].as("where");
+  const bool zero_nan =
+      guard[0].as("isnan")[0].same(guard[2]) && guard[1].equals(0) && guard->type == guard[2]->type;
+  const Match weights = (zero_nan ? guard[2] : y.as("matmul")[0]).as("softmax");
   if (!weights || !is_matrix(weights) || !is_matrix(y[1])) return {};
   const size_t rank = weights->type.shape->size();
   if (normalize_axis(weights->node->attributes.integer("axis"), rank) != rank - 1) return {};
@@ -126,7 +130,7 @@ Tensor raise_attention(ir::Rewriter& copies, Match y) {
     const Match keys = unscaled(scores[1], scale);
     if (!std::isnormal(static_cast<float>(scale))) continue;
     return ops::attend(copies[queries.value()], copies[keys.value()], copies[y[1].value()],
-                       masked ? copies[masked[1 - side].value()] : Tensor(), scale);
+                       masked ? copies[masked[1 - side].value()] : Tensor(), scale, zero_nan);
   }
   return {};
 }

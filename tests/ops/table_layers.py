@@ -201,7 +201,7 @@ CASES = [
     ),
     Case(
         "attention",
-        op("attention", scale=0.5, masked=True),
+        op("attention", scale=0.5, masked=True, zero_nan=False),
         attention,
         reals(2, 3, 2),
         reals(2, 4),

@@ -128,6 +128,30 @@ def test_clamp_keeps_nan():
     np.testing.assert_array_equal(y, np.tile([[np.nan], [6], [0]], 21))
 
 
+@pytest.mark.parametrize("high", [np.inf, 2])
+@pytest.mark.parametrize(
+    ("shape", "weight", "groups"),
+    [
+        ((9, 21), (21, 5), 0),
+        ((2, 19, 5, 4), (19, 1, 3, 3), 19),
+        ((1, 21, 23, 22), (40, 21, 3, 3), 1),
+    ],
+)
+def test_gradient_of_a_clamp_is_fused(shape, weight, groups, high):
+    rng = np.random.default_rng(10)
+    x, weight = sample(rng, shape, "float32").round(), sample(rng, weight, "float32")
+
+    def gradient(x, weight):
+        y = pb.relu(x) if high == np.inf else pb.clip(x, 0, high)
+        results = pb.grad(pb.conv(y, weight, groups=groups) if groups else y @ weight, [x])
+        assert not {"where", "chain"} & _internal.resolved_ops(results, lowered=True)
+        return results
+
+    (actual,), (expected,) = (run(gradient, x, weight, optimize=o) for o in (True, False))
+    assert_close(actual, expected, shape)
+    np.testing.assert_array_equal(actual != 0, (x > 0) & (x < high))
+
+
 def convolve(x, weight, cotangent, groups, strides, dilations, before, after):
     """A convolution and both gradients, a tap at a time."""
     x, weight, cotangent = wide(x, weight, cotangent)
@@ -284,20 +308,28 @@ def test_attention(dtype):
         check_against_expansion(attention, arrays, cotangent, threads=2, frozen=())
 
 
-def test_attention_with_masked_and_undefined_rows():
+def guarded_attention(queries, keys, values, mask, fill=0):
+    weights = pb.softmax(queries @ keys + mask)
+    return pb.where(pb.isnan(weights), fill, weights) @ values
+
+
+@pytest.mark.parametrize("function", [attention, guarded_attention])
+def test_attention_with_masked_and_undefined_rows(function):
     rng = np.random.default_rng(6)
     arrays = [sample(rng, shape, "float32") for shape in [(5, 4), (4, 19), (19, 3), (5, 19)]]
     mask = arrays[3]
     mask[0, 1:], mask[1], mask[2], mask[3, 17] = -np.inf, np.finfo("float32").min, -np.inf, np.nan
-    fused, plain = (run(lambda *x: [attention(*x)], *arrays, optimize=o)[0] for o in (True, False))
+    fused, plain = (run(lambda *x: [function(*x)], *arrays, optimize=o)[0] for o in (True, False))
     np.testing.assert_allclose(fused, plain, atol=1e-6)
-    assert np.isnan(fused).any(1).tolist() == [False, False, True, True, False]
+    assert np.isnan(fused).any(1).tolist() == [False, False, *[function is attention] * 2, False]
 
 
 @pytest.mark.parametrize(
     ("raised", "function"),
     [
         (True, attention),
+        (True, guarded_attention),
+        (False, lambda q, k, v, m: guarded_attention(q, k, v, m, fill=1)),
         (True, lambda q, k, v, m: pb.softmax(m + (q * 0.5) @ (0.5 * k) / 3) @ v),
         (True, lambda q, k, v, m: pb.softmax(q @ k) @ v),
         (False, lambda q, k, v, m: pb.softmax(q @ k, 0) @ v),

@@ -1,6 +1,7 @@
 // Attention, a band of one head's queries at a time. The weights of a band stay in the cache, and
 // the backward pass computes them again.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <tuple>
 
@@ -24,7 +25,8 @@ namespace {
 
 /// Turns scores into weights. Each pass goes over all rows, whose sums can then overlap.
 template <class T>
-void weigh(T* scores, int64_t rows, int64_t length, int64_t step, T scale, Matrix<T> mask) {
+void weigh(T* scores, int64_t rows, int64_t length, int64_t step, T scale, Matrix<T> mask,
+           bool zero_nan) {
   constexpr int64_t kLanes = kLanesOf<T>;
   constexpr int64_t kGroup = 4;
   const Full<T> d;
@@ -56,8 +58,10 @@ void weigh(T* scores, int64_t rows, int64_t length, int64_t step, T scale, Matri
     }
     for (int64_t r = 0; r < count; ++r) {
       T* row = scores + (first + r) * step;
-      for (int64_t i = 0; i < length; i += kLanes)
+      for (int64_t i = 0; i < length; i += kLanes) {
         hn::StoreU(hn::LoadU(d, row + i) * per_row[r], d, row + i);
+      }
+      if (zero_nan && std::isnan(row[0])) std::fill_n(row, step, T{0});
     }
   }
 }
@@ -96,10 +100,10 @@ using ir::Call;
 
 HWY_EXPORT(softmaxes);
 
-/// The forward loop if `Last` is a mask, and the backward one if it points to weights.
-template <class T, class Last>
+/// The forward loop if `Rest` is a mask and a flag, and the backward one if it points to weights.
+template <class T, class... Rest>
 auto softmax_loop() {
-  return std::get<void (*)(T*, int64_t, int64_t, int64_t, T, Last)>(
+  return std::get<void (*)(T*, int64_t, int64_t, int64_t, T, Rest...)>(
       HWY_DYNAMIC_DISPATCH(softmaxes)());
 }
 
@@ -151,6 +155,7 @@ struct Attention {
         band(even_part(length, std::max(8 * kTileRows, block_bytes() / 2 / bytes_of<T>(step + 1)),
                        kTileRows)),
         scale(static_cast<T>(call.attributes.get<double>("scale"))),
+        zero_nan(call.attributes.flag("zero_nan")),
         queries(heads_of(call.input(0), length, depth)),
         keys(heads_of(call.input(1), depth, positions)),
         values(heads_of(call.input(2), positions, width)) {
@@ -183,7 +188,8 @@ struct Attention {
     multiply_alone<T>(
         {rows, positions, depth, queries[head].at(row, 0), keys[head], nullptr, weights, step},
         workspace);
-    softmax_loop<T, Matrix<T>>()(weights, rows, positions, step, scale, mask[head].at(row, 0));
+    softmax_loop<T, Matrix<T>, bool>()(weights, rows, positions, step, scale, mask[head].at(row, 0),
+                                       zero_nan);
   }
 
   Dims batch;
@@ -195,6 +201,7 @@ struct Attention {
   int64_t step;   ///< Between rows of weights.
   int64_t band;   ///< The rows of weights that exist at a time.
   T scale;
+  bool zero_nan;
   Heads<T> queries;
   Heads<T> keys;
   Heads<T> values;

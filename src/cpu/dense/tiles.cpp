@@ -26,18 +26,39 @@ struct Prefetcher {
   int64_t step;
 };
 
+// The inner loop fills every register. Left to itself, GCC moves the sums between them and adds
+// counters that it then spills, which costs a fifth more instructions.
+
+template <class V>
+HWY_INLINE void add_product(V& sum, V left, V right) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  if constexpr (math::kSingle<V>) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+    return;
+  }
+#endif
+  sum = hn::MulAdd(left, right, sum);
+}
+
+template <class Position>
+HWY_INLINE void advance(Position& position, int64_t step) {
+  position += step;
+  asm("" : "+r"(position));
+}
+
+/// Takes one step of the sum.
 template <class T, int kRows, int kVectors>
 HWY_INLINE void accumulate(VectorOf<T> (&sums)[kRows][kVectors], const T* const (&a)[kRows],
-                           int64_t at, const T* b) {
+                           int64_t& at, int64_t a_step, const T*& b, int64_t b_step) {
   const Full<T> d;
   VectorOf<T> right[kVectors];
   PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(d, b + v * kLanesOf<T>);
   PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
     const auto left = hn::Set(d, a[r][at]);
-    PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
-    }
+    PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) { add_product(sums[r][v], left, right[v]); }
   }
+  advance(at, a_step);
+  advance(b, b_step);
 }
 
 template <class T, int kRows, int64_t kWidth>
@@ -83,17 +104,21 @@ void multiply_strip(const Block<T>& block, int64_t row, int64_t column, int64_t 
     for (const Segment& segment : block.segments) {
       int64_t at = segment.a;
       const T* b = panel + segment.b * b_step;
-      int64_t left = block.depth;
-      for (; left >= kUnroll; left -= kUnroll) {
-        PULLBACK_UNROLL for (int u = 0; u < kUnroll; ++u, at += a_step, b += b_step) {
-          if (kVectors > 2 || u == 0) {
-            __builtin_prefetch(ahead, 0, 2);
-            ahead += ahead_step;
-          }
-          accumulate(sums[u % kSets], a, at, b);
+      for (const T* const last = b + (block.depth & -kUnroll) * b_step; b != last;) {
+        PULLBACK_UNROLL for (int i = 0; i < (kVectors > 2 ? kUnroll : 1); ++i) {
+          __builtin_prefetch(ahead, 0, 2);
+          advance(ahead, ahead_step);
+        }
+        accumulate(sums[0], a, at, a_step, b, b_step);
+        accumulate(sums[1 % kSets], a, at, a_step, b, b_step);
+        if constexpr (kUnroll == 4) {
+          accumulate(sums[2], a, at, a_step, b, b_step);
+          accumulate(sums[3], a, at, a_step, b, b_step);
         }
       }
-      for (; left > 0; --left, at += a_step, b += b_step) accumulate(sums[0], a, at, b);
+      for (int64_t left = block.depth & (kUnroll - 1); left > 0; --left) {
+        accumulate(sums[0], a, at, a_step, b, b_step);
+      }
     }
     PULLBACK_UNROLL for (int s = 1; s < kSets; ++s) {
       PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {

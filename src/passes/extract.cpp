@@ -33,12 +33,33 @@ Values assigned_by(const std::vector<const Node*>& nodes) {
   return variables;
 }
 
+/// The short float vectors from which `nodes` compute integers, as a resize does its lengths.
+std::unordered_set<const Value*> sizing_floats(const std::vector<const Node*>& nodes) {
+  constexpr int64_t kLongest = 8;
+  std::unordered_set<const Value*> found;
+  Values open;
+  for_each_nested(nodes, [&](const Node& node) {
+    if (node.is("astype") && is_integer(node.output()->type.dtype)) open.push_back(node.inputs[0]);
+  });
+  while (!open.empty()) {
+    const Value* value = open.back();
+    open.pop_back();
+    const ir::Type& type = value->type;
+    if (!type.differentiable() || !type.is_static() || product(*type.shape) > kLongest ||
+        !found.insert(value).second)
+      continue;
+    open.insert(open.end(), value->node->inputs.begin(), value->node->inputs.end());
+  }
+  return found;
+}
+
 class Extractor {
  public:
   explicit Extractor(const Request& request) : request_(request) {
     for (const Request::Feed& feed : request.feeds) fed_.push_back(feed.value);
     const std::vector<const Node*> nodes = nodes_for(request.graph, fed_, request.fetches);
     assigned_ = assigned_by(nodes);
+    sizing_ = sizing_floats(nodes);
     unsteady_.insert(assigned_.begin(), assigned_.end());
     unsteady_.insert(request.changing.begin(), request.changing.end());
     for_each_nested(nodes, [&](const Node& node) {
@@ -98,10 +119,11 @@ class Extractor {
     const bool steady = !unsteady_.contains(value);
     // Types depend on small integers, and patterns on single floats. A float that has been
     // written once will be again, and each time would cost a new plan.
-    const bool is_scalar = value->type.is_static() && product(*value->type.shape) == 1;
+    const bool is_tiny =
+        sizing_.contains(value) || (value->type.is_static() && product(*value->type.shape) == 1);
     const std::lock_guard lock(request_.graph.state_mutex);
     if (steady && !slot.variable &&
-        (tracks_content(value->type) || (request_.optimize && is_scalar && !slot.modified))) {
+        (tracks_content(value->type) || (request_.optimize && is_tiny && !slot.modified))) {
       result_.assumptions.push_back({&slot, slot.version});
       return literal(*result_.program, ir::private_copy(slot.value));
     }
@@ -165,6 +187,7 @@ class Extractor {
   Values assigned_;
   std::unordered_set<const Value*> unsteady_;
   std::unordered_set<const Value*> watched_;
+  std::unordered_set<const Value*> sizing_;
   /// What each variable was last assigned.
   std::unordered_map<const Value*, Tensor> current_;
 };

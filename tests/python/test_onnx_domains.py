@@ -1,4 +1,4 @@
-"""Ops that ONNX's own suite leaves out, against ONNX Runtime: ai.onnx.ml, com.microsoft and others."""
+"""Ops that the onnx suite leaves out, against ONNX Runtime: ai.onnx.ml, com.microsoft and more."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,6 @@ from onnx_models import (
     model_of,
     one_node,
     run,
-    run_onnxruntime,
 )
 
 import pullback

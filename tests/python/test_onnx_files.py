@@ -19,6 +19,7 @@ from onnx_models import (
     run,
     run_onnxruntime,
 )
+from pullback._core import _internal
 
 import pullback
 from pullback import onnx_backend
@@ -329,3 +330,11 @@ def test_small_floats_round_as_in_ml_dtypes(name):
 def test_backend_runs_a_lone_node():
     assert_same(onnx_backend.run_node(PRODUCT[0], [X, W])["y"], X @ W)
     assert not onnx_backend.supports_device("CUDA")
+
+
+def test_stored_scales_give_a_plan_static_shapes():
+    image = X.reshape(1, 2, 4, 5)
+    model, feeds = one_node("Resize", image, None, np.float32([1, 1, 2, 1.5]))
+    graph = onnx_backend.prepare(model).graph
+    planned = _internal.planned_ops(pullback.Session(graph), feeds, graph.outputs)
+    assert set(planned) == {"take"}

@@ -90,7 +90,7 @@ Tensor kernels(const Node& node, std::string_view name, int64_t count) {
   const Tensor vectors = reshape(weights(node, name), {count, -1});
   const size_t kind = node.choice("kernel_type", {"LINEAR", "POLY", "RBF", "SIGMOID"});
   if (kind == 2) return exp(-parameters[0] * sum(square(expand_dims(x, 1) - vectors), 2));
-  const Tensor products = matmul(x, transpose(vectors));
+  Tensor products = matmul(x, transpose(vectors));
   if (kind == 0) return products;
   const Tensor shifted = products * parameters[0] + parameters[1];
   return kind == 1 ? power(shifted, parameters[2]) : tanh(shifted);

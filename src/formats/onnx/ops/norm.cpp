@@ -94,7 +94,7 @@ Outputs RMSNormalization(const Node& node) {
 
 Outputs MeanVarianceNormalization(const Node& node) {
   const Tensor x = widened(node.input());
-  const Shape axes = node.has("axes") ? node.integers("axes") : Shape{0, 2, 3};
+  const Ints axes = node.has("axes") ? node.integers("axes") : Shape{0, 2, 3};
   return astype((x - mean(x, axes, true)) / (sqrt(var(x, axes, true)) + 1e-9),
                 node.input().dtype());
 }

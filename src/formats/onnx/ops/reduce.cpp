@@ -10,7 +10,7 @@ using Reduction = Tensor (*)(const Tensor&, const Axes&, bool);
 /// No axes mean all of them, unless `noop_with_empty_axes` is set.
 Axes reduced_axes(const Node& node) {
   const Tensor axes = node.input_or_ints(1, "axes");
-  if (node.flag("noop_with_empty_axes")) return axes.defined() ? Axes(axes) : Axes(Shape());
+  if (node.flag("noop_with_empty_axes")) return axes.defined() ? Axes(axes) : Axes(Ints(Shape()));
   if (!axes.defined() || axes.size() == 0) return {};
   if (axes.size() != kUnknown) return axes;
   return joined({axes, arange(0, where(equal(size_of(axes), 0), rank_of(node.input()), 0))});

@@ -54,7 +54,7 @@ Tensor copy_zeros(const Tensor& shape, const Tensor& x) {
   if (entries && !entries->contains(0) && !entries->contains(ir::kUnknownEntry)) return shape;
   const Tensor lengths =
       take(joined({shape_of(x), 0}), minimum(arange(0, size_of(shape)), early_rank(x)));
-  const Tensor resolved = where(equal(shape, 0), lengths, shape);
+  Tensor resolved = where(equal(shape, 0), lengths, shape);
   if (!entries) return resolved;
   const auto count = static_cast<int64_t>(entries->size());
   Dims picks = iota(entries->size());

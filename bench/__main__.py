@@ -35,7 +35,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def export_missing(names: list[str]) -> None:
     missing = [
-        name for name in names if not (WORKLOADS[name].loop or WORKLOADS[name].onnx_path.exists())
+        name
+        for name in names
+        if not (WORKLOADS[name].in_code or WORKLOADS[name].onnx_path.exists())
     ]
     if missing:
         command = [sys.executable, "-m", "bench.models", *missing]

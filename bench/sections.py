@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from bench.loops import STEPS
 from bench.sides import SIDES
 from bench.worker import Answers, ComparisonError, Round, Worker
 from bench.workloads import Workload
@@ -76,12 +77,12 @@ def beside_onnxruntime(
 def beside_tensorflow(title: str, job: str) -> Section:
     peers = (f"tensorflow_v1_{job}", f"tensorflow_v2_{job}")
     return Section(
-        title, f"pullback_{job}", peers, lambda workload: int(workload.loop), check_outputs
+        title, f"pullback_{job}", peers, lambda workload: int(workload.name in STEPS), check_outputs
     )
 
 
 def float_models(batch: int) -> Callable[[Workload], int]:
-    return lambda workload: 0 if workload.quantizes or workload.loop else batch
+    return lambda workload: 0 if workload.quantizes or workload.in_code else batch
 
 
 def only(name: str) -> Callable[[Workload], int]:
@@ -112,6 +113,13 @@ SECTIONS = {
     # A last bit of difference moves a value to the next of 256 levels, and that spreads.
     "quantized": beside_onnxruntime(
         "Dynamically quantised inference", "inference", only("minilm_8bit"), tolerance=0.1
+    ),
+    "jacobian": Section(
+        "Value and Jacobian of a 16-64-64-8 tanh MLP",
+        "pullback_jacobian",
+        ("torch_jacobian",),
+        only("surrogate"),
+        check_outputs,
     ),
     "loop": beside_tensorflow("A loop of 10,000 steps", "loop"),
     "loop_gradient": beside_tensorflow("The gradient of a loop of 10,000 steps", "loop_gradient"),

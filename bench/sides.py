@@ -116,6 +116,44 @@ def torch_input_gradient(job: Job) -> Prepared:
     return Prepared(call)
 
 
+def surrogate(tanh: Callable[[Any], Any], store: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A 16-64-64-8 MLP whose weights `store` has made an engine's own."""
+    random = np.random.default_rng(3)
+    layers = [
+        [
+            store(random.standard_normal(shape, np.float32) / rows**0.5)
+            for shape in ((rows, columns), columns)
+        ]
+        for rows, columns in ((16, 64), (64, 64), (64, 8))
+    ]
+
+    def forward(x: Any) -> Any:
+        for weight, bias in layers[:-1]:
+            x = tanh(x @ weight + bias)
+        return x @ layers[-1][0] + layers[-1][1]
+
+    return forward
+
+
+def pullback_jacobian(job: Job) -> Prepared:
+    import pullback
+
+    graph = pullback.Graph()
+    x = graph.placeholder("x", "float32", job.feeds["x"].shape)
+    y = surrogate(pullback.tanh, graph.constant)(x)
+    session = pullback.Session(graph, threads=job.threads)
+    return Prepared(partial(session.run, job.feeds, [y, pullback.jacobian(y, x)]))
+
+
+def torch_jacobian(job: Job) -> Prepared:
+    import torch
+
+    torch.set_num_threads(job.threads)
+    forward = surrogate(torch.tanh, torch.from_numpy)
+    both = torch.func.jacrev(lambda x: (forward(x),) * 2, has_aux=True)
+    return Prepared(lambda: [y.numpy() for y in reversed(both(torch.from_numpy(job.feeds["x"])))])
+
+
 def pullback_training(job: Job) -> Prepared:
     import pullback
 
@@ -218,6 +256,8 @@ SIDES = {
     "pullback_first_result": _OURS(partial(first_result, open_pullback)),
     "pullback_new_lengths": _OURS(partial(new_lengths, open_pullback)),
     "pullback_input_gradient": _OURS(pullback_input_gradient),
+    "pullback_jacobian": _OURS(pullback_jacobian),
+    "torch_jacobian": _PYTORCH(torch_jacobian),
     "pullback_training": _OURS(pullback_training),
     "onnxruntime_inference": _ONNXRUNTIME(partial(inference, open_onnxruntime)),
     "onnxruntime_first_result": _ONNXRUNTIME(partial(first_result, open_onnxruntime)),

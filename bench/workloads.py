@@ -39,7 +39,7 @@ class Workload:
     make_feeds: FeedMaker
     training: Training | None = None
     quantizes: str = ""  # The workload of which this is the dynamically quantised copy.
-    loop: bool = False  # It has no file: each side builds it with loops.py.
+    in_code: bool = False  # It has no file: each side builds it.
 
     @property
     def onnx_path(self) -> Path:
@@ -99,7 +99,8 @@ WORKLOADS = {
         Workload("minilm", tokens(128), Training("mse", (128, 384), 8, imports=_BERT)),
         Workload("distilgpt2_step", decoding(6, 12, 64, 64)),
         Workload("minilm_8bit", tokens(128), quantizes="minilm"),
-        Workload("recurrent_loop", floats(10_000, 16), loop=True),
-        Workload("euler_loop", floats(10_000, 16), loop=True),
+        Workload("recurrent_loop", floats(10_000, 16), in_code=True),
+        Workload("euler_loop", floats(10_000, 16), in_code=True),
+        Workload("surrogate", floats(16), in_code=True),
     )
 }

@@ -1,6 +1,7 @@
 """Forward mode, Jacobians, Hessians, vmap, and gradients and ops of the user's own."""
 
 import re
+import runpy
 
 import numpy as np
 import pytest
@@ -284,3 +285,16 @@ def test_examples_in_the_manual():
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert examples
     exec("".join(examples), {})
+
+
+def test_physics_example_finds_the_solution():
+    assert runpy.run_path(str(tiny.ROOT / "examples/physics/fit.py"))["fit"]() < 0.01
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_derivatives_can_be_exported(graph, x, model, tmp_path):
+    fetches = {"jacobian": pullback.jacobian(model(x), x), "hessian": pullback.hessian(model(x), x)}
+    graph.export_onnx(tmp_path / "derivatives.onnx", outputs=fetches)
+    exported = pullback.load(tmp_path / "derivatives.onnx")(X)
+    for ours, expected in zip(exported, run(graph, {x: X}, list(fetches.values())), strict=True):
+        assert_allclose(ours, expected, atol=1e-10)

@@ -1,0 +1,194 @@
+"""TensorFlow's ops, against its recorded answers and against finite differences."""
+
+import base64
+import gzip
+import json
+import re
+
+import numpy as np
+import pytest
+from tensorflow_graphs import DATA, SHARED, constant, load, needs_shared, node, placeholder, run
+
+import pullback
+
+RECORDS = json.loads(gzip.decompress((DATA / "ops.json.gz").read_bytes()))
+
+# Their gradients are TensorFlow's by convention, and not the derivatives of their values.
+CONVENTIONAL = re.compile("FakeQuant|StopGradient|Cholesky|SelfAdjointEig")
+# Where TensorFlow's own gradient is not the derivative, or leaves an output out.
+WRONG_IN_TENSORFLOW = re.compile("FusedBatchNorm|LSTM|GRU|CrossEntropy")
+
+
+def decode(arrays):
+    return {
+        name: np.array(array["values"], array["dtype"]).reshape(array["shape"])
+        for name, array in arrays.items()
+    }
+
+
+def weights_for(array):
+    return np.cos(np.arange(array.size)).reshape(array.shape).astype(array.dtype)
+
+
+def check_record(record, path):
+    path.write_bytes(base64.b64decode(record["graph"]))
+    graph = pullback.load(path)
+    feeds, outputs = decode(record["feeds"]), decode(record["outputs"])
+    for optimize in (False, True):
+        results = pullback.Session(graph, optimize=optimize).run(feeds, list(outputs))
+        for got, want in zip(results, outputs.values(), strict=True):
+            if want.dtype.kind == "f":
+                np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
+            elif want.dtype.kind == "S":
+                np.testing.assert_array_equal(got.astype("S"), want)
+            else:
+                np.testing.assert_array_equal(got, want, strict=True)
+
+    floats = {name: value for name, value in outputs.items() if value.dtype.kind == "f"}
+    wrt = [graph[name] for name, value in feeds.items() if value.dtype.kind == "f"]
+    if not floats or not wrt:
+        return
+    weighted = [graph[name] * weights_for(value) for name, value in floats.items()]
+    total = sum(pullback.sum(part).astype("float32") for part in weighted)
+    if not WRONG_IN_TENSORFLOW.search(record["op"]):
+        for name, want in decode(record["gradients"]).items():
+            (got,) = pullback.Session(graph).run(feeds, pullback.grad(total, [graph[name]]))
+            np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4, strict=True)
+    on_a_step = record["op"] in ("Round", "Rint") or not np.isfinite([*floats.values()][0]).all()
+    if not CONVENTIONAL.match(record["op"]) and not on_a_step:
+        pullback.check_gradients(total, wrt, feeds, probes=3)
+
+
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["op"])
+def test_recorded_op(record, tmp_path):
+    check_record(record, tmp_path / "graph.pb")
+
+
+def test_compare_and_bitpack(tmp_path):
+    x = np.random.default_rng(0).normal(size=(3, 16)).astype(np.float32)
+    graph = load(tmp_path, placeholder("x"), constant("t", 0.1), node("y", "CompareAndBitpack", "x t"))
+    assert run(graph, "y", x=x) == [np.packbits(x > 0.1, axis=-1).tolist()]
+
+
+FLOATS = {"dtype": np.float32}
+# An op, its inputs after the shape, its attributes, and the mean and variance of its draws.
+DISTRIBUTIONS = [
+    ("RandomUniform", [], FLOATS, 1 / 2, 1 / 12),
+    ("RandomStandardNormal", [], FLOATS, 0, 1),
+    ("TruncatedNormal", [], FLOATS, 0, 0.7737),
+    ("RandomUniformInt", [2, 8], {}, 4.5, 35 / 12),
+    ("RandomGamma", [[0.5, 3.0]], {}, [0.5, 3], [0.5, 3]),
+    ("RandomPoisson", [[0.5, 30.0]], FLOATS, [0.5, 30], [0.5, 30]),
+    ("RandomPoissonV2", [[4.0]], {}, 4, 4),
+]
+
+
+@pytest.mark.parametrize("op, inputs, attributes, mean, variance", DISTRIBUTIONS)
+def test_distribution(tmp_path, op, inputs, attributes, mean, variance):
+    operands = [constant(f"c{i}", value) for i, value in enumerate([[20_000], *inputs])]
+    names = " ".join(f"c{i}" for i in range(len(operands)))
+    graph = load(tmp_path, *operands, node("y", op, names, seed=1, seed2=2, **attributes))
+    session = pullback.Session(graph)
+    (draws,), (again,) = session.run({}), session.run({})
+    assert draws.shape[0] == 20_000
+    assert not np.array_equal(draws, again)
+    assert np.all(abs(draws.mean(0) - mean) < 0.04 * np.sqrt(variance))
+    np.testing.assert_allclose(draws.var(0), variance, rtol=0.1)
+
+
+def test_gamma_draws_grow_with_their_concentration_as_their_mean_does(tmp_path):
+    nodes = constant("shape", [20_000]), constant("a", 2.0), node("y", "RandomGamma", "shape a", seed=1)
+    graph = load(tmp_path, *nodes)
+    gradient = pullback.grad(pullback.mean(graph["y"]), [graph["a"]])
+    assert pullback.Session(graph).run({}, gradient)[0] == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("op, inputs", [("RandomShuffle", "x"), ("RandomCrop", "x size")])
+def test_random_rearrangement(tmp_path, op, inputs):
+    x = np.arange(60, dtype=np.float32).reshape(6, 5, 2)
+    size = constant("size", np.array([3, 2]))
+    graph = load(tmp_path, constant("x", x), size, node("y", op, inputs, seed=1))
+    session = pullback.Session(graph)
+    fetches = [graph["y"], *pullback.grad(graph["y"], [graph["x"]], cotangent=graph["y"])]
+    firsts = set()
+    for _ in range(8):
+        y, gradient = session.run({}, fetches)
+        row, column = divmod(int(y[0, 0, 0]) // 2, 5)
+        if op == "RandomCrop":
+            np.testing.assert_array_equal(y, x[row : row + 3, column : column + 2], strict=True)
+        else:
+            np.testing.assert_array_equal(np.sort(y, 0), x)
+        np.testing.assert_array_equal(gradient, np.where(np.isin(x, y), x, 0))
+        firsts.add((row, column))
+    assert len(firsts) > 1
+
+
+# An op, its operands, and TensorFlow's gradient by each at a tie or a kink.
+KINKS = [
+    ("Maximum", [1.0, 1.0], [1, 0]),
+    ("Minimum", [1.0, 1.0], [1, 0]),
+    ("Relu", [0.0], [0]),
+    ("Relu6", [[0.0, 6.0]], [[0, 0]]),
+    ("Abs", [0.0], [0]),
+    ("Round", [1.2], [0]),
+    ("Rint", [1.2], [0]),
+    ("Pow", [[-2.0], [2.0]], [[-4], [0]]),
+    ("DivNoNan", [1.0, 0.0], [0, 0]),
+    ("ClipByValue", [[1.0, 2.0], 1.0, 2.0], [[1, 1], 0, 0]),
+]
+
+
+@pytest.mark.parametrize("op, operands, gradients", KINKS)
+def test_gradient_at_a_kink(tmp_path, op, operands, gradients):
+    names = [f"c{i}" for i in range(len(operands))]
+    graph = load(tmp_path, *map(constant, names, operands), node("y", op, " ".join(names)))
+    found = pullback.grad(graph["y"], [graph[name] for name in names])
+    assert [g.tolist() for g in pullback.Session(graph).run({}, found)] == gradients
+
+
+# An op, its operands, its attributes, and what the error says.
+REFUSED = [
+    ("Gather", [[1.0, 2.0], -1], {}, "negative"),
+    ("Gather", [[1.0, 2.0], 2], {}, "2"),
+    ("Slice", [[1.0, 2.0], [1], [2]], {}, "reshape"),
+    ("Split", [0, [1.0, 2.0, 3.0]], {"num_split": 2}, "split"),
+    ("CheckNumerics", [np.inf], {"message": "the loss"}, "the loss: a value is infinite or NaN"),
+    ("MatMul", [[1.0], [[1.0]]], {}, "must have 2 axes"),
+    ("Add", [1.0], {}, "only 1 inputs"),
+    ("Relu", [1.0], {"slope": 0.5}, 'the attribute "slope"'),
+    ("MirrorPad", [[1.0], [[0, 0]]], {"mode": "WRAP"}, 'mode="WRAP"'),
+    ("Cast", [1.0], {}, 'lacks the attribute "DstT"'),
+]
+
+
+@pytest.mark.parametrize("op, operands, attributes, message", REFUSED)
+def test_refusal_names_the_node(tmp_path, op, operands, attributes, message):
+    names = [f"c{i}" for i in range(len(operands))]
+    nodes = *map(constant, names, operands), node("y", op, " ".join(names), **attributes)
+    with pytest.raises(pullback.Error, match=message) as error:
+        run(load(tmp_path, *nodes), "y")
+    assert 'node "y"' in str(error.value)
+
+
+def has_op(graph, op):
+    """Whether the bytes of a graph, in binary or text, have a node with this op."""
+    return bytes([0x12, len(op)]) + op.encode() in graph or f'op: "{op}"'.encode() in graph
+
+
+@needs_shared
+def test_every_op_that_nd4j_imports_is_tested():
+    """Each of these tests checks values, and gradients wherever floats lead to floats."""
+    tested = {record["op"] for record in RECORDS} | {entry[0] for entry in DISTRIBUTIONS}
+    tested |= {"CompareAndBitpack", "RandomShuffle", "RandomCrop"}
+    # test_tensorflow_files.py and test_tensorflow_flow.py run and differentiate these graphs.
+    graphs = [path.read_bytes() for path in DATA.rglob("*") if path.suffix in (".pb", ".pbtxt", ".meta")]
+    graphs += [path.read_bytes() for path in (SHARED / "cases" / "tf-flow").rglob("*.pb")]
+    flow_tests = (DATA.parents[1] / "python" / "test_tensorflow_flow.py").read_text()
+    untested = [
+        op
+        for op in (SHARED / "nd4j" / "tensorflow-ops.txt").read_text().split()
+        if op not in tested
+        and not any(has_op(graph, op) for graph in graphs)
+        and f'"{op}"' not in flow_tests
+    ]
+    assert untested == []

@@ -1,6 +1,7 @@
 #include "pullback/ops/array.h"
 
 #include "ops/checked.h"
+#include "ops/overridable.h"
 #include "ops/rules.h"
 
 namespace pullback {
@@ -16,6 +17,15 @@ const Op kChecked({.name = "checked",
                      return {in.array(0)};
                    },
                    .vjp = [](Vjp& v) { return v.cotangent(); }});
+
+const Op kOverridable({.name = "overridable",
+                       .attributes = {{"types", kTypes}},
+                       .flags = kUnique,
+                       .infer = [](const Inference& in) -> Types {
+                         return {{in.array(0).dtype, in.attributes.get<Types>("types")[0].shape}};
+                       },
+                       .vjp = [](Vjp& v) { return v.cotangent(); },
+                       .expand = [](const Tensors& in, const Attributes&) { return in; }});
 
 const Op kBitcast({.name = "bitcast",
                    .attributes = {{"dtype", kDType}},
@@ -52,6 +62,13 @@ Tensor ops::checked(const Tensor& x, const Tensor& condition, const std::string&
   if (!condition.has_data()) return kChecked({x, condition}, {{"message", message}});
   if (!all(condition).item<bool>()) fail("{}", message);
   return x;
+}
+
+Tensor ops::overridable(const Tensor& x, const std::optional<Dims>& shape) {
+  if (!ir::compatible(ir::type_of(x).shape, shape)) {
+    fail("its default, {}, has not the shape {}", to_string(ir::type_of(x)), to_string(*shape));
+  }
+  return x.has_data() ? x : kOverridable({x}, {{"types", Types{{x.dtype(), shape}}}});
 }
 
 Tensor full_like(const Tensor& x, const Operand& value) {

@@ -16,7 +16,7 @@ PARAMETER_COUNTS = {
     "tensor_array_v1.pb": 1,
     "tensor_array_v2.pb": 1,
     "frozen_keras.pb": 6,
-    "checkpoint.meta": 4,
+    "trained.meta": 4,
     "saved_v1": 1,
     "saved_v2": 2,
     "saved_keras": 6,
@@ -98,7 +98,7 @@ def test_signature_is_chosen_by_name_and_its_writes_last(tmp_path):
 @pytest.mark.parametrize("fetch, op", [("save/restore_all", "RestoreV2"), ("save/SaveV2", "SaveV2")])
 def test_file_ops_refuse_to_run(fetch, op):
     with pytest.raises(pullback.Error, match=op):
-        run(pullback.load(DATA / "checkpoint.meta"), fetch)
+        run(pullback.load(DATA / "trained.meta"), fetch)
 
 
 def test_default_outputs(tmp_path):
@@ -157,7 +157,7 @@ def test_damaged_checkpoint(tmp_path):
         ("tensor_array_v2.pb", "tensor_array_v2.pb"),
         ("dynamic_rnn.pbtxt", "dynamic_rnn.pbtxt"),
         ("saved_v2", "saved_v2/saved_model.pb"),
-        ("checkpoint.meta", "checkpoint.index"),
+        ("trained.meta", "trained.index"),
     ],
 )
 def test_changed_bytes_load_or_name_the_file(tmp_path, name, file):

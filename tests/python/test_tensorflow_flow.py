@@ -115,20 +115,19 @@ STATE = "".join(
     [
         node("total", "Variable", dtype=np.int32, shape=()),
         node("init", "Assign", "total zero"),
-        node("total_in", "RefEnter", "total", frame_name="f", is_constant=True),
     ]
 )
+STATE_IN_LOOP = STATE + node("total_in", "RefEnter", "total", frame_name="f", is_constant=True)
 
 
 def test_body_uses_a_value_of_the_condition_which_runs_once_a_step(tmp_path):
     graph = load(
         tmp_path,
         LOOP.replace(node("less", "Less", "i limit"), node("less", "Less", "i limit ^tick")),
-        STATE,
+        STATE_IN_LOOP,
         constant("step", 1, "^i"),
         node("tick", "AssignAdd", "total_in step"),
         node("seen", "Identity", "tick"),
-        node("early", "Less", "seen seen"),
         variable("k", "zero", "sum"),
         node("sum", "Add", "k_s:1 seen"),
     )
@@ -141,7 +140,7 @@ def test_write_that_hangs_on_a_control_edge_and_one_that_hangs_on_nothing(tmp_pa
     graph = load(
         tmp_path,
         LOOP.replace(node("more", "Add", "pivot one"), node("more", "Add", "pivot one ^add")),
-        STATE,
+        STATE_IN_LOOP,
         node("add", "AssignAdd", "total_in pivot"),
         node("never", "AssignAdd", "total_in one"),
     )
@@ -154,7 +153,7 @@ def test_failed_assert_names_its_node_and_undoes_the_writes(tmp_path):
     graph = load(
         tmp_path,
         LOOP.replace(node("more", "Add", "pivot one"), node("more", "Add", "pivot one ^check")),
-        STATE,
+        STATE_IN_LOOP,
         node("add", "AssignAdd", "total_in one"),
         node("small", "LessEqual", "add one"),
         node("check", "Assert", "small"),
@@ -218,7 +217,7 @@ def test_merges_run_a_shared_write_once_and_another_branch_not_at_all(tmp_path):
     graph = load(
         tmp_path,
         BRANCH,
-        STATE.replace(STATE.splitlines()[-1], ""),
+        STATE,
         node("ref", "RefSwitch", "total p"),
         constant("one", 1, "^yes"),
         node("add", "AssignAdd", "ref:1 one"),
@@ -249,8 +248,8 @@ def test_nested_branches_and_a_loop_in_an_arm(tmp_path):
         node("inner", "Merge", "v_out negated"),
         node("y", "Merge", "inner no"),
     )
-    outcomes = [run(graph, "y", x=X, p=p, q=q) for p, q in [(1, 1), (1, 0), (0, 1)] for p, q in [(bool(p), bool(q))]]
-    assert outcomes == [[12], [-3], [3]]
+    assert run(graph, "y", x=X, p=True, q=False) == [-3]
+    assert run(graph, "y", x=X, p=False, q=True) == [3]
     assert value_and_gradient(graph, "y", x=X, p=True, q=True) == [12, 4]
 
 
@@ -268,9 +267,9 @@ def test_arm_that_cannot_work_fails_only_if_it_runs(tmp_path):
         run(graph, "y", x=X, p=True)
 
 
-def test_op_that_we_lack_fails_only_the_loop_values_that_need_it(tmp_path):
+def test_op_that_we_lack_in_a_loop_fails_only_the_runs_that_need_the_loop(tmp_path):
     graph = load(tmp_path, LOOP, variable("v", "x", "odd"), node("odd", "Mystery", "v_s:1"))
-    assert run(graph, "i_out", x=X, n=2) == [2]
+    assert run(graph, "x", x=X) == [3]
     with pytest.raises(pullback.Error, match="Mystery"):
         run(graph, "v_out", x=X, n=2)
 
@@ -336,7 +335,7 @@ MALFORMED = [
     (changed("limit", "Enter", "i_out", frame_name="f", is_constant=True), "", "depends on itself"),
     (changed("i_s", "Switch", "i"), "i_s", "1 inputs, not 2"),
     (changed("go", "LoopCond", "i"), "i_out", "must be one bool"),
-    (changed("more", "Cast", "pivot", DstT=np.float32), "i_out", "Less|changes"),
+    (changed("more", "Cast", "pivot", DstT=np.float32), "less", "share a dtype"),
     (LOOP + node("y", "Neg", "i_next"), "y", "only a Merge can read"),
     (START + node("y", "Exit", "x"), "y", "no Enter leads to it"),
     (START + node("y", "Merge", "x x"), "y", "two arms of one branch"),
@@ -414,7 +413,7 @@ def test_snapshot_of_a_reference_shows_the_write_that_it_waits_for(tmp_path):
     graph = load(
         tmp_path,
         START,
-        STATE.replace(STATE.splitlines()[-1], ""),
+        STATE,
         node("read", "Identity", "total"),
         node("add", "AssignAdd", "total n"),
         node("y", "Identity", "read ^add"),

@@ -14,7 +14,7 @@ import pullback
 RECORDS = json.loads(gzip.decompress((DATA / "ops.json.gz").read_bytes()))
 
 # Their gradients are TensorFlow's by convention, and not the derivatives of their values.
-CONVENTIONAL = re.compile("FakeQuant|StopGradient|Cholesky|SelfAdjointEig")
+CONVENTIONAL = re.compile("FakeQuant|StopGradient|Cholesky")
 # Where TensorFlow's own gradient is not the derivative, or leaves an output out.
 WRONG_IN_TENSORFLOW = re.compile("FusedBatchNorm|LSTM|GRU|CrossEntropy")
 
@@ -68,6 +68,12 @@ def test_compare_and_bitpack(tmp_path):
     x = np.random.default_rng(0).normal(size=(3, 16)).astype(np.float32)
     graph = load(tmp_path, placeholder("x"), constant("t", 0.1), node("y", "CompareAndBitpack", "x t"))
     assert run(graph, "y", x=x) == [np.packbits(x > 0.1, axis=-1).tolist()]
+
+
+def test_first_version_of_top_k(tmp_path):
+    graph = load(tmp_path, constant("x", [2.0, 5.0, 1.0, 3.0]), node("y", "TopK", "x", k=2))
+    assert run(graph, "y y:1") == [[5, 3], [1, 3]]
+    pullback.check_gradients(graph["y"], [graph["x"]])
 
 
 FLOATS = {"dtype": np.float32}
@@ -179,7 +185,7 @@ def has_op(graph, op):
 def test_every_op_that_nd4j_imports_is_tested():
     """Each of these tests checks values, and gradients wherever floats lead to floats."""
     tested = {record["op"] for record in RECORDS} | {entry[0] for entry in DISTRIBUTIONS}
-    tested |= {"CompareAndBitpack", "RandomShuffle", "RandomCrop"}
+    tested |= {"CompareAndBitpack", "RandomShuffle", "RandomCrop", "TopK"}
     # test_tensorflow_files.py and test_tensorflow_flow.py run and differentiate these graphs.
     graphs = [path.read_bytes() for path in DATA.rglob("*") if path.suffix in (".pb", ".pbtxt", ".meta")]
     graphs += [path.read_bytes() for path in (SHARED / "cases" / "tf-flow").rglob("*.pb")]

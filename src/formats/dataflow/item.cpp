@@ -20,7 +20,11 @@ Tensor condition_of(ir::Module& module, const Item& item) {
   return typed_value(module, item, {DType::kBool, Dims()});
 }
 
-bool is_carried(const Item& item) { return !item.is_variable() && item.kind != Item::kUnknown; }
+/// A reference is, if it is the result of a write.
+bool is_carried(const Item& item) {
+  if (item.kind == Item::kReference) return ir::value_of(item.value) != ir::value_of(item.variable);
+  return item.kind != Item::kHandle && item.kind != Item::kUnknown;
+}
 
 /// An arm's items, or else why it cannot run.
 struct Arm {
@@ -128,7 +132,9 @@ Result loop(ir::Module& module, const Items& initial,
     Items state = first;
     auto next = values.begin();
     for (Item& item : state) {
-      if (is_carried(item)) item = {*next++};
+      if (!is_carried(item)) continue;
+      if (item.kind == Item::kSnapshot) item = {};
+      item.value = *next++;
     }
     return state;
   };
@@ -147,7 +153,8 @@ Result loop(ir::Module& module, const Items& initial,
       const Item& item = next[i + 1];
       if (is_carried(state[i])) {
         results.push_back(typed_value(module, item, ir::type_of(state[i].value)));
-      } else if (state[i].is_variable() && item.kind != Item::kUnknown &&
+      }
+      if (state[i].is_variable() && item.kind != Item::kUnknown &&
                  (!item.variable.defined() ||
                   ir::value_of(item.variable) != ir::value_of(state[i].variable))) {
         fail("loop value {} stands for another variable after a step", i);
@@ -161,8 +168,10 @@ Result loop(ir::Module& module, const Items& initial,
   Result result{with_values(last)};
   const ir::Scope after_loop(ir::Values{ir::value_of(last[0])});
   for (Item& item : result.outputs) {
-    if (item.kind == Item::kReference) item.value = item.variable;
-    if (!is_carried(item)) item = forward(module, item);
+    if (is_carried(item)) continue;
+    const bool stays_a_reference = item.kind == Item::kReference;
+    item = forward(module, item);
+    if (stays_a_reference) item.kind = Item::kReference;
   }
   if (carries_nothing) result.effects = last;
   return result;

@@ -3,6 +3,7 @@
 
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/translator.h"
+#include "ops/overridable.h"
 #include "pullback/grad.h"
 
 namespace pullback::tensorflow {
@@ -25,15 +26,9 @@ Outputs Placeholder(const Node& node) {
   return ir::placeholder(node.module(), {node.dtype("dtype"), shape});
 }
 
-/// A feed may have any shape that the attribute allows, so nothing may follow from the default's.
 Outputs PlaceholderWithDefault(const Node& node) {
   node.ignore({"dtype"});
-  ir::Value& value =
-      ir::add_node(node.module(), ir::op_named("identity"), {node.input()}, {}).outputs[0];
-  value.type.shape = node.shape("shape");
-  value.content.reset();
-  value.node->fixed = false;
-  return ir::wrap(&value);
+  return ops::overridable(node.input(), node.shape("shape"));
 }
 
 Outputs Identity(const Node& node) {
@@ -197,7 +192,7 @@ const Importers kImporters({
     {"HostConst", Const, "stored"},
     {"Placeholder", Placeholder, "placeholder"},
     {"PlaceholderV2", Placeholder, "placeholder"},
-    {"PlaceholderWithDefault", PlaceholderWithDefault},
+    {"PlaceholderWithDefault", PlaceholderWithDefault, "overridable"},
     {"Identity", Identity, "identity", "", kPassesUnknown},
     {"IdentityN", IdentityN, "", "", kPassesUnknown},
     {"RefIdentity", RefIdentity},

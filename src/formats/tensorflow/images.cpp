@@ -54,7 +54,7 @@ struct Stretch {
 Tensor nearest(const Tensor& x, const Stretch& stretch) {
   Tensor at =
       (stretch.outputs + (stretch.alignment == Alignment::kCenters ? 0.5 : 0)) * stretch.scale;
-  if (stretch.alignment == Alignment::kCorners) at = at + 0.5;
+  if (stretch.alignment == Alignment::kCorners) at = where(at - floor(at) < 0.5, at, ceil(at));
   return take(x, stretch.clamped(floor(at)), stretch.axis);
 }
 
@@ -174,7 +174,7 @@ Tensor intersections_over_unions(const Tensor& boxes, const Tensor& chosen) {
   const Tensor areas = prod(high - low, 1);
   const Tensor common =
       prod(maximum(minimum(high, take(high, chosen)) - maximum(low, take(low, chosen)), 0), 1);
-  return where(common > 0, common / (areas + take(areas, chosen) - common), 0);
+  return common / where(common > 0, areas + take(areas, chosen) - common, 1);
 }
 
 Selection select_boxes(const Node& node) {
@@ -195,8 +195,8 @@ Selection select_boxes(const Node& node) {
     const Tensor sigma = threshold(5, 0);
     return select_greedily(scores, limit, least, [&](const Tensor& left, const Tensor& best) {
       const Tensor shared = intersections_over_unions(boxes, best);
-      return where(sigma > 0, left * exp(-0.5 / sigma * square(shared)),
-                   where(shared > overlap, -kInfinity, left));
+      const Tensor weights = exp(-0.5 / where(sigma > 0, sigma, 1) * square(shared));
+      return where(sigma > 0, where(isfinite(left), left, 0) * weights, where(shared > overlap, -kInfinity, left));
     });
   }
   const Tensor kept = non_max_suppression(expand_dims(boxes, 0), expand_dims(scores, {0, 1}),

@@ -82,11 +82,10 @@ Outputs MatrixTriangularSolve(const Node& node) {
 }
 
 /// Only the lower triangle is read, but both share the gradient.
-Tensor symmetric_input(const Node& node) {
-  return with_gradient_of(node.input(), (node.input() + transposed(node.input())) / 2);
+Outputs Cholesky(const Node& node) {
+  const Tensor x = node.input();
+  return linalg::cholesky(with_gradient_of(x, (x + transposed(x)) / 2));
 }
-
-Outputs Cholesky(const Node& node) { return linalg::cholesky(symmetric_input(node)); }
 
 Outputs Lu(const Node& node) {
   const linalg::Lu result = linalg::lu(node.input());
@@ -108,7 +107,7 @@ Outputs Svd(const Node& node) {
 }
 
 Outputs SelfAdjointEig(const Node& node) {
-  const linalg::Eigensystem result = linalg::eigh(symmetric_input(node));
+  const linalg::Eigensystem result = linalg::eigh(node.input());
   return {result.values,
           node.flag("compute_v", true) ? result.vectors : nothing_like(result.values)};
 }

@@ -196,7 +196,7 @@ MODELS = {
     "tensor_array_v1.pb": with_switch_and_merge(lambda path: old_tensor_arrays(path, "", 15)),
     "tensor_array_v2.pb": with_switch_and_merge(lambda path: old_tensor_arrays(path, "V2", 19)),
     "frozen_keras.pb": frozen_keras,
-    "checkpoint.meta": with_switch_and_merge(checkpoint),
+    "trained.meta": with_switch_and_merge(checkpoint),
     "saved_v1": saved_v1,
     "saved_v2": saved_v2,
     "saved_keras": saved_keras,

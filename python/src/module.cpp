@@ -16,6 +16,22 @@ NB_MODULE(_core, module) {
   const nb::exception<pullback::Interrupted> interrupted(module, "Interrupted", error);
   interrupted.attr("__doc__") = "A run passed its session's time limit. No variable has changed.";
 
+  // A message may quote a damaged file, and so need not be UTF-8.
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const pullback::Interrupted&) {
+          throw;
+        } catch (const pullback::Error& caught) {
+          const std::string_view text = caught.what();
+          const nb::object message =
+              nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+          if (message.is_valid()) PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
+        }
+      },
+      error.ptr());
+
   bind_tensor(module);
   bind_graph(module);
   bind_session(module);

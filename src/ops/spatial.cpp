@@ -230,7 +230,9 @@ Tensor crop_and_resize(const Tensor& x, const Tensor& boxes, const Tensor& image
     return take(as_matrix(pixels),
                 (first_rows + index(row, height)) * width + index(column, width));
   };
-  const auto nearest = [](const Tensor& at) { return where(at - floor(at) < 0.5, floor(at), ceil(at)); };
+  const auto nearest = [](const Tensor& at) {
+    return where(at - floor(at) < 0.5, floor(at), ceil(at));
+  };
   const auto between = [](const Tensor& at, FunctionRef<Tensor(const Tensor&)> value) {
     const Tensor low = value(floor(at));
     return low + (value(ceil(at)) - low) * expand_dims(at - floor(at), -1);

@@ -4,6 +4,7 @@ CASES = []
 
 ELSEWHERE = {
     "placeholder": "python/test_state.py::test_identity_is_free",
+    "overridable": "python/test_tensorflow_flow.py::test_default_may_be_fed_with_another_shape",
     "literal": "python/test_state.py::test_graph_keeps_its_own_copy",
     "stored": "python/test_state.py::test_constant_can_be_differentiated_against",
     "read_variable": "python/test_state.py::test_control_dependencies_order_reads",

@@ -13,8 +13,8 @@ X = ANSWERS.pop("x")
 LABELS = np.array([0, 1, 1])
 PARAMETER_COUNTS = {
     "dynamic_rnn.pbtxt": 3,
-    "tensor_array_v1.pb": 1,
-    "tensor_array_v2.pb": 1,
+    "tensor_array_v1.pb": 2,
+    "tensor_array_v2.pb": 2,
     "frozen_keras.pb": 6,
     "trained.meta": 4,
     "saved_v1": 1,
@@ -24,7 +24,9 @@ PARAMETER_COUNTS = {
 
 
 def output_of(graph):
-    return graph["y"] if "y" in graph else graph.outputs[0]
+    """In the graph with a training step, the loss consumes it."""
+    (output,) = [graph["y"]] if "Momentum" in graph else graph.outputs
+    return output
 
 
 def predict(graph, optimize=True):
@@ -33,7 +35,9 @@ def predict(graph, optimize=True):
 
 def tune(graph):
     """Returns the losses."""
-    trainer = pullback.Trainer(graph, "cross_entropy", pullback.optim.Adam(0.03), output=output_of(graph))
+    trainer = pullback.Trainer(
+        graph, "cross_entropy", pullback.optim.Adam(0.03), output=output_of(graph)
+    )
     return [trainer.step({"x": X}, LABELS) for _ in range(10)]
 
 
@@ -73,12 +77,17 @@ def test_unchanged_model_is_saved_as_it_was(name, tmp_path):
     pullback.load(DATA / name).save(tmp_path / name)
     for file, data in contents(tmp_path).items():
         assert file.endswith(".index") or data == (DATA / file).read_bytes(), file
-    np.testing.assert_array_equal(predict(pullback.load(tmp_path / name)), predict(pullback.load(DATA / name)))
+    np.testing.assert_array_equal(
+        predict(pullback.load(tmp_path / name)), predict(pullback.load(DATA / name))
+    )
 
 
+@needs_shared
 def test_both_copies_of_a_keras_weight_are_saved(tmp_path):
-    graph = pullback.load(DATA / "saved_keras")
-    tune(graph)
+    graph = pullback.load(SHARED / "cases/tf-flow/saved_mlp/saved_model")
+    rng = np.random.default_rng(0)
+    for weight in graph.parameters:
+        pullback.set_value(weight, rng.random(weight.shape, np.float32))
     graph.save(tmp_path / "tuned")
     stored = (tmp_path / "tuned/variables/variables.data-00000-of-00001").read_bytes()
     weights = pullback.Session(graph).run({}, graph.parameters)
@@ -95,7 +104,9 @@ def test_signature_is_chosen_by_name_and_its_writes_last(tmp_path):
         pullback.load(DATA / "saved_v2", signature="other")
 
 
-@pytest.mark.parametrize("fetch, op", [("save/restore_all", "RestoreV2"), ("save/SaveV2", "SaveV2")])
+@pytest.mark.parametrize(
+    "fetch, op", [("save/restore_all", "RestoreV2"), ("save/SaveV2", "SaveV2")]
+)
 def test_file_ops_refuse_to_run(fetch, op):
     with pytest.raises(pullback.Error, match=op):
         run(pullback.load(DATA / "trained.meta"), fetch)
@@ -130,6 +141,20 @@ def test_output_of_an_input_pipeline_can_be_fed(tmp_path):
         run(graph, "y")
 
 
+def test_hash_table_is_filled_when_it_is_loaded(tmp_path):
+    graph = load(
+        tmp_path,
+        placeholder("x", np.int32),
+        node("table", "HashTableV2"),
+        constant("missing", -1.0),
+        node("y", "LookupTableFindV2", "table x missing"),
+        constant("keys", [7, 3]),
+        constant("values", [0.5, 2.0]),
+        node("init", "InitializeTableV2", "table keys values"),
+    )
+    assert run(graph, "y", x=np.int32([[3, 4, 7]])) == [[[2, -1, 0.5]]]
+
+
 def test_folder_of_other_things_is_not_replaced(tmp_path):
     (tmp_path / "thesis.txt").write_text("years of work")
     with pytest.raises(pullback.Error, match="holds no SavedModel"):
@@ -141,7 +166,9 @@ def test_damaged_checkpoint(tmp_path):
     model = copy_of("saved_v1", tmp_path)
     shard = model / "variables/variables.data-00000-of-00001"
     shard.write_bytes(shard.read_bytes()[::-1])
-    with pytest.raises(pullback.Error, match='tensor "scale": the data does not match its checksum'):
+    with pytest.raises(
+        pullback.Error, match='tensor "scale": the data does not match its checksum'
+    ):
         pullback.load(model)
     shard.unlink()
     with pytest.raises(pullback.Error, match=shard.name):

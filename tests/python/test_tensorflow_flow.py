@@ -27,7 +27,8 @@ def variable(name, first, following, frame="f", condition="go", flipped=False):
 
 def counter(prefix="", frame="f", first="zero", limit="n"):
     """Counts `i` up to the limit. `pivot` is alive in the body only."""
-    i, go, pivot, one, n, less, more = (prefix + s for s in "i go pivot one limit less more".split())
+    names = ["i", "go", "pivot", "one", "limit", "less", "more"]
+    i, go, pivot, one, n, less, more = (prefix + name for name in names)
     return "".join(
         [
             variable(i, first, more, frame, go),
@@ -401,7 +402,9 @@ def test_recursion_is_refused(tmp_path):
 
 def test_calls_that_multiply_are_refused(tmp_path):
     twice = [
-        function(f"f{i}", "a", "c:r0:0", node("b", f"f{i + 1}", "a"), node("c", f"f{i + 1}", "b:r0:0"))
+        function(
+            f"f{i}", "a", "c:r0:0", node("b", f"f{i + 1}", "a"), node("c", f"f{i + 1}", "b:r0:0")
+        )
         for i in range(40)
     ]
     library = f"library {{ {''.join(twice)} {function('f40', 'a', 'a')} }}"

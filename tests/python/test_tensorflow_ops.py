@@ -13,8 +13,8 @@ import pullback
 
 RECORDS = json.loads(gzip.decompress((DATA / "ops.json.gz").read_bytes()))
 
-# Their gradients are TensorFlow's by convention, and not the derivatives of their values.
-CONVENTIONAL = re.compile("FakeQuant|StopGradient|Cholesky")
+# Their gradients are TensorFlow's by convention, or their cases sit on a step.
+CONVENTIONAL = re.compile("FakeQuant|StopGradient|Cholesky|Round|Rint")
 # Where TensorFlow's own gradient is not the derivative, or leaves an output out.
 WRONG_IN_TENSORFLOW = re.compile("FusedBatchNorm|LSTM|GRU|CrossEntropy")
 
@@ -54,8 +54,7 @@ def check_record(record, path):
         for name, want in decode(record["gradients"]).items():
             (got,) = pullback.Session(graph).run(feeds, pullback.grad(total, [graph[name]]))
             np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4, strict=True)
-    on_a_step = record["op"] in ("Round", "Rint") or not np.isfinite([*floats.values()][0]).all()
-    if not CONVENTIONAL.match(record["op"]) and not on_a_step:
+    if not CONVENTIONAL.match(record["op"]):
         pullback.check_gradients(total, wrt, feeds, probes=3)
 
 
@@ -66,7 +65,9 @@ def test_recorded_op(record, tmp_path):
 
 def test_compare_and_bitpack(tmp_path):
     x = np.random.default_rng(0).normal(size=(3, 16)).astype(np.float32)
-    graph = load(tmp_path, placeholder("x"), constant("t", 0.1), node("y", "CompareAndBitpack", "x t"))
+    graph = load(
+        tmp_path, placeholder("x"), constant("t", 0.1), node("y", "CompareAndBitpack", "x t")
+    )
     assert run(graph, "y", x=x) == [np.packbits(x > 0.1, axis=-1).tolist()]
 
 
@@ -103,7 +104,11 @@ def test_distribution(tmp_path, op, inputs, attributes, mean, variance):
 
 
 def test_gamma_draws_grow_with_their_concentration_as_their_mean_does(tmp_path):
-    nodes = constant("shape", [20_000]), constant("a", 2.0), node("y", "RandomGamma", "shape a", seed=1)
+    nodes = (
+        constant("shape", [20_000]),
+        constant("a", 2.0),
+        node("y", "RandomGamma", "shape a", seed=1),
+    )
     graph = load(tmp_path, *nodes)
     gradient = pullback.grad(pullback.mean(graph["y"]), [graph["a"]])
     assert pullback.Session(graph).run({}, gradient)[0] == pytest.approx(1, abs=0.02)
@@ -187,7 +192,9 @@ def test_every_op_that_nd4j_imports_is_tested():
     tested = {record["op"] for record in RECORDS} | {entry[0] for entry in DISTRIBUTIONS}
     tested |= {"CompareAndBitpack", "RandomShuffle", "RandomCrop", "TopK"}
     # test_tensorflow_files.py and test_tensorflow_flow.py run and differentiate these graphs.
-    graphs = [path.read_bytes() for path in DATA.rglob("*") if path.suffix in (".pb", ".pbtxt", ".meta")]
+    graphs = [
+        path.read_bytes() for path in DATA.rglob("*") if path.suffix in (".pb", ".pbtxt", ".meta")
+    ]
     graphs += [path.read_bytes() for path in (SHARED / "cases" / "tf-flow").rglob("*.pb")]
     flow_tests = (DATA.parents[1] / "python" / "test_tensorflow_flow.py").read_text()
     untested = [

@@ -155,8 +155,8 @@ Result loop(ir::Module& module, const Items& initial,
         results.push_back(typed_value(module, item, ir::type_of(state[i].value)));
       }
       if (state[i].is_variable() && item.kind != Item::kUnknown &&
-                 (!item.variable.defined() ||
-                  ir::value_of(item.variable) != ir::value_of(state[i].variable))) {
+          (!item.variable.defined() ||
+           ir::value_of(item.variable) != ir::value_of(state[i].variable))) {
         fail("loop value {} stands for another variable after a step", i);
       }
     }

@@ -67,11 +67,9 @@ Outputs Assert(const Node& node) {
   node.ignore({"summarize"});
   std::string message = "assertion failed";
   for (size_t i = 1; i < node.input_count(); ++i) {
-    const ir::Value* value = ir::value_of(node.input(i));
-    while (value->node->is("identity")) value = value->node->inputs[0];
-    const ir::Slot* slot = ir::slot_of(value);
-    if (slot == nullptr || slot->variable || slot->value.dtype != DType::kString) continue;
-    for (const std::string& text : slot->value.to_strings()) {
+    const Array* data = constant_behind(node.input(i));
+    if (data == nullptr || data->dtype != DType::kString) continue;
+    for (const std::string& text : data->to_strings()) {
       if (!text.empty()) message += ": " + text;
     }
   }

@@ -196,7 +196,8 @@ Selection select_boxes(const Node& node) {
     return select_greedily(scores, limit, least, [&](const Tensor& left, const Tensor& best) {
       const Tensor shared = intersections_over_unions(boxes, best);
       const Tensor weights = exp(-0.5 / where(sigma > 0, sigma, 1) * square(shared));
-      return where(sigma > 0, where(isfinite(left), left, 0) * weights, where(shared > overlap, -kInfinity, left));
+      return where(sigma > 0, where(isfinite(left), left, 0) * weights,
+                   where(shared > overlap, -kInfinity, left));
     });
   }
   const Tensor kept = non_max_suppression(expand_dims(boxes, 0), expand_dims(scores, {0, 1}),

@@ -120,13 +120,35 @@ class Interface {
     return values;
   }
 
-  /// The outputs of the nodes that nothing consumes, with the ops that make them.
-  std::vector<std::pair<const ir::Value*, std::string_view>> loose_ends() {
-    std::vector<bool> consumed(body_.nodes().size());
-    for (const dataflow::Vertex& vertex : body_.structure().vertices) {
+  /// Which nodes are consumed. A loop hands out all of its variables whether they are wanted or
+  /// not, so those count as consumed once one of them is.
+  [[nodiscard]] std::vector<bool> find_consumed() const {
+    const dataflow::Structure& graph = body_.structure();
+    std::vector<bool> consumed(graph.vertices.size());
+    for (const dataflow::Vertex& vertex : graph.vertices) {
       for (const dataflow::Port& input : vertex.inputs) consumed[input.vertex] = true;
       for (const size_t control : vertex.controls) consumed[control] = true;
     }
+    std::map<size_t, std::vector<size_t>> exits;  // By a node of their loop.
+    for (size_t v = 0; v < consumed.size(); ++v) {
+      const dataflow::Vertex& vertex = graph.vertices[v];
+      if (vertex.role == dataflow::Role::kExit) {
+        exits[graph.frames[graph.places[v].frame].exits[0]].push_back(v);
+      } else if (vertex.role == dataflow::Role::kIdentity &&
+                 body_.nodes()[vertex.inputs[0].vertex].op.ends_with("While")) {
+        exits[vertex.inputs[0].vertex].push_back(v);
+      }
+    }
+    for (const auto& entry : exits) {
+      if (std::ranges::none_of(entry.second, [&](size_t v) { return consumed[v]; })) continue;
+      for (const size_t v : entry.second) consumed[v] = true;
+    }
+    return consumed;
+  }
+
+  /// The outputs of the nodes that nothing consumes, with the ops that make them.
+  std::vector<std::pair<const ir::Value*, std::string_view>> loose_ends() {
+    const std::vector<bool> consumed = find_consumed();
     std::vector<std::pair<const ir::Value*, std::string_view>> ends;
     for (size_t v = 0; v < consumed.size(); ++v) {
       const dataflow::Role role = body_.vertex(v).role;
@@ -145,7 +167,8 @@ class Interface {
     return ends;
   }
 
-  /// Loose ends that are constant, or only look at a variable, count if there are no others.
+  /// Loose ends that are constant or all one number, or only look at a variable, count if there are
+  /// no others.
   ir::Values default_outputs() {
     const auto fed = downstream(module_, [](const ir::Node& node) {
       return node.is("placeholder") || (node.is("unsupported") && node.inputs.empty());
@@ -159,7 +182,8 @@ class Interface {
     for (const auto& [value, op] : loose_ends()) {
       const bool only_looks = op == "Identity" || op == "ReadVariableOp" ||
                               op.find("Initialized") != std::string_view::npos;
-      if (fed.contains(value->node) || (varying.contains(value->node) && !only_looks)) {
+      if ((fed.contains(value->node) && op != "Fill") ||
+          (varying.contains(value->node) && !only_looks)) {
         chosen.push_back(value);
       }
       if (value->type.kind != Kind::kNone) all.push_back(value);

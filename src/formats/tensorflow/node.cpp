@@ -190,6 +190,13 @@ void refuse_ignoring_bad_indices(const Node& node) {
   static_cast<void>(node.choice("bad_indices_policy", {"", "DEFAULT", "ERROR"}));
 }
 
+const Array* constant_behind(const Tensor& x) {
+  const ir::Value* value = ir::value_of(x);
+  while (value->node->is("identity")) value = value->node->inputs[0];
+  const ir::Slot* slot = ir::slot_of(value);
+  return slot == nullptr || slot->variable ? nullptr : &slot->value;
+}
+
 Tensor with_gradient_of(const Tensor& value, const Tensor& source) {
   return stop_gradient(value) + (source - stop_gradient(source));
 }

@@ -134,6 +134,9 @@ Tensor from_the_start(const Tensor& indices);
 /// Throws `Lacking` if the node is told to skip the indices that are out of range.
 void refuse_ignoring_bad_indices(const Node& node);
 
+/// The array of the Const that `x` is or is a copy of; otherwise null.
+const Array* constant_behind(const Tensor& x);
+
 /// `value`, whose gradient goes to `source` unchanged.
 Tensor with_gradient_of(const Tensor& value, const Tensor& source);
 

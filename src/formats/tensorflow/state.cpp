@@ -20,7 +20,8 @@ Tensor read(const Node& node, size_t i = 0) {
 Outputs ReadVariableOp(const Node& node) { return identity(read(node)); }
 
 Outputs IsInitialized(const Node& node) {
-  if (!ir::slot_of(ir::value_of(read(node)))->value.defined()) {
+  const ir::Slot* slot = ir::slot_of(ir::value_of(read(node)));
+  if (slot == nullptr || !slot->value.defined()) {
     throw Lacking("of a variable that is loaded without a value");
   }
   return scalar(true, DType::kBool);

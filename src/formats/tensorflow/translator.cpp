@@ -42,6 +42,19 @@ bool lacks_rank(const Item& item) {
   return item.kind != Item::kHandle && item.value.kind() == Kind::kArray && !item.value.has_rank();
 }
 
+bool fills_table(const NodeDef& node) {
+  return node.op.starts_with("InitializeTable") || node.op.starts_with("LookupTableImport");
+}
+
+/// Whether the node, or the function that it calls, fills a table.
+bool initializes_table(const NodeDef& node, const GraphDef& graph) {
+  if (!node.op.ends_with("PartitionedCall")) return fills_table(node);
+  return std::ranges::any_of(node.attribute("f").functions, [&](std::string_view name) {
+    const auto found = graph.functions.find(name);
+    return found != graph.functions.end() && std::ranges::any_of(found->second.nodes, fills_table);
+  });
+}
+
 size_t work_allowed(const GraphDef& graph) {
   size_t nodes = graph.nodes.size();
   for (const auto& entry : graph.functions) nodes += entry.second.nodes.size();
@@ -67,6 +80,13 @@ dataflow::Results Translator::translate() {
   for (size_t v = 0; v < top_.nodes().size(); ++v) {
     if (top_.structure().is_top_level(v)) roots.push_back(v);
   }
+  std::ranges::stable_partition(roots, [&](size_t v) {
+    try {
+      return initializes_table(top_.nodes()[v], file_.meta.graph);
+    } catch (const Error&) {
+      ir::rethrow_from(top_.vertex(v).origin);
+    }
+  });
   return convert(module_, top_.structure(), roots, {},
                  [&](size_t vertex, const Items& inputs) { return apply(top_, vertex, inputs); });
 }

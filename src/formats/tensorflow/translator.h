@@ -11,6 +11,12 @@ namespace pullback::tensorflow {
 
 class Node;
 
+/// The contents of a hash table, as two vectors. They are undefined until it is filled.
+struct LookupTable {
+  Array keys;
+  Array values;
+};
+
 /// Adds the nodes of a file to a module. Functions are inlined.
 class Translator {
  public:
@@ -35,6 +41,9 @@ class Translator {
   /// Every constant and variable, in order of creation.
   [[nodiscard]] const std::vector<Tensor>& stored() const { return stored_; }
 
+  /// The table that a handle stands for.
+  LookupTable& table(const Tensor& handle) { return tables_[ir::value_of(handle)]; }
+
   /// Whether a value depends on a write to a variable, or on an op that reads or writes a file.
   bool follows_write(const ir::Value* value);
 
@@ -55,6 +64,7 @@ class Translator {
   std::unordered_map<const NodeDef*, Tensor> constants_;
   std::map<std::string, Tensor> variables_;
   std::vector<Tensor> stored_;
+  std::unordered_map<const ir::Value*, LookupTable> tables_;
   std::unordered_map<const ir::Node*, bool> follows_write_;
   /// Nested calls and loops multiply the work, so it is bounded.
   size_t translations_left_;

@@ -108,8 +108,8 @@ void read_assignments(const Body& body, Facts& facts) {
   }
 }
 
-/// Keras 3 saves a second copy of each weight under "_all_variables", with the same name and value.
-/// Returns each key's twin.
+/// Keras 3 may save a second copy of each weight under "_all_variables", with the same name and
+/// value. Returns each key's twin.
 std::map<std::string, std::string> pair_twins(const File& file,
                                               const std::vector<std::string>& keys) {
   const auto is_copy = [&](size_t i) { return keys[i].starts_with("_all_variables/"); };

@@ -74,7 +74,9 @@ def old_tensor_arrays(path, suffix, producer):
         filled = op("Scatter", handle=source, indices=steps, value=rows, flow_in=0.0)
 
         def step(i, flow):
-            value = tf.tanh(op("Read", handle=source, index=i, flow_in=filled, dtype=floats) @ kernel)
+            value = tf.tanh(
+                op("Read", handle=source, index=i, flow_in=filled, dtype=floats) @ kernel
+            )
             return i + 1, op("Write", handle=target, index=3 - i, value=value, flow_in=flow)
 
         count = op("Size", handle=source, flow_in=filled)
@@ -93,7 +95,9 @@ def checkpoint(path):
     def variable(name, value):
         parts = v1.fixed_size_partitioner(2) if name == "head" else None
         draw = v1.random_normal_initializer(stddev=0.5, seed=1)
-        return v1.get_variable(name, value.shape, initializer=draw, partitioner=parts, use_resource=False)
+        return v1.get_variable(
+            name, value.shape, initializer=draw, partitioner=parts, use_resource=False
+        )
 
     with tf.Graph().as_default(), v1.Session() as session:
         v1.train.MomentumOptimizer(0.1, 0.9).minimize(tf.nn.l2_loss(recurrent(variable)))
@@ -129,7 +133,9 @@ class Module(tf.Module):
         def step(i, state, states):
             mixed = tf.concat([x[:, i], state], 1) @ self.kernel
             mixed = tf.cond(i < 2, lambda: mixed, lambda: mixed * 0.5)
-            state = tf.switch_case(i, [lambda: tf.sin(mixed), lambda: -mixed, lambda: tf.tanh(mixed)])
+            state = tf.switch_case(
+                i, [lambda: tf.sin(mixed), lambda: -mixed, lambda: tf.tanh(mixed)]
+            )
             return i + 1, state, states.write(i, state)
 
         first = (0, tf.zeros([tf.shape(x)[0], 2]), tf.TensorArray(tf.float32, 0, dynamic_size=True))

@@ -373,10 +373,19 @@ for options in (
         **options,
     )
 for options in ({}, {"use_peephole": True, "cell_clip": 0.9}):
-    weights = {"w": floats(5, 8) / 2, "b": floats(8)} | {k: floats(2) for k in ("wci", "wcf", "wco")}
+    weights = {"w": floats(5, 8) / 2, "b": floats(8)} | {
+        k: floats(2) for k in ("wci", "wcf", "wco")
+    }
     state = {"cs_prev": floats(2, 2), "h_prev": floats(2, 2)}
     case("LSTMBlockCell", x=floats(2, 3), **state, **weights, **options)
-    case("BlockLSTM BlockLSTMV2", seq_len_max=i64(2), x=floats(2, 2, 3), **state, **weights, **options)
+    case(
+        "BlockLSTM BlockLSTMV2",
+        seq_len_max=i64(2),
+        x=floats(2, 2, 3),
+        **state,
+        **weights,
+        **options,
+    )
 weights = {"w_ru": floats(5, 4), "w_c": floats(5, 2), "b_ru": floats(4), "b_c": floats(2)}
 case("GRUBlockCell", x=floats(2, 3), h_prev=floats(2, 2), **weights)
 
@@ -391,11 +400,12 @@ for options in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
 for corners in (False, True):
     case("ResizeArea", images=floats(1, 3, 5, 1), size=[4, 2], align_corners=corners)
 case("ResizeBilinear ResizeNearestNeighbor", images=ints(1, 2, 2, 1), size=[3, 1])
-for method, size in (("bilinear", [3, 2]), ("nearest", [1, 3])):
+crops = [[0.1, 0.2, 0.8, 0.9], [0.9, -0.2, 0.2, 0.7]]
+for method, size, corners in (("bilinear", [3, 2], f32(crops)), ("nearest", [1, 3], crops)):
     case(
         "CropAndResize",
         image=floats(2, 4, 3, 2),
-        boxes=f32([[0.1, 0.2, 0.8, 0.9], [0.9, -0.2, 0.2, 0.7]]),
+        boxes=corners,
         box_ind=i32([1, 0]),
         crop_size=size,
         method=method,

@@ -21,7 +21,9 @@ def add_op(case, feed):
             return [operand(part) for part in value]
         if isinstance(value, Resource):
             name = f"variable{len(variables)}"
-            handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=value.value.shape, shared_name=name)
+            handle = tf.raw_ops.VarHandleOp(
+                dtype=tf.float32, shape=value.value.shape, shared_name=name
+            )
             ready.append(tf.raw_ops.AssignVariableOp(resource=handle, value=value.value))
             variables.append(lambda: tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32))
             return handle
@@ -96,7 +98,11 @@ def encode(array):
     if array.dtype.kind in "OS":
         return {"dtype": "S", "shape": array.shape, "values": [s.decode() for s in array.ravel()]}
     number = (lambda x: float(str(x))) if array.dtype.kind == "f" else (lambda x: x.item())
-    return {"dtype": array.dtype.name, "shape": array.shape, "values": list(map(number, array.flat))}
+    return {
+        "dtype": array.dtype.name,
+        "shape": array.shape,
+        "values": list(map(number, array.flat)),
+    }
 
 
 def record(op, graph_def, feeds, outputs):
@@ -111,12 +117,7 @@ def record(op, graph_def, feeds, outputs):
 
 
 def main():
-    records = []
-    for case in CASES:
-        try:
-            records.append(record(case.op, *build(case)))
-        except Exception as e:
-            print("BAD", case.op, type(e).__name__, " ".join(str(e).split())[-300:])
+    records = [record(case.op, *build(case)) for case in CASES]
     text = json.dumps(records, separators=(",", ":"))
     Path(__file__).with_name("ops.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 

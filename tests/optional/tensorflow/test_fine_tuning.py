@@ -78,7 +78,9 @@ def test_frozen_keras_statistics_stay_as_they_were(tmp_path):
 
 
 def test_keras_variables_are_all_tuned(tmp_path):
-    tuned = tune(DATA / "saved_keras", tmp_path, "output_0", {"x": normal(16, 4, 3)}, np.arange(16) % 2)
+    tuned = tune(
+        DATA / "saved_keras", tmp_path, "output_0", {"x": normal(16, 4, 3)}, np.arange(16) % 2
+    )
     graph = pullback.load(tuned)
     weights = {value.tobytes() for value in pullback.Session(graph).run({}, graph.parameters)}
     model = tf.saved_model.load(str(tuned))
@@ -108,5 +110,7 @@ def test_lenet_behind_its_argmax(tmp_path):
     feeds, labels = {"input": rng.random((10, 784), np.float32)}, np.arange(10)
     tuned = tune(model, tmp_path, "output", feeds, labels, rate=0.001)
     scores = make_models.read_graph(tuned).node[-1].input[0]
-    for got, want in zip(*(run(tuned, feeds, ["output", scores]) for run in (ours, theirs)), strict=True):
+    for got, want in zip(
+        *(run(tuned, feeds, ["output", scores]) for run in (ours, theirs)), strict=True
+    ):
         assert_close(got, want)

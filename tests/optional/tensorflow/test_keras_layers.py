@@ -17,13 +17,26 @@ def floats(*shape):
     return rng.uniform(0.05, 0.95, shape).astype(np.float32)
 
 
-ROWS, SEQUENCE, IMAGE, VOLUME = floats(2, 4), floats(2, 6, 4), floats(2, 6, 6, 3), floats(2, 4, 4, 4, 2)
+ROWS, SEQUENCE, IMAGE, VOLUME = (
+    floats(2, 4),
+    floats(2, 6, 4),
+    floats(2, 6, 6, 3),
+    floats(2, 4, 4, 4, 2),
+)
 BY_RANK = {"1D": SEQUENCE, "2D": IMAGE, "3D": VOLUME}
 CODES = np.array([[1, 3, 0], [2, 2, 4]])
 WORDS = np.array([["a b"], ["c"]], dtype=object)
 PAIR = [SEQUENCE, floats(2, 6, 4)]
 # These only describe or wrap other layers, or are the base of others.
-NOT_LAYERS = {"Layer", "InputLayer", "Wrapper", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
+NOT_LAYERS = {
+    "Layer",
+    "InputLayer",
+    "Wrapper",
+    "TFSMLayer",
+    "TorchModuleWrapper",
+    "JaxLayer",
+    "FlaxLayer",
+}
 
 # A layer's arguments and its input, where those differ from `recipe`'s.
 RECIPES = {
@@ -110,7 +123,7 @@ def make(name):
         layer.adapt(x)
 
     def call(*inputs):
-        return layer(list(inputs)) if isinstance(x, list) else layer(*inputs)
+        return layer(*([list(inputs)] if isinstance(x, list) else inputs), training=False)
 
     inputs = list(x) if isinstance(x, list | tuple) else [x]
     call(*map(tf.constant, inputs))
@@ -123,7 +136,9 @@ def make(name):
 def test_layer(name, tmp_path):
     layer, call, inputs = make(name)
     feeds = {f"x{i}": x for i, x in enumerate(inputs)}
-    specs = [tf.TensorSpec([None, *x.shape[1:]], tf.as_dtype(x.dtype), key) for key, x in feeds.items()]
+    specs = [
+        tf.TensorSpec([None, *x.shape[1:]], tf.as_dtype(x.dtype), key) for key, x in feeds.items()
+    ]
     archive = keras.export.ExportArchive()
     archive.track(layer)
     archive.add_endpoint("serve", call, specs)
@@ -143,9 +158,11 @@ def test_layer(name, tmp_path):
         expected = model.serve(*tensors)
     (got,) = session.run(feeds)
     np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-4)
-    if not is_float or not expected.dtype.is_floating or name.startswith(("Random", "Aug", "Rand")):
+    if not is_float or not expected.dtype.is_floating:
         return
     cotangent = floats(*got.shape)
     gradient = pullback.grad(graph.outputs[0], [graph["x0"]], cotangent=cotangent)
     wanted = tape.gradient(expected, tensors[0], tf.constant(cotangent), "zero")
-    np.testing.assert_allclose(session.run(feeds, gradient)[0], tf.convert_to_tensor(wanted), rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(
+        session.run(feeds, gradient)[0], tf.convert_to_tensor(wanted), rtol=1e-3, atol=1e-4
+    )

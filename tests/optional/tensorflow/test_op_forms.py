@@ -44,7 +44,9 @@ def test_with_unknown_shapes(case, known, tmp_path):
 
 
 def fits_a_function(case):
-    return not case.producer and not any(isinstance(value, Ref) for value in case.arguments.values())
+    return not case.producer and not any(
+        isinstance(value, Ref) for value in case.arguments.values()
+    )
 
 
 @pytest.mark.parametrize("case", list(filter(fits_a_function, CASES)), ids=lambda case: case.op)

@@ -1,0 +1,58 @@
+// Hash tables that are filled once, from constants. They are filled when the file is loaded, as
+// TensorFlow's own loader of SavedModels does it, so their initialisers need not run.
+#include "formats/tensorflow/node.h"
+#include "formats/tensorflow/translator.h"
+#include "ops/strings.h"
+
+namespace pullback::tensorflow {
+namespace {
+
+Outputs HashTable(const Node& node) {
+  node.ignore({"container", "shared_name", "use_node_name_sharing", "key_dtype", "value_dtype"});
+  return Item{{}, Item::kHandle, ir::token(node.module())};
+}
+
+LookupTable& table_of(const Node& node) { return node.translator().table(node.variable()); }
+
+Outputs Fill(const Node& node) {
+  const Array* keys = constant_behind(node.input(1));
+  const Array* values = constant_behind(node.input(2));
+  if (keys == nullptr || values == nullptr) throw Lacking("keys or values that are computed");
+  if (keys->shape != values->shape) {
+    fail("its keys are {}, but its values {}", describe(*keys), describe(*values));
+  }
+  LookupTable& table = table_of(node);
+  if (table.keys.defined()) throw Lacking("a table that is filled twice");
+  table = {clone(*keys).reshaped({keys->size()}), clone(*values).reshaped({values->size()})};
+  return Outputs::effect(ir::token(node.module()));
+}
+
+const LookupTable& filled_table(const Node& node) {
+  const LookupTable& table = table_of(node);
+  if (!table.keys.defined()) throw Lacking("a table that is not filled from constants");
+  return table;
+}
+
+/// A key that is missing has the position -1, where the default is put.
+Outputs Find(const Node& node) {
+  const LookupTable& table = filled_table(node);
+  const Tensor values = concatenate({ir::wrap(table.values), reshape(node.input(2), 1)});
+  return take(values, ops::find_keys(node.input(1), table.keys));
+}
+
+Outputs Size(const Node& node) { return scalar(filled_table(node).keys.size(), DType::kInt64); }
+
+const Importers kImporters({
+    {"HashTable", HashTable},
+    {"HashTableV2", HashTable},
+    {"InitializeTable", Fill},
+    {"InitializeTableV2", Fill},
+    {"LookupTableImportV2", Fill},
+    {"LookupTableFind", Find},
+    {"LookupTableFindV2", Find},
+    {"LookupTableSize", Size},
+    {"LookupTableSizeV2", Size},
+});
+
+}  // namespace
+}  // namespace pullback::tensorflow

@@ -1,10 +1,12 @@
-"""Times Pullback beside ONNX Runtime and PyTorch, after checking that their answers agree."""
+"""Times Pullback beside its peers, after checking that their answers agree."""
 
 import argparse
 import json
 import subprocess
 import sys
+from dataclasses import asdict
 
+from bench import arrays
 from bench.report import Table, as_json, as_markdown, describe_machine
 from bench.sections import SECTIONS, compare
 from bench.worker import ComparisonError
@@ -13,7 +15,7 @@ from bench.workloads import WORKLOADS
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    names = [*SECTIONS, *WORKLOADS]
+    names = [*SECTIONS, "arrays", *WORKLOADS]
     parser.add_argument(
         "--only",
         nargs="+",
@@ -58,7 +60,8 @@ def measure(section: str, threads: int, names: list[str], rounds: int, duration:
 
 def main() -> int:
     arguments = parse_arguments()
-    sections = [name for name in SECTIONS if name in arguments.only] or list(SECTIONS)
+    asked = [name for name in [*SECTIONS, "arrays"] if name in arguments.only]
+    sections = [name for name in SECTIONS if name in asked or not asked]
     names = [name for name in WORKLOADS if name in arguments.only] or list(WORKLOADS)
     rounds, duration = (2, 0.1) if arguments.quick else (5, 0.2)
     chosen = {s: [name for name in names if SECTIONS[s].batch(WORKLOADS[name])] for s in sections}
@@ -74,8 +77,14 @@ def main() -> int:
             tables.append(measure(section, threads, workloads, rounds, duration))
             if not arguments.json:
                 print(as_markdown(tables[-1]), flush=True)
+    report = as_json(tables)
+    for threads in arguments.threads if "arrays" in asked or not arguments.only else ():
+        rows = arrays.measure(threads, rounds, duration / 4)
+        report.setdefault("arrays", []).append({"threads": threads, "rows": [*map(asdict, rows)]})
+        if not arguments.json:
+            print(arrays.as_markdown(rows, threads), flush=True)
     if arguments.json:
-        print(json.dumps(as_json(tables), indent=2))
+        print(json.dumps(report, indent=2))
     return 1 if any(table.failures for table in tables) else 0
 
 

@@ -44,7 +44,7 @@ def _status_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", status)[0])
 
 
-def _time_calls(call: Callable[[], Any], duration: float) -> float:
+def time_calls(call: Callable[[], Any], duration: float) -> float:
     """The median time of a call. Short calls are timed in groups, to hide the clock's own cost."""
     samples: list[float] = []
     repeats = 1
@@ -77,7 +77,7 @@ def _serve(pipe: Connection, side_key: str, workload_name: str, batch: int, thre
         version = str(getattr(modules[0], "__version__", ""))
         pipe.send(Answers(version, results, prepared.trained_weights))
         while True:
-            seconds = _time_calls(prepared.call, pipe.recv())
+            seconds = time_calls(prepared.call, pipe.recv())
             pipe.send(Round(seconds, _status_bytes("VmHWM") - baseline))
     except EOFError:
         return

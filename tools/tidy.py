@@ -22,7 +22,7 @@ LANGUAGE = ("-std=c++20", "-DNDEBUG", "-DFMT_SHARED", "-w")
 def preprocessor_flags(build: Path) -> dict[Path, list[str]]:
     """The include paths and definitions of each C++ source. Its other flags are GCC's."""
     entries = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
-    wanted = re.compile(r"(?<= )(?:-[ID]|-isystem )\S+")
+    wanted = re.compile(r"(?<= )(?:-[ID]|-isystem ?)\S+")
     return {
         Path(entry["file"]).resolve(): " ".join(wanted.findall(entry["command"]))
         .replace('\\"', '"')

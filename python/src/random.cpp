@@ -33,7 +33,7 @@ Tensor by_name(const Generator& generator, const Shape& shape, const std::string
   return kFunction(generator, shape, distribution_named(distribution), dtype);
 }
 
-void bind_generator(nb::module_ module) {
+void bind_generator(const nb::module_& module) {
   using namespace random;
   nb::class_<Generator> type(
       module, "Generator",

@@ -99,25 +99,25 @@ Plan make_plan(const Array& input, Reduction reduction, DType dtype, const Dims&
 
 DType folded_type(DType dtype) { return dtype == DType::kBool ? dtype : compute_type(dtype); }
 
+/// The highest value of an integer type that is narrower than its compute type.
+double highest_of(DType dtype) {
+  std::uint32_t highest = UINT32_MAX;
+  while (Array::scalar(highest, dtype).item() != highest) highest >>= 1;
+  return highest;
+}
+
 template <Reduction kReduction>
 void fill_neutral(const Array& result) {
   const DType dtype = result.dtype;
-  const Array value = Array::empty(compute_type(dtype), {});
-  with_compute_type(value.dtype, [&]<class T>() {
-    T element = neutral<kReduction, T>();
-    if constexpr (std::is_integral_v<T> &&
-                  (kReduction == Reduction::kMax || kReduction == Reduction::kMin)) {
-      if (value.dtype != dtype) {  // A narrow type has limits of its own.
-        const int bits = dtype == DType::kBool
-                             ? 1
-                             : 8 * static_cast<int>(item_size(dtype)) - is_signed_integer(dtype);
-        const T highest = (T{1} << bits) - 1;
-        element = kReduction == Reduction::kMin ? highest : is_signed_integer(dtype) ? ~highest : 0;
-      }
-    }
-    *value.as<T>() = element;
+  if (kReduction >= Reduction::kMax && !is_float(dtype) && compute_type(dtype) != dtype) {
+    const double lowest = is_signed_integer(dtype) ? -1 - highest_of(dtype) : 0;
+    return copy(Array::scalar(kReduction == Reduction::kMax ? lowest : highest_of(dtype), dtype),
+                result);
+  }
+  with_compute_type(compute_type(dtype), [&]<class T>() {
+    const T element = neutral<kReduction, T>();
+    copy(Array::from(&element, dtype_of<T>(), {}), result);
   });
-  copy(value, result);
 }
 
 /// The reduction of an input that has elements, in `folded_type`.
@@ -183,7 +183,8 @@ void mean(Call& call) {
   Array sums = fold(call, plan_along_axes(call, Reduction::kSum));
   with_compute_type(sums.dtype, [&]<class T>() {
     const int64_t count = sums.size();
-    const auto terms = static_cast<T>(size / count);
+    const int64_t each = size / count;
+    const auto terms = static_cast<T>(each);
     T* const elements = sums.as<T>();
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) elements[i] /= terms;

@@ -11,7 +11,7 @@ class Rows {
   /// The rows of the call's first input, kept between calls.
   static const Rows& of(ir::Call& call, int64_t axis);
 
-  Rows(const Array& array, int64_t axis);
+  Rows(const Array& array, int64_t along);
 
   /// The first row of an input of the same shape, which is rearranged if need be.
   template <class T>

@@ -82,6 +82,7 @@ double betainc(double a, double b, double x) {
 
 double erfinv(double x) {
   const double size = std::fabs(x);
+  if (!(size <= 1)) return kNan;
   double y = -functions::ndtri((1 - size) / 2) / std::numbers::sqrt2;
   // The subtraction from 1 loses a small operand's digits, which a step of Newton's method
   // restores.

@@ -161,7 +161,7 @@ Tensor uniform(const Generator& generator, const Ints& shape, const Operand& low
   const DType wide = float_type(dtype);
   const Tensor first = parameter(low, wide);
   const Tensor last = parameter(high, wide);
-  const Tensor unit = draw(kUniform, generator, shape, wide, {first, last});
+  Tensor unit = draw(kUniform, generator, shape, wide, {first, last});
   if (wide == dtype && is_number(first, 0) && is_number(last, 1)) return unit;
   // Rounding may reach the end that is left out.
   const Tensor x = astype(shifted(unit, first, last - first), dtype);

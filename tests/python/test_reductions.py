@@ -1,5 +1,6 @@
 """Reductions, scans, sorting and normalisation against NumPy."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from arrays import FLOATS, assert_same, broadcastable, sample, shapes
@@ -50,6 +51,12 @@ def test_reductions(dtype):
             assert_same(pb.mean(x, axes), wide(x).mean(axes).astype(dtype), scale=1)
         if x.size < 30 or dtype not in FLOATS:
             assert_same(pb.prod(x, axes), wide(x).prod(axes).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4", "int8", "uint16", "uint32", "int64"])
+def test_extremes_of_nothing_are_the_limits(dtype):
+    x, info = pb.zeros([0], dtype), ml_dtypes.iinfo(dtype)
+    assert (pb.max(x).item(), pb.min(x).item()) == (info.min, info.max)
 
 
 def test_sum_to_shape():

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from dataclasses import asdict
 
-from bench import arrays
+from bench import arrays, nd4j
 from bench.report import Table, as_json, as_markdown, describe_machine
 from bench.sections import SECTIONS, compare
 from bench.worker import ComparisonError
@@ -36,11 +36,11 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def export_missing(names: list[str]) -> None:
-    missing = [
-        name
-        for name in names
-        if not (WORKLOADS[name].in_code or WORKLOADS[name].onnx_path.exists())
-    ]
+    workloads = [WORKLOADS[name] for name in names]
+    for workload in workloads:
+        if workload.samediff and not workload.samediff_path.exists():
+            nd4j.write_model(workload.name, workload.samediff_path)
+    missing = [w.name for w in workloads if not (w.in_code or w.samediff or w.onnx_path.exists())]
     if missing:
         command = [sys.executable, "-m", "bench.models", *missing]
         subprocess.run(command, stdout=sys.stderr, check=True)

@@ -82,7 +82,13 @@ def beside_tensorflow(title: str, job: str) -> Section:
 
 
 def float_models(batch: int) -> Callable[[Workload], int]:
-    return lambda workload: 0 if workload.quantizes or workload.in_code else batch
+    return lambda workload: (
+        0 if workload.quantizes or workload.in_code or workload.samediff else batch
+    )
+
+
+def training_batch(*, samediff: bool) -> Callable[[Workload], int]:
+    return lambda w: w.training.batch if w.training and w.samediff == samediff else 0
 
 
 def only(name: str) -> Callable[[Workload], int]:
@@ -96,7 +102,7 @@ SECTIONS = {
         "Training step with Adam",
         "pullback_training",
         ("torch_training", "torch_training_channels_last"),
-        lambda workload: workload.training.batch if workload.training else 0,
+        training_batch(samediff=False),
         check_losses,
     ),
     "input_gradient": Section(
@@ -123,6 +129,20 @@ SECTIONS = {
     ),
     "loop": beside_tensorflow("A loop of 10,000 steps", "loop"),
     "loop_gradient": beside_tensorflow("The gradient of a loop of 10,000 steps", "loop_gradient"),
+    "nd4j_inference": Section(
+        "A SameDiff graph of 1,000 small ops",
+        "pullback_samediff",
+        ("nd4j_samediff",),
+        lambda workload: 4 if workload.name == "small_ops" else 0,
+        check_outputs,
+    ),
+    "nd4j_training": Section(
+        "Training step of a SameDiff MLP with Adam",
+        "pullback_samediff",
+        ("nd4j_samediff",),
+        training_batch(samediff=True),
+        check_losses,
+    ),
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import loops
+from bench import loops, nd4j
 from bench.workloads import Feeds, Training, Workload
 
 # Small enough that thousands of steps on one batch neither diverge nor reach a loss of zero.
@@ -32,6 +32,8 @@ class Job:
 class Prepared:
     call: Callable[[], Any]  # What is timed. It returns the outputs, or the loss.
     trained_weights: int = 0
+    # For an engine in a process of its own: from seconds, the median time and the peak of memory.
+    measure: Callable[[float], tuple[float, int]] | None = None
 
 
 @dataclass(frozen=True)
@@ -230,6 +232,32 @@ def tensorflow_loop(job: Job, *, gradient: bool, version_1: bool) -> Prepared:
     return Prepared(partial(v1.Session(config=config).run, fetches, {x: job.feeds["x"]}))
 
 
+def one_hot_labels(job: Job) -> Any:
+    return np.eye(job.training.output_shape[-1], dtype=np.float32)[job.training.labels()]
+
+
+def pullback_samediff(job: Job) -> Prepared:
+    import pullback
+
+    graph = pullback.load(job.workload.samediff_path)
+    feeds = {"input": job.feeds["x"]}
+    if job.workload.training is None:
+        return Prepared(partial(pullback.Session(graph, threads=job.threads).run, feeds))
+    optimizer = pullback.optim.Adam(LEARNING_RATE)
+    trainer = pullback.Trainer(graph, "stored", optimizer, threads=job.threads)
+    return Prepared(partial(trainer.step, feeds, one_hot_labels(job)))
+
+
+def nd4j_samediff(job: Job) -> Prepared:
+    x, trains = job.feeds["x"], job.workload.training is not None
+    arrays = [x, one_hot_labels(job)] if trains else [x]
+    server = nd4j.Server(job.workload.samediff_path, arrays, LEARNING_RATE, job.threads)
+    return Prepared(
+        lambda: server.call()[0] if trains else [np.reshape(server.call(), x.shape)],
+        measure=server.measure,
+    )
+
+
 def _loop_sides(job: str, *, gradient: bool) -> dict[str, Side]:
     sides = {
         f"pullback_{job}": Side(
@@ -268,6 +296,8 @@ SIDES = {
         partial(torch_training, channels_last=True),
         lambda workload: workload.training is not None and workload.training.convolutional,
     ),
+    "pullback_samediff": _OURS(pullback_samediff),
+    "nd4j_samediff": Side("ND4J", ("bench.nd4j",), nd4j_samediff),
     **_loop_sides("loop", gradient=False),
     **_loop_sides("loop_gradient", gradient=True),
 }

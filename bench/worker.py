@@ -7,7 +7,6 @@ spinning, as it does at its best, without taking a core from the other.
 import importlib
 import multiprocessing
 import os
-import re
 import signal
 import statistics
 import sys
@@ -18,6 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from bench.memory import status_bytes
 from bench.sides import SIDES, Job
 from bench.workloads import CACHE, WORKLOADS
 
@@ -37,11 +37,6 @@ class Answers:
 class Round:
     seconds: float  # The median call.
     peak_bytes: int  # So far, above the interpreter, the imports and the data.
-
-
-def _status_bytes(field: str) -> int:
-    status = Path("/proc/self/status").read_text(encoding="utf-8")
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", status)[0])
 
 
 def time_calls(call: Callable[[], Any], duration: float) -> float:
@@ -70,15 +65,17 @@ def _serve(pipe: Connection, side_key: str, workload_name: str, batch: int, thre
             imports += workload.training.imports
         modules = [importlib.import_module(name) for name in imports]
         job = Job(workload, threads, workload.feeds(batch))
-        baseline = _status_bytes("VmRSS")
+        baseline = status_bytes("VmRSS")
         Path("/proc/self/clear_refs").write_text("5", encoding="ascii")  # Resets VmHWM.
         prepared = side.prepare(job)
         results = [prepared.call(), prepared.call()]
         version = str(getattr(modules[0], "__version__", ""))
         pipe.send(Answers(version, results, prepared.trained_weights))
+        while prepared.measure:
+            pipe.send(Round(*prepared.measure(pipe.recv())))
         while True:
             seconds = time_calls(prepared.call, pipe.recv())
-            pipe.send(Round(seconds, _status_bytes("VmHWM") - baseline))
+            pipe.send(Round(seconds, status_bytes("VmHWM") - baseline))
     except EOFError:
         return
     except Exception as error:

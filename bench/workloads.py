@@ -40,10 +40,15 @@ class Workload:
     training: Training | None = None
     quantizes: str = ""  # The workload of which this is the dynamically quantised copy.
     in_code: bool = False  # It has no file: each side builds it.
+    samediff: bool = False  # Its file is one that ND4J writes.
 
     @property
     def onnx_path(self) -> Path:
         return MODELS / f"{self.name}.onnx"
+
+    @property
+    def samediff_path(self) -> Path:
+        return MODELS / f"{self.name}.fb"
 
     @property
     def torch_path(self) -> Path:
@@ -102,5 +107,7 @@ WORKLOADS = {
         Workload("recurrent_loop", floats(10_000, 16), in_code=True),
         Workload("euler_loop", floats(10_000, 16), in_code=True),
         Workload("surrogate", floats(16), in_code=True),
+        Workload("small_ops", floats(4), samediff=True),
+        Workload("samediff_mlp", floats(784), classes(10, 64), samediff=True),
     )
 }

@@ -80,6 +80,14 @@ Tensors ObjectiveFlags::named_outputs(const Graph& graph) const {
   return values;
 }
 
+std::optional<train::StoredLoss> ObjectiveFlags::stored_loss(const Graph& graph) const {
+  const bool chooses_another = !losses.empty() || !outputs.empty() || !scores.empty() ||
+                               data.given.labels.size() > 1 || !data.given.mask.empty() ||
+                               !loss_options.class_weights.empty() ||
+                               loss_options.label_smoothing != 0 || loss_options.ignore_index;
+  return chooses_another ? std::nullopt : train::StoredLoss::of(*ir::module_of(graph));
+}
+
 DataOptions ObjectiveFlags::data_options(const Graph& graph) const {
   ir::Module& module = *ir::module_of(graph);
   DataOptions options = data.options();
@@ -92,6 +100,10 @@ DataOptions ObjectiveFlags::data_options(const Graph& graph) const {
   if (options.outputs.empty() && std::max(options.labels.size(), remembered) <= 1) {
     options.outputs = {train::default_output(module)};
   }
+  if (const std::optional<train::StoredLoss> stored = stored_loss(graph)) {
+    options.labelled = stored->labels() != nullptr;
+    options.outputs = ir::wrap(train::needed_inputs(module, stored->parts(), {stored->labels()}));
+  }
   options.feeds = read_inputs(graph, feeds, {}, false).feeds;
   if (losses.size() == 1) {
     const Task task = train::formula_named(losses[0]).task;
@@ -102,6 +114,9 @@ DataOptions ObjectiveFlags::data_options(const Graph& graph) const {
 
 std::vector<Objective> ObjectiveFlags::objectives(const Graph& graph,
                                                   const Dataset& examples) const {
+  if (stored_loss(graph)) {
+    return {{std::string(train::kStoredLoss), train::default_output(*ir::module_of(graph))}};
+  }
   const std::vector<train::LabelFacts>& labels = examples.examples().labels;
   if (outputs.size() > labels.size()) throw UsageError("give one --label for each --output");
   const Tensors candidates = outputs.empty() ? graph.outputs() : named_outputs(graph);
@@ -137,8 +152,9 @@ std::vector<Objective> ObjectiveFlags::objectives(const Graph& graph,
 
 std::string describe(const Objective& objective) {
   const std::string& name = objective.loss.name();
-  const std::string text = fmt::format("{} on {}", name.empty() ? "the model's own" : name,
-                                       train::describe(ir::value_of(objective.output)));
+  const std::string text = fmt::format(
+      "{} on {}", name.empty() || name == train::kStoredLoss ? "the model's own loss" : name,
+      train::describe(ir::value_of(objective.output)));
   const Task task = name.empty() ? Task::kOther : train::formula_named(name).task;
   const Head head = train::head_of(objective.output);
   if ((task != Task::kClasses && task != Task::kBinary) || objective.from_logits == true)

@@ -6,6 +6,7 @@
 #include "inputs.h"
 #include "output.h"
 #include "pullback/evaluation.h"
+#include "train/stored_loss.h"
 
 // What `train` and `eval` share: labelled data, the losses on it, and showing how good a model is.
 namespace pullback::cli {
@@ -13,6 +14,8 @@ namespace pullback::cli {
 struct ObjectiveFlags {
   void add_to(Command& command, bool training);
 
+  /// The loss in the model's file, unless a flag asks for another.
+  [[nodiscard]] std::optional<train::StoredLoss> stored_loss(const Graph& graph) const;
   /// The outputs that the user names, in the order of the labels.
   [[nodiscard]] Tensors named_outputs(const Graph& graph) const;
   [[nodiscard]] DataOptions data_options(const Graph& graph) const;

@@ -3,6 +3,7 @@
 #include "data/atomic_file.h"
 #include "data/records.h"
 #include "graph/access.h"
+#include "graph/module.h"
 #include "process.h"
 #include "report.h"
 #include "tensor/fail.h"
@@ -214,6 +215,8 @@ class Training {
   void finish(const std::vector<Evaluation>& before, const std::vector<Evaluation>& after,
               const History& history, double seconds) {
     graph_.save(flags_.output);
+    const std::string remark = ir::module_of(graph_)->source->metadata("pullback.save_note");
+    if (!remark.empty()) note(remark);
     double change = 0;
     for (size_t i = 0; i < after.size(); ++i)
       change += objectives_[i].weight * (after[i]["loss"] - before[i]["loss"]);

@@ -23,6 +23,7 @@ void bind_data(nb::module_& module);
 void bind_train(nb::module_& module);
 void bind_image(nb::module_& module);
 void bind_spatial(nb::module_& module);
+void bind_losses(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_state(nb::module_& module);
 void bind_derivatives(nb::module_& module);

@@ -46,6 +46,7 @@ NB_MODULE(_core, module) {
   bind_statistics(module);
   bind_image(module);
   bind_spatial(module);
+  bind_losses(module);
   bind_control(module);
   bind_state(module);
   bind_derivatives(module);

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "formats/onnx/onnx.h"
+#include "formats/samediff/samediff.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "tensor/fail.h"
 #include "tensor/mapped_file.h"
@@ -31,11 +32,20 @@ struct Format {
   Graph (*load)(const Given&);
 };
 
-Graph load_onnx(const Given& given) {
+void refuse_signature(const Given& given, std::string_view model) {
   if (!given.options.signature.empty()) {
-    fail("{}: an ONNX model has no signatures to choose from", given.path.string());
+    fail("{}: {} has no signatures to choose from", given.path.string(), model);
   }
+}
+
+Graph load_onnx(const Given& given) {
+  refuse_signature(given, "an ONNX model");
   return onnx::load(given.file);
+}
+
+Graph load_samediff(const Given& given) {
+  refuse_signature(given, "a SameDiff file");
+  return samediff::load(given.file);
 }
 
 bool is_tensorflow(const Given& given) {
@@ -50,6 +60,7 @@ Graph load_tensorflow(const Given& given) {
 }
 
 constexpr std::array kFormats = {
+    Format{[](const Given& given) { return samediff::is_model(given.bytes()); }, load_samediff},
     Format{is_tensorflow, load_tensorflow},
     Format{[](const Given& given) { return onnx::is_model(given.bytes()); }, load_onnx},
 };
@@ -82,6 +93,12 @@ constexpr auto kForeign = std::to_array<Foreign>({
      "this is a DL4J model archive, which only DL4J reads. If the model was imported from Keras, "
      "export that one: model.export(\"model.onnx\", format=\"onnx\"). Otherwise write its weights "
      "with Nd4j.writeAsNumpy and build the network in code"},
+    {0, kZip, ".sdnb",
+     "this is a SameDiff SDZ archive, which is not supported. Load it in ND4J and write a .fb "
+     "file with SameDiff.asFlatFile"},
+    {0, "SDNB", "",
+     "this is a SameDiff SDNB file, which is not supported. Load it in ND4J and write a .fb file "
+     "with SameDiff.asFlatFile"},
     {0, kZip, ".npy", "this is a NumPy archive: it holds only arrays, and no graph"},
     {0, kZip, "", "this is a zip archive. Unpack it, and load the model inside"},
     {0, "\x89HDF\r\n\x1a\n", "",
@@ -149,7 +166,7 @@ Graph load_given(const Given& given) {
     if (format.matches(given)) return format.load(given);
   }
   if (!given.file) fail("{}: this folder is not a SavedModel; name the model file in it", path);
-  fail("{}: this is not an ONNX or TensorFlow model", path);
+  fail("{}: this is not an ONNX, TensorFlow or SameDiff model", path);
 }
 
 }  // namespace

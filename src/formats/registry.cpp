@@ -5,6 +5,7 @@
 #include <map>
 
 #include "formats/onnx/onnx.h"
+#include "formats/samediff/samediff.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "graph/op.h"
 #include "tensor/fail.h"
@@ -20,13 +21,15 @@ std::string_view public_name(std::string_view name) { return name == "stored" ? 
 
 const Names& names_in(std::string_view format) {
   static const std::map<std::string_view, Names> kFormats = [] {
-    std::map<std::string_view, Names> formats{{"samediff", {}}};
+    std::map<std::string_view, Names> formats;
     for (const onnx::ForeignOp& op : onnx::importable_ops()) {
       formats["onnx"][fmt::format("{}{}{}", op.domain, op.domain.empty() ? "" : ".", op.name)] =
           op.op;
     }
     for (const auto& op : tensorflow::importable_ops())
       formats["tensorflow"][std::string(op.name)] = op.op;
+    for (const auto& op : samediff::importable_ops())
+      formats["samediff"][std::string(op.name)] = op.op;
     return formats;
   }();
   const auto found = kFormats.find(format);

@@ -75,6 +75,11 @@ Criterion::Criterion(ir::Module& module, Objective objective)
   if (!objective_.output.defined()) objective_.output = default_output(module);
   const Tensor& output = objective_.output;
   if (ir::module_of(output) != &module) fail("the output is not a value of the graph");
+  if (objective_.loss.name() == kStoredLoss) {
+    stored_ = StoredLoss::of(module);
+    if (!stored_) fail("{}: the model holds no loss of its own to minimise", module.label);
+    stored_classifies_ = stored_->classifies(output);
+  }
   scores_ = output;
   const bool binary = task() == Task::kBinary;
   if (!binary && task() != Task::kClasses) {
@@ -98,7 +103,12 @@ Criterion::Criterion(ir::Module& module, Objective objective)
 }
 
 Task Criterion::task() const {
+  if (stored_classifies_) return Task::kClasses;
   return objective_.loss.function() ? Task::kOther : formula_named(objective_.loss.name()).task;
+}
+
+ir::Values Criterion::sources() const {
+  return stored_ ? stored_->parts() : ir::Values{ir::value_of(scores_)};
 }
 
 bool Criterion::takes_indices(const Array& labels) const {
@@ -172,9 +182,11 @@ void Criterion::check_indices(Targets& targets) const {
 
 Targets Criterion::prepare(const Array& labels, const Array& mask) const {
   Targets targets{labels};
-  const bool named = !objective_.loss.function();
+  const bool named = !objective_.loss.function() && (!stored_ || stored_classifies_);
+  if (stored_ && mask.defined()) fail("the model's own loss takes no mask");
   if (!labels.defined()) {
-    if (named) fail("the loss {} needs labels", objective_.loss.name());
+    if (stored_ ? stored_->labels() != nullptr : named)
+      fail("the loss {} needs labels", objective_.loss.name());
     if (mask.defined()) fail("a mask needs labels");
     return targets;
   }
@@ -233,10 +245,15 @@ Terms Criterion::build(const Form& form) const {
     terms.weights = ir::value_of(weights);
     weights = astype(weights, dtype);
   }
-  if (form.trims) {
-    if (!labels.defined()) fail("a batch without labels must be a multiple of the model's size");
-    scores = slice(scores, 0, size_of(labels, 0), 0);
+  if (form.trims && !labels.defined())
+    fail("a batch without labels must be a multiple of the model's size");
+  if (stored_) {
+    const bool indices = stored_classifies_ && form.dtype && !is_float(*form.dtype);
+    terms.losses = stored_->build(labels, indices, form.trims);
+    terms.predictions = scores;
+    if (!stored_classifies_) return terms;
   }
+  if (form.trims) scores = slice(scores, 0, size_of(labels, 0), 0);
 
   if (const Loss::Function& function = objective_.loss.function()) {
     terms.predictions = scores;
@@ -277,8 +294,10 @@ Terms Criterion::build(const Form& form) const {
     if (probabilities_) scores = log_of_probability(scores) - log_of_probability(1 - scores);
     terms.predictions = sigmoid(scores);
   }
-  terms.losses =
-      formula_named(objective_.loss.name()).compute(scores, labels, objective_.loss.options());
+  if (!stored_) {
+    terms.losses =
+        formula_named(objective_.loss.name()).compute(scores, labels, objective_.loss.options());
+  }
   terms.expected = labels;
   if (weights.defined()) {
     terms.counted = arranged(weights);

@@ -8,6 +8,7 @@
 #include "pullback/loss.h"
 #include "runtime/runner.h"
 #include "train/paths.h"
+#include "train/stored_loss.h"
 
 namespace pullback::train {
 
@@ -59,6 +60,8 @@ class Criterion {
   [[nodiscard]] Task task() const;
   /// The value that the loss reads: the output, or the logits behind it.
   [[nodiscard]] const Tensor& scores() const { return scores_; }
+  /// The values from which the loss is computed.
+  [[nodiscard]] ir::Values sources() const;
   /// The axis of the classes in `scores`, given labels of this shape.
   [[nodiscard]] int64_t class_axis(const Array& labels) const;
 
@@ -84,6 +87,8 @@ class Criterion {
 
   ir::Module& module_;
   Objective objective_;
+  std::optional<StoredLoss> stored_;
+  bool stored_classifies_ = false;
   Tensor scores_;
   std::optional<int64_t> axis_;
   bool probabilities_ = false;  ///< Whether `scores_` holds them, for want of logits.

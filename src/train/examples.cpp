@@ -30,7 +30,9 @@ class WithSideFile final : public ir::Source {
       : model_(std::move(model)), text_(std::move(text)) {}
 
   [[nodiscard]] std::string description() const override { return model_->description(); }
-  [[nodiscard]] std::string metadata(const std::string& /*key*/) const override { return text_; }
+  [[nodiscard]] std::string metadata(const std::string& key) const override {
+    return key == kMetadataKey ? text_ : model_->metadata(key);
+  }
   [[nodiscard]] std::shared_ptr<const Source> with_metadata(
       const std::string& /*key*/, const std::string& text) const override {
     return std::make_shared<WithSideFile>(model_, text);

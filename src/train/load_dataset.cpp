@@ -6,6 +6,7 @@
 #include "data/text.h"
 #include "tensor/fail.h"
 #include "train/assembly.h"
+#include "train/stored_loss.h"
 
 namespace pullback {
 namespace train {
@@ -76,8 +77,11 @@ void read_named(Assembly& assembly, const data::NamedRows& arrays) {
   }
 
   if (!options.labelled) return;
-  for (const std::string& spec :
-       options.labels.empty() ? std::vector<std::string>{"y"} : options.labels) {
+  // Labels may go by the name of the input that the model's own loss has for them.
+  const std::optional<StoredLoss> stored = StoredLoss::of(assembly.module);
+  const std::string own = stored && stored->labels() ? assembly.name_of(stored->labels()) : "y";
+  const std::vector<std::string> usual{find(own) != nullptr ? own : "y"};
+  for (const std::string& spec : options.labels.empty() ? usual : options.labels) {
     const auto [output, name] = split_assignment(spec);
     add_any_labels(assembly, at(name, "for the labels (--label chooses another)"), {output});
   }

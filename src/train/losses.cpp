@@ -115,6 +115,8 @@ const Formula kFormulas[] = {
 }  // namespace
 
 const Formula& formula_named(std::string_view name) {
+  static const Formula kStored{kStoredLoss, kOther, nullptr};
+  if (name == kStoredLoss) return kStored;
   std::string listed;
   for (const Formula& formula : kFormulas) {
     if (formula.name == name) return formula;

@@ -141,7 +141,9 @@ Stepper::Stepper(std::shared_ptr<ir::Module> graph, const std::vector<Objective>
 
 void Stepper::choose_parameters() {
   ir::Values scores;
-  for (const Criterion& criterion : criteria) scores.push_back(ir::value_of(criterion.scores()));
+  for (const Criterion& criterion : criteria) {
+    for (const ir::Value* source : criterion.sources()) scores.push_back(source);
+  }
   ir::Values named;
   const auto name = [&](const Tensors& tensors) {
     for (const Tensor& tensor : tensors) named.push_back(parameter_in(*module, tensor));

@@ -206,6 +206,11 @@ def test_batching(case):
         ("assign", "tensorflow", "Assign"),
         ("no_op", "tensorflow", "NoOp"),
         ("list_write", "tensorflow", "TensorArrayWriteV3"),
+        ("identity", "samediff", "identity"),
+        ("constant", "samediff", "constant"),
+        ("assign", "samediff", "old_assign"),
+        ("no_op", "samediff", "noop"),
+        ("list_write", "samediff", "tensorarraywritev3"),
     ],
 )
 def test_foreign_names(name, form, foreign):

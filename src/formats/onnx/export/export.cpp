@@ -43,6 +43,8 @@ void choose_outputs(const ExportOptions& options, passes::Request& request,
 /// The inputs that the outputs need; with `all`, the graph's others too.
 void choose_inputs(passes::Request& request, bool all, onnx::Interface& interface) {
   ir::Module& graph = request.graph;
+  // The labels of a file's own loss are no part of the model.
+  if (graph.source && !graph.source->metadata("pullback.loss").empty()) all = false;
   const ir::Values inputs = graph.inputs();
   const std::vector<bool> needed = passes::needed_feeds(graph, inputs, request.fetches);
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+
+#include "formats/samediff/file.h"
+#include "graph/builder.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/reduce.h"
+#include "pullback/ops/shape.h"
+#include "tensor/fail.h"
+
+namespace pullback::samediff {
+
+/// What an importer sees of a node. Asking for an input or argument that is missing fails.
+class Node {
+ public:
+  /// `dtype` is the file's code for the type of the node's result, or of a new list's elements.
+  Node(ir::Module& module, const FlatNode& definition, Tensors inputs, std::int8_t dtype);
+
+  [[nodiscard]] ir::Module& module() const { return module_; }
+  [[nodiscard]] const FlatNode& definition() const { return definition_; }
+  [[nodiscard]] DType dtype() const { return to_dtype(dtype_); }
+  [[nodiscard]] int64_t output_count() const { return std::ssize(definition_.outputs); }
+
+  /// The operand of a legacy scalar op comes last among them.
+  [[nodiscard]] const Tensors& inputs() const { return inputs_; }
+  [[nodiscard]] bool has_input(size_t i) const { return i < inputs_.size(); }
+  [[nodiscard]] const Tensor& input(size_t i = 0) const;
+  /// Undefined if there is no such input.
+  [[nodiscard]] Tensor optional_input(size_t i) const;
+  /// An input with the dtype of the first.
+  [[nodiscard]] Tensor input_like_first(size_t i) const;
+  /// An input as an int64 vector.
+  [[nodiscard]] Tensor indices(size_t i) const;
+  /// The elements of an input that must be known before the run.
+  [[nodiscard]] Shape known(size_t i) const;
+
+  [[nodiscard]] int64_t integer(size_t i, std::optional<int64_t> otherwise = {}) const;
+  /// `count` integer arguments from `first` on; by default all the rest.
+  [[nodiscard]] Shape integers(size_t first = 0, std::optional<size_t> count = {}) const;
+  [[nodiscard]] double real(size_t i, std::optional<double> otherwise = {}) const;
+  [[nodiscard]] bool flag(size_t i, bool otherwise = false) const;
+  /// The first number of a property.
+  [[nodiscard]] double property(std::string_view name, std::optional<double> otherwise = {}) const;
+
+  // Many ops take an operand either as an input or among their arguments.
+
+  /// Input `i` as an int64 vector, or else the integer arguments from `first` on.
+  [[nodiscard]] Tensor indices_or_integers(size_t i, size_t first = 0) const;
+  /// Input `i` as an int64 of rank 0, or else integer argument `argument`.
+  [[nodiscard]] Tensor index_or_integer(size_t i, size_t argument) const;
+  /// Input `i` with the dtype of the first, or else real argument `argument`.
+  [[nodiscard]] Operand input_or_real(size_t i, size_t argument,
+                                      std::optional<double> otherwise = {}) const;
+  /// The number that a scalar op holds, or else its first real argument.
+  [[nodiscard]] double parameter(double otherwise) const;
+
+  /// Data as a value of the graph, so that nothing is computed from it before a run needs it.
+  [[nodiscard]] Tensor literal(const Tensor& data) const;
+
+ private:
+  ir::Module& module_;
+  const FlatNode& definition_;
+  Tensors inputs_;
+  std::int8_t dtype_;
+};
+
+/// One result or several. Those beyond the node's outputs are dropped.
+struct Outputs {
+  Outputs(Tensor only) : values{std::move(only)} {}
+  Outputs(Tensors all) : values(std::move(all)) {}
+  Outputs(std::initializer_list<Tensor> all) : values(all) {}
+
+  Tensors values;
+};
+
+struct Importer {
+  std::string_view name;
+  Outputs (*import)(const Node&);
+  /// The registered op that it corresponds to one-to-one.
+  std::string_view op = {};
+};
+
+/// Registers a family's importers when the library loads.
+struct Importers {
+  /// As in ND4J, results are converted to the types that the file declares, unless those of the
+  /// family mean nothing.
+  enum Types : std::uint8_t { kDeclared, kInferred };
+
+  Importers(std::initializer_list<Importer> importers, Types types = kDeclared);
+};
+
+struct Registered {
+  Importer importer;
+  Importers::Types types;
+};
+
+/// Null for an op that we lack.
+const Registered* find_importer(std::string_view op);
+
+/// The entry of `table` that an argument chooses.
+template <class T, size_t N>
+const T& choose(const T (&table)[N], int64_t index, std::string_view what) {
+  if (index < 0 || index >= static_cast<int64_t>(N)) fail("there is no {} number {}", what, index);
+  return table[index];
+}
+
+/// Where `x` meets ND4J's `Condition` number `mode`.
+Tensor meets_condition(const Tensor& x, double mode, double bound, double tolerance);
+
+}  // namespace pullback::samediff

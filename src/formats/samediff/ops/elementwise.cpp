@@ -1,0 +1,336 @@
+// ND4J has up to three ops for one function: of two arrays, of an array and a number, and an older
+// one of two arrays. They share an importer.
+#include <cmath>
+
+#include "formats/samediff/node.h"
+#include "pullback/ops/math.h"
+#include "pullback/ops/special.h"
+
+namespace pullback::samediff {
+namespace {
+
+template <Tensor (*kFunction)(const Tensor&)>
+Outputs Unary(const Node& node) {
+  return kFunction(node.input());
+}
+
+/// A function that takes integers as floats.
+template <Tensor (*kFunction)(const Tensor&)>
+Outputs Real(const Node& node) {
+  const Tensor& x = node.input();
+  return kFunction(is_float(x.dtype()) ? x : astype(x, DType::kFloat64));
+}
+
+/// Floats outrank integers, which outrank bools; within a kind the wider type wins.
+DType promoted(DType a, DType b) {
+  const auto rank = [](DType type) {
+    return std::tuple(is_float(type), is_integer(type), item_size(type));
+  };
+  return rank(b) > rank(a) ? b : a;
+}
+
+template <Tensor (*kFunction)(const Operand&, const Operand&), size_t kFirst = 0>
+Outputs Binary(const Node& node) {
+  const DType dtype = promoted(node.input(0).dtype(), node.input(1).dtype());
+  return kFunction(astype(node.input(kFirst), dtype), astype(node.input(1 - kFirst), dtype));
+}
+
+template <Tensor (*kFunction)(const Operand&, const Operand&)>
+Outputs Logical(const Node& node) {
+  return kFunction(astype(node.input(0), DType::kBool), astype(node.input(1), DType::kBool));
+}
+
+template <Tensor (*kFunction)(const Tensor&, const Operand&)>
+Outputs Rotate(const Node& node) {
+  return kFunction(node.input(), node.input_like_first(1));
+}
+
+Tensor quotient(const Operand& a, const Operand& b) {
+  return is_float(ir::unify({a, b})[0].dtype()) ? a / b : truncate_divide(a, b);
+}
+
+Tensor quotient_or_zero(const Operand& a, const Operand& b) {
+  return where(equal(b, 0), 0, quotient(a, where(equal(b, 0), 1, b)));
+}
+
+Tensor squared_difference(const Operand& a, const Operand& b) { return square(a - b); }
+Tensor second(const Operand& a, const Operand& b) {
+  const Tensors both = ir::unify({a, b});
+  return broadcast_to(both[1], shape_of(both[0]));
+}
+
+Tensor cube(const Tensor& x) { return square(x) * x; }
+Tensor one_minus(const Tensor& x) { return 1 - x; }
+Tensor rectified_tanh(const Tensor& x) { return relu(tanh(x)); }
+Tensor hard_tanh(const Tensor& x) { return clip(x, -1, 1); }
+Tensor steep_hard_sigmoid(const Tensor& x) { return hard_sigmoid(x, 0.2); }
+Tensor is_zero(const Tensor& x) { return logical_not(astype(x, DType::kBool)); }
+
+/// Halves go away from zero.
+Tensor round_outward(const Tensor& x) {
+  if (!is_float(x.dtype())) return x;
+  return where(equal(abs(x - trunc(x)), 0.5), trunc(x) + sign(x), round(x));
+}
+
+/// Neither of ND4J's two is the exact function.
+Tensor sigmoid_gelu(const Tensor& x) { return x * sigmoid(1.702 * x); }
+Tensor precise_gelu(const Tensor& x) {
+  return 0.5 * x * (1 + tanh(std::sqrt(2 / M_PI) * (x + cube(0.044715 * x))));
+}
+
+Tensor hard_tanh_slope(const Tensor& x) { return astype(abs(x) <= 1, x.dtype()); }
+Tensor softsign_slope(const Tensor& x) { return reciprocal(square(1 + abs(x))); }
+
+Outputs Cast(const Node& node) { return astype(node.input(), node.dtype()); }
+
+Outputs Relu(const Node& node) {
+  const double cutoff = node.parameter(0);
+  const Tensor& x = node.input();
+  return cutoff == 0 ? relu(x) : maximum(x, cutoff);
+}
+
+Outputs Relu6(const Node& node) { return minimum(Relu(node).values[0], 6); }
+Outputs LeakyRelu(const Node& node) { return leaky_relu(node.input(), node.parameter(0.01)); }
+Outputs Elu(const Node& node) { return elu(node.input(), node.parameter(1)); }
+
+Outputs LeakyReluSlope(const Node& node) {
+  return where(node.input() >= 0, ones_like(node.input()), node.parameter(0.01));
+}
+
+Outputs ThresholdedRelu(const Node& node) {
+  return where(node.input() > node.parameter(0), node.input(), 0);
+}
+
+Outputs Step(const Node& node) {
+  return astype(node.input() > node.parameter(0), node.input().dtype());
+}
+
+Outputs LogBase(const Node& node) { return log(node.input()) / std::log(node.parameter(M_E)); }
+
+Outputs SigmoidBackward(const Node& node) {
+  const Tensor y = sigmoid(node.input());
+  return node.input(1) * y * (1 - y);
+}
+
+Outputs TanhBackward(const Node& node) { return node.input(1) * (1 - square(tanh(node.input()))); }
+
+Outputs Clip(const Node& node) {
+  return clip(node.input(), node.input_or_real(1, 0), node.input_or_real(2, 1));
+}
+
+Outputs Match(const Node& node) {
+  return meets_condition(node.input(), node.real(2), node.real(0), node.real(1));
+}
+
+/// Takes the bound, the replacement unless that is an input, the tolerance and the condition.
+Outputs Replace(const Node& node) {
+  const Tensor& x = node.input();
+  return where(meets_condition(x, node.real(3), node.real(0), node.real(2)),
+               node.input_or_real(1, 1), x);
+}
+
+template <Tensor (*kFunction)(const Operand&, const Operand&)>
+Outputs Fold(const Node& node) {
+  Tensor result = node.input();
+  for (size_t i = 1; node.has_input(i); ++i) result = kFunction(result, node.input_like_first(i));
+  return result;
+}
+
+Outputs Average(const Node& node) { return Fold<add>(node).values[0] / node.inputs().size(); }
+Outputs LargestInput(const Node& node) { return argmax(stack(node.inputs()), 0); }
+
+Outputs DifferingBits(const Node& node) {
+  return sum(astype(bitwise_count(node.input() ^ node.input_like_first(1)), DType::kInt64));
+}
+
+const Importers kUnary({
+    {"abs", Unary<abs>, "abs"},
+    {"neg", Unary<negative>, "negative"},
+    {"sign", Unary<sign>, "sign"},
+    {"ceil", Unary<ceil>, "ceil"},
+    {"floor", Unary<floor>, "floor"},
+    {"Floor", Unary<floor>, "floor"},
+    {"rint", Unary<round>, "round"},
+    {"round", Unary<round_outward>},
+    {"square", Unary<square>},
+    {"cube", Unary<cube>},
+    {"oneminus", Unary<one_minus>},
+    {"Reciprocal", Real<reciprocal>},
+    {"sqrt", Real<sqrt>, "sqrt"},
+    {"rsqrt", Real<rsqrt>, "rsqrt"},
+    {"exp", Real<exp>, "exp"},
+    {"expm1", Real<expm1>, "expm1"},
+    {"log", Real<log>, "log"},
+    {"log1p", Real<log1p>, "log1p"},
+    {"log_x", LogBase},
+    {"sin", Real<sin>, "sin"},
+    {"cos", Real<cos>, "cos"},
+    {"tan", Real<tan>, "tan"},
+    {"asin", Real<asin>, "asin"},
+    {"acos", Real<acos>, "acos"},
+    {"atan", Real<atan>, "atan"},
+    {"sinh", Real<sinh>, "sinh"},
+    {"cosh", Real<cosh>, "cosh"},
+    {"tanh", Real<tanh>, "tanh"},
+    {"asinh", Real<asinh>, "asinh"},
+    {"acosh", Real<acosh>, "acosh"},
+    {"atanh", Real<atanh>, "atanh"},
+    {"erf", Real<erf>, "erf"},
+    {"erfc", Real<erfc>, "erfc"},
+    {"lgamma", Real<lgamma>},
+    {"digamma", Real<digamma>},
+    {"isnan", Real<isnan>},
+    {"isinf", Real<isinf>},
+    {"isfinite", Real<isfinite>},
+    {"not", Unary<is_zero>},
+    {"boolean_not", Unary<is_zero>},
+    {"toggle_bits", Unary<bitwise_not>},
+    {"cast", Cast, "cast"},
+    {"ClipByValue", Clip},
+    {"clipbyvalue", Clip},
+    {"match_condition_transform", Match},
+    {"cas", Replace},
+    {"car", Replace},
+});
+
+const Importers kActivations({
+    {"sigmoid", Real<sigmoid>, "sigmoid"},
+    {"logsigmoid", Real<log_sigmoid>},
+    {"hard_sigmoid", Real<steep_hard_sigmoid>},
+    {"hardtanh", Real<hard_tanh>},
+    {"rational_tanh", Real<rational_tanh>},
+    {"rectified_tanh", Real<rectified_tanh>},
+    {"softplus", Real<softplus>, "softplus"},
+    {"softsign", Real<softsign>},
+    {"swish", Real<silu>},
+    {"mish", Real<mish>},
+    {"selu", Real<selu>},
+    {"gelu", Real<sigmoid_gelu>},
+    {"precise_gelu", Real<precise_gelu>},
+    {"relu", Relu, "relu"},
+    {"relu6", Relu6},
+    {"leakyrelu", LeakyRelu},
+    {"thresholdedrelu", ThresholdedRelu},
+    {"elu", Elu},
+    {"step", Step},
+    {"hardtanhderivative", Real<hard_tanh_slope>},
+    {"softsignderivative", Real<softsign_slope>},
+    {"leakyreluderivative", LeakyReluSlope},
+    {"sigmoid_bp", SigmoidBackward},
+    {"tanh_bp", TanhBackward},
+});
+
+const Importers kBinary({
+    {"add", Binary<add>, "add"},
+    {"add_scalar", Binary<add>, "add"},
+    {"subtract", Binary<subtract>, "subtract"},
+    {"sub_scalar", Binary<subtract>, "subtract"},
+    {"reversesubtract", Binary<subtract, 1>},
+    {"rsub_scalar", Binary<subtract, 1>},
+    {"multiply", Binary<multiply>, "multiply"},
+    {"mul_scalar", Binary<multiply>, "multiply"},
+    {"divide", Binary<quotient>, "divide"},
+    {"realdiv", Binary<quotient>, "divide"},
+    {"div_scalar", Binary<quotient>, "divide"},
+    {"reversedivide", Binary<quotient, 1>},
+    {"rdiv_scalar", Binary<quotient, 1>},
+    {"divide_no_nan", Binary<quotient_or_zero>},
+    {"truncatediv", Binary<truncate_divide>},
+    {"floordiv", Binary<floor_divide>},
+    {"floormod", Binary<remainder>},
+    {"mod", Binary<remainder>},
+    {"fmod", Binary<fmod>},
+    {"fmod_scalar", Binary<fmod>},
+    {"Pow", Binary<power>, "power"},
+    {"pow", Binary<power>, "power"},
+    {"pow_pairwise", Binary<power>, "power"},
+    {"tf_atan2", Binary<atan2>, "atan2"},
+    {"squaredsubtract", Binary<squared_difference>},
+    {"maximum", Binary<maximum>, "maximum"},
+    {"max_scalar", Binary<maximum>, "maximum"},
+    {"minimum", Binary<minimum>, "minimum"},
+    {"scalar_min", Binary<minimum>, "minimum"},
+    {"set_scalar", Binary<second>},
+    {"igamma", Binary<igamma>},
+    {"igammac", Binary<igammac>},
+    {"polygamma", Binary<polygamma>},
+    {"zeta", Binary<zeta>},
+    {"mergeadd", Fold<add>},
+    {"mergesum", Fold<add>},
+    {"mergemax", Fold<maximum>},
+    {"mergeavg", Average},
+    {"mergemaxindex", LargestInput},
+});
+
+const Importers kLogic({
+    {"equals", Binary<equal>, "equal"},
+    {"equals_scalar", Binary<equal>, "equal"},
+    {"not_equals", Binary<not_equal>},
+    {"notequals_scalar", Binary<not_equal>},
+    {"less", Binary<less>, "less"},
+    {"lessthan_scalar", Binary<less>, "less"},
+    {"less_equal", Binary<less_equal>, "less_equal"},
+    {"lessthanorequal_scalar", Binary<less_equal>, "less_equal"},
+    {"greater", Binary<greater>},
+    {"greaterthan_scalar", Binary<greater>},
+    {"greater_equal", Binary<greater_equal>},
+    {"greaterthanorequal_scalar", Binary<greater_equal>},
+    {"and", Logical<logical_and>},
+    {"boolean_and", Logical<logical_and>},
+    {"or", Logical<logical_or>},
+    {"boolean_or", Logical<logical_or>},
+    {"xor", Logical<logical_xor>},
+    {"boolean_xor", Logical<logical_xor>},
+    {"bitwise_and", Binary<bitwise_and>},
+    {"bitwise_or", Binary<bitwise_or>},
+    {"bitwise_xor", Binary<bitwise_xor>},
+    {"shift_bits", Binary<left_shift>},
+    {"rshift_bits", Binary<right_shift>},
+    {"cyclic_shift_bits", Rotate<rotate_left>},
+    {"cyclic_rshift_bits", Rotate<rotate_right>},
+    {"bits_hamming_distance", DifferingBits},
+});
+
+}  // namespace
+
+Tensor meets_condition(const Tensor& given, double mode, double bound, double tolerance) {
+  const Tensor x = is_float(given.dtype()) ? given : astype(given, DType::kFloat64);
+  switch (mode >= 0 && mode < 16 ? static_cast<int>(mode) : -1) {
+    case 0:
+      return abs(x - bound) <= tolerance;
+    case 1:
+      return abs(x - bound) > tolerance;
+    case 2:
+      return x < bound;
+    case 3:
+      return x > bound;
+    case 4:
+      return x <= bound;
+    case 5:
+      return x >= bound;
+    case 6:
+      return abs(x) < bound;
+    case 7:
+      return abs(x) > bound;
+    case 8:
+      return isinf(x);
+    case 9:
+      return isnan(x);
+    case 10:
+      return equal(x, bound);
+    case 11:
+      return not_equal(x, bound);
+    case 12:
+      return abs(x) >= bound;
+    case 13:
+      return abs(x) <= bound;
+    case 14:
+      return isfinite(x);
+    case 15:
+      return logical_not(isfinite(x));
+    default:
+      fail("there is no condition number {}", mode);
+  }
+}
+
+}  // namespace pullback::samediff

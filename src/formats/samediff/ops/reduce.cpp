@@ -1,0 +1,348 @@
+// Reductions, distances and losses.
+#include <cmath>
+
+#include <algorithm>
+#include "formats/samediff/node.h"
+#include "ops/shapes.h"
+#include "pullback/ops/indexing.h"
+#include "pullback/ops/linalg.h"
+#include "pullback/ops/losses.h"
+#include "pullback/ops/search.h"
+#include "pullback/ops/statistics.h"
+
+namespace pullback::samediff {
+namespace {
+
+using Reducer = Tensor (*)(const Tensor&, const Axes&, bool);
+
+/// No axes, or the largest int32 alone, stand for all.
+Axes listed_axes(const Shape& axes) {
+  return axes.empty() || axes == Shape{INT32_MAX} ? Axes() : Axes(axes);
+}
+
+/// The axes are an input after the `operands`, or else arguments.
+Axes axes_of(const Node& node, size_t operands = 1) {
+  const FlatNode& definition = node.definition();
+  const bool is_legacy = definition.family == Family::kLegacy;
+  if (node.has_input(operands)) {
+    const std::optional<Dims> known = ir::known_ints(node.input(operands));
+    const bool means_all = known && (*known == Dims{INT32_MAX} || (known->empty() && !is_legacy));
+    return means_all ? Axes() : Axes(node.indices(operands));
+  }
+  if (!is_legacy) return listed_axes(node.integers());
+  if (node.property("isEmptyReduce", 0) != 0) return Shape();
+  return listed_axes({definition.dimensions.begin(), definition.dimensions.end()});
+}
+
+bool keeps_axes(const Node& node) { return node.flag(0, node.property("keepDims", 0) != 0); }
+
+/// Integers are converted if the result is a float.
+Tensor operand(const Node& node, size_t i = 0) {
+  const Tensor& x = node.input(i);
+  return !is_float(x.dtype()) && is_float(node.dtype()) ? astype(x, node.dtype()) : x;
+}
+
+template <Reducer kReduce>
+Outputs Reduce(const Node& node) {
+  return kReduce(operand(node), axes_of(node), keeps_axes(node));
+}
+
+template <Tensor (*kMap)(const Tensor&), Reducer kReduce>
+Outputs MapReduce(const Node& node) {
+  return kReduce(kMap(operand(node)), axes_of(node), keeps_axes(node));
+}
+
+Tensor is_zero(const Tensor& x) { return logical_not(astype(x, DType::kBool)); }
+
+Tensor length(const Tensor& x, const Axes& axes, bool keep) {
+  return linalg::norm(x, 2, axes, keep);
+}
+
+Outputs LogEntropy(const Node& node) { return log(Reduce<entropy>(node).values[0]); }
+Outputs ShannonEntropy(const Node& node) { return Reduce<entropy>(node).values[0] / M_LN2; }
+
+Outputs Variance(const Node& node) {
+  return var(operand(node), axes_of(node), keeps_axes(node), node.property("biasCorrected", 1));
+}
+
+Outputs Deviation(const Node& node) {
+  return stddev(operand(node), axes_of(node), keeps_axes(node), node.property("biasCorrected", 1));
+}
+
+Outputs Moments(const Node& node) {
+  return {Reduce<mean>(node).values[0], Reduce<var>(node).values[0]};
+}
+
+Outputs NormalizeMoments(const Node& node) {
+  const Tensor count = astype(node.input(0), node.input(1).dtype());
+  const Tensor shifted = node.input(1) / count;
+  return {shifted + node.real(0, 0), node.input(2) / count - square(shifted)};
+}
+
+Outputs ZeroFraction(const Node& node) { return mean(astype(is_zero(node.input()), node.dtype())); }
+
+Tensor matches(const Node& node) {
+  return meets_condition(node.input(), node.real(2), node.real(0), node.real(1));
+}
+
+Outputs CountMatches(const Node& node) {
+  return count_nonzero(matches(node), axes_of(node), keeps_axes(node));
+}
+
+/// Over several axes, an index counts through them in row-major order.
+Tensor find(const Node& node, const Tensor& x, Tensor (*along_last)(const Tensor&, int64_t)) {
+  const Tensor axes = axes_of(node).of(x);
+  const std::optional<Dims> known = ir::known_ints(axes);
+  Tensor found;
+  if (axes.size() == 1 && known) {
+    found = along_last(x, (*known)[0]);
+  } else if (!known || std::ssize(*known) == x.rank()) {
+    if (node.has_input(1) && !known) fail("its axes are not known before the run");
+    found = along_last(ravel(x), 0);
+  } else {
+    const Dims reduced = normalize_axes(*known, x.rank());
+    Shape order = iota(x.rank()).to_vector();
+    std::ranges::stable_partition(order, [&](int64_t axis) { return !reduced.contains(axis); });
+    found = along_last(ops::merge_from(transpose(x, order), -std::ssize(reduced)), -1);
+  }
+  return keeps_axes(node) ? expand_dims(found, axes) : found;
+}
+
+Tensor largest(const Tensor& x, int64_t axis) { return argmax(x, axis); }
+Tensor smallest(const Tensor& x, int64_t axis) { return argmin(x, axis); }
+
+Outputs ArgMax(const Node& node) { return find(node, node.input(), largest); }
+Outputs ArgMin(const Node& node) { return find(node, node.input(), smallest); }
+Outputs ArgAbsMax(const Node& node) { return find(node, abs(node.input()), largest); }
+Outputs ArgAbsMin(const Node& node) { return find(node, abs(node.input()), smallest); }
+Outputs FirstMatch(const Node& node) { return find(node, matches(node), first_index); }
+Outputs LastMatch(const Node& node) { return find(node, matches(node), last_index); }
+
+/// True at the first of the largest elements.
+Outputs IsMax(const Node& node) {
+  const Tensor& x = node.input();
+  const Axes axes = axes_of(node);
+  const Tensor positions = reshape(arange(0, size_of(x)), shape_of(x));
+  const Tensor candidates = where(equal(x, max(x, axes, true)), positions, size_of(x));
+  return equal(positions, min(candidates, axes, true));
+}
+
+template <Tensor (*kInOrder)(const Operand&, const Operand&)>
+Outputs IsSorted(const Node& node) {
+  const Tensor x = ravel(node.input());
+  return all(kInOrder(slice(x, 0, -1, 0), slice(x, 1, INT64_MAX, 0)));
+}
+
+/// Takes `exclusive`, `reverse` and then the axes, of which none means all as one.
+template <Tensor (*kScan)(const Tensor&, int64_t, const CumulativeOptions&)>
+Outputs Cumulative(const Node& node) {
+  const Tensor& x = node.input();
+  const CumulativeOptions options{node.integer(0) != 0, node.integer(1) != 0};
+  const Shape axes = node.has_input(1) ? node.known(1) : node.integers(2);
+  if (axes.empty()) return reshape(kScan(ravel(x), 0, options), shape_of(x));
+  if (axes.size() > 1) fail("it runs along more than one axis");
+  return kScan(x, axes[0], options);
+}
+
+/// Java code puts whether to sort before `k`, which M2.1 then misreads. We always sort.
+Outputs Top(const Node& node) {
+  const bool has_order = node.integers().size() > 1;
+  const TopK top = top_k(node.input(), node.index_or_integer(1, has_order ? 1 : 0));
+  return {top.values, top.indices};
+}
+
+Outputs Standardize(const Node& node) {
+  const Tensor& x = node.input();
+  const Tensor spread = stddev(x, axes_of(node), true);
+  return (x - mean(x, axes_of(node), true)) / where(spread > 0, spread, 1);
+}
+
+Outputs ClipByNorm(const Node& node) {
+  return clip_by_norm(node.input(), node.input_or_real(1, 0), axes_of(node, 2));
+}
+
+Outputs ClipByAverageNorm(const Node& node) {
+  const Tensor count = sum(ones_like(node.input()), axes_of(node, 2), true);
+  return clip_by_norm(node.input(), count * node.input_or_real(1, 0), axes_of(node, 2));
+}
+
+template <Tensor (*kMeasure)(const Tensor&, const Tensor&, const Axes&, bool)>
+Outputs Compare(const Node& node) {
+  const Tensor a = operand(node);
+  return kMeasure(a, astype(node.input(1), a.dtype()), axes_of(node, 2), keeps_axes(node));
+}
+
+Tensor inner(const Tensor& a, const Tensor& b, const Axes& axes, bool keep) {
+  return sum(a * b, axes, keep);
+}
+
+Tensor manhattan(const Tensor& a, const Tensor& b, const Axes& axes, bool keep) {
+  return sum(abs(a - b), axes, keep);
+}
+
+Tensor euclidean(const Tensor& a, const Tensor& b, const Axes& axes, bool keep) {
+  return length(a - b, axes, keep);
+}
+
+Tensor hamming(const Tensor& a, const Tensor& b, const Axes& axes, bool keep) {
+  return mean(astype(not_equal(a, b), a.dtype()), axes, keep);
+}
+
+Tensor cosine_distance(const Tensor& a, const Tensor& b, const Axes& axes, bool keep) {
+  return 1 - cosine_similarity(a, b, axes, keep);
+}
+
+const Importers kReductions({
+    {"reduce_sum", Reduce<sum>, "sum"},
+    {"reduce_prod", Reduce<prod>, "prod"},
+    {"reduce_max", Reduce<max>, "max"},
+    {"reduce_min", Reduce<min>, "min"},
+    {"reduce_mean", Reduce<mean>, "mean"},
+    {"reduce_logsumexp", Reduce<logsumexp>},
+    {"all", Reduce<all>},
+    {"any", Reduce<any>},
+    {"asum", MapReduce<abs, sum>},
+    {"amax", MapReduce<abs, max>},
+    {"amin", MapReduce<abs, min>},
+    {"amean", MapReduce<abs, mean>},
+    {"reduce_norm1", MapReduce<abs, sum>},
+    {"reduce_norm2", Reduce<length>},
+    {"reduce_normmax", MapReduce<abs, max>},
+    {"reduce_sqnorm", MapReduce<square, sum>},
+    {"countNonZero", Reduce<count_nonzero>},
+    {"countZero", MapReduce<is_zero, count_nonzero>},
+    {"match_condition", CountMatches},
+    {"zero_fraction", ZeroFraction},
+    {"entropy", Reduce<entropy>},
+    {"logentropy", LogEntropy},
+    {"shannonentropy", ShannonEntropy},
+    {"var", Variance},
+    {"std", Deviation},
+    {"moments", Moments},
+    {"normalize_moments", NormalizeMoments},
+    {"standardize", Standardize},
+    {"clipbynorm", ClipByNorm},
+    {"clipbyavgnorm", ClipByAverageNorm},
+    {"argmax", ArgMax, "argmax"},
+    {"imax", ArgMax, "argmax"},
+    {"argmin", ArgMin, "argmin"},
+    {"imin", ArgMin, "argmin"},
+    {"argamax", ArgAbsMax},
+    {"iamax", ArgAbsMax},
+    {"argamin", ArgAbsMin},
+    {"iamin", ArgAbsMin},
+    {"first_index", FirstMatch},
+    {"last_index", LastMatch},
+    {"ismax", IsMax},
+    {"is_non_decreasing", IsSorted<less_equal>},
+    {"is_strictly_increasing", IsSorted<less>},
+    {"cumsum", Cumulative<cumsum>, "cumsum"},
+    {"cumprod", Cumulative<cumprod>, "cumprod"},
+    {"top_k", Top},
+    {"dot", Compare<inner>},
+    {"manhattan", Compare<manhattan>},
+    {"euclidean", Compare<euclidean>},
+    {"hammingdistance", Compare<hamming>},
+    {"jaccarddistance", Compare<jaccard_distance>},
+    {"cosinesimilarity", Compare<cosine_similarity>},
+    {"cosinedistance", Compare<cosine_distance>},
+});
+
+// Most losses take predictions, weights and labels, and how to reduce as their first argument.
+
+Tensor labels(const Node& node) { return node.input_like_first(2); }
+
+Tensor weighted(const Node& node, const Tensor& each, const Tensor& weights) {
+  using enum losses::Reduction;
+  constexpr losses::Reduction kReductions[] = {kNone, kSum, kMeanByWeight, kMeanByNonzeroWeight};
+  return losses::weighted(each, weights, choose(kReductions, node.integer(0), "reduction"));
+}
+
+Tensor weighted(const Node& node, const Tensor& each) {
+  return weighted(node, each, node.input_like_first(1));
+}
+
+template <Tensor (*kLoss)(const Tensor&, const Tensor&)>
+Outputs Loss(const Node& node) {
+  return weighted(node, kLoss(node.input(), labels(node)));
+}
+
+template <Tensor (*kLoss)(const Tensor&, const Tensor&, double)>
+Outputs LossWithReal(const Node& node) {
+  return weighted(node, kLoss(node.input(), labels(node), node.real(0)));
+}
+
+Outputs CosineLoss(const Node& node) {
+  const int64_t axis = node.integer(1);
+  return weighted(node,
+                  expand_dims(losses::cosine_distance(node.input(), labels(node), axis), axis));
+}
+
+/// Unlike ours, this adds Stirling's term for small counts too.
+Outputs LogPoisson(const Node& node) {
+  const Tensor counts = labels(node);
+  const Tensor each = losses::log_poisson(node.input(), counts);
+  if (node.integer(1, 0) == 0) return weighted(node, each);
+  return weighted(node, each + counts * log(counts) - counts + 0.5 * log(2 * M_PI * counts));
+}
+
+/// ND4J counts each pair twice.
+Outputs Pairwise(const Node& node) {
+  const Tensor& x = node.input();
+  if (x.rank() != 2) fail("its predictions have {} axes, not 2", x.rank());
+  return weighted(node, expand_dims(2 * losses::pairwise_squared_error(x, labels(node)), 1));
+}
+
+Outputs SigmoidLoss(const Node& node) {
+  return weighted(node, losses::sigmoid_cross_entropy(node.input(), labels(node), node.real(0)));
+}
+
+/// An axis of length 1 takes the place of the classes. In older files the weights lack it.
+Outputs SoftmaxLoss(const Node& node) {
+  const Tensor each = losses::softmax_cross_entropy(node.input(), labels(node), node.real(0));
+  const Tensor weights = node.input_like_first(1);
+  const bool is_older = weights.has_rank() && weights.rank() == 1;
+  return weighted(node, is_older ? each : expand_dims(each, -1), weights);
+}
+
+Outputs PlainSoftmaxLoss(const Node& node) {
+  const int64_t axis = node.integer(0, -1);
+  return losses::softmax_cross_entropy(moveaxis(node.input(), axis, -1),
+                                       moveaxis(node.input_like_first(1), axis, -1));
+}
+
+Outputs SparseSoftmaxLoss(const Node& node) {
+  return losses::sparse_softmax_cross_entropy(node.input(1), astype(node.input(0), DType::kInt64));
+}
+
+Outputs WeightedSigmoidLoss(const Node& node) {
+  return losses::sigmoid_cross_entropy(node.input(1), node.input(0), 0, node.input(2));
+}
+
+Outputs L2(const Node& node) { return losses::l2(node.input()); }
+
+Outputs Ctc(const Node& node) {
+  return losses::ctc(node.input(1), node.input(0), node.input(3), node.input(2),
+                     node.integer(0, 0));
+}
+
+const Importers kLosses({
+    {"absolute_difference_loss", Loss<losses::absolute_difference>},
+    {"mean_sqerr_loss", Loss<losses::squared_error>},
+    {"hinge_loss", Loss<losses::hinge>},
+    {"huber_loss", LossWithReal<losses::huber>},
+    {"log_loss", LossWithReal<losses::log_loss>},
+    {"cosine_distance_loss", CosineLoss},
+    {"log_poisson_loss", LogPoisson},
+    {"mean_pairwssqerr_loss", Pairwise},
+    {"sigm_cross_entropy_loss", SigmoidLoss},
+    {"softmax_cross_entropy_loss", SoftmaxLoss},
+    {"softmax_cross_entropy_loss_with_logits", PlainSoftmaxLoss},
+    {"sparse_softmax_cross_entropy_loss_with_logits", SparseSoftmaxLoss},
+    {"weighted_cross_entropy_with_logits", WeightedSigmoidLoss},
+    {"l2_loss", L2},
+    {"ctc_loss", Ctc},
+});
+
+}  // namespace
+}  // namespace pullback::samediff

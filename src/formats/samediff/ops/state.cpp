@@ -1,0 +1,191 @@
+// Ops that pass values on or have effects: assignments, tensor arrays and random draws.
+#include "pullback/state.h"
+
+#include "formats/samediff/node.h"
+#include "graph/module.h"
+#include "ops/internal.h"
+#include "ops/list_edit.h"
+#include "ops/shapes.h"
+#include "pullback/grad.h"
+#include "pullback/ops/random.h"
+
+namespace pullback::samediff {
+namespace {
+
+using namespace ops;
+
+Outputs Identity(const Node& node) { return node.input(); }
+Outputs Identities(const Node& node) { return node.inputs(); }
+Outputs StopGradient(const Node& node) { return stop_gradient(node.input()); }
+
+Outputs NoOp(const Node& node) {
+  return node.has_input(0) ? node.input() : ir::token(node.module());
+}
+
+Outputs Assert(const Node& node) {
+  return assert_all(astype(node.input(), DType::kBool), "the assertion does not hold");
+}
+
+/// Only a variable is changed. With one input, this is a copy.
+Outputs Assign(const Node& node) {
+  const Tensor& target = node.input();
+  if (!node.has_input(1)) return target;
+  if (node.input(1).kind() != Kind::kArray) return node.input(1);
+  const ir::Slot* slot = ir::slot_of(ir::value_of(target));
+  if (slot != nullptr && slot->variable) return assign(target, node.input(1));
+  return broadcast_to(node.input_like_first(1), shape_of(target));
+}
+
+/// The handle and the flow are both the list. The file does not say whether it may grow.
+Outputs NewArray(const Node& node) {
+  const Tensor size =
+      node.has_input(0) ? as_scalar(node.indices(0)) : node.literal(scalar(0, DType::kInt64));
+  const Tensor list = list_new(size, node.dtype());
+  return {list, list};
+}
+
+/// The flow, if there is one, or else the handle.
+Tensor array_of(const Node& node) {
+  const Tensor& handle = node.input();
+  return node.inputs().back().kind() == Kind::kList ? node.inputs().back() : handle;
+}
+
+/// The indices of a gather or scatter, where -1 alone stands for `count` of them.
+Tensor indices_of(const Node& node, const Tensor& count) {
+  return ir::known_ints(node.input(1)) == Dims{-1} ? arange(0, count) : node.indices(1);
+}
+
+Outputs ArraySize(const Node& node) { return astype(list_size(array_of(node)), node.dtype()); }
+Outputs ArrayConcat(const Node& node) { return list_concatenate(array_of(node)).values; }
+
+Outputs ArrayRead(const Node& node) {
+  const Tensor list = array_of(node);
+  return list_read(list, wrap_index(as_scalar(node.indices(1)), list_size(list)));
+}
+
+Outputs ArrayGather(const Node& node) {
+  const Tensor list = array_of(node);
+  return list_read(list, indices_of(node, list_size(list)));
+}
+
+Tensor written(const Tensor& list, const Tensor& indices, const Tensor& values) {
+  return list_write(list, indices, astype(values, list.dtype()));
+}
+
+Outputs ArrayWrite(const Node& node) {
+  return written(array_of(node), as_scalar(node.indices(1)), node.input(2));
+}
+
+Outputs ArrayScatter(const Node& node) {
+  return written(array_of(node), indices_of(node, size_of(node.input(2), 0)), node.input(2));
+}
+
+Outputs ArraySplit(const Node& node) { return list_split(node.input(1), node.indices(2)); }
+Outputs ArrayRemove(const Node& node) {
+  return list_erase(node.input(), as_scalar(node.indices(1)));
+}
+
+const Importers kPassing(
+    {
+        {"identity", Identity, "identity"},
+        {"old_identity", Identity, "identity"},
+        {"constant", Identity, "stored"},
+        {"identity_n", Identities},
+        {"stop_gradient", StopGradient, "stop_gradient"},
+        {"noop", NoOp, "no_op"},
+        {"Assert", Assert, "check"},
+        {"assign", Assign, "assign"},
+        {"old_assign", Assign, "assign"},
+        {"create_list", NewArray, "list_new"},
+        {"tensorarrayv3", NewArray, "list_new"},
+        {"size_list", ArraySize, "list_size"},
+        {"tensorarraysizev3", ArraySize, "list_size"},
+        {"read_list", ArrayRead, "list_read"},
+        {"tensorarrayreadv3", ArrayRead, "list_read"},
+        {"gather_list", ArrayGather},
+        {"tensorarraygatherv3", ArrayGather},
+        {"stack_list", ArrayConcat},
+        {"tensorarrayconcatv3", ArrayConcat},
+        {"write_list", ArrayWrite, "list_write"},
+        {"tensorarraywritev3", ArrayWrite, "list_write"},
+        {"scatter_list", ArrayScatter},
+        {"tensorarrayscatterv3", ArrayScatter},
+        {"split_list", ArraySplit},
+        {"tensorarraysplitv3", ArraySplit},
+        {"delete_list", ArrayRemove},
+    },
+    Importers::kInferred);
+
+random::Generator generator(const Node& node) {
+  return random::Generator(ir::wrap(node.module().shared_from_this()));
+}
+
+/// The shape of a draw is an input, or else a property.
+Tensor shape_of_draw(const Node& node) {
+  if (node.definition().family == Family::kCustom) return node.indices(0);
+  if (node.has_input(0)) return shape_of(node.input());
+  const Property* shape = node.definition().property("shape");
+  return astype(Tensor::from(shape != nullptr ? shape->numbers : std::vector<double>()),
+                DType::kInt64);
+}
+
+/// Some draws are declared as doubles, whatever their type is.
+DType dtype_of_draw(const Node& node) {
+  const Property* type = node.definition().property("dataType");
+  const bool is_single = type != nullptr && type->texts == Names{"FLOAT"};
+  return is_single && !node.has_input(0) ? DType::kFloat32 : node.dtype();
+}
+
+template <Tensor (*kDraw)(const random::Generator&, const Ints&, const Operand&, const Operand&,
+                          DType)>
+Outputs Draw(const Node& node) {
+  return kDraw(generator(node), shape_of_draw(node), node.real(0, 0), node.real(1, 1),
+               dtype_of_draw(node));
+}
+
+Outputs Bernoulli(const Node& node) {
+  return random::bernoulli(generator(node), shape_of_draw(node), node.real(0), dtype_of_draw(node));
+}
+
+Outputs Binomial(const Node& node) {
+  return random::binomial(generator(node), shape_of_draw(node), node.real(0), node.real(1),
+                          dtype_of_draw(node));
+}
+
+Outputs Exponential(const Node& node) {
+  return random::exponential(generator(node), shape_of_draw(node), 1 / node.real(0), node.dtype());
+}
+
+/// The argument is the share that is kept, and what is kept is not scaled.
+Outputs Dropout(const Node& node) {
+  const Tensor kept = random::bernoulli(generator(node), shape_of(node.input()), node.real(0));
+  return where(kept, node.input(), 0);
+}
+
+Outputs InvertedDropout(const Node& node) {
+  return random::dropout(generator(node), node.input(), 1 - node.real(0));
+}
+
+Outputs Crop(const Node& node) {
+  return random::crop(generator(node), node.input(), node.indices(1));
+}
+
+const Importers kRandom(
+    {
+        {"distribution_uniform", Draw<random::uniform>},
+        {"distribution_gaussian", Draw<random::normal>},
+        {"distribution_lognormal", Draw<random::lognormal>},
+        {"distribution_truncated", Draw<random::truncated_normal>},
+        {"distribution_bernoulli", Bernoulli},
+        {"distribution_binomial", Binomial},
+        {"random_normal", Draw<random::normal>},
+        {"random_bernoulli", Bernoulli},
+        {"random_exponential", Exponential},
+        {"dropout", Dropout},
+        {"dropout_inverted", InvertedDropout},
+        {"random_crop", Crop},
+    },
+    Importers::kInferred);
+
+}  // namespace
+}  // namespace pullback::samediff

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "pullback/graph.h"
+#include "tensor/mapped_file.h"
+
+// What the rest of the library sees of the SameDiff importer.
+namespace pullback::samediff {
+
+/// Whether `bytes` begin as a FlatBuffer with no identifier does. The rest may be damaged.
+bool is_model(std::string_view bytes);
+
+Graph load(std::shared_ptr<const MappedFile> file);
+
+struct ForeignOp {
+  std::string_view name;
+  /// The registered op that it corresponds to one-to-one; empty if it becomes several.
+  std::string_view op;
+};
+
+/// Every op that can be imported, by name.
+std::vector<ForeignOp> importable_ops();
+
+}  // namespace pullback::samediff

@@ -1,0 +1,101 @@
+#include "formats/samediff/source.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "data/atomic_file.h"
+#include "tensor/fail.h"
+
+namespace pullback::samediff {
+namespace {
+
+std::vector<std::string> names_under(const nlohmann::json& config, const char* key) {
+  std::vector<std::string> names;
+  const auto list = config.find(key);
+  if (list == config.end() || !list->is_array()) return names;
+  for (const nlohmann::json& name : *list) {
+    if (name.is_string()) names.push_back(name.get<std::string>());
+  }
+  return names;
+}
+
+/// The placeholders that ND4J's own loss ops take as their labels.
+std::vector<std::string> labels_of_loss_ops(const FlatGraph& graph) {
+  std::vector<ValueId> ids;
+  for (const FlatNode& node : graph.nodes) {
+    if (node.op.find("_loss") == std::string_view::npos || node.inputs.size() < 2) continue;
+    const bool come_first = node.op.starts_with("sparse") || node.op.starts_with("ctc");
+    ids.push_back(come_first ? node.inputs.front() : node.inputs.back());
+  }
+  std::ranges::sort(ids);
+  std::vector<std::string> names;
+  for (const FlatVariable& variable : graph.variables) {
+    if (variable.kind == VariableKind::kPlaceholder &&
+        std::ranges::binary_search(ids, variable.id)) {
+      names.emplace_back(variable.name);
+    }
+  }
+  return names;
+}
+
+Training read_training(const FlatGraph& graph) {
+  Training training{.losses = {graph.losses.begin(), graph.losses.end()}};
+  if (graph.training_config.empty()) {
+    training.labels = labels_of_loss_ops(graph);
+    return training;
+  }
+  const auto config = nlohmann::json::parse(graph.training_config, nullptr, false);
+  if (!config.is_object()) fail("its training configuration is not a JSON object");
+  if (training.losses.empty()) training.losses = names_under(config, "lossVariables");
+  training.features = names_under(config, "dataSetFeatureMapping");
+  training.labels = names_under(config, "dataSetLabelMapping");
+  const auto minimize = config.find("minimize");
+  training.minimizes = minimize == config.end() || *minimize != false;
+  return training;
+}
+
+std::string lines(const std::vector<std::string>& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "" : "\n") + name;
+  return text;
+}
+
+}  // namespace
+
+File::File(std::shared_ptr<const MappedFile> mapped) : mapped_(std::move(mapped)) {
+  try {
+    graph_ = parse(mapped_->bytes());
+    training_ = read_training(graph_);
+  } catch (const Error& error) {
+    fail("{}: {}", mapped_->path(), error.what());
+  }
+}
+
+void File::save(const std::string& path, const std::map<std::string, Array>& changed) const {
+  std::string bytes(mapped_->bytes());
+  for (const FlatVariable& variable : graph_.variables) {
+    const auto values = changed.find(std::string(variable.name));
+    if (values == changed.end() || !variable.array) continue;
+    try {
+      const std::string patch = variable.array->bytes_for(values->second);
+      if (patch.empty()) continue;
+      bytes.replace(variable.array->bytes.data() - mapped_->bytes().data(), patch.size(), patch);
+    } catch (const Error& error) {
+      fail("{}: variable \"{}\": {}", path, variable.name, error.what());
+    }
+  }
+  data::write_file(path, bytes);
+}
+
+std::string File::metadata(const std::string& key) const {
+  if (key == "pullback.loss" && training_.minimizes) return lines(training_.losses);
+  if (key == "pullback.features") return lines(training_.features);
+  if (key == "pullback.labels") return lines(training_.labels);
+  if (key == "pullback.save_note" && !graph_.updater_states.empty()) {
+    return "the file's updater state is now stale, since it belongs to the old weights. To train "
+           "on in ND4J, open the file with SameDiff.load(file, false)";
+  }
+  return {};
+}
+
+}  // namespace pullback::samediff

@@ -1,11 +1,22 @@
-"""Comparisons with what tests/optional/nd4j/java/Peer.java records: NAME.fb, and beside it NAME.npz."""
+"""Comparisons with what Peer.java in tests/optional/nd4j records in NAME.npz beside NAME.fb."""
 
 import numpy as np
 
 import pullback as pb
 
 MODELS = ["mlp", "cnn", "lstm", "lstm_layer", "loop"]
-NAMESPACES = "base math nn cnn_ops rnn loss image linalg bitwise control".split()
+NAMESPACES = [
+    "base",
+    "math",
+    "nn",
+    "cnn_ops",
+    "rnn",
+    "loss",
+    "image",
+    "linalg",
+    "bitwise",
+    "control",
+]
 
 
 def run(graph, fetches, feeds=None, **options):

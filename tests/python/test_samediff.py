@@ -92,7 +92,10 @@ def nested_loops(x):
 
 def pooled(x):
     flat = x.reshape(1, 2, 6)
-    return [flat.max(2).reshape(1, 2, 1, 1), np.int32(flat.argmax(2) + [0, 6]).reshape(1, 2, 1, 1)]
+    return [
+        flat.max(2).reshape(1, 2, 1, 1),
+        np.int32(flat.argmax(2) + np.array([0, 6])).reshape(1, 2, 1, 1),
+    ]
 
 
 # What ND4J saves but cannot run: the case, its operands, and its results.

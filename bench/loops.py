@@ -24,7 +24,7 @@ class Engine:
 def weights(width: int) -> Array:
     """Small enough that a step shrinks differences, so that rounding errors do not grow."""
     random = np.random.default_rng(2)
-    return (random.standard_normal((width, width)) / (3 * width**0.5)).astype(np.float32)
+    return random.normal(0, width**-0.5 / 3, (width, width)).astype(np.float32)
 
 
 def recurrent_step(engine: Engine, state: Any, row: Any, weight: Any) -> Any:

@@ -20,7 +20,7 @@ def slope(populations: Tensor, rates: Tensor) -> Tensor:
 
 
 def advance(populations: Tensor, rates: Tensor, interval: Tensor) -> Tensor:
-    """Runge-Kutta steps that are shorter where change is fast, so their number depends on `rates`."""
+    """Runge-Kutta steps that shrink where change is fast, so their number depends on `rates`."""
 
     def step(left: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         k1 = slope(y, rates)

@@ -1,4 +1,4 @@
-"""Solves u'' = -pi^2 sin(pi x) with u(0) = u(1) = 0, by training a network on the equation alone."""
+"""Solves u'' = -pi^2 sin(pi x) with u(0) = u(1) = 0, by training a network on the equation."""
 
 from itertools import pairwise
 

@@ -65,7 +65,7 @@ class Nest {
   static nb::object fill(nb::handle example, Tensors::const_iterator& next) {
     if (example.is_none()) return nb::none();
     if (PyDict_Check(example.ptr())) {
-      const nb::dict entries;
+      nb::dict entries;
       for (const nb::handle key : example) entries[key] = fill(example[key], next);
       return entries;
     }

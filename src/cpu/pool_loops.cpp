@@ -94,7 +94,7 @@ HWY_INLINE void pool_channels(Channels<T, kVectors> channels, const Window& wind
     Block::each_tap(window, [&](int64_t at, int i) HWY_ATTR {
       const Vector key = channels.load(keys + at, i);
       largest[i] = hn::Max(largest[i], key);
-      open[i] = hn::And(open[i], key == key);
+      open[i] = hn::AndNot(hn::IsNaN(key), open[i]);
     });
     Block::each([&](int i) HWY_ATTR {
       largest[i] =
@@ -105,9 +105,9 @@ HWY_INLINE void pool_channels(Channels<T, kVectors> channels, const Window& wind
     if constexpr (kPool != Pool::kMax) {
       Block::each_tap(window, [&](int64_t at, int i) HWY_ATTR {
         const Vector key = channels.load(keys + at, i);
-        const auto passed = hn::AndNot(key == largest[i], key == key);
-        const auto chosen = hn::AndNot(passed, open[i]);
-        open[i] = hn::And(open[i], passed);
+        const auto is_largest = hn::Or(key == largest[i], hn::IsNaN(key));
+        const auto chosen = hn::And(is_largest, open[i]);
+        open[i] = hn::AndNot(is_largest, open[i]);
         if constexpr (kSpreads) {
           channels.store(channels.load(to + at, i) + hn::IfThenElseZero(chosen, values[i]), to + at,
                          i);

@@ -40,15 +40,16 @@ const std::shared_ptr<ir::Module>& ir::module_of(const Graph& graph) {
 std::string ir::scoped_name(const std::string& name) { return name_prefix + name; }
 
 struct NameScope::State {
-  std::string outer_prefix;
+  explicit State(const ir::Origin& origin) : located(origin) {}
+
+  std::string outer_prefix = name_prefix;
   ir::Scope located;
 };
 
 NameScope::NameScope(const std::string& name) {
   if (name.empty()) fail("a scope needs a name");
   const ir::Origin origin = ir::make_origin(fmt::format("in \"{}{}\"", name_prefix, name));
-  state_.reset(new State{
-      name_prefix, ir::Scope(origin)});  // NOLINT(modernize-make-unique): a scope cannot move.
+  state_ = std::make_unique<State>(origin);
   name_prefix += name + "/";
 }
 

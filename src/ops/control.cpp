@@ -54,7 +54,7 @@ Tensor step_count(const Tensors& inputs, const ScanOptions& options) {
     lengths.push_back(known ? Ints(input.dim(0)).tensor() : ravel(size_of(input, 0)));
   }
   if (lengths.empty()) fail("a scan without inputs needs a length");
-  const Tensor count = scalar(lengths[0], DType::kInt64);
+  Tensor count = scalar(lengths[0], DType::kInt64);
   if (lengths.size() == 1 && !options.length) return count;
   const Tensor agree = check(equal(concatenate(lengths), maximum(count, 0)),
                              "the lengths of a scan must be equal, and not negative");

@@ -18,13 +18,21 @@ class Recurrent(nn.Module):
 
 
 class Loop(nn.Module):
-    """Scripted, so that it exports as a Loop whose length depends on the data."""
+    """Its length depends on the data, which a traced export would lose, so it is built in code."""
 
     def forward(self, x):
         y = x
         while bool(y.sum() < 20):
             y = y * 1.5 + torch.sin(y * x).abs() + 1
         return y
+
+    @staticmethod
+    def graph():
+        graph = pullback.Graph()
+        x = graph.placeholder("x", "float64", [3])
+        body = lambda y: y * 1.5 + abs(pullback.sin(y * x)) + 1  # noqa: E731
+        graph.set_outputs(pullback.while_loop(lambda y: pullback.sum(y) < 20, body, [x]))
+        return graph
 
 
 MODELS = {
@@ -54,15 +62,17 @@ def test_jacobian_and_hessian(name, tmp_path):
     torch.manual_seed(0)
     make, shape = MODELS[name]
     module, x = make().eval(), torch.rand(shape)
-    exported = torch.jit.script(module) if name == "loop" else module
-    torch.onnx.export(exported, (x,), tmp_path / "model.onnx", input_names=["x"], dynamo=False)
+    if name == "loop":
+        graph = Loop.graph()
+    else:
+        torch.onnx.export(module, (x,), tmp_path / "model.onnx", input_names=["x"], dynamo=False)
+        graph = pullback.load(tmp_path / "model.onnx").astype("float64")
     module, x = module.double(), x.double()
 
     def first(at):
         return torch.autograd.functional.jacobian(module, at, create_graph=True)
 
     expected = [first(x), torch.autograd.functional.jacobian(first, x)]
-    graph = pullback.load(tmp_path / "model.onnx").astype("float64")
     fetches = [
         derive(graph.outputs[0], graph["x"]) for derive in (pullback.jacobian, pullback.hessian)
     ]

@@ -78,6 +78,7 @@ Rows read_numbers(Input& input) {
       writer.append(&number, sizeof(number));
     }
   }
+  if (rows == 0) fail("it holds no rows of numbers");
   return writer.finish(DType::kFloat64, {rows, std::ssize(columns)});
 }
 

@@ -1,0 +1,354 @@
+"""Files of arrays, tables and pictures, as programs and people save them."""
+
+import gzip
+import io
+import json
+import struct
+import unicodedata
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import helper
+from PIL import Image, ImageOps
+from safetensors import numpy as safetensors
+from tiny import ROOT, mlp, save_model
+
+import pullback
+from pullback import load_arrays, load_dataset, save_arrays
+
+GRID = np.arange(24).reshape(2, 3, 4)
+NUMBERS = {code: GRID.astype(code) for code in ["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8"]}
+NUMBERS |= {"scalar": np.float32(2.5), "empty": np.zeros((0, 3))}
+ARRAYS = NUMBERS | {
+    "big endian": GRID.astype(">f4"),
+    "column-major": np.asfortranarray(GRID),
+    "text": np.array([["é😀", ""], ["a b", "xyz"]], order="F"),
+}
+
+
+def assert_same(got, want):
+    assert got.keys() == want.keys()
+    for name, array in want.items():
+        np.testing.assert_array_equal(got[name], array, err_msg=name)
+        assert got[name].shape == array.shape
+        assert array.dtype.kind == "U" or got[name].dtype == array.dtype.newbyteorder("=")
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_npy(name, tmp_path):
+    np.save(tmp_path / "a.npy", ARRAYS[name])
+    assert_same(load_arrays(tmp_path / "a.npy"), {"": ARRAYS[name]})
+    save_arrays(tmp_path / "b.npy", {"": ARRAYS[name]})
+    assert_same({"": np.load(tmp_path / "b.npy")}, {"": ARRAYS[name]})
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz(save, tmp_path):
+    arrays = ARRAYS | {"/model/large:0": np.arange(1_200_000, dtype="f")}
+    save(tmp_path / "a.npz", **arrays)
+    assert_same(load_arrays(tmp_path / "a.npz"), arrays)
+    save_arrays(tmp_path / "b.npz", arrays)
+    assert_same(dict(np.load(tmp_path / "b.npz")), arrays)
+
+
+def test_safetensors(tmp_path):
+    arrays = {k: np.asarray(v) for k, v in NUMBERS.items()} | {"b": GRID.astype(ml_dtypes.bfloat16)}
+    safetensors.save_file(arrays, tmp_path / "a", {"note": "text"})
+    assert_same(load_arrays(tmp_path / "a"), arrays)
+    save_arrays(tmp_path / "b.safetensors", arrays)
+    assert_same(safetensors.load_file(tmp_path / "b.safetensors"), arrays)
+
+
+def test_samples_that_others_wrote():
+    paths = sorted((ROOT.parent / "shared" / "samples" / "numpy").glob("*.np?"))
+    if not paths:
+        pytest.skip("../shared is missing")
+    for path in paths:
+        want = np.load(path)
+        assert_same(load_arrays(path), dict(want) if path.suffix == ".npz" else {"": want})
+
+
+def idx(array):
+    code = {"u1": 8, "i2": 11, "f8": 14}[array.dtype.str[1:]]
+    header = struct.pack(f">HBB{array.ndim}I", 0, code, array.ndim, *array.shape)
+    return header + array.astype(array.dtype.newbyteorder(">")).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f8"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_idx(dtype, pack, tmp_path):
+    (tmp_path / "a").write_bytes(pack(idx(GRID.astype(dtype))))
+    assert_same(load_arrays(tmp_path / "a"), {"": GRID.astype(dtype)})
+
+
+def saved(save, *arrays, **options):
+    stream = io.BytesIO()
+    save(stream, *arrays, **options)
+    return stream.getvalue()
+
+
+WHOLE_FILES = {
+    "npy": saved(np.save, GRID.astype("u1")),
+    "npz": saved(np.savez_compressed, x=GRID),
+    "safetensors": safetensors.save({"x": GRID.astype("u1")}),
+    "idx": idx(GRID.astype("u1")),
+    "idx.gz": gzip.compress(idx(GRID.astype("u1"))),
+}
+
+
+@pytest.mark.parametrize("kind", WHOLE_FILES)
+def test_a_file_that_is_cut_anywhere_is_refused(kind, tmp_path):
+    for length in [0, *range(2, len(WHOLE_FILES[kind]))]:
+        (tmp_path / "cut").write_bytes(WHOLE_FILES[kind][:length])
+        with pytest.raises(pullback.Error, match="cut: "):
+            load_arrays(tmp_path / "cut")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (saved(np.save, np.array([{}])), "pickled objects"),
+        (saved(np.save, np.zeros(2, "f4,i4")), "records"),
+        (saved(np.save, np.zeros(2, complex)), '"c16" are not supported'),
+        (WHOLE_FILES["npy"] + b"more", "more than the 24 bytes"),
+        (b"\x80\x04\x95", "pickle"),
+        (b"PAR1\x15\x00", "Parquet"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_files_that_are_not_read(content, message, tmp_path):
+    (tmp_path / "data").write_bytes(content)
+    with pytest.raises(pullback.Error, match=message):
+        load_arrays(tmp_path / "data")
+
+
+TABLE = "größe,b,Kind\n1.5,-2000,café\n0.25,3,tea\n1234.5,0.001,café\n"
+SEMICOLONS = TABLE.replace(",", ";").replace(".", ",")
+LINES = TABLE.splitlines()
+FORMS = {
+    "clean": TABLE,
+    "semicolons and decimal commas": SEMICOLONS,
+    "tabs": TABLE.replace(",", "\t"),
+    "byte-order mark": TABLE.encode("utf-8-sig"),
+    "utf-16": TABLE.replace(",", "\t").encode("utf-16"),
+    "utf-16 big endian": ("\ufeff" + TABLE).encode("utf-16-be"),
+    "windows-1252": SEMICOLONS.encode("cp1252"),
+    "decomposed accents": unicodedata.normalize("NFD", TABLE),
+    "crlf": TABLE.replace("\n", "\r\n"),
+    "cr": TABLE.replace("\n", "\r"),
+    "no last line end": TABLE.rstrip(),
+    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in LINES),
+    "quoted decimal commas": '"' + SEMICOLONS.replace(";", '","').replace("\n", '"\n"')[:-1],
+    "spaces": TABLE.replace(",", " , ").replace("\n", " \n "),
+    "upper case": TABLE.replace("Kind", "KIND"),
+    "title": "Drinks, 2024\n\n" + TABLE,
+    "padded title": "Drinks;;\n;;\n" + SEMICOLONS,
+    "separator hint": "sep=;\n" + SEMICOLONS,
+    "empty rows": TABLE.replace("\n", "\n\n,,\n"),
+    "trailing separators": TABLE.replace("\n", ",\n"),
+    "index": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(LINES)),
+    "thousands": TABLE.replace("1234.5", '"1,234.5"'),
+    "european thousands": SEMICOLONS.replace("1234,5", "1.234,5").replace("2000", "2\u00a0000"),
+    "signs": TABLE.replace("-2000", "\u22122E3").replace(",3,", ",+3,"),
+    "gzipped": gzip.compress(TABLE.encode()),
+}
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    return pullback.load(mlp(tmp_path_factory.mktemp("model") / "m.onnx", (2, 2)))
+
+
+def table(tmp_path, content, graph, **options):
+    path = tmp_path / "t.csv"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    data = load_dataset(path, graph, **options)
+    feeds, labels = data.batch(range(len(data)))
+    return feeds["x"], labels, data
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("options", [{}, {"labels": "kind", "features": "Größe,B"}])
+def test_tables_as_people_save_them(form, options, graph, tmp_path):
+    x, labels, data = table(tmp_path, FORMS[form], graph, **options)
+    np.testing.assert_array_equal(x, np.float32([[1.5, -2000], [0.25, 3], [1234.5, 0.001]]))
+    assert (labels.tolist(), data.classes) == ([0, 1, 0], ["café", "tea"])
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "row", "label"),
+    [
+        ("1,2,0\n3,4,1\n", {}, [1, 2], 0),
+        ("1.5 2 1\n3 4 0\n", {}, [1.5, 2], 1),
+        ("0,1,2\n0.5,4,1\n", {}, [0.5, 4], 1),
+        ("1,2,b\n3,4,a\n", {}, [1, 2], 1),
+        ("label,a,b\n1,2,3\n", {}, [2, 3], 1),
+        ("id,a,b,c\n7,2,3,TRUE\n", {"drop": "id"}, [2, 3], 1),
+        ("a,b,c\n1,2,0\n", {"features": "x=b,a"}, [2, 1], 0),
+        ("a,b,c\n1,2,no\n", {"classes": ["yes", "no"]}, [1, 2], 1),
+        ("a,b,c\n1,2,7\n", {"classes": ["3", "7"]}, [1, 2], 1),
+        ("a;b;c\n1,234;2.500;0\n", {"decimal": ","}, [1.234, 2500], 0),
+        ("a;b;c\n1,234;2.500;0\n", {"decimal": "."}, [1234, 2.5], 0),
+        ("a,b,c,d\n1,2,0.5,4\n", {}, [1, 2], [0.5, 4]),
+        ("a,b,c\n1,5,0\n3,5,1\n", {"scale": "standard"}, [-1, 0], 0),
+        ("a,b,c\n1,5,0.5\n3,6,-1\n", {"scale": "minmax"}, [0, 0], 1),
+    ],
+)
+def test_columns(content, options, row, label, graph, tmp_path):
+    x, labels, _ = table(tmp_path, content, graph, **options)
+    np.testing.assert_array_equal(x[0], np.float32(row))
+    assert labels[0].tolist() == label
+
+
+def test_scaling_from_a_file(graph, tmp_path):
+    (tmp_path / "s.json").write_text(json.dumps({"B": {"offset": 1, "scale": 4}}))
+    x, _, _ = table(tmp_path, "a,b,c\n3,3,0\n", graph, scale=str(tmp_path / "s.json"))
+    assert x.tolist() == [[3, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b,c\n1,2,0\n\n1,n/a,0\n", 't.csv:4: column "b": "n/a" is not a number'),
+        ('a,b,c\n1,2,"x\ny"\n1,,z\n', 't.csv:4: column "b": the cell is empty'),
+        ("1,n/a,0\n1,2,0\n1,2,0\n", 't.csv:1: column "2": "n/a"'),
+        ("a,b,c\n1,nan,0\n", '"nan" is not a number'),
+        ("a,b,c\n1,2%,0\n", '"2%" is not a number'),
+        ("a,b,c\n1,2,0\n1,2,0\n1,2\n", "t.csv:4: the row has 2 cells"),
+        ("a,b,c\n1,2,0\n1,2,0\n1,2,0,4\n", "t.csv:4: the row has 4 cells"),
+        ('a,b,c\n1,2,"0\n', "t.csv:2: a quote is never closed"),
+        ("a;b;c\n1;1,234;0\n", 't.csv:2: column "b": "1,234" could be a decimal or thousands'),
+        ("a;b;c\n1,5;1.234;0\n", '"1.234" could be a decimal or thousands'),
+        ("a,b,c\n", "no examples"),
+        ("a,b,c,d,e\n1,2,3,4,5\n", 'an example is 4 numbers, which does not fit the input "x"'),
+    ],
+)
+def test_bad_tables(content, message, graph, tmp_path):
+    with pytest.raises(pullback.Error, match=message):
+        table(tmp_path, content, graph)
+
+
+def test_a_table_larger_than_the_buffers(graph, tmp_path):
+    rows = np.arange(300_000)
+    lines = "".join(f'{i},"{i}.5","k\r\n{i % 2}"\r\n' for i in rows)
+    x, labels, _ = table(tmp_path, "a,b,c\r\n" + lines, graph)
+    np.testing.assert_array_equal(x, np.stack([rows, rows + 0.5], 1))
+    np.testing.assert_array_equal(labels, rows % 2)
+
+
+def passing(path, shape):
+    nodes = [helper.make_node("Identity", ["x"], ["y"])]
+    return pullback.load(save_model(path / "m.onnx", nodes, {"x": shape}, {"y": shape}, {}))
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "fed"),
+    [
+        (["n", 1, 3, 4], (3, 4), (1, 3, 4)),
+        (["n", 3, 4, 1], (12,), (3, 4, 1)),
+        ([1, 12], (3, 4), (12,)),
+        (["n", "t", 4], (12,), (3, 4)),
+        (["n", 1, "h", "w"], (3, 4), (1, 3, 4)),
+        (["n", 4, 3], (3, 4), None),
+    ],
+)
+def test_rows_are_reshaped_to_the_input(declared, given, fed, tmp_path):
+    np.savez(tmp_path / "d.npz", x=GRID.reshape(2, *given), y=[0.0, 1.0])
+    if fed is None:
+        with pytest.raises(pullback.Error, match="transpose the data"):
+            load_dataset(tmp_path / "d.npz", passing(tmp_path, declared))
+        return
+    feeds, labels = load_dataset(tmp_path / "d.npz", passing(tmp_path, declared)).batch([1, 0])
+    assert_same(feeds, {"x": GRID[::-1].reshape(2, *fed).astype("f")})
+    assert_same({"y": labels}, {"y": np.array([1, 0])})
+
+
+def test_a_folder_of_idx_files(tmp_path):
+    for part, pack, offset in [("train", gzip.compress, 0), ("t10k", bytes, 100)]:
+        (tmp_path / f"{part}-images-idx3-ubyte").write_bytes(pack(idx(np.uint8(GRID + offset))))
+        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(pack(idx(np.uint8([offset, 1]))))
+    for test, offset in [(False, 0), (True, 100)]:
+        data = load_dataset(tmp_path, passing(tmp_path, ["n", 12]), test=test)
+        feeds, labels = data.batch([0, 1])
+        np.testing.assert_array_equal(feeds["x"], np.float32((GRID.reshape(2, 12) + offset) / 255))
+        assert labels.tolist() == [offset, 1]
+        assert "divided by 255" in data.notes[0]
+
+
+PIXELS = np.random.default_rng(0).integers(256, size=(12, 20, 3), dtype="u1")
+PICTURE = Image.fromarray(PIXELS)
+GREY = PIXELS[..., 0]
+
+
+def loaded(tmp_path, picture, name="a.png", shape=("n", "h", "w", 3), save=None, **options):
+    (tmp_path / "data" / "cat").mkdir(parents=True)
+    picture.save(tmp_path / "data" / "cat" / name, **save or {})
+    pictures = pullback.PictureOptions(**{"preset": "raw"} | options)
+    data = load_dataset(tmp_path / "data", passing(tmp_path, list(shape)), pictures=pictures)
+    return data.batch([0])[0]["x"][0]
+
+
+@pytest.mark.parametrize(
+    ("picture", "want"),
+    [
+        (PICTURE, PIXELS),
+        (PICTURE.convert("RGBA"), PIXELS),
+        (PICTURE.convert("P"), PICTURE.convert("P").convert("RGB")),
+        (Image.fromarray(GREY), GREY[..., None].repeat(3, 2)),
+        (Image.fromarray(GREY).convert("LA"), GREY[..., None].repeat(3, 2)),
+        (Image.fromarray(GREY.astype("u2") * 257), GREY[..., None].repeat(3, 2)),
+    ],
+    ids=["rgb", "alpha", "palette", "grey", "grey and alpha", "16-bit"],
+)
+def test_kinds_of_png(picture, want, tmp_path):
+    np.testing.assert_array_equal(loaded(tmp_path, picture, "A.PNG"), np.asarray(want))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_pictures_are_turned_upright(orientation, name, tmp_path):
+    exif = Image.Exif()
+    exif[0x112] = orientation
+    got = loaded(tmp_path, PICTURE, name, save={"exif": exif})
+    want = ImageOps.exif_transpose(Image.open(tmp_path / "data" / "cat" / name))
+    np.testing.assert_allclose(got, np.asarray(want), atol=2)
+
+
+def resized(size, box=None):
+    planes = [Image.fromarray(PIXELS[..., i].astype("f")) for i in range(3)]
+    return np.stack([plane.resize(size, Image.Resampling.BILINEAR, box) for plane in planes], -1)
+
+
+@pytest.mark.parametrize(
+    ("options", "want"),
+    [
+        ({"size": [5, 31]}, resized((31, 5))),
+        ({"size": [7], "center_crop": True}, resized((7, 7), (4, 0, 16, 12))),
+        ({"preset": "inception"}, PIXELS / 127.5 - 1),
+        ({"preset": "caffe"}, PIXELS[..., ::-1] - [103.939, 116.779, 123.68]),
+        ({"preset": "", "mean": [0.5], "std": [1, 2, 4]}, (PIXELS / 255 - 0.5) / [1, 2, 4]),
+        ({"shape": ["n", 1, 12, 20]}, [PIXELS @ [0.299, 0.587, 0.114]]),
+        (
+            {"preset": "", "shape": ["n", 3, 12, 20]},
+            ((PIXELS / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1),
+        ),
+    ],
+)
+def test_preprocessing(options, want, tmp_path):
+    np.testing.assert_allclose(loaded(tmp_path, PICTURE, **options), want, atol=1e-4)
+
+
+def test_stray_files_are_noted_and_bad_pictures_named(tmp_path):
+    root = tmp_path / "data"
+    for name in ["dog/1.png", "cat/2.png", "cat/more/3.png"]:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        PICTURE.save(root / name)
+    for name in [".DS_Store", "cat/._2.png", "dog/Thumbs.db", "README.txt"]:
+        (root / name).write_bytes(b"junk")
+    (root / "dog" / "cut.png").write_bytes((root / "dog" / "1.png").read_bytes()[:99])
+    data = load_dataset(root, passing(tmp_path, ["n", 3, 4, 4]))
+    assert (data.classes, data.batch([0, 1, 2])[1].tolist()) == (["cat", "dog"], [0, 0, 1])
+    assert "skipped 4" in data.notes[0]
+    with pytest.raises(pullback.Error, match="cut.png: "):
+        data.batch([3])

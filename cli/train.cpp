@@ -1,13 +1,15 @@
 #include <algorithm>
 
-#include "data/atomic_file.h"
+#include "data/arrays.h"
 #include "data/records.h"
 #include "graph/access.h"
 #include "graph/module.h"
 #include "process.h"
+#include "pullback/transfer.h"
 #include "report.h"
 #include "tensor/fail.h"
 #include "train/examples.h"
+#include "train/losses.h"
 #include "train_flags.h"
 
 namespace pullback::cli {
@@ -23,8 +25,8 @@ bool same_file(const std::string& a, const std::string& b) {
 /// One run of `train`, from its arguments to the file.
 class Training {
  public:
-  Training(const TrainFlags& flags, Peers peers)
-      : flags_(flags), peers_(std::move(peers)), graph_(flags.common.load()) {}
+  Training(TrainFlags flags, Peers peers)
+      : flags_(std::move(flags)), peers_(std::move(peers)), graph_(flags_.common.load()) {}
 
   void run() {
     check_destinations();
@@ -32,6 +34,7 @@ class Training {
     objectives_ = flags_.objective.objectives(graph_, *training_);
     if (!flags_.train.empty() || !flags_.freeze.empty())
       parameters_ = flags_.choose_parameters(graph_, objectives_);
+    if (flags_.lora > 0) add_lora();
     FitOptions options = fit_options();
     describe_task(options);
     catch_signals();
@@ -63,18 +66,72 @@ class Training {
     }
     if (report == flags_.output || same_file(report, flags_.common.model))
       fail("{}: the report would replace a model", report);
+    if (flags_.new_head && data::extension_of(flags_.output) != ".onnx") {
+      fail("{}: a model with a new head can only be written as ONNX, so the name must end in .onnx",
+           flags_.output);
+    }
     if (peers_.rank != 0) return;
-    data::check_writable(flags_.output, fs::is_directory(flags_.common.model));
+    data::check_writable(flags_.output, fs::is_directory(flags_.common.model) && !flags_.new_head);
     if (!report.empty()) data::check_writable(report);
   }
 
+  void add_head() {
+    const std::vector<train::LabelFacts>& labels = training_->examples().labels;
+    ObjectiveFlags& objective = flags_.objective;
+    if (labels.size() != 1 || !labels[0].output.empty() || objective.outputs.size() > 1) {
+      throw UsageError("--new-head makes one output, for one --label without a name");
+    }
+    const train::LabelFacts& facts = labels[0];
+    const train::Task task =
+        !objective.losses.empty()                ? train::formula_named(objective.losses[0]).task
+        : !facts.whole || !facts.scaling.empty() ? train::Task::kRegression
+        : facts.row_shape.empty() || facts.distributions || facts.most > 1 ? train::Task::kClasses
+                                                                           : train::Task::kBinary;
+    int64_t width = product(facts.row_shape);
+    if (task == train::Task::kClasses && facts.whole && !facts.distributions) {
+      width = std::max(std::ssize(facts.classes), static_cast<int64_t>(facts.most) + 1);
+      if (facts.classes.empty() && width > training_->size() * product(facts.row_shape)) {
+        fail("{}: labels up to {} are too many for classes; for values, give --loss mse",
+             objective.path, facts.most);
+      }
+    }
+    const Tensors named = objective.named_outputs(graph_);
+    graph_ = with_new_head(
+        graph_, width,
+        {named.empty() ? Tensor() : named[0], flags_.pool, task == train::Task::kClasses});
+    objective.outputs.clear();
+    say("new head", fmt::format("{} from {}", counted(width, "output"),
+                                counted(graph_["head.weight"].dim(0), "feature")));
+  }
+
+  /// Moves the training to a copy, where a new head is trained whole beside the thin matrices.
+  void add_lora() {
+    const auto is_head = [&](const Tensor& weight) {
+      return flags_.new_head && weight.name().starts_with("head.");
+    };
+    Tensors weights = flags_.choose_parameters(graph_, objectives_);
+    std::erase_if(weights, is_head);
+    lora_.emplace(graph_, flags_.lora,
+                  LoraOptions{weights, flags_.lora_alpha, static_cast<std::uint64_t>(flags_.seed)});
+    original_ = std::exchange(graph_, lora_->graph());
+    objectives_ = flags_.objective.objectives(graph_, *training_);
+    parameters_ = lora_->parameters();
+    for (const Tensor& weight : graph_.parameters()) {
+      if (is_head(weight)) parameters_->push_back(weight);
+    }
+    say("LoRA", fmt::format("rank {}, on {}", flags_.lora,
+                            counted(std::ssize(lora_->parameters()) / 2, "weight")));
+  }
+
   void load_data() {
-    const DataOptions options = flags_.objective.data_options(graph_);
+    DataOptions options = flags_.objective.data_options(graph_);
+    options.new_classes = flags_.new_head;
     training_ = load_with_notes(flags_.objective.path, graph_, options);
+    if (flags_.new_head) add_head();
     training_->describe_in(graph_);
     const std::optional<data::Numeral> share = data::parse_numeral(flags_.validation, '.');
     if (!share && !flags_.validation.empty()) {
-      DataOptions alike = options;
+      DataOptions alike = flags_.objective.data_options(graph_);
       alike.test = true;
       validation_ = load_dataset(flags_.validation, graph_, alike);
       return;
@@ -108,8 +165,10 @@ class Training {
   }
 
   [[nodiscard]] Trainer make_trainer(const optim::Schedule& rate, const Peers& peers = {}) const {
-    const Tensors candidates =
-        flags_.lr_scales.empty() ? Tensors() : flags_.choose_parameters(graph_, objectives_);
+    const Tensors candidates = parameters_ ? *parameters_
+                               : flags_.lr_scales.empty()
+                                   ? Tensors()
+                                   : flags_.choose_parameters(graph_, objectives_);
     return {graph_,
             objectives_,
             flags_.make_optimizer(rate),
@@ -214,9 +273,10 @@ class Training {
 
   void finish(const std::vector<Evaluation>& before, const std::vector<Evaluation>& after,
               const History& history, double seconds) {
-    graph_.save(flags_.output);
+    if (lora_) lora_->merge();
+    original_.value_or(graph_).save(flags_.output);
     const std::string remark = ir::module_of(graph_)->source->metadata("pullback.save_note");
-    if (!remark.empty()) note(remark);
+    if (!remark.empty() && !flags_.new_head) note(remark);
     double change = 0;
     for (size_t i = 0; i < after.size(); ++i)
       change += objectives_[i].weight * (after[i]["loss"] - before[i]["loss"]);
@@ -267,9 +327,12 @@ class Training {
     print("wrote {} after {} of training\n", flags_.output, duration(seconds));
   }
 
-  const TrainFlags& flags_;
+  TrainFlags flags_;
   Peers peers_;
   Graph graph_;
+  /// With LoRA, `graph_` is its copy and this is the graph to save.
+  std::optional<Graph> original_;
+  std::optional<Lora> lora_;
   std::optional<Dataset> training_;
   std::optional<Dataset> validation_;
   std::vector<Objective> objectives_;
@@ -287,10 +350,15 @@ void add_train(Command& program) {
       "train", "Fine-tune a model on labelled data, and write it back",
       "  pullback train model.onnx --data table.csv -o tuned.onnx\n"
       "  pullback train model.onnx --data data.npz --loss mse --lr 1e-4 --epochs 5 -o tuned.onnx\n"
+      "  pullback train resnet.onnx --data photos/ --new-head --report report.html -o tuned.onnx\n"
+      "  pullback train bert.onnx --data reviews.csv --text body --new-head --lora 8 -o "
+      "tuned.onnx\n"
       "  pullback train model.onnx --data big.csv --checkpoint state/ --resume -o tuned.onnx");
   flags.add_to(command);
   command.on_run([] {
     if (flags.resume && flags.checkpoint.empty()) throw UsageError("--resume needs --checkpoint");
+    if (!flags.pool.empty() && !flags.new_head) throw UsageError("--pool needs --new-head");
+    if (flags.lora_alpha && flags.lora == 0) throw UsageError("--lora-alpha needs --lora");
     Training(flags, join_job()).run();
   });
 }

@@ -72,6 +72,13 @@ void TrainFlags::add_to(Command& command) {
   command.group("Transfer learning");
   command.option("--train", train, "PATTERN", "Train only the weights that match, as in \"fc.*\"");
   command.option("--freeze", freeze, "PATTERN", "Leave those that match as they are");
+  command.flag("--new-head", new_head, "Give the model a classifier for the data's classes");
+  command.option("--pool", pool, "HOW", "Before an encoder's head: mean (masked) or cls")
+      .one_of({"mean", "cls"});
+  command.option("--lora", lora, "RANK", "Train thin matrices, and merge them into the weights")
+      .at_least(1);
+  command.option("--lora-alpha", lora_alpha, "X", "Scale their product by X / RANK (default: by 2)")
+      .at_least(0);
 }
 
 optim::Optimizer TrainFlags::make_optimizer(const optim::Schedule& rate) const {

@@ -54,6 +54,10 @@ struct TrainFlags {
 
   std::vector<std::string> train;
   std::vector<std::string> freeze;
+  bool new_head = false;
+  std::string pool;
+  int64_t lora = 0;
+  std::optional<double> lora_alpha;
 };
 
 }  // namespace pullback::cli

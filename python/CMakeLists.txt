@@ -22,21 +22,19 @@ set_target_properties(pullback_python PROPERTIES
 
 # Links make the build folder's package importable, and keep it current.
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/pullback
-  pullback/*.py pullback/*.pyi pullback/py.typed)
+  pullback/*.py pullback/py.typed)
 file(MAKE_DIRECTORY ${package}/bin)
 foreach(name IN LISTS files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/pullback/${name} ${package}/${name} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/pullback ${package}/bin/pullback SYMBOLIC)
 
-# The stubs are committed, so that type checkers need no build. This target writes them again.
-add_custom_target(pullback_stubs
-  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --import . --module pullback
-    --pattern-file ${CMAKE_CURRENT_SOURCE_DIR}/stubs.patterns
-    --output-file ${CMAKE_CURRENT_SOURCE_DIR}/pullback/__init__.pyi
-  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --import . --module pullback.optim
-    --output-file ${CMAKE_CURRENT_SOURCE_DIR}/pullback/optim.pyi
-  DEPENDS pullback_python)
+# The stubs are written from the module itself, so they cannot fall behind it.
+add_custom_command(OUTPUT ${package}/__init__.pyi
+  COMMAND ${Python_EXECUTABLE} -B -m nanobind.stubgen --quiet --import . --module pullback --recursive
+    --pattern-file ${CMAKE_CURRENT_SOURCE_DIR}/stubs.patterns --output-dir ${package}
+  DEPENDS pullback_python stubs.patterns COMMENT "Writing the type stubs")
+add_custom_target(pullback_stubs ALL DEPENDS ${package}/__init__.pyi)
 
 if(SKBUILD)
   set_target_properties(pullback_python PROPERTIES INSTALL_RPATH $ORIGIN)
@@ -44,4 +42,5 @@ if(SKBUILD)
   install(TARGETS pullback pullback_python pullback_cli
     LIBRARY DESTINATION pullback COMPONENT python
     RUNTIME DESTINATION pullback/bin COMPONENT python)
+  install(DIRECTORY ${package} DESTINATION . COMPONENT python FILES_MATCHING PATTERN *.pyi)
 endif()

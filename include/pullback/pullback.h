@@ -41,3 +41,4 @@
 #include "pullback/tensor.h"
 #include "pullback/tensor_array.h"
 #include "pullback/train.h"
+#include "pullback/transfer.h"

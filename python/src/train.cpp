@@ -12,6 +12,7 @@
 #include "bindings.h"
 #include "feeds.h"
 #include "graph/access.h"
+#include "pullback/transfer.h"
 #include "tensor/fail.h"
 #include "train/stepper.h"
 #include "training.h"
@@ -175,6 +176,39 @@ void bind_reports(nb::module_& module) {
       .def_ro("interrupted", &History::interrupted, "Whether a callback ended the training.");
 }
 
+void bind_transfer(nb::module_& module) {
+  module.def(
+      "with_new_head",
+      [](const Graph& graph, int64_t width, nb::handle output, Argument<std::string> pool,
+         bool keep_activation) {
+        return with_new_head(
+            graph, width, {value_in(graph, output), pool.optional().value_or(""), keep_activation});
+      },
+      "graph"_a, "width"_a, nb::kw_only(), "output"_a = nb::none(), "pool"_a = nb::none(),
+      "keep_activation"_a = true,
+      "A copy whose only output comes from a new dense layer, `width` wide.\n\n"
+      "That replaces the classifier, or follows an encoder after `pool`, \"mean\" or \"cls\".\n"
+      "Its weights, \"head.weight\" and \"head.bias\", start at zero. The copy saves as ONNX.");
+  nb::class_<Lora>(module, "Lora",
+                   "A copy of a graph with two thin matrices beside each dense layer's weight.")
+      .def(
+          "__init__",
+          [](Lora* self, const Graph& graph, int64_t rank, nb::handle weights,
+             std::optional<double> alpha, std::uint64_t seed) {
+            LoraOptions options{.alpha = alpha, .seed = seed};
+            if (!weights.is_none()) options.weights = values_in(graph, weights);
+            new (self) Lora(graph, rank, options);
+          },
+          "graph"_a, "rank"_a, nb::kw_only(), "weights"_a = nb::none(), "alpha"_a = nb::none(),
+          "seed"_a = 0, "Their product is scaled by `alpha / rank`, by default 2.")
+      .def_prop_ro("graph", &Lora::graph, "The copy, in which every value keeps its name.")
+      .def_prop_ro(
+          "parameters", [](const Lora& lora) { return to_list(lora.parameters()); },
+          "The thin matrices.")
+      .def("merge", &Lora::merge, nb::call_guard<nb::gil_scoped_release>(),
+           "Gives the original graph what has been trained in the copy, the products added in.");
+}
+
 }  // namespace
 
 Tensor value_in(const Graph& graph, nb::handle key) {
@@ -233,6 +267,7 @@ std::vector<nb::object> for_each_output(nb::handle object, const Tensors& output
 void bind_train(nb::module_& module) {
   bind_losses(module);
   bind_reports(module);
+  bind_transfer(module);
   nb::class_<Trainer>(module, "Trainer",
                       "Trains the weights of a graph in place. A step that fails changes nothing.")
       .def("__init__", construct, "graph"_a, "loss"_a, "optimizer"_a, nb::kw_only(),

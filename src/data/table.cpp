@@ -55,18 +55,18 @@ bool is_numbering(const Row& row, std::span<const Row> below) {
 
 bool is_header(const Row& row, std::span<const Row> below) {
   if (std::ranges::none_of(row, is_number) || is_numbering(row, below)) return true;
-  // Some names are numbers, such as years. But one bad cell does not make a row of data a header.
-  size_t named = 0;
+  // Some names are numbers, such as a run of years. But a bad cell does not make a header.
+  size_t names = 0;
+  std::vector<double> numbers;
   for (size_t i = 0; i < row.size(); ++i) {
-    if (row[i].empty() || is_number(row[i]) || !holds_numbers(below, i)) continue;
-    const std::string folded = fold_case(row[i]);
-    for (const char* missing :
-         {"n/a", "#n/a", "na", "nan", "null", "none", "inf", "-inf", "?", "-"}) {
-      if (folded == missing) return false;
+    if (const std::optional<Numeral> numeral = parse_numeral(row[i])) {
+      numbers.push_back(numeral->value);
+    } else if (!row[i].empty() && holds_numbers(below, i)) {
+      ++names;
     }
-    named += is_number(row[i].substr(0, 1)) ? 0 : 1;
   }
-  return named > 0;
+  const bool rising = std::ranges::adjacent_find(numbers, std::greater_equal()) == numbers.end();
+  return names > numbers.size() || (names > 0 && rising && numbers.size() >= 3);
 }
 
 }  // namespace
@@ -146,6 +146,10 @@ void Table::read_heading(const Sample& rows) {
   if (has_header_) {
     records_.next();
     names_ = rows[first];
+    if (std::ranges::any_of(names_, is_number)) {
+      notes.push_back(
+          fmt::format("line {} is taken for the header, though it has numbers", line()));
+    }
     if (names_[0].starts_with("# ")) names_[0].erase(0, 2);  // As numpy.savetxt writes it.
     names_.resize(std::max(names_.size(), width));
     if (rows[first].size() + 1 == width && !is_blank(all.subspan(first + 1), width - 1)) {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "data/atomic_file.h"
-#include "data/storage.h"
+#include "data/text.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
 #include "tensor/mapped_file.h"
@@ -128,7 +128,19 @@ Array Scaling::undo(const Array& rows) const {
 
 void check_labels(const Examples& examples, const std::vector<Criterion>& criteria) {
   for (size_t i = 0; i < std::min(criteria.size(), examples.labels.size()); ++i) {
-    for (const auto& extreme : examples.labels[i].extremes) {
+    const LabelFacts& facts = examples.labels[i];
+    const Tensor& scores = criteria[i].scores();
+    int64_t room = criteria[i].task() == Task::kBinary ? 2 : kUnknown;
+    if (criteria[i].task() == Task::kClasses && scores.has_rank() && scores.rank() == 2)
+      room = scores.dim(1);
+    if (room > 1 && std::ssize(facts.classes) > room) {
+      fail(
+          "the output {} has room for {} classes, but there are {}: {}; correct them, or use "
+          "--new-head",
+          describe(ir::value_of(criteria[i].objective().output)), room, facts.classes.size(),
+          data::quoted_list(facts.classes));
+    }
+    for (const auto& extreme : facts.extremes) {
       data::located(extreme.first,
                     [&] { static_cast<void>(criteria[i].prepare(extreme.second, {})); });
     }

@@ -130,6 +130,9 @@ class TableReader {
           usual == std::string_view("y") && table_.find("x") && column != left.back();
       if (column && !coordinate && std::ranges::find(left, *column) != left.end()) return {*column};
     }
+    Columns words = left;
+    std::erase_if(words, [&](size_t column) { return table_.is_numeric(column); });
+    if (words.size() == 1) return words;
     const int64_t inputs = lone_width(assembly_.open_inputs());
     const int64_t outputs = lone_width(assembly_.outputs);
     const bool exact = inputs > 0 && outputs > 0 && inputs + outputs == std::ssize(left);

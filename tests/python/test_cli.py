@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 from onnx import helper
 from tiny import (
+    COMMAND,
     EXPORTED,
     assert_same_weights,
     blobs,
@@ -248,3 +249,10 @@ def test_bench():
     with open("t.json") as file:
         assert len(json.load(file)["traceEvents"]) == len(seconds)
     assert "GFLOP/s" in call("bench", "m.onnx", "--train", "--seconds", 0, "--profile").stdout
+
+
+def test_the_example_in_cpp():
+    program = COMMAND.resolve().with_name("fine_tune")
+    printed = subprocess.check_output([program, "m.onnx", "t.csv", "tuned.onnx"], text=True)
+    assert float(printed.split()[1]) > 0.8
+    assert result("eval", "tuned.onnx", "--data", "t.csv")["accuracy"] > 0.8

@@ -70,7 +70,7 @@ def test_early_stopping_keeps_the_best_epoch(path):
 
 def with_dropout(path, dtype):
     graph = pullback.load(path).astype(dtype)
-    noise = pullback.random.uniform(pullback.random.Generator(graph), pullback.shape_of(graph["y"]))
+    noise = pullback.random.Generator(graph=graph).uniform(pullback.shape_of(graph["y"]), dtype=dtype)
     graph.set_outputs([graph["y"] * (noise > 0.2).astype(dtype)])
     return graph
 

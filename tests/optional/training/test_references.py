@@ -1,0 +1,95 @@
+"""Optimizers and losses against PyTorch, and text against the `tokenizers` package."""
+
+import csv
+import random
+
+import numpy as np
+import pytest
+import torch
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+from torch.nn import functional
+
+import pullback
+
+RNG = np.random.default_rng(0)
+X, START = RNG.normal(size=(9, 5)), RNG.normal(size=(5, 4))
+CLASSES, SOFT = RNG.integers(4, size=9), RNG.dirichlet(np.ones(4), 9)
+WEIGHTS = [1, 2, 0.5, 3]
+
+
+def assert_same_course(ours, make_theirs, loss, function, labels):
+    weight = torch.tensor(START, requires_grad=True)
+    theirs = make_theirs([weight])
+    graph = pullback.Graph()
+    graph.set_outputs([graph.placeholder("x", "float64", [None, 5]) @ graph.variable(START, "w")])
+    trainer = pullback.Trainer(graph, loss, ours)
+    for _ in range(30):
+        theirs.zero_grad()
+        value = function(torch.tensor(X) @ weight, torch.tensor(labels))
+        value.backward()
+        theirs.step()
+        assert trainer.step({"x": X}, labels) == pytest.approx(value.item(), 1e-6)
+    np.testing.assert_allclose(pullback.Session(graph).run({}, ["w"])[0], weight.detach(), atol=1e-6)
+
+
+@pytest.mark.parametrize("decay", [{}, {"weight_decay": 0.1}])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [(name, {}) for name in ["Adam", "AdamW", "AMSGrad", "Adamax", "NAdam", "Adagrad", "RMSprop", "Adadelta"]]
+    + [("SGD", {}), ("SGD", {"momentum": 0.9}), ("SGD", {"momentum": 0.9, "nesterov": True})],
+)
+def test_optimizers(name, options, decay):
+    def theirs(weights):
+        if name == "AMSGrad":
+            return torch.optim.Adam(weights, amsgrad=True, **decay)
+        return getattr(torch.optim, name)(weights, **options, **decay)
+
+    ours = getattr(pullback.optim, name)(**options, **decay)
+    assert_same_course(ours, theirs, "mse", functional.mse_loss, SOFT)
+
+
+@pytest.mark.parametrize(("labels", "ignored"), [(CLASSES, {}), (CLASSES, {"ignore_index": 2}), (SOFT, {})])
+def test_cross_entropy_with_all_its_options(labels, ignored):
+    loss = pullback.Loss("cross_entropy", class_weights=WEIGHTS, label_smoothing=0.1, **ignored)
+    function = torch.nn.CrossEntropyLoss(torch.tensor(WEIGHTS).double(), label_smoothing=0.1, **ignored)
+    assert_same_course(pullback.optim.SGD(0.1), lambda w: torch.optim.SGD(w, 0.1), loss, function, labels)
+
+
+PIECES = [
+    *"Hello, world! unaffable naïve CAFÉ İstanbul straße ΟΔΟΣ Привет 你好世界 こんにちは 한국어".split(),
+    *"🙂 [MASK] [mask] don't 3.14 $5 a_b «quoted» — ﬁne ½ \u200b \ufffd \u00ad \x07".split(" "),
+    *[" ", " ", " ", " ", "\t", "\n", "\u00a0", "\u3000", "x" * 101, '"'],
+]
+
+
+def text_model():
+    graph = pullback.Graph()
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    graph.set_outputs([graph.placeholder(name, "int64", [None, None]) for name in names])
+    return graph
+
+
+@pytest.mark.parametrize("source", ["Xenova/all-MiniLM-L6-v2", "google-bert/bert-base-cased"])
+def test_wordpiece(source, tmp_path):
+    path = hf_hub_download(source, "tokenizer.json")
+    draw = random.Random(0)
+    texts = ["a" + "".join(draw.choices(PIECES, k=draw.randint(1, 25))) for _ in range(500)]
+    with (tmp_path / "t.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["text", "y"], *([text, 0] for text in texts)])
+    data = pullback.load_dataset(tmp_path / "t.csv", text_model(), text="text", tokenizer=path, max_tokens=24)
+    tokenizer = Tokenizer.from_file(path)
+    tokenizer.enable_truncation(24)
+    tokenizer.enable_padding()
+    want = tokenizer.encode_batch(texts)
+    feeds, _ = data.batch(range(500))
+    assert feeds["input_ids"].tolist() == [row.ids for row in want]
+    assert feeds["attention_mask"].tolist() == [row.attention_mask for row in want]
+    assert f"{sum(bool(row.overflowing) for row in want)} of 500 rows are cut" in " ".join(data.notes)
+
+
+def test_another_kind_of_tokeniser_is_refused_by_name(tmp_path):
+    (tmp_path / "t.csv").write_text("text,y\nhello,0\n")
+    path = hf_hub_download("distilbert/distilgpt2", "tokenizer.json")
+    with pytest.raises(pullback.Error, match="its model is BPE"):
+        pullback.load_dataset(tmp_path / "t.csv", text_model(), text="text", tokenizer=path)

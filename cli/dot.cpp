@@ -10,7 +10,7 @@ namespace {
 using ir::Node;
 using ir::Value;
 
-std::string quoted(std::string_view text) {
+std::string literal(std::string_view text) {
   std::string result = "\"";
   for (const char c : text) {
     if (c == '"' || c == '\\') result += '\\';
@@ -28,7 +28,7 @@ class Drawing {
     for (const Value* output : module_.outputs()) {
       const std::string id = fmt::format("out{}_{}", output->node->id, output->index);
       nodes_ += fmt::format("  {} [label={}, shape=ellipse, fillcolor=\"#fde2c4\"];\n", id,
-                            quoted(module_.name_of(output)));
+                            literal(module_.name_of(output)));
       add_edge(output, id, "");
     }
     // An edge inside a cluster would draw its other end in too, so all edges come last.
@@ -43,7 +43,7 @@ class Drawing {
   void add_edge(const Value* from, const std::string& to, std::string_view style) {
     if (from->node->is("literal")) return;
     const std::string type = from->type.kind == Kind::kNone ? "" : " " + to_string(from->type);
-    edges_ += fmt::format("  n{} -> {} [label={}{}];\n", from->node->id, to, quoted(type), style);
+    edges_ += fmt::format("  n{} -> {} [label={}{}];\n", from->node->id, to, literal(type), style);
   }
 
   void add_node(const Node& node) {
@@ -64,7 +64,7 @@ class Drawing {
       }
       if (!name.empty()) label += '\n' + name;
     }
-    nodes_ += fmt::format("  n{} [label={}{}];\n", node.id, quoted(label), style);
+    nodes_ += fmt::format("  n{} [label={}{}];\n", node.id, literal(label), style);
   }
 
   void add_regions(const Node& node) {
@@ -72,7 +72,7 @@ class Drawing {
       const ir::Region& region = *node.regions[i];
       const char* title = node.is("while") ? "loop" : i == 0 ? "if true" : "if false";
       nodes_ += fmt::format("  subgraph cluster_{}_{} {{\n  label={};\n", node.id, i,
-                            quoted(fmt::format("{}: {}", title, short_origin(node))));
+                            literal(fmt::format("{}: {}", title, short_origin(node))));
       add_nodes(schedule(region));
       nodes_ += "  }\n";
       for (const Value* result : region.results)

@@ -14,7 +14,7 @@ int main(int count, char** arguments) try {
   const auto [training, validation] = pb::load_dataset(arguments[2], graph).split(0.2);
 
   pb::Trainer trainer(graph, "cross_entropy", pb::optim::Adam(1e-2));
-  const pb::History history = trainer.fit(training, {.epochs = 10, .validation = validation});
+  const pb::History history = trainer.fit(training, {.epochs = 30, .validation = validation});
   std::printf("accuracy %.3f\n", *history.epochs.back().validation_accuracy);
   training.describe_in(graph);
   graph.save(arguments[3]);

@@ -20,7 +20,18 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-GARMENTS = ["top", "trousers", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot"]
+GARMENTS = [
+    "top",
+    "trousers",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "boot",
+]
 SECTIONS = ["games", "graphics", "mail", "math", "net", "sound"]
 
 
@@ -72,7 +83,7 @@ def write_tables(folder: Path, name: str, header: list[str], rows: list[list[obj
 
 
 def text(folder: Path) -> None:
-    """packages.csv and packages-test.csv: what Debian's maintainers say of a package, by section."""
+    """packages.csv and packages-test.csv: Debian's package descriptions, by section."""
     listing = subprocess.run(["apt-cache", "dumpavail"], capture_output=True, text=True, check=True)
     by_source: dict[str, dict[str, str]] = {}
     for entry in listing.stdout.split("\n\n"):

@@ -128,10 +128,11 @@ void Table::read_heading(const Sample& rows) {
   if (first == rows.size()) first = 0;
   const auto heads = [&](size_t i) { return is_header(rows[i], all.subspan(i + 1)); };
   // So does a row of names above another, unless the table is all text.
-  while (first + 2 < rows.size() && heads(first) && is_full(rows[first + 1]) &&
+  while (first + 2 < rows.size() && is_full(rows[first + 1]) &&
          std::ranges::none_of(rows[first + 1], is_number) &&
          std::ranges::any_of(rows[first + 2], is_number) &&
-         (rows[first].size() != width || filled(rows[first]) < filled(rows[first + 1]))) {
+         (rows[first].size() != width ||
+          (heads(first) && filled(rows[first]) < filled(rows[first + 1])))) {
     ++first;
   }
   has_header_ = heads(first);
@@ -166,6 +167,9 @@ void Table::read_heading(const Sample& rows) {
 void Table::choose_data_columns(const Sample& body) {
   for (size_t i = 0; i < names_.size(); ++i) {
     numeric_.push_back(holds_numbers(body, i));
+    wordy_.push_back(std::ranges::none_of(body, [i](const Row& row) {
+      return i < row.size() && (is_number(row[i]) || is_number(row[i].substr(0, 1)));
+    }));
     const bool unnamed = names_[i].empty() || names_[i].starts_with("Unnamed: ");
     if ((unnamed || !has_header_) && is_blank(body, i) && !body.empty()) {
       empty_columns_.push_back(i);

@@ -27,6 +27,8 @@ class Table {
   [[nodiscard]] const std::vector<size_t>& data_columns() const { return data_columns_; }
   /// Whether most of a column's first cells are numbers.
   [[nodiscard]] bool is_numeric(size_t column) const { return numeric_[column]; }
+  /// Whether none of them is a number or starts like one.
+  [[nodiscard]] bool is_words(size_t column) const { return wordy_[column]; }
 
   /// Moves to the next row that is not empty. At the end it fails if the decimal mark is in doubt.
   bool next();
@@ -62,6 +64,7 @@ class Table {
   std::vector<size_t> data_columns_;
   std::vector<size_t> empty_columns_;
   std::vector<bool> numeric_;
+  std::vector<bool> wordy_;
   Sightings points_;
   Sightings commas_;
 };

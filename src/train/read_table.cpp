@@ -131,7 +131,7 @@ class TableReader {
       if (column && !coordinate && std::ranges::find(left, *column) != left.end()) return {*column};
     }
     Columns words = left;
-    std::erase_if(words, [&](size_t column) { return table_.is_numeric(column); });
+    std::erase_if(words, [&](size_t column) { return !table_.is_words(column); });
     if (words.size() == 1) return words;
     const int64_t inputs = lone_width(assembly_.open_inputs());
     const int64_t outputs = lone_width(assembly_.outputs);

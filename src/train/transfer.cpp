@@ -77,17 +77,21 @@ bool is_stored(const Value* value) { return ir::slot_of(train::behind_views(valu
 struct Classifier {
   const Value* features = nullptr;  ///< Null if the output comes from no such layer.
   bool convolves = false;
+  int64_t width = kUnknown;  ///< Of the features, as the old weight shows it.
 };
 
 Classifier find_classifier(const Value* value) {
   // A convolution's scores may still be rectified and averaged, as in SqueezeNet.
   for (bool pooled = false;;) {
     const Node& node = *train::behind_views(value)->node;
-    if (node.is("matmul") && !pooled && is_stored(node.inputs[1])) return {node.inputs[0]};
+    if (node.is("matmul") && !pooled && is_stored(node.inputs[1])) {
+      const std::optional<Dims>& weight = node.inputs[1]->type.shape;
+      return {node.inputs[0], false, weight ? (*weight)[0] : kUnknown};
+    }
     if (node.is("conv")) {
       const std::optional<Dims>& filter = node.inputs[1]->type.shape;
       const bool pointwise = filter && product(filter->sub(2)) == 1 && is_stored(node.inputs[1]);
-      return {pointwise ? node.inputs[0] : nullptr, true};
+      return pointwise ? Classifier{node.inputs[0], true, (*filter)[1]} : Classifier();
     }
     const auto is_number = [](const Value* factor) {
       return factor->type.is_static() && product(*factor->type.shape) == 1;
@@ -227,7 +231,9 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
     module.bind(name, ir::value_of(weight));
     return weight;
   };
-  Tensor y = matmul(features, zeros({width_of(features, output), width}, "head.weight"));
+  const int64_t inputs =
+      classifier.width != kUnknown ? classifier.width : width_of(features, output);
+  Tensor y = matmul(features, zeros({inputs, width}, "head.weight"));
   y = y + zeros({width}, "head.bias");
   if (replaces && options.keep_activation && old.kind != train::Head::kNone) {
     y = old.kind == train::Head::kSigmoid || width == 1 ? sigmoid(y)

@@ -57,7 +57,9 @@ def values_of(*arguments):
 @pytest.mark.parametrize("command", ["inspect", "run", "grad", "train", "eval", "bench"])
 def test_help_has_examples(command):
     text = call(command, "--help").stdout
-    assert all(word in text for word in ["--json", "--threads", "--dtype", f"  pullback {command} "])
+    assert all(
+        word in text for word in ["--json", "--threads", "--dtype", f"  pullback {command} "]
+    )
 
 
 def test_inspect():
@@ -80,8 +82,14 @@ def test_inspect_shows_and_draws_loops_and_branches():
         describe = helper.make_empty_tensor_value_info
         return helper.make_graph(nodes, "body", [*map(describe, inputs)], [*map(describe, outputs)])
 
-    arms = {f"{arm}_branch": body([helper.make_node(op, ["s"], [arm])], [], [arm]) for arm, op in [("then", "Sin"), ("else", "Cos")]}
-    step = [helper.make_node("Less", ["i", "n"], ["early"]), helper.make_node("If", ["early"], ["t"], 'a "b"', **arms)]
+    arms = {
+        f"{arm}_branch": body([helper.make_node(op, ["s"], [arm])], [], [arm])
+        for arm, op in [("then", "Sin"), ("else", "Cos")]
+    }
+    step = [
+        helper.make_node("Less", ["i", "n"], ["early"]),
+        helper.make_node("If", ["early"], ["t"], 'a "b"', **arms),
+    ]
     loop = helper.make_node("Loop", ["n", "", "x"], ["y"], "spin", body=body(step, "ics", "ct"))
     save_model("l.onnx", [loop], {"x": [2]}, {"y": [2]}, {"n": np.array(3)})
     [outer] = result("inspect", "l.onnx")["control_flow"]
@@ -113,7 +121,20 @@ def test_run_writes_by_extension():
     }.items():
         call("run", "m.onnx", "-i", "x.npy", "-o", name)
         np.testing.assert_allclose(read(name), want, atol=1e-6)
-    call("run", "m.onnx", "-i", "x.npy", "--fetch", "z0", "--fetch", "h1", "--dtype", "f64", "-o", "z.npz")
+    call(
+        "run",
+        "m.onnx",
+        "-i",
+        "x.npy",
+        "--fetch",
+        "z0",
+        "--fetch",
+        "h1",
+        "--dtype",
+        "f64",
+        "-o",
+        "z.npz",
+    )
     inner = np.load("z.npz")
     np.testing.assert_allclose(inner["h1"], np.tanh(inner["z0"]), rtol=1e-14)
 
@@ -146,7 +167,12 @@ def test_exports_with_a_batch_of_one_run_and_evaluate_on_any(path):
 
 def test_train_with_no_other_flag_and_what_the_model_then_remembers():
     done = call("train", "m.onnx", "--data", "t.csv", "-o", "tuned.onnx")
-    for choice in ['cross_entropy on "y"', "67 parameters", "found by a probe", "12 for validation"]:
+    for choice in [
+        'cross_entropy on "y"',
+        "67 parameters",
+        "found by a probe",
+        "12 for validation",
+    ]:
         assert choice in done.stderr
     assert (reference("tuned.onnx", X).argmax(1) == Y).mean() > 0.9
     # Columns and classes are found by name, in whatever order they come and however few.
@@ -160,14 +186,40 @@ def test_train_with_no_other_flag_and_what_the_model_then_remembers():
 
 def test_train_follows_the_trainer():
     settings = ["--lr", 0.1, "--optimizer", "sgd", "--epochs", 2, "--batch-size", 50, "--seed", 3]
-    call("train", "m.onnx", "--data", "d.npz", "--validation", 0, "--freeze", "*0.b*", *settings, "-o", "a.onnx")
+    call(
+        "train",
+        "m.onnx",
+        "--data",
+        "d.npz",
+        "--validation",
+        0,
+        "--freeze",
+        "*0.b*",
+        *settings,
+        "-o",
+        "a.onnx",
+    )
     graph = pullback.load("m.onnx")
     chosen = ["fc0.weight", "fc1.weight", "fc1.bias"]
-    trainer = pullback.Trainer(graph, "cross_entropy", pullback.optim.SGD(0.1), parameters=chosen, seed=3)
+    trainer = pullback.Trainer(
+        graph, "cross_entropy", pullback.optim.SGD(0.1), parameters=chosen, seed=3
+    )
     trainer.fit(({"x": X}, Y), epochs=2, batch_size=50)
     graph.save("b.onnx")
     assert_same_weights(weights_in("a.onnx"), weights_in("b.onnx"))
-    call("train", mlp("f.onnx", batch=4), "--data", "d.npz", "--validation", 0, "--freeze", "*0.b*", *settings, "-o", "f.onnx")
+    call(
+        "train",
+        mlp("f.onnx", batch=4),
+        "--data",
+        "d.npz",
+        "--validation",
+        0,
+        "--freeze",
+        "*0.b*",
+        *settings,
+        "-o",
+        "f.onnx",
+    )
     assert_same_weights(weights_in("f.onnx") | {"rows": [-1, 4]}, weights_in("b.onnx"))
 
 
@@ -194,14 +246,18 @@ def test_a_seed_gives_the_same_file(threads, tmp_path):
 )
 def test_the_loss_is_chosen_from_the_model_and_the_labels(width, last, labels, loss):
     np.savez("e.npz", x=X, y=labels)
-    assert result("eval", mlp("w.onnx", (4, width), last=last), "--data", "e.npz")["loss_name"] == loss
+    assert (
+        result("eval", mlp("w.onnx", (4, width), last=last), "--data", "e.npz")["loss_name"] == loss
+    )
 
 
 def test_scaled_targets_come_back_in_their_units():
     x = X * [1e3, 1, 1e-3, 1] + [5e4, 0, 0, 300]
     targets = {"force": 2e5 + 1e4 * X[:, 0], "gap": 1e-4 * (X[:, 2] - X[:, 3])}
     write_table("s.csv", "abcd", x, targets)
-    call("train", mlp("r.onnx", (4, 16, 2)), "--data", "s.csv", "--scale", "standard", "-o", "r.onnx")
+    call(
+        "train", mlp("r.onnx", (4, 16, 2)), "--data", "s.csv", "--scale", "standard", "-o", "r.onnx"
+    )
     call("run", "r.onnx", "-i", "s.csv", "-o", "p.csv")
     predictions = np.genfromtxt("p.csv", delimiter=",", names=True)
     errors = [np.sqrt(np.mean((predictions[name] - targets[name]) ** 2)) for name in targets]
@@ -221,15 +277,37 @@ def test_several_inputs_and_outputs():
     inputs = {"p": ["n", 2], "q": ["n", 2], "gain": ["n", 1]}
     save_model("two.onnx", nodes, inputs, {"size": ["n", 1], "kind": ["n", 3]}, weights)
     write_table("s.csv", "abcd", X, {"k": NAMES[Y], "s": X[:, 3]})
-    columns = ["--features", "q=a,b", "--features", "p=c,d", "--label", "kind=k", "--label", "size=s"]
-    after = result("train", "two.onnx", "--data", "s.csv", *columns, "-i", "gain=2", "-o", "o.onnx")["after"]
+    columns = [
+        "--features",
+        "q=a,b",
+        "--features",
+        "p=c,d",
+        "--label",
+        "kind=k",
+        "--label",
+        "size=s",
+    ]
+    after = result(
+        "train", "two.onnx", "--data", "s.csv", *columns, "-i", "gain=2", "-o", "o.onnx"
+    )["after"]
     assert [output["loss_name"] for output in after["outputs"]] == ["cross_entropy", "mse"]
     np.testing.assert_allclose(weights_in("o.onnx")["v"].ravel(), [0, 0.5, 0, 0], atol=0.02)
 
 
 def test_a_worse_result_is_said_plainly():
     np.savez("wrong.npz", x=X, y=(Y + 1) % 3)
-    done = call("train", "m.onnx", "--data", "d.npz", "--validation", "wrong.npz", "--lr", 0.1, "-o", "o.onnx")
+    done = call(
+        "train",
+        "m.onnx",
+        "--data",
+        "d.npz",
+        "--validation",
+        "wrong.npz",
+        "--lr",
+        0.1,
+        "-o",
+        "o.onnx",
+    )
     assert "worse than the original" in done.stderr
 
 
@@ -237,12 +315,16 @@ def test_the_progress_bar_is_only_for_terminals():
     arguments = ["train", "m.onnx", "--data", "d.npz", "--lr", 0.01, "-o", "o.onnx"]
     assert "\x1b" not in call(*arguments).stderr
     ours, theirs = pty.openpty()
-    subprocess.run(command_line(*arguments, "--epochs", 2), stderr=theirs, stdout=theirs, check=True)
+    subprocess.run(
+        command_line(*arguments, "--epochs", 2), stderr=theirs, stdout=theirs, check=True
+    )
     assert b"\repoch 1/2 [##..............] loss " in os.read(ours, 4096)
 
 
 def test_bench():
-    found = result("bench", "m.onnx", "--batch-size", 16, "--seconds", 0, "--profile", "--trace", "t.json")
+    found = result(
+        "bench", "m.onnx", "--batch-size", 16, "--seconds", 0, "--profile", "--trace", "t.json"
+    )
     assert sum(step["flops"] for step in found["steps"]) >= 2 * 16 * (4 * 8 + 8 * 3)
     seconds = [step["seconds"] for step in found["steps"]]
     assert seconds == sorted(seconds, reverse=True)

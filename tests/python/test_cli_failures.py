@@ -140,7 +140,9 @@ RESUMABLE = ["--checkpoint", "state", "--checkpoint-seconds", 0, "--resume", "-o
 
 def wait_for_progress(process):
     newest = max(Path("state").glob("checkpoint-*"), default=None)
-    while process.poll() is None and max(Path("state").glob("checkpoint-*"), default=None) == newest:
+    while (
+        process.poll() is None and max(Path("state").glob("checkpoint-*"), default=None) == newest
+    ):
         time.sleep(0.001)
 
 
@@ -157,7 +159,9 @@ def test_a_run_that_is_killed_and_resumed_ends_in_the_same_file():
     assert Path("resumed.onnx").read_bytes() == Path("whole.onnx").read_bytes()
 
 
-HAS_MPI = shutil.which("mpirun") and (COMMAND.resolve().parents[1] / "lib/libpullback_mpi.so").exists()
+HAS_MPI = (
+    shutil.which("mpirun") and (COMMAND.resolve().parents[1] / "lib/libpullback_mpi.so").exists()
+)
 needs_mpi = pytest.mark.skipif(not HAS_MPI, reason="this build has no MPI")
 
 
@@ -167,11 +171,15 @@ def under_mpirun(*arguments):
 
 
 @needs_mpi
-@pytest.mark.parametrize("options", [["--batch-size", 11], ["--class-weights", "1,2,5", "--accumulate", 2]])
+@pytest.mark.parametrize(
+    "options", [["--batch-size", 11], ["--class-weights", "1,2,5", "--accumulate", 2]]
+)
 def test_two_ranks_give_the_weights_of_one(options):
     arguments = [*TRAIN, "--lr", 0.01, "--epochs", 3, *options]
     call(*arguments, "-o", "one.onnx")
-    done = subprocess.run(under_mpirun(*arguments, "-o", "two.onnx"), capture_output=True, text=True, timeout=100)
+    done = subprocess.run(
+        under_mpirun(*arguments, "-o", "two.onnx"), capture_output=True, text=True, timeout=100
+    )
     assert (done.returncode, done.stdout.count("wrote")) == (0, 1), done.stderr
     assert_same_weights(weights_in("two.onnx"), weights_in("one.onnx"), 1e-5)
 

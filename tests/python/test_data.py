@@ -215,7 +215,7 @@ def test_scaling_from_a_file(graph, tmp_path):
         ('a,b,c\n1,2,"x\ny"\n1,,z\n', 't.csv:4: column "b": the cell is empty'),
         ("1,n/a,0\n1,2,0\n1,2,0\n", 't.csv:1: column "2": "n/a"'),
         ("about 1,2.5,0\n1,2,0\n1,2,0\n", 't.csv:1: column "1": "about 1"'),
-        ("a,b,c\n1,nan,0\n", '"nan" is not a number'),
+        ("a,b,c\n1,2,0\n1,nan,0\n", '"nan" is not a number'),
         ("a,b,c\n1,2%,0\n", '"2%" is not a number'),
         ("a,b,c\n1,2,0\n1,2,0\n1,2\n", "t.csv:4: the row has 2 cells"),
         ("a,b,c\n1,2,0\n1,2,0\n1,2,0,4\n", "t.csv:4: the row has 4 cells"),

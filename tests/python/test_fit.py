@@ -43,9 +43,13 @@ def test_fit_is_steps_over_arrays_or_any_iterable(path):
     losses = [trainer.step(*batch) for batch in batches * 2]
     for data in [DATA, Dataset(*DATA), batches, lambda: (batch for batch in batches)]:
         other = pullback.load(path)
-        history = Trainer(other, CE, optim.Adam(0.01)).fit(data, epochs=2, batch_size=16, shuffle=False)
+        history = Trainer(other, CE, optim.Adam(0.01)).fit(
+            data, epochs=2, batch_size=16, shuffle=False
+        )
         assert history.losses == losses
-        assert history.epochs[1].loss == pytest.approx(np.average(losses[4:], weights=[16, 16, 16, 2]))
+        assert history.epochs[1].loss == pytest.approx(
+            np.average(losses[4:], weights=[16, 16, 16, 2])
+        )
         assert_same_weights(weights_of(other), weights_of(graph), 0)
     with pytest.raises(pullback.Error, match="epoch 2 has no batches"):
         trainer.fit(iter(batches), epochs=2)
@@ -70,7 +74,9 @@ def test_early_stopping_keeps_the_best_epoch(path):
 
 def with_dropout(path, dtype):
     graph = pullback.load(path).astype(dtype)
-    noise = pullback.random.Generator(graph=graph).uniform(pullback.shape_of(graph["y"]), dtype=dtype)
+    noise = pullback.random.Generator(graph=graph).uniform(
+        pullback.shape_of(graph["y"]), dtype=dtype
+    )
     graph.set_outputs([graph["y"] * (noise > 0.2).astype(dtype)])
     return graph
 
@@ -81,12 +87,16 @@ def test_a_run_that_is_stopped_again_and_again_ends_the_same(dtype, accumulate, 
         graph = with_dropout(path, dtype)
         optimizer = optim.NAdam(optim.exponential(0.05, 0.8).by_epoch())
         trainer = Trainer(graph, CE, optimizer, seed=5, accumulate=accumulate, threads=1)
-        return graph, trainer.fit(DATA, epochs=3, batch_size=6, validation=0.2, keep_best=True, **options)
+        return graph, trainer.fit(
+            DATA, epochs=3, batch_size=6, validation=0.2, keep_best=True, **options
+        )
 
     whole, want = fit()
     for attempt in range(20):
         countdown = iter([True, True, True, False])
-        graph, history = fit(checkpoint=tmp_path / "state", resume=True, on_step=lambda _, c=countdown: next(c))
+        graph, history = fit(
+            checkpoint=tmp_path / "state", resume=True, on_step=lambda _, c=countdown: next(c)
+        )
         if not history.interrupted:
             break
         if attempt == 2:  # A damaged checkpoint is passed over.
@@ -117,7 +127,9 @@ def test_checkpoints_of_another_run_are_refused(path, tmp_path):
 @pytest.mark.parametrize("scale", [1, 1000])
 def test_the_probe_follows_the_curvature(scale):
     graph = pullback.Graph()
-    graph.set_outputs([graph.placeholder("x", "float32", [None, 4]) @ graph.variable(np.zeros(4, "f"), "w")])
+    graph.set_outputs(
+        [graph.placeholder("x", "float32", [None, 4]) @ graph.variable(np.zeros(4, "f"), "w")]
+    )
     x = np.random.default_rng(0).normal(size=(200, 4)).astype("f") * scale
     rate = pullback.find_rate(lambda lr: Trainer(graph, "mse", optim.SGD(lr)), ({"x": x}, x.sum(1)))
     assert 0.1 <= rate * scale**2 <= 1  # Above 1, gradient descent diverges.
@@ -155,7 +167,9 @@ def test_top_k_and_calibration():
     right, confidence = calibration_curve(p.argmax(1) == labels, p.max(1), n_bins=10)
     counts, *curve = np.array([row for row in got.reliability if row[0]]).T
     np.testing.assert_allclose(curve, [confidence, right])
-    assert got["calibration_error"] == pytest.approx(np.average(abs(right - confidence), weights=counts))
+    assert got["calibration_error"] == pytest.approx(
+        np.average(abs(right - confidence), weights=counts)
+    )
 
 
 def test_measures_of_yes_or_no_questions():
@@ -179,9 +193,13 @@ def test_measures_of_values():
         ("mae", metrics.mean_absolute_error),
         ("r2", metrics.r2_score),
     ]:
-        np.testing.assert_allclose(got.details[name], measure(labels, predictions, multioutput="raw_values"))
+        np.testing.assert_allclose(
+            got.details[name], measure(labels, predictions, multioutput="raw_values")
+        )
         assert got[name] == pytest.approx(measure(labels, predictions))
-    assert got.details["pearson"][1] == pytest.approx(np.corrcoef(labels[:, 1], predictions[:, 1])[0, 1])
+    assert got.details["pearson"][1] == pytest.approx(
+        np.corrcoef(labels[:, 1], predictions[:, 1])[0, 1]
+    )
 
 
 @pytest.mark.parametrize("batch", ["n", 1, 3])

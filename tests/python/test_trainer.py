@@ -108,7 +108,9 @@ def test_classes_may_lie_along_the_second_axis():
 
 
 def test_probabilities_can_be_declared():
-    graph = free_scores(Z, lambda z: pullback.exp(z) / pullback.sum(pullback.exp(z), 1, keepdims=True))
+    graph = free_scores(
+        Z, lambda z: pullback.exp(z) / pullback.sum(pullback.exp(z), 1, keepdims=True)
+    )
     loss = Trainer(graph, CE, optim.SGD(), from_logits=False).step({}, Y)
     assert loss == pytest.approx(picked(Z).mean())
 
@@ -147,7 +149,9 @@ def test_exports_with_a_batch_of_one_take_any_batch(path):
     feeds = {x.name: recording[f"input/{x.name}"].astype(x.dtype) for x in graph.inputs}
     trainer = Trainer(graph, "mse", optim.Adam(1e-4), threads=1)
     first, second = (trainer.step(feeds, recording["cotangent"]) for _ in range(2))
-    assert first == pytest.approx(((recording["output"] - recording["cotangent"]) ** 2).mean(), 1e-4)
+    assert first == pytest.approx(
+        ((recording["output"] - recording["cotangent"]) ** 2).mean(), 1e-4
+    )
     assert second < first
 
 

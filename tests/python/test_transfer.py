@@ -62,7 +62,9 @@ def test_a_convolution_classifier_is_replaced(pooled):
     np.testing.assert_allclose(run(new, {"x": x}), want.mean((2, 3)) if pooled else want, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["torch_resnet.script8", "keras_mobilenet_v2.tf2onnx13", "torch_lstm.script9"])
+@pytest.mark.parametrize(
+    "name", ["torch_resnet.script8", "keras_mobilenet_v2.tf2onnx13", "torch_lstm.script9"]
+)
 def test_exported_models_get_a_head_that_others_can_run(name):
     recording = np.load(EXPORTED / (name.split(".")[0] + ".npz"))
     new = pullback.with_new_head(pullback.load(EXPORTED / f"{name}.onnx"), 11)
@@ -90,12 +92,20 @@ def encoder():
     weights = {"table": RNG.normal(size=(10, 6)).astype("f"), "mix": np.eye(6, dtype="f")}
     inputs = dict.fromkeys(["input_ids", "attention_mask"], (TensorProto.INT64, ["n", "t"]))
     flags = {"clean_text": True, "handle_chinese_chars": True, "lowercase": True}
-    pieces = {"unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 99}
+    pieces = {
+        "unk_token": "[UNK]",
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 99,
+    }
     tokenizer = {
         "normalizer": {"type": "BertNormalizer", **flags},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 2], "sep": ["[SEP]", 3]},
-        "model": {"type": "WordPiece", "vocab": {word: i for i, word in enumerate(WORDS)}, **pieces},
+        "model": {
+            "type": "WordPiece",
+            "vocab": {word: i for i, word in enumerate(WORDS)},
+            **pieces,
+        },
     }
     Path("tokenizer.json").write_text(json.dumps(tokenizer))
     return save_model("encoder.onnx", nodes, inputs, {"states": ["n", "t", 6]}, weights)
@@ -107,7 +117,11 @@ def test_text_is_tokenised_and_pooled(pool):
     Path("t.csv").write_text("text,y\nGood FILMS!,1\nCafé goodx,0\nbad bad bad bad bad,0\n")
     data = pullback.load_dataset("t.csv", graph, text="text", max_tokens=6)
     feeds, _ = data.batch([0, 1, 2])
-    assert feeds["input_ids"].tolist() == [[2, 4, 6, 7, 8, 3], [2, 9, 1, 3, 0, 0], [2, 5, 5, 5, 5, 3]]
+    assert feeds["input_ids"].tolist() == [
+        [2, 4, 6, 7, 8, 3],
+        [2, 9, 1, 3, 0, 0],
+        [2, 5, 5, 5, 5, 3],
+    ]
     assert "1 of 3 rows are cut to 6 tokens" in " ".join(data.notes)
     states, mask = run(graph, feeds), feeds["attention_mask"][..., None]
     features = states[:, 0] if pool else (states * mask).sum(1) / [[6], [4], [6]]
@@ -119,10 +133,14 @@ def test_text_is_tokenised_and_pooled(pool):
 def test_lora_changes_each_weight_by_a_matrix_of_its_rank():
     graph = pullback.load(mlp("m.onnx", (4, 8, 8, 3)))
     lora = pullback.Lora(graph, 3)
-    assert [p.name for p in lora.parameters] == [f"fc{i}.weight.lora_{side}" for i in "01" for side in "ab"]
+    assert [p.name for p in lora.parameters] == [
+        f"fc{i}.weight.lora_{side}" for i in "01" for side in "ab"
+    ]
     np.testing.assert_allclose(run(lora.graph, {"x": X}), run(graph, {"x": X}), atol=1e-6)
     parameters = [*lora.parameters, "fc2.bias"]
-    trainer = pullback.Trainer(lora.graph, "cross_entropy", pullback.optim.Adam(0.05), parameters=parameters)
+    trainer = pullback.Trainer(
+        lora.graph, "cross_entropy", pullback.optim.Adam(0.05), parameters=parameters
+    )
     trainer.fit(({"x": X}, Y), epochs=5)
     lora.merge()
     lora.merge()
@@ -131,14 +149,30 @@ def test_lora_changes_each_weight_by_a_matrix_of_its_rank():
     np.testing.assert_allclose(got, run(lora.graph, {"x": X}), atol=1e-5)
     assert onnx.load("tuned.onnx").graph.node == onnx.load("m.onnx").graph.node
     change = {name: w - weights_in("m.onnx")[name] for name, w in weights_in("tuned.onnx").items()}
-    assert [name for name in change if change[name].any()] == ["fc0.weight", "fc1.weight", "fc2.bias"]
+    assert [name for name in change if change[name].any()] == [
+        "fc0.weight",
+        "fc1.weight",
+        "fc2.bias",
+    ]
     assert np.linalg.matrix_rank(change["fc1.weight"], 1e-5) == 3
 
 
 def test_the_command_tunes_an_encoder_on_a_table_of_text():
-    lines = [f"{'film ' * (i % 5)}{word}!,{word} one\n" for i in range(30) for word in ["good", "bad"]]
+    lines = [
+        f"{'film ' * (i % 5)}{word}!,{word} one\n" for i in range(30) for word in ["good", "bad"]
+    ]
     Path("t.csv").write_text("review,verdict\n" + "".join(lines))
-    arguments = ["train", encoder(), "--data", "t.csv", "--text", "review", "--new-head", "--lora", 2]
+    arguments = [
+        "train",
+        encoder(),
+        "--data",
+        "t.csv",
+        "--text",
+        "review",
+        "--new-head",
+        "--lora",
+        2,
+    ]
     assert "only be written as ONNX" in error_of(*arguments, "-o", "tuned.pb")
     assert result(*arguments, "-o", "tuned.onnx")["parameter_count"] == 2 * 6 * 2 + 6 * 2 + 2
     Path("new.csv").write_text("review\nBAD film!\ngood!\n")
@@ -164,9 +198,35 @@ def test_the_command_tunes_a_classifier_on_pictures_and_reports():
     names = ["<img src=x onerror=alert(1)>", "<script>&amp;"]
     for i in range(40):
         Path("data", names[i % 2]).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(RNG.integers(99, size=(9, 9), dtype="u1") + 150 * (i % 2)).save(f"data/{names[i % 2]}/{i}.png")
-    options = ["--new-head", "--flip", "--random-crop", "--range", "-1,1", "--lr", 0.1, "--train", "head.*"]
-    call("train", mlp("m.onnx", (16, 8, 3)), "--data", "data", "--size", 4, *options, "--epochs", 9, "--report", "t.html", "-o", "tuned.onnx")
+        Image.fromarray(RNG.integers(99, size=(9, 9), dtype="u1") + 150 * (i % 2)).save(
+            f"data/{names[i % 2]}/{i}.png"
+        )
+    options = [
+        "--new-head",
+        "--flip",
+        "--random-crop",
+        "--range",
+        "-1,1",
+        "--lr",
+        0.1,
+        "--train",
+        "head.*",
+    ]
+    call(
+        "train",
+        mlp("m.onnx", (16, 8, 3)),
+        "--data",
+        "data",
+        "--size",
+        4,
+        *options,
+        "--epochs",
+        9,
+        "--report",
+        "t.html",
+        "-o",
+        "tuned.onnx",
+    )
     found = result("eval", "tuned.onnx", "--data", "data", "--report", "e.html")
     assert (found["names"], found["confusion"]) == (names, [[20, 0], [0, 20]])
     for page in map(Page, ["t.html", "e.html"]):

@@ -19,7 +19,9 @@ def save_model(path, nodes, inputs, outputs, weights):
     """`inputs` and `outputs` map names to shapes of floats, or to (element type, shape)."""
 
     def describe(values):
-        typed = {k: v if isinstance(v, tuple) else (TensorProto.FLOAT, v) for k, v in values.items()}
+        typed = {
+            k: v if isinstance(v, tuple) else (TensorProto.FLOAT, v) for k, v in values.items()
+        }
         return [helper.make_tensor_value_info(name, *kind) for name, kind in typed.items()]
 
     stored = [numpy_helper.from_array(array, name) for name, array in weights.items()]

@@ -54,7 +54,14 @@ def test_pip_gives_the_module_its_stubs_and_the_command():
 
 def test_cmake_finds_the_installed_library(tmp_path):
     run("cmake", "--install", ROOT / "build" / "dev", "--prefix", tmp_path / "prefix")
-    run("cmake", "-S", ROOT / "examples" / "cpp", "-B", "build", f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix")
+    run(
+        "cmake",
+        "-S",
+        ROOT / "examples" / "cpp",
+        "-B",
+        "build",
+        f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix",
+    )
     run("cmake", "--build", "build")
     labels = np.arange(40) % 2
     np.savez("data.npz", x=np.ones((40, 784), np.float32) * labels[:, None], y=labels)

@@ -67,7 +67,7 @@ def model(name):
         source = "sentence-transformers/all-MiniLM-L6-v2"
         module = HiddenStates(BertModel.from_pretrained(source, add_pooling_layer=False))
     path = FOLDER / f"{name}.onnx"
-    return path, module.eval(), adopt_parameters(module, pullback.load(path))
+    return path, module.eval().requires_grad_(), adopt_parameters(module, pullback.load(path))
 
 
 def assert_agrees_with_onnxruntime(graph, path, feeds):
@@ -94,14 +94,20 @@ def test_outputs(name, feeds):
 # In float32, rounding decides on which side of zero a few of ResNet's activations fall.
 @pytest.mark.parametrize(
     ("name", "dtype", "feeds"),
-    [("minilm", "float32", tokens(3, 21)), ("resnet18", "float64", images(2, 224)), ("resnet18", "float32", images(2, 64))],
+    [
+        ("minilm", "float32", tokens(3, 21)),
+        ("resnet18", "float64", images(2, 224)),
+        ("resnet18", "float32", images(2, 64)),
+    ],
 )
 def test_gradients(name, dtype, feeds):
     path, module, places = model(name)
     module = copy.deepcopy(module).double()
     inputs = as_torch(feeds)
     if name == "minilm":
-        x = inputs["inputs_embeds"] = module.encoder.embeddings.word_embeddings(inputs.pop("input_ids"))
+        x = inputs["inputs_embeds"] = module.encoder.embeddings.word_embeddings(
+            inputs.pop("input_ids")
+        )
     else:
         x = inputs["x"] = inputs["x"].double().requires_grad_()
     output = module(**inputs)
@@ -109,8 +115,13 @@ def test_gradients(name, dtype, feeds):
     want = torch.autograd.grad(output, [x, *module.parameters()], torch.from_numpy(cotangent))
 
     graph = pullback.load(path).astype(dtype)
-    wrt = [graph[EMBEDDINGS if name == "minilm" else "x"], *(graph[key] for key, _ in places.values())]
-    got = pullback.Session(graph).run(feeds, pullback.grad(graph.outputs[0], wrt, cotangent=cotangent))
+    wrt = [
+        graph[EMBEDDINGS if name == "minilm" else "x"],
+        *(graph[key] for key, _ in places.values()),
+    ]
+    got = pullback.Session(graph).run(
+        feeds, pullback.grad(graph.outputs[0], wrt, cotangent=cotangent)
+    )
     np.testing.assert_allclose(got[0], want[0], rtol=0, atol=1e-4 * want[0].abs().max().item())
     largest = max(gradient.abs().max().item() for gradient in want[1:])
     for (key, flipped), ours, theirs in zip(places.values(), got[1:], want[1:], strict=True):

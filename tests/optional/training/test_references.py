@@ -30,13 +30,27 @@ def assert_same_course(ours, make_theirs, loss, function, labels):
         value.backward()
         theirs.step()
         assert trainer.step({"x": X}, labels) == pytest.approx(value.item(), 1e-6)
-    np.testing.assert_allclose(pullback.Session(graph).run({}, ["w"])[0], weight.detach(), atol=1e-6)
+    np.testing.assert_allclose(
+        pullback.Session(graph).run({}, ["w"])[0], weight.detach(), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("decay", [{}, {"weight_decay": 0.1}])
 @pytest.mark.parametrize(
     ("name", "options"),
-    [(name, {}) for name in ["Adam", "AdamW", "AMSGrad", "Adamax", "NAdam", "Adagrad", "RMSprop", "Adadelta"]]
+    [
+        (name, {})
+        for name in [
+            "Adam",
+            "AdamW",
+            "AMSGrad",
+            "Adamax",
+            "NAdam",
+            "Adagrad",
+            "RMSprop",
+            "Adadelta",
+        ]
+    ]
     + [("SGD", {}), ("SGD", {"momentum": 0.9}), ("SGD", {"momentum": 0.9, "nesterov": True})],
 )
 def test_optimizers(name, options, decay):
@@ -49,18 +63,22 @@ def test_optimizers(name, options, decay):
     assert_same_course(ours, theirs, "mse", functional.mse_loss, SOFT)
 
 
-@pytest.mark.parametrize(("labels", "ignored"), [(CLASSES, {}), (CLASSES, {"ignore_index": 2}), (SOFT, {})])
+@pytest.mark.parametrize(
+    ("labels", "ignored"), [(CLASSES, {}), (CLASSES, {"ignore_index": 2}), (SOFT, {})]
+)
 def test_cross_entropy_with_all_its_options(labels, ignored):
     loss = pullback.Loss("cross_entropy", class_weights=WEIGHTS, label_smoothing=0.1, **ignored)
-    function = torch.nn.CrossEntropyLoss(torch.tensor(WEIGHTS).double(), label_smoothing=0.1, **ignored)
-    assert_same_course(pullback.optim.SGD(0.1), lambda w: torch.optim.SGD(w, 0.1), loss, function, labels)
+    function = torch.nn.CrossEntropyLoss(
+        torch.tensor(WEIGHTS).double(), label_smoothing=0.1, **ignored
+    )
+    assert_same_course(
+        pullback.optim.SGD(0.1), lambda w: torch.optim.SGD(w, 0.1), loss, function, labels
+    )
 
 
-PIECES = [
-    *"Hello, world! unaffable naïve CAFÉ İstanbul straße ΟΔΟΣ Привет 你好世界 こんにちは 한국어".split(),
-    *"🙂 [MASK] [mask] don't 3.14 $5 a_b «quoted» — ﬁne ½ \u200b \ufffd \u00ad \x07".split(" "),
-    *[" ", " ", " ", " ", "\t", "\n", "\u00a0", "\u3000", "x" * 101, '"'],
-]
+WORDS = "Hello, world! unaffable naïve CAFÉ İstanbul straße ΟΔΟΣ Привет 你好 こんにちは 한국어"
+ODDITIES = "🙂 [MASK] [mask] don't 3.14 $5 a_b «quoted» — ﬁne ½ \u200b \ufffd \u00ad \x07"
+PIECES = [*WORDS.split(), *ODDITIES.split(), *'    \t\n\u00a0\u3000"', "x" * 101]
 
 
 def text_model():
@@ -75,9 +93,12 @@ def test_wordpiece(source, tmp_path):
     path = hf_hub_download(source, "tokenizer.json")
     draw = random.Random(0)
     texts = ["a" + "".join(draw.choices(PIECES, k=draw.randint(1, 25))) for _ in range(500)]
+    texts[0] = "a " * 200  # A file that starts with control characters is taken for binary.
     with (tmp_path / "t.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["text", "y"], *([text, 0] for text in texts)])
-    data = pullback.load_dataset(tmp_path / "t.csv", text_model(), text="text", tokenizer=path, max_tokens=24)
+    data = pullback.load_dataset(
+        tmp_path / "t.csv", text_model(), text="text", tokenizer=path, max_tokens=24
+    )
     tokenizer = Tokenizer.from_file(path)
     tokenizer.enable_truncation(24)
     tokenizer.enable_padding()
@@ -85,7 +106,9 @@ def test_wordpiece(source, tmp_path):
     feeds, _ = data.batch(range(500))
     assert feeds["input_ids"].tolist() == [row.ids for row in want]
     assert feeds["attention_mask"].tolist() == [row.attention_mask for row in want]
-    assert f"{sum(bool(row.overflowing) for row in want)} of 500 rows are cut" in " ".join(data.notes)
+    assert f"{sum(bool(row.overflowing) for row in want)} of 500 rows are cut" in " ".join(
+        data.notes
+    )
 
 
 def test_another_kind_of_tokeniser_is_refused_by_name(tmp_path):

@@ -32,26 +32,37 @@ def command(line):
 def batches(data, order):
     for start in range(0, len(data), 32):
         feeds, labels = data.batch(order[start : start + 32].tolist())
-        yield {name: torch.from_numpy(array) for name, array in feeds.items()}, torch.from_numpy(labels)
+        yield (
+            {name: torch.from_numpy(array) for name, array in feeds.items()},
+            torch.from_numpy(labels),
+        )
 
 
 def torch_score(module, rate, epochs, training, test, measure):
     module = copy.deepcopy(module).eval()
-    optimizer = torch.optim.Adam([p for p in module.parameters() if p.requires_grad], rate, fused=True)
+    optimizer = torch.optim.Adam(
+        [p for p in module.parameters() if p.requires_grad], rate, fused=True
+    )
     steps = epochs * math.ceil(len(training) / 32)
     schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda t: min(1, (t + 1) / math.ceil(steps / 10)) * (1 + math.cos(math.pi * t / steps)) / 2
+        optimizer,
+        lambda t: min(1, (t + 1) / math.ceil(steps / 10)) * (1 + math.cos(math.pi * t / steps)) / 2,
     )
     for _ in range(epochs):
         for feeds, labels in batches(training, torch.randperm(len(training))):
             y = module(*feeds.values())
             optimizer.zero_grad()
             regress = measure == "r2"
-            (nn.MSELoss()(y, labels.float()) if regress else nn.CrossEntropyLoss()(y, labels)).backward()
+            (
+                nn.MSELoss()(y, labels.float()) if regress else nn.CrossEntropyLoss()(y, labels)
+            ).backward()
             optimizer.step()
             schedule.step()
     with torch.no_grad():
-        pairs = [(module(*feeds.values()), labels) for feeds, labels in batches(test, np.arange(len(test)))]
+        pairs = [
+            (module(*feeds.values()), labels)
+            for feeds, labels in batches(test, np.arange(len(test)))
+        ]
     y, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
     if measure == "r2":
         return (1 - ((y - labels) ** 2).mean(0) / labels.var(0, correction=0)).mean().item()
@@ -72,10 +83,13 @@ def compare(model, data, options, module, rates, measure="accuracy"):
 
 
 def test_resnet_with_a_new_head(tmp_path):
-    module = fold_norms(prepare.resnet(tmp_path))
+    module = fold_norms(prepare.resnet(tmp_path)).requires_grad_()
     module.fc = nn.Linear(512, 10)
     prepare.pictures(tmp_path)
-    assert compare("resnet18.onnx", "garments", "--new-head --size 64", module, [3e-5, 1e-4, 3e-4]) >= 0.82
+    assert (
+        compare("resnet18.onnx", "garments", "--new-head --size 64", module, [3e-5, 1e-4, 3e-4])
+        >= 0.82
+    )
 
 
 class Adapted(nn.Module):
@@ -94,7 +108,9 @@ class TextClassifier(nn.Module):
     def __init__(self):
         super().__init__()
         source = "sentence-transformers/all-MiniLM-L6-v2"
-        self.encoder = BertModel.from_pretrained(source, add_pooling_layer=False).requires_grad_(False)
+        self.encoder = BertModel.from_pretrained(source, add_pooling_layer=False).requires_grad_(
+            False
+        )
         for parent in list(self.encoder.modules()):
             for name, child in parent.named_children():
                 if isinstance(child, nn.Linear):
@@ -115,4 +131,6 @@ def test_lora_on_minilm(tmp_path):
 
 def test_a_surrogate_with_unscaled_targets(tmp_path):
     module = prepare.surrogate(tmp_path)
-    compare("mlp.onnx", "beams.csv", "--scale standard --epochs 30", module, [1e-3, 3e-3, 1e-2], "r2")
+    compare(
+        "mlp.onnx", "beams.csv", "--scale standard --epochs 30", module, [1e-3, 3e-3, 1e-2], "r2"
+    )

@@ -2,6 +2,7 @@
 #include "pullback/session.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 
 #include <algorithm>
 

@@ -171,7 +171,7 @@ def pullback_training(job: Job) -> Prepared:
 def torch_training(job: Job, *, channels_last: bool) -> Prepared:
     import torch
 
-    module = load_torch(job)
+    module = load_torch(job).requires_grad_()  # Folding a norm leaves the new bias frozen.
     feeds = {name: torch.from_numpy(array) for name, array in job.feeds.items()}
     if channels_last:
         module = module.to(memory_format=torch.channels_last)

@@ -187,9 +187,9 @@ void run_pointwise(Call& call, const Plan& plan, const Pass<T>& pass) {
               *call.environment.scratch);
 }
 
-template <class T, Direction kDirection>
-void convolve(Call& call) {
-  const Plan& plan = call.cached([&] { return plan_of<T>(call, kDirection); });
+template <class T>
+void convolve(Call& call, Direction direction) {
+  const Plan& plan = call.cached([&] { return plan_of<T>(call, direction); });
   const int64_t channels = call.shape()[1];
   const Target target(call, plan.epilogue, plan.result_strides, channels);
   if (call.shape().contains(0)) return;
@@ -210,12 +210,12 @@ void convolve(Call& call) {
   if (plan.method == Method::kPointwise) return run_pointwise(call, plan, pass);
   const Workspace<T> filter(scratch, 1, packed != nullptr ? 0 : plan.layout.size());
   if (packed == nullptr) {
-    pack_filter(flat_filter(call.input(1), scratch), plan.layout, kDirection, filter[0]);
+    pack_filter(flat_filter(call.input(1), scratch), plan.layout, direction, filter[0]);
     pass.filter = filter[0];
   }
   if constexpr (std::is_same_v<T, float>) {
     if (plan.method == Method::kWinograd)
-      return convolve_by_winograd(plan.shape, kDirection, plan.layout, pass, scratch);
+      return convolve_by_winograd(plan.shape, direction, plan.layout, pass, scratch);
   }
   convolve_directly(plan.shape, plan.boxes, plan.layout, pass);
 }
@@ -290,14 +290,23 @@ void pack_weight(Call& call) {
                     pack(flat, call.attributes.integer("groups"), allocator_for_packing(call)));
 }
 
-template <Direction kDirection>
-constexpr auto kConvolve = by_float_type<convolve<float, kDirection>, convolve<double, kDirection>>;
+template <class T>
+void convolve_forward(Call& call) {
+  convolve<T>(call, Direction::kForward);
+}
+
+template <class T>
+void convolve_backward(Call& call) {
+  convolve<T>(call, Direction::kBackward);
+}
 
 const ir::Kernels kKernels{
-    {"conv", kConvolve<Direction::kForward>, ir::kComputes},
-    {"conv_layer", kConvolve<Direction::kForward>, ir::kComputes},
-    {"conv_transpose", kConvolve<Direction::kBackward>, ir::kComputes},
-    {"conv_transpose_layer", kConvolve<Direction::kBackward>, ir::kComputes},
+    {"conv", by_float_type<convolve_forward<float>, convolve_forward<double>>, ir::kComputes},
+    {"conv_layer", by_float_type<convolve_forward<float>, convolve_forward<double>>, ir::kComputes},
+    {"conv_transpose", by_float_type<convolve_backward<float>, convolve_backward<double>>,
+     ir::kComputes},
+    {"conv_transpose_layer", by_float_type<convolve_backward<float>, convolve_backward<double>>,
+     ir::kComputes},
     {"conv_weight_grad", by_float_type<weight_gradient<float>, weight_gradient<double>>,
      ir::kComputes},
     {"pack_filter", pack_weight}};

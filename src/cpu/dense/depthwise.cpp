@@ -138,8 +138,9 @@ auto loop_for() {
 template <class T>
 class Parts {
  public:
-  Parts(const std::vector<Box>& boxes, int64_t channels, std::span<const T> source, const T* result)
-      : boxes_(boxes), source_(source) {
+  Parts(const std::vector<Box>& boxes, int64_t channels, std::span<const T> source, const T* result,
+        const T* gate = nullptr)
+      : boxes_(boxes), source_(source), gate_(gate) {
     int64_t pixels = 0;
     for (const Box& box : boxes) {
       pixels += box.pixels;
@@ -157,11 +158,13 @@ class Parts {
   void run(const Share& share, int64_t most, int64_t channels, const Operands& operands) const {
     const auto loop = loop_for<Operands>();
     for (int64_t part = share.begin; part < share.end; ++part) {
-      const auto next_of = [&](std::span<const T> image) {
-        return streams_ ? parts_of(image.data(), std::ssize(image), part + 1, part + 2, count)
+      const auto next_of = [&](const T* data, size_t size) {
+        return streams_ ? parts_of(data, static_cast<int64_t>(size), part + 1, part + 2, count)
                         : Upcoming{};
       };
-      ReadAhead ahead(next_of(source_), next_of(result_), work_ / count);
+      ReadAhead ahead({next_of(source_.data(), source_.size()),
+                       next_of(result_.data(), result_.size()), next_of(gate_, result_.size())},
+                      work_ / count);
       for (const Box& box : boxes_) {
         for_pixels(box, part, count, most,
                    [&](const Pixels& pixels) { loop(box, pixels, channels, operands, ahead); });
@@ -176,6 +179,7 @@ class Parts {
   const std::vector<Box>& boxes_;
   std::span<const T> source_;
   std::span<const T> result_;
+  const T* gate_;
   int64_t work_ = 0;  ///< In vector multiply-adds.
   bool streams_;
 };
@@ -186,7 +190,7 @@ template <class T>
 void convolve_depthwise(const std::vector<Box>& boxes, int64_t channels, int64_t source_size,
                         const Pass<T>& pass) {
   const Parts<T> parts(boxes, channels, {pass.source, static_cast<size_t>(source_size)},
-                       pass.result);
+                       pass.result, pass.finish.gate);
   parallel(parts.workers, parts.count,
            [&](const Share& share) { parts.run(share, kMostPixels, channels, pass); });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "cpu/dense/tiles.h"
 
@@ -9,13 +10,14 @@ namespace pullback::cpu {
 /// Images up to this size are likely to be in some cache still.
 inline constexpr int64_t kCachedBytes = 8 << 20;
 
-/// Fetches two ranges of memory into the cache, in step with the work that comes before their use.
+/// Fetches some ranges of memory into the cache, in step with the work that comes before their use.
 /// A loop that jumps between rows and channels hides its way from the processor's own prefetcher.
 class ReadAhead {
  public:
-  ReadAhead(Upcoming first, Upcoming second, int64_t work)
-      : streams_{{first, first.bytes * kUnit / (work + 1)},
-                 {second, second.bytes * kUnit / (work + 1)}} {}
+  ReadAhead(const std::array<Upcoming, 3>& ranges, int64_t work) {
+    for (size_t i = 0; i < ranges.size(); ++i)
+      streams_[i] = {ranges[i], ranges[i].bytes * kUnit / (work + 1)};
+  }
 
   void advance(int64_t work) {
     for (Stream& stream : streams_) {
@@ -37,7 +39,7 @@ class ReadAhead {
     int64_t done = 0;
   };
 
-  Stream streams_[2];
+  std::array<Stream, 3> streams_;
 };
 
 }  // namespace pullback::cpu

@@ -130,7 +130,7 @@ History fit(Trainer& trainer, nb::handle data, int64_t epochs, int64_t batch_siz
   return trainer.fit(examples, options);
 }
 
-void bind_losses(nb::module_& module) {
+void bind_objectives(nb::module_& module) {
   nb::class_<Loss>(module, "Loss", "A named loss with its options.")
       .def(
           "__init__",
@@ -265,7 +265,7 @@ std::vector<nb::object> for_each_output(nb::handle object, const Tensors& output
 }
 
 void bind_train(nb::module_& module) {
-  bind_losses(module);
+  bind_objectives(module);
   bind_reports(module);
   bind_transfer(module);
   nb::class_<Trainer>(module, "Trainer",

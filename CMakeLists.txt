@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(pullback VERSION 0.1.0 LANGUAGES CXX)
+project(pullback VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Load a model file, run it, differentiate it, fine-tune it and write it back")
 
 option(PULLBACK_TESTS "Build the C++ tests" OFF)
 option(PULLBACK_PYTHON "Build the Python module" OFF)

@@ -78,5 +78,8 @@ void add_grad(Command& program);
 void add_train(Command& program);
 void add_eval(Command& program);
 void add_bench(Command& program);
+void add_explain(Command& program);
+void add_convert(Command& program);
+void add_ops(Command& program);
 
 }  // namespace pullback::cli

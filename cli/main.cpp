@@ -22,7 +22,10 @@ void run(int count, char** arguments) {
   add_grad(program);
   add_train(program);
   add_eval(program);
+  add_explain(program);
+  add_convert(program);
   add_bench(program);
+  add_ops(program);
   if (launched_processes() > 1 && (count < 2 || std::strcmp(arguments[1], "train") != 0)) {
     throw UsageError("only `train` runs under mpirun");
   }

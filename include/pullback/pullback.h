@@ -9,6 +9,7 @@
 #include "pullback/dtype.h"
 #include "pullback/error.h"
 #include "pullback/evaluation.h"
+#include "pullback/explain.h"
 #include "pullback/grad.h"
 #include "pullback/graph.h"
 #include "pullback/limits.h"

@@ -54,5 +54,6 @@ NB_MODULE(_core, module) {
   bind_optim(module);
   bind_data(module);
   bind_train(module);
+  bind_explain(module);
   module.attr("__name__") = name;
 }

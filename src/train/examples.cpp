@@ -15,8 +15,6 @@ namespace pullback {
 namespace train {
 namespace {
 
-constexpr const char* kMetadataKey = "pullback.preparation";
-
 std::string side_file_of(const std::string& model) {
   std::string path = model;
   while (path.size() > 1 && path.ends_with('/')) path.pop_back();

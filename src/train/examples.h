@@ -63,6 +63,8 @@ struct Examples {
 /// Fails, with its place, for a label that a criterion would refuse in some later batch.
 void check_labels(const Examples& examples, const std::vector<Criterion>& criteria);
 
+inline constexpr const char* kMetadataKey = "pullback.preparation";
+
 /// What `Dataset::describe_in` left with a graph or its file; null if nothing.
 data::Json remembered_by(const ir::Module& module);
 

@@ -1,0 +1,76 @@
+#include "convert.h"
+
+#include <filesystem>
+
+#include "command.h"
+#include "graph/access.h"
+#include "output.h"
+#include "pullback/load.h"
+#include "train/examples.h"
+
+namespace pullback::cli {
+namespace {
+
+struct Arguments {
+  Common common;
+  std::string output;
+  std::vector<std::string> fetches;
+  bool external_data = false;
+};
+
+void run(const Arguments& arguments) {
+  if (!is_onnx_path(arguments.output)) {
+    throw UsageError(fmt::format("{}: a model converts only to a .onnx file", arguments.output));
+  }
+  const Graph graph = arguments.common.load();
+  ExportOptions options{.external_data = arguments.external_data};
+  for (const std::string& name : arguments.fetches) options.outputs.emplace_back(name, graph[name]);
+  write_onnx(graph, arguments.output, options, arguments.common.json);
+}
+
+}  // namespace
+
+bool is_onnx_path(const std::string& path) {
+  return std::filesystem::path(path).extension() == ".onnx";
+}
+
+void write_onnx(const Graph& graph, const std::string& path, ExportOptions options, bool json) {
+  // A format without metadata keeps this in a file beside the model.
+  if (const Json remembered = train::remembered_by(*ir::module_of(graph)); !remembered.is_null()) {
+    options.metadata.emplace_back(train::kMetadataKey, remembered.dump());
+  }
+  const std::vector<std::string> notes = graph.export_onnx(path, options);
+  for (const std::string& sentence : notes) note(sentence);
+
+  const Graph written = load(path);
+  Json summary = Json::object({{"path", path}, {"notes", notes}});
+  Table rows;
+  for (const auto& [role, values] :
+       {std::pair("input", written.inputs()), {"output", written.outputs()}}) {
+    Json::List described;
+    for (const Tensor& value : values) {
+      rows.push_back({role, value.name(), to_string(ir::type_of(value))});
+      described.push_back(describe_json(value.name(), ir::type_of(value)));
+    }
+    summary.set(std::string(role) + "s", described);
+  }
+  if (json) return print_json(summary);
+  print("wrote {}\n", path);
+  print_table(rows);
+}
+
+void add_convert(Command& program) {
+  static Arguments arguments;
+  Command command = program.add("convert", "Write a model of any format as ONNX",
+                                "  pullback convert saved_model/ model.onnx\n"
+                                "  pullback convert frozen.pb features.onnx --fetch pool_3\n"
+                                "  pullback convert model.onnx double.onnx --dtype float64");
+  command.common(arguments.common);
+  command.option("OUT", arguments.output, "FILE", "The .onnx file to write");
+  command.option("--fetch", arguments.fetches, "NAME", "A value to write (default: the outputs)");
+  command.flag("--external-data", arguments.external_data,
+               "Put the weights in OUT.data, as is done anyway above 2 GB");
+  command.on_run([] { run(arguments); });
+}
+
+}  // namespace pullback::cli

@@ -1,0 +1,112 @@
+"""A graph as a PyTorch module, whose forward and backward passes Pullback computes."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+import pullback
+
+__all__ = ["Module"]
+
+
+def _array(tensor: torch.Tensor) -> Any:
+    return tensor.numpy(force=True)
+
+
+class _Computation:
+    """Values of a graph as a function of others. Its backward pass is another of these."""
+
+    def __init__(
+        self,
+        graph: pullback.Graph,
+        session: pullback.Session,
+        inputs: list[pullback.Tensor],
+        outputs: list[pullback.Tensor],
+    ) -> None:
+        self.graph, self.session, self.inputs, self.outputs = graph, session, inputs, outputs
+        self.floats = [i for i, y in enumerate(outputs) if y.dtype.kind == "f"]
+        self._reversed: dict[tuple[int, ...], _Computation] = {}
+
+    def reversed(self, wanted: tuple[int, ...]) -> "_Computation":
+        """Maps the inputs and the float outputs' cotangents to those of the wanted inputs."""
+        if wanted not in self._reversed:
+            cotangents, terms = [], []
+            for i in self.floats:
+                name = f"cotangent {id(self)} {wanted} {i}"
+                y = self.outputs[i]
+                cotangents.append(self.graph.placeholder(name, y.dtype, y.shape))
+                terms.append(pullback.sum(y * cotangents[-1]).astype("float64"))
+            total = sum(terms[1:], terms[0])
+            gradients = pullback.grad(total, [self.inputs[i] for i in wanted])
+            self._reversed[wanted] = _Computation(
+                self.graph, self.session, self.inputs + cotangents, gradients
+            )
+        return self._reversed[wanted]
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, computation: _Computation, *inputs: torch.Tensor) -> Any:
+        feeds = dict(zip(computation.inputs, map(_array, inputs), strict=True))
+        results = computation.session.run(feeds, computation.outputs)
+        device = inputs[0].device if inputs else "cpu"
+        outputs = tuple(torch.from_numpy(np.asarray(y)).to(device) for y in results)
+        ctx.computation = computation
+        ctx.save_for_backward(*inputs)
+        ctx.mark_non_differentiable(*(y for y in outputs if not y.is_floating_point()))
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
+        computation, inputs = ctx.computation, ctx.saved_tensors
+        wanted = tuple(i for i, needed in enumerate(ctx.needs_input_grad[1:]) if needed)
+        given = [cotangents[i] for i in computation.floats]
+        gradients = _Function.apply(computation.reversed(wanted), *inputs, *given)
+        found = dict(zip(wanted, gradients, strict=True))
+        return None, *(found[i].to(x) if i in found else None for i, x in enumerate(inputs))
+
+
+class Module(torch.nn.Module):
+    """Calls `graph` on tensors, given in the order of its inputs or by their names.
+
+    The graph's trainable weights become parameters, unless `trainable` is false; `write_back` gives
+    their values to the graph. Derivatives of any order work. A backward pass computes the forward
+    pass again, so a graph that draws random numbers or assigns to variables does not suit.
+    """
+
+    def __init__(self, graph: pullback.Graph, *, trainable: bool = True, threads: int = 0) -> None:
+        super().__init__()
+        self.graph = graph
+        self._weights = graph.parameters if trainable else []
+        self.weights = torch.nn.ParameterList(
+            torch.from_numpy(weight.numpy().copy()) for weight in self._weights
+        )
+        # Gradients add inputs, which the user's graph should not get.
+        own = graph.clone()
+        self._names = [x.name for x in own.inputs]
+        self._computation = _Computation(
+            own,
+            pullback.Session(own, threads=threads),
+            own.inputs + (own.parameters if trainable else []),
+            own.outputs,
+        )
+
+    def forward(self, *inputs: torch.Tensor, **named: torch.Tensor) -> Any:
+        """The graph's output, or a tuple if it has several."""
+        rest = self._names[len(inputs) :]
+        if len(inputs) > len(self._names) or set(named) != set(rest):
+            raise TypeError(f"the graph takes the inputs {self._names}")
+        given = [*inputs, *(named[name] for name in rest), *self.weights]
+        outputs = _Function.apply(self._computation, *given)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def write_back(self) -> pullback.Graph:
+        """Gives the graph the parameters' current values, and returns it, ready to be saved."""
+        for weight, parameter in zip(self._weights, self.weights, strict=True):
+            pullback.set_value(weight, _array(parameter))
+        return self.graph
+
+    def extra_repr(self) -> str:
+        """The graph's inputs and outputs."""
+        return repr(self.graph)

@@ -1,0 +1,125 @@
+"""Explanations against their definitions, from Python and from the command."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tiny import call, error_of, result
+
+import pullback
+
+EXPORTED = Path(__file__).parent.parent / "data" / "exported"
+RANDOM = np.random.default_rng(0)
+WEIGHT = RANDOM.normal(size=(4, 3))
+X = RANDOM.normal(size=(5, 4))
+
+
+def classifier(activation=pullback.identity):
+    graph = pullback.Graph()
+    x = graph.placeholder("x", "float64", [None, 4])
+    logits = activation(x) @ graph.variable(WEIGHT, "w")
+    graph.set_outputs([graph.set_name(pullback.softmax(logits), "y")])
+    return graph
+
+
+def test_gradients_of_a_linear_model_are_its_weights():
+    targets = (X @ WEIGHT).argmax(1)
+    slopes = WEIGHT.T[targets]
+    expected = {"saliency": abs(slopes), "smoothgrad": abs(slopes), "integrated_gradients": X * slopes}
+    for method, attributions in expected.items():
+        found = pullback.explain(classifier(), {"x": X}, method)
+        assert found.targets.tolist() == targets.tolist()
+        np.testing.assert_allclose(found.scores, (X @ WEIGHT).max(1), rtol=1e-12)
+        np.testing.assert_allclose(found.attributions, attributions, rtol=1e-12)
+
+
+def test_integrated_gradients_add_up_to_the_change():
+    graph = classifier(pullback.sin)
+    found = pullback.explain(graph, {"x": X}, target=2, baseline=0.5)
+    np.testing.assert_allclose(found.attributions, (np.sin(X) - np.sin(0.5)) * WEIGHT[:, 2], 1e-10)
+    found = pullback.explain(graph, {"x": X}, output="y")
+    np.testing.assert_allclose(found.baseline_scores, 1 / 3)
+    np.testing.assert_allclose(found.attributions.sum(1), found.scores - 1 / 3, 1e-8)
+
+
+def test_smoothgrad_averages_over_noise():
+    x = np.array([[0.0, 0, 0, 10]])
+    graph, options = classifier(pullback.square), {"target": 0, "steps": 2000, "noise": 0.1}
+    first, second = (pullback.explain(graph, {"x": x}, "smoothgrad", **options) for _ in range(2))
+    np.testing.assert_array_equal(first.attributions, second.attributions)
+    mean_magnitudes = np.array([np.sqrt(2 / np.pi)] * 3 + [10])
+    np.testing.assert_allclose(first.attributions[0], 2 * mean_magnitudes * abs(WEIGHT[:, 0]), 0.06)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_gradcam_behind_a_global_pool_is_the_class_activation_map(channels_last):
+    # The map has as many channels as rows and columns, so only the graph tells its layout.
+    graph, image = pullback.Graph(), RANDOM.normal(size=(2, 3, 6, 6))
+    x = graph.placeholder("x", "float64", [None, 3, 6, 6])
+    maps = pullback.conv(x, graph.constant(RANDOM.normal(size=(4, 3, 3, 3))))
+    moved = pullback.relu(pullback.moveaxis(maps, 1, 3) if channels_last else maps)
+    graph.set_outputs([pullback.mean(moved, [1, 2] if channels_last else [2, 3]) @ WEIGHT])
+    [features] = pullback.Session(graph).run({"x": image}, [pullback.relu(maps)])
+    expected = np.einsum("nchw,c->nhw", features, WEIGHT[:, 0] / 16).clip(0)
+    assert expected.any()
+    found = pullback.explain(graph, {"x": image}, "gradcam", target=0)
+    np.testing.assert_allclose(found.attributions, expected, atol=1e-12)
+
+
+def test_heat_map_is_brightest_where_the_attribution_is():
+    attributions = np.zeros((4, 4))
+    attributions[0, 3] = -1
+    painted = pullback.heat_map(np.full((16, 16, 3), 100, np.uint8), attributions).numpy()
+    assert (painted.dtype, painted.shape) == (np.uint8, (16, 16, 3))
+    assert painted[0, 15, 0] > 200 > 100 > painted[15, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"method": "lime"}, "no method"),
+        ({"method": "gradcam"}, "convolution"),
+        ({"target": 3}, "no target 3 among 3"),
+        ({"steps": 0}, "0 steps"),
+        ({"baseline": np.ones(3)}, "broadcast"),
+        ({"method": "saliency", "baseline": 1.0}, "no baseline"),
+    ],
+)
+def test_refusals(options, words):
+    with pytest.raises(pullback.Error, match=words):
+        pullback.explain(classifier(), {"x": X}, **options)
+
+
+def test_command_ranks_the_features_of_a_row(tmp_path):
+    model, table = tmp_path / "model.onnx", tmp_path / "table.csv"
+    classifier().save(model)
+    np.savetxt(table, X, delimiter=",", header="a,b,c,d", comments="")
+    found = result("explain", model, "-i", table, "--row", 3, "--target", 1, "--top", 3)
+    expected = sorted(zip("abcd", X[3] * WEIGHT[:, 1], strict=True), key=lambda x: -abs(x[1]))[:3]
+    assert [x["feature"] for x in found["features"]] == [name for name, _ in expected]
+    np.testing.assert_allclose([x["attribution"] for x in found["features"]], [x for _, x in expected], 1e-6)
+    assert found["total"] == pytest.approx(found["score"] - found["baseline_score"])
+    assert "no row 5" in error_of("explain", model, "-i", table, "--row", 5)
+    assert "pictures" in error_of("explain", model, "-i", table, "-o", tmp_path / "heat.png")
+
+
+@pytest.mark.parametrize("name", ["torch_resnet.script8", "keras_resnet.tf2onnx18_batch1"])
+def test_command_paints_a_picture(name, tmp_path):
+    picture, heat = tmp_path / "picture.ppm", tmp_path / "heat.png"
+    picture.write_bytes(b"P6 40 40 255\n" + RANDOM.bytes(40 * 40 * 3))
+    for method in ("gradcam", "saliency"):
+        call("explain", EXPORTED / f"{name}.onnx", "-i", picture, "--method", method, "-o", heat)
+        assert heat.read_bytes().startswith(b"\x89PNG")
+        heat.unlink()
+
+
+def test_value_and_grad_packs_its_values():
+    graph = pullback.Graph()
+    x, w = graph.placeholder("x", "float64", [None]), graph.variable(np.array([[2.0]]), "w")
+    f = pullback.ValueAndGrad(graph, w * x**3, [x, w], {"x": [1.0, 2.0]})
+    assert f.start.tolist() == [1, 2, 2]
+    value, gradient = f([1, 3, 2])
+    assert (value, gradient.tolist()) == (56, [6, 54, 28])
+    assert f.hessp([1, 3, 2], [1, 0, 1]).tolist() == [15, 27, 3]
+    with pytest.raises(pullback.Error, match="shape"):
+        f([1, 2])

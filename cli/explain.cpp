@@ -1,5 +1,6 @@
 #include "pullback/explain.h"
 
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
 

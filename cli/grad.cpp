@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "convert.h"
 #include "graph/builder.h"
 #include "inputs.h"
 #include "output.h"
@@ -117,6 +118,27 @@ void check_derivatives(const Arguments& arguments, const ir::Value* of, const ir
   note("the derivatives agree with central differences in float64");
 }
 
+/// Writes a model that gives `of` and its derivatives.
+void export_derivatives(const Graph& graph, const Arguments& arguments, const ir::Value* of,
+                        const NamedValues& named) {
+  if (!arguments.inputs.empty() || arguments.check) {
+    throw UsageError("a .onnx file takes its inputs when it runs, so leave out -i and --check");
+  }
+  Tensors wrt;
+  for (const auto& entry : named) wrt.push_back(ir::wrap(entry.second));
+  const Tensor weights =
+      arguments.cotangent.empty() ? Tensor() : ir::wrap(read_cotangent(arguments.cotangent));
+  const Tensors results = derivatives(arguments, ir::wrap(of), wrt, weights);
+  const std::string name = arguments.of.empty() ? ir::wrap(of).name() : arguments.of;
+  ExportOptions options{.outputs = {{name, ir::wrap(of)}}};
+  const char* order = arguments.hessian ? "2" : "";
+  for (size_t i = 0; i < results.size(); ++i) {
+    options.outputs.emplace_back(fmt::format("d{0}{1}/d{2}{0}", order, name, named[i].first),
+                                 results[i]);
+  }
+  write_onnx(graph, arguments.output, options, arguments.common.json);
+}
+
 void run(const Arguments& arguments) {
   const bool whole = arguments.jacobian || arguments.hessian;
   if (arguments.jacobian && arguments.hessian)
@@ -135,6 +157,7 @@ void run(const Arguments& arguments) {
   ir::Values wrt;
   for (const auto& entry : named) wrt.push_back(entry.second);
   explain_zeros(of, wrt);
+  if (is_onnx_path(arguments.output)) return export_derivatives(graph, arguments, of, named);
   check_destination(arguments.output, wrt.size());
   const std::vector<runtime::Feed> feeds =
       feeds_for_run(graph, read_inputs(graph, arguments.inputs, {of}, false).feeds);
@@ -209,7 +232,7 @@ void add_grad(Command& program) {
   command.flag("--check", arguments.check, "Compare with finite differences first");
   command.option("--cotangent", arguments.cotangent, "FILE", "Weights for the sum (default: ones)");
   command.option("-o,--out", arguments.output, "FILE",
-                 "Write .npy, .npz, .safetensors, .csv or .json");
+                 "Write .npy, .npz, .safetensors, .csv or .json; or a .onnx model");
   command.option("--seed", arguments.seed, "N", "Make random ops repeatable").at_least(0);
   command.on_run([] { run(arguments); });
 }

@@ -7,38 +7,33 @@
 #include "command.h"
 #include "formats/onnx/onnx.h"
 #include "formats/tensorflow/tensorflow.h"
-#include "graph/op.h"
 #include "output.h"
+#include "pullback/registry.h"
 
 namespace pullback::cli {
 namespace {
 
 struct Arguments {
   std::string match;
+  int threads = 0;
   bool json = false;
   bool markdown = false;
 };
 
-constexpr std::array kFormats = {"ONNX", "TensorFlow"};
-constexpr std::array kKeys = {"onnx", "tensorflow"};
+constexpr std::array kFormats = {"ONNX", "TensorFlow", "SameDiff"};
+constexpr std::array kKeys = {"onnx", "tensorflow", "samediff"};
 using Names = std::array<std::vector<std::string>, kFormats.size()>;
 
 struct Row {
-  std::string_view gradient;
+  bool differentiable = false;
   Names foreign = {};
 };
 
 struct Listing {
-  std::map<std::string_view, Row> ops;
+  std::map<std::string, Row> ops;
   /// The foreign ops that become several of ours.
   Names composed;
 };
-
-std::string_view gradient_of(const ir::Op& op) {
-  if (op.has(ir::kStopsGradient)) return "none";
-  const bool has_regions = op.name == "if" || op.name == "while";
-  return op.vjp != nullptr || op.expand != nullptr || has_regions ? "yes" : "-";
-}
 
 bool contains(std::string_view text, std::string_view part) {
   const auto lower = [](unsigned char c) { return std::tolower(c); };
@@ -47,15 +42,11 @@ bool contains(std::string_view text, std::string_view part) {
 
 Listing list_ops(std::string_view match) {
   Listing listing;
-  for (const ir::Op* op : ir::all_ops()) {
-    if (!op->has(ir::kLowered)) listing.ops[op->name] = {gradient_of(*op)};
+  for (const OpInfo& op : registered_ops()) {
+    listing.ops[op.name] = {op.differentiable, {op.onnx, op.tensorflow, op.samediff}};
   }
   const auto add = [&](size_t format, const std::string& name, std::string_view op) {
-    if (const auto row = listing.ops.find(op); row != listing.ops.end()) {
-      row->second.foreign[format].push_back(name);
-    } else if (contains(name, match)) {
-      listing.composed[format].push_back(name);
-    }
+    if (op.empty() && contains(name, match)) listing.composed[format].push_back(name);
   };
   for (const onnx::ForeignOp& op : onnx::importable_ops()) {
     add(0, fmt::format("{}{}{}", op.domain, op.domain.empty() ? "" : ".", op.name), op.op);
@@ -75,7 +66,7 @@ Table table_of(const Listing& listing) {
   Table rows{{"Op", "Gradient"}};
   rows[0].insert(rows[0].end(), kFormats.begin(), kFormats.end());
   for (const auto& [name, row] : listing.ops) {
-    rows.push_back({std::string(name), std::string(row.gradient)});
+    rows.push_back({name, row.differentiable ? "yes" : "no"});
     for (const auto& names : row.foreign)
       rows.back().push_back(fmt::to_string(fmt::join(names, ", ")));
   }
@@ -97,9 +88,7 @@ void print_markdown(const Listing& listing) {
       "# Ops\n\n"
       "`pullback ops --markdown > docs/ops.md` writes this page, and `pullback ops --match TEXT` "
       "searches it.\n\n"
-      "These are the registered ops, each with the foreign ops that correspond to it. The gradient "
-      "is `none`\nwhere the op has none by nature, and `-` where the op is structure rather than "
-      "arithmetic.\n\n");
+      "These are the registered ops, each with the foreign ops that load as it alone.\n\n");
   Table rows = table_of(listing);
   rows.insert(rows.begin() + 1, std::vector<std::string>(rows[0].size(), "---"));
   for (const auto& row : rows) print("| {} |\n", fmt::to_string(fmt::join(row, " | ")));
@@ -125,7 +114,7 @@ void run(const Arguments& arguments) {
     for (const auto& [name, row] : listing.ops) {
       ops.push_back(json_of(row.foreign));
       ops.back().set("name", name);
-      ops.back().set("gradient", row.gradient == "yes");
+      ops.back().set("gradient", row.differentiable);
     }
     return print_json(Json::object({{"ops", ops}, {"composed", json_of(listing.composed)}}));
   }
@@ -144,6 +133,7 @@ void add_ops(Command& program) {
   Command command = program.add("ops", "List the ops, with their foreign names and gradients",
                                 "  pullback ops\n  pullback ops --match conv");
   command.option("--match", arguments.match, "TEXT", "Only ops with this in one of their names");
+  command.option("--threads", arguments.threads, "N", "Taken as by every command, and not needed");
   command.flag("--json", arguments.json, "Print JSON");
   command.flag("--markdown", arguments.markdown, "Print Markdown");
   command.on_run([] { run(arguments); });

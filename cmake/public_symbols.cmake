@@ -3,7 +3,7 @@
 # cmake -DNM=... -DLIBRARY=... -DHEADERS=... -DSCRIPT=... -P public_symbols.cmake
 #
 # A symbol of the full library is public if the headers have each name that it takes from our
-# namespaces, and it lies in none of those that they only declare ahead.
+# namespaces, and it lies in none of the inner ones whose names they happen to have.
 cmake_minimum_required(VERSION 3.22)
 
 file(GLOB_RECURSE headers ${HEADERS}/*.h)
@@ -29,7 +29,7 @@ list_symbols(readable --demangle)
 set(exported "")
 foreach(symbol line IN ZIP_LISTS mangled readable)
   if(NOT line MATCHES "^[0-9a-f]+ (T |. (typeinfo|typeinfo name|vtable) for )pullback(_|::)"
-     OR line MATCHES "^[^(]*pullback::(detail|ir|runtime|train)::")
+     OR line MATCHES "^[^(]*pullback::(data|detail|ir|ops|runtime|train)::")
     continue()
   endif()
   string(REGEX MATCHALL "pullback(::~?[A-Za-z_0-9]+)+" names "${line}")

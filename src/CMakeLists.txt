@@ -5,6 +5,8 @@ set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS
   "$<$<CONFIG:Release>:-O2>;-fno-math-errno;-fopenmp-simd")
 set_property(SOURCE cpu/factorizations.cpp cpu/special.cpp APPEND PROPERTY COMPILE_OPTIONS
   "-isystem${eigen3_INCLUDE_DIRS}")
+set_source_files_properties(c_api/c_api.cpp PROPERTIES
+  COMPILE_DEFINITIONS PULLBACK_VERSION="${PROJECT_VERSION}")
 
 # Ops and kernels register themselves, so the library is shared: a static one would drop them.
 add_library(pullback SHARED ${sources})

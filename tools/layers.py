@@ -6,7 +6,18 @@ from pathlib import Path, PurePath
 from tools.includes import ROOT, includes_of
 
 # A folder of src/ may include itself and those before it.
-ORDER = ("tensor", "graph", "ops", "autodiff", "passes", "runtime", "data", "formats", "train")
+ORDER = (
+    "tensor",
+    "graph",
+    "ops",
+    "autodiff",
+    "passes",
+    "runtime",
+    "data",
+    "formats",
+    "train",
+    "c_api",
+)
 # The backend is reached only through the kernel table, so it stands outside the order.
 ALLOWED = {layer: ORDER[: index + 1] for index, layer in enumerate(ORDER)} | {
     "cpu": ("tensor", "graph", "ops", "cpu")

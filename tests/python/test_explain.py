@@ -1,5 +1,7 @@
 """Explanations against their definitions, from Python and from the command."""
 
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +27,11 @@ def classifier(activation=pullback.identity):
 def test_gradients_of_a_linear_model_are_its_weights():
     targets = (X @ WEIGHT).argmax(1)
     slopes = WEIGHT.T[targets]
-    expected = {"saliency": abs(slopes), "smoothgrad": abs(slopes), "integrated_gradients": X * slopes}
+    expected = {
+        "saliency": abs(slopes),
+        "smoothgrad": abs(slopes),
+        "integrated_gradients": X * slopes,
+    }
     for method, attributions in expected.items():
         found = pullback.explain(classifier(), {"x": X}, method)
         assert found.targets.tolist() == targets.tolist()
@@ -97,16 +103,29 @@ def test_command_ranks_the_features_of_a_row(tmp_path):
     found = result("explain", model, "-i", table, "--row", 3, "--target", 1, "--top", 3)
     expected = sorted(zip("abcd", X[3] * WEIGHT[:, 1], strict=True), key=lambda x: -abs(x[1]))[:3]
     assert [x["feature"] for x in found["features"]] == [name for name, _ in expected]
-    np.testing.assert_allclose([x["attribution"] for x in found["features"]], [x for _, x in expected], 1e-6)
+    np.testing.assert_allclose(
+        [x["attribution"] for x in found["features"]], [x for _, x in expected], 1e-6
+    )
     assert found["total"] == pytest.approx(found["score"] - found["baseline_score"])
     assert "no row 5" in error_of("explain", model, "-i", table, "--row", 5)
     assert "pictures" in error_of("explain", model, "-i", table, "-o", tmp_path / "heat.png")
 
 
+def noisy_png(side):
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    header = chunk(b"IHDR", struct.pack(">IIBB3x", side, side, 8, 2))
+    rows = b"".join(b"\0" + RANDOM.bytes(3 * side) for _ in range(side))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+
+
 @pytest.mark.parametrize("name", ["torch_resnet.script8", "keras_resnet.tf2onnx18_batch1"])
 def test_command_paints_a_picture(name, tmp_path):
-    picture, heat = tmp_path / "picture.ppm", tmp_path / "heat.png"
-    picture.write_bytes(b"P6 40 40 255\n" + RANDOM.bytes(40 * 40 * 3))
+    picture, heat = tmp_path / "picture.png", tmp_path / "heat.png"
+    picture.write_bytes(noisy_png(40))
     for method in ("gradcam", "saliency"):
         call("explain", EXPORTED / f"{name}.onnx", "-i", picture, "--method", method, "-o", heat)
         assert heat.read_bytes().startswith(b"\x89PNG")

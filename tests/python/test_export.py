@@ -78,7 +78,7 @@ def test_save_exports_what_no_file_describes_and_keeps_metadata(path, tmp_path):
     assert [y.name for y in model.graph.output] == ["negated"]
     assert {entry.key: entry.value for entry in model.metadata_props} == {"licence": "CC0"}
     layer().save(tmp_path / "built.onnx")
-    assert [x.name for x in pullback.load(tmp_path / "built.onnx").parameters] == ["w", "gain"]
+    assert pullback.load(tmp_path / "built.onnx")["gain"].numpy() == 3
 
 
 def test_notes_say_what_is_left_out(path):
@@ -129,7 +129,9 @@ def test_whole_ops_and_parameters_stay(name, kept, path):
 def test_tapes_are_only_appended_to(path):
     graph = pullback.Graph()
     x = graph.placeholder("x", "float32", [3])
-    y = pullback.while_loop(lambda y: pullback.sum(y) < 50, lambda y: y + pullback.exp(y / 20), x)
+    [y] = pullback.while_loop(
+        lambda y: pullback.sum(y) < 50, lambda y: [y + pullback.exp(y / 20)], [x]
+    )
     assert_round_trip(graph, pullback.grad(y, [x]), {"x": reals(3)}, path)
     counts = Counter(op_types(path))
     assert (counts["Loop"], counts["If"], counts["SequenceErase"]) == (2, 0, 0)
@@ -170,9 +172,14 @@ def test_window_with_gradients(seed, path):
     if seed % 3 == 0:
         window["padding"] = draw.choice(["same_upper", "same_lower"])
     else:
-        window |= {"before": each(-1, 0), "after": each(-1, 0)} if seed % 5 == 0 else {
-            key: [draw.randint(0, length - 1) for length in kernel] for key in ("before", "after")
-        }
+        window |= (
+            {"before": each(-1, 0), "after": each(-1, 0)}
+            if seed % 5 == 0
+            else {
+                key: [draw.randint(0, length - 1) for length in kernel]
+                for key in ("before", "after")
+            }
+        )
     shape = [2, 2 * groups, *each(7, 9)]
     graph = pullback.Graph()
     x = graph.placeholder("x", "float32", shape if seed % 2 else [None] * len(shape))
@@ -187,7 +194,9 @@ def test_window_with_gradients(seed, path):
     assert_round_trip(graph, outputs, {"x": reals(*shape)}, path, 1e-4)
 
 
-@pytest.mark.parametrize("dtype", [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)])
+@pytest.mark.parametrize(
+    "dtype", [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
 def test_integers_of_each_width(dtype, path):
     limits = np.iinfo(dtype)
     feeds = {
@@ -199,7 +208,11 @@ def test_integers_of_each_width(dtype, path):
     outputs = [a + b, a - b, a * b, a // b, a % b, a << b, a >> b, a & b, a ^ b, ~a, a < b, -a]
     outputs += [f(a, b) for f in (pullback.maximum, pullback.fmod, pullback.equal, pullback.matmul)]
     outputs += [f(a, 1) for f in (pullback.max, pullback.min, pullback.argmax, pullback.argsort)]
-    outputs += [pullback.max(a[:0], 0), pullback.where(a < b, a, b), pullback.pad(a, [1, 0], [0, 1])]
+    outputs += [
+        pullback.max(a[:0], 0),
+        pullback.where(a < b, a, b),
+        pullback.pad(a, [1, 0], [0, 1]),
+    ]
     assert_round_trip(graph, outputs, feeds, path)
 
 

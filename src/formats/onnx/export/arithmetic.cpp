@@ -62,17 +62,26 @@ Form truncate_divide_form(const Export& e) {
   return where(ratio < 0, ceil(ratio), floor(ratio));
 }
 
+/// Whether a remainder has the other sign than its divisor.
+Tensor opposes(const Tensor& rest, const Tensor& divisor) {
+  return not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0));
+}
+
 Form floor_divide_form(const Export& e) {
-  const Tensor whole = e.input(0) - remainder(e.input(0), e.input(1));
-  if (!of_floats(e)) return truncate_divide(whole, e.input(1));
-  const Tensor ratio = whole / e.input(1);
+  if (!of_floats(e)) {
+    const Tensor toward_zero = truncate_divide(e.input(0), e.input(1));
+    if (e.type().dtype == DType::kUInt64) return toward_zero;
+    const Tensor rest = e.input(0) - toward_zero * e.input(1);
+    return where(opposes(rest, e.input(1)), toward_zero - 1, toward_zero);
+  }
+  const Tensor ratio = (e.input(0) - remainder(e.input(0), e.input(1))) / e.input(1);
   return where(isfinite(ratio), round(ratio), floor(e.input(0) / e.input(1)));
 }
 
 Form remainder_form(const Export& e) {
   if (!of_floats(e)) return Operator{"Mod"};
   const Tensor rest = fmod(e.input(0), e.input(1));
-  return where(not_equal(rest, 0) & ((rest < 0) ^ (e.input(1) < 0)), rest + e.input(1), rest);
+  return where(opposes(rest, e.input(1)), rest + e.input(1), rest);
 }
 
 // Runtimes take the remainder of integers as doubles, which lack their last bits.
@@ -173,6 +182,9 @@ Form sum_to_shape_form(const Export& e) {
 }
 
 Form search(const Export& e, std::string_view type) {
+  if (e.input().dtype() == DType::kUInt64) {
+    return e.node.op->apply({astype(e.input(), DType::kInt64) ^ INT64_MIN}, e.node.attributes);
+  }
   return Operator{type, {{"axis", e.integer("axis")}, {"keepdims", 0}}};
 }
 

@@ -84,11 +84,13 @@ std::map<std::string, std::string> metadata_of(const ir::Source* source) {
   return entries;
 }
 
-/// Only differentiation needs composites expanded: ONNX has many of them whole.
+/// Only derivatives need composites expanded: ONNX has many of them whole.
 passes::Program resolved(const passes::Program& program) {
-  if (passes::any_node(program, [](const Node& node) { return node.is("gradient"); })) {
-    return passes::resolve(program, true);
-  }
+  const auto stands_for_others = [](const Node& node) {
+    return node.op->has(ir::kStructural) && !node.inputs.empty() && !node.is("if") &&
+           !node.is("while");
+  };
+  if (passes::any_node(program, stands_for_others)) return passes::resolve(program, true);
   return passes::raise(passes::prune(passes::simplify(program)));
 }
 

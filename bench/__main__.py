@@ -6,7 +6,7 @@ import subprocess
 import sys
 from dataclasses import asdict
 
-from bench import arrays, nd4j
+from bench import arrays, from_c, nd4j
 from bench.report import Table, as_json, as_markdown, describe_machine
 from bench.sections import SECTIONS, compare
 from bench.worker import ComparisonError
@@ -78,6 +78,10 @@ def main() -> int:
             if not arguments.json:
                 print(as_markdown(tables[-1]), flush=True)
     report = as_json(tables)
+    if chosen.get("jacobian"):
+        report["jacobian_from_c"] = from_c.time_jacobian(calls=10_000)
+        if not arguments.json:
+            print(from_c.as_sentence(report["jacobian_from_c"]), flush=True)
     for threads in arguments.threads if "arrays" in asked or not arguments.only else ():
         rows = arrays.measure(threads, rounds, duration / 4)
         report.setdefault("arrays", []).append({"threads": threads, "rows": [*map(asdict, rows)]})

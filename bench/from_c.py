@@ -1,22 +1,26 @@
 """Builds and runs jacobian.c against the library beside the Python module."""
 
-import importlib.util
 import json
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from bench.sides import surrogate
+
 ROOT = Path(__file__).parent.parent
 
 
-def time_jacobian(model: Path, calls: int) -> dict[str, Any]:
+def time_jacobian(calls: int) -> dict[str, Any]:
     """The seconds of a forward call and of one with the Jacobian, and their allocations."""
-    package = importlib.util.find_spec("pullback")
-    assert package is not None and package.origin is not None
-    libraries = Path(package.origin).parents[2] / "lib"
+    import pullback
+
+    graph = pullback.Graph()
+    y = surrogate(pullback.tanh, graph.constant)(graph.placeholder("x", "float32", [None, 16]))
+    libraries = Path(pullback.__file__).parents[2] / "lib"
     with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder) / "jacobian"
+        program, model = Path(folder) / "jacobian", Path(folder) / "surrogate.onnx"
+        graph.export_onnx(model, {"y": y})
         flags = [f"-I{ROOT}/include", f"-L{libraries}", "-lpullback", f"-Wl,-rpath,{libraries}"]
         subprocess.run(["cc", "-O2", ROOT / "bench/jacobian.c", "-o", program, *flags], check=True)
         result: dict[str, Any] = json.loads(subprocess.check_output([program, model, str(calls)]))

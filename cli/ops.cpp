@@ -6,6 +6,7 @@
 
 #include "command.h"
 #include "formats/onnx/onnx.h"
+#include "formats/samediff/samediff.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "output.h"
 #include "pullback/registry.h"
@@ -52,6 +53,7 @@ Listing list_ops(std::string_view match) {
     add(0, fmt::format("{}{}{}", op.domain, op.domain.empty() ? "" : ".", op.name), op.op);
   }
   for (const auto& op : tensorflow::importable_ops()) add(1, std::string(op.name), op.op);
+  for (const auto& op : samediff::importable_ops()) add(2, std::string(op.name), op.op);
   std::erase_if(listing.ops, [&](const auto& entry) {
     bool found = contains(entry.first, match);
     for (const auto& names : entry.second.foreign) {

@@ -57,7 +57,7 @@ Term simplified(Term term, const Dims& needed) {
     if (!needed.contains(label)) unused.push_back(term.axis(label));
   }
   if (unused.empty()) return term;
-  return {sum(term.value, unused),
+  return {sum(term.value, Ints(unused)),
           select(term.labels, [&](int64_t label) { return needed.contains(label); })};
 }
 

@@ -153,6 +153,9 @@ Outputs MaxPoolWithArgmax(const Node& node) {
 }
 
 Outputs Dilation2D(const Node& node) {
+  if (node.input(1, 3).dim(0) == kUnknown || node.input(1, 3).dim(1) == kUnknown) {
+    throw Lacking("a filter whose size is not known before the run");
+  }
   const Layout layout(node);
   return layout.theirs(
       dilation(layout.input(node), moveaxis(node.input(1, 3), 2, 0), window_of(node, layout)));

@@ -2,14 +2,13 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "formats/tensorflow/node.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "formats/tensorflow/translator.h"
 #include "tensor/fail.h"
 
 namespace pullback::tensorflow {
 namespace {
-
-using dataflow::Item;
 
 /// The signature that gives the inputs and outputs, or null if the file has none.
 const SignatureDef* choose_signature(const MetaGraphDef& meta, const std::string& wanted) {
@@ -95,6 +94,11 @@ class Interface {
     const dataflow::Result& result = results_.at(vertex);
     ir::Values values;
     for (const Item& item : result.outputs) values.push_back(value_of(item));
+    if (const Importer* importer = find_importer(body_.nodes()[vertex].op);
+        importer != nullptr && result.is_unknown()) {
+      // A run that asks for a later output should learn what is lacking too.
+      values.resize(1 + std::ranges::count(importer->outputs, ' '), values.front());
+    }
     if (!values.empty()) return values;
     result.append_completion(values);
     if (values.size() == 1 && values[0]->type.kind == Kind::kNone) return values;

@@ -53,7 +53,7 @@ RECIPES = {
     "Embedding": ([5, 3], CODES),
     "ReversibleEmbedding": ([5, 3], CODES),
     "GroupNormalization": ([2], SEQUENCE),
-    "GroupQueryAttention": ([2, 4, 2], tuple(PAIR)),
+    "GroupedQueryAttention": ([2, 4, 2], tuple(PAIR)),
     "HashedCrossing": ([5], [CODES[:, :1], CODES[:, 1:2]]),
     "Hashing": ([5], CODES),
     "IntegerLookup": ([None, 1, None, -1, [3, 4]], CODES),
@@ -79,12 +79,18 @@ RECIPES = {
     "STFTSpectrogram": (["log", 8, 4], floats(2, 32, 1)),
     "StackedRNNCells": ([[layers.GRUCell(3), layers.SimpleRNNCell(2)]], SEQUENCE),
     "StringLookup": ([None, 1, None, "[UNK]", ["c"]], WORDS),
+    "TernaryDense": ([3], ROWS),
     "TextVectorization": ([], WORDS),
     "TimeDistributed": ([layers.Dense(2)], SEQUENCE),
 }
 
 # The layers that need an op which Pullback lacks, and that op.
-REFUSED = {}
+REFUSED = {
+    "HashedCrossing": "SparseCross",
+    "Hashing": "StringToHashBucketFast",
+    "MelSpectrogram": "RFFT",
+    "TextVectorization": "StringSplitV2",
+}
 
 
 def recipe(name):

@@ -10,7 +10,25 @@ import pullback
 
 # These need a length before the run, or a rank, and are refused without it.
 NEED_LENGTHS = {"DepthwiseConv2dNative", "DepthwiseConv2dNativeBackpropInput", "Dilation2D"}
-NEED_RANK = {"DiagPart", "DenseBincount", "Einsum", "GatherV2", "SpaceToBatchND", "BatchToSpaceND"}
+NEED_RANK = {
+    "DiagPart",
+    "Einsum",
+    "GatherV2",
+    "NthElement",
+    "ReverseSequence",
+    "TopKV2",
+    "SpaceToBatch",
+    "BatchToSpace",
+    "SpaceToBatchND",
+    "BatchToSpaceND",
+}
+
+
+def is_grouped(case):
+    """Only the numbers of channels tell that a convolution has groups."""
+    if case.op != "Conv2D" or "data_format" in case.arguments:
+        return False
+    return case.arguments["input"].shape[-1] != case.arguments["filter"].shape[-2]
 
 
 def compare(graph_def, feeds, outputs, path):
@@ -32,7 +50,7 @@ def test_with_unknown_shapes(case, known, tmp_path):
     """Integer vectors keep their lengths, as shapes and bounds do in real graphs."""
 
     def shape_of(array):
-        if array.dtype.kind != "f" or case.op == "ParallelConcat":
+        if array.dtype.kind != "f" or case.op == "ParallelConcat" or is_grouped(case):
             return array.shape
         return [None] * array.ndim if known == "rank" else None
 

@@ -48,5 +48,7 @@ def test_sample(path):
             theirs.run(targets, feeds)
             ours.run(feeds, targets)
         assert outputs
-        for got, want in zip(ours.run(feeds, outputs), theirs.run(outputs, feeds), strict=True):
+        # One at a time, since TensorFlow clears an element of a TensorArray that it has read.
+        for name, got in zip(outputs, ours.run(feeds, outputs), strict=True):
+            want = theirs.run(name, feeds)
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)

@@ -197,7 +197,7 @@ Tensor dilation(const Tensor& x, const Tensor& filter, const Window& window) {
   const Tensor seen =
       patches(astype(x, exact), kernel, window, -std::numeric_limits<double>::infinity());
   const Tensor sums = seen + with_trailing_axes(astype(filter, exact), kernel.size());
-  return astype(max(sums, spatial_axes(x)), x.dtype());
+  return astype(max(sums, Ints(spatial_axes(x))), x.dtype());
 }
 
 Tensor local_response_norm(const Tensor& x, int64_t size, const ResponseNormOptions& options) {

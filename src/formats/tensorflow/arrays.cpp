@@ -236,7 +236,7 @@ Outputs StridedSlice(const Node& node) {
     const auto bounds = [&](size_t input, int64_t mask, int64_t forward, int64_t backward) {
       std::vector<bool> open;
       for (const int64_t entry : subscript.range_entries) open.push_back(has_bit(mask, entry));
-      const Tensor given = take(node.indices(input), entries);
+      Tensor given = take(node.indices(input), entries);
       if (mask == 0) return given;
       return where(Tensor::from(open), where(steps > 0, forward, backward), given);
     };

@@ -228,8 +228,8 @@ Outputs FusedBatchNorm(const Node& node) {
   Tensor next_mean = used_mean;
   Tensor next_variance = used_variance;
   if (node.flag("is_training", true)) {
-    const Shape axes = join({0}, iota(layout.spatial + 2).sub(2)).to_vector();
-    const Tensor count = astype(prod(take(shape_of(x), Tensor::from(axes))), x.dtype());
+    const Tensor axes = Tensor::from(join({0}, iota(layout.spatial + 2).sub(2)).to_vector());
+    const Tensor count = astype(prod(take(shape_of(x), axes)), x.dtype());
     const auto blend = [&](const Tensor& old, const Tensor& seen) {
       return momentum == 0 ? seen : old * momentum + seen * (1 - momentum);
     };

@@ -45,11 +45,11 @@ Command Command::add(const std::string& name, const std::string& description,
 template <class T>
 Command& Command::option(const std::string& names, T& value, const std::string& placeholder,
                          const std::string& help) {
-  std::string text = help;
+  std::string suffix;
   if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
-    if (value != T()) text += fmt::format(" (default: {})", value);
+    if (value != T()) suffix = fmt::format(" (default: {})", value);
   }
-  CLI::Option* added = app_->add_option(names, value, text)->option_text(placeholder);
+  CLI::Option* added = app_->add_option(names, value, help + suffix)->option_text(placeholder);
   if (!names.starts_with('-')) {
     added->required()->option_text(" ");
     return *this;

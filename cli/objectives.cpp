@@ -33,7 +33,8 @@ std::string likely_loss(const Tensor& output, const train::LabelFacts& labels) {
 
 /// Entry `i` of a list that has one for each output, or one for all.
 template <class T>
-T entry_for(const std::vector<T>& list, size_t i, size_t count, const char* option, T otherwise) {
+T entry_for(const std::vector<T>& list, size_t i, size_t count, const char* option,
+            const T& otherwise) {
   if (list.size() > 1 && list.size() != count) {
     throw UsageError(
         fmt::format("{} has {} entries for {}", option, list.size(), counted(count, "label")));
@@ -152,7 +153,7 @@ std::vector<Objective> ObjectiveFlags::objectives(const Graph& graph,
 
 std::string describe(const Objective& objective) {
   const std::string& name = objective.loss.name();
-  const std::string text = fmt::format(
+  std::string text = fmt::format(
       "{} on {}", name.empty() || name == train::kStoredLoss ? "the model's own loss" : name,
       train::describe(ir::value_of(objective.output)));
   const Task task = name.empty() ? Task::kOther : train::formula_named(name).task;

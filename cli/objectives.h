@@ -19,8 +19,9 @@ struct ObjectiveFlags {
   /// The outputs that the user names, in the order of the labels.
   [[nodiscard]] Tensors named_outputs(const Graph& graph) const;
   [[nodiscard]] DataOptions data_options(const Graph& graph) const;
-  /// One for each kind of label in `data`. Losses that the user leaves open are chosen.
-  [[nodiscard]] std::vector<Objective> objectives(const Graph& graph, const Dataset& data) const;
+  /// One for each kind of label in `examples`. Losses that the user leaves open are chosen.
+  [[nodiscard]] std::vector<Objective> objectives(const Graph& graph,
+                                                  const Dataset& examples) const;
 
   std::string path;
   DataFlags data;

@@ -75,6 +75,9 @@ std::string loss_chart(const Report& report) {
       high = std::max(high, point.second);
     }
   }
+  // The four steps of the grid are round numbers.
+  const double unit = std::pow(10, std::floor(std::log10((high - low) / 4)));
+  high = low + 4 * unit * std::ceil((high - low) / 4 / unit);
   const auto epochs = static_cast<int64_t>(history.epochs.size());
   const auto x = [&](double epoch) { return 70 + 740 * epoch / static_cast<double>(epochs); };
   const auto y = [&](double loss) { return 260 - 230 * (loss - low) / (high - low); };

@@ -145,7 +145,7 @@ void Rows::scan(FunctionRef<void(const Array&, int64_t)> visit) const {
 }
 
 void RowWriter::append(const void* data, size_t size) {
-  constexpr size_t kMostInMemory = 4 << 20;
+  constexpr size_t kMostInMemory = 1 << 19;
   buffer_.append(static_cast<const char*>(data), size);
   if (buffer_.size() >= kMostInMemory) spill();
 }

@@ -73,7 +73,7 @@ class Rows {
   int64_t offset_ = 0;
 };
 
-/// Collects bytes in memory, and beyond a few megabytes in a temporary file.
+/// Collects bytes in memory, and beyond half a megabyte in a temporary file.
 class RowWriter {
  public:
   void append(const void* data, size_t size);

@@ -82,8 +82,10 @@ Tensor StoredLoss::build(const Tensor& given, bool indices, bool trims) const {
       if (labelled.contains(node)) continue;
       for (const ir::Value& output : node->outputs) {
         const Tensor value = ir::wrap(&output);
-        const bool has_rows = fed.contains(node) && output.type.differentiable() &&
-                              output.type.shape && !output.type.shape->empty();
+        // Integers here are shapes and axes.
+        const bool has_rows = fed.contains(node) && output.type.kind == Kind::kArray &&
+                              !is_integer(output.type.dtype) && output.type.shape &&
+                              !output.type.shape->empty();
         rewriter.substitute(&output,
                             trims && has_rows ? slice(value, 0, size_of(given, 0), 0) : value);
       }

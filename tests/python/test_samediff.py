@@ -72,16 +72,23 @@ def test_draws_have_nd4j_moments(namespaces):
 @pytest.mark.parametrize("name", [name for name in NAMESPACES if name != "bitwise"])
 def test_namespace_has_true_gradients(name, namespaces):
     path = namespaces / f"{name}.fb"
-    graph = pb.load(path)
-    # The first has a variable that each run changes, and the second is wrong on purpose.
-    floats = [
-        graph[key]
-        for key in recording_of(path)
-        if graph[key].dtype.kind == "f" and key.split("/")[1] not in ("assign", "stopGradient")
-    ]
-    graph.set_outputs(floats)
-    total = sum(pb.astype(pb.sum(pb.sin(pb.clip(value, -99, 99))), "float32") for value in floats)
-    pb.check_gradients(total, graph.parameters, probes=1)
+    graph = pb.load(path).astype("float64")
+    # The first writes its variable, the second stops on purpose, and the rest hold huge numbers.
+    left_out = ("assign", "stopGradient", "minMax", "unsortedSegmentM")
+    results = [graph[key] for key in recording_of(path) if not key[7:].startswith(left_out)]
+    floats = [value for value in results if value.dtype.kind == "f"]
+    total = pb.sum(pb.sin(pb.concatenate([pb.ravel(value) for value in floats])))
+    graph.set_outputs([total])
+    weights, rng = graph.parameters, np.random.default_rng(0)
+    values, gradients = run(graph, weights), run(graph, pb.grad(total, weights))
+    steps = [1e-6 * rng.normal(size=value.shape) for value in values]
+
+    def moved(sign):
+        moves = zip(weights, values, steps, strict=True)
+        return run(graph, [total], {w.name: value + sign * step for w, value, step in moves})[0]
+
+    slope = sum(np.vdot(g, step) for g, step in zip(gradients, steps, strict=True))
+    assert slope == pytest.approx((moved(1) - moved(-1)) / 2, rel=1e-5)
 
 
 def nested_loops(x):
@@ -137,7 +144,10 @@ def test_command_says_that_updater_state_is_stale(tmp_path):
 def test_sample_is_tuned_on_its_stored_loss(name, shape, classes, tmp_path):
     rng = np.random.default_rng(0)
     labels = np.arange(45) % classes
-    x = np.float32(rng.normal(size=(classes, *shape))[labels] + rng.normal(size=(45, *shape))) / 4
+    x = (
+        np.float32(3 * rng.normal(size=(classes, *shape))[labels] + rng.normal(size=(45, *shape)))
+        / 4
+    )
     np.savez(tmp_path / "data.npz", x=x, y=labels)
     path, tuned, data = (
         SAMPLES / f"{name}.fb",

@@ -23,6 +23,7 @@ ALLOWED = {layer: ORDER[: index + 1] for index, layer in enumerate(ORDER)} | {
     "cpu": ("tensor", "graph", "ops", "cpu")
 }
 BACKEND_LIBRARIES = ("hwy/", "dnnl", "oneapi/")
+C_HEADERS = ("stddef.h", "stdint.h")
 
 
 def layer_of(path: PurePath | None) -> str | None:
@@ -32,7 +33,7 @@ def layer_of(path: PurePath | None) -> str | None:
 def objection(source: PurePath, spelling: str, target: PurePath | None) -> str | None:
     """Why `source` may not include `target`. Both are relative to the project's root."""
     if source.parts[0] == "include":
-        is_standard = target is None and spelling.isidentifier()
+        is_standard = target is None and (spelling.isidentifier() or spelling in C_HEADERS)
         is_public = target is not None and target.parts[0] == "include"
         if not (is_standard or is_public):
             return "a public header includes only public and standard headers"

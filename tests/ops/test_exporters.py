@@ -1,4 +1,4 @@
-"""Walks the registry: every op can be exported, and each case and its gradient then run elsewhere."""
+"""Walks the registry: every op can be exported, and each case runs elsewhere with its gradient."""
 
 import numpy as np
 import pytest

@@ -56,7 +56,9 @@ def test_module_trains_inside_another(twins, tmp_path):
 
 def test_module_with_integers():
     graph = pullback.Graph()
-    rows = pullback.take(graph.variable(np.eye(3), "table"), graph.placeholder("ids", "int64", [None]))
+    rows = pullback.take(
+        graph.variable(np.eye(3), "table"), graph.placeholder("ids", "int64", [None])
+    )
     graph.set_outputs([pullback.argmax(rows, 1), rows])
     module = pullback.torch.Module(graph)
     found, rows = module(torch.tensor([2, 2, 0]))

@@ -1,4 +1,4 @@
-"""What `./dev package` leaves in dist does the main job outside the checkout, in clean environments."""
+"""What `./dev package` leaves in dist does the main job in clean environments."""
 
 import os
 import subprocess
@@ -10,7 +10,9 @@ import pytest
 ROOT = Path(__file__).parents[3]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pullback"
 MODEL = ROOT / "tests/data/exported/torch_mlp.script7.onnx"
-CLEAN = {key: text for key, text in os.environ.items() if key not in ("PYTHONPATH", "LD_LIBRARY_PATH")}
+CLEAN = {
+    key: text for key, text in os.environ.items() if key not in ("PYTHONPATH", "LD_LIBRARY_PATH")
+}
 
 # Loads, differentiates, trains, saves and loads again.
 MAIN_JOB = f"""
@@ -56,7 +58,11 @@ def install_and_use(source, folder):
 def test_wheel(tmp_path):
     install_and_use(built("*manylinux*.whl"), tmp_path)
     [library] = tmp_path.rglob("libpullback.so")
-    borrowed = [line.split()[0] for line in call("ldd", library, cwd=tmp_path).splitlines() if str(tmp_path) not in line]
+    borrowed = [
+        line.split()[0]
+        for line in call("ldd", library, cwd=tmp_path).splitlines()
+        if str(tmp_path) not in line
+    ]
     system = ("linux-vdso", "/lib", "libc.", "libm.", "libz.", "libgcc_s.", "libstdc++.")
     assert all(name.startswith(system) for name in borrowed), borrowed
 
@@ -71,7 +77,10 @@ def test_git(tmp_path):
 
 @pytest.mark.parametrize(
     ("environment", "others"),
-    [("peers", ["onnx", "onnxruntime", "torch"]), ("tensorflow", ["tensorflow", "onnx", "onnxruntime"])],
+    [
+        ("peers", ["onnx", "onnxruntime", "torch"]),
+        ("tensorflow", ["tensorflow", "onnx", "onnxruntime"]),
+    ],
 )
 def test_wheel_beside_other_frameworks(environment, others, tmp_path):
     programs = CACHE / environment / "bin"
@@ -86,9 +95,23 @@ def test_deb(tmp_path):
     assert "libfmt" in call("dpkg-deb", "--field", package, "Depends", cwd=tmp_path)
     call("dpkg-deb", "--extract", package, "root", cwd=tmp_path)
     prefix = tmp_path / "root/usr"
-    call(sys.executable, ROOT / "examples/surrogate.py", "a.onnx", cwd=tmp_path, PYTHONPATH=os.environ["PYTHONPATH"])
+    call(
+        sys.executable,
+        ROOT / "examples/surrogate.py",
+        "a.onnx",
+        cwd=tmp_path,
+        PYTHONPATH=os.environ["PYTHONPATH"],
+    )
     call(prefix / "bin/pullback", "convert", "a.onnx", "b.onnx", cwd=tmp_path)
-    call("cmake", "-S", ROOT / "examples/installed", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    call(
+        "cmake",
+        "-S",
+        ROOT / "examples/installed",
+        "-B",
+        "build",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        cwd=tmp_path,
+    )
     call("cmake", "--build", "build", cwd=tmp_path)
     assert "gradient =" in call("build/gradient", "b.onnx", cwd=tmp_path)
 

@@ -175,7 +175,7 @@ Form sum_to_shape_form(const Export& e) {
   const Tensor& x = e.input(0);
   const Tensor& shape = e.input(1);
   if (const std::optional<Shape> axes = static_axes(ir::type_of(x).shape, e.type().shape)) {
-    return reshape(sum(x, *axes, true), shape);
+    return reshape(sum(x, Ints(*axes), true), shape);
   }
   const Tensor missing = ones(early_rank(x) - size_of(shape, 0), DType::kInt64);
   return reshape(sum(x, argwhere(equal(concatenate({missing, shape}), 1)), true), shape);

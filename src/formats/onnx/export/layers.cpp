@@ -163,8 +163,8 @@ Form max_pool_form(const Export& e) {
 Tensor maximum_places(const Export& e, const ir::Type& pooled) {
   const Sliding sliding = pool_sliding(e);
   const Padded x = pooled_input(e, sliding, -HUGE_VAL);
-  const Tensor places = e.emit({"MaxPool", x.attributes}, {x.image},
-                               ir::Types{pooled, {DType::kInt64, pooled.shape}})[1];
+  Tensor places = e.emit({"MaxPool", x.attributes}, {x.image},
+                         ir::Types{pooled, {DType::kInt64, pooled.shape}})[1];
   if (ir::value_of(x.image) == ir::value_of(e.input())) return places;
   const Tensor numbers = reshape(arange(0, size_of(e.input())), shape_of(e.input()));
   return take(ravel(pad_image(numbers, sliding.before, sliding.after)), places);

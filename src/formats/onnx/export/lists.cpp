@@ -274,8 +274,7 @@ Form read_form(const Export& e) {
   const Tensor all = ravel(indices);
   const Tensor count = size_of(all);
   const auto chosen = [&](const Tensor& k) { return element(take(all, k)); };
-  const Tensor shape =
-      has_gaps && !is_static ? s.written_shape(count, gap_shape(), chosen) : gap_shape();
+  Tensor shape = has_gaps && !is_static ? s.written_shape(count, gap_shape(), chosen) : gap_shape();
   const Tensor stacked = s.joined(count, {}, ops::joined({0, shape}), [&](const Tensor& k) {
     return has_gaps ? s.or_zeros(chosen(k), [&] { return shape; }) : chosen(k);
   });
@@ -351,7 +350,7 @@ Form concatenate_form(const Export& e) {
   const int64_t axis = e.integer("axis");
   const Tensor count = s.size(e.input());
   const bool is_declared = e.inputs.size() > 1 || e.node.inputs[0]->type.shape;
-  const Tensor shape = is_declared ? s.declared_shape(1) : Tensor::from(Shape{0});
+  Tensor shape = is_declared ? s.declared_shape(1) : Tensor::from(Shape{0});
   const auto element = [&](const Tensor& i) {
     const Tensor x = s.at(e.input(), i);
     return s.history().has_gaps ? s.or_zeros(x, [&] { return shape; }) : x;

@@ -21,6 +21,7 @@ void bind_statistics(nb::module_& module);
 void bind_optim(nb::module_& parent);
 void bind_data(nb::module_& module);
 void bind_train(nb::module_& module);
+void bind_explain(nb::module_& module);
 void bind_image(nb::module_& module);
 void bind_spatial(nb::module_& module);
 void bind_losses(nb::module_& module);

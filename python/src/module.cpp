@@ -1,10 +1,6 @@
 #include "bindings.h"
 #include "pullback/error.h"
 
-namespace pullback::python {
-void bind_explain(nb::module_& module);
-}
-
 NB_MODULE(_core, module) {
   using namespace pullback::python;
 

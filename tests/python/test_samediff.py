@@ -162,7 +162,9 @@ def test_sample_is_tuned_on_its_stored_loss(name, shape, classes, tmp_path):
     log_loss = -np.log(np.where(np.eye(classes)[labels] == 1, p, 1 - p)).mean()
     assert report["before"]["loss"] == pytest.approx(log_loss, rel=1e-4)
     assert report["after"]["loss"] < 0.7 * log_loss
-    assert result("eval", tuned, *data)["loss"] == pytest.approx(report["after"]["loss"], rel=1e-4)
+    # The rnn learns a first state for each row of a batch, so the batches must be the same.
+    measured = result("eval", tuned, *data, "--batch-size", 16)
+    assert measured["loss"] == pytest.approx(report["after"]["loss"], rel=1e-4)
 
 
 def countdown(x, limit):

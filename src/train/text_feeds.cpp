@@ -91,7 +91,7 @@ TextFeeds::TextFeeds(Assembly& assembly, std::string column)
                                            : kUsualLimit;
   if (fixed_width != kUnknown) limit_ = std::min(limit_, fixed_width);
 
-  assembly.add(values, [=, tokens = tokens_, padding = tokenizer_.padding](
+  assembly.add(values, [=, tokens = tokens_, limit = limit_, padding = tokenizer_.padding](
                            Positions positions, auto /*seed*/, Batch& batch) {
     const Array spans = tokens->spans.gather(positions);
     std::vector<Array> rows;
@@ -102,6 +102,8 @@ TextFeeds::TextFeeds(Assembly& assembly, std::string column)
       rows.push_back(tokens->ids.gather(places));
       width = std::max(width, std::ssize(places));
     }
+    // Each width needs a plan of its own, so there should be few.
+    if (fixed_width == kUnknown) width = std::min(round_up(width, 8), limit);
     for (const TextInput& input : inputs) {
       batch.feeds.emplace_back(input.name, ir::wrap(fill(input, rows, width, padding)));
     }
@@ -122,7 +124,7 @@ void TextFeeds::finish() {
   const int64_t rows = assembly_.examples.size;
   *tokens_ = {ids_.finish(DType::kInt64, {total_}), spans_.finish(DType::kInt64, {rows, 2})};
   assembly_.note(
-      fmt::format("text: \"{}\", tokenised by {} and padded to each batch's longest; "
+      fmt::format("text: \"{}\", tokenised by {} and padded by the batch; "
                   "{} of {} rows are cut to {} tokens",
                   column_, path_, truncated_, rows, limit_));
   assembly_.examples.preparation.set(

@@ -27,7 +27,7 @@ Tensor shifted(const Tensor& x, int64_t count, const Operand& gap) {
 
 Tensor weighted(const Tensor& losses, const Operand& weights, Reduction reduction) {
   const Tensor spread = broadcast_to(ir::as_tensor(weights, losses.dtype()), shape_of(losses));
-  const Tensor each = losses * spread;
+  Tensor each = losses * spread;
   if (reduction == Reduction::kNone) return each;
   if (reduction == Reduction::kSum) return sum(each);
   const Tensor total = sum(

@@ -106,7 +106,7 @@ const T& choose(const T (&table)[N], int64_t index, std::string_view what) {
   return table[index];
 }
 
-/// Where `x` meets ND4J's `Condition` number `mode`.
-Tensor meets_condition(const Tensor& x, double mode, double bound, double tolerance);
+/// Where `given` meets ND4J's `Condition` number `mode`.
+Tensor meets_condition(const Tensor& given, double mode, double bound, double tolerance);
 
 }  // namespace pullback::samediff

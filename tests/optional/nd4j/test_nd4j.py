@@ -1,6 +1,7 @@
 """Real ND4J writes graphs and their values now, and opens the files that we tune."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -41,7 +42,7 @@ def test_random_namespace(written):
 
 
 def test_nd4j_opens_tuned_models_and_gives_our_values(written, tmp_path):
-    paths = [tmp_path / f"{name}.fb" for name in recordings.MODELS if name != "lstm_layer"]
+    paths = [tmp_path / f"{name}.fb" for name in ("mlp", "cnn", "lstm")]
     losses = [recordings.tune(written / path.name, path) for path in paths]
     done = peer("run", *paths)
     assert done.returncode == 0, done.stderr
@@ -50,6 +51,8 @@ def test_nd4j_opens_tuned_models_and_gives_our_values(written, tmp_path):
         assert recordings.recording_of(path)["loss"] < 0.9 * ours[0]
 
 
-def test_nd4j_cannot_open_its_own_lstm_layer(written):
-    """Which is why the test above leaves that model out."""
+def test_nd4j_cannot_run_the_other_models_from_its_own_files(written, tmp_path):
     assert "LSTMLayer.configureWithSameDiff" in peer("run", written / "lstm_layer.fb").stderr
+    loop = shutil.copyfile(written / "loop.fb", tmp_path / "loop.fb")
+    assert peer("run", loop).returncode == 0
+    assert "output" not in recordings.recording_of(loop)

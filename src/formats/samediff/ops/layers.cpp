@@ -103,7 +103,7 @@ Outputs BatchNorm(const Node& node) {
 /// It has no epsilon, and gives zeros where all are equal.
 Outputs LayerNorm(const Node& node) {
   const Tensor& x = node.input();
-  const Shape axes = node.integers();
+  const Axes axes = Tensor::from(node.integers());
   const Tensor spread = stddev(x, axes, true);
   const Tensor y = (x - mean(x, axes, true)) / where(spread > 0, spread, 1) *
                    along_channels(node.input(1), x, node.flag(0, true));
@@ -218,7 +218,7 @@ struct Sliding {
 /// Input `i` as [outputs, inputs, kernel...], from the order that the last argument names.
 Tensor filter(const Node& node, size_t i, size_t rank) {
   enum Order : std::uint8_t { kKernelFirst, kKernelLast, kKernelBetween };
-  const Tensor weight = ensure_shape(node.input_like_first(i), Dims(rank + 2, kUnknown));
+  Tensor weight = ensure_shape(node.input_like_first(i), Dims(rank + 2, kUnknown));
   switch (const int64_t order = node.integer(4 * rank + 2, kKernelFirst)) {
     case kKernelFirst:
       return moveaxis(moveaxis(weight, -2, 0), -1, 0);

@@ -17,7 +17,7 @@ using Reducer = Tensor (*)(const Tensor&, const Axes&, bool);
 
 /// No axes, or the largest int32 alone, stand for all.
 Axes listed_axes(const Shape& axes) {
-  return axes.empty() || axes == Shape{INT32_MAX} ? Axes() : Axes(axes);
+  return axes.empty() || axes == Shape{INT32_MAX} ? Axes() : Axes(Tensor::from(axes));
 }
 
 /// The axes are an input after the `operands`, or else arguments.
@@ -30,7 +30,7 @@ Axes axes_of(const Node& node, size_t operands = 1) {
     return means_all ? Axes() : Axes(node.indices(operands));
   }
   if (!is_legacy) return listed_axes(node.integers());
-  if (node.property("isEmptyReduce", 0) != 0) return Shape();
+  if (node.property("isEmptyReduce", 0) != 0) return Tensor::from(Shape());
   return listed_axes({definition.dimensions.begin(), definition.dimensions.end()});
 }
 

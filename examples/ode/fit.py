@@ -64,7 +64,7 @@ def fit() -> NDArray[np.float64]:
         value, _ = session.run({}, [loss, descend])
         if step % 50 == 0:
             print(f"step {step:3}: loss {value:.6f}")
-    return np.exp(log_rates.numpy())
+    return np.asarray(np.exp(log_rates.numpy()))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ class Assembly {
   /// Adds its part of some examples to a batch.
   using Part = std::function<void(Positions, std::optional<std::uint64_t> seed, Batch&)>;
 
-  Assembly(std::string path, const Graph& graph, const DataOptions& options);
+  Assembly(std::string data_path, const Graph& graph, const DataOptions& given);
 
   [[nodiscard]] std::string name_of(const ir::Value* value) const { return module.name_of(value); }
   /// The inputs that the outputs need and that have no data yet.

@@ -40,7 +40,7 @@ Tensor cross_entropy(const Tensor& log_probabilities, const Tensor& labels,
 
 Tensor kl_divergence(const Tensor& log_probabilities, const Tensor& labels,
                      const Options& options) {
-  const Tensor losses = cross_entropy(log_probabilities, labels, options);
+  Tensor losses = cross_entropy(log_probabilities, labels, options);
   if (!is_float(labels.dtype())) return losses;
   return losses + weighted_by(labels, log(labels)) * width_of(labels);
 }

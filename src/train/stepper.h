@@ -35,8 +35,8 @@ std::vector<runtime::Feed> feeds_with_targets(const Slices& slices, int64_t slic
 /// What stands behind a `Trainer`.
 class Stepper {
  public:
-  Stepper(std::shared_ptr<ir::Module> module, const std::vector<Objective>& objectives,
-          const optim::Optimizer& optimizer, const TrainerOptions& options);
+  Stepper(std::shared_ptr<ir::Module> graph, const std::vector<Objective>& objectives,
+          const optim::Optimizer& optimizer, const TrainerOptions& given);
 
   /// Consumes the feeds. A peer whose share of the batch is empty passes an empty `Step`.
   double step(Step& batch, const runtime::RunOptions& run_options = {});

@@ -13,8 +13,9 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/pullback)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(pullback_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-set_source_files_properties(src/arrays.cpp src/session.cpp PROPERTIES
+set_source_files_properties(src/arrays.cpp src/session.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+target_precompile_headers(pullback_python PRIVATE src/arguments.h)
 target_link_libraries(pullback_python PRIVATE pullback_internal Python::NumPy)
 target_compile_definitions(pullback_python PRIVATE PULLBACK_VERSION="${PROJECT_VERSION}")
 set_target_properties(pullback_python PROPERTIES

@@ -1,7 +1,8 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB_RECURSE hot CONFIGURE_DEPENDS tensor/*.cpp cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp train/read_pictures.cpp)
 list(FILTER hot EXCLUDE REGEX "data/json.cpp")
-set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS
+# GCC 12 can crash on a header that was precompiled at another level.
+set_source_files_properties(${hot} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
   "$<$<CONFIG:Release>:-O2>;-fno-math-errno;-fopenmp-simd")
 set_property(SOURCE cpu/factorizations.cpp cpu/special.cpp APPEND PROPERTY COMPILE_OPTIONS
   "-isystem${eigen3_INCLUDE_DIRS}")
@@ -11,6 +12,7 @@ set_source_files_properties(c_api/c_api.cpp PROPERTIES
 # Ops and kernels register themselves, so the library is shared: a static one would drop them.
 add_library(pullback SHARED ${sources})
 add_library(pullback::pullback ALIAS pullback)
+target_precompile_headers(pullback PRIVATE ../cmake/common.h)
 target_compile_features(pullback PUBLIC cxx_std_20)
 target_include_directories(pullback PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
 target_link_libraries(pullback PRIVATE

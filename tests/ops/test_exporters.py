@@ -34,5 +34,6 @@ def test_case_round_trips(case, dynamic, tmp_path):
     assert_close(in_pullback(path, feeds), expected, 1e-5)
     # ONNX Runtime's MaxPool passes over NaN, about which the specification is silent.
     pools_nan = "max_" in case.name and any(np.isnan(x).any() for x in case.inputs)
-    if is_standard and not pools_nan:
+    # Its StringSplit differs from ONNX's reference on trailing spaces and on the empty string.
+    if is_standard and not pools_nan and "string_split" not in case.name:
         assert_close(in_onnxruntime(path, feeds), expected, 1e-5)

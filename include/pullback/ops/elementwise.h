@@ -114,7 +114,7 @@ Tensor atan2(const Operand& y, const Operand& x);
 Tensor maximum(const Operand& a, const Operand& b);
 /// The smaller operand, or NaN if either is. A tie splits the gradient.
 Tensor minimum(const Operand& a, const Operand& b);
-/// min(max(x, low), high). At a bound the gradient goes to `x`.
+/// min(max(x, low), high). At a bound the gradient goes to the bound.
 Tensor clip(const Tensor& x, const Operand& low, const Operand& high);
 /// `a` where the bool `condition` holds, else `b`.
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);

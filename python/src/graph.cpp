@@ -38,7 +38,7 @@ Tensor cotangent_for(const Tensor& of, nb::handle object) {
 }
 
 /// Visits the entries of a mapping with strings as keys, or of `None`.
-void for_each_entry(nb::handle mapping, FunctionRef<void(std::string, nb::handle)> visit) {
+void for_each_entry(nb::handle mapping, FunctionRef<void(const std::string&, nb::handle)> visit) {
   if (mapping.is_none()) return;
   if (!nb::hasattr(mapping, "keys")) wrong_type("a dict", mapping);
   for (const nb::handle key : mapping) {

@@ -174,7 +174,8 @@ def test_the_command_tunes_an_encoder_on_a_table_of_text():
         2,
     ]
     assert "only be written as ONNX" in error_of(*arguments, "-o", "tuned.pb")
-    assert result(*arguments, "-o", "tuned.onnx")["parameter_count"] == 2 * 6 * 2 + 6 * 2 + 2
+    report = result(*arguments, "--lr", 0.05, "-o", "tuned.onnx")
+    assert report["parameter_count"] == 2 * 6 * 2 + 6 * 2 + 2
     Path("new.csv").write_text("review\nBAD film!\ngood!\n")
     rows = call("run", "tuned.onnx", "-i", "new.csv").stdout.splitlines()
     assert [row.split(",")[0] for row in rows] == ["verdict", "bad one", "good one"]

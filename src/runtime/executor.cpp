@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "graph/builder.h"
 #include "graph/located.h"
 #include "runtime/profile.h"
 #include "tensor/fail.h"
@@ -19,6 +20,12 @@ void drop(Datum& datum) { datum.emplace<std::monostate>(); }
 bool is_row_major(const Datum& datum) {
   const auto* array = std::get_if<Array>(&datum);
   return array != nullptr && array->contiguous();
+}
+
+/// A node that was built in code may have no name, and then goes by its op.
+ir::Origin origin_of(const ir::Node& node) {
+  return node.origin ? node.origin
+                     : ir::make_origin(fmt::format("unnamed node ({})", node.op->name));
 }
 
 /// Reads a condition, and drops it.
@@ -117,7 +124,7 @@ void Executor::run(const Block& block, Datum* results) {
         run_kernel(step);
       }
     } catch (const Error&) {
-      ir::rethrow_from(step.node->origin);
+      ir::rethrow_from(origin_of(*step.node));
     } catch (const std::bad_alloc&) {
       ir::fail_at(*step.node, "out of memory");
     } catch (const std::length_error&) {

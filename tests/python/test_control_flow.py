@@ -186,6 +186,11 @@ def test_error_names_a_named_value(graph, run):
         run(graph, ["chosen"], {"i": 5})
 
 
+def test_error_names_the_op_of_an_unnamed_value(graph, run):
+    with pytest.raises(pullback.Error, match=r"unnamed node \(list_read\): index 5"):
+        run(graph, [fixed().read(graph.placeholder("i", "int64", []))], {"i": 5})
+
+
 def test_wrong_dtype_is_refused_at_once(graph):
     with pytest.raises(pullback.Error, match=r"cannot write i32\[\] to a list of float32"):
         fixed().write(0, graph.placeholder("i", "int32", []))

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from tensorflow_graphs import DATA, SHARED, constant, load, needs_shared, node, placeholder, run
+from tiny import result
 
 import pullback
 
@@ -102,6 +103,11 @@ def test_signature_is_chosen_by_name_and_its_writes_last(tmp_path):
     assert run(pullback.load(tmp_path / "counted", signature="count"), "calls", times=2) == [5]
     with pytest.raises(pullback.Error, match='no signature "other"; there are "count", "serving'):
         pullback.load(DATA / "saved_v2", signature="other")
+
+
+def test_command_takes_a_signature():
+    report = result("run", DATA / "saved_v2", "--signature", "count", "-i", "times=3")
+    assert [(one["name"], one["values"]) for one in report["results"]] == [("calls", 3)]
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,11 @@ def minilm() -> nn.Module:
 def vit() -> nn.Module:
     import timm
 
-    return timm.create_model("vit_small_patch16_224")
+    module: nn.Module = timm.create_model("vit_small_patch16_224")
+    # New biases and norms are all alike, and the exporter would store equal ones as one weight.
+    for parameter in module.parameters():
+        parameter.data += 0.01 * torch.randn_like(parameter)
+    return module
 
 
 def distilgpt2() -> nn.Module:

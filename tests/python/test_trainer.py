@@ -279,8 +279,13 @@ def test_a_signal_stops_a_long_step():
     start = [graph.variable(np.ones(()), "w")]
     graph.set_outputs(pullback.while_loop(lambda w: w > 0, lambda w: [w + 1], start))
     trainer = Trainer(graph, lambda y, _: y, optim.SGD())
-    # The timer's thread can run only if the step has released the GIL.
-    threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        trainer.step({})
+    # A shell starts background jobs with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            # The timer's thread can run only if the step has released the GIL.
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+            trainer.step({})
+    finally:
+        signal.signal(signal.SIGINT, previous)
     assert trainer.updates == 0

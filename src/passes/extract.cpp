@@ -158,9 +158,7 @@ class Extractor {
   }
 
   Tensors branch(Rewriter& rewriter, const Node& node, const Tensor& predicate) {
-    if (const std::optional<Dims> known = ir::known_ints(predicate); known && known->size() == 1) {
-      return rewriter.inline_region(*node.regions[(*known)[0] != 0 ? 0 : 1]);
-    }
+    if (const ir::Region* arm = known_arm(node, predicate)) return rewriter.inline_region(*arm);
     const Values variables = assigned_by({&node});
     const Tensors before = current(rewriter, variables);
     const auto arm = [&](size_t i) {

@@ -93,6 +93,11 @@ void set_results(ir::Module& program, const Tensors& results) {
   }
 }
 
+const ir::Region* known_arm(const Node& branch, const Tensor& predicate) {
+  const std::optional<Dims> known = ir::known_ints(predicate);
+  return known && known->size() == 1 ? branch.regions[(*known)[0] != 0 ? 0 : 1] : nullptr;
+}
+
 bool any_node(const Program& program, FunctionRef<bool(const Node&)> test) {
   // The usual answer is no, and that needs no schedule.
   const std::vector<const Node*> all = program->nodes();

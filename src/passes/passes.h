@@ -68,6 +68,8 @@ Program fuse_chains(const Program& program);
 Program rewrite(const Program& program, ir::Rewriter::Rule rule);
 /// Makes `results` the results of a new program's top level.
 void set_results(ir::Module& program, const Tensors& results);
+/// The arm of an `if` that must run, if its copied `predicate` is known; or null.
+const ir::Region* known_arm(const ir::Node& branch, const Tensor& predicate);
 /// Whether some node that the program runs meets `test`.
 bool any_node(const Program& program, FunctionRef<bool(const ir::Node&)> test);
 

@@ -184,9 +184,8 @@ class Simplifier {
   std::optional<Tensors> operator()(ir::Rewriter& rewriter, const Node& node,
                                     const Tensors& inputs) {
     if (node.is("if")) {
-      const std::optional<Dims> known = ir::known_ints(inputs[0]);
-      if (!known || known->size() != 1) return std::nullopt;
-      return rewriter.inline_region(*node.regions[(*known)[0] != 0 ? 0 : 1]);
+      const Region* arm = known_arm(node, inputs[0]);
+      return arm != nullptr ? std::optional(rewriter.inline_region(*arm)) : std::nullopt;
     }
     if (node.is("stored") || node.op->has(ir::kUnique) || node.op->has(ir::kEffect)) {
       return std::nullopt;

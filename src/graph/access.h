@@ -51,14 +51,8 @@ Tensor as_tensor(const Operand& operand, DType dtype);
 
 namespace detail {
 
-struct TensorState {
-  Datum datum;
-  const ir::Value* value = nullptr;
-  std::shared_ptr<ir::Module> module;
-};
-
 struct Access {
-  static Tensor make(TensorState state);
+  static Tensor make(std::shared_ptr<const TensorState> state);
   static Graph make(std::shared_ptr<ir::Module> module);
   static const TensorState& state(const Tensor& tensor);
   static const std::shared_ptr<ir::Module>& module(const Graph& graph);

@@ -1,5 +1,7 @@
 #include "graph/attributes.h"
 
+#include <algorithm>
+
 #include "tensor/fail.h"
 
 namespace pullback::ir {
@@ -42,7 +44,8 @@ void append(std::string& key, const Array& array) {
 
 }  // namespace
 
-Attributes::Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
+Attributes::Attributes(std::initializer_list<Entry> entries)
+    : entries_(std::make_shared<std::vector<Entry>>(entries)) {}
 Attributes::Attributes(const Attributes&) = default;
 Attributes::Attributes(Attributes&&) noexcept = default;
 Attributes& Attributes::operator=(const Attributes&) = default;
@@ -50,7 +53,7 @@ Attributes& Attributes::operator=(Attributes&&) noexcept = default;
 Attributes::~Attributes() = default;
 
 const Attribute& Attributes::at(std::string_view name) const {
-  for (const Entry& entry : entries_) {
+  for (const Entry& entry : entries()) {
     if (entry.name == name) return entry.value;
   }
   fail("the attribute \"{}\" is missing", name);
@@ -59,18 +62,17 @@ const Attribute& Attributes::at(std::string_view name) const {
 int64_t Attributes::integer(std::string_view name) const { return get<int64_t>(name); }
 
 Attributes Attributes::with(std::string_view name, Attribute value) const {
-  Attributes result = *this;
-  for (Entry& entry : result.entries_) {
-    if (entry.name != name) continue;
-    entry.value = std::move(value);
-    return result;
-  }
-  result.entries_.push_back({name, std::move(value)});
+  std::vector<Entry> changed(entries().begin(), entries().end());
+  auto entry = std::ranges::find(changed, name, &Entry::name);
+  if (entry == changed.end()) entry = changed.insert(entry, {name});
+  entry->value = std::move(value);
+  Attributes result;
+  result.entries_ = std::make_shared<std::vector<Entry>>(std::move(changed));
   return result;
 }
 
 void Attributes::append_key(std::string& key) const {
-  for (const Entry& entry : entries_) {
+  for (const Entry& entry : entries()) {
     key += entry.name;
     std::visit([&](const auto& value) { append(key, value); }, entry.value);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -31,7 +32,7 @@ enum class AttributeKind : std::uint8_t {
   kObject,
 };
 
-/// The settings of a node, by name. Names are string literals.
+/// The settings of a node, by name. Names are string literals. Copies share their entries.
 class Attributes {
  public:
   struct Entry {
@@ -61,7 +62,9 @@ class Attributes {
 
   /// A copy with one entry added or replaced.
   [[nodiscard]] Attributes with(std::string_view name, Attribute value) const;
-  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  [[nodiscard]] std::span<const Entry> entries() const {
+    return entries_ ? *entries_ : std::span<const Entry>();
+  }
 
   /// Appends bytes that are equal exactly when the attributes are.
   void append_key(std::string& key) const;
@@ -69,7 +72,7 @@ class Attributes {
  private:
   [[nodiscard]] const Attribute& at(std::string_view name) const;
 
-  std::vector<Entry> entries_;
+  std::shared_ptr<const std::vector<Entry>> entries_;
 };
 
 }  // namespace pullback::ir

@@ -163,6 +163,22 @@ Node& add_node(Module& module, const Op& op, Values inputs, const Attributes& at
   return node;
 }
 
+Node& add_like(Module& module, const Node& model, Values inputs) {
+  const auto is_alike = [](const Value* a, const Value* b) {
+    return a->type == b->type && a->content == b->content;
+  };
+  if (!std::ranges::equal(inputs, model.inputs, is_alike)) {
+    return add_node(module, *model.op, std::move(inputs), model.attributes);
+  }
+  Node& node = place_node(module, *model.op, std::move(inputs), model.attributes, {});
+  for (const Value& output : model.outputs) {
+    node.outputs.add(node, output.type).content = output.content;
+  }
+  node.fixed = is_fixed(node);
+  note_effect(node);
+  return node;
+}
+
 Node& add_node(Module& module, const Op& op, const Tensors& inputs, const Attributes& attributes) {
   Values values;
   values.reserve(inputs.size());
@@ -170,9 +186,7 @@ Node& add_node(Module& module, const Op& op, const Tensors& inputs, const Attrib
   return add_node(module, op, std::move(values), attributes);
 }
 
-const Value* add_output(Node& node, const Type& type) {
-  return &node.outputs.push_back({.node = &node, .index = node.outputs.size(), .type = type});
-}
+const Value* add_output(Node& node, const Type& type) { return &node.outputs.add(node, type); }
 
 void note_effect(const Node& node) {
   if (node.has_effect()) node.region->effects.push_back(node.output());

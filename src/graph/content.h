@@ -27,6 +27,9 @@ Node& place_node(Module& module, const Op& op, Values inputs, const Attributes& 
 /// `add_node` for values that are known to be visible.
 Node& add_node(Module& module, const Op& op, Values inputs, const Attributes& attributes);
 
+/// The op of `model` on other inputs. If they are like its own, its types are not inferred again.
+Node& add_like(Module& module, const Node& model, Values inputs);
+
 /// Lists a node that has an effect with its region.
 void note_effect(const Node& node);
 

@@ -40,6 +40,7 @@ class NodeSet {
 };
 
 void sort_by_age(std::vector<const Node*>& nodes) {
+  if (nodes.size() < 2) return;
   // Comparing copies of the numbers spares the cache a visit to each node each time.
   std::vector<std::pair<size_t, const Node*>> numbered;
   numbered.reserve(nodes.size());
@@ -55,6 +56,11 @@ Values roots_of(const Region& region) {
 }
 
 }  // namespace
+
+Value& Outputs::add(Node& node, const Type& type) {
+  if (empty()) return first_.emplace(node, 0, type);
+  return *rest_.emplace_back(std::make_unique<Value>(node, size(), type));
+}
 
 bool Node::has_effect() const {
   return op->has(kEffect) ||

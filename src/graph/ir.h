@@ -7,6 +7,16 @@
 
 #include "graph/op.h"
 
+namespace pullback::ir {
+struct Value;
+}
+
+/// What a `Tensor` points to. That of a value lies in the value, and that of data is followed by
+/// it.
+struct pullback::detail::TensorState {
+  const ir::Value* value = nullptr;
+};
+
 // The one intermediate representation. Regions are open: a node may read any value of the regions
 // around its own. Nodes of a user's graph never change once added, so planning needs no lock.
 namespace pullback::ir {
@@ -16,11 +26,16 @@ struct Node;
 struct Region;
 
 struct Value {
-  Node* node = nullptr;
-  size_t index = 0;
+  Value(Node& node, size_t index, Type type) : node(&node), index(index), type(std::move(type)) {}
+  Value(const Value&) = delete;
+  Value& operator=(const Value&) = delete;
+
+  Node* node;
+  size_t index;
   Type type;
   /// The elements of a small integer or bool array, as far as they are known (`kUnknownEntry`).
   std::optional<Dims> content;
+  detail::TensorState handle{this};
 };
 
 using Values = std::vector<const Value*>;
@@ -28,36 +43,33 @@ using Values = std::vector<const Value*>;
 /// Where a node came from, as errors print it: `model.onnx: node "fc1" (MatMul)`.
 using Origin = std::shared_ptr<const std::string>;
 
-/// Values that keep their addresses as more are added.
-class StableValues {
+/// A node's values. They keep their addresses as more are added.
+class Outputs {
  public:
-  class Iterator {
-   public:
-    explicit Iterator(const std::unique_ptr<Value>* at) : at_(at) {}
-    const Value& operator*() const { return **at_; }
+  struct Iterator {
+    const Value& operator*() const { return (*outputs)[index]; }
     Iterator& operator++() {
-      ++at_;
+      ++index;
       return *this;
     }
     bool operator==(const Iterator&) const = default;
 
-   private:
-    const std::unique_ptr<Value>* at_;
+    const Outputs* outputs;
+    size_t index;
   };
 
-  [[nodiscard]] size_t size() const { return values_.size(); }
-  [[nodiscard]] bool empty() const { return values_.empty(); }
-  [[nodiscard]] Iterator begin() const { return Iterator(values_.data()); }
-  [[nodiscard]] Iterator end() const { return Iterator(values_.data() + size()); }
-  [[nodiscard]] const Value& front() const { return *values_.front(); }
-  Value& operator[](size_t i) { return *values_[i]; }
-  const Value& operator[](size_t i) const { return *values_[i]; }
-  Value& push_back(Value value) {
-    return *values_.emplace_back(std::make_unique<Value>(std::move(value)));
-  }
+  [[nodiscard]] size_t size() const { return first_ ? 1 + rest_.size() : 0; }
+  [[nodiscard]] bool empty() const { return !first_; }
+  [[nodiscard]] Iterator begin() const { return {this, 0}; }
+  [[nodiscard]] Iterator end() const { return {this, size()}; }
+  [[nodiscard]] const Value& front() const { return *first_; }
+  Value& operator[](size_t i) { return i == 0 ? *first_ : *rest_[i - 1]; }
+  const Value& operator[](size_t i) const { return i == 0 ? *first_ : *rest_[i - 1]; }
+  Value& add(Node& node, const Type& type);
 
  private:
-  std::vector<std::unique_ptr<Value>> values_;
+  std::optional<Value> first_;
+  std::vector<std::unique_ptr<Value>> rest_;
 };
 
 struct Node {
@@ -66,7 +78,7 @@ struct Node {
   Values inputs;
   /// Control dependencies: values that are computed first. Planning turns them into plain order.
   Values after;
-  StableValues outputs;
+  Outputs outputs;
   Region* region = nullptr;
   /// `if` has two and `while` one.
   std::vector<Region*> regions;

@@ -27,6 +27,11 @@ DTypes family_of(DType dtype) {
   return dtype == DType::kBool ? kBools : kStrings;
 }
 
+/// The attributes that are cheap to compare, and that keep nothing alive.
+template <class T>
+constexpr bool kIsPlain =
+    std::is_same_v<T, int64_t> || std::is_same_v<T, DType> || std::is_same_v<T, Dims>;
+
 /// An op's last call on small arrays. Inferring types and planning would be most of the next one.
 struct Repeat {
   Repeat(const Op& op, Attributes given, size_t count)
@@ -34,11 +39,13 @@ struct Repeat {
 
   [[nodiscard]] bool fits(const Attributes& given, size_t count) const {
     const auto same = [](const Attributes::Entry& a, const Attributes::Entry& b) {
-      const auto* number = std::get_if<int64_t>(&a.value);
-      const auto* dtype = std::get_if<DType>(&a.value);
       return a.name == b.name && a.value.index() == b.value.index() &&
-             (number != nullptr ? *number == std::get<int64_t>(b.value)
-                                : dtype != nullptr && *dtype == std::get<DType>(b.value));
+             std::visit(
+                 [&]<class T>(const T& value) {
+                   if constexpr (kIsPlain<T>) return value == std::get<T>(b.value);
+                   return false;
+                 },
+                 a.value);
     };
     return count == inputs.size() &&
            std::ranges::equal(attributes.entries(), given.entries(), same);
@@ -49,13 +56,17 @@ struct Repeat {
   std::vector<Datum> inputs;
 };
 
-bool is_brief(const Op& op, const Tensors& inputs) {
+bool is_brief(const Tensors& inputs, const Attributes& attributes) {
   constexpr int64_t kSmall = 1024;
-  return (op.has(kElementwise) || op.has(kMovesData)) && !op.has(kLowered) &&
-         std::ranges::all_of(inputs, [](const Tensor& input) {
-           const auto* array = input.has_data() ? std::get_if<Array>(&datum_of(input)) : nullptr;
-           return array != nullptr && array->size() <= kSmall;
-         });
+  const auto is_small = [](const Tensor& input) {
+    const auto* array = input.has_data() ? std::get_if<Array>(&datum_of(input)) : nullptr;
+    return array != nullptr && array->size() <= kSmall;
+  };
+  const auto is_plain = [](const Attributes::Entry& entry) {
+    return std::visit([]<class T>(const T&) { return kIsPlain<T>; }, entry.value);
+  };
+  return std::ranges::all_of(inputs, is_small) &&
+         std::ranges::all_of(attributes.entries(), is_plain);
 }
 
 /// The first output of an op that `is_brief`.
@@ -149,8 +160,8 @@ Tensors Op::apply(const Tensors& inputs, const Attributes& attributes) const {
 }
 
 Tensor Op::operator()(const Tensors& inputs, const Attributes& attributes) const {
-  return is_brief(*this, inputs) ? repeat(*this, inputs, attributes)
-                                 : apply(inputs, attributes).front();
+  return is_brief(inputs, attributes) ? repeat(*this, inputs, attributes)
+                                      : apply(inputs, attributes).front();
 }
 
 const std::vector<const Op*>& all_ops() { return registry().ops; }

@@ -108,15 +108,18 @@ Tensors Rewriter::copy_node(const Node& node, const Tensors& inputs) {
     return build_while(target_, inputs[0], {inputs.begin() + 1, inputs.end()},
                        [&](const Tensors& state) { return copy_guarded(*node.regions[0], state); });
   }
-  if (const Array* array = literal_of(node.output())) return {literal(target_, *array)};
   if (node.is("stored")) return {pinned(target_, node.output(), node.output()->type, node.fixed)};
+  if (node.is("literal")) {
+    const Scope top(target_.root(), Scope::kWithoutControl);
+    return outputs_of(add_like(target_, node, {}));
+  }
   Values values;
   values.reserve(inputs.size());
   for (const Tensor& input : inputs) {
     values.push_back(input.has_data() ? import_value(target_, input)
                                       : visible_value(target_, value_of(input)));
   }
-  return outputs_of(add_node(target_, *node.op, std::move(values), node.attributes));
+  return outputs_of(add_like(target_, node, std::move(values)));
 }
 
 void Rewriter::visit(const Node& node) {

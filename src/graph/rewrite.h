@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <memory_resource>
 #include <optional>
 #include <unordered_map>
 
@@ -54,7 +55,8 @@ class Rewriter {
 
   Module& target_;
   Rule rule_;
-  std::unordered_map<const Value*, Tensor> copies_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<const Value*, Tensor> copies_{&memory_};
   std::unordered_map<const Value*, Tensor> substitutes_;
 };
 

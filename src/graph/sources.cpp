@@ -109,8 +109,10 @@ Tensor stored(Module& module, const std::shared_ptr<Slot>& slot, const Type& typ
 }
 
 Tensor pinned(Module& module, const Value* stored, const Type& type, bool fixed) {
+  const Attributes& given = stored->node->attributes;
+  const bool is_same = given.flag("pinned") && stored->type == type;
   Node& node = add_source(module, kStored,
-                          stored->node->attributes.with("pinned", true).with("types", Types{type}));
+                          is_same ? given : given.with("pinned", true).with("types", Types{type}));
   node.fixed = fixed && type.is_static();
   return wrap(node.output());
 }

@@ -16,11 +16,32 @@ using detail::Access;
 
 namespace {
 
-Dims known_shape(const Tensor& tensor) {
-  ir::Type type = ir::type_of(tensor);
-  if (type.shape) return std::move(*type.shape);
+struct DataState : detail::TensorState {
+  explicit DataState(Datum&& held) : datum(std::move(held)) {}
+
+  Datum datum;
+};
+
+/// The data of a tensor, or null for a graph's value.
+const Datum* data_in(const Tensor& tensor) {
+  const detail::TensorState& state = Access::state(tensor);
+  return state.value == nullptr ? &static_cast<const DataState&>(state).datum : nullptr;
+}
+
+/// The shape of `ir::type_of(tensor)`, without a copy.
+const Dims* shape_in(const Tensor& tensor) {
+  if (const ir::Value* value = ir::value_of(tensor)) {
+    return value->type.shape ? &*value->type.shape : nullptr;
+  }
+  const auto* array = std::get_if<Array>(data_in(tensor));
+  return array != nullptr ? &array->shape : nullptr;
+}
+
+const Dims& known_shape(const Tensor& tensor) {
+  if (const Dims* shape = shape_in(tensor)) return *shape;
   const std::string name = tensor.name();
-  fail("the rank of {} is not known", name.empty() ? to_string(type) : '"' + name + '"');
+  fail("the rank of {} is not known",
+       name.empty() ? to_string(ir::type_of(tensor)) : '"' + name + '"');
 }
 
 Tensor make_view(const void* data, DType dtype, const Shape& shape, const Shape& strides,
@@ -60,9 +81,9 @@ Array number_as(long double number, DType dtype) {
 
 }  // namespace
 
-Tensor Access::make(TensorState state) {
+Tensor Access::make(std::shared_ptr<const TensorState> state) {
   Tensor tensor;
-  tensor.state_ = std::make_shared<const TensorState>(std::move(state));
+  tensor.state_ = std::move(state);
   return tensor;
 }
 
@@ -73,10 +94,10 @@ const detail::TensorState& Access::state(const Tensor& tensor) {
 
 namespace ir {
 
-Tensor wrap(Datum datum) { return Access::make({.datum = std::move(datum)}); }
+Tensor wrap(Datum datum) { return Access::make(std::make_shared<DataState>(std::move(datum))); }
 
 Tensor wrap(const Value* value) {
-  return Access::make({.value = value, .module = value->node->region->module->shared_from_this()});
+  return Access::make({value->node->region->module->shared_from_this(), &value->handle});
 }
 
 Tensors wrap(const Values& values) {
@@ -95,14 +116,15 @@ Tensors outputs_of(const Node& node) {
 
 const Value* value_of(const Tensor& tensor) { return Access::state(tensor).value; }
 
-Module* module_of(const Tensor& tensor) { return Access::state(tensor).module.get(); }
+Module* module_of(const Tensor& tensor) {
+  const Value* value = value_of(tensor);
+  return value != nullptr ? value->node->region->module : nullptr;
+}
 
 const Datum& datum_of(const Tensor& tensor) {
-  if (!tensor.has_data()) {
-    fail("this {} is a value of a graph and holds no data; fetch it with a Session",
-         to_string(type_of(tensor)));
-  }
-  return Access::state(tensor).datum;
+  if (const Datum* datum = data_in(tensor)) return *datum;
+  fail("this {} is a value of a graph and holds no data; fetch it with a Session",
+       to_string(type_of(tensor)));
 }
 
 const Array& array_of(const Tensor& tensor) {
@@ -112,8 +134,8 @@ const Array& array_of(const Tensor& tensor) {
 }
 
 Type type_of(const Tensor& tensor) {
-  const detail::TensorState& state = Access::state(tensor);
-  return state.value != nullptr ? state.value->type : type_of(state.datum);
+  const Datum* datum = data_in(tensor);
+  return datum != nullptr ? type_of(*datum) : value_of(tensor)->type;
 }
 
 std::optional<Dims> known_ints(const Tensor& tensor) {
@@ -189,18 +211,18 @@ bool Tensor::has_data() const { return ir::value_of(*this) == nullptr; }
 Kind Tensor::kind() const { return ir::type_of(*this).kind; }
 
 DType Tensor::dtype() const {
-  const auto* array = std::get_if<Array>(&Access::state(*this).datum);
+  const auto* array = std::get_if<Array>(data_in(*this));
   return array != nullptr ? array->dtype : ir::type_of(*this).dtype;
 }
 
-bool Tensor::has_rank() const { return ir::type_of(*this).shape.has_value(); }
+bool Tensor::has_rank() const { return shape_in(*this) != nullptr; }
 int64_t Tensor::rank() const { return static_cast<int64_t>(known_shape(*this).size()); }
 Shape Tensor::shape() const { return known_shape(*this).to_vector(); }
 int64_t Tensor::size() const { return has_rank() ? product(known_shape(*this)) : kUnknown; }
 Shape Tensor::strides() const { return ir::array_of(*this).strides.to_vector(); }
 
 int64_t Tensor::dim(int64_t axis) const {
-  const Dims shape = known_shape(*this);
+  const Dims& shape = known_shape(*this);
   return shape[normalize_axis(axis, shape.size())];
 }
 

@@ -186,14 +186,21 @@ Tensor front_axis(const Tensor& x, int64_t axis) {
   return wrap_index(scalar(axis, DType::kInt64), rank_of(x));
 }
 
+/// `transpose` by an order that is known to be valid.
+Tensor reordered(const Tensor& x, const Dims& order) {
+  return x.has_data() ? ir::wrap(ir::array_of(x).transposed(order))
+                      : transpose(x, order.to_vector());
+}
+
 }  // namespace
 
 Tensor Ints::tensor() const {
   if (!is_integer(tensor_.dtype())) {
     fail("a shape, axis or bound must be an integer, not {}", dtype_name(tensor_.dtype()));
   }
-  const Tensor wide = astype(tensor_, DType::kInt64);
-  return wide.has_rank() && wide.rank() == 1 ? wide : ravel(wide);
+  Tensor wide = astype(tensor_, DType::kInt64);
+  if (!wide.has_rank() || wide.rank() != 1) wide = ravel(wide);
+  return wide;
 }
 
 Tensor scalar(const Operand& value, DType dtype) {
@@ -203,7 +210,8 @@ Tensor scalar(const Operand& value, DType dtype) {
 
 Tensor full(const Ints& shape, const Operand& value, DType dtype) {
   const Tensor filled = broadcast_to(scalar(value, dtype), shape);
-  return filled.has_data() ? copy(filled) : filled;  // The user may write to an array.
+  // The user may write to an array.
+  return filled.has_data() ? ir::wrap(clone(ir::array_of(filled))) : filled;
 }
 
 Tensor zeros(const Ints& shape, DType dtype) {
@@ -213,7 +221,11 @@ Tensor zeros(const Ints& shape, DType dtype) {
 Tensor ones(const Ints& shape, DType dtype) { return full(shape, 1, dtype); }
 Tensor zeros_like(const Tensor& x) { return zeros(shape_of(x), x.dtype()); }
 Tensor ones_like(const Tensor& x) { return ones(shape_of(x), x.dtype()); }
-Tensor copy(const Tensor& x) { return kCopy({x}); }
+
+Tensor copy(const Tensor& x) {
+  const auto* array = x.has_data() ? std::get_if<Array>(&ir::datum_of(x)) : nullptr;
+  return array != nullptr ? ir::wrap(clone(*array)) : kCopy({x});
+}
 
 Tensor arange(const Operand& start, const Operand& stop, const Operand& step) {
   const Tensors bounds = ir::unify({start, stop, step});
@@ -257,16 +269,16 @@ Tensor transpose(const Tensor& x, const Ints& axes) { return kTranspose({x, axes
 
 Tensor transpose(const Tensor& x) {
   if (!x.has_rank()) return transpose(x, arange(rank_of(x) - 1, -1, -1));
-  Shape axes = iota(x.rank()).to_vector();
-  std::reverse(axes.begin(), axes.end());
-  return transpose(x, axes);
+  Dims order = iota(x.rank());
+  std::reverse(order.begin(), order.end());
+  return reordered(x, order);
 }
 
 Tensor swapaxes(const Tensor& x, int64_t a, int64_t b) {
   if (x.has_rank()) {
     Dims order = iota(x.rank());
     std::swap(order[normalize_axis(a, order.size())], order[normalize_axis(b, order.size())]);
-    return transpose(x, order.to_vector());
+    return reordered(x, order);
   }
   const Tensor axes = arange(0, early_rank(x));
   const Tensor first = front_axis(x, a);
@@ -280,7 +292,7 @@ Tensor moveaxis(const Tensor& x, int64_t from, int64_t to) {
     const size_t moved = normalize_axis(from, order.size());
     order.erase(moved);
     order.insert(normalize_axis(to, x.rank()), static_cast<int64_t>(moved));
-    return transpose(x, order.to_vector());
+    return reordered(x, order);
   }
   const Tensor axes = arange(0, early_rank(x));
   const Tensor source = front_axis(x, from);

@@ -43,10 +43,10 @@ void Uses::add(const ir::Region& region) {
   for (const Value* result : region.results) readers_[result].push_back(nullptr);
 }
 
-const std::vector<const Node*>& Uses::of(const Value* value) const {
-  static const std::vector<const Node*> kNobody;
+std::span<const Node* const> Uses::of(const Value* value) const {
   const auto found = readers_.find(value);
-  return found == readers_.end() ? kNobody : found->second;
+  if (found == readers_.end()) return {};
+  return found->second;
 }
 
 const Node* Uses::only(const Value* value) const {

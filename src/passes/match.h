@@ -1,7 +1,9 @@
 // What passes use to look at a program.
 #pragma once
 
+#include <memory_resource>
 #include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -43,14 +45,15 @@ class Uses {
  public:
   explicit Uses(const ir::Region& root) { add(root); }
 
-  [[nodiscard]] const std::vector<const ir::Node*>& of(const ir::Value* value) const;
+  [[nodiscard]] std::span<const ir::Node* const> of(const ir::Value* value) const;
   /// The node that reads `value`, if it is read once and in its own region; or null.
   [[nodiscard]] const ir::Node* only(const ir::Value* value) const;
 
  private:
   void add(const ir::Region& region);
 
-  std::unordered_map<const ir::Value*, std::vector<const ir::Node*>> readers_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<const ir::Value*, std::pmr::vector<const ir::Node*>> readers_{&memory_};
 };
 
 /// Whether the node may fail for some elements of its operands, even if their shapes fit.

@@ -1,7 +1,8 @@
 #include "runtime/runner.h"
 
+#include <unistd.h>
+
 #include <cmath>
-#include <random>
 
 #include "runtime/arena.h"
 #include "runtime/feeds.h"
@@ -14,8 +15,10 @@ namespace pullback::runtime {
 namespace {
 
 std::uint64_t fresh_seed() {
-  std::random_device device;
-  return std::uint64_t{device()} << 32 | device();
+  // `std::random_device` asks the processor what it is, which is slow in a virtual machine.
+  std::uint64_t seed = 0;
+  if (getentropy(&seed, sizeof(seed)) != 0) fail("the system has no random seed to give");
+  return seed;
 }
 
 /// Takes a pooled object, or makes one.

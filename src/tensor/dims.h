@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cassert>
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
@@ -53,10 +54,16 @@ class Dims {
   [[nodiscard]] int64_t* end() { return data() + size_; }
   [[nodiscard]] const int64_t* begin() const { return data(); }
   [[nodiscard]] const int64_t* end() const { return data() + size_; }
-  [[nodiscard]] int64_t& back() { return data()[size_ - 1]; }
-  [[nodiscard]] int64_t back() const { return data()[size_ - 1]; }
-  int64_t& operator[](size_t i) { return data()[i]; }
-  int64_t operator[](size_t i) const { return data()[i]; }
+  [[nodiscard]] int64_t& back() { return (*this)[size() - 1]; }
+  [[nodiscard]] int64_t back() const { return (*this)[size() - 1]; }
+  int64_t& operator[](size_t i) {
+    assert(i < size_);
+    return data()[i];
+  }
+  int64_t operator[](size_t i) const {
+    assert(i < size_);
+    return data()[i];
+  }
 
   void push_back(int64_t value) { insert(size_, value); }
   void pop_back() { --size_; }

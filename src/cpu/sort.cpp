@@ -1,6 +1,7 @@
 // Sorting and selection. Every dtype is ordered through one kind of key, so there is one sort.
+#include <hwy/contrib/sort/vqsort.h>
+
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <vector>
@@ -15,78 +16,104 @@ namespace {
 using ir::Call;
 using std::uint64_t;
 
-/// An unsigned number that orders like `x`, with both zeros equal and every NaN largest.
 template <class T>
-uint64_t key_of(T x) {
-  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, uint64_t>;
-  constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
+using Key = std::conditional_t<sizeof(T) == 4, std::uint32_t, uint64_t>;
+
+template <class T>
+constexpr Key<T> kTopBit = Key<T>{1} << (8 * sizeof(T) - 1);
+
+/// An unsigned number that orders like `x`, with every NaN largest. `from_key` undoes it.
+template <class T>
+Key<T> to_key(T x) {
+  const auto bits = std::bit_cast<Key<T>>(x);
   if constexpr (std::is_floating_point_v<T>) {
-    if (std::isnan(x)) return ~Bits{0};
-    const auto bits = std::bit_cast<Bits>(x + 0);
-    return (bits & kSign) != 0 ? ~bits : bits | kSign;
+    return x != x ? ~Key<T>{0} : (bits & kTopBit<T>) != 0 ? ~bits : bits | kTopBit<T>;
   }
-  return std::bit_cast<Bits>(x) ^ (std::is_signed_v<T> ? kSign : 0);
+  return std::is_signed_v<T> ? bits ^ kTopBit<T> : bits;
 }
 
-struct Entry {
-  uint64_t key;
-  int64_t index;
-
-  friend bool operator<(const Entry& a, const Entry& b) {
-    return a.key != b.key ? a.key < b.key : a.index < b.index;
-  }
-};
-
-/// A stable sort by one digit after the other, which skips the digits that all keys share.
-void radix_sort(std::vector<Entry>& entries, std::vector<Entry>& spare) {
-  constexpr int kBits = 11;
-  constexpr uint64_t kMask = (1 << kBits) - 1;
-  uint64_t varying = 0;
-  for (const Entry& entry : entries) varying |= entry.key ^ entries[0].key;
-  spare.resize(entries.size());
-  for (int shift = 0; shift < 64; shift += kBits) {
-    if (((varying >> shift) & kMask) == 0) continue;
-    std::array<size_t, kMask + 1> starts{};
-    for (const Entry& entry : entries) ++starts[(entry.key >> shift) & kMask];
-    size_t total = 0;
-    for (size_t& start : starts) total += std::exchange(start, total);
-    for (const Entry& entry : entries) spare[starts[(entry.key >> shift) & kMask]++] = entry;
-    entries.swap(spare);
-  }
+template <class T>
+T from_key(Key<T> key) {
+  if (std::is_floating_point_v<T> && (key & kTopBit<T>) == 0) return std::bit_cast<T>(~key);
+  return std::bit_cast<T>(std::is_signed_v<T> ? key ^ kTopBit<T> : key);
 }
 
-/// Puts the first `count` entries in order.
-void order(std::vector<Entry>& entries, int64_t count, std::vector<Entry>& spare) {
-  const auto size = static_cast<int64_t>(entries.size());
-  if (count < size / 8) {
-    std::partial_sort(entries.begin(), entries.begin() + count, entries.end());
-  } else if (size < 512) {
-    std::sort(entries.begin(), entries.end());
+/// The same with both zeros equal.
+template <class T>
+Key<T> key_of(T x) {
+  return to_key<T>(x + 0);
+}
+
+/// A key in the high half and an index in the low one, so that any sort of them is stable.
+template <class K>
+using Entry = std::conditional_t<sizeof(K) == 4, uint64_t, hwy::uint128_t>;
+
+uint64_t entry_of(std::uint32_t key, uint64_t index) { return uint64_t{key} << 32 | index; }
+hwy::uint128_t entry_of(uint64_t key, uint64_t index) { return {.lo = index, .hi = key}; }
+int64_t index_of(uint64_t entry) { return static_cast<std::uint32_t>(entry); }
+int64_t index_of(hwy::uint128_t entry) { return static_cast<int64_t>(entry.lo); }
+
+/// Puts the first `wanted` of `count` keys in order.
+template <class K>
+void order(K* keys, int64_t count, int64_t wanted) {
+  constexpr int64_t kShort = 16;
+  thread_local const hwy::Sorter sorter;
+  if (wanted < count / 32 || count <= kShort) {
+    std::partial_sort(keys, keys + wanted, keys + count);
   } else {
-    radix_sort(entries, spare);
+    sorter(keys, count, hwy::SortAscending());
   }
+}
+
+template <class T>
+void sort_row(const T* x, int64_t count, bool descending, T* sorted) {
+  const Key<T> flip = descending ? ~Key<T>{0} : 0;
+  auto* keys = reinterpret_cast<Key<T>*>(sorted);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) keys[i] = to_key(x[i]) ^ flip;
+  order(keys, count, count);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) keys[i] = std::bit_cast<Key<T>>(from_key<T>(keys[i] ^ flip));
+}
+
+void sort(Call& call) {
+  const Rows& rows = Rows::of(call, call.attributes.integer("axis"));
+  const bool descending = call.attributes.flag("descending");
+  with_compute_type(call.input().dtype, [&]<class T>() {
+    const T* x = rows.read<T>(call, 0);
+    T* sorted = rows.allocate<T>(call);
+    parallel_for(rows.count, 10 * rows.length, [&](const Share& share) {
+      for (int64_t row = share.begin; row < share.end; ++row)
+        sort_row(x + row * rows.length, rows.length, descending, sorted + row * rows.length);
+    });
+  });
+}
+
+/// Sorts by keys of type `K`, which has room for an index too.
+template <class T, class K>
+void argsort_rows(Call& call, const Rows& rows) {
+  const K flip = call.attributes.flag("descending") ? ~K{0} : 0;
+  const T* x = rows.read<T>(call, 0);
+  auto* indices = rows.allocate<int64_t>(call);
+  const int64_t wanted = call.shape()[rows.axis];
+  if (wanted == 0) return;
+  parallel_for(rows.count, 20 * rows.length, [&](const Share& share) {
+    std::vector<Entry<K>> entries(rows.length);
+    for (int64_t row = share.begin; row < share.end; ++row) {
+      for (int64_t i = 0; i < rows.length; ++i)
+        entries[i] = entry_of(K{key_of(x[row * rows.length + i])} ^ flip, i);
+      order(entries.data(), rows.length, wanted);
+      for (int64_t i = 0; i < wanted; ++i) indices[row * wanted + i] = index_of(entries[i]);
+    }
+  });
 }
 
 /// Gives as many of each row's sorting indices as the output has room for.
 void argsort(Call& call) {
   const Rows& rows = Rows::of(call, call.attributes.integer("axis"));
-  const uint64_t flip = call.attributes.flag("descending") ? ~uint64_t{0} : 0;
-  const DType dtype = call.input().dtype;
-  const void* x = rows.read<void>(call, 0);
-  auto* indices = rows.allocate<int64_t>(call);
-  const int64_t wanted = call.shape()[rows.axis];
-  if (wanted == 0) return;
-  parallel_for(rows.count, 40 * rows.length, [&](const Share& share) {
-    std::vector<Entry> entries(rows.length);
-    std::vector<Entry> spare;
-    for (int64_t row = share.begin; row < share.end; ++row) {
-      with_compute_type(dtype, [&]<class T>() {
-        const T* elements = static_cast<const T*>(x) + row * rows.length;
-        for (int64_t i = 0; i < rows.length; ++i) entries[i] = {key_of(elements[i]) ^ flip, i};
-      });
-      order(entries, wanted, spare);
-      for (int64_t i = 0; i < wanted; ++i) indices[row * wanted + i] = entries[i].index;
-    }
+  with_compute_type(call.input().dtype, [&]<class T>() {
+    rows.length <= UINT32_MAX ? argsort_rows<T, Key<T>>(call, rows)
+                              : argsort_rows<T, uint64_t>(call, rows);
   });
 }
 
@@ -114,24 +141,25 @@ void row_ranks(Call& call) {
   const int64_t rows = matrix.shape[0];
   const int64_t columns = matrix.shape[1];
   const std::vector<uint64_t> keys = keys_of(matrix);
-  const auto before = [&](const Entry& a, const Entry& b) {
-    const auto first = keys.begin() + a.index * columns;
-    const auto second = keys.begin() + b.index * columns;
+  const auto before = [&](hwy::uint128_t a, hwy::uint128_t b) {
+    const auto first = keys.begin() + index_of(a) * columns;
+    const auto second = keys.begin() + index_of(b) * columns;
     return std::lexicographical_compare(first, first + columns, second, second + columns);
   };
-  std::vector<Entry> entries(rows);
-  std::vector<Entry> spare;
-  for (int64_t i = 0; i < rows; ++i) entries[i] = {columns == 1 ? keys[i] : 0, i};
-  columns == 1 ? order(entries, rows, spare) : std::sort(entries.begin(), entries.end(), before);
+  std::vector<hwy::uint128_t> entries(rows);
+  for (int64_t i = 0; i < rows; ++i) entries[i] = entry_of(columns == 1 ? keys[i] : 0, i);
+  columns == 1 ? order(entries.data(), rows, rows)
+               : std::sort(entries.begin(), entries.end(), before);
   auto* ranks = call.allocate().as<int64_t>();
   int64_t rank = 0;
   for (int64_t i = 0; i < rows; ++i) {
     rank += i > 0 && before(entries[i - 1], entries[i]);
-    ranks[entries[i].index] = rank;
+    ranks[index_of(entries[i])] = rank;
   }
 }
 
 const ir::Kernels kKernels{
+    {"sort", sort, ir::kComputes},
     {"argsort", argsort, ir::kComputes},
     {"top_indices", argsort, ir::kComputes},
     {"row_ranks", row_ranks, ir::kComputes},

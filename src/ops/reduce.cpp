@@ -139,6 +139,15 @@ const Op kArgsort({.name = "argsort",
                    },
                    .batch = batch_leading});
 
+const Op kSort({.name = "sort",
+                .attributes = {{"axis", kInt}, {"descending", kInt}},
+                .dtypes = kOrdered,
+                .infer = along_axis_type,
+                .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+                  return {
+                      take_along_axis(in[0], kArgsort(in, attributes), attributes.integer("axis"))};
+                }});
+
 /// The running ops leave each element out of its own result, which makes their rules short.
 OpSpec running(std::string_view name, Tensor (*vjp)(Vjp&)) {
   return {.name = name,
@@ -242,7 +251,7 @@ Tensor argsort(const Tensor& x, int64_t axis, bool descending) {
 }
 
 Tensor sort(const Tensor& x, int64_t axis, bool descending) {
-  return take_along_axis(x, argsort(x, axis, descending), axis);
+  return kSort({x}, {{"axis", axis}, {"descending", descending}});
 }
 
 }  // namespace pullback

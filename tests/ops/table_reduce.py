@@ -70,7 +70,7 @@ CASES = [
         "recurrence", op("recurrence", axis=1, reverse=False), recurrence, reals(2, 4), reals(2, 4)
     ),
     Case("argsort", pb.argsort, lambda x: np.argsort(x, kind="stable"), integers(0, 4, 3, 9)),
-    Case("", lambda x: pb.sort(x, 0, descending=True), lambda x: -np.sort(-x, 0), reals(4, 3)),
+    Case("sort", lambda x: pb.sort(x, 0, descending=True), lambda x: -np.sort(-x, 0), reals(4, 3)),
     Case("", lambda x: pb.var(x, 1), lambda x: x.var(1), reals(3, 4)),
     Case("", lambda x: pb.logsumexp(x, 0), lambda x: np.log(np.exp(x).sum(0)), reals(3, 4)),
     Case(

@@ -43,8 +43,12 @@ Index entry_from(nb::handle entry) {
 }
 
 std::vector<Index> entries_from(nb::handle index) {
-  if (!PyTuple_Check(index.ptr())) return {entry_from(index)};
   std::vector<Index> entries;
+  if (!PyTuple_Check(index.ptr())) {
+    entries.push_back(entry_from(index));
+    return entries;
+  }
+  entries.reserve(nb::len(index));
   for (const nb::handle entry : nb::borrow<nb::tuple>(index)) entries.push_back(entry_from(entry));
   return entries;
 }

@@ -11,6 +11,7 @@
 #include "pullback/ops/shape.h"
 #include "pullback/print.h"
 #include "results.h"
+#include "tensor/budget.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 
@@ -144,6 +145,18 @@ Ints spread_ints(const nb::args& values) {
   return Convert<Ints>::from(values.size() == 1 ? nb::handle(values[0]) : nb::handle(values));
 }
 
+Tensor reshaped(const Tensor& x, const nb::args& shape) {
+  // Passing a few plain lengths to the op as a tensor would take longer than making the view.
+  Dims lengths;
+  for (const nb::handle entry : shape) {
+    if (int64_t length = 0; nb::try_cast(entry, length, false) && length >= 0)
+      lengths.push_back(length);
+  }
+  if (lengths.size() != shape.size() || !x.has_data()) return reshape(x, spread_ints(shape));
+  require_within(Limit::kRank, std::ssize(lengths));
+  return ir::wrap(ir::array_of(x).reshaped(lengths));
+}
+
 Tensor repeated(const Tensor& x, const Ints& counts, std::optional<int64_t> axis) {
   return repeat(axis ? x : ravel(x), counts, axis.value_or(0));
 }
@@ -173,10 +186,7 @@ void bind_methods(nb::class_<Tensor> type) {
       return ops::update(x, y, entry.op, entry.function);
     });
   }
-  type.def(
-          "reshape",
-          [](const Tensor& x, const nb::args& shape) { return reshape(x, spread_ints(shape)); },
-          "The same elements in another shape: a view if possible.")
+  type.def("reshape", reshaped, "The same elements in another shape: a view if possible.")
       .def(
           "transpose",
           [](const Tensor& x, const nb::args& axes) {

@@ -17,6 +17,8 @@ using ir::Call;
 using Index = Program::Index;
 
 constexpr int64_t kChunkBytes = kChunk * sizeof(int64_t);
+/// Smaller arrays are likely to be near already.
+constexpr int64_t kLeastFetchedBytes = 256 << 10;
 
 bool is_repeated(const Array& array) {
   for (size_t i = 0; i < array.rank(); ++i) {
@@ -100,6 +102,8 @@ class Plan {
   [[nodiscard]] size_t overwritable_input(const Call& call, Index output) const;
   void read(size_t input, const std::byte* data, int64_t plane, int64_t row, int64_t column,
             int64_t rows, int64_t columns, Register& state, std::byte* workspace) const;
+  void fetch_ahead(std::span<std::byte* const> arrays, int64_t position, int64_t count,
+                   size_t step) const;
   void run_blocks(std::span<std::byte* const> arrays, int64_t begin, int64_t end) const;
 
   Program program_;
@@ -115,6 +119,7 @@ class Plan {
   int64_t block_count_ = 1;
   int64_t block_bytes_ = 0;
   int64_t workspace_bytes_ = 0;
+  bool fetches_ahead_ = false;
 };
 
 Plan::Plan(const Call& call, FunctionRef<void(Program&)> build) : size_(product(call.shape())) {
@@ -182,6 +187,7 @@ void Plan::choose_blocks() {
   // nothing there, but still needs blocks for the threads to share.
   const bool streams = program_.steps.size() == 1 && gathered == 0;
   const int64_t block = (streams ? 16384 : 2048) / width;
+  fetches_ahead_ = program_.steps.size() > 1 && size_ * width > kLeastFetchedBytes;
   block_columns_ = columns < block * 3 / 2 ? columns : block;
   block_rows_ = std::clamp<int64_t>(block / block_columns_, 1, rows);
   down_ = divide_up(rows, block_rows_);
@@ -267,6 +273,24 @@ class Workspace {
   BufferRef spilled_;
 };
 
+/// Fetches a step's share of the next block. Only a few steps of a chain touch memory, and without
+/// this the others would leave it idle.
+void Plan::fetch_ahead(std::span<std::byte* const> arrays, int64_t position, int64_t count,
+                       size_t step) const {
+  const int64_t share = round_up(divide_up(count, std::ssize(program_.steps)), kChunk);
+  const int64_t first = position + static_cast<int64_t>(step) * share;
+  const int64_t last = std::min({first + share, position + count, size_});
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const bool is_input = i < readers_.size();
+    if (is_input && readers_[i].kind != Reader::kLikeResult) continue;
+    const int64_t width =
+        program_.values[is_input ? i : program_.outputs[i - readers_.size()]].width;
+    for (int64_t at = first * width; at < last * width; at += kAlignment) {
+      __builtin_prefetch(arrays[i] + at);
+    }
+  }
+}
+
 /// `arrays` has the inputs and then the outputs.
 void Plan::run_blocks(std::span<std::byte* const> arrays, int64_t begin, int64_t end) const {
   const size_t inputs = program_.input_count;
@@ -301,6 +325,7 @@ void Plan::run_blocks(std::span<std::byte* const> arrays, int64_t begin, int64_t
     for (size_t i = 0; i < program_.steps.size(); ++i) {
       const Program::Step& step = program_.steps[i];
       const Program::Value& value = program_.values[inputs + i];
+      if (fetches_ahead_) fetch_ahead(arrays, position + rows * columns, rows * columns, i);
       if (value.repeated && block != begin) continue;
       std::byte* result = value.repeated ? workspace + value.place * kChunkBytes
                           : value.output == Program::kNone

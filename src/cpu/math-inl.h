@@ -160,9 +160,9 @@ HWY_INLINE V exp_parts(V x, V& n) {
 
 }  // namespace detail
 
-/// `exp` for an operand that is not positive, which is a little faster.
+/// `exp` for an operand that cannot overflow it, which is a little faster.
 template <class V>
-HWY_INLINE V exp_nonpositive(V x) {
+HWY_INLINE V exp_bounded(V x) {
   const V lowest = splat<V>(kSingle<V> ? -104 : -746);
   V n;
   const V fraction = detail::exp_parts(at_least(x, lowest), n);
@@ -172,7 +172,7 @@ HWY_INLINE V exp_nonpositive(V x) {
 
 template <class V>
 HWY_INLINE V exp(V x) {
-  return exp_nonpositive(at_most(x, splat<V>(kSingle<V> ? 89 : 710)));
+  return exp_bounded(at_most(x, splat<V>(kSingle<V> ? 89 : 710)));
 }
 
 template <class V>
@@ -235,14 +235,18 @@ HWY_INLINE V tanh(V x) {
 
 template <class V>
 HWY_INLINE V sigmoid(V x) {
-  const V one = splat<V>(1);
-  const V small = exp_nonpositive(hn::Neg(hn::Abs(x)));
-  return hn::IfThenElse(x < splat<V>(0), small, one) / (one + small);
+  const V odds = exp_bounded(at_most(x, splat<V>(40)));  // From there on the result is 1.
+  return odds / (splat<V>(1) + odds);
+}
+
+template <class V>
+HWY_INLINE V silu(V x) {
+  return x * sigmoid(x);
 }
 
 template <class V>
 HWY_INLINE V softplus(V x) {
-  return at_least(x, splat<V>(0)) + log1p(exp_nonpositive(hn::Neg(hn::Abs(x))));
+  return at_least(x, splat<V>(0)) + log1p(exp_bounded(hn::Neg(hn::Abs(x))));
 }
 
 // The error function and its kin, for f32 alone.
@@ -259,8 +263,7 @@ HWY_INLINE V gaussian(V x, double factor) {
   const V high = hn::BitCast(hn::DFromV<V>(), hn::ShiftLeft<12>(hn::ShiftRight<12>(bits_of(x))));
   const V lost = (high * high - square) + (x - high) * (x + high);
 #endif
-  return exp_nonpositive(square * splat<V>(-factor)) *
-         hn::MulAdd(lost, splat<V>(-factor), splat<V>(1));
+  return exp_bounded(square * splat<V>(-factor)) * hn::MulAdd(lost, splat<V>(-factor), splat<V>(1));
 }
 
 /// erfc(z) * exp(z^2) at z = x / unit, for z from 0 to 10.3: a minimax fit in t = 3 / (3 + z).
@@ -300,7 +303,7 @@ HWY_INLINE V erf(V x) {
   const V square = size * size;
   const V near = hn::MulAdd(size, detail::polynomial(square, kFit), size);
   const V far =
-      hn::NegMulAdd(detail::scaled_erfc(size, 1), exp_nonpositive(hn::Neg(square)), splat<V>(1));
+      hn::NegMulAdd(detail::scaled_erfc(size, 1), exp_bounded(hn::Neg(square)), splat<V>(1));
   return hn::CopySign(hn::IfThenElse(size < splat<V>(1), near, far), x);
 }
 

@@ -85,8 +85,7 @@ struct RowKernels {
   static void softmax(const T* x, T* y, int64_t length) {
     const V most = largest(x, length);
     const V factor = hn::Set(D(), 1) / sum(length, [&](auto piece) HWY_ATTR {
-                       const V weight =
-                           math::exp_nonpositive(piece.only(piece.load(x), most) - most);
+                       const V weight = math::exp_bounded(piece.only(piece.load(x), most) - most);
                        piece.store(weight, y);
                        return weight;
                      });
@@ -96,7 +95,7 @@ struct RowKernels {
   static void log_softmax(const T* x, T* y, int64_t length) {
     const V most = largest(x, length);
     const V shift = math::log(sum(length, [&](auto piece) HWY_ATTR {
-      return math::exp_nonpositive(piece.only(piece.load(x), most) - most);
+      return math::exp_bounded(piece.only(piece.load(x), most) - most);
     }));
     each(length, [&](auto piece) HWY_ATTR { piece.store(piece.load(x) - most - shift, y); });
   }

@@ -60,6 +60,10 @@ struct Arithmetic {
   static V sqrt(V x) { return hn::Sqrt(x); }
   static V relu(V x) { return math::at_least(x, splat<V>(0)); }
   static V clip(V x, V low, V high) { return math::minimum(math::maximum(x, low), high); }
+  static V hard_swish(V x) {
+    const V ramp = hn::MulAdd(x, splat<V>(1. / 6), splat<V>(0.5));
+    return x * math::at_most(math::at_least(ramp, splat<V>(0)), splat<V>(1));
+  }
 
   static V round(V x) {
     const V whole =
@@ -95,6 +99,8 @@ void add_floats(LoopTable& table) {
                                {"log1p", loop<math::log1p<V>>},
                                {"tanh", loop<math::tanh<V>>},
                                {"sigmoid", loop<math::sigmoid<V>>},
+                               {"silu", loop<math::silu<V>>},
+                               {"hard_swish", loop<A::hard_swish>},
                                {"softplus", loop<math::softplus<V>>},
                            });
 }

@@ -20,9 +20,12 @@ const Op kChain({.name = "chain",
                  }});
 
 OpSpec layer_of(std::string_view name, std::vector<ir::AttributeSpec> attributes) {
-  attributes.insert(
-      attributes.end(),
-      {{"bias", kInt}, {"addend", kInt}, {"gate", kInt}, {"low", kFloat}, {"high", kFloat}});
+  attributes.insert(attributes.end(), {{"bias", kInt},
+                                       {"addend", kInt},
+                                       {"gate", kInt},
+                                       {"low", kFloat},
+                                       {"high", kFloat},
+                                       {"activation", kString}});
   return {.name = name,
           .attributes = std::move(attributes),
           .flags = kLowered,
@@ -34,6 +37,13 @@ OpSpec layer_of(std::string_view name, std::vector<ir::AttributeSpec> attributes
 const Op kMatmulLayer(layer_of("matmul_layer", {}));
 const Op kConvLayer(layer_of("conv_layer", window_specs({"groups", kInt})));
 const Op kConvTransposeLayer(layer_of("conv_transpose_layer", window_specs({"groups", kInt})));
+
+const Op kSeparable({.name = "separable_layers",
+                     .attributes = {{"layers", kObject}},
+                     .flags = kLowered,
+                     .infer = [](const Inference& in) -> Types {
+                       return {{DType::kFloat32, in.attributes.object<Separable>("layers").shape}};
+                     }});
 
 const Op kPackMatrix({.name = "pack_matrix", .flags = kLowered, .infer = first_type});
 
@@ -69,7 +79,12 @@ Tensor layer(const Op& op, Tensors inputs, const Attributes& attributes, const E
                   .with("addend", epilogue.addend.defined())
                   .with("gate", epilogue.gate.defined())
                   .with("low", epilogue.low)
-                  .with("high", epilogue.high));
+                  .with("high", epilogue.high)
+                  .with("activation", epilogue.activation));
+}
+
+Tensor run_separable(const Tensors& inputs, std::shared_ptr<Separable> layers) {
+  return kSeparable(inputs, {{"layers", std::move(layers)}});
 }
 
 Tensor pack_matrix(const Tensor& matrix) { return kPackMatrix({matrix}); }

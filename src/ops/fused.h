@@ -36,12 +36,25 @@ struct Epilogue {
   Tensor gate;
   double low = -std::numeric_limits<double>::infinity();
   double high = std::numeric_limits<double>::infinity();
+  std::string activation;  ///< An op of one operand that is applied last; may be empty.
 };
 
 /// The op "<name>_layer": `op` with an epilogue, whose operands follow the op's own. The op is
 /// `matmul`, `conv` or `conv_transpose`.
 Tensor layer(const ir::Op& op, Tensors inputs, const ir::Attributes& attributes,
              const Epilogue& epilogue);
+
+/// A depthwise layer with the 1 x 1 layer before it, the one after it, or both. They run a band of
+/// rows at a time, so that the wide images between them never leave the cache.
+struct Separable : ir::Object {
+  std::vector<ir::Attributes> layers;  ///< Those of each `conv_layer`. Only the last has an addend.
+  size_t depthwise = 0;
+  Dims shape;  ///< Of the result.
+  double multiply_adds = 0;
+};
+
+/// Takes the image, in f32 with two spatial axes, and then each layer's other operands.
+Tensor run_separable(const Tensors& inputs, std::shared_ptr<Separable> layers);
 
 /// A matrix in the backend's own form, for the right side of a product.
 Tensor pack_matrix(const Tensor& matrix);

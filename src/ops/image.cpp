@@ -28,6 +28,37 @@ const Op kSuppression(
        return {{DType::kInt64, Dims{kUnknown, 3}}};
      }});
 
+/// Takes an array, and the indices and weights, both [positions, taps], of the slices along `axis`
+/// that are added up for each position.
+const Op kBlend({.name = "blend",
+                 .attributes = {{"axis", kInt}, {"taps", kInt}},
+                 .dtypes = kFloats,
+                 .infer = [](const Inference& in) -> Types {
+                   std::optional<Dims> shape = in.shape(0);
+                   const Dims table{kUnknown, in.attributes.integer("taps")};
+                   if (!ir::compatible(in.shape(1), table) ||
+                       !ir::compatible(in.shape(1), in.shape(2))) {
+                     fail("cannot blend by {} and {}", to_string(in.type(1)),
+                          to_string(in.type(2)));
+                   }
+                   if (shape) {
+                     (*shape)[normalize_axis(in.attributes.integer("axis"), shape->size())] =
+                         in.shape(1).value_or(table)[0];
+                   }
+                   return {{in.common_dtype(0, 0), shape}};
+                 },
+                 .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+                   const int64_t axis = attributes.integer("axis");
+                   const Tensor weights = with_trailing_axes(in[2], axes_after(in[0], axis));
+                   const auto term = [&](int64_t tap) {
+                     return take(in[0], take(in[1], tap, 1), axis) * take(weights, tap, 1);
+                   };
+                   Tensor total = term(0);
+                   for (int64_t tap = 1; tap < attributes.integer("taps"); ++tap)
+                     total = total + term(tap);
+                   return {total};
+                 }});
+
 /// How far the kernel reaches to each side.
 int64_t support(Interpolation interpolation) {
   return interpolation == Interpolation::kCubic ? 2 : 1;
@@ -109,21 +140,20 @@ Tensor ops::resample(const Tensor& x, int64_t axis, const Tensor& positions, con
     taps.weights = where(is_inside(taps.indices, length), taps.weights, 0);
   if (options.exclude_outside || options.antialias)
     taps.weights = taps.weights / sum(taps.weights, 1, true);
-  const Tensor weights = with_trailing_axes(astype(taps.weights, x.dtype()), axes_after(x, axis));
-  if (options.antialias) return sum(read(taps.indices) * weights, axis < 0 ? axis : axis + 1);
-  // With few taps, a sum of terms fuses into one pass.
-  const auto term = [&](int64_t tap) {
-    return read(take(taps.indices, tap, 1)) * take(weights, tap, 1);
-  };
-  Tensor total = term(0);
-  for (int64_t tap = 1; tap < 2 * reach; ++tap) total = total + term(tap);
-  return total;
+  const Tensor weights = astype(taps.weights, x.dtype());
+  if (!options.antialias) {
+    return kBlend({x, clip(taps.indices, 0, length - 1), weights},
+                  {{"axis", axis}, {"taps", 2 * reach}});
+  }
+  return sum(read(taps.indices) * with_trailing_axes(weights, axes_after(x, axis)),
+             axis < 0 ? axis : axis + 1);
 }
 
 Tensor resize(const Tensor& x, const Ints& size, const Shape& axes, const ResizeOptions& options) {
   const Tensor counts = ensure_shape(size.tensor(), {std::ssize(axes)});
   const auto resized = [&](Tensor y) {
-    for (size_t i = 0; i < axes.size(); ++i) {
+    // An enlarged image is largest at the last axis that is taken, so that is the outermost.
+    for (size_t i = axes.size(); i-- > 0;) {
       const Tensor length = size_of(y, axes[i]);
       const Tensor count = take(counts, static_cast<int64_t>(i));
       const Tensor scale = astype(count, DType::kFloat64) / astype(length, DType::kFloat64);

@@ -101,7 +101,6 @@ Tensor selu(const Tensor& x) { return 1.0507009873554805 * elu(x, 1.673263242354
 Tensor softsign(const Tensor& x) { return x / (1 + abs(x)); }
 Tensor log_sigmoid(const Tensor& x) { return -softplus(-x); }
 Tensor hard_sigmoid(const Tensor& x, double slope) { return clip(x * slope + 0.5, 0, 1); }
-Tensor hard_swish(const Tensor& x) { return x * hard_sigmoid(x); }
 Tensor mish(const Tensor& x) { return x * tanh(softplus(x)); }
 
 Tensor rational_tanh(const Tensor& x) {

@@ -4,6 +4,7 @@
 #include "graph/content.h"
 #include "ops/batching.h"
 #include "ops/rules.h"
+#include "tensor/budget.h"
 
 namespace pullback {
 namespace {
@@ -210,12 +211,15 @@ Tensor scalar(const Operand& value, DType dtype) {
 
 Tensor full(const Ints& shape, const Operand& value, DType dtype) {
   const Tensor filled = broadcast_to(scalar(value, dtype), shape);
-  // The user may write to an array.
-  return filled.has_data() ? ir::wrap(clone(ir::array_of(filled))) : filled;
+  return filled.has_data() ? copy(filled) : filled;  // The user may write to an array.
 }
 
 Tensor zeros(const Ints& shape, DType dtype) {
-  return full(shape, ir::wrap(Array::scalar(0, dtype)), dtype);
+  const Tensor lengths = shape.tensor();
+  if (!lengths.has_data() || dtype >= DType::kString)
+    return full(lengths, ir::wrap(Array::scalar(0, dtype)), dtype);
+  require_within(Limit::kRank, lengths.size());
+  return ir::wrap(Array::zeros(dtype, ir::array_of(lengths).to_ints()));
 }
 
 Tensor ones(const Ints& shape, DType dtype) { return full(shape, 1, dtype); }

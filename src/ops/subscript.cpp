@@ -50,34 +50,50 @@ void check_entries(const Tensor& x, std::span<const Index> entries) {
     fail("{} indices are too many for rank {}", axes_used(entries), x.rank());
 }
 
-/// A slice's bound, in the range of int64.
-Operand bound(const Slice& range, bool is_stop) {
+/// A slice's bound in the range of int64, or nothing if it is a tensor.
+std::optional<int64_t> plain_bound(const Slice& range, bool is_stop) {
   const std::optional<Operand>& given = is_stop ? range.stop : range.start;
   if (!given) return is_stop == (range.step > 0) ? INT64_MAX : is_stop ? INT64_MIN : 0;
-  if (Access::tensor(*given).defined()) return Ints(Access::tensor(*given)).tensor();
-  const long double number = std::clamp<long double>(Access::number(*given), INT64_MIN, INT64_MAX);
+  if (Access::tensor(*given).defined()) return std::nullopt;
+  const auto number = static_cast<double>(Access::number(*given));
   if (!(number == std::floor(number))) fail("the bound of a slice must be an integer");
-  return static_cast<int64_t>(number);
+  // No axis is so long that rounding to a double could move a bound within it.
+  return number >= 0x1p63    ? INT64_MAX
+         : number <= -0x1p63 ? INT64_MIN
+                             : static_cast<int64_t>(number);
+}
+
+Tensor bound(const Slice& range, bool is_stop) {
+  const std::optional<int64_t> plain = plain_bound(range, is_stop);
+  if (plain) return scalar(*plain, DType::kInt64);
+  return scalar(Ints(Access::tensor(*(is_stop ? range.stop : range.start))).tensor(),
+                DType::kInt64);
 }
 
 /// A view by plain numbers, made without the ops. Nothing if the subscript has a tensor.
 std::optional<Array> plain_view(Array array, std::span<const Index> entries) {
+  const auto narrow = [&](size_t axis, int64_t start, int64_t length) {
+    array.shape[axis] = length;
+    if (array.size() != 0)
+      array.data += start * array.strides[axis] * static_cast<int64_t>(item_size(array.dtype));
+  };
   size_t axis = 0;
   for (const Index& entry : entries) {
     if (const auto* index = std::get_if<int64_t>(&entry)) {
       const int64_t length = array.shape[axis];
       if (*index < -length || *index >= length)
         fail("index {} is out of range for an axis of length {}", *index, length);
-      array = array.at(axis, *index < 0 ? *index + length : *index);
+      narrow(axis, *index < 0 ? *index + length : *index, 1);
+      array.shape.erase(axis);
+      array.strides.erase(axis);
     } else if (const auto* given = std::get_if<Slice>(&entry)) {
-      const Operand start = bound(*given, false);
-      const Operand stop = bound(*given, true);
-      if (Access::tensor(start).defined() || Access::tensor(stop).defined()) return std::nullopt;
-      const Range range =
-          resolve_range(array.shape[axis], static_cast<int64_t>(Access::number(start)),
-                        static_cast<int64_t>(Access::number(stop)), given->step);
-      array = array.narrowed(axis, range.start, range.length);
-      array.strides[axis++] *= range.step;
+      const std::optional<int64_t> start = plain_bound(*given, false);
+      const std::optional<int64_t> stop = plain_bound(*given, true);
+      if (!start || !stop) return std::nullopt;
+      const Range range = resolve_range(array.shape[axis], *start, *stop, given->step);
+      narrow(axis, range.start, range.length);
+      if (range.length > 1) array.strides[axis] *= range.step;
+      ++axis;
     } else if (std::holds_alternative<NewAxis>(entry)) {
       array.shape.insert(axis, 1);
       array.strides.insert(axis++, 1);
@@ -164,8 +180,8 @@ Picking apply_ranges(const Tensor& x, std::span<const Index> entries) {
   for (size_t i = 0; i < entries.size(); ++i) {
     const auto* range = std::get_if<Slice>(&entries[i]);
     if (range != nullptr && (range->start || range->stop || range->step != 1)) {
-      picking.view = slice(picking.view, scalar(bound(*range, false), DType::kInt64),
-                           scalar(bound(*range, true), DType::kInt64), places[i], range->step);
+      picking.view =
+          slice(picking.view, bound(*range, false), bound(*range, true), places[i], range->step);
     }
     if (std::holds_alternative<int64_t>(entries[i]) || std::holds_alternative<Tensor>(entries[i])) {
       picking.adjacent &= !interrupted;

@@ -2,6 +2,7 @@
 
 #include "ops/rules.h"
 #include "pullback/grad.h"
+#include "pullback/ops/math.h"
 
 namespace pullback {
 namespace {
@@ -108,6 +109,34 @@ const Op kGelu({.name = "gelu",
                   return {in[0] * normal_distribution(in[0])};
                 }});
 
+// These two find their slopes from the operand alone, so that training keeps nothing else.
+const Op kSilu({.name = "silu",
+                .dtypes = kFloats,
+                .flags = kElementwise,
+                .infer = first_type,
+                .vjp =
+                    [](Vjp& v) {
+                      const Tensor gate = sigmoid(v.input());
+                      return v.cotangent() * (gate + v.input() * gate * (1 - gate));
+                    },
+                .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                  return {in[0] * sigmoid(in[0])};
+                }});
+
+const Op kHardSwish({.name = "hard_swish",
+                     .dtypes = kFloats,
+                     .flags = kElementwise,
+                     .infer = first_type,
+                     .vjp =
+                         [](Vjp& v) {
+                           const Tensor& x = v.input();
+                           return where(x <= -3, 0,
+                                        v.cotangent() * where(x >= 3, 1, x * (1. / 3) + 0.5));
+                         },
+                     .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                       return {in[0] * clip(in[0] * (1. / 6) + 0.5, 0, 1)};
+                     }});
+
 const Op kBitwiseNot(elementwise("bitwise_not", kIntegers));
 const Op kLogicalNot(elementwise("logical_not", kBools));
 
@@ -166,7 +195,8 @@ Tensor sigmoid(const Tensor& x) { return kSigmoid({x}); }
 Tensor softplus(const Tensor& x) { return kSoftplus({x}); }
 Tensor relu(const Tensor& x) { return kRelu({x}); }
 Tensor leaky_relu(const Tensor& x, const Operand& slope) { return where(x > 0, x, x * slope); }
-Tensor silu(const Tensor& x) { return x * sigmoid(x); }
+Tensor silu(const Tensor& x) { return kSilu({x}); }
+Tensor hard_swish(const Tensor& x) { return kHardSwish({x}); }
 Tensor gelu(const Tensor& x) { return kGelu({x}); }
 
 Tensor elu(const Tensor& x, double alpha) {

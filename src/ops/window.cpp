@@ -74,6 +74,12 @@ Dims output_lengths(const Geometry& geometry) {
   return lengths;
 }
 
+bool is_pointwise(const Geometry& geometry) {
+  return std::ranges::all_of(geometry, [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 && axis.input == axis.output;
+  });
+}
+
 Dims image_shape(const ir::Inference& in, size_t i, size_t rank) {
   Dims shape = in.shape(i).value_or(Dims(rank, kUnknown));
   if (rank < 3 || shape.size() != rank) {

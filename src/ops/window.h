@@ -30,6 +30,9 @@ Geometry resolve_window(const ir::Attributes& attributes, const Dims& input, con
 
 Dims output_lengths(const Geometry& geometry);
 
+/// Whether each output reads the input at its own position, and no other.
+bool is_pointwise(const Geometry& geometry);
+
 /// The shape of operand `i`, which must be an image of `rank` axes.
 Dims image_shape(const ir::Inference& in, size_t i, size_t rank);
 

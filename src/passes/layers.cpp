@@ -1,6 +1,6 @@
-// A product absorbs what follows it: a normalisation with stored statistics, a bias, a residual and
-// a clamp or its gradient. Transposes and reshapes in between, which TensorFlow's layouts bring,
-// move to the end.
+// A product absorbs what follows it: a normalisation with stored statistics, a bias, a residual,
+// and an activation or a clamp's gradient. Transposes and reshapes in between, which TensorFlow's
+// layouts bring, move to the end.
 #include <algorithm>
 #include <cmath>
 #include <unordered_set>
@@ -17,6 +17,8 @@ namespace {
 
 using ir::Node;
 using ir::Value;
+
+constexpr std::string_view kActivations[] = {"gelu", "hard_swish", "sigmoid", "silu", "tanh"};
 
 bool is_product(const Node& node) {
   if (!node.is("matmul") && !node.is("conv") && !node.is("conv_transpose")) return false;
@@ -55,14 +57,15 @@ class Layer {
 
   /// Takes in the only reader of `last`, if it can.
   bool absorb(const Node& node) {
-    if (clamped_ || channels_ == kUnknown || !node.output()->type.shape) return false;
+    if ((closed_ && !node.is("transpose")) || channels_ == kUnknown || !node.output()->type.shape)
+      return false;
     const std::optional<Role> role = role_of(node);
     if (!role) return false;
     const bool is_second = node.inputs.size() > 1 && node.inputs[1] == last_;
     const Value* other = node.inputs[is_second ? 0 : node.inputs.size() - 1];
     steps_.push_back({*role, &node, role == Role::kGate ? gate_of(node)->value : other});
     has_addend_ |= role == Role::kAddend;
-    clamped_ = role == Role::kClamp || role == Role::kGate;
+    closed_ |= role >= Role::kClamp;
     last_ = node.output();
     return true;
   }
@@ -78,6 +81,8 @@ class Layer {
         views.push_back(&node);
       } else if (step.role == Role::kClamp) {
         std::tie(epilogue.low, epilogue.high) = *bounds_of(node);
+      } else if (step.role == Role::kActivation) {
+        epilogue.activation = node.op->name;
       } else if (step.role == Role::kAddend) {
         epilogue.addend = undo(views, operand);
       } else if (step.role == Role::kGate) {
@@ -89,12 +94,13 @@ class Layer {
     }
     inputs[1] = packed(inputs[1]);
     Tensor result = ops::layer(*product_.op, inputs, product_.attributes, epilogue);
+    if (cancel_out(views)) return result;
     for (const Node* view : views) result = (*view->op)({result, copies[view->inputs[1]]});
     return result;
   }
 
  private:
-  enum class Role : std::uint8_t { kView, kScale, kShift, kAddend, kClamp, kGate };
+  enum class Role : std::uint8_t { kView, kScale, kShift, kAddend, kClamp, kGate, kActivation };
   struct Step {
     Role role;
     const Node* node;
@@ -118,6 +124,7 @@ class Layer {
     }
     if (result->type.shape != last_->type.shape) return std::nullopt;
     if (bounds_of(node)) return Role::kClamp;
+    if (std::ranges::count(kActivations, node.op->name) != 0) return Role::kActivation;
     if (const std::optional<Gate> gate = gate_of(node)) {
       const bool fits =
           node.inputs[2] == last_ && last_->type.is_static() && gate->value->type == last_->type;
@@ -171,6 +178,14 @@ class Layer {
     return low && high && *low <= *high ? std::optional(std::pair(*low, *high)) : std::nullopt;
   }
 
+  static bool cancel_out(const std::vector<const Node*>& views) {
+    if (views.size() != 2 || !views[0]->is("transpose") || !views[1]->is("transpose")) return false;
+    const Dims& first = *views[0]->inputs[1]->content;
+    Dims order = normalize_axes(*views[1]->inputs[1]->content, first.size());
+    for (int64_t& axis : order) axis = first[axis];
+    return order == iota(order.size());
+  }
+
   static Tensor undo(const std::vector<const Node*>& views, Tensor x) {
     for (size_t i = views.size(); i-- > 0;) {
       const Node& view = *views[i];
@@ -219,7 +234,7 @@ class Layer {
   int64_t channels_;
   std::vector<Step> steps_;
   bool has_addend_ = false;
-  bool clamped_ = false;
+  bool closed_ = false;
 };
 
 }  // namespace

@@ -73,7 +73,7 @@ Program resolve(Program program, bool optimize) {
 }
 
 Program lower(Program program) {
-  program = fuse_layers(pack_weights(program));
+  program = fuse_separable(fuse_layers(pack_weights(program)));
   return fuse_chains(program);
 }
 

@@ -53,12 +53,14 @@ Program lower(Program program);
 
 /// Folds literals, merges equal nodes, drops those that do nothing, and hoists invariants.
 Program simplify(const Program& program);
-/// Recognises layer norm, GELU, softmax and attention in their decomposed forms.
+/// Recognises layer norm, GELU, swish, softmax and attention in their decomposed forms.
 Program raise(const Program& program);
 /// Drops the results of branches and the state of loops that are unused or never change.
 Program prune(Program program);
-/// Gives products their biases, residuals and clamps, and packs their frozen weights.
+/// Gives products their biases, residuals and activations, and packs their frozen weights.
 Program fuse_layers(const Program& program);
+/// Joins frozen depthwise layers with the 1 x 1 layers around them.
+Program fuse_separable(const Program& program);
 /// Packs the frozen weights of recurrences and of products of 8-bit integers.
 Program pack_weights(const Program& program);
 /// Joins neighbouring elementwise ops.

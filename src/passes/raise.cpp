@@ -7,6 +7,7 @@
 #include "ops/rules.h"
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "pullback/ops/math.h"
 #include "pullback/ops/nn.h"
 
 namespace pullback::passes {
@@ -86,6 +87,24 @@ Tensor raise_gelu(ir::Rewriter& copies, Match y) {
   return {};
 }
 
+/// `x`, of clip(x / 6 + 0.5, 0, 1).
+Match hard_gated(Match gate) {
+  const Match ramp = gate.as("clip");
+  if (!ramp[1].equals(0) || !ramp[2].equals(1)) return {};
+  return ramp[0].as("add").beside(0.5).as("multiply").beside(1. / 6);
+}
+
+/// `x` times its own sigmoid, or its hard one.
+Tensor raise_swish(ir::Rewriter& copies, Match y) {
+  for (const size_t side : {0, 1}) {
+    const Match x = y.as("multiply")[side];
+    if (!x || y->type != x->type) continue;
+    if (y[1 - side].as("sigmoid")[0].same(x)) return silu(copies[x.value()]);
+    if (x->type.shape && hard_gated(y[1 - side]).same(x)) return hard_swish(copies[x.value()]);
+  }
+  return {};
+}
+
 /// e / sum(e), with e = exp(x - max(x)).
 Tensor raise_softmax(ir::Rewriter& copies, Match y) {
   const Match weights = y.as("divide")[0].as("exp");
@@ -149,7 +168,8 @@ Program raise(const Program& program) {
       program,
       [](ir::Rewriter& copies, const ir::Node& node, const Tensors&) -> std::optional<Tensors> {
         if (!may_end_pattern(node)) return std::nullopt;
-        for (const auto pattern : {raise_layer_norm, raise_gelu, raise_softmax, raise_attention}) {
+        for (const auto pattern :
+             {raise_layer_norm, raise_gelu, raise_swish, raise_softmax, raise_attention}) {
           const Tensor raised = pattern(copies, node.output());
           if (raised.defined()) return Tensors{raised};
         }

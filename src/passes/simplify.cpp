@@ -103,6 +103,36 @@ Tensor take_as_slice(const Node& node) {
                  node.output()->type.shape->to_vector());
 }
 
+/// A convolution skips its own padding, where zeros that were written out must be multiplied.
+Tensor with_own_padding(const Node& conv) {
+  const Match image = conv.inputs[0];
+  const Match padded = (image.as("transpose") ? image[0] : image).as("pad");
+  std::optional<Dims> amounts[] = {padded[2].ints(), padded[3].ints()};
+  if (!padded[1].equals(0) || !amounts[0] || !amounts[1] || !image->type.shape ||
+      conv.attributes.integer("padding") != static_cast<int64_t>(Padding::kExplicit)) {
+    return {};
+  }
+  const size_t rank = image->type.shape->size();
+  const std::optional<Dims> order = image.same(padded) ? iota(rank) : image[1].ints();
+  if (!order) return {};
+  ir::Attributes attributes = conv.attributes;
+  for (const size_t side : {0, 1}) {
+    const char* name = side == 0 ? "before" : "after";
+    Dims total = attributes.get<Dims>(name);
+    if (total.empty()) total = Dims(rank - 2, 0);
+    for (size_t axis = 0; axis < rank; ++axis) {
+      const int64_t amount = (*amounts[side])[normalize_axis((*order)[axis], rank)];
+      if (amount < 0 || amount > (axis < 2 ? 0 : INT16_MAX)) return {};
+      if (axis >= 2) total[axis - 2] += amount;
+    }
+    attributes = attributes.with(name, total);
+  }
+  const Tensor bare = wrap(padded[0].value());
+  return (*conv.op)(
+      {image.same(padded) ? bare : transpose(bare, order->to_vector()), wrap(conv.inputs[1])},
+      attributes);
+}
+
 /// Something cheaper that equals the node's only output, if there is anything.
 Tensor simpler(const Node& node) {
   const Match result = node.output();
@@ -128,6 +158,7 @@ Tensor simpler(const Node& node) {
     return wrap(x.value());
   }
   if (node.is("transpose")) return simpler_transpose(node);
+  if (node.is("conv")) return with_own_padding(node);
   if (node.is("take")) return take_as_slice(node);
   if (!node.op->has(ir::kElementwise)) return {};
   Tensor plain = node.inputs.size() == 2 ? simpler_arithmetic(node) : Tensor();

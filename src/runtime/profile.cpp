@@ -19,6 +19,8 @@ double multiplications(const ir::Node& node, const ir::Types& in, const ir::Type
   if (name.starts_with("conv_transpose")) return elements(in[0]) * per_row(in[1]);
   if (name == "conv_weight_grad") return elements(in[1]) * per_row(out[0]);
   if (name == "conv" || name == "conv_layer") return elements(out[0]) * per_row(in[1]);
+  if (name == "separable_layers")
+    return node.attributes.object<ops::Separable>("layers").multiply_adds;
   if (name == "attention") return elements(out[0]) * last(in[1]) * (1 + last(in[0]) / last(out[0]));
   if (name == "attention_backward")
     return 2 * (elements(out[0]) + elements(in.back())) * last(in[1]);

@@ -70,7 +70,8 @@ CASES = [
         nonzero(9),
     ),
     Case("wrap_index", op("wrap_index"), np.remainder, np.arange(-4, 4), 4),
-    Case("", pb.silu, lambda x: x / (1 + np.exp(-x)), reals(8)),
+    Case("silu", pb.silu, lambda x: x / (1 + np.exp(-x)), reals(8)),
+    Case("hard_swish", pb.hard_swish, lambda x: x * np.clip(x / 6 + 0.5, 0, 1), 4 * reals(16)),
     Case("", pb.elu, lambda x: np.where(x > 0, x, np.expm1(x)), reals(8)),
     Case("", pb.leaky_relu, lambda x: np.where(x > 0, x, x / 100), reals(8)),
     Case(

@@ -44,7 +44,7 @@ def as_map(x):
 
 CASES = [
     Case(
-        "",
+        "blend",
         lambda x: pb.resize(x, [7], [1]),
         lambda x: interpolated(x, (np.arange(7) + 0.5) * 4 / 7 - 0.5),
         reals(2, 4),

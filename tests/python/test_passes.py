@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from pullback._core import _internal
+from targets import target  # noqa: F401
 
 import pullback as pb
 
@@ -58,6 +59,12 @@ PATTERNS = [
     ("gelu", True, lambda x, y: x * (pb.erf(x / ROOT_TWO) + 1) * 0.5),
     ("gelu", True, lambda x, y: (0.5 * x) * (1 + pb.erf(x * (1 / ROOT_TWO)))),
     ("gelu", True, lambda x, y: x * (0.5 * pb.erfc(-x / ROOT_TWO))),
+    ("silu", True, lambda x, y: pb.sigmoid(x) * x),
+    ("silu", False, lambda x, y: pb.sigmoid(x) * y),
+    ("hard_swish", True, lambda x, y: x * pb.hard_sigmoid(x)),
+    ("hard_swish", False, lambda x, y: x * pb.hard_sigmoid(x, 0.2)),
+    ("hard_swish", False, lambda x, y: x * pb.clip(x * (1 / 6) + 0.5, 0, 0.9)),
+    ("hard_swish", False, lambda x, y: y * pb.hard_sigmoid(x)),
     ("gelu", False, lambda x, y: x * (pb.erf(x / 1.414) + 1) * 0.5),
     ("gelu", False, lambda x, y: y * (pb.erf(x / ROOT_TWO) + 1) * 0.5),
     ("gelu", False, lambda x, y: x * (pb.erf(x / ROOT_TWO) + 1) * 0.25),
@@ -104,6 +111,64 @@ def test_an_operand_along_another_axis_is_no_bias(bench, shape):
     assert bench.steps(y + bench.weight(*shape)) == ["conv_layer", "add"]
 
 
+@pytest.mark.usefixtures("target")
+@pytest.mark.parametrize("activation", [pb.gelu, pb.hard_swish, pb.sigmoid, pb.silu, pb.tanh])
+def test_every_kind_of_product_takes_in_an_activation(bench, activation):
+    image = bench.input(2, 20, 17, 18) / 8
+    for product in [
+        bench.input(13, 700) / 32 @ bench.weight(700, 70),
+        bench.input(2, 40) @ pb.transpose(bench.input(50, 40)),
+        pb.conv(image, bench.weight(70, 20, 3, 3) / 4),
+        pb.conv(image, bench.weight(6, 10, 2, 5), groups=2),
+        pb.conv(image, bench.weight(20, 1, 3, 3), groups=20),
+        pb.conv_transpose(image, bench.weight(20, 5, 3, 3), [35, 37], strides=[2, 2]),
+    ]:
+        assert bench.steps(activation(product))[-1].endswith("_layer")
+
+
+@pytest.mark.parametrize(
+    ("before", "options", "folds"),
+    [
+        ([0, 1, 2, 0], {}, True),
+        ([0, 1, 2, 0], {"value": 1}, False),
+        ([0, 1, 2, 0], {"mode": "edge"}, False),
+        ([1, 1, 2, 0], {}, False),
+        ([0, -1, 2, 0], {}, False),
+    ],
+)
+def test_a_convolution_takes_in_zeros_around_its_image(bench, before, options, folds):
+    padded = pb.pad(bench.input(2, 6, 7, 3), before, [0, 0, 1, 0], **options)
+    y = pb.conv(pb.transpose(padded, [0, 3, 1, 2]), bench.weight(4, 3, 3, 3), strides=[2, 1])
+    assert (bench.steps(y) == ["transpose", "conv_layer"]) == folds
+
+
+@pytest.mark.usefixtures("target")
+@pytest.mark.parametrize("seed", range(9))
+def test_a_depthwise_layer_runs_in_bands_with_its_neighbours(bench, seed):
+    random = np.random.default_rng(seed)
+    wide = int(random.integers(70, 120))
+    shape = (int(random.integers(1, 4)), 5, *map(int, random.integers(70, 90, 2)))
+
+    def layer(x, *weight, **window):
+        y = pb.conv(x, bench.weight(*weight) / math.prod(weight[1:]) ** 0.5, **window)
+        return random.choice([pb.relu, pb.silu])(y + bench.weight(weight[0], 1, 1))
+
+    y = layer(bench.input(*shape), wide, 5, 1, 1) if seed % 3 else bench.input(1, wide, *shape[2:])
+    y = layer(
+        y,
+        *(wide, 1, *map(int, random.integers(1, 6, 2))),
+        groups=wide,
+        strides=random.integers(1, 3, 2).tolist(),
+        dilations=random.integers(1, 3, 2).tolist(),
+        before=random.integers(0, 7, 2).tolist(),
+        after=random.integers(0, 7, 2).tolist(),
+    )
+    if seed % 3 != 1:
+        y = pb.conv(y, bench.weight(7, wide, 1, 1) / 10)
+        y = y + bench.input(*y.shape)
+    assert bench.steps(y) == ["separable_layers"]
+
+
 def test_a_fetched_product_is_not_fused_away(bench):
     product = bench.input(5, 3) @ bench.weight(3, 4)
     y = pb.relu(product + bench.weight(4))
@@ -130,7 +195,7 @@ def test_a_loop_drops_unused_state_and_packs_its_weight_once(bench):
 
     x = bench.input(2, 3)
     state = pb.while_loop(lambda count, *_: count < 3, body, [0, x, bench.weight(3, 3), x])
-    assert set(bench.steps(state[1])) - {""} == {"matmul_layer", "tanh", "add+less"}
+    assert set(bench.steps(state[1])) - {""} == {"matmul_layer", "add+less"}
 
 
 def test_what_can_fail_stays_in_a_region_that_may_not_run():

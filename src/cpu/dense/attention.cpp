@@ -50,7 +50,7 @@ void weigh(T* scores, int64_t rows, int64_t length, int64_t step, T scale, Matri
       T* row = scores + (first + r) * step;
       auto total = hn::Zero(d);
       for (int64_t i = 0; i < length; i += kLanes) {
-        const auto weight = math::exp_nonpositive(hn::LoadU(d, row + i) - per_row[r]);
+        const auto weight = math::exp_bounded(hn::LoadU(d, row + i) - per_row[r]);
         hn::StoreU(weight, d, row + i);
         total += weight;
       }

@@ -33,12 +33,7 @@ Convolution convolution_of(const Call& call, const Dims& input, const Dims& weig
 
 Method method_for(const Convolution& shape, const Dims& weight, DType dtype) {
   if (is_depthwise(weight, shape.groups)) return Method::kDepthwise;
-  if (shape.groups == 1 && std::ranges::all_of(shape.geometry, [](const ops::WindowAxis& axis) {
-        return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 &&
-               axis.input == axis.output;
-      })) {
-    return Method::kPointwise;
-  }
+  if (shape.groups == 1 && ops::is_pointwise(shape.geometry)) return Method::kPointwise;
   return dtype == DType::kFloat32 && suits_winograd(shape) ? Method::kWinograd : Method::kDirect;
 }
 

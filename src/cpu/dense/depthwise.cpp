@@ -59,6 +59,7 @@ void filter_pixels(const Box& box, const Pixels& pixels, int64_t first, int64_t 
     }
     finish_tile(sums, pass.finish, pass.result, pixels.result + first, channel, count);
   });
+  pass.finish.activate(pass.result, {.offsets = pixels.result}, first, first + kRows, channels);
 }
 
 /// Adds to the gradient, a row for each tap, of `kRows` taps from `first`.

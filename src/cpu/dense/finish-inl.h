@@ -74,7 +74,7 @@ HWY_INLINE void finish_tile(VectorOf<T> (&sums)[kRows][kVectors], const Finish<T
         sums[r][v] = gated(sums[r][v], load_up_to(gate + v * kLanes, count(v)), low, high);
       }
     }
-  } else if (!finish.is_linear()) {
+  } else if (finish.clips()) {
     PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
       PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
         sums[r][v] = math::at_most(math::at_least(sums[r][v], low), high);

@@ -126,9 +126,10 @@ void multiply_unpacked(const Product<T>& p, const Blocking& blocking, T* workspa
   for (int64_t i = 0; blocking.interleaves_a && i < blocking.rows; ++i) {
     offsets[i] = i / kTileRows * blocking.group_step() + i % kTileRows;
   }
-  Block<T> block{.segments = {&kWhole, 1},
-                 .a_rows = blocking.interleaves_a ? Rows{.offsets = offsets} : Rows{p.a.row_step},
-                 .a_step = blocking.interleaves_a ? kTileRows : p.a.column_step};
+  Block<T> block{
+      .segments = {&kWhole, 1},
+      .a_rows = blocking.interleaves_a ? RowStarts{.offsets = offsets} : RowStarts{p.a.row_step},
+      .a_step = blocking.interleaves_a ? kTileRows : p.a.column_step};
   for (int64_t row = 0; row < p.rows; row += blocking.rows) {
     block.rows = std::min(blocking.rows, p.rows - row);
     int64_t k = 0;
@@ -183,6 +184,7 @@ void multiply_by_dots(const Product<T>& p) {
       }
     }
   }
+  p.finish.activate(p.c, {p.c_step}, 0, p.rows, p.columns);
 }
 
 /// A single column of results fills vectors only when it is computed as a row.

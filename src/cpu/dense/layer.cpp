@@ -1,39 +1,31 @@
 #include "cpu/dense/layer.h"
 
+#include "cpu/rows.h"
 #include "tensor/convert.h"
 #include "tensor/lasting.h"
 #include "tensor/layout.h"
 
 namespace pullback::cpu {
 
-Epilogue::Epilogue(const ir::Call& call, size_t operands) {
+Epilogue::Epilogue(const ir::Call& call, const ir::Attributes& layer, size_t operands)
+    : end(operands) {
   if (!call.op.has(ir::kLowered)) return;
-  if (call.attributes.flag("bias")) bias = operands++;
-  if (call.attributes.flag("addend")) addend = operands++;
-  if (call.attributes.flag("gate")) gate = operands;
-  low = call.attributes.get<double>("low");
-  high = call.attributes.get<double>("high");
+  if (layer.flag("bias")) bias = end++;
+  if (layer.flag("addend")) addend = end++;
+  if (layer.flag("gate")) gate = end++;
+  low = layer.get<double>("low");
+  high = layer.get<double>("high");
+  activation = find_loop(layer.get<std::string>("activation"), call.types[0].dtype);
 }
 
 Target::Target(ir::Call& call, const Epilogue& epilogue, const Dims& strides, int64_t columns)
-    : low(epilogue.low), high(epilogue.high) {
-  if (epilogue.bias != 0) {
-    if (const Array& given = call.input(epilogue.bias); given.size() != columns) {
-      call.inputs[epilogue.bias] = given.view({columns}, {0});
-    }
-    bias = call.contiguous_input(epilogue.bias).data;
+    : call_(call), epilogue_(epilogue) {
+  if (epilogue.bias != 0 && call.input(epilogue.bias).size() != columns) {
+    call.inputs[epilogue.bias] = call.input(epilogue.bias).view({columns}, {0});
   }
-  if (epilogue.gate != 0) {
-    if (const Array& given = call.input(epilogue.gate);
-        !same_layout(given.shape, given.strides, strides)) {
-      Array arranged = Array::empty(given.dtype, given.shape, strides, *call.environment.scratch);
-      copy(given, arranged);
-      call.inputs[epilogue.gate] = std::move(arranged);
-    }
-    gate = call.input(epilogue.gate).data;
-  }
+  if (epilogue.gate != 0) gate_ = with_strides(call, epilogue.gate, strides).data;
   if (epilogue.addend == 0) {
-    output = call.allocate(0, strides).data;
+    output_ = call.allocate(0, strides).data;
     return;
   }
   const Array& given = call.input(epilogue.addend);
@@ -43,8 +35,8 @@ Target::Target(ir::Call& call, const Epilogue& epilogue, const Dims& strides, in
                             ? call.outputs[0].emplace<Array>(given.view(given.shape, strides))
                             : call.allocate(0, strides);
   if (!alike) copy(given, result);
-  output = result.data;
-  addend = alike ? given.data : output;
+  output_ = result.data;
+  addend_ = alike ? given.data : output_;
 }
 
 const Packed* packed_input(const ir::Call& call, size_t i) {

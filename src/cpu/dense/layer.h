@@ -9,37 +9,53 @@ namespace pullback::cpu {
 /// The epilogue's attributes, which are slow to look up on each call.
 struct Epilogue {
   /// Those of a `*_layer` op whose own operands number `operands`; for another op, none.
-  Epilogue(const ir::Call& call, size_t operands);
+  Epilogue(const ir::Call& call, size_t operands) : Epilogue(call, call.attributes, operands) {}
+  /// Those of one of the layers that an op consists of.
+  Epilogue(const ir::Call& call, const ir::Attributes& layer, size_t operands);
+
+  /// The part of it that does not depend on where the result lies.
+  template <class T>
+  [[nodiscard]] Finish<T> finish(ir::Call& call) const {
+    return {.bias = bias != 0 ? call.contiguous_input(bias).as<T>() : nullptr,
+            .low = static_cast<T>(low),
+            .high = static_cast<T>(high),
+            .activation = activation};
+  }
 
   size_t bias = 0;  ///< The index of that operand, or 0.
   size_t addend = 0;
   size_t gate = 0;
+  size_t end;  ///< The index after its last operand.
   double low = -Finish<double>::kInfinity;
   double high = Finish<double>::kInfinity;
+  Loop activation = nullptr;
 };
 
 /// An output, with the operands of its epilogue laid out as `Finish` needs them.
-struct Target {
+class Target {
+ public:
   /// Makes output 0. It takes the addend's place if nothing else needs that.
   Target(ir::Call& call, const Epilogue& epilogue, const Dims& strides, int64_t columns);
 
   template <class T>
   [[nodiscard]] T* data() const {
-    return reinterpret_cast<T*>(output);
+    return reinterpret_cast<T*>(output_);
   }
 
   template <class T>
   [[nodiscard]] Finish<T> finish() const {
-    return {reinterpret_cast<const T*>(bias), reinterpret_cast<const T*>(addend),
-            reinterpret_cast<const T*>(gate), static_cast<T>(low), static_cast<T>(high)};
+    Finish<T> whole = epilogue_.finish<T>(call_);
+    whole.addend = reinterpret_cast<const T*>(addend_);
+    whole.gate = reinterpret_cast<const T*>(gate_);
+    return whole;
   }
 
-  std::byte* output = nullptr;
-  const std::byte* bias = nullptr;
-  const std::byte* addend = nullptr;
-  const std::byte* gate = nullptr;
-  double low;
-  double high;
+ private:
+  ir::Call& call_;
+  const Epilogue& epilogue_;
+  std::byte* output_ = nullptr;
+  const std::byte* addend_ = nullptr;
+  const std::byte* gate_ = nullptr;
 };
 
 /// Operand `i` if it is a packed weight, else null.

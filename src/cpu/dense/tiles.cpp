@@ -177,6 +177,7 @@ void multiply(const Block<T>& block) {
     };
     if (wide_end > 0) strip(kVectors)(block, row, 0, wide_end, prefetcher);
     if (narrow > 0) strip(narrow)(block, row, wide_end, block.columns, prefetcher);
+    block.finish.activate(block.c, block.c_rows, row, row + height, block.columns);
     row += height;
   }
 }

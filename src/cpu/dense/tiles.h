@@ -3,6 +3,7 @@
 #include <limits>
 #include <span>
 
+#include "cpu/loops.h"
 #include "tensor/dims.h"
 
 // The innermost loops of products and convolutions, compiled for each instruction set.
@@ -15,7 +16,7 @@ inline constexpr int64_t kInterleaveSlack = 2;
 inline constexpr int64_t kLineBytes = 64;
 
 /// Where the rows of a matrix start: at the listed offsets, or else `step` apart.
-struct Rows {
+struct RowStarts {
   int64_t step = 0;
   const int64_t* offsets = nullptr;
 
@@ -28,8 +29,8 @@ struct Segment {
   int64_t b = 0;  ///< Its first row of B.
 };
 
-/// What happens to a sum before it is stored: clip(sum + bias + addend, low, high). With a gate,
-/// it is not clipped, but is zero wherever gate <= low or gate >= high.
+/// What becomes of a sum: activation(clip(sum + bias + addend, low, high)). With a gate, it is not
+/// clipped, but is zero wherever gate <= low or gate >= high.
 template <class T>
 struct Finish {
   static constexpr T kInfinity = std::numeric_limits<T>::infinity();
@@ -39,9 +40,24 @@ struct Finish {
   const T* gate = nullptr;    ///< Laid out like the result.
   T low = -kInfinity;
   T high = kInfinity;
+  Loop activation = nullptr;
 
+  [[nodiscard]] bool clips() const { return low != -kInfinity || high != kInfinity; }
   [[nodiscard]] bool is_linear() const {
-    return gate == nullptr && low == -kInfinity && high == kInfinity;
+    return gate == nullptr && !clips() && activation == nullptr;
+  }
+
+  /// Applies the activation to rows `first` to `last`, which have just been stored and so are still
+  /// in the nearest cache. One with a negative offset is left out.
+  void activate(T* result, RowStarts rows, int64_t first, int64_t last, int64_t columns) const {
+    while (activation != nullptr && first < last) {
+      const int64_t start = rows[first];
+      int64_t count = columns;
+      while (++first < last && start >= 0 && rows[first] == start + count) count += columns;
+      if (start < 0) continue;
+      const Source stored{result + start, Source::kConsecutive};
+      activation(&stored, result + start, count);
+    }
   }
 
   /// The same for the part of the result that starts at `offset`, which lies in `column`.
@@ -49,7 +65,7 @@ struct Finish {
     const auto moved = [](const T* data, int64_t by) {
       return data != nullptr ? data + by : nullptr;
     };
-    return {moved(bias, column), moved(addend, offset), moved(gate, offset), low, high};
+    return {moved(bias, column), moved(addend, offset), moved(gate, offset), low, high, activation};
   }
 
   /// The share of one of several passes that add up in `sums`.
@@ -95,11 +111,11 @@ struct Block {
   int64_t depth = 0;  ///< Of each segment.
   std::span<const Segment> segments;
   const T* a = nullptr;
-  Rows a_rows;
+  RowStarts a_rows;
   int64_t a_step = 1;  ///< Along a segment.
   Panels<T> b;
   T* c = nullptr;
-  Rows c_rows;
+  RowStarts c_rows;
   Finish<T> finish;
   Upcoming upcoming;
 };

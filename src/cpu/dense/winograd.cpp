@@ -291,6 +291,8 @@ class Filtering {
       tiling_.for_tile<kResultSide>(
           first + i, [&](int64_t pixel, int64_t offset) { offsets[pixel] = offset; });
       output(sums.at(i * band_), channels, finish, pass_.result + channel, offsets);
+      finish.activate(pass_.result + channel, {.offsets = offsets}, 0, std::size(offsets),
+                      channels);
     }
   }
 

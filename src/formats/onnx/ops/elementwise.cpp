@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "formats/onnx/ops/shared.h"
+#include "pullback/ops/math.h"
 
 namespace pullback::onnx {
 namespace {
@@ -93,7 +94,6 @@ Tensor hard_sigmoid(const Tensor& x, double alpha, double beta) {
 }
 
 Tensor softsign(const Tensor& x) { return x / (1 + abs(x)); }
-Tensor hard_swish(const Tensor& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
 Tensor mish(const Tensor& x) { return x * tanh(softplus(x)); }
 
 template <Tensor (*kFunction)(const Tensor&)>

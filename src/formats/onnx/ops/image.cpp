@@ -67,7 +67,7 @@ Tensor resized(const Tensor& x, const Resizing& resizing) {
   const bool blends = resizing.options.interpolation != Interpolation::kNearest;
   Tensor y = !blends ? x : is_float(x.dtype()) ? widened(x) : exact(x);
   Tensor is_outside = scalar(false, DType::kBool);
-  for (int64_t i = 0; i < std::ssize(resizing.axes); ++i) {
+  for (int64_t i = std::ssize(resizing.axes); i-- > 0;) {  // In the order that `resize` takes.
     const int64_t axis = resizing.axes[i];
     const Tensor length = size_of(x, axis);
     const Tensor scale = take(resizing.scales, i);

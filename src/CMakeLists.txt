@@ -6,6 +6,9 @@ set_source_files_properties(${hot} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE
   "$<$<CONFIG:Release>:-O2>;-fno-math-errno;-fopenmp-simd")
 set_property(SOURCE cpu/factorizations.cpp cpu/special.cpp APPEND PROPERTY COMPILE_OPTIONS
   "-isystem${eigen3_INCLUDE_DIRS}")
+# On x86, GCC interleaves independent chains of instructions only if it is asked to.
+set_property(SOURCE cpu/vector_loops.cpp APPEND PROPERTY COMPILE_OPTIONS
+  "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>")
 set_source_files_properties(c_api/c_api.cpp PROPERTIES
   COMPILE_DEFINITIONS PULLBACK_VERSION="${PROJECT_VERSION}")
 

@@ -31,6 +31,15 @@ HWY_INLINE void apply(const Source* operands, void* result, int64_t count, V (*)
   const Source in[] = {operands[I]...};
   auto* out = static_cast<T*>(result);
   int64_t i = 0;
+  // One vector's way through a long function is a chain of waits, which others can fill.
+  for (; lanes > 1 && i + 3 * lanes <= count; i += 3 * lanes) {
+    const V first = Function(hn::LoadU(d, in[I].template at<T>(i))...);
+    const V second = Function(hn::LoadU(d, in[I].template at<T>(i + lanes))...);
+    const V third = Function(hn::LoadU(d, in[I].template at<T>(i + 2 * lanes))...);
+    hn::StoreU(first, d, out + i);
+    hn::StoreU(second, d, out + i + lanes);
+    hn::StoreU(third, d, out + i + 2 * lanes);
+  }
   for (; i + lanes <= count; i += lanes) {
     hn::StoreU(Function(hn::LoadU(d, in[I].template at<T>(i))...), d, out + i);
   }

@@ -155,21 +155,7 @@ Array usable_value(const Slot& slot, const Array& value) {
              ? ""
              : fmt::format("; run its initialiser \"{}\" first", slot.initializer));
   }
-  if (value.aligned()) return value;
-  // A slice at a time, so that the mapped pages and their copy are never both whole in memory.
-  Array aligned = Array::empty(value.dtype, value.shape);
-  if (!value.contiguous()) {
-    copy(value, aligned);
-    return aligned;
-  }
-  constexpr int64_t kSlice = 1 << 19;
-  for (int64_t start = 0; start < value.size(); start += kSlice) {
-    const Dims length{std::min(kSlice, value.size() - start)};
-    const Array part = value.view(length, {1}, start);
-    copy(part, aligned.view(length, {1}, start));
-    release_pages(part);
-  }
-  return aligned;
+  return aligned(value);
 }
 
 Slot* slot_of(const Value* value) {

@@ -238,10 +238,27 @@ class Simplifier {
       const Node& source = *ir::value_of(other)->node;
       return {source.id > node.id ? settle(source)[ir::value_of(other)->index] : other};
     }
+    if (const Tensor gated = gated_while_pooled(node); gated.defined()) return {gated};
     Region& home = home_for(node);
     if (&home == node.region) return merged(node);
     const ir::Scope outside(home);
     return merged(add_node(*home.module, *node.op, node.inputs, node.attributes));
+  }
+
+  /// The gradient of a relu before a max pool. Only a window's maximum gets a cotangent, so that
+  /// can be gated while it is still pooled.
+  Tensor gated_while_pooled(const Node& node) {
+    const Match choice = Match(node.output()).as("where");
+    const Match test = choice[0].as("less_equal");
+    const Match spread = choice[2].as("max_unpool");
+    if (!choice[1].equals(0) || !test[1].equals(0) || !test[0].same(spread[0]) ||
+        !same_shape(choice, spread)) {
+      return {};
+    }
+    const Tensor image = wrap(spread[0].value());
+    const ir::Attributes& window = spread->node->attributes;
+    const Tensor pooled = merged(*ir::value_of(ir::op_named("max_pool")({image}, window))->node)[0];
+    return (*spread->node->op)({image, where(pooled <= 0, 0, wrap(spread[1].value()))}, window);
   }
 
   /// The outputs of an earlier node that does the same, or else the node's own.

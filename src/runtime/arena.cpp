@@ -53,6 +53,11 @@ std::byte* Arena::extend(std::vector<Segment>& segments, std::size_t size) {
     const std::size_t more = grown(segment->top + size - segment->usable);
     MemoryBudget::take(more);
     if (mprotect(segment->usable, more, PROT_READ | PROT_WRITE) != 0) return nullptr;
+#ifdef MADV_POPULATE_WRITE
+    // One call costs less than a fault for each small page.
+    if (&segments == &segments_ && segment->usable + more <= segment->begin + kHugePagesFrom)
+      madvise(segment->usable, more, MADV_POPULATE_WRITE);
+#endif
     segment->usable += more;
     backed_ += static_cast<std::int64_t>(more);
   }

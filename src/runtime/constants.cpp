@@ -50,10 +50,21 @@ std::string recipe_of(const Value* value, const Snapshots& stored) {
   return key;
 }
 
+/// A file's weight is often misaligned. It need not be copied if it is only viewed and packed.
+bool takes_misaligned(const Node& node) {
+  return node.is("transpose") || node.is("squeeze") || node.is("slice") || node.is("pack_matrix") ||
+         node.is("pack_filter") || node.is("pack_recurrent");
+}
+
+void align(Datum& datum) {
+  if (auto* array = std::get_if<Array>(&datum)) *array = aligned(*array);
+}
+
 std::vector<Datum> compute(const Node& node, std::vector<Datum> inputs, const Snapshots& stored) {
   if (const Array* literal = literal_of(node.output())) return {*literal};
   if (const ir::Slot* slot = slot_of(node.output())) {
-    return {usable_value(*slot, stored.at(slot).value)};
+    const Array& value = stored.at(slot).value;
+    return {value.defined() && is_float(value.dtype) ? value : usable_value(*slot, value)};
   }
   try {
     return evaluate(*node.op, node.attributes, std::move(inputs));
@@ -77,6 +88,7 @@ std::unordered_map<const Value*, Datum> compute(const Values& values, const Snap
       std::vector<Array> spent;
       for (const Value* input : node->inputs) {
         Datum& datum = data.at(input);
+        if (!takes_misaligned(*node)) align(datum);
         const bool is_last = --readers[input] == 0;
         const auto* array = std::get_if<Array>(&datum);
         if (is_last && array != nullptr && array->buffer->allocator == nullptr) {
@@ -88,6 +100,7 @@ std::unordered_map<const Value*, Datum> compute(const Values& values, const Snap
       for (size_t i = 0; i < outputs.size(); ++i) data[node->output(i)] = std::move(outputs[i]);
       if (!node->op->has(ir::kMovesData)) std::ranges::for_each(spent, release_pages);
     }
+    align(data.at(value));
   }
   return data;
 }

@@ -169,6 +169,13 @@ def test_a_depthwise_layer_runs_in_bands_with_its_neighbours(bench, seed):
     assert bench.steps(y) == ["separable_layers"]
 
 
+def test_a_relu_is_gated_after_its_pool(bench):
+    x = bench.input(2, 3, 9, 8)
+    pooled = pb.max_pool(pb.relu(x), [3, 3], strides=[2, 2], before=[1, 1])
+    steps = bench.steps(*pb.grad(pb.sum(pb.exp(pooled)), [x]))
+    assert (steps.count("max_pool"), steps[-1]) == (1, "max_unpool")
+
+
 def test_a_fetched_product_is_not_fused_away(bench):
     product = bench.input(5, 3) @ bench.weight(3, 4)
     y = pb.relu(product + bench.weight(4))

@@ -218,7 +218,7 @@ def plain_window(before, after, stride=1):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("kind", ["dense", "grouped", "depthwise"])
+@pytest.mark.parametrize("kind", ["dense", "grouped", "small groups", "depthwise"])
 def test_convolutions(kind, dtype):
     rng = np.random.default_rng(2)
     for _ in range(30):
@@ -227,6 +227,7 @@ def test_convolutions(kind, dtype):
         channels = {
             "dense": (1, pick(rng, 1, 3, 16, many), int(rng.integers(1, 80))),
             "grouped": (few, pick(rng, 2, 4, 8, 19), pick(rng, 1, 4, 8, 21)),
+            "small groups": (int(rng.integers(2, 20)), *[pick(rng, 2, 4, 8)] * 2),
             "depthwise": (many, 1, pick(rng, 1, 1, few)),
         }[kind]
         size = rng.integers(1, [500, 18, 7][rank - 1], rank).tolist()

@@ -13,7 +13,7 @@ namespace {
 
 using ir::Call;
 
-enum class Method : std::uint8_t { kPointwise, kDepthwise, kWinograd, kDirect };
+enum class Method : std::uint8_t { kPointwise, kDepthwise, kSmallGroups, kWinograd, kDirect };
 
 Dims channels_last(const Dims& shape) {
   return strides_in_order(shape, channels_last_order(shape.size()));
@@ -26,6 +26,13 @@ Dims with_channels(Dims shape, int64_t channels) {
 
 bool is_depthwise(const Dims& weight, int64_t groups) { return groups > 1 && weight[1] == 1; }
 
+/// Whether several whole groups fit in a vector, of which a product would fill only a part.
+bool has_small_groups(const Dims& weight, int64_t groups, DType dtype) {
+  const int64_t lanes = tiles<float>().lanes;
+  return dtype == DType::kFloat32 && groups > 1 && weight[0] == groups * weight[1] &&
+         weight[1] > 1 && weight[1] < lanes && lanes % weight[1] == 0;
+}
+
 Convolution convolution_of(const Call& call, const Dims& input, const Dims& weight) {
   return {input[0], call.attributes.integer("groups"), input[1], weight[0],
           ops::resolve_window(call.attributes, input.sub(2), weight.sub(2))};
@@ -33,6 +40,7 @@ Convolution convolution_of(const Call& call, const Dims& input, const Dims& weig
 
 Method method_for(const Convolution& shape, const Dims& weight, DType dtype) {
   if (is_depthwise(weight, shape.groups)) return Method::kDepthwise;
+  if (has_small_groups(weight, shape.groups, dtype)) return Method::kSmallGroups;
   if (shape.groups == 1 && ops::is_pointwise(shape.geometry)) return Method::kPointwise;
   return dtype == DType::kFloat32 && suits_winograd(shape) ? Method::kWinograd : Method::kDirect;
 }
@@ -89,6 +97,18 @@ void pack_depthwise(const Array& flat, int64_t copies, T* packed) {
   }
 }
 
+/// A filter of small groups, with a row for each tap and each member of the source's group.
+template <class T>
+void pack_small_groups(const Array& flat, Direction direction, T* packed) {
+  const int64_t size = flat.shape[1];
+  const Dims& steps = flat.strides;
+  const bool forward = direction == Direction::kForward;
+  const Dims shape{flat.shape[2], size, flat.shape[0] / size, size};
+  copy(
+      flat.view(shape, {steps[2], steps[forward ? 1 : 0], size * steps[0], steps[forward ? 0 : 1]}),
+      {flat.dtype, shape, row_major_strides(shape), reinterpret_cast<std::byte*>(packed)});
+}
+
 struct Plan {
   Epilogue epilogue;
   Direction direction;
@@ -116,7 +136,7 @@ Plan plan_of(const Call& call, Direction direction) {
     plan.boxes = boxes_of(shape.geometry, direction, shape.batch, channels_last(call.input().shape),
                           plan.result_strides);
     bind_to_filter(plan.boxes, plan.layout);
-  } else if (plan.method == Method::kDepthwise) {
+  } else if (plan.method == Method::kDepthwise || plan.method == Method::kSmallGroups) {
     const Dims source_strides = channels_last(with_channels(call.input().shape, shape.outputs));
     plan.boxes =
         boxes_of(shape.geometry, direction, shape.batch, source_strides, plan.result_strides);
@@ -151,10 +171,12 @@ void run_depthwise(Call& call, const Plan& plan, Pass<T> pass) {
   const bool forward = plan.direction == Direction::kForward;
   const Convolution& shape = plan.shape;
   Allocator& scratch = *call.environment.scratch;
-  const Workspace<T> filter(scratch, 1, pass.filter != nullptr ? 0 : shape.outputs * shape.taps());
+  pass.group = shape.inputs / shape.groups;
+  const Workspace<T> filter(scratch, 1, pass.filter != nullptr ? 0 : call.input(1).size());
   if (pass.filter == nullptr) {
-    pack_depthwise(flat_filter(call.input(1), scratch), forward ? 1 : shape.outputs / shape.inputs,
-                   filter[0]);
+    const Array flat = flat_filter(call.input(1), scratch);
+    pass.group > 1 ? pack_small_groups(flat, plan.direction, filter[0])
+                   : pack_depthwise(flat, forward ? 1 : shape.outputs / shape.inputs, filter[0]);
     pass.filter = filter[0];
   }
   pass.source = forward ? repeated_input<T>(call, shape) : sorted_cotangent<T>(call, shape);
@@ -200,7 +222,8 @@ void convolve(Call& call, Direction direction) {
                         .finish = pass.finish},
                        scratch);
   }
-  if (plan.method == Method::kDepthwise) return run_depthwise(call, plan, pass);
+  if (plan.method == Method::kDepthwise || plan.method == Method::kSmallGroups)
+    return run_depthwise(call, plan, pass);
   pass.source = image_input<T>(call, 0);
   if (plan.method == Method::kPointwise) return run_pointwise(call, plan, pass);
   const Workspace<T> filter(scratch, 1, packed != nullptr ? 0 : plan.layout.size());
@@ -268,10 +291,14 @@ void weight_gradient(Call& call) {
 template <class T>
 Array packed_weight(const Array& flat, int64_t groups, Allocator& allocator) {
   const bool depthwise = is_depthwise(flat.shape, groups);
+  const bool small = has_small_groups(flat.shape, groups, flat.dtype);
   const FilterLayout layout = filter_layout<T>(flat.shape, groups, Direction::kForward);
-  Array storage = Array::empty(flat.dtype, {depthwise ? flat.size() : layout.size()}, allocator);
+  Array storage =
+      Array::empty(flat.dtype, {depthwise || small ? flat.size() : layout.size()}, allocator);
   if (depthwise) {
     pack_depthwise(flat, 1, storage.as<T>());
+  } else if (small) {
+    pack_small_groups(flat, Direction::kForward, storage.as<T>());
   } else {
     pack_filter(flat, layout, Direction::kForward, storage.as<T>());
   }

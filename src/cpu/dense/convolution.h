@@ -39,6 +39,8 @@ struct Pass {
   const T* filter;  ///< Packed.
   T* result;
   Finish<T> finish;
+  int64_t group =
+      1;  ///< For `convolve_depthwise`: the channels that are mixed, as a divisor of a vector's.
 };
 
 /// The operands of a weight's gradient, which lies in memory as [taps, inputs, outputs].
@@ -63,7 +65,8 @@ template <class T>
 void weight_gradient_directly(const Convolution& shape, const WeightPass<T>& pass,
                               Allocator& scratch);
 
-// One input channel for each output channel. The filter is a row of `channels` for each tap.
+// One input channel for each output channel, or a few that lie in the same vector. The filter is a
+// row of `channels` for each tap and each of those few.
 
 template <class T>
 void convolve_depthwise(const std::vector<Box>& boxes, int64_t channels, int64_t source_size,

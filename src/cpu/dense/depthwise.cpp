@@ -1,4 +1,5 @@
-// Convolutions in which each channel keeps to itself. Vectors run across the channels.
+// Convolutions in which each channel keeps to itself, or to a small group. Vectors run across the
+// channels.
 #include <algorithm>
 #include <tuple>
 #include <utility>
@@ -32,8 +33,16 @@ HWY_INLINE void across_channels(int64_t channels, const Tile& tile) {
   }
 }
 
+/// For each lane, that of one member of its group.
+template <class T>
+HWY_INLINE auto members_of(int64_t group, int64_t member) {
+  const hn::RebindToSigned<Full<T>> d;
+  const auto firsts = hn::And(hn::Iota(d, 0), hn::Set(d, -group));
+  return hn::IndicesFromVec(Full<T>(), firsts + hn::Set(d, member));
+}
+
 /// The results of `kRows` pixels from `first`.
-template <class T, int kRows>
+template <class T, int kRows, bool kGrouped>
 void filter_pixels(const Box& box, const Pixels& pixels, int64_t first, int64_t channels,
                    const Pass<T>& pass, ReadAhead& ahead) {
   constexpr int64_t kLanes = kLanesOf<T>;
@@ -48,12 +57,19 @@ void filter_pixels(const Box& box, const Pixels& pixels, int64_t first, int64_t 
       PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(Full<T>());
     }
     ahead.advance(kRows * kVectors * std::ssize(box.taps));
-    for (const Segment& tap : box.taps) {
-      PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const int64_t at = channel + v * kLanes;
-        const auto weight = load_up_to(pass.filter + tap.b * channels + at, count);
-        PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
-          sums[r][v] = hn::MulAdd(load_up_to(sources[r] + tap.a + at, count), weight, sums[r][v]);
+    const int64_t group = kGrouped ? pass.group : 1;
+    for (int64_t member = 0; member < group; ++member) {
+      const auto lanes = members_of<T>(group, member);
+      for (const Segment& tap : box.taps) {
+        PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const int64_t at = channel + v * kLanes;
+          const auto weight =
+              load_up_to(pass.filter + (tap.b * group + member) * channels + at, count);
+          PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+            auto source = load_up_to(sources[r] + tap.a + at, count);
+            if constexpr (kGrouped) source = hn::TableLookupLanes(source, lanes);
+            sums[r][v] = hn::MulAdd(source, weight, sums[r][v]);
+          }
         }
       }
     }
@@ -94,14 +110,18 @@ void sum_taps(const Box& box, const Pixels& pixels, int64_t first, int64_t chann
   });
 }
 
-template <class T>
+template <class T, bool kGrouped = false>
 void filter_all(const Box& box, const Pixels& pixels, int64_t channels, const Pass<T>& pass,
                 ReadAhead& ahead) {
+  if constexpr (!kGrouped && sizeof(T) == sizeof(float)) {
+    if (pass.group > 1) return filter_all<T, true>(box, pixels, channels, pass, ahead);
+  }
   int64_t i = 0;
   for (; i + kTileRows <= pixels.count; i += kTileRows)
-    filter_pixels<T, kTileRows>(box, pixels, i, channels, pass, ahead);
-  for (; i + 2 <= pixels.count; i += 2) filter_pixels<T, 2>(box, pixels, i, channels, pass, ahead);
-  if (i < pixels.count) filter_pixels<T, 1>(box, pixels, i, channels, pass, ahead);
+    filter_pixels<T, kTileRows, kGrouped>(box, pixels, i, channels, pass, ahead);
+  for (; i + 2 <= pixels.count; i += 2)
+    filter_pixels<T, 2, kGrouped>(box, pixels, i, channels, pass, ahead);
+  if (i < pixels.count) filter_pixels<T, 1, kGrouped>(box, pixels, i, channels, pass, ahead);
 }
 
 template <class T>

@@ -271,6 +271,12 @@ void gather(Matrix<T> from, int64_t rows, int64_t columns, T* to, int64_t step) 
     }
     return;
   }
+  if (from.row_step == 1 && columns == 3 && step == 3) {  // The planes of a colour picture.
+    const auto plane = [&](int64_t i) HWY_ATTR { return hn::LoadU(Full<T>(), from.at(0, i).data); };
+    for (; rows >= kLanes; rows -= kLanes, from.data += kLanes, to += 3 * kLanes) {
+      hn::StoreInterleaved3(plane(0), plane(1), plane(2), Full<T>(), to);
+    }
+  }
 #if HWY_CAP_GE256
   if constexpr (sizeof(T) == 4) {
     if (from.row_step == 1 && rows >= 4 && columns >= 8) {
@@ -282,7 +288,8 @@ void gather(Matrix<T> from, int64_t rows, int64_t columns, T* to, int64_t step) 
   for (int64_t first = 0; first < rows; first += kBand) {
     const int64_t last = std::min(rows, first + kBand);
     for (int64_t i = 0; i < columns; ++i) {
-      for (int64_t r = first; r < last; ++r) to[r * step + i] = *from.at(r, i).data;
+      for (int64_t r = first; r < last; ++r)
+        std::memcpy(to + r * step + i, static_cast<const void*>(from.at(r, i).data), sizeof(T));
     }
   }
 }

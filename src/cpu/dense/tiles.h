@@ -140,7 +140,7 @@ struct Tiles {
   void (*multiply)(const Block<T>& block);
   /// The dot product of `vector` with each row of a row-major matrix.
   void (*dot)(Matrix<T> matrix, int64_t rows, int64_t depth, const T* vector, T* results);
-  /// Copies a matrix into rows that are `step` apart.
+  /// Copies a matrix, which may be misaligned, into rows that are `step` apart.
   void (*gather)(Matrix<T> from, int64_t rows, int64_t columns, T* to, int64_t step);
 
   /// Copies a column-major matrix so that each `kTileRows` rows are column-major on their own. It

@@ -142,3 +142,12 @@ void update_captures(Node& node);
 [[noreturn]] void rethrow_from(const Origin& origin);
 
 }  // namespace pullback::ir
+
+// Neighbouring nodes get neighbouring buckets, so a pass over a large graph stays in the cache.
+template <class T>
+requires std::is_same_v<T, pullback::ir::Node> || std::is_same_v<T, pullback::ir::Value>
+struct std::hash<const T*> {
+  size_t operator()(const T* item) const noexcept {
+    return reinterpret_cast<std::uintptr_t>(item) / sizeof(pullback::ir::Node);
+  }
+};

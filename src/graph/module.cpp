@@ -10,6 +10,8 @@
 namespace pullback::ir {
 namespace {
 
+constexpr size_t kBlockNodes = 32;
+
 std::string lowercase(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
@@ -40,17 +42,17 @@ Region& Module::add_region(Region& parent) {
 
 Node& Module::add_node() {
   const std::lock_guard lock(mutex_);
-  require_within(Limit::kNodes, std::ssize(nodes_) + 1);
-  Node& node = nodes_.emplace_back();
-  node.id = nodes_.size() - 1;
+  require_within(Limit::kNodes, static_cast<int64_t>(node_count_) + 1);
+  if (node_count_ % kBlockNodes == 0) blocks_.push_back(std::make_unique<Node[]>(kBlockNodes));
+  Node& node = blocks_.back()[node_count_ % kBlockNodes];
+  node.id = node_count_++;
   return node;
 }
 
 std::vector<const Node*> Module::nodes() const {
   const std::lock_guard lock(mutex_);
-  std::vector<const Node*> all;
-  all.reserve(nodes_.size());
-  for (const Node& node : nodes_) all.push_back(&node);
+  std::vector<const Node*> all(node_count_);
+  for (size_t i = 0; i < all.size(); ++i) all[i] = &blocks_[i / kBlockNodes][i % kBlockNodes];
   return all;
 }
 

@@ -102,7 +102,9 @@ class Module : public std::enable_shared_from_this<Module> {
   };
 
   mutable std::mutex mutex_;
-  std::deque<Node> nodes_;
+  /// In order of creation, which is the order in which passes read them.
+  std::vector<std::unique_ptr<Node[]>> blocks_;
+  size_t node_count_ = 0;
   std::deque<Region> regions_;
   std::vector<std::pair<std::string, const Value*>> names_;
   std::unordered_map<std::string, const Value*, NameHash, std::equal_to<>> by_name_;

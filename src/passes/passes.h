@@ -66,6 +66,9 @@ Program pack_weights(const Program& program);
 /// Joins neighbouring elementwise ops.
 Program fuse_chains(const Program& program);
 
+/// Something cheaper that equals the node's only output, if there is anything.
+Tensor simpler(const ir::Node& node);
+
 /// A copy of `program` in which `rule` has replaced some nodes.
 Program rewrite(const Program& program, ir::Rewriter::Rule rule);
 /// Makes `results` the results of a new program's top level.

@@ -278,7 +278,8 @@ def lstm(*operands):
 @pytest.mark.parametrize(("function", "gates"), [(lstm, 4), (pb.gru, 3)])
 def test_recurrences(function, gates, dtype):
     rng = np.random.default_rng(4)
-    for steps, batch, width in [(1, 1, 1), (4, 2, 5), (5, 29, 37), (3, 1, 270), (0, 2, 3)]:
+    sizes = [(1, 1, 1), (4, 2, 5), (5, 29, 37), (3, 1, 270), (3, 2, 320), (0, 2, 3)]
+    for steps, batch, width in sizes:
         arrays = [
             sample(rng, (steps, batch, gates * width), dtype),
             sample(rng, (gates * width, width), dtype) / width**0.5,

@@ -14,15 +14,12 @@ namespace {
 
 /// One vector of hidden units, in rows that hold them once for each gate.
 template <class T>
-struct Units {
-  int64_t width;
-  int64_t first = 0;
-
+struct Units : UnitRange {
   HWY_INLINE VectorOf<T> load(const T* row, int64_t gate = 0) const {
-    return load_up_to(row + gate * width + first, width - first);
+    return load_up_to(row + gate * width + first, last - first);
   }
   HWY_INLINE void store(VectorOf<T> value, T* row, int64_t gate = 0) const {
-    store_up_to(value, row + gate * width + first, width - first);
+    store_up_to(value, row + gate * width + first, last - first);
   }
 };
 
@@ -40,17 +37,25 @@ HWY_INLINE V tanh_slope(V y) {
 // overlap.
 
 template <class T>
-void lstm(int64_t width, const T* given, const T* recalled, const T* cell_before, T* gates, T* cell,
-          T* hidden) {
-  for (Units<T> u{3 * width}; u.first < u.width; u.first += kLanesOf<T>) {
-    u.store(math::sigmoid(u.load(given) + u.load(recalled)), gates);
+HWY_INLINE void open_gates(UnitRange units, int64_t count, const T* given, const T* recalled,
+                           T* gates) {
+  for (int64_t gate = 0; gate < count; ++gate) {
+    for (Units<T> u{units}; u.first < u.last; u.first += kLanesOf<T>) {
+      u.store(math::sigmoid(u.load(given, gate) + u.load(recalled, gate)), gates, gate);
+    }
   }
-  for (Units<T> u{width}; u.first < width; u.first += kLanesOf<T>) {
+}
+
+template <class T>
+void lstm(UnitRange units, const T* given, const T* recalled, const T* cell_before, T* gates,
+          T* cell, T* hidden) {
+  open_gates(units, 3, given, recalled, gates);
+  for (Units<T> u{units}; u.first < u.last; u.first += kLanesOf<T>) {
     const auto candidate = math::tanh(u.load(given, 3) + u.load(recalled, 3));
     u.store(candidate, gates, 3);
     u.store(hn::MulAdd(u.load(gates, 2), u.load(cell_before), u.load(gates, 0) * candidate), cell);
   }
-  for (Units<T> u{width}; u.first < width; u.first += kLanesOf<T>) {
+  for (Units<T> u{units}; u.first < u.last; u.first += kLanesOf<T>) {
     u.store(u.load(gates, 1) * math::tanh(u.load(cell)), hidden);
   }
 }
@@ -58,7 +63,7 @@ void lstm(int64_t width, const T* given, const T* recalled, const T* cell_before
 template <class T>
 void lstm_backward(int64_t width, const T* d_output, const T* d_cell_output, const T* gates,
                    const T* cell, const T* cell_before, const T* d_hidden, T* d_cell, T* d_raw) {
-  for (Units<T> u{width}; u.first < width; u.first += kLanesOf<T>) {
+  for (Units<T> u{{width, 0, width}}; u.first < u.last; u.first += kLanesOf<T>) {
     const auto input = u.load(gates, 0);
     const auto output = u.load(gates, 1);
     const auto forget = u.load(gates, 2);
@@ -76,12 +81,10 @@ void lstm_backward(int64_t width, const T* d_output, const T* d_cell_output, con
 }
 
 template <class T>
-void gru(int64_t width, const T* given, const T* recalled, const T* bias, const T* before, T* gates,
-         T* hidden) {
-  for (Units<T> u{2 * width}; u.first < u.width; u.first += kLanesOf<T>) {
-    u.store(math::sigmoid(u.load(given) + u.load(recalled)), gates);
-  }
-  for (Units<T> u{width}; u.first < width; u.first += kLanesOf<T>) {
+void gru(UnitRange units, const T* given, const T* recalled, const T* bias, const T* before,
+         T* gates, T* hidden) {
+  open_gates(units, 2, given, recalled, gates);
+  for (Units<T> u{units}; u.first < u.last; u.first += kLanesOf<T>) {
     const auto memory = u.load(recalled, 2) + u.load(bias);
     const auto candidate = math::tanh(hn::MulAdd(u.load(gates, 1), memory, u.load(given, 2)));
     u.store(candidate, gates, 2);
@@ -93,7 +96,7 @@ void gru(int64_t width, const T* given, const T* recalled, const T* bias, const 
 template <class T>
 void gru_backward(int64_t width, const T* d_output, const T* gates, const T* before, T* d_hidden,
                   T* d_given, T* d_recalled) {
-  for (Units<T> u{width}; u.first < width; u.first += kLanesOf<T>) {
+  for (Units<T> u{{width, 0, width}}; u.first < u.last; u.first += kLanesOf<T>) {
     const auto update = u.load(gates, 0);
     const auto reset = u.load(gates, 1);
     const auto candidate = u.load(gates, 2);

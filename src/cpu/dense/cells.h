@@ -6,16 +6,23 @@
 // expansions in ops/recurrent.cpp define the arithmetic and the order of the gates.
 namespace pullback::cpu {
 
+/// Some of the `width` hidden units.
+struct UnitRange {
+  int64_t width;
+  int64_t first;
+  int64_t last;
+};
+
 template <class T>
 struct Cells {
   /// `gates` may be `given`.
-  void (*lstm)(int64_t width, const T* given, const T* recalled, const T* cell_before, T* gates,
+  void (*lstm)(UnitRange units, const T* given, const T* recalled, const T* cell_before, T* gates,
                T* cell, T* hidden);
   /// `d_cell` holds what flows back from the next step, and receives what flows on.
   void (*lstm_backward)(int64_t width, const T* d_output, const T* d_cell_output, const T* gates,
                         const T* cell, const T* cell_before, const T* d_hidden, T* d_cell,
                         T* d_raw);
-  void (*gru)(int64_t width, const T* given, const T* recalled, const T* bias, const T* before,
+  void (*gru)(UnitRange units, const T* given, const T* recalled, const T* bias, const T* before,
               T* gates, T* hidden);
   /// `d_hidden` holds what flows back from the next step, and receives what bypasses the product.
   void (*gru_backward)(int64_t width, const T* d_output, const T* gates, const T* before,

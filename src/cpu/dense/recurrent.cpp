@@ -54,6 +54,15 @@ Sequence<T> output_over(Call& call, size_t i, size_t reused) {
   return Sequence<T>(call.outputs[i].emplace<Array>(call.input(reused)));
 }
 
+/// The next step's input may lie in another core's cache, and can travel during the product.
+template <class T>
+void fetch_gates(const T* row, int64_t gates, UnitRange units) {
+  for (; gates > 0; --gates, row += units.width) {
+    for (int64_t i = units.first; i < units.last; i += kLineBytes / sizeof(T))
+      __builtin_prefetch(row + i, 0, 2);
+  }
+}
+
 /// The product that each step takes with the recurrent weight, or with its transpose.
 template <class T>
 class Recurrence {
@@ -86,30 +95,60 @@ class Recurrence {
     const int64_t width = tiles<T>().width;
     const int64_t panels = divide_up(columns_, width);
     const int64_t piece = std::max<int64_t>(1, block_bytes() / 2 / bytes_of<T>(depth_ * width + 1));
-    const int workers =
-        workers_for_sums(static_cast<double>((rows + 2) * depth_ * columns_), panels);
-    parallel(workers, panels, [&](const Share& share) {
-      const int64_t pieces = rows > 2 ? 1 : divide_up(share.end - share.begin, piece);
+    parallel(workers_for_step(rows, panels), panels, [&](const Share& share) {
+      const int64_t count = share.end - share.begin;
+      const int64_t pieces = rows > 2 ? 1 : divide_up(count, piece);
       for (int64_t i = 0; i < pieces; ++i) {
-        // Each step starts where the last one ended, with the part that the cache still holds.
-        const int64_t at = step % 2 == 0 ? i : pieces - 1 - i;
-        const int64_t first = (share.begin + (share.end - share.begin) * at / pieces) * width;
-        const int64_t last = (share.begin + (share.end - share.begin) * (at + 1) / pieces) * width;
-        multiply_alone<T>({rows,
-                           std::min(last, columns_) - first,
-                           depth_,
-                           a,
-                           {},
-                           panels_.template as<T>() + first * depth_,
-                           c + first,
-                           columns_,
-                           {.addend = adds ? c + first : nullptr}},
-                          nullptr);
+        const int64_t at = in_turn(step, i, pieces);
+        multiply_columns(rows, a, c, (share.begin + count * at / pieces) * width,
+                         (share.begin + count * (at + 1) / pieces) * width, adds);
       }
     });
   }
 
+  /// c = a W, and then `finish` for the hidden units, which have a column in each gate. A worker
+  /// that has all the gates of its own units passes nothing to the others but its result.
+  void advance(int64_t step, int64_t rows, Matrix<T> a, T* c,
+               FunctionRef<void(UnitRange)> finish) const {
+    const int64_t width = tiles<T>().width;
+    const int workers = depth_ % width == 0 ? workers_for_step(rows, depth_ / width) : 1;
+    if (workers == 1) {
+      multiply(step, rows, a, c);
+      return finish({depth_, 0, depth_});
+    }
+    parallel(workers, depth_ / width, [&](const Share& share) {
+      const UnitRange units{depth_, share.begin * width, share.end * width};
+      for (int64_t i = 0, gates = columns_ / depth_; i < gates; ++i) {
+        const int64_t start = in_turn(step, i, gates) * depth_;
+        multiply_columns(rows, a, c, start + units.first, start + units.last, false);
+      }
+      finish(units);
+    });
+  }
+
  private:
+  /// Each step starts where the last one ended, with the part that the cache still holds.
+  static int64_t in_turn(int64_t step, int64_t i, int64_t count) {
+    return step % 2 == 0 ? i : count - 1 - i;
+  }
+
+  [[nodiscard]] int workers_for_step(int64_t rows, int64_t parts) const {
+    return workers_for_sums(static_cast<double>((rows + 2) * depth_ * columns_), parts);
+  }
+
+  void multiply_columns(int64_t rows, Matrix<T> a, T* c, int64_t first, int64_t last,
+                        bool adds) const {
+    multiply_alone<T>({.rows = rows,
+                       .columns = std::min(last, columns_) - first,
+                       .depth = depth_,
+                       .a = a,
+                       .packed = panels_.template as<T>() + first * depth_,
+                       .c = c + first,
+                       .c_step = columns_,
+                       .finish = {.addend = adds ? c + first : nullptr}},
+                      nullptr);
+  }
+
   int64_t depth_;
   int64_t columns_;
   Array panels_;
@@ -133,12 +172,15 @@ void lstm(Call& call) {
     for (int64_t t = 0; t < steps; ++t) {
       const Sequence<T>& before = t == 0 ? first_hidden : hidden;
       const Sequence<T>& cell_before = t == 0 ? first_cell : cell;
-      recurrence.multiply(t, share.end - share.begin, {before(t - 1, share.begin), before.row_step},
-                          recalled(0, share.begin));
-      for (int64_t i = share.begin; i < share.end; ++i) {
-        cells<T>().lstm(width, given(t, i), recalled(0, i), cell_before(t - 1, i), gates(t, i),
-                        cell(t, i), hidden(t, i));
-      }
+      const auto finish = [&](UnitRange units) {
+        for (int64_t i = share.begin; i < share.end; ++i) {
+          cells<T>().lstm(units, given(t, i), recalled(0, i), cell_before(t - 1, i), gates(t, i),
+                          cell(t, i), hidden(t, i));
+        }
+        if (t + 1 < steps) fetch_gates(given(t + 1, share.begin), 4, units);
+      };
+      recurrence.advance(t, share.end - share.begin, {before(t - 1, share.begin), before.row_step},
+                         recalled(0, share.begin), finish);
     }
   });
 }
@@ -187,12 +229,15 @@ void gru(Call& call) {
   recurrence.over_batch(steps, batch, [&](const Share& share) {
     for (int64_t t = 0; t < steps; ++t) {
       const Sequence<T>& before = t == 0 ? first : hidden;
-      recurrence.multiply(t, share.end - share.begin, {before(t - 1, share.begin), before.row_step},
-                          recalled(0, share.begin));
-      for (int64_t i = share.begin; i < share.end; ++i) {
-        cells<T>().gru(width, given(t, i), recalled(0, i), bias, before(t - 1, i), gates(t, i),
-                       hidden(t, i));
-      }
+      const auto finish = [&](UnitRange units) {
+        for (int64_t i = share.begin; i < share.end; ++i) {
+          cells<T>().gru(units, given(t, i), recalled(0, i), bias, before(t - 1, i), gates(t, i),
+                         hidden(t, i));
+        }
+        if (t + 1 < steps) fetch_gates(given(t + 1, share.begin), 3, units);
+      };
+      recurrence.advance(t, share.end - share.begin, {before(t - 1, share.begin), before.row_step},
+                         recalled(0, share.begin), finish);
     }
   });
 }

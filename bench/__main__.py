@@ -6,16 +6,18 @@ import subprocess
 import sys
 from dataclasses import asdict
 
-from bench import arrays, from_c, nd4j
+from bench import arrays, from_c, growth, nd4j
 from bench.report import Table, as_json, as_markdown, describe_machine
 from bench.sections import SECTIONS, compare
 from bench.worker import ComparisonError
 from bench.workloads import WORKLOADS
 
+TOPICS = [*SECTIONS, "arrays", "growth"]
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    names = [*SECTIONS, "arrays", *WORKLOADS]
+    names = [*TOPICS, *WORKLOADS]
     parser.add_argument(
         "--only",
         nargs="+",
@@ -60,8 +62,9 @@ def measure(section: str, threads: int, names: list[str], rounds: int, duration:
 
 def main() -> int:
     arguments = parse_arguments()
-    asked = [name for name in [*SECTIONS, "arrays"] if name in arguments.only]
-    sections = [name for name in SECTIONS if name in asked or not asked]
+    asked = [name for name in TOPICS if name in arguments.only]
+    usual = [name for name, section in SECTIONS.items() if not section.on_request]
+    sections = [name for name in SECTIONS if name in (asked or usual)]
     names = [name for name in WORKLOADS if name in arguments.only] or list(WORKLOADS)
     rounds, duration = (2, 0.1) if arguments.quick else (5, 0.2)
     chosen = {s: [name for name in names if SECTIONS[s].batch(WORKLOADS[name])] for s in sections}
@@ -87,6 +90,12 @@ def main() -> int:
         report.setdefault("arrays", []).append({"threads": threads, "rows": [*map(asdict, rows)]})
         if not arguments.json:
             print(arrays.as_markdown(rows, threads), flush=True)
+    if "growth" in asked or not arguments.only:
+        export_missing(sorted({name for pair in growth.PAIRS for name, _ in pair}))
+        grown = growth.measure(rounds, duration)
+        report["growth"] = [*map(asdict, grown)]
+        if not arguments.json:
+            print(growth.as_markdown(grown), flush=True)
     if arguments.json:
         print(json.dumps(report, indent=2))
     return 1 if any(table.failures for table in tables) else 0

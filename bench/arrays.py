@@ -30,7 +30,15 @@ EXPRESSIONS = {
         LARGE,
         ["a.T.copy()", "a.reshape(100, 100, 100).transpose(2, 0, 1).copy()"],
     ),
-    "ten elements": ((10,), ["a + b", "a * 2", "m.exp(a)", "a.sum()"]),
+    "ten elements": (
+        (10,),
+        ["a + b", "a * 2", "m.exp(a)", "a.sum()", "a.max()", "a @ b", "m.concatenate([a, b])"],
+    ),
+    "views and copies of ten": (
+        (10,),
+        ["a[2:5]", "a[3]", "a.reshape(2, 5)", "a.T", "a.copy()", "m.zeros(10, 'float32')"],
+    ),
+    "others": (LARGE, ["m.sort(a)", "m.argsort(a[0])", "a ** b", "m.cumsum(a, 1)"]),
 }
 
 

@@ -170,10 +170,10 @@ PUBLISHED = {"minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")}
 
 
 def write_onnx(workload: Workload, module: nn.Module, path: Path) -> None:
-    if workload.name in PUBLISHED:
+    if published := PUBLISHED.get(workload.resizes or workload.name):
         from huggingface_hub import hf_hub_download
 
-        shutil.copyfile(hf_hub_download(*PUBLISHED[workload.name]), path)
+        shutil.copyfile(hf_hub_download(*published), path)
         return
     feeds = workload.feeds(1)
     with warnings.catch_warnings():
@@ -207,8 +207,8 @@ def export(workload: Workload) -> None:
         write_quantized(WORKLOADS[workload.quantizes], partial)
     else:
         torch.manual_seed(0)
-        module = BUILDERS[workload.name]().eval()
-        if workload.training:
+        module = BUILDERS[workload.resizes or workload.name]().eval()
+        if workload.training and not workload.resizes:
             torch.save(module, partial)
             partial.replace(workload.torch_path)
         write_onnx(workload, module, partial)

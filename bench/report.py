@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+from bench.peak import core_peak
 from bench.sections import SECTIONS, Comparison, Measurement
 from bench.sides import SIDES
 
@@ -37,7 +38,8 @@ def describe_machine() -> str:
         name += f" (family {fields['cpu family']}, model {fields['model']})"
     flags = fields.get("flags", "").split()
     vectors = [flag for flag in ("avx2", "avx512f", "amx_tile") if flag in flags]
-    return ", ".join([name, *vectors, f"{len(os.sched_getaffinity(0))} cores"])
+    cores = f"{len(os.sched_getaffinity(0))} cores of {core_peak() / 1e9:.0f} GFLOP/s"
+    return ", ".join([name, *vectors, cores])
 
 
 def _time(measurement: Measurement) -> str:
@@ -53,7 +55,8 @@ def _memory(measurement: Measurement) -> str:
 def _cells(row: Comparison) -> list[str]:
     times = [_time(row.ours), _time(row.peer), f"{row.speedup:.2f}x"]
     memory = [_memory(row.ours), _memory(row.peer), f"{row.memory_ratio:.2f}x"]
-    return [row.workload, str(row.batch), *times, *memory]
+    share = "" if row.share_of_peak is None else f"{row.share_of_peak:.0%}"
+    return [row.workload, str(row.batch), *times, *memory, share]
 
 
 def _align(rows: list[list[str]]) -> list[str]:
@@ -69,10 +72,10 @@ def as_markdown(table: Table) -> str:
     if table.rows:
         peer = f"{SIDES[section.peers[0]].name} {table.rows[0].peer.version}"
         header = ["Workload", "Batch", "Pullback", peer, "Speed", "Memory", "Peer's", "Ratio"]
-        rows = [header, *map(_cells, table.rows)]
+        rows = [[*header, "Of peak"], *map(_cells, table.rows)]
         if means := table.means():
             speedup, memory_ratio = (f"**{mean:.2f}x**" for mean in means.values())
-            rows.append(["**Geometric mean**", "", "", "", speedup, "", "", memory_ratio])
+            rows.append(["**Geometric mean**", "", "", "", speedup, "", "", memory_ratio, ""])
         lines += [*_align(rows), ""]
     for workload, reason in table.failures.items():
         lines += [f"**{workload} failed:** {reason}", ""]

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from bench.loops import STEPS
+from bench.peak import core_peak, operations
 from bench.sides import SIDES
 from bench.worker import Answers, ComparisonError, Round, Worker
 from bench.workloads import Workload
@@ -21,6 +22,7 @@ class Section:
     peers: tuple[str, ...]  # One engine's settings, of which the fastest is compared.
     batch: Callable[[Workload], int]  # 0 for a workload that it leaves out.
     check: Callable[[Answers, Answers], None]
+    on_request: bool = False  # It is slow to start, so it runs only when it is named.
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Comparison:
     peer: Measurement
     speedup: float
     memory_ratio: float
+    share_of_peak: float | None  # Ours, for the workloads whose operations are counted.
 
 
 def check_outputs(ours: Answers, peer: Answers, tolerance: float = 1e-4) -> None:
@@ -82,13 +85,13 @@ def beside_tensorflow(title: str, job: str) -> Section:
 
 
 def float_models(batch: int) -> Callable[[Workload], int]:
-    return lambda workload: (
-        0 if workload.quantizes or workload.in_code or workload.samediff else batch
-    )
+    return lambda w: 0 if w.quantizes or w.in_code or w.samediff or w.resizes else batch
 
 
 def training_batch(*, samediff: bool) -> Callable[[Workload], int]:
-    return lambda w: w.training.batch if w.training and w.samediff == samediff else 0
+    return lambda w: (
+        w.training.batch if w.training and w.samediff == samediff and not w.resizes else 0
+    )
 
 
 def only(name: str) -> Callable[[Workload], int]:
@@ -104,6 +107,22 @@ SECTIONS = {
         ("torch_training", "torch_training_channels_last"),
         training_batch(samediff=False),
         check_losses,
+    ),
+    "openvino": Section(
+        "Inference beside OpenVINO",
+        "pullback_inference",
+        ("openvino_inference",),
+        float_models(1),
+        check_outputs,
+        on_request=True,
+    ),
+    "compiled": Section(
+        "Training step beside torch.compile",
+        "pullback_training",
+        ("torch_compiled_training",),
+        training_batch(samediff=False),
+        check_losses,
+        on_request=True,
     ),
     "input_gradient": Section(
         "Value and input gradient",
@@ -175,4 +194,8 @@ def compare(
                 results.append(worker.time(duration))
     ours, theirs = (summarise(worker, answers[worker], timed[worker]) for worker in timed)
     speedup, memory_ratio = theirs.seconds / ours.seconds, ours.peak_bytes / theirs.peak_bytes
-    return Comparison(workload.name, batch, ours, theirs, speedup, memory_ratio)
+    share = None
+    if section.ours in ("pullback_inference", "pullback_training") and not workload.quantizes:
+        work = operations(workload, batch, training=section.ours == "pullback_training")
+        share = work / ours.seconds / (threads * core_peak())
+    return Comparison(workload.name, batch, ours, theirs, speedup, memory_ratio, share)

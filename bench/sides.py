@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bench import loops, nd4j
-from bench.workloads import Feeds, Training, Workload
+from bench.workloads import Array, Feeds, Training, Workload
 
 # Small enough that thousands of steps on one batch neither diverge nor reach a loss of zero.
 LEARNING_RATE = 1e-5
@@ -26,6 +26,10 @@ class Job:
     def training(self) -> Training:
         assert self.workload.training is not None
         return self.workload.training
+
+    @property
+    def labels(self) -> Array:
+        return self.training.labels(len(next(iter(self.feeds.values()))))
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,12 @@ def open_onnxruntime(job: Job) -> Runner:
     path = str(job.workload.onnx_path)
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return partial(session.run, [output.name for output in session.get_outputs()])
+
+
+def open_openvino(job: Job) -> Runner:
+    from bench import intel
+
+    return intel.open_model(job.workload.onnx_path, job.threads, job.feeds)
 
 
 def inference(opener: Opener, job: Job) -> Prepared:
@@ -163,12 +173,10 @@ def pullback_training(job: Job) -> Prepared:
     optimizer = pullback.optim.Adam(LEARNING_RATE)
     trainer = pullback.Trainer(graph, job.training.loss, optimizer, threads=job.threads)
     shapes: list[Any] = [parameter.shape for parameter in graph.parameters]
-    return Prepared(
-        partial(trainer.step, job.feeds, job.training.labels()), sum(map(math.prod, shapes))
-    )
+    return Prepared(partial(trainer.step, job.feeds, job.labels), sum(map(math.prod, shapes)))
 
 
-def torch_training(job: Job, *, channels_last: bool) -> Prepared:
+def torch_training(job: Job, *, channels_last: bool, compiled: bool = False) -> Prepared:
     import torch
 
     module = load_torch(job).requires_grad_()  # Folding a norm leaves the new bias frozen.
@@ -176,8 +184,9 @@ def torch_training(job: Job, *, channels_last: bool) -> Prepared:
     if channels_last:
         module = module.to(memory_format=torch.channels_last)
         feeds = {name: x.to(memory_format=torch.channels_last) for name, x in feeds.items()}
-    forward = partial(module, *feeds.values()) if len(feeds) == 1 else partial(module, **feeds)
-    labels = torch.from_numpy(job.training.labels())
+    model = torch.compile(module) if compiled else module
+    forward = partial(model, *feeds.values()) if len(feeds) == 1 else partial(model, **feeds)
+    labels = torch.from_numpy(job.labels)
     losses = {"cross_entropy": torch.nn.CrossEntropyLoss, "mse": torch.nn.MSELoss}
     loss_function = losses[job.training.loss]()
     optimizer = torch.optim.Adam(module.parameters(), LEARNING_RATE, fused=True)
@@ -233,7 +242,7 @@ def tensorflow_loop(job: Job, *, gradient: bool, version_1: bool) -> Prepared:
 
 
 def one_hot_labels(job: Job) -> Any:
-    return np.eye(job.training.output_shape[-1], dtype=np.float32)[job.training.labels()]
+    return np.eye(job.training.output_shape[-1], dtype=np.float32)[job.labels]
 
 
 def pullback_samediff(job: Job) -> Prepared:
@@ -296,6 +305,10 @@ SIDES = {
         partial(torch_training, channels_last=True),
         lambda workload: workload.training is not None and workload.training.convolutional,
     ),
+    "torch_compiled_training": Side(
+        "torch.compile", _TORCH, partial(torch_training, channels_last=False, compiled=True)
+    ),
+    "openvino_inference": Side("OpenVINO", ("bench.intel",), partial(inference, open_openvino)),
     "pullback_samediff": _OURS(pullback_samediff),
     "nd4j_samediff": Side("ND4J", ("bench.nd4j",), nd4j_samediff),
     **_loop_sides("loop", gradient=False),

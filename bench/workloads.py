@@ -25,12 +25,12 @@ class Training:
     convolutional: bool = False  # PyTorch then has two memory formats to choose from.
     imports: tuple[str, ...] = ()  # What defines the PyTorch module.
 
-    def labels(self) -> Array:
+    def labels(self, batch: int) -> Array:
         """The same targets in every process."""
         random = np.random.default_rng(1)
         if self.loss == "cross_entropy":
-            return random.integers(self.output_shape[-1], size=self.batch)
-        return random.standard_normal((self.batch, *self.output_shape), np.float32)
+            return random.integers(self.output_shape[-1], size=batch)
+        return random.standard_normal((batch, *self.output_shape), np.float32)
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Workload:
     quantizes: str = ""  # The workload of which this is the dynamically quantised copy.
     in_code: bool = False  # It has no file: each side builds it.
     samediff: bool = False  # Its file is one that ND4J writes.
+    resizes: str = ""  # The workload of which this is a longer or shorter form.
 
     @property
     def onnx_path(self) -> Path:
@@ -104,6 +105,9 @@ WORKLOADS = {
         Workload("minilm", tokens(128), Training("mse", (128, 384), 8, imports=_BERT)),
         Workload("distilgpt2_step", decoding(6, 12, 64, 64)),
         Workload("minilm_8bit", tokens(128), quantizes="minilm"),
+        Workload("lstm_640", floats(640, 256), classes(10, 32), resizes="lstm"),
+        Workload("minilm_48", tokens(48), Training("mse", (48, 384), 2), resizes="minilm"),
+        Workload("minilm_480", tokens(480), Training("mse", (480, 384), 2), resizes="minilm"),
         Workload("recurrent_loop", floats(10_000, 16), in_code=True),
         Workload("euler_loop", floats(10_000, 16), in_code=True),
         Workload("surrogate", floats(16), in_code=True),

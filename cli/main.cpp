@@ -4,6 +4,7 @@
 #include <new>
 
 #include "command.h"
+#include "data/text.h"
 #include "output.h"
 #include "process.h"
 #include "tensor/fail.h"
@@ -35,7 +36,7 @@ void run(int count, char** arguments) {
 
 int report(const char* message, int status) {
   clear_progress();
-  std::fprintf(stderr, "error: %s\n", message);
+  std::fprintf(stderr, "error: %s\n", data::printable(message).c_str());
   if (status == 2) std::fputs("Run with --help for the options.\n", stderr);
   return status;
 }

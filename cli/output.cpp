@@ -14,23 +14,23 @@ namespace {
 bool silent = false;
 bool progress_shown = false;
 
-/// Names come from files, and must not steer the terminal.
-void write_safely(std::string_view text, std::FILE* stream) {
+void write(std::string_view text, std::FILE* stream) {
   if (silent) return;
   clear_progress();
-  std::string safe(text);
-  const auto steers = [](char c) { return c >= 0 && c < ' ' && c != '\n' && c != '\t'; };
-  if (isatty(fileno(stream)) != 0) std::ranges::replace_if(safe, steers, '?');
-  std::fwrite(safe.data(), 1, safe.size(), stream);
+  std::fwrite(text.data(), 1, text.size(), stream);
 }
 
 }  // namespace
 
-void write_result(std::string_view text) { write_safely(text, stdout); }
+void write_result(std::string_view text) { write(data::printable(text), stdout); }
+
+void write_data(std::string_view text) {
+  return isatty(STDOUT_FILENO) != 0 ? write_result(text) : write(text, stdout);
+}
 
 void write_message(std::string_view text) {
   std::fflush(stdout);
-  write_safely(text, stderr);
+  write(data::printable(text), stderr);
 }
 
 void silence() { silent = true; }

@@ -14,8 +14,11 @@ namespace pullback::cli {
 
 using data::Json;
 
+/// Names come from files, and must not steer the terminal, so both escape control characters.
 void write_result(std::string_view text);
 void write_message(std::string_view text);
+/// A result that keeps every byte, unless it goes to a terminal.
+void write_data(std::string_view text);
 /// Drops all results and messages from now on.
 void silence();
 

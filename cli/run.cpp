@@ -156,7 +156,7 @@ void run(const Arguments& arguments) {
   }
   interpret(results, *module, options.classes, options.scale != "none");
   if (by_example && arguments.output.empty() && !arguments.common.json)
-    return write_result(to_csv(results));
+    return write_data(to_csv(results));
   deliver(results, arguments.output, arguments.common.json);
 }
 

@@ -6,6 +6,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "data/text.h"
 #include "graph/access.h"
 #include "graph/module.h"
 #include "pullback/grad.h"
@@ -20,7 +21,7 @@ std::string represent(const Graph& graph) {
   const auto list = [](const Tensors& values) {
     std::string text;
     for (const Tensor& value : values) {
-      const std::string name = value.name();
+      const std::string name = data::printable(value.name());
       text += fmt::format("{}{}{}{}", text.empty() ? "" : ", ", name, name.empty() ? "" : ": ",
                           to_string(ir::type_of(value)));
     }

@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "data/text.h"
 #include "pullback/error.h"
 
 NB_MODULE(_core, module) {
@@ -16,7 +17,7 @@ NB_MODULE(_core, module) {
   const nb::exception<pullback::Interrupted> interrupted(module, "Interrupted", error);
   interrupted.attr("__doc__") = "A run passed its session's time limit. No variable has changed.";
 
-  // A message may quote a damaged file, and so need not be UTF-8.
+  // A message may quote a damaged file, and ends up in a terminal.
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* type) {
         try {
@@ -24,10 +25,8 @@ NB_MODULE(_core, module) {
         } catch (const pullback::Interrupted&) {
           throw;
         } catch (const pullback::Error& caught) {
-          const std::string_view text = caught.what();
-          const nb::object message =
-              nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
-          if (message.is_valid()) PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
+          PyErr_SetString(static_cast<PyObject*>(type),
+                          pullback::data::printable(caught.what()).c_str());
         }
       },
       error.ptr());

@@ -2,6 +2,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "data/text.h"
 #include "graph/access.h"
 #include "graph/module.h"
 #include "pullback/ops/elementwise.h"
@@ -72,7 +73,7 @@ int64_t length_of(const Tensor& x) {
 std::string represent(const Tensor& x) {
   const std::string type = to_string(ir::type_of(x));
   if (x.has_data()) return fmt::format("Tensor({}, {})", nb::str(data_of(x)).c_str(), type);
-  const std::string name = x.name();
+  const std::string name = data::printable(x.name());
   if (name.empty())
     return fmt::format("<Tensor {} from {}>", type, ir::value_of(x)->node->op->name);
   return fmt::format("<Tensor \"{}\": {}>", name, type);

@@ -81,6 +81,23 @@ std::string quoted_list(const std::vector<std::string>& names) {
   return names.size() > kMost ? fmt::format("{} and {} more", text, names.size() - kMost) : text;
 }
 
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    utf8proc_int32_t point = 0;
+    const utf8proc_ssize_t length = utf8proc_iterate(bytes_of(text), std::ssize(text), &point);
+    if (length < 0) {
+      result += fmt::format("\\x{:02x}", bytes_of(text)[0]);
+    } else if (utf8proc_category(point) == UTF8PROC_CATEGORY_CC && point != '\n' && point != '\t') {
+      result += fmt::format("\\u{:04x}", point);
+    } else {
+      result += text.substr(0, length);
+    }
+    text.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
+  }
+  return result;
+}
+
 bool is_utf8(std::string_view text) {
   while (!text.empty()) {
     utf8proc_int32_t point = 0;

@@ -18,6 +18,9 @@ std::vector<std::string> split(std::string_view text, char separator);
 std::string fold_case(std::string_view text);
 /// `"a", "b", "c"`, cut short after a dozen.
 std::string quoted_list(const std::vector<std::string>& names);
+/// `text` with escapes for what could steer a terminal: control characters other than tabs and line
+/// feeds, and bytes that are not UTF-8. JSON keeps its meaning.
+std::string printable(std::string_view text);
 
 bool is_utf8(std::string_view text);
 /// Bytes that are not UTF-8 are skipped.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "data/atomic_file.h"
+#include "data/companion.h"
 #include "data/text.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
@@ -18,7 +19,7 @@ namespace {
 std::string side_file_of(const std::string& model) {
   std::string path = model;
   while (path.size() > 1 && path.ends_with('/')) path.pop_back();
-  return path + ".pullback.json";
+  return data::companion(path, path + ".pullback.json");
 }
 
 /// A model file whose format has no metadata, and the file beside it that holds ours.

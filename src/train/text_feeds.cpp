@@ -33,17 +33,20 @@ std::optional<Role> role_of(const std::string& name, const ir::Type& type) {
 /// Hubs keep a model in a folder "onnx" beside its tokeniser, so the folder above counts too.
 std::string find_tokenizer(const Assembly& assembly) {
   if (!assembly.options.tokenizer.empty()) return assembly.options.tokenizer;
-  std::vector<fs::path> places;
+  constexpr std::string_view kName = "tokenizer.json";
+  std::error_code ignored;
   if (const data::Json& known = assembly.remembered["text"]["tokenizer"]; !known.is_null()) {
-    places.emplace_back(known.text());
+    // The path comes from the model, which must not have us read just any file.
+    const fs::path place = known.text();
+    if (place.filename() != kName || known.text().find('\0') != std::string::npos) {
+      fail("{} was trained with \"{}\"; name that file with --tokenizer", assembly.module.label,
+           known.text());
+    }
+    if (fs::exists(place, ignored)) return place;
   }
   const fs::path model = fs::absolute(assembly.module.label.empty() ? "." : assembly.module.label);
   for (const fs::path& folder : {model, model.parent_path(), model.parent_path().parent_path()}) {
-    places.push_back(folder / "tokenizer.json");
-  }
-  std::error_code ignored;
-  for (const fs::path& place : places) {
-    if (fs::exists(place, ignored)) return place;
+    if (fs::exists(folder / kName, ignored)) return folder / kName;
   }
   fail("there is no tokenizer.json beside {}; name one with --tokenizer", assembly.module.label);
 }

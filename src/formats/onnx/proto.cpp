@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "data/companion.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/tensors.h"
 #include "tensor/fail.h"
@@ -345,25 +346,12 @@ class Parser {
   ModelProto& model_;
 };
 
-bool lies_in(const fs::path& path, const fs::path& folder) {
-  const fs::path relative = path.lexically_relative(folder);
-  return !relative.empty() && *relative.begin() != "..";
-}
-
-/// A model must not be able to read other files of its user's. Links are followed, and may lead to
-/// the folder where the model really lies, since download caches keep both files that way.
-fs::path external_path(const fs::path& model, std::string_view location) {
+fs::path external_path(const fs::path& model, const fs::path& location) {
   if (location.empty()) fail("its external data has no location");
-  const fs::path folder = model.parent_path();
-  const fs::path path = folder / location;
-  std::error_code error;
-  const fs::path real = fs::weakly_canonical(path, error);
-  const bool inside = fs::path(location).is_relative() && location.find('\0') == location.npos &&
-                      lies_in(path.lexically_normal(), folder.lexically_normal()) &&
-                      (lies_in(real, fs::weakly_canonical(folder, error)) ||
-                       lies_in(real, fs::weakly_canonical(model, error).parent_path()));
-  if (!inside) fail("its external data \"{}\" lies outside the model's folder", location);
-  return path;
+  if (location.is_absolute()) {
+    fail("its external data \"{}\" lies outside the model's folder", location.string());
+  }
+  return data::companion(model, model.parent_path() / location);
 }
 
 void map_external_data(ModelProto& model) {

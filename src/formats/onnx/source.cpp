@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "data/atomic_file.h"
+#include "data/companion.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/tensors.h"
 #include "tensor/fail.h"
@@ -150,7 +151,7 @@ class Saver {
     }
     std::string location = path_.filename().string() + ".data";
     while (is_source_data(folder / location)) location += ".data";
-    data::AtomicFile& file = data_files_.emplace_back(folder / location);
+    data::AtomicFile& file = data_files_.emplace_back(data::companion(path_, folder / location));
     for (const auto& entry : by_file) {
       for (const TensorProto* tensor : entry.second) append(file, location, *tensor);
     }

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <tuple>
 
+#include "data/companion.h"
 #include "formats/tensorflow/tensors.h"
 #include "tensor/fail.h"
 
@@ -148,8 +149,9 @@ struct Bundle::Entry {
   }
 };
 
-Bundle::Bundle(std::string prefix) : prefix_(std::move(prefix)) {
-  const auto file = MappedFile::open(prefix_ + ".index");
+Bundle::Bundle(const std::filesystem::path& graph, std::string prefix)
+    : prefix_(std::move(prefix)) {
+  const auto file = MappedFile::open(data::companion(graph, prefix_ + ".index"));
   size_t shard_count = 0;
   try {
     index_ = read_table(file->bytes());
@@ -162,7 +164,8 @@ Bundle::Bundle(std::string prefix) : prefix_(std::move(prefix)) {
     fail("{}: {}", file->path(), error.what());
   }
   for (size_t shard = 0; shard < shard_count; ++shard) {
-    shards_.push_back(MappedFile::open(shard_path(prefix_, shard, shard_count)));
+    shards_.push_back(
+        MappedFile::open(data::companion(graph, shard_path(prefix_, shard, shard_count))));
   }
 }
 
@@ -260,8 +263,8 @@ std::map<std::string, Array> Bundle::apply(
   return stored;
 }
 
-void Bundle::write(const std::string& prefix, const std::vector<std::pair<Place, Array>>& changed,
-                   PendingFiles& files) const {
+void Bundle::write(const std::filesystem::path& graph, const std::string& prefix,
+                   const std::vector<std::pair<Place, Array>>& changed, PendingFiles& files) const {
   const std::map<std::string, Array> replacements = apply(changed);
   std::vector<Entry> entries;
   for (const auto& indexed : index_) {
@@ -271,8 +274,11 @@ void Bundle::write(const std::string& prefix, const std::vector<std::pair<Place,
   std::ranges::sort(entries, {}, [](const Entry& e) { return std::tie(e.shard, e.offset); });
 
   const size_t first = files.size();
+  const auto add = [&](const std::string& path) {
+    files.push_back(std::make_unique<data::AtomicFile>(data::companion(graph, path)));
+  };
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
-    files.push_back(std::make_unique<data::AtomicFile>(shard_path(prefix, shard, shards_.size())));
+    add(shard_path(prefix, shard, shards_.size()));
   }
   Table index = index_;
   for (Entry& stored : entries) {
@@ -290,7 +296,7 @@ void Bundle::write(const std::string& prefix, const std::vector<std::pair<Place,
     file.write(bytes);
     index[stored.key] = stored.encode();
   }
-  files.push_back(std::make_unique<data::AtomicFile>(prefix + ".index"));
+  add(prefix + ".index");
   files.back()->write(encode_table(index));
 }
 

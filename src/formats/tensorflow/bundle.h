@@ -27,7 +27,8 @@ using PendingFiles = std::vector<std::unique_ptr<data::AtomicFile>>;
 /// A checkpoint: PREFIX.index, and the shards PREFIX.data-00000-of-0000N.
 class Bundle {
  public:
-  explicit Bundle(std::string prefix);
+  /// Its files must lie in the folder of the `graph` file.
+  Bundle(const std::filesystem::path& graph, std::string prefix);
 
   [[nodiscard]] bool contains(std::string_view key) const { return index_.contains(key); }
 
@@ -38,8 +39,8 @@ class Bundle {
   [[nodiscard]] Array read(const Place& place) const;
 
   /// Writes the checkpoint again under `prefix`, with the same shards and these values changed.
-  void write(const std::string& prefix, const std::vector<std::pair<Place, Array>>& changed,
-             PendingFiles& files) const;
+  void write(const std::filesystem::path& graph, const std::string& prefix,
+             const std::vector<std::pair<Place, Array>>& changed, PendingFiles& files) const;
 
  private:
   struct Entry;

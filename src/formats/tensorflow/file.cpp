@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/companion.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "tensor/fail.h"
 
@@ -73,7 +74,7 @@ File::File(std::shared_ptr<const MappedFile> mapped)
                                  ? (fs::path(label()) / kVariablesPrefix).string()
                                  : checkpoint_prefix(mapped_->path());
   std::error_code ignored;
-  if (fs::exists(prefix + ".index", ignored)) checkpoint.emplace(prefix);
+  if (fs::exists(prefix + ".index", ignored)) checkpoint.emplace(path_, prefix);
 }
 
 std::shared_ptr<const void> File::owner() const {
@@ -117,8 +118,7 @@ void File::write_graph(data::AtomicFile& out, const Replacements& replacements) 
 void File::copy_other_files(const fs::path& target, bool changed) const {
   // Listed first, since the target may lie inside the folder.
   std::vector<fs::path> others;
-  for (auto entry = fs::recursive_directory_iterator(
-           folder(), fs::directory_options::follow_directory_symlink);
+  for (auto entry = fs::recursive_directory_iterator(folder());
        entry != fs::recursive_directory_iterator(); ++entry) {
     const fs::path name = entry->path().lexically_relative(folder());
     // The fingerprint is a hash of the weights, and TensorFlow does without one.
@@ -131,10 +131,13 @@ void File::copy_other_files(const fs::path& target, bool changed) const {
     }
   }
   for (const fs::path& name : others) {
-    if (fs::is_directory(folder() / name)) {
+    const fs::path source = data::companion(path_, folder() / name);
+    if (fs::is_directory(fs::symlink_status(source))) {
       fs::create_directory(target / name);
+    } else if (fs::is_directory(source)) {
+      fail("{}: a link to a folder is not copied; put the folder in its place", source.string());
     } else {
-      data::write_file(target / name, MappedFile::open((folder() / name).string())->bytes());
+      data::write_file(target / name, MappedFile::open(source.string())->bytes());
     }
   }
 }
@@ -156,7 +159,7 @@ void File::save(const std::string& path, const std::map<std::string, Array>& cha
   }
   const auto write = [&](const fs::path& graph, const std::string& prefix) {
     PendingFiles files;
-    if (checkpoint) checkpoint->write(prefix, stored, files);
+    if (checkpoint) checkpoint->write(graph, prefix, stored, files);
     write_graph(*files.emplace_back(std::make_unique<data::AtomicFile>(graph)), replacements);
     commit(files);
   };

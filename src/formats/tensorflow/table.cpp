@@ -5,6 +5,7 @@
 #include <cstring>
 #include <vector>
 
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 
 namespace pullback::tensorflow {
@@ -43,8 +44,8 @@ void append_varint(std::string& out, std::uint64_t value) {
 }
 
 /// The entries of the block that `handle` points to. A key is stored as how much it shares with
-/// the one before, and the rest.
-Table read_block(std::string_view file, std::string_view handle) {
+/// the one before, and the rest. So a small file can stand for many bytes, which `unpacked` counts.
+Table read_block(std::string_view file, std::string_view handle, size_t& unpacked) {
   take_bytes(file, take_varint(handle));
   const std::string_view block = take_bytes(file, take_varint(handle));
   const std::string_view trailer = take_bytes(file, 5);
@@ -67,7 +68,8 @@ Table read_block(std::string_view file, std::string_view handle) {
     if (shared > key.size()) fail("a block of the index is damaged");
     key.resize(shared);
     key += take_bytes(rest, unshared);
-    entries[key] = take_bytes(rest, value_size);
+    unpacked += key.size() + (entries[key] = take_bytes(rest, value_size)).size();
+    MemoryBudget::require_room(unpacked);
   }
   return entries;
 }
@@ -103,7 +105,10 @@ Table read_table(std::string_view file) {
   take_varint(footer);  // The handle of the metadata, of which checkpoints have none.
   take_varint(footer);
   Table table;
-  for (const auto& entry : read_block(file, footer)) table.merge(read_block(file, entry.second));
+  size_t unpacked = 0;
+  for (const auto& entry : read_block(file, footer, unpacked)) {
+    table.merge(read_block(file, entry.second, unpacked));
+  }
   return table;
 }
 

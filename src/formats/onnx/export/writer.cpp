@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "data/atomic_file.h"
+#include "data/companion.h"
 #include "formats/onnx/export/forms.h"
 #include "formats/onnx/export/own.h"
 #include "formats/onnx/schema.h"
@@ -152,7 +153,9 @@ class Writer {
     for (const auto& [name, array] : initializers_) size += tensor_proto(name, array).size() + 16;
     data::AtomicFile file(path);
     std::optional<data::AtomicFile> beside;
-    if (interface_.external_data || size > kLargestModel) beside.emplace(path.string() + ".data");
+    if (interface_.external_data || size > kLargestModel) {
+      beside.emplace(data::companion(path, path.string() + ".data"));
+    }
     for (const auto& [name, array] : initializers_) {
       const bool is_external = beside && array.dtype != DType::kString &&
                                raw_size(array.dtype, array.shape) >= kSmallestExternal;

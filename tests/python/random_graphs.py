@@ -14,6 +14,7 @@ class RandomGraph:
         self.rng = np.random.default_rng(seed)
         self.dtype, self.extremes = dtype, extremes
         self.graph, self.feeds, self.leaves, self.values = pb.Graph(), {}, [], []
+        self.finite_filters = True
         lengths = [1, 2, 2, 3, 4, 4, 5, 17] + [0] * (seed % 8 == 0)
         self.values.append(self.leaf(self.rng.choice(lengths, self.rng.integers(1, 5)), fed=True))
         moves = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
@@ -141,6 +142,7 @@ class RandomGraph:
         groups = self.pick([1, 1, channels])
         kernel = [self.pick([1, 3])] * spatial
         weight = self.leaf([groups * self.pick([1, 2, 4]), channels // groups, *kernel])
+        self.finite_filters &= np.isfinite(weight[1]).all()
         window = {"strides": [self.pick([1, 2])] * spatial, "padding": "same_upper"}
         return self.layer_tail(
             self.apply(lambda x, w: pb.conv(x, w, groups=groups, **window), x, weight)

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from exporting import export, in_onnxruntime, in_pullback
 from random_graphs import RandomGraph
 
 import pullback as pb
@@ -21,7 +22,14 @@ def assert_close(actual, expected, seed):
         )
 
 
-def check(seed):
+def check_export(case, values, expected, path, seed):
+    standard = export(case.graph, path, values)
+    assert_close(in_pullback(path, case.feeds), expected, seed)
+    if standard and case.dtype == "float32":  # ONNX Runtime lacks many ops in float64.
+        assert_close(in_onnxruntime(path, case.feeds, optimize=False), expected, seed)
+
+
+def check(seed, path):
     extremes = seed % 5 == 4
     case = RandomGraph(seed, "float32" if seed % 2 else "float64", extremes=extremes)
     outputs = [value for value, _ in case.outputs]
@@ -33,14 +41,17 @@ def check(seed):
     session = pb.Session(case.graph, threads=1 + seed % 2)
     assert_close(session.run(case.feeds, outputs), plain[:2], seed)
     assert_close(session.run(case.feeds, outputs + gradients), plain, seed)
+    # Whether padding times an infinite weight is NaN or left out is each runtime's own choice.
+    if seed % 3 == 0 and case.finite_filters:
+        check_export(case, outputs + gradients, plain, path, seed)
     if not extremes and seed % 4 == 2:
         pb.check_gradients(total, case.leaves[:2], case.feeds, order=2, probes=2)
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))
-def test_random_graphs(batch):
+def test_random_graphs(batch, tmp_path):
     for seed in range(batch, COUNT, BATCHES):
         try:
-            check(seed)
+            check(seed, tmp_path / "graph.onnx")
         except pb.Error as error:
             pytest.fail(f"seed {seed}: {error}")

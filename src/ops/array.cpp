@@ -2,6 +2,7 @@
 
 #include "ops/checked.h"
 #include "ops/overridable.h"
+#include "ops/ranked.h"
 #include "ops/rules.h"
 
 namespace pullback {
@@ -49,11 +50,15 @@ const Op kBitcast({.name = "bitcast",
 
 Tensor index(const Operand& value) { return scalar(value, DType::kInt64); }
 
-Tensors with_least_rank(Tensors parts, int64_t rank) {
-  for (Tensor& part : parts) {
-    while (part.rank() < rank) part = expand_dims(part, 0);
-  }
-  return parts;
+/// Joins along `axis`, or if that is 1 and the parts are vectors, along their only one.
+Tensor join_with_least_rank(const Tensors& given, int64_t rank, int64_t axis) {
+  if (given.empty()) fail("there are no arrays to join");
+  return once_ranked(given, given[0].dtype(), [=](Tensors parts) {
+    for (Tensor& part : parts) {
+      while (part.rank() < rank) part = expand_dims(part, 0);
+    }
+    return concatenate(parts, std::min(axis, parts[0].rank() - 1));
+  });
 }
 
 }  // namespace
@@ -167,15 +172,16 @@ Tensors array_split(const Tensor& x, int64_t count, int64_t axis) {
   return split(x, floor_divide(size_of(x, axis) + arange(count - 1, -1, -1), count), axis);
 }
 
-Tensor hstack(const Tensors& parts) {
-  return concatenate(with_least_rank(parts, 1), !parts.empty() && parts[0].rank() > 1 ? 1 : 0);
-}
-
-Tensor vstack(const Tensors& parts) { return concatenate(with_least_rank(parts, 2)); }
+Tensor hstack(const Tensors& parts) { return join_with_least_rank(parts, 1, 1); }
+Tensor vstack(const Tensors& parts) { return join_with_least_rank(parts, 2, 0); }
 
 Tensors nonzero(const Tensor& x) { return unstack(argwhere(x), 1); }
 
 Tensor compress(const Tensor& mask, const Tensor& x, int64_t axis) {
+  if (axis < 0 && !x.has_rank()) {
+    return once_ranked({mask, x}, x.dtype(),
+                       [=](const Tensors& in) { return compress(in[0], in[1], axis); });
+  }
   const int64_t first = axis < 0 ? static_cast<int64_t>(normalize_axis(axis, x.rank())) : axis;
   const Tensor last = early_rank(mask) + first;
   const Tensor spanned = shape_part(x, first, last);

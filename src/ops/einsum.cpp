@@ -3,6 +3,7 @@
 #include <cctype>
 
 #include "ops/checked.h"
+#include "ops/ranked.h"
 #include "ops/rules.h"
 #include "pullback/ops/matrix.h"
 
@@ -178,6 +179,11 @@ Tensor evaluate(std::string_view equation, const Tensors& operands) {
 
 Tensor einsum(std::string_view equation, const Tensors& operands) {
   std::string compact(equation);
+  if (equation.find(kEllipsis) != equation.npos &&
+      !std::ranges::all_of(operands, &Tensor::has_rank)) {
+    return once_ranked(operands, operands[0].dtype(),
+                       [=](const Tensors& in) { return einsum(compact, in); });
+  }
   std::erase(compact, ' ');
   try {
     return evaluate(compact, operands);
@@ -187,6 +193,10 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
 }
 
 Tensor tensordot(const Tensor& a, const Tensor& b, const Shape& a_axes, const Shape& b_axes) {
+  if (!a.has_rank() || !b.has_rank()) {
+    return once_ranked({a, b}, a.dtype(),
+                       [=](const Tensors& in) { return tensordot(in[0], in[1], a_axes, b_axes); });
+  }
   const Dims left = normalize_axes(a_axes, a.rank());
   const Dims right = normalize_axes(b_axes, b.rank());
   bool fits = left.size() == right.size();

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/ranked.h"
 #include "ops/rules.h"
 #include "ops/sampling.h"
 #include "ops/shapes.h"
@@ -198,6 +199,10 @@ Tensor ops::Pixels::weighted(const Tensor& examples, const std::vector<Taps>& ax
 }
 
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options) {
+  if (!x.has_rank() && !grid.has_rank()) {
+    return once_ranked({x, grid}, x.dtype(),
+                       [=](const Tensors& in) { return grid_sample(in[0], in[1], options); });
+  }
   const int64_t spatial = (x.has_rank() ? x : grid).rank() - 2;
   if (spatial < 1) fail("grid_sample takes an image, not {}", to_string(ir::type_of(x)));
   const Tensor image = ensure_shape(x, Dims(spatial + 2, kUnknown));

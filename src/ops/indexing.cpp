@@ -1,4 +1,5 @@
 #include "ops/batching.h"
+#include "ops/ranked.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 
@@ -152,6 +153,10 @@ Tensor row_major_strides(const Tensor& shape) {
 
 /// Where in `ravel(x)` the elements lie that `take_along_axis` reads.
 Tensor offsets_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  if (!x.has_rank() && !indices.has_rank()) {
+    return once_ranked({x, indices}, DType::kInt64,
+                       [=](const Tensors& in) { return offsets_along_axis(in[0], in[1], axis); });
+  }
   const int64_t rank = indices.has_rank() ? indices.rank() : x.rank();
   if (x.has_rank() && x.rank() != rank) {
     fail("{} and its indices {} must have one rank", to_string(ir::type_of(x)),

@@ -1,6 +1,7 @@
 #include "pullback/ops/matrix.h"
 
 #include "ops/checked.h"
+#include "ops/ranked.h"
 #include "ops/rules.h"
 
 namespace pullback {
@@ -47,8 +48,10 @@ std::pair<Tensor, Tensor> flat_diagonal(const Tensor& x, const Operand& offset) 
 }  // namespace
 
 Tensor dot(const Tensor& a, const Tensor& b) {
-  if (a.rank() == 0 || b.rank() == 0) return a * b;
-  return b.rank() <= 2 ? matmul(a, b) : tensordot(a, b, {-1}, {-2});
+  return once_ranked({a, b}, a.dtype(), [](const Tensors& in) {
+    if (in[0].rank() == 0 || in[1].rank() == 0) return in[0] * in[1];
+    return in[1].rank() <= 2 ? matmul(in[0], in[1]) : tensordot(in[0], in[1], {-1}, {-2});
+  });
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) { return expand_dims(ravel(a), 1) * ravel(b); }
@@ -96,9 +99,11 @@ Tensor diagonal_matrix(const Tensor& x, const Operand& offset) {
 }
 
 Tensor diag(const Tensor& x, const Operand& offset) {
-  if (x.rank() != 1 && x.rank() != 2)
-    fail("diag takes a vector or a matrix, not {}", to_string(ir::type_of(x)));
-  return x.rank() == 1 ? diagonal_matrix(x, offset) : diagonal(x, offset);
+  return once_ranked({x, index(offset)}, x.dtype(), [](const Tensors& in) {
+    if (in[0].rank() == 1) return diagonal_matrix(in[0], in[1]);
+    if (in[0].rank() == 2) return diagonal(in[0], in[1]);
+    fail("diag takes a vector or a matrix, not {}", to_string(ir::type_of(in[0])));
+  });
 }
 
 Tensor trace(const Tensor& x, const Operand& offset) { return sum(diagonal(x, offset), -1); }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ops/batching.h"
+#include "ops/ranked.h"
 #include "ops/rules.h"
 
 namespace pullback {
@@ -257,14 +258,17 @@ Tensor pad(const Tensor& x, const Ints& before, const Ints& after, const PadOpti
     const Tensor value = ir::as_tensor(options.value.value_or(zero), x.dtype());
     return kPad({x, scalar(value, value.dtype()), first, last});
   }
-  Tensor padded = kPad({x, zero, minimum(first, 0), minimum(last, 0)});
-  for (int64_t axis = 0; axis < padded.rank(); ++axis) {
-    const Tensor size = size_of(padded, axis);
-    const Tensor positions =
-        arange(-maximum(take(first, axis), 0), size + maximum(take(last, axis), 0));
-    padded = take(padded, padding_sources(positions, size, options.mode), axis);
-  }
-  return padded;
+  const Tensor cut = kPad({x, zero, minimum(first, 0), minimum(last, 0)});
+  return once_ranked({cut, first, last}, x.dtype(), [mode = options.mode](const Tensors& in) {
+    Tensor padded = in[0];
+    for (int64_t axis = 0; axis < padded.rank(); ++axis) {
+      const Tensor size = size_of(padded, axis);
+      const Tensor positions =
+          arange(-maximum(take(in[1], axis), 0), size + maximum(take(in[2], axis), 0));
+      padded = take(padded, padding_sources(positions, size, mode), axis);
+    }
+    return padded;
+  });
 }
 
 }  // namespace pullback

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/ranked.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
-#include "pullback/ops/color.h"
-#include "pullback/ops/linalg.h"
 
 namespace pullback {
 namespace {
@@ -73,6 +72,7 @@ Tensor square_block(const Tensor& x, int64_t block) {
 
 Tensor patches(Tensor x, const Shape& kernel, const Window& window, const Operand& padding) {
   const int64_t count = std::ssize(kernel);
+  if (!x.has_rank()) x = ensure_shape(x, Dims(count + 2, kUnknown));
   if (x.rank() != count + 2)
     fail("a window of {} axes cannot slide over {}", count, to_string(ir::type_of(x)));
   if (window.ceil_mode) fail("patches have no ceil_mode");
@@ -118,70 +118,28 @@ Tensor crop_positions(const Tensor& first, const Tensor& last, const Tensor& cou
   return expand_dims(start, 1) + expand_dims(step, 1) * astype(arange(0, count), dtype);
 }
 
-struct Hue {
-  Tensor hue;
-  Tensor largest;  ///< Of the three components.
-  Tensor range;    ///< The largest less the smallest.
-};
-
-Tensors components(const Tensor& x) { return split(x, {1, 1, 1}, -1); }
-
-Hue hue_of(const Tensor& x) {
-  const Tensors rgb = components(x);
-  const Tensor largest = max(x, -1, true);
-  const Tensor range = largest - min(x, -1, true);
-  const Tensor unit = where(range > 0, range, 1);
-  const Tensor sixths = where(
-      equal(rgb[0], largest), (rgb[1] - rgb[2]) / unit,
-      where(equal(rgb[1], largest), (rgb[2] - rgb[0]) / unit + 2, (rgb[0] - rgb[1]) / unit + 4));
-  return {where(sixths < 0, sixths / 6 + 1, sixths / 6), largest, range};
-}
-
-Tensor rgb_of(const Hue& color) {
-  const Tensor sixths = color.hue * 6;
-  const Tensor levels =
-      concatenate({abs(sixths - 3) - 1, 2 - abs(sixths - 2), 2 - abs(sixths - 4)}, -1);
-  return color.largest - color.range * (1 - clip(levels, 0, 1));
-}
-
-Tensor saturation_of(const Hue& color) {
-  const Tensor is_lit = color.largest > 0;
-  return where(is_lit, color.range / where(is_lit, color.largest, 1), 0);
-}
-
-// Row `i` is what the colour's component `i` adds. The figures are those that TensorFlow uses.
-const std::vector<double> kYiq{0.299,       0.59590059, 0.2115,      0.587,     -0.27455667,
-                               -0.52273617, 0.114,      -0.32134392, 0.31119955};
-const std::vector<double> kYuv{0.299,       -0.14714119, 0.61497538, 0.587,      -0.28886916,
-                               -0.51496512, 0.114,       0.43601035, -0.10001026};
-
-Tensor mixed(const Tensor& x, const std::vector<double>& mixture, bool inverse) {
-  if (!is_float(x.dtype())) fail("colours must be floats, not {}", dtype_name(x.dtype()));
-  const Tensor matrix = Tensor::from(mixture, {3, 3});
-  return matmul(x, astype(inverse ? linalg::inv(matrix) : matrix, x.dtype()));
-}
-
 }  // namespace
 
-Tensor rgb_to_yiq(const Tensor& x) { return mixed(x, kYiq, false); }
-Tensor yiq_to_rgb(const Tensor& x) { return mixed(x, kYiq, true); }
-Tensor rgb_to_yuv(const Tensor& x) { return mixed(x, kYuv, false); }
-Tensor yuv_to_rgb(const Tensor& x) { return mixed(x, kYuv, true); }
-
 Tensor space_to_depth(const Tensor& x, int64_t block) {
-  return blocks_to_axis(x, square_block(x, block), spatial_axes(x), 1);
+  return once_ranked({x}, x.dtype(), [=](const Tensors& in) {
+    return blocks_to_axis(in[0], square_block(in[0], block), spatial_axes(in[0]), 1);
+  });
 }
 
 Tensor depth_to_space(const Tensor& x, int64_t block) {
-  return axis_to_blocks(x, square_block(x, block), spatial_axes(x), 1);
+  return once_ranked({x}, x.dtype(), [=](const Tensors& in) {
+    return axis_to_blocks(in[0], square_block(in[0], block), spatial_axes(in[0]), 1);
+  });
 }
 
 Tensor space_to_batch(const Tensor& x, const Ints& blocks, const Shape& axes) {
-  return blocks_to_axis(x, reshape(blocks.tensor(), axes.size()), axes, 0);
+  return once_ranked({x, reshape(blocks.tensor(), axes.size())}, x.dtype(),
+                     [=](const Tensors& in) { return blocks_to_axis(in[0], in[1], axes, 0); });
 }
 
 Tensor batch_to_space(const Tensor& x, const Ints& blocks, const Shape& axes) {
-  return axis_to_blocks(x, reshape(blocks.tensor(), axes.size()), axes, 0);
+  return once_ranked({x, reshape(blocks.tensor(), axes.size())}, x.dtype(),
+                     [=](const Tensors& in) { return axis_to_blocks(in[0], in[1], axes, 0); });
 }
 
 Tensor extract_patches(const Tensor& x, const Shape& kernel, const Window& window) {
@@ -189,7 +147,8 @@ Tensor extract_patches(const Tensor& x, const Shape& kernel, const Window& windo
 }
 
 Tensor dilation(const Tensor& x, const Tensor& filter, const Window& window) {
-  if (filter.rank() != x.rank() - 1 || Dims(filter.shape()).sub(1).contains(kUnknown)) {
+  if ((x.has_rank() && filter.rank() != x.rank() - 1) ||
+      Dims(filter.shape()).sub(1).contains(kUnknown)) {
     fail("cannot dilate {} by {}", to_string(ir::type_of(x)), to_string(ir::type_of(filter)));
   }
   const Shape kernel = Dims(filter.shape()).sub(1).to_vector();
@@ -197,7 +156,7 @@ Tensor dilation(const Tensor& x, const Tensor& filter, const Window& window) {
   const Tensor seen =
       patches(astype(x, exact), kernel, window, -std::numeric_limits<double>::infinity());
   const Tensor sums = seen + with_trailing_axes(astype(filter, exact), kernel.size());
-  return astype(max(sums, Ints(spatial_axes(x))), x.dtype());
+  return astype(max(sums, arange(2, filter.rank() + 1)), x.dtype());
 }
 
 Tensor local_response_norm(const Tensor& x, int64_t size, const ResponseNormOptions& options) {
@@ -248,32 +207,6 @@ Tensor crop_and_resize(const Tensor& x, const Tensor& boxes, const Tensor& image
   };
   const Tensor inside = expand_dims(within(rows, height) & within(columns, width), -1);
   return moveaxis(where(inside, values, options.outside), -1, 1);
-}
-
-Tensor rgb_to_hsv(const Tensor& x) {
-  const Hue color = hue_of(x);
-  return concatenate({color.hue, saturation_of(color), color.largest}, -1);
-}
-
-Tensor hsv_to_rgb(const Tensor& x) {
-  const Tensors hsv = components(x);
-  return rgb_of({hsv[0], hsv[2], hsv[1] * hsv[2]});
-}
-
-Tensor adjust_hue(const Tensor& x, const Operand& delta) {
-  const Hue color = hue_of(x);
-  return rgb_of({(color.hue + delta) % 1, color.largest, color.range});
-}
-
-Tensor adjust_saturation(const Tensor& x, const Operand& factor) {
-  const Hue color = hue_of(x);
-  return rgb_of(
-      {color.hue, color.largest, clip(saturation_of(color) * factor, 0, 1) * color.largest});
-}
-
-Tensor adjust_contrast(const Tensor& x, const Operand& factor) {
-  const Tensor middle = mean(x, {-3, -2}, true);
-  return (x - middle) * factor + middle;
 }
 
 }  // namespace pullback

@@ -12,6 +12,7 @@ ELSEWHERE = {
     "no_op": "python/test_state.py::test_no_op_joins_effects",
     "check": "python/test_control_flow.py::test_failed_run_names_its_node_and_changes_nothing",
     "failure": "python/test_state.py::test_variables_become_constants",
+    "once_ranked": "python/test_unknown_ranks.py::test_onnx_node",
     "unsupported": "python/test_state.py::test_unsupported_op_fails_only_when_needed",
     "onnx_node": "ops/test_exporters.py::test_case_round_trips",
     "gradient": "ops/test_registry.py::test_gradients",

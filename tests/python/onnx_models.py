@@ -53,6 +53,15 @@ def one_node(op, *inputs, outputs=1, opset=21, fed=1, **attributes):
     return model_of([node], feeds, results, dict(arrays[fed:]), opset), feeds
 
 
+def without_ranks(model):
+    """A copy that does not tell the shapes of its inputs."""
+    copied = onnx.ModelProto.FromString(model.SerializeToString())
+    for x in copied.graph.input:
+        if x.type.HasField("tensor_type"):
+            x.type.tensor_type.ClearField("shape")
+    return copied
+
+
 def run(model, feeds, **options):
     return list(onnx_backend.run_model(model, feeds, threads=1, **options))
 

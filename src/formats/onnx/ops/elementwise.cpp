@@ -132,9 +132,10 @@ Outputs activation(const Node& node) {
 Outputs PRelu(const Node& node) {
   const Tensor x = node.input(0);
   const Tensor slope = node.input(1);
-  return leaky_relu(x, node.opset() < 7 && slope.size() != 1 && slope.rank() == 1
-                           ? per_channel(slope, x)
-                           : slope);
+  return leaky_relu(x,
+                    node.opset() < 7 && slope.size() != 1 && slope.has_rank() && slope.rank() == 1
+                        ? per_channel(slope, x)
+                        : slope);
 }
 
 Outputs Selu(const Node& node) {

@@ -1,167 +1,13 @@
-// Resizing, sampling and detection.
+// Sampling images between their pixels, and detection.
 #include "data/image.h"
 
 #include <cmath>
 
 #include "formats/onnx/ops/shared.h"
 #include "ops/sampling.h"
-#include "pullback/control.h"
-#include "pullback/ops/quantize.h"
 
 namespace pullback::onnx {
 namespace {
-
-Tensor exact(const Tensor& x) { return astype(x, DType::kFloat64); }
-
-/// The values of `coordinate_transformation_mode`.
-enum class Mapping : std::uint8_t {
-  kHalfPixel,
-  kSymmetric,
-  kPyTorch,
-  kCorners,
-  kAsymmetric,
-  kTensorFlowNearest,
-  kCrop
-};
-
-/// What Resize does to each of its axes.
-struct Resizing {
-  Shape axes;
-  Tensor scales;  ///< As f64.
-  Tensor counts;
-  Mapping mapping = Mapping::kAsymmetric;
-  ResizeOptions options;
-  Tensor box;  ///< For a crop: the starts and then the ends, as shares of the lengths.
-  double outside = 0;
-};
-
-Tensor source_positions(const Resizing& resizing, int64_t i, const Tensor& length) {
-  const Tensor count = take(resizing.counts, i);
-  const Tensor scale = take(resizing.scales, i);
-  const auto aligned = [&](Alignment alignment) {
-    return ops::aligned_positions(length, count, scale, alignment);
-  };
-  switch (resizing.mapping) {
-    case Mapping::kHalfPixel:
-      return aligned(Alignment::kCenters);
-    case Mapping::kSymmetric:
-      return aligned(Alignment::kCenters) + (exact(length) - exact(count) / scale) / 2;
-    case Mapping::kPyTorch:
-      return where(count > 1, aligned(Alignment::kCenters), 0);
-    case Mapping::kCorners:
-      return aligned(Alignment::kCorners);
-    case Mapping::kAsymmetric:
-      return aligned(Alignment::kOrigin);
-    case Mapping::kTensorFlowNearest:
-      return aligned(Alignment::kCenters) + 0.5;
-    default:
-      const Tensor start = take(resizing.box, i);
-      const Tensor end = take(resizing.box, i + std::ssize(resizing.axes));
-      const Tensor last = exact(length - 1);
-      return start * last +
-             (end - start) * where(count > 1, aligned(Alignment::kCorners), last / 2);
-  }
-}
-
-Tensor resized(const Tensor& x, const Resizing& resizing) {
-  const bool blends = resizing.options.interpolation != Interpolation::kNearest;
-  Tensor y = !blends ? x : is_float(x.dtype()) ? widened(x) : exact(x);
-  Tensor is_outside = scalar(false, DType::kBool);
-  for (int64_t i = std::ssize(resizing.axes); i-- > 0;) {  // In the order that `resize` takes.
-    const int64_t axis = resizing.axes[i];
-    const Tensor length = size_of(x, axis);
-    const Tensor scale = take(resizing.scales, i);
-    const Tensor positions = source_positions(resizing, i, length);
-    const auto moved = [&] {
-      return Tensors{ops::resample(y, axis, positions, scale, resizing.options)};
-    };
-    if (resizing.mapping == Mapping::kCrop) {
-      const Tensor beyond = (positions < 0) | (positions > exact(length - 1));
-      is_outside = is_outside | with_trailing_axes(beyond, ops::axes_after(x, axis));
-      y = moved()[0];
-    } else {
-      // Files list the batch and the channels too, which nearly always stay as they are.
-      y = cond(
-          equal(scale, 1), [&] { return Tensors{y}; }, moved)[0];
-    }
-  }
-  if (resizing.mapping == Mapping::kCrop)
-    y = where(is_outside, astype(scalar(resizing.outside, DType::kFloat32), y.dtype()), y);
-  return blends && !is_float(x.dtype()) ? saturate(y, x.dtype()) : astype(y, x.dtype());
-}
-
-Resizing along_axes(const Node& node, const Tensor& per_axis) {
-  if (node.has("axes")) return {node.integers("axes")};
-  return {iota(per_axis.size() != kUnknown ? per_axis.size() : node.input().rank()).to_vector()};
-}
-
-Tensor lengths_of(const Node& node, const Resizing& resizing) {
-  const Tensor shape = shape_of(node.input());
-  return exact(node.has("axes") ? take(shape, Tensor::from(resizing.axes))
-                                : ops::ensure_shape(shape, {std::ssize(resizing.axes)}));
-}
-
-Resizing by_scales(const Node& node, const Tensor& scales) {
-  Resizing resizing = along_axes(node, scales);
-  resizing.scales = exact(scales);
-  // The margin is a float32's rounding, so that 10 * 0.7 is 7.
-  resizing.counts =
-      astype(lengths_of(node, resizing) * resizing.scales * (1 + 0x1p-24), DType::kInt64);
-  return resizing;
-}
-
-Resizing by_sizes(const Node& node, const Tensor& sizes) {
-  Resizing resizing = along_axes(node, sizes);
-  const Tensor lengths = lengths_of(node, resizing);
-  resizing.counts = sizes;
-  resizing.scales = where(equal(exact(sizes), lengths), 1, exact(sizes) / lengths);
-  const size_t policy =
-      node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  if (policy == 0) return resizing;
-  resizing.scales =
-      broadcast_to(policy == 1 ? min(resizing.scales) : max(resizing.scales), shape_of(sizes));
-  resizing.counts = astype(lengths * resizing.scales + 0.5, DType::kInt64);
-  return resizing;
-}
-
-/// Also Resize at opset 10.
-Outputs Upsample(const Node& node) {
-  Tensor scales = node.has("scales") ? node.tensor("scales") : node.optional_input(1);
-  if (!scales.defined())
-    scales = Tensor::from(
-        std::vector{1.0, 1.0, node.number("height_scale"), node.number("width_scale")});
-  Resizing resizing = by_scales(node, scales);
-  const bool is_nearest = node.choice("mode", {"nearest", "linear", "bilinear"}) == 0;
-  resizing.options = {
-      .interpolation = is_nearest ? Interpolation::kNearest : Interpolation::kLinear,
-      .rounding = Rounding::kDown};
-  return resized(node.input(), resizing);
-}
-
-Outputs Resize(const Node& node) {
-  if (node.opset() < 11) return Upsample(node);
-  // An operand that is left out may also be an empty tensor.
-  const auto given = [&](size_t i) { return node.has_input(i) && node.input(i).size() != 0; };
-  node.ignore("keep_aspect_ratio_policy");
-  if (given(2) == given(3) && (!given(2) || node.input(2).size() != kUnknown))
-    fail("it needs either scales or sizes");
-  Resizing resizing = given(3) ? by_sizes(node, node.input(3)) : by_scales(node, node.input(2));
-  resizing.mapping = static_cast<Mapping>(
-      node.choice("coordinate_transformation_mode",
-                  {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                   "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}));
-  resizing.options = {
-      .interpolation =
-          static_cast<Interpolation>(node.choice("mode", {"nearest", "linear", "cubic"})),
-      .rounding = static_cast<Rounding>(node.choice(
-          "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
-      .cubic_slope = node.number("cubic_coeff_a", -0.75),
-      .exclude_outside = node.flag("exclude_outside"),
-      .antialias = node.flag("antialias")};
-  resizing.outside = node.number("extrapolation_value", 0);
-  if (given(1) || resizing.mapping == Mapping::kCrop) resizing.box = exact(node.input(1));
-  return resized(node.input(), resizing);
-}
 
 Outputs GridSample(const Node& node) {
   constexpr Interpolation kModes[] = {Interpolation::kLinear, Interpolation::kCubic,
@@ -173,23 +19,16 @@ Outputs GridSample(const Node& node) {
 }
 
 Outputs AffineGrid(const Node& node) {
-  const Tensor theta = widened(node.input(0));
-  const Tensor size = node.input(1);
-  const int64_t spatial = size.size() != kUnknown ? size.size() - 2 : theta.dim(1);
-  if (spatial != 2 && spatial != 3) fail("its grid must be known to have 2 or 3 spatial axes");
-  const bool corners = node.flag("align_corners");
-  const auto column = [&](int64_t i) {
-    return expand_dims(take(theta, i, 2), arange(1, spatial + 1));
-  };
-  Tensor grid = column(spatial);
-  for (int64_t i = 0; i < spatial; ++i) {
-    const Tensor count = astype(take(size, -1 - i), theta.dtype());
-    const Tensor steps = 2 * arange(0, count);
-    const Tensor coordinates =
-        corners ? steps / maximum(count - 1, 1) - 1 : (steps + 1) / count - 1;
-    grid = grid + with_trailing_axes(coordinates, i + 1) * column(i);
-  }
-  return astype(grid, node.input().dtype());
+  const Tensor theta = widened(with_rank(node.input(0), 3));
+  const Tensor size = slice(Ints(node.input(1)).tensor(), 2, INT64_MAX, 0);
+  const Tensor counts = astype(size, theta.dtype());
+  // A row for each point of the grid.
+  const Tensor steps = 2 * astype(argwhere(ones(size, DType::kBool)), theta.dtype());
+  const Tensor points =
+      node.flag("align_corners") ? steps / maximum(counts - 1, 1) - 1 : (steps + 1) / counts - 1;
+  const Tensor moved = matmul(pad_last(flip(points, 1), 0, 1, {.value = 1}), swapaxes(theta, 1, 2));
+  return astype(reshape(moved, joined({size_of(theta, 0), size, size_of(size)})),
+                node.input().dtype());
 }
 
 /// Stacks what `pool` gives for each region of input 1, which is [channels, height, width].
@@ -264,23 +103,19 @@ Outputs MaxRoiPool(const Node& node) {
   });
 }
 
-Outputs DeformConv(const Node& node) {
-  const Tensor weight = widened(node.input(1));
+/// Takes the image, the weight, the offsets and, optionally, the mask.
+Tensor deformed(const Tensors& in, const Window& window, int64_t groups, int64_t fields) {
+  const Tensor& weight = in[1];
   const int64_t spatial = weight.rank() - 2;
-  const int64_t groups = node.integer("group", 1);
-  const int64_t fields = node.integer("offset_group", 1);
-  const Window window = window_of(node);
-  node.ignore("kernel_shape");
-  const Tensor x = widened(with_rank(node.input(0), weight.rank()));
+  const Tensor x = with_rank(in[0], weight.rank());
   const Tensor batch = size_of(x, 0);
   const Tensor kernel = shape_part(weight, 2);
-  const Tensor size = shape_part(node.input(2), 2);
+  const Tensor size = shape_part(in[2], 2);
   // Each field of offsets moves its own channels, which count as an example of their own.
   const Tensor images =
       reshape(x, joined({batch * fields, floor_divide(size_of(x, 1), fields), shape_part(x, 2)}));
   const Tensor points = joined({batch * fields, kernel, size});
-  const Tensor offsets =
-      reshape(widened(node.input(2)), joined({batch * fields, kernel, spatial, size}));
+  const Tensor offsets = reshape(in[2], joined({batch * fields, kernel, spatial, size}));
   std::vector<ops::Taps> axes;
   for (int64_t i = 0; i < spatial; ++i) {
     const auto entry = [&](const Shape& values, int64_t otherwise) {
@@ -294,11 +129,24 @@ Outputs DeformConv(const Node& node) {
   }
   const Tensor examples = with_trailing_axes(arange(0, batch * fields), 2 * spatial);
   Tensor samples = sum(ops::Pixels(images).weighted(examples, axes), -2);
-  if (node.has_input(4)) samples = samples * reshape(widened(node.input(4)), joined({points, 1}));
+  if (in.size() > 3) samples = samples * reshape(in[3], joined({points, 1}));
   const Tensor columns = reshape(moveaxis(samples, -1, 1),
                                  joined({batch, groups, prod(shape_part(weight, 1)), prod(size)}));
   const Tensor filters = reshape(weight, joined({groups, -1, size_of(columns, 2)}));
-  const Tensor y = reshape(matmul(filters, columns), joined({batch, size_of(weight, 0), size}));
+  return reshape(matmul(filters, columns), joined({batch, size_of(weight, 0), size}));
+}
+
+Outputs DeformConv(const Node& node) {
+  node.ignore("kernel_shape");
+  Tensors operands{widened(node.input(0)), widened(node.input(1)), widened(node.input(2))};
+  if (node.has_input(4)) operands.push_back(widened(node.input(4)));
+  const auto convolve = [window = window_of(node), groups = node.integer("group", 1),
+                         fields = node.integer("offset_group", 1)](const Tensors& in) {
+    return deformed(in, window, groups, fields);
+  };
+  const Tensor y = operands[1].has_rank()
+                       ? convolve(operands)
+                       : ops::once_ranked(operands, operands[0].dtype(), convolve);
   return astype(node.has_input(3) ? y + per_channel(widened(node.input(3)), y) : y,
                 node.input().dtype());
 }
@@ -334,9 +182,7 @@ const Importers kImages(kDefaultDomain,
                             {"ImageDecoder", ImageDecoder, "decode_image"},
                             {"MaxRoiPool", MaxRoiPool},
                             {"NonMaxSuppression", NonMaxSuppression, "non_max_suppression"},
-                            {"Resize", Resize},
                             {"RoiAlign", RoiAlign},
-                            {"Upsample", Upsample},
                         });
 
 }  // namespace

@@ -76,6 +76,10 @@ Tensor scores_of(const Node& node, const Tensor& query, const Tensor& key) {
 
 /// Which keys count, by a mask that holds either flags, or the ends and then perhaps the starts.
 Tensor visible_keys(const Tensor& mask, const Tensor& key) {
+  if (!mask.has_rank()) {
+    return ops::once_ranked({mask, key}, DType::kBool,
+                            [](const Tensors& in) { return visible_keys(in[0], in[1]); });
+  }
   if (mask.rank() == 2) return expand_dims(mask > 0, {1, 2});
   if (mask.rank() == 3) return expand_dims(mask > 0, 1);
   if (mask.rank() != 1) throw Unsupported("a mask with 4 axes");
@@ -140,12 +144,15 @@ Outputs MultiHeadAttention(const Node& node) {
   const Tensor width = size_of(node.input(0), 2);
   Tensors heads;
   for (int64_t i = 0; i < 3; ++i) {
-    Tensor x = node.input(i);
-    // Keys and values that come in heads have their bias already.
-    if (x.rank() == 3) {
-      if (node.has_input(3)) x = x + slice(node.input(3), i * width, i * width + size_of(x, 2), 0);
-      x = split_heads(x, node.integer("num_heads"));
-    }
+    Tensors operands{node.input(i)};
+    if (node.has_input(3)) operands.push_back(slice(node.input(3), i * width, INT64_MAX, 0));
+    const Tensor x = ops::once_ranked(
+        operands, operands[0].dtype(), [count = node.integer("num_heads")](const Tensors& in) {
+          // Keys and values that come in heads have their bias already.
+          if (in[0].rank() != 3) return in[0];
+          return split_heads(in.size() > 1 ? in[0] + slice(in[1], 0, size_of(in[0], 2), 0) : in[0],
+                             count);
+        });
     heads.push_back(i > 0 && node.has_input(5 + i) ? concatenate({node.input(5 + i), x}, 2) : x);
   }
   return {attend(node, heads, node.optional_input(4), node.optional_input(5)), heads[1], heads[2]};
@@ -158,23 +165,29 @@ Tensor rotate_at(const Tensor& x, const Tensor& positions, const Tensor& cosines
                 interleaved);
 }
 
+/// Takes `x`, the positions or else the first of them, the cosines and the sines.
+Tensor embed_positions(const Tensors& in, int64_t heads, bool interleaved) {
+  Tensor x = in[0];
+  const bool is_flat = x.rank() == 3;
+  if (is_flat) {
+    const Tensor size = heads != 0 ? floor_divide(size_of(x, 2), heads) : 2 * size_of(in[2], 1);
+    x = swapaxes(reshape(x, joined({shape_part(x, 0, 2), -1, size})), 1, 2);
+  }
+  const Tensor positions =
+      in[1].rank() == 2 ? in[1] : expand_dims(in[1] + arange(0, size_of(x, 2)), 0);
+  const Tensor y = rotate_at(x, positions, in[2], in[3], interleaved);
+  return is_flat ? merge_heads(y) : y;
+}
+
 Outputs RotaryEmbedding(const Node& node) {
   refuse_flags(node, {"is_packed_batching"});
   if (node.number("scale", 1) != 1) throw Unsupported("a scale");
   node.ignore("rotary_embedding_dim");  // The tables tell it.
-  const int64_t heads = node.integer("num_heads", 0);
-  Tensor x = node.input();
-  const bool is_flat = x.rank() == 3;
-  if (is_flat) {
-    const Tensor size =
-        heads != 0 ? floor_divide(size_of(x, 2), heads) : 2 * size_of(node.input(2), 1);
-    x = swapaxes(reshape(x, joined({shape_part(x, 0, 2), -1, size})), 1, 2);
-  }
-  const Tensor given = node.input(1);
-  const Tensor positions =
-      given.rank() == 2 ? given : expand_dims(given + arange(0, size_of(x, 2)), 0);
-  const Tensor y = rotate_at(x, positions, node.input(2), node.input(3), node.flag("interleaved"));
-  return is_flat ? merge_heads(y) : y;
+  return ops::once_ranked(
+      {node.input(0), node.input(1), with_rank(node.input(2), 2), with_rank(node.input(3), 2)},
+      node.input().dtype(),
+      [heads = node.integer("num_heads", 0), interleaved = node.flag("interleaved")](
+          const Tensors& in) { return embed_positions(in, heads, interleaved); });
 }
 
 Outputs GroupQueryAttention(const Node& node) {

@@ -76,7 +76,9 @@ Outputs FeatureVectorizer(const Node& node) {
   if (widths.size() != parts.size()) fail("inputdimensions must have an entry for each input");
   for (size_t i = 0; i < parts.size(); ++i) {
     const Tensor rows =
-        floats(parts[i].rank() < 2 ? ops::as_matrix(parts[i]) : merge_from(parts[i], 1));
+        ops::once_ranked({floats(parts[i])}, DType::kFloat32, [](const Tensors& in) {
+          return in[0].rank() < 2 ? ops::as_matrix(in[0]) : merge_from(in[0], 1);
+        });
     parts[i] = pad(rows, {0, 0}, joined({0, widths[i] - size_of(rows, 1)}));
   }
   return concatenate(parts, 1);

@@ -38,9 +38,12 @@ Outputs SplitToSequence(const Node& node) {
     return ops::list_unstack(moveaxis(x, axis, 0));
   const Tensor given =
       node.has_input(1) ? astype(node.input(1), DType::kInt64) : scalar(1, DType::kInt64);
-  if (given.rank() != 0) return ops::list_split(x, given, axis);
-  const Tensor size = size_of(x, axis);
-  return ops::list_split(x, minimum(size - arange(0, size, given), given), axis);
+  // One number is the length of every piece but the last.
+  const Tensor lengths =
+      ops::once_ranked({given, size_of(x, axis)}, DType::kInt64, [](const Tensors& in) {
+        return in[0].rank() != 0 ? in[0] : minimum(in[1] - arange(0, in[1], in[0]), in[0]);
+      });
+  return ops::list_split(x, lengths, axis);
 }
 
 Outputs ConcatFromSequence(const Node& node) {

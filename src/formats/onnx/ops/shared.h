@@ -1,6 +1,7 @@
 #pragma once
 
 #include "formats/onnx/node.h"
+#include "ops/ranked.h"
 
 // What the importers of several families share.
 namespace pullback::onnx {

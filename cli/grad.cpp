@@ -29,6 +29,7 @@ struct Arguments {
   bool hessian = false;
   bool per_example = false;
   bool check = false;
+  bool straight_through = false;
   std::string cotangent;
   std::string output;
   std::optional<int64_t> seed;
@@ -98,7 +99,8 @@ Array cotangent_for(const train::Slices& slices, int64_t slice, const ir::Value*
 /// The gradients with these weights, or else the whole Jacobians or Hessians.
 Tensors derivatives(const Arguments& arguments, const Tensor& of, const Tensors& wrt,
                     const Tensor& weights) {
-  if (!arguments.jacobian && !arguments.hessian) return grad(of, wrt, {weights});
+  if (!arguments.jacobian && !arguments.hessian)
+    return grad(of, wrt, {weights, arguments.straight_through});
   Tensors results;
   for (const Tensor& x : wrt) {
     results.push_back(
@@ -144,6 +146,9 @@ void run(const Arguments& arguments) {
   if (arguments.jacobian && arguments.hessian)
     throw UsageError("choose one of --jacobian and --hessian");
   if (whole && !arguments.cotangent.empty()) throw UsageError("--cotangent is only for a gradient");
+  if (arguments.straight_through && (whole || arguments.check)) {
+    throw UsageError("--straight-through does not go with --jacobian, --hessian or --check");
+  }
   if (arguments.per_example && !whole)
     throw UsageError("--per-example needs --jacobian or --hessian");
   const Graph graph = arguments.common.load();
@@ -156,7 +161,7 @@ void run(const Arguments& arguments) {
   const NamedValues named = choose_wrt(graph, arguments, of);
   ir::Values wrt;
   for (const auto& entry : named) wrt.push_back(entry.second);
-  explain_zeros(of, wrt);
+  if (!arguments.straight_through) explain_zeros(of, wrt);
   if (is_onnx_path(arguments.output)) return export_derivatives(graph, arguments, of, named);
   check_destination(arguments.output, wrt.size());
   const std::vector<runtime::Feed> feeds =
@@ -230,6 +235,8 @@ void add_grad(Command& program) {
   command.flag("--per-example", arguments.per_example,
                "With those: each example by its own input alone");
   command.flag("--check", arguments.check, "Compare with finite differences first");
+  command.flag("--straight-through", arguments.straight_through,
+               "Pass through quantisers as if they did not round");
   command.option("--cotangent", arguments.cotangent, "FILE", "Weights for the sum (default: ones)");
   command.option("-o,--out", arguments.output, "FILE",
                  "Write .npy, .npz, .safetensors, .csv or .json; or a .onnx model");

@@ -7,6 +7,9 @@ namespace pullback {
 struct GradOptions {
   /// Weights for the elements of `of`, broadcast to its shape. Ones by default.
   Tensor cotangent = {};
+  /// Takes the rounding in each quantiser to integers for the identity, and the integers that
+  /// follow for real numbers. Without this, a quantiser on any path is an error.
+  bool straight_through = false;
 };
 
 /// The derivative of `sum(of * cotangent)` by each of `wrt`, which may be any floating-point

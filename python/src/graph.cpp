@@ -166,14 +166,16 @@ void bind_graph(nb::module_& module) {
       "SavedModel.");
   module.def(
       "grad",
-      [](const Tensor& of, Argument<Tensors> wrt, Argument<Tensor> cotangent) {
-        return to_list(grad(of, wrt, {.cotangent = cotangent_for(of, cotangent.object)}));
+      [](const Tensor& of, Argument<Tensors> wrt, Argument<Tensor> cotangent,
+         bool straight_through) {
+        return to_list(grad(of, wrt, {cotangent_for(of, cotangent.object), straight_through}));
       },
-      "of"_a, "wrt"_a, nb::kw_only(), "cotangent"_a = nb::none(),
+      "of"_a, "wrt"_a, nb::kw_only(), "cotangent"_a = nb::none(), "straight_through"_a = false,
       "The derivative of `sum(of * cotangent)` by each of `wrt`; `cotangent` is ones by "
       "default.\n\n"
       "`wrt` may list any floating-point values of the graph. The results are graph values, and\n"
-      "can be differentiated again.");
+      "can be differentiated again. A quantiser to integers on any path is an error, unless\n"
+      "`straight_through` takes its rounding for the identity.");
   define(module, "stop_gradient", stop_gradient, "`x`, through which no gradient flows.", "x"_a);
 }
 

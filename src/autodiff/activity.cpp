@@ -32,8 +32,10 @@ std::vector<const Node*> nodes_between(const Region& innermost, Values roots, co
 
 }  // namespace
 
-Activity::Activity(const Region& region, const Values& of, const Values& wrt)
-    : nodes_(nodes_between(region, of, wrt)), varied_(wrt.begin(), wrt.end()) {
+Activity::Activity(const Region& region, const Values& of, const Values& wrt, bool straight_through)
+    : straight_through_(straight_through),
+      nodes_(nodes_between(region, of, wrt)),
+      varied_(wrt.begin(), wrt.end()) {
   spread_forward(nodes_);
   spread_backward(of);
 }
@@ -41,6 +43,19 @@ Activity::Activity(const Region& region, const Values& of, const Values& wrt)
 bool Activity::reads_varied(const Node& node) const {
   return std::ranges::any_of(node.inputs,
                              [&](const Value* input) { return varied_.contains(input); });
+}
+
+bool Activity::passes(const Node& node) const {
+  return !node.op->has(ir::kStopsGradient) || (straight_through_ && node.op->has(ir::kQuantizes));
+}
+
+/// Whether an output holds a quantiser's integers, or what arithmetic has made of them.
+bool Activity::stands_for_floats(const Value& output) const {
+  const Node& node = *output.node;
+  if (!straight_through_ || !is_integer(output.type.dtype)) return false;
+  return node.op->has(ir::kQuantizes) || std::ranges::any_of(node.inputs, [&](const Value* input) {
+           return varied_.contains(input) && !input->type.differentiable();
+         });
 }
 
 void Activity::spread_forward(const std::vector<const Node*>& nodes) {
@@ -63,9 +78,9 @@ void Activity::spread_forward(const std::vector<const Node*>& nodes) {
         for (size_t i = 0; i < count; ++i) grew |= pass(body.results[i + 1], body.parameters[i]);
       }
       for (size_t i = 0; i < count; ++i) pass(body.parameters[i], node->output(i));
-    } else if (!node->op->has(ir::kStopsGradient) && reads_varied(*node)) {
+    } else if (passes(*node) && reads_varied(*node)) {
       for (const Value& output : node->outputs) {
-        if (output.type.differentiable()) varied_.insert(&output);
+        if (output.type.differentiable() || stands_for_floats(output)) varied_.insert(&output);
       }
     }
   }
@@ -87,7 +102,7 @@ void Activity::spread_backward(Values pending) {
       if (body.owner == nullptr) continue;
       const size_t i = std::ranges::find(body.parameters, value) - body.parameters.begin();
       pending.insert(pending.end(), {body.owner->inputs[i + 1], body.results[i + 1]});
-    } else if (!node.op->has(ir::kStopsGradient)) {
+    } else if (passes(node)) {
       pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
     }
   }
@@ -97,10 +112,10 @@ void Activity::require_rules() const {
   for_each_nested(nodes_, [&](const Node& node) {
     const ir::Op& op = *node.op;
     if (!reads_varied(node)) return;
-    if (op.has(ir::kQuantizes)) {
+    if (op.has(ir::kQuantizes) && !straight_through_) {
       fail_at(node,
               "this op quantises to integers, so the gradient through it would be wrong; "
-              "use the model from before it was quantised");
+              "use the model from before it was quantised, or ask for a straight-through gradient");
     }
     if (op.vjp != nullptr || op.expand != nullptr) return;
     if (op.has(ir::kStructural) || op.has(ir::kStopsGradient)) return;

@@ -21,6 +21,23 @@ using ir::Region;
 using ir::Value;
 using ir::Values;
 
+/// A value as gradient rules see it. A straight-through gradient takes integers for floats.
+Tensor as_real(const Value* value) {
+  return is_integer(value->type.dtype) ? astype(wrap(value), DType::kFloat32) : wrap(value);
+}
+
+/// A node's operands, of which the active ones and those that they are combined with are real.
+Tensors real_operands(const Node& node, const Activity& active) {
+  const DType dtype = node.output()->type.dtype;
+  Tensors operands;
+  for (const Value* input : node.inputs) {
+    const bool is_data =
+        active(node.output()) && input->type.dtype == dtype && dtype != DType::kInt64;
+    operands.push_back(active(input) || is_data ? as_real(input) : wrap(input));
+  }
+  return operands;
+}
+
 /// The cotangents found so far in one region. One that is undefined is zero.
 class Cotangents {
  public:
@@ -33,7 +50,7 @@ class Cotangents {
   }
 
   Tensor or_zero(const Value* value) {
-    return sums_[value].defined() ? sums_[value] : ir::zero_cotangent(wrap(value));
+    return sums_[value].defined() ? sums_[value] : ir::zero_cotangent(as_real(value));
   }
 
  private:
@@ -51,14 +68,14 @@ bool may_broadcast(const Node& node, const Value* operand) {
 /// Differentiates a composite by way of its definition.
 void through_expansion(const Node& node, const Tensors& arriving, const Activity& active,
                        Cotangents& cotangents) {
-  Tensors inputs;
+  Tensors inputs = real_operands(node, active);
   Values operands;
   Values wrt;
-  for (const Value* input : node.inputs) {
-    inputs.push_back(active(input) ? identity(wrap(input)) : wrap(input));
-    if (!active(input)) continue;
-    operands.push_back(input);
-    wrt.push_back(ir::value_of(inputs.back()));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!active(node.inputs[i])) continue;
+    inputs[i] = identity(inputs[i]);
+    operands.push_back(node.inputs[i]);
+    wrt.push_back(ir::value_of(inputs[i]));
   }
   Values outputs;
   for (const Tensor& output : node.op->expand(inputs, node.attributes)) {
@@ -76,7 +93,11 @@ void through_op(const Node& node, const Tensors& arriving, const Activity& activ
     through_expansion(node, arriving, active, cotangents);
     return;
   }
-  ir::Vjp vjp(node.attributes, wrap(node.inputs), outputs_of(node), arriving);
+  Tensors outputs;
+  for (const Value& output : node.outputs) {
+    outputs.push_back(active(&output) ? as_real(&output) : wrap(&output));
+  }
+  ir::Vjp vjp(node.attributes, real_operands(node, active), std::move(outputs), arriving);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value* input = node.inputs[i];
     if (!active(input)) continue;
@@ -126,7 +147,8 @@ void through_if(const Node& node, const Tensors& arriving, const Activity& activ
 }
 
 ir::Type cotangent_type(const ir::Type& type) {
-  return type.kind == Kind::kList ? ir::Type::list(type.dtype) : ir::Type{type.dtype, type.shape};
+  if (type.kind == Kind::kList) return ir::Type::list(type.dtype);
+  return {is_integer(type.dtype) ? DType::kFloat32 : type.dtype, type.shape};
 }
 
 void through_while(const Node& node, const Activity& active, Cotangents& cotangents, Tapes& tapes) {
@@ -201,8 +223,7 @@ void sweep(const std::vector<const Node*>& nodes, const Activity& active, Cotang
     try {
       if (!node.regions.empty()) {
         through_regions(node, arriving, active, cotangents, tapes);
-      } else if (!node.op->has(ir::kStopsGradient) &&
-                 std::ranges::any_of(node.inputs, std::cref(active))) {
+      } else if (active.passes(node) && std::ranges::any_of(node.inputs, std::cref(active))) {
         through_op(node, arriving, active, cotangents);
       }
     } catch (const Error&) {
@@ -213,12 +234,14 @@ void sweep(const std::vector<const Node*>& nodes, const Activity& active, Cotang
 
 }  // namespace
 
-Tensors pull_back(const Values& of, const Tensors& cotangents, const Values& wrt) {
+Tensors pull_back(const Values& of, const Tensors& cotangents, const Values& wrt,
+                  bool straight_through) {
   Values seeded;
   for (size_t i = 0; i < of.size(); ++i) {
     if (cotangents[i].defined()) seeded.push_back(of[i]);
   }
-  const Activity active(current_region(*of[0]->node->region->module), seeded, wrt);
+  const Activity active(current_region(*of[0]->node->region->module), seeded, wrt,
+                        straight_through);
   active.require_rules();
   Cotangents found;
   for (size_t i = 0; i < of.size(); ++i) {

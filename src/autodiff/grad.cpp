@@ -17,6 +17,7 @@ using namespace ops;
 constexpr size_t kFirstWrt = 2;
 
 const Op kGradient({.name = "gradient",
+                    .attributes = {{"straight_through", kInt}},
                     .flags = kStructural | kUnique,
                     .infer = [](const Inference& in) {
                       Types types;
@@ -53,13 +54,15 @@ Tensors grad(const Tensor& of, const Tensors& wrt, const GradOptions& options) {
     by.push_back(visible_value(*module, ir::value_of(x)));
   }
   if (by.empty()) return {};
-  autodiff::Activity(current_region(*module), {output}, by).require_rules();
+  autodiff::Activity(current_region(*module), {output}, by, options.straight_through)
+      .require_rules();
 
   const Tensor& given = options.cotangent;
   const Tensor weights = given.defined() ? astype(given, of.dtype()) : scalar(1, of.dtype());
   ir::Values inputs{output, import_value(*module, broadcast_to(weights, shape_of(wrap(output))))};
   inputs.insert(inputs.end(), by.begin(), by.end());
-  return outputs_of(add_node(*module, kGradient, std::move(inputs), {}));
+  return outputs_of(add_node(*module, kGradient, std::move(inputs),
+                             {{"straight_through", options.straight_through}}));
 }
 
 ir::Values autodiff::wrt_of(const ir::Node& gradient) {
@@ -68,10 +71,11 @@ ir::Values autodiff::wrt_of(const ir::Node& gradient) {
 
 Tensor autodiff::watch(const Tensor& x) { return kWatch({x}); }
 
-Tensors autodiff::expand_gradient(const Tensors& inputs) {
+Tensors autodiff::expand_gradient(const Tensors& inputs, const Attributes& attributes) {
   ir::Values wrt;
   for (size_t i = kFirstWrt; i < inputs.size(); ++i) wrt.push_back(ir::value_of(inputs[i]));
-  Tensors gradients = pull_back({ir::value_of(inputs[0])}, {inputs[1]}, wrt);
+  Tensors gradients =
+      pull_back({ir::value_of(inputs[0])}, {inputs[1]}, wrt, attributes.flag("straight_through"));
   for (size_t i = 0; i < wrt.size(); ++i) {
     if (!gradients[i].defined()) gradients[i] = ir::zero_cotangent(wrap(wrt[i]));
   }

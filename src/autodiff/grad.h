@@ -13,6 +13,6 @@ ir::Values wrt_of(const ir::Node& gradient);
 Tensor watch(const Tensor& x);
 
 /// The backward pass for a gradient node with these inputs.
-Tensors expand_gradient(const Tensors& inputs);
+Tensors expand_gradient(const Tensors& inputs, const ir::Attributes& attributes);
 
 }  // namespace pullback::autodiff

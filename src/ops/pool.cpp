@@ -1,4 +1,5 @@
 #include "ops/batching.h"
+#include "ops/quantize.h"
 #include "ops/rules.h"
 #include "ops/window.h"
 #include "tensor/convert.h"
@@ -110,7 +111,7 @@ Tensor max_pool(const Tensor& x, const Shape& kernel, const Window& window) {
   if (!is_integer(x.dtype())) return kMaxPool({x}, attributes_of(kernel, window));
   if (item_size(x.dtype()) > 4) fail("max_pool does not take {}", dtype_name(x.dtype()));
   const DType exact = item_size(x.dtype()) < 4 ? DType::kFloat32 : DType::kFloat64;
-  return astype(max_pool(astype(x, exact), kernel, window), x.dtype());
+  return as_quantized(max_pool(astype(x, exact), kernel, window), x.dtype());
 }
 
 Tensor average_pool(const Tensor& x, const Shape& kernel, const Window& window,

@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "ops/quantize.h"
 #include "ops/rules.h"
 #include "tensor/convert.h"
 
@@ -11,14 +12,30 @@ namespace {
 
 using namespace ops;
 
-/// `round`, marked as the step at which a quantiser loses the gradient.
+// `round` and `astype`, marked as the steps at which a quantiser loses the gradient. Their rules
+// serve only a straight-through gradient.
+
 const Op kQuantize({.name = "quantize",
                     .dtypes = kFloats,
                     .flags = kQuantizes | kStopsGradient,
                     .infer = first_type,
+                    .vjp = [](Vjp& v) { return v.cotangent(); },
                     .expand = [](const Tensors& in, const Attributes&) -> Tensors {
                       return {round(in[0])};
                     }});
+
+const Op kAsQuantized({.name = "as_quantized",
+                       .attributes = {{"dtype", kDType}},
+                       .dtypes = kFloats,
+                       .flags = kQuantizes | kStopsGradient,
+                       .infer = [](const Inference& in) -> Types {
+                         in.common_dtype();
+                         return {{in.attributes.get<DType>("dtype"), in.shape(0)}};
+                       },
+                       .vjp = [](Vjp& v) { return astype(v.cotangent(), v.input().dtype()); },
+                       .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+                         return {astype(in[0], attributes.get<DType>("dtype"))};
+                       }});
 
 /// The lowest and highest finite values of a dtype.
 std::pair<double, double> range_of(DType dtype) {
@@ -51,13 +68,14 @@ DType carrier(const Tensor& x, DType dtype) {
   return is_narrow ? DType::kFloat32 : DType::kFloat64;
 }
 
+/// `x` within the range of `dtype`, and yet to be cast to it.
 Tensor clamped(const Tensor& x, DType dtype) {
   if (dtype == DType::kString || dtype == DType::kBool)
     fail("cannot saturate to {}", dtype_name(dtype));
   const auto [low, high] = range_of(dtype);
   // The cast drops this margin, which lets a straight-through gradient pass at the last step too.
   const double margin = is_integer(dtype) ? 0.25 : 0;
-  return astype(clip(x, low - margin, high + margin), dtype);
+  return clip(x, low - margin, high + margin);
 }
 
 }  // namespace
@@ -65,15 +83,20 @@ Tensor clamped(const Tensor& x, DType dtype) {
 Tensor saturate(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype && is_integer(dtype)) return x;
   const Tensor wide = astype(x, carrier(x, dtype));
-  return clamped(is_integer(dtype) ? round(wide) : wide, dtype);
+  return astype(clamped(is_integer(dtype) ? round(wide) : wide, dtype), dtype);
 }
 
 Tensor quantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point) {
   const Tensor ratio = x / scale;
   const DType dtype = zero_point.dtype();
   const Tensor steps = astype(ratio, carrier(ratio, dtype));
-  return clamped(
-      (is_integer(dtype) ? kQuantize({steps}) : steps) + astype(zero_point, steps.dtype()), dtype);
+  const Tensor zero = astype(zero_point, steps.dtype());
+  if (!is_integer(dtype)) return astype(clamped(steps + zero, dtype), dtype);
+  return as_quantized(clamped(kQuantize({steps}) + zero, dtype), dtype);
+}
+
+Tensor ops::as_quantized(const Tensor& x, DType dtype) {
+  return kAsQuantized({x}, {{"dtype", dtype}});
 }
 
 Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point) {

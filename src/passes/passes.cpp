@@ -39,8 +39,9 @@ Program differentiate(const Program& program) {
       rewrite(program, [](ir::Rewriter&, const Node& node, const Tensors& inputs) {
         if (node.is("mapped"))
           return std::optional(autodiff::expand_mapped(inputs, node.attributes));
-        return node.is("gradient") ? std::optional(autodiff::expand_gradient(inputs))
-                                   : std::nullopt;
+        return node.is("gradient")
+                   ? std::optional(autodiff::expand_gradient(inputs, node.attributes))
+                   : std::nullopt;
       });
   return rewrite(expanded, [](ir::Rewriter&, const Node& node, const Tensors& inputs) {
     return is_marker(node) || node.is("stop_gradient") ? std::optional(inputs) : std::nullopt;
@@ -64,7 +65,7 @@ Program resolve(Program program, bool optimize) {
         return node.is("gradient") || node.is("mapped") || is_marker(node);
       })) {
     program = differentiate(expand(program, [&](const ir::Op& op) {
-      return is_expanded(op) && (!optimize || op.vjp == nullptr);
+      return is_expanded(op) && (!optimize || op.vjp == nullptr) && !op.has(ir::kQuantizes);
     }));
   }
   program = expand(program, is_expanded);

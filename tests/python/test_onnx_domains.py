@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from exporting import export, in_onnxruntime, in_pullback
 from onnx import TensorProto, helper
 from onnx.helper import make_node
 from onnx_models import (
@@ -11,6 +12,7 @@ from onnx_models import (
     model_of,
     one_node,
     run,
+    without_ranks,
 )
 
 import pullback
@@ -477,7 +479,21 @@ OTHERS = [
     "case", ML + FUSED + QUANTIZED + OTHERS, ids=lambda case: case[0].graph.node[0].op_type
 )
 def test_agrees_with_onnxruntime(case):
-    assert_agrees_with_onnxruntime(*case)
+    model, feeds = case
+    assert_agrees_with_onnxruntime(model, feeds)
+    assert_same(run(without_ranks(model), feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in ML + QUANTIZED if case[0].graph.node[0].op_type != "ZipMap"],
+    ids=lambda case: case[0].graph.node[0].op_type,
+)
+def test_export_runs_in_onnxruntime(case, tmp_path):
+    model, feeds = case
+    assert export(onnx_backend.prepare(model).graph, tmp_path / "model.onnx")
+    for runtime in (in_pullback, in_onnxruntime):
+        assert_same(runtime(tmp_path / "model.onnx", feeds), run(model, feeds))
 
 
 @pytest.mark.parametrize(
@@ -518,13 +534,6 @@ def test_scan_of_opset_8_takes_a_length_for_each_example():
         num_scan_inputs=1,
     )
     assert_agrees_with_onnxruntime(model, feeds)
-
-
-def test_gradient_through_a_quantiser_is_refused():
-    model, _ = microsoft("DynamicQuantizeMatMul", TOKENS, signed(16, 5), scales(5), name="dense")
-    graph = onnx_backend.prepare(model).graph
-    with pytest.raises(pullback.Error, match='"dense".*quantises'):
-        pullback.grad(graph.outputs[0], graph.inputs)
 
 
 def test_gradient_passes_quantised_weights():

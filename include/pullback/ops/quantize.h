@@ -10,7 +10,7 @@ namespace pullback {
 Tensor saturate(const Tensor& x, DType dtype);
 
 /// round(x / scale) + zero_point, saturated to the dtype of `zero_point`. For an integer type, a
-/// gradient with a path through it is an error.
+/// gradient with a path through it is an error, unless `GradOptions::straight_through` is set.
 Tensor quantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point);
 
 /// (x - zero_point) * scale, with the dtype of `scale`. `zero_point` may be undefined.

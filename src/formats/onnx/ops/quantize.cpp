@@ -2,8 +2,10 @@
 #include "pullback/ops/quantize.h"
 
 #include "formats/onnx/ops/shared.h"
+#include "ops/quantize.h"
 #include "ops/strings.h"
 #include "pullback/ops/array.h"
+#include "pullback/ops/spatial.h"
 
 namespace pullback::onnx {
 namespace {
@@ -122,6 +124,18 @@ Tensor patches_of(const Tensor& image, const Shape& kernel, const Window& window
   return patches;
 }
 
+/// `conv` as a product of matrices, which other runtimes have for float64 too.
+Tensor convolve_patches(const Tensor& x, const Tensor& weight, const Window& window,
+                        int64_t groups) {
+  const Dims shape(weight.shape());
+  const Tensor patches = extract_patches(x, shape.sub(2).to_vector(), window);
+  const Tensor size = shape_part(patches, shape.size());
+  const int64_t depth = product(shape.sub(1));
+  const Tensor sums = matmul(reshape(weight, {groups, shape[0] / groups, depth}),
+                             reshape(patches, joined({size_of(x, 0), groups, depth, prod(size)})));
+  return reshape(sums, joined({size_of(x, 0), shape[0], size}));
+}
+
 /// The exact sums, as a product of 8-bit matrices where that is possible.
 Tensor integer_convolution(const Node& node, const Tensor& x, const Tensor& x_zero,
                            const Tensor& weight, const Tensor& weight_zero) {
@@ -130,18 +144,20 @@ Tensor integer_convolution(const Node& node, const Tensor& x, const Tensor& x_ze
   const Dims shape =
       ir::type_of(weight).is_static() ? Dims(weight.shape()) : Dims{kUnknown, kUnknown, kUnknown};
   const int64_t depth = product(shape.sub(1));
-  const bool is_grouped = node.integer("group", 1) != 1;
-  const DType exact = is_grouped && depth != kUnknown && depth <= kExactInFloat32 ? DType::kFloat32
-                                                                                  : DType::kFloat64;
+  const int64_t groups = node.integer("group", 1);
+  const DType exact = groups != 1 && depth != kUnknown && depth <= kExactInFloat32
+                          ? DType::kFloat32
+                          : DType::kFloat64;
   const Tensor zero =
       weight_zero.defined() ? with_trailing_axes(weight_zero, early_rank(weight) - 1) : weight_zero;
-  // It checks the shapes and the attributes for both ways.
-  const Tensor sums =
-      convolve(node, astype(centered(x, x_zero), exact), astype(centered(weight, zero), exact));
+  const Tensor wide_x = astype(centered(x, x_zero), exact);
+  const Tensor wide_weight = astype(centered(weight, zero), exact);
+  // It checks the shapes and the attributes for the other ways too.
+  const Tensor sums = convolve(node, wide_x, wide_weight);
+  if (exact == DType::kFloat32 || depth == kUnknown) return ops::as_quantized(sums, DType::kInt32);
   const Window window = window_of(node);
-  if (is_grouped || depth == kUnknown || product(shape.sub(2)) > kMostTaps ||
-      window.padding != Padding::kExplicit) {
-    return astype(sums, DType::kInt32);
+  if (groups != 1 || product(shape.sub(2)) > kMostTaps || window.padding != Padding::kExplicit) {
+    return ops::as_quantized(convolve_patches(wide_x, wide_weight, window, groups), DType::kInt32);
   }
   Tensor image = moveaxis(x, 1, -1);
   if (!window.before.empty()) {

@@ -84,6 +84,20 @@ def check_namespace(path, **options):
         assert_matches(canonical(ours), canonical(recorded[name]), name)
 
 
+# At a tie we share the gradient. ND4J gives all of it to both operands, or to the first element.
+SHARED_AT_TIES = {"max": (3, 1.5), "min": (3, 1.5), "reduceMax": (slice(8, 10), 0.5)}
+
+
+def check_kinks(path):
+    graph = pb.load(path)
+    for name, expected in recording_of(path).items():
+        if name in SHARED_AT_TIES:
+            place, share = SHARED_AT_TIES[name]
+            expected[place] = share
+        gradient = pb.grad(graph[f"result/{name}/0"], [graph[f"{name}/sd_var"]])
+        assert_matches(run(graph, gradient)[0], expected, name)
+
+
 def check_draws(path):
     """The means of each draw and of its square agree to five standard errors."""
     graph, recorded = pb.load(path), recording_of(path)

@@ -62,6 +62,10 @@ def test_namespace_gives_nd4j_values(name, optimize, namespaces):
     recordings.check_namespace(namespaces / f"{name}.fb", optimize=optimize)
 
 
+def test_gradients_at_kinks_are_those_of_nd4j():
+    recordings.check_kinks(DATA / "kinks.fb")
+
+
 def test_draws_have_nd4j_moments(namespaces):
     recordings.check_draws(namespaces / "random.fb")
     [dropped] = run(pb.load(namespaces / "random.fb"), ["result/dropoutInverted/0"], seed=0)

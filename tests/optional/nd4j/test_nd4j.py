@@ -37,6 +37,10 @@ def test_namespace(name, written):
     recordings.check_namespace(written / f"{name}.fb")
 
 
+def test_kinks(written):
+    recordings.check_kinks(written / "kinks.fb")
+
+
 def test_random_namespace(written):
     recordings.check_draws(written / "random.fb")
 

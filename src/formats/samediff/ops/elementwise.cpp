@@ -62,9 +62,16 @@ Tensor second(const Operand& a, const Operand& b) {
 Tensor cube(const Tensor& x) { return square(x) * x; }
 Tensor one_minus(const Tensor& x) { return 1 - x; }
 Tensor rectified_tanh(const Tensor& x) { return relu(tanh(x)); }
-Tensor hard_tanh(const Tensor& x) { return clip(x, -1, 1); }
-Tensor steep_hard_sigmoid(const Tensor& x) { return hard_sigmoid(x, 0.2); }
 Tensor is_zero(const Tensor& x) { return logical_not(astype(x, DType::kBool)); }
+
+// At a kink, these have the slope that ND4J gives them.
+
+Tensor hard_tanh(const Tensor& x) { return where(abs(x) > 1, sign(x), x); }
+
+Tensor steep_hard_sigmoid(const Tensor& x) { return hard_tanh(0.4 * x) / 2 + 0.5; }
+
+Tensor at_least(const Operand& x, const Operand& bound) { return where(x <= bound, bound, x); }
+Tensor at_most(const Operand& x, const Operand& bound) { return where(x >= bound, bound, x); }
 
 /// Halves go away from zero.
 Tensor round_outward(const Tensor& x) {
@@ -86,12 +93,15 @@ Outputs Cast(const Node& node) { return astype(node.input(), node.dtype()); }
 Outputs Relu(const Node& node) {
   const double cutoff = node.parameter(0);
   const Tensor& x = node.input();
-  return cutoff == 0 ? relu(x) : maximum(x, cutoff);
+  return cutoff == 0 ? relu(x) : at_least(x, cutoff);
 }
 
-Outputs Relu6(const Node& node) { return minimum(Relu(node).values[0], 6); }
-Outputs LeakyRelu(const Node& node) { return leaky_relu(node.input(), node.parameter(0.01)); }
+Outputs Relu6(const Node& node) { return clip(node.input(), node.parameter(0), 6); }
 Outputs Elu(const Node& node) { return elu(node.input(), node.parameter(1)); }
+
+Outputs LeakyRelu(const Node& node) {
+  return where(node.input() < 0, node.input() * node.parameter(0.01), node.input());
+}
 
 Outputs LeakyReluSlope(const Node& node) {
   return where(node.input() >= 0, ones_like(node.input()), node.parameter(0.01));
@@ -247,9 +257,9 @@ const Importers kBinary({
     {"tf_atan2", Binary<atan2>, "atan2"},
     {"squaredsubtract", Binary<squared_difference>},
     {"maximum", Binary<maximum>, "maximum"},
-    {"max_scalar", Binary<maximum>, "maximum"},
+    {"max_scalar", Binary<at_least>},
     {"minimum", Binary<minimum>, "minimum"},
-    {"scalar_min", Binary<minimum>, "minimum"},
+    {"scalar_min", Binary<at_most>},
     {"set_scalar", Binary<second>},
     {"igamma", Binary<igamma>},
     {"igammac", Binary<igammac>},

@@ -58,6 +58,7 @@ public final class Peer {
     write(folder, "random", new Others.Draws());
     write(folder, "bitwise", new Others.Bitwise());
     write(folder, "control", new Others.Control());
+    writeGradients(folder, "kinks", new Kinks());
   }
 
   /** Adds a case, and returns the names of its results: "result/NAME/0" and so on. */
@@ -84,10 +85,28 @@ public final class Peer {
       List<String> results = build(builder, name);
       builder.sd.output(Map.of(), results).forEach((key, value) -> values.put(key, value.dup()));
     }
+    save(folder, namespace, builder, values);
+  }
+
+  /** Records, under each case's name, the gradient of its sum by its variable. */
+  private static void writeGradients(Path folder, String file, Builder builder) throws IOException {
+    var gradients = new TreeMap<String, INDArray>();
+    for (String name : builder.cases.keySet()) {
+      builder.sd = SameDiff.create();
+      String result = build(builder, name).get(0);
+      builder.sd.getVariable(result).sum().markAsLoss();
+      String x = name + "/sd_var";
+      gradients.put(name, builder.sd.calculateGradients(Map.of(), x).get(x).dup());
+    }
+    save(folder, file, builder, gradients);
+  }
+
+  private static void save(Path folder, String file, Builder builder, Map<String, INDArray> values)
+      throws IOException {
     builder.sd = SameDiff.create();
     for (String name : builder.cases.keySet()) build(builder, name);
-    builder.sd.save(folder.resolve(namespace + ".fb").toFile(), false);
-    Npz.write(folder.resolve(namespace + ".npz"), values);
+    builder.sd.save(folder.resolve(file + ".fb").toFile(), false);
+    Npz.write(folder.resolve(file + ".npz"), values);
   }
 
   static DataSet batch(SameDiff sd, int size) {

@@ -22,7 +22,8 @@ target_link_libraries(pullback PRIVATE
   fmt::fmt OpenMP::OpenMP_CXX PkgConfig::libhwy PkgConfig::libzip ZLIB::ZLIB)
 # By their libraries alone: RE2's own flags would choose an older standard.
 target_link_libraries(pullback PRIVATE ${libpng_LINK_LIBRARIES} ${libturbojpeg_LINK_LIBRARIES}
-  ${libutf8proc_LINK_LIBRARIES} ${re2_LINK_LIBRARIES} ${libhwy-contrib_LINK_LIBRARIES})
+  ${libutf8proc_LINK_LIBRARIES} ${re2_LINK_LIBRARIES} ${libhwy-contrib_LINK_LIBRARIES}
+  ${farmhash_LIBRARY})
 target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 set_target_properties(pullback PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 

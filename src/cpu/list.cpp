@@ -224,6 +224,7 @@ void accumulate(Array& total, Array value, Allocator& allocator) {
 void accumulate_kernel(Call& call) {
   ListData& list = edited_list(call);
   for_each_value(call, [&](int64_t index, Array&& value) {
+    if (list.uniform) admit(list, value.shape);
     accumulate(place(list, index, true), std::move(value), call.allocator);
   });
 }

@@ -1,9 +1,13 @@
+#include <farmhash.h>
 #include <re2/re2.h>
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <unordered_map>
 
 #include "graph/kernel.h"
@@ -33,25 +37,104 @@ utf8proc_int32_t take_character(std::string_view& text) {
   return character;
 }
 
+void append_character(std::string& text, utf8proc_int32_t character) {
+  if (!utf8proc_codepoint_valid(character)) fail("{} is not a character's code point", character);
+  utf8proc_uint8_t bytes[4];
+  text.append(bytes, bytes + utf8proc_encode_char(character, bytes));
+}
+
+void change_each(Call& call, FunctionRef<void(std::string&)> change) {
+  Texts texts = call.input().to_strings();
+  for (std::string& text : texts) change(text);
+  call.outputs[0] = Array::from_strings(std::move(texts), call.shape());
+}
+
 void case_kernel(Call& call) {
   const auto change = call.attributes.flag("upper") ? utf8proc_toupper : utf8proc_tolower;
-  Texts texts = call.input().to_strings();
-  for (std::string& text : texts) {
+  const auto by_bytes = [&](std::string& text) {
+    for (char& byte : text) {
+      if (static_cast<unsigned char>(byte) < 0x80) byte = static_cast<char>(change(byte));
+    }
+  };
+  if (call.attributes.flag("ascii")) return change_each(call, by_bytes);
+  change_each(call, [&](std::string& text) {
     std::string changed;
     for (std::string_view rest = text; !rest.empty();) {
-      utf8proc_uint8_t bytes[4];
-      const auto width = utf8proc_encode_char(change(take_character(rest)), bytes);
-      changed.append(bytes, bytes + width);
+      append_character(changed, change(take_character(rest)));
     }
     text = std::move(changed);
+  });
+}
+
+void decode_kernel(Call& call) {
+  std::vector<std::vector<std::int32_t>> rows;
+  int64_t widest = 0;
+  auto* counts = call.allocate(1).as<int64_t>();
+  for (const std::string& text : call.input().to_strings()) {
+    std::vector<std::int32_t>& row = rows.emplace_back();
+    for (std::string_view rest = text; !rest.empty();) row.push_back(take_character(rest));
+    widest = std::max(widest, *counts++ = std::ssize(row));
+  }
+  const Array codes = Array::zeros(DType::kInt32, join(call.input().shape, {widest}));
+  for (size_t i = 0; i < rows.size(); ++i) {
+    std::ranges::copy(rows[i], codes.as<std::int32_t>() + i * widest);
+  }
+  call.outputs[0] = codes;
+}
+
+void encode_kernel(Call& call) {
+  const Array codes = clone(call.input(0));
+  std::span<const std::int32_t> rest(codes.as<std::int32_t>(), codes.size());
+  Texts texts;
+  for (const int64_t count : call.input(1).to_ints()) {
+    if (count < 0 || count > std::ssize(rest)) fail("the counts do not fit {}", describe(codes));
+    std::string& text = texts.emplace_back();
+    for (const std::int32_t code : rest.first(count)) append_character(text, code);
+    rest = rest.subspan(count);
   }
   call.outputs[0] = Array::from_strings(std::move(texts), call.shape());
 }
 
-const RE2& pattern_of(Call& call) {
+/// SipHash-2-4, by Aumasson and Bernstein (2012).
+std::uint64_t sip_hash(std::string_view text, std::uint64_t key0, std::uint64_t key1) {
+  std::uint64_t v[] = {key0 ^ 0x736f6d6570736575, key1 ^ 0x646f72616e646f6d,
+                       key0 ^ 0x6c7967656e657261, key1 ^ 0x7465646279746573};
+  const auto mix = [&](int rounds) {
+    for (int i = 0; i < rounds; ++i) {
+      for (const auto [first, second] : {std::array{13, 16}, std::array{17, 21}}) {
+        v[0] += v[1];
+        v[2] += v[3];
+        v[1] = std::rotl(v[1], first) ^ v[0];
+        v[3] = std::rotl(v[3], second) ^ v[2];
+        v[0] = std::exchange(v[2], std::rotl(v[0], 32));
+      }
+    }
+  };
+  for (size_t at = 0; at <= text.size(); at += 8) {
+    const size_t count = std::min<size_t>(text.size() - at, 8);
+    std::uint64_t word = count < 8 ? std::uint64_t{text.size()} << 56 : 0;
+    std::memcpy(&word, text.data() + at, count);
+    v[3] ^= word;
+    mix(2);
+    v[0] ^= word;
+  }
+  v[2] ^= 0xff;
+  mix(4);
+  return v[0] ^ v[1] ^ v[2] ^ v[3];
+}
+
+void hash_kernel(Call& call) {
+  const auto& key = call.attributes.get<Dims>("key");
+  auto* hashes = call.allocate().as<std::uint64_t>();
+  for (const std::string& text : call.input().to_strings()) {
+    *hashes++ = key.empty() ? util::Fingerprint64(text) : sip_hash(text, key[0], key[1]);
+  }
+}
+
+const RE2& pattern_of(Call& call, bool longest = true) {
   return *call.cached([&] {
     RE2::Options options(RE2::Quiet);
-    options.set_longest_match(true);
+    options.set_longest_match(longest);
     auto pattern = std::make_unique<RE2>(call.attributes.get<std::string>("pattern"), options);
     if (!pattern->ok()) fail("\"{}\" is not a pattern: {}", pattern->pattern(), pattern->error());
     return pattern;
@@ -63,6 +146,20 @@ void matches_kernel(Call& call) {
   auto* matched = call.allocate().as<bool>();
   for (const std::string& text : call.input().to_strings())
     *matched++ = RE2::FullMatch(text, pattern);
+}
+
+void replace_kernel(Call& call) {
+  const RE2& pattern = pattern_of(call, false);
+  const auto& rewrite = call.attributes.get<std::string>("rewrite");
+  if (std::string cause; !pattern.CheckRewriteString(rewrite, &cause)) fail("{}", cause);
+  const bool every = call.attributes.flag("every");
+  change_each(call, [&](std::string& text) {
+    if (every) {
+      RE2::GlobalReplace(&text, pattern, rewrite);
+    } else {
+      RE2::Replace(&text, pattern, rewrite);
+    }
+  });
 }
 
 void cut_each(Call& call, FunctionRef<Texts(std::string_view)> cut) {
@@ -201,10 +298,12 @@ void find_keys_kernel(Call& call) {
 }
 
 const ir::Kernels kKernels = {
-    {"string_join", join_kernel},       {"string_case", case_kernel},
-    {"string_matches", matches_kernel}, {"string_split", split_kernel},
-    {"string_tokens", tokens_kernel},   {"format_numbers", format_kernel},
-    {"parse_numbers", parse_kernel},    {"find_keys", find_keys_kernel},
+    {"string_join", join_kernel},         {"string_case", case_kernel},
+    {"string_matches", matches_kernel},   {"string_split", split_kernel},
+    {"string_tokens", tokens_kernel},     {"format_numbers", format_kernel},
+    {"parse_numbers", parse_kernel},      {"find_keys", find_keys_kernel},
+    {"string_replace", replace_kernel},   {"string_hash", hash_kernel},
+    {"decode_characters", decode_kernel}, {"encode_characters", encode_kernel},
 };
 
 }  // namespace

@@ -157,7 +157,7 @@ std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats,
       *target, [&](Rewriter&, const Node& node, const Tensors& inputs) -> std::optional<Tensors> {
         if (node.is("stored"))
           return Tensors{copy_stored(source, *target, node.output(), cast, edit)};
-        if (node.is("read_variable") || node.is("assign")) {
+        if ((node.is("read_variable") || node.is("assign")) && inputs[0].kind() != Kind::kList) {
           const Slot& slot = *slot_of(value_of(inputs[0]));
           if (!slot.variable && node.is("read_variable"))
             return Tensors{op_named("identity")(inputs)};

@@ -36,6 +36,7 @@ const Op kRead({.name = "read_variable",
 const Op kWrite({.name = "assign",
                  .flags = kStructural | kUnique | kEffect,
                  .infer = [](const Inference& in) -> Types {
+                   if (in.type(0).kind == Kind::kList) return {in.type(0)};
                    if (in.array(1).dtype != in.type(0).dtype ||
                        !compatible(in.shape(0), in.shape(1))) {
                      fail("cannot assign {} to a variable of type {}", to_string(in.type(1)),
@@ -66,6 +67,8 @@ Node& add_source(Module& module, const Op& op, const Attributes& attributes) {
 
 const Value* variable_of(const Tensor& tensor) {
   const Value* value = value_of(tensor);
+  // A list can serve as a variable that lasts for one run, and that starts as that list.
+  if (value != nullptr && value->type.kind == Kind::kList) return value;
   const Slot* slot = value != nullptr ? slot_of(value) : nullptr;
   if (slot == nullptr || !slot->variable)
     fail("this {} is not a variable", to_string(type_of(tensor)));

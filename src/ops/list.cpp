@@ -322,6 +322,16 @@ Tensor ops::list_stack(const Tensor& list, const Tensor& element_shape) {
   return list_read(list, arange(0, list_size(list)), element_shape);
 }
 
+Tensor ops::list_read_or_zero(const Tensor& list, const Tensor& indices,
+                              const Tensor& element_shape) {
+  return element_shape.defined() ? kReadOrZero({list, indices, element_shape})
+                                 : kReadOrZero({list, indices});
+}
+
+Tensor ops::list_accumulate(const Tensor& list, const Tensor& indices, const Tensor& values) {
+  return kAccumulate({list, indices, values});
+}
+
 Tensor ops::add_cotangents(const Tensor& a, const Tensor& b) {
   return a.kind() == Kind::kList ? kAdd({a, b}) : a + b;
 }

@@ -33,6 +33,13 @@ Tensor list_write(const Tensor& list, const Tensor& indices, const Tensor& value
 /// All of the elements along a new first axis.
 Tensor list_stack(const Tensor& list, const Tensor& element_shape = {});
 
+/// `list_read` of a cotangent, in which an element past the end is zero too.
+Tensor list_read_or_zero(const Tensor& list, const Tensor& indices,
+                         const Tensor& element_shape = {});
+
+/// A cotangent with `values` added at `indices`, which may repeat.
+Tensor list_accumulate(const Tensor& list, const Tensor& indices, const Tensor& values);
+
 /// The sum of two cotangents of any kind.
 Tensor add_cotangents(const Tensor& a, const Tensor& b);
 

@@ -27,12 +27,38 @@ OpSpec text_op(std::string_view name, std::vector<ir::AttributeSpec> attributes,
 }
 
 const Op kJoin(text_op("string_join", {}, broadcast_type));
-const Op kCase(text_op("string_case", {{"upper", kInt}}, first_type));
+const Op kCase(text_op("string_case", {{"upper", kInt}, {"ascii", kInt}}, first_type));
+const Op kReplace(text_op("string_replace",
+                          {{"pattern", kString}, {"rewrite", kString}, {"every", kInt}},
+                          first_type));
+const Op kHash(text_op("string_hash", {{"key", kInts}}, [](const Inference& in) {
+  const size_t words = in.attributes.get<Dims>("key").size();
+  if (words != 0 && words != 2) fail("a hash's key has 2 words, not {}", words);
+  return each_to<DType::kUInt64>(in);
+}));
 const Op kMatches(text_op("string_matches", {{"pattern", kString}}, each_to<DType::kBool>));
 const Op kSplit(text_op("string_split", {{"delimiter", kString}, {"limit", kInt}}, pieces_types));
 const Op kTokens(text_op("string_tokens",
                          {{"pattern", kString}, {"between", kInt}, {"shortest", kInt}},
                          pieces_types));
+
+const Op kDecode(text_op("decode_characters", {}, [](const Inference& in) {
+  Types types = pieces_types(in);
+  types[0].dtype = DType::kInt32;
+  return types;
+}));
+
+const Op kEncode(text_op(
+    "encode_characters", {},
+    [](const Inference& in) -> Types {
+      if (in.array(0).dtype != DType::kInt32 || in.array(1).dtype != DType::kInt64) {
+        fail("cannot make strings of {} with the counts {}", to_string(in.type(0)),
+             to_string(in.type(1)));
+      }
+      return {{DType::kString, in.shape(1)}};
+    },
+    kIntegers));
+
 const Op kFormat(text_op("format_numbers", {}, each_to<DType::kString>, kOrdered));
 
 const Op kParse(text_op("parse_numbers", {{"dtype", kDType}}, [](const Inference& in) -> Types {
@@ -56,7 +82,16 @@ Pieces as_pieces(const Tensors& results) { return {results[0], results[1]}; }
 }  // namespace
 
 Tensor string_join(const Tensor& a, const Tensor& b) { return kJoin({a, b}); }
-Tensor string_case(const Tensor& x, bool upper) { return kCase({x}, {{"upper", upper}}); }
+Tensor string_hash(const Tensor& x, const Dims& key) { return kHash({x}, {{"key", key}}); }
+
+Tensor string_case(const Tensor& x, bool upper, bool ascii) {
+  return kCase({x}, {{"upper", upper}, {"ascii", ascii}});
+}
+
+Tensor string_replace(const Tensor& x, const std::string& pattern, const std::string& rewrite,
+                      bool every) {
+  return kReplace({x}, {{"pattern", pattern}, {"rewrite", rewrite}, {"every", every}});
+}
 
 Tensor string_matches(const Tensor& x, const std::string& pattern) {
   return kMatches({x}, {{"pattern", pattern}});
@@ -69,6 +104,12 @@ Pieces string_split(const Tensor& x, const std::string& delimiter, int64_t limit
 Pieces string_tokens(const Tensor& x, const std::string& pattern, bool between, int64_t shortest) {
   return as_pieces(
       kTokens.apply({x}, {{"pattern", pattern}, {"between", between}, {"shortest", shortest}}));
+}
+
+Pieces decode_characters(const Tensor& x) { return as_pieces(kDecode.apply({x})); }
+
+Tensor encode_characters(const Tensor& codes, const Tensor& counts) {
+  return kEncode({codes, counts});
 }
 
 Tensor format_numbers(const Tensor& x) { return kFormat({x}); }

@@ -11,14 +11,22 @@ namespace pullback::ops {
 /// Each string of `a` followed by that of `b`. They broadcast.
 Tensor string_join(const Tensor& a, const Tensor& b);
 
-/// Each string in upper or lower case.
-Tensor string_case(const Tensor& x, bool upper);
+/// Each string in upper or lower case. With `ascii`, only the letters from A to Z change.
+Tensor string_case(const Tensor& x, bool upper, bool ascii = false);
+
+/// Each string with the first match of `pattern`, or `every` one, replaced by `rewrite`, in which
+/// \1 stands for a group.
+Tensor string_replace(const Tensor& x, const std::string& pattern, const std::string& rewrite,
+                      bool every);
+
+/// Each string's uint64 Fingerprint64 from FarmHash; or with a `key` of two words, its SipHash-2-4.
+Tensor string_hash(const Tensor& x, const Dims& key = {});
 
 /// Whether the whole of each string matches `pattern`.
 Tensor string_matches(const Tensor& x, const std::string& pattern);
 
 struct Pieces {
-  Tensor pieces;  ///< Along a new last axis, which empty strings fill up.
+  Tensor pieces;  ///< Along a new last axis, which empty strings or zeros fill up.
   Tensor counts;
 };
 
@@ -29,6 +37,12 @@ Pieces string_split(const Tensor& x, const std::string& delimiter, int64_t limit
 /// The longest matches of `pattern` in each string, or with `between` the text around them. Pieces
 /// of fewer than `shortest` characters are left out.
 Pieces string_tokens(const Tensor& x, const std::string& pattern, bool between, int64_t shortest);
+
+/// The int32 code points of each string.
+Pieces decode_characters(const Tensor& x);
+
+/// The strings that a vector of int32 code points spells, with `counts[i]` of them in string `i`.
+Tensor encode_characters(const Tensor& codes, const Tensor& counts);
 
 /// Each number as the shortest text that reads back as it.
 Tensor format_numbers(const Tensor& x);

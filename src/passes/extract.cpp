@@ -88,6 +88,7 @@ class Extractor {
     set_results(program, rewriter.copy(request_.graph.root(), request_.fetches));
     for (const Value* variable : assigned_) {
       if (!current_.contains(variable)) continue;  // Assigned only in an arm that cannot run.
+      if (slot_of(variable) == nullptr) continue;  // A list, which ends with the run.
       set_results(program, {current_[variable]});
       result_.writes.push_back(slot_of(variable));
     }

@@ -1,5 +1,7 @@
 """Images, quantisers, text, trees, optionals and maps."""
 
+import re
+
 import numpy as np
 from cases import Case, between, op, reals
 
@@ -78,7 +80,7 @@ CASES = [
         np.array([[[0.6, 0.9, 0.5, 0.1], [0.9, 0.8, 0.2, 0.3]]]),
     ),
     Case(
-        "quantize",
+        "quantize as_quantized",
         lambda x: pb.quantize(x, np.float32(0.5), np.int8(3)),
         lambda x: np.int8([3, 5, 1, 127, -128]),
         np.float32([0.25, 0.75, -1.1, 90, -90]),
@@ -97,7 +99,39 @@ CASES = [
         np.array([-3, 2.5, 3.5, 300]),
     ),
     Case("string_join", op("string_join"), np.add, WORDS[:, None], WORDS),
-    Case("string_case", op("string_case", upper=True), each(str.upper), WORDS),
+    Case("string_case", op("string_case", upper=True, ascii=False), each(str.upper), WORDS),
+    Case(
+        "string_case",
+        op("string_case", upper=True, ascii=True),
+        each(lambda text: text.encode().upper().decode()),
+        WORDS,
+    ),
+    Case(
+        "string_replace",
+        op("string_replace", pattern="([a-d]) ?", rewrite=r"<\1>", every=True),
+        each(lambda text: re.sub("([a-d]) ?", r"<\1>", text)),
+        WORDS,
+    ),
+    # The example in SipHash's paper.
+    Case(
+        "string_hash",
+        op("string_hash", key=[0x0706050403020100, 0x0F0E0D0C0B0A0908]),
+        lambda x: np.uint64([0xA129CA6149BE45E5]),
+        np.array(["".join(map(chr, range(15)))], object),
+    ),
+    Case(
+        "decode_characters",
+        op("decode_characters"),
+        lambda x: (np.int32([[233, 8364], [97, 0]]), np.array([2, 1])),
+        np.array(["é€", "a"], object),
+    ),
+    Case(
+        "encode_characters",
+        op("encode_characters"),
+        lambda codes, counts: np.array(["é€", "", "a"]),
+        np.int32([233, 8364, 97]),
+        np.array([2, 0, 1]),
+    ),
     Case(
         "string_matches",
         op("string_matches", pattern=r"\pL+ .*"),

@@ -11,7 +11,14 @@ DATA = Path(__file__).parents[1] / "data" / "tensorflow"
 SHARED = Path(__file__).parents[3] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is missing")
 
-DTYPES = {"f4": "DT_FLOAT", "f8": "DT_DOUBLE", "i4": "DT_INT32", "i8": "DT_INT64", "b1": "DT_BOOL"}
+DTYPES = {
+    "f4": "DT_FLOAT",
+    "f8": "DT_DOUBLE",
+    "i4": "DT_INT32",
+    "i8": "DT_INT64",
+    "b1": "DT_BOOL",
+    "c8": "DT_COMPLEX64",
+}
 
 
 def dtype_text(dtype):

@@ -299,16 +299,16 @@ def test_misused_tensor_array(tmp_path, nodes, message):
         pullback.Session(load(tmp_path, nodes)).run({"x": X, "n": 2}, ["y"])
 
 
-def test_gradient_stack_does_not_stop_the_forward_values(tmp_path):
+def test_each_run_starts_with_an_empty_stack(tmp_path):
     graph = load(
         tmp_path,
         START,
         node("stack", "Stack", elem_type=np.float32),
         node("pushed", "StackPush", "stack x"),
-        node("popped", "StackPop", "stack ^pushed", elem_type=np.float32),
+        node("popped", "StackPop", "stack", elem_type=np.float32),
     )
     assert value_and_gradient(graph, "pushed", x=X) == [3, 1]
-    with pytest.raises(pullback.Error, match="StackPop"):
+    with pytest.raises(pullback.Error, match='"popped".*the stack is empty'):
         run(graph, "popped", x=X)
 
 

@@ -21,7 +21,7 @@ WRONG_IN_TENSORFLOW = re.compile("FusedBatchNorm|LSTM|GRU|CrossEntropy")
 
 def decode(arrays):
     return {
-        name: np.array(array["values"], array["dtype"]).reshape(array["shape"])
+        name: np.array(array["values"], array["dtype"].replace("S", "O")).reshape(array["shape"])
         for name, array in arrays.items()
     }
 
@@ -39,8 +39,6 @@ def check_record(record, path):
         for got, want in zip(results, outputs.values(), strict=True):
             if want.dtype.kind == "f":
                 np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
-            elif want.dtype.kind == "S":
-                np.testing.assert_array_equal(got.astype("S"), want)
             else:
                 np.testing.assert_array_equal(got, want, strict=True)
 
@@ -168,6 +166,7 @@ REFUSED = [
     ("Add", [1.0], {}, "only 1 inputs"),
     ("Relu", [1.0], {"slope": 0.5}, 'the attribute "slope"'),
     ("MirrorPad", [[1.0], [[0, 0]]], {"mode": "WRAP"}, 'mode="WRAP"'),
+    ("Neg", [[1.0, 2.0]], {"T": np.complex64}, "complex numbers"),
     ("Cast", [1.0], {}, 'lacks the attribute "DstT"'),
 ]
 
@@ -181,27 +180,18 @@ def test_refusal_names_the_node(tmp_path, op, operands, attributes, message):
     assert 'node "y"' in str(error.value)
 
 
-def has_op(graph, op):
-    """Whether the bytes of a graph, in binary or text, have a node with this op."""
-    return bytes([0x12, len(op)]) + op.encode() in graph or f'op: "{op}"'.encode() in graph
+def test_each_record_holds_the_ops_that_it_names():
+    for record in RECORDS:
+        for op in record["op"].split():
+            assert bytes([0x12, len(op)]) + op.encode() in base64.b64decode(record["graph"]), op
 
 
 @needs_shared
 def test_every_op_that_nd4j_imports_is_tested():
     """Each of these tests checks values, and gradients wherever floats lead to floats."""
-    tested = {record["op"] for record in RECORDS} | {entry[0] for entry in DISTRIBUTIONS}
+    tested = {op for record in RECORDS for op in record["op"].split()}
+    tested |= {entry[0] for entry in DISTRIBUTIONS}
     tested |= {"CompareAndBitpack", "RandomShuffle", "RandomCrop", "TopK"}
-    # test_tensorflow_files.py and test_tensorflow_flow.py run and differentiate these graphs.
-    graphs = [
-        path.read_bytes() for path in DATA.rglob("*") if path.suffix in (".pb", ".pbtxt", ".meta")
-    ]
-    graphs += [path.read_bytes() for path in (SHARED / "cases" / "tf-flow").rglob("*.pb")]
-    flow_tests = (DATA.parents[1] / "python" / "test_tensorflow_flow.py").read_text()
-    untested = [
-        op
-        for op in (SHARED / "nd4j" / "tensorflow-ops.txt").read_text().split()
-        if op not in tested
-        and not any(has_op(graph, op) for graph in graphs)
-        and f'"{op}"' not in flow_tests
-    ]
-    assert untested == []
+    listed = set((SHARED / "nd4j" / "tensorflow-ops.txt").read_text().split())
+    # These tell a checkpoint's keys and refuse to run, as test_tensorflow_files.py checks.
+    assert listed - tested == {"SaveV2", "RestoreV2"}

@@ -23,8 +23,9 @@ Role role_of(std::string_view op) {
 }
 
 bool is_stateful(std::string_view op) {
-  constexpr std::string_view kBeginnings[] = {"Random",  "Truncated", "Multinomial", "Assign",
-                                              "Scatter", "Apply",     "Resource",    "Stateful"};
+  constexpr std::string_view kBeginnings[] = {"Random",   "Truncated", "Multinomial",
+                                              "Assign",   "Scatter",   "Apply",
+                                              "Resource", "Stateful",  "StackPop"};
   return op != "ScatterNd" &&
          std::ranges::any_of(kBeginnings, [&](std::string_view b) { return op.starts_with(b); });
 }
@@ -52,6 +53,7 @@ class FlowRouter {
       if (!takes_flow(v)) continue;
       const size_t array = source_of(vertices_[v].inputs[0]);
       if (nodes_[array].op == "TensorArray" || nodes_[array].op == "TensorArrayV2") route(v, array);
+      if (nodes_[array].op.starts_with("TensorArrayGrad")) vertices_[v].stateful = true;
     }
   }
 

@@ -40,6 +40,10 @@ Node::Node(Translator& translator, const NodeDef& definition, Items inputs)
 
 ir::Module& Node::module() const { return translator_.module(); }
 
+Tensor Node::literal(double number, DType dtype) const {
+  return ir::literal(module(), Array::scalar(number, dtype));
+}
+
 const Item& Node::item(size_t i) const {
   if (i >= inputs_.size()) fail("it has only {} inputs", inputs_.size());
   return inputs_[i];
@@ -139,6 +143,11 @@ std::optional<Dims> Node::shape(std::string_view name) const {
   return value.shapes.empty() ? std::nullopt : read_shape(value.shapes[0]);
 }
 
+Tensor Node::shape_operand(std::string_view name, const Dims& before) const {
+  const std::optional<Dims> given = shape(name);
+  return given ? Tensor::from(join(before, *given).to_vector()) : Tensor();
+}
+
 size_t Node::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
   const std::string_view given = text(name, *options.begin());
   const auto* found = std::ranges::find(options, given);
@@ -190,19 +199,19 @@ void refuse_ignoring_bad_indices(const Node& node) {
   static_cast<void>(node.choice("bad_indices_policy", {"", "DEFAULT", "ERROR"}));
 }
 
-const Array* constant_behind(const Tensor& x) {
+const ir::Value* behind_identities(const Tensor& x) {
   const ir::Value* value = ir::value_of(x);
   while (value->node->is("identity")) value = value->node->inputs[0];
-  const ir::Slot* slot = ir::slot_of(value);
+  return value;
+}
+
+const Array* constant_behind(const Tensor& x) {
+  const ir::Slot* slot = ir::slot_of(behind_identities(x));
   return slot == nullptr || slot->variable ? nullptr : &slot->value;
 }
 
 Tensor with_gradient_of(const Tensor& value, const Tensor& source) {
   return stop_gradient(value) + (source - stop_gradient(source));
-}
-
-Tensor shape_range(const Tensor& x, int64_t start, int64_t stop) {
-  return slice(shape_of(x), start, stop, 0);
 }
 
 }  // namespace pullback::tensorflow

@@ -7,13 +7,9 @@
 #include "formats/dataflow/item.h"
 #include "formats/tensorflow/messages.h"
 #include "ops/checked.h"
-#include "ops/internal.h"
+#include "ops/ranked.h"
+#include "ops/rules.h"
 #include "ops/shapes.h"
-#include "pullback/ops/elementwise.h"
-#include "pullback/ops/indexing.h"
-#include "pullback/ops/reduce.h"
-#include "pullback/ops/shape.h"
-#include "tensor/fail.h"
 
 // All that the importer of an op needs. An importer only translates: it calls op functions, and
 // takes shapes from `shape_of` rather than from static dimensions.
@@ -22,6 +18,8 @@ namespace pullback::tensorflow {
 using dataflow::Item;
 using dataflow::Items;
 using ops::checked;
+using ops::joined;
+using ops::shape_part;
 
 class Translator;
 
@@ -36,6 +34,9 @@ class Node {
   [[nodiscard]] const NodeDef& definition() const { return definition_; }
   [[nodiscard]] ir::Module& module() const;
   [[nodiscard]] bool is(std::string_view op) const { return definition_.op == op; }
+
+  /// A number as a value of the graph, so that what is made of it becomes a node.
+  [[nodiscard]] Tensor literal(double number, DType dtype) const;
 
   [[nodiscard]] size_t input_count() const { return inputs_.size(); }
   [[nodiscard]] const Item& item(size_t i = 0) const;
@@ -65,6 +66,8 @@ class Node {
   [[nodiscard]] DType dtype(std::string_view name, std::optional<DType> otherwise = {}) const;
   /// Nothing if the rank is unknown, or the attribute is missing.
   [[nodiscard]] std::optional<Dims> shape(std::string_view name) const;
+  /// The same as an operand, with `before` in front; undefined for nothing.
+  [[nodiscard]] Tensor shape_operand(std::string_view name, const Dims& before = {}) const;
   [[nodiscard]] Shape integers(std::string_view name) const { return attribute(name).integers; }
   /// The position of a string attribute among `options`, of which the first is the default.
   [[nodiscard]] size_t choice(std::string_view name,
@@ -102,6 +105,8 @@ struct Importer {
   std::string_view outputs = {};
   /// It passes inputs on without looking at them, so their types may be unknown.
   bool passes_unknown = false;
+  /// It knows that a complex array has a last axis of 2, which no other op would expect.
+  bool takes_complex = false;
 };
 
 /// A constant of this type adds a family of importers to the table.
@@ -134,13 +139,13 @@ Tensor from_the_start(const Tensor& indices);
 /// Throws `Lacking` if the node is told to skip the indices that are out of range.
 void refuse_ignoring_bad_indices(const Node& node);
 
+/// The value that `x` is or is a copy of.
+const ir::Value* behind_identities(const Tensor& x);
+
 /// The array of the Const that `x` is or is a copy of; otherwise null.
 const Array* constant_behind(const Tensor& x);
 
 /// `value`, whose gradient goes to `source` unchanged.
 Tensor with_gradient_of(const Tensor& value, const Tensor& source);
-
-/// `shape_of(x)[start:stop]`.
-Tensor shape_range(const Tensor& x, int64_t start, int64_t stop = INT64_MAX);
 
 }  // namespace pullback::tensorflow

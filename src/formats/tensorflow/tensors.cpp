@@ -152,6 +152,11 @@ int64_t data_type_of(const Message& tensor) {
 
 }  // namespace
 
+bool is_complex(int64_t data_type) {
+  return data_type == data_type_named("DT_COMPLEX64") ||
+         data_type == data_type_named("DT_COMPLEX128");
+}
+
 DType to_dtype(int64_t data_type) {
   const int64_t plain = data_type > kReferenceOffset ? data_type - kReferenceOffset : data_type;
   if (plain <= 0) fail("{} is not a dtype", data_type);

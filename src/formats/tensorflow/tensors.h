@@ -21,6 +21,9 @@ class Lacking : public Error {
 /// The `DataType` of a handle to a variable.
 inline constexpr int64_t kResourceType = 20;
 
+/// Whether a `DataType` is one of complex numbers.
+bool is_complex(int64_t data_type);
+
 /// Our dtype for a `DataType`. Throws `Lacking` if there is none.
 DType to_dtype(int64_t data_type);
 

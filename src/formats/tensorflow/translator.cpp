@@ -42,6 +42,18 @@ bool lacks_rank(const Item& item) {
   return item.kind != Item::kHandle && item.value.kind() == Kind::kArray && !item.value.has_rank();
 }
 
+bool names_complex_type(const NodeDef& node) {
+  return std::ranges::any_of(node.attributes, [&](const auto& entry) {
+    // Only the names of types have a capital, and other attributes may be costly to read.
+    return entry.first.find('T') != entry.first.npos &&
+           std::ranges::any_of(node.attribute(entry.first).data_types, is_complex);
+  });
+}
+
+bool writes_variable(const ir::Node& node) {
+  return node.is("assign") && ir::slot_of(node.inputs[0]) != nullptr;
+}
+
 bool fills_table(const NodeDef& node) {
   return node.op.starts_with("InitializeTable") || node.op.starts_with("LookupTableImport");
 }
@@ -176,8 +188,10 @@ Result Translator::apply(const Body& body, size_t vertex, Items inputs) {
   const auto refuse = [&](const Error& error) {
     return stand_in(definition, fmt::format("{} ({})", definition.op, error.what()), inputs);
   };
+  const bool on_complex = names_complex_type(definition);
   Result result;
   try {
+    if (on_complex && !passes_unknown && !importer->takes_complex) throw Lacking("complex numbers");
     result = is_call ? call(function(definition.op), node.items()) : importer->import(node);
     if (!is_call) node.refuse_unread();
   } catch (const Lacking& error) {
@@ -187,7 +201,7 @@ Result Translator::apply(const Body& body, size_t vertex, Items inputs) {
     if (!passes_unknown && std::ranges::any_of(inputs, lacks_rank)) return refuse(error);
     throw;
   }
-  finish(definition, result);
+  finish(definition, result, !on_complex && (is_call || !importer->takes_complex));
   return result;
 }
 
@@ -202,8 +216,8 @@ Result Translator::stand_in(const NodeDef& node, const std::string& what, const 
 }
 
 /// Gives each output a value of its own, which can be named and fed and which obeys the node's
-/// control inputs, and the rank that the file has noted for it.
-void Translator::finish(const NodeDef& node, Result& result) {
+/// control inputs; and if that is ours too, the rank that the file has noted for it.
+void Translator::finish(const NodeDef& node, Result& result, bool ranks_agree) {
   const bool is_ordered = !ir::context().after.empty();
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     Item& item = result.outputs[i];
@@ -215,7 +229,7 @@ void Translator::finish(const NodeDef& node, Result& result) {
         (is_source && is_ordered)) {
       item.value = identity(ir::wrap(ir::import_value(module_, item.value)));
     }
-    if (!lacks_rank(item) || is_source) continue;
+    if (!lacks_rank(item) || is_source || !ranks_agree) continue;
     const std::vector<protobuf::Message> noted = node.attribute("_output_shapes").shapes;
     if (const std::optional<Dims> shape = i < noted.size() ? read_shape(noted[i]) : std::nullopt) {
       item.value = ops::ensure_shape(item.value, Dims(shape->size(), kUnknown));
@@ -274,8 +288,8 @@ bool Translator::follows_write(const ir::Value* value) {
   const auto is_known = [&](const ir::Value* v) { return follows_write_.contains(v->node); };
   for (const ir::Node* node : schedule(*value->node->region, {value}, is_known)) {
     bool follows = false;
-    ir::for_each_nested({node},
-                        [&](const ir::Node& inner) { follows = follows || inner.is("assign"); });
+    ir::for_each_nested(
+        {node}, [&](const ir::Node& inner) { follows = follows || writes_variable(inner); });
     node->for_each_dependency([&](const ir::Value* input) {
       follows = follows || (is_known(input) && follows_write_[input->node]);
     });

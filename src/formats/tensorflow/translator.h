@@ -11,10 +11,15 @@ namespace pullback::tensorflow {
 
 class Node;
 
-/// The contents of a hash table, as two vectors. They are undefined until it is filled.
-struct LookupTable {
+/// What the ops on one handle know of each other.
+struct Resource {
+  /// The contents of a hash table, as two vectors. They are undefined until it is filled.
   Array keys;
   Array values;
+  /// What holds of all that has been pushed onto a stack.
+  std::optional<ir::Type> pushed;
+  /// The gradients of a tensor array, by the name of their source.
+  std::map<std::string_view, Tensor> gradients;
 };
 
 /// Adds the nodes of a file to a module. Functions are inlined.
@@ -41,8 +46,7 @@ class Translator {
   /// Every constant and variable, in order of creation.
   [[nodiscard]] const std::vector<Tensor>& stored() const { return stored_; }
 
-  /// The table that a handle stands for.
-  LookupTable& table(const Tensor& handle) { return tables_[ir::value_of(handle)]; }
+  Resource& resource(const Tensor& handle) { return resources_[ir::value_of(handle)]; }
 
   /// Whether a value depends on a write to a variable, or on an op that reads or writes a file.
   bool follows_write(const ir::Value* value);
@@ -51,7 +55,7 @@ class Translator {
   dataflow::Result apply(const Body& body, size_t vertex, dataflow::Items inputs);
   dataflow::Result stand_in(const NodeDef& node, const std::string& what,
                             const dataflow::Items& inputs);
-  void finish(const NodeDef& node, dataflow::Result& result);
+  void finish(const NodeDef& node, dataflow::Result& result, bool ranks_agree);
   [[nodiscard]] std::string key_of(const NodeDef& node) const;
 
   File& file_;
@@ -64,7 +68,7 @@ class Translator {
   std::unordered_map<const NodeDef*, Tensor> constants_;
   std::map<std::string, Tensor> variables_;
   std::vector<Tensor> stored_;
-  std::unordered_map<const ir::Value*, LookupTable> tables_;
+  std::unordered_map<const ir::Value*, Resource> resources_;
   std::unordered_map<const ir::Node*, bool> follows_write_;
   /// Nested calls and loops multiply the work, so it is bounded.
   size_t translations_left_;

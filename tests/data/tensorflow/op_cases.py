@@ -23,6 +23,12 @@ class Resource(Ref):
 
 
 @dataclass
+class Complex:
+    real: np.ndarray
+    imaginary: np.ndarray
+
+
+@dataclass
 class Case:
     op: str
     arguments: dict
@@ -480,3 +486,96 @@ for prefix, Variable in (("", Ref), ("Resource", Resource)):
     for nesterov in (False, True):
         case(f"{prefix}ApplyMomentum", **step, accum=first, momentum=0.9, use_nesterov=nesterov)
         case(f"{prefix}ApplyAdam", **step, m=first, v=second, **betas, use_nesterov=nesterov)
+case("SoftplusGrad", gradients=floats(5), features=floats(5))
+case("EluGrad", gradients=floats(5), outputs=floats(5, low=-1, high=1))
+
+
+# Complex numbers, whose parts are the outputs.
+def parts(z):
+    return tf.stack([tf.math.real(z), tf.math.imag(z)]) if z.dtype.is_complex else z
+
+
+case("Complex", after=parts, real=floats(2, 3), imag=floats(3))
+case("Real Imag Angle Conj FFT IFFT", after=parts, input=Complex(floats(2, 4), floats(2, 4)))
+case("ComplexAbs", x=Complex(floats(2, 4), floats(2, 4)))
+for length in (4, 7):
+    case("RFFT", after=parts, input=floats(2, 7), fft_length=[length])
+    case("IRFFT", input=Complex(floats(2, 4), floats(2, 4)), fft_length=[length])
+
+
+# Text, and rows of uneven lengths.
+def texts(*values):
+    return np.array([value.encode() for value in values], object)
+
+
+LINES = texts(" The  cat, the HAT ", "", "Éa,,b\tñ", "one ", "  ")
+# Each hash treats several ranges of lengths apart.
+LENGTHS = texts(*(("Quick brown fox. " * 16)[:n] for n in (0, 1, 4, 7, 8, 16, 17, 33, 65, 260)))
+for given in (ints(2, 3), bools(3), i64([-(2**62)]), LINES):
+    case("AsString", input=given)
+case("StringToNumber", string_tensor=texts("1.5", "-2e3"))
+case("StringJoin", inputs=(LINES, np.array(b"x", object), LINES), separator="-")
+case("StringLower StringUpper StringStrip", input=LINES)
+case("StringLower StringUpper", input=LINES, encoding="utf-8")
+case("RegexFullMatch StaticRegexFullMatch", input=LINES, pattern=r"\w* *")
+for every in (False, True):
+    change = {"pattern": "(a|at)|[ ,]", "rewrite": r"<\1>", "replace_global": every}
+    case("RegexReplace StaticRegexReplace", input=LINES, **change)
+for separator in ("", ",", "  "):
+    for limit in (-1, 0, 1):
+        case("StringSplitV2", input=LINES, sep=separator, maxsplit=limit)
+case("UnicodeDecode", input=LINES, input_encoding="UTF-8")
+case(
+    "UnicodeEncode",
+    input_values=i32([72, 233, 8364, 128512]),
+    input_splits=i64([0, 3, 3, 4]),
+    output_encoding="UTF-8",
+)
+for padding in (0, 1, -1):
+    case(
+        "StringNGrams",
+        data=texts(*"abcdef"),
+        data_splits=i64([0, 4, 4, 5, 6]),
+        separator=" ",
+        ngram_widths=[1, 3, 2],
+        left_pad="<",
+        right_pad=">",
+        pad_width=padding,
+        preserve_short_sequences=False,
+    )
+case("StringToHashBucketFast", input=LENGTHS, num_buckets=2**62 + 3)
+case("StringToHashBucketStrong", input=LENGTHS, num_buckets=2**62 + 3, key=[133, -137])
+SPARSE = {
+    "indices": (i64([[0, 0], [0, 1], [2, 0]]),),
+    "values": (texts(*"abc"),),
+    "shapes": (i64([3, 2]),),
+    "dense_inputs": (ints(3, 2, dtype=np.int64),),
+    "hash_key": 956888297470,
+}
+DENSE = SPARSE | {"indices": [], "values": [], "shapes": []}
+DENSE["dense_inputs"] += (texts(*"abc")[:, None],)
+for features, buckets in (SPARSE, 0), (DENSE, 1000):
+    hashing = {"hashed_output": True, "out_type": tf.int64, "internal_type": tf.int64}
+    case("SparseCross", **features, **hashing, num_buckets=buckets)
+joining = {"hashed_output": False, "out_type": tf.string, "internal_type": tf.string}
+case("SparseCross", **SPARSE | {"dense_inputs": (LINES[:3, None],)}, **joining, num_buckets=0)
+for weights, binary in (floats(5), False), (f32([]), False), (f32([]), True):
+    counted = {"values": i32([1, 1, 4, 0, 2]), "size": 4, "weights": weights}
+    case("RaggedBincount", splits=i64([0, 3, 3, 5]), **counted, binary_output=binary)
+for shape in (-1, [-1, 2, 2], [5, 4, 2]):
+    case(
+        "RaggedTensorToTensor",
+        shape=shape,
+        values=floats(5, 2),
+        default_value=7.0,
+        row_partition_tensors=(i64([0, 3, 3, 5]),),
+        row_partition_types=["ROW_SPLITS"],
+    )
+case(
+    "RaggedTensorToTensor",
+    shape=-1,
+    values=texts(*"abcd"),
+    default_value="-",
+    row_partition_tensors=(i64(4), i64([0, 0, 2]), i64([0, 2, 2, 2])),
+    row_partition_types=["FIRST_DIM_SIZE", "VALUE_ROWIDS", "VALUE_ROWIDS"],
+)

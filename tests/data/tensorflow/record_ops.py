@@ -1,4 +1,4 @@
-"""Runs each case of op_cases.py in TensorFlow, and writes graphs and answers to ops.json.gz."""
+"""Runs op_cases.py and program_cases.py in TensorFlow, and writes the answers to ops.json.gz."""
 
 import base64
 import gzip
@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from op_cases import CASES, Ref, Resource
+from op_cases import CASES, Complex, Ref, Resource, floats
+from program_cases import PROGRAMS
 
 v1 = tf.compat.v1
 
@@ -19,6 +20,8 @@ def add_op(case, feed):
     def operand(value):
         if isinstance(value, tuple):
             return [operand(part) for part in value]
+        if isinstance(value, Complex):
+            return tf.complex(feed(value.real), feed(value.imaginary))
         if isinstance(value, Resource):
             name = f"variable{len(variables)}"
             handle = tf.raw_ops.VarHandleOp(
@@ -49,23 +52,24 @@ def weights_for(array):
     return np.cos(np.arange(array.size)).reshape(array.shape).astype(array.dtype)
 
 
-def run(graph_def, feeds, outputs):
+def run(graph, feeds, outputs, differentiates=True):
     """TensorFlow's outputs, and its gradients by the floats that are fed, where it has any."""
-    with tf.Graph().as_default() as graph, v1.Session() as session:
-        tf.import_graph_def(graph_def, name="")
+    with graph.as_default(), v1.Session() as session:
         values = [np.asarray(value) for value in session.run(outputs, feeds)]
-        floats = {o: v for o, v in zip(outputs, values, strict=True) if v.dtype.kind == "f"}
+        if not differentiates:
+            return values, {}
+        reals = {o: v for o, v in zip(outputs, values, strict=True) if v.dtype.kind == "f"}
         wrt = [name for name, value in feeds.items() if value.dtype.kind == "f"]
         try:
             gradients = tf.gradients(
-                [graph.get_tensor_by_name(name) for name in floats],
+                [graph.get_tensor_by_name(name) for name in reals],
                 [graph.get_tensor_by_name(name) for name in wrt],
-                [tf.constant(weights_for(value)) for value in floats.values()],
+                [tf.constant(weights_for(value)) for value in reals.values()],
             )
             found = zip(wrt, gradients, strict=True)
             dense = {name: tf.convert_to_tensor(g) for name, g in found if g is not None}
             return values, session.run(dense, feeds)
-        except (LookupError, NotImplementedError, tf.errors.OpError):  # It has none.
+        except (LookupError, NotImplementedError, ValueError, tf.errors.OpError):  # It has none.
             return values, {}
 
 
@@ -105,8 +109,8 @@ def encode(array):
     }
 
 
-def record(op, graph_def, feeds, outputs):
-    values, gradients = run(graph_def, feeds, outputs)
+def record(op, graph_def, feeds, outputs, answers):
+    values, gradients = answers
     return {
         "op": op,
         "graph": base64.b64encode(graph_def.SerializeToString(deterministic=True)).decode(),
@@ -116,8 +120,27 @@ def record(op, graph_def, feeds, outputs):
     }
 
 
+def record_case(case):
+    graph_def, feeds, outputs = build(case)
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    return record(case.op, graph_def, feeds, outputs, run(graph, feeds, outputs))
+
+
+def record_program(program):
+    """The graph keeps only the nodes that the outputs need."""
+    (v1.enable_control_flow_v2 if program.functional else v1.disable_control_flow_v2)()
+    with graph_of_version(program.producer).as_default() as graph:
+        outputs = program.build(v1.placeholder(tf.float32, [4, 3], name="x"))
+    needed = v1.graph_util.extract_sub_graph(graph.as_graph_def(), [y.op.name for y in outputs])
+    feeds, names = {"x:0": floats(4, 3)}, [y.name for y in outputs]
+    # TensorFlow cannot differentiate these ops, nor twice through Switch and Merge.
+    is_plain = not program.producer and "Stack" not in program.ops and "Grad" not in program.ops
+    return record(program.ops, needed, feeds, names, run(graph, feeds, names, is_plain))
+
+
 def main():
-    records = [record(case.op, *build(case)) for case in CASES]
+    records = [*map(record_case, CASES), *map(record_program, PROGRAMS)]
     text = json.dumps(records, separators=(",", ":"))
     Path(__file__).with_name("ops.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 

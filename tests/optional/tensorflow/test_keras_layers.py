@@ -25,7 +25,7 @@ ROWS, SEQUENCE, IMAGE, VOLUME = (
 )
 BY_RANK = {"1D": SEQUENCE, "2D": IMAGE, "3D": VOLUME}
 CODES = np.array([[1, 3, 0], [2, 2, 4]])
-WORDS = np.array([["a b"], ["c"]], dtype=object)
+WORDS = np.array([["A b, ñ b!"], ["c"]], dtype=object)
 PAIR = [SEQUENCE, floats(2, 6, 4)]
 # These only describe or wrap other layers, or are the base of others.
 NOT_LAYERS = {
@@ -84,13 +84,14 @@ RECIPES = {
     "TimeDistributed": ([layers.Dense(2)], SEQUENCE),
 }
 
-# The layers that need an op which Pullback lacks, and that op.
-REFUSED = {
-    "HashedCrossing": "SparseCross",
-    "Hashing": "StringToHashBucketFast",
-    "MelSpectrogram": "RFFT",
-    "TextVectorization": "StringSplitV2",
-}
+# Settings with which a layer exports other ops.
+VARIANTS = [
+    ("HashedCrossing", {"output_mode": "one_hot"}),
+    ("Hashing", {"salt": 3, "mask_value": 2}),
+    ("TextVectorization", {"output_mode": "tf_idf"}),
+    ("TextVectorization", {"output_mode": "multi_hot", "ngrams": 2}),
+    ("TextVectorization", {"split": "character", "output_sequence_length": 4}),
+]
 
 
 def recipe(name):
@@ -119,10 +120,10 @@ def all_layers():
     return sorted(set(names.values()) - NOT_LAYERS)
 
 
-def make(name):
+def make(name, settings):
     """The layer with random weights, a function that calls it, and its inputs."""
     arguments, x = recipe(name)
-    layer = getattr(layers, name)(*arguments)
+    layer = getattr(layers, name)(*arguments, **settings)
     if name.endswith(("Cell", "Cells")):
         layer = layers.RNN(layer)
     if name == "TextVectorization":
@@ -138,9 +139,11 @@ def make(name):
     return layer, call, inputs
 
 
-@pytest.mark.parametrize("name", all_layers())
-def test_layer(name, tmp_path):
-    layer, call, inputs = make(name)
+@pytest.mark.parametrize(
+    ("name", "settings"), [(name, {}) for name in all_layers()] + VARIANTS, ids=str
+)
+def test_layer(name, settings, tmp_path):
+    layer, call, inputs = make(name, settings)
     feeds = {f"x{i}": x for i, x in enumerate(inputs)}
     specs = [
         tf.TensorSpec([None, *x.shape[1:]], tf.as_dtype(x.dtype), key) for key, x in feeds.items()
@@ -151,11 +154,6 @@ def test_layer(name, tmp_path):
     archive.write_out(str(tmp_path / "model"), verbose=False)
     graph = pullback.load(tmp_path / "model")
     session = pullback.Session(graph)
-    if name in REFUSED:
-        with pytest.raises(pullback.Error, match=REFUSED[name]):
-            session.run(feeds)
-        return
-
     model = tf.saved_model.load(str(tmp_path / "model"))
     tensors = [tf.constant(x) for x in inputs]
     is_float = inputs[0].dtype.kind == "f"

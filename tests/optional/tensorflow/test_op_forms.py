@@ -8,20 +8,8 @@ from op_cases import CASES, Ref
 
 import pullback
 
-# These need a length before the run, or a rank, and are refused without it.
+# These need a length of their filter before the run, and are refused without it.
 NEED_LENGTHS = {"DepthwiseConv2dNative", "DepthwiseConv2dNativeBackpropInput", "Dilation2D"}
-NEED_RANK = {
-    "DiagPart",
-    "Einsum",
-    "GatherV2",
-    "NthElement",
-    "ReverseSequence",
-    "TopKV2",
-    "SpaceToBatch",
-    "BatchToSpace",
-    "SpaceToBatchND",
-    "BatchToSpaceND",
-}
 
 
 def is_grouped(case):
@@ -58,7 +46,7 @@ def test_with_unknown_shapes(case, known, tmp_path):
         compare(*record_ops.build(case, shape_of), tmp_path / "graph.pb")
     except pullback.Error as error:
         assert "does not support" in str(error)
-        assert case.op in NEED_LENGTHS or (known == "nothing" and case.op in NEED_RANK), error
+        assert case.op in NEED_LENGTHS, error
 
 
 def fits_a_function(case):

@@ -228,7 +228,7 @@ Tensor fake_quantize(const Node& node, const Tensor& low, const Tensor& high) {
 
 Outputs FakeQuantWithMinMaxArgs(const Node& node) {
   const auto bound = [&](std::string_view name, double otherwise) {
-    return ir::literal(node.module(), Array::scalar(node.number(name, otherwise), DType::kFloat32));
+    return node.literal(node.number(name, otherwise), DType::kFloat32);
   };
   return fake_quantize(node, bound("min", -6), bound("max", 6));
 }
@@ -242,6 +242,20 @@ Outputs FakeQuantWithMinMaxVars(const Node& node) {
 Outputs ReluGrad(const Node& node) { return where(node.input(1) > 0, node.input(0), 0); }
 Outputs SigmoidGrad(const Node& node) { return node.input(1) * node.input() * (1 - node.input()); }
 Outputs TanhGrad(const Node& node) { return node.input(1) * (1 - square(node.input())); }
+Outputs SqrtGrad(const Node& node) { return node.input(1) / (2 * node.input()); }
+Outputs RsqrtGrad(const Node& node) { return node.input(1) * power(node.input(), 3) / -2; }
+Outputs ReciprocalGrad(const Node& node) { return -node.input(1) * square(node.input()); }
+Outputs SoftplusGrad(const Node& node) { return node.input() * sigmoid(node.input(1)); }
+Outputs SoftsignGrad(const Node& node) { return node.input() / square(1 + abs(node.input(1))); }
+Outputs EluGrad(const Node& node) { return node.input() * minimum(node.input(1) + 1, 1); }
+
+Outputs Relu6Grad(const Node& node) {
+  return where((node.input(1) > 0) & (node.input(1) < 6), node.input(), 0);
+}
+
+Outputs LeakyReluGrad(const Node& node) {
+  return where(node.input(1) > 0, node.input(), node.input() * node.number("alpha", 0.2));
+}
 
 Outputs BiasAddGrad(const Node& node) {
   const Tensor x = channels_first(node) ? moveaxis(node.input(), 1, -1) : node.input();
@@ -393,6 +407,14 @@ const Importers kImporters({
     {"ReluGrad", ReluGrad},
     {"SigmoidGrad", SigmoidGrad},
     {"TanhGrad", TanhGrad},
+    {"SqrtGrad", SqrtGrad},
+    {"RsqrtGrad", RsqrtGrad},
+    {"ReciprocalGrad", ReciprocalGrad},
+    {"SoftplusGrad", SoftplusGrad},
+    {"SoftsignGrad", SoftsignGrad},
+    {"EluGrad", EluGrad},
+    {"Relu6Grad", Relu6Grad},
+    {"LeakyReluGrad", LeakyReluGrad},
     {"BiasAddGrad", BiasAddGrad},
     {"BroadcastGradientArgs", BroadcastGradientArgs, "", "r0 r1"},
 });

@@ -11,8 +11,6 @@
 namespace pullback::tensorflow {
 namespace {
 
-using ops::joined;
-
 /// Two seeds of zero leave the choice to the session.
 random::Generator generator_of(const Node& node) {
   const auto first = static_cast<std::uint64_t>(node.integer("seed", 0));

@@ -1,116 +1,13 @@
-// Matrices and their factorisations; searching, counting and segments.
-#include "pullback/ops/linalg.h"
+// Searching, counting and segments.
+#include "pullback/ops/search.h"
 
 #include <limits>
 
 #include "formats/tensorflow/node.h"
-#include "pullback/ops/matrix.h"
-#include "pullback/ops/search.h"
+#include "formats/tensorflow/ops/rows.h"
 
 namespace pullback::tensorflow {
 namespace {
-
-using ops::joined;
-
-Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
-
-Tensor matrix_input(const Node& node) {
-  return node.flag("adjoint") ? transposed(node.input()) : node.input();
-}
-
-Outputs Einsum(const Node& node) { return einsum(node.text("equation"), node.inputs()); }
-Outputs Cross(const Node& node) { return cross(node.input(0), node.input(1)); }
-
-/// The result has the axes of the input twice.
-Outputs Diag(const Node& node) {
-  const Tensor shape = shape_of(node.input());
-  return reshape(diagonal_matrix(ravel(node.input())), concatenate({shape, shape}));
-}
-
-Outputs DiagPart(const Node& node) {
-  const Tensor shape = shape_range(node.input(), 0, node.input().rank() / 2);
-  return reshape(diagonal(reshape(node.input(), joined({prod(shape), prod(shape)}))), shape);
-}
-
-/// The diagonal that input `i` chooses, in the versions that have it.
-int64_t offset_of(const Node& node, size_t i) {
-  if (i >= node.input_count()) return 0;
-  node.ignore({"align"});  // Of diagonals with different lengths.
-  const Shape range = node.known_integers(i);
-  if (range.empty() || range.front() != range.back()) throw Lacking("several diagonals");
-  return range[0];
-}
-
-/// The later versions take the rows, the columns and the value of the other elements.
-Outputs MatrixDiag(const Node& node) {
-  const Tensor x = node.input();
-  if (node.input_count() == 1) return diagonal_matrix(x);
-  const int64_t offset = offset_of(node, 1);
-  const Tensor given_rows = node.indices(2);
-  const Tensor given_columns = node.indices(3);
-  const Tensor square = astype((given_rows < 0) & (given_columns < 0), DType::kInt64);
-  const Tensor rows =
-      size_of(x, -1) + std::max<int64_t>(-offset, 0) + square * std::max<int64_t>(offset, 0);
-  const Tensor columns =
-      size_of(x, -1) + std::max<int64_t>(offset, 0) + square * std::max<int64_t>(-offset, 0);
-  const Tensor shape = joined({shape_range(x, 0, -1), where(given_rows < 0, rows, given_rows),
-                               where(given_columns < 0, columns, given_columns)});
-  return set_diagonal(broadcast_to(node.input(4), shape), x, offset);
-}
-
-Outputs MatrixDiagPart(const Node& node) { return diagonal(node.input(), offset_of(node, 1)); }
-
-Outputs MatrixSetDiag(const Node& node) {
-  return set_diagonal(node.input(), node.input(1), offset_of(node, 2));
-}
-
-Outputs MatrixBandPart(const Node& node) {
-  return band_part(node.input(), node.indices(1), node.indices(2));
-}
-
-Outputs LogMatrixDeterminant(const Node& node) {
-  const linalg::LogDeterminant result = linalg::slogdet(node.input());
-  return {result.sign, result.log_abs};
-}
-
-Outputs MatrixInverse(const Node& node) { return linalg::inv(matrix_input(node)); }
-Outputs MatrixSolve(const Node& node) { return linalg::solve(matrix_input(node), node.input(1)); }
-
-Outputs MatrixTriangularSolve(const Node& node) {
-  return linalg::solve_triangular(matrix_input(node), node.input(1),
-                                  {.lower = node.flag("lower", true) != node.flag("adjoint")});
-}
-
-/// Only the lower triangle is read, but both share the gradient.
-Outputs Cholesky(const Node& node) {
-  const Tensor x = node.input();
-  return linalg::cholesky(with_gradient_of(x, (x + transposed(x)) / 2));
-}
-
-Outputs Lu(const Node& node) {
-  const linalg::Lu result = linalg::lu(node.input());
-  return {result.factors, astype(result.rows, node.dtype("output_idx_type", DType::kInt32))};
-}
-
-Outputs Qr(const Node& node) {
-  const linalg::Qr result = linalg::qr(node.input(), node.flag("full_matrices"));
-  return {result.q, result.r};
-}
-
-Tensor nothing_like(const Tensor& x) { return zeros({0}, x.dtype()); }
-
-Outputs Svd(const Node& node) {
-  const bool has_vectors = node.flag("compute_uv", true);
-  const linalg::Svd result = linalg::svd(node.input(), node.flag("full_matrices") && has_vectors);
-  if (has_vectors) return {result.s, result.u, transposed(result.vh)};
-  return {result.s, nothing_like(result.s), nothing_like(result.s)};
-}
-
-Outputs SelfAdjointEig(const Node& node) {
-  const linalg::Eigensystem result = linalg::eigh(node.input());
-  return {result.values,
-          node.flag("compute_v", true) ? result.vectors : nothing_like(result.values)};
-}
 
 Outputs Top(const Node& node) {
   node.ignore({"sorted", "is_stable"});  // Ours always are.
@@ -159,21 +56,36 @@ Outputs Bucketize(const Node& node) {
   return astype(searchsorted(bounds, astype(node.input(), DType::kFloat64), true), DType::kInt32);
 }
 
-/// Numbers from the size up are left out, and no weights mean ones. The dense form counts each row
-/// of a matrix apart.
-Outputs Bincount(const Node& node) {
-  const Tensor values = from_the_start(node.indices(0));
-  const Tensor size = ops::as_scalar(node.indices(1));
-  const Tensor given = ravel(node.input(2));
+/// Counts `values` apart for each of their `rows`, which are among as many as `shape` holds.
+/// Numbers from the size up are left out, and no weights mean ones. The last two inputs tell those.
+Tensor count_in_rows(const Node& node, const Tensor& values, const Tensor& rows,
+                     const Tensor& shape) {
+  const Tensor size = ops::as_scalar(node.indices(node.input_count() - 2));
+  const Tensor given = ravel(node.input(node.input_count() - 1));
   const Tensor all_weights = concatenate({given, ones(size_of(values), given.dtype())});
   const Tensor weights = reshape(slice(all_weights, 0, size_of(values), 0), shape_of(values));
-  const bool by_row = node.is("DenseBincount") && values.rank() == 2;
-  const Tensor rows = by_row ? size_of(values, 0) : scalar(1, DType::kInt64);
-  const Tensor bins =
-      where(values < size, by_row ? values + expand_dims(arange(0, rows) * size, 1) : values, -1);
+  const Tensor bins = where(values < size, from_the_start(values) + rows * size, -1);
   const bool is_binary = node.flag("binary_output");
-  const Tensor counts = segment_sum(is_binary ? ones_like(weights) : weights, bins, rows * size);
-  return reshape(is_binary ? minimum(counts, 1) : counts, by_row ? joined({rows, size}) : size);
+  const Tensor counts =
+      segment_sum(is_binary ? ones_like(weights) : weights, bins, prod(shape) * size);
+  return reshape(is_binary ? minimum(counts, 1) : counts, joined({shape, size}));
+}
+
+Outputs Bincount(const Node& node) {
+  return count_in_rows(node, node.indices(0), scalar(0, DType::kInt64), zeros(0, DType::kInt64));
+}
+
+Outputs DenseBincount(const Node& node) {
+  const Tensor shape = shape_part(node.input(), 0, -1);
+  const Tensor rows = reshape(arange(0, prod(shape)), joined({shape, 1}));
+  const Tensor values =
+      reshape(node.indices(0), joined({shape, prod(shape_part(node.input(), -1))}));
+  return count_in_rows(node, values, rows, shape);
+}
+
+Outputs RaggedBincount(const Node& node) {
+  const Tensor lengths = diff(node.indices(0));
+  return count_in_rows(node, ravel(node.indices(1)), Rows(lengths).numbers, shape_of(lengths));
 }
 
 /// Values beyond the range count for the bin at its end.
@@ -238,35 +150,6 @@ Outputs sparse_segments(const Node& node) {
 }
 
 const Importers kImporters({
-    {"Einsum", Einsum},
-    {"Cross", Cross},
-    {"Diag", Diag},
-    {"DiagPart", DiagPart},
-    {"MatrixDiag", MatrixDiag},
-    {"MatrixDiagV2", MatrixDiag},
-    {"MatrixDiagV3", MatrixDiag},
-    {"BatchMatrixDiag", MatrixDiag},
-    {"MatrixDiagPart", MatrixDiagPart},
-    {"MatrixDiagPartV2", MatrixDiagPart},
-    {"MatrixDiagPartV3", MatrixDiagPart},
-    {"MatrixSetDiag", MatrixSetDiag},
-    {"MatrixSetDiagV2", MatrixSetDiag},
-    {"MatrixSetDiagV3", MatrixSetDiag},
-    {"BatchMatrixSetDiag", MatrixSetDiag},
-    {"MatrixBandPart", MatrixBandPart},
-    {"MatrixDeterminant", unary<linalg::det>},
-    {"BatchMatrixDeterminant", unary<linalg::det>},
-    {"LogMatrixDeterminant", LogMatrixDeterminant, "", "sign log_abs_determinant"},
-    {"MatrixInverse", MatrixInverse},
-    {"BatchMatrixInverse", MatrixInverse},
-    {"MatrixSolve", MatrixSolve},
-    {"MatrixTriangularSolve", MatrixTriangularSolve},
-    {"Cholesky", Cholesky},
-    {"Lu", Lu, "", "lu p"},
-    {"Qr", Qr, "", "q r"},
-    {"Svd", Svd, "", "s u v"},
-    {"SelfAdjointEigV2", SelfAdjointEig, "", "e v"},
-
     {"TopK", Top, "", "values indices"},
     {"TopKV2", Top, "", "values indices"},
     {"NthElement", NthElement},
@@ -280,7 +163,8 @@ const Importers kImporters({
     {"UpperBound", Bound},
     {"Bucketize", Bucketize},
     {"Bincount", Bincount},
-    {"DenseBincount", Bincount},
+    {"DenseBincount", DenseBincount},
+    {"RaggedBincount", RaggedBincount},
     {"HistogramFixedWidth", HistogramFixedWidth},
     {"DynamicPartition", DynamicPartition},
     {"DynamicStitch", DynamicStitch},

@@ -1,12 +1,11 @@
-// Convolutions, pools, normalisations and recurrent cells. Our images have their channels first,
-// and the transposes around each op cost nothing.
+// Convolutions, pools and normalisations. Our images have their channels first, and the transposes
+// around each op cost nothing.
 #include "formats/tensorflow/node.h"
+#include "pullback/grad.h"
 #include "pullback/ops/spatial.h"
 
 namespace pullback::tensorflow {
 namespace {
-
-using ops::joined;
 
 /// Where a node's images have their channels, and how many spatial axes.
 struct Layout {
@@ -66,10 +65,9 @@ Window window_of(const Node& node, const Layout& layout) {
 }
 
 /// From [kernel..., inputs, outputs] to [outputs, inputs, kernel...].
-Tensor filter_of(const Node& node, const Layout& layout) {
+Tensor filter_of(const Tensor& filter, const Layout& layout) {
   const auto spatial = static_cast<int64_t>(layout.spatial);
-  return transpose(node.input(1, layout.spatial + 2),
-                   join({spatial + 1, spatial}, iota(layout.spatial)).to_vector());
+  return transpose(filter, join({spatial + 1, spatial}, iota(layout.spatial)).to_vector());
 }
 
 /// From [height, width, channels, multiplier] to a filter with a group for each channel.
@@ -77,7 +75,7 @@ std::pair<Tensor, int64_t> depthwise_filter(const Node& node) {
   const Tensor filter = node.input(1, 4);
   if (filter.dim(2) == kUnknown)
     throw Lacking("a number of channels that is not known before the run");
-  return {reshape(transpose(filter, {2, 3, 0, 1}), joined({-1, 1, shape_range(filter, 0, 2)})),
+  return {reshape(transpose(filter, {2, 3, 0, 1}), joined({-1, 1, shape_part(filter, 0, 2)})),
           filter.dim(2)};
 }
 
@@ -88,7 +86,7 @@ int64_t groups_of(int64_t channels, const Tensor& filter) {
 Outputs Conv(const Node& node) {
   const Layout layout(node);
   const Tensor x = layout.input(node);
-  const Tensor filter = filter_of(node, layout);
+  const Tensor filter = filter_of(node.input(1, layout.spatial + 2), layout);
   const DType exact = is_float(x.dtype()) ? x.dtype() : DType::kFloat64;
   const Tensor y = conv(astype(x, exact), astype(filter, exact), window_of(node, layout),
                         groups_of(x.dim(1), filter));
@@ -116,26 +114,54 @@ Outputs ConvBackpropInput(const Node& node) {
   if (node.is("DepthwiseConv2dNativeBackpropInput")) {
     std::tie(filter, groups) = depthwise_filter(node);
   } else {
-    filter = filter_of(node, layout);
+    filter = filter_of(node.input(1, layout.spatial + 2), layout);
     groups = groups_of(channels, filter);
   }
   return layout.theirs(
       conv_transpose(layout.input(node, 2), filter, size, window_of(node, layout), groups));
 }
 
-Outputs MaxPool(const Node& node) {
+/// Input 1 is the shape of the filter.
+Outputs ConvBackpropFilter(const Node& node) {
   const Layout layout(node);
+  const Tensor x = layout.input(node);
+  const Tensor shape =
+      ops::ensure_shape(node.indices(1), {static_cast<int64_t>(layout.spatial) + 2});
+  const Tensor filter = zeros(shape, x.dtype());
+  const Tensor ours = filter_of(filter, layout);
+  const Tensor y = conv(x, ours, window_of(node, layout), groups_of(x.dim(1), ours));
+  return grad(y, {filter}, {layout.input(node, 2)});
+}
+
+Tensor max_pooled(const Node& node, const Layout& layout, const Tensor& x) {
   const bool as_inputs = node.is("MaxPoolV2");
   const Shape kernel = as_inputs ? node.known_integers(1) : node.integers("ksize");
   const Shape strides = as_inputs ? node.known_integers(2) : node.integers("strides");
-  return layout.theirs(max_pool(layout.input(node), layout.spatial_part(kernel, "ksize"),
-                                window_of(node, layout, strides)));
+  return max_pool(x, layout.spatial_part(kernel, "ksize"), window_of(node, layout, strides));
 }
 
-Outputs AvgPool(const Node& node) {
-  const Layout layout(node);
+Tensor average_pooled(const Node& node, const Layout& layout, const Tensor& x) {
   const Shape kernel = layout.spatial_part(node.integers("ksize"), "ksize");
-  return layout.theirs(average_pool(layout.input(node), kernel, window_of(node, layout)));
+  return average_pool(x, kernel, window_of(node, layout));
+}
+
+using Pooled = Tensor (*)(const Node&, const Layout&, const Tensor&);
+
+template <Pooled kPooled>
+Outputs Pool(const Node& node) {
+  const Layout layout(node);
+  return layout.theirs(kPooled(node, layout, layout.input(node)));
+}
+
+/// The last input is the cotangent. The first is the image, or for an average only its shape.
+template <Pooled kPooled>
+Outputs PoolGrad(const Node& node) {
+  const Layout layout(node);
+  const Tensor cotangent = layout.input(node, node.input_count() - 1);
+  const Tensor image =
+      kPooled == max_pooled ? node.input() : zeros(node.input(), cotangent.dtype());
+  const Tensor x = layout.ours(ops::ensure_shape(image, Dims(layout.spatial + 2, kUnknown)));
+  return layout.theirs(grad(kPooled(node, layout, x), {x}, {cotangent})[0]);
 }
 
 /// An index counts the elements of one image, or of all, with the channels last.
@@ -144,7 +170,7 @@ Outputs MaxPoolWithArgmax(const Node& node) {
   const Tensor x = layout.input(node);
   const Shape kernel = layout.spatial_part(node.integers("ksize"), "ksize");
   const Window window = window_of(node, layout);
-  const Tensor counted = shape_range(node.input(), node.flag("include_batch_in_index") ? 0 : 1);
+  const Tensor counted = shape_part(node.input(), node.flag("include_batch_in_index") ? 0 : 1);
   const Tensor places =
       broadcast_to(reshape(arange(0, prod(counted)), counted), shape_of(node.input()));
   const Tensor chosen = ops::max_select(x, layout.ours(places), kernel, window);
@@ -183,8 +209,8 @@ struct BatchBlocks {
     if (lengths.dim(0) == kUnknown)
       throw Lacking("a number of block axes that is not known before the run");
     axes = iota(lengths.dim(0) + 1).sub(1).to_vector();
-    const Tensor pairs =
-        pad(node.indices(is_square ? 1 : 2), {1, 0}, {node.input().rank() - 1 - lengths.dim(0), 0});
+    const Tensor others = ops::early_rank(node.input()) - 1 - lengths.dim(0);
+    const Tensor pairs = pad(node.indices(is_square ? 1 : 2), {1, 0}, joined({others, 0}));
     before = take(pairs, 0, 1);
     after = take(pairs, 1, 1);
   }
@@ -246,69 +272,8 @@ Outputs FusedBatchNorm(const Node& node) {
   return outputs;
 }
 
-Tensors split_evenly(const Tensor& x, int64_t count) {
-  return split(x, full({count}, floor_divide(size_of(x, 1), count), DType::kInt64), 1);
-}
-
-/// One step, from the weights at input `first`. Gives the outputs i, cs, f, o, ci, co and h.
-Tensors lstm_step(const Node& node, size_t first, const Tensor& x, const Tensor& cell,
-                  const Tensor& hidden) {
-  const bool is_second_version = node.is("BlockLSTMV2");
-  const bool peeps = node.flag("use_peephole");
-  const auto gate = [&](const Tensor& sum, const Tensor& seen, size_t peephole) {
-    return sigmoid(peeps ? sum + seen * node.input(first + peephole) : sum);
-  };
-  Tensors sums = split_evenly(
-      matmul(concatenate({x, hidden}, 1), node.input(first, 2)) + node.input(first + 4), 4);
-  if (is_second_version) std::swap(sums[1], sums[2]);
-  const Tensor input = gate(sums[0], cell, 1);
-  const Tensor candidate = tanh(sums[1]);
-  const Tensor forget =
-      gate(sums[2] + node.number("forget_bias", is_second_version ? 0 : 1), cell, 2);
-  Tensor next = input * candidate + forget * cell;
-  const double limit = node.number("cell_clip", is_second_version ? 0 : 3);
-  if (limit > 0) next = clip(next, -limit, limit);
-  const Tensor output = gate(sums[3], next, 3);
-  const Tensor squashed = tanh(next);
-  return {input, next, forget, output, candidate, squashed, output * squashed};
-}
-
-Outputs LSTMBlockCell(const Node& node) {
-  return lstm_step(node, 3, node.input(0, 2), node.input(1, 2), node.input(2, 2));
-}
-
-/// Input 0 is the number of steps to take; the outputs of any further ones are zero.
-Outputs BlockLSTM(const Node& node) {
-  constexpr size_t kOutputs = 7;
-  const Tensor x = node.input(1, 3);
-  const Tensor cell = node.input(2, 2);
-  const Tensor count = ops::as_scalar(node.indices(0));
-  const auto step = [&](const Tensor& time, const Tensors& state) {
-    Tensors values = lstm_step(node, 4, take(x, time), state[0], state[1]);
-    values.insert(values.begin(), {values[1], values.back()});
-    return values;
-  };
-  Tensors stacks =
-      ops::scan_steps(count, {cell, node.input(3, 2)}, ir::Types(kOutputs, ir::type_of(cell)),
-                      Tensors(kOutputs, shape_of(cell)), step);
-  stacks.erase(stacks.begin(), stacks.begin() + 2);
-  for (Tensor& stack : stacks) stack = pad(stack, {0, 0, 0}, joined({size_of(x, 0) - count, 0, 0}));
-  return stacks;
-}
-
-Outputs GRUBlockCell(const Node& node) {
-  const Tensor x = node.input(0, 2);
-  const Tensor hidden = node.input(1, 2);
-  const Tensors gates = split_evenly(
-      sigmoid(matmul(concatenate({x, hidden}, 1), node.input(2, 2)) + node.input(4)), 2);
-  const Tensor candidate =
-      tanh(matmul(concatenate({x, hidden * gates[0]}, 1), node.input(3, 2)) + node.input(5));
-  return {gates[0], gates[1], candidate, gates[1] * (hidden - candidate) + candidate};
-}
-
 constexpr std::string_view kNormOutputs =
     "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3";
-constexpr std::string_view kLstmOutputs = "i cs f o ci co h";
 
 const Importers kImporters({
     {"Conv2D", Conv, "conv"},
@@ -318,12 +283,18 @@ const Importers kImporters({
     {"Conv3DBackpropInput", ConvBackpropInput, "conv_transpose"},
     {"Conv3DBackpropInputV2", ConvBackpropInput, "conv_transpose"},
     {"DepthwiseConv2dNativeBackpropInput", ConvBackpropInput},
-    {"MaxPool", MaxPool, "max_pool"},
-    {"MaxPoolV2", MaxPool, "max_pool"},
-    {"MaxPool3D", MaxPool, "max_pool"},
+    {"MaxPool", Pool<max_pooled>, "max_pool"},
+    {"MaxPoolV2", Pool<max_pooled>, "max_pool"},
+    {"MaxPool3D", Pool<max_pooled>, "max_pool"},
     {"MaxPoolWithArgmax", MaxPoolWithArgmax, "", "output argmax"},
-    {"AvgPool", AvgPool},
-    {"AvgPool3D", AvgPool},
+    {"AvgPool", Pool<average_pooled>},
+    {"AvgPool3D", Pool<average_pooled>},
+    {"Conv2DBackpropFilter", ConvBackpropFilter},
+    {"Conv3DBackpropFilterV2", ConvBackpropFilter},
+    {"MaxPoolGrad", PoolGrad<max_pooled>},
+    {"MaxPool3DGrad", PoolGrad<max_pooled>},
+    {"AvgPoolGrad", PoolGrad<average_pooled>},
+    {"AvgPool3DGrad", PoolGrad<average_pooled>},
     {"Dilation2D", Dilation2D},
     {"ExtractImagePatches", ExtractImagePatches},
     {"SpaceToDepth", move_depth<space_to_depth>},
@@ -336,10 +307,6 @@ const Importers kImporters({
     {"FusedBatchNorm", FusedBatchNorm, "batch_norm", kNormOutputs},
     {"FusedBatchNormV2", FusedBatchNorm, "batch_norm", kNormOutputs},
     {"FusedBatchNormV3", FusedBatchNorm, "batch_norm", kNormOutputs},
-    {"LSTMBlockCell", LSTMBlockCell, "", kLstmOutputs},
-    {"BlockLSTM", BlockLSTM, "", kLstmOutputs},
-    {"BlockLSTMV2", BlockLSTM, "", kLstmOutputs},
-    {"GRUBlockCell", GRUBlockCell, "", "r u c h"},
 });
 
 }  // namespace

@@ -12,7 +12,7 @@ Outputs HashTable(const Node& node) {
   return Item{{}, Item::kHandle, ir::token(node.module())};
 }
 
-LookupTable& table_of(const Node& node) { return node.translator().table(node.variable()); }
+Resource& table_of(const Node& node) { return node.translator().resource(node.variable()); }
 
 Outputs Fill(const Node& node) {
   const Array* keys = constant_behind(node.input(1));
@@ -21,21 +21,22 @@ Outputs Fill(const Node& node) {
   if (keys->shape != values->shape) {
     fail("its keys are {}, but its values {}", describe(*keys), describe(*values));
   }
-  LookupTable& table = table_of(node);
+  Resource& table = table_of(node);
   if (table.keys.defined()) throw Lacking("a table that is filled twice");
-  table = {clone(*keys).reshaped({keys->size()}), clone(*values).reshaped({values->size()})};
+  table.keys = clone(*keys).reshaped({keys->size()});
+  table.values = clone(*values).reshaped({values->size()});
   return Outputs::effect(ir::token(node.module()));
 }
 
-const LookupTable& filled_table(const Node& node) {
-  const LookupTable& table = table_of(node);
+const Resource& filled_table(const Node& node) {
+  const Resource& table = table_of(node);
   if (!table.keys.defined()) throw Lacking("a table that is not filled from constants");
   return table;
 }
 
 /// A key that is missing has the position -1, where the default is put.
 Outputs Find(const Node& node) {
-  const LookupTable& table = filled_table(node);
+  const Resource& table = filled_table(node);
   const Tensor values = concatenate({ir::wrap(table.values), reshape(node.input(2), 1)});
   return take(values, ops::find_keys(node.input(1), table.keys));
 }

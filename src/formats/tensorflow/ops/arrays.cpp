@@ -1,0 +1,261 @@
+// Making, reshaping, joining and splitting arrays.
+#include "formats/tensorflow/node.h"
+#include "formats/tensorflow/ops/rows.h"
+#include "pullback/ops/array.h"
+#include "pullback/ops/search.h"
+
+namespace pullback::tensorflow {
+namespace {
+
+Tensor as_out_type(const Node& node, const Tensor& x) {
+  return astype(x, node.dtype("out_type", DType::kInt32));
+}
+
+Outputs ShapeN(const Node& node) {
+  Tensors shapes;
+  for (const Tensor& x : node.inputs()) shapes.push_back(as_out_type(node, shape_of(x)));
+  return shapes;
+}
+
+Outputs VariableShape(const Node& node) { return as_out_type(node, shape_of(node.variable())); }
+Outputs Size(const Node& node) { return as_out_type(node, size_of(node.input())); }
+Outputs Rank(const Node& node) { return astype(rank_of(node.input()), DType::kInt32); }
+
+Outputs BroadcastArgs(const Node& node) {
+  return astype(broadcast_shapes(node.input(0), node.input(1)), node.input().dtype());
+}
+
+Outputs Fill(const Node& node) {
+  node.ignore({"index_type"});
+  return broadcast_to(ops::as_scalar(node.input(1)), node.input(0));
+}
+
+Outputs Empty(const Node& node) {
+  node.ignore({"init"});
+  return zeros(node.input(), node.dtype("dtype"));
+}
+
+Outputs ZerosLike(const Node& node) {
+  if (node.input().kind() == Kind::kArray) return zeros_like(node.input());
+  // To TensorFlow the flow of a TensorArray is a float, and a TensorList has no dtype of ours.
+  return scalar(0, node.dtype("T"));
+}
+
+Outputs Range(const Node& node) { return arange(node.input(0), node.input(1), node.input(2)); }
+
+Outputs LinSpace(const Node& node) {
+  const Tensor start = node.input(0);
+  const Tensor stop = node.input(1);
+  const Tensor last = maximum(node.indices(2) - 1, 1);
+  const Tensor steps = arange(0, node.indices(2));
+  const Tensor step = (stop - start) / astype(last, start.dtype());
+  return where(equal(steps, last), stop, start + step * astype(steps, start.dtype()));
+}
+
+/// Several ranges one after the other, and where each begins.
+Outputs RaggedRange(const Node& node) {
+  const Tensor count =
+      broadcast_shapes(broadcast_shapes(shape_of(ravel(node.input(0))), shape_of(node.input(1))),
+                       shape_of(node.input(2)));
+  const Tensor starts = broadcast_to(node.input(0), count);
+  const Tensor steps =
+      checked(broadcast_to(node.input(2), count), not_equal(node.input(2), 0), "a step is zero");
+  const Tensor spans = astype(node.input(1) - starts, DType::kFloat64);
+  const Tensor lengths =
+      maximum(astype(ceil(spans / astype(steps, DType::kFloat64)), DType::kInt64), 0);
+  const Rows rows(lengths);
+  return {astype(rows.splits, node.dtype("Tsplits", DType::kInt64)),
+          take(starts, rows.numbers) +
+              astype(rows.columns, starts.dtype()) * take(steps, rows.numbers)};
+}
+
+/// The length of each row of each ragged axis, the outermost first.
+Tensors row_lengths(const Node& node) {
+  const std::vector<std::string_view> kinds = node.attribute("row_partition_types").strings;
+  Tensors lengths;
+  Tensor count;
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    const Tensor given = node.indices(3 + i);
+    if (kinds[i] == "FIRST_DIM_SIZE") {
+      count = given;
+    } else if (kinds[i] == "ROW_SPLITS") {
+      count = sum(lengths.emplace_back(diff(given)));
+    } else if (kinds[i] == "VALUE_ROWIDS" && count.defined()) {
+      count = sum(lengths.emplace_back(bincount(given, {}, count)));
+    } else {
+      throw Lacking(fmt::format("rows that are given as {}", kinds[i]));
+    }
+  }
+  if (lengths.empty()) fail("it has no rows");
+  return lengths;
+}
+
+/// Input 0 is the shape of the result, in which -1 stands for what the rows need.
+Outputs RaggedTensorToTensor(const Node& node) {
+  node.ignore({"num_row_partition_tensors"});
+  const Tensors lengths = row_lengths(node);
+  const Tensor values = node.input(1);
+  Tensors needed{shape_of(lengths[0])};
+  Tensor places = expand_dims(arange(0, size_of(lengths[0])), 1);
+  for (const Tensor& level : lengths) {
+    const Rows rows(level);
+    places = concatenate({take(places, rows.numbers), expand_dims(rows.columns, 1)}, 1);
+    needed.push_back(maximum(max(level, 0, true), 0));
+  }
+  needed.push_back(shape_part(values, 1));
+  const Tensor whole = concatenate(needed);
+  const Tensor shape = where(node.input() < 0, whole, node.indices(0));
+  const Tensor room =
+      concatenate({slice(maximum(shape, whole), 0, needed.size() - 1, 0), needed.back()});
+  const Tensor dense = scatter_nd(broadcast_to(node.input(2), room), places, values);
+  return reshape(slice(dense, zeros_like(shape), shape, arange(0, size_of(shape))), shape);
+}
+
+Outputs OneHot(const Node& node) {
+  const Tensor chosen = one_hot(node.input(), node.indices(1), DType::kBool);
+  const int64_t axis = node.integer("axis", -1);
+  return where(axis == -1 ? chosen : moveaxis(chosen, -1, axis), node.input(2), node.input(3));
+}
+
+Outputs Reshape(const Node& node) {
+  const Tensor x = node.input();
+  const std::optional<Dims> wanted = ir::known_ints(node.input(1));
+  if (!wanted || !wanted->contains(-1) || !wanted->contains(0)) return reshape(x, node.input(1));
+  // Beside a zero, TensorFlow infers the free length from the axes that are not empty.
+  const Tensor shape = node.indices(1);
+  const Tensor free = floor_divide(prod(maximum(shape_of(x), 1)), prod(maximum(shape, 1)));
+  return reshape(x, where(shape < 0, free, shape));
+}
+
+Outputs ExpandDims(const Node& node) { return expand_dims(node.input(), node.input(1)); }
+
+Outputs Squeeze(const Node& node) {
+  const Shape axes = node.integers("squeeze_dims");
+  return axes.empty() ? squeeze(node.input()) : squeeze(node.input(), axes);
+}
+
+Outputs Transpose(const Node& node) { return transpose(node.input(), node.input(1)); }
+Outputs BroadcastTo(const Node& node) { return broadcast_to(node.input(), node.input(1)); }
+Outputs Tile(const Node& node) { return tile(node.input(), node.input(1)); }
+Outputs ReverseV2(const Node& node) { return flip(node.input(), node.input(1)); }
+
+Outputs Reverse(const Node& node) {
+  const Tensor steps = where(node.input(1, 1), scalar(-1, DType::kInt64), 1);
+  return slice(node.input(), minimum(steps, 0), steps * INT64_MAX, arange(0, size_of(steps)),
+               steps);
+}
+
+Outputs Bitcast(const Node& node) { return bitcast(node.input(), node.dtype("type")); }
+
+Outputs Roll(const Node& node) {
+  const Shape axes = node.known_integers(2);
+  const Tensor shifts = reshape(node.indices(1), axes.size());
+  Tensor x = node.input();
+  for (int64_t i = 0; i < std::ssize(axes); ++i) x = roll(x, take(shifts, i), axes[i]);
+  return x;
+}
+
+Outputs ReverseSequence(const Node& node) {
+  return ops::reverse_sequence(node.input(), node.indices(1), node.integer("seq_dim"),
+                               node.integer("batch_dim", 0));
+}
+
+Outputs Concat(const Node& node) { return concatenate(node.inputs(1), node.known_integer(0)); }
+
+Outputs ConcatV2(const Node& node) {
+  const size_t last = node.input_count() - 1;
+  return concatenate(node.inputs(0, last), node.known_integer(last));
+}
+
+Outputs ParallelConcat(const Node& node) {
+  node.ignore({"shape"});
+  return concatenate(node.inputs());
+}
+
+Outputs Pack(const Node& node) { return stack(node.inputs(), node.integer("axis", 0)); }
+
+int64_t piece_count(const Node& node, std::string_view name) {
+  constexpr int64_t kMost = 1 << 16;
+  const int64_t count = node.integer(name);
+  if (count < 0 || count > kMost) fail("it cannot make {} pieces", count);
+  return count;
+}
+
+Outputs Unpack(const Node& node) {
+  const int64_t axis = node.integer("axis", 0);
+  const Shape lengths(piece_count(node, "num"), 1);
+  Tensors slices = lengths.empty() ? Tensors() : split(node.input(), lengths, axis);
+  for (Tensor& piece : slices) piece = squeeze(piece, axis);
+  return slices;
+}
+
+Outputs Split(const Node& node) {
+  const int64_t axis = node.known_integer(0);
+  const int64_t count = piece_count(node, "num_split");
+  const Tensor x = node.input(1);
+  return split(x, full({count}, floor_divide(size_of(x, axis), count), DType::kInt64), axis);
+}
+
+/// One length may be -1, for what the others leave.
+Outputs SplitV(const Node& node) {
+  const int64_t axis = node.known_integer(2);
+  Tensor lengths = reshape(node.indices(1), piece_count(node, "num_split"));
+  const std::optional<Dims> known = ir::known_ints(lengths);
+  if (!known || known->contains(-1)) {
+    lengths = where(equal(lengths, -1), size_of(node.input(), axis) - sum(lengths) - 1, lengths);
+  }
+  return split(node.input(), lengths, axis);
+}
+
+/// Eight comparisons in each byte, the first in the highest bit.
+Outputs CompareAndBitpack(const Node& node) {
+  const Tensor x = node.input();
+  const Tensor bits = reshape(x > node.input(1),
+                              joined({shape_part(x, 0, -1), floor_divide(size_of(x, -1), 8), 8}));
+  const Tensor weights = Tensor::from<std::uint8_t>({128, 64, 32, 16, 8, 4, 2, 1});
+  return sum(where(bits, weights, 0), -1);
+}
+
+const Importers kImporters({
+    {"Shape", ShapeN, "shape_of"},
+    {"ShapeN", ShapeN},
+    {"VariableShape", VariableShape},
+    {"Size", Size},
+    {"Rank", Rank},
+    {"BroadcastArgs", BroadcastArgs, "broadcast_shapes"},
+    {"Fill", Fill},
+    {"Empty", Empty},
+    {"ZerosLike", ZerosLike},
+    {"OnesLike", unary<ones_like>},
+    {"Range", Range},
+    {"LinSpace", LinSpace},
+    {"RaggedRange", RaggedRange, "", "rt_nested_splits rt_dense_values"},
+    {"RaggedTensorToTensor", RaggedTensorToTensor},
+    {"OneHot", OneHot},
+
+    {"Reshape", Reshape, "reshape"},
+    {"ExpandDims", ExpandDims, "expand_dims"},
+    {"Squeeze", Squeeze, "squeeze"},
+    {"Transpose", Transpose, "transpose"},
+    {"ConjugateTranspose", Transpose},
+    {"BroadcastTo", BroadcastTo, "broadcast_to"},
+    {"Tile", Tile},
+    {"Bitcast", Bitcast},
+    {"Roll", Roll},
+    {"Reverse", Reverse},
+    {"ReverseV2", ReverseV2},
+    {"ReverseSequence", ReverseSequence},
+    {"Concat", Concat, "concatenate"},
+    {"ConcatV2", ConcatV2, "concatenate"},
+    {"ParallelConcat", ParallelConcat},
+    {"Pack", Pack},
+    {"Unpack", Unpack},
+    {"Split", Split, "split"},
+    {"SplitV", SplitV, "split"},
+
+    {"Where", unary<argwhere>, "argwhere"},
+    {"CompareAndBitpack", CompareAndBitpack},
+});
+
+}  // namespace
+}  // namespace pullback::tensorflow

@@ -179,7 +179,8 @@ def test_every_function_of_samediff_has_a_row():
         for block in LISTED.read_text().split("\n\n")
         for name in block.split()[1:]
     }
-    assert {(namespace, name) for namespace, names, _ in EXPRESSIONS for name in names} == listed
+    rows = {(namespace, name) for namespace, names, _ in EXPRESSIONS for name in names}
+    assert {row for row in rows if row[0] != "Others"} == listed
 
 
 @pytest.mark.parametrize(

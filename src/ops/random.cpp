@@ -64,13 +64,6 @@ OpSpec sampler(std::string_view name) {
 const Op kPoisson(sampler("random_poisson"));
 const Op kBinomial(sampler("random_binomial"));
 
-Tensor key_for(const Generator& generator, const Tensors& operands) {
-  if (generator.is_eager() && ir::common_module(operands) != nullptr) {
-    fail("this generator draws at once; for values of a graph, make one from the graph");
-  }
-  return generator.next_key();
-}
-
 Tensor parameter(const Operand& value, DType dtype) {
   return astype(ir::as_tensor(value, dtype), dtype);
 }
@@ -88,7 +81,7 @@ Tensor draw(const Op& op, const Generator& generator, const Ints& shape, DType d
     if (given.has_data() && given.rank() > 0) static_cast<void>(broadcast_to(given, lengths));
   }
   parameters.push_back(lengths);
-  return op({key_for(generator, parameters), lengths}, {{"dtype", dtype}});
+  return op({generator.next_key(parameters), lengths}, {{"dtype", dtype}});
 }
 
 Tensor sample(const Op& op, const Generator& generator, const Ints& shape,
@@ -96,7 +89,7 @@ Tensor sample(const Op& op, const Generator& generator, const Ints& shape,
   Tensors inputs;
   for (const Operand& given : parameters)
     inputs.push_back(broadcast_to(parameter(given, DType::kFloat64), shape));
-  inputs.insert(inputs.begin(), key_for(generator, inputs));
+  inputs.insert(inputs.begin(), generator.next_key(inputs));
   return op(inputs);
 }
 
@@ -142,18 +135,20 @@ Generator Generator::from_key(const Tensor& key) {
   return generator;
 }
 
-bool Generator::is_eager() const { return state_->module == nullptr && !state_->key.defined(); }
-
-Tensor Generator::next_key() const {
+Tensor Generator::next_key(const Tensors& parameters) const {
   if (state_->module != nullptr) {
     const Attributes attributes{{"seeded", state_->seed.has_value()},
                                 {"seed", static_cast<int64_t>(state_->seed.value_or(0))}};
     return ir::outputs_of(ir::add_node(*state_->module, kKey, Tensors(), attributes))[0];
   }
+  const bool is_eager = !state_->key.defined();
+  if (is_eager && ir::common_module(parameters) != nullptr) {
+    fail("this generator draws at once; for values of a graph, make one from the graph");
+  }
   const uint64_t draw = state_->draws++;
   // A large odd step keeps a key's later draws apart from the first draws of the keys beside it.
-  return is_eager() ? key_of(*state_->seed, draw)
-                    : state_->key + key_of(0, draw * 0x9e3779b97f4a7c15);
+  return is_eager ? key_of(*state_->seed, draw)
+                  : state_->key + key_of(0, draw * 0x9e3779b97f4a7c15);
 }
 
 Tensor uniform(const Generator& generator, const Ints& shape, const Operand& low,

@@ -153,6 +153,8 @@ Tensor left_shift(const Operand& a, const Operand& b);
 /// `a` shifted right by `b` bits, keeping its sign.
 Tensor right_shift(const Operand& a, const Operand& b);
 
+// Each operator is the function above that NumPy gives it. There is no `==`: call `equal`.
+
 inline Tensor operator-(const Tensor& x) { return negative(x); }
 inline Tensor operator~(const Tensor& x) { return bitwise_not(x); }
 inline Tensor operator+(const Operand& a, const Operand& b) { return add(a, b); }

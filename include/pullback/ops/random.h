@@ -25,12 +25,9 @@ class Generator {
   /// Draws that are a function of `key`: two integers, which a graph may compute.
   static Generator from_key(const Tensor& key);
 
-  /// The key for one draw: two uint64.
-  [[nodiscard]] Tensor next_key() const;
-
-  /// Whether draws are made at once. Such a generator refuses parameters that are graph values,
-  /// since every run would repeat its one draw.
-  [[nodiscard]] bool is_eager() const;
+  /// The key for one draw: two uint64. A generator that draws at once refuses `parameters` that are
+  /// graph values, since every run would repeat its one draw.
+  [[nodiscard]] Tensor next_key(const Tensors& parameters = {}) const;
 
  private:
   struct State;

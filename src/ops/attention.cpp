@@ -9,8 +9,6 @@ namespace {
 /// The operands are the queries, the keys, the values, the mask if `masked`, and then any others.
 constexpr size_t kMask = 3;
 
-Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
-
 Tensor weights_of(const Tensors& in, const Attributes& attributes) {
   const Tensor scores = matmul(in[0], in[1]) * attributes.get<double>("scale");
   const Tensor weights = softmax(attributes.flag("masked") ? scores + in[kMask] : scores);

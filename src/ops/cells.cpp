@@ -3,16 +3,14 @@
 #include "ops/checked.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
+#include "ops/split.h"
 #include "pullback/control.h"
+#include "pullback/ops/layers.h"
 
 namespace pullback {
 namespace {
 
 using namespace ops;
-
-Tensors split_evenly(const Tensor& x, int64_t count, int64_t axis = -1) {
-  return split(x, broadcast_to(floor_divide(size_of(x, axis), count), count), axis);
-}
 
 Tensor activated(const LstmOptions::Activation& chosen, Tensor (*otherwise)(const Tensor&),
                  const Tensor& x) {
@@ -76,7 +74,7 @@ LstmLayer lstm_layer(const Tensor& projected, const Tensor& recurrent, const Ten
   const Tensor counts =
       checked(given, (given >= 0) & (given <= steps), "the length of a sequence is out of range");
   const auto ordered = [&](const Tensor& x) {
-    return reverse ? reverse_sequence(x, counts, 0, 1) : x;
+    return reverse ? reverse_steps(x, counts, 0, 1) : x;
   };
   const LstmStates states = lstm_states(ordered(projected), recurrent, hidden, cell, options);
   const auto last = [&](const Tensor& first, const Tensor& after) {

@@ -31,9 +31,6 @@ Tensor max_select(const Tensor& x, const Tensor& values, const Shape& kernel, co
 /// The sum of each window.
 Tensor sum_pool(const Tensor& x, const Shape& kernel, const Window& window);
 
-/// A vector with one entry for each channel, shaped to broadcast against an image of `rank` axes.
-Tensor per_channel(const Tensor& vector, int64_t rank);
-
 /// Calls `step(index, state)` for each index below `count`. It returns the next state and then any
 /// further values, which are stacked; `shapes` gives theirs, for when there are no steps. Returns
 /// the last state and then the stacks.

@@ -77,7 +77,11 @@ Tensor max_pool_indices(const Tensor& x, const Shape& kernel, const Window& wind
 
 Tensor reverse_steps(const Tensor& x, const Tensor& lengths, int64_t time_axis,
                      int64_t batch_axis) {
-  return reverse_sequence(x, lengths, time_axis, batch_axis);
+  const Tensor steps = positions_along(x, time_axis);
+  const Tensor ends =
+      with_trailing_axes(wrap_index(lengths, size_of(x, time_axis) + 1), axes_after(x, batch_axis));
+  const Tensor sources = where(steps < ends, ends - 1 - steps, steps);
+  return take_along_axis(x, broadcast_to(sources, shape_of(x)), time_axis);
 }
 
 }  // namespace pullback

@@ -5,8 +5,6 @@
 // What the solvers and the factorisations share.
 namespace pullback::ops {
 
-inline Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
-
 /// An op's first operand as a batch of matrices, from which the types of its results follow.
 struct Matrices {
   explicit Matrices(const Inference& in) : dtype(in.common_dtype(0, 0)) {

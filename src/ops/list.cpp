@@ -301,14 +301,7 @@ Tensor ops::list_erase(const Tensor& list, const Tensor& position) {
 
 Tensor ops::list_resize(const Tensor& list, const Tensor& size) { return kResize({list, size}); }
 
-Tensor ops::list_size(const Tensor& list) {
-  if (list.has_data()) return kSize({list});
-  // A loop's gradient cannot save a list, so it takes the size where the list is made.
-  ir::Region& home = *ir::value_of(list)->node->region;
-  if (home.encloses(&ir::current_region(*home.module))) return kSize({list});
-  const ir::Scope beside(home);
-  return kSize({list});
-}
+Tensor ops::list_size(const Tensor& list) { return measure_beside(kSize, list); }
 
 Tensor ops::list_read(const Tensor& list, const Tensor& indices, const Tensor& element_shape) {
   return element_shape.defined() ? kRead({list, indices, element_shape}) : kRead({list, indices});

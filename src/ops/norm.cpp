@@ -140,8 +140,4 @@ Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, cons
   return kBatchNorm({x, scale, bias, mean, variance}, {{"epsilon", epsilon}});
 }
 
-Tensor ops::per_channel(const Tensor& vector, int64_t rank) {
-  return along_channels(vector, scalar(rank, DType::kInt64));
-}
-
 }  // namespace pullback

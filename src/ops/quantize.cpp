@@ -1,8 +1,5 @@
 #include "pullback/ops/quantize.h"
 
-#include <cfloat>
-#include <cmath>
-
 #include "ops/quantize.h"
 #include "ops/rules.h"
 #include "tensor/convert.h"
@@ -37,30 +34,6 @@ const Op kAsQuantized({.name = "as_quantized",
                          return {astype(in[0], attributes.get<DType>("dtype"))};
                        }});
 
-/// The lowest and highest finite values of a dtype.
-std::pair<double, double> range_of(DType dtype) {
-  if (item_size(dtype) == 1) {
-    std::pair<double, double> range{HUGE_VAL, -HUGE_VAL};
-    for (int code = 0; code <= UINT8_MAX; ++code) {
-      const auto byte = static_cast<std::uint8_t>(code);
-      double value = 0;
-      convert(&byte, dtype, &value, DType::kFloat64, 1);
-      if (std::isfinite(value))
-        range = {std::min(range.first, value), std::max(range.second, value)};
-    }
-    return range;
-  }
-  if (is_integer(dtype)) {
-    const double count = std::ldexp(1.0, 8 * static_cast<int>(item_size(dtype)));
-    return is_signed_integer(dtype) ? std::pair(-count / 2, count / 2 - 1)
-                                    : std::pair(0.0, count - 1);
-  }
-  if (dtype == DType::kFloat16) return {-0x1.ffcp15, 0x1.ffcp15};
-  if (dtype == DType::kBFloat16) return {-0x1.fep127, 0x1.fep127};
-  const double largest = dtype == DType::kFloat32 ? FLT_MAX : DBL_MAX;
-  return {-largest, largest};
-}
-
 /// A float type that holds the values of `x` and the bounds of `dtype`.
 DType carrier(const Tensor& x, DType dtype) {
   const bool is_narrow =
@@ -72,7 +45,7 @@ DType carrier(const Tensor& x, DType dtype) {
 Tensor clamped(const Tensor& x, DType dtype) {
   if (dtype == DType::kString || dtype == DType::kBool)
     fail("cannot saturate to {}", dtype_name(dtype));
-  const auto [low, high] = range_of(dtype);
+  const auto [low, high] = finite_range(dtype);
   // The cast drops this margin, which lets a straight-through gradient pass at the last step too.
   const double margin = is_integer(dtype) ? 0.25 : 0;
   return clip(x, low - margin, high + margin);

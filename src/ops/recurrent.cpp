@@ -1,6 +1,7 @@
 // Whole-sequence LSTM and GRU: composites whose expansions are loops.
 #include "ops/batching.h"
 #include "ops/rules.h"
+#include "ops/split.h"
 
 namespace pullback {
 namespace {
@@ -48,10 +49,6 @@ class Lengths {
   int64_t hidden_ = kUnknown;
 };
 
-Tensors split_gates(const Tensor& gates, int64_t count) {
-  return split(gates, broadcast_to(floor_divide(size_of(gates, -1), count), count), -1);
-}
-
 /// Loops over the steps of `sequence`, and stacks a [batch, widths[i] * hidden] for each `i`.
 Tensors over_steps(const Tensor& sequence, const Tensors& state, const Shape& widths,
                    FunctionRef<Tensors(const Tensor&, const Tensors&)> step) {
@@ -79,7 +76,7 @@ Tensors expand_lstm(const Tensors& in, const Attributes& /*attributes*/) {
   const Tensor weight = transpose(in[1]);
   const Tensors results = over_steps(
       in[0], {in[2], in[3]}, {1, 1, 4}, [&](const Tensor& t, const Tensors& state) -> Tensors {
-        const Tensors raw = split_gates(take(in[0], t) + matmul(state[0], weight), 4);
+        const Tensors raw = split_evenly(take(in[0], t) + matmul(state[0], weight), 4);
         const Tensors gates{sigmoid(raw[0]), sigmoid(raw[1]), sigmoid(raw[2]), tanh(raw[3])};
         const Tensor cell = gates[2] * state[1] + gates[0] * gates[3];
         const Tensor hidden = gates[1] * tanh(cell);
@@ -94,7 +91,7 @@ Tensors expand_lstm_backward(const Tensors& in, const Attributes& /*attributes*/
   const Tensors results = over_steps(
       in[0], {zero, zero}, {4}, [&](const Tensor& step, const Tensors& state) -> Tensors {
         const Tensor t = -1 - step;
-        const Tensors gates = split_gates(take(in[2], t), 4);
+        const Tensors gates = split_evenly(take(in[2], t), 4);
         const Tensor squashed = tanh(take(in[3], t));
         const Tensor d_hidden = state[0] + take(in[0], t);
         const Tensor d_cell =
@@ -158,8 +155,8 @@ Tensors expand_gru(const Tensors& in, const Attributes& /*attributes*/) {
   const Tensor weight = transpose(in[1]);
   const Tensors results =
       over_steps(in[0], {in[3]}, {1, 4}, [&](const Tensor& t, const Tensors& state) -> Tensors {
-        const Tensors given = split_gates(take(in[0], t), 3);
-        const Tensors recalled = split_gates(matmul(state[0], weight), 3);
+        const Tensors given = split_evenly(take(in[0], t), 3);
+        const Tensors recalled = split_evenly(matmul(state[0], weight), 3);
         const Tensor update = sigmoid(given[0] + recalled[0]);
         const Tensor reset = sigmoid(given[1] + recalled[1]);
         const Tensor memory = recalled[2] + in[2];
@@ -175,7 +172,7 @@ Tensors expand_gru_backward(const Tensors& in, const Attributes& /*attributes*/)
   const Tensors results =
       over_steps(in[0], {zero}, {3, 3}, [&](const Tensor& step, const Tensors& state) -> Tensors {
         const Tensor t = -1 - step;
-        const Tensors gates = split_gates(take(in[1], t), 4);
+        const Tensors gates = split_evenly(take(in[1], t), 4);
         const Tensor d_hidden = state[0] + take(in[0], t);
         const Tensor d_candidate = d_hidden * (1 - gates[0]) * (1 - square(gates[2]));
         const Tensor d_update = d_hidden * (take(in[2], t) - gates[2]) * sigmoid_slope(gates[0]);
@@ -224,7 +221,7 @@ const Op kGru({.name = "gru",
                        return results;
                      });
                      if (v.operand == 1) return weight_gradient(back[1], back[3]);
-                     if (v.operand == 2) return sum(split_gates(back[1], 3)[2], {0, 1});
+                     if (v.operand == 2) return sum(split_evenly(back[1], 3)[2], {0, 1});
                      return back[v.operand == 0 ? 0 : 2];
                    },
                .expand = expand_gru,

@@ -50,6 +50,19 @@ Tensor shape_part(const Tensor& x, const Ints& start, const Ints& stop = INT64_M
 /// The axes that undo `transpose(x, axes)`.
 Tensor inverse_axes(const Tensor& axes);
 
+/// Each matrix in the last two axes, transposed.
+Tensor transposed(const Tensor& x);
+
+/// a / b in the dtype of the operands: integers are rounded toward zero.
+Tensor quotient(const Operand& a, const Operand& b);
+
+/// The lowest and highest finite values of a dtype of numbers.
+std::pair<double, double> finite_range(DType dtype);
+
+/// `op` of `x`, whose node is put where `x` is made if that is a region which a gradient reverses.
+/// The loop or branch then saves the result, a shape or a size, rather than `x`.
+Tensor measure_beside(const Op& op, const Tensor& x);
+
 /// `x` with all axes but the last made into one.
 Tensor as_matrix(const Tensor& x);
 

@@ -164,7 +164,7 @@ Tensor segment_max(const Tensor& x, const Tensor& ids, const std::optional<Opera
 
 Tensor segment_mean(const Tensor& x, const Tensor& ids, const std::optional<Operand>& count) {
   const Tensor sums = segment_sum(x, ids, count);
-  return (is_float(x.dtype()) ? divide : truncate_divide)(sums, segment_sizes(sums, ids));
+  return quotient(sums, segment_sizes(sums, ids));
 }
 
 Tensor segment_sqrt_n(const Tensor& x, const Tensor& ids, const std::optional<Operand>& count) {

@@ -243,18 +243,7 @@ Tensor arange(const Operand& start, const Operand& stop, const Operand& step) {
   return astype(first + astype(kIota({maximum(count, 0)}), exact) * stride, dtype);
 }
 
-Tensor shape_of(const Tensor& x) {
-  if (x.has_data()) return kShapeOf({x});
-  // Beside its operand, so that a loop's gradient saves the shape rather than the array.
-  const ir::Value* value = ir::value_of(x);
-  ir::Region& home = *value->node->region;
-  if (home.encloses(&ir::current_region(*home.module))) return kShapeOf({x});
-  if (value->type.is_static())
-    return ir::literal(*home.module, Array::from_ints(*value->type.shape));
-  const ir::Scope beside(home);
-  return kShapeOf({x});
-}
-
+Tensor shape_of(const Tensor& x) { return measure_beside(kShapeOf, x); }
 Tensor size_of(const Tensor& x, int64_t axis) { return take(shape_of(x), axis); }
 Tensor size_of(const Tensor& x) { return prod(shape_of(x), 0); }
 Tensor rank_of(const Tensor& x) { return size_of(shape_of(x), 0); }

@@ -37,13 +37,4 @@ Tensor repeat_each(const Tensor& x, const Ints& times, int64_t axis) {
                  joined({shape_part(x, 0, axis), size_of(x, axis) * times.tensor(), after}));
 }
 
-Tensor reverse_sequence(const Tensor& x, const Tensor& lengths, int64_t time_axis,
-                        int64_t batch_axis) {
-  const Tensor steps = positions_along(x, time_axis);
-  const Tensor ends =
-      with_trailing_axes(wrap_index(lengths, size_of(x, time_axis) + 1), axes_after(x, batch_axis));
-  const Tensor sources = where(steps < ends, ends - 1 - steps, steps);
-  return take_along_axis(x, broadcast_to(sources, shape_of(x)), time_axis);
-}
-
 }  // namespace pullback::ops

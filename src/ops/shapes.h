@@ -28,8 +28,4 @@ Tensor positions_along(const Tensor& x, std::int64_t axis);
 /// `x` with each slice along `axis` repeated `times` times in place.
 Tensor repeat_each(const Tensor& x, const Ints& times, std::int64_t axis);
 
-/// Reverses the first `lengths[b]` steps of each sequence `b`.
-Tensor reverse_sequence(const Tensor& x, const Tensor& lengths, std::int64_t time_axis,
-                        std::int64_t batch_axis);
-
 }  // namespace pullback::ops

@@ -1,10 +1,32 @@
 """ONNX's node tests are imported and exported again, with a gradient if they have one."""
 
+import numpy as np
+import onnx
 import pytest
 from exporting import assert_close, export, in_onnxruntime, in_pullback
 from onnx_nodes import FOLDERS, feeds_of, gradients_of
 
 import pullback
+
+
+@pytest.mark.parametrize("kind", ["single_tree", "set_membership"])
+def test_tree_ensemble_on_rows_that_take_every_path(kind, tmp_path):
+    model = onnx.load(FOLDERS[0].parent / f"test_ai_onnx_ml_tree_ensemble_{kind}" / "model.onnx")
+    [declared] = model.graph.input
+    declared.type.tensor_type.shape.dim[0].dim_param = "rows"
+    model.graph.output[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    onnx.save(model, tmp_path / "source.onnx")
+    graph = pullback.load(tmp_path / "source.onnx")
+    [x] = graph.inputs
+    values = [np.nan, -1, 1.2, 3.14, 3.7, 4.2, 8, 9, 11, 12, 13, 232344]
+    feeds = {x.name: np.random.default_rng(0).choice(values, (99, x.shape[1])).astype(x.dtype)}
+    assert export(graph, tmp_path / "model.onnx")
+    for runtime in (in_pullback, in_onnxruntime):
+        assert_close(
+            runtime(tmp_path / "model.onnx", feeds),
+            in_onnxruntime(tmp_path / "source.onnx", feeds),
+            1e-6,
+        )
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

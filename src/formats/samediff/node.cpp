@@ -82,6 +82,13 @@ Tensor Node::index_or_integer(size_t i, size_t argument) const {
                       : literal(scalar(integer(argument), DType::kInt64));
 }
 
+int64_t Node::axis(size_t i, size_t argument, std::optional<int64_t> otherwise) const {
+  if (!has_input(i)) return integer(argument, otherwise);
+  const Shape axes = known(i);
+  if (axes.size() != 1) fail("its input {} holds {} axes, not one", i, axes.size());
+  return axes[0];
+}
+
 Operand Node::input_or_real(size_t i, size_t argument, std::optional<double> otherwise) const {
   return has_input(i) ? Operand(input_like_first(i)) : Operand(real(argument, otherwise));
 }

@@ -50,6 +50,8 @@ class Node {
   [[nodiscard]] Tensor indices_or_integers(size_t i, size_t first = 0) const;
   /// Input `i` as an int64 of rank 0, or else integer argument `argument`.
   [[nodiscard]] Tensor index_or_integer(size_t i, size_t argument) const;
+  /// The axis that input `i` holds before the run, or else integer argument `argument`.
+  [[nodiscard]] int64_t axis(size_t i, size_t argument, std::optional<int64_t> otherwise) const;
   /// Input `i` with the dtype of the first, or else real argument `argument`.
   [[nodiscard]] Operand input_or_real(size_t i, size_t argument,
                                       std::optional<double> otherwise = {}) const;

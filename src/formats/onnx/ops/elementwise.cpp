@@ -40,10 +40,7 @@ Outputs variadic(const Node& node) {
 
 Outputs Mean(const Node& node) { return fold(add, node.inputs()) / node.inputs().size(); }
 
-Outputs Div(const Node& node) {
-  const Tensor a = node.input(0);
-  return (is_float(a.dtype()) ? divide : truncate_divide)(a, second_operand(node));
-}
+Outputs Div(const Node& node) { return ops::quotient(node.input(), second_operand(node)); }
 
 Outputs Mod(const Node& node) {
   return node.flag("fmod") ? fmod(node.input(0), node.input(1)) : node.input(0) % node.input(1);
@@ -92,9 +89,6 @@ Outputs Where(const Node& node) { return where(node.input(0), node.input(1), nod
 Tensor hard_sigmoid(const Tensor& x, double alpha, double beta) {
   return clip(x * alpha + beta, 0, 1);
 }
-
-Tensor softsign(const Tensor& x) { return x / (1 + abs(x)); }
-Tensor mish(const Tensor& x) { return x * tanh(softplus(x)); }
 
 template <Tensor (*kFunction)(const Tensor&)>
 Tensor plain(const Tensor& x, double /*alpha*/, double /*beta*/) {

@@ -1,5 +1,6 @@
 // Normalisations and losses.
 #include "formats/onnx/ops/shared.h"
+#include "pullback/ops/spatial.h"
 
 namespace pullback::onnx {
 namespace {
@@ -100,14 +101,10 @@ Outputs MeanVarianceNormalization(const Node& node) {
 }
 
 Outputs LRN(const Node& node) {
-  const Tensor x = widened(node.input());
-  const int64_t size = node.integer("size");
-  const Tensor planes = expand_dims(merge_from(square(x), 2), 1);
-  const Tensor sums =
-      ops::sum_pool(planes, {size, 1}, {.before = {(size - 1) / 2, 0}, .after = {size / 2, 0}});
-  const double weight = node.number("alpha", 1e-4F) / static_cast<double>(size);
-  const Tensor base = node.number("bias", 1) + weight * reshape(sums, shape_of(x));
-  return astype(x * power(base, -node.number("beta", 0.75)), node.input().dtype());
+  const ResponseNormOptions options{node.number("alpha", 1e-4F), node.number("beta", 0.75),
+                                    node.number("bias", 1)};
+  return astype(local_response_norm(widened(node.input()), node.integer("size"), options),
+                node.input().dtype());
 }
 
 Tensor negative_log_likelihood(const Node& node, const Tensor& log_probabilities) {

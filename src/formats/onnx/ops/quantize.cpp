@@ -1,43 +1,12 @@
-// Casts and quantisation.
+// Quantisation.
 #include "pullback/ops/quantize.h"
 
 #include "formats/onnx/ops/shared.h"
 #include "ops/quantize.h"
-#include "ops/strings.h"
-#include "pullback/ops/array.h"
 #include "pullback/ops/spatial.h"
 
 namespace pullback::onnx {
 namespace {
-
-bool is_float8(DType dtype) {
-  return dtype >= DType::kFloat8E4M3FN && dtype <= DType::kFloat8E5M2FNUZ;
-}
-
-Tensor to_power_of_two(const Tensor& x, size_t rounding, bool saturates) {
-  Tensor size = abs(astype(x, DType::kFloat64));
-  if (saturates) size = clip(size, 0x1p-127, 0x1p127);
-  Tensor power = astype(astype(size, DType::kFloat8E8M0), DType::kFloat64);
-  if (rounding == 0) power = where(power < size, power * 2, power);
-  if (rounding == 1) power = where(power > size, power / 2, power);
-  return astype(power, DType::kFloat8E8M0);
-}
-
-Tensor cast(const Node& node, DType dtype) {
-  Tensor x = node.input();
-  const bool saturates = node.flag("saturate", true);
-  const size_t rounding = node.choice("round_mode", {"up", "down", "nearest"});
-  if (x.dtype() == dtype) return x;
-  if (dtype == DType::kString) return ops::format_numbers(x);
-  if (x.dtype() == DType::kString)
-    x = ops::parse_numbers(x, is_float(dtype) ? DType::kFloat64 : dtype);
-  if (dtype == DType::kFloat8E8M0) return to_power_of_two(x, rounding, saturates);
-  return is_float8(dtype) && saturates ? saturate(x, dtype) : astype(x, dtype);
-}
-
-Outputs Cast(const Node& node) { return cast(node, node.dtype("to")); }
-Outputs BitCast(const Node& node) { return bitcast(node.input(), node.dtype("to")); }
-Outputs CastLike(const Node& node) { return cast(node, node.input(1).dtype()); }
 
 /// A scale or a zero point, shaped to broadcast against `x`: one for all, for each index of an
 /// axis, or for each block along it.
@@ -182,9 +151,6 @@ Outputs QLinearConv(const Node& node) {
 }
 
 const Importers kQuantization(kDefaultDomain, {
-                                                  {"BitCast", BitCast},
-                                                  {"Cast", Cast, "astype"},
-                                                  {"CastLike", CastLike, "astype"},
                                                   {"ConvInteger", ConvInteger},
                                                   {"DequantizeLinear", DequantizeLinear},
                                                   {"DynamicQuantizeLinear", DynamicQuantizeLinear},

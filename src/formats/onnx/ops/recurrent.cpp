@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "formats/onnx/ops/shared.h"
+#include "ops/split.h"
+#include "pullback/ops/layers.h"
 
 namespace pullback::onnx {
 namespace {
@@ -52,10 +54,6 @@ struct Pass {
   }
 };
 
-Tensors split_gates(const Tensor& gates, int64_t count, int64_t axis = -1) {
-  return split(gates, broadcast_to(floor_divide(size_of(gates, axis), count), count), axis);
-}
-
 Tensors rnn_states(const Pass& pass) {
   const Tensor weight = transpose(pass.recurrent());
   return pass.loop(pass.projected_with_biases(), [&](const Tensor& input, const Tensors& now) {
@@ -68,16 +66,16 @@ Tensors gru_states(const Pass& pass) {
   Tensor projected = pass.projected();
   Tensor candidate_bias = zeros(size_of(pass.states[0], 1), projected.dtype());
   if (const Tensor biases = pass.biases(); biases.defined()) {
-    Tensors inner = split_gates(take(biases, 1), 3);
+    Tensors inner = ops::split_evenly(take(biases, 1), 3);
     if (resets_product) std::swap(inner[2], candidate_bias);
     projected = projected + (take(biases, 0) + concatenate(inner));
   }
   if (pass.is_usual && resets_product)
     return {gru(projected, pass.recurrent(), candidate_bias, pass.states[0])};
 
-  const Tensors weights = split_gates(transpose(pass.recurrent()), 3);
+  const Tensors weights = ops::split_evenly(transpose(pass.recurrent()), 3);
   return pass.loop(projected, [&](const Tensor& input, const Tensors& now) {
-    const Tensors given = split_gates(input, 3);
+    const Tensors given = ops::split_evenly(input, 3);
     const Tensor update = pass.activate(0, given[0] + matmul(now[0], weights[0]));
     const Tensor reset = pass.activate(0, given[1] + matmul(now[0], weights[1]));
     const Tensor memory = resets_product ? reset * (matmul(now[0], weights[2]) + candidate_bias)
@@ -95,9 +93,9 @@ Tensors lstm_states(const Pass& pass) {
     return {states.hidden, states.cell};
   }
   const Tensor weight = transpose(pass.recurrent());
-  const Tensors peepholes = peeps ? split_gates(pass.part(pass.node.input(7)), 3) : Tensors();
+  const Tensors peepholes = peeps ? ops::split_evenly(pass.part(pass.node.input(7)), 3) : Tensors();
   return pass.loop(projected, [&](const Tensor& input, const Tensors& now) {
-    const Tensors raw = split_gates(input + matmul(now[0], weight), 4);
+    const Tensors raw = ops::split_evenly(input + matmul(now[0], weight), 4);
     const auto gate = [&](size_t i, const Tensor& cell) {
       return pass.activate(0, peeps ? raw[i] + peepholes[i] * cell : raw[i]);
     };
@@ -143,7 +141,7 @@ class Sequences {
   }
 
   [[nodiscard]] Tensor reversed(const Tensor& x) const {
-    return lengths_.defined() ? ops::reverse_sequence(x, lengths_, 0, 1) : flip(x, 0);
+    return lengths_.defined() ? reverse_steps(x, lengths_, 0, 1) : flip(x, 0);
   }
 
   /// The last step of each; zeros for one that is empty, as in ONNX Runtime.

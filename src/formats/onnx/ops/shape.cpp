@@ -2,6 +2,9 @@
 #include <algorithm>
 
 #include "formats/onnx/ops/shared.h"
+#include "pullback/ops/layers.h"
+#include "pullback/ops/matrix.h"
+#include "pullback/ops/spatial.h"
 
 namespace pullback::onnx {
 namespace {
@@ -21,22 +24,14 @@ Outputs ConstantOfShape(const Node& node) {
 
 Outputs Range(const Node& node) { return arange(node.input(0), node.input(1), node.input(2)); }
 
-/// How far each element of the last two axes lies above the diagonal.
-Tensor diagonal_offsets(const Tensor& x) {
-  return ops::positions_along(x, -1) - ops::positions_along(x, -2);
-}
-
 Outputs EyeLike(const Node& node) {
   const Tensor x = with_rank(node.input(), 2);
-  return astype(equal(diagonal_offsets(x), node.integer("k", 0)), node.dtype("dtype", x.dtype()));
+  return eye(size_of(x, 0), size_of(x, 1), node.integer("k", 0), node.dtype("dtype", x.dtype()));
 }
 
 Outputs Trilu(const Node& node) {
-  const Tensor x = node.input();
   const Operand diagonal = node.has_input(1) ? Operand(node.scalar_input(1)) : Operand(0);
-  const Tensor offsets = diagonal_offsets(x);
-  return where(node.flag("upper", true) ? offsets >= diagonal : offsets <= diagonal, x,
-               zeros(Shape(), x.dtype()));
+  return (node.flag("upper", true) ? triu : tril)(node.input(), diagonal);
 }
 
 Outputs ShapeOf(const Node& node) {
@@ -170,25 +165,16 @@ int64_t block_size(const Node& node) {
 Outputs DepthToSpace(const Node& node) {
   const Tensor x = with_rank(node.input(), 4);
   const int64_t block = block_size(node);
-  const Tensor batch = size_of(x, 0);
-  const Tensor channels = floor_divide(size_of(x, 1), block * block);
+  if (node.choice("mode", {"DCR", "CRD"}) == 0) return depth_to_space(x, block);
+  // The position in the block varies faster than the new channel.
+  const Tensor planes = joined({size_of(x, 0), floor_divide(size_of(x, 1), block * block)});
   const Tensor size = shape_part(x, 2);
-  const Tensor moved =
-      node.choice("mode", {"DCR", "CRD"}) == 0
-          ? transpose(reshape(x, joined({batch, block, block, channels, size})), {0, 3, 4, 1, 5, 2})
-          : transpose(reshape(x, joined({batch, channels, block, block, size})),
-                      {0, 1, 4, 2, 5, 3});
-  return reshape(moved, joined({batch, channels, size * block}));
+  const Tensor blocks = reshape(x, joined({planes, block, block, size}));
+  return reshape(transpose(blocks, {0, 1, 4, 2, 5, 3}), joined({planes, size * block}));
 }
 
 Outputs SpaceToDepth(const Node& node) {
-  const Tensor x = with_rank(node.input(), 4);
-  const int64_t block = block_size(node);
-  const Tensor size = floor_divide(shape_part(x, 2), block);
-  const Tensor blocks =
-      reshape(x, joined({shape_part(x, 0, 2), take(size, 0), block, take(size, 1), block}));
-  return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}),
-                 joined({size_of(x, 0), size_of(x, 1) * (block * block), size}));
+  return space_to_depth(with_rank(node.input(), 4), block_size(node));
 }
 
 Outputs Gather(const Node& node) {
@@ -244,8 +230,8 @@ Outputs OneHot(const Node& node) {
 }
 
 Outputs ReverseSequence(const Node& node) {
-  return ops::reverse_sequence(node.input(), node.input(1), node.integer("time_axis", 0),
-                               node.integer("batch_axis", 1));
+  return reverse_steps(node.input(), node.input(1), node.integer("time_axis", 0),
+                       node.integer("batch_axis", 1));
 }
 
 const Importers kShapes(kDefaultDomain, {

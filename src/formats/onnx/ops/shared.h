@@ -9,6 +9,10 @@ namespace pullback::onnx {
 /// `x` in the type that kernels compute in, so that a composite rounds to a narrow one only once.
 inline Tensor widened(const Tensor& x) { return astype(x, compute_type(x.dtype())); }
 
+inline bool is_float8(DType dtype) {
+  return dtype >= DType::kFloat8E4M3FN && dtype <= DType::kFloat8E5M2FNUZ;
+}
+
 /// `x`, known to have `rank` axes.
 inline Tensor with_rank(const Tensor& x, int64_t rank) {
   return x.has_rank() && x.rank() == rank ? x : ops::ensure_shape(x, Dims(rank, kUnknown));

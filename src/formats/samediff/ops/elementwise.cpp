@@ -3,11 +3,14 @@
 #include <cmath>
 
 #include "formats/samediff/node.h"
+#include "ops/rules.h"
 #include "pullback/ops/math.h"
 #include "pullback/ops/special.h"
 
 namespace pullback::samediff {
 namespace {
+
+using ops::quotient;
 
 template <Tensor (*kFunction)(const Tensor&)>
 Outputs Unary(const Node& node) {
@@ -43,10 +46,6 @@ Outputs Logical(const Node& node) {
 template <Tensor (*kFunction)(const Tensor&, const Operand&)>
 Outputs Rotate(const Node& node) {
   return kFunction(node.input(), node.input_like_first(1));
-}
-
-Tensor quotient(const Operand& a, const Operand& b) {
-  return is_float(ir::unify({a, b})[0].dtype()) ? a / b : truncate_divide(a, b);
 }
 
 Tensor quotient_or_zero(const Operand& a, const Operand& b) {

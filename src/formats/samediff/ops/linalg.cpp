@@ -2,6 +2,7 @@
 #include "pullback/ops/linalg.h"
 
 #include "formats/samediff/node.h"
+#include "ops/rules.h"
 #include "ops/shapes.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/matrix.h"
@@ -11,8 +12,7 @@ namespace pullback::samediff {
 namespace {
 
 using ops::joined;
-
-Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
+using ops::transposed;
 
 template <Tensor (*kFunction)(const Tensor&)>
 Outputs Unary(const Node& node) {

@@ -1,6 +1,7 @@
 // LSTMs, GRUs and SRUs. ND4J's weights are [inputs, gates * hidden], in its own orders of gates.
 #include "formats/samediff/node.h"
 #include "ops/shapes.h"
+#include "ops/split.h"
 #include "pullback/control.h"
 #include "pullback/ops/cells.h"
 #include "pullback/ops/indexing.h"
@@ -15,7 +16,7 @@ using ops::joined;
 /// `x` with the equal parts of its last axis in another order.
 Tensor reordered(const Tensor& x, const Shape& order) {
   const int64_t count = std::ssize(order);
-  const Tensors parts = split(x, broadcast_to(floor_divide(size_of(x, -1), count), count), -1);
+  const Tensors parts = ops::split_evenly(x, count);
   Tensors chosen;
   for (const int64_t part : order) chosen.push_back(parts[part]);
   return concatenate(chosen, -1);

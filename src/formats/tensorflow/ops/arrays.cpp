@@ -1,7 +1,9 @@
 // Making, reshaping, joining and splitting arrays.
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/ops/rows.h"
+#include "ops/split.h"
 #include "pullback/ops/array.h"
+#include "pullback/ops/layers.h"
 #include "pullback/ops/search.h"
 
 namespace pullback::tensorflow {
@@ -156,8 +158,8 @@ Outputs Roll(const Node& node) {
 }
 
 Outputs ReverseSequence(const Node& node) {
-  return ops::reverse_sequence(node.input(), node.indices(1), node.integer("seq_dim"),
-                               node.integer("batch_dim", 0));
+  return reverse_steps(node.input(), node.indices(1), node.integer("seq_dim"),
+                       node.integer("batch_dim", 0));
 }
 
 Outputs Concat(const Node& node) { return concatenate(node.inputs(1), node.known_integer(0)); }
@@ -192,8 +194,7 @@ Outputs Unpack(const Node& node) {
 Outputs Split(const Node& node) {
   const int64_t axis = node.known_integer(0);
   const int64_t count = piece_count(node, "num_split");
-  const Tensor x = node.input(1);
-  return split(x, full({count}, floor_divide(size_of(x, axis), count), DType::kInt64), axis);
+  return ops::split_evenly(node.input(1), count, axis);
 }
 
 /// One length may be -1, for what the others leave.

@@ -7,7 +7,7 @@
 namespace pullback::tensorflow {
 namespace {
 
-Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
+using ops::transposed;
 
 Tensor matrix_input(const Node& node) {
   return node.flag("adjoint") ? transposed(node.input()) : node.input();

@@ -1,4 +1,5 @@
 // Arithmetic, activations and reductions. At a tie or a kink the gradient is TensorFlow's.
+#include "pullback/ops/math.h"
 #include "formats/tensorflow/node.h"
 #include "ops/strings.h"
 #include "pullback/grad.h"
@@ -30,15 +31,7 @@ Outputs AddN(const Node& node) {
   return total;
 }
 
-Outputs Div(const Node& node) {
-  const Tensor a = node.input(0);
-  return is_float(a.dtype()) ? a / node.input(1) : truncate_divide(a, node.input(1));
-}
-
-Outputs Reciprocal(const Node& node) {
-  const Tensor x = node.input();
-  return is_float(x.dtype()) ? reciprocal(x) : truncate_divide(1, x);
-}
+Outputs Reciprocal(const Node& node) { return ops::quotient(1, node.input()); }
 
 /// The divisor is replaced too, so that no gradient is NaN.
 Outputs DivNoNan(const Node& node) {
@@ -119,9 +112,6 @@ Outputs Select(const Node& node) {
 
 Outputs SelectV2(const Node& node) { return where(node.input(0), node.input(1), node.input(2)); }
 
-/// Unlike `clip`, it has no gradient at either bound.
-Outputs Relu6(const Node& node) { return clip(node.input(), 0, 6); }
-
 Outputs LeakyRelu(const Node& node) { return leaky_relu(node.input(), node.number("alpha", 0.2)); }
 Outputs Elu(const Node& node) { return elu(node.input()); }
 
@@ -131,7 +121,6 @@ Outputs Selu(const Node& node) {
   return kScale * where(equal(node.input(), 0), node.input(), elu(node.input(), kAlpha));
 }
 
-Outputs Softsign(const Node& node) { return node.input() / (1 + abs(node.input())); }
 Outputs Softmax(const Node& node) { return softmax(node.input()); }
 Outputs LogSoftmax(const Node& node) { return log_softmax(node.input()); }
 
@@ -174,12 +163,11 @@ Outputs BatchMatMul(const Node& node) {
   return matmul(operand(0, "adj_x"), operand(1, "adj_y"));
 }
 
-bool channels_first(const Node& node) { return node.choice("data_format", {"NHWC", "NCHW"}) == 1; }
-
 Outputs BiasAdd(const Node& node) {
   const Tensor x = node.input();
   const Tensor bias = node.input(1, 1);
-  return x + (channels_first(node) ? ops::with_trailing_axes(bias, rank_of(x) - 2) : bias);
+  const bool channels_first = node.choice("data_format", {"NHWC", "NCHW"}) == 1;
+  return x + (channels_first ? ops::with_trailing_axes(bias, rank_of(x) - 2) : bias);
 }
 
 /// The second output is the gradient by the logits.
@@ -237,44 +225,6 @@ Outputs FakeQuantWithMinMaxVars(const Node& node) {
   return fake_quantize(node, node.input(1), node.input(2));
 }
 
-// What TensorFlow's own gradients add to a graph that was saved with its training step.
-
-Outputs ReluGrad(const Node& node) { return where(node.input(1) > 0, node.input(0), 0); }
-Outputs SigmoidGrad(const Node& node) { return node.input(1) * node.input() * (1 - node.input()); }
-Outputs TanhGrad(const Node& node) { return node.input(1) * (1 - square(node.input())); }
-Outputs SqrtGrad(const Node& node) { return node.input(1) / (2 * node.input()); }
-Outputs RsqrtGrad(const Node& node) { return node.input(1) * power(node.input(), 3) / -2; }
-Outputs ReciprocalGrad(const Node& node) { return -node.input(1) * square(node.input()); }
-Outputs SoftplusGrad(const Node& node) { return node.input() * sigmoid(node.input(1)); }
-Outputs SoftsignGrad(const Node& node) { return node.input() / square(1 + abs(node.input(1))); }
-Outputs EluGrad(const Node& node) { return node.input() * minimum(node.input(1) + 1, 1); }
-
-Outputs Relu6Grad(const Node& node) {
-  return where((node.input(1) > 0) & (node.input(1) < 6), node.input(), 0);
-}
-
-Outputs LeakyReluGrad(const Node& node) {
-  return where(node.input(1) > 0, node.input(), node.input() * node.number("alpha", 0.2));
-}
-
-Outputs BiasAddGrad(const Node& node) {
-  const Tensor x = channels_first(node) ? moveaxis(node.input(), 1, -1) : node.input();
-  return sum(x, arange(0, rank_of(x) - 1));
-}
-
-/// For each of two shapes, the axes of their broadcast along which it has the length 1.
-Outputs BroadcastGradientArgs(const Node& node) {
-  const Tensor units = ones_like(broadcast_shapes(node.input(0), node.input(1)));
-  const Tensor a = broadcast_shapes(node.input(0), units);
-  const Tensor b = broadcast_shapes(node.input(1), units);
-  const Tensor differ =
-      any(not_equal(a, b)) | not_equal(size_of(node.input(0)), size_of(node.input(1)));
-  const auto axes = [&](const Tensor& shape) {
-    return astype(ravel(argwhere(equal(shape, 1) & differ)), node.input().dtype());
-  };
-  return {axes(a), axes(b)};
-}
-
 const Importers kImporters({
     {"Cast", Cast, "astype"},
     {"Abs", unary<abs>, "abs"},
@@ -325,8 +275,8 @@ const Importers kImporters({
     {"AccumulateNV2", AddN},
     {"Sub", binary<subtract>, "subtract"},
     {"Mul", binary<multiply>, "multiply"},
-    {"Div", Div},
-    {"RealDiv", Div, "divide"},
+    {"Div", binary<ops::quotient>},
+    {"RealDiv", binary<ops::quotient>, "divide"},
     {"TruncateDiv", binary<truncate_divide>},
     {"FloorDiv", binary<floor_divide>},
     {"FloorMod", binary<remainder>, "remainder"},
@@ -366,11 +316,11 @@ const Importers kImporters({
     {"Sigmoid", unary<sigmoid>, "sigmoid"},
     {"Softplus", unary<softplus>, "softplus"},
     {"Relu", unary<relu>, "relu"},
-    {"Relu6", Relu6},
+    {"Relu6", unary<relu6>},
     {"LeakyRelu", LeakyRelu, "leaky_relu"},
     {"Elu", Elu},
     {"Selu", Selu},
-    {"Softsign", Softsign},
+    {"Softsign", unary<softsign>},
     {"Softmax", Softmax, "softmax"},
     {"LogSoftmax", LogSoftmax, "log_softmax"},
 
@@ -403,20 +353,6 @@ const Importers kImporters({
     {"FakeQuantWithMinMaxArgs", FakeQuantWithMinMaxArgs},
     {"FakeQuantWithMinMaxVars", FakeQuantWithMinMaxVars},
     {"FakeQuantWithMinMaxVarsPerChannel", FakeQuantWithMinMaxVars},
-
-    {"ReluGrad", ReluGrad},
-    {"SigmoidGrad", SigmoidGrad},
-    {"TanhGrad", TanhGrad},
-    {"SqrtGrad", SqrtGrad},
-    {"RsqrtGrad", RsqrtGrad},
-    {"ReciprocalGrad", ReciprocalGrad},
-    {"SoftplusGrad", SoftplusGrad},
-    {"SoftsignGrad", SoftsignGrad},
-    {"EluGrad", EluGrad},
-    {"Relu6Grad", Relu6Grad},
-    {"LeakyReluGrad", LeakyReluGrad},
-    {"BiasAddGrad", BiasAddGrad},
-    {"BroadcastGradientArgs", BroadcastGradientArgs, "", "r0 r1"},
 });
 
 }  // namespace

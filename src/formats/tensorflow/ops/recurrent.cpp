@@ -1,12 +1,9 @@
 // The fused LSTM and GRU cells.
 #include "formats/tensorflow/node.h"
+#include "ops/split.h"
 
 namespace pullback::tensorflow {
 namespace {
-
-Tensors split_evenly(const Tensor& x, int64_t count) {
-  return split(x, full({count}, floor_divide(size_of(x, 1), count), DType::kInt64), 1);
-}
 
 /// One step, from the weights at input `first`. Gives the outputs i, cs, f, o, ci, co and h.
 Tensors lstm_step(const Node& node, size_t first, const Tensor& x, const Tensor& cell,
@@ -16,7 +13,7 @@ Tensors lstm_step(const Node& node, size_t first, const Tensor& x, const Tensor&
   const auto gate = [&](const Tensor& sum, const Tensor& seen, size_t peephole) {
     return sigmoid(peeps ? sum + seen * node.input(first + peephole) : sum);
   };
-  Tensors sums = split_evenly(
+  Tensors sums = ops::split_evenly(
       matmul(concatenate({x, hidden}, 1), node.input(first, 2)) + node.input(first + 4), 4);
   if (is_second_version) std::swap(sums[1], sums[2]);
   const Tensor input = gate(sums[0], cell, 1);
@@ -57,7 +54,7 @@ Outputs BlockLSTM(const Node& node) {
 Outputs GRUBlockCell(const Node& node) {
   const Tensor x = node.input(0, 2);
   const Tensor hidden = node.input(1, 2);
-  const Tensors gates = split_evenly(
+  const Tensors gates = ops::split_evenly(
       sigmoid(matmul(concatenate({x, hidden}, 1), node.input(2, 2)) + node.input(4)), 2);
   const Tensor candidate =
       tanh(matmul(concatenate({x, hidden * gates[0]}, 1), node.input(3, 2)) + node.input(5));

@@ -1,8 +1,6 @@
 // Searching, counting and segments.
 #include "pullback/ops/search.h"
 
-#include <limits>
-
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/ops/rows.h"
 
@@ -123,13 +121,6 @@ Outputs segments(const Node& node) {
   return kFunction(node.input(), node.input(1), segment_count(node));
 }
 
-double largest_finite(DType dtype) {
-  if (dtype == DType::kFloat16) return 65504;
-  if (dtype == DType::kBFloat16) return 0x1.fep127;
-  return dtype == DType::kFloat32 ? std::numeric_limits<float>::max()
-                                  : std::numeric_limits<double>::max();
-}
-
 /// An empty segment is zero, or where the number of segments is given, the last finite number.
 template <SegmentOp kFunction, int kSign>
 Outputs extremes(const Node& node) {
@@ -139,7 +130,7 @@ Outputs extremes(const Node& node) {
   const Tensor sizes =
       segment_sum(ones(shape_of(node.input(1)), DType::kInt64), node.input(1), count);
   return where(along_leading_axes(sizes > 0, found), found,
-               count ? kSign * largest_finite(found.dtype()) : 0);
+               count ? kSign * ops::finite_range(found.dtype()).second : 0);
 }
 
 /// Gathers the rows at input 1 first.

@@ -65,7 +65,7 @@ Outputs ScatterSub(const Node& node) {
 Outputs ScatterDiv(const Node& node) {
   const Tensor x = current(node);
   const Tensor divisors = scatter(ones_like(x), places(node), node.input(2), 0, Combine::kMultiply);
-  return write(node, is_float(x.dtype()) ? x / divisors : truncate_divide(x, divisors));
+  return write(node, ops::quotient(x, divisors));
 }
 
 template <Combine kCombine, bool kNegates = false>

@@ -1,0 +1,62 @@
+// What TensorFlow's own gradients of arithmetic add to a graph that was saved with its training
+// step.
+#include "formats/tensorflow/node.h"
+
+namespace pullback::tensorflow {
+namespace {
+
+Outputs ReluGrad(const Node& node) { return where(node.input(1) > 0, node.input(0), 0); }
+Outputs SigmoidGrad(const Node& node) { return node.input(1) * node.input() * (1 - node.input()); }
+Outputs TanhGrad(const Node& node) { return node.input(1) * (1 - square(node.input())); }
+Outputs SqrtGrad(const Node& node) { return node.input(1) / (2 * node.input()); }
+Outputs RsqrtGrad(const Node& node) { return node.input(1) * power(node.input(), 3) / -2; }
+Outputs ReciprocalGrad(const Node& node) { return -node.input(1) * square(node.input()); }
+Outputs SoftplusGrad(const Node& node) { return node.input() * sigmoid(node.input(1)); }
+Outputs SoftsignGrad(const Node& node) { return node.input() / square(1 + abs(node.input(1))); }
+Outputs EluGrad(const Node& node) { return node.input() * minimum(node.input(1) + 1, 1); }
+
+Outputs Relu6Grad(const Node& node) {
+  return where((node.input(1) > 0) & (node.input(1) < 6), node.input(), 0);
+}
+
+Outputs LeakyReluGrad(const Node& node) {
+  return where(node.input(1) > 0, node.input(), node.input() * node.number("alpha", 0.2));
+}
+
+Outputs BiasAddGrad(const Node& node) {
+  const bool channels_first = node.choice("data_format", {"NHWC", "NCHW"}) == 1;
+  const Tensor x = channels_first ? moveaxis(node.input(), 1, -1) : node.input();
+  return sum(x, arange(0, rank_of(x) - 1));
+}
+
+/// For each of two shapes, the axes of their broadcast along which it has the length 1.
+Outputs BroadcastGradientArgs(const Node& node) {
+  const Tensor units = ones_like(broadcast_shapes(node.input(0), node.input(1)));
+  const Tensor a = broadcast_shapes(node.input(0), units);
+  const Tensor b = broadcast_shapes(node.input(1), units);
+  const Tensor differ =
+      any(not_equal(a, b)) | not_equal(size_of(node.input(0)), size_of(node.input(1)));
+  const auto axes = [&](const Tensor& shape) {
+    return astype(ravel(argwhere(equal(shape, 1) & differ)), node.input().dtype());
+  };
+  return {axes(a), axes(b)};
+}
+
+const Importers kImporters({
+    {"ReluGrad", ReluGrad},
+    {"SigmoidGrad", SigmoidGrad},
+    {"TanhGrad", TanhGrad},
+    {"SqrtGrad", SqrtGrad},
+    {"RsqrtGrad", RsqrtGrad},
+    {"ReciprocalGrad", ReciprocalGrad},
+    {"SoftplusGrad", SoftplusGrad},
+    {"SoftsignGrad", SoftsignGrad},
+    {"EluGrad", EluGrad},
+    {"Relu6Grad", Relu6Grad},
+    {"LeakyReluGrad", LeakyReluGrad},
+    {"BiasAddGrad", BiasAddGrad},
+    {"BroadcastGradientArgs", BroadcastGradientArgs, "", "r0 r1"},
+});
+
+}  // namespace
+}  // namespace pullback::tensorflow

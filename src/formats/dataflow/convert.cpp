@@ -3,6 +3,7 @@
 #include "formats/dataflow/convert.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_set>
 
 #include "graph/module.h"
@@ -98,9 +99,37 @@ class Converter {
     }
   }
 
-  Result apply(const Level& level, size_t index) {
+  /// Builds `vertices` behind branches on the tests that they still lack, outermost first.
+  void add_strays(Level& level, const std::vector<size_t>& vertices, ir::Values& done) {
+    const auto is_next = [&](const Test& test) {
+      return !std::ranges::binary_search(level.known, test) &&
+             std::ranges::includes(level.known, graph_.places[test.predicate.vertex].guard);
+    };
+    std::map<Test, std::vector<size_t>> waiting;
+    for (const size_t vertex : vertices) {
+      const Guard& guard = graph_.places[vertex].guard;
+      const auto next = std::ranges::find_if(guard, is_next);
+      next != guard.end() ? waiting[*next].push_back(vertex) : build(level, {vertex});
+    }
+    for (const auto& entry : waiting) {
+      const Test& test = entry.first;
+      const auto arm = [&](bool holds) {
+        Level inside{&level, join(level.known, {test})};
+        ir::Values unused;  // What has an effect runs with its region.
+        if (holds == test.holds) add_strays(inside, entry.second, unused);
+        return Items();
+      };
+      branch(
+          module_, evaluate(level, {test.predicate})[0], 0, [&] { return arm(true); },
+          [&] { return arm(false); })
+          .append_completion(done);
+    }
+  }
+
+  Result apply(Level& level, size_t index) {
     const Vertex& vertex = graph_.vertices[index];
     ir::Values after = controls(level, {index});
+    add_strays(level, graph_.places[index].strays, after);
     if (vertex.role == Role::kSwitch && !graph_.places[index].of_loop) {
       Result{{level.at(vertex.inputs[1])}}.append_completion(after);
     }

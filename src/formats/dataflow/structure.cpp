@@ -44,6 +44,7 @@ class Analysis {
       if (places_[v].branch) group(v);
     }
     find_heads();
+    find_strays();
   }
 
  private:
@@ -226,11 +227,8 @@ class Analysis {
     return vertices_[v].role == kEnter ? Guard() : places_[v].guard;
   }
 
-  [[nodiscard]] Guard guard_of(const Port& port) const {
-    const Vertex& vertex = vertices_[port.vertex];
-    if (vertex.role != kSwitch || places_[port.vertex].of_loop) return output_guard(port.vertex);
-    // An Identity that is alive less often than its input is another predicate.
-    Port predicate = vertex.inputs[1];
+  /// An Identity that is alive less often than its input is another predicate.
+  [[nodiscard]] Port original(Port predicate) const {
     while (vertices_[predicate.vertex].role == kIdentity) {
       const Port& source = vertices_[predicate.vertex].inputs[0];
       if (vertices_[source.vertex].role != kSwitch &&
@@ -239,7 +237,28 @@ class Analysis {
       }
       predicate = source;
     }
-    return join(places_[port.vertex].guard, {{predicate, port.index == 1}});
+    return predicate;
+  }
+
+  /// Whether a test inside a loop repeats one that the whole loop lies behind, as in the gradient
+  /// of a loop in an arm.
+  [[nodiscard]] bool holds_throughout(Test test) const {
+    while (vertices_[test.predicate.vertex].invariant) {
+      const Frame& loop = graph_.frames[places_[test.predicate.vertex].output_frame];
+      test.predicate = original(vertices_[test.predicate.vertex].inputs[0]);
+      for (const size_t enter : loop.enters) {
+        if (std::ranges::binary_search(places_[enter].guard, test)) return true;
+      }
+    }
+    return false;
+  }
+
+  [[nodiscard]] Guard guard_of(const Port& port) const {
+    const Vertex& vertex = vertices_[port.vertex];
+    if (vertex.role != kSwitch || places_[port.vertex].of_loop) return output_guard(port.vertex);
+    const Test test{original(vertex.inputs[1]), port.index == 1};
+    const Guard& guard = places_[port.vertex].guard;
+    return holds_throughout(test) ? guard : join(guard, {test});
   }
 
   void find_guard(size_t v) {
@@ -334,6 +353,31 @@ class Analysis {
       for (const size_t member : std::exchange(from.merges, {})) {
         places_[member].branch = theirs;
         into.merges.push_back(member);
+      }
+    }
+  }
+
+  /// A stray gets a branch of its own, in which what it needs from its arm is computed again. So
+  /// one that needs a write, a draw or a loop from there is left out.
+  void find_strays() {
+    std::vector<size_t> readers(vertices_.size());
+    for (const Vertex& vertex : vertices_) {
+      for (const Port& input : vertex.inputs) ++readers[input.vertex];
+      for (const size_t control : vertex.controls) ++readers[control];
+    }
+    for (size_t trigger = 0; trigger < vertices_.size(); ++trigger) {
+      if (vertices_[trigger].role != kTrigger) continue;
+      for (const size_t v : vertices_[trigger].controls) {
+        if (readers[v] != 1 || output_guard(v).empty() ||
+            places_[v].frame != places_[v].output_frame)
+          continue;
+        bool repeatable = true;
+        search({v}, [&](size_t source) {
+          if (output_guard(source).empty()) return false;
+          repeatable = repeatable && !vertices_[source].stateful && vertices_[source].role != kExit;
+          return true;
+        });
+        if (repeatable) places_[trigger].strays.push_back(v);
       }
     }
   }

@@ -92,6 +92,8 @@ struct Structure {
     /// Of a Merge: the input that it takes on the first step, if its predicate holds, or always.
     size_t first_input = 0;
     std::optional<size_t> branch;
+    /// Of a trigger: what it waits for inside arms, where no Merge asks for it.
+    std::vector<size_t> strays;
   };
 
   explicit Structure(std::vector<Vertex> given);

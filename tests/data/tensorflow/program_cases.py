@@ -139,6 +139,47 @@ def gradient_of_nested_loops(x):
     return gradient_of(v1.while_loop(lambda i, _: i < 3, outer, [0, x])[1], x)
 
 
+@program("StackPopV2 ControlTrigger")
+def gradient_of_branches_in_a_loop(x):
+    def step(i, y):
+        def odd():
+            return v1.cond(i > 1, lambda: tf.sin(y) * y, lambda: tf.exp(y / 4))
+
+        return i + 1, v1.cond(i % 2 > 0, odd, lambda: tf.tanh(y * x))
+
+    return gradient_of(v1.while_loop(lambda i, _: i < 4, step, [0, x])[1], x)
+
+
+@program("StackPopV2")
+def gradient_of_a_loop_in_a_branch(x):
+    def looping():
+        return v1.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, tf.sin(y) * x), [0, x])[1]
+
+    tests = x[0, 0] < 9, x[0, 0] > 9
+    return gradient_of(tf.add_n([v1.cond(test, looping, lambda: x) for test in tests]), x)
+
+
+def old_gradient_array(suffix):
+    """Its writes add up, and what is never written is zero."""
+
+    def op(name, **arguments):
+        return getattr(raw, f"TensorArray{name}{suffix}")(**arguments)
+
+    def build(x):
+        array = op("", size=3, dtype=tf.float32)
+        filled = op("Scatter", handle=array, indices=[0, 1, 2], value=x[:3], flow_in=0.0)
+        sums, flow = op("Grad", handle=array, flow_in=filled, source="sums"), 0.0
+        for index, value in (2, x[0]), (0, x[1]), (2, tf.sin(x[2])):
+            flow = op("Write", handle=sums, index=index, value=value, flow_in=flow)
+        return [op("Gather", handle=sums, indices=[0, 1, 2], flow_in=flow, dtype=tf.float32)]
+
+    return build
+
+
+for suffix, producer in ("", 15), ("V2", 19):
+    program(f"TensorArrayGrad{suffix}", producer=producer)(old_gradient_array(suffix))
+
+
 @program("TensorArrayGradV3")
 def two_gradients_of_one_array(x):
     joined = every_array_op("V3")(x)[0]

@@ -1,6 +1,6 @@
 """Small graphs for the ops that mean nothing alone: control flow, tensor arrays and stacks.
 
-A program maps a placeholder `x`, which is [4, 3], to outputs that need each of the ops that it names.
+A program maps a placeholder `x`, which is [4, 3], to outputs that need each op that it names.
 """
 
 from dataclasses import dataclass

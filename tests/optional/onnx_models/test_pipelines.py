@@ -82,6 +82,20 @@ def test_regressor(estimator):
     assert_agrees(skl2onnx.to_onnx(estimator.fit(X[:80], REAL[:80]), X), X[80:])
 
 
+@pytest.mark.parametrize("estimator", CLASSIFIERS, ids=lambda estimator: type(estimator).__name__)
+def test_exported_classifier(estimator, tmp_path):
+    model = skl2onnx.to_onnx(estimator.fit(X[:80], THREE[:80]), X)
+    if any(node.op_type == "ZipMap" for node in model.graph.node):  # Only we could read its maps.
+        model = skl2onnx.to_onnx(estimator, X, options={"zipmap": False})
+    onnx_backend.prepare(model).graph.export_onnx(tmp_path / "model.onnx")
+    before, after = (
+        onnxruntime.InferenceSession(source).run(None, {"X": X[80:]})
+        for source in (model.SerializeToString(), tmp_path / "model.onnx")
+    )
+    for got, want in zip(after, before, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
+
+
 def test_text_classifier():
     texts = np.array(
         ["The cat sat down", "A dog ran, the cat ran", "Dogs sat", "the DOG ran"], object

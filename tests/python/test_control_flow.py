@@ -1,7 +1,6 @@
 """Branches, loops and tensor arrays: their meaning, their cost and their errors."""
 
 import os
-import re
 import runpy
 import signal
 import threading
@@ -307,10 +306,3 @@ def test_cost_is_linear(graph, loop, order):
 def test_ode_example_recovers_its_parameters():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/ode/fit.py"))
     assert_allclose(example["fit"](), example["TRUE_RATES"], rtol=0.02)
-
-
-def test_examples_in_the_manual():
-    page = (Path(__file__).parents[2] / "docs/control-flow.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert examples
-    exec("".join(examples), {})

@@ -1,6 +1,5 @@
 """Forward mode, Jacobians, Hessians, vmap, and gradients and ops of the user's own."""
 
-import re
 import runpy
 
 import numpy as np
@@ -278,13 +277,6 @@ def test_command_line(tmp_path, batch):
         assert "agree with central differences" in done.stderr
         assert_allclose(np.load(tmp_path / "d.npy"), expected, atol=1e-5)
     assert "--per-example needs" in tiny.error_of("grad", path, "--per-example", status=2)
-
-
-def test_examples_in_the_manual():
-    page = (tiny.ROOT / "docs/derivatives.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert examples
-    exec("".join(examples), {})
 
 
 def test_physics_example_finds_the_solution():

@@ -144,7 +144,7 @@ def test_a_convolution_takes_in_zeros_around_its_image(bench, before, options, f
 
 @pytest.mark.usefixtures("target")
 @pytest.mark.parametrize("seed", range(9))
-def test_a_depthwise_layer_runs_in_bands_with_its_neighbours(bench, seed):
+def test_separable_layers_run_in_bands(bench, seed):
     random = np.random.default_rng(seed)
     wide = int(random.integers(70, 120))
     shape = (int(random.integers(1, 4)), 5, *map(int, random.integers(70, 90, 2)))

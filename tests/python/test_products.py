@@ -1,6 +1,7 @@
 """The tuned kernels of products, convolutions, recurrences and attention, on odd shapes."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -288,6 +289,18 @@ def test_recurrences(function, gates, dtype):
         ]
         cotangent = sample(rng, (steps, batch, width), dtype)
         check_against_expansion(function, arrays, cotangent, threads=2, frozen=(1,))
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("interpolation", ["linear", "cubic"])
+def test_interpolation(interpolation, dtype):
+    rng = np.random.default_rng(6)
+    for _ in range(10):
+        x = sample(rng, rng.integers(1, [4, 40, 30, 30]).tolist(), dtype)
+        size = rng.integers(1, 70, 2).tolist()
+        resize = partial(pb.resize, size=size, axes=[2, 3], interpolation=interpolation)
+        cotangent = sample(rng, (*x.shape[:2], *size), dtype)
+        check_against_expansion(resize, [x], cotangent, threads=2, frozen=())
 
 
 def attention(queries, keys, values, mask):

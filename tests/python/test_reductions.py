@@ -99,6 +99,18 @@ def test_orders(dtype):
         assert_same(pb.sort(x, axis), np.sort(x, axis))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32", "int64", "uint64"])
+def test_long_rows_sort_with_ties_and_extremes(dtype):
+    floats = dtype.startswith("float")
+    limits = (np.finfo if floats else np.iinfo)(dtype)
+    special = [np.nan, -np.nan, np.inf, -np.inf, -0.0, -3] * floats
+    choices = np.array([limits.min, limits.max, *range(40), *special], dtype)
+    x = np.random.default_rng(0).choice(choices, (3, 3000))
+    np.testing.assert_array_equal(pb.sort(x), np.sort(x))
+    np.testing.assert_array_equal(pb.sort(x, descending=True), np.sort(x)[:, ::-1])
+    np.testing.assert_array_equal(pb.argsort(x), np.argsort(x, kind="stable"))
+
+
 def test_nan_sorts_last_and_zeros_tie():
     x = np.array([np.nan, 0.0, np.inf, -0.0, -np.nan, -np.inf, 0.0])
     assert pb.argsort(x).numpy().tolist() == [5, 1, 3, 6, 2, 0, 4]

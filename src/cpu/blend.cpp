@@ -85,9 +85,9 @@ namespace {
 
 HWY_EXPORT(blend);
 
-const ir::Kernels kKernels{
-    {"blend", [](ir::Call& call) { HWY_DYNAMIC_DISPATCH(blend)
-                                   (call); }, ir::kComputes}};
+void dispatch(ir::Call& call) { HWY_DYNAMIC_DISPATCH(blend)(call); }
+
+const ir::Kernels kKernels{{"blend", dispatch, ir::kComputes}};
 
 }  // namespace
 }  // namespace pullback::cpu

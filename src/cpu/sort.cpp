@@ -27,7 +27,7 @@ template <class T>
 Key<T> to_key(T x) {
   const auto bits = std::bit_cast<Key<T>>(x);
   if constexpr (std::is_floating_point_v<T>) {
-    return x != x ? ~Key<T>{0} : (bits & kTopBit<T>) != 0 ? ~bits : bits | kTopBit<T>;
+    return std::isnan(x) ? ~Key<T>{0} : (bits & kTopBit<T>) != 0 ? ~bits : bits | kTopBit<T>;
   }
   return std::is_signed_v<T> ? bits ^ kTopBit<T> : bits;
 }

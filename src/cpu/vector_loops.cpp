@@ -274,9 +274,9 @@ LoopTable make_table() {
 #if HWY_TARGET != HWY_SCALAR
   Masks<float>::add_to(table);
   Masks<double>::add_to(table);
-  table.add(
-      DType::kFloat32,
-      {{"sin", loop<wave<0>>}, {"cos", loop<wave<1>>}, {"power", power<float, loop<any_power>>}});
+  table.add(DType::kFloat32, {{"power", power<float, loop<any_power>>}});
+  // Reducing the angle takes a fused multiply-add.
+  if (HWY_NATIVE_FMA) table.add(DType::kFloat32, {{"sin", loop<wave<0>>}, {"cos", loop<wave<1>>}});
 #else
   table.add(DType::kFloat32, {{"power", power<float, each<library_power<float>>>}});
 #endif

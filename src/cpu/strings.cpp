@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "graph/kernel.h"
+#include "tensor/budget.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 
@@ -170,6 +171,7 @@ void cut_each(Call& call, FunctionRef<Texts(std::string_view)> cut) {
     widest = std::max(widest, rows.emplace_back(cut(text)).size());
     *counts++ = std::ssize(rows.back());
   }
+  MemoryBudget::require_room(rows.size() * widest * sizeof(std::string));
   Texts pieces;
   for (Texts& row : rows) {
     row.resize(widest);

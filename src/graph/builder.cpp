@@ -33,7 +33,7 @@ bool is_fixed(const Node& node) {
   int64_t budget = kSmall;
   for (const Value* input : node.inputs) {
     if (!input->node->fixed) return false;
-    budget += 2 * product(*input->type.shape);
+    budget = std::min(budget + 2 * product(*input->type.shape), INT64_MAX / 2);
   }
   for (const Value& output : node.outputs) {
     if (!output.type.is_static() || product(*output.type.shape) > budget) return false;
@@ -132,6 +132,11 @@ Node& place_node(Module& module, const Op& op, Values inputs, const Attributes& 
       after.push_back(visible_value(module, dependency));
     }
   }
+  for (const Type& type : types) {
+    if (!type.shape) continue;
+    require_within(Limit::kRank, std::ssize(*type.shape));
+    product(*type.shape);  // Refuses a size that overflows.
+  }
   Node& node = module.add_node();
   node.op = &op;
   node.attributes = attributes;
@@ -151,11 +156,6 @@ Node& add_node(Module& module, const Op& op, Values inputs, const Attributes& at
   for (const Value* input : inputs) types.push_back(&input->type);
   const auto content = [&](size_t i) { return inputs[i]->content; };
   const Types inferred = op.infer(Inference(op, attributes, types, content));
-  for (const Type& type : inferred) {
-    if (!type.shape) continue;
-    require_within(Limit::kRank, std::ssize(*type.shape));
-    product(*type.shape);  // Refuses a size that overflows.
-  }
   Node& node = place_node(module, op, std::move(inputs), attributes, inferred);
   node.fixed = is_fixed(node);
   infer_content(node);

@@ -109,7 +109,9 @@ void Invocation::prepare(std::span<const Datum> inputs) {
   };
   types_ = op_->infer(Inference(*op_, *attributes_, pointers, content));
   for (const Type& type : types_) {
-    if (type.shape) require_within(Limit::kRank, std::ssize(*type.shape));
+    if (!type.shape) continue;
+    require_within(Limit::kRank, std::ssize(*type.shape));
+    product(*type.shape);  // A view allocates nothing, so its size would otherwise go unchecked.
   }
   outputs_.resize(types_.size());
   widens_ &= kernel_ != nullptr && kernel_->computes;

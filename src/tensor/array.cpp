@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "tensor/budget.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 #include "tensor/layout.h"
@@ -144,6 +145,12 @@ std::vector<std::string> Array::to_strings() const {
   if (dtype != DType::kString) fail("expected strings, but got {}", describe(*this));
   const Array pointers = empty(dtype, shape);
   copy(*this, pointers);
+  // Many elements may point to one long text.
+  size_t bytes = 0;
+  for (int64_t i = 0; i < size(); ++i) {
+    bytes += sizeof(std::string) + text_of(pointers.as<StringRef>()[i]).size();
+  }
+  MemoryBudget::require_room(bytes);
   std::vector<std::string> values;
   values.reserve(static_cast<size_t>(size()));
   for (int64_t i = 0; i < size(); ++i) values.emplace_back(text_of(pointers.as<StringRef>()[i]));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 
 namespace pullback {
@@ -34,6 +35,8 @@ void Dims::reserve(size_t count) {
   if (count <= capacity_) return;
   if (count > INT32_MAX) fail("a list of {} axes or lengths is too long", count);
   const size_t capacity = std::max(count, size_t{2} * capacity_);
+  // A view can stand for any number of integers.
+  if (capacity > 1024) MemoryBudget::require_room(capacity * sizeof(int64_t));
   auto* grown = new int64_t[capacity];
   std::copy(begin(), end(), grown);
   delete[] spilled_;

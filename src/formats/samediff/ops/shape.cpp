@@ -96,9 +96,9 @@ Outputs IsNumeric(const Node& node) {
 
 /// The first argument may be the negated letter of an order.
 Outputs Reshape(const Node& node) {
-  const int64_t order = -node.integer(0, 0);
-  const Tensor shape = node.indices_or_integers(1, order == 'c' || order == 'f' ? 1 : 0);
-  if (order != 'f') return reshape(node.input(), shape);
+  const int64_t order = node.integer(0, 0);
+  const Tensor shape = node.indices_or_integers(1, order == -'c' || order == -'f' ? 1 : 0);
+  if (order != -'f') return reshape(node.input(), shape);
   return transpose(reshape(transpose(node.input()), flip(shape, 0)));
 }
 

@@ -1,5 +1,6 @@
 // Slicing, padding, gathering and scattering.
 #include <algorithm>
+#include <bit>
 
 #include "formats/tensorflow/node.h"
 #include "pullback/grad.h"
@@ -38,7 +39,8 @@ Subscript read_subscript(const Node& node) {
   const int64_t ellipses = node.integer("ellipsis_mask", 0);
   const int64_t additions = node.integer("new_axis_mask", 0);
   const int64_t removals = node.integer("shrink_axis_mask", 0);
-  if ((ellipses & (ellipses - 1)) != 0) fail("it has more than one ellipsis");
+  if (std::popcount(static_cast<std::uint64_t>(ellipses)) > 1)
+    fail("it has more than one ellipsis");
   Subscript subscript;
   const auto read_from = [&](int64_t entry, int64_t direction) {
     int64_t axis = std::min<int64_t>(direction, 0);

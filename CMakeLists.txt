@@ -5,10 +5,14 @@ project(pullback VERSION 0.1.0 LANGUAGES CXX
 option(PULLBACK_TESTS "Build the C++ tests" OFF)
 option(PULLBACK_PYTHON "Build the Python module" OFF)
 option(PULLBACK_WERROR "Treat warnings as errors" OFF)
+set(PULLBACK_SANITIZER "" CACHE STRING "Instrument the code: address or thread")
 
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
+if(PULLBACK_SANITIZER)
+  include(cmake/sanitizers.cmake)
+endif()
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -21,6 +25,6 @@ if(PULLBACK_TESTS)
   add_subdirectory(tests)
   add_subdirectory(examples/cpp)
 endif()
-if(NOT SKBUILD)
+if(NOT SKBUILD AND NOT PULLBACK_SANITIZER)
   include(cmake/install.cmake)
 endif()

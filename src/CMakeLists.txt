@@ -24,7 +24,21 @@ target_link_libraries(pullback PRIVATE
 target_link_libraries(pullback PRIVATE ${libpng_LINK_LIBRARIES} ${libturbojpeg_LINK_LIBRARIES}
   ${libutf8proc_LINK_LIBRARIES} ${re2_LINK_LIBRARIES} ${libhwy-contrib_LINK_LIBRARIES}
   ${farmhash_LIBRARY})
-target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions)
+if(PULLBACK_SANITIZER)
+  # This is nearly all Eigen's code, which takes minutes to instrument.
+  set_property(SOURCE cpu/factorizations.cpp APPEND PROPERTY COMPILE_OPTIONS -O0 -fno-sanitize=all)
+  # So do unrolled vector loops, in which only the addresses need watching.
+  foreach(source IN LISTS hot)
+    file(STRINGS ${source} vectorised REGEX foreach_target)
+    if(vectorised)
+      set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS
+        -fno-sanitize=undefined,fuzzer-no-link -fsanitize-address-outline-instrumentation)
+    endif()
+  endforeach()
+else()
+  target_link_options(pullback PRIVATE LINKER:--no-undefined)
+endif()
 set_target_properties(pullback PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 # For the command, the Python module and the tests, which also use the library's own headers.

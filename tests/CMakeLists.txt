@@ -1,8 +1,18 @@
 pullback_find_package(GTest "libgtest-dev libgmock-dev" CONFIG)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(pullback_fuzz_targets OBJECT fuzz/targets.cpp)
+target_include_directories(pullback_fuzz_targets PUBLIC .)
+target_link_libraries(pullback_fuzz_targets PUBLIC pullback_internal)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(pullback_tests ${sources})
-target_include_directories(pullback_tests PRIVATE .)
 target_compile_options(pullback_tests PRIVATE -O0)
-target_link_libraries(pullback_tests PRIVATE pullback_internal GTest::gmock GTest::gtest_main
+target_compile_definitions(pullback_tests PRIVATE PULLBACK_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(pullback_tests PRIVATE pullback_fuzz_targets GTest::gmock GTest::gtest_main
   PkgConfig::libhwy)
+
+if(PULLBACK_SANITIZER STREQUAL "address")
+  add_executable(pullback_fuzz fuzz/main.cpp fuzz/mutator.cpp)
+  target_link_libraries(pullback_fuzz PRIVATE pullback_fuzz_targets)
+  target_link_options(pullback_fuzz PRIVATE -fsanitize=fuzzer)
+endif()

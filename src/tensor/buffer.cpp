@@ -5,6 +5,7 @@
 
 #include "tensor/budget.h"
 #include "tensor/fail.h"
+#include "tensor/red_zone.h"
 
 namespace pullback {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 static_assert(sizeof(Buffer) <= kAlignment);
 
 std::size_t block_size(std::size_t size) {
-  return (size + 2 * kAlignment - 1) / kAlignment * kAlignment;
+  return (size + kRedZone + 2 * kAlignment - 1) / kAlignment * kAlignment;
 }
 
 class Heap final : public Allocator {
@@ -51,6 +52,7 @@ void BufferRef::release() noexcept {
     return;
   }
   const std::size_t size = block_size(buffer_->size);
+  allow(buffer_, size);
   buffer_->~Buffer();
   allocator->release(buffer_, size);
 }
@@ -58,6 +60,7 @@ void BufferRef::release() noexcept {
 BufferRef Allocator::allocate(std::size_t size) {
   void* block = acquire(block_size(size));
   if (block == nullptr) fail("out of memory: cannot allocate {} bytes", size);
+  forbid(static_cast<std::byte*>(block) + kAlignment + size, block_size(size) - kAlignment - size);
   return BufferRef(new (block) Buffer{.allocator = this, .size = size});
 }
 

@@ -12,6 +12,7 @@
 
 #include "tensor/array.h"
 #include "tensor/fail.h"
+#include "tensor/red_zone.h"
 
 namespace pullback {
 namespace {
@@ -33,6 +34,9 @@ struct Descriptor {
     if (number >= 0) close(number);
   }
 };
+
+/// The bytes from the end of a mapped file to the end of a page of the smallest size.
+size_t rest_of_page(std::string_view bytes) { return -bytes.size() % 4096; }
 
 std::string_view map(const Descriptor& file, size_t size, const std::string& path) {
   if (size == 0) return {};
@@ -69,11 +73,13 @@ std::shared_ptr<const MappedFile> MappedFile::copy_of(std::string_view bytes,
 
 MappedFile::MappedFile(std::string path, std::string_view bytes)
     : path_(std::move(path)), bytes_(bytes) {
+  forbid(bytes_.end(), rest_of_page(bytes_));
   const std::lock_guard lock(mappings().mutex);
   mappings().files.insert(this);
 }
 
 MappedFile::~MappedFile() {
+  allow(bytes_.end(), rest_of_page(bytes_));
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
   const std::lock_guard lock(mappings().mutex);
   mappings().files.erase(this);

@@ -1,0 +1,203 @@
+"""Writes the fuzzer's first files, a folder for each target: `python seeds.py FOLDER`.
+
+They are what some of the tests load, and small graphs with one op each.
+"""
+
+import base64
+import gzip
+import hashlib
+import json
+import runpy
+import sys
+import tempfile
+import warnings
+import zipfile
+from pathlib import Path
+
+import flatbuffers
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+from onnx.backend.test.case.node import collect_testcases
+
+import pullback
+
+TESTS = Path(__file__).resolve().parents[1]
+LARGEST = 48 << 10
+MAKERS = [
+    "data",
+    "onnx_domains",
+    "onnx_files",
+    "samediff_files",
+    "tensorflow_files",
+    "tensorflow_flow",
+]
+BY_SUFFIX = {
+    ".onnx": "onnx",
+    ".pb": "graphdef",
+    ".pbtxt": "graphdef_text",
+    ".fb": "samediff",
+    ".npy": "npy",
+    ".npz": "npz",
+    ".csv": "csv",
+}
+
+
+def keep(target, content):
+    if len(content) <= LARGEST:
+        folder = Path(sys.argv[1], target)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / hashlib.sha1(content).hexdigest()).write_bytes(content)
+
+
+def as_field(content):
+    return b"\x0a" + varint(len(content)) + content
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + varint(number // 128)
+
+
+def keep_file(path):
+    if (path / "saved_model.pb").is_file():
+        variables = path / "variables"
+        files = [path / "saved_model.pb", *variables.glob("*.index")]
+        files += sorted(variables.glob("*.data-*"))
+        keep("saved_model", b"".join(as_field(file.read_bytes()) for file in files))
+    elif path.is_file() and path.suffix in BY_SUFFIX:
+        keep(BY_SUFFIX[path.suffix], path.read_bytes())
+
+
+def keep_what_tests_load():
+    def keeping(function):
+        def call(path, *arguments, **options):
+            if isinstance(path, str | Path):
+                keep_file(Path(path))
+            return function(path, *arguments, **options)
+
+        return call
+
+    for name in "load", "load_arrays", "load_dataset":
+        setattr(pullback, name, keeping(getattr(pullback, name)))
+    pytest.main(["-q", "--tb=no", *(str(TESTS / f"python/test_{name}.py") for name in MAKERS)])
+
+
+def keep_onnx_suite():
+    """Inputs after the first are stored, since made-up feeds would not do for shapes and axes."""
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases(None)
+    for case in cases:
+        graph = case.model.graph
+        for value, data in list(zip(graph.input, case.data_sets[0][0], strict=False))[1:]:
+            if isinstance(data, np.ndarray | np.generic):
+                graph.initializer.append(onnx.numpy_helper.from_array(np.array(data), value.name))
+                graph.input.remove(value)
+        for output in graph.output:
+            output.ClearField("type")
+        if "_expanded" not in case.name and case.model.ByteSize() < 4096:
+            keep("onnx", case.model.SerializeToString())
+
+
+OWN = [
+    *(getattr(pullback.linalg, name) for name in ("cholesky", "eig", "eigh", "lu", "pinv", "qr")),
+    *(pullback.linalg.svd, pullback.linalg.slogdet, pullback.lgamma, pullback.erfinv),
+    lambda x: pullback.linalg.solve(x, x),
+    lambda x: pullback.linalg.solve_triangular(x, x),
+    lambda x: pullback.betainc(x, x, x / 4) + pullback.igamma(x, x) + pullback.zeta(x + 1, x),
+    lambda x: pullback.bitcast(x, "int16"),
+]
+
+
+def keep_own_ops():
+    """The ops of Pullback's own domain, which a file may call with any operands."""
+    with tempfile.TemporaryDirectory() as folder:
+        for function in OWN:
+            graph = pullback.Graph()
+            x = graph.constant(np.array([[2, 0.5], [0.5, 1]], "float32"))
+            results = function(x)
+            graph.set_outputs([results] if isinstance(results, pullback.Tensor) else [*results])
+            graph.export_onnx(Path(folder, "own.onnx"))
+            keep_file(Path(folder, "own.onnx"))
+
+
+def keep_tensorflow_ops():
+    for record in json.loads(gzip.decompress((TESTS / "data/tensorflow/ops.json.gz").read_bytes())):
+        keep("graphdef", base64.b64decode(record["graph"]))
+    for path in sorted((TESTS / "../../shared/cases").rglob("*.pb")):
+        if path.stat().st_size < 4096 and path.name != "saved_model.pb":
+            keep_file(path)
+
+
+# The slots of SameDiff's tables, as `flat_graphs.encode` takes them.
+ID = {0: np.int32, 1: np.int32}
+ARRAY = {0: [np.int64], 1: [np.int8], 2: np.int8, 3: np.int8}
+VARIABLE = {0: ID, 1: str, 2: np.int8, 3: [np.int64], 4: ARRAY, 6: np.int8}
+PROPERTY = {0: str, 1: [np.int32], 2: [np.int64], 3: [np.float64], 5: [np.int8], 6: [str]}
+NODE = {0: np.int32, 1: str, 2: np.int8, 4: [PROPERTY], 6: [ID], 8: [np.float64], 9: [np.int64]}
+NODE |= {10: [np.int8], 11: [np.int32], 15: [str], 16: str, 17: [np.int8], 18: ARRAY}
+
+
+def decode(content, at, schema):
+    def number(dtype, at):
+        return np.frombuffer(content, dtype, 1, at)[0]
+
+    if not isinstance(schema, dict | list) and schema is not str:
+        return number(schema, at)
+    at += int(number(np.int32, at))
+    first = int(number(np.int32, at))
+    if schema is str:
+        return content[at + 4 : at + 4 + first].decode()
+    if isinstance(schema, dict):
+        slots = np.frombuffer(content, np.uint16, number(np.uint16, at - first) // 2, at - first)
+        found = {slot: int(offset) for slot, offset in enumerate(slots[2:]) if offset}
+        return {0: np.int32(0)} | {
+            slot: decode(content, at + found[slot], kind)
+            for slot, kind in schema.items()
+            if slot in found
+        }
+    if isinstance(schema[0], dict) or schema[0] is str:
+        return [decode(content, at + 4 + 4 * i, schema[0]) for i in range(first)]
+    return np.frombuffer(content, schema[0], first, at + 4)
+
+
+def keep_samediff_ops():
+    """Cuts each of ND4J's graphs of many ops into one for each result."""
+    encode = runpy.run_path(str(TESTS / "python/flat_graphs.py"))["encode"]
+    archive = zipfile.ZipFile(TESTS / "data/nd4j/namespaces.zip")
+    for name in (name for name in archive.namelist() if name.endswith(".fb")):
+        graph = decode(archive.read(name), 0, {1: [VARIABLE], 2: [NODE]})
+        inputs = {node[0]: {source[0] for source in node.get(6, [])} for node in graph[2]}
+        for last in inputs.keys() - set().union(*inputs.values()):
+            needed = {last}
+            while more := set().union(*(inputs.get(id, ()) for id in needed)) - needed:
+                needed |= more
+            variables = [variable for variable in graph[1] if variable[0][0] in needed]
+            nodes = [node for node in graph[2] if node[0] in needed]
+            builder = flatbuffers.Builder()
+            builder.Finish(encode(builder, {1: variables, 2: nodes, 5: []}))
+            keep("samediff", builder.Output())
+
+
+def keep_safetensors():
+    for dtype in "bool", "uint8", "int64", "float16", "float32":
+        arrays = {"x": np.ones((3, 2), dtype), "y": np.arange(3)}
+        keep("safetensors", safetensors.numpy.save(arrays, {"format": "np"}))
+
+
+def keep_idx():
+    for code, dtype in {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}.items():
+        content = bytes([0, 0, code, 2]) + np.array([3, 2], ">u4").tobytes()
+        content += np.arange(6, dtype=dtype).tobytes()
+        keep("idx", content)
+        keep("idx", gzip.compress(content, mtime=0))
+
+
+if __name__ == "__main__":
+    keep_samediff_ops()
+    keep_safetensors()
+    keep_idx()
+    keep_tensorflow_ops()
+    keep_onnx_suite()
+    keep_own_ops()
+    keep_what_tests_load()

@@ -1,0 +1,144 @@
+#include "fuzz/targets.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "formats/protobuf.h"
+#include "pullback/pullback.h"
+#include "tensor/function_ref.h"
+
+namespace pullback::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool succeeds(FunctionRef<void()> work) {
+  try {
+    work();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+fs::path write(const fs::path& path, std::string_view bytes) {
+  std::ofstream(path, std::ios::binary) << bytes;
+  return path;
+}
+
+Tensor example_of(const Tensor& input) {
+  Shape shape = input.has_rank() ? input.shape() : Shape{2, 2};
+  std::ranges::replace(shape, kUnknown, 2);
+  const DType dtype = input.dtype();
+  if (dtype == DType::kString) {
+    return broadcast_to(Tensor::from<std::string>({"1 b"}, {}), shape);
+  }
+  const Tensor pattern = is_float(dtype) ? Tensor::from<float>({0.5, -0.25, 1, 0.75, 0.125})
+                                         : Tensor::from<float>({1, 0, 1, 1, 0});
+  const Tensor count = size_of(broadcast_to(scalar(0, DType::kInt8), shape));
+  return reshape(take(astype(pattern, dtype), remainder(arange(0, count), 5)), shape);
+}
+
+Tensors floats_among(Tensors values) {
+  std::erase_if(values, [](const Tensor& value) {
+    return value.kind() != Kind::kArray || !is_float(value.dtype());
+  });
+  return values;
+}
+
+/// Runs `values` together, or if that fails, the first few alone.
+bool run_any(const Session& session, const Feeds& feeds, const Tensors& values) {
+  if (succeeds([&] { session.run(feeds, {values.begin(), values.end()}); })) return true;
+  for (size_t i = 0; values.size() > 1 && i < std::min<size_t>(values.size(), 3); ++i) {
+    succeeds([&] { session.run(feeds, {values[i]}); });
+  }
+  return false;
+}
+
+void use_model(const fs::path& path) {
+  const Graph graph = load(path);
+  const Feeds feeds = feeds_for(graph);
+  const Tensors outputs = graph.outputs();
+  SessionOptions options{.threads = 1, .seed = 0, .time_limit = 0.1};
+  const Session session(graph, options);
+  if (!run_any(session, feeds, outputs)) return;
+  options.optimize = false;
+  run_any(Session(graph, options), feeds, outputs);
+
+  const Tensors weights = graph.parameters();
+  Tensors wrt = floats_among(graph.inputs());
+  wrt.insert(wrt.end(), weights.begin(), weights.end());
+  if (const Tensors of = floats_among(outputs); !of.empty() && !wrt.empty()) {
+    succeeds([&] { run_any(session, feeds, grad(of[0], wrt)); });
+  }
+  succeeds([&] { graph.export_onnx(path.parent_path() / "exported.onnx"); });
+  for (const Tensor& weight : weights) set_value(weight, get_value(weight) * 2);
+  graph.save(path.parent_path() / "saved");
+}
+
+void use_model_file(std::string_view bytes, const fs::path& folder) {
+  succeeds([&] { use_model(write(folder / "model", bytes)); });
+}
+
+/// The folder comes as a message, whose fields are the graph, the index and up to two shards.
+void use_saved_model(std::string_view bytes, const fs::path& folder) {
+  succeeds([&] {
+    std::vector<std::string_view> files;
+    for (const protobuf::Field& field : protobuf::Message(bytes)) files.push_back(field.bytes());
+    if (files.size() < 3 || files.size() > 4) return;
+    const fs::path model = folder / "model";
+    fs::create_directories(model / "variables");
+    write(model / "saved_model.pb", files[0]);
+    write(model / "variables/variables.index", files[1]);
+    for (size_t shard = 0, count = files.size() - 2; shard < count; ++shard) {
+      write(model / fmt::format("variables/variables.data-{:05}-of-{:05}", shard, count),
+            files[2 + shard]);
+    }
+    use_model(model);
+  });
+}
+
+/// Reads arrays or a table, by itself and as the examples for a model.
+void use_data_file(std::string_view bytes, const fs::path& folder) {
+  const fs::path path = write(folder / "data", bytes);
+  succeeds([&] { save_arrays(folder / "saved.npz", load_arrays(path)); });
+  Graph graph;
+  graph.set_outputs({softmax(graph.placeholder("x", DType::kFloat32, Shape{kUnknown, kUnknown}))});
+  for (const bool labelled : {true, false}) {
+    succeeds([&] {
+      const Dataset data = load_dataset(path, graph, {.labelled = labelled});
+      static_cast<void>(data.batch({0, data.size() - 1}));
+    });
+  }
+}
+
+constexpr Target kTargets[] = {
+    {"onnx", Layout::kProtobuf, use_model_file},
+    {"graphdef", Layout::kProtobuf, use_model_file},
+    {"graphdef_text", Layout::kText, use_model_file},
+    {"saved_model", Layout::kProtobuf, use_saved_model},
+    {"samediff", Layout::kFlat, use_model_file},
+    {"npy", Layout::kHeaderAndData, use_data_file},
+    {"npz", Layout::kFlat, use_data_file},
+    {"safetensors", Layout::kHeaderAndData, use_data_file},
+    {"idx", Layout::kFlat, use_data_file},
+    {"csv", Layout::kText, use_data_file},
+};
+
+}  // namespace
+
+std::span<const Target> targets() { return kTargets; }
+
+Feeds feeds_for(const Graph& graph) {
+  Feeds feeds;
+  for (const Tensor& input : graph.inputs()) {
+    const Tensor example = example_of(input);
+    const bool is_list = input.kind() == Kind::kList;
+    feeds.emplace_back(input, is_list ? Tensor::list({example, example}, input.dtype()) : example);
+  }
+  return feeds;
+}
+
+}  // namespace pullback::fuzz

@@ -10,6 +10,10 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  # Clang reports loops that it leaves scalar, and what libstdc++ 12's stable_sort calls.
+  add_compile_options(-Wno-pass-failed -Wno-deprecated-declarations)
+endif()
 if(PULLBACK_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -14,5 +14,4 @@ elseif(PULLBACK_SANITIZER STREQUAL "thread")
 else()
   message(FATAL_ERROR "PULLBACK_SANITIZER is address or thread, not ${PULLBACK_SANITIZER}")
 endif()
-add_compile_options(-O1 -gline-tables-only -fno-omit-frame-pointer -Wno-pass-failed
-  "SHELL:-Xclang -fno-pch-timestamp")
+add_compile_options(-O1 -gline-tables-only -fno-omit-frame-pointer "SHELL:-Xclang -fno-pch-timestamp")

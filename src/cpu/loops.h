@@ -71,7 +71,11 @@ void apply_each(const Source* operands, void* result, std::int64_t count, Result
   std::int64_t i = 0;
   if constexpr (kVectorize) {
     for (; i + kChunk <= count; i += kChunk) {
+#ifdef __clang__
+#pragma clang loop vectorize(assume_safety)
+#else
 #pragma GCC ivdep
+#endif
       for (std::int64_t j = 0; j < kChunk; ++j)
         out[i + j] = Function(in[I].template at<Args>(i)[j]...);
     }

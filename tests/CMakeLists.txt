@@ -11,8 +11,9 @@ target_compile_definitions(pullback_tests PRIVATE PULLBACK_TEST_DATA="${CMAKE_CU
 target_link_libraries(pullback_tests PRIVATE pullback_fuzz_targets GTest::gmock GTest::gtest_main
   PkgConfig::libhwy)
 
+# Every build describes these sources, for clang-tidy, but only one can link them.
+add_executable(pullback_fuzz EXCLUDE_FROM_ALL fuzz/main.cpp fuzz/mutator.cpp)
+target_link_libraries(pullback_fuzz PRIVATE pullback_fuzz_targets)
 if(PULLBACK_SANITIZER STREQUAL "address")
-  add_executable(pullback_fuzz fuzz/main.cpp fuzz/mutator.cpp)
-  target_link_libraries(pullback_fuzz PRIVATE pullback_fuzz_targets)
   target_link_options(pullback_fuzz PRIVATE -fsanitize=fuzzer)
 endif()

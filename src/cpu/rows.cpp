@@ -36,7 +36,13 @@ Rows::Rows(const Array& array, int64_t along)
 }
 
 const Rows& Rows::of(Call& call, int64_t axis) {
-  return call.cached([&] { return Rows(call.input(), axis); });
+  return call.cached([&] {
+    Rows rows(call.input(), axis);
+    // Empty rows take no memory, so there may be too many even to count through.
+    const auto is_empty = [](const ir::Type& type) { return type.shape->contains(0); };
+    if (std::ranges::all_of(call.types, is_empty)) rows.count = 0;
+    return rows;
+  });
 }
 
 const Array& Rows::arrange(Call& call, size_t input) const {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tensor/budget.h"
+
 namespace pullback::cpu {
 namespace {
 
@@ -25,6 +27,7 @@ void split(const Run& whole, int64_t length, std::vector<Run>& runs) {
     cuts.push_back(steps_to(length - tap.a));
   }
   std::ranges::sort(cuts);
+  size_t taps = 0;
   for (size_t i = 1; i < cuts.size(); ++i) {
     const int64_t first = cuts[i - 1];
     if (first == cuts[i]) continue;
@@ -34,6 +37,7 @@ void split(const Run& whole, int64_t length, std::vector<Run>& runs) {
       const int64_t at = tap.a + first * whole.source_step;
       if (at >= 0 && at < length) run.taps.push_back({at, tap.b});
     }
+    MemoryBudget::require_room((taps += run.taps.size()) * sizeof(Segment));
   }
 }
 
@@ -47,7 +51,9 @@ std::vector<Run> runs_of(const ops::WindowAxis& axis, Direction direction) {
     return runs;
   }
   // Inputs that are a stride apart are reached by the same taps.
-  for (int64_t phase = 0; phase < std::min(axis.stride, axis.input); ++phase) {
+  const int64_t phases = std::min(axis.stride, axis.input);
+  MemoryBudget::require_room(phases * sizeof(Box));
+  for (int64_t phase = 0; phase < phases; ++phase) {
     Run whole{phase, axis.stride, 1, divide_up(axis.input - phase, axis.stride)};
     for (int64_t k = 0; k < axis.kernel; ++k) {
       const int64_t distance = phase + axis.before - k * axis.dilation;
@@ -92,9 +98,13 @@ std::vector<Box> boxes_of(const ops::Geometry& geometry, Direction direction, in
       {{batch}, {source_strides[0]}, {result_strides[0]}, 0, batch, {Segment{}}}};
   for (size_t i = 0; i < geometry.size(); ++i) {
     const std::vector<Run> runs = runs_of(geometry[i], direction);
+    // The tables of an odd window can be far larger than its result.
     std::vector<Box> next;
+    size_t bytes = 0;
     for (const Box& box : boxes) {
       for (const Run& run : runs) {
+        bytes += sizeof(Box) + box.taps.size() * run.taps.size() * sizeof(Segment);
+        MemoryBudget::require_room(bytes);
         next.push_back(
             extended(box, run, geometry[i].kernel, source_strides[i + 2], result_strides[i + 2]));
       }

@@ -55,7 +55,9 @@ Outputs ConvTranspose(const Node& node) {
   for (size_t i = 0; i < extra.size(); ++i) {
     if (extra[i] < (i < window.strides.size() ? window.strides[i] : 1)) continue;
     window.after.resize(extra.size());
-    window.after[i] -= extra[i];
+    if (__builtin_sub_overflow(window.after[i], extra[i], &window.after[i])) {
+      fail("output_padding cannot be {}", list_text(extra));
+    }
   }
   Tensor y = conv_transpose(x, weight, size, window, groups);
   if (cropped) {

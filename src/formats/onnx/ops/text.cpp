@@ -53,7 +53,7 @@ std::vector<Prefixes> prefixes_of(const Node& node, const Dims& tokens) {
   for (int64_t length = 1; length <= std::ssize(starts); ++length) {
     const int64_t end = length < std::ssize(starts) ? starts[length] : std::ssize(tokens);
     for (int64_t first = starts[length - 1]; first < end; first += length) {
-      if (first < 0 || first + length > std::ssize(tokens) || column == columns.end() ||
+      if (first < 0 || first > std::ssize(tokens) - length || column == columns.end() ||
           *column < 0) {
         fail("ngram_counts and ngram_indexes do not fit the pool");
       }

@@ -6,13 +6,13 @@ import subprocess
 import sys
 from dataclasses import asdict
 
-from bench import arrays, from_c, growth, nd4j
+from bench import arrays, from_c, growth, nd4j, ranks
 from bench.report import Table, as_json, as_markdown, describe_machine
 from bench.sections import SECTIONS, compare
 from bench.worker import ComparisonError
 from bench.workloads import WORKLOADS
 
-TOPICS = [*SECTIONS, "arrays", "growth"]
+TOPICS = [*SECTIONS, "arrays", "growth", "ranks"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -96,6 +96,10 @@ def main() -> int:
         report["growth"] = [*map(asdict, grown)]
         if not arguments.json:
             print(growth.as_markdown(grown), flush=True)
+    if "ranks" in asked or not arguments.only:
+        report["ranks"] = ranks.measure(rounds)
+        if not arguments.json:
+            print(ranks.as_sentence(report["ranks"]), flush=True)
     if arguments.json:
         print(json.dumps(report, indent=2))
     return 1 if any(table.failures for table in tables) else 0

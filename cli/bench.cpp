@@ -175,7 +175,7 @@ Call prepare(const Graph& graph, const Arguments& arguments, const ir::Values& f
                         optim::Adam(0.0), {.output = scores, .threads = threads});
   return [=](const runtime::RunOptions& options) {
     train::Step step{feeds};
-    trainer.stepper().step(step, options);
+    train::stepper_of(trainer).step(step, options);
   };
 }
 

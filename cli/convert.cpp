@@ -1,12 +1,12 @@
 #include "convert.h"
 
-#include <filesystem>
-
 #include "command.h"
+#include "data/arrays.h"
 #include "graph/access.h"
 #include "output.h"
+#include "pullback/data.h"
 #include "pullback/load.h"
-#include "train/examples.h"
+#include "train/preparation.h"
 
 namespace pullback::cli {
 namespace {
@@ -16,13 +16,15 @@ struct Arguments {
   std::string output;
   std::vector<std::string> fetches;
   bool external_data = false;
+  bool fold_scale = false;
 };
 
 void run(const Arguments& arguments) {
   if (!is_onnx_path(arguments.output)) {
     throw UsageError(fmt::format("{}: a model converts only to a .onnx file", arguments.output));
   }
-  const Graph graph = arguments.common.load();
+  const Graph loaded = arguments.common.load();
+  const Graph graph = arguments.fold_scale ? fold_scale(loaded) : loaded;
   ExportOptions options{.external_data = arguments.external_data};
   for (const std::string& name : arguments.fetches) options.outputs.emplace_back(name, graph[name]);
   write_onnx(graph, arguments.output, options, arguments.common.json);
@@ -30,9 +32,7 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
-bool is_onnx_path(const std::string& path) {
-  return std::filesystem::path(path).extension() == ".onnx";
-}
+bool is_onnx_path(const std::string& path) { return data::extension_of(path) == ".onnx"; }
 
 void write_onnx(const Graph& graph, const std::string& path, ExportOptions options, bool json) {
   // A format without metadata keeps this in a file beside the model.
@@ -70,6 +70,7 @@ void add_convert(Command& program) {
   command.option("--fetch", arguments.fetches, "NAME", "A value to write (default: the outputs)");
   command.flag("--external-data", arguments.external_data,
                "Put the weights in OUT.data, as is done anyway above 2 GB");
+  command.flag("--fold-scale", arguments.fold_scale, "Put the training's --scale into the model");
   command.on_run([] { run(arguments); });
 }
 

@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "data/atomic_file.h"
 #include "objectives.h"
 #include "report.h"
@@ -16,17 +14,10 @@ struct Arguments {
 };
 
 void print_details(const Evaluation& evaluation) {
-  Table table{{""}};
-  for (const auto& entry : evaluation.details) table[0].push_back(entry.first);
-  for (size_t i = 0; i < evaluation.names.size(); ++i) {
-    table.push_back({evaluation.names[i]});
-    for (const auto& [name, values] : evaluation.details)
-      table.back().push_back(measure_text(name, values[i]));
-  }
   print("\n");
-  print_table(table, "<>");
+  print_table(details_of(evaluation), "<>");
   if (evaluation.confusion.empty()) return;
-  table = {{"is \\ taken for"}};
+  Table table{{"is \\ taken for"}};
   for (size_t i = 0; i < evaluation.names.size(); ++i) {
     table[0].push_back(evaluation.names[i]);
     table.push_back({evaluation.names[i]});
@@ -56,10 +47,10 @@ void run(const Arguments& arguments) {
                   results};
     for (const Objective& objective : objectives)
       report.settings.push_back({"loss", describe(objective)});
-    report.pictures = !data.examples().preparation["pictures"].is_null();
+    report.pictures = train::examples_of(data).are_pictures();
     data::write_file(flags.report, to_html(report));
   }
-  if (arguments.common.json) return print_json(to_json(objectives, results));
+  if (arguments.common.json) return print_json(to_json(objectives, results, arguments.details));
   for (size_t i = 0; i < results.size(); ++i) {
     print("{}, {}\n", counted(results[i].examples, "example"), describe(objectives[i]));
     Table table;
@@ -83,7 +74,8 @@ void add_eval(Command& program) {
                   "  pullback eval tuned.onnx --data photos/ --report report.html");
   command.common(arguments.common);
   command.option("--batch-size", arguments.batch_size, "N", "Examples in a run").at_least(1);
-  command.flag("--details", arguments.details, "Show each class, and the confusion matrix");
+  command.flag("--details", arguments.details,
+               "Show each class and the confusion matrix; in JSON, the curves");
   arguments.objective.add_to(command, false);
   command.on_run([] { run(arguments); });
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
+#include "data/arrays.h"
 #include "data/atomic_file.h"
 #include "data/write_png.h"
 #include "inputs.h"
@@ -11,7 +11,7 @@
 #include "output.h"
 #include "pullback/ops/image.h"
 #include "results.h"
-#include "train/paths.h"
+#include "train/examples.h"
 
 namespace pullback::cli {
 namespace {
@@ -39,12 +39,14 @@ struct Example {
   std::string place = {};
   std::vector<std::string> features = {};
   std::vector<std::string> classes = {};
+  /// That of the targets, if the example comes from a table.
+  train::Scaling scaling = {};
   bool bgr = false;
 };
 
 Example read_example(const Graph& graph, const Arguments& arguments, const Tensor& of) {
   const Inputs inputs = read_inputs(graph, arguments.inputs, {ir::value_of(of)}, true);
-  DataOptions options = arguments.data.options();
+  const DataOptions options = arguments.data.options();
   Example example{.classes = options.classes};
   const auto labels = train::remembered_labels(train::remembered_by(*ir::module_of(graph)));
   if (example.classes.empty() && !labels.empty()) example.classes = labels[0].classes;
@@ -55,23 +57,23 @@ Example read_example(const Graph& graph, const Arguments& arguments, const Tenso
     }
     return example;
   }
-  options.test = true;
-  options.labelled = false;
-  options.outputs = {of};
-  options.input = inputs.data_input;
-  options.feeds = inputs.feeds;
-  const Dataset data = load_with_notes(inputs.data, graph, options);
+  const Dataset data = load_unlabelled(inputs, graph, {of}, options);
   if (arguments.row >= data.size()) {
     fail("{}: there is no row {} among {}", inputs.data, arguments.row,
          counted(data.size(), "example"));
   }
+  for (const train::LabelFacts& facts : labels) {
+    const bool explained = train::output_for(*ir::module_of(graph), facts) == ir::value_of(of);
+    if (!explained || facts.scaling.empty() || options.scale == "none") continue;
+    example.classes = facts.columns;
+    example.scaling = facts.scaling;
+  }
   example.feeds = data.batch({arguments.row}).feeds;
-  const train::Examples& examples = data.examples();
+  const train::Examples& examples = train::examples_of(data);
   if (examples.name) example.place = examples.name(arguments.row);
   const Json::List& features = examples.preparation["features"].list();
   if (features.size() == 1) example.features = features[0]["columns"].texts();
-  const Json& pictures = examples.preparation["pictures"];
-  example.bgr = !pictures.is_null() && pictures["bgr"].flag();
+  example.bgr = examples.are_pictures() && examples.preparation["pictures"]["bgr"].flag();
   return example;
 }
 
@@ -89,10 +91,18 @@ Tensor read_baseline(const std::string& text) {
   if (text.empty()) return {};
   char* end = nullptr;
   const double number = std::strtod(text.c_str(), &end);
-  if (*end == '\0') return scalar(number, DType::kFloat64);
-  const NamedArrays arrays = load_arrays(text);
-  if (arrays.size() != 1) fail("{}: a baseline is one array, not {}", text, arrays.size());
-  return arrays[0].second;
+  return *end == '\0' ? scalar(number, DType::kFloat64) : read_array(text);
+}
+
+/// One example's explanation in its target's own units.
+Explanation unscaled(Explanation found, const train::Scaling& scaling) {
+  if (scaling.empty()) return found;
+  const int64_t target = found.targets.item<int64_t>() % std::ssize(scaling.scales);
+  found.attributions = found.attributions * scaling.scales[target];
+  for (Tensor* scores : {&found.scores, &found.baseline_scores}) {
+    if (scores->defined()) *scores = *scores * scaling.scales[target] + scaling.offsets[target];
+  }
+  return found;
 }
 
 void write_heat_map(const Example& example, const Tensor& attributions, const std::string& path) {
@@ -132,19 +142,19 @@ void run(const Arguments& arguments) {
   const auto value = [&](const std::string& name) { return name.empty() ? Tensor() : graph[name]; };
   const Tensor of =
       arguments.of.empty() ? train::default_output(*ir::module_of(graph)) : graph[arguments.of];
-  const bool paints = std::filesystem::path(arguments.output).extension() == ".png";
+  const bool paints = data::extension_of(arguments.output) == ".png";
   paints ? data::check_writable(arguments.output) : check_destination(arguments.output, 1);
   const Example example = read_example(graph, arguments, of);
-  const Explanation found = explain(graph, example.feeds,
-                                    {.method = arguments.method,
-                                     .output = value(arguments.of),
-                                     .target = target_of(arguments.target, example.classes),
-                                     .wrt = value(arguments.wrt),
-                                     .baseline = read_baseline(arguments.baseline),
-                                     .steps = arguments.steps,
-                                     .noise = arguments.noise,
-                                     .seed = static_cast<std::uint64_t>(arguments.seed),
-                                     .threads = arguments.common.threads});
+  const ExplainOptions options{.method = arguments.method,
+                               .output = value(arguments.of),
+                               .target = target_of(arguments.target, example.classes),
+                               .wrt = value(arguments.wrt),
+                               .baseline = read_baseline(arguments.baseline),
+                               .steps = arguments.steps,
+                               .noise = arguments.noise,
+                               .seed = static_cast<std::uint64_t>(arguments.seed),
+                               .threads = arguments.common.threads};
+  const Explanation found = unscaled(explain(graph, example.feeds, options), example.scaling);
   if (paints) {
     write_heat_map(example, found.attributions, arguments.output);
   } else if (!arguments.output.empty()) {

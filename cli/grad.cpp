@@ -70,12 +70,6 @@ void explain_zeros(const ir::Value* of, const ir::Values& wrt) {
   }
 }
 
-Array read_cotangent(const std::string& path) {
-  const NamedArrays arrays = load_arrays(path);
-  if (arrays.size() != 1) fail("{}: a cotangent is one array, not {}", path, arrays.size());
-  return ir::array_of(arrays[0].second);
-}
-
 /// A slice's cotangent, which is zero for the copies that fill it up.
 Array cotangent_for(const train::Slices& slices, int64_t slice, const ir::Value* of,
                     const Array& given) {
@@ -128,8 +122,7 @@ void export_derivatives(const Graph& graph, const Arguments& arguments, const ir
   }
   Tensors wrt;
   for (const auto& entry : named) wrt.push_back(ir::wrap(entry.second));
-  const Tensor weights =
-      arguments.cotangent.empty() ? Tensor() : ir::wrap(read_cotangent(arguments.cotangent));
+  const Tensor weights = arguments.cotangent.empty() ? Tensor() : read_array(arguments.cotangent);
   const Tensors results = derivatives(arguments, ir::wrap(of), wrt, weights);
   const std::string name = arguments.of.empty() ? ir::wrap(of).name() : arguments.of;
   ExportOptions options{.outputs = {{name, ir::wrap(of)}}};
@@ -167,8 +160,9 @@ void run(const Arguments& arguments) {
   const std::vector<runtime::Feed> feeds =
       feeds_for_run(graph, read_inputs(graph, arguments.inputs, {of}, false).feeds);
 
-  const Array cotangent = arguments.cotangent.empty() ? Array::scalar(1, DType::kFloat32)
-                                                      : read_cotangent(arguments.cotangent);
+  const Array cotangent = arguments.cotangent.empty()
+                              ? Array::scalar(1, DType::kFloat32)
+                              : ir::array_of(read_array(arguments.cotangent));
   const Tensor weights = ir::placeholder(*module, {of->type.dtype});
   ir::Values fetches;
   for (const Tensor& gradient : derivatives(arguments, ir::wrap(of), ir::wrap(wrt), weights)) {

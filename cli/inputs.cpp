@@ -9,7 +9,7 @@
 #include "output.h"
 #include "tensor/fail.h"
 #include "train/assembly.h"
-#include "train/stepper.h"
+#include "train/step.h"
 
 namespace pullback::cli {
 namespace {
@@ -210,6 +210,12 @@ Inputs read_inputs(const Graph& graph, const std::vector<std::string>& arguments
 }
 
 std::vector<runtime::Feed> feeds_for_run(const Graph& graph, const Feeds& feeds) {
+  if (!feeds.empty() && !train::remembered_by(*ir::module_of(graph))["scaling"].is_null()) {
+    note(
+        "the model was trained on scaled columns, but these numbers are fed and returned as they "
+        "are; "
+        "`pullback convert --fold-scale` makes one that takes the table's units");
+  }
   train::Step step{train::resolve(*ir::module_of(graph), feeds)};
   const int64_t rows = step.rows();
   for (runtime::Feed& feed : step.feeds) feed.datum = train::filled_out(feed, rows);
@@ -227,6 +233,22 @@ std::vector<std::pair<std::string, const ir::Value*>> named_values(
   for (const ir::Value* value : names.empty() ? otherwise : ir::Values())
     add(module.name_of(value), value);
   return values;
+}
+
+Tensor read_array(const std::string& path) {
+  const NamedArrays arrays = load_arrays(path);
+  if (arrays.size() != 1) fail("{}: it holds {} arrays, not one", path, arrays.size());
+  return arrays[0].second;
+}
+
+Dataset load_unlabelled(const Inputs& inputs, const Graph& graph, const Tensors& outputs,
+                        DataOptions options) {
+  options.test = true;
+  options.labelled = false;
+  options.outputs = outputs;
+  options.input = inputs.data_input;
+  options.feeds = inputs.feeds;
+  return load_with_notes(inputs.data, graph, options);
 }
 
 Dataset load_with_notes(const std::string& path, const Graph& graph, const DataOptions& options) {

@@ -44,6 +44,13 @@ std::vector<runtime::Feed> feeds_for_run(const Graph& graph, const Feeds& feeds)
 std::vector<std::pair<std::string, const ir::Value*>> named_values(
     const Graph& graph, const std::vector<std::string>& names, const ir::Values& otherwise);
 
+/// The one array in a file.
+Tensor read_array(const std::string& path);
+
+/// The examples in `inputs.data`, without labels, for computing `outputs`.
+Dataset load_unlabelled(const Inputs& inputs, const Graph& graph, const Tensors& outputs,
+                        DataOptions options);
+
 /// `load_dataset`, with its notes printed.
 Dataset load_with_notes(const std::string& path, const Graph& graph, const DataOptions& options);
 

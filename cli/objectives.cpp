@@ -31,6 +31,14 @@ std::string likely_loss(const Tensor& output, const train::LabelFacts& labels) {
   return labels.distributions ? "cross_entropy" : "binary_cross_entropy";
 }
 
+/// The one output that the model was last trained on, or else the default.
+Tensor usual_output(ir::Module& module) {
+  const std::vector<train::LabelFacts> known =
+      train::remembered_labels(train::remembered_by(module));
+  const ir::Value* trained = known.size() == 1 ? train::output_for(module, known[0]) : nullptr;
+  return trained != nullptr ? ir::wrap(trained) : train::default_output(module);
+}
+
 /// Entry `i` of a list that has one for each output, or one for all.
 template <class T>
 T entry_for(const std::vector<T>& list, size_t i, size_t count, const char* option,
@@ -40,6 +48,27 @@ T entry_for(const std::vector<T>& list, size_t i, size_t count, const char* opti
         fmt::format("{} has {} entries for {}", option, list.size(), counted(count, "label")));
   }
   return list.empty() ? otherwise : list[std::min(i, list.size() - 1)];
+}
+
+Json to_json(const Objective& objective, const Evaluation& evaluation, bool curves) {
+  Json::Members members{{"output", objective.output.name()},
+                        {"loss_name", objective.loss.name()},
+                        {"examples", evaluation.examples}};
+  members.insert(members.end(), evaluation.measures.begin(), evaluation.measures.end());
+  members.emplace_back("names", evaluation.names);
+  members.emplace_back("details",
+                       Json::Members(evaluation.details.begin(), evaluation.details.end()));
+  if (!evaluation.confusion.empty()) members.emplace_back("confusion", evaluation.confusion);
+  if (!evaluation.reliability.empty()) members.emplace_back("reliability", evaluation.reliability);
+  Json::List points;
+  for (const Evaluation::Curve& curve : evaluation.curves) {
+    points.push_back(Json::object({{"thresholds", curve.thresholds},
+                                   {"false_alarm_rate", curve.false_alarm_rate},
+                                   {"recall", curve.recall},
+                                   {"precision", curve.precision}}));
+  }
+  if (curves && !points.empty()) members.emplace_back("curves", points);
+  return members;
 }
 
 }  // namespace
@@ -69,7 +98,9 @@ void ObjectiveFlags::add_to(Command& command, bool training) {
       .option("--label-smoothing", loss_options.label_smoothing, "X",
               "The share spread over all classes")
       .at_least(0);
-  command.option("--ignore-index", loss_options.ignore_index, "N", "A label that does not count");
+  command.option("--ignore-index", loss_options.ignore_index, "N",
+                 "A label that does not count; for ctc, the blank");
+  command.option("--delta", loss_options.delta, "X", "Where huber turns into a line (default: 1)");
   command.option("--scores", scores, "KIND", "The output holds logits, or probabilities")
       .one_of({"logits", "probabilities"});
   command.option("--top-k", top_k, "N", "For the top-k accuracy").at_least(1);
@@ -99,7 +130,7 @@ DataOptions ObjectiveFlags::data_options(const Graph& graph) const {
   }
   const size_t remembered = train::remembered_labels(train::remembered_by(module)).size();
   if (options.outputs.empty() && std::max(options.labels.size(), remembered) <= 1) {
-    options.outputs = {train::default_output(module)};
+    options.outputs = {usual_output(module)};
   }
   if (const std::optional<train::StoredLoss> stored = stored_loss(graph)) {
     options.labelled = stored->labels() != nullptr;
@@ -118,7 +149,7 @@ std::vector<Objective> ObjectiveFlags::objectives(const Graph& graph,
   if (stored_loss(graph)) {
     return {{std::string(train::kStoredLoss), train::default_output(*ir::module_of(graph))}};
   }
-  const std::vector<train::LabelFacts>& labels = examples.examples().labels;
+  const std::vector<train::LabelFacts>& labels = train::examples_of(examples).labels;
   if (outputs.size() > labels.size()) throw UsageError("give one --label for each --output");
   const Tensors candidates = outputs.empty() ? graph.outputs() : named_outputs(graph);
   std::vector<Objective> chosen;
@@ -127,7 +158,7 @@ std::vector<Objective> ObjectiveFlags::objectives(const Graph& graph,
     if (!labels[i].output.empty() && i >= outputs.size()) {
       output = graph[labels[i].output];
     } else if (outputs.empty() && labels.size() == 1) {
-      output = train::default_output(*ir::module_of(graph));
+      output = usual_output(*ir::module_of(graph));
     } else if (candidates.size() == labels.size()) {
       output = candidates[i];
     } else {
@@ -143,7 +174,7 @@ std::vector<Objective> ObjectiveFlags::objectives(const Graph& graph,
       fail("{}: the labels are names of classes, but {} needs numbers", path, name);
     }
     // Among several losses, these options are for those that take them.
-    const bool plain = labels.size() > 1 && task != Task::kClasses;
+    const bool plain = labels.size() > 1 && task != Task::kClasses && task != Task::kSequences;
     chosen.push_back({Loss(name, plain ? LossOptions() : loss_options), output,
                       scores.empty() || plain ? std::nullopt : std::optional(scores == "logits"),
                       entry_for(loss_weights, i, labels.size(), "--loss-weights", 1.0)});
@@ -158,7 +189,7 @@ std::string describe(const Objective& objective) {
       train::describe(ir::value_of(objective.output)));
   const Task task = name.empty() ? Task::kOther : train::formula_named(name).task;
   const Head head = train::head_of(objective.output);
-  if ((task != Task::kClasses && task != Task::kBinary) || objective.from_logits == true)
+  if (task == Task::kRegression || task == Task::kOther || objective.from_logits == true)
     return text;
   constexpr const char* kLast[] = {"ArgMax", "Softmax", "LogSoftmax", "Sigmoid"};
   if (head.kind == Head::kNone && !head.argmax) return text;
@@ -183,22 +214,22 @@ std::string measure_text(std::string_view name, double value) {
                                     : fmt::format("{:#.4g}", value);
 }
 
-Json to_json(const Objective& objective, const Evaluation& evaluation) {
-  Json::Members members{{"output", objective.output.name()},
-                        {"loss_name", objective.loss.name()},
-                        {"examples", evaluation.examples}};
-  members.insert(members.end(), evaluation.measures.begin(), evaluation.measures.end());
-  members.emplace_back("names", evaluation.names);
-  members.emplace_back("details",
-                       Json::Members(evaluation.details.begin(), evaluation.details.end()));
-  if (!evaluation.confusion.empty()) members.emplace_back("confusion", evaluation.confusion);
-  if (!evaluation.reliability.empty()) members.emplace_back("reliability", evaluation.reliability);
-  return members;
+Table details_of(const Evaluation& evaluation) {
+  Table table{{""}};
+  for (const auto& entry : evaluation.details) table[0].push_back(entry.first);
+  for (size_t i = 0; i < evaluation.names.size(); ++i) {
+    table.push_back({evaluation.names[i]});
+    for (const auto& [name, values] : evaluation.details)
+      table.back().push_back(measure_text(name, values[i]));
+  }
+  return table;
 }
 
-Json to_json(const std::vector<Objective>& objectives, const std::vector<Evaluation>& results) {
+Json to_json(const std::vector<Objective>& objectives, const std::vector<Evaluation>& results,
+             bool curves) {
   Json::List all;
-  for (size_t i = 0; i < results.size(); ++i) all.push_back(to_json(objectives[i], results[i]));
+  for (size_t i = 0; i < results.size(); ++i)
+    all.push_back(to_json(objectives[i], results[i], curves));
   Json json = all[0];
   if (all.size() > 1) json.set("outputs", all);
   return json;

@@ -45,8 +45,11 @@ std::vector<Evaluation> evaluate_visibly(const Graph& graph, const Dataset& data
 
 /// A measure as people read it: a share as a percentage.
 std::string measure_text(std::string_view name, double value);
-Json to_json(const Objective& objective, const Evaluation& evaluation);
 /// The first objective's results, with those of all under "outputs" if there are several.
-Json to_json(const std::vector<Objective>& objectives, const std::vector<Evaluation>& results);
+Json to_json(const std::vector<Objective>& objectives, const std::vector<Evaluation>& results,
+             bool curves = false);
+
+/// Each class's or target's measures, under a row of their names.
+Table details_of(const Evaluation& evaluation);
 
 }  // namespace pullback::cli

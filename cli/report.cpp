@@ -5,43 +5,15 @@
 #include <numeric>
 
 #include "data/picture.h"
+#include "html.h"
 #include "objectives.h"
 
 namespace pullback::cli {
 namespace {
 
-constexpr std::string_view kStyle = R"(
-:root { color-scheme: light dark; --line: #8884; --blue: #2f6fd0; --orange: #d9730d }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 860px; margin: 2em auto; padding: 0 1em }
-h1 { font-size: 1.5em; overflow-wrap: anywhere } h2 { font-size: 1.15em; margin-top: 2em }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums } .wide { overflow-x: auto }
-td, th { padding: .25em .8em; border-bottom: 1px solid var(--line); text-align: right }
-td:first-child, th:first-child, .words td, .words th { text-align: left; overflow-wrap: anywhere }
-.matrix td, .matrix th { padding: .25em .5em; border: 0 } li { overflow-wrap: anywhere }
-svg { max-width: 100% } svg text { font-size: 12px; fill: currentColor } img { display: block }
-)";
+using namespace html;
 
-std::string escaped(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    const bool special = std::string_view("&<>\"'").find(c) != std::string_view::npos;
-    result += special ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
-  }
-  return result;
-}
-
-std::string row_of(const std::vector<std::string>& cells, std::string_view tag = "td") {
-  std::string html = "<tr>";
-  for (const std::string& cell : cells) html += fmt::format("<{0}>{1}</{0}>", tag, escaped(cell));
-  return html + "</tr>\n";
-}
-
-std::string section(std::string_view title, std::string_view style, const std::string& rows) {
-  return fmt::format("<h2>{}</h2>\n<div class=\"wide\"><table class=\"{}\">\n{}</table></div>\n",
-                     escaped(title), style, rows);
-}
-
-using Points = std::vector<std::pair<double, double>>;
+constexpr size_t kMostClasses = 40;
 
 /// The steps' losses by epoch, averaged down to a few hundred points.
 Points training_curve(const History& history) {
@@ -59,56 +31,46 @@ Points training_curve(const History& history) {
   return points;
 }
 
-std::string loss_chart(const Report& report) {
-  const History& history = report.history;
+std::string loss_chart(const History& history) {
   if (history.epochs.empty()) return "";
-  const Points training = training_curve(history);
-  Points validation;
+  std::vector<Line> lines{{"training", training_curve(history)}, {"validation", {}}};
   for (size_t i = 0; i < history.epochs.size(); ++i) {
-    if (const auto& loss = history.epochs[i].validation_loss) validation.emplace_back(i + 1, *loss);
+    if (const auto& loss = history.epochs[i].validation_loss)
+      lines[1].points.emplace_back(i + 1, *loss);
   }
-  double low = 0;
-  double high = 1e-30;
-  for (const Points& points : {training, validation}) {
-    for (const auto& point : points) {
-      low = std::min(low, point.second);
-      high = std::max(high, point.second);
+  if (lines[1].points.empty()) lines.pop_back();
+  return "<h2>Loss</h2>\n" + chart(lines, "epoch", "loss", 830) + legend(lines);
+}
+
+/// The ROC and precision-recall curves of the first classes; of two, only the second counts.
+std::string curves(const Evaluation& evaluation) {
+  std::vector<Line> roc;
+  std::vector<Line> precision;
+  const size_t count = evaluation.curves.size();
+  size_t i = count == 2 && !evaluation.confusion.empty() ? 1 : 0;
+  for (; i < count && roc.size() < kMostLines; ++i) {
+    const Evaluation::Curve& curve = evaluation.curves[i];
+    if (curve.recall.empty()) continue;
+    roc.push_back({evaluation.names[i], {{0, 0}}});
+    precision.emplace_back();
+    for (size_t j = 0; j < curve.recall.size(); ++j) {
+      roc.back().points.emplace_back(curve.false_alarm_rate[j], curve.recall[j]);
+      precision.back().points.emplace_back(curve.recall[j], curve.precision[j]);
     }
   }
-  // The four steps of the grid are round numbers.
-  const double unit = std::pow(10, std::floor(std::log10((high - low) / 4)));
-  high = low + 4 * unit * std::ceil((high - low) / 4 / unit);
-  const auto epochs = static_cast<int64_t>(history.epochs.size());
-  const auto x = [&](double epoch) { return 70 + 740 * epoch / static_cast<double>(epochs); };
-  const auto y = [&](double loss) { return 260 - 230 * (loss - low) / (high - low); };
-  std::string svg;
-  for (int i = 0; i <= 4; ++i) {
-    const double loss = low + (high - low) * i / 4;
-    svg += fmt::format(
-        R"svg(<path d="M70 {0:.1f}H810" stroke="var(--line)"/><text x="62" y="{0:.1f}" dy="4" text-anchor="end">{1:.3g}</text>)svg",
-        y(loss), loss);
+  if (roc.empty()) return "";
+  return fmt::format("<h2>ROC and precision-recall curves{}</h2>\n", i < count ? ", in part" : "") +
+         chart(roc, "false alarm rate", "recall", 410) +
+         chart(precision, "recall", "precision", 410) + legend(roc);
+}
+
+std::string calibration(const Evaluation& evaluation) {
+  std::vector<Line> lines{{"measured", {}}, {"ideal", {{0, 0}, {1, 1}}}};
+  for (const std::vector<double>& bin : evaluation.reliability) {
+    if (bin[0] > 0) lines[0].points.emplace_back(bin[1], bin[2]);
   }
-  for (int64_t epoch = 0; epoch <= epochs; epoch += divide_up(epochs, 10)) {
-    svg += fmt::format(R"(<text x="{:.1f}" y="278" text-anchor="middle">{}</text>)",
-                       x(static_cast<double>(epoch)), epoch);
-  }
-  const auto draw = [&](const Points& points, const char* colour, const char* name, int place) {
-    if (points.empty()) return;
-    std::string line;
-    for (const auto& [epoch, loss] : points) {
-      line += fmt::format("{:.1f},{:.1f} ", x(epoch), y(loss));
-      if (points.size() > 40) continue;
-      svg += fmt::format(R"svg(<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="var(--{})"/>)svg",
-                         x(epoch), y(loss), colour);
-    }
-    svg += fmt::format(
-        R"svg(<polyline points="{0}" fill="none" stroke="var(--{1})" stroke-width="1.5"/><text x="{3}" y="16" style="fill:var(--{1})">{2}</text>)svg",
-        line, colour, name, place);
-  };
-  draw(training, "blue", "training", 70);
-  draw(validation, "orange", "validation", 140);
-  return "<h2>Loss</h2>\n<svg viewBox=\"0 0 830 300\" role=\"img\" aria-label=\"Loss by epoch\">" +
-         svg + R"(<text x="440" y="296" text-anchor="middle">epoch</text></svg>)" + '\n';
+  if (lines[0].points.empty()) return "";
+  return "<h2>Calibration</h2>\n" + chart(lines, "confidence", "accuracy", 410) + legend(lines);
 }
 
 std::string measures(const std::string& title, const Evaluation* before, const Evaluation& after) {
@@ -121,19 +83,11 @@ std::string measures(const std::string& title, const Evaluation* before, const E
   return section(title, "", rows);
 }
 
-constexpr size_t kMostClasses = 40;
-
 std::string details(const Evaluation& evaluation) {
   if (evaluation.names.size() < 2 || evaluation.names.size() > 5 * kMostClasses) return "";
-  std::vector<std::string> cells{""};
-  for (const auto& entry : evaluation.details) cells.push_back(entry.first);
-  std::string rows = row_of(cells, "th");
-  for (size_t i = 0; i < evaluation.names.size(); ++i) {
-    cells = {evaluation.names[i]};
-    for (const auto& [name, values] : evaluation.details)
-      cells.push_back(measure_text(name, values[i]));
-    rows += row_of(cells);
-  }
+  std::string rows;
+  for (const auto& cells : details_of(evaluation))
+    rows += row_of(cells, rows.empty() ? "th" : "td");
   return section("In detail", "", rows);
 }
 
@@ -166,38 +120,13 @@ std::string confusion(const Evaluation& evaluation) {
                  "matrix", rows);
 }
 
-std::string base64(std::string_view bytes) {
-  constexpr std::string_view kDigits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (size_t i = 0; i < bytes.size(); i += 3) {
-    unsigned group = 0;
-    for (size_t j = i; j < i + 3; ++j)
-      group = group << 8 | (j < bytes.size() ? static_cast<unsigned char>(bytes[j]) : 0);
-    for (size_t j = 0; j < 4; ++j)
-      text += i + j <= bytes.size() ? kDigits[group >> (18 - 6 * j) & 63] : '=';
-  }
-  return text;
-}
-
-/// A small copy of a picture, as a BMP: a header, and then rows of BGR from the bottom up.
 std::string thumbnail(const std::string& path) {
-  constexpr std::int32_t kSide = 64;
+  constexpr int64_t kSide = 64;
   const Array picture = data::read_picture(path);
-  const Array small = data::resample(
-      picture, {0, 0, static_cast<double>(picture.shape[0]), static_cast<double>(picture.shape[1])},
-      kSide, kSide);
-  constexpr std::int32_t kHeader[] = {
-      54 + 3 * kSide * kSide, 0, 54, 40, kSide, kSide, 1 | 24 << 16, 0, 0, 0, 0, 0, 0};
-  std::string bytes = "BM" + std::string(reinterpret_cast<const char*>(kHeader), sizeof(kHeader));
-  for (int64_t y = kSide; y-- > 0;) {
-    for (int64_t x = 0; x < kSide; ++x) {
-      for (int64_t channel = 3; channel-- > 0;) {
-        bytes += static_cast<char>(std::lround(small.as<float>()[(y * kSide + x) * 3 + channel]));
-      }
-    }
-  }
-  return fmt::format("<td><img alt=\"\" src=\"data:image/bmp;base64,{}\"></td>", base64(bytes));
+  const data::Box whole{0, 0, static_cast<double>(picture.shape[0]),
+                        static_cast<double>(picture.shape[1])};
+  return "<td>" + image(clone(data::resample(picture, whole, kSide, kSide), DType::kUInt8)) +
+         "</td>";
 }
 
 std::string worst(const Evaluation& evaluation, bool pictures) {
@@ -215,25 +144,20 @@ std::string worst(const Evaluation& evaluation, bool pictures) {
 }  // namespace
 
 std::string to_html(const Report& report) {
-  std::string html = fmt::format(
-      "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
-      "<meta name=\"viewport\" content=\"width=device-width\">\n"
-      "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
-      "'unsafe-inline'; img-src data:\">\n"
-      "<title>{0}</title>\n<style>{1}</style>\n<h1>{0}</h1>\n<table class=\"words\">\n",
-      escaped(report.title), kStyle);
-  for (const std::vector<std::string>& setting : report.settings) html += row_of(setting);
-  html += "</table>\n" + loss_chart(report);
+  std::string body = "<table class=\"words\">\n";
+  for (const std::vector<std::string>& setting : report.settings) body += row_of(setting);
+  body += "</table>\n" + loss_chart(report.history);
   for (size_t i = 0; i < report.after.size(); ++i) {
     const Evaluation& after = report.after[i];
     const std::string title = fmt::format("{}, on {}", report.objectives[i].output.name(),
                                           counted(after.examples, "example"));
-    html += measures(title, report.before.empty() ? nullptr : &report.before[i], after) +
-            details(after) + confusion(after) + worst(after, report.pictures);
+    body += measures(title, report.before.empty() ? nullptr : &report.before[i], after) +
+            details(after) + confusion(after) + curves(after) + calibration(after) +
+            worst(after, report.pictures);
   }
-  if (!report.notes.empty()) html += "<h2>The data</h2>\n<ul>\n";
-  for (const std::string& text : report.notes) html += fmt::format("<li>{}</li>\n", escaped(text));
-  return html + (report.notes.empty() ? "" : "</ul>\n") + "</html>\n";
+  if (!report.notes.empty()) body += "<h2>The data</h2>\n<ul>\n";
+  for (const std::string& text : report.notes) body += fmt::format("<li>{}</li>\n", escaped(text));
+  return page(report.title, body + (report.notes.empty() ? "" : "</ul>\n"));
 }
 
 }  // namespace pullback::cli

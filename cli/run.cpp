@@ -1,13 +1,12 @@
 #include <algorithm>
-#include <cmath>
-#include <cstring>
 
 #include "graph/access.h"
 #include "inputs.h"
 #include "output.h"
 #include "results.h"
 #include "tensor/fail.h"
-#include "train/stepper.h"
+#include "train/examples.h"
+#include "train/step.h"
 
 namespace pullback::cli {
 namespace {
@@ -96,8 +95,7 @@ void interpret(Results& results, ir::Module& module, const std::vector<std::stri
   for (size_t i = 0; i < results.arrays.size(); ++i) {
     auto& [name, array] = results.arrays[i];
     for (const train::LabelFacts& facts : labels) {
-      const ir::Value* value = facts.output.empty() ? ir::value_of(train::default_output(module))
-                                                    : module.find(facts.output);
+      const ir::Value* value = train::output_for(module, facts);
       if (value == nullptr || module.find(name) != value || array.rank() == 0 || array.size() == 0)
         continue;
       if (!facts.classes.empty()) {
@@ -126,13 +124,10 @@ void run(const Arguments& arguments) {
   runtime::Runner runner(module, {.threads = arguments.common.threads,
                                   .seed = arguments.seed,
                                   .time_limit = arguments.time_limit});
-  DataOptions options = arguments.data.options();
+  const DataOptions options = arguments.data.options();
 
   Results results;
   if (inputs.data.empty()) {
-    if (!train::remembered_by(*module)["scaling"].is_null()) {
-      note("the model was trained on scaled columns; arrays are fed and returned as they are");
-    }
     std::vector<runtime::Feed> feeds = feeds_for_run(graph, inputs.feeds);
     const std::vector<Datum> computed = train::run_in_slices(runner, feeds, values);
     for (size_t i = 0; i < names.size(); ++i) results.add(names[i], computed[i]);
@@ -140,18 +135,14 @@ void run(const Arguments& arguments) {
     return deliver(results, arguments.output, arguments.common.json);
   }
 
-  options.test = true;
-  options.labelled = false;
-  options.outputs = ir::wrap(values);
-  options.input = inputs.data_input;
-  options.feeds = inputs.feeds;
-  const Dataset data = load_with_notes(inputs.data, graph, options);
-  results = run_examples(runner, data.examples(), arguments.batch_size, names, values);
+  const Dataset data = load_unlabelled(inputs, graph, ir::wrap(values), options);
+  const train::Examples& examples = train::examples_of(data);
+  results = run_examples(runner, examples, arguments.batch_size, names, values);
   const bool by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
                           results.arrays[0].second.shape[0] == data.size();
-  if (by_example && !data.examples().preparation["pictures"].is_null()) {
+  if (by_example && examples.are_pictures()) {
     std::vector<std::string> files;
-    for (int64_t row = 0; row < data.size(); ++row) files.push_back(data.examples().name(row));
+    for (int64_t row = 0; row < data.size(); ++row) files.push_back(examples.name(row));
     results.leading.emplace_back("picture", files);
   }
   interpret(results, *module, options.classes, options.scale != "none");

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "convert.h"
 #include "data/arrays.h"
 #include "data/records.h"
 #include "graph/access.h"
@@ -52,6 +53,10 @@ class Training {
  private:
   [[nodiscard]] int64_t steps() const { return (training_->size() - 1) / flags_.batch_size + 1; }
 
+  [[nodiscard]] bool is_scaled() const {
+    return !train::examples_of(*training_).preparation["scaling"].is_null();
+  }
+
   void say(const std::string& name, const std::string& value) {
     tell("{:<11}{}\n", name + ':', value);
     settings_.push_back({name, value});
@@ -66,17 +71,18 @@ class Training {
     }
     if (report == flags_.output || same_file(report, flags_.common.model))
       fail("{}: the report would replace a model", report);
-    if (flags_.new_head && data::extension_of(flags_.output) != ".onnx") {
-      fail("{}: a model with a new head can only be written as ONNX, so the name must end in .onnx",
-           flags_.output);
+    if (flags_.changes_structure() && !is_onnx_path(flags_.output)) {
+      fail("{}: a model with {} can only be written as ONNX, so the name must end in .onnx",
+           flags_.output, flags_.new_head ? "a new head" : "its scaling folded in");
     }
     if (peers_.rank != 0) return;
-    data::check_writable(flags_.output, fs::is_directory(flags_.common.model) && !flags_.new_head);
+    data::check_writable(flags_.output,
+                         fs::is_directory(flags_.common.model) && !flags_.changes_structure());
     if (!report.empty()) data::check_writable(report);
   }
 
   void add_head() {
-    const std::vector<train::LabelFacts>& labels = training_->examples().labels;
+    const std::vector<train::LabelFacts>& labels = train::examples_of(*training_).labels;
     ObjectiveFlags& objective = flags_.objective;
     if (labels.size() != 1 || !labels[0].output.empty() || objective.outputs.size() > 1) {
       throw UsageError("--new-head makes one output, for one --label without a name");
@@ -127,6 +133,7 @@ class Training {
     DataOptions options = flags_.objective.data_options(graph_);
     options.new_classes = flags_.new_head;
     training_ = load_with_notes(flags_.objective.path, graph_, options);
+    if (flags_.fold_scale && !is_scaled()) throw UsageError("--fold-scale needs --scale");
     if (flags_.new_head) add_head();
     training_->describe_in(graph_);
     const std::optional<data::Numeral> share = data::parse_numeral(flags_.validation, '.');
@@ -161,7 +168,9 @@ class Training {
         .keep_best = flags_.keep_best,
         .checkpoint = flags_.checkpoint,
         .checkpoint_seconds = flags_.checkpoint_seconds,
-        .resume = flags_.resume};
+        .resume = flags_.resume,
+        .validate_every = flags_.validate_every,
+        .keep_checkpoints = flags_.keep_checkpoints};
   }
 
   [[nodiscard]] Trainer make_trainer(const optim::Schedule& rate, const Peers& peers = {}) const {
@@ -274,9 +283,15 @@ class Training {
   void finish(const std::vector<Evaluation>& before, const std::vector<Evaluation>& after,
               const History& history, double seconds) {
     if (lora_) lora_->merge();
-    original_.value_or(graph_).save(flags_.output);
+    const Graph tuned = original_.value_or(graph_);
+    (flags_.fold_scale ? fold_scale(tuned) : tuned).save(flags_.output);
+    if (is_scaled() && !flags_.fold_scale) {
+      note(
+          "other runtimes must scale the columns alike, unless --fold-scale puts that into the "
+          "model");
+    }
     const std::string remark = ir::module_of(graph_)->source->metadata("pullback.save_note");
-    if (!remark.empty() && !flags_.new_head) note(remark);
+    if (!remark.empty() && !flags_.changes_structure()) note(remark);
     double change = 0;
     for (size_t i = 0; i < after.size(); ++i)
       change += objectives_[i].weight * (after[i]["loss"] - before[i]["loss"]);
@@ -288,7 +303,7 @@ class Training {
     }
     if (!flags_.objective.report.empty()) {
       settings_.push_back({"measured on", where});
-      const bool pictures = !training_->examples().preparation["pictures"].is_null();
+      const bool pictures = train::examples_of(*training_).are_pictures();
       data::write_file(
           flags_.objective.report,
           to_html({fmt::format("{}, tuned from {}", flags_.output, flags_.common.model), settings_,

@@ -35,6 +35,8 @@ bool matches(const std::string& pattern, const ir::Value* value) {
 void TrainFlags::add_to(Command& command) {
   command.common(common);
   command.option("-o,--out", output, "TUNED", "Where to write the tuned model").required();
+  command.flag("--fold-scale", fold_scale,
+               "Put --scale into it, so that it takes the table's units");
   objective.add_to(command, true);
   command.group("Training");
   command.option("--epochs", epochs, "N", "Passes over the data (default: 3, more if it is small)")
@@ -64,10 +66,13 @@ void TrainFlags::add_to(Command& command) {
   command.group("Validation and checkpoints");
   command.option("--validation", validation, "PATH|FRACTION",
                  "Data to hold out (default: 0.1; 0 for none)");
+  command.option("--validate-every", validate_every, "N", "Epochs between validations").at_least(1);
   command.option("--patience", patience, "N", "Stop after N epochs that are no better").at_least(1);
   command.flag("--keep-best", keep_best, "Write the best epoch, not the last");
   command.option("--checkpoint", checkpoint, "DIR", "Save the state each epoch, and on Ctrl-C");
   command.option("--checkpoint-seconds", checkpoint_seconds, "X", "And this often").at_least(0);
+  command.option("--keep-checkpoints", keep_checkpoints, "N", "The newest to keep; 0 for all")
+      .at_least(0);
   command.flag("--resume", resume, "Go on from the newest checkpoint, if there is one");
   command.group("Transfer learning");
   command.option("--train", train, "PATTERN", "Train only the weights that match, as in \"fc.*\"");

@@ -13,6 +13,8 @@ namespace pullback::cli {
 struct TrainFlags {
   void add_to(Command& command);
 
+  /// Whether the tuned model has other nodes than the original.
+  [[nodiscard]] bool changes_structure() const { return new_head || fold_scale; }
   [[nodiscard]] optim::Optimizer make_optimizer(const optim::Schedule& rate) const;
   /// The rate over `updates` in all, and its description.
   [[nodiscard]] std::pair<optim::Schedule, std::string> make_schedule(double peak,
@@ -27,6 +29,7 @@ struct TrainFlags {
   Common common;
   ObjectiveFlags objective;
   std::string output;
+  bool fold_scale = false;
 
   std::optional<int64_t> epochs;
   int64_t batch_size = 32;
@@ -46,10 +49,12 @@ struct TrainFlags {
   double clip_value = 0;
 
   std::string validation;
+  int64_t validate_every = 1;
   int64_t patience = 0;
   bool keep_best = false;
   std::string checkpoint;
   double checkpoint_seconds = FitOptions().checkpoint_seconds;
+  int64_t keep_checkpoints = FitOptions().keep_checkpoints;
   bool resume = false;
 
   std::vector<std::string> train;

@@ -15,8 +15,9 @@
 namespace pullback {
 
 namespace train {
+struct Access;
 struct Examples;
-}
+}  // namespace train
 
 using NamedArrays = std::vector<std::pair<std::string, Tensor>>;
 
@@ -124,11 +125,10 @@ class Dataset {
   /// writes them into an ONNX file's metadata, and beside a file of another format.
   void describe_in(Graph& graph) const;
 
-  /// For the library's own use.
-  explicit Dataset(train::Examples examples);
-  [[nodiscard]] const train::Examples& examples() const { return *examples_; }
-
  private:
+  friend struct train::Access;
+  explicit Dataset(train::Examples examples);
+
   std::shared_ptr<const train::Examples> examples_;
 };
 
@@ -137,5 +137,9 @@ class Dataset {
 /// on the disk.
 Dataset load_dataset(const std::filesystem::path& path, const Graph& graph,
                      const DataOptions& options = {});
+
+/// A copy of `graph` that does the scaling that it remembers itself, so that it takes features and
+/// gives targets in the table's own units, in any runtime. The copy saves as ONNX.
+Graph fold_scale(const Graph& graph);
 
 }  // namespace pullback

@@ -21,6 +21,15 @@ struct Evaluation {
     std::string prediction;
   };
 
+  /// The ROC and precision-recall curves of one class, by falling threshold. A probability that
+  /// reaches the threshold says yes. There are at most 201 points, each of them exact.
+  struct Curve {
+    std::vector<double> thresholds;
+    std::vector<double> false_alarm_rate;
+    std::vector<double> recall;
+    std::vector<double> precision;
+  };
+
   /// One of `measures`.
   double operator[](std::string_view measure) const;
 
@@ -40,6 +49,8 @@ struct Evaluation {
   std::vector<std::vector<double>> reliability;
   /// The examples with the largest losses, worst first.
   std::vector<Example> worst;
+  /// One for each class; it is empty if its areas are undefined.
+  std::vector<Curve> curves;
 };
 
 /// Measures probabilities, [examples, classes], against the right classes, [examples]. If the

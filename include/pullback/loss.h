@@ -16,7 +16,8 @@ struct LossOptions {
   std::vector<double> class_weights = {};
   /// The share of each label that is spread evenly over all classes.
   double label_smoothing = 0;
-  /// An integer label that does not count, such as that of padding.
+  /// An integer label that does not count, such as that of padding. For `ctc` it is the blank,
+  /// which also pads the labels; 0 by default.
   std::optional<std::int64_t> ignore_index = {};
   /// Where `huber` turns from a square into a line; 1 by default.
   std::optional<double> delta = {};

@@ -6,8 +6,9 @@
 #include <memory>
 
 namespace pullback::train {
+struct Access;
 struct Method;
-}
+}  // namespace pullback::train
 
 // Optimizers and schedules for a `Trainer`. The formulas and defaults are PyTorch's, except that
 // every rate that PyTorch leaves open is 1e-3.
@@ -70,14 +71,12 @@ struct Moments {
 /// A rule and its settings. The state that the rule needs belongs to the trainer, so one optimizer
 /// can serve several.
 class Optimizer {
- public:
-  /// For the library's own use.
-  [[nodiscard]] const train::Method& method() const { return *method_; }
-
  protected:
   explicit Optimizer(const train::Method& method);
 
  private:
+  friend struct train::Access;
+
   std::shared_ptr<const train::Method> method_;
 };
 

@@ -16,7 +16,8 @@ namespace pullback {
 
 namespace train {
 class Stepper;
-}
+struct Access;
+}  // namespace train
 
 /// Parameters that have an optimizer of their own.
 struct ParameterGroup {
@@ -98,7 +99,7 @@ struct FitOptions {
   /// End with the weights of the epoch that had the lowest validation loss.
   bool keep_best = false;
   /// A folder that gets a checkpoint after each epoch, every `checkpoint_seconds`, and when a
-  /// callback stops the training or throws. The newest two are kept.
+  /// callback stops the training or throws.
   std::filesystem::path checkpoint = {};
   double checkpoint_seconds = 180;
   /// Go on from the newest whole checkpoint, if there is one.
@@ -106,6 +107,10 @@ struct FitOptions {
   /// Either returns false to stop the training.
   std::function<bool(const Progress&)> on_step = {};
   std::function<bool(const History&)> on_epoch = {};
+  /// The epochs from one validation to the next. The last epoch is validated too.
+  std::int64_t validate_every = 1;
+  /// How many of the newest checkpoints stay; 0 means all.
+  std::int64_t keep_checkpoints = 2;
 };
 
 /// Trains the weights of a graph in place: its sessions see them, and `save` writes them. A graph
@@ -133,10 +138,9 @@ class Trainer {
   /// A sentence for each op that keeps the gradient from weights that would otherwise be trained.
   [[nodiscard]] const std::vector<std::string>& warnings() const;
 
-  /// For the library's own use.
-  [[nodiscard]] train::Stepper& stepper() const { return *stepper_; }
-
  private:
+  friend struct train::Access;
+
   std::shared_ptr<train::Stepper> stepper_;
 };
 

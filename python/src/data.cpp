@@ -1,4 +1,4 @@
-// Files of arrays, data sets and evaluation.
+// Files of arrays, and data sets.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -9,7 +9,6 @@
 #include "bindings.h"
 #include "feeds.h"
 #include "graph/access.h"
-#include "pullback/evaluation.h"
 #include "tensor/fail.h"
 #include "training.h"
 
@@ -19,7 +18,6 @@ namespace {
 using Names = std::vector<std::string>;
 using Numbers = std::vector<double>;
 using Path = std::filesystem::path;
-using AnyDict = nb::typed<nb::dict, nb::str, nb::any>;
 
 /// Data that keeps its dtype, and `None` as undefined.
 Tensor data_from(nb::handle object) {
@@ -70,13 +68,6 @@ Names names_from(nb::handle object) {
     names.push_back(Convert<std::string>::from(name));
   }
   return names;
-}
-
-template <class Entries>
-AnyDict to_dict(const Entries& entries) {
-  nb::dict dict;
-  for (const auto& entry : entries) dict[nb::cast(entry.first)] = nb::cast(entry.second);
-  return nb::borrow<AnyDict>(dict);
 }
 
 nb::object to_python(const Batch& batch) {
@@ -139,7 +130,14 @@ void bind_dataset(nb::module_& module) {
           },
           nb::kw_only(), "preset"_a = "", "size"_a = nb::tuple(), "center_crop"_a = nb::none(),
           "range"_a = nb::tuple(), "mean"_a = nb::tuple(), "std"_a = nb::tuple(),
-          "bgr"_a = nb::none(), "flip"_a = false, "random_crop"_a = false);
+          "bgr"_a = nb::none(), "flip"_a = false, "random_crop"_a = false)
+      .def("__repr__", [](const PictureOptions& o) {
+        return nb::str(
+                   "PictureOptions(preset={!r}, size={}, center_crop={}, range={}, mean={}, "
+                   "std={}, bgr={}, flip={}, random_crop={})")
+            .format(o.preset, o.size, o.center_crop, o.range, o.mean, o.std, o.bgr, o.flip,
+                    o.random_crop);
+      });
   nb::class_<Dataset>(module, "Dataset", "Examples to train or evaluate on.")
       .def(
           "__init__",
@@ -151,6 +149,12 @@ void bind_dataset(nb::module_& module) {
           "feeds"_a, "labels"_a = nb::none(), "mask"_a = nb::none(),
           "Arrays with a row for each example. For several losses, `labels` is a tuple.")
       .def("__len__", &Dataset::size)
+      .def("__repr__",
+           [](const Dataset& data) {
+             const size_t classes = data.classes().size();
+             return fmt::format("<Dataset of {} examples{}>", data.size(),
+                                classes > 0 ? fmt::format(" in {} classes", classes) : "");
+           })
       .def(
           "batch",
           [](const Dataset& data, const Shape& rows) {
@@ -173,76 +177,13 @@ void bind_dataset(nb::module_& module) {
       "pictures"_a = nb::none(),
       "Reads a table, arrays or a folder of pictures, and fits it to the inputs of `graph`.\n\n"
       "The options are those of `pullback train`. Large data stays on the disk.");
-}
-
-nb::any evaluate_any(const Graph& graph, nb::handle data, nb::handle loss, nb::handle output,
-                     std::optional<bool> from_logits, int64_t batch_size, int64_t top_k,
-                     std::optional<int> threads) {
-  const std::vector<Objective> objectives = objectives_from(graph, loss, output, from_logits);
-  Tensors outputs;
-  for (const Objective& objective : objectives) outputs.push_back(objective.output);
-  const Dataset examples = dataset_from(data, outputs);
-  std::vector<Evaluation> results;
-  {
-    const nb::gil_scoped_release unlocked;
-    results = evaluate(graph, examples, objectives,
-                       {batch_size, top_k, threads.value_or(0), [](int64_t) { check_signals(); }});
-  }
-  const bool several = nb::isinstance<nb::dict>(loss) || nb::isinstance<nb::list>(loss) ||
-                       nb::isinstance<nb::tuple>(loss);
-  return nb::borrow<nb::any>(several ? nb::cast(results) : nb::cast(results[0]));
-}
-
-void bind_evaluation(nb::module_& module) {
-  nb::class_<Evaluation>(module, "Evaluation", "How good an output is.")
-      .def(
-          "__getitem__", [](const Evaluation& all, const std::string& name) { return all[name]; },
-          "One of `measures`.")
-      .def("__repr__",
-           [](const Evaluation& all) {
-             return nb::str("<Evaluation {}>").format(to_dict(all.measures));
-           })
-      .def_ro("examples", &Evaluation::examples)
-      .def_prop_ro(
-          "measures", [](const Evaluation& all) { return to_dict(all.measures); },
-          "Numbers by name, such as \"loss\", \"accuracy\" or \"rmse\". An undefined one is NaN.")
-      .def_ro("names", &Evaluation::names, "The classes or targets.")
-      .def_prop_ro(
-          "details", [](const Evaluation& all) { return to_dict(all.details); },
-          "Measures with a number for each of `names`.")
-      .def_ro("confusion", &Evaluation::confusion,
-              "How many examples of each class (the row) were taken for each class.")
-      .def_ro("reliability", &Evaluation::reliability,
-              "For each tenth of confidence: the count, the mean confidence and the accuracy.")
-      .def_prop_ro(
-          "worst",
-          [](const Evaluation& all) {
-            Shape rows;
-            for (const Evaluation::Example& example : all.worst) rows.push_back(example.row);
-            return rows;
-          },
-          "The positions of the examples with the largest losses, worst first.");
   module.def(
-      "evaluate", evaluate_any, "graph"_a, "data"_a, "loss"_a, nb::kw_only(),
-      "output"_a = nb::none(), "from_logits"_a = nb::none(), "batch_size"_a = 64, "top_k"_a = 5,
-      "threads"_a = nb::none(),
-      "Runs `graph` on all of `data`, and gives an `Evaluation`, or a list for several losses.\n\n"
-      "`data` and `loss` are as for a `Trainer`.");
-  module.def(
-      "measure_classes",
-      [](nb::handle probabilities, nb::handle labels, int64_t top_k) {
-        return measure_classes(Convert<Tensor>::from(probabilities), Convert<Tensor>::from(labels),
-                               top_k);
-      },
-      "probabilities"_a, "labels"_a, nb::kw_only(), "top_k"_a = 5,
-      "Measures probabilities against the right classes, or against a 0 or 1 for each.");
-  define(module, "measure_values", measure_values,
-         "Measures predictions against labels of the same shape.", "predictions"_a, "labels"_a);
+      "fold_scale", fold_scale, "graph"_a,
+      "A copy that does the scaling that `graph` remembers itself, so that it takes features\n"
+      "and gives targets in the table's own units. The copy saves as ONNX.");
 }
 
 }  // namespace
-
-void check_signals() { (*interruptible().poll)(); }
 
 Dataset dataset_from(nb::handle object, const Tensors& outputs) {
   if (nb::isinstance<Dataset>(object)) return nb::cast<Dataset>(object);
@@ -290,7 +231,6 @@ void bind_data(nb::module_& module) {
       "path"_a, "arrays"_a,
       "Writes .npz or .safetensors, or one array as .npy, whole or not at all.");
   bind_dataset(module);
-  bind_evaluation(module);
 }
 
 }  // namespace pullback::python

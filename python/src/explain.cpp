@@ -58,11 +58,9 @@ void bind_explain(nb::module_& module) {
       "baseline"_a = nb::none(), "steps"_a = nb::none(), "noise"_a = 0.15, "seed"_a = 0,
       "threads"_a = 0,
       "Says which parts of its input make a model give a score.\n\n"
-      "`method` is 'saliency', 'integrated_gradients', 'smoothgrad' or 'gradcam'. `output` holds "
-      "the\n"
-      "scores, by default the logits, and `target` chooses one, by default the largest. `wrt` is\n"
-      "the value to attribute to: by default the float input, or for Grad-CAM the last feature "
-      "map.\n"
+      "`method` is 'saliency', 'integrated_gradients', 'smoothgrad' or 'gradcam'. `output` holds\n"
+      "the scores, by default the logits, and `target` chooses one, by default the largest.\n"
+      "`wrt` is what to attribute to: the float input, or for Grad-CAM the last feature map.\n"
       "Integrated gradients start at `baseline` (zeros). `steps` counts their points, or\n"
       "SmoothGrad's copies, whose noise is `noise` times the input's range.");
   define(module, "heat_map", heat_map,

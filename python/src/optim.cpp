@@ -1,10 +1,14 @@
 #include "pullback/optim.h"
 
+#include <fmt/core.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 
 #include "bindings.h"
+#include "train/access.h"
+#include "train/method.h"
 
 namespace pullback::python {
 namespace {
@@ -21,7 +25,10 @@ void bind_schedules(nb::module_& module) {
            "This schedule, counting finished epochs where it counted updates.")
       .def("warm_up", &Schedule::warm_up, "steps"_a,
            "This schedule, times a factor that rises evenly to 1 over the first `steps` updates.")
-      .def("__call__", &Schedule::operator(), "step"_a, "epoch"_a = 0);
+      .def("__call__", &Schedule::operator(), "step"_a, "epoch"_a = 0,
+           "The rate after so many updates and epochs.")
+      .def("__repr__",
+           [](const Schedule& rate) { return fmt::format("<Schedule from {}>", rate(0)); });
   module.def("exponential", exponential, "rate"_a, "gamma"_a, "rate * gamma**t.");
   module.def("inverse", inverse, "rate"_a, "gamma"_a, "power"_a = 1.0,
              "rate / (1 + gamma * t)**power.");
@@ -83,8 +90,12 @@ void bind_optim(nb::module_& parent) {
       "`lr` is a number, a `Schedule` or a function of the step. `weight_decay` is an L2 penalty,\n"
       "or with `decoupled` shrinks the weights as AdamW does; `l1` is an L1 penalty.");
   bind_schedules(module);
-  const nb::class_<Optimizer> base(module, "Optimizer",
-                                   "A rule and its settings. Its state belongs to the trainer.");
+  nb::class_<Optimizer>(module, "Optimizer",
+                        "A rule and its settings. Its state belongs to the trainer.")
+      .def("__repr__", [](const Optimizer& optimizer) {
+        const train::Method& method = train::method_of(optimizer);
+        return fmt::format("<{} from the rate {}>", method.name, method.rate(0));
+      });
   bind_optimizer(
       module, "SGD", "Gradient descent, with or without momentum.", 1e-3,
       +[](const Schedule& lr, const Penalty& penalty, double momentum, bool nesterov) {

@@ -162,6 +162,11 @@ void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "Session",
                       "Runs a graph, keeping a plan for each combination of fetches and feed "
                       "shapes.\nAny number of threads may call `run` at once.")
+      .def("__repr__",
+           [](const Session& session) {
+             return nb::str("<Session of {!r}>")
+                 .format(ir::wrap(ir::runner_of(session).module().shared_from_this()));
+           })
       .def(
           "__init__",
           [](Session* self, const Graph& graph, std::optional<int> threads,

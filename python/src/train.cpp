@@ -12,7 +12,6 @@
 #include "bindings.h"
 #include "feeds.h"
 #include "graph/access.h"
-#include "pullback/transfer.h"
 #include "tensor/fail.h"
 #include "train/stepper.h"
 #include "training.h"
@@ -38,7 +37,7 @@ Loss loss_from(nb::handle object) {
 
 Tensors outputs_of(const Trainer& trainer) {
   Tensors outputs;
-  for (const train::Criterion& criterion : trainer.stepper().criteria) {
+  for (const train::Criterion& criterion : train::stepper_of(trainer).criteria) {
     outputs.push_back(criterion.objective().output);
   }
   return outputs;
@@ -47,12 +46,14 @@ Tensors outputs_of(const Trainer& trainer) {
 void construct(Trainer* self, const Graph& graph, nb::handle loss,
                const optim::Optimizer& optimizer, nb::handle parameters, nb::handle output,
                std::optional<bool> from_logits, std::optional<int> threads, std::uint64_t seed,
-               nb::handle groups, double clip_norm, double clip_value, int64_t accumulate) {
+               nb::handle groups, double clip_norm, double clip_value, int64_t accumulate,
+               const std::optional<Peers>& peers) {
   TrainerOptions options{.threads = threads.value_or(0),
                          .seed = seed,
                          .clip_norm = clip_norm,
                          .clip_value = clip_value,
-                         .accumulate = accumulate};
+                         .accumulate = accumulate,
+                         .peers = peers.value_or(Peers())};
   if (!parameters.is_none()) options.parameters = values_in(graph, parameters);
   for (const nb::handle group : groups) {
     if (!is_sequence(group) || nb::len(group) != 2 || !nb::isinstance<optim::Optimizer>(group[1])) {
@@ -71,7 +72,7 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss,
 
 // A tiny model's step takes microseconds, so it goes straight to the stepper.
 double step(const Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle mask) {
-  train::Stepper& stepper = trainer.stepper();
+  train::Stepper& stepper = train::stepper_of(trainer);
   BorrowedFeeds given(*stepper.module, feeds);
   const auto borrow_all = [&](nb::handle object) {
     std::vector<Array> arrays;
@@ -107,7 +108,8 @@ std::function<bool(const Report&)> callback(nb::handle function) {
 History fit(Trainer& trainer, nb::handle data, int64_t epochs, int64_t batch_size, bool shuffle,
             nb::handle validation, int64_t patience, bool keep_best,
             const std::optional<std::filesystem::path>& checkpoint, double checkpoint_seconds,
-            bool resume, nb::handle on_step, nb::handle on_epoch) {
+            bool resume, nb::handle on_step, nb::handle on_epoch, int64_t validate_every,
+            int64_t keep_checkpoints) {
   Dataset examples = dataset_from(data, outputs_of(trainer));
   FitOptions options{epochs,
                      batch_size,
@@ -119,15 +121,69 @@ History fit(Trainer& trainer, nb::handle data, int64_t epochs, int64_t batch_siz
                      checkpoint_seconds,
                      resume,
                      callback<Progress>(on_step),
-                     callback<History>(on_epoch)};
+                     callback<History>(on_epoch),
+                     validate_every,
+                     keep_checkpoints};
   if (nb::isinstance<nb::float_>(validation)) {
     std::tie(examples, options.validation) =
-        examples.split(nb::cast<double>(validation), trainer.stepper().options.seed);
+        examples.split(nb::cast<double>(validation), train::stepper_of(trainer).options.seed);
   } else if (!validation.is_none()) {
     options.validation = dataset_from(validation, outputs_of(trainer));
   }
   const nb::gil_scoped_release unlocked;
   return trainer.fit(examples, options);
+}
+
+nb::str loss_repr(const Loss& loss) {
+  if (loss.function()) return nb::str("Loss(<function>)");
+  const LossOptions& options = loss.options();
+  nb::list parts;
+  parts.append(nb::repr(nb::cast(loss.name())));
+  const auto add = [&](bool given, const char* name, const auto& value) {
+    if (given) parts.append(nb::str("{}={}").format(name, value));
+  };
+  add(!options.class_weights.empty(), "class_weights", options.class_weights);
+  add(options.label_smoothing != 0, "label_smoothing", options.label_smoothing);
+  add(options.ignore_index.has_value(), "ignore_index", options.ignore_index);
+  add(options.delta.has_value(), "delta", options.delta);
+  return nb::str("Loss({})").format(nb::str(", ").attr("join")(parts));
+}
+
+/// Such as "Epoch(loss=0.5, rate=0.001)", from the attributes of those names that are not `None`.
+auto repr_with(std::vector<const char*> names) {
+  return [names = std::move(names)](nb::handle self) {
+    nb::list parts;
+    for (const char* name : names) {
+      const nb::object value = self.attr(name);
+      if (!value.is_none()) parts.append(nb::str("{}={!r}").format(name, value));
+    }
+    return nb::str("{}({})").format(self.type().attr("__name__"),
+                                    nb::str(", ").attr("join")(parts));
+  };
+}
+
+void construct_peers(Peers* self, int rank, int count,
+                     const std::function<nb::object(nb::object)>& sum) {
+  new (self) Peers{rank, count, [sum](void* data, int64_t size, DType dtype) {
+                     const nb::gil_scoped_acquire held;
+                     const Array own = ir::array_of(Tensor::view(data, dtype, {size}));
+                     const nb::object total = as_array(sum(to_numpy(clone(own))));
+                     const Array added = borrow_array(total);
+                     if (added.shape != own.shape)
+                       fail("`sum` gave {} for {}", describe(added), describe(own));
+                     copy(added, own);
+                   }};
+}
+
+void bind_peers(nb::module_& module) {
+  nb::class_<Peers>(module, "Peers",
+                    "Processes that train one model, each on a part of every batch.")
+      .def("__init__", construct_peers, "rank"_a, "count"_a, "sum"_a,
+           "`sum(array)` returns the sum of that array over all of them, as mpi4py's\n"
+           "`comm.allreduce` does.")
+      .def("__repr__", repr_with({"rank", "count"}))
+      .def_ro("rank", &Peers::rank, "This one's number, from 0.")
+      .def_ro("count", &Peers::count, "How many there are.");
 }
 
 void bind_objectives(nb::module_& module) {
@@ -140,7 +196,8 @@ void bind_objectives(nb::module_& module) {
             new (self) Loss(name, {class_weights, label_smoothing, ignore_index, delta});
           },
           "name"_a, nb::kw_only(), "class_weights"_a = nb::tuple(), "label_smoothing"_a = 0.0,
-          "ignore_index"_a = nb::none(), "delta"_a = nb::none());
+          "ignore_index"_a = nb::none(), "delta"_a = nb::none())
+      .def("__repr__", loss_repr);
   module.def("loss_names", loss_names, "The losses that have names.");
   nb::class_<Objective>(module, "Objective", "A loss on one output, and its weight among several.")
       .def(
@@ -150,7 +207,13 @@ void bind_objectives(nb::module_& module) {
             new (self) Objective{loss_from(loss), output.value_or(Tensor()), from_logits, weight};
           },
           "loss"_a, nb::kw_only(), "output"_a = nb::none(), "from_logits"_a = nb::none(),
-          "weight"_a = 1.0);
+          "weight"_a = 1.0)
+      .def("__repr__", [](const Objective& one) {
+        const std::string output =
+            one.output.defined() ? fmt::format(" on \"{}\"", one.output.name()) : "";
+        return nb::str("<Objective {}{}, weight {}>")
+            .format(loss_repr(one.loss), output, one.weight);
+      });
 }
 
 void bind_reports(nb::module_& module) {
@@ -161,52 +224,26 @@ void bind_reports(nb::module_& module) {
       .def_ro("examples", &Progress::examples, "In this step.")
       .def_ro("loss", &Progress::loss, "Of this step.")
       .def_ro("mean_loss", &Progress::mean_loss, "Over this epoch so far.")
-      .def_ro("rate", &Progress::rate);
+      .def_ro("rate", &Progress::rate, "That of the last update.")
+      .def("__repr__", repr_with({"epoch", "step", "steps", "loss", "mean_loss", "rate"}));
   nb::class_<Epoch>(module, "Epoch", "One finished epoch.")
-      .def_ro("loss", &Epoch::loss)
+      .def_ro("loss", &Epoch::loss, "The mean over its examples.")
       .def_ro("rate", &Epoch::rate, "That of its last update.")
-      .def_ro("validation_loss", &Epoch::validation_loss)
-      .def_ro("validation_accuracy", &Epoch::validation_accuracy);
+      .def_ro("validation_loss", &Epoch::validation_loss, "`None` if it was not validated.")
+      .def_ro("validation_accuracy", &Epoch::validation_accuracy, "Only for classes.")
+      .def("__repr__", repr_with({"loss", "rate", "validation_loss", "validation_accuracy"}));
   nb::class_<History>(module, "History", "What `Trainer.fit` did.")
-      .def_ro("epochs", &History::epochs)
+      .def_ro("epochs", &History::epochs, "Those that were finished.")
       .def_ro("losses", &History::losses, "The loss of each step.")
       .def_ro("best_epoch", &History::best_epoch, "That with the lowest validation loss, from 0.")
       .def_ro("resumed_steps", &History::resumed_steps, "The steps that a checkpoint already held.")
       .def_ro("stopped_early", &History::stopped_early, "Whether `patience` ran out.")
-      .def_ro("interrupted", &History::interrupted, "Whether a callback ended the training.");
-}
-
-void bind_transfer(nb::module_& module) {
-  module.def(
-      "with_new_head",
-      [](const Graph& graph, int64_t width, nb::handle output, Argument<std::string> pool,
-         bool keep_activation) {
-        return with_new_head(
-            graph, width, {value_in(graph, output), pool.optional().value_or(""), keep_activation});
-      },
-      "graph"_a, "width"_a, nb::kw_only(), "output"_a = nb::none(), "pool"_a = nb::none(),
-      "keep_activation"_a = true,
-      "A copy whose only output comes from a new dense layer, `width` wide.\n\n"
-      "That replaces the classifier, or follows an encoder after `pool`, \"mean\" or \"cls\".\n"
-      "Its weights, \"head.weight\" and \"head.bias\", start at zero. The copy saves as ONNX.");
-  nb::class_<Lora>(module, "Lora",
-                   "A copy of a graph with two thin matrices beside each dense layer's weight.")
-      .def(
-          "__init__",
-          [](Lora* self, const Graph& graph, int64_t rank, nb::handle weights,
-             std::optional<double> alpha, std::uint64_t seed) {
-            LoraOptions options{.alpha = alpha, .seed = seed};
-            if (!weights.is_none()) options.weights = values_in(graph, weights);
-            new (self) Lora(graph, rank, options);
-          },
-          "graph"_a, "rank"_a, nb::kw_only(), "weights"_a = nb::none(), "alpha"_a = nb::none(),
-          "seed"_a = 0, "Their product is scaled by `alpha / rank`, by default 2.")
-      .def_prop_ro("graph", &Lora::graph, "The copy, in which every value keeps its name.")
-      .def_prop_ro(
-          "parameters", [](const Lora& lora) { return to_list(lora.parameters()); },
-          "The thin matrices.")
-      .def("merge", &Lora::merge, nb::call_guard<nb::gil_scoped_release>(),
-           "Gives the original graph what has been trained in the copy, the products added in.");
+      .def_ro("interrupted", &History::interrupted, "Whether a callback ended the training.")
+      .def("__repr__", [](const History& history) {
+        if (history.epochs.empty()) return nb::str("<History of no epochs>");
+        return nb::str("<History of {} epochs, ending in {!r}>")
+            .format(history.epochs.size(), nb::cast(history.epochs.back(), nb::rv_policy::copy));
+      });
 }
 
 }  // namespace
@@ -267,18 +304,25 @@ std::vector<nb::object> for_each_output(nb::handle object, const Tensors& output
 void bind_train(nb::module_& module) {
   bind_objectives(module);
   bind_reports(module);
+  bind_peers(module);
   bind_transfer(module);
+  bind_evaluation(module);
   nb::class_<Trainer>(module, "Trainer",
                       "Trains the weights of a graph in place. A step that fails changes nothing.")
       .def("__init__", construct, "graph"_a, "loss"_a, "optimizer"_a, nb::kw_only(),
            "parameters"_a = nb::none(), "output"_a = nb::none(), "from_logits"_a = nb::none(),
            "threads"_a = nb::none(), "seed"_a = 0, "groups"_a = nb::tuple(), "clip_norm"_a = 0.0,
-           "clip_value"_a = 0.0, "accumulate"_a = 1,
+           "clip_value"_a = 0.0, "accumulate"_a = 1, "peers"_a = nb::none(),
            "`loss` is a name, a `Loss` or a function of the output and the labels; for several\n"
-           "outputs, a dict of those or a list of `Objective`. `parameters` and `output` take "
-           "names\n"
-           "or tensors. `groups` lists pairs of parameters and their own optimizer. One update\n"
-           "averages `accumulate` steps.")
+           "outputs, a dict of those or a list of `Objective`. `parameters` and `output` take\n"
+           "names or tensors. `groups` lists pairs of parameters and their own optimizer. One\n"
+           "update averages `accumulate` steps, over all `peers`.")
+      .def("__repr__",
+           [](const Trainer& trainer) {
+             const train::Stepper& stepper = train::stepper_of(trainer);
+             return fmt::format("<Trainer of {} tensors with {}>", stepper.parameters.size(),
+                                stepper.methods[0].name);
+           })
       .def("step", step, "feeds"_a.none(), "labels"_a = nb::none(), "mask"_a = nb::none(),
            "Learns from one batch, and returns its mean loss before the update.\n\n"
            "Integer labels are classes; floats are values or probabilities. `mask` says how much\n"
@@ -287,7 +331,8 @@ void bind_train(nb::module_& module) {
           "fit", fit, "data"_a, nb::kw_only(), "epochs"_a = 1, "batch_size"_a = 32,
           "shuffle"_a = true, "validation"_a = nb::none(), "patience"_a = 0, "keep_best"_a = false,
           "checkpoint"_a = nb::none(), "checkpoint_seconds"_a = 180.0, "resume"_a = false,
-          "on_step"_a = nb::none(), "on_epoch"_a = nb::none(),
+          "on_step"_a = nb::none(), "on_epoch"_a = nb::none(), "validate_every"_a = 1,
+          "keep_checkpoints"_a = 2,
           "Takes steps over a `Dataset`, a tuple (feeds, labels), or an iterable of such "
           "batches.\n\n"
           "`validation` is data too, or the fraction to hold out. `on_step` gets a `Progress` and\n"
@@ -308,9 +353,9 @@ void bind_train(nb::module_& module) {
         return find_rate(make, examples, options);
       },
       "make"_a, "data"_a, nb::kw_only(), "epochs"_a = 1, "batch_size"_a = 32,
-      "A learning rate that suits the model and the data. A few steps are taken at each of "
-      "several\n"
-      "rates, by the trainer that `make(schedule)` builds, and the weights are then put back.");
+      "A learning rate that suits the model and the data.\n\n"
+      "A few steps are taken at each of several rates, by the trainer that `make(schedule)`\n"
+      "builds, and the weights are then put back.");
 }
 
 }  // namespace pullback::python

@@ -25,7 +25,16 @@ std::vector<nb::object> for_each_output(nb::handle object, const Tensors& output
 /// From a `Dataset`, a tuple (feeds, labels), or an iterable of those or a function that gives one.
 Dataset dataset_from(nb::handle object, const Tensors& outputs);
 
-/// Lets Python's signal handlers run, and throws what they raise.
-void check_signals();
+using AnyDict = nb::typed<nb::dict, nb::str, nb::any>;
+
+template <class Entries>
+AnyDict to_dict(const Entries& entries) {
+  nb::dict dict;
+  for (const auto& entry : entries) dict[nb::cast(entry.first)] = nb::cast(entry.second);
+  return nb::borrow<AnyDict>(dict);
+}
+
+void bind_evaluation(nb::module_& module);
+void bind_transfer(nb::module_& module);
 
 }  // namespace pullback::python

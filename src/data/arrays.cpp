@@ -20,6 +20,7 @@ using namespace std::string_view_literals;
 constexpr std::pair<std::string_view, std::string_view> kForeign[] = {
     {"version https://git-lfs", "it is a Git LFS pointer; fetch the file with `git lfs pull`"},
     {"\x89HDF", "it is an HDF5 file; save its arrays with numpy.savez"},
+    {"GIF89a", "it is a GIF picture; convert it to PNG or JPEG"},
     {"PAR1", "it is a Parquet file; save the table as CSV"},
     {"ARROW1", "it is an Arrow file; save the table as CSV"},
     {"\xd0\xcf\x11\xe0", "it is an Excel workbook; save the sheet as CSV"},
@@ -91,14 +92,19 @@ Format format_of(const Input& input) {
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Format::kNpz;
   if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return Format::kSafetensors;
   if (start.starts_with("\x89PNG") || start.starts_with("\xff\xd8\xff")) return Format::kPicture;
+  // A table, too, may start with "BM" or "P6".
+  const std::string extension = extension_of(input.path());
+  if (extension == ".bmp" || extension == ".pgm" || extension == ".ppm") return Format::kPicture;
   if (idx_type(start)) return Format::kIdx;
   for (const auto& [magic, advice] : kForeign) {
     if (start.starts_with(magic)) fail("{}: {}", input.path(), advice);
   }
   const auto is_control = [](char c) { return c >= 0 && c < '\t'; };
   if (!is_utf16(start) && std::ranges::any_of(start, is_control)) {
-    fail("{}: it is not a table, a picture, or a .npy, .npz, safetensors or IDX file",
-         input.path());
+    fail(
+        "{}: it is not a table, a picture, or a .npy, .npz, safetensors or IDX file; for "
+        "text, it has NUL or other control characters",
+        input.path());
   }
   return Format::kTable;
 }

@@ -38,6 +38,15 @@ Array decode_png(std::string_view bytes) {
   fail("the PNG image is damaged: {}", png.message);
 }
 
+/// JPEG files hold CMYK inverted, as Adobe's programs write it.
+Array from_inks(const Array& inks) {
+  auto* pixel = inks.as<uint8_t>();
+  for (const uint8_t* end = pixel + inks.size(); pixel != end; pixel += 4) {
+    for (int i = 0; i < 3; ++i) pixel[i] = (pixel[i] * pixel[3] + UINT8_MAX / 2) / UINT8_MAX;
+  }
+  return clone(inks.narrowed(2, 0, 3));
+}
+
 Array decode_jpeg(std::string_view bytes) {
   const std::unique_ptr<void, decltype(&tjDestroy)> decoder(tjInitDecompress(), tjDestroy);
   const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
@@ -48,10 +57,11 @@ Array decode_jpeg(std::string_view bytes) {
   if (tjDecompressHeader3(decoder.get(), data, bytes.size(), &width, &height, &subsampling,
                           &colors) == 0 &&
       width > 0) {
-    Array image = new_image(height, width);
+    const bool inks = colors == TJCS_CMYK || colors == TJCS_YCCK;
+    Array image = new_image(height, width, inks ? 4 : 3);
     if (tjDecompress2(decoder.get(), data, bytes.size(), image.as<uint8_t>(), width, 0, height,
-                      TJPF_RGB, TJFLAG_ACCURATEDCT) == 0) {
-      return image;
+                      inks ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT) == 0) {
+      return inks ? from_inks(image) : image;
     }
   }
   fail("the JPEG image cannot be read: {}", tjGetErrorStr2(decoder.get()));

@@ -244,7 +244,12 @@ std::string Table::text(size_t column) const {
 double Table::number(size_t column) {
   const std::optional<Numeral> numeral =
       column < records_.size() ? parse_numeral(records_.raw(column), decimal_) : std::nullopt;
-  if (!numeral) fail_at(column, fmt::format("\"{:.60}\" is not a number", text(column)));
+  if (!numeral) {
+    fail_at(column,
+            fmt::format(
+                "\"{:.60}\" is not a number{}", text(column),
+                wordy_[column] ? "; --drop leaves a column out, and --text tokenises one" : ""));
+  }
   if (numeral->mark != 0) {
     Sightings& sightings = numeral->mark == '.' ? points_ : commas_;
     std::string& first = numeral->doubtful ? sightings.doubtful : sightings.certain;

@@ -6,16 +6,12 @@
 #include "data/text.h"
 #include "graph/builder.h"
 #include "tensor/fail.h"
-#include "train/stepper.h"
+#include "train/step.h"
 
 namespace pullback::train {
 namespace {
 
 using data::Json;
-
-std::span<double> elements(const Array& array) {
-  return {array.as<double>(), static_cast<size_t>(array.size())};
-}
 
 bool is_whole(double x) { return x == std::trunc(x) && std::abs(x) <= 0x1p53; }
 
@@ -241,6 +237,11 @@ void Assembly::add_named_labels(const data::Rows& rows, const std::vector<std::s
     if (!indices.emplace(name, indices.size()).second)
       fail("the class \"{}\" is named twice", name);
   }
+  std::map<std::string, std::string> spellings;
+  for (const std::string& name : facts.classes) {
+    const auto [first, added] = spellings.emplace(data::fold_case(name), name);
+    if (!added) note(fmt::format("\"{}\" and \"{}\" count as two classes", first->second, name));
+  }
   std::vector<int64_t> order;
   for (const std::string& name : names)
     order.push_back(indices.contains(name) ? indices[name] : -1);
@@ -266,6 +267,18 @@ void Assembly::add_mask(const data::Rows& rows) {
   });
 }
 
+std::string Assembly::output_name(size_t index) const {
+  const std::vector<LabelFacts>& labels = examples.labels;
+  const auto is_named = [](const LabelFacts& facts) { return !facts.output.empty(); };
+  const bool in_order = outputs.size() == labels.size() && std::ranges::none_of(labels, is_named);
+  const bool needs_no_name = outputs.size() == 1 && outputs == module.outputs();
+  if (!in_order || needs_no_name || options.new_classes ||
+      outputs[index]->node->is("placeholder")) {
+    return labels[index].output;
+  }
+  return name_of(outputs[index]);
+}
+
 Dataset Assembly::finish() {
   if (const ir::Values open = open_inputs(); !open.empty()) {
     fail("{}: there is no data for the input {}; give it with -i {}=FILE or a value", path,
@@ -286,8 +299,9 @@ Dataset Assembly::finish() {
   Json::List labels;
   bool described = !examples.preparation.is_null();
   for (const LabelFacts& facts : examples.labels) {
-    labels.push_back(Json::object(
-        {{"output", facts.output}, {"columns", facts.columns}, {"classes", facts.classes}}));
+    labels.push_back(Json::object({{"output", output_name(labels.size())},
+                                   {"columns", facts.columns},
+                                   {"classes", facts.classes}}));
     described |= !facts.classes.empty() || !remembered.is_null();
   }
   if (described) examples.preparation.set("labels", labels);
@@ -296,7 +310,7 @@ Dataset Assembly::finish() {
     for (const Part& part : parts) part(positions, seed, batch);
     return batch;
   };
-  return Dataset(std::move(examples));
+  return Access::make(std::move(examples));
 }
 
 }  // namespace pullback::train

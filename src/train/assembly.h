@@ -50,6 +50,8 @@ class Assembly {
  private:
   void add_label_part(const data::Rows& rows, LabelFacts facts,
                       const std::function<Array(Array)>& change);
+  /// The output that later commands take the labels of objective `index` to be for.
+  [[nodiscard]] std::string output_name(size_t index) const;
 
   ir::Values fed_;
   std::vector<Part> parts_;

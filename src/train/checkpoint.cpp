@@ -167,7 +167,7 @@ std::optional<FitState> Checkpoints::restore() {
   return std::nullopt;
 }
 
-void Checkpoints::save(const FitState& state) {
+void Checkpoints::save(const FitState& state, size_t kept) {
   const Updater& updater = *stepper_.updater;
   ArraysByName arrays = updater.weights();
   arrays.merge(updater.state());
@@ -202,7 +202,8 @@ void Checkpoints::save(const FitState& state) {
 
   const std::vector<fs::path> all = files();
   std::error_code ignored;
-  for (size_t i = 0; i + 1 < all.size() && all[i + 1] < path; ++i) fs::remove(all[i], ignored);
+  const size_t older = std::ranges::find(all, path) - all.begin();
+  for (size_t i = 0; kept > 0 && i + kept <= older; ++i) fs::remove(all[i], ignored);
   // What a killed run was writing.
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
     if (entry.path().filename().string().starts_with(".pullback-")) fs::remove(entry, ignored);

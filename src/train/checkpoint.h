@@ -34,8 +34,8 @@ class Checkpoints {
   void expect_none() const;
   /// Puts the newest whole checkpoint into the trainer.
   std::optional<FitState> restore();
-  /// Adds one, and then removes all but the newest two.
-  void save(const FitState& state);
+  /// Adds one, and then removes all but the newest `kept`, unless that is 0.
+  void save(const FitState& state, size_t kept);
 
  private:
   /// Oldest first.

@@ -33,10 +33,6 @@ bool fits(const Dims& labels, const Dims& wanted) {
          (needed.empty() ? labels.size() > wanted.size() : labels.back() == needed.back());
 }
 
-std::span<double> elements(const Array& array) {
-  return {array.as<double>(), static_cast<size_t>(array.size())};
-}
-
 /// The mask with one f64 for each label.
 Array spread(const Array& mask, const Dims& shape) {
   if (mask.dtype == DType::kString || mask.rank() > shape.size() ||
@@ -82,7 +78,7 @@ Criterion::Criterion(ir::Module& module, Objective objective)
   }
   scores_ = output;
   const bool binary = task() == Task::kBinary;
-  if (!binary && task() != Task::kClasses) {
+  if (!binary && task() != Task::kClasses && task() != Task::kSequences) {
     if (objective_.from_logits) fail("from_logits is only for losses that take logits");
   } else if (objective_.from_logits != true && output.kind() == Kind::kArray) {
     const Head head = head_of(output);
@@ -111,6 +107,10 @@ ir::Values Criterion::sources() const {
   return stored_ ? stored_->parts() : ir::Values{ir::value_of(scores_)};
 }
 
+bool Criterion::labels_have_own_shape() const {
+  return !objective_.loss.function() && formula_named(objective_.loss.name()).own_shape;
+}
+
 bool Criterion::takes_indices(const Array& labels) const {
   return !is_float(labels.dtype) && task() == Task::kClasses;
 }
@@ -135,6 +135,12 @@ void Criterion::check_shape(const Array& labels) const {
                        to_string(type));
   };
   Dims wanted = *type.shape;
+  if (labels_have_own_shape()) {
+    const bool sequences = task() == Task::kSequences;
+    if (wanted.size() == (sequences ? 3 : 2)) return;
+    fail("{} needs [examples, {}], but {}", objective_.loss.name(),
+         sequences ? "steps, classes" : "numbers", output());
+  }
   const bool classes = task() == Task::kClasses;
   if (classes) {
     const size_t axis = wanted.empty() ? 0 : normalize_axis(class_axis(labels), wanted.size());
@@ -278,6 +284,8 @@ Terms Criterion::build(const Form& form) const {
   };
   const Tensor shape = indices ? slice(shape_of(classes_last(scores)), 0, -1, 0) : shape_of(scores);
   const auto arranged = [&](const Tensor& x) {
+    if (labels_have_own_shape())
+      return reshape(x, stack({size_of(scores, 0), scalar(-1, DType::kInt64)}));
     return indices ? reshape(x, shape) : classes_last(astype(reshape(x, shape), dtype));
   };
   labels = arranged(labels);
@@ -293,6 +301,8 @@ Terms Criterion::build(const Form& form) const {
   } else if (task() == Task::kBinary) {
     if (probabilities_) scores = log_of_probability(scores) - log_of_probability(1 - scores);
     terms.predictions = sigmoid(scores);
+  } else if (probabilities_) {
+    scores = log_of_probability(scores);
   }
   if (!stored_) {
     terms.losses =

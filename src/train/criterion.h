@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,8 +19,13 @@ class Diverged : public Error {
   using Error::Error;
 };
 
+/// Those of a contiguous array of f64.
+inline std::span<double> elements(const Array& array) {
+  return {array.as<double>(), static_cast<size_t>(array.size())};
+}
+
 /// What a loss makes of an output, which decides how it is evaluated.
-enum class Task : std::uint8_t { kClasses, kBinary, kRegression, kOther };
+enum class Task : std::uint8_t { kClasses, kBinary, kRegression, kSequences, kOther };
 
 /// One batch's labels, checked and in the form that the loss takes.
 struct Targets {
@@ -80,6 +86,7 @@ class Criterion {
     bool operator==(const Form&) const = default;
   };
 
+  [[nodiscard]] bool labels_have_own_shape() const;
   [[nodiscard]] bool takes_indices(const Array& labels) const;
   void check_shape(const Array& labels) const;
   void check_indices(Targets& targets) const;

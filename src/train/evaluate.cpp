@@ -6,7 +6,7 @@
 #include "tensor/fail.h"
 #include "train/examples.h"
 #include "train/metrics.h"
-#include "train/stepper.h"
+#include "train/step.h"
 
 namespace pullback {
 namespace train {
@@ -24,7 +24,7 @@ bool has_fixed_width(const Criterion& criterion) {
 class Tally {
  public:
   Tally(const Criterion& criterion, const Examples& examples, size_t index, int64_t top_k)
-      : task_(criterion.task()),
+      : task_(criterion.task() == Task::kSequences ? Task::kOther : criterion.task()),
         fixed_width_(has_fixed_width(criterion)),
         examples_(examples),
         top_k_(top_k) {
@@ -184,7 +184,7 @@ std::vector<Evaluation> evaluate(const Graph& graph, const Dataset& data,
   std::vector<train::Criterion> criteria;
   for (const Objective& objective : objectives)
     criteria.emplace_back(*ir::module_of(graph), objective);
-  return train::evaluate(ir::module_of(graph), criteria, data.examples(), options);
+  return train::evaluate(ir::module_of(graph), criteria, train::examples_of(data), options);
 }
 
 }  // namespace pullback

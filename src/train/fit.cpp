@@ -1,7 +1,5 @@
-// The loop over epochs, and the search for a learning rate.
-#include <algorithm>
+// The loop over epochs.
 #include <chrono>
-#include <cmath>
 
 #include "tensor/fail.h"
 #include "train/checkpoint.h"
@@ -20,12 +18,14 @@ class Fit {
   Fit(Stepper& stepper, const Examples& examples, const FitOptions& options)
       : stepper_(stepper), peers_(stepper.options.peers), examples_(examples), options_(options) {
     if (options.epochs < 0 || options.patience < 0) fail("epochs and patience cannot be negative");
+    if (options.validate_every < 1) fail("validate_every must be 1 or more");
+    if (options.keep_checkpoints < 0) fail("keep_checkpoints cannot be negative");
     if (!options.validation && (options.patience > 0 || options.keep_best)) {
       fail("early stopping and keeping the best epoch need validation data");
     }
     if (options.resume && options.checkpoint.empty()) fail("resuming needs a checkpoint folder");
     check_labels(examples, stepper.criteria);
-    if (options.validation) check_labels(options.validation->examples(), stepper.criteria);
+    if (options.validation) check_labels(examples_of(*options.validation), stepper.criteria);
     stepper.flush();
     if (!options.checkpoint.empty()) open_checkpoints();
   }
@@ -72,12 +72,12 @@ class Fit {
 
   [[nodiscard]] bool out_of_patience() const {
     const History& history = state_.history;
-    return options_.patience > 0 && history.best_epoch &&
+    return options_.patience > 0 && history.best_epoch && history.epochs.back().validation_loss &&
            std::ssize(history.epochs) - *history.best_epoch > options_.patience;
   }
 
   void save() {
-    if (checkpoints_ && peers_.rank == 0) checkpoints_->save(state_);
+    if (checkpoints_ && peers_.rank == 0) checkpoints_->save(state_, options_.keep_checkpoints);
     saved_ = Clock::now();
   }
 
@@ -143,9 +143,11 @@ class Fit {
     const Position at = state_.position;
     History& history = state_.history;
     Epoch epoch{at.loss_sum / at.examples, stepper_.updater->rate};
-    if (options_.validation) {
+    const bool due =
+        (at.epoch + 1) % options_.validate_every == 0 || at.epoch + 1 == options_.epochs;
+    if (options_.validation && due) {
       const std::vector<Evaluation> results =
-          evaluate(stepper_.module, stepper_.criteria, options_.validation->examples(),
+          evaluate(stepper_.module, stepper_.criteria, examples_of(*options_.validation),
                    {.batch_size = options_.batch_size, .threads = stepper_.options.threads});
       // Peers must come to the same decisions, whatever their rounding.
       epoch.validation_loss = sum(peers_.rank == 0 ? total_loss(stepper_.criteria, results) : 0);
@@ -174,89 +176,12 @@ class Fit {
   Clock::time_point saved_ = Clock::now();
 };
 
-/// Tries learning rates, each from the same weights and on the same batches.
-class Probe {
- public:
-  using Make = std::function<Trainer(const optim::Schedule&)>;
-
-  Probe(const Make& make, const Dataset& data, const FitOptions& options)
-      : make_(make), options_(options), taught_(data), tested_(data) {
-    if (data.size() == kUnknown) fail("the search for a rate needs a data set that has a size");
-    if (options.batch_size < 1)
-      fail("the batch size must be 1 or more, not {}", options.batch_size);
-    const int64_t total = options.epochs * divide_up(data.size(), options.batch_size);
-    steps_ = std::clamp<int64_t>(total / 20, 10, 100);
-    const double tested = std::max<double>(128, static_cast<double>(steps_) * 8);
-    if (data.size() >= 50) {
-      std::tie(taught_, tested_) =
-          data.split(std::min(0.25, tested / static_cast<double>(data.size())));
-    }
-  }
-
-  /// The loss on other examples after some steps that peak at `rate`.
-  double loss_at(double rate) {
-    const int64_t steps = rate == 0 ? 0 : steps_;
-    Trainer trainer = make_(optim::cosine(rate, 3 * steps_ / 2).warm_up(divide_up(steps_, 4)));
-    Stepper& stepper = trainer.stepper();
-    struct Restore {
-      Updater& updater;
-      ArraysByName weights = updater.weights();
-      ~Restore() { updater.set_weights(weights); }
-    } restore{*stepper.updater};
-    const auto go_on = [&](const Progress& progress) {
-      if (options_.on_step && !options_.on_step(progress))
-        throw Interrupted("the search for a rate was stopped");
-      return trainer.updates() < steps;
-    };
-    try {
-      trainer.fit(taught_, {.epochs = steps, .batch_size = options_.batch_size, .on_step = go_on});
-      return total_loss(
-          stepper.criteria,
-          evaluate(stepper.module, stepper.criteria, tested_.examples(),
-                   {.batch_size = options_.batch_size, .threads = stepper.options.threads}));
-    } catch (const Diverged&) {
-      if (trainer.updates() == 0) throw;
-      return INFINITY;
-    }
-  }
-
- private:
-  const Make& make_;
-  const FitOptions& options_;
-  Dataset taught_;
-  Dataset tested_;
-  int64_t steps_ = 0;
-};
-
 }  // namespace
 }  // namespace train
 
 History Trainer::fit(const Dataset& data, const FitOptions& options) {
   const std::lock_guard lock(stepper_->mutex);
-  return train::Fit(*stepper_, data.examples(), options).run();
-}
-
-double find_rate(const std::function<Trainer(const optim::Schedule&)>& make, const Dataset& data,
-                 const FitOptions& options) {
-  constexpr double kRates[] = {1e-7, 3e-7, 1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4,
-                               1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1};
-  constexpr int kFirst = 7;
-  train::Probe probe(make, data, options);
-  const double untrained = probe.loss_at(0);
-  int best = kFirst;
-  double lowest = probe.loss_at(kRates[best]);
-  const auto climb = [&](int direction) {
-    while (best + direction >= 0 && best + direction < std::ssize(kRates)) {
-      const double loss = probe.loss_at(kRates[best + direction]);
-      // Rates that wreck the model differ by chance, so below them the search goes on regardless.
-      if (!(loss < lowest) && (direction > 0 || lowest <= 2 * std::abs(untrained))) return;
-      best += direction;
-      lowest = loss;
-    }
-  };
-  if (lowest < untrained) climb(1);
-  if (best == kFirst) climb(-1);
-  return kRates[best];
+  return train::Fit(*stepper_, train::examples_of(data), options).run();
 }
 
 }  // namespace pullback

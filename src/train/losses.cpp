@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
+#include "ops/checked.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/indexing.h"
+#include "pullback/ops/losses.h"
+#include "pullback/ops/nn.h"
 #include "pullback/ops/reduce.h"
 #include "pullback/ops/shape.h"
 #include "tensor/fail.h"
@@ -78,6 +82,48 @@ Tensor pairwise_squared_error(const Tensor& output, const Tensor& labels, const 
   return square(error - mean(error, -1, true)) * (2 * count / maximum(count - 1, 1));
 }
 
+/// Zhang and Zhou's (2006): the mean of exp(absent - present) over all such pairs of scores.
+Tensor multi_label(const Tensor& scores, const Tensor& labels, const Options& /*options*/) {
+  const auto mean_exp = [&](const Tensor& chosen, const Tensor& x) {
+    return sum(chosen * exp(x * chosen), -1, true) / maximum(sum(chosen, -1, true), 1);
+  };
+  return broadcast_to(mean_exp(labels, -scores) * mean_exp(1 - labels, scores), shape_of(labels));
+}
+
+/// Bishop's (1994). The output holds the logits of the Gaussians, the logarithms of their
+/// deviations, and then the mean of each.
+Tensor mixture_density(const Tensor& output, const Tensor& labels, const Options& /*options*/) {
+  const Tensor width = size_of(labels, -1);
+  const Tensor count = floor_divide(size_of(output, -1), width + 2);
+  const Tensor all = ops::checked(output, equal(count * (width + 2), size_of(output, -1)),
+                                  "mixture_density needs (targets + 2) outputs for each Gaussian");
+  const Tensor log_deviations = slice(all, count, 2 * count, 1);
+  const Tensor means = reshape(slice(all, 2 * count, count * (width + 2), 1),
+                               stack({size_of(all, 0), count, width}));
+  const Tensor points = astype(labels, output.dtype());
+  const Tensor distances = sum(square(expand_dims(points, 1) - means), -1);
+  const Tensor log_densities =
+      distances * exp(-2 * log_deviations) * -0.5 -
+      (log_deviations + std::log(2 * std::numbers::pi) / 2) * width_of(points);
+  const Tensor likelihood =
+      logsumexp(log_softmax(slice(all, 0, count, 1)) + log_densities, 1, true);
+  return broadcast_to(-likelihood, shape_of(labels));
+}
+
+/// Each sequence's loss is divided by its length, as in PyTorch.
+Tensor ctc(const Tensor& logits, const Tensor& labels, const Options& options) {
+  const int64_t blank = options.ignore_index.value_or(0);
+  const Tensor symbols = astype(labels, DType::kInt64);
+  const Tensor lengths = sum(astype(not_equal(symbols, blank), DType::kInt64), 1);
+  const Tensor whole = ops::checked(symbols, equal(astype(symbols, labels.dtype()), labels),
+                                    "the labels of ctc must be integers");
+  const Tensor steps = broadcast_to(size_of(logits, 1), shape_of(lengths));
+  Tensor each = losses::ctc(log_softmax(logits), whole, steps, lengths, blank);
+  each = ops::checked(each, ~isinf(each), "a label sequence needs more steps than the output has");
+  return broadcast_to(expand_dims(each / astype(maximum(lengths, 1), each.dtype()), 1),
+                      shape_of(labels));
+}
+
 // What Keras keeps logarithms and quotients away from.
 constexpr double kLeast = 1e-7;
 
@@ -110,6 +156,9 @@ const Formula kFormulas[] = {
     {"cosine", kOther, cosine_distance},
     {"pairwise_mse", kOther, pairwise_squared_error},
     {"wasserstein", kOther, [](const Tensor& y, const Tensor& t, const Options&) { return y * t; }},
+    {"multi_label", kBinary, multi_label},
+    {"mixture_density", kOther, mixture_density, true},
+    {"ctc", kSequences, ctc, true},
 };
 
 }  // namespace
@@ -137,7 +186,8 @@ Loss::Loss(std::string name, LossOptions options)
   const double smoothing = options_.label_smoothing;
   only_if(name_.ends_with("cross_entropy"), !weights.empty(), "class weights");
   only_if(name_.ends_with("cross_entropy"), smoothing != 0, "label smoothing");
-  only_if(task == train::Task::kClasses, options_.ignore_index.has_value(), "ignore_index");
+  only_if(task == train::Task::kClasses || task == train::Task::kSequences,
+          options_.ignore_index.has_value(), "ignore_index");
   only_if(name_ == "huber", options_.delta.has_value(), "delta");
   if (!(smoothing >= 0 && smoothing <= 1)) {
     fail("label smoothing must be from 0 to 1, not {}", smoothing);

@@ -42,8 +42,23 @@ struct Question {
   double positives = 0;
   double total = 0;
   std::vector<std::pair<float, bool>> scores;
+  Evaluation::Curve curve;
 
-  /// The area under the ROC curve, and the average precision.
+  /// Adds a point to the curve, unless it is close to the one before and not the last.
+  void mark(double threshold, double right, double yes) {
+    const double false_alarm_rate = (yes - right) / (total - positives);
+    const double recall = right / positives;
+    if (!curve.recall.empty() && yes < total &&
+        false_alarm_rate + recall < curve.false_alarm_rate.back() + curve.recall.back() + 0.01) {
+      return;
+    }
+    curve.thresholds.push_back(threshold);
+    curve.false_alarm_rate.push_back(false_alarm_rate);
+    curve.recall.push_back(recall);
+    curve.precision.push_back(right / yes);
+  }
+
+  /// The area under the ROC curve, and the average precision. It also draws the curve.
   std::array<double, 2> areas() {
     if (scores.size() != static_cast<size_t>(total) || positives == 0 || positives == total) {
       return {NAN, NAN};
@@ -59,6 +74,7 @@ struct Question {
       area[0] += (static_cast<double>(last - first) - gained) * (right + gained / 2);
       right += gained;
       area[1] += gained * right / static_cast<double>(last);
+      mark(scores[first].first, right, static_cast<double>(last));
     }
     return {area[0] / (positives * (total - positives)), area[1] / positives};
   }
@@ -121,6 +137,7 @@ class Classification : public Scorer {
       for (const double value : question.measures())
         evaluation.details[i++].second.push_back(value);
       support.push_back(question.positives);
+      evaluation.curves.push_back(std::move(question.curve));
     }
     for (const auto& [name, values] : std::span(evaluation.details).subspan(first)) {
       evaluation.measures.emplace_back(name, second_counts ? values[1] : mean_of(values));

@@ -191,7 +191,8 @@ struct Listing {
   std::vector<std::string> skipped;
 
   void add(const fs::path& path) {
-    constexpr std::string_view kRead[] = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".pgm", ".ppm"};
+    constexpr std::string_view kRead[] = {".png",  ".jpg", ".jpeg", ".jpe",
+                                          ".jfif", ".bmp", ".pgm",  ".ppm"};
     constexpr std::string_view kUnread[] = {".gif", ".webp", ".tif", ".tiff", ".heic", ".avif"};
     const std::string extension = data::extension_of(path);
     if (fs::is_directory(path)) {

@@ -104,7 +104,8 @@ class TableReader {
     for (const std::string& spec : options_.labels) labels_.push_back(parse(spec));
     for (const Json& known : assembly_.remembered["labels"].list()) {
       if (!options_.labels.empty() || !knows(known["columns"])) break;
-      labels_.push_back(claim(known["output"].text(), known["columns"].texts()));
+      labels_.push_back(
+          claim(options_.new_classes ? "" : known["output"].text(), known["columns"].texts()));
     }
     if (labels_.empty()) labels_.push_back(claim_at(guess_labels()));
     for (size_t i = 0; i < labels_.size(); ++i) {
@@ -285,8 +286,6 @@ class TableReader {
                          fmt::format("{}: columns {}", table_.path(), list(group.columns)), scaled);
       assembly_.note(fmt::format("input {}: {}, {}", describe(input), list(group.columns),
                                  scaled.empty() ? "not scaled" : "scaled"));
-      if (!scaled.empty())
-        assembly_.examples.scalings.emplace_back(assembly_.name_of(input), scaled);
       features.push_back(Json::object({{"input", assembly_.name_of(input)}, {"columns", names}}));
     }
     for (const Group& group : labels_) {

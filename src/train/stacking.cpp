@@ -63,17 +63,14 @@ const Stepper::Stacked& Stepper::stacked_for(const Program& one,
   return stacked_.emplace_back(std::move(stacked));
 }
 
-std::optional<double> Stepper::step_stacked(const Step& batch, const Slices& slices,
-                                            std::vector<Targets> targets,
-                                            const runtime::RunOptions& run_options) {
-  if (slices.rows() % slices.length() != 0) return std::nullopt;
+std::optional<Stepper::Run> Stepper::stack(const Step& batch, const Slices& slices,
+                                           const std::vector<Targets>& targets) {
+  if (slices.whole() || slices.rows() % slices.length() != 0 || has_halves_) return std::nullopt;
   const Program& one = program_for(targets, false);
   std::vector<runtime::Feed> feeds = batch.feeds;
   std::vector<bool> cut;
   for (const runtime::Feed& feed : feeds) cut.push_back(slices.cuts(feed));
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (targets[i].weights.defined()) targets[i].weights = clone(targets[i].weights);
-    targets[i].normalize(targets[i].mass);
     one.terms[i]->add_feeds(targets[i].labels, targets[i].weights, feeds);
   }
   cut.resize(feeds.size(), true);
@@ -94,7 +91,7 @@ std::optional<double> Stepper::step_stacked(const Step& batch, const Slices& sli
   const Stacked& stacked = stacked_for(one, feeds, cut);
   if (stacked.fetches.empty()) return std::nullopt;
   for (size_t i = 0; i < feeds.size(); ++i) feeds[i].value = stacked.inputs[i];
-  return update(feeds, stacked.fetches, run_options);
+  return Run{std::move(feeds), &stacked.fetches};
 }
 
 }  // namespace pullback::train

@@ -15,13 +15,6 @@
 namespace pullback::train {
 namespace {
 
-const ir::Value* value_in(ir::Module& module, const Tensor& tensor) {
-  if (ir::module_of(tensor) != &module) {
-    fail("this {} is not a value of the graph that is trained", to_string(ir::type_of(tensor)));
-  }
-  return ir::value_of(tensor);
-}
-
 const ir::Value* parameter_in(ir::Module& module, const Tensor& tensor) {
   const ir::Value* value = value_in(module, tensor);
   while (value->node->is("identity")) value = value->node->inputs[0];
@@ -29,14 +22,6 @@ const ir::Value* parameter_in(ir::Module& module, const Tensor& tensor) {
     fail("{} cannot be trained: it is not a stored float", describe(ir::value_of(tensor)));
   }
   return value;
-}
-
-std::vector<Array> arrays_of(const Tensors& tensors) {
-  std::vector<Array> arrays;
-  for (const Tensor& tensor : tensors) {
-    arrays.push_back(tensor.defined() ? ir::array_of(tensor) : Array());
-  }
-  return arrays;
 }
 
 bool contains(const ir::Values& values, const ir::Value* value) {
@@ -49,68 +34,9 @@ std::string cut_message(const ir::Value* parameter, const ir::Node& cut) {
 
 }  // namespace
 
-int64_t Step::rows() const {
-  for (const Array& array : labels) {
-    if (array.defined() && array.rank() > 0) return array.shape[0];
-  }
-  for (const runtime::Feed& feed : feeds) {
-    const auto* array = std::get_if<Array>(&feed.datum);
-    if (array != nullptr && array->rank() > 0) return array->shape[0];
-  }
-  return 1;
-}
-
-std::vector<Targets> Step::targets(const std::vector<Criterion>& criteria) const {
-  if (labels.size() > criteria.size() || masks.size() > criteria.size()) {
-    fail("there are {} arrays of labels or masks for {} losses",
-         std::max(labels.size(), masks.size()), criteria.size());
-  }
-  const Array none;
-  std::vector<Targets> result;
-  result.reserve(criteria.size());
-  for (size_t i = 0; i < criteria.size(); ++i) {
-    result.push_back(criteria[i].prepare(i < labels.size() ? labels[i] : none,
-                                         i < masks.size() ? masks[i] : none));
-  }
-  return result;
-}
-
-std::vector<runtime::Feed> resolve(ir::Module& module, const Feeds& feeds) {
-  std::vector<runtime::Feed> resolved;
-  for (const auto& [key, tensor] : feeds) {
-    const auto* name = std::get_if<std::string>(&key);
-    resolved.push_back(
-        {name != nullptr ? module.at(*name) : value_in(module, std::get<Tensor>(key)),
-         ir::datum_of(tensor)});
-  }
-  return resolved;
-}
-
-Step resolve(ir::Module& module, const Batch& batch) {
-  return {resolve(module, batch.feeds), arrays_of(batch.labels), arrays_of(batch.masks)};
-}
-
-std::vector<runtime::Feed> feeds_with_targets(const Slices& slices, int64_t slice,
-                                              const std::vector<const Terms*>& terms,
-                                              const std::vector<Targets>& targets) {
-  const auto part = [&](const Array& array) {
-    if (!array.defined() || slices.whole()) return array;
-    if (array.rank() == 0 || array.shape[0] != slices.rows()) {
-      fail("there are {} examples, but the labels are {}", slices.rows(),
-           pullback::describe(array));
-    }
-    return slices.part(array, slice);
-  };
-  std::vector<runtime::Feed> feeds = slices.feeds(slice);
-  for (size_t i = 0; i < terms.size(); ++i) {
-    terms[i]->add_feeds(part(targets[i].labels), part(targets[i].weights), feeds);
-  }
-  return feeds;
-}
-
 Stepper::Stepper(std::shared_ptr<ir::Module> graph, const std::vector<Objective>& objectives,
                  const optim::Optimizer& optimizer, const TrainerOptions& given)
-    : module(std::move(graph)), options(given), methods{optimizer.method()} {
+    : module(std::move(graph)), options(given), methods{method_of(optimizer)} {
   if (objectives.empty()) fail("a trainer needs a loss");
   if (options.accumulate < 1) fail("accumulate must be 1 or more, not {}", options.accumulate);
   const Peers& peers = options.peers;
@@ -129,7 +55,7 @@ Stepper::Stepper(std::shared_ptr<ir::Module> graph, const std::vector<Objective>
       if (entry.method != 0) fail("{} is in two groups", describe(value));
       entry.method = methods.size();
     }
-    methods.push_back(group.optimizer.method());
+    methods.push_back(method_of(group.optimizer));
   }
   updater.emplace(*module, entries, methods, options);
   runner_.emplace(module, SessionOptions{.threads = options.threads, .seed = options.seed},
@@ -227,6 +153,15 @@ double Stepper::checked_loss(std::span<Datum> results) const {
 double Stepper::accumulate(const Step& batch, const Slices& slices,
                            const std::vector<Targets>& targets, runtime::RunOptions run_options) {
   double total = 0;
+  if (std::optional<Run> run = stack(batch, slices, targets)) {
+    const auto rows = static_cast<double>(slices.rows());
+    const auto use = [&](std::span<Datum> results) {
+      total = checked_loss(results) * rows;
+      updater->accumulate(results, rows);
+    };
+    runner_->run_in_place(run->feeds, *run->fetches, false, use, run_options);
+    return total;
+  }
   for (int64_t slice = 0; slice < slices.count();) {
     const int64_t rows = slices.whole() ? batch.rows() : slices.rows_in(slice);
     const Program& program = program_for(targets, rows < slices.length());
@@ -285,30 +220,28 @@ double Stepper::step(Step& batch, const runtime::RunOptions& run_options) {
   seeded.seed =
       mix({options.seed, static_cast<std::uint64_t>(updater->updates),
            static_cast<std::uint64_t>(pending_steps_ * options.peers.count + options.peers.rank)});
-  const bool direct = alone && options.accumulate == 1 && !has_halves_;
-  if (direct && !slices.whole()) {
-    if (const std::optional<double> loss = step_stacked(batch, slices, targets, seeded))
-      return *loss;
+  std::optional<Run> run;
+  if (alone && options.accumulate == 1 && !has_halves_) {
+    run = slices.whole() ? run_whole(batch, targets) : stack(batch, slices, targets);
   }
-  if (!direct || !slices.whole()) return step_with_sums(batch, slices, targets, seeded);
-
-  const Program& program = program_for(targets, false);
-  for (size_t i = 0; i < targets.size(); ++i) {
-    targets[i].normalize(targets[i].mass);
-    program.terms[i]->add_feeds(targets[i].labels, targets[i].weights, batch.feeds);
-  }
-  return update(batch.feeds, program.fetches, seeded);
-}
-
-double Stepper::update(std::span<runtime::Feed> feeds, const ir::Values& fetches,
-                       const runtime::RunOptions& run_options) {
+  if (!run) return step_with_sums(batch, slices, targets, seeded);
+  for (Targets& part : targets) part.normalize(part.mass);
   double loss = 0;
   const auto use = [&](std::span<Datum> results) {
     loss = checked_loss(results);
     updater->apply(results, 1);
   };
-  runner_->run_in_place(feeds, fetches, true, use, run_options);
+  runner_->run_in_place(run->feeds, *run->fetches, true, use, seeded);
   return loss;
+}
+
+Stepper::Run Stepper::run_whole(Step& batch, const std::vector<Targets>& targets) {
+  const Program& program = program_for(targets, false);
+  Run run{std::move(batch.feeds), &program.fetches};
+  for (size_t i = 0; i < targets.size(); ++i) {
+    program.terms[i]->add_feeds(targets[i].labels, targets[i].weights, run.feeds);
+  }
+  return run;
 }
 
 void Stepper::flush() {

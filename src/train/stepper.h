@@ -4,33 +4,11 @@
 #include <mutex>
 #include <span>
 
-#include "pullback/train.h"
-#include "runtime/runner.h"
-#include "train/criterion.h"
-#include "train/slices.h"
+#include "train/access.h"
+#include "train/step.h"
 #include "train/updater.h"
 
 namespace pullback::train {
-
-/// A `Batch` whose names have been looked up.
-struct Step {
-  std::vector<runtime::Feed> feeds;
-  std::vector<Array> labels;
-  std::vector<Array> masks;
-
-  /// The number of examples.
-  [[nodiscard]] int64_t rows() const;
-  /// Each objective's checked labels.
-  [[nodiscard]] std::vector<Targets> targets(const std::vector<Criterion>& criteria) const;
-};
-
-std::vector<runtime::Feed> resolve(ir::Module& module, const Feeds& feeds);
-Step resolve(ir::Module& module, const Batch& batch);
-
-/// One slice's feeds, with its part of the targets.
-std::vector<runtime::Feed> feeds_with_targets(const Slices& slices, int64_t slice,
-                                              const std::vector<const Terms*>& terms,
-                                              const std::vector<Targets>& targets);
 
 /// What stands behind a `Trainer`.
 class Stepper {
@@ -78,15 +56,20 @@ class Stepper {
     ir::Values fetches;  ///< Empty if the slices must run one by one.
   };
 
+  struct Run {
+    std::vector<runtime::Feed> feeds;
+    const ir::Values* fetches;
+  };
+
   void choose_parameters();
   const Program& program_for(const std::vector<Targets>& targets, bool trims);
   const Stacked& stacked_for(const Program& one, const std::vector<runtime::Feed>& feeds,
                              const std::vector<bool>& cut);
-  std::optional<double> step_stacked(const Step& batch, const Slices& slices,
-                                     std::vector<Targets> targets,
-                                     const runtime::RunOptions& run_options);
-  double update(std::span<runtime::Feed> feeds, const ir::Values& fetches,
-                const runtime::RunOptions& run_options);
+  /// The one run that serves for all slices, if there is one. It shares the arrays of `targets`.
+  std::optional<Run> stack(const Step& batch, const Slices& slices,
+                           const std::vector<Targets>& targets);
+  /// The same for a batch that the graph takes whole. It consumes the feeds.
+  Run run_whole(Step& batch, const std::vector<Targets>& targets);
   double checked_loss(std::span<Datum> results) const;
   double accumulate(const Step& batch, const Slices& slices, const std::vector<Targets>& targets,
                     runtime::RunOptions run_options);

@@ -264,6 +264,39 @@ def test_scaled_targets_come_back_in_their_units():
     found = result("eval", "r.onnx", "--data", "s.csv")
     np.testing.assert_allclose(found["details"]["rmse"], errors, rtol=1e-3)
     assert found["r2"] > 0.98
+    why = result("explain", "r.onnx", "-i", "s.csv", "--row", 2, "--target", "force")
+    assert why["score"] == pytest.approx(predictions["force"][2], 1e-5)
+    assert why["total"] == pytest.approx(why["score"] - why["baseline_score"], 1e-2)
+
+
+@pytest.mark.parametrize("scale", ["standard", "minmax"])
+def test_scaling_folds_into_a_file_that_works_in_physical_units(scale):
+    x = X * [1e3, 1, 1e-3, 1] + [5e4, 0, 0, 300]
+    write_table("s.csv", "abcd", x, {"force": 2e5 + 1e4 * X[:, 0], "gap": 1e-4 * X[:, 2]})
+    train = ["train", mlp("r.onnx", (4, 16, 2)), "--data", "s.csv", "--scale", scale, "--lr", 0.01]
+    call(*train, "-o", "scaled.onnx")
+    call(*train, "--fold-scale", "-o", "folded.onnx")
+    call("convert", "scaled.onnx", "converted.onnx", "--fold-scale")
+    want = values_of("run", "scaled.onnx", "-i", "s.csv")["y"]
+    for path in ("folded.onnx", "converted.onnx"):
+        for got in (reference(path, np.float32(x)), values_of("run", path, "-i", "s.csv")["y"]):
+            np.testing.assert_allclose((got - want) / want.std(0), 0, atol=1e-4)
+        assert result("eval", path, "--data", "s.csv")["names"] == ["force", "gap"]
+    assert "no scaling to fold" in call("convert", path, "x.onnx", "--fold-scale", status=1).stderr
+    assert "--fold-scale" in call("grad", "scaled.onnx", "-i", "x.npy").stderr
+
+
+def test_a_model_remembers_which_output_was_trained():
+    nodes = [helper.make_node("MatMul", ["x", w], [y]) for w, y in ("up", "vq")]
+    weights = {"u": np.ones((4, 1), "f"), "v": np.zeros((4, 1), "f")}
+    save_model("two.onnx", nodes, {"x": ["n", 4]}, {"p": ["n", 1], "q": ["n", 1]}, weights)
+    write_table("s.csv", "abcd", X, {"force": 1000 + 50 * X[:, 0]})
+    options = ["--output", "q", "--scale", "standard", "--lr", 0.05]
+    call("train", "two.onnx", "--data", "s.csv", *options, "-o", "tuned.onnx")
+    assert result("eval", "tuned.onnx", "--data", "s.csv")["output"] == "q"
+    got = values_of("run", "tuned.onnx", "-i", "s.csv")
+    np.testing.assert_allclose(got["q"][:, 0], 1000 + 50 * X[:, 0], atol=2)
+    assert abs(got["p"].mean()) < 1e-4
 
 
 def test_several_inputs_and_outputs():

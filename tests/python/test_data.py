@@ -307,6 +307,14 @@ def test_kinds_of_png(picture, want, tmp_path):
     np.testing.assert_array_equal(loaded(tmp_path, picture, "A.PNG"), np.asarray(want))
 
 
+@pytest.mark.parametrize(("name", "mode"), [("a.jpe", "CMYK"), ("a.jpg", "L"), ("a.bmp", "RGB")])
+def test_other_kinds_of_picture(name, mode, tmp_path):
+    got = loaded(tmp_path, PICTURE.convert(mode), name)
+    path = tmp_path / "data" / "cat" / name
+    np.testing.assert_allclose(got, np.asarray(Image.open(path).convert("RGB")), atol=2)
+    assert len(load_dataset(path, passing(tmp_path, ["n", "h", "w", 3]), labelled=False)) == 1
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("name", ["a.jpg", "a.png"])
 def test_pictures_are_turned_upright(orientation, name, tmp_path):

@@ -158,6 +158,32 @@ def test_measures_of_classes(classes):
     assert got.confusion == metrics.confusion_matrix(labels, choice).tolist()
 
 
+@pytest.mark.parametrize("count", [40, 5000])
+def test_curves(count):
+    labels = RNG.integers(2, size=count)
+    p = np.float32(np.round((RNG.random(count) + labels / 2) / 1.5, 3))
+    curve = pullback.measure_classes(p, labels).curves[1]
+    alarms, recall, thresholds = metrics.roc_curve(labels, p, drop_intermediate=False)
+    precision = metrics.precision_recall_curve(labels, p)[0][::-1]
+    kept = np.isin(thresholds, curve["thresholds"])
+    assert kept[1] and kept[-1] and min(len(set(p)), 100) <= kept.sum() <= 201
+    got = [curve[name] for name in ("false_alarm_rate", "recall", "precision")]
+    np.testing.assert_allclose(got, [alarms[kept], recall[kept], precision[kept]])
+
+
+def test_validation_and_checkpoints_at_intervals(tmp_path):
+    trainer = pullback.Trainer(
+        pullback.load(mlp(tmp_path / "m.onnx")), "cross_entropy", pullback.optim.SGD()
+    )
+    x, y = blobs()
+    folder = tmp_path / "state"
+    options = {"validate_every": 2, "checkpoint": folder, "keep_checkpoints": 3}
+    history = trainer.fit(({"x": x}, y), epochs=5, validation=0.2, **options)
+    assert [epoch.validation_loss is not None for epoch in history.epochs] == [0, 1, 0, 1, 1]
+    assert sorted(int(path.name.split("-")[1]) for path in folder.iterdir()) == [3, 4, 5]
+    assert repr(history).startswith("<History of 5 epochs, ending in Epoch(loss=")
+
+
 def test_top_k_and_calibration():
     from sklearn.calibration import calibration_curve
 

@@ -1,7 +1,9 @@
 """Losses, and what a training step does and leaves alone."""
 
+import itertools
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
@@ -55,6 +57,19 @@ def weighted_bits(z):
     return (BITS * 3 * softplus(-z) + (1 - BITS) * 2 * softplus(z)).mean()
 
 
+def ranking(z):
+    rows = [
+        np.exp(row[bits == 0][:, None] - row[bits == 1]) for row, bits in zip(z, BITS, strict=True)
+    ]
+    return np.mean([row.mean() if row.size else 0 for row in rows])
+
+
+def one_gaussian(z):
+    return (
+        ((T[:, 0] - z[:, 2]) / np.exp(z[:, 1])) ** 2 / 2 + z[:, 1] + np.log(2 * np.pi) / 2
+    ).mean()
+
+
 CE, BCE = "cross_entropy", "binary_cross_entropy"
 LOSSES = {
     "indices": (CE, [Y], lambda z: picked(z).mean()),
@@ -79,6 +94,8 @@ LOSSES = {
     "cosine": ("cosine", [T], lambda z: 1 - ((z * T).sum(1) / norm(z) / norm(T)).mean()),
     "pairwise": ("pairwise_mse", [T], lambda z: pairs(z - T)),
     "wasserstein": ("wasserstein", [T], lambda z: (z * T).mean()),
+    "multi_label": ("multi_label", [BITS], ranking),
+    "mixture": ("mixture_density", [T[:, 0]], one_gaussian),
     "function": (lambda y, t: (y - t) ** 4, [T], lambda z: ((z - T) ** 4).mean()),
 }
 
@@ -98,6 +115,62 @@ def test_losses_and_their_gradients(name):
     nudges = 1e-6 * np.eye(z.size).reshape(-1, *z.shape)
     slopes = [(reference(z + nudge) - reference(z - nudge)) / 2e-6 for nudge in nudges]
     np.testing.assert_allclose((z - weights_of(graph)["z"]).ravel(), slopes, rtol=1e-5, atol=1e-7)
+
+
+def test_a_mixture_of_several_gaussians():
+    z, points = RNG.normal(size=(7, 10)), T
+    shares, deviations, means = np.exp(log_softmax(z[:, :2])), np.exp(z[:, 2:4, None]), z[:, 4:]
+    standard = (points[:, None] - means.reshape(7, 2, 3)) / deviations
+    densities = (np.exp(-(standard**2) / 2) / deviations / np.sqrt(2 * np.pi)).prod(2)
+    trainer = Trainer(free_scores(z), "mixture_density", optim.SGD())
+    assert trainer.step({}, points) == pytest.approx(-np.log((shares * densities).sum(1)).mean())
+    with pytest.raises(pullback.Error, match="outputs for each Gaussian"):
+        trainer.step({}, points[:, :2])
+
+
+@pytest.mark.parametrize(("blank", "finish"), [(0, lambda z: z), (2, pullback.softmax)])
+def test_ctc_adds_up_every_alignment(blank, finish):
+    z, other = RNG.normal(size=(2, 4, 3)), 2 - blank
+    words = [[1, 1], [other]]
+    want = []
+    for scores, word in zip(log_softmax(z), words, strict=True):
+        paths = [
+            path
+            for path in itertools.product(range(3), repeat=4)
+            if [symbol for symbol, _ in itertools.groupby(path) if symbol != blank] == word
+        ]
+        want.append(-np.log(sum(np.exp(scores[range(4), p].sum()) for p in paths)) / len(word))
+    graph = free_scores(z, finish)
+    trainer = Trainer(graph, Loss("ctc", ignore_index=blank), optim.Adam(0.2))
+    labels = np.array([[1, 1, blank], [other, blank, blank]])
+    losses = [trainer.step({}, labels) for _ in range(40)]
+    assert losses[0] == pytest.approx(np.mean(want))
+    assert losses[-1] < 0.05
+    with pytest.raises(pullback.Error, match="needs more steps"):
+        trainer.step({}, np.ones((2, 3), int))
+
+
+def test_peers_learn_what_one_trainer_does(tmp_path):
+    path, barrier, parts, results = mlp(tmp_path / "m.onnx"), threading.Barrier(2), {}, {}
+
+    def run(rank):
+        def add_up(array):
+            parts[rank] = array
+            barrier.wait(60)
+            total = parts[0] + parts[1]
+            barrier.wait(60)
+            return total
+
+        graph = pullback.load(path)
+        peers = pullback.Peers(rank, 2, add_up)
+        trainer = Trainer(graph, CE, optim.SGD(0.1, momentum=0.5), threads=1, peers=peers)
+        trainer.fit(({"x": X}, Y), epochs=3)
+        results[rank] = weights_of(graph)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, range(2)))
+    for weights in results.values():
+        assert_same_weights(weights, trained(path)[1])
 
 
 def test_classes_may_lie_along_the_second_axis():
@@ -155,8 +228,9 @@ def test_exports_with_a_batch_of_one_take_any_batch(path):
     assert second < first
 
 
-def test_accumulated_steps_make_one_update(tmp_path):
-    path = mlp(tmp_path / "m.onnx")
+@pytest.mark.parametrize("batch", ["n", 1])
+def test_accumulated_steps_make_one_update(batch, tmp_path):
+    path = mlp(tmp_path / "m.onnx", batch=batch)
     graph = pullback.load(path)
     trainer = Trainer(graph, CE, optim.SGD(0.1, momentum=0.5), accumulate=2)
     for part in [slice(2), slice(2, 7)] * 3:

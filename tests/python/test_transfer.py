@@ -233,5 +233,5 @@ def test_the_command_tunes_a_classifier_on_pictures_and_reports():
     for page in map(Page, ["t.html", "e.html"]):
         assert {*names, "Confusion matrix", "The worst examples"} <= set(page.texts)
         assert "script" not in page.tags
-        assert [source[:15] for source in page.sources] == ["data:image/bmp;"] * 12
+        assert [source[:15] for source in page.sources] == ["data:image/png;"] * 12
     assert "polyline" in Page("t.html").tags

@@ -56,4 +56,4 @@ def test_a_browser_shows_the_users_text_as_text(tmp_path):
     ]
     page = subprocess.run(browser, check=True, capture_output=True, text=True, timeout=120).stdout
     assert all(f"<th>{html.escape(name, quote=False)}</th>" in page for name in names)
-    assert (page.count("<h1>"), page.count("<script"), page.count("<polyline")) == (1, 0, 2)
+    assert (page.count("<h1>"), page.count("<script"), page.count("<svg")) == (1, 0, 4)

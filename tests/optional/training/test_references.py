@@ -76,6 +76,19 @@ def test_cross_entropy_with_all_its_options(labels, ignored):
     )
 
 
+def test_ctc():
+    logits = torch.tensor(RNG.normal(size=(3, 9, 4)), requires_grad=True)
+    labels = np.array([[1, 1, 2, 3], [3, 0, 0, 0], [2, 1, 0, 0]])
+    scores = logits.log_softmax(-1).transpose(0, 1)
+    want = functional.ctc_loss(scores, torch.tensor(labels), [9] * 3, [4, 1, 2])
+    want.backward()
+    graph = pullback.Graph()
+    graph.set_outputs([graph.variable(logits.detach().numpy(), "z")])
+    trainer = pullback.Trainer(graph, "ctc", pullback.optim.SGD(1))
+    assert trainer.step({}, labels) == pytest.approx(want.item())
+    np.testing.assert_allclose(graph["z"].numpy(), (logits - logits.grad).detach())
+
+
 WORDS = "Hello, world! unaffable naïve CAFÉ İstanbul straße ΟΔΟΣ Привет 你好 こんにちは 한국어"
 ODDITIES = "🙂 [MASK] [mask] don't 3.14 $5 a_b «quoted» — ﬁne ½ \u200b \ufffd \u00ad \x07"
 PIECES = [*WORDS.split(), *ODDITIES.split(), *'    \t\n\u00a0\u3000"', "x" * 101]

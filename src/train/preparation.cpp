@@ -1,0 +1,118 @@
+#include "train/preparation.h"
+
+#include <algorithm>
+
+#include "data/atomic_file.h"
+#include "data/companion.h"
+#include "data/storage.h"
+#include "graph/access.h"
+#include "graph/restructured.h"
+#include "tensor/mapped_file.h"
+#include "train/paths.h"
+
+namespace pullback::train {
+namespace {
+
+std::string side_file_of(const std::string& model) {
+  std::string path = model;
+  while (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  return data::companion(path, path + ".pullback.json");
+}
+
+/// A model file whose format has no metadata, and the file beside it that holds ours.
+class WithSideFile final : public ir::Source {
+ public:
+  WithSideFile(std::shared_ptr<const Source> model, std::string text)
+      : model_(std::move(model)), text_(std::move(text)) {}
+
+  [[nodiscard]] std::string description() const override { return model_->description(); }
+  [[nodiscard]] std::string metadata(const std::string& key) const override {
+    return key == kMetadataKey ? text_ : model_->metadata(key);
+  }
+  [[nodiscard]] std::shared_ptr<const Source> with_metadata(
+      const std::string& /*key*/, const std::string& text) const override {
+    return std::make_shared<WithSideFile>(model_, text);
+  }
+
+  void save(const std::string& path, const std::map<std::string, Array>& changed) const override {
+    data::AtomicFile side(side_file_of(path));
+    side.write(text_ + '\n');
+    side.finish();
+    model_->save(path, changed);
+    side.commit();
+  }
+
+ private:
+  std::shared_ptr<const Source> model_;
+  std::string text_;
+};
+
+Array transformed(const Array& rows, size_t columns, FunctionRef<double(double, size_t)> change) {
+  Array result = clone(rows, DType::kFloat64);
+  auto* values = result.as<double>();
+  const auto count = static_cast<size_t>(result.size());
+  for (size_t i = 0; columns > 0 && i < count; ++i) values[i] = change(values[i], i % columns);
+  return result;
+}
+
+}  // namespace
+
+Array Scaling::apply(const Array& rows) const {
+  return transformed(rows, offsets.size(),
+                     [&](double x, size_t i) { return (x - offsets[i]) / scales[i]; });
+}
+
+Array Scaling::undo(const Array& rows) const {
+  return transformed(rows, offsets.size(),
+                     [&](double x, size_t i) { return x * scales[i] + offsets[i]; });
+}
+
+void remember(ir::Module& module, const data::Json& preparation) {
+  if (!module.source) ir::mark_restructured(module);
+  const std::string text = preparation.dump();
+  const std::shared_ptr<const ir::Source> described =
+      module.source->with_metadata(kMetadataKey, text);
+  module.source = described ? described : std::make_shared<WithSideFile>(module.source, text);
+}
+
+data::Json remembered_by(const ir::Module& module) {
+  if (!module.source) return {};
+  std::string place = module.label;
+  std::string text = module.source->metadata(kMetadataKey);
+  if (text.empty() && !module.source->with_metadata(kMetadataKey, "")) {
+    place = side_file_of(module.label);
+    std::error_code ignored;
+    if (std::filesystem::exists(place, ignored)) text = MappedFile::open(place)->bytes();
+  }
+  data::Json remembered;
+  if (!text.empty()) data::located(place, [&] { remembered = data::Json::parse(text); });
+  return remembered;
+}
+
+const ir::Value* output_for(ir::Module& module, const LabelFacts& facts) {
+  return facts.output.empty() ? ir::value_of(default_output(module)) : module.find(facts.output);
+}
+
+Scaling scaling_of(const data::Json& table, const std::vector<std::string>& columns) {
+  Scaling scaling;
+  const auto is_listed = [&](const std::string& column) { return !table[column].is_null(); };
+  if (std::ranges::none_of(columns, is_listed)) return scaling;
+  for (const std::string& column : columns) {
+    scaling.offsets.push_back(is_listed(column) ? table[column]["offset"].number() : 0);
+    scaling.scales.push_back(is_listed(column) ? table[column]["scale"].number() : 1);
+    if (scaling.scales.back() == 0) fail("the column \"{}\" cannot be divided by 0", column);
+  }
+  return scaling;
+}
+
+std::vector<LabelFacts> remembered_labels(const data::Json& remembered) {
+  std::vector<LabelFacts> labels;
+  for (const data::Json& entry : remembered["labels"].list()) {
+    const std::vector<std::string> columns = entry["columns"].texts();
+    labels.push_back({entry["output"].text(), columns, entry["classes"].texts(),
+                      scaling_of(remembered["scaling"], columns)});
+  }
+  return labels;
+}
+
+}  // namespace pullback::train

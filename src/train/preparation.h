@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/json.h"
+#include "graph/module.h"
+
+// How a model's data was prepared, which the model remembers so that later data is read alike.
+namespace pullback::train {
+
+/// (x - offset) / scale, with one of each for each column; empty for none.
+struct Scaling {
+  std::vector<double> offsets;
+  std::vector<double> scales;
+
+  [[nodiscard]] bool empty() const { return offsets.empty(); }
+  /// Both give new arrays of f64.
+  [[nodiscard]] Array apply(const Array& rows) const;
+  [[nodiscard]] Array undo(const Array& rows) const;
+};
+
+/// What is known of one objective's labels.
+struct LabelFacts {
+  std::string output;  ///< The name of the value that they are for, if the user gave it.
+  std::vector<std::string> columns;
+  std::vector<std::string> classes;
+  Scaling scaling;
+  Dims row_shape;
+  bool whole = true;
+  /// Whether each row is 0 or more and adds up to 1.
+  bool distributions = true;
+  double least = 0;
+  double most = 0;
+  /// The labels of the examples that hold those two, each with its place in the data.
+  std::vector<std::pair<std::string, Array>> extremes;
+};
+
+inline constexpr const char* kMetadataKey = "pullback.preparation";
+
+/// Goes into the metadata of the file that is saved, or else into a file beside it.
+void remember(ir::Module& module, const data::Json& preparation);
+
+/// What was left so with a graph or its file; null if nothing.
+data::Json remembered_by(const ir::Module& module);
+
+/// What the labels of each objective were, as far as `remembered` says.
+std::vector<LabelFacts> remembered_labels(const data::Json& remembered);
+
+/// The value that these labels are for; null if the graph no longer has it.
+const ir::Value* output_for(ir::Module& module, const LabelFacts& facts);
+
+/// The scaling that a preparation gives to these columns.
+Scaling scaling_of(const data::Json& table, const std::vector<std::string>& columns);
+
+}  // namespace pullback::train

@@ -15,8 +15,9 @@ constexpr std::string_view kStyle = R"(
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 860px; margin: 2em auto; padding: 0 1em }
 h1 { font-size: 1.5em; overflow-wrap: anywhere } h2 { font-size: 1.15em; margin-top: 2em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums } .wide { overflow-x: auto }
-td, th { padding: .25em .8em; border-bottom: 1px solid var(--line); text-align: right }
-td:first-child, th:first-child, .words td, .words th { text-align: left; overflow-wrap: anywhere }
+td, th { padding: .25em .6em; border-bottom: 1px solid var(--line); text-align: right }
+td:first-child, th:first-child, .words td, .words th { text-align: left }
+.words td { overflow-wrap: anywhere; min-width: 6em }
 .matrix td, .matrix th { padding: .25em .5em; border: 0 } li { overflow-wrap: anywhere }
 svg { max-width: 100% } svg text { font-size: 12px; fill: currentColor } img { display: block }
 .legend span { margin-right: 1.2em; font-size: 13px; overflow-wrap: anywhere }

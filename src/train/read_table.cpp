@@ -107,7 +107,7 @@ class TableReader {
       labels_.push_back(
           claim(options_.new_classes ? "" : known["output"].text(), known["columns"].texts()));
     }
-    if (labels_.empty()) labels_.push_back(claim_at(guess_labels()));
+    if (labels_.empty()) labels_.push_back(claim_at(unless_features(guess_labels())));
     for (size_t i = 0; i < labels_.size(); ++i) {
       Group& group = labels_[i];
       assembly_.note(fmt::format("labels: {}", list(group.columns)));
@@ -119,6 +119,21 @@ class TableReader {
                        return data::parse_numeral(name).has_value();
                      });
     }
+  }
+
+  /// A guess that falls on one of the model's features means that the table lacks the labels.
+  [[nodiscard]] Columns unless_features(Columns guess) const {
+    if (!table_.has_header() || options_.new_classes || !features_.empty()) return guess;
+    for (const Json& entry : assembly_.remembered["features"].list()) {
+      for (const std::string& name : entry["columns"].texts()) {
+        if (table_.find(name) != guess[0]) continue;
+        fail(
+            "{}: no column holds labels, since \"{}\" is one of the model's features; name them "
+            "with --label",
+            table_.path(), name);
+      }
+    }
+    return guess;
   }
 
   [[nodiscard]] Columns guess_labels() const {

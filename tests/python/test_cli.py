@@ -264,6 +264,8 @@ def test_scaled_targets_come_back_in_their_units():
     found = result("eval", "r.onnx", "--data", "s.csv")
     np.testing.assert_allclose(found["details"]["rmse"], errors, rtol=1e-3)
     assert found["r2"] > 0.98
+    write_table("bare.csv", "abcd", x, {})
+    assert "no column holds labels" in call("eval", "r.onnx", "--data", "bare.csv", status=1).stderr
     why = result("explain", "r.onnx", "-i", "s.csv", "--row", 2, "--target", "force")
     assert why["score"] == pytest.approx(predictions["force"][2], 1e-5)
     assert why["total"] == pytest.approx(why["score"] - why["baseline_score"], 1e-2)

@@ -17,8 +17,9 @@ ROOT = Path(__file__).parents[3]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pullback"
 MODEL = ROOT / "examples/fashion/cnn.onnx"
 
-# With the flags, the headers and the depth of build/dev, the compiler's cache has every object.
+# With the compiler, the flags, the headers and the depth of build/dev, the cache has every object.
 AS_BUILD_DEV = {
+    "CXX": os.environ.get("CXX", "c++"),
     "SKBUILD_BUILD_DIR": "build/wheel",
     "SKBUILD_CMAKE_DEFINE": f"PULLBACK_WERROR=ON;nanobind_DIR={nanobind.cmake_dir()};"
     f"Python_NumPy_INCLUDE_DIR={np.get_include()}",

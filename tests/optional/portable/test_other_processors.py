@@ -1,0 +1,64 @@
+"""The C++ tests under QEMU: on an x86 without AVX2, and cross-compiled for AArch64."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pullback"
+# QEMU's own threads do not survive a fork, and it ignores a limit on address space.
+FILTER = "--gtest_filter=-*Fork*"
+
+
+def run(*command):
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-4000:]
+    return done.stdout
+
+
+def arm_libraries():
+    """Debian's packages, unpacked into a folder. The system's own are left as they are."""
+    root, state = CACHE / "aarch64", CACHE / "aarch64-packages"
+    if (root / "complete").exists():
+        return root
+    listed = re.search(r"BUILD_PACKAGES=\((.*?)\)", (ROOT / "dev").read_text(), re.DOTALL)[1]
+    packages = [name for name in listed.split() if name.endswith("-dev")]
+    for folder in ("lists/partial", "archives/partial"):
+        (state / folder).mkdir(parents=True, exist_ok=True)
+    (state / "status").touch()
+    settings = {
+        "APT::Architecture": "arm64",
+        "APT::Architectures": "arm64",
+        "Dir::State": state,
+        "Dir::State::status": state / "status",
+        "Dir::Cache": state,
+        "Dir::Cache::archives": state / "archives",
+    }
+    apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
+    run(*apt, "update")
+    run(
+        *apt, "install", "--download-only", "--no-install-recommends", "libstdc++-12-dev", *packages
+    )
+    for package in state.glob("archives/*.deb"):
+        run("dpkg-deb", "--extract", package, root)
+    for link in root.rglob("*"):
+        if link.is_symlink() and (target := link.readlink()).is_absolute():
+            link.unlink()
+            link.symlink_to(root / target.relative_to("/"))
+    (root / "complete").touch()
+    return root
+
+
+def test_x86_without_avx2():
+    tests = ROOT / "build/dev/bin/pullback_tests"
+    assert "AVX2" not in run("qemu-x86_64", "-cpu", "Nehalem", tests, FILTER)
+
+
+def test_aarch64():
+    root, build = arm_libraries(), "build/aarch64"
+    cross = ["--toolchain", ROOT / "cmake/aarch64.cmake", f"-DCMAKE_SYSROOT={root}"]
+    run("cmake", "--preset", "dev", "-B", build, *cross)
+    jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", str(os.cpu_count()))
+    run("cmake", "--build", build, "--parallel", jobs, "--target", "pullback_tests")
+    assert "NEON" in run("qemu-aarch64", "-L", root, f"{build}/bin/pullback_tests", FILTER)

@@ -36,7 +36,10 @@ class Concurrency : public testing::TestWithParam<bool> {
       });
     }
     // Up to here, floats count exactly.
-    while (active > 0 && trainer_.updates() < (1 << 20)) trainer_.step({feeds_});
+    while (active > 0 && trainer_.updates() < (1 << 20)) {
+      trainer_.step({feeds_});
+      std::this_thread::yield();
+    }
     readers.clear();
     const struct mallinfo2 heap = mallinfo2();
     return heap.uordblks + heap.hblkhd;

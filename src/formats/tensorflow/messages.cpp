@@ -162,7 +162,9 @@ Edge::Edge(std::string_view text) : node(text), is_control(text.starts_with('^')
   if (first < last) argument = node.substr(first + 1, last - first - 1);
   const char* end = node.data() + node.size();
   const auto parsed = std::from_chars(node.data() + last + 1, end, index);
-  if (parsed.ec != std::errc() || parsed.ptr != end) fail("\"{}\" does not name an output", text);
+  if (parsed.ec != std::errc() || parsed.ptr != end || index > UINT16_MAX) {
+    fail("\"{}\" does not name an output", text);
+  }
   node = node.substr(0, first);
 }
 

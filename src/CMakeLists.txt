@@ -31,7 +31,7 @@ if(PULLBACK_SANITIZER)
   # So do unrolled vector loops, in which only the addresses need watching.
   foreach(source IN LISTS hot)
     file(STRINGS ${source} vectorised REGEX foreach_target)
-    if(vectorised)
+    if(vectorised AND PULLBACK_SANITIZER STREQUAL "address")
       set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS
         -fno-sanitize=undefined,fuzzer-no-link -fsanitize-address-outline-instrumentation)
     endif()

@@ -136,6 +136,7 @@ Array Rows::all() const {
 }
 
 void Rows::scan(FunctionRef<void(const Array&, int64_t)> visit) const {
+  if (row_bytes() == 0) return;  // A file of a few bytes may declare billions of such rows.
   const int64_t step = 1 + (1 << 20) / std::max<int64_t>(row_bytes(), 16);
   for (int64_t first = 0; first < shape[0]; first += step) {
     std::vector<int64_t> rows(std::min(step, shape[0] - first));

@@ -114,7 +114,7 @@ def run_python(sample, names):
     for module in ("torch", "scipy"):
         if f"{module}." in sample:
             if not importlib.util.find_spec(module):
-                return  # The optional group "ecosystem" runs this file with both.
+                return  # The optional group "ecosystem" runs these too.
             names[module] = importlib.import_module(module)
     exec(sample, names)
 

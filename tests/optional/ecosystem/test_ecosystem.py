@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import scipy.optimize
+import test_manual
 import torch
 import torchvision
 
@@ -92,3 +93,7 @@ def test_gradcam_on_resnet18(tmp_path):
     assert found.targets.tolist() == targets.tolist()
     assert expected.max() > 0
     np.testing.assert_allclose(found.attributions, expected, rtol=0, atol=1e-4 * expected.max())
+
+
+def test_the_manuals_samples_with_both(tmp_path, monkeypatch):
+    test_manual.test_samples(test_manual.ROOT / "docs/c-api.md", tmp_path, monkeypatch)

@@ -2,13 +2,13 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pullback"
-# QEMU's own threads do not survive a fork, and it ignores a limit on address space.
-FILTER = "--gtest_filter=-*Fork*"
+FILTER = "--gtest_filter=-Fork.*"  # QEMU's own threads do not survive a fork.
 
 
 def run(*command):
@@ -20,10 +20,12 @@ def run(*command):
 def arm_libraries():
     """Debian's packages, unpacked into a folder. The system's own are left as they are."""
     root, state = CACHE / "aarch64", CACHE / "aarch64-packages"
-    if (root / "complete").exists():
-        return root
     listed = re.search(r"BUILD_PACKAGES=\((.*?)\)", (ROOT / "dev").read_text(), re.DOTALL)[1]
     packages = [name for name in listed.split() if name.endswith("-dev")]
+    stamp = root / "installed.txt"
+    if stamp.exists() and stamp.read_text().split() == packages:
+        return root
+    shutil.rmtree(root, ignore_errors=True)
     for folder in ("lists/partial", "archives/partial"):
         (state / folder).mkdir(parents=True, exist_ok=True)
     (state / "status").touch()
@@ -46,7 +48,7 @@ def arm_libraries():
         if link.is_symlink() and (target := link.readlink()).is_absolute():
             link.unlink()
             link.symlink_to(root / target.relative_to("/"))
-    (root / "complete").touch()
+    stamp.write_text("\n".join(packages))
     return root
 
 

@@ -5,8 +5,6 @@
 #include "autodiff/grad.h"
 #include "autodiff/mapping.h"
 #include "graph/module.h"
-#include "ops/checked.h"
-#include "ops/effects.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "pullback/control.h"

@@ -8,8 +8,13 @@
 // Passage between the public handles and what they hold.
 namespace pullback {
 
+class Axes;
 class Graph;
 class Session;
+
+namespace random {
+class Generator;
+}
 
 namespace runtime {
 class Runner;
@@ -60,6 +65,8 @@ struct Access {
   static const Tensor& tensor(const Operand& operand) { return operand.tensor_; }
   static long double number(const Operand& operand) { return operand.number_; }
   static DType natural_dtype(const Operand& operand) { return operand.natural_; }
+  static const std::optional<Ints>& listed(const Axes& axes);
+  static Tensor next_key(const random::Generator& generator, const Tensors& parameters);
 };
 
 }  // namespace detail

@@ -1,7 +1,5 @@
 #include "pullback/ops/array.h"
 
-#include "ops/checked.h"
-#include "ops/overridable.h"
 #include "ops/ranked.h"
 #include "ops/rules.h"
 

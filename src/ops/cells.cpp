@@ -1,9 +1,7 @@
 #include "pullback/ops/cells.h"
 
-#include "ops/checked.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
-#include "ops/split.h"
 #include "pullback/control.h"
 #include "pullback/ops/layers.h"
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/module.h"
-#include "ops/effects.h"
 #include "ops/list.h"
 #include "ops/rules.h"
 #include "pullback/state.h"

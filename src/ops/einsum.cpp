@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "ops/checked.h"
 #include "ops/ranked.h"
 #include "ops/rules.h"
 #include "pullback/ops/matrix.h"

@@ -1,6 +1,5 @@
 #include "pullback/ops/fft.h"
 
-#include "ops/checked.h"
 #include "ops/rules.h"
 
 namespace pullback::fft {

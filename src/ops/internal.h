@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <string>
 
 #include "graph/builder.h"
@@ -13,6 +15,13 @@ Tensor wrap_index(const Tensor& indices, const Tensor& length);
 
 /// A token. Running it fails with `message` unless every element of `condition` holds.
 Tensor check(const Tensor& condition, const std::string& message);
+
+/// `x`, whose use fails with `message` unless every element of `condition` holds. Unlike `check` it
+/// is no effect: it can be folded, and runs only if its result is needed.
+Tensor checked(const Tensor& x, const Tensor& condition, const std::string& message);
+
+/// `x`, of which the graph knows only `shape`, so that any array of that shape may be fed instead.
+Tensor overridable(const Tensor& x, const std::optional<Dims>& shape);
 
 /// `x`, checked when it runs to fit `shape`, which may have unknown axes.
 Tensor ensure_shape(const Tensor& x, const Dims& shape);
@@ -36,5 +45,9 @@ Tensor sum_pool(const Tensor& x, const Shape& kernel, const Window& window);
 /// the last state and then the stacks.
 Tensors scan_steps(const Tensor& count, const Tensors& state, const ir::Types& stacked,
                    const Tensors& shapes, FunctionRef<Tensors(const Tensor&, const Tensors&)> step);
+
+/// Calls `build`, and returns the graph to which it added a write or an assertion, or null. A loop
+/// over data learns so that its body belongs in a graph, even if no result does.
+std::shared_ptr<ir::Module> graph_affected_by(FunctionRef<void()> build);
 
 }  // namespace pullback::ops

@@ -3,7 +3,6 @@
 #include "graph/access.h"
 #include "graph/builder.h"
 #include "ops/batching.h"
-#include "ops/list_edit.h"
 #include "ops/rules.h"
 
 namespace pullback {

@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "ops/checked.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "pullback/control.h"

@@ -1,6 +1,5 @@
 #include "pullback/ops/matrix.h"
 
-#include "ops/checked.h"
 #include "ops/ranked.h"
 #include "ops/rules.h"
 

@@ -8,7 +8,6 @@
 #include <numbers>
 
 #include "graph/module.h"
-#include "ops/checked.h"
 #include "ops/rules.h"
 #include "ops/special.h"
 #include "pullback/grad.h"
@@ -20,6 +19,7 @@ namespace pullback::random {
 namespace {
 
 using namespace ops;
+using detail::Access;
 using std::uint64_t;
 
 const Op kKey({.name = "random_key",
@@ -81,7 +81,7 @@ Tensor draw(const Op& op, const Generator& generator, const Ints& shape, DType d
     if (given.has_data() && given.rank() > 0) static_cast<void>(broadcast_to(given, lengths));
   }
   parameters.push_back(lengths);
-  return op({generator.next_key(parameters), lengths}, {{"dtype", dtype}});
+  return op({Access::next_key(generator, parameters), lengths}, {{"dtype", dtype}});
 }
 
 Tensor sample(const Op& op, const Generator& generator, const Ints& shape,
@@ -89,7 +89,7 @@ Tensor sample(const Op& op, const Generator& generator, const Ints& shape,
   Tensors inputs;
   for (const Operand& given : parameters)
     inputs.push_back(broadcast_to(parameter(given, DType::kFloat64), shape));
-  inputs.insert(inputs.begin(), generator.next_key(inputs));
+  inputs.insert(inputs.begin(), Access::next_key(generator, inputs));
   return op(inputs);
 }
 
@@ -283,3 +283,11 @@ Tensor alpha_dropout(const Generator& generator, const Tensor& x, double rate) {
 }
 
 }  // namespace pullback::random
+
+namespace pullback {
+
+Tensor detail::Access::next_key(const random::Generator& generator, const Tensors& parameters) {
+  return generator.next_key(parameters);
+}
+
+}  // namespace pullback

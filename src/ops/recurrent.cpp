@@ -1,7 +1,7 @@
 // Whole-sequence LSTM and GRU: composites whose expansions are loops.
 #include "ops/batching.h"
 #include "ops/rules.h"
-#include "ops/split.h"
+#include "ops/shapes.h"
 
 namespace pullback {
 namespace {

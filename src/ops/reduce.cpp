@@ -178,7 +178,7 @@ const Op kCumprod(running("exclusive_cumprod", [](Vjp& v) {
 }));
 
 Tensor reduce(const Op& op, const Tensor& x, const Axes& axes, bool keepdims) {
-  return op({x, axes.of(x)}, {{"keepdims", keepdims}});
+  return op({x, resolve_axes(x, axes)}, {{"keepdims", keepdims}});
 }
 
 Tensor locate(const Op& op, const Tensor& x, int64_t axis, bool keepdims) {
@@ -188,8 +188,10 @@ Tensor locate(const Op& op, const Tensor& x, int64_t axis, bool keepdims) {
 
 }  // namespace
 
-Tensor Axes::of(const Tensor& x) const {
-  if (axes_) return axes_->tensor();
+const std::optional<Ints>& detail::Access::listed(const Axes& axes) { return axes.axes_; }
+
+Tensor ops::resolve_axes(const Tensor& x, const Axes& axes) {
+  if (const std::optional<Ints>& listed = detail::Access::listed(axes)) return listed->tensor();
   return x.has_rank() ? ir::wrap(Array::from_ints(iota(x.rank()))) : arange(0, rank_of(x));
 }
 
@@ -217,7 +219,7 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
   const Tensor largest = stop_gradient(max(x, axes, true));
   const Tensor shift = where(isfinite(largest), largest, 0);
   const Tensor result = log(sum(exp(x - shift), axes, true)) + shift;
-  return keepdims ? result : squeeze(result, axes.of(x));
+  return keepdims ? result : squeeze(result, resolve_axes(x, axes));
 }
 
 Tensor all(const Tensor& x, const Axes& axes, bool keepdims) {

@@ -44,6 +44,9 @@ std::optional<Dims> shape_operand(const Inference& in, size_t i);
 /// to the graph only for a value of unknown rank.
 Tensor early_rank(const Tensor& x);
 
+/// The axes of `x` that are meant, as an int64 vector.
+Tensor resolve_axes(const Tensor& x, const Axes& axes = {});
+
 /// `shape_of(x)[start:stop]`.
 Tensor shape_part(const Tensor& x, const Ints& start, const Ints& stop = INT64_MAX);
 

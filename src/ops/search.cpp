@@ -1,6 +1,5 @@
 #include "pullback/ops/search.h"
 
-#include "ops/checked.h"
 #include "ops/rules.h"
 #include "pullback/ops/array.h"
 

@@ -38,4 +38,8 @@ Tensor repeat_each(const Tensor& x, const Ints& times, int64_t axis) {
                  joined({shape_part(x, 0, axis), size_of(x, axis) * times.tensor(), after}));
 }
 
+Tensors split_evenly(const Tensor& x, int64_t count, int64_t axis) {
+  return split(x, broadcast_to(floor_divide(size_of(x, axis), count), count), axis);
+}
+
 }  // namespace pullback::ops

@@ -28,4 +28,7 @@ Tensor positions_along(const Tensor& x, std::int64_t axis);
 /// `x` with each slice along `axis` repeated `times` times in place.
 Tensor repeat_each(const Tensor& x, const Ints& times, std::int64_t axis);
 
+/// `count` equal pieces along `axis`. Unlike `array_split`, it fails if they cannot be equal.
+Tensors split_evenly(const Tensor& x, std::int64_t count, std::int64_t axis = -1);
+
 }  // namespace pullback::ops

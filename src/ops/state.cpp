@@ -4,7 +4,6 @@
 
 #include "graph/module.h"
 #include "graph/rewrite.h"
-#include "ops/effects.h"
 #include "ops/rules.h"
 #include "ops/writes.h"
 

@@ -1,6 +1,5 @@
 #include "pullback/ops/statistics.h"
 
-#include "ops/checked.h"
 #include "ops/rules.h"
 #include "pullback/ops/array.h"
 #include "pullback/ops/linalg.h"
@@ -25,7 +24,8 @@ Tensor exact(const Operand& value) {
 }
 
 Tensor degrees_of_freedom(const Tensor& x, const Axes& axes, double ddof) {
-  return astype(maximum(exact(prod(take(shape_of(x), axes.of(x)))) - ddof, 0), x.dtype());
+  return astype(maximum(exact(prod(take(shape_of(x), resolve_axes(x, axes)))) - ddof, 0),
+                x.dtype());
 }
 
 }  // namespace

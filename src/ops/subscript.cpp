@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/checked.h"
 #include "ops/rules.h"
 #include "ops/slice.h"
 #include "ops/writes.h"

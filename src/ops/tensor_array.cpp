@@ -1,6 +1,6 @@
 #include "pullback/tensor_array.h"
 
-#include "ops/list_edit.h"
+#include "ops/list.h"
 #include "ops/rules.h"
 
 namespace pullback {

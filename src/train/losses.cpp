@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/checked.h"
+#include "ops/internal.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/losses.h"

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "graph/rewrite.h"
-#include "ops/checked.h"
+#include "ops/internal.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/reduce.h"

@@ -25,11 +25,13 @@ class Generator {
   /// Draws that are a function of `key`: two integers, which a graph may compute.
   static Generator from_key(const Tensor& key);
 
+ private:
+  friend struct detail::Access;
+
   /// The key for one draw: two uint64. A generator that draws at once refuses `parameters` that are
   /// graph values, since every run would repeat its one draw.
   [[nodiscard]] Tensor next_key(const Tensors& parameters = {}) const;
 
- private:
   struct State;
   std::shared_ptr<State> state_;
 };

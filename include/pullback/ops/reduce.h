@@ -18,10 +18,9 @@ class Axes {
   template <class T>
   requires std::is_constructible_v<Ints, T> Axes(T axes) : axes_(Ints(std::move(axes))) {}
 
-  /// The axes of `x` that are meant, as an int64 vector.
-  [[nodiscard]] Tensor of(const Tensor& x) const;
-
  private:
+  friend struct detail::Access;
+
   std::optional<Ints> axes_;
 };
 

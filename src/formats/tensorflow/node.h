@@ -6,7 +6,6 @@
 
 #include "formats/dataflow/item.h"
 #include "formats/tensorflow/messages.h"
-#include "ops/checked.h"
 #include "ops/ranked.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"

@@ -1,8 +1,8 @@
 // The preprocessing ops of ai.onnx.ml.
 #include "formats/onnx/ops/shared.h"
-#include "ops/checked.h"
 #include "ops/containers.h"
-#include "ops/list_edit.h"
+#include "ops/internal.h"
+#include "ops/list.h"
 #include "ops/strings.h"
 
 namespace pullback::onnx {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "formats/onnx/ops/shared.h"
-#include "ops/split.h"
+#include "ops/shapes.h"
 #include "pullback/ops/layers.h"
 
 namespace pullback::onnx {

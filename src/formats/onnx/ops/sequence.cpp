@@ -1,7 +1,7 @@
 // Sequences and optionals.
 #include "formats/onnx/ops/shared.h"
 #include "ops/containers.h"
-#include "ops/list_edit.h"
+#include "ops/list.h"
 
 namespace pullback::onnx {
 namespace {

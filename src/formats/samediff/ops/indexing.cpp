@@ -24,7 +24,7 @@ Outputs SliceBySize(const Node& node) {
   const Tensor starts = bounds(node, 0, 2, 0);
   const Tensor sizes = bounds(node, 1, 2, 0);
   const Tensor stops = where(sizes < 0, shape_of(node.input()), starts + sizes);
-  return slice(node.input(), starts, stops, Axes().of(node.input()));
+  return slice(node.input(), starts, stops, ops::resolve_axes(node.input()));
 }
 
 /// The first five arguments are TensorFlow's masks, with a bit for each entry of the subscript.

@@ -1,7 +1,6 @@
 // LSTMs, GRUs and SRUs. ND4J's weights are [inputs, gates * hidden], in its own orders of gates.
 #include "formats/samediff/node.h"
 #include "ops/shapes.h"
-#include "ops/split.h"
 #include "pullback/control.h"
 #include "pullback/ops/cells.h"
 #include "pullback/ops/indexing.h"

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "formats/samediff/node.h"
+#include "ops/rules.h"
 #include "ops/shapes.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/linalg.h"
@@ -90,7 +91,7 @@ Outputs CountMatches(const Node& node) {
 
 /// Over several axes, an index counts through them in row-major order.
 Tensor find(const Node& node, const Tensor& x, Tensor (*along_last)(const Tensor&, int64_t)) {
-  const Tensor axes = axes_of(node).of(x);
+  const Tensor axes = ops::resolve_axes(x, axes_of(node));
   const std::optional<Dims> known = ir::known_ints(axes);
   Tensor found;
   if (axes.size() == 1 && known) {

@@ -3,8 +3,8 @@
 #include <cfloat>
 
 #include "formats/samediff/node.h"
+#include "ops/rules.h"
 #include "ops/shapes.h"
-#include "ops/split.h"
 #include "pullback/ops/array.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/layers.h"
@@ -126,7 +126,7 @@ Outputs Permute(const Node& node) {
 Outputs Reverse(const Node& node) {
   const Tensor& x = node.input();
   const bool is_whole = !node.has_input(1) && node.integers().empty();
-  return flip(x, is_whole ? Axes().of(x) : node.indices_or_integers(1));
+  return flip(x, is_whole ? ops::resolve_axes(x) : node.indices_or_integers(1));
 }
 
 Outputs ReverseSequence(const Node& node) {

@@ -4,7 +4,7 @@
 #include "formats/samediff/node.h"
 #include "graph/module.h"
 #include "ops/internal.h"
-#include "ops/list_edit.h"
+#include "ops/list.h"
 #include "ops/shapes.h"
 #include "pullback/grad.h"
 #include "pullback/ops/random.h"

@@ -1,7 +1,7 @@
 // Making, reshaping, joining and splitting arrays.
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/ops/rows.h"
-#include "ops/split.h"
+#include "ops/shapes.h"
 #include "pullback/ops/array.h"
 #include "pullback/ops/layers.h"
 #include "pullback/ops/search.h"

@@ -3,7 +3,7 @@
 
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/translator.h"
-#include "ops/overridable.h"
+#include "ops/internal.h"
 #include "pullback/grad.h"
 
 namespace pullback::tensorflow {

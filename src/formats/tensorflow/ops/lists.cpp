@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "formats/tensorflow/node.h"
-#include "ops/list_edit.h"
+#include "ops/list.h"
 
 namespace pullback::tensorflow {
 namespace {

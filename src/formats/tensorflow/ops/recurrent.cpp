@@ -1,6 +1,6 @@
 // The fused LSTM and GRU cells.
 #include "formats/tensorflow/node.h"
-#include "ops/split.h"
+#include "ops/shapes.h"
 
 namespace pullback::tensorflow {
 namespace {

@@ -2,7 +2,7 @@
 // several flows add to. Each of those is a list that serves as a variable.
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/translator.h"
-#include "ops/list_edit.h"
+#include "ops/list.h"
 
 namespace pullback::tensorflow {
 namespace {

@@ -9,6 +9,7 @@
 #include "runtime/plan_cache.h"
 #include "tensor/budget.h"
 #include "tensor/fail.h"
+#include "tensor/heap.h"
 #include "tensor/parallel.h"
 
 namespace pullback::runtime {
@@ -107,7 +108,7 @@ struct Runner::State {
     // A run has 2^32 streams to itself.
     const std::uint64_t run = job.options.seed ? 0 : runs.fetch_add(1, std::memory_order_relaxed);
     Executor::Settings settings{{lease.arena.get(), job.options.seed.value_or(seed), run << 32},
-                                job.in_place ? lease.arena.get() : &heap(),
+                                job.in_place ? lease.arena.get() : &recycling_heap(),
                                 options.time_limit,
                                 job.options};
     const std::span<Datum> results = lease.executor->run(settings);

@@ -1,9 +1,7 @@
 #include "tensor/buffer.h"
 
-#include <cstdlib>
 #include <new>
 
-#include "tensor/budget.h"
 #include "tensor/fail.h"
 #include "tensor/red_zone.h"
 
@@ -15,24 +13,6 @@ static_assert(sizeof(Buffer) <= kAlignment);
 std::size_t block_size(std::size_t size) {
   return (size + kRedZone + 2 * kAlignment - 1) / kAlignment * kAlignment;
 }
-
-class Heap final : public Allocator {
-  // Aligning by hand keeps small blocks on malloc's fast path, which `aligned_alloc` leaves.
-  void* acquire(std::size_t size) override {
-    MemoryBudget::take(size);
-    auto* raw = static_cast<std::byte*>(std::malloc(size + kAlignment));
-    if (raw == nullptr) return nullptr;
-    const std::size_t shift = kAlignment - reinterpret_cast<std::uintptr_t>(raw) % kAlignment;
-    raw[shift - 1] = static_cast<std::byte>(shift);
-    return raw + shift;
-  }
-
-  void release(void* block, std::size_t size) noexcept override {
-    MemoryBudget::give_back(size);
-    auto* aligned = static_cast<std::byte*>(block);
-    std::free(aligned - static_cast<std::size_t>(aligned[-1]));
-  }
-};
 
 }  // namespace
 
@@ -62,11 +42,6 @@ BufferRef Allocator::allocate(std::size_t size) {
   if (block == nullptr) fail("out of memory: cannot allocate {} bytes", size);
   forbid(static_cast<std::byte*>(block) + kAlignment + size, block_size(size) - kAlignment - size);
   return BufferRef(new (block) Buffer{.allocator = this, .size = size});
-}
-
-Allocator& heap() {
-  static auto* const instance = new Heap;  // Never destroyed: static arrays may outlive it.
-  return *instance;
 }
 
 Counters& counters() {

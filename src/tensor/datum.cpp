@@ -1,12 +1,16 @@
 #include "tensor/datum.h"
 
+#include "tensor/heap.h"
+
 namespace pullback {
 namespace {
 
 void detach_array(Array& array) {
-  const bool private_already = array.buffer.exclusive() && array.buffer->allocator == &heap() &&
+  const Allocator* owner = array.buffer->allocator;
+  const bool private_already = array.buffer.exclusive() &&
+                               (owner == &heap() || owner == &recycling_heap()) &&
                                array.contiguous() && array.byte_size() == array.buffer->size;
-  if (!private_already) array = clone(array);
+  if (!private_already) array = clone(array, array.dtype, recycling_heap());
 }
 
 }  // namespace

@@ -6,13 +6,13 @@ import subprocess
 import sys
 from dataclasses import asdict
 
-from bench import arrays, from_c, growth, nd4j, ranks
+from bench import arrays, chain, from_c, growth, nd4j, ranks
 from bench.report import Table, as_json, as_markdown, describe_machine
 from bench.sections import SECTIONS, compare
 from bench.worker import ComparisonError
 from bench.workloads import WORKLOADS
 
-TOPICS = [*SECTIONS, "arrays", "growth", "ranks"]
+TOPICS = [*SECTIONS, "arrays", "chain", "growth", "ranks"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -90,6 +90,10 @@ def main() -> int:
         report.setdefault("arrays", []).append({"threads": threads, "rows": [*map(asdict, rows)]})
         if not arguments.json:
             print(arrays.as_markdown(rows, threads), flush=True)
+    if "chain" in asked or not arguments.only:
+        report["chain"] = chain.measure(rounds)
+        if not arguments.json:
+            print(chain.as_sentence(report["chain"]), flush=True)
     if "growth" in asked or not arguments.only:
         export_missing(sorted({name for pair in growth.PAIRS for name, _ in pair}))
         grown = growth.measure(rounds, duration)

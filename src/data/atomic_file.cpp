@@ -10,6 +10,7 @@
 #include <system_error>
 #include <utility>
 
+#include "data/companion.h"
 #include "tensor/fail.h"
 
 namespace pullback::data {
@@ -24,16 +25,13 @@ constexpr mode_t kPermissionBits = 0777;
   fail("{}: cannot write: {}", path.string(), std::generic_category().message(error));
 }
 
-/// What a write to `path` changes: links are followed, even to a file that does not exist yet.
+/// What a write to `path` changes.
 fs::path resolve(const fs::path& path) {
   if (path.empty()) fail("cannot write to an empty path");
   std::error_code error;
-  fs::path target = fs::absolute(path, error);
-  if (!error) target = fs::weakly_canonical(target, error);
+  fs::path target = destination(path, error);
   if (error) cannot_write(path, error.value());
-  if (!target.has_filename()) target = target.parent_path();
-  const fs::path link = fs::read_symlink(target, error);
-  return error ? target : resolve(target.parent_path() / link);
+  return target;
 }
 
 /// A new name beside `target`: a rename cannot cross file systems.

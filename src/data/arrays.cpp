@@ -17,6 +17,9 @@ namespace {
 
 using namespace std::string_view_literals;
 
+constexpr std::string_view kPickle =
+    "it is a pickle, which is never loaded; save its arrays with numpy.savez";
+
 constexpr std::pair<std::string_view, std::string_view> kForeign[] = {
     {"version https://git-lfs", "it is a Git LFS pointer; fetch the file with `git lfs pull`"},
     {"\x89HDF", "it is an HDF5 file; save its arrays with numpy.savez"},
@@ -25,10 +28,10 @@ constexpr std::pair<std::string_view, std::string_view> kForeign[] = {
     {"ARROW1", "it is an Arrow file; save the table as CSV"},
     {"\xd0\xcf\x11\xe0", "it is an Excel workbook; save the sheet as CSV"},
     {"MATLAB 5", "it is a MATLAB file; save its arrays with numpy.savez"},
-    {"\x80\x02", "it is a pickle, which is never loaded; save its arrays with numpy.savez"},
-    {"\x80\x03", "it is a pickle, which is never loaded; save its arrays with numpy.savez"},
-    {"\x80\x04", "it is a pickle, which is never loaded; save its arrays with numpy.savez"},
-    {"\x80\x05", "it is a pickle, which is never loaded; save its arrays with numpy.savez"},
+    {"\x80\x02", kPickle},
+    {"\x80\x03", kPickle},
+    {"\x80\x04", kPickle},
+    {"\x80\x05", kPickle},
 };
 
 constexpr std::pair<std::string_view, DType> kSafetensorsTypes[] = {
@@ -133,11 +136,13 @@ NamedRows read_safetensors(const std::string& path, Metadata* metadata) {
   const Rows first = Rows::in_file(path, 0, DType::kInt64, {});
   const int64_t header_size = size < 8 ? -1 : first.all().as<int64_t>()[0];
   if (header_size < 0 || header_size > size - 8) fail("it is truncated in its header");
+  constexpr int64_t kLargestHeader = 100'000'000;  // The format's own limit.
+  if (header_size > kLargestHeader) fail("its header is longer than {} bytes", kLargestHeader);
   // All share one descriptor, since there may be thousands.
   const Array text = first.at(8, DType::kUInt8, {header_size}).all();
   const Json header = Json::parse({text.as<char>(), text.byte_size()});
   const int64_t start = 8 + header_size;
-  int64_t end = 0;
+  std::vector<std::pair<int64_t, int64_t>> spans;
   NamedRows arrays;
   for (const auto& [name, entry] : header.members()) {
     if (name == "__metadata__") {
@@ -155,9 +160,16 @@ NamedRows read_safetensors(const std::string& path, Metadata* metadata) {
         span[0] < 0 || span[1] < span[0] || span[1] - span[0] != byte_count(type->second, shape)) {
       fail("the offsets of \"{}\" do not fit its shape", name);
     }
-    end = std::max(end, span[1]);
-    if (end > size - start) check_length(size - start, end);
+    if (span[1] > size - start) check_length(size - start, span[1]);
+    spans.emplace_back(span[0], span[1]);
     arrays.emplace_back(name, first.at(start + span[0], type->second, shape));
+  }
+  // Arrays that shared their bytes would let a small file stand for any amount of memory.
+  std::ranges::sort(spans);
+  int64_t end = 0;
+  for (const auto& span : spans) {
+    if (span.first != end) fail("its arrays overlap, or leave a gap");
+    end = span.second;
   }
   check_length(size - start, end);
   return arrays;

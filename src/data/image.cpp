@@ -59,8 +59,9 @@ Array decode_jpeg(std::string_view bytes) {
       width > 0) {
     const bool inks = colors == TJCS_CMYK || colors == TJCS_YCCK;
     Array image = new_image(height, width, inks ? 4 : 3);
+    // Each scan of a progressive file passes over all pixels, and takes only a few bytes.
     if (tjDecompress2(decoder.get(), data, bytes.size(), image.as<uint8_t>(), width, 0, height,
-                      inks ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT) == 0) {
+                      inks ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS) == 0) {
       return inks ? from_inks(image) : image;
     }
   }

@@ -25,7 +25,8 @@ Json convert(const nlohmann::json& value, int depth) {
   }
   if (value.is_string()) return value.get<std::string>();
   if (value.is_boolean()) return value.get<bool>();
-  if (value.is_number_integer()) return value.get<std::int64_t>();
+  const bool is_too_large = value.is_number_unsigned() && value.get<std::uint64_t>() > INT64_MAX;
+  if (value.is_number_integer() && !is_too_large) return value.get<std::int64_t>();
   return value.is_number() ? Json(value.get<double>()) : Json();
 }
 

@@ -8,6 +8,7 @@
 
 #include "data/arrays.h"
 #include "data/text.h"
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 #include "tensor/layout.h"
 
@@ -82,12 +83,15 @@ Header parse_header(std::string_view text) {
 Array decode_strings(const Array& characters) {
   const int64_t length = characters.shape.back();
   const Array points = clone(characters, DType::kInt32);
-  std::vector<std::string> texts(characters.size() / length);
+  const auto count = static_cast<size_t>(characters.size() / length);
+  MemoryBudget::require_room(count * sizeof(std::string));
+  std::vector<std::string> texts(count);
   for (int64_t i = 0; i < points.size(); ++i) {
     const std::int32_t point = points.as<std::int32_t>()[i];
     if (characters.dtype == DType::kUInt8) {
       texts[i / length] += static_cast<char>(point);
     } else {
+      if (point < 0 || point > 0x10ffff) fail("its text has the code point {:#x}", point);
       append_utf8(texts[i / length], point);
     }
   }

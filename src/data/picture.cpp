@@ -5,6 +5,7 @@
 
 #include "data/image.h"
 #include "data/storage.h"
+#include "tensor/fail.h"
 #include "tensor/mapped_file.h"
 
 namespace pullback::data {
@@ -97,9 +98,10 @@ Array read_picture(const std::string& path) {
 }
 
 Array resample(const Array& picture, const Box& box, int64_t height, int64_t width) {
+  if (height < 1 || width < 1) fail("a picture cannot be resized to {} by {}", width, height);
+  Array result = Array::empty(DType::kFloat32, {height, width, 3});
   const int64_t line_length = picture.shape[1] * 3;
   const std::vector<Taps> across = taps_for(picture.shape[1], box.left, box.width, width);
-  Array result = Array::empty(DType::kFloat32, {height, width, 3});
   auto* out = result.as<float>();
   std::vector<float> line(line_length);
   for (const Taps& down : taps_for(picture.shape[0], box.top, box.height, height)) {

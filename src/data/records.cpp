@@ -11,13 +11,18 @@ namespace pullback::data {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
+/// An empty cell takes one byte of a file, and dozens of memory.
+constexpr size_t kMostCells = 1 << 22;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
-  for (size_t at = 0; (at = text.find(from, at)) != kNone; at += to.size()) {
-    text.replace(at, from.size(), to);
+  std::string result;
+  size_t done = 0;
+  for (size_t at = 0; (at = text.find(from, done)) != kNone; done = at + from.size()) {
+    result.append(text, done, at - done).append(to);
   }
+  if (done > 0) text.replace(0, done, result);
 }
 
 /// Whether `text` is like "12,345,678", with `mark` between the groups.
@@ -149,6 +154,9 @@ bool Records::parse() {
       cells_.push_back({{start, last}, false});
     }
     if (at == end || *at != separator) break;
+    if (cells_.size() == kMostCells) {
+      fail("{}:{}: the row has more than {} cells", path_, next_line_, kMostCells);
+    }
   }
   if (end - at < 2 && !ended_) return false;
   if (at != end) at += at[0] == '\r' && at[1] == '\n' ? 2 : 1;

@@ -15,6 +15,18 @@
 #include "tensor/fail.h"
 
 namespace pullback::data {
+namespace {
+
+/// Makes each bool of a new array 0 or 1, as kernels expect. In a file any other byte is true too.
+Array with_plain_bools(Array array) {
+  if (array.dtype != DType::kBool) return array;
+  for (std::uint8_t& byte : std::span(array.as<std::uint8_t>(), array.byte_size())) {
+    byte = byte != 0 ? 1 : 0;
+  }
+  return array;
+}
+
+}  // namespace
 
 class OpenFile {
  public:
@@ -109,9 +121,17 @@ Rows Rows::in_file(const std::string& path, int64_t offset, DType dtype, Dims sh
           std::move(shape)};
 }
 
+int64_t Rows::row_count() const {
+  if (shape.empty()) fail("an array without axes has no rows");
+  return shape[0];
+}
+
 int64_t Rows::row_bytes() const { return byte_count(dtype, shape.sub(1)); }
 
 Array Rows::gather(std::span<const int64_t> rows) const {
+  for (const int64_t row : rows) {
+    if (row < 0 || row >= row_count()) fail("there is no row {} among {}", row, row_count());
+  }
   Array result = Array::empty(dtype, join({std::ssize(rows)}, shape.sub(1)));
   const int64_t width = row_bytes();
   for (int64_t first = 0, last = 0; first < std::ssize(rows); first = last) {
@@ -125,21 +145,21 @@ Array Rows::gather(std::span<const int64_t> rows) const {
     }
   }
   if (dtype == DType::kString) own_strings(result);
-  return result;
+  return with_plain_bools(std::move(result));
 }
 
 Array Rows::all() const {
   if (!file_) return array_;
   Array result = Array::empty(dtype, shape);
   file_->read(result.data, byte_count(dtype, shape), offset_);
-  return result;
+  return with_plain_bools(std::move(result));
 }
 
 void Rows::scan(FunctionRef<void(const Array&, int64_t)> visit) const {
   if (row_bytes() == 0) return;  // A file of a few bytes may declare billions of such rows.
   const int64_t step = 1 + (1 << 20) / std::max<int64_t>(row_bytes(), 16);
-  for (int64_t first = 0; first < shape[0]; first += step) {
-    std::vector<int64_t> rows(std::min(step, shape[0] - first));
+  for (int64_t first = 0; first < row_count(); first += step) {
+    std::vector<int64_t> rows(std::min(step, row_count() - first));
     std::iota(rows.begin(), rows.end(), first);
     visit(gather(rows), first);
   }
@@ -181,10 +201,11 @@ Rows RowWriter::finish(DType dtype, Dims shape) {
   if (file_) spill();
   const std::string bytes = std::exchange(buffer_, {});
   if (file_) return {std::move(file_), 0, dtype, std::move(shape)};
-  return Rows(Array::from(bytes.data(), dtype, shape));
+  return Rows(with_plain_bools(Array::from(bytes.data(), dtype, shape)));
 }
 
 int64_t byte_count(DType dtype, const Dims& shape) {
+  require_within(Limit::kRank, std::ssize(shape));
   return product(join(shape, {static_cast<int64_t>(item_size(dtype))}));
 }
 

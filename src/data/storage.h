@@ -66,6 +66,7 @@ class Rows {
   Dims shape;
 
  private:
+  [[nodiscard]] int64_t row_count() const;
   [[nodiscard]] int64_t row_bytes() const;
 
   Array array_;
@@ -88,7 +89,7 @@ class RowWriter {
   std::shared_ptr<OpenFile> file_;
 };
 
-/// The bytes in an array, which fails if that overflows.
+/// The bytes in an array. Fails if that overflows, or if the array has too many axes.
 int64_t byte_count(DType dtype, const Dims& shape);
 
 /// Fails unless the `found` bytes of data are the `declared` ones.

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 
 namespace pullback::data {
@@ -150,8 +151,11 @@ bool TextInput::read_more(std::string& text) {
   const size_t wanted = std::max<size_t>(1 << 18, text.size());
   std::string& bytes = encoding_ == nullptr ? text : undecoded_;
   const size_t before = bytes.size();
+  MemoryBudget::require_room(text.size() + wanted);
   bytes.resize(before + wanted);
   const size_t count = input_.read(bytes.data() + before, wanted);
+  bytes_read_ += static_cast<int64_t>(count);
+  if (!input_.plain()) require_within(Limit::kUnpacked, bytes_read_);
   bytes.resize(before + count);
   if (encoding_ != nullptr) decode(encoding_, undecoded_, text);
   if (count == 0 && !undecoded_.empty()) fail("it is truncated within a character");

@@ -45,6 +45,7 @@ class TextInput {
   Input& input_;
   const char* encoding_ = nullptr;
   std::string undecoded_;
+  int64_t bytes_read_ = 0;
 };
 
 /// The lines of a text file that are not blank, trimmed.

@@ -65,7 +65,10 @@ void Tokenizer::read(const Json& file) {
   }
   expect_kind(model, "model", "WordPiece");
   expect_kind(file["pre_tokenizer"], "pre-tokeniser", "BertPreTokenizer");
-  for (const auto& [token, id] : model["vocab"].members()) vocabulary_[token] = id.integer();
+  for (const auto& [token, id] : model["vocab"].members()) {
+    vocabulary_[token] = id.integer();
+    longest_piece_ = std::max(longest_piece_, token.size());
+  }
   const auto unknown = vocabulary_.find(model["unk_token"].text());
   if (unknown == vocabulary_.end()) fail("its vocabulary lacks the unknown token");
   unknown_ = unknown->second;
@@ -141,7 +144,7 @@ void Tokenizer::encode_word(std::u32string_view word, std::vector<std::int64_t>&
     std::string piece = start == 0 ? "" : continuation_;
     size_t end = start;
     std::int64_t id = 0;
-    for (size_t i = start; i < word.size(); ++i) {
+    for (size_t i = start; i < word.size() && piece.size() < longest_piece_; ++i) {
       append_utf8(piece, word[i]);
       if (const auto found = vocabulary_.find(piece); found != vocabulary_.end()) {
         id = found->second;

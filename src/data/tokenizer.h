@@ -39,6 +39,7 @@ class Tokenizer {
   std::int64_t unknown_ = 0;
   std::string continuation_;
   size_t longest_word_ = 0;
+  size_t longest_piece_ = 0;  ///< In bytes.
   bool cleans_ = false;
   bool splits_ideographs_ = false;
   bool strips_accents_ = false;

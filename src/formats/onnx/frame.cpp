@@ -5,12 +5,12 @@
 
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/schema.h"
+#include "tensor/budget.h"
 
 namespace pullback::onnx {
 namespace {
 
 constexpr int kMaxDepth = 100;
-constexpr size_t kMaxExpandedNodes = 1'000'000;
 
 /// Whether nothing is known of a value, because it comes from an op that we lack.
 bool is_opaque(const Tensor& tensor) {
@@ -139,11 +139,7 @@ const FunctionProto* Import::find_function(const NodeProto& node) const {
   return nullptr;
 }
 
-void Import::count_node() {
-  if (++node_count_ > kMaxExpandedNodes) {
-    fail("functions and subgraphs expand to more than {} nodes", kMaxExpandedNodes);
-  }
-}
+void Import::count_node() { require_within(Limit::kNodes, ++node_count_); }
 
 std::map<std::string, Place> Import::finish() {
   for (const auto& entry : places_) {
@@ -162,11 +158,15 @@ Frame::Frame(Import& import)
 Frame::Frame(const Frame& caller, const GraphProto& graph)
     : import_(caller.import_),
       graph_(graph),
+      caller_(&caller),
       outer_(&caller),
       opsets_(caller.opsets_),
       bindings_(caller.bindings_),
       depth_(caller.depth_ + 1) {
-  if (depth_ > kMaxDepth) fail("functions and subgraphs are recursive, or nested too deeply");
+  if (depth_ > kMaxDepth) fail("functions and subgraphs are nested more than {} deep", kMaxDepth);
+  for (const Frame* frame = caller_; frame != nullptr; frame = frame->caller_) {
+    if (&frame->graph_ == &graph) fail("the function is recursive");
+  }
 }
 
 Tensor Frame::lookup(std::string_view name) const {

@@ -20,7 +20,7 @@ class Import {
   /// body or a function is imported, so that it stays one weight.
   Tensor stored(const Place& place, std::string_view name);
   [[nodiscard]] const FunctionProto* find_function(const NodeProto& node) const;
-  /// Fails once functions and loop bodies have multiplied the nodes beyond reason.
+  /// Holds functions and loop bodies to the limit on nodes, even if they add none to the graph.
   void count_node();
   /// Names the weights of subgraphs, and tells where each weight lies by its key.
   std::map<std::string, Place> finish();
@@ -32,7 +32,7 @@ class Import {
   std::multimap<std::string_view, const FunctionProto*> functions_;
   std::map<Place, Tensor> values_;
   std::map<std::string, Place> places_;
-  size_t node_count_ = 0;
+  int64_t node_count_ = 0;
 };
 
 /// The names of one graph, subgraph or function call, while its nodes are imported.
@@ -65,6 +65,8 @@ class Frame {
 
   Import& import_;
   const GraphProto& graph_;
+  const Frame* caller_ = nullptr;
+  /// The frame whose names this one sees: the caller's, unless this is a function's.
   const Frame* outer_ = nullptr;
   const Opsets* opsets_;
   /// The attributes of the call of the function that this lies in.

@@ -273,6 +273,7 @@ class Parser {
           break;
       }
     }
+    if (node.op.empty()) fail("node \"{}\" names no op", node.name);
     return node;
   }
 
@@ -335,6 +336,9 @@ class Parser {
           break;
         case field::function::kAttributeDefault:
           function.defaults.push_back(attribute(field.message()));
+          if (!function.defaults.back().reference.empty()) {
+            fail("the default of attribute \"{}\" has no value", function.defaults.back().name);
+          }
           break;
         default:
           break;

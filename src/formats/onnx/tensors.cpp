@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "formats/onnx/schema.h"
+#include "tensor/budget.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 
@@ -198,8 +199,10 @@ Array read_tensor(const ModelProto& model, const SparseProto& sparse) {
       indices.size() != values.size() * static_cast<int64_t>(bounds.size())) {
     fail("{} are not the indices of {}", describe(indices), describe(values));
   }
-  const Array flat = Array::zeros(values.dtype, {element_count(sparse.shape)});
+  const int64_t count = element_count(sparse.shape);
   const size_t width = item_size(values.dtype);
+  require_within(Limit::kUnpacked, count * static_cast<int64_t>(width));
+  const Array flat = Array::zeros(values.dtype, {count});
   const std::byte* next = indices.data;
   for (int64_t i = 0; i < values.size(); ++i) {
     int64_t position = 0;

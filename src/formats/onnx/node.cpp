@@ -149,6 +149,12 @@ int64_t Node::integer(std::string_view name, std::optional<int64_t> otherwise) c
   return attribute != nullptr ? attribute->integer : otherwise.value_or(0);
 }
 
+int64_t Node::count(std::string_view name, std::optional<int64_t> otherwise, int64_t least) const {
+  const int64_t value = integer(name, otherwise);
+  if (value < least || value > INT32_MAX) fail("attribute \"{}\" cannot be {}", name, value);
+  return value;
+}
+
 bool Node::flag(std::string_view name, bool otherwise) const {
   return integer(name, otherwise ? 1 : 0) != 0;
 }
@@ -226,6 +232,10 @@ ir::Type Node::type(std::string_view name) const {
 
 const GraphProto& Node::graph(std::string_view name) const {
   return *find(name, AttributeType::kGraph, true)->graph;
+}
+
+Tensor Node::literal(const Operand& data) const {
+  return ir::wrap(ir::import_value(module(), ir::as_tensor(data, DType::kInt64)));
 }
 
 Tensors Node::call(const GraphProto& graph, const Tensors& arguments) const {

@@ -60,6 +60,9 @@ class Node {
   /// Accepts an attribute that cannot change the result.
   void ignore(std::string_view name) const { static_cast<void>(find(name)); }
   [[nodiscard]] int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
+  /// An integer from `least` to 2^31 - 1, so that arithmetic on a few of them cannot overflow.
+  [[nodiscard]] int64_t count(std::string_view name, std::optional<int64_t> otherwise = {},
+                              int64_t least = 1) const;
   [[nodiscard]] bool flag(std::string_view name, bool otherwise = false) const;
   [[nodiscard]] double number(std::string_view name, std::optional<double> otherwise = {}) const;
   [[nodiscard]] std::string text(std::string_view name,
@@ -80,6 +83,10 @@ class Node {
   [[nodiscard]] Tensor stored(std::string_view name) const;
   [[nodiscard]] ir::Type type(std::string_view name) const;
   [[nodiscard]] const GraphProto& graph(std::string_view name) const;
+
+  /// Data as a value of the graph. An op on data computes at once, so a number from the file must
+  /// pass through here before it sizes an array.
+  [[nodiscard]] Tensor literal(const Operand& data) const;
 
   /// Imports a subgraph into the current region, and returns its outputs.
   [[nodiscard]] Tensors call(const GraphProto& graph, const Tensors& arguments = {}) const;

@@ -20,6 +20,11 @@ std::optional<DType> find_dtype(int64_t data_type);
 DType to_dtype(int64_t data_type);
 int64_t to_data_type(DType dtype);
 
+/// Whether this is one of the signed 8-bit floats, to which a cast may saturate.
+inline bool is_float8(DType dtype) {
+  return dtype >= DType::kFloat8E4M3FN && dtype <= DType::kFloat8E5M2FNUZ;
+}
+
 /// The bytes that a tensor takes as raw data.
 size_t raw_size(DType dtype, const Dims& shape);
 size_t raw_size(const TensorProto& tensor);

@@ -21,8 +21,7 @@ Form cast_form(const Export& e) {
   if (dtype == DType::kFloat8E8M0) {
     return Operator{"Cast", target.with("saturate", 0).with("round_mode", "nearest")};
   }
-  const bool is_float8 = dtype >= DType::kFloat8E4M3FN && dtype < DType::kFloat8E8M0;
-  return Operator{"Cast", is_float8 ? target.with("saturate", 0) : target};
+  return Operator{"Cast", is_float8(dtype) ? target.with("saturate", 0) : target};
 }
 
 Form expm1_form(const Export& e) { return tanh(e.input() / 2) * (exp(e.input()) + 1); }

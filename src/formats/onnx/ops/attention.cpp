@@ -17,8 +17,8 @@ Tensor mask_bias(const Tensor& mask, const Tensor& key) {
 }
 
 Outputs Attention(const Node& node) {
-  const int64_t query_heads = node.integer("q_num_heads", 0);
-  const int64_t key_heads = node.integer("kv_num_heads", 0);
+  const int64_t query_heads = node.count("q_num_heads", 0, 0);
+  const int64_t key_heads = node.count("kv_num_heads", 0, 0);
   const bool is_flat = node.input().has_rank() ? node.input().rank() == 3 : query_heads != 0;
   const auto heads = [&](size_t i, int64_t count) {
     return is_flat ? split_heads(node.input(i), count) : with_rank(node.input(i), 4);
@@ -60,14 +60,13 @@ Outputs Attention(const Node& node) {
 }
 
 Outputs RotaryEmbedding(const Node& node) {
-  const int64_t heads = node.integer("num_heads", 0);
+  const int64_t heads = node.count("num_heads", 0, 0);
   const bool is_flat = node.input().has_rank() ? node.input().rank() == 3 : heads != 0;
   const Tensor x = is_flat ? split_heads(node.input(), heads) : node.input();
-  const int64_t turned = node.integer("rotary_embedding_dim", 0);
+  const int64_t turned = node.count("rotary_embedding_dim", 0, 0);
   const auto table = [&](size_t i) {
     const Tensor rows = node.has_input(3) ? take(node.input(i), node.input(3)) : node.input(i);
-    const Tensor pairs =
-        turned != 0 ? scalar(turned / 2, DType::kInt64) : floor_divide(size_of(x, 3), 2);
+    const Tensor pairs = turned != 0 ? node.literal(turned / 2) : floor_divide(size_of(x, 3), 2);
     return expand_dims(take(rows, arange(0, pairs), -1), -3);
   };
   const Tensor y = rotate(x, table(1), table(2), node.flag("interleaved"));

@@ -148,9 +148,8 @@ int64_t entry(const Node& node, std::string_view name, size_t i) {
 /// Scan of `inputs`, which are the first states and then the sequences.
 Tensors scan(const Node& node, const Tensors& inputs, std::string_view directions) {
   const GraphProto& body = node.graph("body");
-  const auto sequence_count = static_cast<size_t>(node.integer("num_scan_inputs"));
-  if (sequence_count == 0 || sequence_count > inputs.size())
-    fail("num_scan_inputs does not fit its inputs");
+  const auto sequence_count = static_cast<size_t>(node.count("num_scan_inputs"));
+  if (sequence_count > inputs.size()) fail("num_scan_inputs does not fit its inputs");
   const size_t state_count = inputs.size() - sequence_count;
   Tensors sequences = part(inputs, state_count, sequence_count);
   for (size_t i = 0; i < sequence_count; ++i) {
@@ -183,7 +182,7 @@ Tensors batched_scan(const Node& node) {
   const GraphProto& body = node.graph("body");
   const Tensors inputs = node.inputs(1);
   const Tensor lengths = node.optional_input(0);
-  const int64_t state_count = std::ssize(inputs) - node.integer("num_scan_inputs");
+  const int64_t state_count = std::ssize(inputs) - node.count("num_scan_inputs");
   const Looped looped =
       run_loop(node, body, size_of(node.input(1), 0), {}, {}, body.outputs.size(),
                [&](const Tensor& example, const Tensors& /*state*/) {
@@ -219,8 +218,12 @@ Outputs SequenceMap(const Node& node) {
     }
     return concatenated({Tensor()}, node.call(body, arguments));
   };
-  return run_loop(node, body, ops::list_size(node.input()), {}, {}, body.outputs.size(), step)
-      .lists;
+  // The longest, as in `scan`.
+  Tensor steps = ops::list_size(node.input());
+  for (const Tensor& other : node.inputs(1)) {
+    if (other.kind() == Kind::kList) steps = maximum(steps, ops::list_size(other));
+  }
+  return run_loop(node, body, steps, {}, {}, body.outputs.size(), step).lists;
 }
 
 const Importers kControl(kDefaultDomain, {{"If", If, "if"},

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <numbers>
+#include <set>
 
 #include "formats/onnx/ops/shared.h"
 #include "ops/forest.h"
@@ -48,6 +49,10 @@ Tensor weights(const Node& node, std::string_view name) {
                 node.input().dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32);
 }
 
+void require_entries(std::string_view name, size_t found, size_t count) {
+  if (found != count) fail("attribute \"{}\" must have {} entries, not {}", name, count, found);
+}
+
 Tensor labels_of(const Node& node) {
   return node.one_of({"classlabels_strings", "classlabels_ints", "classlabels_int64s"});
 }
@@ -70,7 +75,7 @@ Tensor linear_scores(const Node& node, int64_t count, std::string_view bias) {
 }
 
 Outputs LinearRegressor(const Node& node) {
-  return regression(node, linear_scores(node, node.integer("targets", 1), "intercepts"));
+  return regression(node, linear_scores(node, node.count("targets", 1), "intercepts"));
 }
 
 Outputs LinearClassifier(const Node& node) {
@@ -97,7 +102,7 @@ Tensor kernels(const Node& node, std::string_view name, int64_t count) {
 }
 
 Outputs SVMRegressor(const Node& node) {
-  const int64_t count = node.integer("n_supports", 0);
+  const int64_t count = node.count("n_supports", 0, 0);
   for (const std::string_view name : {"kernel_params", "kernel_type", "support_vectors"})
     node.ignore(name);
   const Tensor scores = count == 0 ? linear_scores(node, 1, "rho")
@@ -143,18 +148,25 @@ Outputs SVMClassifier(const Node& node) {
   const int64_t classes = labels_of(node).size();
   const bool has_probabilities = !node.numbers("prob_a").empty();
   for (const std::string_view name : {"prob_b", "support_vectors"}) node.ignore(name);
+  if (classes < 2 && !counts.empty()) fail("it needs two classes, but has {}", classes);
   if (counts.empty())
     return classification(node,
                           kernels(node, "coefficients", classes) + take(weights(node, "rho"), 0));
-  if (std::ssize(counts) != classes) fail("vectors_per_class must have an entry for each class");
 
   // Each pair of classes has a vote, from the vectors of both. A vector has a coefficient for each
-  // class but its own.
+  // class but its own. The file must hold as much before any table of that size is made.
+  require_entries("vectors_per_class", counts.size(), classes);
+  require_entries("rho", node.numbers("rho").size(), product({classes, classes - 1}) / 2);
+  int64_t total = 0;
+  for (const int64_t count : counts) {
+    if (count < 0 || count > INT32_MAX) fail("a class cannot have {} vectors", count);
+    total += count;
+  }
+  require_entries("coefficients", node.numbers("coefficients").size(), product({classes - 1, total}));
   const Tensor pairs = argwhere(expand_dims(arange(0, classes), 1) < arange(0, classes));
   const Tensor first = take(pairs, 0, 1);
   const Tensor second = take(pairs, 1, 1);
   const Tensor ends = cumsum(Tensor::from(counts), 0);
-  const auto total = take(ends, -1).item<int64_t>();
   const Tensor products = kernels(node, "support_vectors", total);
   const Tensor owners =
       sum(astype(expand_dims(arange(0, total), 1) >= ends, DType::kInt64), 1, true);
@@ -181,7 +193,7 @@ Outputs SVMClassifier(const Node& node) {
 Shape column(const Node& node, std::string_view name, size_t count, bool required = true) {
   Shape values = node.integers(name);
   if (values.empty() && !required) values.resize(count);
-  if (values.size() != count) fail("attribute \"{}\" must have {} entries", name, count);
+  require_entries(name, values.size(), count);
   return values;
 }
 
@@ -202,7 +214,9 @@ Forest::Test test_named(std::string_view name) {
 }
 
 /// The trees of the two older ops, whose votes are in the attributes that begin with `prefix`.
-Forest listed_forest(const Node& node, const std::string& prefix, int64_t target_count) {
+/// Without a `target_count`, all votes are for one score.
+Forest listed_forest(const Node& node, const std::string& prefix,
+                     std::optional<int64_t> target_count) {
   node.ignore("nodes_hitrates");
   node.ignore("nodes_hitrates_as_tensor");
   const std::vector<std::string> modes = node.texts("nodes_modes");
@@ -214,9 +228,12 @@ Forest listed_forest(const Node& node, const std::string& prefix, int64_t target
                             column(node, "nodes_truenodeids", count)};
   const Shape nan_passes = column(node, "nodes_missing_value_tracks_true", count, false);
   const std::vector<double> thresholds = reals(node, "nodes_values");
-  if (thresholds.size() != count) fail("attribute \"nodes_values\" must have {} entries", count);
+  require_entries("nodes_values", thresholds.size(), count);
   std::map<std::pair<int64_t, int64_t>, int64_t> positions;
-  for (size_t i = 0; i < count; ++i) positions.emplace(std::pair(trees[i], ids[i]), i);
+  for (size_t i = 0; i < count; ++i) {
+    const bool is_new = positions.emplace(std::pair(trees[i], ids[i]), i).second;
+    if (!is_new) fail("tree {} has node {} twice", trees[i], ids[i]);
+  }
   const auto position = [&](int64_t tree, int64_t id) {
     const auto found = positions.find({tree, id});
     if (found == positions.end()) fail("tree {} has no node {}", tree, id);
@@ -229,12 +246,11 @@ Forest listed_forest(const Node& node, const std::string& prefix, int64_t target
   const Shape targets = column(node, prefix + "_ids", amounts.size());
   std::vector<std::vector<Forest::Vote>> votes(count);
   for (size_t i = 0; i < amounts.size(); ++i) {
-    votes[position(vote_trees[i], vote_ids[i])].push_back(
-        {target_count == 1 ? 0 : targets[i], amounts[i]});
+    votes[position(vote_trees[i], vote_ids[i])].push_back({target_count ? targets[i] : 0, amounts[i]});
   }
 
   Forest forest;
-  forest.target_count = target_count;
+  forest.target_count = target_count.value_or(1);
   std::vector<bool> is_child(count);
   for (size_t i = 0; i < count; ++i) {
     Forest::Node added{test_named(modes[i]),
@@ -251,8 +267,10 @@ Forest listed_forest(const Node& node, const std::string& prefix, int64_t target
     forest.nodes.push_back(added);
     forest.votes.insert(forest.votes.end(), votes[i].begin(), votes[i].end());
   }
+  // Pruning can leave nodes that nothing leads to. They are no trees of their own.
+  std::set<int64_t> rooted;
   for (size_t i = 0; i < count; ++i) {
-    if (!is_child[i]) forest.roots.push_back(static_cast<int64_t>(i));
+    if (!is_child[i] && rooted.insert(trees[i]).second) forest.roots.push_back(static_cast<int64_t>(i));
   }
   return forest;
 }
@@ -262,7 +280,7 @@ Tensor plus_base(const Tensor& scores, const std::vector<double>& base) {
 }
 
 Outputs TreeEnsembleRegressor(const Node& node) {
-  Forest forest = listed_forest(node, "target", node.integer("n_targets", 1));
+  Forest forest = listed_forest(node, "target", node.count("n_targets", 1));
   constexpr Forest::Aggregate kAggregates[] = {Forest::Aggregate::kSum, Forest::Aggregate::kAverage,
                                                Forest::Aggregate::kMin, Forest::Aggregate::kMax};
   forest.aggregate =
@@ -276,7 +294,8 @@ Outputs TreeEnsembleClassifier(const Node& node) {
   const Shape voted = node.integers("class_ids");
   const bool has_one_score = classes == 2 && std::adjacent_find(voted.begin(), voted.end(),
                                                                 std::not_equal_to()) == voted.end();
-  const Forest forest = listed_forest(node, "class", has_one_score ? 1 : classes);
+  const Forest forest =
+      listed_forest(node, "class", has_one_score ? std::nullopt : std::optional(classes));
   const bool is_probability =
       transform_of(node) == Transform::kNone &&
       std::all_of(forest.votes.begin(), forest.votes.end(),
@@ -302,7 +321,7 @@ Outputs TreeEnsemble(const Node& node) {
   const auto thresholds = node.tensor("nodes_splits").to_vector<double>();
   const auto amounts = node.tensor("leaf_weights").to_vector<double>();
   const size_t count = modes.size();
-  if (thresholds.size() != count) fail("attribute \"nodes_splits\" must have {} entries", count);
+  require_entries("nodes_splits", thresholds.size(), count);
   const Shape columns = column(node, "nodes_featureids", count);
   const Shape children[] = {column(node, "nodes_falsenodeids", count),
                             column(node, "nodes_truenodeids", count)};
@@ -314,7 +333,7 @@ Outputs TreeEnsemble(const Node& node) {
   Forest forest;
   forest.roots = node.integers("tree_roots");
   forest.members = reals(node, "membership_values");
-  forest.target_count = node.integer("n_targets", 1);
+  forest.target_count = node.count("n_targets", 1);
   forest.aggregate = numbered("aggregate_function", node.integer("aggregate_function", 1),
                               Forest::Aggregate::kMax);
   size_t member = 0;
@@ -322,7 +341,13 @@ Outputs TreeEnsemble(const Node& node) {
     Forest::Node added{numbered("nodes_modes", modes[i], Forest::Test::kMember), nan_passes[i] != 0,
                        columns[i], thresholds[i]};
     for (size_t side = 0; side < 2; ++side) {
-      added.children[side] = children[side][i] + (is_leaf[side][i] != 0 ? std::ssize(modes) : 0);
+      // The leaves are numbered on their own, and here follow the other nodes.
+      const bool leads_to_leaf = is_leaf[side][i] != 0;
+      const int64_t child = children[side][i];
+      if (child < 0 || child >= (leads_to_leaf ? std::ssize(amounts) : std::ssize(modes))) {
+        fail("the trees have no {} {}", leads_to_leaf ? "leaf" : "node", child);
+      }
+      added.children[side] = child + (leads_to_leaf ? std::ssize(modes) : 0);
     }
     if (added.test == Forest::Test::kMember) {  // Each set ends with NaN.
       added.begin = member;

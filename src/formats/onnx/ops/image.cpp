@@ -1,6 +1,7 @@
 // Sampling images between their pixels, and detection.
 #include "data/image.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "formats/onnx/ops/shared.h"
@@ -46,7 +47,7 @@ Tensor for_each_region(const Node& node, int64_t height, int64_t width,
 
 Outputs RoiAlign(const Node& node) {
   const Tensor x = widened(with_rank(node.input(), 4));
-  const int64_t bins[] = {node.integer("output_height", 1), node.integer("output_width", 1)};
+  const int64_t bins[] = {node.count("output_height", 1), node.count("output_width", 1)};
   const int64_t ratio = node.integer("sampling_ratio", 0);
   const bool averages = node.choice("mode", {"avg", "max"}) == 0;
   const bool centers = node.opset() >= 16 && node.choice("coordinate_transformation_mode",
@@ -62,8 +63,8 @@ Outputs RoiAlign(const Node& node) {
       const Tensor start = take(box, 1 - i);
       const Tensor extent = take(box, 3 - i) - start;
       const Tensor bin = (centers ? extent : maximum(extent, 1)) / bins[i];
-      const Tensor samples = ratio > 0 ? scalar(ratio, x.dtype()) : ceil(bin);
-      const Tensor firsts = expand_dims(astype(arange(0, bins[i]), x.dtype()), 1);
+      const Tensor samples = ratio > 0 ? node.literal(scalar(ratio, x.dtype())) : ceil(bin);
+      const Tensor firsts = expand_dims(astype(arange(0, node.literal(bins[i])), x.dtype()), 1);
       const Tensor positions = with_trailing_axes(
           start + bin * (firsts + (arange(0, samples) + 0.5) / samples), 2 - 2 * i);
       const Tensor length = size_of(x, i + 2);
@@ -93,7 +94,7 @@ Outputs MaxRoiPool(const Node& node) {
     for (int64_t i = 0; i < 2; ++i) {
       const Tensor start = take(box, 2 - i);
       const Tensor extent = maximum(take(box, 4 - i) - start + 1, 1);
-      const Tensor bin = expand_dims(arange(0, bins[i]), 1);
+      const Tensor bin = expand_dims(arange(0, node.literal(bins[i])), 1);
       const Tensor offsets = arange(0, size_of(pooled, 1)) - start;
       const Tensor inside = (offsets >= floor_divide(bin * extent, bins[i])) &
                             (offsets * bins[i] < (bin + 1) * extent);
@@ -107,6 +108,10 @@ Outputs MaxRoiPool(const Node& node) {
 Tensor deformed(const Tensors& in, const Window& window, int64_t groups, int64_t fields) {
   const Tensor& weight = in[1];
   const int64_t spatial = weight.rank() - 2;
+  const size_t listed = std::max({window.strides.size(), window.dilations.size(), window.before.size()});
+  if (spatial < 1 || (listed != 0 && listed != static_cast<size_t>(spatial))) {
+    fail("its window does not fit the weight {}", to_string(ir::type_of(weight)));
+  }
   const Tensor x = with_rank(in[0], weight.rank());
   const Tensor batch = size_of(x, 0);
   const Tensor kernel = shape_part(weight, 2);
@@ -119,7 +124,7 @@ Tensor deformed(const Tensors& in, const Window& window, int64_t groups, int64_t
   std::vector<ops::Taps> axes;
   for (int64_t i = 0; i < spatial; ++i) {
     const auto entry = [&](const Shape& values, int64_t otherwise) {
-      return i < std::ssize(values) ? values[i] : otherwise;
+      return values.empty() ? otherwise : values[i];
     };
     const Tensor own = take(offsets, i, 1 + spatial);
     const Tensor regular = ops::positions_along(own, 1 + i) * entry(window.dilations, 1) +
@@ -137,11 +142,11 @@ Tensor deformed(const Tensors& in, const Window& window, int64_t groups, int64_t
 }
 
 Outputs DeformConv(const Node& node) {
-  node.ignore("kernel_shape");
-  Tensors operands{widened(node.input(0)), widened(node.input(1)), widened(node.input(2))};
+  Tensors operands{widened(node.input(0)), widened(checked_weight(node, node.input(1))),
+                   widened(node.input(2))};
   if (node.has_input(4)) operands.push_back(widened(node.input(4)));
-  const auto convolve = [window = window_of(node), groups = node.integer("group", 1),
-                         fields = node.integer("offset_group", 1)](const Tensors& in) {
+  const auto convolve = [window = explicit_window_of(node), groups = node.count("group", 1),
+                         fields = node.count("offset_group", 1)](const Tensors& in) {
     return deformed(in, window, groups, fields);
   };
   const Tensor y = operands[1].has_rank()

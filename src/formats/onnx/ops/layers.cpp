@@ -16,17 +16,6 @@ Outputs Conv(const Node& node) {
   return convolve(node, node.input(0), node.input(1), node.optional_input(2));
 }
 
-/// The weight of a convolution, which `kernel_shape` only repeats.
-Tensor checked_weight(const Node& node, const Tensor& weight) {
-  if (!node.has("kernel_shape")) return weight;
-  const Dims declared = join({kUnknown, kUnknown}, node.integers("kernel_shape"));
-  if (!ir::compatible(ir::type_of(weight).shape, declared)) {
-    fail("kernel_shape {} does not fit the weight {}", list_text(declared.sub(2)),
-         to_string(ir::type_of(weight)));
-  }
-  return weight.has_rank() ? weight : ops::ensure_shape(weight, declared);
-}
-
 /// A list of a window as a vector, or the number that stands for an empty one.
 Tensor each_or(const Shape& values, int64_t otherwise) {
   return values.empty() ? scalar(otherwise, DType::kInt64) : Tensor::from(values);
@@ -73,6 +62,12 @@ Outputs ConvTranspose(const Node& node) {
   return node.has_input(2) ? y + per_channel(node.input(2), y) : y;
 }
 
+Window pool_window_of(const Node& node) {
+  Window window = window_of(node);
+  window.ceil_mode = node.flag("ceil_mode");
+  return window;
+}
+
 Shape kernel_of(const Node& node) {
   Shape kernel = node.integers("kernel_shape");
   if (kernel.empty()) fail("attribute \"kernel_shape\" is missing");
@@ -99,21 +94,18 @@ Outputs MaxPool(const Node& node) {
 Outputs MaxUnpool(const Node& node) {
   const Tensor x = node.input();
   const Tensor natural =
-      joined({shape_part(x, 0, 2), size_before(x, Tensor::from(kernel_of(node)), window_of(node))});
+      joined({shape_part(x, 0, 2), size_before(x, Tensor::from(kernel_of(node)), explicit_window_of(node))});
   // The indices count the elements of the output, which is MaxPool's input.
   const Tensor shape = node.has_input(2) ? node.input(2) : natural;
   return reshape(scatter(zeros(prod(shape), x.dtype()), node.input(1), x), shape);
 }
 
-Outputs AveragePool(const Node& node) {
-  return average_pool(node.input(), kernel_of(node), pool_window_of(node),
-                      node.flag("count_include_pad"));
-}
+Outputs AveragePool(const Node& node) { return average_windows(node, node.input()); }
 
 /// The p-norm, of what `total` adds up. At zero the gradient is zero.
 Tensor lp_norm(const Node& node, FunctionRef<Tensor(const Tensor&)> total) {
   const double order =
-      node.opset() < 2 ? node.number("p", 2) : static_cast<double>(node.integer("p", 2));
+      node.opset() < 2 ? node.number("p", 2) : static_cast<double>(node.count("p", 2));
   const Tensor sums = total(power(abs(widened(node.input())), order));
   const Tensor is_zero = equal(sums, 0);
   return astype(where(is_zero, 0, power(where(is_zero, 1, sums), 1 / order)), node.input().dtype());
@@ -126,7 +118,6 @@ Outputs LpPool(const Node& node) {
 }
 
 Tensor spatial_axes(const Tensor& x) { return arange(2, early_rank(x)); }
-Tensor global_average_pool(const Tensor& x) { return mean(x, spatial_axes(x), true); }
 Tensor global_max_pool(const Tensor& x) { return max(x, spatial_axes(x), true); }
 
 Outputs GlobalLpPool(const Node& node) {
@@ -138,7 +129,7 @@ Outputs Col2Im(const Node& node) {
   const Tensor x = with_rank(node.input(0), 3);
   const Tensor size = node.input(1);
   const Tensor block = node.input(2);
-  const Window window = window_of(node);
+  const Window window = explicit_window_of(node);
   const Tensor taps = prod(block);
   const Tensor room = size + each_or(window.before, 0) + each_or(window.after, 0) -
                       (block - 1) * each_or(window.dilations, 1) - 1;
@@ -170,25 +161,48 @@ const Importers kLayers(kDefaultDomain, {
 
 }  // namespace
 
-Window window_of(const Node& node) {
-  Window window{node.integers("strides"), node.integers("dilations")};
+Window explicit_window_of(const Node& node) {
   const Shape pads = node.integers("pads");
   if (pads.size() % 2 != 0) fail("pads {} must hold two counts for each axis", list_text(pads));
-  const size_t mode = node.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""});
-  if (mode == 1 || mode == 2) {
-    window.padding = static_cast<Padding>(mode);
-  } else if (mode != 3) {
-    window.before.assign(pads.begin(), pads.begin() + std::ssize(pads) / 2);
-    window.after.assign(pads.begin() + std::ssize(pads) / 2, pads.end());
+  const auto middle = pads.begin() + std::ssize(pads) / 2;
+  Window window{node.integers("strides"), node.integers("dilations"), Shape(pads.begin(), middle),
+                Shape(middle, pads.end())};
+  const size_t axes = std::max({window.strides.size(), window.dilations.size(), pads.size() / 2});
+  const auto fits = [&](const Shape& values, int64_t least) {
+    return (values.empty() || values.size() == axes) &&
+           std::ranges::all_of(values, [&](int64_t n) { return n >= least && n <= INT32_MAX; });
+  };
+  if (!fits(window.strides, 1) || !fits(window.dilations, 1) || !fits(window.before, -INT32_MAX) ||
+      !fits(window.after, -INT32_MAX)) {
+    fail("a window cannot have the strides {}, the dilations {} and the pads {}",
+         list_text(window.strides), list_text(window.dilations), list_text(pads));
   }
   return window;
 }
 
-Window pool_window_of(const Node& node) {
-  Window window = window_of(node);
-  window.ceil_mode = node.flag("ceil_mode");
+Window window_of(const Node& node) {
+  Window window = explicit_window_of(node);
+  const size_t mode = node.choice("auto_pad", {"NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  if (mode >= 2) window.before = window.after = {};
+  if (mode >= 3) window.padding = mode == 3 ? Padding::kSameUpper : Padding::kSameLower;
   return window;
 }
+
+Tensor checked_weight(const Node& node, const Tensor& weight) {
+  if (!node.has("kernel_shape")) return weight;
+  const Dims declared = join({kUnknown, kUnknown}, node.integers("kernel_shape"));
+  if (!ir::compatible(ir::type_of(weight).shape, declared)) {
+    fail("kernel_shape {} does not fit the weight {}", list_text(declared.sub(2)),
+         to_string(ir::type_of(weight)));
+  }
+  return weight.has_rank() ? weight : ops::ensure_shape(weight, declared);
+}
+
+Tensor average_windows(const Node& node, const Tensor& x) {
+  return average_pool(x, kernel_of(node), pool_window_of(node), node.flag("count_include_pad"));
+}
+
+Tensor global_average_pool(const Tensor& x) { return mean(x, spatial_axes(x), true); }
 
 Tensor convolve(const Node& node, const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const Tensor y = conv(x, checked_weight(node, weight), window_of(node), node.integer("group", 1));

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "formats/onnx/ops/shared.h"
+#include "ops/checked.h"
 
 namespace pullback::onnx {
 namespace {
@@ -82,10 +83,12 @@ Tensor visible_keys(const Tensor& mask, const Tensor& key) {
   }
   if (mask.rank() == 2) return expand_dims(mask > 0, {1, 2});
   if (mask.rank() == 3) return expand_dims(mask > 0, 1);
-  if (mask.rank() != 1) throw Unsupported("a mask with 4 axes");
+  if (mask.rank() != 1) throw Unsupported(fmt::format("a mask with {} axes", mask.rank()));
   const Tensor batch = size_of(key, 0);
-  const Tensor bounds = reshape(pad(astype(mask, DType::kInt64), 0, 2 * batch - size_of(mask)),
-                                joined({2, batch, 1, 1, 1}));
+  const Tensor missing = 2 * batch - size_of(mask);
+  const Tensor given = ops::checked(astype(mask, DType::kInt64), equal(missing, 0) | equal(missing, batch),
+                                    "a mask with one axis needs one or two entries for each example");
+  const Tensor bounds = reshape(pad(given, 0, missing), joined({2, batch, 1, 1, 1}));
   const Tensor positions = arange(0, size_of(key, 2));
   return (positions < take(bounds, 0)) & (positions >= take(bounds, 1));
 }
@@ -119,7 +122,7 @@ Outputs self_attention(const Node& node, const Tensor& projected, const Tensor& 
                                       : ops::ensure_shape(Tensor::from(sizes), {3});
   Tensors heads = split(projected, widths, 2);
   for (int64_t i = 0; i < 3; ++i) {
-    heads[i] = split_heads(heads[i], node.integer("num_heads"));
+    heads[i] = split_heads(heads[i], node.count("num_heads"));
     if (i > 0 && past.defined()) heads[i] = concatenate({take(past, i - 1), heads[i]}, 2);
   }
   return {attend(node, heads, mask, bias), node.wants(1) ? stack({heads[1], heads[2]}) : Tensor()};
@@ -147,7 +150,7 @@ Outputs MultiHeadAttention(const Node& node) {
     Tensors operands{node.input(i)};
     if (node.has_input(3)) operands.push_back(slice(node.input(3), i * width, INT64_MAX, 0));
     const Tensor x = ops::once_ranked(
-        operands, operands[0].dtype(), [count = node.integer("num_heads")](const Tensors& in) {
+        operands, operands[0].dtype(), [count = node.count("num_heads")](const Tensors& in) {
           // Keys and values that come in heads have their bias already.
           if (in[0].rank() != 3) return in[0];
           return split_heads(in.size() > 1 ? in[0] + slice(in[1], 0, size_of(in[0], 2), 0) : in[0],
@@ -182,18 +185,21 @@ Tensor embed_positions(const Tensors& in, int64_t heads, bool interleaved) {
 Outputs RotaryEmbedding(const Node& node) {
   refuse_flags(node, {"is_packed_batching"});
   if (node.number("scale", 1) != 1) throw Unsupported("a scale");
-  node.ignore("rotary_embedding_dim");  // The tables tell it.
+  const int64_t turned = node.count("rotary_embedding_dim", 0, 0);
+  const auto table = [&](size_t i) {
+    return turned == 0 ? with_rank(node.input(i), 2)
+                       : ops::ensure_shape(node.input(i), {kUnknown, turned / 2});
+  };
   return ops::once_ranked(
-      {node.input(0), node.input(1), with_rank(node.input(2), 2), with_rank(node.input(3), 2)},
-      node.input().dtype(),
-      [heads = node.integer("num_heads", 0), interleaved = node.flag("interleaved")](
+      {node.input(0), node.input(1), table(2), table(3)}, node.input().dtype(),
+      [heads = node.count("num_heads", 0, 0), interleaved = node.flag("interleaved")](
           const Tensors& in) { return embed_positions(in, heads, interleaved); });
 }
 
 Outputs GroupQueryAttention(const Node& node) {
   if (node.integer("smooth_softmax", 0) == 1) throw Unsupported("smooth_softmax=1");
-  const int64_t query_heads = node.integer("num_heads");
-  const int64_t key_heads = node.integer("kv_num_heads");
+  const int64_t query_heads = node.count("num_heads");
+  const int64_t key_heads = node.count("kv_num_heads");
   Tensors heads = node.has_input(1) ? Tensors{split_heads(node.input(0), query_heads),
                                               split_heads(node.input(1), key_heads),
                                               split_heads(node.input(2), key_heads)}

@@ -141,7 +141,7 @@ Outputs CastMap(const Node& node) {
   };
   const Tensor keys = ops::map_keys(node.input(), DType::kInt64);
   const Tensor values = converted(values_of(node.input()));
-  const int64_t width = node.integer("max_map", 1);
+  const int64_t width = node.count("max_map", 1, 0);
   if (node.choice("map_form", {"DENSE", "SPARSE"}) == 0)
     return expand_dims(take(values, argsort(keys)), 0);
   return dense_row(keys, values, width, converted(scalar(0, DType::kFloat32)));

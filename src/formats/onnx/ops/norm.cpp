@@ -10,13 +10,11 @@ double epsilon_of(const Node& node) { return node.number("epsilon", 1e-5F); }
 /// Zero mean and unit variance over the axes from `first` on.
 Tensor standardized(const Tensor& x, int64_t first, double epsilon) {
   if (first == -1 || (x.has_rank() && first == x.rank() - 1)) return layer_norm(x, {}, {}, epsilon);
-  return reshape(layer_norm(merge_from(x, first), {}, {}, epsilon), shape_of(x));
+  return reshape(layer_norm(merge_from_axis(x, first), {}, {}, epsilon), shape_of(x));
 }
 
 Tensor axes_from(const Tensor& x, int64_t first) {
-  return first < 0
-             ? arange(first, 0)
-             : arange(ops::wrap_index(scalar(first, DType::kInt64), early_rank(x)), early_rank(x));
+  return first == -1 ? arange(-1, 0) : arange(axis_of(x, first), early_rank(x));
 }
 
 Outputs BatchNormalization(const Node& node) {
@@ -59,7 +57,7 @@ Outputs InstanceNormalization(const Node& node) {
 
 Outputs GroupNormalization(const Node& node) {
   const Tensor x = node.input();
-  const int64_t groups = node.integer("num_groups");
+  const int64_t groups = node.count("num_groups");
   node.ignore("stash_type");
   const Tensor grouped =
       reshape(x, joined({size_of(x, 0), groups, floor_divide(prod(shape_part(x, 1)), groups)}));
@@ -103,7 +101,7 @@ Outputs MeanVarianceNormalization(const Node& node) {
 Outputs LRN(const Node& node) {
   const ResponseNormOptions options{node.number("alpha", 1e-4F), node.number("beta", 0.75),
                                     node.number("bias", 1)};
-  return astype(local_response_norm(widened(node.input()), node.integer("size"), options),
+  return astype(local_response_norm(widened(node.input()), node.count("size"), options),
                 node.input().dtype());
 }
 

@@ -12,7 +12,7 @@ namespace {
 /// axis, or for each block along it.
 Tensor spread(const Node& node, const Tensor& parameter, const Tensor& x) {
   const int64_t axis = node.integer("axis", 1);
-  const int64_t block = node.integer("block_size", 0);
+  const int64_t block = node.count("block_size", 0, 0);
   if (parameter.size() == 1) return as_scalar(parameter);
   if (block > 0) return take(parameter, floor_divide(arange(0, size_of(x, axis)), block), axis);
   return with_trailing_axes(parameter,
@@ -123,7 +123,7 @@ Tensor integer_convolution(const Node& node, const Tensor& x, const Tensor& x_ze
   const Tensor wide_weight = astype(centered(weight, zero), exact);
   // It checks the shapes and the attributes for the other ways too.
   const Tensor sums = convolve(node, wide_x, wide_weight);
-  if (exact == DType::kFloat32 || depth == kUnknown) return ops::as_quantized(sums, DType::kInt32);
+  if (exact == DType::kFloat32 || depth < 1) return ops::as_quantized(sums, DType::kInt32);
   const Window window = window_of(node);
   if (groups != 1 || product(shape.sub(2)) > kMostTaps || window.padding != Padding::kExplicit) {
     return ops::as_quantized(convolve_patches(wide_x, wide_weight, window, groups), DType::kInt32);
@@ -188,11 +188,10 @@ Tensor unpacked(const Tensor& bytes, int64_t bits) {
 
 Outputs MatMulNBits(const Node& node) {
   const int64_t bits = node.integer("bits", 4);
-  const int64_t block = node.integer("block_size");
-  const int64_t depth = node.integer("K");
-  const int64_t width = node.integer("N");
-  if ((bits != 2 && bits != 4 && bits != 8) || block < 1)
-    throw Unsupported(fmt::format("bits={}, block_size={}", bits, block));
+  const int64_t block = node.count("block_size");
+  const int64_t depth = node.count("K");
+  const int64_t width = node.count("N");
+  if (bits != 2 && bits != 4 && bits != 8) throw Unsupported(fmt::format("bits={}", bits));
   node.ignore("accuracy_level");
   const Tensor scales = reshape(node.input(2), {width, -1, 1});
   Tensor zeros = scalar(1 << (bits - 1), DType::kUInt8);
@@ -239,7 +238,7 @@ Outputs QLinearSoftmax(const Node& node) {
   return quantized_by(node, 3,
                       node.integer("opset") >= 13
                           ? softmax(x, axis)
-                          : reshape(softmax(merge_from(x, axis)), shape_of(x)));
+                          : reshape(softmax(merge_from_axis(x, axis)), shape_of(x)));
 }
 
 Tensor quantized_pool(const Node& node, FunctionRef<Tensor(const Tensor&)> pool) {
@@ -249,15 +248,11 @@ Tensor quantized_pool(const Node& node, FunctionRef<Tensor(const Tensor&)> pool)
 }
 
 Outputs QLinearAveragePool(const Node& node) {
-  return quantized_pool(node, [&](const Tensor& x) {
-    return average_pool(x, node.integers("kernel_shape"), pool_window_of(node),
-                        node.flag("count_include_pad"));
-  });
+  return quantized_pool(node, [&](const Tensor& x) { return average_windows(node, x); });
 }
 
 Outputs QLinearGlobalAveragePool(const Node& node) {
-  return quantized_pool(node,
-                        [](const Tensor& x) { return mean(x, arange(2, early_rank(x)), true); });
+  return quantized_pool(node, [](const Tensor& x) { return global_average_pool(x); });
 }
 
 Outputs QLinearConcat(const Node& node) {

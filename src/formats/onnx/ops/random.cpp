@@ -44,7 +44,7 @@ Outputs Bernoulli(const Node& node) {
 
 Outputs Multinomial(const Node& node) {
   const Tensor classes =
-      random::categorical(generator_of(node), node.input(), node.integer("sample_size", 1));
+      random::categorical(generator_of(node), node.input(), node.count("sample_size", 1, 0));
   return astype(classes, node.dtype("dtype", DType::kInt32));
 }
 

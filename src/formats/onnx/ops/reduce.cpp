@@ -71,7 +71,7 @@ Outputs normalizing(const Node& node) {
   const int64_t axis = node.integer("axis", node.opset() < 13 ? 1 : -1);
   const bool is_last = axis == -1 || (x.has_rank() && axis == x.rank() - 1);
   if (node.opset() >= 13 || is_last) return kFunction(x, axis);
-  return reshape(kFunction(merge_from(x, axis), -1), shape_of(x));
+  return reshape(kFunction(merge_from_axis(x, axis), -1), shape_of(x));
 }
 
 Tensor hardmax(const Tensor& x, int64_t axis) {

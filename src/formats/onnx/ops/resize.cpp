@@ -3,6 +3,7 @@
 #include "ops/sampling.h"
 #include "pullback/control.h"
 #include "pullback/ops/quantize.h"
+#include "tensor/budget.h"
 
 namespace pullback::onnx {
 namespace {
@@ -101,8 +102,17 @@ Tensor resized(const Tensor& x, Resizing resizing) {
 }
 
 Resizing along_axes(const Node& node, const Tensor& per_axis) {
-  if (node.has("axes")) return {node.integers("axes")};
-  if (per_axis.size() != kUnknown) return {iota(per_axis.size()).to_vector()};
+  const int64_t count = per_axis.size();
+  require_within(Limit::kRank, count);
+  if (node.has("axes")) {
+    const Shape axes = node.integers("axes");
+    if (count != kUnknown && count != std::ssize(axes)) {
+      fail("it has {} scales or sizes for the axes {}", count, list_text(axes));
+    }
+    if (node.input().has_rank()) normalize_axes(axes, node.input().rank());
+    return {axes};
+  }
+  if (count != kUnknown) return {iota(count).to_vector()};
   if (node.input().has_rank()) return {iota(node.input().rank()).to_vector()};
   return {};
 }

@@ -156,15 +156,9 @@ Outputs CenterCropPad(const Node& node) {
   return pad(x, before, growth - before);
 }
 
-int64_t block_size(const Node& node) {
-  const int64_t block = node.integer("blocksize");
-  if (block < 1 || block > INT32_MAX) fail("a block cannot have the size {}", block);
-  return block;
-}
-
 Outputs DepthToSpace(const Node& node) {
   const Tensor x = with_rank(node.input(), 4);
-  const int64_t block = block_size(node);
+  const int64_t block = node.count("blocksize");
   if (node.choice("mode", {"DCR", "CRD"}) == 0) return depth_to_space(x, block);
   // The position in the block varies faster than the new channel.
   const Tensor planes = joined({size_of(x, 0), floor_divide(size_of(x, 1), block * block)});
@@ -174,7 +168,7 @@ Outputs DepthToSpace(const Node& node) {
 }
 
 Outputs SpaceToDepth(const Node& node) {
-  return space_to_depth(with_rank(node.input(), 4), block_size(node));
+  return space_to_depth(with_rank(node.input(), 4), node.count("blocksize"));
 }
 
 Outputs Gather(const Node& node) {
@@ -186,7 +180,7 @@ Outputs GatherElements(const Node& node) {
 }
 
 Outputs GatherND(const Node& node) {
-  return gather_nd(node.input(), node.input(1), node.integer("batch_dims", 0));
+  return gather_nd(node.input(), node.input(1), node.count("batch_dims", 0, 0));
 }
 
 Combine combine_of(const Node& node) {
@@ -270,6 +264,16 @@ const Importers kShapes(kDefaultDomain, {
                                         });
 
 }  // namespace
+
+Tensor axis_of(const Tensor& x, int64_t axis) {
+  if (x.has_rank()) return scalar(normalize_axis(axis, x.rank()), DType::kInt64);
+  return ops::wrap_index(scalar(axis, DType::kInt64), rank_of(x));
+}
+
+Tensor merge_from_axis(const Tensor& x, int64_t axis) {
+  const Tensor first = axis_of(x, axis);
+  return reshape(x, joined({shape_part(x, 0, first), prod(shape_part(x, first))}));
+}
 
 Tensor swap_axes(const Tensor& x, const Tensor& axis, int64_t other) {
   const Tensor axes = arange(0, early_rank(x));

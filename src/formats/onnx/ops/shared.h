@@ -9,10 +9,6 @@ namespace pullback::onnx {
 /// `x` in the type that kernels compute in, so that a composite rounds to a narrow one only once.
 inline Tensor widened(const Tensor& x) { return astype(x, compute_type(x.dtype())); }
 
-inline bool is_float8(DType dtype) {
-  return dtype >= DType::kFloat8E4M3FN && dtype <= DType::kFloat8E5M2FNUZ;
-}
-
 /// `x`, known to have `rank` axes.
 inline Tensor with_rank(const Tensor& x, int64_t rank) {
   return x.has_rank() && x.rank() == rank ? x : ops::ensure_shape(x, Dims(rank, kUnknown));
@@ -28,6 +24,12 @@ inline Tensor scaled(const Tensor& x, double factor) { return factor == 1 ? x : 
 inline Tensor per_channel(const Tensor& vector, const Tensor& image) {
   return with_trailing_axes(vector, early_rank(image) - 2);
 }
+
+/// An axis of `x`, counted from the start. Fails if `x` lacks it; when it runs, at the latest.
+Tensor axis_of(const Tensor& x, int64_t axis);
+
+/// `merge_from`, for an axis that `x` must have.
+Tensor merge_from_axis(const Tensor& x, int64_t axis);
 
 /// `swapaxes`, where the graph may compute one of the axes. The other counts from the end.
 Tensor swap_axes(const Tensor& x, const Tensor& axis, int64_t other);
@@ -51,11 +53,19 @@ struct Activation {
 /// The activation of this name, in any case. Throws `Unsupported`.
 Activation find_activation(std::string_view name);
 
-/// The window that `strides`, `dilations`, `pads` and `auto_pad` describe.
+/// The window that `strides`, `dilations` and `pads` describe. Each list is empty, or has an entry
+/// for each of the same axes.
+Window explicit_window_of(const Node& node);
+
+/// The same with `auto_pad`.
 Window window_of(const Node& node);
 
-/// The same with `ceil_mode`.
-Window pool_window_of(const Node& node);
+/// The weight of a convolution, which `kernel_shape` only repeats.
+Tensor checked_weight(const Node& node, const Tensor& weight);
+
+/// What AveragePool and GlobalAveragePool make of `x`.
+Tensor average_windows(const Node& node, const Tensor& x);
+Tensor global_average_pool(const Tensor& x);
 
 /// The convolution that a node's attributes describe. `bias` may be undefined.
 Tensor convolve(const Node& node, const Tensor& x, const Tensor& weight, const Tensor& bias = {});

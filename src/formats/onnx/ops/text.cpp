@@ -77,25 +77,31 @@ Outputs TfIdfVectorizer(const Node& node) {
   const Tensor x = ops::as_matrix(ops::find_keys(node.input(), ir::array_of(pool)));
   const std::vector<Prefixes> levels =
       prefixes_of(node, ir::array_of(ops::find_keys(pool, ir::array_of(pool))).to_ints());
-  const int64_t shortest = node.integer("min_gram_length");
-  const int64_t longest = std::min(node.integer("max_gram_length"), std::ssize(levels));
-  const int64_t most_skipped = node.integer("max_skip_count");
+  const int64_t shortest = node.count("min_gram_length");
+  const int64_t longest = std::min(node.count("max_gram_length"), std::ssize(levels));
+  const int64_t most_skipped = node.count("max_skip_count", {}, 0);
   constexpr int64_t kMostSkipped = 1000;
   if (most_skipped > kMostSkipped)
     throw Unsupported(fmt::format("max_skip_count={}", most_skipped));
   const Tensor width = max(node.tensor("ngram_indexes")) + 1;
   // One more column, the last, counts what is not in the pool.
   Tensor counts = zeros(joined({size_of(x, 0), width + 1}));
+  // The strides share one copy of each table.
+  std::vector<Array> keys;
+  Tensors columns;
+  for (int64_t i = 0; i < longest; ++i) {
+    keys.push_back(Array::from_ints(levels[i].keys));
+    columns.push_back(node.literal(joined({levels[i].columns, -1})));
+  }
   for (int64_t stride = 1; stride <= most_skipped + 1; ++stride) {
     Tensor prefix = scalar(0, DType::kInt64);
     for (int64_t i = 0; i < longest; ++i) {
       const Tensor tokens =
           slice(pad_last(x, 0, i * stride, {.value = -1}), i * stride, INT64_MAX, 1);
-      prefix = ops::find_keys(where(tokens < 0, -1, prefix * pool.size() + tokens),
-                              Array::from_ints(levels[i].keys));
+      prefix = ops::find_keys(where(tokens < 0, -1, prefix * pool.size() + tokens), keys[i]);
       if (i + 1 < shortest || (i == 0 && stride > 1)) continue;
-      const Tensor columns = take(joined({levels[i].columns, -1}), prefix);
-      counts = scatter_along_axis(counts, columns, scalar(1, counts.dtype()), 1, Combine::kAdd);
+      counts = scatter_along_axis(counts, take(columns[i], prefix), scalar(1, counts.dtype()), 1,
+                                  Combine::kAdd);
     }
   }
   Tensor y = slice(counts, 0, -1, 1);
@@ -117,6 +123,7 @@ Outputs Tokenizer(const Node& node) {
   if (node.flag("mark")) throw Unsupported("mark=1");
   const std::vector<std::string> separators = node.texts("separators");
   std::string pattern = node.text("tokenexp", "");
+  if (!pattern.empty() && !separators.empty()) fail("it has both tokenexp and separators");
   for (const std::string& separator : separators)
     pattern += fmt::format("{}(?:{})", pattern.empty() ? "" : "|", separator);
   const bool by_character = pattern == "(?:)" || pattern == ".";

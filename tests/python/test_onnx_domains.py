@@ -435,6 +435,8 @@ NGRAMS = {
     "weights": reals(5),
 }
 OTHERS = [
+    one_node("Attention", *reals(3, 1, 2, 4, 8), softcap=0.5, is_causal=1, opset=23),
+    one_node("Attention", *reals(3, 1, 2, 4, 8), reals(4, 4), softcap=0.5, opset=23),
     one_node("Cast", texts("1.5", "-INF", "1e3", "NaN"), to=TensorProto.FLOAT),
     one_node("Cast", np.float32([0.25, np.inf, 3]), to=TensorProto.STRING),
     one_node("Cast", np.array([2**60 + 1]), to=TensorProto.STRING),

@@ -16,6 +16,17 @@ Tensor mask_bias(const Tensor& mask, const Tensor& key) {
                   {.value = -HUGE_VAL});
 }
 
+/// `scores` with the mask added, and without the keys that lie in the future or in the padding.
+Tensor masked(const Node& node, Tensor scores, const Tensor& query, const Tensor& key) {
+  if (node.has_input(3)) scores = scores + widened(mask_bias(node.input(3), key));
+  if (node.flag("is_causal")) {
+    const Operand past = node.has_input(4) ? Operand(size_of(node.input(4), 2)) : Operand(0);
+    scores = where(causal_mask(query, key, past), scores, -HUGE_VAL);
+  }
+  if (!node.has_input(6)) return scores;
+  return where(arange(0, size_of(key, 2)) < with_trailing_axes(node.input(6), 3), scores, -HUGE_VAL);
+}
+
 Outputs Attention(const Node& node) {
   const int64_t query_heads = node.count("q_num_heads", 0, 0);
   const int64_t key_heads = node.count("kv_num_heads", 0, 0);
@@ -32,30 +43,16 @@ Outputs Attention(const Node& node) {
   const DType dtype = query.dtype();
 
   const Tensor product = matmul(widened(query), swapaxes(widened(share_heads(key, query)), 2, 3));
-  Tensors stages = {node.has("scale")
-                        ? product * node.number("scale")
-                        : product * rsqrt(astype(size_of(query, 3), product.dtype()))};
-  Tensor scores = stages[0];
-  if (node.has_input(3)) scores = scores + widened(mask_bias(node.input(3), key));
-  if (node.flag("is_causal")) {
-    const Operand past = node.has_input(4) ? Operand(size_of(node.input(4), 2)) : Operand(0);
-    scores = where(causal_mask(query, key, past), scores, -HUGE_VAL);
-  }
-  if (node.has_input(6)) {
-    scores =
-        where(arange(0, size_of(key, 2)) < with_trailing_axes(node.input(6), 3), scores, -HUGE_VAL);
-  }
-  stages.push_back(scores);
-  const double cap = node.number("softcap", 0);
-  stages.push_back(cap > 0 ? tanh(scores / cap) * cap : scores);
-  stages.push_back(
-      astype(softmax(astype(stages.back(), node.dtype("softmax_precision", product.dtype()))),
-             product.dtype()));
+  const DType wide = product.dtype();
+  const Tensor raw = node.has("scale") ? product * node.number("scale")
+                                       : product * rsqrt(astype(size_of(query, 3), wide));
+  const Tensor scores = masked(node, soft_capped(node, raw), query, key);
+  const Tensor weights = astype(softmax(astype(scores, node.dtype("softmax_precision", wide))), wide);
+  const Tensor y = astype(matmul(weights, astype(share_heads(value, query), wide)), dtype);
 
-  const Tensor y =
-      astype(matmul(stages.back(), astype(share_heads(value, query), product.dtype())), dtype);
   const int64_t stage = node.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) throw Unsupported(fmt::format("qk_matmul_output_mode={}", stage));
+  const Tensors stages = {raw, stage == 1 ? masked(node, raw, query, key) : Tensor(), scores, weights};
   return {is_flat ? merge_heads(y) : y, key, value, astype(stages[stage], dtype)};
 }
 
@@ -90,6 +87,11 @@ Tensor merge_heads(const Tensor& x) { return merge_from(swapaxes(x, 1, 2), 2); }
 Tensor share_heads(const Tensor& x, const Tensor& query) {
   if (x.dim(1) != kUnknown && x.dim(1) == query.dim(1)) return x;
   return ops::repeat_each(x, floor_divide(size_of(query, 1), size_of(x, 1)), 1);
+}
+
+Tensor soft_capped(const Node& node, const Tensor& scores) {
+  const double cap = node.number("softcap", 0);
+  return cap > 0 ? tanh(scores / cap) * cap : scores;
 }
 
 Tensor causal_mask(const Tensor& query, const Tensor& key, const Operand& offset) {

@@ -222,8 +222,7 @@ Outputs GroupQueryAttention(const Node& node) {
     heads[i] = scatter_along_axis(
         cache, broadcast_to(expand_dims(positions, {1, 3}), shape_of(heads[i])), heads[i], 2);
   }
-  Tensor scores = scores_of(node, heads[0], share_heads(heads[1], heads[0]));
-  if (const double cap = node.number("softcap", 0); cap > 0) scores = tanh(scores / cap) * cap;
+  const Tensor scores = soft_capped(node, scores_of(node, heads[0], share_heads(heads[1], heads[0])));
   const Tensor ages = expand_dims(positions, {1, 3}) - arange(0, size_of(heads[1], 2));
   const int64_t window = node.integer("local_window_size", -1);
   const Tensor weights = softmax(where((ages >= 0) & (ages < (window > 0 ? window : INT64_MAX)),

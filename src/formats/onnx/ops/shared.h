@@ -83,6 +83,10 @@ Tensor merge_heads(const Tensor& x);
 /// Keys or values with each head repeated for the heads of `query` that share it.
 Tensor share_heads(const Tensor& x, const Tensor& query);
 
+/// Scores squeezed into the bounds of `softcap`, if the node has one. Masks must come after this,
+/// which would make their infinities finite.
+Tensor soft_capped(const Node& node, const Tensor& scores);
+
 /// Whether each query may see each key, when the first query is key number `offset`.
 Tensor causal_mask(const Tensor& query, const Tensor& key, const Operand& offset);
 

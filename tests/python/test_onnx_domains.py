@@ -445,6 +445,7 @@ OTHERS = [
     one_node("LRN", IMAGE, size=3, alpha=0.5),
     one_node("ReduceSum", IMAGE, np.int64([]), fed=2),
     one_node("Reshape", IMAGE, [0, -1, 0]),
+    one_node("Resize", reals(1, 1, 5, 20), np.float32([1, 1, 1.5, 0.7]), opset=10),
     one_node(
         "MaxUnpool",
         reals(1, 1, 2, 2),

@@ -18,7 +18,9 @@ enum class Mapping : std::uint8_t {
   kCorners,
   kAsymmetric,
   kTensorFlowNearest,
-  kCrop
+  kCrop,
+  /// No value of the attribute: how the nearest pixel was chosen before there was one.
+  kOldNearest
 };
 
 /// What Resize does to each of its axes.
@@ -51,6 +53,11 @@ Tensor source_positions(const Resizing& resizing, int64_t i, const Tensor& lengt
       return aligned(Alignment::kOrigin);
     case Mapping::kTensorFlowNearest:
       return aligned(Alignment::kCenters) + 0.5;
+    case Mapping::kOldNearest: {
+      // A shrinking axis rounds up, but not for the rounding error in a float32 scale.
+      const Tensor positions = aligned(Alignment::kOrigin);
+      return where(scale < 1, ceil(positions * (1 - 0x1p-24)), positions);
+    }
     default:
       const Tensor start = take(resizing.box, i);
       const Tensor end = take(resizing.box, i + std::ssize(*resizing.axes));
@@ -155,6 +162,7 @@ Outputs Upsample(const Node& node) {
         std::vector{1.0, 1.0, node.number("height_scale"), node.number("width_scale")});
   Resizing resizing = by_scales(node, scales);
   const bool is_nearest = node.choice("mode", {"nearest", "linear", "bilinear"}) == 0;
+  if (is_nearest) resizing.mapping = Mapping::kOldNearest;
   resizing.options = {
       .interpolation = is_nearest ? Interpolation::kNearest : Interpolation::kLinear,
       .rounding = Rounding::kDown};

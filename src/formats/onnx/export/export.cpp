@@ -3,7 +3,7 @@
 
 #include "data/atomic_file.h"
 #include "formats/onnx/export/forms.h"
-#include "formats/onnx/export/lists.h"
+#include "formats/onnx/export/list_history.h"
 #include "formats/onnx/export/writer.h"
 #include "formats/onnx/source.h"
 #include "graph/restructured.h"

@@ -1,118 +1,17 @@
 // Lists become sequences. Those have no gaps, so an unwritten element is an empty vector, which a
 // read turns into zeros. Tapes and scan outputs are shown to need none, and are only appended to.
-#include "formats/onnx/export/lists.h"
-
 #include <algorithm>
 
 #include "formats/onnx/export/forms.h"
+#include "formats/onnx/export/list_history.h"
 #include "formats/onnx/tensors.h"
 #include "ops/list.h"
 #include "passes/match.h"
-#include "passes/passes.h"
 
 namespace pullback::onnx {
 namespace {
 
-using ir::Value;
 using passes::Match;
-
-/// The values that a region's parameter or a node's output may be, if it only passes them on.
-ir::Values passed_on(const Value* value) {
-  const ir::Node& node = *value->node;
-  if (node.is("if")) {
-    return {node.regions[0]->results[value->index], node.regions[1]->results[value->index]};
-  }
-  if (node.is("while")) return {node.regions[0]->parameters[value->index]};
-  if (!node.is("parameter")) return {};
-  const ir::Region& body = *node.region;
-  const size_t i = std::ranges::find(body.parameters, value) - body.parameters.begin();
-  return {body.owner->inputs[i + 1], body.results[i + 1]};
-}
-
-/// Whether `count` always equals the size of `list`, by induction over the steps of loops.
-bool counts(const Value* list, const Value* count,
-            std::set<std::pair<const Value*, const Value*>>& assumed) {
-  if (!assumed.emplace(list, count).second) return true;
-  const ir::Node& node = *list->node;
-  if (node.is("list_new")) return Match(node.inputs[0]).equals(0) && Match(count).equals(0);
-  if (node.is("list_write")) {
-    return node.inputs[1]->type.shape == Dims() &&
-           Match(count).as("add").beside(1).same(node.inputs[1]) &&
-           counts(node.inputs[0], node.inputs[1], assumed);
-  }
-  const bool together = node.is("parameter")
-                            ? count->node->is("parameter") && count->node->region == node.region
-                            : count->node == &node;
-  const ir::Values lists = passed_on(list);
-  if (!together || lists.empty()) return false;
-  const ir::Values numbers = passed_on(count);
-  for (size_t i = 0; i < lists.size(); ++i) {
-    if (!counts(lists[i], numbers[i], assumed)) return false;
-  }
-  return true;
-}
-
-bool appends(const ir::Node& write) {
-  std::set<std::pair<const Value*, const Value*>> assumed;
-  return write.inputs[1]->type.shape == Dims() && counts(write.inputs[0], write.inputs[1], assumed);
-}
-
-/// What follows from the ops that have made a list.
-struct History {
-  bool has_gaps = false;
-  bool uniform = false;  ///< A gap has the shape of the elements that were written.
-  bool growing = false;
-  /// The types of all that can have been put in it.
-  ir::Types elements;
-};
-
-/// The type of the elements that a node adds to a list, if it adds any.
-std::optional<ir::Type> added_type(const ir::Node& node) {
-  if (node.is("list_split")) {
-    ir::Type type = node.inputs[0]->type;
-    if (type.shape)
-      (*type.shape)[normalize_axis(node.attributes.integer("axis"), type.shape->size())] = kUnknown;
-    return type;
-  }
-  if (!node.op->name.starts_with("list_")) return ir::Type{node.output()->type.dtype};
-  if (node.inputs.size() < 3) return std::nullopt;
-  const ir::Type& values = node.inputs[2]->type;
-  const std::optional<Dims>& indices = node.inputs[1]->type.shape;
-  if (!values.shape || !indices) return ir::Type{values.dtype};
-  return ir::Type{values.dtype, values.shape->sub(indices->size())};
-}
-
-History history_of(const Value* list) {
-  History history;
-  std::set<const Value*> seen;
-  for (ir::Values pending{list}; !pending.empty();) {
-    const Value* value = pending.back();
-    pending.pop_back();
-    if (!seen.insert(value).second) continue;
-    const ir::Node& node = *value->node;
-    if (const ir::Values sources = passed_on(value); !sources.empty()) {
-      pending.insert(pending.end(), sources.begin(), sources.end());
-      continue;
-    }
-    if (const std::optional<ir::Type> type = added_type(node)) history.elements.push_back(*type);
-    if (node.is("list_new") || node.is("list_split")) {
-      history.has_gaps |= node.is("list_new") && !Match(node.inputs[0]).equals(0);
-      history.uniform |= node.attributes.flag("uniform");
-      history.growing |= node.attributes.flag("growing");
-    } else if (node.is("placeholder")) {
-      history.growing = true;
-    } else {
-      const bool fills = (node.is("list_write") && appends(node)) || node.is("list_erase") ||
-                         (node.is("list_insert") && node.inputs.size() > 2);
-      history.has_gaps |= !fills;
-      history.growing |= !node.op->name.starts_with("list_");
-      for (const Value* input : node.inputs) {
-        if (input->type.kind == Kind::kList) pending.push_back(input);
-      }
-    }
-  }
-  return history;
-}
 
 /// The sequence ops, on the list of one node.
 class Sequences {
@@ -409,34 +308,5 @@ const Exporters kLists(Takes::kAll, {
                                         {"list_write", write_form},
                                     });
 
-/// The shape that the writes to a list show its elements to have, for a read that knows none.
-std::optional<Dims> inferred_shape(const ir::Node& node) {
-  if (!(node.is("list_read") || node.is("list_concatenate")) || node.output()->type.shape ||
-      (node.is("list_read") && !node.inputs[1]->type.shape) ||
-      node.inputs.size() > (node.is("list_read") ? 2 : 1)) {
-    return std::nullopt;
-  }
-  const ir::Types elements = history_of(node.inputs[0]).elements;
-  if (elements.empty()) return std::nullopt;
-  ir::Type all = elements[0];
-  for (const ir::Type& type : elements) all = ir::widen(all, type).value_or(ir::Type());
-  return all.shape;
-}
-
 }  // namespace
-
-passes::Program with_element_shapes(passes::Program program) {
-  const auto gains = [](const ir::Node& node) { return inferred_shape(node).has_value(); };
-  while (passes::any_node(program, gains)) {
-    program = passes::rewrite(
-        program, [](ir::Rewriter&, const ir::Node& node, Tensors inputs) -> std::optional<Tensors> {
-          const std::optional<Dims> shape = inferred_shape(node);
-          if (!shape) return std::nullopt;
-          inputs.push_back(Tensor::from(shape->to_vector()));
-          return node.op->apply(inputs, node.attributes);
-        });
-  }
-  return program;
-}
-
 }  // namespace pullback::onnx

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/onnx/export/forms.h"
+#include "formats/onnx/proto.h"
+
+// The messages of onnx.proto that an export is made of.
+namespace pullback::onnx {
+
+using NameList = std::vector<std::string>;
+
+protobuf::Builder type_proto(ir::Type type);
+protobuf::Builder value_info(const std::string& name, const ir::Type& type);
+protobuf::Builder tensor_proto(std::string_view name, const Array& array);
+
+/// An attribute to which the caller adds the value.
+protobuf::Builder attribute_proto(std::string_view name, AttributeType type);
+protobuf::Builder attribute_proto(std::string_view name, const ir::Attribute& value);
+
+/// A node that is named after its first output.
+protobuf::Builder node_proto(const Operator& op, const NameList& inputs, const NameList& outputs);
+
+}  // namespace pullback::onnx

@@ -106,12 +106,11 @@ Form conv_transpose_form(const Export& e) {
   const ir::Attributes attributes = sliding.attributes().with("group", e.integer("groups"));
   const Tensors operands{e.input(0), e.input(1)};
   const Tensor fits = all((sliding.before >= 0) & (-excess < Tensor::from(sliding.strides)));
-  if (ir::known_ints(fits) == Dims{1}) {
-    return e.emit(
-        {"ConvTranspose",
-         attributes.with("pads", *ir::known_ints(joined({sliding.before, maximum(excess, 0)})))
-             .with("output_padding", *ir::known_ints(maximum(-excess, 0)))},
-        operands);
+  const std::optional<Dims> pads = ir::known_ints(joined({sliding.before, maximum(excess, 0)}));
+  const std::optional<Dims> extra = ir::known_ints(maximum(-excess, 0));
+  if (pads && extra && ir::known_ints(fits) == Dims{1}) {
+    return e.emit({"ConvTranspose", attributes.with("pads", *pads).with("output_padding", *extra)},
+                  operands);
   }
   const ir::Type whole{e.type().dtype, join(e.type().shape->sub(0, 2), Dims(*axes, kUnknown))};
   const Tensor result =

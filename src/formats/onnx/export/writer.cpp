@@ -86,7 +86,11 @@ class Writer {
       graph_.message(field::graph::kInitializer, is_external ? external(name, array, *beside, path)
                                                              : tensor_proto(name, array));
     }
-    model().write([&](std::string_view bytes) { file.write(bytes); });
+    const Builder whole = model();
+    if (whole.size() > INT32_MAX) {
+      fail("{}: the model has 2 GiB of nodes and strings, which ONNX cannot hold", path.string());
+    }
+    whole.write([&](std::string_view bytes) { file.write(bytes); });
     file.finish();
     if (beside) beside->commit();
     file.commit();

@@ -75,6 +75,9 @@ struct Foreign {
 };
 
 constexpr std::string_view kZip = "PK\x03\x04";
+constexpr std::string_view kPyTorchCheckpoint =
+    "this is a PyTorch checkpoint, which needs the model's source code. Load it there and call "
+    "torch.onnx.export(model, example_inputs, \"model.onnx\")";
 
 constexpr auto kForeign = std::to_array<Foreign>({
     {0, kZip, "model.weights.",
@@ -86,9 +89,7 @@ constexpr auto kForeign = std::to_array<Foreign>({
     {0, kZip, "/archive_format",
      "this is a PyTorch exported program. Convert it in Python: "
      "torch.onnx.export(torch.export.load(FILE), f=\"model.onnx\")"},
-    {0, kZip, "data.pkl",
-     "this is a PyTorch checkpoint, which needs the model's source code. Load it there and call "
-     "torch.onnx.export(model, example_inputs, \"model.onnx\")"},
+    {0, kZip, "data.pkl", kPyTorchCheckpoint},
     {0, kZip, "coefficients.bin",
      "this is a DL4J model archive, which only DL4J reads. If the model was imported from Keras, "
      "export that one: model.export(\"model.onnx\", format=\"onnx\"). Otherwise write its weights "
@@ -108,9 +109,7 @@ constexpr auto kForeign = std::to_array<Foreign>({
      "this is a TFLite model. Convert it: "
      "python -m tf2onnx.convert --tflite FILE --output model.onnx"},
     {4, "ORTM", "", "this is ONNX Runtime's own format. Load the .onnx file that it was made from"},
-    {0, "\x80\x02\x8a\x0a", "",
-     "this is a PyTorch checkpoint, which needs the model's source code. Load it there and call "
-     "torch.onnx.export(model, example_inputs, \"model.onnx\")"},
+    {0, "\x80\x02\x8a\x0a", "", kPyTorchCheckpoint},
     {0, "GGUF", "",
      "this is a GGUF file: it holds only weights, and no graph. Export the original model: "
      "optimum-cli export onnx --model NAME FOLDER"},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/op.h"
 #include "passes/match.h"
 
 namespace pullback::onnx {

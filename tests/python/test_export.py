@@ -17,7 +17,6 @@ import pullback
 
 ROOT = Path(__file__).parents[2]
 EXPORTED = ROOT / "tests/data/exported"
-RANDOM = np.random.default_rng(0)
 
 
 @pytest.fixture
@@ -26,7 +25,7 @@ def path(tmp_path):
 
 
 def reals(*shape):
-    return RANDOM.normal(size=shape).astype(np.float32)
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
 
 
 def assert_round_trip(graph, outputs, feeds, path, tolerance=1e-5):
@@ -154,11 +153,12 @@ def test_random_program_with_two_gradients(seed, path):
     program = programs.draw_block(random.Random(seed), depth=1 + seed % 2, nesting=0.9)
     graph = pullback.Graph()
     rows = graph.placeholder("rows", "float64", [None, 2])
-    weight = graph.variable(RANDOM.uniform(-1, 1, 2), "weight")
+    rng = np.random.default_rng(seed)
+    weight = graph.variable(rng.uniform(-1, 1, 2), "weight")
     y = programs.evaluate(program, pullback, rows, weight, graph.placeholder("start", "int64", []))
     outputs = [y, *pullback.grad(y * y, [rows, weight])]
     outputs += pullback.grad(pullback.square(outputs[2]), [rows]) if seed % 2 == 0 else []
-    feeds = {"rows": RANDOM.uniform(-1, 1, (3, 2)), "start": np.array(seed % 3)}
+    feeds = {"rows": rng.uniform(-1, 1, (3, 2)), "start": np.array(seed % 3)}
     assert_round_trip(graph, outputs, feeds, path, 1e-9)
 
 

@@ -18,7 +18,7 @@ from onnx_models import (
 import pullback
 from pullback import onnx_backend
 
-rng = np.random.default_rng(0)
+rng = np.random.default_rng(0)  # For the tables. A test that drew from it would depend on its turn.
 
 
 def reals(*shape):
@@ -528,7 +528,7 @@ def test_scan_of_opset_8_takes_a_length_for_each_example():
     model, feeds = one_node(
         "Scan",
         LENGTHS.astype(np.int64),
-        reals(2, 16),
+        -TOKENS[:, 0],
         TOKENS,
         fed=3,
         outputs=2,
@@ -539,10 +539,13 @@ def test_scan_of_opset_8_takes_a_length_for_each_example():
     assert_agrees_with_onnxruntime(model, feeds)
 
 
+FOUR_BITS = microsoft(
+    "MatMulNBits", reals(3, 16), unsigned(5, 1, 8), scales(5), K=16, N=5, block_size=16
+)
+
+
 def test_gradient_passes_quantised_weights():
-    model, feeds = microsoft(
-        "MatMulNBits", reals(3, 16), unsigned(5, 1, 8), scales(5), K=16, N=5, block_size=16
-    )
+    model, feeds = FOUR_BITS
     graph = onnx_backend.prepare(model).graph
     pullback.check_gradients(graph.outputs[0], graph.inputs, feeds)
 

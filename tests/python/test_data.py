@@ -9,6 +9,7 @@ import unicodedata
 import ml_dtypes
 import numpy as np
 import pytest
+from limiting import limited
 from onnx import helper
 from PIL import Image, ImageOps
 from safetensors import numpy as safetensors
@@ -105,9 +106,24 @@ def test_a_file_that_is_cut_anywhere_is_refused(kind, tmp_path):
             load_arrays(tmp_path / "cut")
 
 
+def two_bytes_at(*starts):
+    """A safetensors file with an array at each start."""
+    header = {
+        f"x{i}": {"dtype": "U8", "shape": [2], "data_offsets": [start, start + 2]}
+        for i, start in enumerate(starts)
+    }
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + b"abcd"
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        (two_bytes_at(0, 2, 2), "overlap"),
+        (two_bytes_at(2), "gap"),
+        (two_bytes_at(2**64 - 3), "expected an integer"),
+        (b"\0\0\x08\xc8" + b"\0\0\0\1" * 200 + b"x", "200 axes"),
+        (saved(np.save, np.uint32([0x110000]).view("U1")), "code point 0x110000"),
         (saved(np.save, np.array([{}])), "pickled objects"),
         (saved(np.save, np.zeros(2, "f4,i4")), "records"),
         (saved(np.save, np.zeros(2, complex)), '"c16" are not supported'),
@@ -121,6 +137,26 @@ def test_files_that_are_not_read(content, message, tmp_path):
     (tmp_path / "data").write_bytes(content)
     with pytest.raises(pullback.Error, match=message):
         load_arrays(tmp_path / "data")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_any_byte_but_zero_is_true(pack, tmp_path):
+    (tmp_path / "a").write_bytes(pack(saved(np.save, np.uint8([0, 1, 2, 255]).view(bool))))
+    assert load_arrays(tmp_path / "a")[""].view("u1").tolist() == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("row", "count", "limits", "message"),
+    [
+        (b"1,2\n", 1000, {"unpacked": 3999}, "4000 unpacked bytes"),
+        (b"1", 2**21, {"memory": 2**20}, "bytes of memory"),
+        (b",", 2**22, {}, "more than 4194304 cells"),
+    ],
+)
+def test_a_small_file_cannot_unpack_to_any_table(row, count, limits, message, tmp_path):
+    (tmp_path / "a").write_bytes(gzip.compress(row * count))
+    with limited(**limits), pytest.raises(pullback.Error, match=message):
+        load_arrays(tmp_path / "a")
 
 
 TABLE = "größe,b,Kind\n1.5,-2000,café\n0.25,3,tea\n1234.5,0.001,café\n"
@@ -229,6 +265,11 @@ def test_scaling_from_a_file(graph, tmp_path):
 def test_bad_tables(content, message, graph, tmp_path):
     with pytest.raises(pullback.Error, match=message):
         table(tmp_path, content, graph)
+
+
+def test_a_cell_with_a_million_quotes(graph, tmp_path):
+    _, _, data = table(tmp_path, 'a,b,c\n1,2,"' + '""x' * 10**6 + '"\n3,4,y\n', graph)
+    assert data.classes == ['"x' * 10**6, "y"]
 
 
 def test_a_table_larger_than_the_buffers(graph, tmp_path):

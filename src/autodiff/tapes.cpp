@@ -77,22 +77,31 @@ const Tensor& Tapes::tape_of(const Value* value) {
   return tapes_[value] = wrap(tape.last);
 }
 
-/// Whether the value is a view of something from outside its region, which costs less to make again
-/// than to save.
-bool Tapes::is_invariant(const Value* value) {
+/// If the value is a view of something from outside its region, how many steps it takes to make it
+/// again, which costs less than to save it. Both this and that recurse, so at most `most` are
+/// tried.
+std::optional<int> Tapes::steps_to_remake(const Value* value, int most) {
   const Node& node = *value->node;
-  if (const auto found = invariant_.find(&node); found != invariant_.end()) return found->second;
+  if (const auto found = remade_.find(&node); found != remade_.end()) return found->second;
   const bool is_view = (node.op->has(ir::kMovesData) && !node.is("concatenate")) ||
                        node.is("identity") || node.is("shape_of");
-  return invariant_[&node] = is_view && std::ranges::all_of(node.inputs, [&](const Value* input) {
-                               return input->node->region != node.region || is_invariant(input);
-                             });
+  if (!is_view || most == 0) return {};
+  int steps = 1;
+  for (const Value* input : node.inputs) {
+    if (input->node->region != node.region) continue;
+    const std::optional<int> before = steps_to_remake(input, most - 1);
+    if (!before || *before == kLongestRemake) return remade_[&node] = std::nullopt;
+    steps = std::max(steps, *before + 1);
+  }
+  return remade_[&node] = steps;
 }
 
 Tensor Tapes::recall(const Value* value, const Tensor& visit) {
   const Node& node = *value->node;
   if (ir::known_ints(wrap(value))) return literal(*node.region->module, content_array(*value));
-  if (is_invariant(value)) return node.op->apply(wrap(node.inputs), node.attributes)[value->index];
+  if (steps_to_remake(value)) {
+    return node.op->apply(wrap(node.inputs), node.attributes)[value->index];
+  }
   return ops::list_read(tape_of(value), visit);
 }
 

@@ -1,6 +1,7 @@
 // How a backward region gets at the values of the forward region that it reverses.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -33,6 +34,8 @@ class Tapes {
   void finish();
 
  private:
+  static constexpr int kLongestRemake = 16;
+
   /// A threaded value at the entry and exit of the innermost node, and after the outermost.
   struct Threaded {
     const ir::Value* before = nullptr;
@@ -42,13 +45,13 @@ class Tapes {
 
   Threaded thread(ir::Region& target, const Tensor& first, FunctionRef<Tensor(const Tensor&)> step);
   const Tensor& tape_of(const ir::Value* value);
-  bool is_invariant(const ir::Value* value);
+  std::optional<int> steps_to_remake(const ir::Value* value, int most = kLongestRemake);
   Tensor recall(const ir::Value* value, const Tensor& visit);
 
   ir::Node& outermost_;
   std::unordered_map<const ir::Region*, Visits> visits_;
   std::unordered_map<const ir::Value*, Tensor> tapes_;
-  std::unordered_map<const ir::Node*, bool> invariant_;
+  std::unordered_map<const ir::Node*, std::optional<int>> remade_;
 };
 
 }  // namespace pullback::autodiff

@@ -122,12 +122,16 @@ class Compiler {
     return step;
   }
 
-  bool is_fetched(const Value* value) const {
-    return value->node->region->parent == nullptr &&
-           std::ranges::any_of(uses_.of(value), [&](const Node* reader) {
-             return reader == nullptr || (reader->is("reshape") && reader->inputs[0] == value &&
-                                          is_fetched(reader->output()));
-           });
+  /// Whether the caller gets the value, perhaps reshaped. Its readers must have been asked about.
+  bool is_fetched(const Value* value) {
+    const auto passes_it_on = [&](const Node* reader) {
+      return reader == nullptr || (reader->is("reshape") && reader->inputs[0] == value &&
+                                   fetched_.contains(reader->output()));
+    };
+    const bool is_top_level = value->node->region->parent == nullptr;
+    if (!is_top_level || std::ranges::none_of(uses_.of(value), passes_it_on)) return false;
+    fetched_.insert(value);
+    return true;
   }
 
   std::vector<Operand> operands(const Values& values, Liveness& live) {
@@ -156,6 +160,7 @@ class Compiler {
 
   Plan& plan_;
   passes::Uses uses_;
+  ValueSet fetched_;
   std::unordered_map<const Value*, std::uint32_t> numbers_;
 };
 

@@ -80,7 +80,8 @@ Outputs import_own(const Node& node) {
   if (inputs.size() != count) fail("it takes {} inputs, not {}", count, inputs.size());
   ir::Attributes attributes;
   for (const ir::AttributeSpec& spec : op.attributes) {
-    if (spec.name == "padding" && node.count(spec.name, {}, 0) > static_cast<int64_t>(Padding::kSameLower)) {
+    if (spec.name == "padding" &&
+        node.count(spec.name, {}, 0) > static_cast<int64_t>(Padding::kSameLower)) {
       throw Unsupported(fmt::format("padding={}", node.integer(spec.name)));
     }
     attributes = attributes.with(spec.name, read_own(node, spec));

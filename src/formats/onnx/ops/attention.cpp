@@ -24,7 +24,8 @@ Tensor masked(const Node& node, Tensor scores, const Tensor& query, const Tensor
     scores = where(causal_mask(query, key, past), scores, -HUGE_VAL);
   }
   if (!node.has_input(6)) return scores;
-  return where(arange(0, size_of(key, 2)) < with_trailing_axes(node.input(6), 3), scores, -HUGE_VAL);
+  return where(arange(0, size_of(key, 2)) < with_trailing_axes(node.input(6), 3), scores,
+               -HUGE_VAL);
 }
 
 Outputs Attention(const Node& node) {
@@ -47,12 +48,14 @@ Outputs Attention(const Node& node) {
   const Tensor raw = node.has("scale") ? product * node.number("scale")
                                        : product * rsqrt(astype(size_of(query, 3), wide));
   const Tensor scores = masked(node, soft_capped(node, raw), query, key);
-  const Tensor weights = astype(softmax(astype(scores, node.dtype("softmax_precision", wide))), wide);
+  const Tensor weights =
+      astype(softmax(astype(scores, node.dtype("softmax_precision", wide))), wide);
   const Tensor y = astype(matmul(weights, astype(share_heads(value, query), wide)), dtype);
 
   const int64_t stage = node.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) throw Unsupported(fmt::format("qk_matmul_output_mode={}", stage));
-  const Tensors stages = {raw, stage == 1 ? masked(node, raw, query, key) : Tensor(), scores, weights};
+  const Tensors stages = {raw, stage == 1 ? masked(node, raw, query, key) : Tensor(), scores,
+                          weights};
   return {is_flat ? merge_heads(y) : y, key, value, astype(stages[stage], dtype)};
 }
 

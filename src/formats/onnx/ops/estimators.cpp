@@ -162,7 +162,8 @@ Outputs SVMClassifier(const Node& node) {
     if (count < 0 || count > INT32_MAX) fail("a class cannot have {} vectors", count);
     total += count;
   }
-  require_entries("coefficients", node.numbers("coefficients").size(), product({classes - 1, total}));
+  require_entries("coefficients", node.numbers("coefficients").size(),
+                  product({classes - 1, total}));
   const Tensor pairs = argwhere(expand_dims(arange(0, classes), 1) < arange(0, classes));
   const Tensor first = take(pairs, 0, 1);
   const Tensor second = take(pairs, 1, 1);
@@ -246,7 +247,8 @@ Forest listed_forest(const Node& node, const std::string& prefix,
   const Shape targets = column(node, prefix + "_ids", amounts.size());
   std::vector<std::vector<Forest::Vote>> votes(count);
   for (size_t i = 0; i < amounts.size(); ++i) {
-    votes[position(vote_trees[i], vote_ids[i])].push_back({target_count ? targets[i] : 0, amounts[i]});
+    votes[position(vote_trees[i], vote_ids[i])].push_back(
+        {target_count ? targets[i] : 0, amounts[i]});
   }
 
   Forest forest;
@@ -270,7 +272,8 @@ Forest listed_forest(const Node& node, const std::string& prefix,
   // Pruning can leave nodes that nothing leads to. They are no trees of their own.
   std::set<int64_t> rooted;
   for (size_t i = 0; i < count; ++i) {
-    if (!is_child[i] && rooted.insert(trees[i]).second) forest.roots.push_back(static_cast<int64_t>(i));
+    if (!is_child[i] && rooted.insert(trees[i]).second)
+      forest.roots.push_back(static_cast<int64_t>(i));
   }
   return forest;
 }

@@ -108,7 +108,8 @@ Outputs MaxRoiPool(const Node& node) {
 Tensor deformed(const Tensors& in, const Window& window, int64_t groups, int64_t fields) {
   const Tensor& weight = in[1];
   const int64_t spatial = weight.rank() - 2;
-  const size_t listed = std::max({window.strides.size(), window.dilations.size(), window.before.size()});
+  const size_t listed =
+      std::max({window.strides.size(), window.dilations.size(), window.before.size()});
   if (spatial < 1 || (listed != 0 && listed != static_cast<size_t>(spatial))) {
     fail("its window does not fit the weight {}", to_string(ir::type_of(weight)));
   }

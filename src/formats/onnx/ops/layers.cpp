@@ -93,8 +93,8 @@ Outputs MaxPool(const Node& node) {
 
 Outputs MaxUnpool(const Node& node) {
   const Tensor x = node.input();
-  const Tensor natural =
-      joined({shape_part(x, 0, 2), size_before(x, Tensor::from(kernel_of(node)), explicit_window_of(node))});
+  const Tensor natural = joined({shape_part(x, 0, 2), size_before(x, Tensor::from(kernel_of(node)),
+                                                                  explicit_window_of(node))});
   // The indices count the elements of the output, which is MaxPool's input.
   const Tensor shape = node.has_input(2) ? node.input(2) : natural;
   return reshape(scatter(zeros(prod(shape), x.dtype()), node.input(1), x), shape);

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "formats/onnx/ops/shared.h"
-#include "ops/checked.h"
+#include "ops/internal.h"
 
 namespace pullback::onnx {
 namespace {
@@ -86,8 +86,9 @@ Tensor visible_keys(const Tensor& mask, const Tensor& key) {
   if (mask.rank() != 1) throw Unsupported(fmt::format("a mask with {} axes", mask.rank()));
   const Tensor batch = size_of(key, 0);
   const Tensor missing = 2 * batch - size_of(mask);
-  const Tensor given = ops::checked(astype(mask, DType::kInt64), equal(missing, 0) | equal(missing, batch),
-                                    "a mask with one axis needs one or two entries for each example");
+  const Tensor given =
+      ops::checked(astype(mask, DType::kInt64), equal(missing, 0) | equal(missing, batch),
+                   "a mask with one axis needs one or two entries for each example");
   const Tensor bounds = reshape(pad(given, 0, missing), joined({2, batch, 1, 1, 1}));
   const Tensor positions = arange(0, size_of(key, 2));
   return (positions < take(bounds, 0)) & (positions >= take(bounds, 1));
@@ -222,7 +223,8 @@ Outputs GroupQueryAttention(const Node& node) {
     heads[i] = scatter_along_axis(
         cache, broadcast_to(expand_dims(positions, {1, 3}), shape_of(heads[i])), heads[i], 2);
   }
-  const Tensor scores = soft_capped(node, scores_of(node, heads[0], share_heads(heads[1], heads[0])));
+  const Tensor scores =
+      soft_capped(node, scores_of(node, heads[0], share_heads(heads[1], heads[0])));
   const Tensor ages = expand_dims(positions, {1, 3}) - arange(0, size_of(heads[1], 2));
   const int64_t window = node.integer("local_window_size", -1);
   const Tensor weights = softmax(where((ages >= 0) & (ages < (window > 0 ? window : INT64_MAX)),

@@ -114,6 +114,53 @@ def test_node_that_cannot_run_stops_only_the_runs_that_need_it(load):
         run(graph, ["y"])
 
 
+@pytest.mark.parametrize("order, axes", [*enumerate([(2, 1, 0), (0, 1, 2), (0, 2, 1)])])
+def test_causal_convolution_with_each_order_of_weights(order, axes, load):
+    rng = np.random.default_rng(0)
+    x, weight = np.float32(rng.normal(size=(1, 2, 6))), np.float32(rng.normal(size=(4, 2, 3)))
+    flat = FlatGraph().stored("x", x).stored("w", weight.transpose(axes))
+    flat.node("y", "conv1d", "x", "w", integers=[3, 1, 0, 1, 2, 0, order])
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (2, 0)]), 3, 2)
+    assert_matches(run(load(flat), ["y"])[0], np.einsum("bitk,oik->bot", windows, weight))
+
+
+@pytest.mark.parametrize(
+    "op, inputs, integers, shape",
+    [
+        ("tri", "", [2, 2**40], (2, 2**40)),
+        ("confusion_matrix", "ii", [2**20], (2**20, 2**20)),
+        ("repeat", "i", [2**40, 1, 0], (2**40 + 1,)),
+    ],
+)
+def test_loading_builds_nothing_as_large_as_an_argument_says(op, inputs, integers, shape, load):
+    flat = FlatGraph().input("i", [2], "int32").node("y", op, *inputs, integers=integers)
+    assert load(flat)["y"].shape == shape
+
+
+# An op, its inputs, its arguments, and what the error says.
+UNSUPPORTED_ARGUMENTS = [
+    ("xw_plus_b", "xxx", {"integers": [0, 1, 0]}, "transposes an operand"),
+    ("dropout", "xx", {"reals": [0.5]}, "a shape for its noise"),
+    ("dropout", "x", {"reals": [0.5], "flags": [1]}, "is inverted"),
+    ("image_resize", "xx", {"integers": [-(2**63)]}, "no method number"),
+    ("crop_and_resize", "xxxx", {"integers": [2]}, "no method number 2"),
+]
+
+
+@pytest.mark.parametrize("op, inputs, arguments, message", UNSUPPORTED_ARGUMENTS)
+def test_unsupported_argument_is_refused(op, inputs, arguments, message, load):
+    graph = load(FlatGraph().stored("x", X @ X.T).node("y", op, *inputs, **arguments))
+    with pytest.raises(pb.Error, match=f'{message}.*node "y"'):
+        run(graph, ["y"])
+
+
+def with_nested_frames(depth):
+    flat = FlatGraph().stored("e0", X)
+    for k in range(1, depth + 1):
+        flat.node(f"e{k}", "enter", f"e{k - 1}", frame=f"f{k}")
+    return flat
+
+
 def without_placeholders(flat):
     del flat.root[5]
     return flat
@@ -141,6 +188,7 @@ REFUSALS = {
     '"y".*input 0 is a value that nothing makes': FlatGraph().node("y", "neg", "x"),
     '"y".*waits for "gone"': FlatGraph().node("y", "noop", after=["gone"]),
     '"y".*names no frame': FlatGraph().stored("x", X).node("y", "enter", "x"),
+    '"e65".*PULLBACK_LIMITS=nesting': with_nested_frames(65),
 }
 
 

@@ -1,10 +1,21 @@
 """TensorFlow's containers: loading, tuning and saving them, and refusing damaged ones."""
 
 import shutil
+import struct
 
 import numpy as np
 import pytest
-from tensorflow_graphs import DATA, SHARED, constant, load, needs_shared, node, placeholder, run
+from tensorflow_graphs import (
+    DATA,
+    SHARED,
+    constant,
+    load,
+    needs_shared,
+    node,
+    placeholder,
+    run,
+    shape_text,
+)
 from tiny import result
 
 import pullback
@@ -182,6 +193,73 @@ def test_damaged_checkpoint(tmp_path):
     shutil.rmtree(model / "variables")
     with pytest.raises(pullback.Error, match="its variables are missing"):
         pullback.load(model)
+
+
+def sealed(block):
+    """A block of a checkpoint's index, with its trailer."""
+    crc = 0xFFFFFFFF
+    for byte in block + b"\0":
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (crc & 1) * 0x82F63B78
+    crc ^= 0xFFFFFFFF
+    return block + b"\0" + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+
+def with_overlapping_slices(index):
+    """Rows 3 and 4 of "head" are said to be rows 2 and 3, in their key and in its list."""
+    size = 355  # Of the first block.
+    block = index[:size].replace(b"\x83\x82\x80\x82", b"\x82\x82\x80\x82", 1)
+    return sealed(block.replace(b"\x08\x03\x10\x02", b"\x08\x02\x10\x02", 1)) + index[size + 5 :]
+
+
+def with_one_block_many_times(index):
+    empty = bytes(116) + struct.pack("<I", 29)
+    handles = b"".join(bytes([0, 1, 2, key, 0, len(empty)]) for key in range(10)) + bytes(4)
+    footer = bytes([0, 0, len(sealed(empty)), len(handles)]).ljust(40, b"\0")
+    return sealed(empty) + sealed(handles) + footer + index[-8:]
+
+
+@pytest.mark.parametrize(
+    "forge, message",
+    [
+        (with_overlapping_slices, 'tensor "head": its slices overlap'),
+        (with_one_block_many_times, "trained.index: the blocks of the index overlap"),
+    ],
+)
+def test_index_that_is_wrong_behind_right_checksums(tmp_path, forge, message):
+    model, index = copy_of("trained.meta", tmp_path), tmp_path / "trained.index"
+    index.write_bytes(forge(index.read_bytes()))
+    with pytest.raises(pullback.Error, match=message):
+        pullback.load(model)
+
+
+def vast(name, elements):
+    """A Const whose last element stands for all the rest."""
+    tensor = f"tensor {{ tensor_shape {shape_text([2**36])} {elements} }}"
+    return f'node {{ name: "{name}" op: "Const" attr {{ key: "value" value {{ {tensor} }} }} }}\n'
+
+
+SWELLING = {
+    '"c".*unpacked bytes': vast("c", "dtype: DT_FLOAT float_val: [1, 2]"),
+    '"init".*unpacked bytes': vast("c", "dtype: DT_INT64 int64_val: 1")
+    + node("table", "HashTableV2")
+    + node("init", "InitializeTableV2", "table c c"),
+    "more than 4096 bytes": placeholder("x" * 4097),
+}
+
+
+@pytest.mark.parametrize("message", SWELLING)
+def test_small_file_that_would_swell_is_refused(tmp_path, message):
+    with pytest.raises(pullback.Error, match=f"graph.pbtxt: .*{message}"):
+        load(tmp_path, SWELLING[message])
+
+
+def test_assert_leaves_vast_text_out_of_its_message(tmp_path):
+    text = vast("text", 'dtype: DT_STRING string_val: "again"')
+    graph = load(tmp_path, placeholder("ok", bool, ()), text, node("y", "Assert", "ok text"))
+    with pytest.raises(pullback.Error, match="assertion failed$"):
+        run(graph, "y", ok=False)
 
 
 @pytest.mark.parametrize(

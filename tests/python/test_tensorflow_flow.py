@@ -344,6 +344,7 @@ MALFORMED = [
     (BRANCH + node("y", "Merge", "yes x"), "y", "two arms of one branch"),
     (BRANCH + constant("k", 1, "^no") + node("y", "Merge", "yes k"), "y", "in one arm"),
     (START + node("y", "Neg", "y"), "y", "depends on itself"),
+    (START + node("y", "Identity", "z") + node("z", "Identity", "y"), "", "depends on itself"),
     (START + node("y", "Neg", "nowhere"), "y", 'no node "nowhere"'),
     (START + node("y", "Neg", "x:1"), "y", "output 1 of a node with 1"),
     (START + node("x", "Neg", "n"), "x", "the same name"),
@@ -354,6 +355,28 @@ MALFORMED = [
 def test_malformed_graph(tmp_path, nodes, name, cause):
     with pytest.raises(pullback.Error, match=f'graph.pbtxt: node "{name}.*({cause})'):
         load(tmp_path, nodes)
+
+
+def branches_within_arms(depth):
+    for k in range(1, depth + 1):
+        yield placeholder(f"p{k}", bool, ())
+        yield node(f"s{k}", "Switch", f"{f's{k - 1}:1' if k > 1 else 'x'} p{k}")
+    yield node("y", "Identity", f"s{depth}:1")
+
+
+def loops_within_conditions(depth):
+    for k in range(1, depth + 1):
+        first = f"i{k - 1}" if k > 1 else "n"
+        yield variable(f"i{k}", first, f"i{k}_s:1", condition=f"go{k}")
+        yield node(f"less{k}", "Less", f"i{k} {f'i{k + 1}_out' if k < depth else f'i{k}'}")
+        yield node(f"go{k}", "LoopCond", f"less{k}")
+
+
+@pytest.mark.parametrize("nested", [branches_within_arms, loops_within_conditions])
+def test_nesting_is_limited(tmp_path, nested):
+    assert "x" in load(tmp_path, START, *nested(5))
+    with pytest.raises(pullback.Error, match='graph.pbtxt: node ".*needs 65 levels of loops'):
+        load(tmp_path, START, *nested(5000))
 
 
 def function(name, arguments, result, *nodes):
@@ -398,6 +421,42 @@ def test_recursion_is_refused(tmp_path):
     graph = load(tmp_path, START, node("y", "endless", "x"), LIBRARY)
     with pytest.raises(pullback.Error, match="recursive functions"):
         run(graph, "y", x=X)
+
+
+def test_arm_that_cannot_be_called_names_its_node(tmp_path):
+    library = f"library {{ {function('one', 'a', 'a')} {function('two', 'a b', 'a')} }}"
+    choice = calling("y", "If", "n x", then_branch="one", else_branch="two")
+    graph = load(tmp_path, START, choice, library)
+    assert run(graph, "y", x=X, n=1) == [3]
+    with pytest.raises(pullback.Error, match='node "y" .If.: function "two" takes 2 arguments'):
+        run(graph, "y", x=X, n=0)
+
+
+def test_function_with_a_type_parameter_fails_only_the_runs_that_need_it(tmp_path):
+    generic = node("b", "Neg", "a", T="T").replace('s: "T"', 'placeholder: "T"')
+    library = f"library {{ {function('f', 'a', 'b:y:0', generic)} }}"
+    graph = load(tmp_path, START, node("y", "f", "x"), library)
+    with pytest.raises(pullback.Error, match="parameters of a function"):
+        run(graph, "y", x=X)
+
+
+def test_restore_op_with_calls_that_multiply(tmp_path):
+    names = [f"v{i}" for i in range(16)]
+    rng = np.random.default_rng(0)
+
+    def call(name, level):
+        return calling(name, "PartitionedCall", " ".join(rng.permutation(names)), f=f"f{level}")
+
+    functions = [
+        function(f"f{k}", " ".join(names), "v0", *(call(f"c{i}", k + 1) for i in range(16)))
+        for k in range(8)
+    ]
+    variables = [node(name, "VarHandleOp", dtype=np.float32, shape=()) for name in names]
+    graph = f"{''.join(variables)} {call('restore', 0)} library {{ {''.join(functions)} }}"
+    path = tmp_path / "model.meta"
+    path.write_text(f'graph_def {{ {graph} }} saver_def {{ restore_op_name: "restore" }}')
+    graph = pullback.load(path)
+    assert [graph[name].shape for name in names] == [()] * len(names)
 
 
 def test_calls_that_multiply_are_refused(tmp_path):

@@ -155,6 +155,7 @@ def test_gradient_at_a_kink(tmp_path, op, operands, gradients):
     assert [g.tolist() for g in pullback.Session(graph).run({}, found)] == gradients
 
 
+PIXEL = [[[[1.0]]]]
 # An op, its operands, its attributes, and what the error says.
 REFUSED = [
     ("Gather", [[1.0, 2.0], -1], {}, "negative"),
@@ -168,6 +169,22 @@ REFUSED = [
     ("MirrorPad", [[1.0], [[0, 0]]], {"mode": "WRAP"}, 'mode="WRAP"'),
     ("Neg", [[1.0, 2.0]], {"T": np.complex64}, "complex numbers"),
     ("Cast", [1.0], {}, 'lacks the attribute "DstT"'),
+    ("MirrorPad", [[1.0], [[0, 0]]], {}, 'lacks the attribute "mode"'),
+    ("Conv2D", [PIXEL, PIXEL], {"strides": [1] * 4}, 'lacks the attribute "padding"'),
+    ("Conv2D", [PIXEL, PIXEL], {"padding": "SAME"}, "no strides"),
+    ("Conv2D", [PIXEL, PIXEL], {"strides": [1] * 4, "padding": "EXPLICIT"}, "no explicit_paddings"),
+    ("MatMul", [[[1.0]], [[1.0]]], {"transpose_a": "true"}, '"transpose_a" has the wrong type'),
+    ("LeakyRelu", [1.0], {"alpha": 1}, '"alpha" has the wrong type'),
+    ("Squeeze", [[[1.0]]], {"squeeze_dims": [0.0]}, '"squeeze_dims" has the wrong type'),
+    ("Slice", [[1.0, 2.0, 3.0], [-2], [1]], {}, "an index is negative"),
+    ("Pad", [[1.0, 2.0], [[-1, 0]]], {}, "a padding is negative"),
+    ("BatchToSpaceND", [[[1.0], [2.0]], [2], [[-1, 0]]], {}, "a padding or crop is negative"),
+    ("GatherV2", [[[1.0]], [0], 1], {"batch_dims": -2}, "cannot have -2 batch axes"),
+    ("DynamicPartition", [[1.0], [0]], {"num_partitions": -1}, "cannot have -1 outputs"),
+    ("Bucketize", [[1.0]], {"boundaries": [2.0, 0.0]}, "not sorted"),
+    ("StringToHashBucketStrong", [1], {"num_buckets": 2}, "no key"),
+    ("StatelessRandomUniform", [[1], [1, 2]], {"dtype": np.int32}, "draws floats"),
+    ("StatelessRandomUniformInt", [[1], [1, 2], 5, 3], {"dtype": np.int32}, "range is empty"),
 ]
 
 
@@ -178,6 +195,24 @@ def test_refusal_names_the_node(tmp_path, op, operands, attributes, message):
     with pytest.raises(pullback.Error, match=message) as error:
         run(load(tmp_path, *nodes), "y")
     assert 'node "y"' in str(error.value)
+
+
+@pytest.mark.parametrize("op, inputs", [("Pad", "x pairs"), ("SpaceToBatchND", "x vector pairs")])
+def test_operand_that_stands_for_too_many_axes(tmp_path, op, inputs):
+    operands = [
+        placeholder("x", shape=(1, 1)),
+        placeholder("vector", np.int32, (2**30,)),
+        placeholder("pairs", np.int32, (2**30, 2)),
+    ]
+    with pytest.raises(pullback.Error, match=f'node "y" .*needs {2**30} axes'):
+        load(tmp_path, *operands, node("y", op, inputs))
+
+
+def test_sparse_product_of_halves_is_single(tmp_path):
+    half = node("half", "Cast", "x", DstT=np.float32).replace("DT_FLOAT", "DT_BFLOAT16")
+    graph = load(tmp_path, constant("x", [[3.0]]), half, node("y", "SparseMatMul", "half x"))
+    assert graph["y"].dtype == np.float32
+    assert run(graph, "y") == [[[9]]]
 
 
 def test_each_record_holds_the_ops_that_it_names():

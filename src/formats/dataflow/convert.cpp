@@ -9,6 +9,7 @@
 #include "graph/module.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/shape.h"
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 
 namespace pullback::dataflow {
@@ -34,6 +35,22 @@ struct Level {
     if (result == nullptr) fail("it reads a value from a branch or loop that it is not part of");
     return result->output(port.index);
   }
+};
+
+/// Counts the loops that a thread is building, across calls of functions. The limit on regions does
+/// not bound that recursion, since a loop's first test and its exits lie outside its region.
+class OpenLoop {
+ public:
+  OpenLoop() {
+    require_within(Limit::kNesting, count_ + 1);
+    ++count_;
+  }
+  OpenLoop(const OpenLoop&) = delete;
+  OpenLoop& operator=(const OpenLoop&) = delete;
+  ~OpenLoop() { --count_; }
+
+ private:
+  static inline thread_local int64_t count_ = 0;
 };
 
 class Converter {
@@ -196,6 +213,7 @@ class Converter {
   }
 
   void add_loop(Level& level, const Frame& frame) {
+    const OpenLoop open;
     std::vector<Port> firsts;
     std::vector<Port> nexts;
     for (const size_t merge : frame.merges) {

@@ -20,7 +20,7 @@ Tensor condition_of(ir::Module& module, const Item& item) {
   return typed_value(module, item, {DType::kBool, Dims()});
 }
 
-/// A reference is, if it is the result of a write.
+/// Whether a loop passes the item from step to step. Of references, only a write's result is.
 bool is_carried(const Item& item) {
   if (item.kind == Item::kReference) return ir::value_of(item.value) != ir::value_of(item.variable);
   return item.kind != Item::kHandle && item.kind != Item::kUnknown;
@@ -36,7 +36,8 @@ struct Arm {
       items = build();
     } catch (const Error& caught) {
       error = caught.what();
-      const ir::Scope unnamed{ir::Origin()};  // The message names its node.
+      const bool names_its_node = error.starts_with(module.label);
+      const ir::Scope named(names_its_node ? ir::Origin() : ir::context().origin);
       return ir::failure(module, error, ir::Types(count));
     }
     if (items.size() != count) fail("an arm gives {} values, not {}", items.size(), count);

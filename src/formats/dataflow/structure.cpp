@@ -1,9 +1,11 @@
+// Puts the vertices in order, finds their loops, and checks that those are well formed.
 #include "formats/dataflow/structure.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "formats/dataflow/branches.h"
 #include "tensor/fail.h"
 
 namespace pullback::dataflow {
@@ -11,14 +13,6 @@ namespace {
 
 using enum Role;
 using Edges = FunctionRef<void(size_t, FunctionRef<void(size_t)>)>;
-
-bool tests(const Guard& guard, const Port& predicate) {
-  return std::ranges::find(guard, predicate, &Test::predicate) != guard.end();
-}
-
-bool is_contradictory(const Guard& guard) {
-  return std::ranges::adjacent_find(guard, {}, &Test::predicate) != guard.end();
-}
 
 class Analysis {
  public:
@@ -36,15 +30,9 @@ class Analysis {
       if (vertices_[v].role == kExit) graph_.for_each_dependency(v, visit);
     });
     sides_.resize(vertices_.size());
-    for (const size_t v : order) {
-      find_side(v);
-      find_guard(v);
-    }
-    for (const size_t v : order) {
-      if (places_[v].branch) group(v);
-    }
+    for (const size_t v : order) find_side(v);
+    find_branches(graph_, order);
     find_heads();
-    find_strays();
   }
 
  private:
@@ -59,18 +47,8 @@ class Analysis {
     return frame == 0 ? "the top level" : fmt::format("frame \"{}\"", graph_.frames[frame].name);
   }
 
-  [[nodiscard]] Port behind_identities(Port port) const {
-    // A cycle of them has not been refused yet.
-    for (size_t steps = vertices_.size(); steps > 0; --steps) {
-      const Vertex& vertex = vertices_[port.vertex];
-      if (vertex.role != kIdentity || vertex.inputs.empty()) break;
-      port = vertex.inputs[0];
-    }
-    return port;
-  }
-
   [[nodiscard]] Role role_behind(const Port& port) const {
-    return vertices_[behind_identities(port).vertex].role;
+    return vertices_[graph_.behind_identities(port).vertex].role;
   }
 
   void check_inputs(size_t v) {
@@ -93,14 +71,10 @@ class Analysis {
     places_[v].first_input = returns(vertex.inputs[0]) ? 1 : 0;
   }
 
-  [[nodiscard]] bool is_loop_merge(size_t v) const {
-    return vertices_[v].role == kMerge && places_[v].of_loop;
-  }
-
   void for_each_forward_edge(size_t v, FunctionRef<void(size_t)> visit) const {
     const Vertex& vertex = vertices_[v];
     for (size_t i = 0; i < vertex.inputs.size(); ++i) {
-      if (!is_loop_merge(v) || i == places_[v].first_input) visit(vertex.inputs[i].vertex);
+      if (!graph_.is_loop_merge(v) || i == places_[v].first_input) visit(vertex.inputs[i].vertex);
     }
     for (const size_t control : vertex.controls) visit(control);
   }
@@ -141,7 +115,7 @@ class Analysis {
     });
     const size_t frame = places_[v].frame = places_[v].output_frame = common.value_or(0);
     if (frame == 0 && (vertex.role == kExit || vertex.role == kNextIteration ||
-                       vertex.role == kLoopCond || is_loop_merge(v))) {
+                       vertex.role == kLoopCond || graph_.is_loop_merge(v))) {
       malformed(v, "it is part of a loop, but no Enter leads to it");
     }
     if (vertex.role == kEnter) {
@@ -152,7 +126,7 @@ class Analysis {
       graph_.frames[entry->second].enters.push_back(v);
     }
     Frame& loop = graph_.frames[frame];
-    if (is_loop_merge(v)) loop.merges.push_back(v);
+    if (graph_.is_loop_merge(v)) loop.merges.push_back(v);
     if (vertex.role == kExit) {
       places_[v].output_frame = loop.parent;
       loop.exits.push_back(v);
@@ -196,11 +170,11 @@ class Analysis {
   }
 
   void find_side(size_t v) {
-    if (is_loop_merge(v)) return;
+    if (graph_.is_loop_merge(v)) return;
     const Vertex& vertex = vertices_[v];
     for (const Port& input : vertex.inputs) {
-      const Vertex& source = vertices_[behind_identities(input).vertex];
       if (vertex.role == kIdentity) break;
+      const Vertex& source = vertices_[graph_.behind_identities(input).vertex];
       if (source.role == kNextIteration) malformed(v, "only a Merge can read a NextIteration");
       // A pruned graph may keep the start of a loop that nothing leaves, which is never built.
       if (source.role == kEnter && !source.invariant &&
@@ -223,165 +197,6 @@ class Analysis {
     for (const size_t enter : graph_.frames[places_[v].frame].enters) sides_[v] |= sides_[enter];
   }
 
-  [[nodiscard]] Guard output_guard(size_t v) const {
-    return vertices_[v].role == kEnter ? Guard() : places_[v].guard;
-  }
-
-  /// An Identity that is alive less often than its input is another predicate.
-  [[nodiscard]] Port original(Port predicate) const {
-    while (vertices_[predicate.vertex].role == kIdentity) {
-      const Port& source = vertices_[predicate.vertex].inputs[0];
-      if (vertices_[source.vertex].role != kSwitch &&
-          output_guard(source.vertex) != places_[predicate.vertex].guard) {
-        break;
-      }
-      predicate = source;
-    }
-    return predicate;
-  }
-
-  /// Whether a test inside a loop repeats one that the whole loop lies behind, as in the gradient
-  /// of a loop in an arm.
-  [[nodiscard]] bool holds_throughout(Test test) const {
-    while (vertices_[test.predicate.vertex].invariant) {
-      const Frame& loop = graph_.frames[places_[test.predicate.vertex].output_frame];
-      test.predicate = original(vertices_[test.predicate.vertex].inputs[0]);
-      for (const size_t enter : loop.enters) {
-        if (std::ranges::binary_search(places_[enter].guard, test)) return true;
-      }
-    }
-    return false;
-  }
-
-  [[nodiscard]] Guard guard_of(const Port& port) const {
-    const Vertex& vertex = vertices_[port.vertex];
-    if (vertex.role != kSwitch || places_[port.vertex].of_loop) return output_guard(port.vertex);
-    const Test test{original(vertex.inputs[1]), port.index == 1};
-    const Guard& guard = places_[port.vertex].guard;
-    return holds_throughout(test) ? guard : join(guard, {test});
-  }
-
-  void find_guard(size_t v) {
-    const Vertex& vertex = vertices_[v];
-    Guard& guard = places_[v].guard;
-    if (vertex.role == kTrigger || is_loop_merge(v)) return;
-    if (vertex.role == kMerge) return find_branch(v);
-    for (const Port& input : vertex.inputs) guard = join(guard, guard_of(input));
-    for (const size_t control : vertex.controls) guard = join(guard, output_guard(control));
-    if (!guard.empty() && (vertex.role == kExit || vertex.role == kNextIteration ||
-                           vertex.role == kLoopCond || places_[v].of_loop)) {
-      malformed(v, "it reads a value from one arm of a branch, with no Merge between");
-    }
-    if (vertex.role != kExit) return;
-    for (const size_t enter : graph_.frames[places_[v].frame].enters) {
-      guard = join(guard, places_[enter].guard);
-    }
-  }
-
-  void find_branch(size_t v) {
-    Structure::Place& place = places_[v];
-    std::vector<std::pair<size_t, Guard>> alive;
-    for (size_t i = 0; i < vertices_[v].inputs.size(); ++i) {
-      place.guard = guard_of(vertices_[v].inputs[i]);
-      if (!is_contradictory(place.guard)) alive.emplace_back(i, place.guard);
-    }
-    if (alive.empty()) return;
-    std::tie(place.first_input, place.guard) = alive[0];
-    if (alive.size() == 1) return;
-    Guard difference;
-    std::ranges::set_symmetric_difference(alive[0].second, alive[1].second,
-                                          std::back_inserter(difference));
-    if (vertices_[v].inputs.size() != 2 || difference.size() != 2 ||
-        !is_contradictory(difference)) {
-      malformed(v, "its inputs do not come from the two arms of one branch");
-    }
-    const Test passed = difference[1];
-    place.first_input = std::ranges::binary_search(place.guard, passed) ? 0 : 1;
-    std::erase_if(place.guard,
-                  [&](const Test& test) { return test.predicate == passed.predicate; });
-    place.branch = graph_.branches.size();
-    graph_.branches.push_back({passed.predicate, {v}});
-  }
-
-  /// Visits what `roots` depend on, once each, and goes on from those for which `enter` holds.
-  void search(std::vector<size_t> roots, FunctionRef<bool(size_t)> enter) {
-    visits_.resize(vertices_.size());
-    ++searches_;
-    while (!roots.empty()) {
-      const size_t v = roots.back();
-      roots.pop_back();
-      graph_.for_each_dependency(v, [&](size_t source) {
-        if (std::exchange(visits_[source], searches_) != searches_ && enter(source)) {
-          roots.push_back(source);
-        }
-      });
-    }
-  }
-
-  bool depends(size_t branch, size_t other) {
-    bool found = false;
-    search({graph_.branches[branch].merges[0]}, [&](size_t v) {
-      found = found || places_[v].branch == other;
-      return !found;
-    });
-    return found;
-  }
-
-  /// Merges on one predicate become one `if` where their arms share a node, so that it runs once.
-  /// Others stay apart, since a run may need only one of them, or one may need the other.
-  void group(size_t merge) {
-    const Port predicate = graph_.branches[*places_[merge].branch].predicate;
-    std::map<size_t, bool> sharers;  // Whether what is shared with each earlier Merge is stateful.
-    search({merge}, [&](size_t v) {
-      if (!tests(places_[v].guard, predicate)) return false;
-      const size_t owner = owners_.try_emplace({v, predicate}, merge).first->second;
-      if (owner != merge) sharers[owner] = sharers[owner] || vertices_[v].stateful;
-      return true;
-    });
-    for (const auto& [other, stateful] : sharers) {
-      const size_t mine = *places_[merge].branch;
-      const size_t theirs = *places_[other].branch;
-      if (mine == theirs) continue;
-      Branch& from = graph_.branches[mine];
-      if (places_[merge].guard != places_[other].guard || depends(mine, theirs) ||
-          (from.merges.size() > 1 && depends(theirs, mine))) {
-        from.repeats_state = from.repeats_state || stateful;
-        continue;
-      }
-      Branch& into = graph_.branches[theirs];
-      into.repeats_state = into.repeats_state || from.repeats_state;
-      for (const size_t member : std::exchange(from.merges, {})) {
-        places_[member].branch = theirs;
-        into.merges.push_back(member);
-      }
-    }
-  }
-
-  /// A stray gets a branch of its own, in which what it needs from its arm is computed again. So
-  /// one that needs a write, a draw or a loop from there is left out.
-  void find_strays() {
-    std::vector<size_t> readers(vertices_.size());
-    for (const Vertex& vertex : vertices_) {
-      for (const Port& input : vertex.inputs) ++readers[input.vertex];
-      for (const size_t control : vertex.controls) ++readers[control];
-    }
-    for (size_t trigger = 0; trigger < vertices_.size(); ++trigger) {
-      if (vertices_[trigger].role != kTrigger) continue;
-      for (const size_t v : vertices_[trigger].controls) {
-        if (readers[v] != 1 || output_guard(v).empty() ||
-            places_[v].frame != places_[v].output_frame)
-          continue;
-        bool repeatable = true;
-        search({v}, [&](size_t source) {
-          if (output_guard(source).empty()) return false;
-          repeatable = repeatable && !vertices_[source].stateful && vertices_[source].role != kExit;
-          return true;
-        });
-        if (repeatable) places_[trigger].strays.push_back(v);
-      }
-    }
-  }
-
   void find_heads() {
     std::vector<bool> in_head(vertices_.size());
     std::vector<size_t> roots;
@@ -395,7 +210,7 @@ class Analysis {
       if (vertices_[v].role != kEnter) reach(v);
     };
     for (size_t v = 0; v < vertices_.size(); ++v) {
-      if (vertices_[v].role == kLoopCond || is_loop_merge(v)) reach(v);
+      if (vertices_[v].role == kLoopCond || graph_.is_loop_merge(v)) reach(v);
       if (vertices_[v].role == kSwitch && places_[v].of_loop) {
         reach_output(vertices_[v].inputs[0].vertex);
       }
@@ -431,10 +246,6 @@ class Analysis {
   std::vector<Structure::Place>& places_;
   std::map<std::pair<size_t, std::string_view>, size_t> children_;
   std::vector<std::uint8_t> sides_;
-  /// The first Merge on a predicate whose arms hold a vertex.
-  std::map<std::pair<size_t, Port>, size_t> owners_;
-  std::vector<size_t> visits_;
-  size_t searches_ = 0;
 };
 
 }  // namespace
@@ -445,8 +256,28 @@ Guard join(const Guard& a, const Guard& b) {
   return both;
 }
 
+Sources::Sources(const std::vector<Vertex>& vertices, FunctionRef<bool(size_t)> passes_on)
+    : behind_(vertices.size()) {
+  std::vector<size_t> chain;
+  for (size_t v = 0; v < vertices.size(); ++v) {
+    Port port{v};
+    while (!behind_[port.vertex] && !vertices[port.vertex].inputs.empty() &&
+           passes_on(port.vertex)) {
+      chain.push_back(port.vertex);
+      port = vertices[port.vertex].inputs[0];
+      behind_[chain.back()] = port;  // So that a cycle ends the walk.
+    }
+    port = (*this)(port);
+    for (const size_t link : chain) behind_[link] = port;
+    chain.clear();
+  }
+}
+
 Structure::Structure(std::vector<Vertex> given)
-    : vertices(std::move(given)), places(vertices.size()), frames(1) {
+    : vertices(std::move(given)),
+      places(vertices.size()),
+      frames(1),
+      behind_identities(vertices, [&](size_t v) { return vertices[v].role == kIdentity; }) {
   Analysis(*this).run();
 }
 
@@ -466,6 +297,10 @@ void Structure::for_each_dependency(size_t vertex, FunctionRef<void(size_t)> vis
     for (const size_t control : vertices[vertex].controls) visit(control);
     visit(vertices[vertex].inputs[0].vertex);
   }
+}
+
+bool Structure::is_loop_merge(size_t vertex) const {
+  return vertices[vertex].role == kMerge && places[vertex].of_loop;
 }
 
 bool Structure::is_top_level(size_t vertex) const {

@@ -42,6 +42,18 @@ struct Vertex {
   bool invariant = false;       ///< Whether an Enter gives its value to every step.
 };
 
+/// Where values come from, behind the vertices that only pass their first input on. The source of
+/// a cycle of those is one of its members.
+class Sources {
+ public:
+  Sources(const std::vector<Vertex>& vertices, FunctionRef<bool(size_t)> passes_on);
+
+  Port operator()(const Port& port) const { return behind_[port.vertex].value_or(port); }
+
+ private:
+  std::vector<std::optional<Port>> behind_;
+};
+
 /// A predicate and its outcome.
 struct Test {
   Port predicate;
@@ -101,6 +113,7 @@ struct Structure {
   /// Visits what must be built before a vertex can be. A loop or a branch counts as one vertex.
   void for_each_dependency(size_t vertex, FunctionRef<void(size_t)> visit) const;
 
+  [[nodiscard]] bool is_loop_merge(size_t vertex) const;
   /// Whether the vertex's outputs exist outside every loop and branch.
   [[nodiscard]] bool is_top_level(size_t vertex) const;
 
@@ -108,6 +121,7 @@ struct Structure {
   std::vector<Place> places;
   std::vector<Frame> frames;  ///< The first is the top level.
   std::vector<Branch> branches;
+  Sources behind_identities;
 };
 
 }  // namespace pullback::dataflow

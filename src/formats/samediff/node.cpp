@@ -78,8 +78,7 @@ Tensor Node::indices_or_integers(size_t i, size_t first) const {
 }
 
 Tensor Node::index_or_integer(size_t i, size_t argument) const {
-  return has_input(i) ? reshape(indices(i), Shape())
-                      : literal(scalar(integer(argument), DType::kInt64));
+  return has_input(i) ? reshape(indices(i), Shape()) : literal(integer(argument));
 }
 
 int64_t Node::axis(size_t i, size_t argument, std::optional<int64_t> otherwise) const {
@@ -98,6 +97,8 @@ double Node::parameter(double otherwise) const {
 }
 
 Tensor Node::literal(const Tensor& data) const { return ir::wrap(ir::import_value(module_, data)); }
+
+Tensor Node::literal(int64_t number) const { return literal(scalar(number, DType::kInt64)); }
 
 Importers::Importers(std::initializer_list<Importer> importers, Types types) {
   for (const Importer& importer : importers) registry()[importer.name] = {importer, types};

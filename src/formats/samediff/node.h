@@ -60,6 +60,7 @@ class Node {
 
   /// Data as a value of the graph, so that nothing is computed from it before a run needs it.
   [[nodiscard]] Tensor literal(const Tensor& data) const;
+  [[nodiscard]] Tensor literal(int64_t number) const;
 
  private:
   ir::Module& module_;
@@ -108,7 +109,23 @@ const T& choose(const T (&table)[N], int64_t index, std::string_view what) {
   return table[index];
 }
 
-/// Where `given` meets ND4J's `Condition` number `mode`.
-Tensor meets_condition(const Tensor& given, double mode, double bound, double tolerance);
+/// The importer of an op that is one function of its only input.
+template <Tensor (*kFunction)(const Tensor&)>
+Outputs Unary(const Node& node) {
+  return kFunction(node.input());
+}
+
+Tensor is_zero(const Tensor& x);
+
+/// Where the input meets ND4J's `Condition` that the real arguments give: the bound first, the
+/// tolerance at `tolerance_at`, and after that the number of the condition.
+Tensor meets_condition(const Node& node, size_t tolerance_at = 1);
+
+/// `x` with the mean 0 and the deviation 1 over `axes`. With no epsilon, equal elements give zeros.
+Tensor standardized(const Tensor& x, const Axes& axes);
+
+/// From [batch, height, width, channels] to our order of an image's axes, and back.
+Tensor channels_first(const Tensor& x);
+Tensor channels_last(const Tensor& x);
 
 }  // namespace pullback::samediff

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "graph/builder.h"
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 
 namespace pullback::samediff {
@@ -119,13 +120,9 @@ void route_arrays(Wiring& wiring, const FlatGraph& graph) {
            has_part(graph.nodes[v].op, {"arraywrite", "arrayscatter", "arraysplit", "write_list",
                                         "scatter_list", "split_list"});
   };
-  const auto array_behind = [&](size_t v) {
-    for (size_t steps = wiring.vertices.size(); steps > 0; --steps) {
-      if (wiring.vertices[v].role == Role::kPlain && !writes(v)) break;
-      v = wiring.vertices[v].inputs[0].vertex;
-    }
-    return v;
-  };
+  const dataflow::Sources array_behind(wiring.vertices, [&](size_t v) {
+    return wiring.vertices[v].role != Role::kPlain || writes(v);
+  });
   std::unordered_map<size_t, Port> latest;
   for (size_t v = 0; v < graph.nodes.size(); ++v) {
     std::vector<Port>& inputs = wiring.vertices[v].inputs;
@@ -135,7 +132,7 @@ void route_arrays(Wiring& wiring, const FlatGraph& graph) {
                                 wiring.vertices[inputs.back().vertex].role == Role::kPlain;
     if (writes(v)) {
       const Port values = inputs[has_part(graph.nodes[v].op, {"split"}) ? 1 : 2];
-      std::int8_t& type = wiring.element_types[array_behind(v)];
+      std::int8_t& type = wiring.element_types[array_behind({v}).vertex];
       if (const auto leaf = wiring.leaves.find(values.vertex); leaf != wiring.leaves.end()) {
         type = leaf->second->dtype;
       } else if (const auto& types = graph.nodes[values.vertex].output_types;
@@ -237,8 +234,16 @@ class Nesting {
     return vertices_[step].role == Role::kExit && frame != kTop ? steps_[frame].frame : frame;
   }
 
+  /// `entered` recurses once for each level.
+  void check_depth(size_t v) const {
+    try {
+      require_within(Limit::kNesting, static_cast<int64_t>(depth(steps_[v].frame)));
+    } catch (const Error&) {
+      ir::rethrow_from(vertices_[v].origin);
+    }
+  }
+
   void place_all() {
-    constexpr size_t kDeepest = 64;
     std::vector<size_t> ready;
     for (size_t step = 0; step < steps_.size(); ++step) {
       if (steps_[step].waiting == 0) ready.push_back(step);
@@ -247,9 +252,7 @@ class Nesting {
       const size_t step = ready.back();
       ready.pop_back();
       steps_[step].depth = depth(steps_[step].frame) + 1;
-      if (step < count_ && depth(steps_[step].frame) > kDeepest) {
-        fail("{}: loops are nested more than {} deep", *vertices_[step].origin, kDeepest);
-      }
+      if (step < count_) check_depth(step);
       const size_t frame = output_frame(step);
       for (const size_t reader : steps_[step].readers) {
         if (depth(frame) > depth(steps_[reader].frame)) steps_[reader].frame = frame;

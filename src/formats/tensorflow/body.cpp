@@ -49,9 +49,10 @@ class FlowRouter {
       : nodes_(nodes), vertices_(vertices) {}
 
   void run() {
+    const dataflow::Sources source_of(vertices_, [&](size_t v) { return passes_on(v); });
     for (size_t v = 0; v < nodes_.size(); ++v) {
       if (!takes_flow(v)) continue;
-      const size_t array = source_of(vertices_[v].inputs[0]);
+      const size_t array = source_of(vertices_[v].inputs[0]).vertex;
       if (nodes_[array].op == "TensorArray" || nodes_[array].op == "TensorArrayV2") route(v, array);
       if (nodes_[array].op.starts_with("TensorArrayGrad")) vertices_[v].stateful = true;
     }
@@ -65,13 +66,6 @@ class FlowRouter {
 
   [[nodiscard]] bool passes_on(size_t v) const {
     return vertices_[v].role != Role::kPlain && !vertices_[v].inputs.empty();
-  }
-
-  [[nodiscard]] size_t source_of(Port port) const {
-    for (size_t steps = nodes_.size(); steps > 0 && passes_on(port.vertex); --steps) {
-      port = vertices_[port.vertex].inputs[0];
-    }
-    return port.vertex;
   }
 
   void route(size_t reader, size_t array) {
@@ -149,11 +143,6 @@ Port Body::find(const Edge& edge) const {
   } else if (const Importer* importer = find_importer(op)) {
     if (!importer->outputs.empty()) port.index += position_among(importer->outputs, edge.argument);
   }
-  return port;
-}
-
-Port Body::behind_identities(Port port) const {
-  while (vertex(port.vertex).role == Role::kIdentity) port = vertex(port.vertex).inputs[0];
   return port;
 }
 

@@ -23,7 +23,9 @@ class Body {
   /// The output that `edge` names.
   [[nodiscard]] dataflow::Port find(const Edge& edge) const;
   /// The output that `port` is a copy of, through Identity nodes.
-  [[nodiscard]] dataflow::Port behind_identities(dataflow::Port port) const;
+  [[nodiscard]] dataflow::Port behind_identities(const dataflow::Port& port) const {
+    return structure_.behind_identities(port);
+  }
 
  private:
   std::vector<dataflow::Vertex> connect(std::string_view function, const std::string& label);

@@ -214,13 +214,16 @@ Array Bundle::read_whole(const std::string& key) const {
   }
   if (count != product(whole.shape)) fail("its slices do not add up to its shape");
   Array array = Array::zeros(to_dtype(whole.data_type), whole.shape);
+  const Array covered = Array::zeros(DType::kUInt8, whole.shape);
   for (size_t i = 0; i < parts.size(); ++i) {
     const Array place = part_of(array, whole.slices[i]);
     if (place.shape != parts[i].shape || place.dtype != parts[i].dtype) {
       fail("a slice is {}, not {}", describe(parts[i]), describe(place));
     }
     copy(parts[i], place);
+    copy(Array::scalar(1, DType::kUInt8), part_of(covered, whole.slices[i]));
   }
+  if (bytes_of(covered).find('\0') != std::string_view::npos) fail("its slices overlap");
   if (array.dtype == DType::kString) own_strings(array);
   return array;
 }

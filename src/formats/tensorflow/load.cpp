@@ -110,8 +110,9 @@ class Interface {
   ir::Values bind_keys(const std::map<std::string_view, std::string_view>& tensors) {
     ir::Values values;
     for (const auto& [key, name] : tensors) {
-      if (name.empty())
+      if (name.empty()) {
         fail("\"{}\" of its signature is sparse or ragged, which is not supported", key);
+      }
       const dataflow::Port port = body_.find(Edge(name));
       if (!body_.structure().is_top_level(port.vertex)) {
         fail("\"{}\" of its signature lies inside a loop or branch", key);

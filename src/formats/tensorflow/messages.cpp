@@ -62,8 +62,18 @@ void read_values(const Message& message, std::uint32_t function_field, AttrValue
   }
 }
 
+/// The name of a node or a function, which is copied for each of its outputs or nodes.
+std::string_view read_name(const Message& message) {
+  constexpr size_t kLongest = 4096;
+  const std::string_view name = text(message, 1);
+  if (name.size() > kLongest) {
+    fail("the name \"{}...\" has more than {} bytes", name.substr(0, 40), kLongest);
+  }
+  return name;
+}
+
 NodeDef read_node(const Message& message) {
-  NodeDef node{text(message, 1), text(message, 2)};
+  NodeDef node{read_name(message), text(message, 2)};
   for (const Message& input : parts(message, 3)) node.inputs.push_back(input.bytes());
   for (const Message& entry : parts(message, 5)) {
     node.attributes.emplace_back(text(entry, 1), part(entry, 2));
@@ -75,7 +85,7 @@ NodeDef read_node(const Message& message) {
 
 FunctionDef read_function(const Message& message) {
   const Message signature = part(message, 1);
-  FunctionDef function{text(signature, 1)};
+  FunctionDef function{read_name(signature)};
   for (const Message& argument : parts(signature, 2)) {
     function.nodes.push_back({text(argument, 1), "_Arg"});
   }

@@ -20,6 +20,12 @@ struct AttrValue {
   std::vector<protobuf::Message> shapes;
   std::vector<protobuf::Message> tensors;
   std::vector<std::string_view> functions;
+
+  /// How many values it has, of all kinds.
+  [[nodiscard]] size_t size() const {
+    return strings.size() + integers.size() + floats.size() + data_types.size() + shapes.size() +
+           tensors.size() + functions.size();
+  }
 };
 
 struct NodeDef {

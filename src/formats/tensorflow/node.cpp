@@ -6,6 +6,7 @@
 #include "formats/tensorflow/tensorflow.h"
 #include "formats/tensorflow/translator.h"
 #include "pullback/grad.h"
+#include "tensor/budget.h"
 
 namespace pullback::tensorflow {
 namespace {
@@ -64,6 +65,7 @@ Tensor Node::input(size_t i) const {
 }
 
 Tensor Node::input(size_t i, size_t rank) const {
+  require_within(Limit::kRank, static_cast<int64_t>(rank));
   Tensor x = input(i);
   if (!x.has_rank()) return ops::ensure_shape(x, Dims(rank, kUnknown));
   if (x.rank() != static_cast<int64_t>(rank)) {
@@ -98,6 +100,15 @@ int64_t Node::known_integer(size_t i) const {
   return known[0];
 }
 
+int64_t Node::axis_count(size_t i) const {
+  const int64_t count = input(i, 1).dim(0);
+  if (count == kUnknown) {
+    throw Lacking(fmt::format("input {} with a length that is not known before the run", i));
+  }
+  require_within(Limit::kRank, count);
+  return count;
+}
+
 Tensor Node::variable(size_t i) const {
   if (!item(i).is_variable()) fail("input {} is not a variable", i);
   return item(i).variable;
@@ -108,17 +119,25 @@ bool Node::has(std::string_view name) const {
                              [&](const auto& entry) { return entry.first == name; });
 }
 
+void Node::require(std::string_view name) const {
+  if (!has(name)) fail("it lacks the attribute \"{}\"", name);
+}
+
 void Node::ignore(std::initializer_list<std::string_view> names) const {
   read_.insert(read_.end(), names);
 }
 
-AttrValue Node::attribute(std::string_view name) const {
-  read_.push_back(name);
-  return definition_.attribute(name);
-}
+Shape Node::integers(std::string_view name) const { return list(name, &AttrValue::integers); }
 
 int64_t Node::integer(std::string_view name, std::optional<int64_t> otherwise) const {
-  return single(attribute(name).integers, name, otherwise);
+  return single(integers(name), name, otherwise);
+}
+
+int64_t Node::output_count(std::string_view name) const {
+  constexpr int64_t kMost = 1 << 16;
+  const int64_t count = integer(name);
+  if (count < 0 || count > kMost) fail("it cannot have {} outputs", count);
+  return count;
 }
 
 bool Node::flag(std::string_view name, bool otherwise) const {
@@ -126,21 +145,21 @@ bool Node::flag(std::string_view name, bool otherwise) const {
 }
 
 double Node::number(std::string_view name, std::optional<double> otherwise) const {
-  return single<float>(attribute(name).floats, name, otherwise);
+  return single<float>(list(name, &AttrValue::floats), name, otherwise);
 }
 
 std::string_view Node::text(std::string_view name, std::string_view otherwise) const {
-  return single<std::string_view>(attribute(name).strings, name, otherwise);
+  return single<std::string_view>(list(name, &AttrValue::strings), name, otherwise);
 }
 
 DType Node::dtype(std::string_view name, std::optional<DType> otherwise) const {
   if (otherwise && !has(name)) return *otherwise;
-  return to_dtype(single<int64_t>(attribute(name).data_types, name, {}));
+  return to_dtype(single<int64_t>(list(name, &AttrValue::data_types), name, {}));
 }
 
 std::optional<Dims> Node::shape(std::string_view name) const {
-  const AttrValue value = attribute(name);
-  return value.shapes.empty() ? std::nullopt : read_shape(value.shapes[0]);
+  const std::vector<protobuf::Message> shapes = list(name, &AttrValue::shapes);
+  return shapes.empty() ? std::nullopt : read_shape(single<protobuf::Message>(shapes, name, {}));
 }
 
 Tensor Node::shape_operand(std::string_view name, const Dims& before) const {
@@ -189,10 +208,14 @@ Tensor along_leading_axes(const Tensor& x, const Tensor& like) {
   return x.rank() >= like.rank() ? x : expand_dims(x, arange(x.rank(), like.rank()));
 }
 
+Tensor unless_negative(const Tensor& x, const Tensor& integers, const std::string& message) {
+  const std::optional<Dims> known = ir::known_ints(integers);
+  if (known && std::ranges::all_of(*known, [](int64_t i) { return i >= 0; })) return x;
+  return checked(x, integers >= 0, message);
+}
+
 Tensor from_the_start(const Tensor& indices) {
-  const std::optional<Dims> known = ir::known_ints(indices);
-  if (known && std::ranges::all_of(*known, [](int64_t i) { return i >= 0; })) return indices;
-  return checked(indices, indices >= 0, "an index is negative");
+  return unless_negative(indices, indices, "an index is negative");
 }
 
 void refuse_ignoring_bad_indices(const Node& node) {

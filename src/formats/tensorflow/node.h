@@ -51,13 +51,24 @@ class Node {
   /// The elements of an integer input that must be known before the run.
   [[nodiscard]] Shape known_integers(size_t i) const;
   [[nodiscard]] int64_t known_integer(size_t i) const;
+  /// The length of an input that has an entry for each of some axes, and must be known.
+  [[nodiscard]] int64_t axis_count(size_t i) const;
   /// The variable that an input refers to.
   [[nodiscard]] Tensor variable(size_t i = 0) const;
 
   [[nodiscard]] bool has(std::string_view name) const;
+  /// Fails if the attribute is missing.
+  void require(std::string_view name) const;
   /// Accepts attributes that cannot change the result.
   void ignore(std::initializer_list<std::string_view> names) const;
-  [[nodiscard]] AttrValue attribute(std::string_view name) const;
+  /// The values of an attribute, which must all be of one `kind`. Empty if it is missing.
+  template <class T>
+  [[nodiscard]] std::vector<T> list(std::string_view name, std::vector<T> AttrValue::*kind) const {
+    read_.push_back(name);
+    AttrValue value = definition_.attribute(name);
+    if ((value.*kind).size() != value.size()) fail("its attribute \"{}\" has the wrong type", name);
+    return std::move(value.*kind);
+  }
   [[nodiscard]] int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
   [[nodiscard]] bool flag(std::string_view name, bool otherwise = false) const;
   [[nodiscard]] double number(std::string_view name, std::optional<double> otherwise = {}) const;
@@ -67,7 +78,9 @@ class Node {
   [[nodiscard]] std::optional<Dims> shape(std::string_view name) const;
   /// The same as an operand, with `before` in front; undefined for nothing.
   [[nodiscard]] Tensor shape_operand(std::string_view name, const Dims& before = {}) const;
-  [[nodiscard]] Shape integers(std::string_view name) const { return attribute(name).integers; }
+  [[nodiscard]] Shape integers(std::string_view name) const;
+  /// An attribute that says how many outputs the node has.
+  [[nodiscard]] int64_t output_count(std::string_view name) const;
   /// The position of a string attribute among `options`, of which the first is the default.
   [[nodiscard]] size_t choice(std::string_view name,
                               std::initializer_list<std::string_view> options) const;
@@ -130,6 +143,9 @@ Outputs binary(const Node& node) {
 
 /// `x` with axes of length 1 at its end, so that it lines up with the first axes of `like`.
 Tensor along_leading_axes(const Tensor& x, const Tensor& like);
+
+/// `x`, whose use fails with `message` if one of `integers` is negative.
+Tensor unless_negative(const Tensor& x, const Tensor& integers, const std::string& message);
 
 /// `indices`, checked not to be negative. Ours would count from the end, and TensorFlow's are
 /// errors.

@@ -43,12 +43,22 @@ void append_varint(std::string& out, std::uint64_t value) {
   out += static_cast<char>(value);
 }
 
+/// Keys share their beginnings and handles may share a block, so a small file can stand for many
+/// bytes. These count them.
+struct Totals {
+  size_t stored = 0;
+  size_t unpacked = 0;
+};
+
 /// The entries of the block that `handle` points to. A key is stored as how much it shares with
-/// the one before, and the rest. So a small file can stand for many bytes, which `unpacked` counts.
-Table read_block(std::string_view file, std::string_view handle, size_t& unpacked) {
+/// the one before, and the rest.
+Table read_block(std::string_view file, std::string_view handle, Totals& totals) {
+  const size_t file_size = file.size();
   take_bytes(file, take_varint(handle));
   const std::string_view block = take_bytes(file, take_varint(handle));
   const std::string_view trailer = take_bytes(file, 5);
+  totals.stored += block.size();
+  if (totals.stored > file_size) fail("the blocks of the index overlap");
   if (masked_checksum({block.data(), block.size() + 1}) != load<std::uint32_t>(trailer.substr(1))) {
     fail("a block of the index does not match its checksum");
   }
@@ -68,8 +78,10 @@ Table read_block(std::string_view file, std::string_view handle, size_t& unpacke
     if (shared > key.size()) fail("a block of the index is damaged");
     key.resize(shared);
     key += take_bytes(rest, unshared);
-    unpacked += key.size() + (entries[key] = take_bytes(rest, value_size)).size();
-    MemoryBudget::require_room(unpacked);
+    const std::string_view value = take_bytes(rest, value_size);
+    totals.unpacked += key.size() + value.size();
+    MemoryBudget::require_room(totals.unpacked);
+    entries[key] = value;
   }
   return entries;
 }
@@ -105,9 +117,9 @@ Table read_table(std::string_view file) {
   take_varint(footer);  // The handle of the metadata, of which checkpoints have none.
   take_varint(footer);
   Table table;
-  size_t unpacked = 0;
-  for (const auto& entry : read_block(file, footer, unpacked)) {
-    table.merge(read_block(file, entry.second, unpacked));
+  Totals totals;
+  for (const auto& entry : read_block(file, footer, totals)) {
+    table.merge(read_block(file, entry.second, totals));
   }
   return table;
 }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "pullback/tensor.h"
+#include "tensor/budget.h"
 #include "tensor/fail.h"
 
 namespace pullback::tensorflow {
@@ -135,6 +136,7 @@ Array fill(const Array& listed, const Dims& shape) {
   if (count == 0) return Array::zeros(listed.dtype, {}).broadcast(shape);
   const Array last = listed.at(0, count - 1);
   if (count == 1) return last.broadcast(shape);
+  require_within(Limit::kUnpacked, size * static_cast<int64_t>(item_size(listed.dtype)));
   const Array whole = Array::empty(listed.dtype, {size});
   copy(listed, whole.narrowed(0, 0, count));
   copy(last, whole.narrowed(0, count, size - count));

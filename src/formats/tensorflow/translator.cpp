@@ -168,8 +168,9 @@ Result Translator::apply(const Body& body, size_t vertex, Items inputs) {
   const NodeDef& definition = body.nodes()[vertex];
   const Importer* importer = find_importer(definition.op);
   const bool is_call = importer == nullptr && file_.meta.graph.functions.contains(definition.op);
-  if (importer == nullptr && !is_call)
+  if (importer == nullptr && !is_call) {
     return stand_in(definition, std::string(definition.op), inputs);
+  }
   const bool passes_unknown = is_call || importer->passes_unknown;
   if (!passes_unknown && std::ranges::count(inputs, Item::kUnknown, &Item::kind) > 0) {
     return stand_in(definition, "", inputs);
@@ -188,9 +189,10 @@ Result Translator::apply(const Body& body, size_t vertex, Items inputs) {
   const auto refuse = [&](const Error& error) {
     return stand_in(definition, fmt::format("{} ({})", definition.op, error.what()), inputs);
   };
-  const bool on_complex = names_complex_type(definition);
+  bool on_complex = false;
   Result result;
   try {
+    on_complex = names_complex_type(definition);
     if (on_complex && !passes_unknown && !importer->takes_complex) throw Lacking("complex numbers");
     result = is_call ? call(function(definition.op), node.items()) : importer->import(node);
     if (!is_call) node.refuse_unread();
@@ -219,6 +221,7 @@ Result Translator::stand_in(const NodeDef& node, const std::string& what, const 
 /// control inputs; and if that is ours too, the rank that the file has noted for it.
 void Translator::finish(const NodeDef& node, Result& result, bool ranks_agree) {
   const bool is_ordered = !ir::context().after.empty();
+  std::vector<protobuf::Message> noted;
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     Item& item = result.outputs[i];
     if (item.is_variable()) continue;
@@ -230,7 +233,7 @@ void Translator::finish(const NodeDef& node, Result& result, bool ranks_agree) {
       item.value = identity(ir::wrap(ir::import_value(module_, item.value)));
     }
     if (!lacks_rank(item) || is_source || !ranks_agree) continue;
-    const std::vector<protobuf::Message> noted = node.attribute("_output_shapes").shapes;
+    if (noted.empty()) noted = node.attribute("_output_shapes").shapes;
     if (const std::optional<Dims> shape = i < noted.size() ? read_shape(noted[i]) : std::nullopt) {
       item.value = ops::ensure_shape(item.value, Dims(shape->size(), kUnknown));
     }
@@ -243,14 +246,14 @@ std::string Translator::key_of(const NodeDef& node) const {
 }
 
 Tensor Translator::constant(const Node& node) {
-  const AttrValue value = node.attribute("value");
+  const std::vector<protobuf::Message> tensors = node.list("value", &AttrValue::tensors);
   if (const auto found = constants_.find(&node.definition()); found != constants_.end()) {
     return found->second;
   }
-  if (value.tensors.size() != 1) fail("it has no value");
+  if (tensors.size() != 1) fail("it has no value");
   const std::string key = key_of(node.definition());
-  const Tensor constant = ir::stored(module_, read_tensor(value.tensors[0], file_.owner()), key);
-  file_.constants[key] = value.tensors[0];
+  const Tensor constant = ir::stored(module_, read_tensor(tensors[0], file_.owner()), key);
+  file_.constants[key] = tensors[0];
   constants_[&node.definition()] = constant;
   return stored_.emplace_back(constant);
 }

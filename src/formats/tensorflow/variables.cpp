@@ -13,11 +13,16 @@ namespace {
 using dataflow::Port;
 using Facts = std::map<const NodeDef*, VariableFacts>;
 
+bool is_variable(const NodeDef& node) {
+  return node.op == "VariableV2" || node.op == "VarHandleOp" || node.op == "Variable";
+}
+
 bool is_assignment(const NodeDef& node) {
   return node.op == "Assign" || node.op == "AssignVariableOp";
 }
 
-/// Follows each tensor that a RestoreV2 reads to the variable that it is assigned to.
+/// Follows each tensor that a RestoreV2 reads to the variable that it is assigned to. A function is
+/// followed only for its first call, since calls within calls would multiply the work.
 class RestoreTracer {
  public:
   RestoreTracer(Translator& translator, Facts& facts) : translator_(translator), facts_(facts) {}
@@ -25,7 +30,6 @@ class RestoreTracer {
   /// `arguments` holds the variables among a function's arguments, and null for the others.
   void trace(const Body& body, std::vector<size_t> pending,
              const std::vector<const NodeDef*>& arguments) {
-    if (!traced_.emplace(&body, arguments).second) return;
     const auto variable_at = [&](const Port& port) -> const NodeDef* {
       const size_t source = body.behind_identities(port).vertex;
       if (source < arguments.size()) return arguments[source];
@@ -54,7 +58,7 @@ class RestoreTracer {
  private:
   void trace_call(std::string_view name, const std::vector<const NodeDef*>& arguments) {
     constexpr int kDeepest = 8;
-    if (depth_ == kDeepest) return;
+    if (depth_ == kDeepest || !traced_.insert(name).second) return;
     const Body& body = translator_.body_of(translator_.function(name));
     std::vector<size_t> all(body.nodes().size());
     for (size_t i = 0; i < all.size(); ++i) all[i] = i;
@@ -67,27 +71,32 @@ class RestoreTracer {
     const Port source = body.behind_identities(value);
     const std::vector<Port>& inputs = body.vertex(source.vertex).inputs;
     if (body.nodes()[source.vertex].op != "RestoreV2" || inputs.size() != 3) return std::nullopt;
-    const std::vector<std::string>& keys = strings(body, inputs[1]);
-    const std::vector<std::string>& slices = strings(body, inputs[2]);
-    if (source.index >= std::min(keys.size(), slices.size())) return std::nullopt;
-    return Place{keys[source.index], slices[source.index]};
+    const auto index = static_cast<int64_t>(source.index);
+    const std::optional<std::string> key = string_at(body, inputs[1], index);
+    const std::optional<std::string> slice = string_at(body, inputs[2], index);
+    if (!key || !slice) return std::nullopt;
+    return Place{*key, *slice};
   }
 
-  const std::vector<std::string>& strings(const Body& body, const Port& port) {
+  /// An element of the Const at `port`, if that has so many strings.
+  std::optional<std::string> string_at(const Body& body, const Port& port, int64_t index) {
     const NodeDef& node = body.nodes()[body.behind_identities(port).vertex];
     const auto [entry, added] = strings_.try_emplace(&node);
-    if (!added) return entry->second;
-    for (const protobuf::Message& tensor : node.attribute("value").tensors) {
-      const Array array = read_tensor(tensor, nullptr);
-      if (array.dtype == DType::kString) entry->second = array.to_strings();
+    Array& strings = entry->second;
+    if (added) {
+      for (const protobuf::Message& tensor : node.attribute("value").tensors) {
+        const Array array = read_tensor(tensor, nullptr);
+        if (array.dtype == DType::kString) strings = array.reshaped({array.size()});
+      }
     }
-    return entry->second;
+    if (!strings.defined() || index >= strings.size()) return std::nullopt;
+    return strings.at(0, index).to_strings()[0];
   }
 
   Translator& translator_;
   Facts& facts_;
-  std::set<std::pair<const Body*, std::vector<const NodeDef*>>> traced_;
-  std::map<const NodeDef*, std::vector<std::string>> strings_;
+  std::set<std::string_view> traced_;
+  std::map<const NodeDef*, Array> strings_;
   int depth_ = 0;
 };
 
@@ -155,10 +164,6 @@ void read_objects(const File& file, Facts& facts) {
 }
 
 }  // namespace
-
-bool is_variable(const NodeDef& node) {
-  return node.op == "VariableV2" || node.op == "VarHandleOp" || node.op == "Variable";
-}
 
 Facts find_variables(Translator& translator) {
   const File& file = translator.file();

@@ -18,8 +18,6 @@ struct VariableFacts {
   bool trainable = true;
 };
 
-bool is_variable(const NodeDef& node);
-
 /// The facts about each variable of the graph, by its node.
 std::map<const NodeDef*, VariableFacts> find_variables(Translator& translator);
 

@@ -14,11 +14,10 @@ import pullback
 
 v1 = tf.compat.v1
 COMMAND = Path(pullback.__file__).parent / "bin" / "pullback"
-rng = np.random.default_rng(0)
 
 
 def normal(*shape):
-    return rng.normal(size=shape).astype(np.float32)
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
 
 
 def command(*arguments):
@@ -98,7 +97,7 @@ def test_saved_lstm(tmp_path):
 @needs_shared
 def test_frozen_dynamic_rnn(tmp_path):
     model = SHARED / "cases/tf-flow/dynamic_rnn_v1/model.pb"
-    feeds = {"x": normal(12, 5, 4), "lengths": rng.integers(1, 6, 12, np.int32)}
+    feeds = {"x": normal(12, 5, 4), "lengths": np.arange(12, dtype=np.int32) % 5 + 1}
     tuned = tune(model, tmp_path, "out1", feeds, np.tile(np.float32([0.3, -0.3]), (12, 3)))
     feeds = {name: value[:3] for name, value in feeds.items()}
     assert_close(ours(tuned, feeds, ["out0"]), theirs(tuned, feeds, ["out0"]))
@@ -107,7 +106,7 @@ def test_frozen_dynamic_rnn(tmp_path):
 @needs_shared
 def test_lenet_behind_its_argmax(tmp_path):
     model = SHARED / "samples/tensorflow/lenet_frozen.pb"
-    feeds, labels = {"input": rng.random((10, 784), np.float32)}, np.arange(10)
+    feeds, labels = {"input": np.random.default_rng(0).random((10, 784), np.float32)}, np.arange(10)
     tuned = tune(model, tmp_path, "output", feeds, labels, rate=0.001)
     scores = make_models.read_graph(tuned).node[-1].input[0]
     for got, want in zip(

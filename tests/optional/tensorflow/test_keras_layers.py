@@ -134,8 +134,8 @@ def make(name, settings):
 
     inputs = list(x) if isinstance(x, list | tuple) else [x]
     call(*map(tf.constant, inputs))
-    for weight in layer.trainable_weights:
-        weight.assign(rng.normal(0, 0.5, weight.shape))
+    for seed, weight in enumerate(layer.trainable_weights):
+        weight.assign(np.random.default_rng(seed).normal(0, 0.5, weight.shape))
     return layer, call, inputs
 
 

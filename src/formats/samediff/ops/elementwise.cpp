@@ -12,11 +12,6 @@ namespace {
 
 using ops::quotient;
 
-template <Tensor (*kFunction)(const Tensor&)>
-Outputs Unary(const Node& node) {
-  return kFunction(node.input());
-}
-
 /// A function that takes integers as floats.
 template <Tensor (*kFunction)(const Tensor&)>
 Outputs Real(const Node& node) {
@@ -61,7 +56,6 @@ Tensor second(const Operand& a, const Operand& b) {
 Tensor cube(const Tensor& x) { return square(x) * x; }
 Tensor one_minus(const Tensor& x) { return 1 - x; }
 Tensor rectified_tanh(const Tensor& x) { return relu(tanh(x)); }
-Tensor is_zero(const Tensor& x) { return logical_not(astype(x, DType::kBool)); }
 
 // At a kink, these have the slope that ND4J gives them.
 
@@ -127,15 +121,11 @@ Outputs Clip(const Node& node) {
   return clip(node.input(), node.input_or_real(1, 0), node.input_or_real(2, 1));
 }
 
-Outputs Match(const Node& node) {
-  return meets_condition(node.input(), node.real(2), node.real(0), node.real(1));
-}
+Outputs Match(const Node& node) { return meets_condition(node); }
 
 /// Takes the bound, the replacement unless that is an input, the tolerance and the condition.
 Outputs Replace(const Node& node) {
-  const Tensor& x = node.input();
-  return where(meets_condition(x, node.real(3), node.real(0), node.real(2)),
-               node.input_or_real(1, 1), x);
+  return where(meets_condition(node, 2), node.input_or_real(1, 1), node.input());
 }
 
 template <Tensor (*kFunction)(const Operand&, const Operand&)>
@@ -302,7 +292,13 @@ const Importers kLogic({
 
 }  // namespace
 
-Tensor meets_condition(const Tensor& given, double mode, double bound, double tolerance) {
+Tensor is_zero(const Tensor& x) { return logical_not(astype(x, DType::kBool)); }
+
+Tensor meets_condition(const Node& node, size_t tolerance_at) {
+  const double mode = node.real(tolerance_at + 1);
+  const double tolerance = node.real(tolerance_at);
+  const double bound = node.real(0);
+  const Tensor& given = node.input();
   const Tensor x = is_float(given.dtype()) ? given : astype(given, DType::kFloat64);
   switch (mode >= 0 && mode < 16 ? static_cast<int>(mode) : -1) {
     case 0:

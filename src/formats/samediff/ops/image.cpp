@@ -124,7 +124,11 @@ Outputs Resize(const Node& node) {
   constexpr Kernel kKernels[] = {gaussian, lanczos<3>, lanczos<5>, mitchell};
   if (node.flag(0)) fail("it keeps the aspect ratio");
   const bool antialias = node.flag(1);
-  switch (const int64_t method = node.integer(0, kLinear)) {
+  const int64_t method = node.integer(0, kLinear);
+  if (method < 0 || method >= kFirstKernel + std::ssize(kKernels)) {
+    fail("there is no method number {}", method);
+  }
+  switch (method) {
     case kLinear:
       return resized(node, pixels(node), {.exclude_outside = true, .antialias = antialias});
     case kNearest:
@@ -136,16 +140,15 @@ Outputs Resize(const Node& node) {
     case kArea:
       return filtered(node, overlap, true, true);
     default:
-      return filtered(node, choose(kKernels, method - kFirstKernel, "kernel"), false, antialias);
+      return filtered(node, kKernels[method - kFirstKernel], false, antialias);
   }
 }
 
 Outputs CropAndResize(const Node& node) {
-  const CropOptions options{
-      node.integer(0, 0) == 0 ? Interpolation::kLinear : Interpolation::kNearest, node.real(0, 0)};
-  const Tensor crops = crop_and_resize(transpose(node.input(), {0, 3, 1, 2}), node.input(1),
-                                       node.indices(2), node.indices(3), options);
-  return transpose(crops, {0, 2, 3, 1});
+  constexpr Interpolation kMethods[] = {Interpolation::kLinear, Interpolation::kNearest};
+  const CropOptions options{choose(kMethods, node.integer(0, 0), "method"), node.real(0, 0)};
+  return channels_last(crop_and_resize(channels_first(node.input()), node.input(1), node.indices(2),
+                                       node.indices(3), options));
 }
 
 Outputs Suppress(const Node& node) {
@@ -177,4 +180,8 @@ const Importers kImages({
 });
 
 }  // namespace
+
+Tensor channels_first(const Tensor& x) { return transpose(x, {0, 3, 1, 2}); }
+Tensor channels_last(const Tensor& x) { return transpose(x, {0, 2, 3, 1}); }
+
 }  // namespace pullback::samediff

@@ -35,7 +35,6 @@ Outputs StridedSlice(const Node& node) {
   const std::optional<Dims> steps = ir::known_ints(bounds(node, 2, 3, kCount));
   if (!steps) fail("its strides are not known before the run");
   std::vector<Index> subscript;
-  Shape shrunk;
   for (int64_t i = 0; i < std::ssize(*steps); ++i) {
     const auto has = [&](Mask mask) { return i < 63 && (node.integer(mask) >> i & 1) != 0; };
     if (has(kEllipsis)) {

@@ -3,7 +3,6 @@
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "pullback/ops/indexing.h"
-#include "pullback/ops/statistics.h"
 
 namespace pullback::samediff {
 namespace {
@@ -38,7 +37,13 @@ Outputs BatchedMatmul(const Node& node) {
   return products;
 }
 
+/// A lone argument says whether to transpose the weight. Later versions have one for each operand
+/// and for the result.
 Tensor affine(const Node& node) {
+  const Shape transposes = node.integers();
+  if (transposes.size() > 1 && transposes != Shape(transposes.size(), 0)) {
+    fail("it transposes an operand or its result");
+  }
   const Tensor& weight = node.input(1);
   return matmul(node.input(), node.integer(0, 0) == 1 ? transposed(weight) : weight) +
          node.input(2);
@@ -86,20 +91,18 @@ Outputs BatchNorm(const Node& node) {
   const Tensor scale = has_scale ? node.input(3) : ones_like(node.input(1));
   const Tensor bias = node.integer(1) != 0 ? node.input(has_scale ? 4 : 3) : zeros_like(scale);
   const Shape axes = node.integers(2);
-  if (axes.size() > 1)
+  if (axes.size() > 1) {
     return (x - node.input(1)) * rsqrt(node.input(2) + node.real(0)) * scale + bias;
+  }
   const int64_t axis = axes.empty() ? -1 : axes[0];
   return moveaxis(batch_norm(axis == 1 ? x : moveaxis(x, axis, 1), scale, bias, node.input(1),
                              node.input(2), node.real(0)),
                   1, axis);
 }
 
-/// It has no epsilon, and gives zeros where all are equal.
 Outputs LayerNorm(const Node& node) {
   const Tensor& x = node.input();
-  const Axes axes = Tensor::from(node.integers());
-  const Tensor spread = stddev(x, axes, true);
-  const Tensor y = (x - mean(x, axes, true)) / where(spread > 0, spread, 1) *
+  const Tensor y = standardized(x, Tensor::from(node.integers())) *
                    along_channels(node.input(1), x, node.flag(0, true));
   return node.has_input(2) ? y + along_channels(node.input(2), x, node.flag(0, true)) : y;
 }
@@ -123,8 +126,9 @@ Outputs Attention(const Node& node) {
 
 Outputs MultiHeadAttention(const Node& node) {
   Tensors heads;
-  for (size_t i = 0; i < 3; ++i)
+  for (size_t i = 0; i < 3; ++i) {
     heads.push_back(matmul(node.input(3 + i), expand_dims(node.input(i), 1)));
+  }
   const Tensors attended = attend(node, heads, node.optional_input(7));
   const Tensor& each = attended[0];
   const Tensor together = reshape(each, joined({size_of(each, 0), -1, size_of(each, -1)}));

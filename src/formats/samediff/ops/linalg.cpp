@@ -14,11 +14,6 @@ namespace {
 using ops::joined;
 using ops::transposed;
 
-template <Tensor (*kFunction)(const Tensor&)>
-Outputs Unary(const Node& node) {
-  return kFunction(node.input());
-}
-
 /// The axes of each operand follow their number.
 Outputs Tensordot(const Node& node) {
   if (node.flag(0) || node.flag(1) || node.flag(2)) fail("it transposes an operand or its result");
@@ -36,18 +31,17 @@ Outputs Eye(const Node& node) {
   const auto size = [&](size_t i) {
     if (node.has_input(0)) return ops::as_scalar(node.indices(node.has_input(i) ? i : 0));
     if (sizes.empty()) fail("it has no size");
-    return node.literal(scalar(sizes[i < sizes.size() ? i : 0], DType::kInt64));
+    return node.literal(sizes[i < sizes.size() ? i : 0]);
   };
   const Tensor batch =
-      node.has_input(2)
-          ? node.indices(2)
-          : Tensor::from(Dims(sizes).sub(std::min<size_t>(2, sizes.size())).to_vector());
+      node.has_input(2) ? node.indices(2) : Tensor::from(Dims(sizes).sub(2).to_vector());
   return broadcast_to(eye(size(0), size(1), 0, node.dtype()), joined({batch, size(0), size(1)}));
 }
 
 Outputs Tri(const Node& node) {
-  const Tensor rows = node.literal(scalar(node.integer(0), DType::kInt64));
-  return tri(rows, node.integer(1, node.integer(0)), node.integer(2, 0), node.dtype());
+  const int64_t rows = node.integer(0);
+  return tri(node.literal(rows), node.literal(node.integer(1, rows)), node.integer(2, 0),
+             node.dtype());
 }
 
 Outputs Triu(const Node& node) { return triu(node.input(), node.integer(0, 0)); }

@@ -120,8 +120,9 @@ Outputs Lstm(const Node& node) {
   const Order orders[] = {kStepsFirst, kBatchFirst, kStepsLast, kStepsFirst};
   const Order& order = choose(orders, node.integer(0), "data format");
   const int64_t direction = node.integer(1);
-  if (direction < kForward || direction > kStacked)
+  if (direction < kForward || direction > kStacked) {
     fail("there is no direction number {}", direction);
+  }
   const Tensor x = transpose(node.input(), order.to_ours);
   LstmLayer layer = one_direction(node, x, 0);
   if (direction >= kSummed) {

@@ -52,8 +52,6 @@ Outputs MapReduce(const Node& node) {
   return kReduce(kMap(operand(node)), axes_of(node), keeps_axes(node));
 }
 
-Tensor is_zero(const Tensor& x) { return logical_not(astype(x, DType::kBool)); }
-
 Tensor length(const Tensor& x, const Axes& axes, bool keep) {
   return linalg::norm(x, 2, axes, keep);
 }
@@ -61,12 +59,14 @@ Tensor length(const Tensor& x, const Axes& axes, bool keep) {
 Outputs LogEntropy(const Node& node) { return log(Reduce<entropy>(node).values[0]); }
 Outputs ShannonEntropy(const Node& node) { return Reduce<entropy>(node).values[0] / M_LN2; }
 
+double correction(const Node& node) { return node.property("biasCorrected", 1) != 0 ? 1 : 0; }
+
 Outputs Variance(const Node& node) {
-  return var(operand(node), axes_of(node), keeps_axes(node), node.property("biasCorrected", 1));
+  return var(operand(node), axes_of(node), keeps_axes(node), correction(node));
 }
 
 Outputs Deviation(const Node& node) {
-  return stddev(operand(node), axes_of(node), keeps_axes(node), node.property("biasCorrected", 1));
+  return stddev(operand(node), axes_of(node), keeps_axes(node), correction(node));
 }
 
 Outputs Moments(const Node& node) {
@@ -81,12 +81,8 @@ Outputs NormalizeMoments(const Node& node) {
 
 Outputs ZeroFraction(const Node& node) { return mean(astype(is_zero(node.input()), node.dtype())); }
 
-Tensor matches(const Node& node) {
-  return meets_condition(node.input(), node.real(2), node.real(0), node.real(1));
-}
-
 Outputs CountMatches(const Node& node) {
-  return count_nonzero(matches(node), axes_of(node), keeps_axes(node));
+  return count_nonzero(meets_condition(node), axes_of(node), keeps_axes(node));
 }
 
 /// Over several axes, an index counts through them in row-major order.
@@ -115,8 +111,8 @@ Outputs ArgMax(const Node& node) { return find(node, node.input(), largest); }
 Outputs ArgMin(const Node& node) { return find(node, node.input(), smallest); }
 Outputs ArgAbsMax(const Node& node) { return find(node, abs(node.input()), largest); }
 Outputs ArgAbsMin(const Node& node) { return find(node, abs(node.input()), smallest); }
-Outputs FirstMatch(const Node& node) { return find(node, matches(node), first_index); }
-Outputs LastMatch(const Node& node) { return find(node, matches(node), last_index); }
+Outputs FirstMatch(const Node& node) { return find(node, meets_condition(node), first_index); }
+Outputs LastMatch(const Node& node) { return find(node, meets_condition(node), last_index); }
 
 /// True at the first of the largest elements.
 Outputs IsMax(const Node& node) {
@@ -151,11 +147,7 @@ Outputs Top(const Node& node) {
   return {top.values, top.indices};
 }
 
-Outputs Standardize(const Node& node) {
-  const Tensor& x = node.input();
-  const Tensor spread = stddev(x, axes_of(node), true);
-  return (x - mean(x, axes_of(node), true)) / where(spread > 0, spread, 1);
-}
+Outputs Standardize(const Node& node) { return standardized(node.input(), axes_of(node)); }
 
 Outputs ClipByNorm(const Node& node) {
   return clip_by_norm(node.input(), node.input_or_real(1, 0), axes_of(node, 2));
@@ -249,4 +241,10 @@ const Importers kReductions({
 });
 
 }  // namespace
+
+Tensor standardized(const Tensor& x, const Axes& axes) {
+  const Tensor spread = stddev(x, axes, true);
+  return (x - mean(x, axes, true)) / where(spread > 0, spread, 1);
+}
+
 }  // namespace pullback::samediff

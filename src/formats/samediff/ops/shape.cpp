@@ -1,6 +1,7 @@
 // Making and rearranging arrays.
 #include <algorithm>
 #include <cfloat>
+#include <cmath>
 
 #include "formats/samediff/node.h"
 #include "ops/rules.h"
@@ -29,8 +30,9 @@ Outputs Fill(const Node& node) {
 Outputs Range(const Node& node) {
   Tensors bounds = node.inputs();
   if (bounds.empty()) {
-    for (const double bound : node.definition().reals)
+    for (const double bound : node.definition().reals) {
       bounds.push_back(scalar(bound, DType::kFloat64));
+    }
   }
   if (bounds.empty()) {
     for (const int64_t bound : node.integers()) bounds.push_back(scalar(bound, DType::kInt64));
@@ -104,8 +106,9 @@ Outputs Reshape(const Node& node) {
 
 Outputs Flatten(const Node& node) {
   Tensors parts;
-  for (const Tensor& x : node.inputs())
+  for (const Tensor& x : node.inputs()) {
     parts.push_back(ravel(node.integer(0) == 'f' ? transpose(x) : x));
+  }
   return concatenate(parts);
 }
 
@@ -140,11 +143,14 @@ Outputs Tile(const Node& node) { return tile(node.input(), node.indices_or_integ
 Outputs Repeat(const Node& node) {
   Shape counts = node.integers();
   if (counts.empty()) {
-    return repeat(node.input(), node.indices(1), static_cast<int32_t>(node.property("axis")));
+    const double axis = node.property("axis");
+    if (!(std::abs(axis) <= INT32_MAX)) fail("it has no axis {}", axis);
+    return repeat(node.input(), node.indices(1), static_cast<int64_t>(axis));
   }
   const int64_t axis = counts.back();
   counts.pop_back();
-  return repeat(node.input(), node.has_input(1) ? node.indices(1) : Tensor::from(counts), axis);
+  return repeat(node.input(),
+                node.has_input(1) ? node.indices(1) : node.literal(Tensor::from(counts)), axis);
 }
 
 Outputs Concat(const Node& node) {
@@ -209,7 +215,7 @@ Outputs Meshgrid(const Node& node) {
 
 Outputs Confusion(const Node& node) {
   std::optional<Operand> classes;
-  if (!node.integers().empty()) classes = node.integer(0);
+  if (!node.integers().empty()) classes = node.literal(node.integer(0));
   return confusion_matrix(node.indices(0), node.indices(1), classes, node.optional_input(2));
 }
 

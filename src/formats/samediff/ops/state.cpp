@@ -38,8 +38,7 @@ Outputs Assign(const Node& node) {
 
 /// The handle and the flow are both the list. The file does not say whether it may grow.
 Outputs NewArray(const Node& node) {
-  const Tensor size =
-      node.has_input(0) ? as_scalar(node.indices(0)) : node.literal(scalar(0, DType::kInt64));
+  const Tensor size = node.has_input(0) ? as_scalar(node.indices(0)) : node.literal(0);
   const Tensor list = list_new(size, node.dtype());
   return {list, list};
 }
@@ -125,8 +124,8 @@ Tensor shape_of_draw(const Node& node) {
   if (node.definition().family == Family::kCustom) return node.indices(0);
   if (node.has_input(0)) return shape_of(node.input());
   const Property* shape = node.definition().property("shape");
-  return astype(Tensor::from(shape != nullptr ? shape->numbers : std::vector<double>()),
-                DType::kInt64);
+  const Tensor lengths = Tensor::from(shape != nullptr ? shape->numbers : std::vector<double>());
+  return node.literal(astype(lengths, DType::kInt64));
 }
 
 /// Some draws are declared as doubles, whatever their type is.
@@ -158,6 +157,9 @@ Outputs Exponential(const Node& node) {
 
 /// The argument is the share that is kept, and what is kept is not scaled.
 Outputs Dropout(const Node& node) {
+  if (node.definition().family == Family::kCustom && (node.has_input(1) || node.flag(0))) {
+    fail("it has a shape for its noise, or is inverted");
+  }
   const Tensor kept = random::bernoulli(generator(node), shape_of(node.input()), node.real(0));
   return where(kept, node.input(), 0);
 }

@@ -1,6 +1,4 @@
 // Convolutions, pools and other windows that slide over images.
-#include <algorithm>
-
 #include "formats/samediff/node.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
@@ -11,42 +9,6 @@ namespace pullback::samediff {
 namespace {
 
 using namespace ops;
-
-/// The arguments of an op with a window of `rank` axes: its size, strides, padding and dilations,
-/// the mode of padding, and then, after `skipped` others, whether the channels come last.
-struct Sliding {
-  Sliding(const Node& node, size_t rank, size_t skipped = 0)
-      : kernel(node.integers(0, rank)),
-        window{.strides = node.integers(rank, rank), .dilations = node.integers(3 * rank, rank)},
-        channels_last(node.integer(4 * rank + 1 + skipped, 0) != 0) {
-    enum Mode : std::uint8_t { kValid, kSame, kCausal };
-    const int64_t mode = node.integer(4 * rank);
-    if (mode == kValid) {
-      window.before = window.after = node.integers(2 * rank, rank);
-    } else if (mode == kSame) {
-      window.padding = Padding::kSameUpper;
-    } else if (mode == kCausal && rank == 1) {
-      window.before = {product({node.input(1).dim(0) - 1, window.dilations[0]})};
-    } else {
-      fail("there is no mode of padding number {}", mode);
-    }
-    Shape order = iota(rank + 2).to_vector();
-    if (channels_last) std::rotate(order.begin() + 1, order.end() - 1, order.end());
-    image = ensure_shape(node.input(), Dims(rank + 2, kUnknown));
-    if (channels_last) image = transpose(image, order);
-  }
-
-  /// An image of ours as the op gives it, with a bias if that is defined.
-  [[nodiscard]] Tensor result(const Tensor& y, const Tensor& bias = {}) const {
-    const Tensor sum = bias.defined() ? y + with_trailing_axes(ravel(bias), axes_after(y, 1)) : y;
-    return channels_last ? moveaxis(sum, 1, -1) : sum;
-  }
-
-  Shape kernel;
-  Window window;
-  bool channels_last;
-  Tensor image;  ///< With the channels first.
-};
 
 /// Input `i` as [outputs, inputs, kernel...], from the order that the last argument names.
 Tensor filter(const Node& node, size_t i, size_t rank) {
@@ -63,6 +25,42 @@ Tensor filter(const Node& node, size_t i, size_t rank) {
       fail("there is no order of weights number {}", order);
   }
 }
+
+/// The arguments of an op with a window of `rank` axes: its size, strides, padding and dilations,
+/// the mode of padding, and then, after `skipped` others, whether the channels come last.
+struct Sliding {
+  Sliding(const Node& node, size_t rank, size_t skipped = 0)
+      : kernel(node.integers(0, rank)),
+        window{.strides = node.integers(rank, rank), .dilations = node.integers(3 * rank, rank)},
+        channels_last(node.integer(4 * rank + 1 + skipped, 0) != 0) {
+    enum Mode : std::uint8_t { kValid, kSame, kCausal };
+    const int64_t mode = node.integer(4 * rank);
+    if (mode == kValid) {
+      window.before = window.after = node.integers(2 * rank, rank);
+    } else if (mode == kSame) {
+      window.padding = Padding::kSameUpper;
+    } else if (mode == kCausal && rank == 1) {
+      const int64_t width = filter(node, 1, rank).dim(2);
+      if (width == kUnknown) fail("the width of its filter is not known before the run");
+      window.before = {product({width - 1, window.dilations[0]})};
+    } else {
+      fail("there is no mode of padding number {}", mode);
+    }
+    image = ensure_shape(node.input(), Dims(rank + 2, kUnknown));
+    if (channels_last) image = moveaxis(image, -1, 1);
+  }
+
+  /// An image of ours as the op gives it, with a bias if that is defined.
+  [[nodiscard]] Tensor result(const Tensor& y, const Tensor& bias = {}) const {
+    const Tensor sum = bias.defined() ? y + with_trailing_axes(ravel(bias), axes_after(y, 1)) : y;
+    return channels_last ? moveaxis(sum, 1, -1) : sum;
+  }
+
+  Shape kernel;
+  Window window;
+  bool channels_last;
+  Tensor image;  ///< With the channels first.
+};
 
 template <size_t kRank>
 Outputs Conv(const Node& node) {
@@ -88,8 +86,9 @@ Outputs DepthwiseConv(const Node& node) {
 Outputs SeparableConv(const Node& node) {
   const Sliding sliding(node, 2);
   const Tensor y = depthwise(node, sliding);
-  if (!node.has_input(2) || node.input(2).rank() != 4)
+  if (!node.has_input(2) || node.input(2).rank() != 4) {
     return sliding.result(y, node.optional_input(2));
+  }
   return sliding.result(conv(y, filter(node, 2, 2)), node.optional_input(3));
 }
 
@@ -147,9 +146,6 @@ Outputs ColumnsToImage(const Node& node) {
   return fold_patches(node.input(), node.integers(4, 2),
                       {node.integers(0, 2), node.integers(6, 2), padding, padding});
 }
-
-Tensor channels_first(const Tensor& x) { return transpose(x, {0, 3, 1, 2}); }
-Tensor channels_last(const Tensor& x) { return transpose(x, {0, 2, 3, 1}); }
 
 Padding same_if(int64_t flag) { return flag != 0 ? Padding::kSameUpper : Padding::kExplicit; }
 

@@ -73,7 +73,7 @@ Outputs RaggedRange(const Node& node) {
 
 /// The length of each row of each ragged axis, the outermost first.
 Tensors row_lengths(const Node& node) {
-  const std::vector<std::string_view> kinds = node.attribute("row_partition_types").strings;
+  const std::vector<std::string_view> kinds = node.list("row_partition_types", &AttrValue::strings);
   Tensors lengths;
   Tensor count;
   for (size_t i = 0; i < kinds.size(); ++i) {
@@ -176,16 +176,9 @@ Outputs ParallelConcat(const Node& node) {
 
 Outputs Pack(const Node& node) { return stack(node.inputs(), node.integer("axis", 0)); }
 
-int64_t piece_count(const Node& node, std::string_view name) {
-  constexpr int64_t kMost = 1 << 16;
-  const int64_t count = node.integer(name);
-  if (count < 0 || count > kMost) fail("it cannot make {} pieces", count);
-  return count;
-}
-
 Outputs Unpack(const Node& node) {
   const int64_t axis = node.integer("axis", 0);
-  const Shape lengths(piece_count(node, "num"), 1);
+  const Shape lengths(node.output_count("num"), 1);
   Tensors slices = lengths.empty() ? Tensors() : split(node.input(), lengths, axis);
   for (Tensor& piece : slices) piece = squeeze(piece, axis);
   return slices;
@@ -193,14 +186,13 @@ Outputs Unpack(const Node& node) {
 
 Outputs Split(const Node& node) {
   const int64_t axis = node.known_integer(0);
-  const int64_t count = piece_count(node, "num_split");
-  return ops::split_evenly(node.input(1), count, axis);
+  return ops::split_evenly(node.input(1), node.output_count("num_split"), axis);
 }
 
 /// One length may be -1, for what the others leave.
 Outputs SplitV(const Node& node) {
   const int64_t axis = node.known_integer(2);
-  Tensor lengths = reshape(node.indices(1), piece_count(node, "num_split"));
+  Tensor lengths = reshape(node.indices(1), node.output_count("num_split"));
   const std::optional<Dims> known = ir::known_ints(lengths);
   if (!known || known->contains(-1)) {
     lengths = where(equal(lengths, -1), size_of(node.input(), axis) - sum(lengths) - 1, lengths);

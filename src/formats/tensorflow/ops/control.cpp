@@ -62,18 +62,20 @@ Outputs Copy(const Node& node) {
 
 Outputs NoOp(const Node& node) { return Outputs::effect(ir::token(node.module())); }
 
-/// The message holds those of the op's data that are constant strings.
+/// The message holds those of the op's data that are a few constant strings.
 Outputs Assert(const Node& node) {
+  constexpr int64_t kMostStrings = 16;
+  constexpr size_t kLongestMessage = 2000;
   node.ignore({"summarize"});
   std::string message = "assertion failed";
-  for (size_t i = 1; i < node.input_count(); ++i) {
+  for (size_t i = 1; i < node.input_count() && message.size() < kLongestMessage; ++i) {
     const Array* data = constant_behind(node.input(i));
-    if (data == nullptr || data->dtype != DType::kString) continue;
+    if (data == nullptr || data->dtype != DType::kString || data->size() > kMostStrings) continue;
     for (const std::string& text : data->to_strings()) {
       if (!text.empty()) message += ": " + text;
     }
   }
-  return Outputs::effect(ops::check(node.input(), message));
+  return Outputs::effect(ops::check(node.input(), message.substr(0, kLongestMessage)));
 }
 
 Outputs CheckNumerics(const Node& node) {
@@ -87,7 +89,7 @@ Outputs EnsureShape(const Node& node) {
 }
 
 const FunctionDef& function_of(const Node& node, std::string_view attribute) {
-  const std::vector<std::string_view> names = node.attribute(attribute).functions;
+  const std::vector<std::string_view> names = node.list(attribute, &AttrValue::functions);
   if (names.size() != 1) fail("its attribute \"{}\" names no function", attribute);
   return node.translator().function(names[0]);
 }
@@ -133,7 +135,7 @@ Result choose(const Node& node, const std::vector<std::string_view>& names, cons
 /// An index that is out of range chooses the last function.
 Outputs Case(const Node& node) {
   node.ignore({"output_shapes"});
-  const std::vector<std::string_view> names = node.attribute("branches").functions;
+  const std::vector<std::string_view> names = node.list("branches", &AttrValue::functions);
   if (names.empty()) fail("it has no branches");
   Item index = node.item();
   if (index.kind != Item::kUnknown) index = {where(node.input() < 0, names.size(), node.input())};

@@ -209,13 +209,15 @@ Outputs NonMaxSuppression(const Node& node) {
   const Selection selection = select_boxes(node);
   const Tensor count = size_of(selection.indices);
   Tensors outputs{astype(selection.indices, DType::kInt32)};
-  if (node.is("NonMaxSuppressionV5"))
+  if (node.is("NonMaxSuppressionV5")) {
     outputs.push_back(astype(selection.scores, node.input(1).dtype()));
+  }
   if (node.flag("pad_to_max_output_size")) {
     for (Tensor& output : outputs) output = pad(output, 0, node.indices(2) - count);
   }
-  if (node.is("NonMaxSuppressionV4") || node.is("NonMaxSuppressionV5"))
+  if (node.is("NonMaxSuppressionV4") || node.is("NonMaxSuppressionV5")) {
     outputs.push_back(astype(count, DType::kInt32));
+  }
   return outputs;
 }
 

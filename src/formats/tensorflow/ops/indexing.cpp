@@ -10,7 +10,7 @@ namespace {
 
 /// The reshape refuses a slice that hangs over an edge.
 Outputs Slice(const Node& node) {
-  const Tensor starts = node.indices(1);
+  const Tensor starts = from_the_start(node.indices(1));
   Tensor lengths = node.indices(2);
   const std::optional<Dims> known = ir::known_ints(lengths);
   if (!known || known->contains(-1)) {
@@ -33,14 +33,12 @@ struct Subscript {
 bool has_bit(int64_t mask, int64_t entry) { return (mask >> entry & 1) != 0; }
 
 Subscript read_subscript(const Node& node) {
-  const int64_t count = node.input(1, 1).dim(0);
-  if (count == kUnknown) throw Lacking("a number of bounds that is not known before the run");
+  const int64_t count = node.axis_count(1);
   if (count > 32) fail("it has {} bounds", count);
   const int64_t ellipses = node.integer("ellipsis_mask", 0);
   const int64_t additions = node.integer("new_axis_mask", 0);
   const int64_t removals = node.integer("shrink_axis_mask", 0);
-  if (std::popcount(static_cast<std::uint64_t>(ellipses)) > 1)
-    fail("it has more than one ellipsis");
+  if (std::popcount(static_cast<std::uint64_t>(ellipses)) > 1) fail("it has several ellipses");
   Subscript subscript;
   const auto read_from = [&](int64_t entry, int64_t direction) {
     int64_t axis = std::min<int64_t>(direction, 0);
@@ -108,13 +106,15 @@ Outputs ConcatOffset(const Node& node) {
 Tensor pad_by_pairs(const Node& node, const PadOptions& options) {
   const Tensor counts = node.input(1, 2);
   const Tensor x = counts.dim(0) == kUnknown ? node.input() : node.input(0, counts.dim(0));
-  return pad(x, take(counts, 0, 1), take(counts, 1, 1), options);
+  return pad(unless_negative(x, counts, "a padding is negative"), take(counts, 0, 1),
+             take(counts, 1, 1), options);
 }
 
 Outputs Pad(const Node& node) { return pad_by_pairs(node, {}); }
 Outputs PadV2(const Node& node) { return pad_by_pairs(node, {.value = node.input(2)}); }
 
 Outputs MirrorPad(const Node& node) {
+  node.require("mode");
   const bool repeats_edge = node.choice("mode", {"REFLECT", "SYMMETRIC"}) == 1;
   return pad_by_pairs(node, {.mode = repeats_edge ? PadMode::kSymmetric : PadMode::kReflect});
 }
@@ -125,6 +125,9 @@ Tensor gather(const Tensor& x, const Tensor& indices, int64_t axis, int64_t batc
     return ops::once_ranked({x, indices}, x.dtype(), [=](const Tensors& in) {
       return gather(in[0], in[1], axis, batch_dims);
     });
+  }
+  if (batch_dims != 0 && (batch_dims < -indices.rank() || batch_dims > indices.rank())) {
+    fail("indices of rank {} cannot have {} batch axes", indices.rank(), batch_dims);
   }
   if (batch_dims < 0) batch_dims += indices.rank();
   if (batch_dims == 0) return take(x, indices, axis);

@@ -33,8 +33,9 @@ struct Layout {
   [[nodiscard]] Shape spatial_part(const Shape& all, std::string_view name,
                                    int64_t neutral = 1) const {
     if (all.empty()) return all;
-    if (all.size() != spatial + 2)
+    if (all.size() != spatial + 2) {
       fail("{} needs {} entries, not {}", name, spatial + 2, all.size());
+    }
     if (all[0] != neutral || all[channels_first ? 1 : spatial + 1] != neutral) {
       throw Lacking(fmt::format("{} along the batch or the channels", name));
     }
@@ -46,6 +47,8 @@ struct Layout {
 };
 
 Window window_of(const Node& node, const Layout& layout, const Shape& strides) {
+  if (strides.empty()) fail("it has no strides");
+  node.require("padding");
   const std::string_view dilations = node.has("rates") ? "rates" : "dilations";
   Window window{.strides = layout.spatial_part(strides, "strides"),
                 .dilations = layout.spatial_part(node.integers(dilations), dilations)};
@@ -53,8 +56,10 @@ Window window_of(const Node& node, const Layout& layout, const Shape& strides) {
   const Shape pairs = node.integers("explicit_paddings");
   if (padding == 1) window.padding = Padding::kSameUpper;
   if (padding != 2) return window;
-  for (size_t i = 0; i < pairs.size(); ++i)
+  if (pairs.empty()) fail("it has no explicit_paddings");
+  for (size_t i = 0; i < pairs.size(); ++i) {
     (i % 2 == 0 ? window.before : window.after).push_back(pairs[i]);
+  }
   window.before = layout.spatial_part(window.before, "padding", 0);
   window.after = layout.spatial_part(window.after, "padding", 0);
   return window;
@@ -73,8 +78,9 @@ Tensor filter_of(const Tensor& filter, const Layout& layout) {
 /// From [height, width, channels, multiplier] to a filter with a group for each channel.
 std::pair<Tensor, int64_t> depthwise_filter(const Node& node) {
   const Tensor filter = node.input(1, 4);
-  if (filter.dim(2) == kUnknown)
+  if (filter.dim(2) == kUnknown) {
     throw Lacking("a number of channels that is not known before the run");
+  }
   return {reshape(transpose(filter, {2, 3, 0, 1}), joined({-1, 1, shape_part(filter, 0, 2)})),
           filter.dim(2)};
 }
@@ -206,11 +212,12 @@ struct BatchBlocks {
   explicit BatchBlocks(const Node& node) {
     const bool is_square = node.input_count() == 2;
     lengths = is_square ? Tensor::from(Shape(2, node.integer("block_size"))) : node.input(1, 1);
-    if (lengths.dim(0) == kUnknown)
-      throw Lacking("a number of block axes that is not known before the run");
-    axes = iota(lengths.dim(0) + 1).sub(1).to_vector();
-    const Tensor others = ops::early_rank(node.input()) - 1 - lengths.dim(0);
-    const Tensor pairs = pad(node.indices(is_square ? 1 : 2), {1, 0}, joined({others, 0}));
+    const int64_t count = is_square ? 2 : node.axis_count(1);
+    axes = iota(count + 1).sub(1).to_vector();
+    const Tensor others = ops::early_rank(node.input()) - 1 - count;
+    const Tensor given = node.indices(is_square ? 1 : 2);
+    const Tensor margins = unless_negative(given, given, "a padding or crop is negative");
+    const Tensor pairs = pad(margins, {1, 0}, joined({others, 0}));
     before = take(pairs, 0, 1);
     after = take(pairs, 1, 1);
   }

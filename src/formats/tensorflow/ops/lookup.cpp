@@ -3,6 +3,7 @@
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/translator.h"
 #include "ops/strings.h"
+#include "tensor/budget.h"
 
 namespace pullback::tensorflow {
 namespace {
@@ -14,6 +15,12 @@ Outputs HashTable(const Node& node) {
 
 Resource& table_of(const Node& node) { return node.translator().resource(node.variable()); }
 
+/// A Const may list one element for any number of them.
+Array unpacked_vector(const Array& constant) {
+  require_within(Limit::kUnpacked, static_cast<int64_t>(constant.byte_size()));
+  return clone(constant).reshaped({constant.size()});
+}
+
 Outputs Fill(const Node& node) {
   const Array* keys = constant_behind(node.input(1));
   const Array* values = constant_behind(node.input(2));
@@ -23,8 +30,8 @@ Outputs Fill(const Node& node) {
   }
   Resource& table = table_of(node);
   if (table.keys.defined()) throw Lacking("a table that is filled twice");
-  table.keys = clone(*keys).reshaped({keys->size()});
-  table.values = clone(*values).reshaped({values->size()});
+  table.values = unpacked_vector(*values);
+  table.keys = unpacked_vector(*keys);
   return Outputs::effect(ir::token(node.module()));
 }
 

@@ -150,7 +150,9 @@ Outputs cumulative(const Node& node) {
 Outputs MatMul(const Node& node) {
   node.ignore({"a_is_sparse", "b_is_sparse"});
   const auto operand = [&](size_t i, std::string_view transposed) {
-    return node.flag(transposed) ? transpose(node.input(i, 2)) : node.input(i, 2);
+    Tensor x = node.input(i, 2);
+    if (node.is("SparseMatMul")) x = astype(x, DType::kFloat32);  // Either may be bfloat16.
+    return node.flag(transposed) ? transpose(x) : x;
   };
   return matmul(operand(0, "transpose_a"), operand(1, "transpose_b"));
 }

@@ -139,14 +139,20 @@ Tensor shaped(const Node& node, const Tensor& draws, DType dtype) {
   return astype(reshape(slice(draws, 0, prod(node.indices(0)), 0), node.input()), dtype);
 }
 
-Outputs StatelessRandomUniform(const Node& node) {
+DType float_dtype(const Node& node) {
   const DType dtype = node.dtype("dtype", DType::kFloat32);
+  if (!is_float(dtype)) fail("it draws floats, not {}", dtype_name(dtype));
+  return dtype;
+}
+
+Outputs StatelessRandomUniform(const Node& node) {
+  const DType dtype = float_dtype(node);
   return shaped(node, draw_fractions(node, dtype), dtype);
 }
 
 /// By the Box-Muller transform.
 Outputs StatelessRandomNormal(const Node& node) {
-  const DType dtype = node.dtype("dtype", DType::kFloat32);
+  const DType dtype = float_dtype(node);
   const Tensor fractions = draw_fractions(node, dtype == DType::kFloat64 ? dtype : DType::kFloat32);
   const Tensor radius = sqrt(-2 * log(maximum(every_other(fractions, 0), 1e-7)));
   const Tensor angle = 2 * std::numbers::pi * every_other(fractions, 1);
@@ -156,7 +162,9 @@ Outputs StatelessRandomNormal(const Node& node) {
 Outputs StatelessRandomUniformInt(const Node& node) {
   const DType dtype = node.dtype("dtype");
   const size_t bounds = takes_key(node) ? 4 : 2;
-  const Tensor low = astype(node.indices(bounds), DType::kUInt64);
+  const Tensor in_order = node.input(bounds) < node.input(bounds + 1);
+  const Tensor low =
+      astype(checked(node.indices(bounds), in_order, "its range is empty"), DType::kUInt64);
   const Tensor span = astype(node.indices(bounds + 1), DType::kUInt64) - low;
   const bool is_wide = item_size(dtype) == 8;
   const Tensor words = draw_words(node, prod(node.indices(0)) * (is_wide ? 2 : 1));

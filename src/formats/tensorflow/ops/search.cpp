@@ -1,6 +1,8 @@
 // Searching, counting and segments.
 #include "pullback/ops/search.h"
 
+#include <algorithm>
+
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/ops/rows.h"
 
@@ -32,8 +34,9 @@ Outputs Distinct(const Node& node) {
       axes.empty() ? unique(node.input(0, 1), {}, false) : unique(node.input(), axes[0], false);
   const DType dtype = node.dtype("out_idx", DType::kInt32);
   Tensors outputs{found.values, astype(found.inverse, dtype)};
-  if (node.definition().op.starts_with("UniqueWithCounts"))
+  if (node.definition().op.starts_with("UniqueWithCounts")) {
     outputs.push_back(astype(found.counts, dtype));
+  }
   return outputs;
 }
 
@@ -50,7 +53,9 @@ Outputs Bound(const Node& node) {
 }
 
 Outputs Bucketize(const Node& node) {
-  const Tensor bounds = astype(Tensor::from(node.attribute("boundaries").floats), DType::kFloat64);
+  const std::vector<float> given = node.list("boundaries", &AttrValue::floats);
+  if (!std::ranges::is_sorted(given)) fail("its boundaries are not sorted");
+  const Tensor bounds = astype(Tensor::from(given), DType::kFloat64);
   return astype(searchsorted(bounds, astype(node.input(), DType::kFloat64), true), DType::kInt32);
 }
 
@@ -98,10 +103,7 @@ Outputs HistogramFixedWidth(const Node& node) {
 }
 
 Outputs DynamicPartition(const Node& node) {
-  constexpr int64_t kMost = 1 << 16;
-  const int64_t count = node.integer("num_partitions");
-  if (count > kMost) fail("it cannot make {} parts", count);
-  return dynamic_partition(node.input(), node.input(1), count);
+  return dynamic_partition(node.input(), node.input(1), node.output_count("num_partitions"));
 }
 
 Outputs DynamicStitch(const Node& node) {

@@ -145,8 +145,10 @@ Tensor bucket_of(const Tensor& hash, int64_t count) {
 }
 
 Outputs ToHashBucket(const Node& node) {
-  return bucket_of(ops::string_hash(node.input(), Dims(node.integers("key"))),
-                   node.integer("num_buckets"));
+  const bool is_keyed = node.is("StringToHashBucketStrong");
+  const Shape key = is_keyed ? node.integers("key") : Shape();
+  if (is_keyed && key.empty()) fail("it has no key");
+  return bucket_of(ops::string_hash(node.input(), Dims(key)), node.integer("num_buckets"));
 }
 
 /// TensorFlow's FingerprintCat64.
@@ -160,8 +162,8 @@ Tensor chain_hashes(const Tensor& first, const Tensor& second) {
 /// For each example, every way to choose one value from each feature; the last varies fastest. The
 /// inputs are the sparse features' coordinates, their values, their shapes, and the dense features.
 Outputs SparseCross(const Node& node) {
-  node.ignore({"sparse_types", "dense_types", "out_type", "internal_type"});
-  const size_t sparse = node.attribute("sparse_types").data_types.size();
+  node.ignore({"dense_types", "out_type", "internal_type"});
+  const size_t sparse = node.list("sparse_types", &AttrValue::data_types).size();
   const Tensor batch =
       sparse > 0 ? take(node.indices(2 * sparse), 0) : size_of(node.input(0, 2), 0);
   Tensors values;

@@ -73,7 +73,7 @@ Array made_up(const ir::Value* input, const Dims& shape) {
   return clone(values, input->type.dtype);
 }
 
-/// The seconds that each call takes, in order, over about `seconds`.
+/// The seconds that each call takes, shortest first, over about `seconds`.
 std::vector<double> time_calls(const std::function<void()>& call, double seconds) {
   std::vector<double> times;
   for (const Stopwatch total; times.size() < 3 || total.seconds() < seconds;) {
@@ -185,10 +185,7 @@ void run(const Arguments& arguments) {
   const Graph graph = arguments.common.load();
   const double load_seconds = loading.seconds();
   ir::Module& module = *ir::module_of(graph);
-  ir::Values fetches;
-  for (const auto& entry : named_values(graph, arguments.fetches, module.outputs()))
-    fetches.push_back(entry.second);
-  if (fetches.empty()) fail("{}: it has no outputs; choose values with --fetch", module.label);
+  const ir::Values fetches = without_names(fetched_values(graph, arguments.fetches));
   std::vector<runtime::Feed> feeds =
       feeds_for_run(graph, read_inputs(graph, arguments.inputs, fetches, false).feeds);
   ir::Values fed;

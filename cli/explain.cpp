@@ -6,6 +6,7 @@
 #include "data/arrays.h"
 #include "data/atomic_file.h"
 #include "data/write_png.h"
+#include "data_flags.h"
 #include "inputs.h"
 #include "ops/rules.h"
 #include "output.h"
@@ -16,10 +17,8 @@
 namespace pullback::cli {
 namespace {
 
-struct Arguments {
-  Common common;
+struct Arguments : RunFlags {
   DataFlags data;
-  std::vector<std::string> inputs;
   std::string method = "integrated_gradients";
   std::string of;
   std::string wrt;
@@ -27,10 +26,8 @@ struct Arguments {
   std::string baseline;
   std::optional<int64_t> steps;
   double noise = ExplainOptions().noise;
-  int64_t seed = 0;
   int64_t row = 0;
   int64_t top = 10;
-  std::string output;
 };
 
 /// What is explained, and the names that go with it.
@@ -152,7 +149,7 @@ void run(const Arguments& arguments) {
                                .baseline = read_baseline(arguments.baseline),
                                .steps = arguments.steps,
                                .noise = arguments.noise,
-                               .seed = static_cast<std::uint64_t>(arguments.seed),
+                               .seed = static_cast<std::uint64_t>(arguments.seed.value_or(0)),
                                .threads = arguments.common.threads};
   const Explanation found = unscaled(explain(graph, example.feeds, options), example.scaling);
   if (paints) {
@@ -204,9 +201,8 @@ void add_explain(Command& program) {
                   "  pullback explain resnet.onnx -i cat.jpg --method gradcam -o heat.png\n"
                   "  pullback explain tuned.onnx -i table.csv --row 3\n"
                   "  pullback explain model.onnx -i x.npy --target 2 -o attributions.npy");
-  command.common(arguments.common);
-  command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE",
-                 "A picture, a table, arrays or a value");
+  arguments.add_to(command, "A picture, a table, arrays or a value",
+                   "Write a .png heat map, or the attributions as an array");
   command.option("--method", arguments.method, "NAME", "How to attribute")
       .one_of({"saliency", "integrated_gradients", "smoothgrad", "gradcam"});
   command.option("--row", arguments.row, "N", "Which example of a table or folder, from 0")
@@ -221,10 +217,7 @@ void add_explain(Command& program) {
       .at_least(1);
   command.option("--noise", arguments.noise, "X", "SmoothGrad's, as a share of the input's range")
       .at_least(0);
-  command.option("--seed", arguments.seed, "N", "For that noise").at_least(0);
   command.option("--top", arguments.top, "N", "How many features to list").at_least(1);
-  command.option("-o,--out", arguments.output, "FILE",
-                 "Write a .png heat map, or the attributions as an array");
   arguments.data.add_to(command, false);
   command.on_run([] { run(arguments); });
 }

@@ -19,9 +19,7 @@
 namespace pullback::cli {
 namespace {
 
-struct Arguments {
-  Common common;
-  std::vector<std::string> inputs;
+struct Arguments : RunFlags {
   std::string of;
   std::vector<std::string> wrt;
   bool parameters = false;
@@ -31,11 +29,7 @@ struct Arguments {
   bool check = false;
   bool straight_through = false;
   std::string cotangent;
-  std::string output;
-  std::optional<int64_t> seed;
 };
-
-using NamedValues = std::vector<std::pair<std::string, const ir::Value*>>;
 
 NamedValues choose_wrt(const Graph& graph, const Arguments& arguments, const ir::Value* of) {
   ir::Module& module = *ir::module_of(graph);
@@ -120,8 +114,7 @@ void export_derivatives(const Graph& graph, const Arguments& arguments, const ir
   if (!arguments.inputs.empty() || arguments.check) {
     throw UsageError("a .onnx file takes its inputs when it runs, so leave out -i and --check");
   }
-  Tensors wrt;
-  for (const auto& entry : named) wrt.push_back(ir::wrap(entry.second));
+  const Tensors wrt = ir::wrap(without_names(named));
   const Tensor weights = arguments.cotangent.empty() ? Tensor() : read_array(arguments.cotangent);
   const Tensors results = derivatives(arguments, ir::wrap(of), wrt, weights);
   const std::string name = arguments.of.empty() ? ir::wrap(of).name() : arguments.of;
@@ -152,8 +145,7 @@ void run(const Arguments& arguments) {
     note(fmt::format("differentiating {}; --of chooses another value", train::describe(of)));
   }
   const NamedValues named = choose_wrt(graph, arguments, of);
-  ir::Values wrt;
-  for (const auto& entry : named) wrt.push_back(entry.second);
+  const ir::Values wrt = without_names(named);
   if (!arguments.straight_through) explain_zeros(of, wrt);
   if (is_onnx_path(arguments.output)) return export_derivatives(graph, arguments, of, named);
   check_destination(arguments.output, wrt.size());
@@ -217,9 +209,8 @@ void add_grad(Command& program) {
                   "  pullback grad model.onnx -i x.npy --of logits --wrt fc.weight --wrt fc.bias\n"
                   "  pullback grad model.onnx -i x.npy --parameters --dtype float64 -o all.npz\n"
                   "  pullback grad model.onnx -i x.npy --jacobian --per-example --check");
-  command.common(arguments.common);
-  command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE",
-                 "Arrays, a table of numbers, or a value like 3 or [1,2]");
+  arguments.add_to(command, "Arrays, a table of numbers, or a value like 3 or [1,2]",
+                   "Write .npy, .npz, .safetensors, .csv or .json; or a .onnx model");
   command.option("--of", arguments.of, "NAME", "The value to differentiate (default: the output)");
   command.option("--wrt", arguments.wrt, "NAME",
                  "By what (default: float inputs, or else the weights)");
@@ -232,9 +223,6 @@ void add_grad(Command& program) {
   command.flag("--straight-through", arguments.straight_through,
                "Pass through quantisers as if they did not round");
   command.option("--cotangent", arguments.cotangent, "FILE", "Weights for the sum (default: ones)");
-  command.option("-o,--out", arguments.output, "FILE",
-                 "Write .npy, .npz, .safetensors, .csv or .json; or a .onnx model");
-  command.option("--seed", arguments.seed, "N", "Make random ops repeatable").at_least(0);
   command.on_run([] { run(arguments); });
 }
 

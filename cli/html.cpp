@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/text.h"
 #include "data/write_png.h"
 
 namespace pullback::cli::html {
@@ -77,7 +78,7 @@ Axis axis_for(const std::vector<Line>& lines, double Points::value_type::*coordi
 
 std::string escaped(std::string_view text) {
   std::string result;
-  for (const char c : text) {
+  for (const char c : data::printable(text)) {
     const bool special = std::string_view("&<>\"'").find(c) != std::string_view::npos;
     result += special ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
   }

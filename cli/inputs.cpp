@@ -32,16 +32,7 @@ bool holds_examples(const std::string& path) {
 
 /// Numbers without a type of their own, as the type of `value`.
 Array as_type_of(const ir::Value* value, const Array& numbers) {
-  const DType dtype = value->type.dtype;
-  if (dtype == DType::kString) fail("the input {} takes strings", train::describe(value));
-  Array cast = clone(numbers, dtype);
-  const Array back = clone(cast, DType::kFloat64);
-  for (int64_t i = 0; i < back.size() && !is_float(dtype); ++i) {
-    if (back.as<double>()[i] == numbers.as<double>()[i]) continue;
-    fail("{} does not fit the input {}, which is {}", numbers.as<double>()[i],
-         train::describe(value), to_string(value->type));
-  }
-  return cast;
+  return train::cast_for_input(numbers, value->type.dtype, ir::wrap(value).name());
 }
 
 void flatten(const Json& json, size_t depth, Dims& shape, std::vector<double>& numbers) {
@@ -148,44 +139,11 @@ class InputReader {
 
 }  // namespace
 
-void DataFlags::add_to(Command& command, bool training) {
-  PictureOptions& pictures = given.pictures;
-  command.option("--classes", classes_file, "FILE", "The model's classes in order, one a line");
-  command.group("Tables");
-  command.option("--features", given.features, "[INPUT=]COLUMNS",
-                 "Columns in order, with commas (default: the rest)");
-  command.option("--drop", given.drop, "COLUMNS", "Columns to leave out");
-  command.option("--scale", given.scale, "HOW", "standard, minmax, none or a JSON file");
-  command.option("--decimal", decimal, "MARK", "\".\" or \",\", where the file leaves it in doubt")
-      .one_of({".", ","});
-  command.option("--text", given.text, "COLUMN", "The column to tokenise");
-  command.option("--tokenizer", tokenizer, "FILE", "A tokenizer.json (default: beside the model)");
-  command.option("--max-tokens", given.max_tokens, "N", "Cut longer text").at_least(1);
-  command.group("Pictures");
-  command.option("--preset", pictures.preset, "NAME", "torchvision, caffe, inception, unit or raw")
-      .one_of({"torchvision", "caffe", "inception", "unit", "raw"});
-  command.option("--size", pictures.size, "H[,W]", "The size (default: the input's)").at_least(1);
-  command.option("--fit", fit, "HOW", "resize, or crop to the centre").one_of({"resize", "crop"});
-  command.option("--range", pictures.range, "BLACK,WHITE", "The range of the pixels");
-  command.option("--mean", pictures.mean, "R,G,B", "What is then subtracted");
-  command.option("--std", pictures.std, "R,G,B", "What the rest is divided by");
-  command.option("--channels", order, "ORDER", "rgb or bgr").one_of({"rgb", "bgr"});
-  if (!training) return;
-  command.flag("--flip", pictures.flip, "Mirror half of the training pictures");
-  command.flag("--random-crop", pictures.random_crop, "Take a random part of each");
-}
-
-DataOptions DataFlags::options() const {
-  DataOptions options = given;
-  if (!classes_file.empty()) {
-    options.classes = data::read_lines(classes_file);
-    if (options.classes.empty()) fail("{}: it names no classes", classes_file);
-  }
-  options.tokenizer = tokenizer;
-  options.decimal = decimal.c_str()[0];
-  if (!fit.empty()) options.pictures.center_crop = fit == "crop";
-  if (!order.empty()) options.pictures.bgr = order == "bgr";
-  return options;
+void RunFlags::add_to(Command& command, const std::string& takes, const std::string& writes) {
+  command.common(common);
+  command.option("-i,--feed", inputs, "[NAME=]FILE|VALUE", takes);
+  command.option("-o,--out", output, "FILE", writes);
+  command.option("--seed", seed, "N", "Make random draws repeatable").at_least(0);
 }
 
 Inputs read_inputs(const Graph& graph, const std::vector<std::string>& arguments,
@@ -213,8 +171,7 @@ std::vector<runtime::Feed> feeds_for_run(const Graph& graph, const Feeds& feeds)
   if (!feeds.empty() && !train::remembered_by(*ir::module_of(graph))["scaling"].is_null()) {
     note(
         "the model was trained on scaled columns, but these numbers are fed and returned as they "
-        "are; "
-        "`pullback convert --fold-scale` makes one that takes the table's units");
+        "are; `pullback convert --fold-scale` makes one that takes the table's units");
   }
   train::Step step{train::resolve(*ir::module_of(graph), feeds)};
   const int64_t rows = step.rows();
@@ -222,16 +179,29 @@ std::vector<runtime::Feed> feeds_for_run(const Graph& graph, const Feeds& feeds)
   return step.feeds;
 }
 
-std::vector<std::pair<std::string, const ir::Value*>> named_values(
-    const Graph& graph, const std::vector<std::string>& names, const ir::Values& otherwise) {
+NamedValues named_values(const Graph& graph, const std::vector<std::string>& names,
+                         const ir::Values& otherwise) {
   const ir::Module& module = *ir::module_of(graph);
-  std::vector<std::pair<std::string, const ir::Value*>> values;
+  NamedValues values;
   const auto add = [&](const std::string& name, const ir::Value* value) {
     if (std::ranges::count(values, std::pair(name, value)) == 0) values.emplace_back(name, value);
   };
   for (const std::string& name : names) add(name, module.at(name));
   for (const ir::Value* value : names.empty() ? otherwise : ir::Values())
     add(module.name_of(value), value);
+  return values;
+}
+
+NamedValues fetched_values(const Graph& graph, const std::vector<std::string>& names) {
+  const ir::Module& module = *ir::module_of(graph);
+  NamedValues values = named_values(graph, names, module.outputs());
+  if (values.empty()) fail("{}: it has no outputs; choose values with --fetch", module.label);
+  return values;
+}
+
+ir::Values without_names(const NamedValues& named) {
+  ir::Values values;
+  for (const auto& entry : named) values.push_back(entry.second);
   return values;
 }
 

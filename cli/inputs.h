@@ -8,21 +8,18 @@
 #include "pullback/data.h"
 #include "runtime/runner.h"
 
-// The options that bring data, and what becomes of them.
+// What `-i` and `--fetch` name.
 namespace pullback::cli {
 
-/// How tables, text and pictures are read.
-struct DataFlags {
-  /// With `training`, also what only training chooses.
-  void add_to(Command& command, bool training);
-  [[nodiscard]] DataOptions options() const;
+/// What `run`, `grad` and `explain` share: a model, what to feed it and where the results go.
+struct RunFlags {
+  /// `takes` and `writes` are the help for `-i` and `-o`.
+  void add_to(Command& command, const std::string& takes, const std::string& writes);
 
-  DataOptions given;
-  std::string classes_file;
-  std::string tokenizer;
-  std::string decimal;
-  std::string fit;
-  std::string order;
+  Common common;
+  std::vector<std::string> inputs;
+  std::string output;
+  std::optional<int64_t> seed;
 };
 
 struct Inputs {
@@ -40,9 +37,15 @@ Inputs read_inputs(const Graph& graph, const std::vector<std::string>& arguments
 /// The feeds for one run. A lone number fills an input that has axes.
 std::vector<runtime::Feed> feeds_for_run(const Graph& graph, const Feeds& feeds);
 
-/// The values with these names, or else the graph's outputs, each with the name to show.
-std::vector<std::pair<std::string, const ir::Value*>> named_values(
-    const Graph& graph, const std::vector<std::string>& names, const ir::Values& otherwise);
+/// Values, each with the name to show.
+using NamedValues = std::vector<std::pair<std::string, const ir::Value*>>;
+
+/// The values with these names, or if there are none `otherwise`.
+NamedValues named_values(const Graph& graph, const std::vector<std::string>& names,
+                         const ir::Values& otherwise);
+/// The values with these names, or else the graph's outputs, of which there must then be some.
+NamedValues fetched_values(const Graph& graph, const std::vector<std::string>& names);
+ir::Values without_names(const NamedValues& named);
 
 /// The one array in a file.
 Tensor read_array(const std::string& path);

@@ -3,11 +3,12 @@
 #include <set>
 
 #include "command.h"
+#include "data/storage.h"
 #include "dot.h"
 #include "graph/builder.h"
 #include "output.h"
-#include "train/examples.h"
 #include "train/parameters.h"
+#include "train/preparation.h"
 
 namespace pullback::cli {
 namespace {
@@ -62,10 +63,21 @@ class Survey {
                          {"frozen", frozen},
                          {"variables", variables()},
                          {"control_flow", control_flow(nodes_)},
-                         {"preparation", train::remembered_by(module_)}});
+                         {"preparation", preparation()}});
   }
 
  private:
+  /// What the model remembers, with only the size of a tokeniser's vocabulary.
+  Json preparation() const {
+    Json json = train::remembered_by(module_);
+    if (json["tokenizer"].is_null()) return json;
+    size_t tokens = 0;
+    data::located(module_.label,
+                  [&] { tokens = json["tokenizer"]["model"]["vocab"].members().size(); });
+    json.set("tokenizer", Json::object({{"tokens", tokens}}));
+    return json;
+  }
+
   Json value(const ir::Value* value) const {
     const ir::Slot* slot = ir::slot_of(value);
     const std::string name = module_.name_of(value);

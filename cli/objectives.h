@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "data_flags.h"
 #include "inputs.h"
 #include "output.h"
 #include "pullback/evaluation.h"

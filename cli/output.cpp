@@ -20,6 +20,15 @@ void write(std::string_view text, std::FILE* stream) {
   std::fwrite(text.data(), 1, text.size(), stream);
 }
 
+/// With escapes for line feeds and tabs too, so that a name cannot pass for other lines or columns.
+std::string on_one_line(std::string_view text) {
+  std::string line;
+  for (const char c : data::printable(text)) {
+    line += c == '\n' ? "\\n" : c == '\t' ? "\\t" : std::string(1, c);
+  }
+  return line;
+}
+
 }  // namespace
 
 void write_result(std::string_view text) { write(data::printable(text), stdout); }
@@ -35,10 +44,14 @@ void write_message(std::string_view text) {
 
 void silence() { silent = true; }
 void print_json(const Json& json) { print("{}\n", json.dump()); }
-void note(std::string_view text) { tell("note: {}\n", text); }
+void note(std::string_view text) { tell("note: {}\n", on_one_line(text)); }
 
 void print_table(const Table& rows, std::string_view alignment) {
-  const auto width_of = [](const std::string& cell) { return data::code_points(cell).size(); };
+  // A longer cell sticks out, rather than have every row padded to its length.
+  constexpr size_t kWidest = 200;
+  const auto width_of = [](const std::string& cell) {
+    return std::min(data::code_points(on_one_line(cell)).size(), size_t{kWidest});
+  };
   std::vector<size_t> widths;
   for (const std::vector<std::string>& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -51,7 +64,7 @@ void print_table(const Table& rows, std::string_view alignment) {
       const bool left = alignment[std::min(i, alignment.size() - 1)] == '<';
       line += "  " + (left ? row[i] + padding : padding + row[i]);
     }
-    print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+    print("{}\n", on_one_line(line.substr(0, line.find_last_not_of(' ') + 1)));
   }
 }
 

@@ -27,6 +27,7 @@ std::vector<std::string> texts_of(const Array& array) {
 
 /// Nested lists in JSON's syntax.
 std::string nested(const Array& array) {
+  if (array.size() == 0) return "[]";
   std::vector<std::string> parts = texts_of(array);
   for (std::string& text : parts) {
     // JSON has no NaN or infinity, so they go as the strings that JavaScript and Python parse.
@@ -51,6 +52,7 @@ std::string nested(const Array& array) {
 /// As NumPy prints: with `brief`, only the ends of long axes.
 std::string summary(const Array& array, bool brief, size_t indent) {
   if (array.rank() == 0) return array.dtype == DType::kString ? nested(array) : texts_of(array)[0];
+  if (array.size() == 0) return "[]";  // It may still have billions of rows.
   constexpr int64_t kEdge = 3;
   const std::string separator = array.rank() == 1 ? ", " : ",\n" + std::string(indent + 1, ' ');
   std::string text;
@@ -110,15 +112,19 @@ void check_destination(const std::string& path, size_t count) {
 
 bool is_tabular(const Results& results) {
   return !results.arrays.empty() && std::ranges::all_of(results.arrays, [&](const auto& entry) {
-    return entry.second.shape.sub(0, std::min<size_t>(entry.second.rank(), 1)) ==
-           results.arrays[0].second.shape.sub(0,
-                                              std::min<size_t>(results.arrays[0].second.rank(), 1));
+    return entry.second.shape.sub(0, 1) == results.arrays[0].second.shape.sub(0, 1);
   });
 }
 
 std::string to_csv(const Results& results) {
   if (!is_tabular(results))
     fail("the results differ in their numbers of rows, so they are no table");
+  // A table without rows still has its heading, but empty arrays may declare any lengths.
+  constexpr int64_t kLongestEmpty = 1 << 20;
+  for (const auto& [name, array] : results.arrays) {
+    if (array.size() > 0 || array.shape[0] + product(array.shape.sub(1)) <= kLongestEmpty) continue;
+    fail("\"{}\" is {}, which is no table", name, describe(array));
+  }
   const Array& first = results.arrays[0].second;
   const size_t rows = first.rank() == 0 ? 1 : first.shape[0];
   std::vector<std::string> lines(rows + 1);

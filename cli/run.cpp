@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "data_flags.h"
 #include "graph/access.h"
 #include "inputs.h"
 #include "output.h"
@@ -11,14 +12,10 @@
 namespace pullback::cli {
 namespace {
 
-struct Arguments {
-  Common common;
+struct Arguments : RunFlags {
   DataFlags data;
-  std::vector<std::string> inputs;
   std::vector<std::string> fetches;
-  std::string output;
   int64_t batch_size = 32;
-  std::optional<int64_t> seed;
   double time_limit = 0;
 };
 
@@ -44,7 +41,8 @@ Array stacked(const std::string& name, const std::vector<Array>& parts) {
 }
 
 Results run_examples(runtime::Runner& runner, const train::Examples& examples, int64_t batch_size,
-                     const std::vector<std::string>& names, const ir::Values& values) {
+                     const NamedValues& named) {
+  const ir::Values values = without_names(named);
   std::vector<std::vector<Array>> parts(values.size());
   ProgressBar bar(examples.size);
   train::Batches batches(examples, {batch_size});
@@ -54,16 +52,23 @@ Results run_examples(runtime::Runner& runner, const train::Examples& examples, i
     const std::vector<Datum> results = train::run_in_slices(runner, feeds, values);
     for (size_t i = 0; i < values.size(); ++i) {
       if (std::holds_alternative<List>(results[i])) {
-        fail("\"{}\" is a list, which has no rows; choose other values with --fetch", names[i]);
+        fail("\"{}\" is a list, which has no rows; choose other values with --fetch",
+             named[i].first);
       }
       if (const auto* array = std::get_if<Array>(&results[i])) parts[i].push_back(*array);
     }
   }
   Results results;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (!parts[i].empty()) results.add(names[i], stacked(names[i], parts[i]));
+    if (!parts[i].empty()) results.add(named[i].first, stacked(named[i].first, parts[i]));
   }
   return results;
+}
+
+/// Whether each row makes one choice, rather than one for each pixel or token.
+bool has_one_class_a_row(const Array& scores, const train::Head& head) {
+  const Dims row = scores.shape.sub(1);
+  return product(row) == 1 || (!head.argmax && row.contains(product(row)));
 }
 
 /// The name of each row's class: its largest score, a lone score's side, or an index.
@@ -98,10 +103,10 @@ void interpret(Results& results, ir::Module& module, const std::vector<std::stri
       const ir::Value* value = train::output_for(module, facts);
       if (value == nullptr || module.find(name) != value || array.rank() == 0 || array.size() == 0)
         continue;
-      if (!facts.classes.empty()) {
-        results.leading.emplace_back(
-            facts.columns.empty() ? "class" : facts.columns[0],
-            predicted_classes(array, facts.classes, train::head_of(ir::wrap(value))));
+      const train::Head head = train::head_of(ir::wrap(value));
+      if (!facts.classes.empty() && has_one_class_a_row(array, head)) {
+        results.leading.emplace_back(facts.columns.empty() ? "class" : facts.columns[0],
+                                     predicted_classes(array, facts.classes, head));
       }
       results.headings[i] = facts.classes.empty() ? facts.columns : facts.classes;
       if (unscale && !facts.scaling.empty()) array = clone(facts.scaling.undo(array), array.dtype);
@@ -112,13 +117,8 @@ void interpret(Results& results, ir::Module& module, const std::vector<std::stri
 void run(const Arguments& arguments) {
   const Graph graph = arguments.common.load();
   const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
-  std::vector<std::string> names;
-  ir::Values values;
-  for (const auto& [name, value] : named_values(graph, arguments.fetches, module->outputs())) {
-    names.push_back(name);
-    values.push_back(value);
-  }
-  if (values.empty()) fail("{}: it has no outputs; choose values with --fetch", module->label);
+  const NamedValues named = fetched_values(graph, arguments.fetches);
+  const ir::Values values = without_names(named);
   check_destination(arguments.output, values.size());
   const Inputs inputs = read_inputs(graph, arguments.inputs, values, true);
   runtime::Runner runner(module, {.threads = arguments.common.threads,
@@ -130,14 +130,14 @@ void run(const Arguments& arguments) {
   if (inputs.data.empty()) {
     std::vector<runtime::Feed> feeds = feeds_for_run(graph, inputs.feeds);
     const std::vector<Datum> computed = train::run_in_slices(runner, feeds, values);
-    for (size_t i = 0; i < names.size(); ++i) results.add(names[i], computed[i]);
+    for (size_t i = 0; i < named.size(); ++i) results.add(named[i].first, computed[i]);
     interpret(results, *module, options.classes, false);
     return deliver(results, arguments.output, arguments.common.json);
   }
 
   const Dataset data = load_unlabelled(inputs, graph, ir::wrap(values), options);
   const train::Examples& examples = train::examples_of(data);
-  results = run_examples(runner, examples, arguments.batch_size, names, values);
+  results = run_examples(runner, examples, arguments.batch_size, named);
   const bool by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
                           results.arrays[0].second.shape[0] == data.size();
   if (by_example && examples.are_pictures()) {
@@ -161,14 +161,10 @@ void add_run(Command& program) {
                   "  pullback run model.onnx -i ids=ids.npy -i mask=mask.npy -o out.npz\n"
                   "  pullback run model.onnx -i batch.npz --fetch encoder/pooled --json\n"
                   "  pullback run tuned.onnx -i photos/ -o predictions.csv");
-  command.common(arguments.common);
-  command.option("-i,--feed", arguments.inputs, "[NAME=]FILE|VALUE",
-                 "Arrays, a table, pictures, or a value like 3 or [1,2]");
+  arguments.add_to(command, "Arrays, a table, pictures, or a value like 3 or [1,2]",
+                   "Write .npy, .npz, .safetensors, .csv or .json");
   command.option("--fetch", arguments.fetches, "NAME", "A value to compute (default: the outputs)");
-  command.option("-o,--out", arguments.output, "FILE",
-                 "Write .npy, .npz, .safetensors, .csv or .json");
   command.option("--batch-size", arguments.batch_size, "N", "For tables and pictures").at_least(1);
-  command.option("--seed", arguments.seed, "N", "Make random ops repeatable").at_least(0);
   command.option("--time-limit", arguments.time_limit, "SECONDS", "Stop a run that takes longer")
       .at_least(0);
   arguments.data.add_to(command, false);

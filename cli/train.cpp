@@ -286,9 +286,7 @@ class Training {
     const Graph tuned = original_.value_or(graph_);
     (flags_.fold_scale ? fold_scale(tuned) : tuned).save(flags_.output);
     if (is_scaled() && !flags_.fold_scale) {
-      note(
-          "other runtimes must scale the columns alike, unless --fold-scale puts that into the "
-          "model");
+      note("other runtimes must scale the columns alike; --fold-scale puts that into the model");
     }
     const std::string remark = ir::module_of(graph_)->source->metadata("pullback.save_note");
     if (!remark.empty() && !flags_.changes_structure()) note(remark);

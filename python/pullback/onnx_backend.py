@@ -30,6 +30,9 @@ class BackendRep(base.BackendRep):
             inputs = dict(zip(self._names, values, strict=True))
         return self._results(*self._session.run(inputs))
 
+    def __repr__(self) -> str:
+        return f"<BackendRep of {self.graph!r}>"
+
 
 class Backend(base.Backend):
     """Runs ONNX models on the CPU. Keyword arguments are those of `pullback.Session`."""

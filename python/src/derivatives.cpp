@@ -95,6 +95,11 @@ OpDefinition definition_of(const std::string& name, nb::handle kernel, nb::handl
   return op;
 }
 
+struct NamedOp {
+  CustomOp call;
+  std::string name;
+};
+
 std::vector<Key> keys_from(const Graph& model, nb::handle object) {
   if (object.is_none()) return {};
   if (!is_sequence(object)) wrong_type("a list of names or tensors", object);
@@ -158,42 +163,37 @@ void bind_derivatives(nb::module_& module) {
       "of"_a, "wrt"_a, "vectors"_a,
       "The Hessian of `sum(of)` by all of `wrt`, times `vectors`: one part for each of `wrt`.");
   define(module, "jacobian", whole<jacobian>,
-         "The derivative of each element of `of` by each of `wrt`, of shape `of.shape + "
-         "wrt.shape`.\n\n"
-         "With `batched`, the first axis of both counts examples that do not affect each other, "
-         "and the\n"
-         "result has that axis once.",
+         "The derivative of each element of `of` by each element of `wrt`.\n\n"
+         "Its shape is `of.shape + wrt.shape`. With `batched`, the first axis of both counts\n"
+         "examples that do not affect each other, and the result has that axis once.",
          "of"_a, "wrt"_a, nb::kw_only(), "batched"_a = false);
   define(module, "hessian", whole<hessian>,
          "The second derivatives, of shape `of.shape + wrt.shape + wrt.shape`. See `jacobian`.",
          "of"_a, "wrt"_a, nb::kw_only(), "batched"_a = false);
   define(module, "custom_gradient", with_rule,
-         "`value`, whose gradient goes to `inputs` by `rule`, and not the way that it was "
-         "computed.\n\n"
-         "`rule(cotangent, value, *inputs)` returns a cotangent for each input, or `None` for "
-         "zero. It\n"
-         "may use only its arguments and data.",
+         "`value`, whose gradient goes to `inputs` by `rule`, not the way that it was computed.\n\n"
+         "`rule(cotangent, value, *inputs)` returns a cotangent for each input, or `None` for\n"
+         "zero. It may use only its arguments and data.",
          "value"_a, "inputs"_a, "rule"_a);
 
-  nb::class_<CustomOp>(module, "CustomOp",
-                       "An op of your own. It computes at once on data, and otherwise adds a node.")
+  nb::class_<NamedOp>(module, "CustomOp",
+                      "An op of your own. It computes at once on data, and otherwise adds a node.")
       .def(
           "__init__",
-          [](CustomOp* self, const std::string& name, nb::handle kernel, nb::handle types,
+          [](NamedOp* self, const std::string& name, nb::handle kernel, nb::handle types,
              nb::handle gradient) {
-            new (self) CustomOp(definition_of(name, kernel, types, gradient));
+            new (self) NamedOp{CustomOp(definition_of(name, kernel, types, gradient)), name};
           },
           "name"_a, "kernel"_a, nb::kw_only(), "types"_a = nb::none(), "gradient"_a = nb::none(),
           "`kernel(*arrays)` returns a NumPy array or a tuple of them.\n\n"
-          "`types(*inputs)` lists a `(dtype, shape)` for each result; by default there is one, "
-          "like the\n"
-          "first input. `gradient` is a rule as for `custom_gradient`; with several results, its "
-          "first\n"
-          "two arguments are lists.")
+          "`types(*inputs)` lists a `(dtype, shape)` for each result; by default there is one,\n"
+          "like the first input. `gradient` is a rule as for `custom_gradient`; with several\n"
+          "results, its first two arguments are lists.")
+      .def("__repr__", [](const NamedOp& op) { return fmt::format("<CustomOp \"{}\">", op.name); })
       .def(
           "__call__",
-          [](const CustomOp& op, const nb::args& inputs) {
-            return one_or_list(op(Convert<Tensors>::from(inputs)));
+          [](const NamedOp& op, const nb::args& inputs) {
+            return one_or_list(op.call(Convert<Tensors>::from(inputs)));
           },
           nb::sig("def __call__(self, *inputs: TensorLike) -> typing.Any"),
           "The result, or a list of several.");
@@ -202,11 +202,9 @@ void bind_derivatives(nb::module_& module) {
       .def("__call__", call_model, "inputs"_a, "outputs"_a = nb::none(),
            nb::sig("def __call__(self, *inputs: TensorLike | Feeds, outputs: "
                    "collections.abc.Sequence[str | Tensor] | None = None) -> typing.Any"),
-           "The model's output, or a list of several, for its inputs in order or a dict of any "
-           "values.\n\n"
-           "On data it runs at once. On values of another graph it adds its nodes there, with one "
-           "copy of\n"
-           "its weights however often it is called.")
+           "The output, or a list of several, for the inputs in order or a dict of any values.\n\n"
+           "On data it runs at once. On values of another graph it adds its nodes there, with one\n"
+           "copy of its weights however often it is called.")
       .def(
           "cut",
           [](const Graph& model, nb::handle inputs, nb::handle outputs) {

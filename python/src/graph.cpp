@@ -66,7 +66,7 @@ nb::list export_onnx(const Graph& graph, const std::filesystem::path& path, nb::
     return graph.export_onnx(path, options);
   }();
   nb::list sentences;
-  for (const std::string& note : notes) sentences.append(note);
+  for (const std::string& note : notes) sentences.append(data::printable(note));
   return sentences;
 }
 

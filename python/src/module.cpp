@@ -2,6 +2,20 @@
 #include "data/text.h"
 #include "pullback/error.h"
 
+namespace {
+
+/// A message may quote a damaged file, and ends up in a terminal.
+template <class Thrown>
+void raise_printable(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Thrown& caught) {
+    PyErr_SetString(static_cast<PyObject*>(type), pullback::data::printable(caught.what()).c_str());
+  }
+}
+
+}  // namespace
+
 NB_MODULE(_core, module) {
   using namespace pullback::python;
 
@@ -17,19 +31,9 @@ NB_MODULE(_core, module) {
   const nb::exception<pullback::Interrupted> interrupted(module, "Interrupted", error);
   interrupted.attr("__doc__") = "A run passed its session's time limit. No variable has changed.";
 
-  // A message may quote a damaged file, and ends up in a terminal.
-  nb::register_exception_translator(
-      [](const std::exception_ptr& thrown, void* type) {
-        try {
-          std::rethrow_exception(thrown);
-        } catch (const pullback::Interrupted&) {
-          throw;
-        } catch (const pullback::Error& caught) {
-          PyErr_SetString(static_cast<PyObject*>(type),
-                          pullback::data::printable(caught.what()).c_str());
-        }
-      },
-      error.ptr());
+  // The last is tried first.
+  nb::register_exception_translator(raise_printable<pullback::Error>, error.ptr());
+  nb::register_exception_translator(raise_printable<pullback::Interrupted>, interrupted.ptr());
 
   bind_tensor(module);
   bind_graph(module);

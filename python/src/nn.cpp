@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "pullback/ops/layers.h"
+#include "pullback/ops/spatial.h"
 #include "results.h"
 
 namespace pullback::python {
@@ -48,6 +49,16 @@ Tensor pool_indices(const Tensor& x, const Shape& kernel, const Shape& strides,
                           window_of(strides, dilations, before, after, padding, ceil_mode));
 }
 
+Tensor dilate(const Tensor& x, const Tensor& filter, const Shape& strides, const Shape& dilations,
+              const Shape& before, const Shape& after, const std::string& padding) {
+  return dilation(x, filter, window_of(strides, dilations, before, after, padding));
+}
+
+Tensor unfold(const Tensor& x, const Shape& kernel, const Shape& strides, const Shape& dilations,
+              const Shape& before, const Shape& after, const std::string& padding) {
+  return extract_patches(x, kernel, window_of(strides, dilations, before, after, padding));
+}
+
 Tensor fold(const Tensor& patches, const Ints& size, const Shape& strides, const Shape& dilations,
             const Shape& before, const Shape& after, const std::string& padding) {
   return fold_patches(patches, size, window_of(strides, dilations, before, after, padding));
@@ -65,8 +76,7 @@ Tensor attend_by_heads(const Tensor& queries, const Tensor& keys, const Tensor& 
 }
 
 Tensor normalize(const Tensor& x, Argument<Tensor> scale, Argument<Tensor> bias, double epsilon) {
-  return layer_norm(x, scale.optional().value_or(Tensor()), bias.optional().value_or(Tensor()),
-                    epsilon);
+  return layer_norm(x, or_undefined(scale), or_undefined(bias), epsilon);
 }
 
 using TensorPair = nb::typed<nb::tuple, Tensor, Tensor>;
@@ -101,6 +111,15 @@ void bind_windows(nb::module_& module) {
          "Where `max_pool` finds each of its results, in its channel's flattened image.", "x"_a,
          "kernel"_a, nb::kw_only(), strides, dilations, before, after, padding,
          "ceil_mode"_a = false);
+  define(
+      module, "dilation", dilate,
+      "The largest sum of a pixel and its entry of `filter`, which is [channels, kernel...], in\n"
+      "each window.",
+      "x"_a, "filter"_a, nb::kw_only(), strides, dilations, before, after, padding);
+  define(
+      module, "extract_patches", unfold,
+      "What each window sees, as [batch, channels, kernel..., output...]. It slides as for `conv`.",
+      "x"_a, "kernel"_a, nb::kw_only(), strides, dilations, before, after, padding);
   define(module, "fold_patches", fold,
          "The transpose of `extract_patches`: adds each patch into an image of the spatial `size`.",
          "patches"_a, "size"_a, nb::kw_only(), strides, dilations, before, after, padding);

@@ -48,6 +48,7 @@ void bind_generator(const nb::module_& module) {
                                               : Generator());
       },
       "seed"_a = nb::none(), nb::kw_only(), "graph"_a = nb::none());
+  type.def("__repr__", [](const Generator&) { return "<random.Generator>"; });
   type.def_static(
       "from_key", [](Argument<Tensor> key) { return Generator::from_key(key); }, "key"_a,
       "Draws that are a function of `key`: two integers, which a graph may compute.");

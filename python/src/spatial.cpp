@@ -6,22 +6,6 @@
 namespace pullback::python {
 namespace {
 
-Window window_of(const Shape& strides, const Shape& dilations, const Shape& before,
-                 const Shape& after, const std::string& padding) {
-  const int chosen = choose("padding", padding, {"explicit", "same_upper", "same_lower"});
-  return {strides, dilations, before, after, static_cast<Padding>(chosen)};
-}
-
-Tensor patches(const Tensor& x, const Shape& kernel, const Shape& strides, const Shape& dilations,
-               const Shape& before, const Shape& after, const std::string& padding) {
-  return extract_patches(x, kernel, window_of(strides, dilations, before, after, padding));
-}
-
-Tensor dilate(const Tensor& x, const Tensor& filter, const Shape& strides, const Shape& dilations,
-              const Shape& before, const Shape& after, const std::string& padding) {
-  return dilation(x, filter, window_of(strides, dilations, before, after, padding));
-}
-
 Tensor normalize(const Tensor& x, std::int64_t size, double alpha, double beta, double bias) {
   return local_response_norm(x, size, {alpha, beta, bias});
 }
@@ -56,11 +40,6 @@ void bind_colors(nb::module_& module) {
 }  // namespace
 
 void bind_spatial(nb::module_& module) {
-  const auto strides = "strides"_a = nb::tuple();
-  const auto dilations = "dilations"_a = nb::tuple();
-  const auto before = "before"_a = nb::tuple();
-  const auto after = "after"_a = nb::tuple();
-  const auto padding = "padding"_a = "explicit";
   define(module, "space_to_depth", space_to_depth,
          "Moves each block of `block` pixels a side into the channels, which are axis 1.", "x"_a,
          "block"_a);
@@ -71,15 +50,6 @@ void bind_spatial(nb::module_& module) {
          "blocks"_a, "axes"_a);
   define(module, "batch_to_space", batch_to_space, "The inverse of `space_to_batch`.", "x"_a,
          "blocks"_a, "axes"_a);
-  define(
-      module, "extract_patches", patches,
-      "What each window sees, as [batch, channels, kernel..., output...]. It slides as for `conv`.",
-      "x"_a, "kernel"_a, nb::kw_only(), strides, dilations, before, after, padding);
-  define(
-      module, "dilation", dilate,
-      "The largest sum of a pixel and its entry of `filter`, which is [channels, kernel...], in\n"
-      "each window.",
-      "x"_a, "filter"_a, nb::kw_only(), strides, dilations, before, after, padding);
   define(
       module, "local_response_norm", normalize,
       "x / (bias + alpha * m) ** beta, where m is the mean square of `size` neighbouring channels.",

@@ -17,7 +17,12 @@ namespace {
 /// A context manager that holds one of the library's scopes open.
 class Scope {
  public:
-  explicit Scope(std::function<std::shared_ptr<void>()> open) : open_(std::move(open)) {}
+  Scope(std::string description, std::function<std::shared_ptr<void>()> open)
+      : description_(std::move(description)), open_(std::move(open)) {}
+
+  [[nodiscard]] nb::str represent() const {
+    return nb::str("<Scope {}>").format(description_.c_str());
+  }
 
   void enter() { entries().push_back({this, ir::context().region, open_()}); }
 
@@ -43,19 +48,22 @@ class Scope {
     return *open;
   }
 
+  std::string description_;
   std::function<std::shared_ptr<void>()> open_;
 };
 
 Scope control_dependencies(const Tensors& values) {
-  return Scope([values] { return std::make_shared<ControlDependencies>(values); });
+  return {fmt::format("after {} values", values.size()),
+          [values] { return std::make_shared<ControlDependencies>(values); }};
 }
 
 Scope thread_limit(int threads) {
-  return Scope([threads] { return std::make_shared<ThreadLimit>(threads); });
+  return {fmt::format("of {} threads", threads),
+          [threads] { return std::make_shared<ThreadLimit>(threads); }};
 }
 
 Scope name_scope(const std::string& name) {
-  return Scope([name] { return std::make_shared<NameScope>(name); });
+  return {fmt::format("\"{}\"", name), [name] { return std::make_shared<NameScope>(name); }};
 }
 
 template <auto kFunction>
@@ -99,6 +107,7 @@ void bind_state(nb::module_& module) {
   nb::class_<Scope>(
       module, "Scope",
       "The context manager of `control_dependencies`, `name_scope` and `thread_limit`.")
+      .def("__repr__", &Scope::represent)
       .def("__enter__", &Scope::enter)
       .def("__exit__", [](Scope& scope, const nb::args&) { scope.exit(); });
   define(module, "thread_limit", thread_limit,

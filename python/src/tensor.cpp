@@ -79,9 +79,15 @@ std::string represent(const Tensor& x) {
   return fmt::format("<Tensor \"{}\": {}>", name, type);
 }
 
+/// A `str` cannot hold bytes that are not UTF-8, so those are escaped.
+std::string name_of(const Tensor& x) {
+  const std::string name = x.name();
+  return data::is_utf8(name) ? name : data::printable(name);
+}
+
 /// Data is compared element by element. A graph's values serve as keys and list entries, so for
-/// them
-/// `==` tells identity, and never says `False` where someone may have meant to compare elements.
+/// them `==` tells identity, and never says `False` where someone may have meant to compare
+/// elements.
 template <bool kEqual>
 nb::object compare(const Tensor& x, nb::handle object) {
   const bool is_name =
@@ -176,9 +182,7 @@ void bind_tensor(nb::module_& module) {
           },
           "data"_a, "dtype"_a = nb::none(),
           "Shares the memory of a NumPy array. Python's floats become float32 by default.")
-      .def_prop_ro(
-          "name", [](const Tensor& x) { return x.name(); },
-          "The value's name in its graph; empty if it has none.")
+      .def_prop_ro("name", name_of, "The value's name in its graph; empty if it has none.")
       .def_prop_ro(
           "dtype", [](const Tensor& x) { return to_numpy(x.dtype()); },
           nb::sig("def dtype(self) -> numpy.dtype[typing.Any]"),

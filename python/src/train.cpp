@@ -10,6 +10,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "data/text.h"
 #include "feeds.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
@@ -65,7 +66,8 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss,
   const Trainer trainer(graph, objectives_from(graph, loss, output, from_logits), optimizer,
                         options);
   for (const std::string& warning : trainer.warnings()) {
-    if (PyErr_WarnEx(PyExc_UserWarning, warning.c_str(), 1) < 0) throw nb::python_error();
+    const std::string text = data::printable(warning);
+    if (PyErr_WarnEx(PyExc_UserWarning, text.c_str(), 1) < 0) throw nb::python_error();
   }
   new (self) Trainer(trainer);
 }
@@ -210,7 +212,7 @@ void bind_objectives(nb::module_& module) {
           "weight"_a = 1.0)
       .def("__repr__", [](const Objective& one) {
         const std::string output =
-            one.output.defined() ? fmt::format(" on \"{}\"", one.output.name()) : "";
+            one.output.defined() ? " on \"" + data::printable(one.output.name()) + '"' : "";
         return nb::str("<Objective {}{}, weight {}>")
             .format(loss_repr(one.loss), output, one.weight);
       });

@@ -3,6 +3,7 @@
 #include <new>
 #include <set>
 
+#include "data/text.h"
 #include "graph/builder.h"
 #include "ops/writes.h"
 #include "pullback/derivatives.h"
@@ -55,7 +56,12 @@ class Refusal : public Error {
 thread_local char last_error[2048];
 
 pullback_status report(pullback_status status, const char* message) noexcept {
-  std::strncpy(last_error, message, sizeof(last_error) - 1);
+  try {
+    // A message may quote a damaged file, and ends up in a terminal or a log.
+    std::strncpy(last_error, data::printable(message).c_str(), sizeof(last_error) - 1);
+  } catch (const std::bad_alloc&) {
+    std::strncpy(last_error, "out of memory", sizeof(last_error) - 1);
+  }
   return status;
 }
 

@@ -36,8 +36,9 @@ std::optional<Dims> aligned_shape(Dims wanted, Dims row) {
 }
 
 std::optional<Dims> filled_shape(Dims wanted, int64_t size) {
-  int64_t known = 1;
-  for (const int64_t length : wanted) known *= length == kUnknown ? 1 : length;
+  Dims given = wanted;
+  std::ranges::replace(given, kUnknown, 1);
+  const int64_t known = product(given);
   const auto unknown = std::ranges::count(wanted, kUnknown);
   if (unknown > 1 || known == 0 || (unknown == 0 ? size != known : size % known != 0)) return {};
   std::ranges::replace(wanted, kUnknown, size / known);
@@ -100,6 +101,20 @@ Datum filled_out(const runtime::Feed& feed, int64_t batch_size) {
   }
   std::ranges::replace(*shape, kUnknown, batch_size);
   return array->broadcast(*shape);
+}
+
+Array cast_for_input(const Array& numbers, DType dtype, const std::string& input) {
+  if (dtype == DType::kString) fail("the input \"{}\" takes strings", input);
+  Array cast = clone(numbers, dtype);
+  if (is_float(dtype)) return cast;
+  const Array before = clone(numbers, DType::kFloat64);
+  const Array after = clone(cast, DType::kFloat64);
+  for (int64_t i = 0; i < before.size(); ++i) {
+    if (before.as<double>()[i] == after.as<double>()[i]) continue;
+    fail("{} does not fit the input \"{}\", which holds {}", before.as<double>()[i], input,
+         dtype_name(dtype));
+  }
+  return cast;
 }
 
 Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what) {
@@ -172,6 +187,10 @@ void Assembly::add_feed(const ir::Value* input, const data::Rows& rows, const st
   const DType dtype = input->type.dtype;
   if ((dtype == DType::kString) != (rows.dtype == DType::kString)) {
     fail("{}: it holds {}, but the input {} is {}", what, dtype_name(rows.dtype), describe(input),
+         to_string(input->type));
+  }
+  if (!scaling.empty() && !is_float(dtype)) {
+    fail("{}: scaled numbers cannot feed the input {}, which is {}", what, describe(input),
          to_string(input->type));
   }
   if (is_float(rows.dtype)) {
@@ -266,6 +285,8 @@ void Assembly::add_mask(const data::Rows& rows) {
     batch.masks.assign(batch.labels.size(), ir::wrap(rows.gather(positions)));
   });
 }
+
+void Assembly::note(std::string_view text) { examples.notes.push_back(data::printable(text)); }
 
 std::string Assembly::output_name(size_t index) const {
   const std::vector<LabelFacts>& labels = examples.labels;

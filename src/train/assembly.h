@@ -36,7 +36,7 @@ class Assembly {
   void add_named_labels(const data::Rows& rows, const std::vector<std::string>& names,
                         LabelFacts facts);
   void add_mask(const data::Rows& rows);
-  void note(std::string text) { examples.notes.push_back(std::move(text)); }
+  void note(std::string_view text);
 
   Dataset finish();
 
@@ -62,6 +62,10 @@ std::pair<std::string, std::string> split_assignment(const std::string& text);
 
 /// A feed as it is, or if it is one number for an input that has axes, that number in every place.
 Datum filled_out(const runtime::Feed& feed, int64_t batch_size);
+
+/// `numbers` as `dtype`. Floats may round, but for other types it fails if any number would change.
+/// `input` names what they are for.
+Array cast_for_input(const Array& numbers, DType dtype, const std::string& input);
 
 /// The shape of one example for `input`, from that of a row of data. `what` names the data.
 Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what);

@@ -18,6 +18,8 @@ using data::Json;
 constexpr const char* kStateKey = "pullback.checkpoint";
 constexpr const char* kSumKey = "pullback.crc32";
 constexpr std::string_view kBest = "best/";
+/// It rises with each change to the format that an older reader would misread.
+constexpr int64_t kVersion = 1;
 
 uLong checksum(uLong sum, std::string_view bytes) {
   return crc32_z(sum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
@@ -50,7 +52,7 @@ Json to_json(const FitState& state) {
         Json::List{epoch.loss, epoch.rate, epoch.validation_loss, epoch.validation_accuracy});
   }
   const Position& at = state.position;
-  return Json::object({{"epoch", at.epoch},
+  return Json::object({{"version", kVersion},
                        {"step", at.step},
                        {"loss_sum", at.loss_sum},
                        {"examples", at.examples},
@@ -58,27 +60,12 @@ Json to_json(const FitState& state) {
                        {"best_epoch", state.history.best_epoch}});
 }
 
-FitState from_json(const Json& json) {
-  FitState state{{json["epoch"].integer(), json["step"].integer(), json["loss_sum"].number(),
-                  json["examples"].number()}};
-  for (const Json& epoch : json["epochs"].list()) {
-    const auto number = [&](size_t i) -> std::optional<double> {
-      const Json& entry = epoch.list().at(i);
-      return entry.is_null() ? std::nullopt : std::optional(entry.number());
-    };
-    state.history.epochs.push_back(
-        {number(0).value_or(0), number(1).value_or(0), number(2), number(3)});
-  }
-  if (!json["best_epoch"].is_null()) state.history.best_epoch = json["best_epoch"].integer();
-  return state;
-}
-
 struct Contents {
   Json json;
   ArraysByName arrays;
 };
 
-/// Nothing, if the file is damaged.
+/// Nothing, if the file is damaged. A checksum that fits does not show that the rest makes sense.
 std::optional<Contents> read_whole(const fs::path& file) {
   try {
     data::Metadata metadata;
@@ -89,16 +76,96 @@ std::optional<Contents> read_whole(const fs::path& file) {
     for (const auto& entry : contents.arrays) sum = checksum(sum, entry.second);
     if (metadata[kSumKey] != std::to_string(sum)) return std::nullopt;
     contents.json = Json::parse(metadata[kStateKey]);
-    for (const auto& [name, order] : contents.json["orders"].members()) {
-      const Dims axes = order.integers();
-      Dims back = axes;
-      for (size_t i = 0; i < axes.size(); ++i) back[axes[i]] = static_cast<int64_t>(i);
-      contents.arrays.at(name) = contents.arrays.at(name).transposed(back);
-    }
     return contents;
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+/// Gives each array its own order of axes back, and leaves its elements as they lie.
+void undo_orders(const Json& orders, ArraysByName& arrays) {
+  for (const auto& [name, order] : orders.members()) {
+    const auto found = arrays.find(name);
+    if (found == arrays.end()) fail("it lacks the array \"{}\"", name);
+    const Dims axes = order.integers();
+    Dims back = iota(found->second.rank());
+    if (!std::ranges::is_permutation(axes, back)) {
+      fail("{} is no order of the axes of \"{}\"", list_text(axes), name);
+    }
+    for (size_t i = 0; i < axes.size(); ++i) back[axes[i]] = static_cast<int64_t>(i);
+    found->second = found->second.transposed(back);
+  }
+}
+
+int64_t count_in(const Json& json, std::string_view name, int64_t most = int64_t{1} << 53) {
+  const int64_t count = json[name].integer();
+  if (count < 0 || count > most) fail("its \"{}\" cannot be {}", name, count);
+  return count;
+}
+
+Epoch epoch_from(const Json::List& numbers) {
+  if (numbers.size() != 4) fail("an epoch has 4 numbers, not {}", numbers.size());
+  const auto number = [&](size_t i) {
+    return numbers[i].is_null() ? std::nullopt : std::optional(numbers[i].number());
+  };
+  return {number(0).value_or(0), number(1).value_or(0), number(2), number(3)};
+}
+
+FitState state_from(const Json& json, const ArraysByName& arrays) {
+  FitState state;
+  History& history = state.history;
+  if (!arrays.contains("losses")) fail("it lacks the array \"losses\"");
+  history.losses = ir::wrap(arrays.at("losses")).to_vector<float>();
+  for (const Json& epoch : json["epochs"].list())
+    history.epochs.push_back(epoch_from(epoch.list()));
+  const int64_t finished = std::ssize(history.epochs);
+  if (!json["best_epoch"].is_null())
+    history.best_epoch = count_in(json, "best_epoch", finished - 1);
+  state.position = {finished, count_in(json, "step", std::ssize(history.losses)),
+                    json["loss_sum"].number(), json["examples"].number(), history.losses.size()};
+  for (const auto& [name, array] : arrays) {
+    if (name.starts_with(kBest)) state.best[name.substr(kBest.size())] = array;
+  }
+  return state;
+}
+
+void expect_same_run(const Json& json, const std::string& model, const Json& settings) {
+  if (json["version"].dump() != std::to_string(kVersion)) {
+    fail("its version is {}, and only {} can be read", json["version"].dump(), kVersion);
+  }
+  if (json["model"].text() != model) {
+    fail("it is a checkpoint of another model, or of other starting weights");
+  }
+  for (const auto& [name, value] : settings.members()) {
+    if (json["settings"][name].dump() == value.dump()) continue;
+    fail("it is a checkpoint of a run whose {} was {}, not {}", name, json["settings"][name].dump(),
+         value.dump());
+  }
+}
+
+/// Checks everything before it changes the trainer.
+FitState resume(Contents& contents, Stepper& stepper) {
+  const Json& json = contents.json;
+  Updater& updater = *stepper.updater;
+  undo_orders(json["orders"], contents.arrays);
+  FitState state = state_from(json, contents.arrays);
+  const int64_t updates = count_in(json, "updates");
+  const int64_t epochs = count_in(json, "finished_epochs");
+  const double rate = json["rate"].number();
+  const double loss_scale = json["loss_scale"].number();
+  if (loss_scale < 1 || loss_scale > stepper.first_loss_scale()) {
+    fail("its \"loss_scale\" cannot be {}", loss_scale);
+  }
+  updater.check(contents.arrays, updates > 0);
+  if (!state.best.empty()) updater.check(state.best, false);
+
+  updater.updates = updates;
+  updater.epochs = epochs;
+  updater.rate = rate;
+  updater.set_weights(contents.arrays);
+  updater.set_state(contents.arrays);
+  stepper.loss_scale = loss_scale;
+  return state;
 }
 
 }  // namespace
@@ -123,7 +190,8 @@ std::vector<fs::path> Checkpoints::files() const {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with("checkpoint-") && name.ends_with(".safetensors")) found.push_back(entry);
+    const bool named = name.starts_with("checkpoint-") && name.ends_with(".safetensors");
+    if (named && entry.is_regular_file(ignored)) found.push_back(entry);
   }
   std::ranges::sort(found);
   return found;
@@ -138,30 +206,13 @@ void Checkpoints::expect_none() const {
 std::optional<FitState> Checkpoints::restore() {
   const std::vector<fs::path> all = files();
   for (auto file = all.rbegin(); file != all.rend(); ++file) {
-    const std::optional<Contents> contents = read_whole(*file);
+    std::optional<Contents> contents = read_whole(*file);
     if (!contents) continue;
-    const Json& json = contents->json;
-    if (json["model"].text() != stepper_.fingerprint) {
-      fail("{}: it is a checkpoint of another model, or of other starting weights", file->string());
-    }
-    for (const auto& [name, value] : settings_.members()) {
-      if (json["settings"][name].dump() == value.dump()) continue;
-      fail("{}: it is a checkpoint of a run whose {} was {}, not {}", file->string(), name,
-           json["settings"][name].dump(), value.dump());
-    }
-    Updater& updater = *stepper_.updater;
-    updater.updates = json["updates"].integer();
-    updater.epochs = json["finished_epochs"].integer();
-    updater.rate = json["rate"].number();
-    updater.set_weights(contents->arrays);
-    updater.set_state(contents->arrays);
-    stepper_.loss_scale = json["loss_scale"].number();
-    FitState state = from_json(json);
-    state.history.losses = ir::wrap(contents->arrays.at("losses")).to_vector<float>();
-    state.position.losses = state.history.losses.size();
-    for (const auto& [name, array] : contents->arrays) {
-      if (name.starts_with(kBest)) state.best[name.substr(kBest.size())] = array;
-    }
+    FitState state;
+    data::located(*file, [&] {
+      expect_same_run(contents->json, stepper_.fingerprint, settings_);
+      state = resume(*contents, stepper_);
+    });
     return state;
   }
   return std::nullopt;
@@ -195,13 +246,15 @@ void Checkpoints::save(const FitState& state, size_t kept) {
 
   const fs::path path = folder_ / fmt::format("checkpoint-{:06}-{:010}.safetensors",
                                               state.position.epoch, state.position.step);
+  // A link or a pipe of that name would be written through.
+  std::error_code ignored;
+  if (!fs::is_regular_file(fs::symlink_status(path, ignored))) fs::remove(path, ignored);
   data::AtomicFile file(path);
   data::write_safetensors(file, {arrays.begin(), arrays.end()},
                           {{kStateKey, text}, {kSumKey, std::to_string(sum)}});
   file.commit();
 
   const std::vector<fs::path> all = files();
-  std::error_code ignored;
   const size_t older = std::ranges::find(all, path) - all.begin();
   for (size_t i = 0; kept > 0 && i + kept <= older; ++i) fs::remove(all[i], ignored);
   // What a killed run was writing.

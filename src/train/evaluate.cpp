@@ -66,6 +66,8 @@ class Tally {
         predictions.rank() < 2 && task_ != Task::kClasses ? 1 : predictions.shape.back();
     // Where the last axis is a length that varies, its elements are one target.
     if (!scorer_) scorer_ = Scorer::make(task_, fixed_width_ ? columns : 1, top_k_);
+    // Classes may vary too, where they are the positions in a padded text.
+    if (task_ == Task::kClasses) scorer_->width = columns;
     scorer_->add_all(predictions, labels,
                      results.size() > 3 ? std::get<Array>(results[3]) : Array());
     for (int64_t row = 0; row < rows && width > 0; ++row) {
@@ -141,6 +143,7 @@ std::vector<Evaluation> evaluate(const std::shared_ptr<ir::Module>& module,
   while (const std::optional<Batch> batch = batches.next()) {
     if (options.on_batch) options.on_batch(done);
     const Step step = resolve(*module, *batch);
+    if (step.rows() == 0) fail("the batch is empty");
     const std::vector<Targets> targets = step.targets(criteria);
     const Slices slices(step.feeds);
     for (int64_t slice = 0; slice < slices.count(); ++slice) {

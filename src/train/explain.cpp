@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <unordered_set>
 
 #include "graph/rewrite.h"
 #include "ops/rules.h"
@@ -64,17 +65,24 @@ Tensor last_feature_map(const Tensor& output) {
   const ir::Value* of = ir::value_of(output);
   const ir::Value* found = nullptr;
   const ir::Value* convolved = nullptr;
+  std::unordered_set<const ir::Node*> downstream;  // Of `convolved`, with its own node.
   for (const ir::Node* node : schedule(*of->node->region, {of})) {
+    node->for_each_dependency([&](const ir::Value* input) {
+      if (downstream.contains(input->node)) downstream.insert(node);
+    });
     const ir::Type& type = node->output()->type;
     if (!type.differentiable() || !type.shape || type.shape->size() != 4) continue;
     const Dims& shape = *type.shape;
     const bool first = shape[2] != 1 || shape[3] != 1;
-    if (node->is("conv") && first) convolved = node->output();
+    if (node->is("conv") && first) {
+      convolved = node->output();
+      downstream = {node};
+    }
     if (convolved == nullptr) continue;
     const int64_t channels = (*convolved->type.shape)[1];
     const bool is_map =
         shape[1] == channels ? first : shape[3] == channels && (shape[1] != 1 || shape[2] != 1);
-    if (is_map && train::depends_on(node->output(), {convolved})) found = node->output();
+    if (is_map && downstream.contains(node)) found = node->output();
   }
   if (found == nullptr) fail("Grad-CAM needs a model with a 2-D convolution");
   return ir::wrap(found);

@@ -1,5 +1,6 @@
 // The scaling of a table's columns, as nodes around the model.
 #include <algorithm>
+#include <cmath>
 
 #include "graph/builder.h"
 #include "graph/restructured.h"
@@ -11,16 +12,28 @@ namespace pullback {
 namespace train {
 namespace {
 
-/// The offsets and the scales, each shaped like one example of `value`.
-std::pair<Tensor, Tensor> terms_for(const ir::Value* value, const Scaling& scaling) {
+/// A number for each column, in the dtype of `value` and shaped like one of its examples.
+Tensor by_column(const ir::Value* value, const std::vector<double>& numbers) {
   if (!value->type.differentiable()) {
     fail("scaling cannot be folded into {}, which is {}", describe(value), to_string(value->type));
   }
-  const Dims shape = example_shape(value, {std::ssize(scaling.scales)}, "the scaled columns");
-  const auto term = [&](const std::vector<double>& numbers) {
-    return ir::wrap(clone(Array::from(numbers.data(), DType::kFloat64, shape), value->type.dtype));
-  };
-  return {term(scaling.offsets), term(scaling.scales)};
+  const Dims shape = example_shape(value, {std::ssize(numbers)}, "the scaled columns");
+  const Array narrow =
+      clone(Array::from(numbers.data(), DType::kFloat64, shape), value->type.dtype);
+  const Array kept = clone(narrow, DType::kFloat64);
+  for (const double number : elements(kept)) {
+    if (std::isfinite(number)) continue;
+    fail("the scaling of {} is beyond the range of {}", describe(value), dtype_name(narrow.dtype));
+  }
+  return ir::wrap(narrow);
+}
+
+/// y * scale + offset, written as a division and a subtraction. In the exported file, a factor and
+/// a summand would look like a learned scale and bias, and would be trained.
+Tensor unscaled(const Tensor& y, const ir::Value* output, Scaling scaling) {
+  for (double& scale : scaling.scales) scale = 1 / scale;
+  for (double& offset : scaling.offsets) offset = -offset;
+  return y / by_column(output, scaling.scales) - by_column(output, scaling.offsets);
 }
 
 /// Gives `target` the inputs of `source`, and returns them scaled.
@@ -34,8 +47,7 @@ Feeds scaled_inputs(ir::Module& source, ir::Module& target, const data::Json& re
     for (const data::Json& entry : remembered["features"].list()) {
       const Scaling scaling = scaling_of(remembered["scaling"], entry["columns"].texts());
       if (scaling.empty() || source.at(entry["input"].text()) != input) continue;
-      const auto [offsets, scales] = terms_for(input, scaling);
-      x = (x - offsets) / scales;
+      x = (x - by_column(input, scaling.offsets)) / by_column(input, scaling.scales);
     }
     feeds.emplace_back(name, x);
   }
@@ -62,8 +74,7 @@ Graph fold_scale(const Graph& graph) {
     if (index == outputs.size()) {
       fail("{}: the scaled targets are for \"{}\", which is no output", source.label, facts.output);
     }
-    const auto [offsets, scales] = train::terms_for(output, facts.scaling);
-    results[index] = results[index] * scales + offsets;
+    results[index] = train::unscaled(results[index], output, facts.scaling);
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string name = source.name_of(outputs[i]);

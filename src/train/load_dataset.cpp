@@ -105,6 +105,8 @@ std::string idx_file(const Assembly& assembly, const std::vector<fs::path>& file
 void read_idx(Assembly& assembly, const std::string& images, const std::string& labels) {
   const ir::Value* input = assembly.lone_input("choose one with --input");
   const data::Rows pixels = only_array(images);
+  // A file of a few bytes may declare billions of such examples.
+  if (product(pixels.shape) == 0) fail("{}: it holds no numbers", images);
   Scaling scaling;
   if (pixels.dtype == DType::kUInt8 && is_float(input->type.dtype)) {
     scaling = {{0}, {255}};
@@ -122,7 +124,9 @@ enum class DataKind : std::uint8_t { kArrays, kTable, kPictures };
 DataKind read_folder(Assembly& assembly) {
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(assembly.path)) {
-    if (!entry.path().filename().string().starts_with('.')) files.push_back(entry.path());
+    // Opening a pipe would wait for a writer.
+    if (entry.is_other() || entry.path().filename().string().starts_with('.')) continue;
+    files.push_back(entry.path());
   }
   std::ranges::sort(files);
   const auto is_idx = [](const fs::path& file) {

@@ -9,8 +9,8 @@
 #include "pullback/transfer.h"
 #include "tensor/convert.h"
 #include "train/excerpt.h"
-#include "train/parameters.h"
 #include "train/shuffle.h"
+#include "train/views.h"
 
 namespace pullback {
 namespace {
@@ -44,7 +44,7 @@ std::map<const Value*, bool> adaptable(ir::Module& module, const ir::Values& wei
     const auto [weight, transposed] = dense_weight(node);
     if (weight != nullptr && found.emplace(weight, transposed).first->second != transposed)
       refused.push_back(weight);
-    if (node.is("shape_of") || train::behind_views(node.output()) != node.output()) return;
+    if (train::reads_only_shape(node) || train::is_view(node)) return;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (weight == nullptr || i != 1) refused.push_back(train::behind_views(node.inputs[i]));
     }

@@ -119,7 +119,7 @@ class Classification : public Scorer {
 
   void decide(double confidence, bool right) {
     std::vector<double>& bin =
-        bins_[std::clamp(static_cast<int>(std::ceil(confidence * 10)) - 1, 0, 9)];
+        bins_[static_cast<size_t>(std::clamp(std::ceil(confidence * 10) - 1, 0.0, 9.0))];
     bin[0] += 1;
     bin[1] += confidence;
     bin[2] += right ? 1 : 0;
@@ -163,9 +163,8 @@ class Classification : public Scorer {
 
 class OneOfMany final : public Classification {
  public:
-  OneOfMany(size_t classes, int64_t top_k) : Classification(classes), top_k_(top_k) {
-    constexpr size_t kMostInMatrix = 1024;
-    if (classes <= kMostInMatrix) confusion_.assign(classes, std::vector<int64_t>(classes));
+  OneOfMany(size_t classes, int64_t top_k) : Classification(0), top_k_(top_k) {
+    make_room(classes);
   }
 
   void add(Row predictions, Row labels, Row weights) override {
@@ -184,6 +183,7 @@ class OneOfMany final : public Classification {
         label != std::trunc(label)) {
       fail("the label {} is not one of {} classes", label, predictions.size());
     }
+    make_room(predictions.size());
     const auto truth = static_cast<size_t>(label);
     const size_t choice = largest(predictions);
     int64_t ahead = 0;
@@ -217,6 +217,14 @@ class OneOfMany final : public Classification {
   }
 
  private:
+  void make_room(size_t classes) {
+    constexpr size_t kMostInMatrix = 1024;
+    if (classes <= questions_.size()) return;
+    questions_.resize(classes);
+    confusion_.resize(classes <= kMostInMatrix ? classes : 0);
+    for (std::vector<int64_t>& row : confusion_) row.resize(classes);
+  }
+
   int64_t top_k_;
   double in_top_ = 0;
   std::vector<std::vector<int64_t>> confusion_;
@@ -327,6 +335,7 @@ std::unique_ptr<Scorer> Scorer::make(Task task, size_t width, int64_t top_k) {
 }
 
 void Scorer::add_all(const Array& predictions, const Array& labels, const Array& weights) {
+  if (predictions.size() == 0) fail("there are no predictions to measure");
   const size_t rows = predictions.size() / width;
   const auto wide = [](const Array& array) { return clone(array, DType::kFloat64); };
   const Array all[] = {wide(predictions), wide(labels),

@@ -11,6 +11,7 @@
 #include "train/excerpt.h"
 #include "train/parameters.h"
 #include "train/paths.h"
+#include "train/views.h"
 
 namespace pullback {
 namespace {
@@ -32,7 +33,8 @@ Classifier find_classifier(const Value* value) {
     const Node& node = *train::behind_views(value)->node;
     if (node.is("matmul") && !pooled && is_stored(node.inputs[1])) {
       const std::optional<Dims>& weight = node.inputs[1]->type.shape;
-      return {node.inputs[0], false, weight ? (*weight)[0] : kUnknown};
+      const bool matrices = weight && weight->size() >= 2;
+      return {node.inputs[0], false, matrices ? (*weight)[weight->size() - 2] : kUnknown};
     }
     if (node.is("conv")) {
       const std::optional<Dims>& filter = node.inputs[1]->type.shape;

@@ -164,7 +164,10 @@ double nadam_momentum(double beta, int64_t count) {
 
 double Course::momentum_product(int64_t count) {
   if (count < multiplied_) *this = Course(method_);
-  while (multiplied_ < count) product_ *= nadam_momentum(method_.moments.beta1, ++multiplied_);
+  // Only 1 - product is used, so the count of a checkpoint need not be gone through to its end.
+  while (multiplied_ < count && 1 - product_ < 1) {
+    product_ *= nadam_momentum(method_.moments.beta1, ++multiplied_);
+  }
   return product_;
 }
 

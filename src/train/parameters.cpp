@@ -8,6 +8,7 @@
 
 #include "graph/access.h"
 #include "pullback/graph.h"
+#include "train/views.h"
 
 namespace pullback::train {
 namespace {
@@ -42,10 +43,6 @@ constexpr std::string_view kRoleNames[] = {
 
 bool is_trainable(Role role) { return role >= Role::kBias && role <= Role::kWeight; }
 
-bool is_any(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, node.op->name) != names.end();
-}
-
 int64_t size_of(const Value* value) {
   return value->type.shape ? product(*value->type.shape) : kUnknown;
 }
@@ -56,6 +53,12 @@ struct Trace {
   bool raw = false;        ///< It is an input that has been scaled or rearranged at most.
   bool integral = false;   ///< It holds integers, perhaps as floats.
   Values stored;           ///< Unless it is from data: the stored floats that it is made of.
+
+  /// Repeats would double with each op or branch that reads a value twice.
+  void drop_repeats() {
+    std::ranges::sort(stored);
+    stored.erase(std::unique(stored.begin(), stored.end()), stored.end());
+  }
 };
 
 class Classifier {
@@ -92,6 +95,7 @@ class Classifier {
         joined.from_data |= result.from_data;
         joined.stored.insert(joined.stored.end(), result.stored.begin(), result.stored.end());
       }
+      joined.drop_repeats();
       traces_[&output] = std::move(joined);
     }
   }
@@ -104,7 +108,7 @@ class Classifier {
     } else if (node.is("stored") && is_float(node.output()->type.dtype)) {
       result.stored = {node.output()};
       note(node.output(), size_of(node.output()) == 1 ? Role::kScalar : Role::kConstant);
-    } else if (!is_any(node, {"shape_of", "size_of", "rank_of"})) {
+    } else if (!reads_only_shape(node)) {
       result = combine(node);
     }
     for (const Value& output : node.outputs) {
@@ -125,7 +129,7 @@ class Classifier {
     }
     result.raw &= result.from_data;
     result.integral = !node.inputs.empty() && trace(node.inputs[0]).integral &&
-                      (rearranges(node) || is_any(node, {"subtract", "round", "clip"}));
+                      (is_view(node) || is_any(node, {"subtract", "round", "clip"}));
     result.integral |= node.is("round");
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       for (const Value* stored : trace(node.inputs[i]).stored) {
@@ -135,21 +139,20 @@ class Classifier {
           if (role == Role::kEmbedding) result.raw = false;
         } else if (const std::optional<Role> role = stops_at(node, i, stored)) {
           note(stored, *role);
-        } else if (std::ranges::find(result.stored, stored) == result.stored.end()) {
+        } else {
           result.stored.push_back(stored);
         }
       }
     }
+    result.drop_repeats();
     return result;
   }
-
-  static bool rearranges(const Node& node) { return behind_views(node.output()) != node.output(); }
 
   /// For an op that involves no input: the role of a stored value that is no part of its result in
   /// the sense of training.
   std::optional<Role> stops_at(const Node& node, size_t operand, const Value* stored) {
-    const bool bare = behind_views(node.inputs[operand]) == stored;
-    if (is_any(node, {"sqrt", "rsqrt"}) || (node.is("negative") && bare) ||
+    if (is_any(node, {"sqrt", "rsqrt"}) ||
+        (node.is("negative") && behind_views(node.inputs[operand]) == stored) ||
         (node.is("divide") && operand == 1) ||
         (node.is("subtract") && operand == 1 && size_of(node.inputs[0]) != 1)) {
       return Role::kStatistic;
@@ -215,10 +218,11 @@ class Classifier {
 
   /// Whether `value` is the result of a layer with one output, whose bias is then a single number.
   bool has_one_feature(const Value* value) {
-    const Node& layer = *behind_views(value)->node;
-    if (layer.is("multiply") && size_of(layer.inputs[1]) == 1) {
-      return has_one_feature(layer.inputs[0]);  // Gemm's alpha.
+    value = behind_views(value);
+    while (value->node->is("multiply") && size_of(value->node->inputs[1]) == 1) {
+      value = behind_views(value->node->inputs[0]);  // Gemm's alpha.
     }
+    const Node& layer = *value->node;
     if (!is_any(layer, {"matmul", "conv", "conv_transpose"})) return false;
     const bool weight_first = !trace(layer.inputs[0]).stored.empty();
     const Value* weight = layer.inputs[weight_first ? 0 : 1];
@@ -268,14 +272,6 @@ class Classifier {
 };
 
 }  // namespace
-
-const Value* behind_views(const Value* value) {
-  while (is_any(*value->node, {"identity", "astype", "reshape", "expand_dims", "squeeze",
-                               "transpose", "ensure_shape", "copy", "read_variable"})) {
-    value = value->node->inputs[0];
-  }
-  return value;
-}
 
 std::vector<Weight> classify_weights(ir::Module& module, const Values& outputs) {
   Classifier classifier(module);

@@ -21,7 +21,4 @@ std::vector<Weight> classify_weights(ir::Module& module, const ir::Values& outpu
 /// The trainable ones among them.
 ir::Values parameters_of(ir::Module& module, const ir::Values& outputs);
 
-/// The value that `value` rearranges or converts, through any number of such steps.
-const ir::Value* behind_views(const ir::Value* value);
-
 }  // namespace pullback::train

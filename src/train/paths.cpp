@@ -6,16 +6,13 @@
 
 #include "graph/access.h"
 #include "tensor/fail.h"
+#include "train/views.h"
 
 namespace pullback::train {
 namespace {
 
 using ir::Node;
 using ir::Value;
-
-bool is_any(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, node.op->name) != names.end();
-}
 
 /// Steps back over the nodes that keep every element, and lists those that move them, last first.
 const Value* skip_views(const Value* value, std::vector<const Node*>& moves) {
@@ -55,8 +52,6 @@ void arrange_like_output(Head& head, const std::vector<const Node*>& moves) {
   }
   head.logits = moved;
 }
-
-bool reads_only_shape(const Node& node) { return is_any(node, {"shape_of", "size_of", "rank_of"}); }
 
 }  // namespace
 

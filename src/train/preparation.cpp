@@ -1,6 +1,7 @@
 #include "train/preparation.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "data/atomic_file.h"
 #include "data/companion.h"
@@ -12,6 +13,11 @@
 
 namespace pullback::train {
 namespace {
+
+using data::Json;
+
+/// It rises with each change to the format that an older reader would misread.
+constexpr int64_t kVersion = 1;
 
 std::string side_file_of(const std::string& model) {
   std::string path = model;
@@ -48,11 +54,35 @@ class WithSideFile final : public ir::Source {
 };
 
 Array transformed(const Array& rows, size_t columns, FunctionRef<double(double, size_t)> change) {
+  const size_t width = product(rows.shape.sub(rows.rank() > 1 ? 1 : 0));
+  if (columns > 0 && width % columns != 0) {
+    fail("the scaling of {} columns does not fit {}", columns, pullback::describe(rows));
+  }
   Array result = clone(rows, DType::kFloat64);
   auto* values = result.as<double>();
   const auto count = static_cast<size_t>(result.size());
   for (size_t i = 0; columns > 0 && i < count; ++i) values[i] = change(values[i], i % columns);
   return result;
+}
+
+/// Reading a value as what it is not fails, so later readers need not name the file. The recipe for
+/// pictures and the tokeniser are checked by the readers that use them.
+void check_preparation(const Json& preparation) {
+  const Json& version = preparation["version"];
+  if (version.is_null() || version.integer() != kVersion) {
+    fail("its version is {}, and only {} can be read", version.dump(), kVersion);
+  }
+  if (!preparation["scale"].is_null()) static_cast<void>(preparation["scale"].text());
+  check_scaling(preparation["scaling"]);
+  remembered_labels(preparation);
+  for (const Json& entry : preparation["features"].list()) {
+    const std::string& input = entry["input"].text();
+    if (entry["columns"].texts().empty()) fail("the input \"{}\" has no columns", input);
+  }
+  if (const Json& text = preparation["text"]; !text.is_null()) {
+    const std::string& column = text["column"].text();
+    if (text["max_tokens"].integer() < 1) fail("the column \"{}\" may have no tokens", column);
+  }
 }
 
 }  // namespace
@@ -67,25 +97,31 @@ Array Scaling::undo(const Array& rows) const {
                      [&](double x, size_t i) { return x * scales[i] + offsets[i]; });
 }
 
-void remember(ir::Module& module, const data::Json& preparation) {
+void remember(ir::Module& module, const Json& preparation) {
   if (!module.source) ir::mark_restructured(module);
-  const std::string text = preparation.dump();
+  Json versioned = preparation;
+  versioned.set("version", kVersion);
+  const std::string text = versioned.dump();
   const std::shared_ptr<const ir::Source> described =
       module.source->with_metadata(kMetadataKey, text);
   module.source = described ? described : std::make_shared<WithSideFile>(module.source, text);
 }
 
-data::Json remembered_by(const ir::Module& module) {
+Json remembered_by(const ir::Module& module) {
   if (!module.source) return {};
-  std::string place = module.label;
+  std::string place = fmt::format("{}: the metadata \"{}\"", module.label, kMetadataKey);
   std::string text = module.source->metadata(kMetadataKey);
   if (text.empty() && !module.source->with_metadata(kMetadataKey, "")) {
     place = side_file_of(module.label);
     std::error_code ignored;
     if (std::filesystem::exists(place, ignored)) text = MappedFile::open(place)->bytes();
   }
-  data::Json remembered;
-  if (!text.empty()) data::located(place, [&] { remembered = data::Json::parse(text); });
+  if (text.empty()) return {};
+  Json remembered;
+  data::located(place, [&] {
+    remembered = Json::parse(text);
+    check_preparation(remembered);
+  });
   return remembered;
 }
 
@@ -93,21 +129,30 @@ const ir::Value* output_for(ir::Module& module, const LabelFacts& facts) {
   return facts.output.empty() ? ir::value_of(default_output(module)) : module.find(facts.output);
 }
 
-Scaling scaling_of(const data::Json& table, const std::vector<std::string>& columns) {
+void check_scaling(const Json& table) {
+  for (const auto& [column, entry] : table.members()) {
+    const double offset = entry["offset"].number();
+    const double scale = entry["scale"].number();
+    if (!std::isfinite(offset) || !std::isfinite(scale) || scale == 0) {
+      fail("the column \"{}\" cannot become (x - {}) / {}", column, offset, scale);
+    }
+  }
+}
+
+Scaling scaling_of(const Json& table, const std::vector<std::string>& columns) {
   Scaling scaling;
   const auto is_listed = [&](const std::string& column) { return !table[column].is_null(); };
   if (std::ranges::none_of(columns, is_listed)) return scaling;
   for (const std::string& column : columns) {
     scaling.offsets.push_back(is_listed(column) ? table[column]["offset"].number() : 0);
     scaling.scales.push_back(is_listed(column) ? table[column]["scale"].number() : 1);
-    if (scaling.scales.back() == 0) fail("the column \"{}\" cannot be divided by 0", column);
   }
   return scaling;
 }
 
-std::vector<LabelFacts> remembered_labels(const data::Json& remembered) {
+std::vector<LabelFacts> remembered_labels(const Json& remembered) {
   std::vector<LabelFacts> labels;
-  for (const data::Json& entry : remembered["labels"].list()) {
+  for (const Json& entry : remembered["labels"].list()) {
     const std::vector<std::string> columns = entry["columns"].texts();
     labels.push_back({entry["output"].text(), columns, entry["classes"].texts(),
                       scaling_of(remembered["scaling"], columns)});

@@ -41,7 +41,8 @@ inline constexpr const char* kMetadataKey = "pullback.preparation";
 /// Goes into the metadata of the file that is saved, or else into a file beside it.
 void remember(ir::Module& module, const data::Json& preparation);
 
-/// What was left so with a graph or its file; null if nothing.
+/// What was left so with a graph or its file; null if nothing. It fails, naming the file, for
+/// another version of the format, and for columns, labels or scaling that make no sense.
 data::Json remembered_by(const ir::Module& module);
 
 /// What the labels of each objective were, as far as `remembered` says.
@@ -50,7 +51,10 @@ std::vector<LabelFacts> remembered_labels(const data::Json& remembered);
 /// The value that these labels are for; null if the graph no longer has it.
 const ir::Value* output_for(ir::Module& module, const LabelFacts& facts);
 
-/// The scaling that a preparation gives to these columns.
+/// Fails unless `table` gives each of its columns a finite offset, and a finite scale other than 0.
+void check_scaling(const data::Json& table);
+
+/// The scaling that such a table gives to these columns.
 Scaling scaling_of(const data::Json& table, const std::vector<std::string>& columns);
 
 }  // namespace pullback::train

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "data/arrays.h"
 #include "data/picture.h"
@@ -80,6 +81,11 @@ void apply_options(const PictureOptions& options, Recipe& recipe) {
     }
   }
   if (std::ranges::count(recipe.std, 0) > 0) fail("a deviation cannot be 0");
+  for (const std::vector<double>* values : {&recipe.range, &recipe.mean, &recipe.std}) {
+    for (const double value : *values) {
+      if (!std::isfinite(value)) fail("pixels cannot be scaled with {}", value);
+    }
+  }
 }
 
 Recipe choose_recipe(Assembly& assembly, const ir::Value* input, const std::string& first_file) {
@@ -103,16 +109,22 @@ Recipe choose_recipe(Assembly& assembly, const ir::Value* input, const std::stri
                                                       : "unit";
     assembly.note(fmt::format("the preset {} is assumed; --preset chooses another", preset));
   }
-  Recipe recipe = preset.empty() ? from_json(known) : preset_named(preset);
-  recipe.channels = channels;
-  recipe.channels_last = last;
-  if (shape.size() >= 3 && recipe.size.empty()) {
-    recipe.size = shape.sub(planes && !last ? 2 : 1).sub(0, 2).to_vector();
-  }
-  if (recipe.size.empty() || std::ranges::min(recipe.size) == kUnknown) {
-    recipe.size = data::read_picture(first_file).shape.sub(0, 2).to_vector();
-  }
-  apply_options(options, recipe);
+  const auto completed = [&](Recipe recipe) {
+    recipe.channels = channels;
+    recipe.channels_last = last;
+    if (shape.size() >= 3 && recipe.size.empty()) {
+      recipe.size = shape.sub(planes && !last ? 2 : 1).sub(0, 2).to_vector();
+    }
+    if (recipe.size.empty() || std::ranges::min(recipe.size) == kUnknown) {
+      recipe.size = data::read_picture(first_file).shape.sub(0, 2).to_vector();
+    }
+    apply_options(options, recipe);
+    return recipe;
+  };
+  if (!preset.empty()) return completed(preset_named(preset));
+  Recipe recipe;
+  data::located(assembly.module.label + ": its recipe for pictures",
+                [&] { recipe = completed(from_json(known)); });
   return recipe;
 }
 
@@ -189,6 +201,8 @@ std::vector<fs::path> sorted_entries(const fs::path& folder) {
 struct Listing {
   std::vector<std::string> files;
   std::vector<std::string> skipped;
+  /// Where the folders so far really lie. Links could otherwise lead round in circles.
+  std::set<fs::path> folders;
 
   void add(const fs::path& path) {
     constexpr std::string_view kRead[] = {".png",  ".jpg", ".jpeg", ".jpe",
@@ -196,6 +210,9 @@ struct Listing {
     constexpr std::string_view kUnread[] = {".gif", ".webp", ".tif", ".tiff", ".heic", ".avif"};
     const std::string extension = data::extension_of(path);
     if (fs::is_directory(path)) {
+      if (!folders.insert(fs::canonical(path)).second) {
+        fail("{}: a link leads to this folder a second time", path.string());
+      }
       for (const fs::path& entry : sorted_entries(path)) {
         is_hidden(entry) ? skipped.push_back(entry) : add(entry);
       }
@@ -259,7 +276,7 @@ void read_pictures(Assembly& assembly) {
     if (!is_float(dtype)) {
       for (float& value : std::span(all.as<float>(), all.size())) value = std::round(value);
     }
-    if (dtype != all.dtype) all = clone(all, dtype);
+    if (dtype != all.dtype) all = cast_for_input(all, dtype, name);
     batch.feeds.emplace_back(name, ir::wrap(all.reshaped(join({std::ssize(rows)}, shape))));
   });
   if (!labelled) return;

@@ -258,15 +258,21 @@ class TableReader {
     return scaling;
   }
 
+  /// Whether the scaling is to follow from the columns' own statistics.
+  [[nodiscard]] bool measures() const {
+    return options_.scale == "standard" || options_.scale == "minmax";
+  }
+
   [[nodiscard]] Json choose_scaling() const {
     const std::string& kind = options_.scale;
     const Json& known = assembly_.remembered;
     // A model goes on with the statistics that it was trained with.
-    if (kind.empty() || (!known["scale"].is_null() && known["scale"].text() == kind)) {
+    if (kind.empty() ||
+        (measures() && !known["scale"].is_null() && known["scale"].text() == kind)) {
       return respelled(known["scaling"], false);
     }
     Json scaling;
-    if (kind == "standard" || kind == "minmax") {
+    if (measures()) {
       for (const Group& group : features_) {
         if (is_float(input_of(group)->type.dtype)) measure(group, false, scaling);
       }
@@ -274,9 +280,12 @@ class TableReader {
         if (!group.named && options_.scale_labels != false)
           measure(group, !options_.scale_labels, scaling);
       }
+      data::located(table_.path(), [&] { check_scaling(scaling); });
     } else if (kind != "none") {
-      data::located(
-          kind, [&] { scaling = respelled(Json::parse(MappedFile::open(kind)->bytes()), true); });
+      data::located(kind, [&] {
+        scaling = respelled(Json::parse(MappedFile::open(kind)->bytes()), true);
+        check_scaling(scaling);
+      });
     }
     return scaling;
   }
@@ -315,8 +324,9 @@ class TableReader {
 
     if (table_.has_header() || !scaling.is_null()) preparation.set("features", features);
     if (scaling.is_null()) return;
-    preparation.set("scale",
-                    options_.scale.empty() ? assembly_.remembered["scale"] : Json(options_.scale));
+    // Any other choice is a file's path, which is no business of the model's.
+    if (measures()) preparation.set("scale", options_.scale);
+    if (options_.scale.empty()) preparation.set("scale", assembly_.remembered["scale"]);
     preparation.set("scaling", scaling);
     constexpr size_t kMostNoted = 12;
     for (const auto& [name, entry] :

@@ -62,7 +62,7 @@ Stepper::Stepper(std::shared_ptr<ir::Module> graph, const std::vector<Objective>
                   parameters);
   has_halves_ = std::ranges::any_of(
       parameters, [](const ir::Value* value) { return value->type.dtype == DType::kFloat16; });
-  if (has_halves_) loss_scale = 4096;
+  loss_scale = first_loss_scale();
 }
 
 void Stepper::choose_parameters() {

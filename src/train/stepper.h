@@ -24,6 +24,8 @@ class Stepper {
   void discard();
   /// Whether any step waits so.
   [[nodiscard]] bool pending() const { return pending_steps_ > 0; }
+  /// Where `loss_scale` starts. It only falls, and not below 1.
+  [[nodiscard]] double first_loss_scale() const { return has_halves_ ? 4096 : 1; }
 
   const std::shared_ptr<ir::Module> module;
   const TrainerOptions options;

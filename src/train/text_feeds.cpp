@@ -1,16 +1,22 @@
 #include "train/text_feeds.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <cstdio>
 #include <numeric>
 
+#include "data/companion.h"
 #include "data/text.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
+#include "tensor/mapped_file.h"
 
 namespace pullback::train {
 namespace {
 
 namespace fs = std::filesystem;
+using data::Json;
 
 enum class Role : std::uint8_t { kIds, kMask, kTypes, kPositions };
 
@@ -30,25 +36,56 @@ std::optional<Role> role_of(const std::string& name, const ir::Type& type) {
   return is_integer(type.dtype) ? std::optional(Role::kIds) : std::nullopt;
 }
 
-/// Hubs keep a model in a folder "onnx" beside its tokeniser, so the folder above counts too.
-std::string find_tokenizer(const Assembly& assembly) {
-  if (!assembly.options.tokenizer.empty()) return assembly.options.tokenizer;
+/// The `tokenizer.json` that came with a model. No link may lead out of the download.
+std::string tokenizer_beside(const std::string& label) {
   constexpr std::string_view kName = "tokenizer.json";
+  fs::path model = fs::absolute(label.empty() ? "model" : label).lexically_normal();
+  if (!model.has_filename()) model = model.parent_path();
+  const fs::path folder = model.parent_path();
   std::error_code ignored;
-  if (const data::Json& known = assembly.remembered["text"]["tokenizer"]; !known.is_null()) {
-    // The path comes from the model, which must not have us read just any file.
-    const fs::path place = known.text();
-    if (place.filename() != kName || known.text().find('\0') != std::string::npos) {
-      fail("{} was trained with \"{}\"; name that file with --tokenizer", assembly.module.label,
-           known.text());
+  if (fs::exists(model / kName, ignored)) {
+    return data::companion(model / "saved_model.pb", model / kName);
+  }
+  if (fs::exists(folder / kName, ignored)) return data::companion(model, folder / kName);
+  // Hubs keep a model in a folder "onnx" beside its tokeniser, and their caches link both files to
+  // one other folder.
+  const fs::path above = folder.parent_path() / kName;
+  if (folder.filename() != "onnx" || !fs::exists(above, ignored)) {
+    fail("there is no tokenizer.json beside {}; name one with --tokenizer", label);
+  }
+  const bool cached = fs::canonical(above).parent_path() == fs::canonical(model).parent_path();
+  return cached ? above : data::companion(folder, above);
+}
+
+/// The parts of a `tokenizer.json` that decide the tokens.
+Json read_description(const std::string& path) {
+  Json description;
+  data::located(path, [&] {
+    const Json file = Json::parse(MappedFile::open(path)->bytes());
+    for (const char* part : {"added_tokens", "model", "normalizer", "padding", "post_processor",
+                             "pre_tokenizer", "truncation"}) {
+      description.set(part, file[part]);
     }
-    if (fs::exists(place, ignored)) return place;
+  });
+  return description;
+}
+
+/// A `Tokenizer` reads a file, so it gets one that lies in memory. Errors name `place`.
+data::Tokenizer tokenizer_of(const Json& description, const std::string& place) {
+  const auto close = [](std::FILE* stream) { std::fclose(stream); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(
+      fdopen(memfd_create("tokenizer", MFD_CLOEXEC), "w"), close);
+  if (!file || std::fputs(description.dump().c_str(), file.get()) < 0 ||
+      std::fflush(file.get()) != 0) {
+    fail("{}: cannot copy it: {}", place, std::strerror(errno));
   }
-  const fs::path model = fs::absolute(assembly.module.label.empty() ? "." : assembly.module.label);
-  for (const fs::path& folder : {model, model.parent_path(), model.parent_path().parent_path()}) {
-    if (fs::exists(folder / kName, ignored)) return folder / kName;
+  const std::string path = fmt::format("/proc/self/fd/{}", fileno(file.get()));
+  try {
+    return data::Tokenizer(path);
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    fail("{}{}", place, message.substr(message.find(':')));
   }
-  fail("there is no tokenizer.json beside {}; name one with --tokenizer", assembly.module.label);
 }
 
 Array fill(const TextInput& input, const std::vector<Array>& rows, int64_t width, int64_t padding) {
@@ -62,16 +99,24 @@ Array fill(const TextInput& input, const std::vector<Array>& rows, int64_t width
       if (input.role == Role::kPositions) *value = i;
     }
   }
-  return clone(values, input.dtype);
+  return cast_for_input(values, input.dtype, input.name);
 }
 
 }  // namespace
 
+TextFeeds::Source TextFeeds::choose_source(const Assembly& assembly) {
+  const std::string named = assembly.options.tokenizer;
+  const Json& kept = assembly.remembered["tokenizer"];
+  if (named.empty() && !kept.is_null()) return {"the tokeniser in " + assembly.module.label, kept};
+  const std::string path = named.empty() ? tokenizer_beside(assembly.module.label) : named;
+  return {path, read_description(path)};
+}
+
 TextFeeds::TextFeeds(Assembly& assembly, std::string column)
     : assembly_(assembly),
       column_(std::move(column)),
-      path_(find_tokenizer(assembly)),
-      tokenizer_(path_) {
+      source_(choose_source(assembly)),
+      tokenizer_(tokenizer_of(source_.description, source_.place)) {
   ir::Values values;
   std::vector<TextInput> inputs;
   int64_t fixed_width = kUnknown;
@@ -87,7 +132,7 @@ TextFeeds::TextFeeds(Assembly& assembly, std::string column)
          count);
   }
   constexpr int64_t kUsualLimit = 512;
-  const data::Json& known = assembly.remembered["text"]["max_tokens"];
+  const Json& known = assembly.remembered["text"]["max_tokens"];
   limit_ = assembly.options.max_tokens > 0 ? assembly.options.max_tokens
            : !known.is_null()              ? known.integer()
            : tokenizer_.limit > 0          ? tokenizer_.limit
@@ -129,11 +174,10 @@ void TextFeeds::finish() {
   assembly_.note(
       fmt::format("text: \"{}\", tokenised by {} and padded by the batch; "
                   "{} of {} rows are cut to {} tokens",
-                  column_, path_, truncated_, rows, limit_));
-  assembly_.examples.preparation.set(
-      "text", data::Json::object({{"column", column_},
-                                  {"tokenizer", fs::absolute(path_).string()},
-                                  {"max_tokens", limit_}}));
+                  column_, source_.place, truncated_, rows, limit_));
+  Json& preparation = assembly_.examples.preparation;
+  preparation.set("text", Json::object({{"column", column_}, {"max_tokens", limit_}}));
+  preparation.set("tokenizer", std::move(source_.description));
 }
 
 }  // namespace pullback::train

@@ -18,6 +18,14 @@ class TextFeeds {
   void finish();
 
  private:
+  /// A tokeniser, and what a model must keep to make it again.
+  struct Source {
+    std::string place;
+    data::Json description;
+  };
+
+  static Source choose_source(const Assembly& assembly);
+
   struct Tokens {
     data::Rows ids;    ///< Of all rows, end to end.
     data::Rows spans;  ///< Each row's start and length.
@@ -25,7 +33,7 @@ class TextFeeds {
 
   Assembly& assembly_;
   std::string column_;
-  std::string path_;
+  Source source_;
   data::Tokenizer tokenizer_;
   int64_t limit_ = 0;
   data::RowWriter ids_;

@@ -266,6 +266,26 @@ ArraysByName Updater::state() const {
   return arrays;
 }
 
+void Updater::check(const ArraysByName& arrays, bool has_state) const {
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const Entry& entry = entries_[i];
+    const Array weight = module_.read(*entry.slot);
+    const auto expect = [&](std::string_view part, DType dtype) {
+      const auto found = arrays.find(key(i, part));
+      if (found == arrays.end()) fail("it lacks the {} of {}", part, describe(entry.value));
+      if (found->second.dtype == dtype && found->second.shape == weight.shape) return;
+      fail("the {} of {} is {}, not {}", part, describe(entry.value),
+           pullback::describe(found->second), to_string(ir::Type{dtype, weight.shape}));
+    };
+    expect("weight", weight.dtype);
+    if (!has_state) continue;
+    for (size_t j = 0; j < state_count(courses_[entry.method].method().rule); ++j) {
+      expect(fmt::format("state{}", j), entry.dtype);
+    }
+    if (weight.dtype != entry.dtype) expect("master", entry.dtype);
+  }
+}
+
 void Updater::set_state(const ArraysByName& arrays) {
   sums_.clear();
   summing_ = false;
@@ -277,10 +297,8 @@ void Updater::set_state(const ArraysByName& arrays) {
     entry.shape = weight.shape;
     entry.strides = weight.strides;
     const auto restored = [&](std::string_view part) {
-      const auto found = arrays.find(key(i, part));
-      if (found == arrays.end()) fail("it lacks the optimizer's state");
       Array array = entry.allocate(entry.dtype);
-      copy(found->second, array);
+      copy(arrays.at(key(i, part)), array);
       return array;
     };
     for (size_t j = 0; j < state_count(courses_[entry.method].method().rule); ++j) {

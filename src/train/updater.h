@@ -44,6 +44,9 @@ class Updater {
   void set_weights(const ArraysByName& arrays);
   /// The optimizer's arrays, which the next update overwrites.
   [[nodiscard]] ArraysByName state() const;
+  /// Fails unless `arrays` has what `weights` gives, and with `has_state` what `state` gives, all
+  /// of the right types. The setters rely on that.
+  void check(const ArraysByName& arrays, bool has_state) const;
   /// After `set_weights`, whose layouts it adopts.
   void set_state(const ArraysByName& arrays);
 

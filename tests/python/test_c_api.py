@@ -167,6 +167,11 @@ def test_wrong_calls(graph):
         status(f"{kind}_free", None)
 
 
+def test_a_message_cannot_steer_a_terminal():
+    assert status("graph_load", "\x1b[2J", byref(c_void_p())) == ERROR
+    assert message().startswith(r"\u001b[2J: ")
+
+
 def test_each_thread_has_its_own_message():
     status("graph_load", "first.onnx", byref(c_void_p()))
     seen = []

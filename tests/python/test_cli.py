@@ -288,6 +288,32 @@ def test_scaling_folds_into_a_file_that_works_in_physical_units(scale):
     assert "--fold-scale" in call("grad", "scaled.onnx", "-i", "x.npy").stderr
 
 
+@pytest.mark.parametrize("targets", [["force"], ["force", "gap"]])
+def test_folded_scaling_is_not_trained(targets):
+    write_table("s.csv", "abcd", X, {name: 50 + 9.5 * X[:, i] for i, name in enumerate(targets)})
+    options = ["--scale", "standard", "--lr", 0.01, "--epochs", 1, "--fold-scale"]
+    call("train", mlp("r.onnx", (4, len(targets))), "--data", "s.csv", *options, "-o", "f.onnx")
+    assert [p.name for p in pullback.load("f.onnx").parameters] == ["fc0.weight", "fc0.bias"]
+
+
+def test_a_model_does_not_remember_the_path_of_its_scaling(tmp_path):
+    (tmp_path / "s.json").write_text(json.dumps({"a": {"offset": 1, "scale": 2}}))
+    options = ["--scale", tmp_path / "s.json", "--lr", 0.01, "--epochs", 1]
+    call("train", "m.onnx", "--data", "t.csv", *options, "-o", "tuned.onnx")
+    remembered = result("inspect", "tuned.onnx")["preparation"]
+    assert remembered["scaling"] == {"a": {"offset": 1, "scale": 2}}
+    assert "s.json" not in json.dumps(remembered)
+
+
+def test_scores_for_each_pixel_name_no_class(tmp_path):
+    nodes = [helper.make_node("Identity", ["x"], ["y"])]
+    save_model("p.onnx", nodes, {"x": ["n", 2, 2]}, {"y": ["n", 2, 2]}, {})
+    (tmp_path / "classes.txt").write_text("sea\nland\n")
+    (tmp_path / "p.csv").write_text("1,2,3,4\n")
+    lines = call("run", "p.onnx", "-i", "p.csv", "--classes", "classes.txt").stdout.splitlines()
+    assert lines == ["y[0],y[1],y[2],y[3]", "1,2,3,4"]
+
+
 def test_a_model_remembers_which_output_was_trained():
     nodes = [helper.make_node("MatMul", ["x", w], [y]) for w, y in ("up", "vq")]
     weights = {"u": np.ones((4, 1), "f"), "v": np.zeros((4, 1), "f")}

@@ -92,15 +92,37 @@ def test_a_file_beside_the_model_is_not_written_through_a_link(
     assert private.read_text() == "mine" if exists else not private.exists()
 
 
-def test_metadata_cannot_name_just_any_file_as_the_tokeniser(tmp_path):
+@pytest.mark.parametrize(
+    ("linked", "message"), [(False, "no tokenizer.json beside"), (True, OUTSIDE)]
+)
+def test_a_model_cannot_choose_a_tokeniser_from_outside(linked, message, tmp_path):
+    folder, private = tmp_path / "download", tmp_path / "tokenizer.json"
+    folder.mkdir()
+    private.write_text("{}")
+    if linked:
+        (folder / "tokenizer.json").symlink_to(private)
     ids = {"input_ids": np.zeros((1, 4), "int64")}
     model = model_of([helper.make_node("Cast", ["input_ids"], ["y"], to=1)], ids, ["y"])
-    remembered = {"text": {"column": "text", "tokenizer": str(tmp_path / "private")}}
-    helper.set_model_props(model, {"pullback.preparation": json.dumps(remembered)})
-    onnx.save(model, tmp_path / "m.onnx")
+    text = {"column": "text", "max_tokens": 4, "tokenizer": str(private)}
+    helper.set_model_props(
+        model, {"pullback.preparation": json.dumps({"version": 1, "text": text})}
+    )
+    onnx.save(model, folder / "m.onnx")
     (tmp_path / "t.csv").write_text("text,label\nhello,0\n")
-    with pytest.raises(pb.Error, match="name that file with --tokenizer"):
-        pb.load_dataset(tmp_path / "t.csv", pb.load(tmp_path / "m.onnx"), text="text")
+    with pytest.raises(pb.Error, match=message):
+        pb.load_dataset(tmp_path / "t.csv", pb.load(folder / "m.onnx"), text="text")
+
+
+def test_a_name_cannot_add_a_line_to_a_table(tmp_path):
+    path = mlp(tmp_path / "m.onnx")
+    onnx.save(onnx.compose.add_prefix(onnx.load(path), "a\nOutputs\n"), path)
+    assert call("inspect", path).stdout.splitlines().count("Outputs") == 1
+
+
+def test_a_name_that_is_not_utf8_is_escaped(tmp_path):
+    path = mlp(tmp_path / "m.onnx")
+    path.write_bytes(path.read_bytes().replace(b"fc0.bias", b"fc0.\xffias"))
+    assert pb.load(path).parameters[1].name == r"fc0.\xffias"
 
 
 NAME = '\x1b[2J\x9b1m\x7f\r"];<script>&\\'
@@ -126,6 +148,7 @@ def test_names_cannot_steer_a_terminal(oddly_named):
         pb.Session(graph).run({})
     shown = [repr(graph), repr(graph.inputs[0]), str(refusal.value), error_of("run", oddly_named)]
     shown += [call("inspect", oddly_named).stdout, call("run", oddly_named, "-i", "x.npy").stdout]
+    shown += [repr(pb.Objective("mse", output=graph.outputs[0]))]
     for text in shown:
         assert r"\u001b[2J\u009b1m" in text
         assert is_plain(text)
@@ -139,6 +162,7 @@ def test_names_stay_text_in_json_dot_and_html(oddly_named, tmp_path):
     call("eval", oddly_named, "--data", "d.npz", "--report", "r.html")
     assert "&#60;script&#62;" in (tmp_path / "r.html").read_text()
     assert "<script" not in (tmp_path / "r.html").read_text()
+    assert is_plain((tmp_path / "r.html").read_text())
 
     if shutil.which("dot") is None:
         pytest.skip("Graphviz is not installed")

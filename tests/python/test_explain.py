@@ -11,9 +11,8 @@ from tiny import call, error_of, result
 import pullback
 
 EXPORTED = Path(__file__).parent.parent / "data" / "exported"
-RANDOM = np.random.default_rng(0)
-WEIGHT = RANDOM.normal(size=(4, 3))
-X = RANDOM.normal(size=(5, 4))
+WEIGHT = np.random.default_rng(0).normal(size=(4, 3))
+X = np.random.default_rng(1).normal(size=(5, 4))
 
 
 def classifier(activation=pullback.identity):
@@ -60,9 +59,10 @@ def test_smoothgrad_averages_over_noise():
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_gradcam_behind_a_global_pool_is_the_class_activation_map(channels_last):
     # The map has as many channels as rows and columns, so only the graph tells its layout.
-    graph, image = pullback.Graph(), RANDOM.normal(size=(2, 3, 6, 6))
+    rng = np.random.default_rng(2)
+    graph, image = pullback.Graph(), rng.normal(size=(2, 3, 6, 6))
     x = graph.placeholder("x", "float64", [None, 3, 6, 6])
-    maps = pullback.conv(x, graph.constant(RANDOM.normal(size=(4, 3, 3, 3))))
+    maps = pullback.conv(x, graph.constant(rng.normal(size=(4, 3, 3, 3))))
     moved = pullback.relu(pullback.moveaxis(maps, 1, 3) if channels_last else maps)
     graph.set_outputs([pullback.mean(moved, [1, 2] if channels_last else [2, 3]) @ WEIGHT])
     [features] = pullback.Session(graph).run({"x": image}, [pullback.relu(maps)])
@@ -118,7 +118,8 @@ def noisy_png(side):
         )
 
     header = chunk(b"IHDR", struct.pack(">IIBB3x", side, side, 8, 2))
-    rows = b"".join(b"\0" + RANDOM.bytes(3 * side) for _ in range(side))
+    rng = np.random.default_rng(0)
+    rows = b"".join(b"\0" + rng.bytes(3 * side) for _ in range(side))
     return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 

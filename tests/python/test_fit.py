@@ -136,13 +136,15 @@ def test_the_probe_follows_the_curvature(scale):
     assert not weights_of(graph)["w"].any()
 
 
-RNG = np.random.default_rng(4)
+@pytest.fixture
+def rng():
+    return np.random.default_rng(4)
 
 
 @pytest.mark.parametrize("classes", [2, 7])
-def test_measures_of_classes(classes):
-    labels = RNG.integers(classes, size=300)
-    scores = RNG.integers(1, 5, size=(300, classes)) + np.eye(classes)[labels]  # With many ties.
+def test_measures_of_classes(classes, rng):
+    labels = rng.integers(classes, size=300)
+    scores = rng.integers(1, 5, size=(300, classes)) + np.eye(classes)[labels]  # With many ties.
     p = np.float32(scores / scores.sum(1, keepdims=True))
     choice, truth = p.argmax(1), np.eye(classes)[labels]
     got = pullback.measure_classes(p, labels)
@@ -159,9 +161,9 @@ def test_measures_of_classes(classes):
 
 
 @pytest.mark.parametrize("count", [40, 5000])
-def test_curves(count):
-    labels = RNG.integers(2, size=count)
-    p = np.float32(np.round((RNG.random(count) + labels / 2) / 1.5, 3))
+def test_curves(count, rng):
+    labels = rng.integers(2, size=count)
+    p = np.float32(np.round((rng.random(count) + labels / 2) / 1.5, 3))
     curve = pullback.measure_classes(p, labels).curves[1]
     alarms, recall, thresholds = metrics.roc_curve(labels, p, drop_intermediate=False)
     precision = metrics.precision_recall_curve(labels, p)[0][::-1]
@@ -184,10 +186,10 @@ def test_validation_and_checkpoints_at_intervals(tmp_path):
     assert repr(history).startswith("<History of 5 epochs, ending in Epoch(loss=")
 
 
-def test_top_k_and_calibration():
+def test_top_k_and_calibration(rng):
     from sklearn.calibration import calibration_curve
 
-    p, labels = RNG.dirichlet(np.ones(6), 400), RNG.integers(6, size=400)
+    p, labels = rng.dirichlet(np.ones(6), 400), rng.integers(6, size=400)
     got = pullback.measure_classes(p, labels, top_k=3)
     assert got["top_3_accuracy"] == pytest.approx(metrics.top_k_accuracy_score(labels, p, k=3))
     right, confidence = calibration_curve(p.argmax(1) == labels, p.max(1), n_bins=10)
@@ -198,8 +200,8 @@ def test_top_k_and_calibration():
     )
 
 
-def test_measures_of_yes_or_no_questions():
-    p, labels = RNG.random((200, 3)), RNG.integers(2, size=(200, 3))
+def test_measures_of_yes_or_no_questions(rng):
+    p, labels = rng.random((200, 3)), rng.integers(2, size=(200, 3))
     got = pullback.measure_classes(p, labels)
     assert got["accuracy"] == pytest.approx(1 - metrics.hamming_loss(labels, p > 0.5))
     assert got["f1"] == pytest.approx(metrics.f1_score(labels, p > 0.5, average="macro"))
@@ -209,9 +211,9 @@ def test_measures_of_yes_or_no_questions():
     assert one["mcc"] == pytest.approx(got.details["mcc"][0])
 
 
-def test_measures_of_values():
-    labels = RNG.normal(size=(100, 2)) + np.array([0, 1e7])
-    predictions = labels + RNG.normal(size=(100, 2))
+def test_measures_of_values(rng):
+    labels = rng.normal(size=(100, 2)) + np.array([0, 1e7])
+    predictions = labels + rng.normal(size=(100, 2))
     got = pullback.measure_values(predictions, labels)
     for name, measure in [
         ("mse", metrics.mean_squared_error),
@@ -226,6 +228,25 @@ def test_measures_of_values():
     assert got.details["pearson"][1] == pytest.approx(
         np.corrcoef(labels[:, 1], predictions[:, 1])[0, 1]
     )
+
+
+def test_the_number_of_classes_may_vary_by_batch(rng):
+    graph = pullback.Graph()
+    graph.set_outputs([graph.placeholder("x", "float32", [None, None])])
+    batches = [({"x": rng.normal(size=(2, n))}, rng.integers(n, size=2)) for n in (3, 4, 40, 2)]
+    choices = np.concatenate([feeds["x"].argmax(1) for feeds, _ in batches])
+    labels = np.concatenate([labels for _, labels in batches])
+    want = metrics.confusion_matrix(labels, choices, labels=range(40))
+    assert pullback.evaluate(graph, batches, CE).confusion == want.tolist()
+
+
+def test_nothing_is_measured_without_predictions():
+    with pytest.raises(pullback.Error, match="no predictions"):
+        pullback.measure_classes(np.zeros((3, 0)), [0, 1, 2])
+    graph = pullback.Graph()
+    graph.set_outputs([graph.placeholder("x", "float32", [None])])
+    with pytest.raises(pullback.Error, match="the batch is empty"):
+        pullback.evaluate(graph, [({"x": np.zeros(0)},)], lambda y, _: y)
 
 
 @pytest.mark.parametrize("batch", ["n", 1, 3])

@@ -15,9 +15,8 @@ import pullback
 from pullback import Loss, Trainer, optim
 
 X, Y = blobs(7)
-RNG = np.random.default_rng(2)
-Z = RNG.normal(size=(7, 3))
-T = RNG.uniform(0.1, 1, size=(7, 3))
+Z = np.random.default_rng(2).normal(size=(7, 3))
+T = np.random.default_rng(3).uniform(0.1, 1, size=(7, 3))
 SOFT = T / T.sum(1, keepdims=True)
 BITS = (T > 0.5).astype(int)
 WEIGHTS = np.array([1, 2, 0.5])
@@ -118,7 +117,7 @@ def test_losses_and_their_gradients(name):
 
 
 def test_a_mixture_of_several_gaussians():
-    z, points = RNG.normal(size=(7, 10)), T
+    z, points = np.random.default_rng(0).normal(size=(7, 10)), T
     shares, deviations, means = np.exp(log_softmax(z[:, :2])), np.exp(z[:, 2:4, None]), z[:, 4:]
     standard = (points[:, None] - means.reshape(7, 2, 3)) / deviations
     densities = (np.exp(-(standard**2) / 2) / deviations / np.sqrt(2 * np.pi)).prod(2)
@@ -130,7 +129,7 @@ def test_a_mixture_of_several_gaussians():
 
 @pytest.mark.parametrize(("blank", "finish"), [(0, lambda z: z), (2, pullback.softmax)])
 def test_ctc_adds_up_every_alignment(blank, finish):
-    z, other = RNG.normal(size=(2, 4, 3)), 2 - blank
+    z, other = np.random.default_rng(0).normal(size=(2, 4, 3)), 2 - blank
     words = [[1, 1], [other]]
     want = []
     for scores, word in zip(log_softmax(z), words, strict=True):

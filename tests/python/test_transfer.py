@@ -15,7 +15,6 @@ from tiny import EXPORTED, blobs, call, error_of, mlp, result, save_model, weigh
 import pullback
 
 X, Y = blobs(90)
-RNG = np.random.default_rng(0)
 
 
 @pytest.fixture(autouse=True)
@@ -28,8 +27,9 @@ def run(graph, feeds, fetch=None):
 
 
 def random_head(graph):
+    rng = np.random.default_rng(0)
     for name in ["head.weight", "head.bias"]:
-        pullback.set_value(graph[name], RNG.normal(size=graph[name].shape).astype("f"))
+        pullback.set_value(graph[name], rng.normal(size=graph[name].shape).astype("f"))
     weights = weights_of(graph)
     return lambda features: features @ weights["head.weight"] + weights["head.bias"]
 
@@ -89,7 +89,8 @@ def encoder():
         helper.make_node("MatMul", ["f", "mix"], ["g"]),
         helper.make_node("Tanh", ["g"], ["states"]),
     ]
-    weights = {"table": RNG.normal(size=(10, 6)).astype("f"), "mix": np.eye(6, dtype="f")}
+    table = np.random.default_rng(1).normal(size=(10, 6)).astype("f")
+    weights = {"table": table, "mix": np.eye(6, dtype="f")}
     inputs = dict.fromkeys(["input_ids", "attention_mask"], (TensorProto.INT64, ["n", "t"]))
     flags = {"clean_text": True, "handle_chinese_chars": True, "lowercase": True}
     pieces = {
@@ -128,6 +129,27 @@ def test_text_is_tokenised_and_pooled(pool):
     new = pullback.with_new_head(graph, 2, pool=pool)
     want = random_head(new)(features)
     np.testing.assert_allclose(run(new, feeds), want, atol=1e-5)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_the_tokeniser_of_a_hub_lies_above_the_model(cached):
+    Path("snapshot/onnx").mkdir(parents=True)
+    for name, place in [(encoder(), "onnx/model.onnx"), ("tokenizer.json", "tokenizer.json")]:
+        if cached:
+            Path("snapshot", place).symlink_to(Path(name).absolute())
+        else:
+            Path(name).rename(Path("snapshot", place))
+    Path("t.csv").write_text("text,y\ngood,1\n")
+    data = pullback.load_dataset("t.csv", pullback.load("snapshot/onnx/model.onnx"), text="text")
+    assert data.batch([0])[0]["input_ids"][0, :3].tolist() == [2, 4, 3]
+
+
+def test_a_tokeniser_that_is_refused_is_named():
+    graph = pullback.load(encoder())
+    Path("other.json").write_text(json.dumps({"model": {"type": "BPE"}}))
+    Path("t.csv").write_text("text,y\ngood,1\n")
+    with pytest.raises(pullback.Error, match="^other.json: its model is BPE"):
+        pullback.load_dataset("t.csv", graph, text="text", tokenizer="other.json")
 
 
 def test_lora_changes_each_weight_by_a_matrix_of_its_rank():
@@ -176,6 +198,9 @@ def test_the_command_tunes_an_encoder_on_a_table_of_text():
     assert "only be written as ONNX" in error_of(*arguments, "-o", "tuned.pb")
     report = result(*arguments, "--lr", 0.05, "-o", "tuned.onnx")
     assert report["parameter_count"] == 2 * 6 * 2 + 6 * 2 + 2
+    Path("tokenizer.json").unlink()
+    assert b"tokenizer.json" not in Path("tuned.onnx").read_bytes()
+    assert result("inspect", "tuned.onnx")["preparation"]["tokenizer"] == {"tokens": len(WORDS)}
     Path("new.csv").write_text("review\nBAD film!\ngood!\n")
     rows = call("run", "tuned.onnx", "-i", "new.csv").stdout.splitlines()
     assert [row.split(",")[0] for row in rows] == ["verdict", "bad one", "good one"]
@@ -197,9 +222,10 @@ class Page(HTMLParser):
 
 def test_the_command_tunes_a_classifier_on_pictures_and_reports():
     names = ["<img src=x onerror=alert(1)>", "<script>&amp;"]
+    rng = np.random.default_rng(0)
     for i in range(40):
         Path("data", names[i % 2]).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(RNG.integers(99, size=(9, 9), dtype="u1") + 150 * (i % 2)).save(
+        Image.fromarray(rng.integers(99, size=(9, 9), dtype="u1") + 150 * (i % 2)).save(
             f"data/{names[i % 2]}/{i}.png"
         )
     options = [

@@ -1,4 +1,4 @@
-"""Metadata, checkpoints, data and models that are well-formed, but make no sense or ask too much."""
+"""Metadata, checkpoints, data and models that are well-formed, but senseless or too demanding."""
 
 import json
 import os

@@ -8,6 +8,7 @@
 #include "graph/builder.h"
 #include "output.h"
 #include "train/parameters.h"
+#include "train/paths.h"
 #include "train/preparation.h"
 
 namespace pullback::cli {
@@ -20,13 +21,6 @@ struct Arguments {
   bool all = false;
   bool dot = false;
 };
-
-/// The file's name for a node's op, from an origin like `m.onnx: node "fc1" (Gemm)`.
-std::string foreign_op(const Node& node) {
-  const size_t open = node.origin ? node.origin->rfind("\" (") : std::string::npos;
-  if (open == std::string::npos || !node.origin->ends_with(')')) return "";
-  return node.origin->substr(open + 3, node.origin->size() - open - 4);
-}
 
 /// What a model holds, as JSON, from which the text is made too.
 class Survey {
@@ -95,7 +89,7 @@ class Survey {
   Json ops() const {
     std::map<std::string, std::set<std::string_view>> origins;
     for (const Node* node : module_.nodes()) {
-      const std::string op = foreign_op(*node);
+      const std::string op = train::foreign_op(*node);
       if (!op.empty()) origins[op].insert(*node->origin);
     }
     Json::Members counts;

@@ -3,11 +3,14 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <set>
 
 #include "data/arrays.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
 #include "tensor/layout.h"
+#include "train/paths.h"
+#include "train/views.h"
 
 namespace pullback::train {
 namespace {
@@ -30,18 +33,24 @@ uLong checksum(uLong sum, const Array& array) {
   return checksum(sum, {flat.as<char>(), flat.byte_size()});
 }
 
-/// The model's ops, and the weights that the training starts from.
+/// The weights that the training starts from, and the kinds of op that the file computes with. Our
+/// own ops, their types and their order stay out of it, since they change between releases.
 std::string fingerprint(Stepper& stepper) {
   ir::Values scores;
   for (const Criterion& criterion : stepper.criteria)
     scores.push_back(ir::value_of(criterion.scores()));
-  uLong sum = 0;
+  std::set<std::string> parts;
   for_each_nested(schedule(stepper.module->root(), scores), [&](const ir::Node& node) {
-    sum = checksum(sum, fmt::format("{} {}", node.op->name, to_string(node.output()->type)));
-    const ir::Slot* slot = ir::slot_of(node.output());
-    if (slot != nullptr && node.output()->type.differentiable())
-      sum = checksum(sum, stepper.module->read(*slot));
+    if (!node.output()->type.differentiable()) return;
+    if (const ir::Slot* slot = ir::slot_of(node.output())) {
+      const uLong name = checksum(0, stepper.module->name_of(node.output()));
+      parts.insert(std::to_string(checksum(name, stepper.module->read(*slot))));
+    } else if (!node.inputs.empty() && !is_view(node) && !foreign_op(node).empty()) {
+      parts.insert(foreign_op(node));
+    }
   });
+  uLong sum = 0;
+  for (const std::string& part : parts) sum = checksum(sum, part + "\n");
   return fmt::format("{:08x}", sum);
 }
 
@@ -180,7 +189,9 @@ Checkpoints::Checkpoints(fs::path folder, Stepper& stepper, Json settings)
   std::vector<std::string> optimizers;
   for (const Method& method : stepper.methods) optimizers.emplace_back(method.name);
   uLong names = 0;
-  for (const ir::Value* value : stepper.parameters) names = checksum(names, describe(value));
+  for (const ir::Value* value : stepper.parameters) {
+    names = checksum(names, stepper.module->name_of(value) + "\n");
+  }
   settings_.set("optimizer", optimizers);
   settings_.set("parameters", fmt::format("{} ({:08x})", stepper.parameters.size(), names));
 }

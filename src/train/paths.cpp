@@ -112,6 +112,12 @@ std::vector<const Node*> cutting_nodes(const ir::Values& of, const ir::Values& w
   return result;
 }
 
+std::string foreign_op(const Node& node) {
+  const size_t open = node.origin ? node.origin->rfind("\" (") : std::string::npos;
+  if (open == std::string::npos || !node.origin->ends_with(')')) return "";
+  return node.origin->substr(open + 3, node.origin->size() - open - 4);
+}
+
 std::string describe(const Node& node) {
   return node.origin ? *node.origin : fmt::format("the op {}", node.op->name);
 }

@@ -30,6 +30,9 @@ Tensor default_output(ir::Module& module);
 /// path is cut; and otherwise null.
 std::vector<const ir::Node*> cutting_nodes(const ir::Values& of, const ir::Values& wrt);
 
+/// The file's name for a node's op, from an origin like `m.onnx: node "fc1" (Gemm)`; or nothing.
+std::string foreign_op(const ir::Node& node);
+
 /// A node as messages name it.
 std::string describe(const ir::Node& node);
 

@@ -116,6 +116,7 @@ def test_checkpoints_of_another_run_are_refused(path, tmp_path):
     fit()
     for options, message in [
         ({"model": mlp(tmp_path / "other.onnx", seed=1)}, "checkpoint of another model"),
+        ({"model": mlp(tmp_path / "same_weights.onnx", last="Relu")}, "of another model"),
         ({"optimizer": optim.SGD}, "whose optimizer was"),
         ({"batch_size": 5}, "whose batch size was 32, not 5"),
         ({"resume": False}, "holds the checkpoints of an earlier run"),

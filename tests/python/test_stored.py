@@ -1,0 +1,70 @@
+"""What users have stored opens in every later release.
+
+Each folder of tests/data/stored holds what one release wrote, and never changes. When a format gets
+a new version, add a folder: `python test_stored.py FOLDER`.
+"""
+
+import csv
+import math
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from tiny import ROOT, assert_same_weights, blobs, call, mlp, weights_in
+
+import pullback
+
+X, LABELS = blobs(24)
+MATRIX = np.array([[4.0, 1.0], [1.0, 3.0]])
+TRAIN = ["train", "start.onnx", "--data", "table.csv", "--scale", "standard", "--seed", 1]
+TRAIN += ["--lr", 0.05, "--batch-size", 5, "--checkpoint", "state", "--resume"]
+
+
+def write(folder):
+    folder.mkdir()
+    mlp(folder / "start.onnx")
+    rows = [",".join([*map(str, x), "uvw"[label]]) for x, label in zip(X, LABELS, strict=True)]
+    (folder / "table.csv").write_text("\n".join(["a,b,c,d,kind", *rows, ""]))
+    call(*TRAIN, "--epochs", 4, "--keep-checkpoints", 0, "-o", "tuned.onnx", cwd=folder)
+    for later in sorted(folder.glob("state/*"))[2:]:
+        later.unlink()
+    call("run", "tuned.onnx", "-i", "table.csv", "-o", "predicted.csv", cwd=folder)
+    graph = pullback.Graph()
+    a = graph.placeholder("a", "float64", [2, 2])
+    outputs = {"factor": pullback.linalg.cholesky(a), "lgamma": pullback.lgamma(a)}
+    graph.export_onnx(folder / "own_ops.onnx", outputs)
+
+
+@pytest.fixture(params=sorted(ROOT.glob("tests/data/stored/*")), ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+
+
+def test_a_checkpoint_resumes(stored):
+    assert "resum" in call(*TRAIN, "--epochs", 4, "-o", "resumed.onnx").stderr
+    assert_same_weights(weights_in("resumed.onnx"), weights_in("tuned.onnx"), 1e-4)
+
+
+def test_a_tuned_model_remembers_its_columns_scaling_and_classes(stored):
+    now = call("run", "tuned.onnx", "-i", "table.csv").stdout
+    actual, expected = (
+        np.array([*csv.reader(text.splitlines())])
+        for text in (now, Path("predicted.csv").read_text())
+    )
+    assert actual[0].tolist() == expected[0].tolist() == ["kind", "u", "v", "w"]
+    assert actual[:, 0].tolist() == expected[:, 0].tolist()
+    np.testing.assert_allclose(np.float32(actual[1:, 1:]), np.float32(expected[1:, 1:]), atol=1e-4)
+
+
+def test_ops_of_our_own_domain_run(stored):
+    assert "ai.pullback" in [opset.domain for opset in onnx.load("own_ops.onnx").opset_import]
+    factor, lgamma = pullback.Session(pullback.load("own_ops.onnx")).run({"a": MATRIX})
+    np.testing.assert_allclose(factor, np.linalg.cholesky(MATRIX), atol=1e-12)
+    np.testing.assert_allclose(lgamma, np.vectorize(math.lgamma)(MATRIX), atol=1e-12)
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]).resolve())

@@ -102,7 +102,7 @@ Format format_of(const Input& input) {
   for (const auto& [magic, advice] : kForeign) {
     if (start.starts_with(magic)) fail("{}: {}", input.path(), advice);
   }
-  const auto is_control = [](char c) { return c >= 0 && c < '\t'; };
+  const auto is_control = [](unsigned char c) { return c < '\t'; };
   if (!is_utf16(start) && std::ranges::any_of(start, is_control)) {
     fail(
         "{}: it is not a table, a picture, or a .npy, .npz, safetensors or IDX file; for "

@@ -14,7 +14,7 @@ class RandomGraph:
         self.rng = np.random.default_rng(seed)
         self.dtype, self.extremes = dtype, extremes
         self.graph, self.feeds, self.leaves, self.values = pb.Graph(), {}, [], []
-        self.finite_filters = True
+        self.runtimes_agree = True  # ONNX leaves the results of some graphs open.
         lengths = [1, 2, 2, 3, 4, 4, 5, 17] + [0] * (seed % 8 == 0)
         self.values.append(self.leaf(self.rng.choice(lengths, self.rng.integers(1, 5)), fed=True))
         moves = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
@@ -122,7 +122,11 @@ class RandomGraph:
             weights = pb.exp(x - pb.max(x, first, keepdims=True))
             return weights / (pb.sum(weights, second, keepdims=True) + (first != second))
 
-        return self.apply(self.pick([norm, softmax, lambda x: x * (pb.erf(x / root) + 1) * 0.5]), x)
+        pattern = self.pick([norm, softmax, lambda x: x * (pb.erf(x / root) + 1) * 0.5])
+        # A maximum may pass over a NaN, which shows unless the sum runs along the same axis.
+        if pattern is softmax and first != second:
+            self.runtimes_agree &= not np.isnan(x[1]).any()
+        return self.apply(pattern, x)
 
     def layer_tail(self, y):
         for _ in range(self.rng.integers(4)):
@@ -142,7 +146,8 @@ class RandomGraph:
         groups = self.pick([1, 1, channels])
         kernel = [self.pick([1, 3])] * spatial
         weight = self.leaf([groups * self.pick([1, 2, 4]), channels // groups, *kernel])
-        self.finite_filters &= np.isfinite(weight[1]).all()
+        # Padding times an infinite weight may be NaN, or be left out.
+        self.runtimes_agree &= np.isfinite(weight[1]).all()
         window = {"strides": [self.pick([1, 2])] * spatial, "padding": "same_upper"}
         return self.layer_tail(
             self.apply(lambda x, w: pb.conv(x, w, groups=groups, **window), x, weight)

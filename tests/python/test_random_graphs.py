@@ -25,7 +25,8 @@ def assert_close(actual, expected, seed):
 def check_export(case, values, expected, path, seed):
     standard = export(case.graph, path, values)
     assert_close(in_pullback(path, case.feeds), expected, seed)
-    if standard and case.dtype == "float32":  # ONNX Runtime lacks many ops in float64.
+    # ONNX Runtime lacks many ops in float64.
+    if standard and case.dtype == "float32" and case.runtimes_agree:
         assert_close(in_onnxruntime(path, case.feeds, optimize=False), expected, seed)
 
 
@@ -41,8 +42,7 @@ def check(seed, path):
     session = pb.Session(case.graph, threads=1 + seed % 2)
     assert_close(session.run(case.feeds, outputs), plain[:2], seed)
     assert_close(session.run(case.feeds, outputs + gradients), plain, seed)
-    # Whether padding times an infinite weight is NaN or left out is each runtime's own choice.
-    if seed % 3 == 0 and case.finite_filters:
+    if seed % 3 == 0:
         check_export(case, outputs + gradients, plain, path, seed)
     if not extremes and seed % 4 == 2:
         pb.check_gradients(total, case.leaves[:2], case.feeds, order=2, probes=2)

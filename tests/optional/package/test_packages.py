@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[3]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pullback"
 MODEL = ROOT / "examples/fashion/cnn.onnx"
 
-# With the compiler, the flags, the headers and the depth of build/dev, the cache has every object.
+# With the compiler, the flags, the headers and the depth of build/dev, the cache has the kernels.
 AS_BUILD_DEV = {
     "CXX": os.environ.get("CXX", "c++"),
     "SKBUILD_BUILD_DIR": "build/wheel",

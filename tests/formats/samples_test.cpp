@@ -71,7 +71,7 @@ INSTANTIATE_TEST_SUITE_P(TensorFlow, Sample,
 
 using Damaged = WithFile;
 
-// Each once overflowed a size, or took memory or time without bound. Its extension names a target.
+// Each once broke a bound on an index, a size, memory or time. Its extension names a target.
 TEST_P(Damaged, GivesAnAnswerOrAnError) {
   const std::span<const fuzz::Target> targets = fuzz::targets();
   const auto target =

@@ -159,8 +159,10 @@ int64_t parse_integer(std::string_view token) {
 double parse_real(std::string_view token) {
   // The widest type, so that a number beyond float64 becomes infinite or zero.
   long double value = 0;
-  const char* end = token.data() + token.size();
-  const auto parsed = std::from_chars(token.data(), end, value);
+  // For this type, libstdc++ takes the strlen of a word that starts as "inf" or "nan" does.
+  const std::string terminated(token);
+  const char* end = terminated.data() + terminated.size();
+  const auto parsed = std::from_chars(terminated.data(), end, value);
   const std::string_view rest(parsed.ptr, end);
   if (parsed.ec != std::errc() || !(rest.empty() || rest == "f" || rest == "F")) {
     fail("expected a number, not {}", describe(token));

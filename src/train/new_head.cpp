@@ -125,6 +125,7 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
   ir::Module& module = *excerpt.module;
   const ir::Values parameters = train::parameters_of(source, {start, ir::value_of(output)});
   const bool variables = !parameters.empty() && ir::slot_of(parameters[0])->variable;
+  // A random start learns no better, and can lead the search for a rate to one that is too low.
   const auto zeros = [&](const Dims& lengths, const std::string& name) {
     return train::add_weight(module, Array::zeros(features.dtype(), lengths), name, variables);
   };

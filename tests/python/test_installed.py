@@ -106,7 +106,8 @@ def test_installed_command_stands_alone(prefix, surrogate):
 
 
 def test_cmake_project(prefix, surrogate, tmp_path):
-    call("cmake", "-S", EXAMPLES / "installed", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    project = EXAMPLES / "installed"
+    call("cmake", "-GNinja", "-S", project, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
     call("cmake", "--build", tmp_path)
     y, gradient = numbers_after("=", call(tmp_path / "gradient", surrogate))
     expected, jacobian = by_hand(surrogate, np.array([0.5, -0.25, 1]))

@@ -139,9 +139,8 @@ def test_the_wheel_beside_other_frameworks(environment, others):
 def test_cmake_finds_the_library_of_the_deb(tmp_path):
     assert "libfmt" in call("dpkg-deb", "--field", built("*.deb"), "Depends")
     call("dpkg-deb", "--extract", built("*.deb"), "root")
-    call(
-        "cmake", "-S", ROOT / "examples/cpp", "-B", "b", f"-DCMAKE_PREFIX_PATH={tmp_path}/root/usr"
-    )
+    project = ROOT / "examples/cpp"
+    call("cmake", "-GNinja", "-S", project, "-B", "b", f"-DCMAKE_PREFIX_PATH={tmp_path}/root/usr")
     call("cmake", "--build", "b")
     labels = np.arange(40) % 2
     np.savez("data.npz", x=np.ones((40, 784), np.float32) * labels[:, None], y=labels)

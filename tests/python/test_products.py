@@ -255,6 +255,31 @@ def test_large_convolutions(batch, inputs, outputs, size, kernel, window):
     check_convolution(rng, "float32", batch, 1, inputs, outputs, size, kernel, **window)
 
 
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+@pytest.mark.parametrize("operand", ["image", "weight", "cotangent"])
+@pytest.mark.parametrize(("inputs", "outputs", "size"), [(250, 140, [14, 15]), (21, 70, [37, 29])])
+def test_winograd_keeps_a_special_value_to_its_readers(inputs, outputs, size, operand, value):
+    rng = np.random.default_rng(11)
+    shapes = {
+        "image": (1, inputs, *size),
+        "weight": (outputs, inputs, 3, 3),
+        "cotangent": (1, outputs, *size),
+    }
+    arrays = {name: rng.uniform(-1, 1, shape).astype("float32") for name, shape in shapes.items()}
+    arrays[operand][(0, 17, 1, 1) if operand == "weight" else (0, 17, 4, 11)] = value
+    x, weight, cotangent = arrays.values()
+    window = plain_window([1, 1], [1, 1])
+    with np.errstate(invalid="ignore"):
+        expected = convolve(x, weight, cotangent, 1, **window)
+    conv = partial(pb.conv, **window)
+    actual = run(with_gradients(conv, cotangent), x, weight, threads=2, optimize=False)
+    # Here the result takes the place of the addend, which a second try must not find overwritten.
+    actual += run(lambda x, w, c: [pb.relu(conv(x, w) + 2 * c)], x, weight, cotangent, frozen=(1,))
+    expected.append(np.maximum(expected[0] + 2 * cotangent, 0))
+    for got, want in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=5e-4)
+
+
 def test_convolution_of_no_channels_is_its_bias():
     x, weight = np.zeros((2, 0, 4), "float32"), np.zeros((3, 0, 2), "float32")
     bias = np.array([[1], [2], [3]], "float32")

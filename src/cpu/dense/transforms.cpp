@@ -115,6 +115,11 @@ struct ToPlanes {
   }
 };
 
+struct ToVectors {
+  V* vectors;
+  HWY_INLINE void operator()(int index, V value) const { vectors[index] = value; }
+};
+
 template <int kSide, void (*kLine)(const V*, V*)>
 void from_pixels(const float* const* pixels, int64_t count, Planes to) {
   for (int64_t c = 0; c < count; c += kLanes) {
@@ -131,36 +136,52 @@ void filter(const float* taps, int64_t tap_step, int64_t count, Planes to) {
   }
 }
 
-void output(Planes from, int64_t count, const Finish<float>& finish, float* result,
-            const int64_t* offsets) {
+/// Whether a square from `output_line` or `gradient_line` came from finite points. Each point has a
+/// share in one of its corners.
+template <int kSide>
+HWY_INLINE bool has_finite_corners(const V* square) {
+  constexpr int kLastRow = kSide * (kSide - 1);
+  const V sum = square[0] + square[kSide - 1] + (square[kLastRow] + square[kLastRow + kSide - 1]);
+  return hn::AllTrue(Full<float>(), hn::Abs(sum) < math::splat<V>(Finish<float>::kInfinity));
+}
+
+int64_t output(Planes from, int64_t count, const Finish<float>& finish, float* result,
+               const int64_t* offsets) {
   const V low = math::splat<V>(finish.low);
   const V high = math::splat<V>(finish.high);
   const float* const addend = finish.addend;
   const float* const gate = finish.gate;
   for (int64_t c = 0; c < count; c += kLanes) {
+    V pixels[kResultSide * kResultSide];
+    transform_square<kSourceSide, kResultSide, output_line>(FromPlanes{from.at(c)},
+                                                            ToVectors{pixels});
+    if (HWY_UNLIKELY(!has_finite_corners<kResultSide>(pixels))) return c;
     const V bias =
         finish.bias != nullptr ? load_up_to(finish.bias + c, count - c) : math::splat<V>(0);
-    const auto store = [&](int pixel, V value) HWY_ATTR {
-      if (offsets[pixel] < 0) return;
-      value += bias;
+    PULLBACK_UNROLL for (int pixel = 0; pixel < kResultSide * kResultSide; ++pixel) {
+      if (offsets[pixel] < 0) continue;
+      V value = pixels[pixel] + bias;
       if (addend != nullptr) value += load_up_to(addend + offsets[pixel] + c, count - c);
       value = gate != nullptr
                   ? gated(value, load_up_to(gate + offsets[pixel] + c, count - c), low, high)
                   : math::at_most(math::at_least(value, low), high);
       store_up_to(value, result + offsets[pixel] + c, count - c);
-    };
-    transform_square<kSourceSide, kResultSide, output_line>(FromPlanes{from.at(c)}, store);
+    }
   }
+  return count;
 }
 
-void gradient(Planes from, int64_t count, bool adds, float* taps, int64_t tap_step) {
+bool gradient(Planes from, int64_t count, bool adds, float* taps, int64_t tap_step) {
   for (int64_t c = 0; c < count; c += kLanes) {
-    const auto store = [&](int tap, V value) HWY_ATTR {
+    V values[3 * 3];
+    transform_square<kSourceSide, 3, gradient_line>(FromPlanes{from.at(c)}, ToVectors{values});
+    if (HWY_UNLIKELY(!has_finite_corners<3>(values))) return false;
+    PULLBACK_UNROLL for (int tap = 0; tap < 3 * 3; ++tap) {
       float* to = taps + tap * tap_step + c;
-      store_up_to(adds ? value + load_up_to(to, count - c) : value, to, count - c);
-    };
-    transform_square<kSourceSide, 3, gradient_line>(FromPlanes{from.at(c)}, store);
+      store_up_to(adds ? values[tap] + load_up_to(to, count - c) : values[tap], to, count - c);
+    }
   }
+  return true;
 }
 
 const Transforms* all_transforms() {

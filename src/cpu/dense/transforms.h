@@ -24,13 +24,15 @@ struct Transforms {
   void (*input)(const float* const* pixels, int64_t count, Planes to);
   /// From the 9 taps, which are `tap_step` apart.
   void (*filter)(const float* taps, int64_t tap_step, int64_t count, Planes to);
-  /// To 16 pixels at offsets from `result`. One with a negative offset is left out.
-  void (*output)(Planes from, int64_t count, const Finish<float>& finish, float* result,
-                 const int64_t* offsets);
+  /// To 16 pixels at offsets from `result`. One with a negative offset is left out. Stops
+  /// before a vector of tiles that is not finite, and returns how many tiles it wrote.
+  int64_t (*output)(Planes from, int64_t count, const Finish<float>& finish, float* result,
+                    const int64_t* offsets);
   /// The adjoint of `output`, from 16 pixels.
   void (*cotangent)(const float* const* pixels, int64_t count, Planes to);
-  /// The adjoint of `filter`, which adds to the taps if `adds`.
-  void (*gradient)(Planes from, int64_t count, bool adds, float* taps, int64_t tap_step);
+  /// The adjoint of `filter`, which adds to the taps if `adds`. Returns whether all points were
+  /// finite.
+  bool (*gradient)(Planes from, int64_t count, bool adds, float* taps, int64_t tap_step);
 };
 
 const Transforms& transforms();

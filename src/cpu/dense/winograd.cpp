@@ -3,164 +3,19 @@
 //
 // A transformed filter is four times as large, so none is kept between calls: it is made anew from
 // the packed one, and if it is large, a piece at a time that never leaves the cache.
-#include <algorithm>
-
-#include "cpu/dense/convolution.h"
-#include "cpu/dense/gemm.h"
-#include "cpu/dense/transforms.h"
-#include "tensor/parallel.h"
+//
+// The transforms mix a whole tile, and so would spread an infinity or a NaN over it. Results that
+// meet one are computed directly instead.
+#include "cpu/dense/winograd.h"
 
 namespace pullback::cpu {
 namespace {
 
-constexpr int64_t kTaps = 9;
-constexpr int64_t kLine = kAlignment / sizeof(float);
-/// The channels of a result that are transformed together.
-constexpr int64_t kBand = 64;
+using namespace winograd;
+
 /// The largest filter that is transformed whole, and the weights of each tap in a piece of another.
 constexpr int64_t kMostResidentBytes = 10 << 20;
 constexpr int64_t kPiece = 2048;
-/// What a vector of transforms costs, in vector multiply-adds.
-constexpr double kTransformCost = 180;
-
-/// At least `size`, and an odd number of cache lines: rows so far apart use every set of the cache.
-int64_t staggered(int64_t size) { return (divide_up(size, kLine) | 1) * kLine; }
-
-struct Image {
-  int64_t height;
-  int64_t width;
-  int64_t channels;
-};
-
-/// The 4 x 4 tiles that cover a result, and the 6 x 6 tiles of the source that they read.
-struct Tiling {
-  Image source;
-  Image result;
-  int64_t top;  ///< The source's padding.
-  int64_t left;
-  int64_t down;
-  int64_t across;
-  int64_t count;
-
-  Tiling(const Convolution& shape, Direction direction) {
-    const ops::WindowAxis& y = shape.geometry[0];
-    const ops::WindowAxis& x = shape.geometry[1];
-    const bool forward = direction == Direction::kForward;
-    source = {y.input, x.input, shape.inputs};
-    result = {y.output, x.output, shape.outputs};
-    if (!forward) std::swap(source, result);
-    top = forward ? y.before : 2 - y.before;
-    left = forward ? x.before : 2 - x.before;
-    down = divide_up(result.height, kResultSide);
-    across = divide_up(result.width, kResultSide);
-    count = shape.batch * down * across;
-  }
-
-  /// Calls `visit` with the index and the offset of each pixel of a tile; -1 outside the image.
-  template <int64_t kSide, class Visit>
-  void for_tile(int64_t tile, Visit visit) const {
-    const Image& image = kSide == kSourceSide ? source : result;
-    const int64_t y = tile / across % down * kResultSide - (kSide == kSourceSide ? top : 0);
-    const int64_t x = tile % across * kResultSide - (kSide == kSourceSide ? left : 0);
-    const int64_t corner = (tile / across / down * image.height + y) * image.width + x;
-    for (int64_t i = 0; i < kSide; ++i) {
-      const bool inside = y + i >= 0 && y + i < image.height;
-#pragma GCC unroll 6
-      for (int64_t j = 0; j < kSide; ++j) {
-        const int64_t offset = (corner + i * image.width + j) * image.channels;
-        visit(i * kSide + j, inside && x + j >= 0 && x + j < image.width ? offset : -1);
-      }
-    }
-  }
-
-  /// The part of an image that matches `tiles` tiles from `first`, a row of tiles further on.
-  [[nodiscard]] Upcoming ahead(const float* data, const Image& image, int64_t first,
-                               int64_t tiles) const {
-    const int64_t size = count / down / across * image.height * image.width * image.channels;
-    return parts_of(data, size, first + across, first + across + tiles, count);
-  }
-
-  /// Transforms `channels` of `tiles` tiles from `first`, into rows that are `pitch` apart.
-  template <int64_t kSide>
-  void transform(const float* image, const float* zeros, int64_t first, int64_t tiles,
-                 int64_t channels, Planes to, int64_t pitch) const {
-    const auto run = kSide == kSourceSide ? transforms().input : transforms().cotangent;
-    const float* pixels[kSide * kSide];
-    for (int64_t i = 0; i < tiles; ++i) {
-      for_tile<kSide>(first + i, [&](int64_t pixel, int64_t offset) {
-        pixels[pixel] = offset < 0 ? zeros : image + offset;
-      });
-      run(pixels, channels, to.at(i * pitch));
-    }
-  }
-};
-
-/// The time, in vector multiply-adds, of `tiles` tiles for which the filter is transformed once.
-double cost_of(int64_t tiles, int64_t sources, int64_t results) {
-  const int64_t lanes = cpu::tiles<float>().lanes;
-  const auto in = static_cast<double>(divide_up(sources, lanes));
-  const auto out = static_cast<double>(divide_up(results, lanes));
-  const double weights = static_cast<double>(sources) * out;
-  return static_cast<double>(tiles) * (kPoints * weights + kTransformCost * (in + out)) +
-         kTransformCost * weights;
-}
-
-/// How workers share out the tiles and the bands of channels.
-struct Division {
-  int64_t down = 1;
-  int64_t across = 1;
-  int64_t tiles;
-  int64_t channels;
-
-  Division(const Convolution& shape, const Tiling& tiling)
-      : tiles(tiling.count), channels(tiling.result.channels) {
-    const int64_t bands = divide_up(channels, kBand);
-    const int64_t workers = workers_for_sums(shape.multiply_adds() / 3, tiles * bands);
-    const auto cost = [&](int64_t rows, int64_t columns) {
-      return cost_of(divide_up(tiles, rows), tiling.source.channels,
-                     std::min(channels, divide_up(bands, columns) * kBand));
-    };
-    for (int64_t columns = 1; columns <= std::min(workers, bands); ++columns) {
-      const int64_t rows = std::min(workers / columns, tiles);
-      if (cost(rows, columns) < cost(down, across)) {
-        down = rows;
-        across = columns;
-      }
-    }
-  }
-
-  [[nodiscard]] int workers() const { return static_cast<int>(down * across); }
-  [[nodiscard]] int64_t most_tiles() const { return divide_up(tiles, down); }
-  [[nodiscard]] Share tiles_of(int worker) const {
-    return {tiles * (worker / across) / down, tiles * (worker / across + 1) / down};
-  }
-  [[nodiscard]] Share channels_of(int worker) const {
-    const int64_t bands = divide_up(channels, kBand);
-    return {bands * (worker % across) / across * kBand,
-            std::min(channels, bands * (worker % across + 1) / across * kBand)};
-  }
-};
-
-/// The product of each point's planes. `block` describes the first. Up to four ranges are fetched.
-void multiply_points(Block<float> block, Planes a, Planes b, Planes c, bool adds,
-                     std::span<const Upcoming> upcoming) {
-  static constexpr Segment kWhole;
-  const auto multiply = tiles<float>().multiply;
-  block.segments = {&kWhole, 1};
-  for (int64_t point = 0; point < kPoints; ++point) {
-    block.a = a.data + point * a.step;
-    block.b.data = b.data + point * b.step;
-    block.c = c.data + point * c.step;
-    block.finish.addend = adds ? block.c : nullptr;
-    if (!upcoming.empty()) {
-      const int64_t turns = kPoints / std::ssize(upcoming);
-      const Upcoming& next = upcoming[point / turns];
-      block.upcoming = parts_of(static_cast<const char*>(next.data), next.bytes, point % turns,
-                                point % turns + 1, turns);
-    }
-    multiply(block);
-  }
-}
 
 /// A convolution or its transpose.
 class Filtering {
@@ -290,9 +145,49 @@ class Filtering {
     for (int64_t i = 0; i < count; ++i) {
       tiling_.for_tile<kResultSide>(
           first + i, [&](int64_t pixel, int64_t offset) { offsets[pixel] = offset; });
-      output(sums.at(i * band_), channels, finish, pass_.result + channel, offsets);
-      finish.activate(pass_.result + channel, {.offsets = offsets}, 0, std::size(offsets),
-                      channels);
+      const int64_t done =
+          output(sums.at(i * band_), channels, finish, pass_.result + channel, offsets);
+      finish.activate(pass_.result + channel, {.offsets = offsets}, 0, std::size(offsets), done);
+      if (done < channels) write_directly(first + i, channel + done, channel + channels, offsets);
+    }
+  }
+
+  /// Computes the channels from `begin` to `end` of one tile with no transforms. Its pixels lie at
+  /// `results`.
+  void write_directly(int64_t tile, int64_t begin, int64_t end, const int64_t* results) const {
+    int64_t sources[kPoints];
+    tiling_.for_tile<kSourceSide>(tile,
+                                  [&](int64_t pixel, int64_t offset) { sources[pixel] = offset; });
+    for (int64_t pixel = 0; pixel < kResultSide * kResultSide; ++pixel) {
+      if (results[pixel] < 0) continue;
+      const int64_t* corner = sources + pixel / kResultSide * kSourceSide + pixel % kResultSide;
+      Segment taps[kTaps];
+      size_t count = 0;
+      for (int64_t tap = 0; tap < kTaps; ++tap) {
+        const int64_t source = corner[tap / 3 * kSourceSide + tap % 3];
+        if (source >= 0) taps[count++] = {source, layout_.row(0, flipped_ ? kTaps - 1 - tap : tap)};
+      }
+      for (int64_t column = begin; column < end; column = round_up(column + 1, width_))
+        write_pixel({taps, count}, results[pixel], column);
+    }
+  }
+
+  /// The sum over `taps` for the pixel at `offset`, from `column` to the end of its panel.
+  void write_pixel(std::span<const Segment> taps, int64_t offset, int64_t column) const {
+    const int64_t panel = column - column % width_;
+    const int64_t width = tiles<float>().width_at(panel, layout_.results);
+    const float* weights = pass_.filter + panel * layout_.height + (column - panel);
+    const Finish<float> finish = pass_.finish.at(offset + column, column);
+    Block<float> block{.rows = 1,
+                       .columns = std::min(panel + width, layout_.results) - column,
+                       .segments = taps,
+                       .c = pass_.result + offset + column};
+    for (int64_t first = 0; first < layout_.sources; first += layout_.chunk) {
+      block.depth = std::min(layout_.chunk, layout_.sources - first);
+      block.a = pass_.source + first;
+      block.b = {.data = weights + layout_.row(first, 0) * width, .step = width};
+      block.finish = finish.pass(first == 0, first + block.depth == layout_.sources, block.c);
+      tiles<float>().multiply(block);
     }
   }
 
@@ -310,89 +205,6 @@ class Filtering {
   int64_t source_plane_;
   int64_t filter_plane_;
   int64_t result_plane_;
-};
-
-/// A weight's gradient: for each point, a product that sums over the tiles.
-class Correlation {
- public:
-  Correlation(const Convolution& shape, const WeightPass<float>& pass)
-      : tiling_(shape, Direction::kForward),
-        division_(shape, tiling_),
-        pass_(pass),
-        inputs_(shape.inputs),
-        outputs_(shape.outputs),
-        pitch_(staggered(inputs_)),
-        band_(std::min(kBand, round_up(outputs_, kLine))),
-        group_(even_part(division_.most_tiles(), 128)),
-        height_(even_part(inputs_, 4 * kTileRows, kTileRows)) {}
-
-  void run(Allocator& scratch) const {
-    const int64_t size = outputs_ * inputs_ * kTaps;
-
-    const int64_t planes[] = {staggered(group_ * pitch_), staggered(group_ * band_),
-                              staggered(height_ * band_)};
-    const int64_t planes_size = kPoints * (planes[0] + planes[1] + planes[2]);
-
-    const Workspace<float> workspace(scratch, division_.workers(), planes_size);
-    const Workspace<float> partial(scratch, division_.down - 1, size);
-    const Array zeros = Array::zeros(DType::kFloat32, {std::max(inputs_, band_)}, scratch);
-    parallel(division_.workers(), division_.workers(), [&](const Share& share) {
-      const Share own = division_.tiles_of(share.worker);
-      const Share channels = division_.channels_of(share.worker);
-      const int64_t slice = share.worker / division_.across;
-      float* const gradient = slice == 0 ? pass_.gradient : partial[slice - 1];
-      const Planes sources{workspace[share.worker], planes[0]};
-      const Planes cotangents{sources.data + kPoints * planes[0], planes[1]};
-      const Planes sums{cotangents.data + kPoints * planes[1], planes[2]};
-      for (int64_t first = own.begin; first < own.end; first += group_) {
-        const int64_t count = std::min(group_, own.end - first);
-        tiling_.transform<kSourceSide>(pass_.input, zeros.as<float>(), first, count, inputs_,
-                                       sources, pitch_);
-        const Upcoming images[] = {
-            tiling_.ahead(pass_.input, tiling_.source, first + count, count),
-            tiling_.ahead(pass_.cotangent, tiling_.result, first + count, count)};
-        std::span<const Upcoming> upcoming(images);
-        for (int64_t column = channels.begin; column < channels.end; column += band_) {
-          const int64_t columns = std::min(band_, channels.end - column);
-          tiling_.transform<kResultSide>(pass_.cotangent + column, zeros.as<float>(), first, count,
-                                         columns, cotangents, band_);
-          for (int64_t row = 0; row < inputs_; row += height_) {
-            const int64_t rows = std::min(height_, inputs_ - row);
-            sum_block(rows, columns, count, sources.at(row), cotangents, sums, first > own.begin,
-                      gradient + row * outputs_ + column, std::exchange(upcoming, {}));
-          }
-        }
-      }
-    });
-    add_partial_sums(partial, division_.down - 1, size, pass_.gradient);
-  }
-
- private:
-  /// Writes, or `adds` to, the gradient of `rows` input channels and `columns` output channels.
-  void sum_block(int64_t rows, int64_t columns, int64_t count, Planes sources, Planes cotangents,
-                 Planes sums, bool adds, float* taps, std::span<const Upcoming> upcoming) const {
-    const Block<float> block{.rows = rows,
-                             .columns = round_up(columns, tiles<float>().lanes),
-                             .depth = count,
-                             .a_rows = {1},
-                             .a_step = pitch_,
-                             .b = {.step = band_},
-                             .c_rows = {band_}};
-    multiply_points(block, sources, cotangents, sums, false, upcoming);
-    const auto gradient = transforms().gradient;
-    for (int64_t i = 0; i < rows; ++i)
-      gradient(sums.at(i * band_), columns, adds, taps + i * outputs_, inputs_ * outputs_);
-  }
-
-  Tiling tiling_;
-  Division division_;
-  const WeightPass<float>& pass_;
-  int64_t inputs_;
-  int64_t outputs_;
-  int64_t pitch_;   ///< Of a transformed input.
-  int64_t band_;    ///< The output channels that are multiplied at a time.
-  int64_t group_;   ///< The tiles that are.
-  int64_t height_;  ///< The input channels that are.
 };
 
 }  // namespace
@@ -418,11 +230,6 @@ bool suits_winograd(const Convolution& shape) {
 void convolve_by_winograd(const Convolution& shape, Direction direction, const FilterLayout& layout,
                           const Pass<float>& pass, Allocator& scratch) {
   Filtering(shape, direction, layout, pass).run(scratch);
-}
-
-void weight_gradient_by_winograd(const Convolution& shape, const WeightPass<float>& pass,
-                                 Allocator& scratch) {
-  Correlation(shape, pass).run(scratch);
 }
 
 }  // namespace pullback::cpu

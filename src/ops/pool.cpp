@@ -2,6 +2,7 @@
 #include "ops/quantize.h"
 #include "ops/rules.h"
 #include "ops/window.h"
+#include "pullback/ops/search.h"
 #include "tensor/convert.h"
 
 namespace pullback {
@@ -105,11 +106,24 @@ Tensor window_counts(const Tensor& x, const Tensor& sums, const Shape& kernel, W
                arange(2, kernel.size() + 2));
 }
 
+/// Whether no float holds all values of `x`.
+bool exceeds_floats(const Tensor& x) { return is_integer(x.dtype()) && item_size(x.dtype()) > 4; }
+
+/// Each element's place among all of them in ascending order, which is one place for equals.
+Tensor ranks_of(const Tensor& x) {
+  return astype(searchsorted(sort(ravel(x)), x), DType::kFloat64);
+}
+
 }  // namespace
 
 Tensor max_pool(const Tensor& x, const Shape& kernel, const Window& window) {
   if (!is_integer(x.dtype())) return kMaxPool({x}, attributes_of(kernel, window));
-  if (item_size(x.dtype()) > 4) fail("max_pool does not take {}", dtype_name(x.dtype()));
+  if (exceeds_floats(x)) {
+    // A window of nothing but padding has the rank -infinity, and gives the lowest integer.
+    const Tensor lowest = full(1, x.dtype() == DType::kInt64 ? INT64_MIN : 0, x.dtype());
+    const Tensor places = maximum(max_pool(ranks_of(x), kernel, window) + 1, 0);
+    return take(concatenate({lowest, sort(ravel(x))}), astype(places, DType::kInt64));
+  }
   const DType exact = item_size(x.dtype()) < 4 ? DType::kFloat32 : DType::kFloat64;
   return as_quantized(max_pool(astype(x, exact), kernel, window), x.dtype());
 }
@@ -124,8 +138,8 @@ Tensor ops::max_select(const Tensor& x, const Tensor& values, const Shape& kerne
                        const Window& window) {
   if (x.dtype() == values.dtype() && is_float(x.dtype()))
     return kMaxSelect({x, values}, attributes_of(kernel, window));
-  const Tensor chosen =
-      max_select(astype(x, DType::kFloat64), astype(values, DType::kFloat64), kernel, window);
+  const Tensor order = exceeds_floats(x) ? ranks_of(x) : astype(x, DType::kFloat64);
+  const Tensor chosen = max_select(order, astype(values, DType::kFloat64), kernel, window);
   return astype(chosen, values.dtype());
 }
 

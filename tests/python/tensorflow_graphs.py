@@ -14,6 +14,12 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is miss
 DTYPES = {
     "f4": "DT_FLOAT",
     "f8": "DT_DOUBLE",
+    "i1": "DT_INT8",
+    "i2": "DT_INT16",
+    "u1": "DT_UINT8",
+    "u2": "DT_UINT16",
+    "u4": "DT_UINT32",
+    "u8": "DT_UINT64",
     "i4": "DT_INT32",
     "i8": "DT_INT64",
     "b1": "DT_BOOL",

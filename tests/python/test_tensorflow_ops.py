@@ -208,6 +208,28 @@ def test_operand_that_stands_for_too_many_axes(tmp_path, op, inputs):
         load(tmp_path, *operands, node("y", op, inputs))
 
 
+@pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
+def test_max_pools_of_integers(tmp_path, dtype):
+    # Neighbours at either end of the range, which no float tells apart if they have 64 bits.
+    steps = np.random.default_rng(0).integers(0, 5, (2, 3, 5, 2)).astype(dtype)
+    x = np.stack([np.iinfo(dtype).min + steps[0], np.iinfo(dtype).max - steps[1]])
+    window = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
+    graph = load(
+        tmp_path,
+        placeholder("x", x.dtype.type, (None, 3, 5, 2)),
+        constant("size", [1, 2, 2, 1]),
+        node("a", "MaxPool", "x", **window),
+        node("b", "MaxPoolV2", "x size size", padding="SAME"),
+        node("c", "MaxPoolWithArgmax", "x", **window),
+    )
+    largest, places = np.zeros((2, 2, 3, 2), dtype), np.zeros((2, 2, 3, 2), int)
+    for n, i, j, c in np.ndindex(largest.shape):
+        part = np.s_[2 * i : 2 * i + 2, 2 * j : 2 * j + 2, c]
+        largest[n, i, j, c] = x[n][part].max()
+        places[n, i, j, c] = np.arange(30).reshape(3, 5, 2)[part].flat[x[n][part].argmax()]
+    assert run(graph, "a b c c:1", x=x) == [largest.tolist()] * 3 + [places.tolist()]
+
+
 def test_sparse_product_of_halves_is_single(tmp_path):
     half = node("half", "Cast", "x", DstT=np.float32).replace("DT_FLOAT", "DT_BFLOAT16")
     graph = load(tmp_path, constant("x", [[3.0]]), half, node("y", "SparseMatMul", "half x"))

@@ -55,6 +55,7 @@ Program resolve(Program program, bool optimize) {
   const auto is_expanded = [&](const ir::Op& op) {
     return !optimize || ir::find_kernel(op) == nullptr;
   };
+  program = stabilize(program);
   std::weak_ptr<ir::Module> tidied;
   const auto tidy = [&] {
     if (optimize && program != tidied.lock()) tidied = program = prune(simplify(program));

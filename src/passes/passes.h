@@ -51,6 +51,9 @@ Program resolve(Program program, bool optimize);
 /// Fuses and packs a resolved program for the backend.
 Program lower(Program program);
 
+/// Gives exported norms, angles and logs of exponentials the finite values and gradients of their
+/// sources.
+Program stabilize(const Program& program);
 /// Folds literals, merges equal nodes, drops those that do nothing, and hoists invariants.
 Program simplify(const Program& program);
 /// Recognises layer norm, GELU, swish, softmax and attention in their decomposed forms.

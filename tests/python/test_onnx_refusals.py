@@ -96,7 +96,7 @@ INVALID = [
     (one_node("Resize", IMAGE, None, np.float32([2, 3]), axes=[2]), "2 scales or sizes"),
     (one_node("Resize", IMAGE, None, np.float32([2, 3]), axes=[2, -2]), "axis 2 twice"),
     (one_node("Resize", IMAGE, None, np.ones(100, np.float32)), "100 axes"),
-    (attention(np.int32([4, 4, 0, 4, 8, 0, 4, 8])), "one or two entries"),
+    (attention(np.int32([4, 4, 0])), "one or two entries"),
     (microsoft_rotary(rotary_embedding_dim=2), r"\[\?,1\]"),
     (stump(target_ids=[0, 1]), "the target 1"),
     (stump(nodes_nodeids=[0, 1, 1]), "node 1 twice"),

@@ -111,6 +111,10 @@ constexpr auto kActivations = std::to_array<Activation>({
      [](const Tensor& x, double alpha, double) { return where(x > alpha, x, 0); }},
     {"Affine", 2, 1, 0, [](const Tensor& x, double a, double b) { return x * a + b; }},
     {"ScaledTanh", 2, 1, 1, [](const Tensor& x, double a, double b) { return a * tanh(x * b); }},
+    {"ParametricSoftplus", 2, 1, 1,
+     [](const Tensor& x, double a, double b) { return a * softplus(x * b); }},
+    {"Selu", 2, 1.67326319217681885F, 1.05070102214813232F,
+     [](const Tensor& x, double alpha, double gamma) { return gamma * elu(x, alpha); }},
     {"Clip", 2, -HUGE_VAL, HUGE_VAL,
      [](const Tensor& x, double low, double high) { return clip(x, low, high); }},
 });
@@ -133,8 +137,9 @@ Outputs PRelu(const Node& node) {
 }
 
 Outputs Selu(const Node& node) {
-  return node.number("gamma", 1.05070102214813232F) *
-         elu(node.input(), node.number("alpha", 1.67326319217681885F));
+  const Activation selu = find_activation("Selu");
+  return selu.function(node.input(), node.number("alpha", selu.alpha),
+                       node.number("gamma", selu.beta));
 }
 
 Outputs Celu(const Node& node) {

@@ -180,33 +180,6 @@ Outputs MatMulIntegerToFloat(const Node& node) {
   return product_as_floats(node, {node.input(0), node.input(2), node.optional_input(4)}, 3, 5);
 }
 
-/// The numbers of `bits` bits that the bytes along the last axis hold, lowest first.
-Tensor unpacked(const Tensor& bytes, int64_t bits) {
-  const Tensor shifts = astype(arange(0, 8, bits), DType::kUInt8);
-  return merge_from(right_shift(expand_dims(bytes, -1), shifts) & ((1 << bits) - 1), -2);
-}
-
-Outputs MatMulNBits(const Node& node) {
-  const int64_t bits = node.integer("bits", 4);
-  const int64_t block = node.count("block_size");
-  const int64_t depth = node.count("K");
-  const int64_t width = node.count("N");
-  if (bits != 2 && bits != 4 && bits != 8) throw Unsupported(fmt::format("bits={}", bits));
-  node.ignore("accuracy_level");
-  const Tensor scales = reshape(node.input(2), {width, -1, 1});
-  Tensor zeros = scalar(1 << (bits - 1), DType::kUInt8);
-  if (node.has_input(3)) {
-    zeros = reshape(node.input(3), {width, -1});
-    if (zeros.dtype() == DType::kUInt8)
-      zeros = slice(unpacked(zeros, bits), 0, size_of(scales, 1), 1);
-    zeros = expand_dims(zeros, 2);
-  }
-  const Tensor blocks =
-      dequantize(reshape(unpacked(node.input(1), bits), {width, -1, block}), scales, zeros);
-  return plus(matmul(node.input(), transpose(slice(merge_from(blocks, 1), 0, depth, 1))),
-              node.optional_input(5));
-}
-
 /// Inputs `first` to `first + 2` as floats: a quantised array, its scale and its zero point.
 Tensor floats_at(const Node& node, size_t first) {
   return dequantize(node.input(first), node.input(first + 1), node.optional_input(first + 2));
@@ -262,6 +235,8 @@ Outputs QLinearConcat(const Node& node) {
 }
 
 Outputs QGemm(const Node& node) {
+  if (node.has_input(7) != node.has_input(8))
+    throw Unsupported("only one of y_scale and y_zero_point");
   const auto matrix = [&](size_t i, std::string_view transposed) {
     return centered(node.flag(transposed) ? transpose(node.input(i)) : node.input(i),
                     node.optional_input(i + 2));
@@ -278,7 +253,6 @@ const Importers kMicrosoftQuantization(kMicrosoftDomain,
                                            {"DequantizeLinear", DequantizeLinear},
                                            {"DynamicQuantizeMatMul", DynamicQuantizeMatMul},
                                            {"MatMulIntegerToFloat", MatMulIntegerToFloat},
-                                           {"MatMulNBits", MatMulNBits},
                                            {"QGemm", QGemm},
                                            {"QLinearAdd", quantized_binary<add>},
                                            {"QLinearAveragePool", QLinearAveragePool},

@@ -4,13 +4,21 @@
 #include "formats/onnx/ops/shared.h"
 #include "ops/shapes.h"
 #include "pullback/ops/layers.h"
+#include "pullback/ops/quantize.h"
 
 namespace pullback::onnx {
 namespace {
 
+/// The weights of all directions, each as [directions, gates * hidden, features].
+struct Weights {
+  Tensor input;
+  Tensor recurrent;
+};
+
 /// One direction of a recurrent node, with time running forward.
 struct Pass {
   const Node& node;
+  const Weights& weights;
   int64_t direction;
   int64_t directions;
   Tensor x;        ///< [steps, batch, features]
@@ -22,8 +30,8 @@ struct Pass {
   [[nodiscard]] Tensor part(const Tensor& all) const {
     return squeeze(directions == 1 ? all : slice(all, direction, direction + 1, 0), 0);
   }
-  [[nodiscard]] Tensor recurrent() const { return part(node.input(2)); }
-  [[nodiscard]] Tensor projected() const { return matmul(x, transpose(part(node.input(1)))); }
+  [[nodiscard]] Tensor recurrent() const { return part(weights.recurrent); }
+  [[nodiscard]] Tensor projected() const { return matmul(x, transpose(part(weights.input))); }
 
   /// The input's bias and the state's, as two rows. Undefined if there are none.
   [[nodiscard]] Tensor biases() const {
@@ -159,8 +167,8 @@ Tensor stack_directions(const Tensors& parts, int64_t axis) {
   return parts.size() == 1 ? expand_dims(parts[0], axis) : stack(parts, axis);
 }
 
-Outputs recurrent(const Node& node, Tensors (*states_of)(const Pass&), size_t state_count,
-                  const std::vector<std::string>& defaults) {
+Outputs recurrent(const Node& node, const Weights& weights, Tensors (*states_of)(const Pass&),
+                  size_t state_count, const std::vector<std::string>& defaults) {
   const size_t mode = node.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = mode == 2 ? 2 : 1;
   const bool batch_first = node.flag("layout");
@@ -169,22 +177,21 @@ Outputs recurrent(const Node& node, Tensors (*states_of)(const Pass&), size_t st
     return batch_first ? swapaxes(input, 0, 1) : input;
   };
   node.ignore("output_sequence");
-  const Tensor weights = node.input(2);
   const Dims expected = {directions, kUnknown, node.integer("hidden_size", kUnknown)};
-  if (!ir::compatible(ir::type_of(weights).shape, expected)) {
+  if (!ir::compatible(ir::type_of(weights.recurrent).shape, expected)) {
     fail("the recurrent weights must have the shape {}, but are {}", to_string(expected),
-         to_string(ir::type_of(weights)));
+         to_string(ir::type_of(weights.recurrent)));
   }
   const std::vector<Activation> activations = activations_of(node, defaults, directions);
   const Sequences sequences(time_first(0), node.optional_input(4));
   const Tensor x = sequences.masked(time_first(0));
-  const Tensor zero = zeros(joined({size_of(x, 1), size_of(weights, -1)}), x.dtype());
+  const Tensor zero = zeros(joined({size_of(x, 1), size_of(weights.recurrent, -1)}), x.dtype());
 
   std::vector<Tensors> results(1 + state_count);
   for (int64_t direction = 0; direction < directions; ++direction) {
     const bool backward = mode == 1 || direction == 1;
-    Pass pass{node, direction, directions,       backward ? sequences.reversed(x) : x,
-              {},   {},        !node.has("clip")};
+    Pass pass{node, weights, direction,        directions, backward ? sequences.reversed(x) : x,
+              {},   {},      !node.has("clip")};
     for (size_t i = 0; i < defaults.size(); ++i) {
       pass.activations.push_back(activations[direction * defaults.size() + i]);
       pass.is_usual = pass.is_usual && pass.activations[i].name == defaults[i];
@@ -203,12 +210,33 @@ Outputs recurrent(const Node& node, Tensors (*states_of)(const Pass&), size_t st
   return outputs;
 }
 
-Outputs RNN(const Node& node) { return recurrent(node, rnn_states, 1, {"Tanh"}); }
-Outputs GRU(const Node& node) { return recurrent(node, gru_states, 1, {"Sigmoid", "Tanh"}); }
+Weights weights_of(const Node& node) { return {node.input(1), node.input(2)}; }
+
+Outputs RNN(const Node& node) { return recurrent(node, weights_of(node), rnn_states, 1, {"Tanh"}); }
+Outputs GRU(const Node& node) {
+  return recurrent(node, weights_of(node), gru_states, 1, {"Sigmoid", "Tanh"});
+}
 Outputs LSTM(const Node& node) {
-  return recurrent(node, lstm_states, 2, {"Sigmoid", "Tanh", "Tanh"});
+  return recurrent(node, weights_of(node), lstm_states, 2, {"Sigmoid", "Tanh", "Tanh"});
 }
 
+/// ONNX Runtime also rounds the operands of each product to 8 bits, by a range that depends on the
+/// rest of the batch. The schema does not ask for that, so here only the weights are quantised.
+Outputs DynamicQuantizeLSTM(const Node& node) {
+  const auto weight = [&](size_t i, size_t scale) {
+    const Tensor stored = with_rank(node.input(i), 3);
+    // A parameter has an entry for each direction, or for each of its columns too.
+    const Tensor shape = joined({size_of(stored, 0), 1, -1});
+    return swapaxes(dequantize(stored, reshape(node.input(scale), shape),
+                               reshape(node.input(scale + 1), shape)),
+                    1, 2);
+  };
+  return recurrent(node, {weight(1, 8), weight(2, 10)}, lstm_states, 2,
+                   {"Sigmoid", "Tanh", "Tanh"});
+}
+
+const Importers kMicrosoftRecurrent(kMicrosoftDomain,
+                                    {{"DynamicQuantizeLSTM", DynamicQuantizeLSTM}});
 const Importers kRecurrent(kDefaultDomain,
                            {{"GRU", GRU, "gru"}, {"LSTM", LSTM, "lstm"}, {"RNN", RNN}});
 

@@ -119,19 +119,45 @@ const Importers kText(kDefaultDomain, {
                                           {"TfIdfVectorizer", TfIdfVectorizer},
                                       });
 
-Outputs Tokenizer(const Node& node) {
-  if (node.flag("mark")) throw Unsupported("mark=1");
+/// `tokens` with each one cut further at the matches of `separator`.
+ops::Pieces cut_again(const ops::Pieces& tokens, const std::string& separator, int64_t shortest) {
+  const ops::Pieces parts = ops::string_tokens(tokens.pieces, separator, true, shortest);
+  const Tensor is_padding = ops::positions_along(parts.pieces, -1) >= expand_dims(parts.counts, -1);
+  const Tensor order = argsort(astype(merge_from(is_padding, -2), DType::kInt32));
+  const Tensor counts = sum(parts.counts, -1);
+  return {take_along_axis(merge_from(parts.pieces, -2),
+                          slice(order, 0, maximum(max(counts), 0), -1), -1),
+          counts};
+}
+
+ops::Pieces tokens_of(const Node& node) {
   const std::vector<std::string> separators = node.texts("separators");
-  std::string pattern = node.text("tokenexp", "");
-  if (!pattern.empty() && !separators.empty()) fail("it has both tokenexp and separators");
-  for (const std::string& separator : separators)
-    pattern += fmt::format("{}(?:{})", pattern.empty() ? "" : "|", separator);
-  const bool by_character = pattern == "(?:)" || pattern == ".";
-  const ops::Pieces tokens =
-      ops::string_tokens(node.input(), by_character ? "(?s)." : pattern,
-                         !separators.empty() && !by_character, node.integer("mincharnum"));
-  const Tensor is_token = ops::positions_along(tokens.pieces, -1) < expand_dims(tokens.counts, -1);
-  return where(is_token, tokens.pieces, node.tensor("pad_value"));
+  const std::string pattern = node.text("tokenexp", "");
+  const int64_t shortest = node.integer("mincharnum");
+  if (pattern.empty() == separators.empty()) fail("it needs either tokenexp or separators");
+  if (pattern == "." || separators == std::vector<std::string>{""})
+    return ops::string_tokens(node.input(), "(?s).", false, shortest);
+  if (separators.empty()) return ops::string_tokens(node.input(), pattern, false, shortest);
+  // Separators apply in turn, which matters where their matches overlap.
+  ops::Pieces tokens = ops::string_tokens(node.input(), separators[0], true, shortest);
+  for (size_t i = 1; i < separators.size(); ++i)
+    tokens = cut_again(tokens, separators[i], shortest);
+  return tokens;
+}
+
+Outputs Tokenizer(const Node& node) {
+  const ops::Pieces tokens = tokens_of(node);
+  const Tensor counts = expand_dims(tokens.counts, -1);
+  const Tensor width = size_of(tokens.pieces, -1);
+  const Tensor padded = where(arange(0, width) < counts, tokens.pieces, node.tensor("pad_value"));
+  if (!node.flag("mark")) return padded;
+  const auto column = [&](const Tensor& text) { return broadcast_to(text, shape_of(counts)); };
+  const auto mark = [](const char* text) { return ir::wrap(Array::from_strings({text}, {})); };
+  const Tensor started =
+      concatenate({column(mark("\x02")), padded, column(node.tensor("pad_value"))}, -1);
+  const Tensor marked = where(equal(arange(0, width + 2), counts + 1), mark("\x03"), started);
+  // If no string has a token, there are no marks either.
+  return slice(marked, 0, where(equal(width, 0), 0, width + 2), -1);
 }
 
 const Importers kMicrosoftText(kMicrosoftDomain, {{"Tokenizer", Tokenizer, "string_tokens"}});

@@ -4,6 +4,7 @@
 #include <turbojpeg.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstring>
 
@@ -25,18 +26,64 @@ Array new_image(int64_t height, int64_t width, int64_t channels = 3) {
   return Array::empty(DType::kUInt8, {height, width, channels});
 }
 
-Array decode_png(std::string_view bytes) {
-  png_image png{.version = PNG_IMAGE_VERSION};
-  const std::unique_ptr<png_image, decltype(&png_image_free)> cleanup(&png, png_image_free);
-  if (png_image_begin_read_from_memory(&png, bytes.data(), bytes.size()) != 0) {
-    png.format = PNG_FORMAT_RGBA;
-    png.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
-    const Array image = new_image(png.height, png.width, 4);
-    if (png_image_finish_read(&png, nullptr, image.data, 0, nullptr) != 0)
-      return clone(image.narrowed(2, 0, 3));
+/// libpng's full interface, since its simple one always corrects the samples by the file's gamma.
+class PngReader {
+ public:
+  explicit PngReader(std::string_view bytes) : rest_(bytes) {
+    if (info_ == nullptr) throw std::bad_alloc();
   }
-  fail("the PNG image is damaged: {}", png.message);
-}
+  PngReader(const PngReader&) = delete;
+  PngReader& operator=(const PngReader&) = delete;
+  ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  /// The samples as they are stored, in 8 bits and without alpha, as Pillow gives them.
+  Array read() {
+    guarded([&] {
+      png_set_read_fn(png_, this, take);
+      png_set_benign_errors(png_, 1);
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_read_info(png_, info_);
+    });
+    Array image = new_image(png_get_image_height(png_, info_), png_get_image_width(png_, info_));
+    guarded([&] {
+      png_set_expand(png_);
+      png_set_strip_16(png_);
+      png_set_strip_alpha(png_);
+      png_set_gray_to_rgb(png_);
+      const int passes = png_set_interlace_handling(png_);
+      png_read_update_info(png_, info_);
+      for (int64_t row = 0; row < passes * image.shape[0]; ++row) {
+        png_read_row(png_, image.as<uint8_t>() + row % image.shape[0] * image.strides[0], nullptr);
+      }
+    });
+    return image;
+  }
+
+ private:
+  /// An error jumps out of `calls`, which therefore must hold nothing that has a destructor.
+  void guarded(FunctionRef<void()> calls) {
+    if (setjmp(png_jmpbuf(png_)) != 0) fail("the PNG image is damaged: {}", message_.data());
+    calls();
+  }
+
+  static void take(png_structp png, png_bytep bytes, size_t count) {
+    std::string_view& rest = static_cast<PngReader*>(png_get_io_ptr(png))->rest_;
+    if (count > rest.size()) png_error(png, "it is truncated");
+    rest.remove_prefix(rest.copy(reinterpret_cast<char*>(bytes), count));
+  }
+
+  static void stop(png_structp png, png_const_charp message) {
+    auto& kept = static_cast<PngReader*>(png_get_error_ptr(png))->message_;
+    std::string_view(message).copy(kept.data(), kept.size() - 1);
+    png_longjmp(png, 1);
+  }
+
+  std::string_view rest_;
+  std::array<char, 128> message_{};
+  png_structp png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, stop,
+                                            [](png_structp, png_const_charp) {});
+  png_infop info_ = png_create_info_struct(png_);
+};
 
 /// JPEG files hold CMYK inverted, as Adobe's programs write it.
 Array from_inks(const Array& inks) {
@@ -154,7 +201,7 @@ const ir::Kernels kKernels = {
 }  // namespace
 
 Array decode_image(std::string_view bytes) {
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
+  if (bytes.starts_with("\x89PNG")) return PngReader(bytes).read();
   if (bytes.starts_with("\xff\xd8")) return decode_jpeg(bytes);
   if (bytes.starts_with("BM")) return decode_bmp(bytes);
   for (const char* magic : {"P2", "P3", "P5", "P6"}) {

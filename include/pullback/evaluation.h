@@ -35,9 +35,9 @@ struct Evaluation {
 
   std::int64_t examples = 0;
   /// For classes: accuracy, top_K_accuracy, precision, recall, f1, g_measure, false_alarm_rate,
-  /// mcc, roc_auc, pr_auc and calibration_error. For values: mse, rmse, mae, rse, r2 and pearson.
-  /// Those that also appear in `details` are means over the classes or targets, except that of two
-  /// classes the second one counts. `evaluate` puts the loss first.
+  /// mcc, roc_auc, pr_auc, calibration_error, and for yes-or-no questions hamming_loss. For values:
+  /// mse, rmse, mae, rse, r2 and pearson. Those also in `details` are means over the classes or
+  /// targets, except that of two classes the second one counts. `evaluate` puts the loss first.
   std::vector<std::pair<std::string, double>> measures;
   /// The classes or targets.
   std::vector<std::string> names;

@@ -41,7 +41,8 @@ struct Question {
   double answered = 0;  ///< Yes.
   double positives = 0;
   double total = 0;
-  std::vector<std::pair<float, bool>> scores;
+  /// The scores of the examples whose answer is no, and of those whose answer is yes.
+  std::array<std::vector<double>, 2> scores;
   Evaluation::Curve curve;
 
   /// Adds a point to the curve, unless it is close to the one before and not the last.
@@ -60,21 +61,27 @@ struct Question {
 
   /// The area under the ROC curve, and the average precision. It also draws the curve.
   std::array<double, 2> areas() {
-    if (scores.size() != static_cast<size_t>(total) || positives == 0 || positives == total) {
-      return {NAN, NAN};
-    }
-    std::ranges::sort(scores, std::greater());
+    if (scores[0].size() + scores[1].size() != static_cast<size_t>(total)) return {NAN, NAN};
+    if (positives == 0 || positives == total) return {NAN, positives == 0 ? 0.0 : 1.0};
+    for (std::vector<double>& side : scores) std::ranges::sort(side);
     std::array<double, 2> area{};
-    double right = 0;
-    for (size_t first = 0, last = 0; first < scores.size(); first = last) {
-      double gained = 0;
-      for (; last < scores.size() && scores[last].first == scores[first].first; ++last) {
-        gained += scores[last].second ? 1 : 0;
+    for (double right = 0, yes = 0; yes < total;) {
+      double threshold = -INFINITY;
+      for (const std::vector<double>& side : scores) {
+        if (!side.empty()) threshold = std::max(threshold, side.back());
       }
-      area[0] += (static_cast<double>(last - first) - gained) * (right + gained / 2);
+      const auto take_reaching = [&](std::vector<double>& side) {
+        double count = 0;
+        for (; !side.empty() && side.back() == threshold; side.pop_back()) ++count;
+        return count;
+      };
+      const double alarms = take_reaching(scores[0]);
+      const double gained = take_reaching(scores[1]);
+      area[0] += alarms * (right + gained / 2);
       right += gained;
-      area[1] += gained * right / static_cast<double>(last);
-      mark(scores[first].first, right, static_cast<double>(last));
+      yes += alarms + gained;
+      area[1] += gained * right / yes;
+      mark(threshold, right, yes);
     }
     return {area[0] / (positives * (total - positives)), area[1] / positives};
   }
@@ -83,13 +90,12 @@ struct Question {
                                               "false_alarm_rate", "roc_auc", "pr_auc"};
 
   std::array<double, std::size(kMeasures)> measures() {
-    if (answered + positives == 0) return {NAN, NAN, NAN, NAN, NAN, NAN, NAN};
     const double precision = ratio(hits, answered);
     const double recall = ratio(hits, positives);
     const std::array<double, 2> area = areas();
     return {precision,
             recall,
-            2 * hits / (answered + positives),
+            ratio(2 * hits, answered + positives),
             std::sqrt(precision * recall),
             ratio(answered - hits, total - positives),
             area[0],
@@ -114,7 +120,7 @@ class Classification : public Scorer {
     question.answered += yes ? 1 : 0;
     question.positives += truth ? 1 : 0;
     ++question.total;
-    if (++scores_ <= kMostScores) question.scores.emplace_back(score, truth);
+    if (++scores_ <= kMostScores) question.scores[truth ? 1 : 0].push_back(score);
   }
 
   void decide(double confidence, bool right) {
@@ -127,20 +133,37 @@ class Classification : public Scorer {
     right_ += right ? 1 : 0;
   }
 
-  void report(Evaluation& evaluation, bool second_counts, double mcc) {
+  /// How the measures of the questions become one.
+  enum class Average : std::uint8_t {
+    kSecond,     ///< Of two classes, the second counts.
+    kOccurring,  ///< The mean over the classes that are a label or a prediction somewhere.
+    kAll,
+  };
+
+  void report(Evaluation& evaluation, Average average, double mcc) {
     name_by_position(evaluation, questions_.size());
     const size_t first = evaluation.details.size();
     for (const char* name : Question::kMeasures) evaluation.details.push_back({name, {}});
     std::vector<double> support;
+    std::vector<size_t> counted;
     for (Question& question : questions_) {
+      const bool occurs = question.answered + question.positives > 0;
+      const bool counts = average == Average::kOccurring ? occurs : question.total > 0;
+      if (counts) counted.push_back(support.size());
       size_t i = first;
       for (const double value : question.measures())
-        evaluation.details[i++].second.push_back(value);
+        evaluation.details[i++].second.push_back(counts ? value : NAN);
       support.push_back(question.positives);
       evaluation.curves.push_back(std::move(question.curve));
     }
     for (const auto& [name, values] : std::span(evaluation.details).subspan(first)) {
-      evaluation.measures.emplace_back(name, second_counts ? values[1] : mean_of(values));
+      // One question without an area leaves the mean undefined, but a class without one does not.
+      const bool undefined =
+          average == Average::kAll &&
+          std::ranges::any_of(counted, [&each = values](size_t i) { return std::isnan(each[i]); });
+      evaluation.measures.emplace_back(name, average == Average::kSecond ? values[1]
+                                             : undefined                 ? NAN
+                                                                         : mean_of(values));
     }
     evaluation.details.emplace_back("support", support);
     double error = 0;
@@ -189,8 +212,9 @@ class OneOfMany final : public Classification {
     int64_t ahead = 0;
     for (size_t i = 0; i < predictions.size(); ++i) {
       answer(i, predictions[i], i == choice, i == truth);
+      // Of equal scores the later class ranks higher, as in scikit-learn.
       ahead += predictions[i] > predictions[truth] ||
-               (predictions[i] == predictions[truth] && i < truth);
+               (predictions[i] == predictions[truth] && i > truth);
     }
     decide(predictions[choice], choice == truth);
     in_top_ += ahead < top_k_ ? 1 : 0;
@@ -211,7 +235,7 @@ class OneOfMany final : public Classification {
       answer_spread -= question.answered * question.answered;
       truth_spread -= question.positives * question.positives;
     }
-    report(evaluation, questions_.size() == 2,
+    report(evaluation, questions_.size() == 2 ? Average::kSecond : Average::kOccurring,
            ratio(right_ * decisions_ - chance, std::sqrt(answer_spread * truth_spread)));
     evaluation.confusion = confusion_;
   }
@@ -235,21 +259,34 @@ class EachYesOrNo final : public Classification {
   explicit EachYesOrNo(size_t questions) : Classification(questions) {}
 
   void add(Row predictions, Row labels, Row weights) override {
+    const double decided = decisions_;
+    const double mistaken = decisions_ - right_;
     for (size_t i = 0; i < predictions.size(); ++i) {
       if (!weights.empty() && weights[i] == 0) continue;
       const bool yes = predictions[i] > 0.5;
       answer(i, predictions[i], yes, labels[i] >= 0.5);
       decide(yes ? predictions[i] : 1 - predictions[i], yes == (labels[i] >= 0.5));
     }
+    if (decisions_ == decided) return;
+    ++rows_;
+    right_rows_ += decisions_ - right_ == mistaken ? 1 : 0;
   }
 
   void finish(Evaluation& evaluation) override {
-    evaluation.measures.emplace_back("accuracy", right_ / decisions_);
+    // An example is right only if all of its answers are. A row of a picture's mask is no example.
+    evaluation.measures.emplace_back("accuracy",
+                                     rows_are_examples ? right_rows_ / rows_ : right_ / decisions_);
+    evaluation.measures.emplace_back("hamming_loss", 1 - right_ / decisions_);
     std::vector<double> each;
-    for (const Question& question : questions_) each.push_back(question.mcc());
-    report(evaluation, false, mean_of(each));
+    for (const Question& question : questions_)
+      each.push_back(question.total > 0 ? question.mcc() : NAN);
+    report(evaluation, Average::kAll, mean_of(each));
     evaluation.details.emplace_back("mcc", each);
   }
+
+ private:
+  double rows_ = 0;
+  double right_rows_ = 0;
 };
 
 class Regression final : public Scorer {
@@ -259,6 +296,7 @@ class Regression final : public Scorer {
   void add(Row predictions, Row labels, Row weights) override {
     for (size_t i = 0; i < predictions.size(); ++i) {
       if (!weights.empty() && weights[i] == 0) continue;
+      if (std::isnan(labels[i])) fail("a label is NaN");
       Target& t = targets_[i];
       const double error = predictions[i] - labels[i];
       t.squared += error * error;
@@ -278,17 +316,21 @@ class Regression final : public Scorer {
     name_by_position(evaluation, targets_.size());
     const auto report = [&](const char* name, double (*measure)(const Target&)) {
       std::vector<double> values;
-      for (const Target& target : targets_) {
-        values.push_back(std::isinf(measure(target)) ? NAN : measure(target));
-      }
+      for (const Target& target : targets_) values.push_back(measure(target));
       evaluation.measures.emplace_back(name, mean_of(values));
       evaluation.details.emplace_back(name, values);
     };
     report("mse", [](const Target& t) { return t.squared / t.count; });
     report("rmse", [](const Target& t) { return std::sqrt(t.squared / t.count); });
     report("mae", [](const Target& t) { return t.absolute / t.count; });
-    report("rse", [](const Target& t) { return t.squared / t.label_spread; });
-    report("r2", [](const Target& t) { return 1 - t.squared / t.label_spread; });
+    report("rse", [](const Target& t) -> double {
+      return t.label_spread > 0 ? t.squared / t.label_spread : NAN;
+    });
+    report("r2", [](const Target& t) -> double {
+      if (t.count < 2) return NAN;
+      if (t.label_spread == 0) return t.squared == 0 ? 1 : 0;
+      return 1 - t.squared / t.label_spread;
+    });
     report("pearson", [](const Target& t) {
       return t.joint_spread / std::sqrt(t.label_spread * t.guess_spread);
     });
@@ -337,6 +379,7 @@ std::unique_ptr<Scorer> Scorer::make(Task task, size_t width, int64_t top_k) {
 void Scorer::add_all(const Array& predictions, const Array& labels, const Array& weights) {
   if (predictions.size() == 0) fail("there are no predictions to measure");
   const size_t rows = predictions.size() / width;
+  rows_are_examples = predictions.rank() > 0 && std::cmp_equal(rows, predictions.shape[0]);
   const auto wide = [](const Array& array) { return clone(array, DType::kFloat64); };
   const Array all[] = {wide(predictions), wide(labels),
                        weights.defined() ? wide(weights) : Array::empty(DType::kFloat64, {0})};

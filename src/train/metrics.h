@@ -28,6 +28,8 @@ class Scorer {
   void add_all(const Array& predictions, const Array& labels, const Array& weights);
 
   size_t width = 0;
+  /// False if an example has several rows.
+  bool rows_are_examples = true;
 };
 
 /// `evaluate`, with criteria that may have been used before.

@@ -204,7 +204,7 @@ def test_top_k_and_calibration(rng):
 def test_measures_of_yes_or_no_questions(rng):
     p, labels = rng.random((200, 3)), rng.integers(2, size=(200, 3))
     got = pullback.measure_classes(p, labels)
-    assert got["accuracy"] == pytest.approx(1 - metrics.hamming_loss(labels, p > 0.5))
+    assert got["accuracy"] == pytest.approx(metrics.accuracy_score(labels, p > 0.5))
     assert got["f1"] == pytest.approx(metrics.f1_score(labels, p > 0.5, average="macro"))
     assert got["roc_auc"] == pytest.approx(metrics.roc_auc_score(labels, p))
     one = pullback.measure_classes(p[:, 0], labels[:, 0])

@@ -186,6 +186,12 @@ double gelu_slope(double x) {
          x * std::exp(-0.5 * x * x) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }
 
+/// In borrowed memory, any byte but zero may stand for true.
+template <Bool (*kFunction)(Bool, Bool)>
+Bool of_truths(Bool a, Bool b) {
+  return kFunction(a != 0, b != 0);
+}
+
 Bool logical_not(Bool x) { return x == 0; }
 Bool equal_text(StringRef a, StringRef b) { return text_of(a) == text_of(b); }
 
@@ -203,9 +209,13 @@ LoopTable make_table() {
   Integers<std::int32_t>::add_to(table);
   Integers<std::int64_t>::add_to(table);
   Integers<std::uint64_t>::add_to(table);
-  Ordered<Bool>::add_to(table, DType::kBool);
-  Bits<Bool>::add_to(table, DType::kBool);
-  table.add(DType::kBool, {{"logical_not", chunked<logical_not>}});
+  table.add(DType::kBool, {{"equal", chunked<of_truths<Ordered<Bool>::equal>>},
+                           {"less", chunked<of_truths<Ordered<Bool>::less>>},
+                           {"less_equal", chunked<of_truths<Ordered<Bool>::less_equal>>},
+                           {"bitwise_and", chunked<of_truths<Bits<Bool>::both>>},
+                           {"bitwise_or", chunked<of_truths<Bits<Bool>::either>>},
+                           {"bitwise_xor", chunked<of_truths<Bits<Bool>::one>>},
+                           {"logical_not", chunked<logical_not>}});
   table.add(DType::kString, {{"equal", each<equal_text>}});
   table.add(DType::kInt64, {{"wrap_index", each<wrap_index>}});
   table.add(DType::kFloat64, {{"erf", each<erf>},

@@ -17,7 +17,7 @@
 namespace pullback::data {
 namespace {
 
-/// Makes each bool of a new array 0 or 1, as kernels expect. In a file any other byte is true too.
+/// Makes each bool of a new array 0 or 1. In a file any other byte is true too.
 Array with_plain_bools(Array array) {
   if (array.dtype != DType::kBool) return array;
   for (std::uint8_t& byte : std::span(array.as<std::uint8_t>(), array.byte_size())) {

@@ -166,7 +166,8 @@ Transfer::Apply choose_apply(const Patch& patch) {
     return compute_type(patch.to) == patch.to ? combiner(patch.to, patch.combine)
                                               : combine_narrow_patch;
   }
-  if (patch.from != patch.to) return convert_patch;
+  // A copy of a bool is 0 or 1, whatever byte stood for true.
+  if (patch.from != patch.to || patch.to == DType::kBool) return convert_patch;
   const bool crosses = patch.from_strides[0] == 1 && patch.to_strides[1] == 1 &&
                        patch.from_strides[1] > 1 && patch.rows > 1;
   return crosses && item_size(patch.to) == 4 ? transpose_patch : mover(patch.to);

@@ -136,8 +136,8 @@ To cast(From value) {
   return static_cast<To>(value);
 }
 
-template <class T>
-uint8_t nonzero(T value) {
+template <class From, class To = uint8_t>
+To nonzero(From value) {
   return value != 0 ? 1 : 0;
 }
 
@@ -181,9 +181,10 @@ constexpr Info small(std::string_view name, std::string_view short_name, Family 
           loop<Wide, uint8_t, Format::encode>};
 }
 
-// In the order of `DType`.
+// In the order of `DType`. A bool is true if its byte is not zero: borrowed memory may hold any.
 constexpr std::array kInfo = {
-    Info{"bool", "bool", 1, Family::kBool, DType::kInt32, loop<uint8_t, int32_t>},
+    Info{"bool", "bool", 1, Family::kBool, DType::kInt32,
+         loop<uint8_t, int32_t, nonzero<uint8_t, int32_t>>},
     narrow_integer<std::int8_t, int32_t>("int8", "i8"),
     narrow_integer<std::int16_t, int32_t>("int16", "i16"),
     Info{"int32", "i32", 4, Family::kSigned, DType::kInt32},
@@ -249,10 +250,11 @@ DType parse_dtype(std::string_view name) {
 
 void convert(const void* source, DType from, void* destination, DType to, int64_t count) {
   if (count == 0) return;
-  if (from == to) {
+  if (from == to && to != DType::kBool) {
     std::memmove(destination, source, static_cast<size_t>(count) * item_size(to));
     return;
   }
+  if (from == to) return loop<uint8_t, uint8_t, nonzero<uint8_t>>(source, destination, count);
   if (from == DType::kString || to == DType::kString) {
     fail("cannot convert {} to {}", dtype_name(from), dtype_name(to));
   }

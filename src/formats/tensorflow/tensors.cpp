@@ -213,7 +213,7 @@ Array view_bytes(std::string_view bytes, DType dtype, const Dims& shape,
     fail("a {} tensor of shape {} has {} bytes", dtype_name(dtype), to_string(shape), bytes.size());
   }
   if (dtype != DType::kBool) return Array::borrow(bytes.data(), dtype, shape, std::move(owner));
-  // Kernels rely on a bool being 0 or 1.
+  // In the file, any byte but zero is true.
   return clone(Array::borrow(bytes.data(), DType::kUInt8, shape, std::move(owner)), dtype);
 }
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "data/arrays.h"
-#include "data/records.h"
+#include "data/numbers.h"
 #include "graph/access.h"
 #include "output.h"
 #include "tensor/fail.h"
@@ -35,32 +35,11 @@ Array as_type_of(const ir::Value* value, const Array& numbers) {
   return train::cast_for_input(numbers, value->type.dtype, ir::wrap(value).name());
 }
 
-void flatten(const Json& json, size_t depth, Dims& shape, std::vector<double>& numbers) {
-  const std::string text = json.dump();
-  const bool list = text.starts_with('[');
-  if (list && depth == shape.size() && numbers.empty()) shape.push_back(std::ssize(json.list()));
-  if (list ? depth >= shape.size() || shape[depth] != std::ssize(json.list())
-           : depth != shape.size()) {
-    fail("its lists differ in length");
-  }
-  if (!list) return numbers.push_back(text == "true" ? 1 : text == "false" ? 0 : json.number());
-  for (const Json& element : json.list()) flatten(element, depth + 1, shape, numbers);
-}
-
 /// A number, a truth value or nested lists of those; for strings, the text itself.
 std::optional<Array> parse_value(const ir::Value* value, const std::string& text) {
   if (value->type.dtype == DType::kString) return Array::from_strings({text}, {});
-  Dims shape;
-  std::vector<double> numbers;
-  if (text.starts_with('[')) {
-    data::located(text, [&] { flatten(Json::parse(text), 0, shape, numbers); });
-  } else if (const std::optional<data::Numeral> numeral = data::parse_numeral(text, '.');
-             numeral && text.find(',') == std::string::npos) {
-    numbers = {numeral->value};
-  } else {
-    return std::nullopt;
-  }
-  return as_type_of(value, Array::from(numbers.data(), DType::kFloat64, shape));
+  const std::optional<Array> numbers = data::parse_array(text);
+  return numbers ? std::optional(as_type_of(value, *numbers)) : std::nullopt;
 }
 
 class InputReader {

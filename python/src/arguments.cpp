@@ -27,7 +27,9 @@ Operand integer_operand(nb::handle object) {
   if (overflow == 0) return value;
   std::uint64_t large = 0;
   if (nb::try_cast(object, large)) return large;
-  return nb::cast<double>(object);
+  // Rounding must not bring it back into the range of int64.
+  const long double rounded = nb::cast<double>(object);
+  return overflow < 0 ? std::min(rounded, -0x1p63L - 1) : rounded;
 }
 
 }  // namespace

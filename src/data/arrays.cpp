@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "data/json.h"
+#include "data/numbers.h"
 #include "data/table.h"
 #include "data/text.h"
 #include "graph/access.h"
@@ -74,16 +75,16 @@ Rows read_idx(Input& input) {
 Rows read_numbers(Input& input) {
   Table table(input, 0);
   const std::vector<size_t> columns = table.data_columns();
-  RowWriter writer;
+  NumberWriter writer;
   int64_t rows = 0;
   for (; table.next(); ++rows) {
-    for (const size_t column : columns) {
-      const double number = table.number(column);
-      writer.append(&number, sizeof(number));
-    }
+    for (const size_t column : columns) writer.append(table.number(column));
   }
   if (rows == 0) fail("it holds no rows of numbers");
-  return writer.finish(DType::kFloat64, {rows, std::ssize(columns)});
+  if (const std::optional<long double> integer = writer.rounded()) {
+    fail("float64 would round {:.0f}, and no integer type holds the numbers beside it", *integer);
+  }
+  return writer.finish({rows, std::ssize(columns)});
 }
 
 }  // namespace

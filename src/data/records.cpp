@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "tensor/exact.h"
 #include "tensor/fail.h"
 
 namespace pullback::data {
@@ -43,6 +44,21 @@ std::optional<double> parse_plain(std::string_view text) {
   return value;
 }
 
+/// The `Numeral` for a text that `parse_plain` has read as `value`.
+Numeral numeral_of(std::string_view text, double value, char mark = 0, bool doubtful = false) {
+  Numeral numeral{value, mark, doubtful};
+  if (std::abs(value) < kFirstUnsafeInteger) return numeral;
+  const std::string_view whole = text.substr(0, text.find('.'));
+  if (text.find_first_not_of('0', whole.size() + 1) != kNone) return numeral;
+  const auto read = [&](auto integer) {
+    const char* end = whole.data() + whole.size();
+    const std::from_chars_result result = std::from_chars(whole.data(), end, integer);
+    if (result.ec == std::errc() && result.ptr == end) numeral.long_integer = integer;
+  };
+  value < 0 ? read(int64_t{}) : read(std::uint64_t{});
+  return numeral;
+}
+
 /// The decimal mark that a number's own punctuation implies.
 char implied_mark(std::string_view text) {
   const size_t last = text.find_last_of(".,");
@@ -68,17 +84,20 @@ std::optional<Numeral> parse_adorned(std::string text, char decimal) {
   }
   if (whole.find('.') != kNone) return std::nullopt;
   if (!fraction.empty()) fraction[0] = '.';
-  const std::optional<double> value = parse_plain(whole + fraction);
+  const std::string plain = whole + fraction;
+  const std::optional<double> value = parse_plain(plain);
   if (!value) return std::nullopt;
-  return Numeral{*value, decimal != 0 ? '\0' : mark, doubtful};
+  return numeral_of(plain, *value, decimal != 0 ? '\0' : mark, doubtful);
 }
 
 }  // namespace
 
 std::optional<Numeral> parse_numeral(std::string_view text, char decimal) {
   if (const std::optional<double> value = parse_plain(text)) {
-    if (decimal == '.' || text.find('.') == kNone) return Numeral{*value};
-    if (decimal == 0) return Numeral{*value, '.', text.size() <= 8 && is_grouped(text, '.')};
+    if (decimal == '.' || text.find('.') == kNone) return numeral_of(text, *value);
+    if (decimal == 0) {
+      return numeral_of(text, *value, '.', text.size() <= 8 && is_grouped(text, '.'));
+    }
   }
   // The commonest other form is worth a path that does not allocate.
   char copy[32];
@@ -86,8 +105,10 @@ std::optional<Numeral> parse_numeral(std::string_view text, char decimal) {
   if (comma != kNone && decimal != '.' && text.size() <= sizeof(copy)) {
     text.copy(copy, text.size());
     copy[comma] = '.';
-    if (const std::optional<double> value = parse_plain({copy, text.size()})) {
-      return decimal == 0 ? Numeral{*value, ',', is_grouped(text, ',')} : Numeral{*value};
+    const std::string_view plain(copy, text.size());
+    if (const std::optional<double> value = parse_plain(plain)) {
+      return decimal == 0 ? numeral_of(plain, *value, ',', is_grouped(text, ','))
+                          : numeral_of(plain, *value);
     }
   }
   return parse_adorned(std::string(text), decimal);

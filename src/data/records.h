@@ -63,6 +63,8 @@ struct Numeral {
   char mark = 0;
   /// Whether that mark might instead group thousands, as in "1,234".
   bool doubtful = false;
+  /// The number itself, if it is written as an integer of 54 to 64 bits, which `value` may round.
+  std::optional<long double> long_integer = {};
 };
 
 /// Reads a finite number, or "true" or "false". `decimal` is the decimal mark, or 0 if unknown.

@@ -179,24 +179,20 @@ void Table::choose_data_columns(const Sample& body) {
       data_columns_.push_back(i);
     }
     if (names_[i].empty()) names_[i] = std::to_string(i + 1);
+    by_name_[fold_case(trim(names_[i]))].push_back(i);
   }
 }
 
 std::optional<size_t> Table::find(std::string_view name) const {
-  std::vector<size_t> found;
-  for (size_t i = 0; i < names_.size(); ++i) {
-    if (names_[i] == name) found.push_back(i);
-  }
-  if (found.empty()) {
-    const std::string folded = fold_case(trim(name));
-    for (size_t i = 0; i < names_.size(); ++i) {
-      if (fold_case(names_[i]) == folded) found.push_back(i);
-    }
-  }
+  const auto alike = by_name_.find(fold_case(trim(name)));
+  if (alike == by_name_.end()) return std::nullopt;
+  std::vector<size_t> found = alike->second;
+  std::erase_if(found, [&](size_t i) { return names_[i] != name; });
+  if (found.empty()) found = alike->second;
   if (found.size() > 1) {
     fail("{}: columns {} and {} are both named \"{}\"", path(), found[0] + 1, found[1] + 1, name);
   }
-  return found.empty() ? std::nullopt : std::optional(found[0]);
+  return found[0];
 }
 
 size_t Table::at(std::string_view name) const {
@@ -241,7 +237,7 @@ std::string Table::text(size_t column) const {
   return text;
 }
 
-double Table::number(size_t column) {
+Numeral Table::number(size_t column) {
   const std::optional<Numeral> numeral =
       column < records_.size() ? parse_numeral(records_.raw(column), decimal_) : std::nullopt;
   if (!numeral) {
@@ -255,7 +251,7 @@ double Table::number(size_t column) {
     std::string& first = numeral->doubtful ? sightings.doubtful : sightings.certain;
     if (first.empty()) first = fmt::format("{}: \"{}\"", place(column), text(column));
   }
-  return numeral->value;
+  return *numeral;
 }
 
 void Table::check_decimal_marks() {

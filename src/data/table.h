@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "data/records.h"
@@ -33,7 +34,7 @@ class Table {
   /// Moves to the next row that is not empty. At the end it fails if the decimal mark is in doubt.
   bool next();
   [[nodiscard]] int64_t line() const { return records_.line(); }
-  double number(size_t column);
+  Numeral number(size_t column);
   /// Trimmed, as UTF-8, and not empty.
   [[nodiscard]] std::string text(size_t column) const;
   [[noreturn]] void fail_at(size_t column, std::string_view cause) const;
@@ -60,6 +61,8 @@ class Table {
   Records records_;
   char decimal_;
   std::vector<std::string> names_;
+  /// The columns by their names in folded case.
+  std::unordered_map<std::string, std::vector<size_t>> by_name_;
   bool has_header_ = false;
   std::vector<size_t> data_columns_;
   std::vector<size_t> empty_columns_;

@@ -59,10 +59,9 @@ Tensor make_view(const void* data, DType dtype, const Shape& shape, const Shape&
 Array number_as(long double number, DType dtype) {
   if (dtype == DType::kString) fail("a number cannot be used with strings");
   if (is_float(dtype)) return Array::scalar(static_cast<double>(number), dtype);
-  const auto shown = static_cast<double>(number);
   if (number != std::floor(number)) {
-    fail("the fraction {} cannot be used with {}; convert the tensor with astype", shown,
-         dtype_name(dtype));
+    fail("the fraction {} cannot be used with {}; convert the tensor with astype",
+         static_cast<double>(number), dtype_name(dtype));
   }
   // It fits if it survives the round trip through the dtype.
   const DType wide = number < 0 || is_signed_integer(dtype) ? DType::kInt64 : DType::kUInt64;
@@ -76,6 +75,9 @@ Array number_as(long double number, DType dtype) {
     convert(array.data, dtype, &back, wide, 1);
     if (back == bits) return array;
   }
+  const std::string shown = std::abs(number) <= 0x1p64L
+                                ? fmt::format("{:.0f}", number)
+                                : fmt::format("{}", static_cast<double>(number));
   fail("the number {} does not fit {}", shown, dtype_name(dtype));
 }
 

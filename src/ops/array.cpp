@@ -2,6 +2,7 @@
 
 #include "ops/ranked.h"
 #include "ops/rules.h"
+#include "tensor/exact.h"
 
 namespace pullback {
 namespace {
@@ -91,7 +92,10 @@ Tensor linspace(const Operand& start, const Operand& stop, const Operand& count,
   const Tensor gaps = exact(maximum(total - (endpoint ? 1 : 0), 1));
   const Tensor steps = expand_dims(exact(arange(0, total)), arange(1, early_rank(span) + 1));
   const Tensor points = where(equal(steps, gaps), last, first + steps * (span / gaps));
-  return astype(is_float(dtype) ? points : floor(points), dtype);
+  if (is_float(dtype)) return astype(points, dtype);
+  const Tensor is_safe = maximum(abs(first), abs(last)) < kFirstUnsafeInteger;
+  return astype(floor(checked(points, is_safe, "linspace would round integers from 2^53 up")),
+                dtype);
 }
 
 Tensors meshgrid(const Tensors& vectors, Indexing indexing) {

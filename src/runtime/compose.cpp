@@ -7,6 +7,7 @@
 #include "graph/rewrite.h"
 #include "ops/rules.h"
 #include "passes/passes.h"
+#include "tensor/exact.h"
 
 namespace pullback {
 namespace {
@@ -84,7 +85,10 @@ Tensor argument(Module& source, const Value* input, Module& target, Tensor given
   const bool same_kind = is_float(wanted.dtype)
                              ? is_float(given.dtype())
                              : is_integer(wanted.dtype) && is_integer(given.dtype());
-  if (is_array && same_kind && given.has_data()) given = astype(given, wanted.dtype);
+  if (is_array && same_kind && given.has_data()) {
+    given = is_float(wanted.dtype) ? astype(given, wanted.dtype)
+                                   : ir::wrap(exactly_as(ir::array_of(given), wanted.dtype));
+  }
   const ir::Type type = ir::type_of(given);
   if (!wanted.optional && (type.kind != wanted.kind || type.dtype != wanted.dtype ||
                            !ir::compatible(type.shape, wanted.shape))) {

@@ -5,6 +5,7 @@
 
 #include "data/text.h"
 #include "graph/builder.h"
+#include "tensor/exact.h"
 #include "tensor/fail.h"
 #include "train/step.h"
 
@@ -12,8 +13,6 @@ namespace pullback::train {
 namespace {
 
 using data::Json;
-
-bool is_whole(double x) { return x == std::trunc(x) && std::abs(x) <= 0x1p53; }
 
 /// `wanted` with its unknown lengths taken from `row`, if they differ only in axes of length 1.
 std::optional<Dims> aligned_shape(Dims wanted, Dims row) {
@@ -60,7 +59,7 @@ std::array<int64_t, 2> survey(const data::Rows& rows, LabelFacts& facts,
       const double value = values.as<double>()[i];
       const int64_t row = first + i / width;
       if (!std::isfinite(value)) fail("{}: the label is {}", examples.name(row), value);
-      facts.whole &= is_whole(value);
+      facts.whole &= is_safe_integer(value);
       if (value < facts.least) extremes[0] = row;
       if (value > facts.most) extremes[1] = row;
       facts.least = std::min(facts.least, value);
@@ -105,16 +104,10 @@ Datum filled_out(const runtime::Feed& feed, int64_t batch_size) {
 
 Array cast_for_input(const Array& numbers, DType dtype, const std::string& input) {
   if (dtype == DType::kString) fail("the input \"{}\" takes strings", input);
-  Array cast = clone(numbers, dtype);
-  if (is_float(dtype)) return cast;
-  const Array before = clone(numbers, DType::kFloat64);
-  const Array after = clone(cast, DType::kFloat64);
-  for (int64_t i = 0; i < before.size(); ++i) {
-    if (before.as<double>()[i] == after.as<double>()[i]) continue;
-    fail("{} does not fit the input \"{}\", which holds {}", before.as<double>()[i], input,
-         dtype_name(dtype));
+  if (const auto misfit = is_float(dtype) ? std::nullopt : first_misfit(numbers, dtype)) {
+    fail("{} does not fit the input \"{}\", which holds {}", *misfit, input, dtype_name(dtype));
   }
-  return cast;
+  return clone(numbers, dtype);
 }
 
 Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what) {
@@ -197,15 +190,19 @@ void Assembly::add_feed(const ir::Value* input, const data::Rows& rows, const st
     rows.scan([&](const Array& block, int64_t first) {
       const Array values = clone(block, DType::kFloat64);
       for (const double& value : elements(values)) {
-        if (is_float(dtype) ? !std::isnan(value) : is_whole(value)) continue;
+        if (is_float(dtype) ? !std::isnan(value) : is_safe_integer(value)) continue;
         const int64_t row = first + (&value - values.as<double>()) / product(shape);
         fail("{}: {} is not {}, as the input {} needs", examples.name(row), value,
-             is_float(dtype) ? "a number" : "an integer", describe(input));
+             is_float(dtype)                         ? "a number"
+             : std::abs(value) < kFirstUnsafeInteger ? "an integer"
+                                                     : "an exact integer of 64 bits",
+             describe(input));
       }
     });
   }
   // The runner narrows integers, and checks that they fit.
-  const DType fed = is_integer(dtype) ? DType::kInt64 : dtype;
+  const DType wide = rows.dtype == DType::kUInt64 ? rows.dtype : DType::kInt64;
+  const DType fed = is_integer(dtype) ? wide : dtype;
   add({input}, [=, name = name_of(input)](Positions positions, auto /*seed*/, Batch& batch) {
     Array array = rows.gather(positions);
     if (!scaling.empty()) array = scaling.apply(array);

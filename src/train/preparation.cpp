@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 
 #include "data/atomic_file.h"
 #include "data/companion.h"
@@ -140,12 +141,14 @@ void check_scaling(const Json& table) {
 }
 
 Scaling scaling_of(const Json& table, const std::vector<std::string>& columns) {
+  std::unordered_map<std::string_view, const Json*> entries;
+  for (const auto& [column, entry] : table.members()) entries[column] = &entry;
   Scaling scaling;
-  const auto is_listed = [&](const std::string& column) { return !table[column].is_null(); };
+  const auto is_listed = [&](const std::string& column) { return entries.contains(column); };
   if (std::ranges::none_of(columns, is_listed)) return scaling;
   for (const std::string& column : columns) {
-    scaling.offsets.push_back(is_listed(column) ? table[column]["offset"].number() : 0);
-    scaling.scales.push_back(is_listed(column) ? table[column]["scale"].number() : 1);
+    scaling.offsets.push_back(is_listed(column) ? (*entries[column])["offset"].number() : 0);
+    scaling.scales.push_back(is_listed(column) ? (*entries[column])["scale"].number() : 1);
   }
   return scaling;
 }

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "data/numbers.h"
 #include "data/table.h"
 #include "tensor/fail.h"
 #include "tensor/mapped_file.h"
@@ -19,18 +21,24 @@ using Columns = std::vector<size_t>;
 struct Group {
   std::string value;  ///< The input or output, if it is named.
   Columns columns;
-  data::RowWriter writer = {};
+  data::NumberWriter numbers = {};
   data::Rows rows = {};
   /// For labels that are text: those seen so far, and where in `names` each is.
   bool named = false;
   std::vector<std::string> names = {};
   std::unordered_map<std::string, int64_t> positions = {};
+  data::RowWriter classes = {};
 };
 
 /// The numbers in one example of the only value, or `kUnknown`.
 int64_t lone_width(const ir::Values& values) {
   const std::optional<Dims>& shape = values.size() == 1 ? values[0]->type.shape : std::nullopt;
   return shape && !shape->empty() ? product(shape->sub(1)) : kUnknown;
+}
+
+/// A table of scalings is put together as members, since `Json::set` searches all that are there.
+Json unless_empty(Json::Members scaling) {
+  return scaling.empty() ? Json() : Json(std::move(scaling));
 }
 
 class TableReader {
@@ -61,12 +69,12 @@ class TableReader {
   Group claim(std::string value, const std::vector<std::string>& names) {
     Group group{std::move(value)};
     for (const std::string& name : names) group.columns.push_back(table_.at(name));
-    used_.insert(used_.end(), group.columns.begin(), group.columns.end());
+    used_.insert(group.columns.begin(), group.columns.end());
     return group;
   }
 
   Group claim_at(const Columns& columns) {
-    used_.insert(used_.end(), columns.begin(), columns.end());
+    used_.insert(columns.begin(), columns.end());
     return {"", columns};
   }
 
@@ -78,7 +86,7 @@ class TableReader {
 
   [[nodiscard]] Columns unused() const {
     Columns columns = table_.data_columns();
-    std::erase_if(columns, [&](size_t i) { return std::ranges::find(used_, i) != used_.end(); });
+    std::erase_if(columns, [&](size_t i) { return used_.contains(i); });
     return columns;
   }
 
@@ -180,11 +188,9 @@ class TableReader {
       const auto [entry, added] =
           group.positions.emplace(table_.text(group.columns[0]), group.names.size());
       if (added) group.names.push_back(entry->first);
-      return group.writer.append(&entry->second, sizeof(int64_t));
+      return group.classes.append(&entry->second, sizeof(int64_t));
     }
-    numbers_.clear();
-    for (const size_t column : group.columns) numbers_.push_back(table_.number(column));
-    group.writer.append(numbers_.data(), numbers_.size() * sizeof(double));
+    for (const size_t column : group.columns) group.numbers.append(table_.number(column));
   }
 
   void read_rows() {
@@ -203,8 +209,9 @@ class TableReader {
     assembly_.count(count, table_.path());
     for (Group* group : groups) {
       const int64_t width = std::ssize(group->columns);
-      group->rows = group->writer.finish(group->named ? DType::kInt64 : DType::kFloat64,
-                                         width == 1 ? Dims{count} : Dims{count, width});
+      const Dims shape = width == 1 ? Dims{count} : Dims{count, width};
+      group->rows =
+          group->named ? group->classes.finish(DType::kInt64, shape) : group->numbers.finish(shape);
     }
     assembly_.examples.name = [path = table_.path(),
                                numbers = lines.finish(DType::kInt64, {count})](int64_t row) {
@@ -213,14 +220,15 @@ class TableReader {
   }
 
   /// Adds each column's offset and scale to `scaling`, unless they may be and look like classes.
-  void measure(const Group& group, bool may_be_classes, Json& scaling) const {
+  void measure(const Group& group, bool may_be_classes, Json::Members& scaling) const {
     struct Moments {
       double mean = 0, squares = 0, least = INFINITY, most = -INFINITY;
     };
     const size_t width = group.columns.size();
     std::vector<Moments> all(width);
     bool whole = true;
-    group.rows.scan([&](const Array& block, int64_t first) {
+    group.rows.scan([&](const Array& rows, int64_t first) {
+      const Array block = clone(rows, DType::kFloat64);
       for (size_t i = 0; i < static_cast<size_t>(block.size()); ++i) {
         const double x = block.as<double>()[i];
         const int64_t seen = first + static_cast<int64_t>(i / width) + 1;
@@ -242,20 +250,20 @@ class TableReader {
       const double spread =
           standard ? std::sqrt(all[i].squares / static_cast<double>(group.rows.shape[0]))
                    : all[i].most - all[i].least;
-      scaling.set(table_.names()[group.columns[i]],
-                  Json::object({{"offset", standard ? all[i].mean : all[i].least},
-                                {"scale", spread > 0 ? spread : 1.0}}));
+      scaling.emplace_back(table_.names()[group.columns[i]],
+                           Json::object({{"offset", standard ? all[i].mean : all[i].least},
+                                         {"scale", spread > 0 ? spread : 1.0}}));
     }
   }
 
   /// The entries of `given` under this table's spelling of their columns.
   [[nodiscard]] Json respelled(const Json& given, bool strict) const {
-    Json scaling;
+    Json::Members scaling;
     for (const auto& [name, entry] : given.members()) {
       const std::optional<size_t> column = strict ? table_.at(name) : table_.find(name);
-      scaling.set(column ? table_.names()[*column] : name, entry);
+      scaling.emplace_back(column ? table_.names()[*column] : name, entry);
     }
-    return scaling;
+    return unless_empty(std::move(scaling));
   }
 
   /// Whether the scaling is to follow from the columns' own statistics.
@@ -273,13 +281,15 @@ class TableReader {
     }
     Json scaling;
     if (measures()) {
+      Json::Members measured;
       for (const Group& group : features_) {
-        if (is_float(input_of(group)->type.dtype)) measure(group, false, scaling);
+        if (is_float(input_of(group)->type.dtype)) measure(group, false, measured);
       }
       for (const Group& group : labels_) {
         if (!group.named && options_.scale_labels != false)
-          measure(group, !options_.scale_labels, scaling);
+          measure(group, !options_.scale_labels, measured);
       }
+      scaling = unless_empty(std::move(measured));
       data::located(table_.path(), [&] { check_scaling(scaling); });
     } else if (kind != "none") {
       data::located(kind, [&] {
@@ -339,13 +349,12 @@ class TableReader {
   Assembly& assembly_;
   const DataOptions& options_;
   data::Table table_;
-  Columns used_;
+  std::unordered_set<size_t> used_;
   std::vector<Group> features_;
   std::vector<Group> labels_;
   std::optional<Group> mask_;
   std::optional<TextFeeds> text_;
   size_t text_column_ = 0;
-  std::vector<double> numbers_;
 };
 
 }  // namespace

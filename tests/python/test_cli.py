@@ -399,3 +399,21 @@ def test_the_example_in_cpp():
     printed = subprocess.check_output([program, "m.onnx", "t.csv", "tuned.onnx"], text=True)
     assert float(printed.split()[1]) > 0.8
     assert result("eval", "tuned.onnx", "--data", "t.csv")["accuracy"] > 0.8
+
+
+def test_a_very_wide_scaled_table():
+    """Work that grew with the square of the columns would not end in time."""
+    width = 150_000
+    x = np.random.default_rng(0).integers(1, 99, (4, width))
+    write_table("t.csv", [f"gene {i}" for i in range(width)], x, {"label": [0, 1, 2, 0]})
+    mlp("m.onnx", (width, 3))
+    options = ["--scale", "standard", "--lr", 1e-9, "--epochs", 1]
+    call("train", "m.onnx", "--data", "t.csv", *options, "-o", "tuned.onnx")
+    call("convert", "tuned.onnx", "folded.onnx", "--fold-scale")
+    spread = np.where(x.std(0) > 0, x.std(0), 1)
+    expected = reference("tuned.onnx", np.float32((x - x.mean(0)) / spread))
+    for model in ("tuned.onnx", "folded.onnx"):
+        [found] = result("run", model, "-i", "t.csv")["results"]
+        np.testing.assert_allclose(found["values"], expected, atol=1e-4)
+    accuracy = np.mean(expected.argmax(1) == [0, 1, 2, 0])
+    assert f'"accuracy": {accuracy:g}' in call("eval", model, "--data", "t.csv", "--json").stdout

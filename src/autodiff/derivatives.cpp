@@ -7,6 +7,7 @@
 #include "graph/module.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
+#include "ops/trial.h"
 #include "pullback/control.h"
 #include "pullback/derivatives.h"
 #include "pullback/grad.h"
@@ -168,13 +169,14 @@ Tensors vmap(const std::function<Tensors(const Tensors&)>& function, const Tenso
     return results;
   };
   ir::Module* module = ir::common_module(inputs);
+  std::shared_ptr<ir::Module> found;
   if (module == nullptr) {
     // The function may bring in a graph of its own, which one slice of zeros reveals.
     Tensors slices;
     for (const Tensor& x : inputs)
       slices.push_back(x.dim(0) == 0 ? zeros(shape_from(x, 1), x.dtype()) : take(x, 0));
-    const Tensors example = pure(slices);
-    module = ir::common_module(example);
+    found = graph_found_by([&] { return pure(slices); });
+    module = found.get();
     if (module == nullptr) {
       return scan(
                  [&](const Tensors&, const Tensors& row) {

@@ -6,6 +6,7 @@
 #include "graph/builder.h"
 #include "graph/content.h"
 #include "ops/rules.h"
+#include "ops/trial.h"
 #include "pullback/grad.h"
 
 namespace pullback {
@@ -47,11 +48,12 @@ Tensors grad(const Tensor& of, const Tensors& wrt, const GradOptions& options) {
   }
   ir::Values by;
   for (const Tensor& x : wrt) {
-    if (x.has_data()) fail("a gradient is taken by values of a graph, not by data");
+    // A body's argument may be data until the body has shown that it belongs in a graph.
+    if (x.has_data() && !in_trial()) fail("a gradient is taken by values of a graph, not by data");
     if (!ir::type_of(x).differentiable()) {
       fail("cannot take a gradient by {}: it must hold floats", quote(x));
     }
-    by.push_back(visible_value(*module, ir::value_of(x)));
+    by.push_back(x.has_data() ? import_value(*module, x) : visible_value(*module, ir::value_of(x)));
   }
   if (by.empty()) return {};
   autodiff::Activity(current_region(*module), {output}, by, options.straight_through)

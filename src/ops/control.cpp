@@ -5,6 +5,8 @@
 #include "graph/module.h"
 #include "ops/list.h"
 #include "ops/rules.h"
+#include "ops/trial.h"
+#include "pullback/grad.h"
 #include "pullback/state.h"
 
 namespace pullback {
@@ -41,6 +43,15 @@ std::shared_ptr<ir::Module> graph_around(const Tensors& values) {
   return module != nullptr ? module->shared_from_this() : nullptr;
 }
 
+/// The state as a loop's condition takes it: floats are values of the graph that a gradient taken
+/// in the condition holds fixed, like the arguments of the body.
+Tensors held_fixed(ir::Module& module, Tensors state) {
+  for (Tensor& x : state) {
+    if (ir::type_of(x).differentiable()) x = stop_gradient(ir::wrap(ir::import_value(module, x)));
+  }
+  return state;
+}
+
 using Step = std::function<Scanned(const Tensors&, const Tensors&)>;
 
 /// The length that the inputs and the options agree on.
@@ -72,8 +83,10 @@ std::optional<Scanned> scan_data(const Step& step, const Tensors& state, const T
       slices.push_back(count == 0 ? zeros(shape_part(input, 1), input.dtype())
                                   : take(input, reverse ? count - 1 - done : done));
     }
-    module = graph_affected_by([&] { last = step(last.state, slices); });
-    if (!module) module = graph_around(joined(last.state, last.outputs));
+    module = graph_found_by([&] {
+      last = step(last.state, slices);
+      return joined(last.state, last.outputs);
+    });
     if (module) return std::nullopt;
     if (done == 0) columns.resize(last.outputs.size());
     if (last.outputs.size() != columns.size())
@@ -107,24 +120,28 @@ Scanned scan_graph(ir::Module& module, const Step& step, Tensors state, const Te
   // Data is copied into the graph once, however often the body is traced.
   Tensors sources;
   for (const Tensor& input : inputs) sources.push_back(ir::wrap(ir::import_value(module, input)));
+  // The inputs go through the loop as state, so that a gradient in the body holds the slices fixed.
+  // A plan drops that state again.
+  const int64_t width = std::ssize(state);
   const Tensor last_index = count - 1;
   Tensor index;
   Tensors outputs;
-  state.push_back(scalar(0, DType::kInt64));
+  state = joined(joined(state, sources), {scalar(0, DType::kInt64)});
   state = ir::build_while(module, count > 0, state, [&](const Tensors& now) {
     index = reverse ? last_index - now.back() : now.back();
+    const Tensors carried(now.begin() + width, now.end() - 1);
     Tensors slices;
-    for (const Tensor& source : sources) slices.push_back(take(source, index));
-    const Scanned next = step({now.begin(), now.end() - 1}, slices);
+    for (const Tensor& source : carried) slices.push_back(take(source, index));
+    const Scanned next = step({now.begin(), now.begin() + width}, slices);
     outputs = next.outputs;
     const Tensor done = now.back() + 1;
-    return joined(joined({done < count}, next.state), {done});
+    return joined(joined(joined({done < count}, next.state), carried), {done});
   });
   ir::Region& body = *ir::value_of(state.back())->node->regions[0];
   for (Tensor& output : outputs) output = collect(body, count, index, output);
   ir::update_captures(*body.owner);
   for (Tensor& output : outputs) output = list_read(output, arange(0, count));
-  state.pop_back();
+  state.resize(width);
   return {state, outputs};
 }
 
@@ -146,22 +163,19 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
   };
   // Steps are taken at once for as long as no graph is involved.
   std::shared_ptr<ir::Module> module = graph_around(state);
-  while (true) {
-    const Tensor again = condition(state);
-    if (!module) module = graph_around({again});
-    if (module) {
-      return ir::build_while(*module, again, state, [&](const Tensors& current) {
-        Tensors next = advance(current);
-        next.insert(next.begin(), condition(next));
-        return next;
-      });
-    }
-    if (!holds(again)) return state;
+  while (!module) {
     Tensors next;
-    module = graph_affected_by([&] { next = advance(state); });
-    if (!module) module = graph_around(next);
+    module = graph_found_by([&] { return next = {condition(state)}; });
+    if (module) break;
+    if (!holds(next[0])) return state;
+    module = graph_found_by([&] { return next = advance(state); });
     if (!module) state = std::move(next);
   }
+  const auto goes_on = [&](const Tensors& now) { return condition(held_fixed(*module, now)); };
+  return ir::build_while(*module, goes_on(state), state, [&](const Tensors& current) {
+    const Tensors next = advance(current);
+    return joined({goes_on(next)}, next);
+  });
 }
 
 Scanned scan(const Step& step, Tensors state, const Tensors& inputs, const ScanOptions& options) {

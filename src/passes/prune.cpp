@@ -52,32 +52,50 @@ ValueSet needed_values(const Region& root) {
   return needed;
 }
 
-/// The value from outside that output `i` of an `if` or `while` always equals, or null.
-const Value* passed_through(const Node& node, size_t i) {
+/// The parameters of the loops around each gradient node. The gradient holds them fixed, which it
+/// would not do with the values that they start as.
+ValueSet held_parameters(const Region& root) {
+  ValueSet held;
+  for_each_nested(schedule(root), [&](const Node& node) {
+    if (!node.is("gradient")) return;
+    for (const Region* region = node.region; region != &root; region = region->parent) {
+      for (const Value* parameter : region->parameters) {
+        if (parameter->type.differentiable()) held.insert(parameter);
+      }
+    }
+  });
+  return held;
+}
+
+/// The value from outside that may stand for output `i` of an `if` or `while`, or null.
+const Value* passed_through(const Node& node, size_t i, const ValueSet& held) {
   const Region& first = *node.regions[0];
   if (node.is("while")) {
-    return first.results[i + 1] == first.parameters[i] ? node.inputs[i + 1] : nullptr;
+    const Value* parameter = first.parameters[i];
+    return first.results[i + 1] == parameter && !held.contains(parameter) ? node.inputs[i + 1]
+                                                                          : nullptr;
   }
   return first.results[i] == node.regions[1]->results[i] ? first.results[i] : nullptr;
 }
 
 /// Which outputs of an `if` or `while` stay. One that has effects keeps an output to stand for
 /// them.
-std::vector<size_t> kept_outputs(const Node& node, const ValueSet& needed) {
+std::vector<size_t> kept_outputs(const Node& node, const ValueSet& needed, const ValueSet& held) {
   std::vector<size_t> kept;
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     const Value* value = node.is("while") ? node.regions[0]->parameters[i] : node.output(i);
-    if (needed.contains(value) && passed_through(node, i) == nullptr) kept.push_back(i);
+    if (needed.contains(value) && passed_through(node, i, held) == nullptr) kept.push_back(i);
   }
   return kept.empty() ? std::vector<size_t>{0} : kept;
 }
 
 Tensors copy_kept(Rewriter& rewriter, const Node& node, const Tensors& inputs,
-                  const std::vector<size_t>& kept) {
+                  const ValueSet& needed, const ValueSet& held) {
+  const std::vector<size_t> kept = kept_outputs(node, needed, held);
   // What is dropped gets a stand-in, which only nodes that are dropped too can read.
   Tensors outputs;
   for (const Value& output : node.outputs) {
-    const Value* same = passed_through(node, output.index);
+    const Value* same = passed_through(node, output.index, held);
     outputs.push_back(same != nullptr ? rewriter[same]
                                       : placeholder(rewriter.target(), output.type));
   }
@@ -110,13 +128,14 @@ Tensors copy_kept(Rewriter& rewriter, const Node& node, const Tensors& inputs,
 Program prune(Program program) {
   while (any_node(program, [](const Node& node) { return !node.regions.empty(); })) {
     const ValueSet needed = needed_values(program->root());
+    const ValueSet held = held_parameters(program->root());
     const auto shrinks = [&](const Node& node) {
-      return !node.regions.empty() && kept_outputs(node, needed).size() < node.outputs.size();
+      return !node.regions.empty() && kept_outputs(node, needed, held).size() < node.outputs.size();
     };
     if (!any_node(program, shrinks)) break;
     program = rewrite(program, [&](Rewriter& rewriter, const Node& node, const Tensors& inputs) {
       if (!shrinks(node)) return std::optional<Tensors>();
-      return std::optional(copy_kept(rewriter, node, inputs, kept_outputs(node, needed)));
+      return std::optional(copy_kept(rewriter, node, inputs, needed, held));
     });
   }
   return program;

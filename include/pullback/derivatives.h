@@ -30,8 +30,8 @@ Tensor hessian(const Tensor& of, const Tensor& wrt, const JacobianOptions& optio
 /// `function` applied to each slice of `inputs` along their first axis, with its results stacked.
 ///
 /// It is called once, and its ops then run on all slices together. Slices are taken one at a time
-/// only if they decide a branch, the length of a loop or an index into a tensor array. Random
-/// numbers are the same for every slice, and assignments and assertions are refused.
+/// only if they decide a branch, the length of a loop or an index into a tensor array. Each
+/// slice draws its own random numbers. Assignments and assertions are refused.
 Tensors vmap(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs);
 
 /// From the cotangent of a value, that value and its inputs: a cotangent for each input, or an

@@ -120,6 +120,10 @@ pullback_status pullback_session_bind_input(pullback_session* session, const cha
 pullback_status pullback_session_bind_output(pullback_session* session, const char* name,
                                              pullback_dtype dtype, int64_t capacity, void* data);
 
+/* Makes each later run draw the same random numbers, until the seed is set again. A gradient from
+ * one run then belongs to the values from another. Otherwise each run draws anew. */
+pullback_status pullback_session_set_seed(pullback_session* session, uint64_t seed);
+
 /* Computes the bound outputs. The first run with given shapes plans; later ones do not allocate.
  * After PULLBACK_BUFFER_TOO_SMALL, `pullback_session_output_shape` says what is needed. */
 pullback_status pullback_session_run(pullback_session* session);

@@ -1,6 +1,7 @@
 """A graph as the function that `scipy.optimize.minimize` takes."""
 
 import math
+import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ class ValueAndGrad:
     the graph. `feeds` gives the other inputs, and for a `wrt` its starting value. With
     `f = ValueAndGrad(graph, loss, graph.parameters, feeds)`, call
     `scipy.optimize.minimize(f, f.start, jac=True, hessp=f.hessp)`. Solvers want a float64 graph.
+    They also need one function, so every call draws the same random numbers, by `seed` if given.
     """
 
     def __init__(
@@ -27,21 +29,23 @@ class ValueAndGrad:
         feeds: Mapping[Any, Any] | None = None,
         *,
         threads: int = 0,
+        seed: int | None = None,
     ) -> None:
         self._session = pullback.Session(graph, threads=threads)
+        self._seed = secrets.randbits(64) if seed is None else seed
         self._feeds = {graph[k] if isinstance(k, str) else k: v for k, v in (feeds or {}).items()}
         self._wrt = list(wrt)
         self._total = pullback.sum(of)
         self._gradients = pullback.grad(self._total, self._wrt)
         self._products: list[pullback.Tensor] = []
         self._directions: list[pullback.Tensor] = []
-        starts = self._session.run(self._feeds, self._wrt)
+        starts = self._run(self._feeds, self._wrt)
         self._shapes = [start.shape for start in starts]
         self.start = self._pack(starts)
 
     def __call__(self, vector: ArrayLike) -> tuple[float, NDArray[np.float64]]:
         """The value and the gradient at `vector`."""
-        value, *gradients = self._session.run(self._at(vector), [self._total, *self._gradients])
+        value, *gradients = self._run(self._at(vector), [self._total, *self._gradients])
         return float(value), self._pack(gradients)
 
     def hessp(self, vector: ArrayLike, direction: ArrayLike) -> NDArray[np.float64]:
@@ -51,7 +55,7 @@ class ValueAndGrad:
             self._directions = [pullback.stop_gradient(x) for x in self._wrt]
             self._products = pullback.hvp(self._total, self._wrt, self._directions)
         along = dict(zip(self._directions, self.unpack(direction), strict=True))
-        return self._pack(self._session.run(self._at(vector) | along, self._products))
+        return self._pack(self._run(self._at(vector) | along, self._products))
 
     def unpack(self, vector: ArrayLike) -> list[NDArray[np.float64]]:
         """The value that `vector` holds for each of `wrt`."""
@@ -63,6 +67,9 @@ class ValueAndGrad:
             )
         parts = np.split(flat, ends[:-1])
         return [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]
+
+    def _run(self, feeds: Mapping[Any, Any], fetches: "Sequence[pullback.Tensor]") -> list[Any]:
+        return self._session.run(feeds, fetches, seed=self._seed)
 
     def _at(self, vector: ArrayLike) -> dict[Any, Any]:
         return self._feeds | dict(zip(self._wrt, self.unpack(vector), strict=True))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import pullback
+from pullback._core import _internal
 
 __all__ = ["Module"]
 
@@ -47,12 +48,12 @@ class _Computation:
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, computation: _Computation, *inputs: torch.Tensor) -> Any:
+    def forward(ctx: Any, computation: _Computation, seed: int, *inputs: torch.Tensor) -> Any:
         feeds = dict(zip(computation.inputs, map(_array, inputs), strict=True))
-        results = computation.session.run(feeds, computation.outputs)
+        results = computation.session.run(feeds, computation.outputs, seed=seed)
         device = inputs[0].device if inputs else "cpu"
         outputs = tuple(torch.from_numpy(np.asarray(y)).to(device) for y in results)
-        ctx.computation = computation
+        ctx.computation, ctx.seed = computation, seed
         ctx.save_for_backward(*inputs)
         ctx.mark_non_differentiable(*(y for y in outputs if not y.is_floating_point()))
         return outputs
@@ -60,11 +61,11 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
         computation, inputs = ctx.computation, ctx.saved_tensors
-        wanted = tuple(i for i, needed in enumerate(ctx.needs_input_grad[1:]) if needed)
+        wanted = tuple(i for i, needed in enumerate(ctx.needs_input_grad[2:]) if needed)
         given = [cotangents[i] for i in computation.floats]
-        gradients = _Function.apply(computation.reversed(wanted), *inputs, *given)
+        gradients = _Function.apply(computation.reversed(wanted), ctx.seed, *inputs, *given)
         found = dict(zip(wanted, gradients, strict=True))
-        return None, *(found[i].to(x) if i in found else None for i, x in enumerate(inputs))
+        return None, None, *(found[i].to(x) if i in found else None for i, x in enumerate(inputs))
 
 
 class Module(torch.nn.Module):
@@ -72,7 +73,8 @@ class Module(torch.nn.Module):
 
     The graph's trainable weights become parameters, unless `trainable` is false; `write_back` gives
     their values to the graph. Derivatives of any order work. A backward pass computes the forward
-    pass again, so a graph that draws random numbers or assigns to variables does not suit.
+    pass again with the same random numbers, which follow from PyTorch's seed. A graph that assigns
+    to variables does not suit.
     """
 
     def __init__(self, graph: pullback.Graph, *, trainable: bool = True, threads: int = 0) -> None:
@@ -85,6 +87,7 @@ class Module(torch.nn.Module):
         # Gradients add inputs, which the user's graph should not get.
         own = graph.clone()
         self._names = [x.name for x in own.inputs]
+        self._draws = "random_key" in _internal.ops_in(own.outputs)
         self._computation = _Computation(
             own,
             pullback.Session(own, threads=threads),
@@ -98,7 +101,9 @@ class Module(torch.nn.Module):
         if len(inputs) > len(self._names) or set(named) != set(rest):
             raise TypeError(f"the graph takes the inputs {self._names}")
         given = [*inputs, *(named[name] for name in rest), *self.weights]
-        outputs = _Function.apply(self._computation, *given)
+        # A graph that draws nothing leaves PyTorch's generator as it is.
+        seed = int(torch.randint(2**63 - 1, (), device="cpu")) if self._draws else 0
+        outputs = _Function.apply(self._computation, seed, *given)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def write_back(self) -> pullback.Graph:

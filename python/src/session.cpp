@@ -31,14 +31,17 @@ ir::Values fetched_values(ir::Module& module, nb::handle fetches) {
   return values;
 }
 
-nb::object run(const Session& session, nb::handle feeds, nb::handle fetches) {
+nb::object run(const Session& session, nb::handle feeds, nb::handle fetches,
+               std::optional<std::uint64_t> seed) {
   runtime::Runner& runner = ir::runner_of(session);
   BorrowedFeeds given(runner.module(), feeds);
   const ir::Values wanted = fetched_values(runner.module(), fetches);
+  runtime::RunOptions options = interruptible();
+  options.seed = seed;
   std::vector<Datum> results;
   {
     const nb::gil_scoped_release unlocked;
-    results = runner.run(given.feeds, wanted, interruptible());
+    results = runner.run(given.feeds, wanted, options);
   }
   nb::object list = nb::steal(PyList_New(static_cast<Py_ssize_t>(results.size())));
   if (!list.is_valid()) throw nb::python_error();
@@ -184,12 +187,16 @@ void bind_session(nb::module_& module) {
           "repeatable. `optimize=False` runs each op as written. A run that lasts longer than\n"
           "`time_limit` seconds raises `Interrupted`, and one for which the session would hold\n"
           "more than `memory_limit` bytes raises `Error`.")
-      .def("run", run, "feeds"_a = nb::none(), "fetches"_a = nb::none(),
+      .def("run", run, "feeds"_a = nb::none(), "fetches"_a = nb::none(), nb::kw_only(),
+           "seed"_a = nb::none(),
            nb::sig("def run(self, feeds: Feeds | None = None, fetches: "
-                   "collections.abc.Sequence[str | Tensor] | None = None) -> list[typing.Any]"),
+                   "collections.abc.Sequence[str | Tensor] | None = None, *, seed: int | None = "
+                   "None) -> list[typing.Any]"),
            "Computes `fetches`, by default the graph's outputs, as arrays, lists or `None`.\n\n"
            "`feeds` maps names or tensors to arrays. Any value may be fed, and a feed that is not\n"
-           "needed is ignored.");
+           "needed is ignored. Runs with the same `seed` draw the same random numbers, whatever "
+           "they\n"
+           "fetch; without one, each run draws anew.");
   module.def(
       "check_gradients",
       [](const Tensor& of, Argument<Tensors> wrt, nb::handle feeds, int order, double tolerance,

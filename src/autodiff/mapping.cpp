@@ -7,6 +7,7 @@
 #include "autodiff/grad.h"
 #include "graph/rewrite.h"
 #include "ops/batching.h"
+#include "ops/draws.h"
 #include "ops/rules.h"
 #include "pullback/control.h"
 
@@ -45,6 +46,9 @@ class Spread {
       : batched_(seeds.begin(), seeds.end()) {
     std::vector<const Node*> all;
     for_each_nested(nodes, [&](const Node& node) { all.push_back(&node); });
+    for (const Node* node : all) {
+      if (ops::is_fresh_draw(*node)) batched_.insert(node->output());
+    }
     const std::unordered_set<const Node*> inside(all.begin(), all.end());
     for (size_t known = 0; std::exchange(known, batched_.size()) != batched_.size();) {
       for (const Node* node : all)
@@ -94,6 +98,11 @@ class Spread {
     Values touched = node.inputs;
     for (const Value& output : node.outputs) touched.push_back(&output);
     if (node.is("while") && (*this)(node.regions[0]->results[0])) return false;
+    // Draws whose shape depends on the row cannot be made as one.
+    if (ops::is_fresh_draw(node) && (*this)(node.inputs[1]) &&
+        !node.inputs[1]->type.differentiable()) {
+      return false;
+    }
     if (std::ranges::none_of(touched, std::cref(*this)) || only_passes(node)) return true;
     const auto is_odd = [&](const Value* value) {
       return (*this)(value) && !is_plain(value) && !is_list(value);
@@ -226,7 +235,7 @@ Tensors map_rows(const Values& results, const Values& seeds, const Tensors& rows
   ValueSet changed(seeds.begin(), seeds.end());
   Values read = results;
   for (const Node* node : nodes) {
-    bool changes = false;
+    bool changes = ops::makes_keys(*node);
     node->for_each_dependency([&](const Value* value) { changes |= changed.contains(value); });
     for (const Value& output : node->outputs) changes |= batched(&output);
     if (!changes) continue;
@@ -243,8 +252,17 @@ Tensors map_rows(const Values& results, const Values& seeds, const Tensors& rows
   };
 
   if (!batched.in_step()) {
-    return each_row(rows, std::vector(rows.size(), true),
-                    [&](const Tensors& row) { return copy({}, row); });
+    Tensors numbered = rows;
+    numbered.push_back(arange(0, size_of(rows[0], 0)));
+    return each_row(numbered, std::vector(numbered.size(), true), [&](const Tensors& row) {
+      // To a key, the rows are the steps of one more loop.
+      const auto rule = [&](Rewriter&, const Node& node, Tensors inputs) -> std::optional<Tensors> {
+        if (!node.is("random_key")) return std::nullopt;
+        inputs.push_back(row.back());
+        return node.op->apply(inputs, node.attributes);
+      };
+      return copy(rule, row);
+    });
   }
   const Batcher batcher(batched, ops::shape_part(rows[0], 0, 1));
   Tensors stacked = copy(batcher, rows);

@@ -34,6 +34,7 @@ struct pullback_session {
   std::vector<runtime::Feed> consumed = {};  ///< A run's copy of `inputs`, kept for its memory.
   ir::Values fetches = {};
   std::vector<Output> outputs = {};
+  runtime::RunOptions options = {};
 };
 
 struct pullback_trainer {
@@ -321,12 +322,17 @@ pullback_status pullback_session_bind_output(pullback_session* session, const ch
   });
 }
 
+pullback_status pullback_session_set_seed(pullback_session* session, uint64_t seed) {
+  return guarded([&] { given(session, "session")->options.seed = seed; });
+}
+
 pullback_status pullback_session_run(pullback_session* session) {
   return guarded([&] {
     if (given(session, "session")->fetches.empty()) fail("no output is bound");
     session->consumed = session->inputs;
-    session->runner.run_in_place(session->consumed, session->fetches, false,
-                                 [&](std::span<Datum> results) { deliver(*session, results); });
+    session->runner.run_in_place(
+        session->consumed, session->fetches, false,
+        [&](std::span<Datum> results) { deliver(*session, results); }, session->options);
   });
 }
 

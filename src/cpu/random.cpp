@@ -40,11 +40,17 @@ class Words {
   uint64_t stream_;
 };
 
+/// The operands are described in ops/draws.h.
 void key(Call& call) {
+  uint64_t steps = 0;
+  for (size_t i = 1; i < call.inputs.size(); ++i) {
+    // A large odd factor keeps a key's steps apart from the other keys and runs.
+    steps = (steps + *call.input(i).as<uint64_t>() + 1) * 0x9e3779b97f4a7c15;
+  }
   auto* words = call.allocate().as<uint64_t>();
   words[0] =
       call.attributes.flag("seeded") ? call.attributes.integer("seed") : call.environment.seed;
-  words[1] = call.environment.stream++;
+  words[1] = call.environment.stream + *call.input().as<uint64_t>() + steps;
 }
 
 /// As many numbers of type `T` as one position gives: in [0, 1) if they are floats.

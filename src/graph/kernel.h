@@ -14,7 +14,7 @@ namespace pullback::ir {
 /// What a run shares with its kernels.
 struct Environment {
   Allocator* scratch = &heap();
-  /// Random ops key a counter-based generator by `seed`, and each call takes one `stream`.
+  /// Random ops key a counter-based generator by `seed`, and by `stream`, which tells runs apart.
   std::uint64_t seed = 0;
   std::uint64_t stream = 0;
 };

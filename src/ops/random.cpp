@@ -8,6 +8,8 @@
 #include <numbers>
 
 #include "graph/module.h"
+#include "ops/batching.h"
+#include "ops/draws.h"
 #include "ops/rules.h"
 #include "ops/special.h"
 #include "pullback/grad.h"
@@ -35,6 +37,10 @@ void check_key(const Inference& in) {
   }
 }
 
+/// A new key serves all rows, in one larger draw. A computed key must give each row the numbers
+/// that it would give alone.
+bool draws_at_once(const Batch& batch) { return ir::value_of(batch.inputs[0])->node->op == &kKey; }
+
 /// Takes a key and a shape.
 OpSpec source(std::string_view name) {
   return {.name = name,
@@ -43,7 +49,13 @@ OpSpec source(std::string_view name) {
           .infer = [](const Inference& in) -> Types {
             check_key(in);
             return {{in.attributes.get<DType>("dtype"), shape_operand(in, 1)}};
-          }};
+          },
+          .batch =
+              [](Batch& batch) {
+                if (!draws_at_once(batch)) return Tensors();
+                batch.inputs[1] = batch.leading(batch.inputs[1]);
+                return batch.apply();
+              }};
 }
 
 /// Floats in [0, 1), or uint64 of any value.
@@ -58,7 +70,13 @@ OpSpec sampler(std::string_view name) {
           .infer = [](const Inference& in) -> Types {
             check_key(in);
             return {{in.common_dtype(1), broadcast_shape(in, 1)}};
-          }};
+          },
+          .batch =
+              [](Batch& batch) {
+                if (!draws_at_once(batch)) return Tensors();
+                for (size_t i = 1; i < batch.inputs.size(); ++i) batch.inputs[i] = batch.rows(i);
+                return batch.apply();
+              }};
 }
 
 const Op kPoisson(sampler("random_poisson"));
@@ -285,6 +303,16 @@ Tensor alpha_dropout(const Generator& generator, const Tensor& x, double rate) {
 }  // namespace pullback::random
 
 namespace pullback {
+
+bool ops::makes_keys(const ir::Node& node) {
+  bool found = false;
+  ir::for_each_nested({&node}, [&](const ir::Node& inner) { found |= inner.op == &random::kKey; });
+  return found;
+}
+
+bool ops::is_fresh_draw(const ir::Node& node) {
+  return !node.inputs.empty() && node.inputs[0]->node->op == &random::kKey;
+}
 
 Tensor detail::Access::next_key(const random::Generator& generator, const Tensors& parameters) {
   return generator.next_key(parameters);

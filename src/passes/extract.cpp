@@ -6,7 +6,10 @@
 #include "graph/access.h"
 #include "graph/builder.h"
 #include "graph/content.h"
+#include "ops/draws.h"
 #include "passes/passes.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/shape.h"
 #include "tensor/fail.h"
 
 namespace pullback::passes {
@@ -109,10 +112,23 @@ class Extractor {
               fits ? inputs[1]
                    : ir::op_named("ensure_shape")({inputs[1]}, {{"shape", *declared.shape}})};
     }
+    if (node.is("random_key")) return placed_key(node);
     if (node.is("if")) return branch(rewriter, node, inputs[0]);
     if (node.is("while")) return loop(rewriter, node, inputs);
     if (node.is("stop_gradient") && watched_.empty()) return inputs;
     return std::nullopt;
+  }
+
+  /// The key with the operands that ops/draws.h describes.
+  Tensors placed_key(const Node& node) {
+    if (keys_.empty()) {
+      keys_ = request_.graph.nodes();
+      std::erase_if(keys_, [&](const Node* other) { return other->op != node.op; });
+    }
+    const auto found = std::ranges::lower_bound(keys_, node.id, {}, &Node::id);
+    Tensors place{scalar(found - keys_.begin(), DType::kInt64)};
+    place.insert(place.end(), steps_.begin(), steps_.end());
+    return outputs_of(add_node(*result_.program, *node.op, place, node.attributes));
   }
 
   Tensor stored(const Value* value) {
@@ -174,10 +190,21 @@ class Extractor {
     const Values variables = assigned_by({&node});
     Tensors state(inputs.begin() + 1, inputs.end());
     for (const Tensor& value : current(rewriter, variables)) state.push_back(value);
-    return update(variables,
-                  build_while(rewriter.target(), inputs[0], state, [&](const Tensors& now) {
-                    return carrying(rewriter, *node.regions[0], variables, now);
-                  }));
+    const auto step = [&](const Tensors& now) {
+      return carrying(rewriter, *node.regions[0], variables, now);
+    };
+    if (!ops::makes_keys(node))
+      return update(variables, build_while(rewriter.target(), inputs[0], state, step));
+    state.push_back(scalar(0, DType::kInt64));
+    state = build_while(rewriter.target(), inputs[0], state, [&](const Tensors& now) {
+      steps_.push_back(now.back());
+      Tensors next = step({now.begin(), now.end() - 1});
+      steps_.pop_back();
+      next.push_back(now.back() + 1);
+      return next;
+    });
+    state.pop_back();
+    return update(variables, state);
   }
 
   const Request& request_;
@@ -187,6 +214,10 @@ class Extractor {
   std::unordered_set<const Value*> unsteady_;
   std::unordered_set<const Value*> watched_;
   std::unordered_set<const Value*> sizing_;
+  /// All of the graph's "random_key" nodes, oldest first, once one has been met.
+  std::vector<const Node*> keys_;
+  /// The number of the current step, for each loop around this point that makes keys.
+  Tensors steps_;
   /// What each variable was last assigned.
   std::unordered_map<const Value*, Tensor> current_;
 };

@@ -105,8 +105,9 @@ struct Runner::State {
       conform(*graph, taken, *lease.arena);
       lease.executor->parameter(i) = std::move(taken.datum);
     }
-    // A run has 2^32 streams to itself.
-    const std::uint64_t run = job.options.seed ? 0 : runs.fetch_add(1, std::memory_order_relaxed);
+    // A run has 2^32 streams to itself. An op with a seed of its own draws by the stream alone.
+    const std::uint64_t run =
+        job.options.seed ? *job.options.seed : runs.fetch_add(1, std::memory_order_relaxed);
     Executor::Settings settings{{lease.arena.get(), job.options.seed.value_or(seed), run << 32},
                                 job.in_place ? lease.arena.get() : &recycling_heap(),
                                 options.time_limit,

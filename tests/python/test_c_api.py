@@ -11,7 +11,7 @@ import pytest
 import pullback
 
 OK, ERROR, INVALID, TOO_SMALL = range(4)
-INT64, F32, F64 = 4, 11, 12
+BOOL, INT64, F32, F64 = 0, 4, 11, 12
 WEIGHT = np.arange(6, dtype=np.float32).reshape(3, 2) / 4
 
 # The library that the module has loaded.
@@ -44,7 +44,7 @@ def made(name, *arguments):
 
 
 def bind(session, name, array):
-    code = {"float32": F32, "float64": F64}[array.dtype.name]
+    code = {"bool": BOOL, "float32": F32, "float64": F64}[array.dtype.name]
     call("session_bind_input", session, name, code, array.ndim, np.array(array.shape), array)
 
 
@@ -116,6 +116,38 @@ def test_derivatives_in_float64(graph, tmp_path):
     call("graph_export_onnx", double, tmp_path / "j.onnx", (c_char_p * 1)(b"jacobian"), 1)
     [exported] = pullback.Session(pullback.load(tmp_path / "j.onnx")).run({"x": x})
     np.testing.assert_allclose(exported[0], jacobian, 1e-14)
+
+
+def exported(graph, y, tmp_path):
+    graph.export_onnx(tmp_path / "other.onnx", {"y": y})
+    return made("graph_load", tmp_path / "other.onnx")
+
+
+def test_a_seed_gives_a_later_gradient_the_same_draws(tmp_path):
+    own = pullback.Graph()
+    x, generator = own.placeholder("x", "float64", [64]), pullback.random.Generator(graph=own)
+    graph = exported(own, generator.dropout(x, 0.5), tmp_path)
+    call("graph_add_gradient", graph, "y", "x", "dy", "dx")
+    session, (ones, y, dx) = made("session_create", graph, 1), np.ones((3, 64))
+    call("session_set_seed", session, ctypes.c_uint64(3))
+    bind(session, "x", ones)
+    call("session_bind_output", session, "y", F64, c_int64(64), y)
+    call("session_run", session)
+    forward = y.copy()
+    bind(session, "dy", ones)
+    call("session_bind_output", session, "dx", F64, c_int64(64), dx)
+    call("session_run", session)
+    assert set(forward) == {0, 2} and list(dx) == list(forward)
+    status("session_free", session)
+    status("graph_free", graph)
+
+
+def test_any_byte_but_zero_is_true(tmp_path):
+    own = pullback.Graph()
+    x = own.placeholder("x", bool, [4])
+    graph = exported(own, x.astype("float64") + (x ^ True).astype("float64") / 2, tmp_path)
+    assert list(run(graph, "y", 4, x=np.uint8([0, 1, 2, 255]).view(bool))) == [0.5, 1, 1, 1]
+    status("graph_free", graph)
 
 
 def test_small_buffer_is_left_alone_and_tells_the_shape(path):

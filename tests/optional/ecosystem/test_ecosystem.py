@@ -55,6 +55,24 @@ def test_module_trains_inside_another(twins, tmp_path):
     np.testing.assert_allclose(saved, results[1], atol=1e-5)
 
 
+def test_module_differentiates_the_draw_that_it_made():
+    graph = pullback.Graph()
+    x, generator = graph.placeholder("x", "float64", [64]), pullback.random.Generator(graph=graph)
+    noise = generator.normal([64], dtype="float64")
+    graph.set_outputs([noise, generator.dropout(x, 0.5) ** 3])
+    module = pullback.torch.Module(graph)
+    x = torch.ones(64, dtype=torch.float64, requires_grad=True)
+    torch.manual_seed(0)
+    results = [module(x)[1] for _ in range(2)]
+    assert not torch.equal(*results)
+    for y in results:
+        [slope] = torch.autograd.grad(y.sum(), x, create_graph=True)
+        torch.testing.assert_close(slope, 3 * y)
+        torch.testing.assert_close(torch.autograd.grad(slope.sum(), x)[0], 6 * y)
+    torch.manual_seed(0)
+    assert torch.equal(module(x)[1], results[0])
+
+
 def test_module_with_integers():
     graph = pullback.Graph()
     rows = pullback.take(

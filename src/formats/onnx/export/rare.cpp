@@ -43,6 +43,12 @@ Form draw(const Export& e, std::string_view type) {
   return astype(half(0) * (int64_t{1} << 32) + half(1), e.type().dtype);
 }
 
+/// The plan that loads the file says anew where the key is in a run.
+Form key_form(const Export& e) {
+  if (e.inputs.empty()) return own_form(e);
+  return outputs_of(add_node(e.module, *e.node.op, Tensors(), e.node.attributes));
+}
+
 Form text_cast_form(const Export& e) {
   return Operator{"Cast", {{"to", to_data_type(e.type().dtype)}}};
 }
@@ -81,6 +87,7 @@ const Exporters kRare(
         {"format_numbers", text_cast_form},
         {"non_max_suppression", suppression_form},
         {"parse_numbers", text_cast_form},
+        {"random_key", key_form},
         {"random_normal", [](const Export& e) { return draw(e, "RandomNormalLike"); }},
         {"random_uniform", [](const Export& e) { return draw(e, "RandomUniformLike"); }},
         {"string_join", "StringConcat"},

@@ -61,4 +61,11 @@ class TensorArray {
   Tensor list_;
 };
 
+/// As for a `Tensor`.
+TensorArray identity(const TensorArray& array);
+/// As for a `Tensor`.
+TensorArray no_op(const TensorArray& array, const Tensors& after = {});
+/// As for a `Tensor`.
+TensorArray stop_gradient(const TensorArray& array);
+
 }  // namespace pullback

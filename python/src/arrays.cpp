@@ -6,6 +6,9 @@
 #include <algorithm>
 #include <array>
 
+#include "data/text.h"
+#include "graph/access.h"
+#include "graph/module.h"
 #include "tensor/fail.h"
 
 namespace pullback::python {
@@ -127,6 +130,16 @@ bool usable_in_place(PyArrayObject* array) {
   return PyArray_ISALIGNED(array) && PyArray_ISNOTSWAPPED(array);
 }
 
+/// Whether `object` is an integer of Python's, or holds only those in nested lists and tuples.
+bool holds_only_integers(nb::handle object) {
+  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr()))
+    return PyLong_Check(object.ptr());
+  for (const nb::handle element : object) {
+    if (!holds_only_integers(element)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool is_array(nb::handle object) {
@@ -142,8 +155,18 @@ bool is_numpy_number(nb::handle object) {
 
 nb::object as_array(nb::handle object) {
   if (is_array(object) && usable_in_place(raw(object))) return nb::borrow(object);
-  return checked(PyArray_CheckFromAny(object.ptr(), nullptr, 0, 0,
-                                      NPY_ARRAY_ALIGNED | NPY_ARRAY_NOTSWAPPED, nullptr));
+  const auto convert = [&](PyArray_Descr* dtype) {
+    return checked(PyArray_CheckFromAny(object.ptr(), dtype, 0, 0,
+                                        NPY_ARRAY_ALIGNED | NPY_ARRAY_NOTSWAPPED, nullptr));
+  };
+  nb::object array = convert(nullptr);
+  // NumPy makes floats of integers if only some are beyond int64.
+  const bool rounded = PyArray_TYPE(raw(array)) == NPY_FLOAT64 && PyArray_SIZE(raw(array)) > 0 &&
+                       holds_only_integers(object);
+  if (!rounded) return array;
+  const bool is_signed = nb::float_(array.attr("min")()) < nb::float_(0.0);
+  if (is_signed) fail("no integer type holds both negative numbers and those from 2^63 up");
+  return convert(new_descriptor(DType::kUInt64));
 }
 
 Array borrow_array(nb::handle array) {
@@ -211,6 +234,16 @@ nb::object to_python(const Datum& datum) {
 }
 
 nb::object to_numpy(DType dtype) { return checked(new_descriptor(dtype)); }
+
+void require_data(const Tensor& x) {
+  if (!x.has_data() && ir::slot_of(ir::value_of(x)) != nullptr) {
+    fail(
+        "NumPy would take {} out of its graph, as a constant without a gradient; use Pullback's "
+        "functions, or read the value with .numpy()",
+        x.name().empty() ? "this weight" : '"' + data::printable(x.name()) + '"');
+  }
+  ir::datum_of(x);
+}
 
 DType dtype_from(nb::handle object) {
   if (nb::isinstance<nb::str>(object)) return parse_dtype(nb::borrow<nb::str>(object).c_str());

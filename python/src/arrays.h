@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "pullback/tensor.h"
 #include "tensor/datum.h"
 
 // Passage between NumPy's arrays and ours. NumPy is imported at the first call and no sooner,
@@ -37,6 +38,10 @@ nb::object to_python(const Datum& datum);
 
 /// The `numpy.dtype`; for strings, that of objects.
 nb::object to_numpy(DType dtype);
+
+/// Fails for a value of a graph. That includes a weight, whose value NumPy would compute with in
+/// silence, while no gradient and no later assignment reached the result.
+void require_data(const Tensor& x);
 
 /// The dtype that a name, a Python type or a `numpy.dtype` stands for.
 DType dtype_from(nb::handle object);

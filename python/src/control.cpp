@@ -162,7 +162,7 @@ void bind_tensor_array(nb::module_& module) {
           "unwritten\n"
           "element reads as zeros. With `growing`, a write past the end extends the array.")
       .def_static(
-          "of", [](const Tensor& list) { return TensorArray(list); }, "list"_a,
+          "of", [](Argument<Tensor> list) { return TensorArray(list.get()); }, "list"_a,
           "Wraps a tensor whose kind is \"list\", such as an ONNX sequence.")
       .def_static(
           "unstack",
@@ -211,14 +211,16 @@ void bind_tensor_array(nb::module_& module) {
 
 void bind_control(nb::module_& module) {
   bind_tensor_array(module);
-  module.def("vmap", map_nests,
-             nb::sig("def vmap(function: collections.abc.Callable[..., object], /, *inputs: "
-                     "object) -> typing.Any"),
-             "`function` applied to each slice of `inputs` along their first axis, with its "
-             "results stacked.\n\n"
-             "It is called once, and its ops then run on all slices together. Slices are taken one "
-             "at a time\n"
-             "only if they decide a branch, the length of a loop or an index into a tensor array.");
+  module.def(
+      "vmap", map_nests,
+      nb::sig("def vmap(function: collections.abc.Callable[..., object], /, *inputs: "
+              "object) -> typing.Any"),
+      "`function` applied to each slice of `inputs` along their first axis, with its "
+      "results stacked.\n\n"
+      "It is called once, and its ops then run on all slices together. Slices are taken one "
+      "at a time\n"
+      "only if they decide a branch, the length of a loop or an index into a tensor array. Each\n"
+      "slice draws its own random numbers.");
   define(module, "cond", branch,
          "The result of `if_true()` or of `if_false()`, whichever `predicate` chooses.\n\n"
          "Both are called to build the graph; only one runs. They return tensors, nested alike in\n"

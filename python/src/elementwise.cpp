@@ -4,6 +4,7 @@
 #include "graph/access.h"
 #include "ops/writes.h"
 #include "pullback/ops/math.h"
+#include "pullback/tensor_array.h"
 
 namespace pullback::python {
 namespace {
@@ -106,6 +107,8 @@ constexpr Entry<Operand, Operand> kBinary[] = {
 
 void bind_elementwise(nb::module_& module) {
   const auto out = "out"_a = nb::none();
+  module.def(
+      "identity", [](const TensorArray& array) { return identity(array); }, "x"_a);
   for (const auto& op : kUnary) {
     const auto call = [&op](Argument<Tensor> x, Argument<Tensor> into) {
       if (into.object.is_none()) return op.function(x);

@@ -12,6 +12,7 @@
 #include "pullback/grad.h"
 #include "pullback/load.h"
 #include "pullback/ops/elementwise.h"
+#include "pullback/tensor_array.h"
 #include "tensor/fail.h"
 
 namespace pullback::python {
@@ -98,6 +99,12 @@ void bind_graph_class(nb::module_& module) {
           },
           "value"_a, "name"_a = "", nb::kw_only(), "trainable"_a = true,
           "Stores a copy of `value` that training and assignments change.")
+      .def(
+          "set_name",
+          [](Graph& graph, const TensorArray& array, const std::string& name) {
+            return TensorArray(graph.set_name(array, name));
+          },
+          "value"_a, "name"_a)
       .def("set_name", &Graph::set_name, "value"_a, "name"_a,
            "Gives `value` a name, which must be new, and returns the named value.")
       .def(
@@ -176,7 +183,11 @@ void bind_graph(nb::module_& module) {
       "`wrt` may list any floating-point values of the graph. The results are graph values, and\n"
       "can be differentiated again. A quantiser to integers on any path is an error, unless\n"
       "`straight_through` takes its rounding for the identity.");
-  define(module, "stop_gradient", stop_gradient, "`x`, through which no gradient flows.", "x"_a);
+  module.def(
+      "stop_gradient", [](const TensorArray& array) { return stop_gradient(array); }, "x"_a);
+  module.def(
+      "stop_gradient", [](Argument<Tensor> x) { return stop_gradient(x.get()); }, "x"_a,
+      "`x`, through which no gradient flows.");
 }
 
 }  // namespace pullback::python

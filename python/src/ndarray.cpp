@@ -112,11 +112,20 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
 
 /// `object`, with the tensors in it as NumPy arrays.
 nb::object without_tensors(nb::handle object) {
-  if (tensor_in(object) != nullptr) return object.attr("numpy")();
+  if (const Tensor* tensor = tensor_in(object)) {
+    require_data(*tensor);
+    return object.attr("numpy")();
+  }
   if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return nb::borrow(object);
   nb::list entries;
   for (const nb::handle entry : object) entries.append(without_tensors(entry));
   return PyList_Check(object.ptr()) ? nb::object(entries) : nb::tuple(entries);
+}
+
+/// Whether a function of NumPy's reads only the shape and dtype of its first argument.
+bool reads_only_type(nb::handle function) {
+  const std::string name = nb::str(nb::getattr(function, "__name__", nb::str(""))).c_str();
+  return name == "shape" || name == "ndim" || name == "size" || name.ends_with("_like");
 }
 
 /// Otherwise `numpy.sum` would call the method `sum`, with arguments that it does not take.
@@ -124,8 +133,12 @@ nb::object call_numpy(const Tensor& /*self*/, nb::handle function, nb::handle /*
                       nb::handle arguments, const nb::dict& options) {
   nb::dict plain;
   for (const auto& [name, value] : options) plain[name] = without_tensors(value);
+  nb::list given(arguments);
+  if (given.size() > 0 && tensor_in(given[0]) != nullptr && reads_only_type(function)) {
+    given[0] = given[0].attr("numpy")();
+  }
   // The dispatcher would come back here for a tensor inside some other kind of sequence.
-  return nb::getattr(function, "__wrapped__", function)(*without_tensors(arguments), **plain);
+  return nb::getattr(function, "__wrapped__", function)(*without_tensors(given), **plain);
 }
 
 Tensor copy_in(const Tensor& x, const std::string& order) {

@@ -8,6 +8,8 @@
 #include "graph/builder.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/shape.h"
+#include "pullback/tensor_array.h"
+#include "tensor/exact.h"
 #include "tensor/fail.h"
 #include "tensor/parallel.h"
 
@@ -98,9 +100,9 @@ Tensor operand_for(const Tensor& destination, nb::handle object) {
     return ir::as_tensor(Convert<Operand>::from(object), dtype);
   }
   const Tensor data = ir::wrap(share_array(as_array(object)));
-  const bool adopts = is_float(dtype) ? data.dtype() != DType::kString
-                                      : is_integer(dtype) && is_integer(data.dtype());
-  return adopts ? astype(data, dtype) : data;
+  if (is_integer(dtype) && is_integer(data.dtype()))
+    return ir::wrap(exactly_as(ir::array_of(data), dtype));
+  return is_float(dtype) && data.dtype() != DType::kString ? astype(data, dtype) : data;
 }
 
 void bind_state(nb::module_& module) {
@@ -139,6 +141,10 @@ void bind_state(nb::module_& module) {
          "destination"_a, "indices"_a, "updates"_a, "axis"_a = 0, nb::kw_only(),
          "combine"_a = "replace");
 
+  module.def(
+      "no_op",
+      [](const TensorArray& array, Argument<Tensors> after) { return no_op(array, after); }, "x"_a,
+      nb::kw_only(), "after"_a = nb::tuple());
   module.def(
       "no_op",
       [](Argument<Tensor> x, Argument<Tensors> after) {

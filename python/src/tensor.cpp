@@ -9,6 +9,7 @@
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/nn.h"
 #include "pullback/ops/shape.h"
+#include "tensor/exact.h"
 #include "tensor/fail.h"
 
 namespace pullback::python {
@@ -105,6 +106,21 @@ nb::object compare(const Tensor& x, nb::handle object) {
   return nb::bool_((ir::value_of(x) == ir::value_of(*other)) == kEqual);
 }
 
+/// As in NumPy, an array's integers wrap, but Python's own must fit.
+Tensor converted(nb::handle object, DType dtype) {
+  if (const Tensor* tensor = tensor_in(object)) return astype(*tensor, dtype);
+  const Array array = share_array(as_array(object));
+  if (is_integer(dtype) && !nb::hasattr(object, "dtype")) {
+    if (is_integer(array.dtype)) return ir::wrap(exactly_as(array, dtype));
+    // Among floats, NumPy has rounded them. It does not if it is told the type.
+    if (is_float(array.dtype) && dtype <= DType::kUInt64) {
+      return ir::wrap(
+          share_array(nb::module_::import_("numpy").attr("asarray")(object, to_numpy(dtype))));
+    }
+  }
+  return astype(ir::wrap(array), dtype);
+}
+
 void bind_operators(nb::class_<Tensor>& type) {
   for (const Operator& entry : kOperators) {
     const Binary function = entry.function;
@@ -133,12 +149,15 @@ void bind_operators(nb::class_<Tensor>& type) {
 }
 
 void bind_conversions(nb::class_<Tensor>& type) {
-  type.def("numpy", data_of, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
-           "The data, without a copy. For a weight or variable, a copy of its current value.")
+  type.def(
+          "numpy", data_of, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
+          "The data, without a copy. For a weight or variable, a copy of its current value, which\n"
+          "is no part of the graph.")
       .def("item", item_of, nb::sig("def item(self) -> typing.Any"), "The only element.")
       .def(
           "__array__",
           [](const Tensor& x, nb::handle dtype, nb::handle copy) {
+            require_data(x);
             const char* function = copy.is(Py_True) ? "array" : "asarray";
             return nb::module_::import_("numpy").attr(function)(data_of(x), dtype);
           },
@@ -175,10 +194,7 @@ void bind_tensor(nb::module_& module) {
               new (self) Tensor(data.get());
               return;
             }
-            const Tensor* tensor = tensor_in(data.object);
-            new (self) Tensor(
-                astype(tensor != nullptr ? *tensor : ir::wrap(share_array(as_array(data.object))),
-                       *wanted));
+            new (self) Tensor(converted(data.object, *wanted));
           },
           "data"_a, "dtype"_a = nb::none(),
           "Shares the memory of a NumPy array. Python's floats become float32 by default.")

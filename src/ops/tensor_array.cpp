@@ -2,6 +2,8 @@
 
 #include "ops/list.h"
 #include "ops/rules.h"
+#include "pullback/grad.h"
+#include "pullback/state.h"
 
 namespace pullback {
 namespace {
@@ -70,5 +72,15 @@ TensorArray TensorArray::scatter(const Ints& indices, const Tensor& values) cons
 Tensor TensorArray::stack() const { return list_stack(list_); }
 
 Tensor TensorArray::concat() const { return list_concatenate(list_).values; }
+
+TensorArray identity(const TensorArray& array) { return TensorArray(identity(Tensor(array))); }
+
+TensorArray no_op(const TensorArray& array, const Tensors& after) {
+  return TensorArray(no_op(Tensor(array), after));
+}
+
+TensorArray stop_gradient(const TensorArray& array) {
+  return TensorArray(stop_gradient(Tensor(array)));
+}
 
 }  // namespace pullback

@@ -44,6 +44,17 @@ TEST(State, TensorArrayIsCarriedAsATensor) {
   EXPECT_EQ(results[1].item<float>(), 1 + 4 + 12);
 }
 
+TEST(State, TensorArrayStaysOne) {
+  Graph graph;
+  const Tensor x = graph.constant(Tensor::from<float>({1, 2}));
+  const TensorArray array = TensorArray::unstack(x);
+  const Tensor y = identity(array).read(0) + 2 * no_op(array, {x}).read(1) +
+                   stop_gradient(array).write(0, 4).read(1);
+  const Tensors results = Session(graph).run({}, {y, grad(y, {x})[0]});
+  EXPECT_EQ(results[0].item<float>(), 1 + 4 + 2);
+  EXPECT_THAT(results[1].to_vector<float>(), ElementsAre(1, 2));
+}
+
 TEST(State, ScanRunsAtOnceOnData) {
   const Scanned result = scan(
       [](const Tensors& state, const Tensors& slices) -> Scanned {

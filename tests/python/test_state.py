@@ -33,6 +33,56 @@ def test_identity_is_free(graph):
     )
 
 
+@pytest.mark.parametrize(
+    ("passing", "slope"), [(pullback.identity, 3), (pullback.no_op, 3), (pullback.stop_gradient, 0)]
+)
+def test_a_tensor_array_stays_one(graph, run, passing, slope):
+    x = graph.constant([1.0, 2.0])
+    y = passing(pullback.TensorArray.unstack(x)).write(0, 5.0).stack() * 3
+    assert_array_equal(run(graph, [y, *pullback.grad(y, [x])]), [[15, 6], [0, slope]])
+    assert passing(pullback.TensorArray.unstack([1, 2])).read(1).item() == 2
+
+
+def test_identity_takes_any_kind(graph, run):
+    values = [
+        graph.constant(["a"]),
+        graph.constant(True),
+        pullback.no_op(after=[graph.constant(1)]),
+    ]
+    assert run(graph, [pullback.identity(x) for x in values]) == [["a"], True, None]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        np.linalg.norm,
+        np.sum,
+        np.asarray,
+        np.float32,
+        lambda w: np.dot([1, 2], w),
+        lambda w: np.ones(2).dot(w),
+        lambda w: np.concatenate([w, w]),
+        lambda w: np.mean([w, w]),
+        lambda w: np.average([1, 2], weights=w),
+        lambda w: np.full_like(np.ones(2), w),
+        lambda w: pullback.sum([w, w]),
+        lambda w: w * (w,),
+    ],
+)
+@pytest.mark.parametrize("kind", ["variable", "constant"])
+def test_numpy_does_not_take_a_weight_out_of_its_graph(graph, kind, use):
+    w = getattr(graph, kind)([3.0, 4.0], "w")
+    with pytest.raises(pullback.Error, match=r'take "w" out of its graph.*\.numpy\(\)'):
+        use(w)
+
+
+def test_a_weight_can_be_read(graph):
+    w = graph.variable([3.0, 4.0])
+    assert w.numpy().tolist() == w.tolist() == pullback.get_value(w).tolist() == [3, 4]
+    assert np.shape(w) == (2,)
+    assert_array_equal(np.zeros_like(w), np.zeros(2, "f"), strict=True)
+
+
 def test_graph_keeps_its_own_copy(graph, run):
     data = np.float32([1, 2])
     values = [graph.constant(data), graph.variable(data), graph.placeholder("x") + data]

@@ -94,14 +94,30 @@ struct RowKernels {
 
   static void log_softmax(const T* x, T* y, int64_t length) {
     const V most = largest(x, length);
-    const V shift = math::log(sum(length, [&](auto piece) HWY_ATTR {
-      return math::exp_bounded(piece.only(piece.load(x), most) - most);
-    }));
+    // The largest terms are 1, beside which a sum would lose the small ones.
+    const V one = hn::Set(D(), 1);
+    V ones = hn::Zero(D());
+    const V rest = sum(length, [&](auto piece) HWY_ATTR {
+      const V shifted = piece.only(piece.load(x) - most, hn::Neg(one));
+      const auto is_largest = shifted == hn::Zero(D());
+      ones = ones + hn::IfThenElseZero(is_largest, one);
+      return hn::IfThenZeroElse(is_largest, math::exp_bounded(shifted));
+    });
+    const V shift = math::log1p(rest + (hn::SumOfLanes(D(), ones) - one));
     each(length, [&](auto piece) HWY_ATTR { piece.store(piece.load(x) - most - shift, y); });
+  }
+
+  /// The same for a row with NaN in it. A weight of NaN counts as 0 if its cotangent is 0.
+  static void nan_softmax_backward(const T* y, const T* g, T* result, int64_t length) {
+    const auto weight = [&](int64_t i) { return std::isnan(y[i]) && g[i] == 0 ? T{0} : y[i]; };
+    T dot = 0;
+    for (int64_t i = 0; i < length; ++i) dot += weight(i) * g[i];
+    for (int64_t i = 0; i < length; ++i) result[i] = weight(i) * (g[i] - dot);
   }
 
   static void softmax_backward(const T* y, const T* g, T* result, int64_t length) {
     const V dot = sum(length, [&](auto piece) HWY_ATTR { return piece.load(y) * piece.load(g); });
+    if (std::isnan(hn::GetLane(dot))) return nan_softmax_backward(y, g, result, length);
     each(length,
          [&](auto piece) HWY_ATTR { piece.store(piece.load(y) * (piece.load(g) - dot), result); });
   }

@@ -9,15 +9,42 @@ namespace {
 /// The operands are the queries, the keys, the values, the mask if `masked`, and then any others.
 constexpr size_t kMask = 3;
 
-Tensor weights_of(const Tensors& in, const Attributes& attributes) {
+Tensor softmax_of(const Tensors& in, const Attributes& attributes) {
   const Tensor scores = matmul(in[0], in[1]) * attributes.get<double>("scale");
-  const Tensor weights = softmax(attributes.flag("masked") ? scores + in[kMask] : scores);
-  return attributes.flag("zero_nan") ? where(isnan(weights), 0, weights) : weights;
+  return softmax(attributes.flag("masked") ? scores + in[kMask] : scores);
 }
 
-Tensor score_cotangent(const Tensor& weights, const Tensor& values, const Tensor& cotangent) {
-  const Tensor d_weights = matmul(cotangent, transposed(values));
-  return weights * (d_weights - sum(weights * d_weights, -1, true));
+/// `x`, with zeros where `weights` are NaN if the op says so.
+Tensor guarded(const Tensor& x, const Tensor& weights, const Attributes& attributes) {
+  return attributes.flag("zero_nan") ? where(isnan(weights), 0, x) : x;
+}
+
+Tensor weights_of(const Tensors& in, const Attributes& attributes) {
+  const Tensor weights = softmax_of(in, attributes);
+  return guarded(weights, weights, attributes);
+}
+
+Tensor score_cotangent(const Tensors& in, const Attributes& attributes, const Tensor& cotangent) {
+  const Tensor weights = softmax_of(in, attributes);
+  const Tensor d_weights = guarded(matmul(cotangent, transposed(in[2])), weights, attributes);
+  // The values may have more heads than the weights.
+  return ir::op_named("softmax_backward")({broadcast_to(weights, shape_of(d_weights)), d_weights},
+                                          {{"axis", -1}});
+}
+
+/// The kernels broadcast the mask to the scores, so it may not be larger than they are.
+void check_mask(const Inference& in, const Dims& scores) {
+  if (!in.attributes.flag("masked") || !in.shape(kMask)) return;
+  const Dims& mask = *in.shape(kMask);
+  bool fits = mask.size() <= scores.size();
+  for (size_t i = 1; fits && i <= mask.size(); ++i) {
+    const int64_t length = mask[mask.size() - i];
+    fits = length == 1 || ir::compatible(Dims{length}, Dims{scores[scores.size() - i]});
+  }
+  if (!fits) {
+    fail("the mask {} does not broadcast to the scores {}", to_string(in.type(kMask)),
+         to_string(scores));
+  }
 }
 
 /// The types of the queries, keys and values, broadcast to one batch.
@@ -35,6 +62,7 @@ Types operand_types(const Inference& in) {
     }
     batch = ir::broadcast(batch, shape.sub(0, shape.size() - 2));
   }
+  check_mask(in, join(batch, {(*in.shape(0))[in.shape(0)->size() - 2], in.shape(1)->back()}));
   for (size_t i = 0; i < kMask; ++i)
     types[i].shape = join(batch, in.shape(i)->sub(in.shape(i)->size() - 2));
   return types;
@@ -47,11 +75,10 @@ const Op kAttentionBackward(
      .dtypes = kFloats,
      .infer = operand_types,
      .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-       const Tensor weights = weights_of(in, attributes);
        const Tensor d_scores =
-           score_cotangent(weights, in[2], in.back()) * attributes.get<double>("scale");
+           score_cotangent(in, attributes, in.back()) * attributes.get<double>("scale");
        return {matmul(d_scores, transposed(in[1])), matmul(transposed(in[0]), d_scores),
-               matmul(transposed(weights), in.back())};
+               matmul(transposed(weights_of(in, attributes)), in.back())};
      }});
 
 const Op kAttention({.name = "attention",
@@ -71,8 +98,7 @@ const Op kAttention({.name = "attention",
                            };
                            const Tensor part =
                                v.operand == kMask
-                                   ? score_cotangent(weights_of(v.inputs, v.attributes), v.input(2),
-                                                     v.cotangent())
+                                   ? score_cotangent(v.inputs, v.attributes, v.cotangent())
                                    : v.once(backward)[v.operand];
                            return sum_to_shape(part, shape_of(v.input(v.operand)));
                          },

@@ -16,15 +16,18 @@ Types along_axis_type(const Inference& in) {
 
 Tensor below_max(const Tensor& x, int64_t axis) { return x - stop_gradient(max(x, axis, true)); }
 
-/// Takes a softmax's output and its cotangent.
-const Op kSoftmaxBackward(
-    {.name = "softmax_backward",
-     .attributes = {{"axis", kInt}},
-     .dtypes = kFloats,
-     .infer = along_axis_type,
-     .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-       return {in[0] * (in[1] - sum(in[0] * in[1], attributes.integer("axis"), true))};
-     }});
+/// Takes a softmax's output and its cotangent. A wholly masked row has weights of NaN, which models
+/// replace afterwards. So a weight whose cotangent is zero passes nothing on, even if it is NaN.
+const Op kSoftmaxBackward({.name = "softmax_backward",
+                           .attributes = {{"axis", kInt}},
+                           .dtypes = kFloats,
+                           .infer = along_axis_type,
+                           .expand = [](const Tensors& in,
+                                        const Attributes& attributes) -> Tensors {
+                             const Tensor& g = in[1];
+                             const Tensor y = where(isnan(in[0]) & equal(g, 0), 0, in[0]);
+                             return {y * (g - sum(y * g, attributes.integer("axis"), true))};
+                           }});
 
 const Op kSoftmax({.name = "softmax",
                    .attributes = {{"axis", kInt}},
@@ -55,7 +58,11 @@ const Op kLogSoftmax(
      .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
        const int64_t axis = attributes.integer("axis");
        const Tensor shifted = below_max(astype(in[0], compute_type(in[0].dtype())), axis);
-       return {astype(shifted - log(sum(exp(shifted), axis, true)), in[0].dtype())};
+       // The largest term is 1, beside which a sum would lose the small ones.
+       const Tensor is_largest = equal(shifted, 0);
+       const Tensor ties = sum(astype(is_largest, shifted.dtype()), axis, true) - 1;
+       const Tensor rest = sum(where(is_largest, expm1(shifted), exp(shifted)), axis, true);
+       return {astype(shifted - log1p(rest + ties), in[0].dtype())};
      },
      .batch = batch_leading});
 

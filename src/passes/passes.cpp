@@ -65,8 +65,12 @@ Program resolve(Program program, bool optimize) {
   if (any_node(program, [](const Node& node) {
         return node.is("gradient") || node.is("mapped") || is_marker(node);
       })) {
+    // At a wholly masked row, softmax's rule gives zeros where its arithmetic would give NaN. So
+    // the plain plan uses that rule too.
+    if (!optimize) program = raise_softmaxes(program);
     program = differentiate(expand(program, [&](const ir::Op& op) {
-      return is_expanded(op) && (!optimize || op.vjp == nullptr) && !op.has(ir::kQuantizes);
+      const bool uses_rule = optimize ? op.vjp != nullptr : op.name == "softmax";
+      return is_expanded(op) && !uses_rule && !op.has(ir::kQuantizes);
     }));
   }
   program = expand(program, is_expanded);

@@ -56,8 +56,11 @@ Program lower(Program program);
 Program stabilize(const Program& program);
 /// Folds literals, merges equal nodes, drops those that do nothing, and hoists invariants.
 Program simplify(const Program& program);
-/// Recognises layer norm, GELU, swish, softmax and attention in their decomposed forms.
+/// Recognises layer norm, GELU, swish, softmax, log-softmax and attention in their decomposed
+/// forms.
 Program raise(const Program& program);
+/// Recognises softmax alone.
+Program raise_softmaxes(const Program& program);
 /// Drops the results of branches and the state of loops that are unused or never change.
 Program prune(Program program);
 /// Gives products their biases, residuals and activations, and packs their frozen weights.

@@ -9,6 +9,7 @@
 #include "passes/passes.h"
 #include "pullback/ops/math.h"
 #include "pullback/ops/nn.h"
+#include "tensor/convert.h"
 
 namespace pullback::passes {
 namespace {
@@ -105,15 +106,27 @@ Tensor raise_swish(ir::Rewriter& copies, Match y) {
   return {};
 }
 
-/// e / sum(e), with e = exp(x - max(x)).
-Tensor raise_softmax(ir::Rewriter& copies, Match y) {
-  const Match weights = y.as("divide")[0].as("exp");
-  const Match shifted = weights[0].as("subtract");
-  if (!shifted) return {};
+/// The axis along which `shifted` is x - max(x), and `total` is sum(exp(shifted)).
+std::optional<int64_t> softmax_axis(Match shifted, Match total) {
+  const Match weights = total.as("sum")[0].as("exp");
+  if (!weights[0].same(shifted.as("subtract"))) return std::nullopt;
   const Match largest = shifted[1].as("stop_gradient") ? shifted[1][0] : shifted[1];
   const std::optional<int64_t> axis = reduced_axis(largest.as("max"), shifted[0]);
-  if (!axis || reduced_axis(y[1].as("sum"), weights) != axis) return {};
-  return softmax(copies[shifted[0].value()], *axis);
+  return reduced_axis(total, weights) == axis ? axis : std::nullopt;
+}
+
+/// e / sum(e), with e = exp(x - max(x)).
+Tensor raise_softmax(ir::Rewriter& copies, Match y) {
+  const Match shifted = y.as("divide")[0].as("exp")[0];
+  const std::optional<int64_t> axis = softmax_axis(shifted, y[1]);
+  return axis ? softmax(copies[shifted[0].value()], *axis) : Tensor();
+}
+
+/// s - log(sum(exp(s))), with s = x - max(x).
+Tensor raise_log_softmax(ir::Rewriter& copies, Match y) {
+  const Match shifted = y.as("subtract")[0];
+  const std::optional<int64_t> axis = softmax_axis(shifted, y[1].as("log")[0]);
+  return axis ? log_softmax(copies[shifted[0].value()], *axis) : Tensor();
 }
 
 /// `value` without the constant factors and divisors around it, which go into `scale`.
@@ -139,8 +152,11 @@ Tensor raise_attention(ir::Rewriter& copies, Match y) {
   if (!weights || !is_matrix(weights) || !is_matrix(y[1])) return {};
   const size_t rank = weights->type.shape->size();
   if (normalize_axis(weights->node->attributes.integer("axis"), rank) != rank - 1) return {};
+  const Match masked = weights[0].as("add");
+  // A narrow sum with a large finite mask forgets the scores, which the kernel's wide one would
+  // not.
+  if (masked && compute_type(masked->type.dtype) != masked->type.dtype) return {};
   for (const size_t side : {0, 1}) {
-    const Match masked = weights[0].as("add");
     double scale = 1;
     const Match scores = unscaled(masked ? masked[side] : weights[0], scale).as("matmul");
     if (!scores || scores->type != weights->type || !is_matrix(scores[0]) || !is_matrix(scores[1]))
@@ -155,26 +171,34 @@ Tensor raise_attention(ir::Rewriter& copies, Match y) {
 }
 
 bool may_end_pattern(const ir::Node& node) {
-  return (node.is("multiply") || node.is("divide") || node.is("matmul")) &&
+  return (node.is("multiply") || node.is("divide") || node.is("subtract") || node.is("matmul")) &&
          is_float(node.output()->type.dtype);
 }
 
-}  // namespace
+using Pattern = Tensor (*)(ir::Rewriter&, Match);
 
-Program raise(const Program& program) {
+Program raise_all(const Program& program, std::initializer_list<Pattern> patterns) {
   if (!any_node(program, [](const ir::Node& node) { return may_end_pattern(node); }))
     return program;
   return rewrite(
       program,
-      [](ir::Rewriter& copies, const ir::Node& node, const Tensors&) -> std::optional<Tensors> {
+      [&](ir::Rewriter& copies, const ir::Node& node, const Tensors&) -> std::optional<Tensors> {
         if (!may_end_pattern(node)) return std::nullopt;
-        for (const auto pattern :
-             {raise_layer_norm, raise_gelu, raise_swish, raise_softmax, raise_attention}) {
+        for (const Pattern pattern : patterns) {
           const Tensor raised = pattern(copies, node.output());
           if (raised.defined()) return Tensors{raised};
         }
         return std::nullopt;
       });
 }
+
+}  // namespace
+
+Program raise(const Program& program) {
+  return raise_all(program, {raise_layer_norm, raise_gelu, raise_swish, raise_softmax,
+                             raise_log_softmax, raise_attention});
+}
+
+Program raise_softmaxes(const Program& program) { return raise_all(program, {raise_softmax}); }
 
 }  // namespace pullback::passes

@@ -49,6 +49,12 @@ def softmax(x, axis, second_axis):
     return weights / pb.sum(weights, second_axis, keepdims=True)
 
 
+def log_softmax(x, axis, second_axis, other=None):
+    shifted = x - pb.max(x, axis, keepdims=True)
+    total = pb.sum(pb.exp(shifted if other is None else other), second_axis, keepdims=True)
+    return shifted - pb.log(total)
+
+
 ROOT_TWO = math.sqrt(2)
 PATTERNS = [
     ("standardize", True, lambda x, y: normalized(x)),
@@ -70,6 +76,9 @@ PATTERNS = [
     ("gelu", False, lambda x, y: x * (pb.erf(x / ROOT_TWO) + 1) * 0.25),
     ("softmax", True, lambda x, y: softmax(x, 1, -2)),
     ("softmax", False, lambda x, y: softmax(x, 1, 2)),
+    ("log_softmax", True, lambda x, y: log_softmax(x, 1, -2)),
+    ("log_softmax", False, lambda x, y: log_softmax(x, 1, 2)),
+    ("log_softmax", False, lambda x, y: log_softmax(x, 1, 1, other=y)),
 ]
 
 

@@ -146,3 +146,13 @@ def test_softmax_on_extremes():
     )
     expected = np.array([[1, 0, 0], [np.nan] * 3, [np.nan] * 3, [0.5, 0.5, 0]], "float32")
     assert_same(pb.softmax(x), expected)
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize(("dtype", "gap"), [("float32", 30), ("float64", 200)])
+@pytest.mark.parametrize("length", [2, 16, 37])
+def test_log_softmax_near_zero_keeps_its_digits(length, dtype, gap, optimize):
+    graph = pb.Graph()
+    y = pb.log_softmax(graph.placeholder("x", dtype, [length, length]))
+    [got] = pb.Session(graph, optimize=optimize).run({"x": np.eye(length) * gap}, [y])
+    np.testing.assert_allclose(np.diag(got), -(length - 1) * np.exp(-gap), 1e-6)

@@ -66,6 +66,11 @@ void weigh(T* scores, int64_t rows, int64_t length, int64_t step, T scale, Matri
   }
 }
 
+template <class T>
+bool all_zero(const T* row, int64_t length) {
+  return std::all_of(row, row + length, [](T x) { return x == 0; });
+}
+
 /// Turns the cotangent of the weights into that of the scores before they were scaled.
 template <class T>
 void weigh_backward(T* cotangent, int64_t rows, int64_t length, int64_t step, T scale,
@@ -77,6 +82,12 @@ void weigh_backward(T* cotangent, int64_t rows, int64_t length, int64_t step, T 
       mean = hn::MulAdd(hn::LoadU(d, weights + i), load_up_to(cotangent + i, length - i), mean);
     }
     mean = hn::SumOfLanes(d, mean);
+    // A row without weights passes nothing on: if they were made zeros, or nothing reads them.
+    if (std::isnan(hn::GetLane(mean)) &&
+        (all_zero(weights, length) || all_zero(cotangent, length))) {
+      std::fill_n(cotangent, step, T{0});
+      continue;
+    }
     for (int64_t i = 0; i < length; i += kLanesOf<T>) {
       const auto excess = load_up_to(cotangent + i, length - i) - mean;
       hn::StoreU(hn::LoadU(d, weights + i) * excess * hn::Set(d, scale), d, cotangent + i);

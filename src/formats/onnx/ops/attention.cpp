@@ -16,16 +16,43 @@ Tensor mask_bias(const Tensor& mask, const Tensor& key) {
                   {.value = -HUGE_VAL});
 }
 
-/// `scores` with the mask added, and without the keys that lie in the future or in the padding.
-Tensor masked(const Node& node, Tensor scores, const Tensor& query, const Tensor& key) {
-  if (node.has_input(3)) scores = scores + widened(mask_bias(node.input(3), key));
-  if (node.flag("is_causal")) {
-    const Operand past = node.has_input(4) ? Operand(size_of(node.input(4), 2)) : Operand(0);
-    scores = where(causal_mask(query, key, past), scores, -HUGE_VAL);
-  }
-  if (!node.has_input(6)) return scores;
-  return where(arange(0, size_of(key, 2)) < with_trailing_axes(node.input(6), 3), scores,
-               -HUGE_VAL);
+/// Which keys each query may see by their positions alone. Undefined if it may see them all.
+Tensor visible_keys(const Node& node, const Tensor& query, const Tensor& key) {
+  const Tensor count = node.has_input(6) ? with_trailing_axes(node.input(6), 3) : Tensor();
+  // The queries follow the past keys, or else end where the padding starts.
+  const Operand offset = node.has_input(4) ? Operand(size_of(node.input(4), 2))
+                         : count.defined() ? Operand(count - size_of(query, 2))
+                                           : Operand(0);
+  const Tensor keys = arange(0, size_of(key, 2));
+  const Tensor ahead = keys - (expand_dims(arange(0, size_of(query, 2)), 1) + offset);
+  Tensor visible = count.defined() ? keys < count : Tensor();
+  const auto require = [&](const Tensor& holds) {
+    visible = visible.defined() ? visible & holds : holds;
+  };
+  const auto window = [&](std::string_view name) {
+    const int64_t size = node.integer(name, -1);
+    if (size < -1) fail("attribute \"{}\" cannot be {}", name, size);
+    return size;
+  };
+  if (node.flag("is_causal")) require(ahead <= 0);
+  if (const int64_t size = window("left_window_size"); size >= 0) require(ahead >= -size);
+  if (const int64_t size = window("right_window_size"); size >= 0) require(ahead <= size);
+  return visible;
+}
+
+/// All that is added to the scores, or undefined.
+Tensor bias_of(const Node& node, const Tensor& query, const Tensor& key) {
+  Tensor bias = node.has_input(3) ? mask_bias(node.input(3), key) : Tensor();
+  const Tensor visible = visible_keys(node, query, key);
+  if (!visible.defined()) return bias;
+  return where(visible, bias.defined() ? bias : scalar(0, key.dtype()), -HUGE_VAL);
+}
+
+/// The products of queries and keys, scaled.
+Tensor scores_of(const Node& node, const Tensor& query, const Tensor& key) {
+  const Tensor product = matmul(query, swapaxes(key, 2, 3));
+  return node.has("scale") ? product * node.number("scale")
+                           : product * rsqrt(astype(size_of(query, 3), product.dtype()));
 }
 
 Outputs Attention(const Node& node) {
@@ -38,25 +65,46 @@ Outputs Attention(const Node& node) {
   const auto after_past = [&](size_t i, const Tensor& x) {
     return node.has_input(i) ? concatenate({node.input(i), x}, 2) : x;
   };
-  const Tensor query = heads(0, query_heads);
-  const Tensor key = after_past(4, heads(1, key_heads));
-  const Tensor value = after_past(5, heads(2, key_heads));
-  const DType dtype = query.dtype();
+  const Tensor all_keys = after_past(4, heads(1, key_heads));
+  const Tensor all_values = after_past(5, heads(2, key_heads));
+  const Tensor query = widened(heads(0, query_heads));
+  const Tensor key = widened(share_heads(all_keys, query));
+  const DType dtype = node.input().dtype();
+  const DType wide = query.dtype();
+  const Tensor value = astype(share_heads(all_values, query), wide);
 
-  const Tensor product = matmul(widened(query), swapaxes(widened(share_heads(key, query)), 2, 3));
-  const DType wide = product.dtype();
-  const Tensor raw = node.has("scale") ? product * node.number("scale")
-                                       : product * rsqrt(astype(size_of(query, 3), wide));
-  const Tensor scores = masked(node, soft_capped(node, raw), query, key);
-  const Tensor weights =
-      astype(softmax(astype(scores, node.dtype("softmax_precision", wide))), wide);
-  const Tensor y = astype(matmul(weights, astype(share_heads(value, query), wide)), dtype);
+  // A query that sees no key gives zeros. Its row is unmasked meanwhile, so that no NaN arises.
+  const Tensor bias = bias_of(node, query, key);
+  const Tensor sees_none = bias.defined() ? all(equal(bias, -HUGE_VAL), -1, true) : Tensor();
+  const auto or_zeros = [&](const Tensor& x) {
+    return bias.defined() ? where(sees_none, 0, x) : x;
+  };
+
+  const Tensor raw = scores_of(node, query, key);
+  const Tensor capped = soft_capped(node, raw);
+  const DType precision = node.dtype("softmax_precision", wide);
+  const Tensor weights = astype(softmax(astype(plus(capped, or_zeros(bias)), precision)), wide);
+  const Tensor y = astype(or_zeros(matmul(weights, value)), dtype);
 
   const int64_t stage = node.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) throw Unsupported(fmt::format("qk_matmul_output_mode={}", stage));
-  const Tensors stages = {raw, stage == 1 ? masked(node, raw, query, key) : Tensor(), scores,
-                          weights};
-  return {is_flat ? merge_heads(y) : y, key, value, astype(stages[stage], dtype)};
+  const Tensors stages = {raw, capped, plus(capped, bias), or_zeros(weights)};
+  return {is_flat ? merge_heads(y) : y, all_keys, all_values, astype(stages[stage], dtype)};
+}
+
+Outputs FlexAttention(const Node& node) {
+  const Tensor query = widened(with_rank(node.input(0), 4));
+  const auto shared = [&](size_t i) { return share_heads(with_rank(node.input(i), 4), query); };
+  const auto modified = [&](std::string_view name, const Tensor& x) {
+    if (!node.has(name)) return x;
+    const Tensors results = node.call(node.graph(name), {x});
+    if (results.size() != 1) fail("{} must give 1 output, not {}", name, results.size());
+    return results[0];
+  };
+  const DType precision = node.dtype("softmax_precision", query.dtype());
+  const Tensor scores = astype(scores_of(node, query, widened(shared(1))), precision);
+  const Tensor weights = modified("prob_mod", softmax(modified("score_mod", scores)));
+  return astype(matmul(weights, astype(shared(2), precision)), node.input().dtype());
 }
 
 Outputs RotaryEmbedding(const Node& node) {
@@ -75,6 +123,8 @@ Outputs RotaryEmbedding(const Node& node) {
 
 const Importers kAttention(kDefaultDomain,
                            {{"Attention", Attention}, {"RotaryEmbedding", RotaryEmbedding}});
+
+const Importers kPreview("ai.onnx.preview", {{"FlexAttention", FlexAttention}});
 
 }  // namespace
 
@@ -95,10 +145,6 @@ Tensor share_heads(const Tensor& x, const Tensor& query) {
 Tensor soft_capped(const Node& node, const Tensor& scores) {
   const double cap = node.number("softcap", 0);
   return cap > 0 ? tanh(scores / cap) * cap : scores;
-}
-
-Tensor causal_mask(const Tensor& query, const Tensor& key, const Operand& offset) {
-  return arange(0, size_of(key, 2)) <= expand_dims(arange(0, size_of(query, 2)), 1) + offset;
 }
 
 Tensor rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool interleaved) {

@@ -87,9 +87,6 @@ Tensor share_heads(const Tensor& x, const Tensor& query);
 /// which would make their infinities finite.
 Tensor soft_capped(const Node& node, const Tensor& scores);
 
-/// Whether each query may see each key, when the first query is key number `offset`.
-Tensor causal_mask(const Tensor& query, const Tensor& key, const Operand& offset);
-
 /// Turns the first features of `x` in pairs, by angles that broadcast against one of each pair.
 Tensor rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool interleaved);
 

@@ -35,6 +35,8 @@ enum class DType : std::uint8_t {
   kUInt4,
   kInt2,
   kUInt2,
+  kFloat6E2M3,
+  kFloat6E3M2,
 };
 
 /// NumPy's name for the type, such as "float32".

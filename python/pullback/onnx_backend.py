@@ -69,10 +69,18 @@ class Backend(base.Backend):
             [_describe(name, np.asarray(value)) for name, value in feeds.items()],
             [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        version = kwargs.pop("opset_version", onnx.defs.onnx_opset_version())
+        version = kwargs.pop("opset_version", _latest_version(node))
         opset = onnx.helper.make_opsetid(node.domain, version)
         model = onnx.helper.make_model(graph, opset_imports=[opset])
         return cls.prepare(model, device, **kwargs).run(feeds)
+
+
+def _latest_version(node: onnx.NodeProto) -> int:
+    """The opset of its domain that last changed the node's op."""
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    if not onnx.defs.has(node.op_type, domain):
+        return 1
+    return onnx.defs.get_schema(node.op_type, domain).since_version
 
 
 def _describe(name: str, array: np.ndarray[Any, Any]) -> onnx.ValueInfoProto:

@@ -56,7 +56,8 @@ DType dtype_of(PyArray_Descr* descriptor) {
     return DType::kString;
   }
   const nb::str name(nb::handle(reinterpret_cast<PyObject*>(descriptor)));
-  for (auto i = static_cast<int>(DType::kBFloat16); i <= static_cast<int>(DType::kUInt2); ++i) {
+  for (auto i = static_cast<int>(DType::kBFloat16); i <= static_cast<int>(DType::kFloat6E3M2);
+       ++i) {
     if (dtype_name(static_cast<DType>(i)) == name.c_str()) return static_cast<DType>(i);
   }
   fail("arrays of {} are not supported", name.c_str());

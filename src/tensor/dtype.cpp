@@ -212,6 +212,8 @@ constexpr std::array kInfo = {
     small<SmallInteger<4, false>>("uint4", "u4", Family::kUnsigned),
     small<SmallInteger<2, true>>("int2", "i2", Family::kSigned),
     small<SmallInteger<2, false>>("uint2", "u2", Family::kUnsigned),
+    small<SmallFloat<5, 3, 1, Specials::kNone>>("float6_e2m3fn", "f6e2m3", Family::kFloat),
+    small<SmallFloat<5, 2, 3, Specials::kNone>>("float6_e3m2fn", "f6e3m2", Family::kFloat),
 };
 
 const Info& info(DType dtype) { return kInfo[static_cast<size_t>(dtype)]; }

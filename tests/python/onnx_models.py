@@ -1,19 +1,11 @@
 """What the tests of ONNX import share: small models, and the runtimes that they are compared on."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
 from pullback import onnx_backend
-
-SUITE_EXCEPTIONS = {
-    line.split()[0]
-    for line in (Path(__file__).parent / "onnx_suite_exceptions.txt").read_text().splitlines()
-    if line.startswith("test_")
-}
 
 
 def describe(name, array):

@@ -1,33 +1,59 @@
-"""ONNX's node tests as files: every sixth, or with PULLBACK_WHOLE_SUITE=1 all."""
+"""The node tests of the onnx package, and those of them that Pullback fails."""
 
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx.backend.test
 from onnx import numpy_helper
-from onnx_models import SUITE_EXCEPTIONS
+from onnx.backend.test.loader import load_model_tests
 
 import pullback
 
-FOLDERS = [
-    folder
-    for folder in sorted((Path(onnx.backend.test.__file__).parent / "data" / "node").iterdir())
-    # An expanded test has the same ops as many others.
-    if folder.name not in SUITE_EXCEPTIONS and "_expanded" not in folder.name
-][:: 1 if os.environ.get("PULLBACK_WHOLE_SUITE") else 6]
+
+def read_exceptions():
+    """The kind of failure of each listed test. It is in the brackets that open the test's group."""
+    kinds = {}
+    for line in (Path(__file__).parent / "onnx_suite_exceptions.txt").read_text().splitlines():
+        if line.startswith("["):
+            kind = line[1 : line.index("]")]
+        elif line.startswith("test_"):
+            kinds[line] = kind
+    return kinds
 
 
-def read(path, declared):
-    for kind, proto, convert in [
-        ("tensor_type", onnx.TensorProto, numpy_helper.to_array),
-        ("sequence_type", onnx.SequenceProto, numpy_helper.to_list),
-        ("optional_type", onnx.OptionalProto, numpy_helper.to_optional),
-    ]:
-        if declared.type.HasField(kind):
-            return convert(proto.FromString(path.read_bytes()))
-    raise AssertionError(f"{path} has an unknown type")
+EXCEPTIONS = read_exceptions()
+with warnings.catch_warnings(action="ignore"):
+    CASES = {
+        case.name: case for case in sorted(load_model_tests(kind="node"), key=lambda c: c.name)
+    }
+
+# Every sixth, or with PULLBACK_WHOLE_SUITE=1 all. An expanded test has the ops of many others.
+SAMPLE = [name for name in CASES if name not in EXCEPTIONS and "_expanded" not in name][
+    :: 1 if os.environ.get("PULLBACK_WHOLE_SUITE") else 6
+]
+
+
+def model_of_case(name):
+    """A copy, which may be changed."""
+    return onnx.ModelProto.FromString(CASES[name].model.SerializeToString())
+
+
+def recorded(name):
+    """The inputs and the outputs of a test, as arrays, lists of them, or None."""
+
+    def plain(x):
+        if isinstance(x, onnx.TensorProto):
+            return numpy_helper.to_array(x)
+        return np.asarray(x) if isinstance(x, np.generic) else x
+
+    return [list(map(plain, side)) for side in CASES[name].data_sets[0]]
+
+
+def feeds_of(name):
+    declared = CASES[name].model.graph.input
+    return {x.name: value for x, value in zip(declared, recorded(name)[0], strict=False)}
 
 
 def gradients_of(graph):
@@ -42,11 +68,3 @@ def gradients_of(graph):
         ]
     except pullback.Error:  # It quantises, or gives an optional.
         return []
-
-
-def feeds_of(folder):
-    declared = onnx.load(folder / "model.onnx").graph.input
-    files = sorted(
-        (folder / "test_data_set_0").glob("input_*.pb"), key=lambda path: int(path.stem[6:])
-    )
-    return {x.name: read(file, x) for x, file in zip(declared, files, strict=False)}

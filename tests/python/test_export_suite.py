@@ -4,14 +4,17 @@ import numpy as np
 import onnx
 import pytest
 from exporting import assert_close, export, in_onnxruntime, in_pullback
-from onnx_nodes import FOLDERS, feeds_of, gradients_of
+from onnx_nodes import CASES, SAMPLE, feeds_of, gradients_of, model_of_case
 
 import pullback
+from pullback import onnx_backend
+
+BEYOND_ONNXRUNTIME = {"test_geglu_double"}  # It has no Erf of float64.
 
 
 @pytest.mark.parametrize("kind", ["single_tree", "set_membership"])
 def test_tree_ensemble_on_rows_that_take_every_path(kind, tmp_path):
-    model = onnx.load(FOLDERS[0].parent / f"test_ai_onnx_ml_tree_ensemble_{kind}" / "model.onnx")
+    model = model_of_case(f"test_ai_onnx_ml_tree_ensemble_{kind}")
     [declared] = model.graph.input
     declared.type.tensor_type.shape.dim[0].dim_param = "rows"
     model.graph.output[0].type.tensor_type.shape.dim[0].dim_param = "rows"
@@ -29,10 +32,10 @@ def test_tree_ensemble_on_rows_that_take_every_path(kind, tmp_path):
         )
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_node(folder, tmp_path):
-    feeds = feeds_of(folder)
-    graph = pullback.load(folder / "model.onnx")
+@pytest.mark.parametrize("name", sorted({*SAMPLE, "test_mod_float_edge_cases_fmod_0_float32"}))
+def test_node(name, tmp_path):
+    feeds = feeds_of(name)
+    graph = onnx_backend.prepare(CASES[name].model).graph
     outputs = graph.outputs + gradients_of(graph)
     expected = pullback.Session(graph, threads=1).run(feeds, outputs)
     tolerance = 1e-2 if any(y.dtype.itemsize == 2 for y in outputs) else 1e-4
@@ -42,5 +45,5 @@ def test_node(folder, tmp_path):
     assert_close(in_pullback(path, feeds), expected, tolerance)
     # ONNX Runtime's Python takes and gives only NumPy's own types.
     is_plain = all(x.dtype.isbuiltin != 2 for x in graph.inputs + graph.outputs)
-    if is_standard and is_plain:
+    if is_standard and is_plain and name not in BEYOND_ONNXRUNTIME:
         assert_close(in_onnxruntime(path, feeds), expected, tolerance)

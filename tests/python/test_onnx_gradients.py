@@ -1,22 +1,15 @@
 """Every node test of the onnx package that maps floats to floats, against central differences."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
+from onnx_nodes import CASES, model_of_case, recorded
 
 import pullback
 
-TESTS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 FLOATS = {
     number for name, number in TensorProto.DataType.items() if "FLOAT" in name or name == "DOUBLE"
-}
-READERS = {
-    "tensor_type": (TensorProto, numpy_helper.to_array),
-    "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
-    "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
 }
 STEP = 2**-23  # With directions in 256ths, a step is exact even beside large inputs.
 
@@ -26,23 +19,17 @@ def holds_floats(declared):
     return inner in FLOATS if isinstance(inner, int) else holds_floats(inner)
 
 
-def maps_floats_to_floats(folder):
-    graph = onnx.load(folder / "model.onnx").graph
+def maps_floats_to_floats(name):
+    graph = CASES[name].model.graph
     return all(any(holds_floats(x.type) for x in side) for side in (graph.input, graph.output))
 
 
-def recorded(folder, prefix, values):
-    for i, value in enumerate(values):
-        proto, convert = READERS[value.type.WhichOneof("value")]
-        encoded = (folder / "test_data_set_0" / f"{prefix}_{i}.pb").read_bytes()
-        yield value, convert(proto.FromString(encoded))
-
-
-def load(folder, scratch):
+def load(case, scratch):
     """The graph in float64, and the float arrays among its outputs and in their sequences."""
-    model = onnx.load(folder / "model.onnx")
+    model = model_of_case(case)
+    inputs, outputs = recorded(case)
     names = []
-    for output, value in recorded(folder, "output", model.graph.output):
+    for output, value in zip(model.graph.output, outputs, strict=True):
         if isinstance(value, list) and holds_floats(output.type):
             for i in range(len(value)):
                 names.append(name := f"{output.name}[{i}]")
@@ -52,12 +39,12 @@ def load(folder, scratch):
                 )
         elif value is not None and holds_floats(output.type):
             names.append(output.name)
-    onnx.save(model, scratch / f"{folder.name}.onnx")
-    graph = pullback.load(scratch / f"{folder.name}.onnx").astype("float64")
+    onnx.save(model, scratch / f"{case}.onnx")
+    graph = pullback.load(scratch / f"{case}.onnx").astype("float64")
     return (
         graph,
         [graph[name] for name in names],
-        list(recorded(folder, "input", model.graph.input)),
+        list(zip(model.graph.input, inputs, strict=True)),
     )
 
 
@@ -73,11 +60,9 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("gradients")
 
 
-@pytest.mark.parametrize(
-    "folder", sorted(filter(maps_floats_to_floats, TESTS.iterdir())), ids=lambda path: path.name
-)
-def test_gradient(folder, scratch):
-    graph, outputs, inputs = load(folder, scratch)
+@pytest.mark.parametrize("case", list(filter(maps_floats_to_floats, CASES)))
+def test_gradient(case, scratch):
+    graph, outputs, inputs = load(case, scratch)
     rng = np.random.default_rng(0)
     feeds = {x.name: value for x, value in inputs}
     wrt = [x.name for x, value in inputs if value is not None and holds_floats(x.type)]

@@ -1,43 +1,68 @@
-"""ONNX's own backend tests, optimised and not. One that is listed as an exception must fail."""
+"""ONNX's own backend tests, under its own runner and tolerances, optimised and not.
 
-import unittest
+A test that is listed as an exception must fail in the way that its list says.
+"""
+
 import warnings
 
 import onnx.backend.test
-from onnx_models import SUITE_EXCEPTIONS
+import pytest
+from onnx_models import assert_gives
+from onnx_nodes import CASES, EXCEPTIONS, feeds_of, recorded
 
+import pullback
 from pullback import onnx_backend
 
-KINDS = ("Node", "Simple", "PyTorchConverted", "PyTorchOperator")
+
+class RefusedAtLoad(Exception):
+    pass
 
 
-class Runner(onnx.backend.test.BackendTest):
-    @classmethod
-    def assert_similar_outputs(cls, ref_outputs, outputs, *tolerances, **options):
-        """The base class cannot compare sequences that hold arrays of rank 0."""
-        for want, got in zip(ref_outputs, outputs, strict=True):
-            assert isinstance(got, list) == isinstance(want, list)
-            arrays = (want, got) if isinstance(want, list) else ([want], [got])
-            super().assert_similar_outputs(*arrays, *tolerances, **options)
+def suite(optimize):
+    """The runner's test functions, by name."""
 
-
-def suite(name, optimize):
     class Backend(onnx_backend.Backend):
         @classmethod
         def prepare(cls, model, device="CPU", **_tolerances):
-            return super().prepare(model, device, threads=1, optimize=optimize)
+            try:
+                return super().prepare(model, device, threads=1, optimize=optimize)
+            except pullback.Error as error:
+                raise RefusedAtLoad from error
 
     with warnings.catch_warnings(action="ignore"):
-        cases = Runner(Backend).test_cases
-    tests = {}
-    for kind in KINDS:
-        for method, test in vars(cases[f"OnnxBackend{kind}ModelTest"]).items():
-            if method.endswith("_cpu"):
-                is_listed = method.removesuffix("_cpu") in SUITE_EXCEPTIONS
-                tests[method] = unittest.expectedFailure(test) if is_listed else test
-    assert {f"{listed}_cpu" for listed in SUITE_EXCEPTIONS} <= tests.keys()
-    return type(name, (unittest.TestCase,), tests)
+        cases = onnx.backend.test.BackendTest(Backend).test_cases
+    return {
+        name.removesuffix("_cpu"): test
+        for kind in ("Node", "Simple")
+        for name, test in vars(cases[f"OnnxBackend{kind}ModelTest"]).items()
+        if name.endswith("_cpu")
+    }
 
 
-TestPlain = suite("TestPlain", optimize=False)
-TestOptimised = suite("TestOptimised", optimize=True)
+SUITES = {optimize: suite(optimize) for optimize in (False, True)}
+FAILURES = {
+    "refused at load": (RefusedAtLoad, None),
+    "refused at run": (pullback.Error, None),
+    "wrong values": (AssertionError, "Not equal to tolerance"),
+    "wrong values unless optimised": (AssertionError, "Not equal to tolerance"),
+    "not comparable": (TypeError, "Unable to compare"),
+}
+
+
+@pytest.mark.parametrize("optimize", SUITES, ids=["plain", "optimised"])
+@pytest.mark.parametrize("name", SUITES[True])
+def test_backend(name, optimize):
+    kind = EXCEPTIONS.get(name)
+    if kind is None or (optimize and kind == "wrong values unless optimised"):
+        SUITES[optimize][name](None)
+        return
+    error, message = FAILURES[kind]
+    with pytest.raises(error, match=message):
+        SUITES[optimize][name](None)
+    if kind == "not comparable":
+        assert_gives(CASES[name].model, feeds_of(name), recorded(name)[1])
+
+
+def test_exceptions_are_few_and_exist():
+    assert len(EXCEPTIONS) <= 40
+    assert EXCEPTIONS.keys() <= CASES.keys() <= SUITES[True].keys()

@@ -1,13 +1,13 @@
 """What needs a rank waits for it, and then gives the same values and gradients."""
 
 import numpy as np
-import onnx
 import pytest
 from exporting import assert_close
 from onnx_models import without_ranks
-from onnx_nodes import FOLDERS, feeds_of, gradients_of
+from onnx_nodes import CASES, SAMPLE, feeds_of, gradients_of
 
 import pullback as pb
+from pullback import onnx_backend
 
 X = np.sin(np.arange(96, dtype=np.float32)).reshape(2, 4, 2, 6)
 
@@ -17,11 +17,11 @@ def results_of(graph, feeds, optimize=True):
     return session.run(feeds, graph.outputs + gradients_of(graph))
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_onnx_node(folder, tmp_path):
-    onnx.save(without_ranks(onnx.load(folder / "model.onnx")), tmp_path / "model.onnx")
-    graph, feeds = pb.load(tmp_path / "model.onnx"), feeds_of(folder)
-    expected = results_of(pb.load(folder / "model.onnx"), feeds)
+@pytest.mark.parametrize("name", SAMPLE)
+def test_onnx_node(name):
+    model, feeds = CASES[name].model, feeds_of(name)
+    graph = onnx_backend.prepare(without_ranks(model)).graph
+    expected = results_of(onnx_backend.prepare(model).graph, feeds)
     tolerance = 1e-2 if any(y.dtype.itemsize == 2 for y in graph.outputs) else 1e-4
     for optimize in (False, True):
         assert_close(results_of(graph, feeds, optimize), expected, tolerance)

@@ -12,6 +12,20 @@ namespace {
 
 constexpr int kMaxDepth = 100;
 
+/// The standard domains, with the newest opset of each that the importers follow.
+constexpr std::pair<std::string_view, int64_t> kNewestOpsets[] = {
+    {kDefaultDomain, 29}, {kMlDomain, 5}, {"ai.onnx.preview", 1}, {"ai.onnx.preview.training", 1}};
+
+/// A file gives no version for each op. Any of them may have changed in an opset that we do not
+/// know, with nothing in the node to show it: opset 29 changed the numbers of HammingWindow.
+void require_known_opset(std::string_view domain, int64_t version) {
+  for (const auto& [name, newest] : kNewestOpsets) {
+    if (name == domain && version > newest) {
+      throw Unsupported(fmt::format("opset {}; the newest known is {}", version, newest));
+    }
+  }
+}
+
 /// Whether nothing is known of a value, because it comes from an op that we lack.
 bool is_opaque(const Tensor& tensor) {
   const ir::Value* value = tensor.defined() ? ir::value_of(tensor) : nullptr;
@@ -309,9 +323,10 @@ Tensors Frame::translate(const NodeProto& node, const Tensors& inputs) {
   if (std::any_of(inputs.begin(), inputs.end(), is_opaque)) return lacking(node, inputs, "");
   const auto opset = opsets_->find(node.domain);
   if (opset == opsets_->end() && node.domain.empty()) fail("the model names no opset for it");
+  const int64_t version = opset == opsets_->end() ? 1 : opset->second;
   try {
-    const Node view(*this, node, opset == opsets_->end() ? 1 : opset->second, inputs,
-                    resolve_attributes(node));
+    require_known_opset(node.domain, version);
+    const Node view(*this, node, version, inputs, resolve_attributes(node));
     Outputs outputs = importer(view);
     view.refuse_unread();
     return std::move(outputs.values);

@@ -138,7 +138,11 @@ const AttributeProto* Node::find(std::string_view name) const {
 const AttributeProto* Node::find(std::string_view name, AttributeType type, bool required) const {
   const AttributeProto* attribute = find(name);
   if (attribute == nullptr && required) fail("attribute \"{}\" is missing", name);
-  if (attribute != nullptr && type != AttributeType::kUndefined && attribute->type != type) {
+  if (attribute == nullptr || type == AttributeType::kUndefined) return attribute;
+  // The oldest files declare no types, so an empty list has nothing that tells its own.
+  const bool is_empty_list = attribute->type == AttributeType::kUndefined &&
+                             type >= AttributeType::kFloats && type <= AttributeType::kStrings;
+  if (attribute->type != type && !is_empty_list) {
     fail("attribute \"{}\" must be {}", name, type_name(type));
   }
   return attribute;

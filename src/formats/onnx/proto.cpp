@@ -93,6 +93,10 @@ class Parser {
   void parse() {
     for (const Field& field : Message(model_.file->bytes())) {
       switch (field.number()) {
+        case field::model::kIrVersion:
+          // Opsets came with version 3. Older files have the first.
+          if (field.integer() == 1 || field.integer() == 2) model_.opsets.emplace("", 1);
+          break;
         case field::model::kProducerName:
           model_.producer = field.bytes();
           break;

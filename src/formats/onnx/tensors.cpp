@@ -18,10 +18,13 @@ using protobuf::Field;
 struct Encoding {
   int64_t data_type;
   DType dtype;
-  /// Elements of fewer than 8 bits share a byte, the first in the lowest bits.
+  /// Elements of fewer than 8 bits share bytes, the first in the lowest bits.
   size_t bits;
   /// Where the elements are when they are not raw.
   std::uint32_t typed_field;
+
+  /// The same as `bits`, in a typed field. There no element straddles two entries.
+  [[nodiscard]] size_t typed_bits() const { return bits == 6 ? 8 : bits; }
 };
 
 constexpr std::uint32_t kInt32Data = field::tensor::kInt32Data;
@@ -51,6 +54,8 @@ constexpr auto kEncodings = std::to_array<Encoding>({
     {24, DType::kFloat8E8M0, 8, kInt32Data},
     {25, DType::kUInt2, 2, kInt32Data},
     {26, DType::kInt2, 2, kInt32Data},
+    {27, DType::kFloat6E2M3, 6, kInt32Data},
+    {28, DType::kFloat6E3M2, 6, kInt32Data},
 });
 
 const Encoding& encoding_of(DType dtype) {
@@ -65,6 +70,10 @@ int64_t element_count(const Dims& shape) {
   const bool negative = std::any_of(shape.begin(), shape.end(), [](int64_t n) { return n < 0; });
   if (negative || product(shape) > kMostElements) fail("{} is not a shape", list_text(shape));
   return product(shape);
+}
+
+size_t packed_size(const Dims& shape, size_t bits) {
+  return (static_cast<size_t>(element_count(shape)) * bits + 7) / 8;
 }
 
 template <class T>
@@ -108,24 +117,29 @@ Array read_strings(const TensorProto& tensor) {
   return Array::from_strings(std::move(values), tensor.shape);
 }
 
-Array unpack(std::string_view raw, const Encoding& encoding, const Dims& shape) {
+/// Elements that lie `step` bits apart.
+Array unpack(std::string_view raw, const Encoding& encoding, size_t step, const Dims& shape) {
   const Array array = Array::empty(encoding.dtype, shape);
   const auto count = static_cast<size_t>(array.size());
   const unsigned mask = (1U << encoding.bits) - 1;
   for (size_t i = 0; i < count; ++i) {
-    const size_t bit = i * encoding.bits;
-    const unsigned value = static_cast<std::uint8_t>(raw[bit / 8]) >> bit % 8 & mask;
+    const size_t bit = i * step;
+    const auto byte = [&](size_t at) { return unsigned{static_cast<std::uint8_t>(raw[at / 8])}; };
+    const unsigned value = (byte(bit) | byte(bit + step - 1) << 8) >> bit % 8 & mask;
     array.as<std::uint8_t>()[i] = encoding.dtype == DType::kBool ? value != 0 : value;
   }
   return array;
 }
 
 std::string pack(const Array& array, size_t bits) {
-  std::string raw(raw_size(array.dtype, array.shape), '\0');
+  std::string raw(packed_size(array.shape, bits), '\0');
   const auto count = static_cast<size_t>(array.size());
   for (size_t i = 0; i < count; ++i) {
     const unsigned value = array.as<std::uint8_t>()[i] & ((1U << bits) - 1);
-    raw[i * bits / 8] = static_cast<char>(raw[i * bits / 8] | value << i * bits % 8);
+    const size_t first = i * bits / 8;
+    const unsigned shifted = value << i * bits % 8;
+    raw[first] = static_cast<char>(raw[first] | shifted);
+    if (shifted > UINT8_MAX) raw[first + 1] = static_cast<char>(shifted >> 8);
   }
   return raw;
 }
@@ -161,7 +175,7 @@ DType to_dtype(int64_t data_type) {
 int64_t to_data_type(DType dtype) { return encoding_of(dtype).data_type; }
 
 size_t raw_size(DType dtype, const Dims& shape) {
-  return (static_cast<size_t>(element_count(shape)) * encoding_of(dtype).bits + 7) / 8;
+  return packed_size(shape, encoding_of(dtype).bits);
 }
 
 size_t raw_size(const TensorProto& tensor) {
@@ -173,12 +187,13 @@ Array read_tensor(const ModelProto& model, const TensorProto& tensor) {
   if (encoding.dtype == DType::kString) return read_strings(tensor);
   const std::string typed = tensor.raw ? std::string() : typed_to_raw(tensor, encoding);
   const std::string_view raw = tensor.raw.value_or(typed);
-  if (raw.size() != raw_size(tensor)) {
+  const size_t bits = tensor.raw ? encoding.bits : encoding.typed_bits();
+  if (raw.size() != packed_size(tensor.shape, bits)) {
     fail("{}{} needs {} bytes, but the file has {}", short_name(encoding.dtype),
-         to_string(tensor.shape), raw_size(tensor), raw.size());
+         to_string(tensor.shape), packed_size(tensor.shape, bits), raw.size());
   }
   if (encoding.bits < 8 || encoding.dtype == DType::kBool) {
-    return unpack(raw, encoding, tensor.shape);
+    return unpack(raw, encoding, bits, tensor.shape);
   }
   // A tensor smaller than a page saves no memory by staying in the file, where it may be
   // misaligned.
@@ -236,6 +251,9 @@ Builder data_field(const Array& array, DType dtype, bool raw) {
     fields.deferred(raw ? std::uint32_t{field::tensor::kRawData} : encoding.typed_field,
                     raw_size(dtype, array.shape),
                     [array, dtype](protobuf::Sink sink) { write_raw(array, dtype, sink); });
+  } else if (encoding.typed_bits() != encoding.bits) {
+    const std::string codes = pack(clone(array, dtype), encoding.typed_bits());
+    fields.bytes(encoding.typed_field, raw_to_varints(codes, encoding));
   } else {
     write_raw(array, dtype, [&](std::string_view bytes) {
       fields.bytes(encoding.typed_field, raw_to_varints(bytes, encoding));

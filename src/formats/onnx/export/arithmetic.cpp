@@ -73,8 +73,10 @@ Form floor_divide_form(const Export& e) {
     const Tensor rest = e.input(0) - toward_zero * e.input(1);
     return where(opposes(rest, e.input(1)), toward_zero - 1, toward_zero);
   }
-  const Tensor ratio = (e.input(0) - remainder(e.input(0), e.input(1))) / e.input(1);
-  return where(isfinite(ratio), round(ratio), floor(e.input(0) / e.input(1)));
+  const Tensor rest = fmod(e.input(0), e.input(1));
+  const Tensor whole = round((e.input(0) - rest) / e.input(1));
+  return where(isfinite(whole), where(opposes(rest, e.input(1)), whole - 1, whole),
+               floor(e.input(0) / e.input(1)));
 }
 
 Form remainder_form(const Export& e) {

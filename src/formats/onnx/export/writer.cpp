@@ -28,10 +28,14 @@ constexpr size_t kSmallestExternal = 1024;
 constexpr int64_t kAlignment = 4096;
 
 int64_t opset_for(DType dtype) {
+  if (dtype == DType::kFloat6E2M3 || dtype == DType::kFloat6E3M2) return 28;
   if (dtype == DType::kInt2 || dtype == DType::kUInt2) return 25;
   if (dtype == DType::kFloat8E8M0) return 24;
   return dtype == DType::kFloat4E2M1 ? 23 : kOpset;
 }
+
+/// Each opset that `opset_for` gives came with the IR version that has its types.
+int64_t ir_version_for(int64_t opset) { return kIrVersion + std::clamp<int64_t>(opset - 22, 0, 4); }
 
 /// The type under which a region takes or gives a value. A token is a bool that nothing reads, and
 /// the gaps of a list have a shape of their own.
@@ -111,7 +115,7 @@ class Writer {
   Builder model() {
     Builder model;
     // Each opset since 23 has come with an IR version.
-    model.integer(field::model::kIrVersion, kIrVersion + std::max<int64_t>(opsets_[""] - 22, 0))
+    model.integer(field::model::kIrVersion, ir_version_for(opsets_[""]))
         .bytes(field::model::kProducerName, "pullback")
         .message(field::model::kGraph, std::move(graph_));
     for (const auto& [domain, version] : opsets_) {

@@ -16,6 +16,14 @@ Tensor to_power_of_two(const Tensor& x, size_t rounding, bool saturates) {
   return astype(power, DType::kFloat8E8M0);
 }
 
+/// A float as an integer of 2 or 4 bits. ONNX leaves the result open if it is out of range; its
+/// reference implementation and `ml_dtypes` give 0.
+Tensor to_small_integer(const Tensor& x, DType dtype) {
+  const auto [low, high] = ops::finite_range(dtype);
+  const Tensor wide = widened(x);
+  return astype(where((wide > low - 1) & (wide < high + 1), wide, 0), dtype);
+}
+
 Tensor cast(const Node& node, DType dtype) {
   Tensor x = node.input();
   const bool saturates = node.flag("saturate", true);
@@ -25,10 +33,22 @@ Tensor cast(const Node& node, DType dtype) {
   if (x.dtype() == DType::kString)
     x = ops::parse_numbers(x, is_float(dtype) ? DType::kFloat64 : dtype);
   if (dtype == DType::kFloat8E8M0) return to_power_of_two(x, rounding, saturates);
+  if (is_float(x.dtype()) && dtype >= DType::kInt4 && dtype <= DType::kUInt2) {
+    return to_small_integer(x, dtype);
+  }
   return is_float8(dtype) && saturates ? saturate(x, dtype) : astype(x, dtype);
 }
 
-Outputs Cast(const Node& node) { return cast(node, node.dtype("to")); }
+/// Before opset 6 the type was given by its name.
+Outputs Cast(const Node& node) {
+  if (node.opset() >= 6 || node.tensor("to").dtype() != DType::kString)
+    return cast(node, node.dtype("to"));
+  const size_t number =
+      node.choice("to", {"UNDEFINED", "FLOAT", "UINT8", "INT8", "UINT16", "INT16", "INT32", "INT64",
+                         "STRING", "BOOL", "FLOAT16", "DOUBLE", "UINT32", "UINT64"});
+  return cast(node, to_dtype(static_cast<int64_t>(number)));
+}
+
 Outputs BitCast(const Node& node) { return bitcast(node.input(), node.dtype("to")); }
 Outputs CastLike(const Node& node) { return cast(node, node.input(1).dtype()); }
 

@@ -138,22 +138,39 @@ Outputs PRelu(const Node& node) {
 
 Outputs Selu(const Node& node) {
   const Activation selu = find_activation("Selu");
-  return selu.function(node.input(), node.number("alpha", selu.alpha),
-                       node.number("gamma", selu.beta));
+  const bool is_rounded = node.opset() < 6;
+  return selu.function(node.input(), node.number("alpha", is_rounded ? 1.6732F : selu.alpha),
+                       node.number("gamma", is_rounded ? 1.0507F : selu.beta));
 }
 
 Outputs Celu(const Node& node) {
   const double alpha = node.number("alpha", 1);
-  const Tensor positive = node.input() > 0;
-  return where(positive, node.input(), alpha * expm1(where(positive, 0, node.input()) / alpha));
+  const Tensor x = widened(node.input());
+  const Tensor positive = x > 0;
+  return astype(where(positive, x, alpha * expm1(where(positive, 0, x) / alpha)),
+                node.input().dtype());
 }
 
-Outputs Gelu(const Node& node) {
-  return (node.choice("approximate", {"none", "tanh"}) == 0 ? gelu : gelu_tanh)(node.input());
+Tensor gelu_of(const Node& node, const Tensor& x) {
+  return (node.choice("approximate", {"none", "tanh"}) == 0 ? gelu : gelu_tanh)(x);
 }
 
-Outputs Swish(const Node& node) {
-  return node.input() * sigmoid(scaled(node.input(), node.number("alpha", 1)));
+Tensor swish_of(const Node& node, const Tensor& x) {
+  return x * sigmoid(scaled(x, node.number("alpha", 1)));
+}
+
+Outputs Gelu(const Node& node) { return gelu_of(node, node.input()); }
+Outputs Swish(const Node& node) { return swish_of(node, node.input()); }
+
+/// A gated linear unit: the activation of the first input, times the second.
+template <Tensor (*kActivation)(const Node&, const Tensor&)>
+Outputs gated(const Node& node) {
+  const ir::Type gate = ir::type_of(node.input(0));
+  const ir::Type value = ir::type_of(node.input(1));
+  if (!ir::compatible(gate.shape, value.shape)) {
+    fail("the gate {} must have the shape of {}", to_string(gate), to_string(value));
+  }
+  return astype(kActivation(node, widened(node.input(0))) * widened(node.input(1)), gate.dtype);
 }
 
 Outputs Shrink(const Node& node) {
@@ -188,6 +205,7 @@ const Importers kArithmetic(kDefaultDomain,
                                 {"Equal", binary<equal>, "equal"},
                                 {"Erf", Erf, "erf"},
                                 {"Exp", unary<exp>, "exp"},
+                                {"Expm1", unary<expm1>, "expm1"},
                                 {"Floor", unary<floor>, "floor"},
                                 {"Greater", binary<greater>, "less"},
                                 {"GreaterOrEqual", binary<greater_equal>, "less_equal"},
@@ -197,6 +215,7 @@ const Importers kArithmetic(kDefaultDomain,
                                 {"Less", binary<less>, "less"},
                                 {"LessOrEqual", binary<less_equal>, "less_equal"},
                                 {"Log", unary<log>, "log"},
+                                {"Log1p", unary<log1p>, "log1p"},
                                 {"Max", variadic<maximum>, "maximum"},
                                 {"Mean", Mean},
                                 {"Min", variadic<minimum>, "minimum"},
@@ -222,6 +241,7 @@ const Importers kArithmetic(kDefaultDomain,
 const Importers kActivationOps(kDefaultDomain, {
                                                    {"Celu", Celu},
                                                    {"Elu", activation},
+                                                   {"GeGLU", gated<gelu_of>},
                                                    {"Gelu", Gelu, "gelu"},
                                                    {"HardSigmoid", activation},
                                                    {"HardSwish", unary<hard_swish>},
@@ -234,6 +254,7 @@ const Importers kActivationOps(kDefaultDomain, {
                                                    {"Sigmoid", unary<sigmoid>, "sigmoid"},
                                                    {"Softplus", unary<softplus>, "softplus"},
                                                    {"Softsign", unary<softsign>},
+                                                   {"SwiGLU", gated<swish_of>},
                                                    {"Swish", Swish},
                                                    {"Tanh", unary<tanh>, "tanh"},
                                                    {"ThresholdedRelu", activation},

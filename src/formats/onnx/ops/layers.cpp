@@ -12,6 +12,28 @@ Outputs MatMul(const Node& node) { return matmul(node.input(0), node.input(1)); 
 Outputs Einsum(const Node& node) { return einsum(node.text("equation"), node.inputs()); }
 Outputs Gemm(const Node& node) { return gemm(node); }
 
+/// Multiplies each group's rows at once, since a matrix for each row would not fit in memory.
+Outputs GroupedMatMul(const Node& node) {
+  const Tensor x = with_rank(node.input(0), 2);
+  const Tensor given = with_rank(node.input(1), 3);
+  const Tensor weights = node.flag("transB") ? swapaxes(given, 1, 2) : given;
+  const Tensor chosen = astype(with_rank(node.input(2), 2), DType::kInt64);
+  const Tensor count = size_of(weights, 0);
+  const Tensor groups = ops::checked(
+      ravel(chosen), (chosen >= 0) & (chosen < count) & equal(size_of(chosen, 0), size_of(x, 0)),
+      "group_indices must have a row for each row of the input, and name groups of the weights");
+  const Tensor per_row = maximum(size_of(chosen, 1), 1);
+  const auto fill_group = [&](const Tensor& group, const Tensors& state) -> Tensors {
+    const Tensor places = ravel(argwhere(equal(groups, group)));
+    Tensor rows = matmul(take(x, floor_divide(places, per_row)), take(weights, group));
+    if (node.has_input(3)) rows = rows + take(node.input(3), group);
+    return {scatter(state[0], places, rows)};
+  };
+  const Tensor empty = zeros(joined({size_of(groups), size_of(weights, 2)}), x.dtype());
+  return reshape(ops::scan_steps(count, {empty}, {}, {}, fill_group)[0],
+                 joined({shape_of(chosen), size_of(weights, 2)}));
+}
+
 Outputs Conv(const Node& node) {
   return convolve(node, node.input(0), node.input(1), node.optional_input(2));
 }
@@ -153,6 +175,7 @@ const Importers kLayers(kDefaultDomain, {
                                             {"GlobalAveragePool", unary<global_average_pool>},
                                             {"GlobalLpPool", GlobalLpPool},
                                             {"GlobalMaxPool", unary<global_max_pool>},
+                                            {"GroupedMatMul", GroupedMatMul},
                                             {"LpPool", LpPool},
                                             {"MatMul", MatMul, "matmul"},
                                             {"MaxPool", MaxPool, "max_pool"},
@@ -216,8 +239,13 @@ Tensor gemm(const Node& node) {
   };
   node.ignore("broadcast");
   const double beta = node.number("beta", 1);
-  const Tensor y =
-      scaled(matmul(matrix(0, "transA"), matrix(1, "transB")), node.number("alpha", 1));
+  // From opset 29 on, the first operand may be a vector or have more leading axes.
+  const auto of_any_rank = [&] {
+    const Tensor a = node.input(0);
+    return node.flag("transA") ? swap_axes(a, maximum(early_rank(a) - 2, 0), -1) : a;
+  };
+  const Tensor a = node.opset() < 29 ? matrix(0, "transA") : of_any_rank();
+  const Tensor y = scaled(matmul(a, matrix(1, "transB")), node.number("alpha", 1));
   return node.has_input(2) && beta != 0 ? y + scaled(node.input(2), beta) : y;
 }
 

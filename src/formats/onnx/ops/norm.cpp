@@ -93,9 +93,10 @@ Outputs RMSNormalization(const Node& node) {
 
 Outputs MeanVarianceNormalization(const Node& node) {
   const Tensor x = widened(node.input());
-  const Ints axes = node.has("axes") ? node.integers("axes") : Shape{0, 2, 3};
-  return astype((x - mean(x, axes, true)) / (sqrt(var(x, axes, true)) + 1e-9),
-                node.input().dtype());
+  const Shape listed = node.has("axes") ? node.integers("axes") : Shape{0, 2, 3};
+  const Axes axes = listed.empty() ? Axes() : Axes(Ints(listed));
+  const Tensor spread = sqrt(var(x, axes, true)) + node.number("epsilon", 1e-9F);
+  return astype((x - mean(x, axes, true)) / spread, node.input().dtype());
 }
 
 Outputs LRN(const Node& node) {

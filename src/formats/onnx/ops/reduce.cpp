@@ -1,5 +1,7 @@
 // Reductions, and other ops along an axis.
 #include "formats/onnx/ops/shared.h"
+#include "pullback/control.h"
+#include "pullback/ops/math.h"
 #include "pullback/ops/search.h"
 
 namespace pullback::onnx {
@@ -64,6 +66,22 @@ Outputs running(const Node& node) {
   return swap_axes(kFunction(swap_axes(node.input(), axis, -1), -1, options), axis, -1);
 }
 
+/// Each step doubles the span that an element sums, so rounding errors grow with the logarithm of
+/// the length.
+Outputs LogCumSumExp(const Node& node) {
+  const Tensor axis = axis_of(node.input(), node.integer("axis", 0));
+  const Tensor x = swap_axes(widened(node.input()), axis, -1);
+  const auto unfinished = [&](const Tensors& now) { return now[0] < size_of(x, -1); };
+  const auto doubled = [&](const Tensors& now) -> Tensors {
+    const Tensor& span = now[0];
+    const Tensor& sums = now[1];
+    const Tensor later = logaddexp(slice(sums, 0, -span, -1), slice(sums, span, INT64_MAX, -1));
+    return {2 * span, reshape(concatenate({slice(sums, 0, span, -1), later}, -1), shape_of(x))};
+  };
+  const Tensor sums = while_loop(unfinished, doubled, {node.literal(1), x})[1];
+  return astype(swap_axes(sums, axis, -1), node.input().dtype());
+}
+
 /// Before opset 13 these ops took the axes from `axis` on as one.
 template <Tensor (*kFunction)(const Tensor&, int64_t)>
 Outputs normalizing(const Node& node) {
@@ -107,6 +125,7 @@ const Importers kReductions(kDefaultDomain,
                                 {"CumProd", running<cumprod>},
                                 {"CumSum", running<cumsum>},
                                 {"Hardmax", normalizing<hardmax>},
+                                {"LogCumSumExp", LogCumSumExp},
                                 {"LogSoftmax", normalizing<log_softmax>, "log_softmax"},
                                 {"LpNormalization", LpNormalization},
                                 {"ReduceL1", reduce<l1_norm>},

@@ -22,7 +22,14 @@ Outputs ConstantOfShape(const Node& node) {
   return broadcast_to(as_scalar(value), node.input());
 }
 
-Outputs Range(const Node& node) { return arange(node.input(0), node.input(1), node.input(2)); }
+Outputs Range(const Node& node) {
+  const DType dtype = node.input().dtype();
+  const DType stash = node.dtype("stash_type", DType::kFloat32);
+  const auto bound = [&](size_t i) {
+    return is_float(dtype) && item_size(dtype) == 2 ? astype(node.input(i), stash) : node.input(i);
+  };
+  return astype(arange(bound(0), bound(1), bound(2)), dtype);
+}
 
 Outputs EyeLike(const Node& node) {
   const Tensor x = with_rank(node.input(), 2);
@@ -91,8 +98,6 @@ Outputs Expand(const Node& node) {
   return broadcast_to(node.input(), broadcast_shapes(shape_of(node.input()), node.input(1)));
 }
 
-Outputs Tile(const Node& node) { return tile(node.input(), node.input(1)); }
-
 Outputs Concat(const Node& node) {
   return concatenate(node.inputs(),
                      node.opset() < 4 ? node.integer("axis", 1) : node.integer("axis"));
@@ -104,8 +109,11 @@ Outputs Split(const Node& node) {
   const auto count = static_cast<int64_t>(node.output_count());
   if (node.integer("num_outputs", count) != count) fail("num_outputs is not the number of outputs");
   const Tensor lengths = node.input_or_ints(1, "split");
-  if (lengths.defined() && lengths.size() != 0)
-    return split(x, ops::ensure_shape(lengths, {count}), axis);
+  if (lengths.defined() && lengths.size() != 0) {
+    // At opset 1 the lengths had the type of `x`.
+    const Tensor whole = node.opset() < 2 ? astype(lengths, DType::kInt64) : lengths;
+    return split(x, ops::ensure_shape(whole, {count}), axis);
+  }
   const Tensor size = size_of(x, axis);
   const Tensor piece = floor_divide(size + (count - 1), count);
   return split(x, clip(size - arange(0, count) * piece, 0, piece), axis);
@@ -130,6 +138,14 @@ Outputs Slice(const Node& node) {
 /// `values` at `axes` of a vector of zeros with an entry for each axis of `x`.
 Tensor for_all_axes(const Tensor& x, const Tensor& axes, const Tensor& values) {
   return axes.defined() ? scatter(zeros_like(shape_of(x)), axes, values) : values;
+}
+
+Outputs Tile(const Node& node) {
+  const Tensor x = node.input();
+  if (node.opset() >= 6 || !node.has_input(2)) return tile(x, node.input(1));
+  // The first form repeats one axis, and gives both numbers in the type of `x`.
+  const auto number = [&](size_t i) { return reshape(astype(node.input(i), DType::kInt64), {1}); };
+  return tile(x, for_all_axes(x, number(2), number(1) - 1) + 1);
 }
 
 Outputs Pad(const Node& node) {
@@ -168,7 +184,15 @@ Outputs DepthToSpace(const Node& node) {
 }
 
 Outputs SpaceToDepth(const Node& node) {
-  return space_to_depth(with_rank(node.input(), 4), node.count("blocksize"));
+  const Tensor x = with_rank(node.input(), 4);
+  const int64_t block = node.count("blocksize");
+  if (node.choice("mode", {"DCR", "CRD"}) == 0) return space_to_depth(x, block);
+  // The position in the block varies faster than the old channel.
+  const Tensor rows = floor_divide(size_of(x, 2), block);
+  const Tensor columns = floor_divide(size_of(x, 3), block);
+  const Tensor blocks = reshape(x, joined({shape_part(x, 0, 2), rows, block, columns, block}));
+  return reshape(transpose(blocks, {0, 1, 3, 5, 2, 4}),
+                 joined({size_of(x, 0), size_of(x, 1) * (block * block), rows, columns}));
 }
 
 Outputs Gather(const Node& node) {
@@ -183,17 +207,46 @@ Outputs GatherND(const Node& node) {
   return gather_nd(node.input(), node.input(1), node.count("batch_dims", 0, 0));
 }
 
-Combine combine_of(const Node& node) {
-  return static_cast<Combine>(node.choice("reduction", {"none", "add", "mul", "min", "max"}));
+/// Input 0, with input 2 written to it by `write(data, updates, combine)`.
+Tensor scattered(const Node& node,
+                 FunctionRef<Tensor(const Tensor&, const Tensor&, Combine)> write) {
+  const Tensor data = node.input(0);
+  const Tensor updates = node.input(2);
+  if (node.text("reduction", "none") != "mean") {
+    const size_t combine = node.choice("reduction", {"none", "add", "mul", "min", "max"});
+    return write(data, updates, static_cast<Combine>(combine));
+  }
+  const auto total = [&](const Tensor& a, const Tensor& b) { return write(a, b, Combine::kAdd); };
+  const auto counts = [&](DType dtype) {
+    return total(ones(shape_of(data), dtype), ones(shape_of(updates), dtype));
+  };
+  if (is_float(data.dtype())) {
+    // Double precision keeps the sum of large floats finite.
+    const DType wide = DType::kFloat64;
+    return astype(total(astype(data, wide), astype(updates, wide)) / counts(wide), data.dtype());
+  }
+  if (!is_integer(data.dtype())) fail("there is no mean of {}", dtype_name(data.dtype()));
+  // The high and the low 32 bits are summed apart, so that neither sum overflows.
+  const DType wide = data.dtype() == DType::kUInt64 ? DType::kUInt64 : DType::kInt64;
+  const auto high = [&](const Tensor& x) { return right_shift(astype(x, wide), 32); };
+  const auto low = [&](const Tensor& x) { return astype(x, wide) & int64_t{UINT32_MAX}; };
+  const Tensor count = counts(wide);
+  const Tensor highs = total(high(data), high(updates));
+  const Tensor lows = left_shift(highs % count, 32) + total(low(data), low(updates));
+  return astype(left_shift(floor_divide(highs, count), 32) + floor_divide(lows, count),
+                data.dtype());
 }
 
 Outputs ScatterElements(const Node& node) {
-  return scatter_along_axis(node.input(), node.input(1), node.input(2), node.integer("axis", 0),
-                            combine_of(node));
+  return scattered(node, [&](const Tensor& data, const Tensor& updates, Combine combine) {
+    return scatter_along_axis(data, node.input(1), updates, node.integer("axis", 0), combine);
+  });
 }
 
 Outputs ScatterND(const Node& node) {
-  return scatter_nd(node.input(), node.input(1), node.input(2), combine_of(node));
+  return scattered(node, [&](const Tensor& data, const Tensor& updates, Combine combine) {
+    return scatter_nd(data, node.input(1), updates, combine);
+  });
 }
 
 Outputs TensorScatter(const Node& node) {

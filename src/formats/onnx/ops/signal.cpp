@@ -54,8 +54,12 @@ Tensor cosine_window(const Node& node, double constant, double first, double sec
 }
 
 Outputs HannWindow(const Node& node) { return cosine_window(node, 0.5, 0.5, 0); }
-Outputs HammingWindow(const Node& node) { return cosine_window(node, 25.0 / 46, 21.0 / 46, 0); }
 Outputs BlackmanWindow(const Node& node) { return cosine_window(node, 0.42, 0.5, 0.08); }
+
+Outputs HammingWindow(const Node& node) {
+  if (node.opset() < 29) return cosine_window(node, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(node, node.number("alpha", 0.54F), node.number("beta", 0.46F), 0);
+}
 
 Outputs MelWeightMatrix(const Node& node) {
   constexpr double kCorner = 700;  // Hertz. The mel scale is the logarithm of 1 + f / kCorner.

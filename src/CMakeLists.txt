@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB_RECURSE hot CONFIGURE_DEPENDS tensor/*.cpp cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp train/read_pictures.cpp)
+file(GLOB_RECURSE hot CONFIGURE_DEPENDS platform/mutex.cpp tensor/*.cpp cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp train/read_pictures.cpp)
 list(FILTER hot EXCLUDE REGEX "data/json.cpp")
 # GCC 12 can crash on a header that was precompiled at another level.
 set_source_files_properties(${hot} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
@@ -25,6 +25,8 @@ target_link_libraries(pullback PRIVATE ${libpng_LINK_LIBRARIES} ${libturbojpeg_L
   ${libutf8proc_LINK_LIBRARIES} ${re2_LINK_LIBRARIES} ${libhwy-contrib_LINK_LIBRARIES}
   ${farmhash_LIBRARY})
 target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions)
+# See platform/exit.cpp.
+target_link_options(pullback PRIVATE LINKER:--wrap=__cxa_atexit)
 if(PULLBACK_SANITIZER)
   # This is nearly all Eigen's code, which takes minutes to instrument.
   set_property(SOURCE cpu/factorizations.cpp APPEND PROPERTY COMPILE_OPTIONS -O0 -fno-sanitize=all)

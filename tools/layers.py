@@ -7,6 +7,7 @@ from tools.includes import ROOT, includes_of
 
 # A folder of src/ may include itself and those before it.
 ORDER = (
+    "platform",
     "tensor",
     "graph",
     "ops",
@@ -20,7 +21,7 @@ ORDER = (
 )
 # The backend is reached only through the kernel table, so it stands outside the order.
 ALLOWED = {layer: ORDER[: index + 1] for index, layer in enumerate(ORDER)} | {
-    "cpu": ("tensor", "graph", "ops", "cpu")
+    "cpu": ("platform", "tensor", "graph", "ops", "cpu")
 }
 BACKEND_LIBRARIES = ("hwy/", "dnnl", "oneapi/")
 C_HEADERS = ("stddef.h", "stdint.h")

@@ -25,8 +25,8 @@ struct ExportOptions {
   bool external_data = false;
 };
 
-/// A computation with its weights. A graph only grows: ops on its values add nodes, which
-/// existing sessions see. Copying a `Graph` copies the handle.
+/// A computation with its weights. Ops on its values add nodes, which existing sessions see.
+/// Any number of threads may use a graph at once. Copying a `Graph` copies the handle.
 class Graph {
  public:
   /// An empty graph.

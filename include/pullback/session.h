@@ -19,7 +19,7 @@ class Runner;
 }
 
 struct SessionOptions {
-  /// Threads for each run; 0 means the cores that affinity and the cgroup allow.
+  /// Threads for each run; 0 means OMP_NUM_THREADS, or else the cores that the process may use.
   int threads = 0;
   /// Makes random ops repeatable.
   std::optional<std::uint64_t> seed = {};

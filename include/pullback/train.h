@@ -25,7 +25,8 @@ struct ParameterGroup {
   optim::Optimizer optimizer;
 };
 
-/// Processes that train one model, each on a part of every batch.
+/// Processes that train one model, each on a part of every batch. They must start with the same
+/// weights and options. A step or a `fit` that fails on one of them fails on all.
 struct Peers {
   int rank = 0;
   int count = 1;
@@ -49,7 +50,7 @@ struct TrainerOptions {
   double clip_norm = 0;
   /// After that, limits each element of the gradients; 0 means no limit.
   double clip_value = 0;
-  /// The steps whose gradients are averaged for one update.
+  /// The steps that make one update: that of all their examples as one batch.
   std::int64_t accumulate = 1;
   Peers peers = {};
 };

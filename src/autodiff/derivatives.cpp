@@ -107,6 +107,7 @@ void require_array(const Tensor& x) {
 Tensor jvp(const Tensor& of, const Tensors& wrt, const Tensors& tangents) {
   if (wrt.size() != tangents.size())
     fail("{} values were given {} tangents", wrt.size(), tangents.size());
+  const ir::Scope temporary(ir::temporary_nodes(graph_of(of)));
   // A gradient is linear in its cotangent, so its own gradient by that is the forward derivative.
   const Tensor cotangent = stand_in(graph_of(of), shape_of(of), of.dtype());
   const Tensors gradients = grad(of, wrt, {cotangent});
@@ -123,6 +124,7 @@ Tensors hvp(const Tensor& of, const Tensors& wrt, const Tensors& vectors) {
   if (wrt.size() != vectors.size())
     fail("{} values were given {} vectors", wrt.size(), vectors.size());
   if (wrt.empty()) return {};
+  const ir::Scope temporary(ir::temporary_nodes(graph_of(of)));
   // As a cotangent, a vector counts as constant here even if it was computed from `wrt`.
   Tensors gradients = grad(of, wrt);
   Tensors weights;
@@ -136,6 +138,7 @@ Tensors hvp(const Tensor& of, const Tensors& wrt, const Tensors& vectors) {
 
 Tensor jacobian(const Tensor& of, const Tensor& wrt, const JacobianOptions& options) {
   ir::Module& module = graph_of(of);
+  const ir::Scope temporary(ir::temporary_nodes(module));
   require_array(wrt);
   grad(of, {wrt});  // Its errors speak of the caller's own values.
   const int64_t first = options.batched ? 1 : 0;
@@ -155,6 +158,7 @@ Tensor jacobian(const Tensor& of, const Tensor& wrt, const JacobianOptions& opti
 }
 
 Tensor hessian(const Tensor& of, const Tensor& wrt, const JacobianOptions& options) {
+  const ir::Scope temporary(ir::temporary_nodes(graph_of(of)));
   const bool is_single = of.has_rank() && of.rank() == 0 && !options.batched;
   return jacobian(is_single ? grad(of, {wrt})[0] : jacobian(of, wrt, options), wrt, options);
 }

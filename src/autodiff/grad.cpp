@@ -41,6 +41,7 @@ std::string quote(const Tensor& x) {
 Tensors grad(const Tensor& of, const Tensors& wrt, const GradOptions& options) {
   ir::Module* module = ir::module_of(of);
   if (module == nullptr) fail("a gradient is taken of a value of a graph, not of data");
+  const ir::Scope temporary(ir::temporary_nodes(*module));
   const ir::Value* output = import_value(*module, of);
   if (of.kind() != Kind::kArray || !is_float(of.dtype())) {
     refuse_unsupported(schedule(*output->node->region, {output}));

@@ -6,6 +6,7 @@
 #include "data/text.h"
 #include "graph/builder.h"
 #include "ops/writes.h"
+#include "platform/mutex.h"
 #include "pullback/derivatives.h"
 #include "pullback/grad.h"
 #include "pullback/load.h"
@@ -19,7 +20,7 @@ using namespace pullback;
 
 struct pullback_graph {
   Graph graph;
-  mutable std::mutex mutex = {};
+  mutable platform::Mutex mutex = {};
   mutable std::set<std::string> names = {};  ///< Those that were given out.
 };
 

@@ -3,6 +3,7 @@
 
 #include "cpu/loops.h"
 #include "cpu/targets.h"
+#include "platform/once.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/vector_loops.cpp"
@@ -286,8 +287,7 @@ LoopTable make_table() {
 }  // namespace
 
 const LoopTable* loop_table() {
-  static const LoopTable table = make_table();
-  return &table;
+  return &platform::once([] { return make_table(); });
 }
 
 }  // namespace pullback::cpu::HWY_NAMESPACE

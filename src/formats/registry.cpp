@@ -8,6 +8,7 @@
 #include "formats/samediff/samediff.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "graph/op.h"
+#include "platform/once.h"
 #include "tensor/fail.h"
 
 namespace pullback {
@@ -20,7 +21,7 @@ using Names = std::map<std::string, std::string_view, std::less<>>;
 std::string_view public_name(std::string_view name) { return name == "stored" ? "constant" : name; }
 
 const Names& names_in(std::string_view format) {
-  static const std::map<std::string_view, Names> kFormats = [] {
+  const auto& all = platform::once([] {
     std::map<std::string_view, Names> formats;
     for (const onnx::ForeignOp& op : onnx::importable_ops()) {
       formats["onnx"][fmt::format("{}{}{}", op.domain, op.domain.empty() ? "" : ".", op.name)] =
@@ -31,9 +32,9 @@ const Names& names_in(std::string_view format) {
     for (const auto& op : samediff::importable_ops())
       formats["samediff"][std::string(op.name)] = op.op;
     return formats;
-  }();
-  const auto found = kFormats.find(format);
-  if (found == kFormats.end())
+  });
+  const auto found = all.find(format);
+  if (found == all.end())
     fail("the format is \"{}\", but must be onnx, tensorflow or samediff", format);
   return found->second;
 }

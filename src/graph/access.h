@@ -24,7 +24,7 @@ namespace ir {
 
 /// Wraps data.
 Tensor wrap(Datum datum);
-/// Wraps a value, and keeps its graph alive.
+/// Wraps a value, and keeps it and its graph alive.
 Tensor wrap(const Value* value);
 Tensors wrap(const Values& values);
 Tensors outputs_of(const Node& node);

@@ -41,6 +41,15 @@ bool is_fixed(const Node& node) {
   return true;
 }
 
+Overlay* open_overlay(const Module& module) {
+  return current.overlay && current.overlay->module == &module ? current.overlay.get() : nullptr;
+}
+
+/// A value that is read from outside its overlay must last as long as its reader may.
+void note_read(const Value* value) {
+  if (value->node->overlay != current.overlay.get()) keep(value);
+}
+
 /// Whether an op that is given `value` must read the variable at this point of the run.
 bool needs_read(Module& module, const Value* value) {
   const Slot* slot = slot_of(value);
@@ -61,6 +70,10 @@ Scope::Scope(Region& region, Control control) : saved_(current) {
 
 Scope::Scope(Origin origin) : saved_(current) { current.origin = std::move(origin); }
 
+Scope::Scope(std::shared_ptr<Overlay> overlay) : saved_(current) {
+  current.overlay = std::move(overlay);
+}
+
 Scope::Scope(const Values& after) : saved_(current) {
   current.after.insert(current.after.end(), after.begin(), after.end());
 }
@@ -74,6 +87,15 @@ Origin make_origin(std::string text) {
 Region& current_region(Module& module) {
   return current.region != nullptr && current.region->module == &module ? *current.region
                                                                         : module.root();
+}
+
+Region& add_region(Module& module) {
+  return module.add_region(current_region(module), open_overlay(module));
+}
+
+std::shared_ptr<Overlay> temporary_nodes(Module& module) {
+  const bool opens = open_overlay(module) == nullptr && &current_region(module) == &module.root();
+  return opens ? module.add_overlay() : current.overlay;
 }
 
 Module* common_module(const Tensors& tensors) {
@@ -90,6 +112,7 @@ Module* common_module(const Tensors& tensors) {
 const Value* visible_value(Module& module, const Value* value) {
   const Region* home = value->node->region;
   if (home->module != &module) fail("the operands belong to different graphs");
+  note_read(value);
   const Region& here = current_region(module);
   if (home->encloses(&here)) return value;
   for (const Region* region = &here; region != nullptr; region = region->parent) {
@@ -137,7 +160,8 @@ Node& place_node(Module& module, const Op& op, Values inputs, const Attributes& 
     require_within(Limit::kRank, std::ssize(*type.shape));
     product(*type.shape);  // Refuses a size that overflows.
   }
-  Node& node = module.add_node();
+  std::ranges::for_each(inputs, note_read);
+  Node& node = module.add_node(open_overlay(module));
   node.op = &op;
   node.attributes = attributes;
   node.inputs = std::move(inputs);
@@ -159,7 +183,7 @@ Node& add_node(Module& module, const Op& op, Values inputs, const Attributes& at
   Node& node = place_node(module, op, std::move(inputs), attributes, inferred);
   node.fixed = is_fixed(node);
   infer_content(node);
-  note_effect(node);
+  module.publish(node);
   return node;
 }
 
@@ -175,7 +199,7 @@ Node& add_like(Module& module, const Node& model, Values inputs) {
     node.outputs.add(node, output.type).content = output.content;
   }
   node.fixed = is_fixed(node);
-  note_effect(node);
+  module.publish(node);
   return node;
 }
 
@@ -187,10 +211,6 @@ Node& add_node(Module& module, const Op& op, const Tensors& inputs, const Attrib
 }
 
 const Value* add_output(Node& node, const Type& type) { return &node.outputs.add(node, type); }
-
-void note_effect(const Node& node) {
-  if (node.has_effect()) node.region->effects.push_back(node.output());
-}
 
 Array private_copy(const Array& array) {
   // A broadcast view stays one, so that a large constant of one number stays small.

@@ -17,6 +17,8 @@ struct Context {
   /// Control dependencies for new nodes.
   Values after;
   Origin origin;
+  /// What owns new nodes of its graph, if not the graph itself.
+  std::shared_ptr<Overlay> overlay;
 };
 
 const Context& context();
@@ -29,6 +31,7 @@ class Scope {
   /// Builds in `region`. Control dependencies do not reach into another region: its node has them.
   explicit Scope(Region& region, Control control = kWithControl);
   explicit Scope(Origin origin);
+  explicit Scope(std::shared_ptr<Overlay> overlay);
   /// Adds control dependencies.
   explicit Scope(const Values& after);
   Scope(const Scope&) = delete;
@@ -43,6 +46,13 @@ Origin make_origin(std::string text);
 
 /// The region of `module` that new nodes go to.
 Region& current_region(Module& module);
+
+/// Adds a region inside the current one.
+Region& add_region(Module& module);
+
+/// For a `Scope` whose nodes should last only while they are used: the overlay that is open for
+/// `module`, or else a new one. Inside a loop or branch, which owns its nodes, it opens none.
+std::shared_ptr<Overlay> temporary_nodes(Module& module);
 
 /// `tensor` as a value that the current region of `module` can read. Data becomes a literal.
 const Value* import_value(Module& module, const Tensor& tensor);

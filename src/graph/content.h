@@ -20,7 +20,7 @@ Array content_array(const Value& value);
 /// `value`, or its stand-in, as the current region sees it. A variable is not read.
 const Value* visible_value(Module& module, const Value* value);
 
-/// Adds a node to the current region, with given output types.
+/// Adds a node to the current region, with given output types. The caller publishes it.
 Node& place_node(Module& module, const Op& op, Values inputs, const Attributes& attributes,
                  const Types& types);
 
@@ -29,9 +29,6 @@ Node& add_node(Module& module, const Op& op, Values inputs, const Attributes& at
 
 /// The op of `model` on other inputs. If they are like its own, its types are not inferred again.
 Node& add_like(Module& module, const Node& model, Values inputs);
-
-/// Lists a node that has an effect with its region.
-void note_effect(const Node& node);
 
 /// A copy for a graph to keep.
 Array private_copy(const Array& array);

@@ -108,7 +108,8 @@ Graph Graph::astype(DType dtype) const {
 }
 
 void Graph::save(const std::filesystem::path& path) const {
-  if (!module_->source || dynamic_cast<const ir::Restructured*>(module_->source.get()) != nullptr) {
+  if (!module_->source ||
+      dynamic_cast<const ir::Restructured*>(module_->source.load().get()) != nullptr) {
     export_onnx(path);
     return;
   }

@@ -26,13 +26,13 @@ class NodeSet {
   }
 
   bool contains(const Node* node) const {
-    return node->id < marks_->size() && (*marks_)[node->id] == mark_;
+    return node->index < marks_->size() && (*marks_)[node->index] == mark_;
   }
   void insert(const Node* node) {
-    if (node->id >= marks_->size()) marks_->resize(2 * node->id + 1);
-    (*marks_)[node->id] = mark_;
+    if (node->index >= marks_->size()) marks_->resize(2 * size_t{node->index} + 1);
+    (*marks_)[node->index] = mark_;
   }
-  void erase(const Node* node) { (*marks_)[node->id] = 0; }
+  void erase(const Node* node) { (*marks_)[node->index] = 0; }
 
  private:
   std::vector<std::uint64_t>* marks_;

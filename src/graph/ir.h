@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -23,6 +24,7 @@ namespace pullback::ir {
 
 class Module;
 struct Node;
+struct Overlay;
 struct Region;
 
 struct Value {
@@ -85,7 +87,12 @@ struct Node {
   /// The values from outside that `regions` read.
   Values captures;
   Origin origin;
-  size_t id = 0;  ///< The order of creation.
+  Overlay* overlay = nullptr;  ///< Its owner, unless that is the module.
+  size_t id = 0;               ///< The order of creation.
+  /// A small number that no other node of the module has while this one lasts.
+  std::uint32_t index = 0;
+  /// Set by `Module::publish`. Until then only the thread that builds the node may read it.
+  std::atomic<bool> published = false;
   /// It follows from literals and frozen weights alone, so a plan computes it once.
   bool fixed = false;
 

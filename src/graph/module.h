@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "graph/ir.h"
+#include "platform/mutex.h"
 
 namespace pullback::ir {
 
@@ -51,15 +52,51 @@ class Source {
   }
 };
 
+/// A module's source, which one thread may replace while others read it.
+class SharedSource {
+ public:
+  SharedSource& operator=(std::shared_ptr<const Source> source);
+  SharedSource& operator=(const SharedSource& other) { return *this = other.load(); }
+
+  [[nodiscard]] std::shared_ptr<const Source> load() const;
+  operator std::shared_ptr<const Source>() const { return load(); }
+  std::shared_ptr<const Source> operator->() const { return load(); }
+  explicit operator bool() const { return load() != nullptr; }
+
+ private:
+  mutable platform::Mutex mutex_;
+  std::shared_ptr<const Source> source_;
+};
+
+/// Nodes that are added to a graph for a while, such as a trainer's loss or a gradient. They are
+/// freed with the last handle to the overlay, and a `Tensor` for one of their values is a handle.
+/// Once the rest of the graph reads or names one of them, they all stay for good.
+struct Overlay : std::enable_shared_from_this<Overlay> {
+  explicit Overlay(Module& module) : module(&module) {}
+
+  Module* const module;
+  std::atomic<bool> kept = false;
+  // Guarded by the module.
+  std::vector<std::unique_ptr<Node>> nodes;
+  std::vector<std::unique_ptr<Region>> regions;
+};
+
+/// Copies of slots, by their originals.
+using SlotCopies = std::unordered_map<const Slot*, Slot>;
+
 /// The nodes, names and weights behind a `Graph`.
 class Module : public std::enable_shared_from_this<Module> {
  public:
-  Module();
-
-  Region& root() { return regions_.front(); }
-  Region& add_region(Region& parent);
-  Node& add_node();
-  /// Every node so far, in order of creation.
+  Region& root() { return root_; }
+  /// A handle to an empty overlay. It keeps the module alive.
+  std::shared_ptr<Overlay> add_overlay();
+  /// `overlay`, unless it is null, owns what these add.
+  Region& add_region(Region& parent, Overlay* overlay = nullptr);
+  Node& add_node(Overlay* overlay = nullptr);
+  /// Lets other threads see a node that has been filled in, and lists its effect with its region.
+  void publish(Node& node);
+  /// The published nodes that stay for good, in order of creation. Another thread may still be
+  /// adding results to a loop among them.
   [[nodiscard]] std::vector<const Node*> nodes() const;
 
   /// Adds a name, which must be new. A value may have several, and goes by its first.
@@ -80,19 +117,21 @@ class Module : public std::enable_shared_from_this<Module> {
 
   /// A slot's current value, aligned. Fails if it has none.
   [[nodiscard]] Array read(const Slot& slot) const;
+  /// Every slot as it is at one moment.
+  [[nodiscard]] SlotCopies copy_slots() const;
   /// Gives a slot a new value and version. The caller holds `state_mutex`, and the value is on the
   /// heap or mapped.
   void store(Slot& slot, Array value);
 
   /// Held briefly to read slots, and for the whole of a change to several.
-  mutable std::mutex state_mutex;
+  mutable platform::Mutex state_mutex;
   /// Held by a run or training step that writes slots, from start to end, so writers take turns.
-  std::mutex writer_mutex;
+  platform::TurnMutex writer_mutex;
   /// Grows with each `store`, so that a reader can tell at a glance that nothing has changed.
   std::atomic<std::uint64_t> epoch = 0;
 
   /// Null for a graph built in code.
-  std::shared_ptr<const Source> source;
+  SharedSource source;
   /// The file's name, for messages.
   std::string label;
 
@@ -101,10 +140,17 @@ class Module : public std::enable_shared_from_this<Module> {
     using is_transparent = void;
   };
 
-  mutable std::mutex mutex_;
+  void drop(Overlay& overlay);
+
+  mutable platform::Mutex mutex_;
   /// In order of creation, which is the order in which passes read them.
   std::vector<std::unique_ptr<Node[]>> blocks_;
-  size_t node_count_ = 0;
+  size_t nodes_in_blocks_ = 0;
+  std::unordered_map<const Overlay*, std::unique_ptr<Overlay>> overlays_;
+  size_t next_id_ = 0;
+  std::uint32_t next_index_ = 0;
+  std::vector<std::uint32_t> free_indices_;
+  Region root_{.module = this};
   std::deque<Region> regions_;
   std::vector<std::pair<std::string, const Value*>> names_;
   std::unordered_map<std::string, const Value*, NameHash, std::equal_to<>> by_name_;
@@ -112,6 +158,9 @@ class Module : public std::enable_shared_from_this<Module> {
   Values inputs_;
   Values outputs_;
 };
+
+/// Makes a value last as long as its module, even if it lies in an overlay.
+void keep(const Value* value);
 
 /// A number for `Slot::version`.
 std::uint64_t next_version();

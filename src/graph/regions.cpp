@@ -31,7 +31,7 @@ Tensors finish(Module& module, const Op& op, Values inputs, std::vector<Region*>
   node.regions = std::move(regions);
   for (Region* region : node.regions) region->owner = &node;
   update_captures(node);
-  note_effect(node);
+  module.publish(node);
   return outputs_of(node);
 }
 
@@ -43,16 +43,17 @@ bool always_fails(const Region& region) {
 
 const Value* add_parameter(Region& body, const Type& type) {
   const Scope inside(body, Scope::kWithoutControl);
-  return body.parameters.emplace_back(
-      place_node(*body.module, kParameter, {}, {}, {type}).output());
+  Node& node = place_node(*body.module, kParameter, {}, {}, {type});
+  body.module->publish(node);
+  return body.parameters.emplace_back(node.output());
 }
 
 Tensors build_if(Module& module, const Tensor& predicate, FunctionRef<Tensors()> if_true,
                  FunctionRef<Tensors()> if_false) {
   const Value* condition = import_value(module, predicate);
   check_predicate(condition);
-  Region& first = module.add_region(current_region(module));
-  Region& second = module.add_region(current_region(module));
+  Region& first = add_region(module);
+  Region& second = add_region(module);
   trace(first, if_true);
   trace(second, if_false);
   const size_t count = first.results.size();
@@ -99,7 +100,7 @@ Tensors build_while(Module& module, const Tensor& condition, const Tensors& stat
     absorb(i, inputs.back()->type);
   }
   while (true) {
-    Region& region = module.add_region(current_region(module));
+    Region& region = add_region(module);
     for (const Type& type : types) add_parameter(region, type);
     trace(region, [&] { return body(wrap(region.parameters)); });
     if (region.results.size() != inputs.size()) {

@@ -37,7 +37,7 @@ class Restructured final : public Source {
 
 /// Makes `save` export the graph, with the metadata that it has and any that is added later.
 inline void mark_restructured(Module& module) {
-  if (dynamic_cast<const Restructured*>(module.source.get()) == nullptr) {
+  if (dynamic_cast<const Restructured*>(module.source.load().get()) == nullptr) {
     module.source = std::make_shared<Restructured>(module.source);
   }
 }

@@ -48,11 +48,9 @@ struct FloatCast {
   }
 };
 
-Tensor copy_stored(Module& source, Module& target, const Value* value, const FloatCast& cast,
-                   const SlotEdit& edit) {
-  std::unique_lock lock(source.state_mutex);
-  const auto slot = std::make_shared<Slot>(*slot_of(value));
-  lock.unlock();
+Tensor copy_stored(const SlotCopies& slots, Module& target, const Value* value,
+                   const FloatCast& cast, const SlotEdit& edit) {
+  const auto slot = std::make_shared<Slot>(slots.at(slot_of(value)));
   if (edit) edit(*slot_of(value), *slot);
   return stored(target, slot, {cast(value->type.dtype), value->type.shape}, cast(slot->value));
 }
@@ -152,11 +150,28 @@ std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats,
   auto target = std::make_shared<Module>();
   target->source = source.source;
   target->label = source.label;
+  // Other threads may be adding to the graph, so the copy is of what can be reached now. An input
+  // is named before it is listed.
+  const Values fed = source.inputs();
+  const Values outputs = source.outputs();
+  const auto names = source.names();
+  Values roots = outputs;
+  roots.insert(roots.end(), fed.begin(), fed.end());
+  for (const auto& entry : names) roots.push_back(entry.second);
+  for (const Node* node : source.nodes()) {
+    if (node->is("stored")) roots.push_back(node->output());
+  }
+  for (const Tensor& tensor : also != nullptr ? *also : Tensors()) {
+    if (!tensor.has_data()) roots.push_back(value_of(tensor));
+  }
+  std::erase_if(roots, [&](const Value* value) { return value->node->region != &source.root(); });
+  const SlotCopies slots = source.copy_slots();
+
   const FloatCast cast{floats};
   Rewriter rewriter(
       *target, [&](Rewriter&, const Node& node, const Tensors& inputs) -> std::optional<Tensors> {
         if (node.is("stored"))
-          return Tensors{copy_stored(source, *target, node.output(), cast, edit)};
+          return Tensors{copy_stored(slots, *target, node.output(), cast, edit)};
         if ((node.is("read_variable") || node.is("assign")) && inputs[0].kind() != Kind::kList) {
           const Slot& slot = *slot_of(value_of(inputs[0]));
           if (!slot.variable && node.is("read_variable"))
@@ -172,19 +187,15 @@ std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats,
         for (const Tensor& input : inputs) values.push_back(value_of(input));
         return outputs_of(add_node(*target, *node.op, std::move(values), cast(node.attributes)));
       });
-  Values roots;
-  for (const Node* node : source.nodes()) {
-    if (node->region == &source.root()) roots.push_back(node->output());
-  }
   rewriter.copy(source.root(), roots);
 
-  for (const auto& [name, value] : source.names()) {
+  for (const auto& [name, value] : names) {
     if (rewriter.reached(value)) target->bind(name, value_of(rewriter[value]));
   }
-  for (const Value* input : source.inputs()) target->add_input(value_of(rewriter[input]));
-  Values outputs;
-  for (const Value* output : source.outputs()) outputs.push_back(value_of(rewriter[output]));
-  target->set_outputs(std::move(outputs));
+  for (const Value* input : fed) target->add_input(value_of(rewriter[input]));
+  Values copied_outputs;
+  for (const Value* output : outputs) copied_outputs.push_back(value_of(rewriter[output]));
+  target->set_outputs(std::move(copied_outputs));
   for (size_t i = 0; also != nullptr && i < also->size(); ++i) {
     const Value* value = value_of((*also)[i]);
     if (value == nullptr || !rewriter.reached(value)) fail("the value is not part of this graph");

@@ -62,7 +62,7 @@ class Rewriter {
 
 using SlotEdit = std::function<void(const Slot& original, Slot& copy)>;
 
-/// A copy of a whole graph with its names, inputs and outputs. Slots are copied too, and share
+/// A copy of a graph's named values, inputs and outputs. Slots are copied at one moment, and share
 /// their data until one is written. With `floats`, every float value gets that dtype.
 /// `also`, if given, holds values of `source`, and receives their copies. `edit` sees each slot
 /// and may change its copy.

@@ -103,11 +103,15 @@ Tensor stored(Module& module, Array value, std::string key) {
 }
 
 Tensor stored(Module& module, const std::shared_ptr<Slot>& slot, const Type& type, Array value) {
-  Node& node =
-      add_source(module, kStored, {{"slot", slot}, {"types", Types{type}}, {"pinned", false}});
+  // A weight belongs to the graph itself, which saves it and shares it among plans.
+  const Scope lasting{std::shared_ptr<Overlay>()};
+  const Scope top(module.root(), Scope::kWithoutControl);
+  Node& node = place_node(module, kStored, {},
+                          {{"slot", slot}, {"types", Types{type}}, {"pinned", false}}, {type});
   if (!slot->variable && tracks_content(type)) node.outputs[0].content = value.to_ints();
   slot->value = std::move(value);
   slot->version = next_version();
+  module.publish(node);
   return wrap(node.output());
 }
 

@@ -99,6 +99,9 @@ namespace ir {
 Tensor wrap(Datum datum) { return Access::make(std::make_shared<DataState>(std::move(datum))); }
 
 Tensor wrap(const Value* value) {
+  if (Overlay* overlay = value->node->overlay; overlay != nullptr && !overlay->kept) {
+    return Access::make({overlay->shared_from_this(), &value->handle});
+  }
   return Access::make({value->node->region->module->shared_from_this(), &value->handle});
 }
 

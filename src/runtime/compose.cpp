@@ -39,6 +39,8 @@ Values outputs_named(Module& module, const std::vector<Key>& keys) {
 class Weights {
  public:
   Weights(Module& source, Module& target) : source_(source), target_(target) {
+    if (&source == &target) return;
+    slots_ = source.copy_slots();
     for (const Node* node : target.nodes()) {
       const auto* slot = dynamic_cast<const CopiedSlot*>(ir::slot_of(node->output()));
       if (slot != nullptr) copies_[slot->original.lock().get()] = node->output();
@@ -52,10 +54,7 @@ class Weights {
     if (copy == nullptr) {
       const auto slot = std::make_shared<CopiedSlot>();
       slot->original = original;
-      {
-        const std::lock_guard lock(source_.state_mutex);
-        static_cast<ir::Slot&>(*slot) = *ir::slot_of(weight);
-      }
+      static_cast<ir::Slot&>(*slot) = slots_.at(ir::slot_of(weight));
       copy = ir::value_of(ir::stored(target_, slot, weight->type, slot->value));
       const std::string name = source_.name_of(weight);
       if (!name.empty() && target_.find(ir::scoped_name(name)) == nullptr)
@@ -67,6 +66,7 @@ class Weights {
  private:
   Module& source_;
   Module& target_;
+  ir::SlotCopies slots_;
   std::unordered_map<const ir::Object*, const Value*> copies_;
 };
 

@@ -126,7 +126,7 @@ std::vector<const ir::Slot*> slots_behind(const Values& values) {
 }
 
 void ConstantPool::update(const Values& values, const Snapshots& stored, Constants& constants) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard turn(turn_);
   Constants found(values.size());
   std::vector<std::string> recipes(values.size());
   Values missing;
@@ -136,12 +136,15 @@ void ConstantPool::update(const Values& values, const Snapshots& stored, Constan
       continue;
     }
     recipes[i] = recipe_of(values[i], stored);
-    found[i] = known_[recipes[i]].lock();
+    if (const auto known = known_.find(recipes[i]); known != known_.end()) {
+      found[i] = known->second.lock();
+    }
     if (!found[i]) missing.push_back(values[i]);
   }
   constants = std::move(found);  // The stale ones go before their successors are made.
-  std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
   std::unordered_map<const Value*, Datum> computed = compute(missing, stored);
+  const std::lock_guard lock(mutex_);
+  std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
   for (size_t i = 0; i < values.size(); ++i) {
     if (constants[i]) continue;
     constants[i] = std::make_shared<const Datum>(std::move(computed.at(values[i])));

@@ -32,7 +32,8 @@ class ConstantPool {
   void update(const ir::Values& values, const Snapshots& stored, Constants& constants);
 
  private:
-  std::mutex mutex_;
+  platform::TurnMutex turn_;  ///< Held through `update`, so that no constant is computed twice.
+  platform::Mutex mutex_;  ///< Held besides while `known_` changes, so that a fork finds it whole.
   std::unordered_map<std::string, std::weak_ptr<const Datum>> known_;
 };
 

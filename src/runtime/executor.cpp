@@ -5,6 +5,7 @@
 
 #include "graph/builder.h"
 #include "graph/located.h"
+#include "platform/clock.h"
 #include "runtime/profile.h"
 #include "tensor/fail.h"
 
@@ -26,6 +27,17 @@ bool is_row_major(const Datum& datum) {
 ir::Origin origin_of(const ir::Node& node) {
   return node.origin ? node.origin
                      : ir::make_origin(fmt::format("unnamed node ({})", node.op->name));
+}
+
+bool is_brief(const ir::Node& node) {
+  const auto is_small = [](const ir::Value& value) {
+    return value.type.is_static() && product(*value.type.shape) <= 4096;
+  };
+  // A user's op is unique, and may take any time.
+  bool brief = !node.op->has(ir::kUnique);
+  for (const ir::Value* input : node.inputs) brief = brief && is_small(*input);
+  for (const ir::Value& output : node.outputs) brief = brief && is_small(output);
+  return brief;
 }
 
 /// Reads a condition, and drops it.
@@ -88,6 +100,7 @@ std::span<Datum> Executor::run(Settings& settings) {
     profile->resize(plan_.step_count);
   }
   run(plan_.main, results_.data());
+  if (polled_ != 0) look_at_clock();
   return results_;
 }
 
@@ -112,7 +125,7 @@ void Executor::gather(const std::vector<Operand>& operands, Datum* into) {
 void Executor::run(const Block& block, Datum* results) {
   for (const std::uint32_t slot : block.unread) drop(slots_[slot]);
   for (const Step& step : block.steps) {
-    if (watched_) watch_clock();
+    if (watched_) watch_clock(sites_[step.number].brief || !step.blocks.empty());
     try {
       if (step.blocks.size() == 2) {
         run_branch(step);
@@ -141,6 +154,7 @@ void Executor::run_kernel(const Step& step) {
     site.invocation.emplace(*step.node->op, step.node->attributes);
     site.operands.resize(step.inputs.size());
     site.delivers = step.delivers;
+    site.brief = is_brief(*step.node);
   }
   gather(step.inputs, site.operands.data());
   ir::Environment& environment = settings_->environment;
@@ -182,18 +196,22 @@ void Executor::run_loop(const Step& step) {
   };
   gather(step.inputs, values.data());
   while (holds(values[0])) {
-    if (watched_) watch_clock();
+    if (watched_) watch_clock(true);
     move_state(body.parameters);
     run(body, values.data());
   }
   move_state(step.outputs);
 }
 
-void Executor::watch_clock() {
-  constexpr unsigned kStepsBetweenLooks = 16;
+// A look at the clock would add a tenth to a brief step.
+void Executor::watch_clock(bool brief) {
+  constexpr unsigned kBriefStepsBetweenLooks = 16;
+  if (!brief || ++ticks_ % kBriefStepsBetweenLooks == 0) look_at_clock();
+}
+
+void Executor::look_at_clock() {
   constexpr double kSecondsBetweenPolls = 0.05;
-  if (++ticks_ % kStepsBetweenLooks != 0) return;
-  const double time = now();
+  const double time = platform::coarse_seconds();
   if (settings_->time_limit > 0 && time - started_ > settings_->time_limit) {
     throw Interrupted(fmt::format("the run passed its time limit of {} s", settings_->time_limit));
   }

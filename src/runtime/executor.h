@@ -39,6 +39,8 @@ class Executor {
     std::vector<Datum> operands;
     /// The step's results can be handed over as they are.
     bool delivers = false;
+    /// It is known to be over in microseconds.
+    bool brief = false;
   };
 
   void gather(const std::vector<Operand>& operands, Datum* into);
@@ -47,7 +49,8 @@ class Executor {
   void run_profiled(const Step& step);
   void run_branch(const Step& step);
   void run_loop(const Step& step);
-  void watch_clock();
+  void watch_clock(bool brief);
+  void look_at_clock();
 
   const Plan& plan_;
   std::vector<Datum> slots_;

@@ -11,13 +11,19 @@ constexpr size_t kMostEntries = 64;
 constexpr int kShapesBeforeSharing = 3;
 constexpr int64_t kRunsBeforeOwnPlan = 8;
 
+/// The address alone would not do: a value of an overlay may be freed, and another take its place.
+void write_value(std::vector<int64_t>& key, const ir::Value* value) {
+  key.push_back(reinterpret_cast<std::intptr_t>(value));
+  key.push_back(static_cast<int64_t>(value->node->id));
+}
+
 void write_key(std::vector<int64_t>& key, std::span<const Feed> feeds,
                std::span<const ir::Value* const> fetches, bool with_lengths) {
   key.clear();
   key.push_back(std::ssize(fetches));
-  for (const ir::Value* value : fetches) key.push_back(reinterpret_cast<std::intptr_t>(value));
+  for (const ir::Value* value : fetches) write_value(key, value);
   for (const Feed& feed : feeds) {
-    key.push_back(reinterpret_cast<std::intptr_t>(feed.value));
+    write_value(key, feed.value);
     key.push_back(static_cast<int64_t>(feed.datum.index()));
     const auto* array = std::get_if<Array>(&feed.datum);
     if (array == nullptr) continue;
@@ -38,7 +44,7 @@ Plan build(const passes::Request& request) {
 
 std::shared_ptr<CachedPlan> PlanCache::find(std::span<const Feed> feeds,
                                             std::span<const ir::Value* const> fetches,
-                                            std::unique_lock<std::mutex>& lock) {
+                                            std::unique_lock<platform::Mutex>& lock) {
   write_key(key_, feeds, fetches, true);
   const auto found = std::ranges::find(entries_, key_, &Entry::key);
   const bool known = found != entries_.end();
@@ -54,7 +60,7 @@ std::shared_ptr<CachedPlan> PlanCache::find(std::span<const Feed> feeds,
 
 PlanCache::Entry PlanCache::plan_for(std::span<const Feed> feeds,
                                      std::span<const ir::Value* const> fetches, bool own,
-                                     std::unique_lock<std::mutex>& lock) {
+                                     std::unique_lock<platform::Mutex>& lock) {
   Entry entry{key_, nullptr, -1};
   Key kind;
   write_key(kind, feeds, fetches, false);

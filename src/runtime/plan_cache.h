@@ -30,7 +30,7 @@ class PlanCache {
   /// The caller holds `lock`, which is released while a plan is built.
   std::shared_ptr<CachedPlan> find(std::span<const Feed> feeds,
                                    std::span<const ir::Value* const> fetches,
-                                   std::unique_lock<std::mutex>& lock);
+                                   std::unique_lock<platform::Mutex>& lock);
   /// Forgets every plan.
   void clear();
 
@@ -50,7 +50,7 @@ class PlanCache {
   };
 
   Entry plan_for(std::span<const Feed> feeds, std::span<const ir::Value* const> fetches, bool own,
-                 std::unique_lock<std::mutex>& lock);
+                 std::unique_lock<platform::Mutex>& lock);
 
   ir::Module& graph_;
   bool optimize_;

@@ -131,7 +131,7 @@ struct Runner::State {
   std::uint64_t seed;
   std::atomic<std::uint64_t> runs = 0;
   ConstantPool constants;
-  std::mutex mutex;  ///< Guards what follows, and the plans' idle executors.
+  platform::Mutex mutex;  ///< Guards what follows, and the plans' idle executors.
   std::vector<std::unique_ptr<Arena>> arenas;
   int64_t arena_bytes = 0;
   PlanCache plans;

@@ -7,8 +7,9 @@
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
-#include <fstream>
 
+#include "platform/cgroup.h"
+#include "platform/once.h"
 #include "pullback/limits.h"
 #include "tensor/buffer.h"
 #include "tensor/fail.h"
@@ -34,12 +35,8 @@ constexpr std::array<Description, 5> kLimits{{
 }};
 
 int64_t machine_memory() {
-  int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (int64_t allowed = 0; std::ifstream(path) >> allowed) bytes = std::min(bytes, allowed);
-  }
-  return bytes;
+  const int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  return std::min(bytes, platform::cgroup_limits().memory.value_or(bytes));
 }
 
 /// Reads "name=number", where the number may end in K, M or G for a power of 1024.
@@ -92,8 +89,7 @@ class Current {
 };
 
 Current& current() {
-  static Current instance;
-  return instance;
+  return platform::once([] { return Current(); });
 }
 
 thread_local MemoryBudget* innermost = nullptr;

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <span>
 
+#include "platform/once.h"
 #include "tensor/budget.h"
 
 namespace pullback {
@@ -100,16 +101,12 @@ class RecyclingHeap final : public Allocator {
 
 }  // namespace
 
-// Neither is ever destroyed: static arrays may outlive it.
-
 Allocator& heap() {
-  static auto* const instance = new Heap;
-  return *instance;
+  return platform::once([] { return Heap(); });
 }
 
 Allocator& recycling_heap() {
-  static auto* const instance = new RecyclingHeap;
-  return *instance;
+  return platform::once([] { return RecyclingHeap(); });
 }
 
 }  // namespace pullback

@@ -7,6 +7,8 @@
 #include <map>
 #include <mutex>
 
+#include "platform/mutex.h"
+#include "platform/once.h"
 #include "tensor/budget.h"
 
 namespace pullback {
@@ -70,7 +72,7 @@ class HugePages final : public Allocator {
     return slab.first + slab.second.size - slab.second.top;
   }
 
-  std::mutex mutex_;
+  platform::Mutex mutex_;
   Slabs slabs_;
   Slabs::iterator open_ = slabs_.end();
 };
@@ -78,8 +80,7 @@ class HugePages final : public Allocator {
 }  // namespace
 
 Allocator& lasting(std::size_t size) {
-  static auto* const instance = new HugePages;  // Never destroyed: static arrays may outlive it.
-  return size < kSmallest ? heap() : *instance;
+  return size < kSmallest ? heap() : platform::once([] { return HugePages(); });
 }
 
 }  // namespace pullback

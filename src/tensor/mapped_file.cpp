@@ -10,6 +10,8 @@
 #include <mutex>
 #include <set>
 
+#include "platform/mutex.h"
+#include "platform/once.h"
 #include "tensor/array.h"
 #include "tensor/fail.h"
 #include "tensor/red_zone.h"
@@ -19,13 +21,12 @@ namespace {
 
 /// The files that are mapped now. Dropping the pages of any other memory would erase it.
 struct Mappings {
-  std::mutex mutex;
+  platform::Mutex mutex;
   std::set<const void*> files;
 };
 
 Mappings& mappings() {
-  static auto* const instance = new Mappings;
-  return *instance;
+  return platform::once([] { return Mappings(); });
 }
 
 struct Descriptor {

@@ -2,55 +2,49 @@
 
 #include <omp.h>
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <exception>
-#include <fstream>
 #include <mutex>
 
+#include "platform/cgroup.h"
+#include "platform/once.h"
 #include "tensor/fail.h"
 
 namespace pullback {
 namespace {
 
+constexpr int kMostThreads = 1024;
+
 thread_local int limit = 0;
 
-/// The cgroup's CPU quota in whole cores, or 0 if there is none.
-int quota_cores() {
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? static_cast<int>((quota + period - 1) / period) : 0;
-}
-
 /// A forked child would wait for ever on the pool's threads, which it does not have.
-void stop_pool_before_forks() {
-  static const int registered =
-      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
-  static_cast<void>(registered);
+[[maybe_unused]] const int kStopsPoolBeforeForks =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+
+int default_threads() {
+  // `omp_get_max_threads` would also follow what other libraries in the process have set.
+  const char* variable = std::getenv("OMP_NUM_THREADS");
+  const int64_t wanted = variable != nullptr ? std::strtoll(variable, nullptr, 10) : 0;
+  if (wanted > 0) return static_cast<int>(std::min<int64_t>(wanted, kMostThreads));
+  // Under OMP_PROC_BIND this thread's own affinity is already down to one core.
+  const int cores = omp_get_num_procs();
+  return std::min(cores, platform::cgroup_limits().cores.value_or(cores));
 }
 
 }  // namespace
 
 int available_cores() {
-  static const int cores = [] {
-    cpu_set_t set;
-    const int allowed = sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : 1;
-    const int quota = quota_cores();
-    return quota > 0 ? std::min(allowed, quota) : allowed;
-  }();
-  return cores;
+  return platform::once([] { return default_threads(); });
 }
 
 int thread_count() { return limit > 0 ? limit : available_cores(); }
 
 ThreadLimit::ThreadLimit(int threads) : previous_(limit) {
-  constexpr int kMost = 1024;
-  if (threads < 0 || threads > kMost) fail("threads must be from 0 to {}, not {}", kMost, threads);
+  if (threads < 0 || threads > kMostThreads) {
+    fail("threads must be from 0 to {}, not {}", kMostThreads, threads);
+  }
   limit = threads;
 }
 
@@ -71,7 +65,6 @@ void parallel(int workers, std::int64_t count, FunctionRef<void(const Share&)> b
     body({0, count, 0});
     return;
   }
-  stop_pool_before_forks();
   std::exception_ptr error;
   std::mutex error_mutex;
   // The team keeps one size, since libgomp ends the threads that a smaller team leaves out.

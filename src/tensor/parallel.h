@@ -6,7 +6,7 @@
 
 namespace pullback {
 
-/// The cores that affinity and the cgroup allow.
+/// `OMP_NUM_THREADS`, or else the cores that affinity and the cgroups allow.
 int available_cores();
 
 /// The threads that the calling thread's kernels may use: 1 inside a parallel loop.

@@ -66,8 +66,10 @@ void Terms::add_feeds(const Array& given_labels, const Array& given_weights,
   if (weights != nullptr) feeds.push_back({weights, given_weights});
 }
 
-Criterion::Criterion(ir::Module& module, Objective objective)
-    : module_(module), objective_(std::move(objective)) {
+Criterion::Criterion(ir::Module& module, Objective objective, std::shared_ptr<ir::Overlay> overlay)
+    : module_(module), overlay_(std::move(overlay)), objective_(std::move(objective)) {
+  const ir::Scope owner(overlay_);
+  const ir::Scope top(module_.root(), ir::Scope::kWithoutControl);
   if (!objective_.output.defined()) objective_.output = default_output(module);
   const Tensor& output = objective_.output;
   if (ir::module_of(output) != &module) fail("the output is not a value of the graph");
@@ -231,6 +233,7 @@ const Terms& Criterion::terms(const Targets& targets, bool trims) {
 }
 
 Terms Criterion::build(const Form& form) const {
+  const ir::Scope owner(overlay_);
   const ir::Scope top(module_.root(), ir::Scope::kWithoutControl);
   const ir::Scope origin(ir::make_origin(
       fmt::format("the loss of {} and its labels", describe(ir::value_of(objective_.output)))));

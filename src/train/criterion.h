@@ -60,7 +60,8 @@ struct Terms {
 /// when it is first seen.
 class Criterion {
  public:
-  Criterion(ir::Module& module, Objective objective);
+  /// `overlay`, if given, owns the nodes that the criterion adds to the graph.
+  Criterion(ir::Module& module, Objective objective, std::shared_ptr<ir::Overlay> overlay = {});
 
   [[nodiscard]] const Objective& objective() const { return objective_; }
   [[nodiscard]] Task task() const;
@@ -93,6 +94,7 @@ class Criterion {
   [[nodiscard]] Terms build(const Form& form) const;
 
   ir::Module& module_;
+  std::shared_ptr<ir::Overlay> overlay_;
   Objective objective_;
   std::optional<StoredLoss> stored_;
   bool stored_classifies_ = false;

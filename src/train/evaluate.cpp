@@ -184,9 +184,10 @@ double total_loss(const std::vector<Criterion>& criteria, const std::vector<Eval
 std::vector<Evaluation> evaluate(const Graph& graph, const Dataset& data,
                                  const std::vector<Objective>& objectives,
                                  const EvaluateOptions& options) {
+  const std::shared_ptr<ir::Overlay> overlay = ir::module_of(graph)->add_overlay();
   std::vector<train::Criterion> criteria;
   for (const Objective& objective : objectives)
-    criteria.emplace_back(*ir::module_of(graph), objective);
+    criteria.emplace_back(*ir::module_of(graph), objective, overlay);
   return train::evaluate(ir::module_of(graph), criteria, train::examples_of(data), options);
 }
 

@@ -4,13 +4,11 @@ namespace pullback::train {
 
 Excerpt::Excerpt(ir::Module& source, const ir::Values& roots, const ir::Rewriter::Rule& rule)
     : copies(*module,
-             [&](ir::Rewriter& rewriter, const ir::Node& node,
-                 const Tensors& inputs) -> std::optional<Tensors> {
+             [&, slots = source.copy_slots()](ir::Rewriter& rewriter, const ir::Node& node,
+                                              const Tensors& inputs) -> std::optional<Tensors> {
                const ir::Slot* old = ir::slot_of(node.output());
                if (old == nullptr) return rule ? rule(rewriter, node, inputs) : std::nullopt;
-               std::unique_lock lock(source.state_mutex);
-               const auto slot = std::make_shared<ir::Slot>(*old);
-               lock.unlock();
+               const auto slot = std::make_shared<ir::Slot>(slots.at(old));
                slot->modified = false;
                return Tensors{ir::stored(*module, slot, node.output()->type, slot->value)};
              }),

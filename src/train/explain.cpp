@@ -217,6 +217,7 @@ Explanation explain(const Graph& graph, const Feeds& feeds, const ExplainOptions
       fail("this {} is not a value of the graph that is explained", to_string(ir::type_of(value)));
     }
   }
+  const ir::Scope temporary(ir::temporary_nodes(*ir::module_of(graph)));
   const Tensor output = options.output.defined()
                             ? options.output
                             : train::head_of(train::default_output(*ir::module_of(graph))).logits;

@@ -143,13 +143,15 @@ Graph Lora::graph() const { return ir::wrap(state_->adapted); }
 Tensors Lora::parameters() const { return state_->parameters; }
 
 void Lora::merge() const {
+  const ir::SlotCopies slots = state_->adapted->copy_slots();
   const auto read = [&](const Value* value) {
-    return ir::wrap(state_->adapted->read(*ir::slot_of(value)));
+    const ir::Slot& slot = slots.at(ir::slot_of(value));
+    return ir::wrap(ir::usable_value(slot, slot.value));
   };
   std::vector<std::pair<ir::Slot*, Array>> changes;
   for (const auto& [original, copy] : state_->stored) {
     const auto found = state_->adapters.find(original);
-    if (found == state_->adapters.end() && !ir::slot_of(copy)->modified) continue;
+    if (found == state_->adapters.end() && !slots.at(ir::slot_of(copy)).modified) continue;
     Tensor weight = read(copy);
     if (found != state_->adapters.end()) {
       const State::Adapter& adapter = found->second;

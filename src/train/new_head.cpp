@@ -95,6 +95,7 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
   if (!options.pool.empty() && options.pool != "mean" && options.pool != "cls") {
     fail("pool is \"{}\", but must be \"mean\" or \"cls\"", options.pool);
   }
+  const ir::Scope temporary(ir::temporary_nodes(source));
   const train::Head old = train::head_of(output);
   const Classifier classifier =
       options.pool.empty() ? find_classifier(ir::value_of(old.logits)) : Classifier();

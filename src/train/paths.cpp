@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graph/access.h"
+#include "graph/builder.h"
 #include "tensor/fail.h"
 #include "train/views.h"
 
@@ -80,6 +81,7 @@ Head head_of(const Tensor& output) {
 Tensor default_output(ir::Module& module) {
   const Tensors outputs = ir::wrap(module.outputs());
   if (outputs.empty()) fail("the graph has no outputs; choose the value to train");
+  const ir::Scope temporary(ir::temporary_nodes(module));
   const auto found = std::ranges::find_if(outputs, [](const Tensor& output) {
     return output.kind() == Kind::kArray && (is_float(output.dtype()) || head_of(output).argmax);
   });

@@ -36,6 +36,7 @@ const Stepper::Stacked& Stepper::stacked_for(const Program& one,
     for (size_t i = 0; same && i < fed.size(); ++i) same = cut[i] == (known.inputs[i] != fed[i]);
     if (same) return known;
   }
+  const ir::Scope owner(overlay_);
   const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
   Stacked stacked{&one, fed, fed};
   Tensors rows;

@@ -43,7 +43,7 @@ Stepper::Stepper(std::shared_ptr<ir::Module> graph, const std::vector<Objective>
   if (peers.rank < 0 || peers.rank >= peers.count || (peers.count > 1 && !peers.sum)) {
     fail("peers need a rank below their count, and a way to add up");
   }
-  for (const Objective& objective : objectives) criteria.emplace_back(*module, objective);
+  for (const Objective& objective : objectives) criteria.emplace_back(*module, objective, overlay_);
   choose_parameters();
 
   std::vector<Updater::Parameter> entries;
@@ -112,6 +112,7 @@ const Stepper::Program& Stepper::program_for(const std::vector<Targets>& targets
   for (const Program& known : programs_) {
     if (known.terms == program.terms) return known;
   }
+  const ir::Scope owner(overlay_);
   const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
   Tensor loss;
   for (size_t i = 0; i < criteria.size(); ++i) {

@@ -30,7 +30,7 @@ class Stepper {
   const std::shared_ptr<ir::Module> module;
   const TrainerOptions options;
   /// Held through a step, or a whole `fit`.
-  std::recursive_mutex mutex;
+  platform::TurnMutex mutex;
   std::vector<Criterion> criteria;
   std::vector<std::string> warnings;
   std::vector<Method> methods;
@@ -78,6 +78,8 @@ class Stepper {
   double step_with_sums(const Step& batch, const Slices& slices, std::vector<Targets>& targets,
                         const runtime::RunOptions& run_options);
 
+  /// Owns the losses and their gradients, so that they leave the graph with the trainer.
+  const std::shared_ptr<ir::Overlay> overlay_ = module->add_overlay();
   std::optional<runtime::Runner> runner_;
   std::deque<Program> programs_;
   std::deque<Stacked> stacked_;

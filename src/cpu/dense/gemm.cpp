@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "platform/once.h"
 #include "tensor/parallel.h"
 
 namespace pullback::cpu {
@@ -283,9 +284,8 @@ int64_t even_part(int64_t total, int64_t most, int64_t unit) {
 }
 
 int64_t block_bytes() {
-  static const int64_t bytes =
-      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 4, 128 << 10, 256 << 10);
-  return bytes;
+  return platform::once(
+      [] { return std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 4, 128 << 10, 256 << 10); });
 }
 
 int workers_for_sums(double multiply_adds, int64_t parts) {

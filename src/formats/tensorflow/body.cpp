@@ -11,12 +11,13 @@ using dataflow::Port;
 using dataflow::Role;
 using dataflow::Vertex;
 
+const std::map<std::string_view, Role> kRoles = {
+    {"Identity", Role::kIdentity}, {"Switch", Role::kSwitch},
+    {"Merge", Role::kMerge},       {"Enter", Role::kEnter},
+    {"Exit", Role::kExit},         {"NextIteration", Role::kNextIteration},
+    {"LoopCond", Role::kLoopCond}, {"ControlTrigger", Role::kTrigger}};
+
 Role role_of(std::string_view op) {
-  static const std::map<std::string_view, Role> kRoles = {
-      {"Identity", Role::kIdentity}, {"Switch", Role::kSwitch},
-      {"Merge", Role::kMerge},       {"Enter", Role::kEnter},
-      {"Exit", Role::kExit},         {"NextIteration", Role::kNextIteration},
-      {"LoopCond", Role::kLoopCond}, {"ControlTrigger", Role::kTrigger}};
   if (op.starts_with("Ref")) op.remove_prefix(3);
   const auto found = kRoles.find(op);
   return found == kRoles.end() ? Role::kPlain : found->second;

@@ -100,7 +100,7 @@ std::vector<std::string> Graph::export_onnx(const std::filesystem::path& path,
                                             const ExportOptions& options) const {
   data::check_writable(path);
   onnx::Interface interface {
-    .metadata = metadata_of(module_->source.get()), .external_data = options.external_data
+    .metadata = metadata_of(module_->source.load().get()), .external_data = options.external_data
   };
   for (const auto& [key, text] : options.metadata) interface.metadata[key] = text;
   passes::Request request{*module_};

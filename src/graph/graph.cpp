@@ -108,8 +108,8 @@ Graph Graph::astype(DType dtype) const {
 }
 
 void Graph::save(const std::filesystem::path& path) const {
-  if (!module_->source ||
-      dynamic_cast<const ir::Restructured*>(module_->source.load().get()) != nullptr) {
+  const std::shared_ptr<const ir::Source> source = module_->source;
+  if (!source || dynamic_cast<const ir::Restructured*>(source.get()) != nullptr) {
     export_onnx(path);
     return;
   }
@@ -121,7 +121,7 @@ void Graph::save(const std::filesystem::path& path) const {
     if (slot != nullptr && slot->modified) changed[slot->key] = slot->value;
   }
   lock.unlock();
-  module_->source->save(path.string(), changed);
+  source->save(path.string(), changed);
 }
 
 }  // namespace pullback

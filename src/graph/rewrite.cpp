@@ -159,7 +159,8 @@ std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats,
   roots.insert(roots.end(), fed.begin(), fed.end());
   for (const auto& entry : names) roots.push_back(entry.second);
   for (const Node* node : source.nodes()) {
-    if (node->is("stored")) roots.push_back(node->output());
+    // What a key draws depends on how many come before it.
+    if (node->is("stored") || node->is("random_key")) roots.push_back(node->output());
   }
   for (const Tensor& tensor : also != nullptr ? *also : Tensors()) {
     if (!tensor.has_data()) roots.push_back(value_of(tensor));

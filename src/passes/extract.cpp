@@ -123,7 +123,12 @@ class Extractor {
   Tensors placed_key(const Node& node) {
     if (keys_.empty()) {
       keys_ = request_.graph.nodes();
+      // A trainer's loss is not among the graph's lasting nodes.
+      for_each_nested(nodes_for(request_.graph, fed_, request_.fetches),
+                      [&](const Node& needed) { keys_.push_back(&needed); });
       std::erase_if(keys_, [&](const Node* other) { return other->op != node.op; });
+      std::ranges::sort(keys_, {}, &Node::id);
+      keys_.erase(std::unique(keys_.begin(), keys_.end()), keys_.end());
     }
     const auto found = std::ranges::lower_bound(keys_, node.id, {}, &Node::id);
     Tensors place{scalar(found - keys_.begin(), DType::kInt64)};

@@ -122,13 +122,13 @@ Lora::Lora(const Graph& graph, int64_t rank, const LoraOptions& options)
     return Tensors{matmul(inputs[0], inputs[1]) +
                    matmul(matmul(inputs[0], adapter.a) * state.scale, adapter.b)};
   };
-  ir::Values roots = source.outputs();
+  const ir::Values results = source.outputs();
+  ir::Values roots = results;
   for (const Value* input : source.inputs()) roots.push_back(input);
   train::Excerpt excerpt(source, roots, adapt);
   excerpt.keep_names();
   ir::Values outputs;
-  for (const Tensor& output : excerpt.copies[source.outputs()])
-    outputs.push_back(ir::value_of(output));
+  for (const Tensor& output : excerpt.copies[results]) outputs.push_back(ir::value_of(output));
   excerpt.module->set_outputs(outputs);
   ir::mark_restructured(*excerpt.module);
   state.adapted = excerpt.module;

@@ -19,7 +19,8 @@ struct Machine {
 };
 
 const std::string kOthers = "22 1 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 rw\n";
-const std::string kUnified = kOthers + "30 22 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 none rw\n";
+const std::string kUnified =
+    kOthers + "30 22 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 none rw\n";
 const std::string kSeparate =
     kOthers +
     "31 22 0:27 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n"

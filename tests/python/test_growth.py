@@ -93,3 +93,20 @@ def test_a_value_from_a_loss_outlives_its_trainer(tmp_path):
     trainer(graph).step(*DATA)
     y, twice = pb.Session(graph).run({"x": X}, ["y", seen[0]])
     np.testing.assert_array_equal(twice, 2 * y)
+
+
+def test_each_draw_in_a_loss_has_its_own_numbers(tmp_path):
+    graph = pb.load(mlp(tmp_path / "m.onnx"))
+
+    def loss(y, _):
+        first, second = (pb.random.Generator(graph=graph).normal([4000]) for _ in range(2))
+        return pb.mean((first - second) ** 2) + 0 * pb.sum(y)
+
+    assert trainer(graph, loss=loss).step({"x": X}) == pytest.approx(2, rel=0.15)
+
+
+def test_a_clone_draws_alike_though_it_drops_unused_nodes():
+    graph = pb.Graph()
+    graph.set_outputs([[pb.random.Generator(graph=graph).normal([3]) for _ in range(2)][1]])
+    original, cloned = (pb.Session(g, seed=1).run() for g in (graph, graph.clone()))
+    np.testing.assert_array_equal(original, cloned)

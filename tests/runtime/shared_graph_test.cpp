@@ -29,14 +29,16 @@ struct Model {
     fs::create_directories(folder);
     Graph built;
     const Tensor input = built.placeholder("x", DType::kFloat32, Shape{kUnknown, 4});
-    const Tensor hidden = tanh(matmul(input, built.constant(full({4, 4}, 0.5), "a")));
-    const Tensor scores = matmul(hidden, built.constant(full({4, 4}, 0.5), "b"));
+    const Tensor hidden = tanh(matmul(input, built.constant(ones({4, 4}) / 2, "a")));
+    const Tensor scores =
+        matmul(hidden, built.constant(ones({4, 4}) / 2, "b")) + built.constant(zeros({4}), "count");
     // The reshape makes a loss rearrange the logits, which adds nodes.
     built.set_outputs({built.set_name(reshape(softmax(scores), {-1, 4}), "y")});
     built.save(folder / "model.onnx");
-    graph = load(folder / "model.onnx");
+    const Graph loaded = load(folder / "model.onnx");
+    graph = with_variables(loaded, {loaded["count"]}, false);
     std::tie(x, y, a, b) = std::tuple(graph["x"], graph["y"], graph["a"], graph["b"]);
-    count = graph.variable(scalar(0, DType::kInt64));
+    count = graph["count"];
     counted = assign_add(count, 1);
     session.emplace(graph, SessionOptions{.threads = 1});
   }
@@ -74,7 +76,10 @@ struct Call {
 /// The calls that leave no node behind.
 const std::vector<Call> kPassing = {
     {"run", [](Model& m) { m.run(m.y); }},
-    {"run_into", [](Model& m) { m.session->run_into(m.feeds, {{m.y, zeros({2, 4})}}); }},
+    {"run_into",
+     [](Model& m) {
+       m.session->run_into(m.feeds, {{m.y, zeros({2, 4})}});
+     }},
     {"a new session", [](Model& m) { Session(m.graph, {.threads = 1}).run(m.feeds, {m.y}); }},
     {"a run that assigns", [](Model& m) { m.run(m.counted); }},
     {"set_value", [](Model& m) { set_value(m.count, get_value(m.count)); }},
@@ -84,9 +89,18 @@ const std::vector<Call> kPassing = {
        EXPECT_TRUE(m.graph.contains(m.graph.inputs()[0].name()));
        EXPECT_EQ(m.graph.parameters().size(), 2);
      }},
-    {"grad", [](Model& m) { m.run(grad(m.y, {m.x}, {ones({2, 4})})[0]); }},
-    {"jvp", [](Model& m) { m.run(jvp(m.y, {m.a}, {ones({4, 4})})); }},
-    {"hvp", [](Model& m) { m.run(hvp(m.y, {m.a}, {ones({4, 4})})[0]); }},
+    {"grad",
+     [](Model& m) {
+       m.run(grad(m.y, {m.x}, {ones({2, 4})})[0]);
+     }},
+    {"jvp",
+     [](Model& m) {
+       m.run(jvp(m.y, {m.a}, {ones({4, 4})}));
+     }},
+    {"hvp",
+     [](Model& m) {
+       m.run(hvp(m.y, {m.a}, {ones({4, 4})})[0]);
+     }},
     {"jacobian", [](Model& m) { m.run(jacobian(m.y, m.x, {.batched = true})); }},
     {"hessian", [](Model& m) { hessian(m.y, m.x); }},
     {"check_gradients", [](Model& m) { check_gradients(m.y, {m.b}, m.feeds, {.probes = 1}); }},
@@ -115,7 +129,8 @@ const std::vector<Call> kPassing = {
 /// The calls that add to the graph, or that undo what other writers did.
 const std::vector<Call> kLasting = {
     {"ops", [](Model& m) { m.run(m.graph.set_name(exp(m.y) + 1, fresh_name())); }},
-    {"weights", [](Model& m) { m.run(m.graph.constant(arange(0, 2)) + m.graph.variable(arange(0, 2))); }},
+    {"weights",
+     [](Model& m) { m.run(m.graph.constant(arange(0, 2)) + m.graph.variable(arange(0, 2))); }},
     {"placeholder", [](Model& m) { m.graph.placeholder(fresh_name(), DType::kFloat32, Shape()); }},
     {"effects", [](Model& m) { m.run(no_op(m.y, {assign_add(m.count, 1)})); }},
     {"a named gradient", [](Model& m) { m.graph.set_name(grad(m.y, {m.a})[0], fresh_name()); }},
@@ -126,10 +141,14 @@ const std::vector<Call> kLasting = {
      }},
     {"cond",
      [](Model& m) {
-       m.run(cond(sum(m.y) > 0, [&] { return Tensors{m.y}; }, [&] { return Tensors{-m.y}; })[0]);
+       m.run(cond(
+           sum(m.y) > 0, [&] { return Tensors{m.y}; }, [&] { return Tensors{-m.y}; })[0]);
      }},
     {"vmap", [](Model& m) { m.run(vmap([](const Tensors& rows) { return rows; }, {m.y})[0]); }},
-    {"set_outputs", [](Model& m) { m.graph.set_outputs({m.y, identity(m.y)}); }},
+    {"set_outputs",
+     [](Model& m) {
+       m.graph.set_outputs({m.y, identity(m.y)});
+     }},
     {"describe_in",
      [](Model& m) {
        const fs::path path = m.folder / (fresh_name() + ".npz");
@@ -137,9 +156,7 @@ const std::vector<Call> kLasting = {
        load_dataset(path, m.graph).describe_in(m.graph);
      }},
     {"find_rate",
-     [](Model& m) {
-       find_rate([&](const optim::Schedule&) { return m.trainer(0.0); }, m.batch);
-     }},
+     [](Model& m) { find_rate([&](const optim::Schedule&) { return m.trainer(0.0); }, m.batch); }},
 };
 
 std::vector<Call> all_calls() {

@@ -56,7 +56,8 @@ Tensor log_of_probability(const Tensor& p) { return log(p + 1e-12); }
 }  // namespace
 
 void Targets::normalize(double total) {
-  if (!weights.defined()) return;
+  if (!weights.defined() && total == 1) return;
+  if (!weights.defined()) weights = ones(labels.shape);
   for (double& weight : elements(weights)) weight = total > 0 ? weight / total : 0;
 }
 
@@ -219,6 +220,20 @@ Targets Criterion::prepare(const Array& labels, const Array& mask) const {
     }
   }
   return targets;
+}
+
+int64_t Criterion::count(const Targets& targets, int64_t rows) {
+  const Array& labels = targets.labels;
+  if (!labels.defined() || stored_ || labels_have_own_shape()) return rows;
+  if (objective_.loss.function()) {
+    const Tensor& losses = terms(targets, false).losses;
+    if (!losses.has_rank() || losses.rank() == 0) return rows;
+    return product(labels.shape.sub(0, std::min<size_t>(losses.rank(), labels.rank())));
+  }
+  // The probabilities of one example's classes count as its one class would.
+  const bool spreads = task() == Task::kClasses && !takes_indices(labels) && scores_.has_rank();
+  const int64_t classes = spreads ? scores_.dim(class_axis(labels)) : 1;
+  return std::max<int64_t>(labels.size() / std::max<int64_t>(classes, 1), 1);
 }
 
 const Terms& Criterion::terms(const Targets& targets, bool trims) {

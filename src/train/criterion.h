@@ -74,6 +74,8 @@ class Criterion {
 
   /// Either may be undefined. The mask's axes are the first ones of the labels.
   [[nodiscard]] Targets prepare(const Array& labels, const Array& mask) const;
+  /// How many terms the loss of `rows` examples is the mean of. A sequence has one for each token.
+  int64_t count(const Targets& targets, int64_t rows);
   /// With `trims`, the output may have more rows than the labels, and those are left out.
   const Terms& terms(const Targets& targets, bool trims);
 

@@ -41,13 +41,14 @@ class Tally {
     return values;
   }
 
-  void add(std::span<Datum> results, int64_t rows, double mass) {
+  /// Each of the `rows` examples has `terms` terms in the loss, whose mean weight is `mass`.
+  void add(std::span<Datum> results, int64_t rows, double terms, double mass) {
     const Array losses = clone(std::get<Array>(results[0]), DType::kFloat64);
     const auto* loss = losses.as<double>();
     const int64_t count = losses.size();
     total_ += std::accumulate(loss, loss + count, 0.0) / static_cast<double>(count) *
-              static_cast<double>(rows);
-    mass_ += mass * static_cast<double>(rows);
+              static_cast<double>(rows) * terms;
+    mass_ += mass * static_cast<double>(rows) * terms;
     const int64_t first = std::exchange(result_.examples, result_.examples + rows);
     const int64_t width = count % rows == 0 ? count / rows : 0;
     const auto loss_of = [&](int64_t row) {
@@ -161,7 +162,9 @@ std::vector<Evaluation> evaluate(const std::shared_ptr<ir::Module>& module,
       std::vector<runtime::Feed> feeds = feeds_with_targets(slices, slice, terms, targets);
       std::vector<Datum> results = runner.run(feeds, fetches);
       for (size_t i = 0, start = 0; i < criteria.size(); start = ends[i++]) {
-        tallies[i].add(std::span(results).subspan(start, ends[i] - start), rows, targets[i].mass);
+        const auto count = static_cast<double>(criteria[i].count(targets[i], step.rows()));
+        tallies[i].add(std::span(results).subspan(start, ends[i] - start), rows,
+                       count / static_cast<double>(step.rows()), targets[i].mass);
       }
     }
     done += step.rows();

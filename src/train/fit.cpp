@@ -24,6 +24,7 @@ class Fit {
       fail("early stopping and keeping the best epoch need validation data");
     }
     if (options.resume && options.checkpoint.empty()) fail("resuming needs a checkpoint folder");
+    require_same_peers();
     check_labels(examples, stepper.criteria);
     if (options.validation) check_labels(examples_of(*options.validation), stepper.criteria);
     stepper.flush();
@@ -38,10 +39,27 @@ class Fit {
     history.stopped_early = out_of_patience() && state_.position.epoch < options_.epochs;
     if (!history.interrupted && !state_.best.empty()) stepper_.updater->set_weights(state_.best);
     history.losses.resize(state_.position.losses);
+    stepper_.peers.add_up(PeerGroup::Topic::kFit, {});  // The others may yet have failed.
     return history;
   }
 
  private:
+  void require_same_peers() const {
+    if (stepper_.peers.alone()) return;
+    stepper_.require_same_peers();
+    const FitOptions& given = options_;
+    stepper_.peers.require_same(
+        {{"the number of examples", fmt::format("{}", examples_.size)},
+         {"the epochs", fmt::format("{}", given.epochs)},
+         {"the batch size", fmt::format("{}", given.batch_size)},
+         // Peers that make their own batches need no common order.
+         {"the seed", examples_.start ? "" : fmt::format("{}", stepper_.options.seed)},
+         {"shuffling", fmt::format("{}", given.shuffle)},
+         {"validation", fmt::format("{} {} {} {}", given.validation.has_value(),
+                                    given.validate_every, given.patience, given.keep_best)},
+         {"checkpoints", fmt::format("{} {}", given.checkpoint.empty(), given.resume)}});
+  }
+
   void open_checkpoints() {
     checkpoints_.emplace(options_.checkpoint, stepper_,
                          data::Json::object({{"number of examples", examples_.size},
@@ -64,8 +82,7 @@ class Fit {
   }
 
   [[nodiscard]] double sum(double value) const {
-    if (peers_.count > 1) peers_.sum(&value, 1, DType::kFloat64);
-    return value;
+    return stepper_.peers.sum(PeerGroup::Topic::kFit, value);
   }
 
   [[nodiscard]] bool anywhere(bool condition) const { return sum(condition ? 1 : 0) > 0; }
@@ -123,7 +140,7 @@ class Fit {
                               loss,
                               at.loss_sum / at.examples,
                               stepper_.updater->rate};
-      if (options_.on_step && anywhere(!guarded([&] { return options_.on_step(progress); }))) {
+      if (anywhere(options_.on_step && !guarded([&] { return options_.on_step(progress); }))) {
         stop();
         return false;
       }
@@ -164,7 +181,7 @@ class Fit {
     state_.position = {.epoch = at.epoch + 1, .losses = at.losses};
     ++stepper_.updater->epochs;
     save();
-    return !options_.on_epoch || !anywhere(!options_.on_epoch(history));
+    return !anywhere(options_.on_epoch && !options_.on_epoch(history));
   }
 
   Stepper& stepper_;
@@ -180,8 +197,9 @@ class Fit {
 }  // namespace train
 
 History Trainer::fit(const Dataset& data, const FitOptions& options) {
-  const std::lock_guard lock(stepper_->mutex);
-  return train::Fit(*stepper_, train::examples_of(data), options).run();
+  const auto turn = stepper_->take_turn();
+  return stepper_->peers.together(
+      [&] { return train::Fit(*stepper_, train::examples_of(data), options).run(); });
 }
 
 }  // namespace pullback

@@ -66,8 +66,10 @@ const Stepper::Stacked& Stepper::stacked_for(const Program& one,
 
 std::optional<Stepper::Run> Stepper::stack(const Step& batch, const Slices& slices,
                                            const std::vector<Targets>& targets) {
-  if (slices.whole() || slices.rows() % slices.length() != 0 || has_halves_) return std::nullopt;
+  if (slices.whole() || slices.rows() % slices.length() != 0 || sum_count() > 1)
+    return std::nullopt;
   const Program& one = program_for(targets, false);
+  if (one.loss_scale != nullptr) return std::nullopt;
   std::vector<runtime::Feed> feeds = batch.feeds;
   std::vector<bool> cut;
   for (const runtime::Feed& feed : feeds) cut.push_back(slices.cuts(feed));

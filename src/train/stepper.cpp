@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 #include "graph/builder.h"
 #include "pullback/grad.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/reduce.h"
 #include "tensor/fail.h"
-#include "tensor/parallel.h"
 #include "train/parameters.h"
 #include "train/shuffle.h"
 
@@ -28,6 +28,28 @@ bool contains(const ir::Values& values, const ir::Value* value) {
   return std::ranges::find(values, value) != values.end();
 }
 
+/// Whether float16 values lie on the way from `parameters` to `results`.
+bool passes_through_float16(ir::Module& module, const ir::Values& parameters,
+                            const ir::Values& results) {
+  std::unordered_set<const ir::Node*> reached;
+  for (const ir::Value* value : parameters) reached.insert(value->node);
+  std::vector<const ir::Node*> between;
+  for (const ir::Node* node : schedule(module.root(), results)) {
+    node->for_each_dependency([&](const ir::Value* input) {
+      if (input->type.differentiable() && reached.contains(input->node)) reached.insert(node);
+    });
+    if (reached.contains(node)) between.push_back(node);
+  }
+  bool found = false;
+  for_each_nested(between, [&](const ir::Node& node) {
+    for (const ir::Value& output : node.outputs) found |= output.type.dtype == DType::kFloat16;
+  });
+  return found;
+}
+
+/// What a function reads and computes is known only once it has been called.
+bool is_function(const Criterion& criterion) { return criterion.objective().loss.name().empty(); }
+
 std::string cut_message(const ir::Value* parameter, const ir::Node& cut) {
   return fmt::format("no gradient reaches {}: it is cut by {}", describe(parameter), describe(cut));
 }
@@ -36,13 +58,9 @@ std::string cut_message(const ir::Value* parameter, const ir::Node& cut) {
 
 Stepper::Stepper(std::shared_ptr<ir::Module> graph, const std::vector<Objective>& objectives,
                  const optim::Optimizer& optimizer, const TrainerOptions& given)
-    : module(std::move(graph)), options(given), methods{method_of(optimizer)} {
+    : module(std::move(graph)), options(given), peers(given.peers), methods{method_of(optimizer)} {
   if (objectives.empty()) fail("a trainer needs a loss");
   if (options.accumulate < 1) fail("accumulate must be 1 or more, not {}", options.accumulate);
-  const Peers& peers = options.peers;
-  if (peers.rank < 0 || peers.rank >= peers.count || (peers.count > 1 && !peers.sum)) {
-    fail("peers need a rank below their count, and a way to add up");
-  }
   for (const Objective& objective : objectives) criteria.emplace_back(*module, objective, overlay_);
   choose_parameters();
 
@@ -60,8 +78,10 @@ Stepper::Stepper(std::shared_ptr<ir::Module> graph, const std::vector<Objective>
   updater.emplace(*module, entries, methods, options);
   runner_.emplace(module, SessionOptions{.threads = options.threads, .seed = options.seed},
                   parameters);
-  has_halves_ = std::ranges::any_of(
-      parameters, [](const ir::Value* value) { return value->type.dtype == DType::kFloat16; });
+  may_scale_ = std::ranges::any_of(criteria, [&](const Criterion& criterion) {
+    return is_function(criterion) ||
+           passes_through_float16(*module, parameters, criterion.sources());
+  });
   loss_scale = first_loss_scale();
 }
 
@@ -86,8 +106,6 @@ void Stepper::choose_parameters() {
                             : describe(scores[0]) + " reads no trainable weight");
   }
 
-  // What a function reads is known only once it has been called.
-  const auto is_function = [](const Criterion& c) { return c.objective().loss.name().empty(); };
   if (std::ranges::any_of(criteria, is_function)) return;
   const std::vector<const ir::Node*> cuts = cutting_nodes(scores, parameters);
   const bool all_cut = std::ranges::find(cuts, nullptr) == cuts.end();
@@ -115,22 +133,26 @@ const Stepper::Program& Stepper::program_for(const std::vector<Targets>& targets
   const ir::Scope owner(overlay_);
   const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
   Tensor loss;
+  Tensors parts;
   for (size_t i = 0; i < criteria.size(); ++i) {
     Tensor part = mean(program.terms[i]->losses);
     if (const double weight = criteria[i].objective().weight; weight != 1) part = part * weight;
-    loss = loss.defined() ? loss + astype(part, loss.dtype()) : part;
+    parts.push_back(loss.defined() ? astype(part, loss.dtype()) : part);
+    loss = loss.defined() ? loss + parts.back() : part;
   }
   const std::vector<const ir::Node*> cuts = cutting_nodes({ir::value_of(loss)}, parameters);
   if (std::ranges::find(cuts, nullptr) == cuts.end()) {
     throw Error(cut_message(parameters[0], *cuts[0]));
   }
   GradOptions scaled;
-  if (has_halves_) {
+  if (may_scale_ && passes_through_float16(*module, parameters, {ir::value_of(loss)})) {
     scaled.cotangent = ir::placeholder(*module, {loss.dtype(), Dims()});
     program.loss_scale = ir::value_of(scaled.cotangent);
   }
-  for (const Tensor& gradient : grad(loss, ir::wrap(parameters), scaled)) {
-    program.fetches.push_back(ir::import_value(*module, gradient));
+  for (const Tensor& part : sum_count() > 1 ? parts : Tensors{loss}) {
+    for (const Tensor& gradient : grad(part, ir::wrap(parameters), scaled)) {
+      program.fetches.push_back(ir::import_value(*module, gradient));
+    }
   }
   program.fetches.push_back(ir::value_of(loss));
   for (const Terms* terms : program.terms) {
@@ -140,7 +162,7 @@ const Stepper::Program& Stepper::program_for(const std::vector<Targets>& targets
 }
 
 double Stepper::checked_loss(std::span<Datum> results) const {
-  const double loss = std::get<Array>(results[parameters.size()]).item();
+  const double loss = std::get<Array>(results[sum_count() * parameters.size()]).item();
   if (!std::isfinite(loss)) {
     throw Diverged(fmt::format("the loss is {} in update {}; {}",
                                std::isnan(loss) ? "NaN" : "infinite", updater->updates + 1,
@@ -151,69 +173,20 @@ double Stepper::checked_loss(std::span<Datum> results) const {
   return loss;
 }
 
-double Stepper::accumulate(const Step& batch, const Slices& slices,
-                           const std::vector<Targets>& targets, runtime::RunOptions run_options) {
-  double total = 0;
-  if (std::optional<Run> run = stack(batch, slices, targets)) {
-    const auto rows = static_cast<double>(slices.rows());
-    const auto use = [&](std::span<Datum> results) {
-      total = checked_loss(results) * rows;
-      updater->accumulate(results, rows);
-    };
-    runner_->run_in_place(run->feeds, *run->fetches, false, use, run_options);
-    return total;
+std::unique_lock<platform::TurnMutex> Stepper::take_turn() {
+  if (turn_.abandoned()) {
+    fail("another thread was using this trainer when the process forked; make a new one");
   }
-  for (int64_t slice = 0; slice < slices.count();) {
-    const int64_t rows = slices.whole() ? batch.rows() : slices.rows_in(slice);
-    const Program& program = program_for(targets, rows < slices.length());
-    std::vector<runtime::Feed> feeds = feeds_with_targets(slices, slice, program.terms, targets);
-    if (has_halves_)
-      feeds.push_back({program.loss_scale, Array::scalar(loss_scale, DType::kFloat32)});
-    run_options.seed = mix({*run_options.seed, static_cast<std::uint64_t>(slice)});
-    const auto use = [&](std::span<Datum> results) {
-      const double loss = checked_loss(results);
-      if (loss_scale > 1 && !updater->finite(results)) {
-        loss_scale /= 2;
-        return;
-      }
-      updater->accumulate(results, static_cast<double>(rows) / loss_scale);
-      total += loss * static_cast<double>(rows);
-      ++slice;
-    };
-    runner_->run_in_place(feeds, program.fetches, false, use, run_options);
-  }
-  return total;
-}
-
-double Stepper::step_with_sums(const Step& batch, const Slices& slices,
-                               std::vector<Targets>& targets,
-                               const runtime::RunOptions& run_options) {
-  const auto add_up = [&](std::span<double> numbers) {
-    if (options.peers.count > 1)
-      options.peers.sum(numbers.data(), std::ssize(numbers), DType::kFloat64);
-  };
-  std::vector<double> masses(criteria.size() + 1);
-  double& rows = masses.back();
-  rows = targets.empty() ? 0 : static_cast<double>(batch.rows());
-  for (size_t i = 0; i < targets.size(); ++i) masses[i] = targets[i].mass * rows;
-  add_up(masses);
-  for (size_t i = 0; i < targets.size(); ++i) targets[i].normalize(masses[i] / rows);
-  double loss = 0;
-  try {
-    if (!targets.empty()) loss = accumulate(batch, slices, targets, run_options);
-  } catch (...) {
-    discard();
-    throw;
-  }
-  add_up({&loss, 1});
-  pending_rows_ += rows;
-  if (++pending_steps_ == options.accumulate) flush();
-  return loss / rows;
+  return std::unique_lock(turn_);
 }
 
 double Stepper::step(Step& batch, const runtime::RunOptions& run_options) {
-  const std::lock_guard lock(mutex);
-  const bool alone = options.peers.count == 1;
+  const auto turn = take_turn();
+  return peers.together([&] { return take_step(batch, run_options); });
+}
+
+double Stepper::take_step(Step& batch, const runtime::RunOptions& run_options) {
+  require_same_peers();
   const bool idle = options.peers.rank > 0 && batch.feeds.empty() && batch.labels.empty();
   std::vector<Targets> targets = idle ? std::vector<Targets>() : batch.targets(criteria);
   const Slices slices(batch.feeds);
@@ -222,11 +195,12 @@ double Stepper::step(Step& batch, const runtime::RunOptions& run_options) {
       mix({options.seed, static_cast<std::uint64_t>(updater->updates),
            static_cast<std::uint64_t>(pending_steps_ * options.peers.count + options.peers.rank)});
   std::optional<Run> run;
-  if (alone && options.accumulate == 1 && !has_halves_) {
+  if (peers.alone() && options.accumulate == 1) {
     run = slices.whole() ? run_whole(batch, targets) : stack(batch, slices, targets);
   }
   if (!run) return step_with_sums(batch, slices, targets, seeded);
   for (Targets& part : targets) part.normalize(part.mass);
+  updater->read_schedules();
   double loss = 0;
   const auto use = [&](std::span<Datum> results) {
     loss = checked_loss(results);
@@ -236,27 +210,14 @@ double Stepper::step(Step& batch, const runtime::RunOptions& run_options) {
   return loss;
 }
 
-Stepper::Run Stepper::run_whole(Step& batch, const std::vector<Targets>& targets) {
+std::optional<Stepper::Run> Stepper::run_whole(Step& batch, const std::vector<Targets>& targets) {
   const Program& program = program_for(targets, false);
+  if (program.loss_scale != nullptr) return std::nullopt;
   Run run{std::move(batch.feeds), &program.fetches};
   for (size_t i = 0; i < targets.size(); ++i) {
     program.terms[i]->add_feeds(targets[i].labels, targets[i].weights, run.feeds);
   }
   return run;
-}
-
-void Stepper::flush() {
-  if (!pending()) return;
-  pending_steps_ = 0;
-  const ThreadLimit limit(options.threads);
-  const std::lock_guard lock(module->writer_mutex);
-  updater->apply_sums(1 / std::exchange(pending_rows_, 0), options.peers);
-}
-
-void Stepper::discard() {
-  pending_steps_ = 0;
-  pending_rows_ = 0;
-  updater->clear_sums();
 }
 
 }  // namespace pullback::train
@@ -280,14 +241,16 @@ Trainer::Trainer(const Graph& graph, const std::vector<Objective>& objectives,
 double Trainer::step(const Feeds& feeds, const Tensor& labels) { return step({feeds, {labels}}); }
 
 double Trainer::step(const Batch& batch) {
-  train::Step resolved = train::resolve(*stepper_->module, batch);
-  return stepper_->step(resolved);
+  return stepper_->peers.together([&] {
+    train::Step resolved = train::resolve(*stepper_->module, batch);
+    return stepper_->step(resolved);
+  });
 }
 
 Tensors Trainer::parameters() const { return ir::wrap(stepper_->parameters); }
 
 int64_t Trainer::updates() const {
-  const std::lock_guard lock(stepper_->mutex);
+  const auto turn = stepper_->take_turn();
   return stepper_->updater->updates;
 }
 

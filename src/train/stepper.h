@@ -24,13 +24,16 @@ class Stepper {
   void discard();
   /// Whether any step waits so.
   [[nodiscard]] bool pending() const { return pending_steps_ > 0; }
-  /// Where `loss_scale` starts. It only falls, and not below 1.
-  [[nodiscard]] double first_loss_scale() const { return has_halves_ ? 4096 : 1; }
+  /// Where `loss_scale` starts. It stays between 1 and this.
+  [[nodiscard]] double first_loss_scale() const { return may_scale_ ? 65536 : 1; }
+  /// Keeps other threads out, through a step or a whole `fit`.
+  [[nodiscard]] std::unique_lock<platform::TurnMutex> take_turn();
+  /// Fails on all peers unless they have the same model and options.
+  void require_same_peers();
 
   const std::shared_ptr<ir::Module> module;
   const TrainerOptions options;
-  /// Held through a step, or a whole `fit`.
-  platform::TurnMutex mutex;
+  PeerGroup peers;
   std::vector<Criterion> criteria;
   std::vector<std::string> warnings;
   std::vector<Method> methods;
@@ -38,15 +41,16 @@ class Stepper {
   std::optional<Updater> updater;
   /// Tells checkpoints of this model from others; empty until one is needed.
   std::string fingerprint;
-  /// Halves get the gradient of this multiple of the loss, so that it does not underflow.
+  /// A gradient that passes through float16 is that of this multiple of the loss, so that it does
+  /// not underflow. It changes only with an update.
   double loss_scale = 1;
 
  private:
   /// The loss and its gradients for one form of targets.
   struct Program {
     std::vector<const Terms*> terms;
-    const ir::Value* loss_scale = nullptr;
-    ir::Values fetches;  ///< The gradients, the loss, and then checks.
+    const ir::Value* loss_scale = nullptr;  ///< Null if the loss is not scaled.
+    ir::Values fetches;  ///< The gradients for each sum, the loss, and then checks.
   };
 
   /// A `Program` for all slices of a batch at once.
@@ -63,6 +67,14 @@ class Stepper {
     const ir::Values* fetches;
   };
 
+  /// One step's batch, over all peers.
+  struct Totals {
+    double rows;
+    std::vector<double> masses;  ///< What the step counts for in each sum.
+  };
+
+  /// The sums of gradients that wait for an update.
+  [[nodiscard]] size_t sum_count() const { return options.accumulate > 1 ? criteria.size() : 1; }
   void choose_parameters();
   const Program& program_for(const std::vector<Targets>& targets, bool trims);
   const Stacked& stacked_for(const Program& one, const std::vector<runtime::Feed>& feeds,
@@ -71,21 +83,31 @@ class Stepper {
   std::optional<Run> stack(const Step& batch, const Slices& slices,
                            const std::vector<Targets>& targets);
   /// The same for a batch that the graph takes whole. It consumes the feeds.
-  Run run_whole(Step& batch, const std::vector<Targets>& targets);
+  std::optional<Run> run_whole(Step& batch, const std::vector<Targets>& targets);
   double checked_loss(std::span<Datum> results) const;
+  double take_step(Step& batch, const runtime::RunOptions& run_options);
+  /// Weighs the targets as parts of the batch of all peers.
+  Totals normalize(const Step& batch, std::vector<Targets>& targets);
+  /// Adds a batch's gradients to the sums from `first_sum` on, and halves `scale` while they
+  /// overflow. Returns the loss times the rows.
   double accumulate(const Step& batch, const Slices& slices, const std::vector<Targets>& targets,
+                    const Totals& totals, size_t first_sum, double& scale,
                     runtime::RunOptions run_options);
   double step_with_sums(const Step& batch, const Slices& slices, std::vector<Targets>& targets,
                         const runtime::RunOptions& run_options);
+  void apply_pending();
 
+  platform::TurnMutex turn_;
   /// Owns the losses and their gradients, so that they leave the graph with the trainer.
   const std::shared_ptr<ir::Overlay> overlay_ = module->add_overlay();
   std::optional<runtime::Runner> runner_;
   std::deque<Program> programs_;
   std::deque<Stacked> stacked_;
-  bool has_halves_ = false;
+  bool may_scale_ = false;
+  bool peers_agree_ = false;
   int64_t pending_steps_ = 0;
-  double pending_rows_ = 0;
+  std::vector<double> pending_masses_;
+  double pending_scale_ = 1;
 };
 
 }  // namespace pullback::train

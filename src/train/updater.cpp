@@ -47,6 +47,7 @@ Updater::Updater(ir::Module& module, const std::vector<Parameter>& parameters,
                  const std::vector<Method>& methods, const TrainerOptions& options)
     : module_(module),
       courses_(methods.begin(), methods.end()),
+      rates_(methods.size()),
       coefficients_(methods.size()),
       clip_norm_(options.clip_norm),
       clip_value_(options.clip_value),
@@ -125,13 +126,17 @@ std::byte* Updater::writable_weight(Entry& entry) {
   return narrow ? entry.master.data : slot.value.data;
 }
 
+void Updater::read_schedules() {
+  for (size_t i = 0; i < courses_.size(); ++i)
+    rates_[i] = courses_[i].method().rate(updates, epochs);
+}
+
 void Updater::update(double scale) {
   const double norm = std::sqrt(squared_norm()) * scale;
   if (!std::isfinite(norm)) blame_gradient();
   if (clip_norm_ > 0) scale *= std::min(1.0, clip_norm_ / (norm + 1e-6));
-  for (size_t i = courses_.size(); i-- > 0;) {
-    rate = courses_[i].method().rate(updates, epochs);
-    coefficients_[i] = courses_[i].coefficients(updates, rate);
+  for (size_t i = 0; i < courses_.size(); ++i) {
+    coefficients_[i] = courses_[i].coefficients(updates, rates_[i]);
     coefficients_[i].scale = scale;
     if (clip_value_ > 0) coefficients_[i].limit = clip_value_;
   }
@@ -157,85 +162,12 @@ void Updater::update(double scale) {
     module_.store(*entry.slot, std::move(weight));
     entry.master_version = entry.slot->version;
   }
+  rate = rates_[0];
   ++updates;
 }
 
 void Updater::apply(std::span<Datum> gradients, double scale) {
   describe_gradients(gradients);
-  update(scale);
-}
-
-void Updater::zero_sums() {
-  summing_ = true;
-  if (!sums_.empty()) {
-    for (const Array& all : sums_) zeroed(all);
-    return;
-  }
-  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
-    int64_t size = 0;
-    for (const Entry& entry : entries_) size += entry.dtype == dtype ? product(entry.shape) : 0;
-    const Array& all = sums_.emplace_back(Array::zeros(dtype, {size}));
-    int64_t offset = 0;
-    for (Entry& entry : entries_) {
-      if (entry.dtype != dtype) continue;
-      entry.sum = all.view(entry.shape, *entry.strides, offset);
-      offset += entry.sum.size();
-    }
-  }
-}
-
-void Updater::accumulate(std::span<Datum> gradients, double factor) {
-  describe_gradients(gradients);
-  if (!summing_) zero_sums();
-  // The bounds of clipping would turn a NaN into a number.
-  if (!std::isfinite(squared_norm())) blame_gradient();
-  const ops::Coefficients add{.a = -factor};
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    work_->entries[i].coefficients = &add;
-    work_->entries[i].weight = entries_[i].sum.data;
-  }
-  update_kernel_.run({}, heap(), environment_);
-}
-
-// A peer with another share of the batch may have got another layout, or no gradient at all.
-void Updater::agree_on_layouts(const Peers& peers) {
-  std::vector<double> numbers;
-  for (Entry& entry : entries_) {
-    if (!entry.strides) entry.shape = module_.read(*entry.slot).shape;
-    for (size_t axis = 0; axis < entry.shape.size(); ++axis) {
-      numbers.push_back(peers.rank == 0 ? static_cast<double>(entry.strides.value()[axis]) : 0);
-    }
-  }
-  peers.sum(numbers.data(), std::ssize(numbers), DType::kFloat64);
-  auto number = numbers.begin();
-  std::vector<Array> sums;
-  for (Entry& entry : entries_) {
-    entry.strides = entry.shape;
-    for (int64_t& stride : *entry.strides) stride = static_cast<int64_t>(*number++);
-    entry.rearranged = {};
-    if (summing_) sums.push_back(entry.sum);
-  }
-  sums_.clear();
-  zero_sums();
-  for (size_t i = 0; i < sums.size(); ++i) copy(sums[i], entries_[i].sum);
-  agreed_ = true;
-}
-
-void Updater::apply_sums(double scale, const Peers& peers) {
-  if (peers.count > 1 && !agreed_) agree_on_layouts(peers);
-  if (!summing_) zero_sums();
-  summing_ = false;
-  constexpr int64_t kBucket = 1 << 20;
-  for (const Array& all : sums_) {
-    for (int64_t start = 0; peers.count > 1 && start < all.size(); start += kBucket) {
-      const Array bucket = all.narrowed(0, start, std::min(kBucket, all.size() - start));
-      peers.sum(bucket.data, bucket.size(), bucket.dtype);
-    }
-  }
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    const Array& sum = entries_[i].sum;
-    work_->entries[i] = {.dtype = sum.dtype, .size = sum.size(), .gradient = sum.data};
-  }
   update(scale);
 }
 
@@ -288,7 +220,7 @@ void Updater::check(const ArraysByName& arrays, bool has_state) const {
 
 void Updater::set_state(const ArraysByName& arrays) {
   sums_.clear();
-  summing_ = false;
+  agreed_ = false;
   for (size_t i = 0; i < entries_.size(); ++i) {
     Entry& entry = entries_[i];
     entry = {entry.value, entry.slot, entry.method, entry.dtype};

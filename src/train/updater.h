@@ -9,6 +9,7 @@
 #include "graph/module.h"
 #include "pullback/train.h"
 #include "train/method.h"
+#include "train/peer_group.h"
 
 namespace pullback::train {
 
@@ -29,15 +30,21 @@ class Updater {
   /// Whether every element of the gradients is finite.
   bool finite(std::span<Datum> gradients);
 
+  /// Asks the schedules for the rates of the next update. It comes before each.
+  void read_schedules();
   /// Updates the parameters by `scale` times the gradients, or else fails and changes nothing. The
   /// caller holds the module's `writer_mutex`.
   void apply(std::span<Datum> gradients, double scale);
 
-  /// Adds `factor` times the gradients to running sums.
-  void accumulate(std::span<Datum> gradients, double factor);
-  /// `apply` for the sums, added up over all peers. They then start from zero again.
-  void apply_sums(double scale, const Peers& peers);
-  void clear_sums() { summing_ = false; }
+  /// Adds `factor` times the gradients to one of any number of running sums, or else fails and
+  /// leaves the sum alone.
+  void accumulate(std::span<Datum> gradients, double factor, size_t sum);
+  /// Adds `factor` times one sum to another. The first then starts from zero again.
+  void move_sum(size_t from, double factor, size_t to);
+  /// `apply` for one sum, added up over all peers. The others must be clear.
+  void apply_sum(size_t sum, double scale, PeerGroup& peers);
+  /// Makes the sums from `first` on start from zero again.
+  void clear_sums(size_t first);
 
   /// The parameters as they are now, which later updates leave alone.
   [[nodiscard]] ArraysByName weights() const;
@@ -68,16 +75,24 @@ class Updater {
     Array master;
     std::uint64_t master_version = 0;
     Array rearranged;  ///< Room for a gradient that comes in another layout or type.
-    Array sum;
 
     [[nodiscard]] Array allocate(DType type) const;
     [[nodiscard]] bool has_layout(const Array& array) const;
   };
 
+  struct Sum {
+    /// The parts of each dtype lie end to end, so that peers exchange few messages.
+    std::vector<Array> blocks;
+    std::vector<Datum> parts;  ///< One for each parameter.
+    bool is_open = false;      ///< Otherwise it counts as zero, whatever it holds.
+  };
+
   static Array arrange(Entry& entry, const Array& gradient);
   void describe_gradients(std::span<Datum> gradients);
-  void agree_on_layouts(const Peers& peers);
-  void zero_sums();
+  Sum& open_sum(size_t number);
+  void add_described(double factor, size_t sum);
+  void agree_on_layouts(size_t sum, PeerGroup& peers);
+  void require_same_rates(PeerGroup& peers) const;
   double squared_norm();
   [[noreturn]] void blame_gradient();
   void update(double scale);
@@ -86,12 +101,11 @@ class Updater {
   ir::Module& module_;
   std::vector<Entry> entries_;
   std::vector<Course> courses_;
+  std::vector<double> rates_;
   std::vector<ops::Coefficients> coefficients_;
   double clip_norm_;
   double clip_value_;
-  /// The sums of each dtype lie end to end, so that peers exchange few messages.
-  std::vector<Array> sums_;
-  bool summing_ = false;
+  std::vector<Sum> sums_;
   bool agreed_ = false;
 
   std::shared_ptr<ops::Updates> work_ = std::make_shared<ops::Updates>();

@@ -17,6 +17,8 @@ set_source_files_properties(src/arrays.cpp src/session.cpp PROPERTIES SKIP_PRECO
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 target_precompile_headers(pullback_python PRIVATE src/arguments.h)
 target_link_libraries(pullback_python PRIVATE pullback_internal Python::NumPy)
+# See src/gil.cpp.
+target_link_options(pullback_python PRIVATE LINKER:--wrap=__gxx_personality_v0)
 target_compile_definitions(pullback_python PRIVATE PULLBACK_VERSION="${PROJECT_VERSION}")
 set_target_properties(pullback_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "data/text.h"
+#include "gil.h"
 #include "graph/access.h"
 #include "graph/module.h"
 #include "tensor/fail.h"
@@ -197,7 +198,7 @@ Array share_array(nb::object array) {
   view.buffer->writable = PyArray_ISWRITEABLE(raw(array));
   view.buffer->keep = std::shared_ptr<PyObject>(array.release().ptr(), [](PyObject* object) {
     if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire held;
+    const HoldGil held;
     Py_DECREF(object);
   });
   return view;

@@ -8,6 +8,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "feeds.h"
+#include "gil.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
 #include "training.h"
@@ -55,7 +56,7 @@ Batch batch_from(nb::handle parts, const Tensors& outputs) {
 /// A reference that may be dropped without the GIL.
 std::shared_ptr<PyObject> hold(nb::object object) {
   return {object.release().ptr(), [](PyObject* held) {
-            const nb::gil_scoped_acquire locked;
+            const HoldGil locked;
             Py_DECREF(held);
           }};
 }
@@ -194,11 +195,11 @@ Dataset dataset_from(nb::handle object, const Tensors& outputs) {
     wrong_type("examples, which `load_dataset` reads from a path", object);
   }
   return Dataset([source = hold(nb::borrow(object)), outputs]() -> Dataset::Pass {
-    const nb::gil_scoped_acquire locked;
+    const HoldGil locked;
     const nb::handle given = source.get();
     const nb::object batches = PyCallable_Check(given.ptr()) != 0 ? given() : nb::borrow(given);
     return [iterator = hold(nb::iter(batches)), outputs]() -> std::optional<Batch> {
-      const nb::gil_scoped_acquire held;
+      const HoldGil held;
       const nb::object next = nb::steal(PyIter_Next(iterator.get()));
       if (PyErr_Occurred() != nullptr) throw nb::python_error();
       return next.is_valid() ? std::optional(batch_from(next, outputs)) : std::nullopt;

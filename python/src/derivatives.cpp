@@ -6,6 +6,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "feeds.h"
+#include "gil.h"
 #include "graph/access.h"
 #include "pullback/compose.h"
 #include "pullback/custom_op.h"
@@ -23,7 +24,7 @@ std::shared_ptr<nb::handle> kept(nb::handle function) {
   if (PyCallable_Check(function.ptr()) == 0) wrong_type("a function", function);
   return {new nb::handle(function.inc_ref()), [](nb::handle* held) {
             if (Py_IsInitialized() != 0) {
-              const nb::gil_scoped_acquire locked;
+              const HoldGil locked;
               held->dec_ref();
             }
             delete held;
@@ -54,7 +55,7 @@ Tensor with_rule(const Tensor& value, const Tensors& inputs, nb::handle rule) {
       value, inputs,
       [function = kept(rule)](const Tensor& cotangent, const Tensor& result,
                               const Tensors& operands) {
-        const nb::gil_scoped_acquire locked;
+        const HoldGil locked;
         return matching(operands, (*function)(cotangent, result, *to_list(operands)), "cotangents");
       });
 }
@@ -63,7 +64,7 @@ OpDefinition definition_of(const std::string& name, nb::handle kernel, nb::handl
                            nb::handle gradient) {
   OpDefinition op{name};
   op.kernel = [function = kept(kernel)](const Tensors& inputs) {
-    const nb::gil_scoped_acquire locked;
+    const HoldGil locked;
     nb::list arrays;
     for (const Tensor& input : inputs) arrays.append(to_numpy(ir::array_of(input)));
     const nb::object given = (*function)(*arrays);
@@ -86,7 +87,7 @@ OpDefinition definition_of(const std::string& name, nb::handle kernel, nb::handl
   if (!gradient.is_none()) {
     op.gradient = [function = kept(gradient)](const Tensors& cotangents, const Tensors& results,
                                               const Tensors& inputs) {
-      const nb::gil_scoped_acquire locked;
+      const HoldGil locked;
       const nb::object given =
           (*function)(one_or_list(cotangents), one_or_list(results), *to_list(inputs));
       return matching(inputs, given, "cotangents");

@@ -24,7 +24,7 @@ class BorrowedFeeds {
  private:
   Array borrow_one(nb::handle object, DType dtype);
 
-  std::vector<nb::object> arrays_;
+  std::vector<nb::object> kept_;  ///< The objects that `feeds` point into.
 };
 
 /// Options with which Python's signal handlers run, so that Ctrl-C stops a run.

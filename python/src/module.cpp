@@ -1,5 +1,6 @@
 #include "bindings.h"
 #include "data/text.h"
+#include "gil.h"
 #include "pullback/error.h"
 
 namespace {
@@ -35,6 +36,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(raise_printable<pullback::Error>, error.ptr());
   nb::register_exception_translator(raise_printable<pullback::Interrupted>, interrupted.ptr());
 
+  watch_for_exit();
   bind_tensor(module);
   bind_graph(module);
   bind_session(module);

@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 
 #include "bindings.h"
+#include "gil.h"
 #include "train/access.h"
 #include "train/method.h"
 
@@ -19,8 +20,12 @@ using Betas = std::pair<double, double>;
 void bind_schedules(nb::module_& module) {
   nb::class_<Schedule>(module, "Schedule", "A learning rate that may change as training goes on.")
       .def(nb::init<double>(), "rate"_a, "A fixed rate.")
-      .def(nb::init<std::function<double(int64_t)>>(), "rate"_a,
-           "The rate as a function of the updates made so far.")
+      .def(
+          "__init__",
+          [](Schedule* self, const std::function<double(int64_t)>& rate) {
+            new (self) Schedule(with_gil(rate));
+          },
+          "rate"_a, "The rate as a function of the updates made so far.")
       .def("by_epoch", &Schedule::by_epoch,
            "This schedule, counting finished epochs where it counted updates.")
       .def("warm_up", &Schedule::warm_up, "steps"_a,
@@ -49,7 +54,7 @@ void bind_schedules(nb::module_& module) {
 Schedule schedule_from(nb::handle object) {
   if (nb::isinstance<Schedule>(object)) return nb::cast<Schedule>(object);
   if (PyCallable_Check(object.ptr()) != 0) {
-    return Schedule(nb::cast<std::function<double(int64_t)>>(object));
+    return Schedule(with_gil(nb::cast<std::function<double(int64_t)>>(object)));
   }
   double rate = 0;
   if (!nb::try_cast(object, rate)) wrong_type("a learning rate or a schedule", object);

@@ -9,6 +9,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "feeds.h"
+#include "gil.h"
 #include "graph/access.h"
 #include "pullback/check.h"
 #include "pullback/graph.h"
@@ -18,11 +19,17 @@
 namespace pullback::python {
 namespace {
 
-ir::Values fetched_values(ir::Module& module, nb::handle fetches) {
-  if (fetches.is_none()) return module.outputs();
-  if (!PyList_Check(fetches.ptr()) && !PyTuple_Check(fetches.ptr())) {
+/// A tuple, which keeps its tensors alive even if another thread empties the caller's list.
+nb::object frozen_fetches(nb::handle fetches) {
+  if (PyList_Check(fetches.ptr())) return nb::tuple(fetches);
+  if (!fetches.is_none() && !PyTuple_Check(fetches.ptr())) {
     wrong_type("a list of names or tensors to fetch", fetches);
   }
+  return nb::borrow(fetches);
+}
+
+ir::Values fetched_values(ir::Module& module, nb::handle fetches) {
+  if (fetches.is_none()) return module.outputs();
   ir::Values values;
   values.reserve(static_cast<size_t>(PySequence_Fast_GET_SIZE(fetches.ptr())));
   for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(fetches.ptr()); ++i) {
@@ -35,7 +42,8 @@ nb::object run(const Session& session, nb::handle feeds, nb::handle fetches,
                std::optional<std::uint64_t> seed) {
   runtime::Runner& runner = ir::runner_of(session);
   BorrowedFeeds given(runner.module(), feeds);
-  const ir::Values wanted = fetched_values(runner.module(), fetches);
+  const nb::object keys = frozen_fetches(fetches);
+  const ir::Values wanted = fetched_values(runner.module(), keys);
   runtime::RunOptions options = interruptible();
   options.seed = seed;
   std::vector<Datum> results;
@@ -101,9 +109,10 @@ BorrowedFeeds::BorrowedFeeds(ir::Module& module, nb::handle dict) {
     entries.update(dict);
   }
   feeds.reserve(entries.size());
-  arrays_.reserve(entries.size());
+  kept_.reserve(entries.size());
   for (const auto& entry : entries) {
     const ir::Value* value = value_for(module, entry.first);
+    if (value->node->overlay != nullptr) kept_.push_back(nb::borrow(entry.first));
     try {
       feeds.push_back({value, borrow(entry.second, value->type)});
     } catch (const Error& error) {
@@ -144,7 +153,7 @@ Datum BorrowedFeeds::borrow(nb::handle object, const ir::Type& type) {
 Array BorrowedFeeds::borrow_one(nb::handle object, DType dtype) {
   const bool typed = is_array(object);
   if (const Tensor* tensor = typed ? nullptr : tensor_in(object)) return ir::array_of(*tensor);
-  Array array = borrow_array(arrays_.emplace_back(as_array(object)));
+  Array array = borrow_array(kept_.emplace_back(as_array(object)));
   if (!typed && is_integer(array.dtype) && is_float(dtype) && !nb::hasattr(object, "dtype")) {
     return clone(array, dtype);
   }
@@ -153,7 +162,7 @@ Array BorrowedFeeds::borrow_one(nb::handle object, DType dtype) {
 
 const runtime::RunOptions& interruptible() {
   static const std::function<void()> kPoll = [] {
-    const nb::gil_scoped_acquire held;
+    const HoldGil held;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   };
   static const runtime::RunOptions kOptions{.poll = &kPoll};

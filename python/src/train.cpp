@@ -12,6 +12,7 @@
 #include "bindings.h"
 #include "data/text.h"
 #include "feeds.h"
+#include "gil.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
 #include "train/stepper.h"
@@ -30,7 +31,7 @@ Loss loss_from(nb::handle object) {
   if (PyCallable_Check(object.ptr()) == 0) wrong_type("a loss, its name or a function", object);
   using Function = std::function<nb::object(Tensor, std::optional<Tensor>)>;
   return [function = nb::cast<Function>(object)](const Tensor& output, const Tensor& labels) {
-    const nb::gil_scoped_acquire held;
+    const HoldGil held;
     return Convert<Tensor>::from(
         function(output, labels.defined() ? std::optional(labels) : std::nullopt));
   };
@@ -73,7 +74,7 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss,
 }
 
 // A tiny model's step takes microseconds, so it goes straight to the stepper.
-double step(const Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle mask) {
+double step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle mask) {
   train::Stepper& stepper = train::stepper_of(trainer);
   BorrowedFeeds given(*stepper.module, feeds);
   const auto borrow_all = [&](nb::handle object) {
@@ -95,11 +96,19 @@ double step(const Trainer& trainer, nb::handle feeds, nb::handle labels, nb::han
   return stepper.step(batch, interruptible());
 }
 
+/// A method of `Trainer` that fails on all peers, even if only one was given bad arguments.
+template <class Result, class... Args>
+auto together(Result (*method)(Trainer&, Args...)) {
+  return [method](Trainer& trainer, Args... arguments) {
+    return train::stepper_of(trainer).peers.together([&] { return method(trainer, arguments...); });
+  };
+}
+
 /// Calls a function that may be `None`. A result that is false but not `None` stops.
 template <class Report>
 std::function<bool(const Report&)> callback(nb::handle function) {
   return [function](const Report& report) {
-    const nb::gil_scoped_acquire held;
+    const HoldGil held;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     if (function.is_none()) return true;
     const nb::object verdict = function(nb::cast(report, nb::rv_policy::copy));
@@ -167,7 +176,7 @@ auto repr_with(std::vector<const char*> names) {
 void construct_peers(Peers* self, int rank, int count,
                      const std::function<nb::object(nb::object)>& sum) {
   new (self) Peers{rank, count, [sum](void* data, int64_t size, DType dtype) {
-                     const nb::gil_scoped_acquire held;
+                     const HoldGil held;
                      const Array own = ir::array_of(Tensor::view(data, dtype, {size}));
                      const nb::object total = as_array(sum(to_numpy(clone(own))));
                      const Array added = borrow_array(total);
@@ -325,12 +334,12 @@ void bind_train(nb::module_& module) {
              return fmt::format("<Trainer of {} tensors with {}>", stepper.parameters.size(),
                                 stepper.methods[0].name);
            })
-      .def("step", step, "feeds"_a.none(), "labels"_a = nb::none(), "mask"_a = nb::none(),
+      .def("step", together(step), "feeds"_a.none(), "labels"_a = nb::none(), "mask"_a = nb::none(),
            "Learns from one batch, and returns its mean loss before the update.\n\n"
            "Integer labels are classes; floats are values or probabilities. `mask` says how much\n"
            "each example or label counts. For several losses, both are lists or dicts by output.")
       .def(
-          "fit", fit, "data"_a, nb::kw_only(), "epochs"_a = 1, "batch_size"_a = 32,
+          "fit", together(fit), "data"_a, nb::kw_only(), "epochs"_a = 1, "batch_size"_a = 32,
           "shuffle"_a = true, "validation"_a = nb::none(), "patience"_a = 0, "keep_best"_a = false,
           "checkpoint"_a = nb::none(), "checkpoint_seconds"_a = 180.0, "resume"_a = false,
           "on_step"_a = nb::none(), "on_epoch"_a = nb::none(), "validate_every"_a = 1,
@@ -351,8 +360,9 @@ void bind_train(nb::module_& module) {
         const Dataset examples = dataset_from(data, outputs_of(make(0.0)));
         const FitOptions options{
             .epochs = epochs, .batch_size = batch_size, .on_step = callback<Progress>(nb::none())};
+        const auto make_anywhere = with_gil(make);
         const nb::gil_scoped_release unlocked;
-        return find_rate(make, examples, options);
+        return find_rate(make_anywhere, examples, options);
       },
       "make"_a, "data"_a, nb::kw_only(), "epochs"_a = 1, "batch_size"_a = 32,
       "A learning rate that suits the model and the data.\n\n"

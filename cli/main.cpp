@@ -1,6 +1,5 @@
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <new>
 
 #include "command.h"
@@ -27,9 +26,6 @@ void run(int count, char** arguments) {
   add_convert(program);
   add_bench(program);
   add_ops(program);
-  if (launched_processes() > 1 && (count < 2 || std::strcmp(arguments[1], "train") != 0)) {
-    throw UsageError("only `train` runs under mpirun");
-  }
   program.run(count, arguments);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("cannot write to standard output");
 }

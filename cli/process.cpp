@@ -1,9 +1,13 @@
 #include "process.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <optional>
 
 #include "mpi/plugin.h"
 #include "output.h"
@@ -14,6 +18,52 @@ namespace {
 
 volatile std::sig_atomic_t caught = 0;
 const MpiPlugin* job = nullptr;
+
+std::optional<long> number_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text != nullptr && *text != 0 ? std::optional(std::atol(text)) : std::nullopt;
+}
+
+/// Whether PMI's launcher can be reached. A program that is started by one of its processes
+/// inherits the variables, but seldom the socket.
+bool has_pmi() {
+  struct stat status {};
+  const std::optional<long> descriptor = number_in("PMI_FD");
+  return number_in("PMI_PORT") ||
+         (descriptor && fstat(static_cast<int>(*descriptor), &status) == 0 &&
+          S_ISSOCK(status.st_mode));
+}
+
+/// Whether this was typed into the shell of `srun --pty`. That shell has the variables of a whole
+/// step, and so have the tasks of an `srun` that it starts, but those have no terminal.
+bool is_typed_into_srun_shell() {
+  if (!number_in("SLURM_PTY_PORT") || number_in("SLURM_TASK_PID") == getpid()) return false;
+  const int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NOCTTY);
+  return terminal >= 0 && close(terminal) == 0;
+}
+
+/// What the environment says of the processes that were started together with this one.
+struct Launch {
+  bool is_real = false;  ///< Otherwise the variables were only inherited, if there are any.
+  bool has_mpi = false;  ///< Whether the launcher offers MPI a way to find the others.
+  const char* variable;  ///< The one that gives `size`.
+  std::optional<long> size;
+};
+
+Launch find_launch() {
+  const auto launch = [](bool is_real, bool has_mpi, const char* variable) {
+    return Launch{is_real, has_mpi, variable, number_in(variable)};
+  };
+  // PMIx gives a rank and no size. Open MPI's mpirun uses it, and may itself run within a step.
+  const bool pmix = number_in("PMIX_RANK").has_value();
+  if (pmix && number_in("OMPI_COMM_WORLD_SIZE")) return launch(true, true, "OMPI_COMM_WORLD_SIZE");
+  // A batch script has SLURM_NTASKS as well, but only the tasks of `srun` have this.
+  const char* const tasks = "SLURM_STEP_NUM_TASKS";
+  if (is_typed_into_srun_shell()) return launch(false, false, tasks);
+  if (has_pmi()) return launch(true, true, "PMI_SIZE");
+  if (pmix || number_in(tasks) > 1) return launch(true, pmix, tasks);
+  return launch(false, false, number_in("PMI_SIZE") ? "PMI_SIZE" : "OMPI_COMM_WORLD_SIZE");
+}
 
 }  // namespace
 
@@ -27,21 +77,28 @@ void catch_signals() {
 
 int caught_signal() { return caught; }
 
-int launched_processes() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    if (const char* count = std::getenv(name)) return std::atoi(count);
-  }
-  return 1;
-}
-
 Peers join_job() {
-  if (launched_processes() <= 1) return {};
+  const Launch launch = find_launch();
+  if (launch.size && *launch.size <= 1) return {};
+  if (!launch.is_real) {
+    if (launch.size) {
+      note(fmt::format("{} is {}, but no launcher started this process, so it trains alone",
+                       launch.variable, *launch.size));
+    }
+    return {};
+  }
+  if (!launch.has_mpi) {
+    fail(
+        "srun started {} tasks without MPI, so each would train alone; give it --mpi=pmix, or "
+        "unset {} if that is meant",
+        *launch.size, launch.variable);
+  }
   // MPI's own plugins look for its symbols among the global ones.
   void* library = dlopen("libpullback_mpi.so", RTLD_NOW | RTLD_GLOBAL);
   if (library == nullptr) {
     fail(
         "this build has no MPI, so each process would train alone; build it with libopenmpi-dev "
-        "installed, or run it without mpirun ({})",
+        "installed, or run it without mpirun or srun ({})",
         dlerror());
   }
   job = static_cast<const MpiPlugin*>(dlsym(library, "kPullbackMpi"));
@@ -49,7 +106,13 @@ Peers join_job() {
     job->sum(data, static_cast<int>(size), item_size(dtype));
   }};
   job->start(&peers.rank, &peers.count);
-  if (peers.count != launched_processes()) fail("mpirun belongs to another MPI than this build");
+  if (peers.count != launch.size.value_or(peers.count) || number_in("PMIX_RANK") >= peers.count) {
+    fail(
+        "MPI finds only {} of the job's processes; the launcher belongs to another MPI than this "
+        "build, or srun needs another --mpi",
+        peers.count);
+  }
+  if (peers.count == 1) note("MPI finds no other process in the job, so this one trains alone");
   if (peers.rank != 0) silence();
   return peers;
 }

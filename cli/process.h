@@ -10,9 +10,8 @@ void catch_signals();
 /// The signal's number, or 0.
 int caught_signal();
 
-/// How many processes mpirun or srun started.
-int launched_processes();
-/// Joins the job, if there is one. All ranks but the first then print nothing but errors.
+/// Joins the job of mpirun or srun, if there is one, or else fails. All ranks but the first then
+/// print nothing but errors.
 Peers join_job();
 /// Leaves the job; with a status that is not 0, ends it for all.
 void leave_job(int status);

@@ -117,7 +117,7 @@ def test_the_wheel_carries_its_libraries():
         lines = call("ldd", program).splitlines()
         assert all(str(site) in line or line.split()[0].startswith(system) for line in lines), lines
     assert any(site.glob("*.dist-info/licenses/libhwy*"))
-    with_mpirun = {"OMPI_COMM_WORLD_SIZE": "2", "status": 1}
+    with_mpirun = {"OMPI_COMM_WORLD_SIZE": "2", "PMIX_RANK": "0", "status": 1}
     train = ["train", MODEL, "--data", "none.npz", "-o", "tuned.onnx"]
     assert "this build has no MPI" in call(site / "pullback/bin/pullback", *train, **with_mpirun)
 

@@ -56,8 +56,8 @@ class Source {
 class SharedSource {
  public:
   SharedSource& operator=(std::shared_ptr<const Source> source);
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it assigns a copy.
   SharedSource& operator=(const SharedSource& other) { return *this = other.load(); }
-
   [[nodiscard]] std::shared_ptr<const Source> load() const;
   operator std::shared_ptr<const Source>() const { return load(); }
   std::shared_ptr<const Source> operator->() const { return load(); }

@@ -33,6 +33,28 @@ int default_threads() {
   return std::min(cores, platform::cgroup_limits().cores.value_or(cores));
 }
 
+// Clang registers the caller with OpenMP on entry to this function, which a serial loop can spare.
+[[gnu::noinline]] void run_on_pool(int workers, std::int64_t count,
+                                   FunctionRef<void(const Share&)> body) {
+  std::exception_ptr error;
+  std::mutex error_mutex;
+  // The team keeps one size, since libgomp ends the threads that a smaller team leaves out.
+#pragma omp parallel num_threads(std::max(workers, thread_count()))
+  {
+    const ThreadLimit serial(1);
+    for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads()) {
+      const Share share{count * worker / workers, count * (worker + 1) / workers, worker};
+      try {
+        if (share.begin < share.end) body(share);
+      } catch (...) {
+        const std::lock_guard lock(error_mutex);
+        error = std::current_exception();
+      }
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
 }  // namespace
 
 int available_cores() {
@@ -65,23 +87,7 @@ void parallel(int workers, std::int64_t count, FunctionRef<void(const Share&)> b
     body({0, count, 0});
     return;
   }
-  std::exception_ptr error;
-  std::mutex error_mutex;
-  // The team keeps one size, since libgomp ends the threads that a smaller team leaves out.
-#pragma omp parallel num_threads(std::max(workers, thread_count()))
-  {
-    const ThreadLimit serial(1);
-    for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads()) {
-      const Share share{count * worker / workers, count * (worker + 1) / workers, worker};
-      try {
-        if (share.begin < share.end) body(share);
-      } catch (...) {
-        const std::lock_guard lock(error_mutex);
-        error = std::current_exception();
-      }
-    }
-  }
-  if (error) std::rethrow_exception(error);
+  run_on_pool(workers, count, body);
 }
 
 }  // namespace pullback

@@ -173,8 +173,10 @@ void Updater::apply(std::span<Datum> gradients, double scale) {
 
 ArraysByName Updater::weights() const {
   ArraysByName arrays;
+  const ir::SlotCopies slots = module_.copy_slots();
   for (size_t i = 0; i < entries_.size(); ++i) {
-    arrays[key(i, "weight")] = module_.read(*entries_[i].slot);
+    const ir::Slot& slot = slots.at(entries_[i].slot);
+    arrays[key(i, "weight")] = usable_value(slot, slot.value);
   }
   return arrays;
 }

@@ -4,6 +4,7 @@
 #include "data/atomic_file.h"
 #include "data/text.h"
 #include "graph/access.h"
+#include "guard.h"
 #include "inputs.h"
 #include "output.h"
 #include "pullback/ops/elementwise.h"
@@ -180,10 +181,10 @@ Call prepare(const Graph& graph, const Arguments& arguments, const ir::Values& f
 }
 
 void run(const Arguments& arguments) {
-  if (!arguments.trace.empty()) data::check_writable(arguments.trace);
   const Stopwatch loading;
   const Graph graph = arguments.common.load();
   const double load_seconds = loading.seconds();
+  guard_of(graph, arguments.inputs).claim(arguments.trace);
   ir::Module& module = *ir::module_of(graph);
   const ir::Values fetches = without_names(fetched_values(graph, arguments.fetches));
   std::vector<runtime::Feed> feeds =

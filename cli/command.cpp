@@ -21,7 +21,7 @@ std::string footer(const std::string& examples) { return "Examples:\n" + example
 }  // namespace
 
 Graph Common::load() const {
-  const Graph graph = pullback::load(model, {.signature = signature});
+  const Graph graph = pullback::load(model, {.signature = signature, .mmap = mmap});
   return dtype.empty() ? graph : graph.astype(parse_dtype(dtype));
 }
 
@@ -108,6 +108,7 @@ void Command::common(Common& values) {
   option("--dtype", values.dtype, "TYPE", "Compute in float16, bfloat16, float32 or float64")
       .one_of({"float16", "bfloat16", "float32", "float64", "f16", "bf16", "f32", "f64"});
   option("--signature", values.signature, "NAME", "The signature of a SavedModel");
+  flag("--mmap", values.mmap, "Map the model's files, rather than a private copy");
 }
 
 void Command::on_run(std::function<void()> work) { app_->callback(std::move(work)); }

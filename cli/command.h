@@ -29,6 +29,7 @@ struct Common {
   std::string dtype;
   int threads = 0;
   bool json = false;
+  bool mmap = false;
 
   /// The model, with its signature and in its dtype.
   [[nodiscard]] Graph load() const;

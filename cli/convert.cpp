@@ -1,12 +1,12 @@
 #include "convert.h"
 
 #include "command.h"
-#include "data/arrays.h"
+#include "formats/save.h"
 #include "graph/access.h"
+#include "guard.h"
 #include "output.h"
 #include "pullback/data.h"
 #include "pullback/load.h"
-#include "train/preparation.h"
 
 namespace pullback::cli {
 namespace {
@@ -20,10 +20,11 @@ struct Arguments {
 };
 
 void run(const Arguments& arguments) {
-  if (!is_onnx_path(arguments.output)) {
+  if (!formats::is_onnx_name(arguments.output)) {
     throw UsageError(fmt::format("{}: a model converts only to a .onnx file", arguments.output));
   }
   const Graph loaded = arguments.common.load();
+  guard_of(loaded, {}).claim(arguments.output);
   const Graph graph = arguments.fold_scale ? fold_scale(loaded) : loaded;
   ExportOptions options{.external_data = arguments.external_data};
   for (const std::string& name : arguments.fetches) options.outputs.emplace_back(name, graph[name]);
@@ -32,17 +33,12 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
-bool is_onnx_path(const std::string& path) { return data::extension_of(path) == ".onnx"; }
-
-void write_onnx(const Graph& graph, const std::string& path, ExportOptions options, bool json) {
-  // A format without metadata keeps this in a file beside the model.
-  if (const Json remembered = train::remembered_by(*ir::module_of(graph)); !remembered.is_null()) {
-    options.metadata.emplace_back(train::kMetadataKey, remembered.dump());
-  }
+void write_onnx(const Graph& graph, const std::string& path, const ExportOptions& options,
+                bool json) {
   const std::vector<std::string> notes = graph.export_onnx(path, options);
   for (const std::string& sentence : notes) note(sentence);
 
-  const Graph written = load(path);
+  const Graph written = load(path, {.mmap = true});
   Json summary = Json::object({{"path", path}, {"notes", notes}});
   Table rows;
   for (const auto& [role, values] :

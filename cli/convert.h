@@ -6,9 +6,8 @@
 
 namespace pullback::cli {
 
-bool is_onnx_path(const std::string& path);
-
 /// Exports, and prints the notes and what the file takes and gives.
-void write_onnx(const Graph& graph, const std::string& path, ExportOptions options, bool json);
+void write_onnx(const Graph& graph, const std::string& path, const ExportOptions& options,
+                bool json);
 
 }  // namespace pullback::cli

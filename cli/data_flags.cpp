@@ -32,6 +32,11 @@ void DataFlags::add_to(Command& command, bool training) {
   command.flag("--random-crop", pictures.random_crop, "Take a random part of each");
 }
 
+std::vector<std::string> DataFlags::files(std::vector<std::string> others) const {
+  others.insert(others.end(), {classes_file, tokenizer, given.scale});
+  return others;
+}
+
 DataOptions DataFlags::options() const {
   DataOptions options = given;
   if (!classes_file.empty()) {

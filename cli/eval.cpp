@@ -1,4 +1,5 @@
 #include "data/atomic_file.h"
+#include "guard.h"
 #include "objectives.h"
 #include "report.h"
 #include "train/examples.h"
@@ -30,8 +31,8 @@ void print_details(const Evaluation& evaluation) {
 
 void run(const Arguments& arguments) {
   const ObjectiveFlags& flags = arguments.objective;
-  if (!flags.report.empty()) data::check_writable(flags.report);
   const Graph graph = arguments.common.load();
+  guard_of(graph, flags.files()).claim(flags.report);
   DataOptions options = flags.data_options(graph);
   options.test = true;
   const Dataset data = load_with_notes(flags.path, graph, options);

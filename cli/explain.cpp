@@ -7,6 +7,7 @@
 #include "data/atomic_file.h"
 #include "data/write_png.h"
 #include "data_flags.h"
+#include "guard.h"
 #include "inputs.h"
 #include "ops/rules.h"
 #include "output.h"
@@ -140,7 +141,10 @@ void run(const Arguments& arguments) {
   const Tensor of =
       arguments.of.empty() ? train::default_output(*ir::module_of(graph)) : graph[arguments.of];
   const bool paints = data::extension_of(arguments.output) == ".png";
-  paints ? data::check_writable(arguments.output) : check_destination(arguments.output, 1);
+  if (!paints) check_result_name(arguments.output, 1);
+  data::OutputGuard guard = guard_of(graph, arguments.data.files(arguments.inputs));
+  guard.protect({arguments.baseline});
+  guard.claim(arguments.output);
   const Example example = read_example(graph, arguments, of);
   const ExplainOptions options{.method = arguments.method,
                                .output = value(arguments.of),

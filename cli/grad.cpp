@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "convert.h"
+#include "formats/save.h"
 #include "graph/builder.h"
+#include "guard.h"
 #include "inputs.h"
 #include "output.h"
 #include "pullback/check.h"
@@ -147,8 +149,12 @@ void run(const Arguments& arguments) {
   const NamedValues named = choose_wrt(graph, arguments, of);
   const ir::Values wrt = without_names(named);
   if (!arguments.straight_through) explain_zeros(of, wrt);
-  if (is_onnx_path(arguments.output)) return export_derivatives(graph, arguments, of, named);
-  check_destination(arguments.output, wrt.size());
+  const bool exports = formats::is_onnx_name(arguments.output);
+  if (!exports) check_result_name(arguments.output, wrt.size());
+  data::OutputGuard guard = guard_of(graph, arguments.inputs);
+  guard.protect({arguments.cotangent});
+  guard.claim(arguments.output);
+  if (exports) return export_derivatives(graph, arguments, of, named);
   const std::vector<runtime::Feed> feeds =
       feeds_for_run(graph, read_inputs(graph, arguments.inputs, {of}, false).feeds);
 

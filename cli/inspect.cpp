@@ -5,6 +5,8 @@
 #include "command.h"
 #include "data/storage.h"
 #include "dot.h"
+#include "formats/save.h"
+#include "graph/access.h"
 #include "graph/builder.h"
 #include "output.h"
 #include "train/parameters.h"
@@ -48,6 +50,7 @@ class Survey {
     }
     return Json::object({{"model", module_.label},
                          {"format", module_.source ? module_.source->description() : ""},
+                         {"files", files()},
                          {"inputs", values(module_.inputs())},
                          {"outputs", values(module_.outputs())},
                          {"ops", ops()},
@@ -61,6 +64,15 @@ class Survey {
   }
 
  private:
+  /// The main file and those that it names, as seen from the working directory.
+  Json::List files() const {
+    Json::List list;
+    for (const auto& file : formats::file_of(ir::wrap(module_.shared_from_this()))->files()) {
+      list.emplace_back(file.lexically_proximate(std::filesystem::current_path()).string());
+    }
+    return list;
+  }
+
   /// What the model remembers, with only the size of a tokeniser's vocabulary.
   Json preparation() const {
     Json json = train::remembered_by(module_);
@@ -196,6 +208,10 @@ void print_survey(const Json& survey, bool all) {
   const auto with_role = [](const Json& entry) {
     return Cells{entry["name"].text(), entry["type"].text(), entry["role"].text()};
   };
+  if (survey["files"].list().size() > 1) {
+    print_section("Files", survey["files"], all,
+                  [](const Json& file) { return Cells{file.text()}; });
+  }
   print_section("Inputs", survey["inputs"], true, typed);
   print_section("Outputs", survey["outputs"], all, typed);
   print_ops(survey["ops"]);

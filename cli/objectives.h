@@ -15,6 +15,12 @@ namespace pullback::cli {
 struct ObjectiveFlags {
   void add_to(Command& command, bool training);
 
+  /// The arguments that may name a file to read.
+  [[nodiscard]] std::vector<std::string> files() const {
+    std::vector<std::string> named = data.files(feeds);
+    named.push_back(path);
+    return named;
+  }
   /// The loss in the model's file, unless a flag asks for another.
   [[nodiscard]] std::optional<train::StoredLoss> stored_loss(const Graph& graph) const;
   /// The outputs that the user names, in the order of the labels.

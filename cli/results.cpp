@@ -25,33 +25,48 @@ std::vector<std::string> texts_of(const Array& array) {
   return texts;
 }
 
+/// About as many elements are turned into text at a time.
+constexpr int64_t kBlock = 1 << 14;
+
+std::string json_text(const std::string& text, DType dtype) {
+  if (dtype == DType::kString) return Json(text).dump();
+  // JSON has no NaN or infinity, so they go as the strings that JavaScript and Python parse.
+  if (text.ends_with("nan")) return "\"NaN\"";
+  if (text.ends_with("inf")) return text[0] == '-' ? "\"-Infinity\"" : "\"Infinity\"";
+  return text;
+}
+
+/// Calls `visit` with the text and the position of `count` elements from `first` on.
+void for_each_text(const Array& flat, int64_t first, int64_t count,
+                   FunctionRef<void(const std::string&, int64_t)> visit) {
+  for (int64_t at = first; at < first + count;) {
+    const Array block = flat.narrowed(0, at, std::min(kBlock, first + count - at));
+    for (const std::string& text : texts_of(block)) visit(text, at++);
+  }
+}
+
+Array flattened(const Array& array) { return contiguous(array).reshaped({array.size()}); }
+
 /// Nested lists in JSON's syntax.
-std::string nested(const Array& array) {
-  if (array.size() == 0) return "[]";
-  std::vector<std::string> parts = texts_of(array);
-  for (std::string& text : parts) {
-    // JSON has no NaN or infinity, so they go as the strings that JavaScript and Python parse.
-    if (array.dtype == DType::kString) {
-      text = Json(text).dump();
-    } else if (text.ends_with("nan") || text.ends_with("inf")) {
-      text = text.ends_with("nan") ? "\"NaN\"" : text[0] == '-' ? "\"-Infinity\"" : "\"Infinity\"";
-    }
-  }
-  for (size_t axis = array.rank(); axis-- > 0;) {
-    std::vector<std::string> lists(product(array.shape.sub(0, axis)));
-    auto part = parts.begin();
-    for (std::string& list : lists) {
-      for (int64_t i = 0; i < array.shape[axis]; ++i) list += (i == 0 ? "" : ", ") + *part++;
-      list = '[' + list + ']';
-    }
-    parts = std::move(lists);
-  }
-  return parts[0];
+void write_nested(const Array& array, Sink sink) {
+  if (array.size() == 0) return sink("[]");
+  sink(std::string(array.rank(), '['));
+  for_each_text(flattened(array), 0, array.size(), [&](const std::string& text, int64_t at) {
+    size_t ended = 0;  // The lists that end before this element.
+    for (int64_t rest = at; rest > 0 && rest % array.shape[array.rank() - 1 - ended] == 0;)
+      rest /= array.shape[array.rank() - ++ended];
+    if (at > 0) sink(std::string(ended, ']') + ", " + std::string(ended, '['));
+    sink(json_text(text, array.dtype));
+  });
+  sink(std::string(array.rank(), ']'));
 }
 
 /// As NumPy prints: with `brief`, only the ends of long axes.
 std::string summary(const Array& array, bool brief, size_t indent) {
-  if (array.rank() == 0) return array.dtype == DType::kString ? nested(array) : texts_of(array)[0];
+  if (array.rank() == 0) {
+    const std::string text = texts_of(array)[0];
+    return array.dtype == DType::kString ? json_text(text, array.dtype) : text;
+  }
   if (array.size() == 0) return "[]";  // It may still have billions of rows.
   constexpr int64_t kEdge = 3;
   const std::string separator = array.rank() == 1 ? ", " : ",\n" + std::string(indent + 1, ' ');
@@ -67,18 +82,42 @@ std::string summary(const Array& array, bool brief, size_t indent) {
 }
 
 /// The values are spliced in as text, since a double would not hold every 64-bit integer.
-std::string to_json(const Results& results, const std::string& written_to) {
-  std::string entries;
+void write_json(const Results& results, const std::string& written_to, Sink sink) {
+  sink("{\"results\": [");
+  std::string_view separator;
   for (const auto& [name, array] : results.arrays) {
     std::string entry = describe_json(name, ir::type_of(array)).dump();
-    if (written_to.empty()) entry.insert(entry.size() - 1, ", \"values\": " + nested(array));
-    entries += (entries.empty() ? "" : ", ") + entry;
+    entry.pop_back();
+    sink(std::exchange(separator, ", "));
+    sink(entry);
+    if (written_to.empty()) {
+      sink(", \"values\": ");
+      write_nested(array, sink);
+    }
+    sink("}");
   }
-  std::string rest = written_to.empty() ? "" : ", \"file\": " + Json(written_to).dump();
+  sink(written_to.empty() ? "]" : "], \"file\": " + Json(written_to).dump());
   for (const auto& [name, cells] : results.leading) {
-    if (written_to.empty()) rest += fmt::format(", {}: {}", Json(name).dump(), Json(cells).dump());
+    if (written_to.empty()) sink(fmt::format(", {}: {}", Json(name).dump(), Json(cells).dump()));
   }
-  return fmt::format("{{\"results\": [{}]{}}}\n", entries, rest);
+  sink("}\n");
+}
+
+std::string csv_heading(const Results& results) {
+  std::string line;
+  for (const auto& column : results.leading) line += data::csv_cell(column.first) + ',';
+  for (size_t i = 0; i < results.arrays.size(); ++i) {
+    const auto& [name, array] = results.arrays[i];
+    const size_t width = array.rank() == 0 ? 1 : product(array.shape.sub(1));
+    const bool headed = i < results.headings.size() && results.headings[i].size() == width;
+    for (size_t j = 0; j < width; ++j) {
+      line += data::csv_cell(headed       ? results.headings[i][j]
+                             : width == 1 ? name
+                                          : fmt::format("{}[{}]", name, j)) +
+              ',';
+    }
+  }
+  return line;
 }
 
 }  // namespace
@@ -97,7 +136,7 @@ void Results::add(const std::string& name, const Datum& datum) {
   }
 }
 
-void check_destination(const std::string& path, size_t count) {
+void check_result_name(const std::string& path, size_t count) {
   if (path.empty()) return;
   constexpr std::string_view kKnown[] = {".npy", ".npz", ".safetensors", ".csv", ".json"};
   const std::string extension = data::extension_of(path);
@@ -107,7 +146,6 @@ void check_destination(const std::string& path, size_t count) {
   if (extension == ".npy" && count != 1) {
     fail("{}: a .npy file holds one array, not {}; use .npz, or choose one value", path, count);
   }
-  data::check_writable(path);
 }
 
 bool is_tabular(const Results& results) {
@@ -116,7 +154,7 @@ bool is_tabular(const Results& results) {
   });
 }
 
-std::string to_csv(const Results& results) {
+void write_csv(const Results& results, Sink sink) {
   if (!is_tabular(results))
     fail("the results differ in their numbers of rows, so they are no table");
   // A table without rows still has its heading, but empty arrays may declare any lengths.
@@ -126,43 +164,40 @@ std::string to_csv(const Results& results) {
     fail("\"{}\" is {}, which is no table", name, describe(array));
   }
   const Array& first = results.arrays[0].second;
-  const size_t rows = first.rank() == 0 ? 1 : first.shape[0];
-  std::vector<std::string> lines(rows + 1);
-  for (const auto& [name, cells] : results.leading) {
-    lines[0] += data::csv_cell(name) + ',';
-    for (size_t row = 0; row < rows; ++row) lines[row + 1] += data::csv_cell(cells[row]) + ',';
-  }
-  for (size_t i = 0; i < results.arrays.size(); ++i) {
-    const auto& [name, array] = results.arrays[i];
-    const size_t width = array.rank() == 0 ? 1 : product(array.shape.sub(1));
-    const bool headed = i < results.headings.size() && results.headings[i].size() == width;
-    for (size_t j = 0; j < width; ++j) {
-      lines[0] += data::csv_cell(headed       ? results.headings[i][j]
-                                 : width == 1 ? name
-                                              : fmt::format("{}[{}]", name, j)) +
-                  ',';
+  const int64_t rows = first.rank() == 0 ? 1 : first.shape[0];
+  const auto write_line = [&](std::string line) {
+    if (!line.empty()) line.pop_back();
+    sink(line + '\n');
+  };
+  write_line(csv_heading(results));
+  std::vector<Array> flats;
+  for (const auto& entry : results.arrays) flats.push_back(flattened(entry.second));
+  for (int64_t row = 0; row < rows; ++row) {
+    std::string line;
+    for (const auto& column : results.leading) line += data::csv_cell(column.second[row]) + ',';
+    for (const Array& flat : flats) {
+      const int64_t width = flat.size() / rows;
+      for_each_text(flat, row * width, width, [&](const std::string& text, int64_t /*at*/) {
+        (line += flat.dtype == DType::kString ? data::csv_cell(text) : text) += ',';
+      });
     }
-    const std::vector<std::string> texts = texts_of(array);
-    for (size_t j = 0; j < texts.size(); ++j) {
-      lines[j / width + 1] +=
-          (array.dtype == DType::kString ? data::csv_cell(texts[j]) : texts[j]) + ',';
-    }
+    write_line(std::move(line));
   }
-  std::string text;
-  for (const std::string& line : lines) text.append(line, 0, line.size() - 1) += '\n';
-  return text;
 }
 
 void deliver(const Results& results, const std::string& path, bool json) {
   const std::string extension = data::extension_of(path);
   if (extension == ".csv" || extension == ".json") {
     data::located(path, [&] {
-      data::write_file(path, extension == ".csv" ? to_csv(results) : to_json(results, ""));
+      data::AtomicFile file(path);
+      const auto sink = [&](std::string_view text) { file.write(text); };
+      extension == ".csv" ? write_csv(results, sink) : write_json(results, "", sink);
+      file.commit();
     });
   } else if (!path.empty()) {
     data::write_arrays(path, results.arrays);
   }
-  if (json) return write_result(to_json(results, path));
+  if (json) return write_json(results, path, [](std::string_view text) { write_result(text); });
   constexpr int64_t kMostInFull = 200;
   for (const auto& [name, array] : results.arrays) {
     print("{}: {}\n", name, describe(array));

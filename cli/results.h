@@ -21,12 +21,14 @@ struct Results {
   std::vector<std::pair<std::string, std::vector<std::string>>> leading = {};
 };
 
-/// Fails, before any work, unless `count` results can be written to `path`. It may be empty.
-void check_destination(const std::string& path, size_t count);
+/// Fails, before any work, unless `count` results fit a file of that name. It may be empty.
+void check_result_name(const std::string& path, size_t count);
 
 /// Whether the arrays all have the same number of rows.
 bool is_tabular(const Results& results);
-std::string to_csv(const Results& results);
+/// Takes text piece by piece, so that it is never whole in memory.
+using Sink = FunctionRef<void(std::string_view)>;
+void write_csv(const Results& results, Sink sink);
 
 /// Writes the results to `path` and lists them; without a path, prints them.
 void deliver(const Results& results, const std::string& path, bool json);

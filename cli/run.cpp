@@ -2,6 +2,7 @@
 
 #include "data_flags.h"
 #include "graph/access.h"
+#include "guard.h"
 #include "inputs.h"
 #include "output.h"
 #include "results.h"
@@ -15,7 +16,7 @@ namespace {
 struct Arguments : RunFlags {
   DataFlags data;
   std::vector<std::string> fetches;
-  int64_t batch_size = 32;
+  std::optional<int64_t> batch_size;
   double time_limit = 0;
 };
 
@@ -61,6 +62,44 @@ Results run_examples(runtime::Runner& runner, const train::Examples& examples, i
   Results results;
   for (size_t i = 0; i < values.size(); ++i) {
     if (!parts[i].empty()) results.add(named[i].first, stacked(named[i].first, parts[i]));
+  }
+  return results;
+}
+
+/// All at once, unless the user's `batch_size` says that the first axis counts examples.
+Results run_arrays(runtime::Runner& runner, std::vector<runtime::Feed> feeds,
+                   std::optional<int64_t> batch_size, const NamedValues& named) {
+  const int64_t rows = batch_size ? train::Step{feeds}.rows() : 0;
+  ir::Values cut;
+  for (const runtime::Feed& feed : feeds) {
+    const auto* array = std::get_if<Array>(&feed.datum);
+    const Dims declared = feed.value->type.shape.value_or(Dims()).sub(0, 1);
+    if (array != nullptr && array->shape.sub(0, 1) == Dims{rows} && declared != Dims{rows})
+      cut.push_back(feed.value);
+  }
+  if (!batch_size || rows <= *batch_size || cut.empty()) {
+    const std::vector<Datum> computed = train::run_in_slices(runner, feeds, without_names(named));
+    Results results;
+    for (size_t i = 0; i < named.size(); ++i) results.add(named[i].first, computed[i]);
+    return results;
+  }
+  const auto read = [&](train::Positions positions, auto /*seed*/) {
+    Batch batch;
+    for (const runtime::Feed& feed : feeds) {
+      Datum part = feed.datum;
+      if (std::ranges::count(cut, feed.value) > 0)
+        part = std::get<Array>(part).narrowed(0, positions.front(), std::ssize(positions));
+      batch.feeds.emplace_back(ir::wrap(feed.value), ir::wrap(part));
+    }
+    return batch;
+  };
+  Results results = run_examples(runner, {.size = rows, .read = read}, *batch_size, named);
+  for (const auto& [name, array] : results.arrays) {
+    if (array.shape[0] == rows) continue;
+    fail(
+        "\"{}\" has no row for each example, so it cannot be computed in batches; leave out "
+        "--batch-size",
+        name);
   }
   return results;
 }
@@ -119,7 +158,8 @@ void run(const Arguments& arguments) {
   const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
   const NamedValues named = fetched_values(graph, arguments.fetches);
   const ir::Values values = without_names(named);
-  check_destination(arguments.output, values.size());
+  check_result_name(arguments.output, values.size());
+  guard_of(graph, arguments.data.files(arguments.inputs)).claim(arguments.output);
   const Inputs inputs = read_inputs(graph, arguments.inputs, values, true);
   runtime::Runner runner(module, {.threads = arguments.common.threads,
                                   .seed = arguments.seed,
@@ -128,16 +168,14 @@ void run(const Arguments& arguments) {
 
   Results results;
   if (inputs.data.empty()) {
-    std::vector<runtime::Feed> feeds = feeds_for_run(graph, inputs.feeds);
-    const std::vector<Datum> computed = train::run_in_slices(runner, feeds, values);
-    for (size_t i = 0; i < named.size(); ++i) results.add(named[i].first, computed[i]);
+    results = run_arrays(runner, feeds_for_run(graph, inputs.feeds), arguments.batch_size, named);
     interpret(results, *module, options.classes, false);
     return deliver(results, arguments.output, arguments.common.json);
   }
 
   const Dataset data = load_unlabelled(inputs, graph, ir::wrap(values), options);
   const train::Examples& examples = train::examples_of(data);
-  results = run_examples(runner, examples, arguments.batch_size, named);
+  results = run_examples(runner, examples, arguments.batch_size.value_or(32), named);
   const bool by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
                           results.arrays[0].second.shape[0] == data.size();
   if (by_example && examples.are_pictures()) {
@@ -147,7 +185,7 @@ void run(const Arguments& arguments) {
   }
   interpret(results, *module, options.classes, options.scale != "none");
   if (by_example && arguments.output.empty() && !arguments.common.json)
-    return write_data(to_csv(results));
+    return write_csv(results, [](std::string_view text) { write_data(text); });
   deliver(results, arguments.output, arguments.common.json);
 }
 
@@ -164,7 +202,10 @@ void add_run(Command& program) {
   arguments.add_to(command, "Arrays, a table, pictures, or a value like 3 or [1,2]",
                    "Write .npy, .npz, .safetensors, .csv or .json");
   command.option("--fetch", arguments.fetches, "NAME", "A value to compute (default: the outputs)");
-  command.option("--batch-size", arguments.batch_size, "N", "For tables and pictures").at_least(1);
+  command
+      .option("--batch-size", arguments.batch_size, "N",
+              "Examples at a time (default: 32, but all of an array)")
+      .at_least(1);
   command.option("--time-limit", arguments.time_limit, "SECONDS", "Stop a run that takes longer")
       .at_least(0);
   arguments.data.add_to(command, false);

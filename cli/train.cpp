@@ -1,10 +1,9 @@
 #include <algorithm>
+#include <csignal>
 
-#include "convert.h"
 #include "data/arrays.h"
 #include "data/records.h"
-#include "graph/access.h"
-#include "graph/module.h"
+#include "formats/save.h"
 #include "process.h"
 #include "pullback/transfer.h"
 #include "report.h"
@@ -12,16 +11,10 @@
 #include "train/examples.h"
 #include "train/losses.h"
 #include "train_flags.h"
+#include "train_outputs.h"
 
 namespace pullback::cli {
 namespace {
-
-namespace fs = std::filesystem;
-
-bool same_file(const std::string& a, const std::string& b) {
-  std::error_code ignored;
-  return fs::equivalent(a, b, ignored);
-}
 
 /// One run of `train`, from its arguments to the file.
 class Training {
@@ -30,14 +23,16 @@ class Training {
       : flags_(std::move(flags)), peers_(std::move(peers)), graph_(flags_.common.load()) {}
 
   void run() {
-    check_destinations();
+    if (peers_.rank == 0) replaces_source_ = check_outputs(flags_, graph_);
     load_data();
     objectives_ = flags_.objective.objectives(graph_, *training_);
     if (!flags_.train.empty() || !flags_.freeze.empty())
       parameters_ = flags_.choose_parameters(graph_, objectives_);
     if (flags_.lora > 0) add_lora();
     FitOptions options = fit_options();
-    describe_task(options);
+    const Tensors trained = describe_task(options);
+    if (peers_.rank == 0)
+      formats::rehearse_save(result(), flags_.output, lora_ ? adapted_ : trained);
     catch_signals();
     const std::vector<Evaluation> before = measure();
     const auto [schedule, description] = flags_.make_schedule(
@@ -60,25 +55,6 @@ class Training {
   void say(const std::string& name, const std::string& value) {
     tell("{:<11}{}\n", name + ':', value);
     settings_.push_back({name, value});
-  }
-
-  void check_destinations() const {
-    const std::string& report = flags_.objective.report;
-    for (const std::string& path : {flags_.output, report}) {
-      if (same_file(path, flags_.objective.path) || same_file(path, flags_.validation)) {
-        fail("{}: writing there would replace the data", path);
-      }
-    }
-    if (report == flags_.output || same_file(report, flags_.common.model))
-      fail("{}: the report would replace a model", report);
-    if (flags_.changes_structure() && !is_onnx_path(flags_.output)) {
-      fail("{}: a model with {} can only be written as ONNX, so the name must end in .onnx",
-           flags_.output, flags_.new_head ? "a new head" : "its scaling folded in");
-    }
-    if (peers_.rank != 0) return;
-    data::check_writable(flags_.output,
-                         fs::is_directory(flags_.common.model) && !flags_.changes_structure());
-    if (!report.empty()) data::check_writable(report);
   }
 
   void add_head() {
@@ -115,10 +91,11 @@ class Training {
     const auto is_head = [&](const Tensor& weight) {
       return flags_.new_head && weight.name().starts_with("head.");
     };
-    Tensors weights = flags_.choose_parameters(graph_, objectives_);
-    std::erase_if(weights, is_head);
-    lora_.emplace(graph_, flags_.lora,
-                  LoraOptions{weights, flags_.lora_alpha, static_cast<std::uint64_t>(flags_.seed)});
+    adapted_ = flags_.choose_parameters(graph_, objectives_);
+    std::erase_if(adapted_, is_head);
+    lora_.emplace(
+        graph_, flags_.lora,
+        LoraOptions{adapted_, flags_.lora_alpha, static_cast<std::uint64_t>(flags_.seed)});
     original_ = std::exchange(graph_, lora_->graph());
     objectives_ = flags_.objective.objectives(graph_, *training_);
     parameters_ = lora_->parameters();
@@ -191,7 +168,8 @@ class Training {
              .peers = peers}};
   }
 
-  void describe_task(const FitOptions& options) {
+  /// Returns the weights that are trained.
+  Tensors describe_task(const FitOptions& options) {
     Trainer trainer = make_trainer(0.0);
     for (const std::string& warning : trainer.warnings()) note(warning);
     trainer.fit(*training_, {.epochs = 0});  // It finds the labels that are out of range.
@@ -206,6 +184,7 @@ class Training {
                     counted(std::ssize(trainer.parameters()), "tensor"),
                     counted(options.epochs, "epoch"), counted(steps(), "step"), options.batch_size,
                     peers_.count > 1 ? fmt::format(", on {} processes", peers_.count) : ""));
+    return trainer.parameters();
   }
 
   /// On the validation data, or for want of any on a sample of the training data.
@@ -252,7 +231,10 @@ class Training {
                   "loss " + measure_text("loss", at.mean_loss));
       return caught_signal() == 0;
     };
+    std::string warned;
     options.on_epoch = [&](const History& history) {
+      if (const std::string& error = history.checkpoint_error; !error.empty() && warned.empty())
+        tell("warning: {}; the training goes on without this checkpoint\n", warned = error);
       const Epoch& epoch = history.epochs.back();
       std::string line = fmt::format("epoch {}/{}: loss {}", history.epochs.size(), options.epochs,
                                      measure_text("loss", epoch.loss));
@@ -268,11 +250,14 @@ class Training {
     };
     History history = trainer.fit(*training_, options);
     if (history.interrupted) {
-      throw Interrupted(flags_.checkpoint.empty()
-                            ? "stopped; nothing was written"
-                            : "stopped; --resume goes on from the checkpoint in " +
-                                  flags_.checkpoint);
+      const std::string& error = history.checkpoint_error;
+      throw Interrupted(flags_.checkpoint.empty() ? "stopped; nothing was written"
+                        : !error.empty()          ? "stopped, but " + error
+                                         : "stopped; --resume goes on from the checkpoint in " +
+                                               flags_.checkpoint);
     }
+    if (history.resumed_steps > 0 && history.resumed_steps == std::ssize(history.losses))
+      note("the checkpoint had reached the end, so no step was taken");
     if (history.stopped_early)
       note(fmt::format("stopped early: nothing was better than epoch {}", *history.best_epoch + 1));
     if (options.keep_best && history.best_epoch)
@@ -280,20 +265,30 @@ class Training {
     return history;
   }
 
+  /// The graph to save.
+  [[nodiscard]] Graph result() const {
+    const Graph tuned = original_.value_or(graph_);
+    return flags_.fold_scale ? fold_scale(tuned) : tuned;
+  }
+
   void finish(const std::vector<Evaluation>& before, const std::vector<Evaluation>& after,
               const History& history, double seconds) {
-    if (lora_) lora_->merge();
-    const Graph tuned = original_.value_or(graph_);
-    (flags_.fold_scale ? fold_scale(tuned) : tuned).save(flags_.output);
-    if (is_scaled() && !flags_.fold_scale) {
-      note("other runtimes must scale the columns alike; --fold-scale puts that into the model");
-    }
-    const std::string remark = ir::module_of(graph_)->source->metadata("pullback.save_note");
-    if (!remark.empty() && !flags_.changes_structure()) note(remark);
     double change = 0;
     for (size_t i = 0; i < after.size(); ++i)
       change += objectives_[i].weight * (after[i]["loss"] - before[i]["loss"]);
     const std::string where = validation_ ? "the validation data" : "training data";
+    if (replaces_source_ && !(change < 0)) {
+      fail(
+          "{}: it is kept, since the tuned model is no better on {}: the loss went from {} to {}; "
+          "try a lower --lr, fewer --epochs or --keep-best",
+          flags_.output, where, measure_text("loss", before[0]["loss"]),
+          measure_text("loss", after[0]["loss"]));
+    }
+    if (lora_) lora_->merge();
+    save_or_rescue(result(), flags_.output);
+    if (is_scaled() && !flags_.fold_scale) {
+      note("other runtimes must scale the columns alike; --fold-scale puts that into the model");
+    }
     const std::string warning = "the tuned model is worse than the original on " + where;
     if (change > 0) {
       tell("warning: {}; try a lower --lr, fewer --epochs or --keep-best\n", warning);
@@ -346,6 +341,7 @@ class Training {
   /// With LoRA, `graph_` is its copy and this is the graph to save.
   std::optional<Graph> original_;
   std::optional<Lora> lora_;
+  Tensors adapted_;  ///< The weights of `original_` that LoRA changes.
   std::optional<Dataset> training_;
   std::optional<Dataset> validation_;
   std::vector<Objective> objectives_;
@@ -353,6 +349,7 @@ class Training {
   Table settings_;
   int64_t weights_ = 0;
   double rate_ = 0;
+  bool replaces_source_ = false;
 };
 
 }  // namespace
@@ -372,7 +369,10 @@ void add_train(Command& program) {
     if (flags.resume && flags.checkpoint.empty()) throw UsageError("--resume needs --checkpoint");
     if (!flags.pool.empty() && !flags.new_head) throw UsageError("--pool needs --new-head");
     if (flags.lora_alpha && flags.lora == 0) throw UsageError("--lora-alpha needs --lora");
+    // The result is the model, and a reader of the progress that goes away must not cost it.
+    std::signal(SIGPIPE, SIG_IGN);
     Training(flags, join_job()).run();
+    if (std::fflush(stdout) != 0 && errno == EPIPE) std::clearerr(stdout);
   });
 }
 

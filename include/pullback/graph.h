@@ -21,7 +21,8 @@ struct ExportOptions {
   std::vector<std::pair<std::string, Tensor>> outputs = {};
   /// Entries to add to the metadata that the graph came with.
   std::vector<std::pair<std::string, std::string>> metadata = {};
-  /// Put the weights in the file `PATH.data`, as is done anyway for a model above 2 GB.
+  /// Put the weights in the file `PATH.data`, as is done anyway for a model above 2 GB. If that
+  /// file exists, they go to `PATH.1.data` and so on.
   bool external_data = false;
 };
 
@@ -68,10 +69,11 @@ class Graph {
   /// A copy in which every floating-point value has type `dtype`.
   [[nodiscard]] Graph astype(DType dtype) const;
 
-  /// Writes the file that was loaded, with only its weights changed. A graph that was built in
-  /// code, or whose outputs were changed, is written as by `export_onnx`. An existing file is
-  /// replaced whole or not at all.
-  void save(const std::filesystem::path& path) const;
+  /// Writes the file that was loaded, with only its weights changed. It is written as by
+  /// `export_onnx` if the graph was built in code or its outputs were changed, or if a model of
+  /// another format gets a name that ends in ".onnx". An existing model is replaced whole or not
+  /// at all. Returns a sentence for each thing that the user should know, as `export_onnx` does.
+  std::vector<std::string> save(const std::filesystem::path& path) const;
 
   /// Writes any values of the graph, gradients too, as an ONNX model with the current weights.
   /// Returns a sentence for each thing that the file leaves out or cannot say in standard ops.

@@ -74,6 +74,10 @@ pullback_status pullback_graph_save(const pullback_graph* graph, const char* pat
 pullback_status pullback_graph_export_onnx(const pullback_graph* graph, const char* path,
                                            const char* const* names, int count);
 
+/* A line for each thing that this thread's last save or export left out, or no longer needs. It is
+ * valid until the next one. Never NULL. */
+const char* pullback_last_notes(void);
+
 void pullback_graph_free(pullback_graph* graph);
 
 /* How many inputs, outputs or trainable weights there are. */

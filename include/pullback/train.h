@@ -86,6 +86,8 @@ struct History {
   bool stopped_early = false;
   /// Whether a callback ended the training.
   bool interrupted = false;
+  /// Why the latest checkpoint could not be written, as on a full disk; otherwise empty.
+  std::string checkpoint_error = {};
 };
 
 struct FitOptions {

@@ -6,6 +6,9 @@
 // The parts of the module, each in the file of its name.
 namespace pullback::python {
 
+/// Issues a UserWarning.
+void warn(const std::string& text);
+
 void bind_tensor(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_session(nb::module_& module);

@@ -49,6 +49,17 @@ void for_each_entry(nb::handle mapping, FunctionRef<void(const std::string&, nb:
   }
 }
 
+/// The notes of a write, which runs without the GIL.
+nb::list sentences_from(FunctionRef<std::vector<std::string>()> write) {
+  const std::vector<std::string> notes = [&] {
+    const nb::gil_scoped_release unlocked;
+    return write();
+  }();
+  nb::list sentences;
+  for (const std::string& note : notes) sentences.append(data::printable(note));
+  return sentences;
+}
+
 nb::list export_onnx(const Graph& graph, const std::filesystem::path& path, nb::handle outputs,
                      nb::handle metadata, bool external_data) {
   ExportOptions options{.external_data = external_data};
@@ -62,13 +73,13 @@ nb::list export_onnx(const Graph& graph, const std::filesystem::path& path, nb::
     if (!nb::isinstance<nb::str>(text)) wrong_type("a string", text);
     options.metadata.emplace_back(key, nb::cast<std::string>(text));
   });
-  const std::vector<std::string> notes = [&] {
-    const nb::gil_scoped_release unlocked;
-    return graph.export_onnx(path, options);
-  }();
-  nb::list sentences;
-  for (const std::string& note : notes) sentences.append(data::printable(note));
-  return sentences;
+  return sentences_from([&] { return graph.export_onnx(path, options); });
+}
+
+nb::list save(const Graph& graph, const std::filesystem::path& path) {
+  const nb::list notes = sentences_from([&] { return graph.save(path); });
+  for (const nb::handle note : notes) warn(nb::cast<std::string>(note));
+  return notes;
 }
 
 void bind_graph_class(nb::module_& module) {
@@ -131,10 +142,14 @@ void bind_graph_class(nb::module_& module) {
       .def(
           "astype", [](const Graph& graph, Argument<DType> dtype) { return graph.astype(dtype); },
           "dtype"_a, "A copy in which every floating-point value has type `dtype`.")
-      .def("save", &Graph::save, "path"_a, Unlocked(),
-           "Writes the file that was loaded, with only its weights changed. A graph that was\n"
-           "built in code, or whose outputs were changed, is written as by `export_onnx`. An\n"
-           "existing file is replaced whole or not at all.")
+      .def(
+          "save", save, "path"_a,
+          nb::sig("def save(self, path: str | os.PathLike[str]) -> list[str]"),
+          "Writes the file that was loaded, with only its weights changed.\n\n"
+          "It is written as by `export_onnx` if the graph was built in code or its outputs were\n"
+          "changed, or if a model of another format gets a name that ends in `.onnx`. An existing\n"
+          "model is replaced whole or not at all. Warns of each thing that the file leaves out or\n"
+          "no longer needs, and returns those sentences.")
       .def("export_onnx", export_onnx, "path"_a, "outputs"_a = nb::none(), nb::kw_only(),
            "metadata"_a = nb::none(), "external_data"_a = false,
            nb::sig("def export_onnx(self, path: str | os.PathLike[str], outputs: "
@@ -163,14 +178,15 @@ void bind_graph(nb::module_& module) {
   bind_graph_class(module);
   module.def(
       "load",
-      [](const std::filesystem::path& path, Argument<std::string> signature) {
-        const LoadOptions options{.signature = signature.optional().value_or("")};
+      [](const std::filesystem::path& path, Argument<std::string> signature, bool mmap) {
+        const LoadOptions options{.signature = signature.optional().value_or(""), .mmap = mmap};
         const nb::gil_scoped_release unlocked;
         return load(path, options);
       },
-      "path"_a, nb::kw_only(), "signature"_a = nb::none(),
+      "path"_a, nb::kw_only(), "signature"_a = nb::none(), "mmap"_a = false,
       "Reads a model, whose format is told by its content. `signature` chooses among those of a\n"
-      "SavedModel.");
+      "SavedModel. `mmap` maps the model's files rather than a private copy of them, so they must\n"
+      "not be changed in place while the graph lives.");
   module.def(
       "grad",
       [](const Tensor& of, Argument<Tensors> wrt, Argument<Tensor> cotangent,

@@ -17,6 +17,11 @@ void raise_printable(const std::exception_ptr& thrown, void* type) {
 
 }  // namespace
 
+void pullback::python::warn(const std::string& text) {
+  if (PyErr_WarnEx(PyExc_UserWarning, data::printable(text).c_str(), 1) < 0)
+    throw nb::python_error();
+}
+
 NB_MODULE(_core, module) {
   using namespace pullback::python;
 

@@ -66,10 +66,7 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss,
   }
   const Trainer trainer(graph, objectives_from(graph, loss, output, from_logits), optimizer,
                         options);
-  for (const std::string& warning : trainer.warnings()) {
-    const std::string text = data::printable(warning);
-    if (PyErr_WarnEx(PyExc_UserWarning, text.c_str(), 1) < 0) throw nb::python_error();
-  }
+  for (const std::string& warning : trainer.warnings()) warn(warning);
   new (self) Trainer(trainer);
 }
 
@@ -141,8 +138,12 @@ History fit(Trainer& trainer, nb::handle data, int64_t epochs, int64_t batch_siz
   } else if (!validation.is_none()) {
     options.validation = dataset_from(validation, outputs_of(trainer));
   }
-  const nb::gil_scoped_release unlocked;
-  return trainer.fit(examples, options);
+  History history = [&] {
+    const nb::gil_scoped_release unlocked;
+    return trainer.fit(examples, options);
+  }();
+  if (!history.checkpoint_error.empty()) warn(history.checkpoint_error);
+  return history;
 }
 
 nb::str loss_repr(const Loss& loss) {
@@ -250,6 +251,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("resumed_steps", &History::resumed_steps, "The steps that a checkpoint already held.")
       .def_ro("stopped_early", &History::stopped_early, "Whether `patience` ran out.")
       .def_ro("interrupted", &History::interrupted, "Whether a callback ended the training.")
+      .def_ro("checkpoint_error", &History::checkpoint_error,
+              "Why the latest checkpoint could not be written; otherwise empty.")
       .def("__repr__", [](const History& history) {
         if (history.epochs.empty()) return nb::str("<History of no epochs>");
         return nb::str("<History of {} epochs, ending in {!r}>")

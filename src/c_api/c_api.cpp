@@ -57,6 +57,13 @@ class Refusal : public Error {
 // Not a string, since a failure to allocate is reported too.
 thread_local char last_error[2048];
 
+thread_local std::string last_notes;
+
+void keep_notes(const std::vector<std::string>& notes) {
+  last_notes.clear();
+  for (const std::string& note : notes) last_notes += data::printable(note) + '\n';
+}
+
 pullback_status report(pullback_status status, const char* message) noexcept {
   try {
     // A message may quote a damaged file, and ends up in a terminal or a log.
@@ -212,7 +219,7 @@ pullback_status pullback_graph_astype(const pullback_graph* graph, pullback_dtyp
 }
 
 pullback_status pullback_graph_save(const pullback_graph* graph, const char* path) {
-  return guarded([&] { given(graph, "graph")->graph.save(given(path, "path")); });
+  return guarded([&] { keep_notes(given(graph, "graph")->graph.save(given(path, "path"))); });
 }
 
 pullback_status pullback_graph_export_onnx(const pullback_graph* graph, const char* path,
@@ -225,9 +232,11 @@ pullback_status pullback_graph_export_onnx(const pullback_graph* graph, const ch
       const char* name = given(given(names, "names")[i], "names");
       options.outputs.emplace_back(name, whole[name]);
     }
-    whole.export_onnx(given(path, "path"), options);
+    keep_notes(whole.export_onnx(given(path, "path"), options));
   });
 }
+
+const char* pullback_last_notes() { return last_notes.c_str(); }
 
 void pullback_graph_free(pullback_graph* graph) { delete graph; }
 

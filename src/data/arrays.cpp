@@ -217,13 +217,17 @@ void write_arrays(const std::string& path, const ArrayList& arrays) {
       }
     }
     if (extension == ".npz") return write_file(path, npz_bytes(arrays));
-    if (extension == ".npy") {
-      if (arrays.size() != 1) fail("a .npy file holds one array, not {}; use .npz", arrays.size());
-      return write_file(path, npy_bytes(arrays[0].second));
-    }
-    if (extension != ".safetensors") fail("the name must end in .npy, .npz or .safetensors");
+    const bool is_npy = extension == ".npy";
+    if (is_npy && arrays.size() != 1)
+      fail("a .npy file holds one array, not {}; use .npz", arrays.size());
+    if (!is_npy && extension != ".safetensors")
+      fail("the name must end in .npy, .npz or .safetensors");
     AtomicFile file(path);
-    write_safetensors(file, arrays);
+    if (is_npy) {
+      write_npy(arrays[0].second, [&](std::string_view bytes) { file.write(bytes); });
+    } else {
+      write_safetensors(file, arrays);
+    }
     file.commit();
   });
 }

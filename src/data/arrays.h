@@ -31,7 +31,7 @@ std::string extension_of(const std::string& path);
 /// With a `path`, the bytes that `read` gives are that file's, and are left there.
 Rows read_npy(FunctionRef<size_t(void*, size_t)> read, const std::string& path = {});
 NamedRows read_npz(const std::string& path);
-std::string npy_bytes(const Array& array);
+void write_npy(const Array& array, FunctionRef<void(std::string_view)> write);
 std::string npz_bytes(const ArrayList& arrays);
 
 using Metadata = std::map<std::string, std::string>;

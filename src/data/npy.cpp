@@ -100,7 +100,7 @@ Array decode_strings(const Array& characters) {
 }
 
 /// The type code and data of strings: characters if all are UTF-8, and otherwise bytes.
-std::pair<std::string, std::string> encode_strings(const Array& array) {
+std::pair<std::string, Array> encode_strings(const Array& array) {
   std::vector<std::string> texts = array.to_strings();
   const bool unicode = std::ranges::all_of(texts, is_utf8);
   const size_t unit = unicode ? sizeof(char32_t) : 1;
@@ -114,19 +114,19 @@ std::pair<std::string, std::string> encode_strings(const Array& array) {
   }
   std::string bytes;
   for (const std::string& text : texts) bytes.append(text).append(width - text.size(), '\0');
-  return {fmt::format("{}{}", unicode ? "<U" : "|S", width / unit), bytes};
+  return {fmt::format("{}{}", unicode ? "<U" : "|S", width / unit),
+          Array::from(bytes.data(), DType::kUInt8, {std::ssize(bytes)})};
 }
 
-std::pair<std::string, std::string> encode_numbers(const Array& array) {
+std::pair<std::string, Array> encode_numbers(const Array& array) {
   const auto* found =
       std::ranges::find(kCodes, array.dtype, &std::pair<std::string_view, DType>::second);
   // What NumPy lacks is written as a type that holds all of its values.
   if (found == std::end(kCodes)) {
     return encode_numbers(clone(array, is_float(array.dtype) ? DType::kFloat32 : DType::kInt8));
   }
-  const Array flat = contiguous(array);
   return {fmt::format("{}{}", item_size(array.dtype) == 1 ? '|' : '<', found->first),
-          std::string(flat.as<char>(), flat.byte_size())};
+          contiguous(array)};
 }
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
@@ -206,7 +206,7 @@ NamedRows read_npz(const std::string& path) {
   return arrays;
 }
 
-std::string npy_bytes(const Array& array) {
+void write_npy(const Array& array, FunctionRef<void(std::string_view)> write) {
   const auto [code, data] =
       array.dtype == DType::kString ? encode_strings(array) : encode_numbers(array);
   std::string lengths;
@@ -218,7 +218,8 @@ std::string npy_bytes(const Array& array) {
   header += '\n';
   const char sizes[] = {1, 0, static_cast<char>(header.size()),
                         static_cast<char>(header.size() >> 8)};
-  return std::string(kMagic).append(sizes, sizeof(sizes)) + header + data;
+  write(std::string(kMagic).append(sizes, sizeof(sizes)) + header);
+  write({data.as<char>(), data.byte_size()});
 }
 
 std::string npz_bytes(const ArrayList& arrays) {
@@ -232,7 +233,8 @@ std::string npz_bytes(const ArrayList& arrays) {
   std::vector<std::string> members;
   members.reserve(arrays.size());
   for (const auto& [name, array] : arrays) {
-    const std::string& bytes = members.emplace_back(npy_bytes(array));
+    std::string& bytes = members.emplace_back();
+    write_npy(array, [&](std::string_view piece) { bytes += piece; });
     zip_source_t* source = zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);
     const zip_int64_t index = zip_file_add(archive.get(), (name + ".npy").c_str(), source, 0);
     if (index < 0) {

@@ -13,6 +13,7 @@
 
 #include "tensor/budget.h"
 #include "tensor/fail.h"
+#include "tensor/mapped_file.h"
 
 namespace pullback::data {
 namespace {
@@ -184,10 +185,7 @@ void RowWriter::append_all(FunctionRef<size_t(void*, size_t)> read, int64_t size
 
 void RowWriter::spill() {
   if (!file_) {
-    // /tmp is often kept in memory.
-    const char* chosen = std::getenv("TMPDIR");
-    std::string folder = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-    if (chosen != nullptr && *chosen != 0) folder = chosen;
+    const std::string folder = temporary_folder();
     std::string name = folder + "/pullback-XXXXXX";
     const int descriptor = mkostemp(name.data(), O_CLOEXEC);
     file_ = std::make_shared<OpenFile>(descriptor, "a temporary file in " + folder);

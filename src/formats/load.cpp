@@ -54,9 +54,10 @@ bool is_tensorflow(const Given& given) {
 }
 
 Graph load_tensorflow(const Given& given) {
-  return tensorflow::load(
-      given.file ? given.file : MappedFile::open(tensorflow::saved_model_file(given.path).string()),
-      given.options);
+  const File file =
+      given.file ? given.file
+                 : MappedFile::open(tensorflow::saved_model_file(given.path), given.options.mmap);
+  return tensorflow::load(file, given.options);
 }
 
 constexpr std::array kFormats = {
@@ -173,7 +174,7 @@ Graph load_given(const Given& given) {
 Graph load(const fs::path& path, const LoadOptions& options) {
   std::error_code ignored;
   const bool is_folder = fs::is_directory(path, ignored);
-  return load_given({path, is_folder ? nullptr : MappedFile::open(path.string()), options});
+  return load_given({path, is_folder ? nullptr : MappedFile::open(path, options.mmap), options});
 }
 
 Graph load_bytes(std::string_view bytes, const LoadOptions& options) {

@@ -1,9 +1,9 @@
 #include "pullback/graph.h"
 
 #include "graph/content.h"
+#include "graph/edited_source.h"
 #include "graph/module.h"
 #include "graph/names.h"
-#include "graph/restructured.h"
 #include "graph/rewrite.h"
 #include "pullback/state.h"
 #include "tensor/fail.h"
@@ -105,23 +105,6 @@ Graph Graph::clone() const { return Graph(ir::copy_module(*module_)); }
 Graph Graph::astype(DType dtype) const {
   if (!is_float(dtype)) fail("a graph computes in a float type, not in {}", dtype_name(dtype));
   return Graph(ir::copy_module(*module_, dtype));
-}
-
-void Graph::save(const std::filesystem::path& path) const {
-  const std::shared_ptr<const ir::Source> source = module_->source;
-  if (!source || dynamic_cast<const ir::Restructured*>(source.get()) != nullptr) {
-    export_onnx(path);
-    return;
-  }
-  std::map<std::string, Array> changed;
-  const std::vector<const ir::Node*> nodes = module_->nodes();
-  std::unique_lock lock(module_->state_mutex);
-  for (const ir::Node* node : nodes) {
-    const ir::Slot* slot = ir::slot_of(node->output());
-    if (slot != nullptr && slot->modified) changed[slot->key] = slot->value;
-  }
-  lock.unlock();
-  source->save(path.string(), changed);
 }
 
 }  // namespace pullback

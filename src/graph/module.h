@@ -16,7 +16,7 @@ namespace pullback::ir {
 
 /// The storage of a weight or a variable: the "slot" attribute of a `stored` node.
 struct Slot : Object {
-  /// What the file that it came from calls it. `Source::save` finds the slot by this.
+  /// What the file that it came from calls it. Saving finds the slot by this.
   std::string key;
   bool variable = false;
   bool trainable = false;  ///< Of variables only; which constants to train is inferred.
@@ -31,7 +31,7 @@ struct Slot : Object {
   bool modified = false;  ///< Whether it has been written since it was loaded.
 };
 
-/// The file that a graph was loaded from.
+/// Where a graph comes from.
 class Source {
  public:
   virtual ~Source() = default;
@@ -39,17 +39,8 @@ class Source {
   /// Such as "ONNX, opset 17, from pytorch 2.4".
   [[nodiscard]] virtual std::string description() const = 0;
 
-  /// Writes the file again with the weights in `changed`, by `Slot::key`. They may have any
-  /// strides, and after `astype` another float dtype than the file's.
-  virtual void save(const std::string& path, const std::map<std::string, Array>& changed) const = 0;
-
   /// The text that the file keeps under `key`; empty if there is none.
   [[nodiscard]] virtual std::string metadata(const std::string& /*key*/) const { return {}; }
-  /// This file with one entry of metadata set, or null if its format has no place for any.
-  [[nodiscard]] virtual std::shared_ptr<const Source> with_metadata(
-      const std::string& /*key*/, const std::string& /*text*/) const {
-    return nullptr;
-  }
 };
 
 /// A module's source, which one thread may replace while others read it.

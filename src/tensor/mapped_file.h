@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -8,11 +9,13 @@ namespace pullback {
 
 struct Array;
 
-/// A whole file, mapped read-only. Arrays borrow from it with the `shared_ptr` as their owner.
+/// A whole file, read-only in memory. Arrays borrow from it with the `shared_ptr` as their owner.
 class MappedFile {
  public:
+  /// Maps a private snapshot, which no later change to the file reaches. With `in_place` it maps
+  /// the file itself, and a process that truncates the file kills this one.
   /// Fails with the path and the cause.
-  static std::shared_ptr<const MappedFile> open(const std::string& path);
+  static std::shared_ptr<const MappedFile> open(const std::string& path, bool in_place = false);
   /// A file in memory that holds a copy of `bytes`, and goes by `path`.
   static std::shared_ptr<const MappedFile> copy_of(std::string_view bytes, const std::string& path);
 
@@ -22,12 +25,18 @@ class MappedFile {
 
   [[nodiscard]] std::string_view bytes() const { return bytes_; }
   [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] bool in_place() const { return in_place_; }
+  /// The most that a file made from this one may allow: a private file has private copies.
+  [[nodiscard]] std::filesystem::perms permissions() const { return permissions_; }
 
  private:
-  MappedFile(std::string path, std::string_view bytes);
+  MappedFile(std::string path, unsigned mode, bool in_place);
+  void hold(std::string_view bytes, bool backed_by_file);
 
   std::string path_;
   std::string_view bytes_;
+  std::filesystem::perms permissions_;
+  bool in_place_;
 };
 
 /// If `array` lies in a mapped file, gives its pages back to the system. They return when read.
@@ -35,5 +44,8 @@ void release_pages(const Array& array);
 
 /// `array` itself, or if it is misaligned, a row-major copy.
 Array aligned(const Array& array);
+
+/// Where large temporary files go: $TMPDIR, or else /var/tmp, since /tmp is often kept in memory.
+std::string temporary_folder();
 
 }  // namespace pullback

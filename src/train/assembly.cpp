@@ -164,11 +164,15 @@ void Assembly::count(int64_t examples_found, std::string_view what) {
   examples.size = examples_found;
 }
 
-void Assembly::add(const ir::Values& inputs, Part part) {
+void Assembly::add(const ir::Values& inputs, Part part, std::function<Array(Positions)> stored) {
   for (const ir::Value* input : inputs) {
     if (std::ranges::find(fed_, input) != fed_.end()) fail("{} is fed twice", describe(input));
     fed_.push_back(input);
   }
+  const Part as_stored = [stored](Positions positions, auto /*seed*/, Batch& batch) {
+    batch.feeds.emplace_back("", ir::wrap(stored(positions)));
+  };
+  stored_parts_.push_back(stored ? as_stored : part);
   parts_.push_back(std::move(part));
 }
 
@@ -203,12 +207,16 @@ void Assembly::add_feed(const ir::Value* input, const data::Rows& rows, const st
   // The runner narrows integers, and checks that they fit.
   const DType wide = rows.dtype == DType::kUInt64 ? rows.dtype : DType::kInt64;
   const DType fed = is_integer(dtype) ? wide : dtype;
-  add({input}, [=, name = name_of(input)](Positions positions, auto /*seed*/, Batch& batch) {
-    Array array = rows.gather(positions);
-    if (!scaling.empty()) array = scaling.apply(array);
-    if (array.dtype != dtype) array = clone(array, fed);
-    batch.feeds.emplace_back(name, ir::wrap(array.reshaped(join({std::ssize(positions)}, shape))));
-  });
+  add(
+      {input},
+      [=, name = name_of(input)](Positions positions, auto /*seed*/, Batch& batch) {
+        Array array = rows.gather(positions);
+        if (!scaling.empty()) array = scaling.apply(array);
+        if (array.dtype != dtype) array = clone(array, fed);
+        batch.feeds.emplace_back(name,
+                                 ir::wrap(array.reshaped(join({std::ssize(positions)}, shape))));
+      },
+      [rows](Positions positions) { return rows.gather(positions); });
 }
 
 void Assembly::add_label_part(const data::Rows& rows, LabelFacts facts,
@@ -226,10 +234,16 @@ void Assembly::add_label_part(const data::Rows& rows, LabelFacts facts,
   };
   for (const int64_t row : extremes)
     facts.extremes.emplace_back(examples.name(row), read({&row, 1}));
+  const auto unscaled = [=, scaled = !facts.scaling.empty()](Positions positions) {
+    return scaled ? rows.gather(positions) : read(positions);
+  };
   examples.labels.push_back(std::move(facts));
-  add({}, [read](Positions positions, auto /*seed*/, Batch& batch) {
-    batch.labels.push_back(ir::wrap(read(positions)));
-  });
+  add(
+      {},
+      [read](Positions positions, auto /*seed*/, Batch& batch) {
+        batch.labels.push_back(ir::wrap(read(positions)));
+      },
+      unscaled);
 }
 
 void Assembly::add_labels(const data::Rows& rows, LabelFacts facts) {
@@ -323,10 +337,15 @@ Dataset Assembly::finish() {
     described |= !facts.classes.empty() || !remembered.is_null();
   }
   if (described) examples.preparation.set("labels", labels);
-  examples.read = [parts = parts_](Positions positions, std::optional<std::uint64_t> seed) {
+  const auto assemble = [](const std::vector<Part>& parts, Positions positions,
+                           std::optional<std::uint64_t> seed) {
     Batch batch;
     for (const Part& part : parts) part(positions, seed, batch);
     return batch;
+  };
+  examples.read = std::bind_front(assemble, parts_);
+  examples.read_stored = [assemble, parts = stored_parts_](Positions positions) {
+    return assemble(parts, positions, std::nullopt);
   };
   return Access::make(std::move(examples));
 }

@@ -26,7 +26,8 @@ class Assembly {
 
   /// Says how many examples there are, or checks that `what` has as many as the rest.
   void count(int64_t examples_found, std::string_view what);
-  void add(const ir::Values& inputs, Part part);
+  /// `stored` gives what the part is made from, for `Examples::read_stored`; by default the part.
+  void add(const ir::Values& inputs, Part part, std::function<Array(Positions)> stored = {});
   /// Feeds rows, in the input's shape and dtype. `what` names them in errors.
   void add_feed(const ir::Value* input, const data::Rows& rows, const std::string& what,
                 const Scaling& scaling = {});
@@ -55,6 +56,7 @@ class Assembly {
 
   ir::Values fed_;
   std::vector<Part> parts_;
+  std::vector<Part> stored_parts_;
 };
 
 /// "NAME=rest" as its two parts; the name is empty if there is no "=".

@@ -3,9 +3,11 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "data/arrays.h"
+#include "formats/save.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
 #include "tensor/layout.h"
@@ -21,14 +23,15 @@ using data::Json;
 constexpr const char* kStateKey = "pullback.checkpoint";
 constexpr const char* kSumKey = "pullback.crc32";
 constexpr std::string_view kBest = "best/";
-/// It rises with each change to the format that an older reader would misread.
-constexpr int64_t kVersion = 1;
+/// Version 1 lacks the settings that identify the data and the losses, so those go unchecked.
+constexpr int64_t kVersion = 2;
 
 uLong checksum(uLong sum, std::string_view bytes) {
   return crc32_z(sum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
 uLong checksum(uLong sum, const Array& array) {
+  if (array.dtype == DType::kString) return checksum(sum, Json(array.to_strings()).dump());
   const Array flat = contiguous(array);
   return checksum(sum, {flat.as<char>(), flat.byte_size()});
 }
@@ -52,6 +55,54 @@ std::string fingerprint(Stepper& stepper) {
   uLong sum = 0;
   for (const std::string& part : parts) sum = checksum(sum, part + "\n");
   return fmt::format("{:08x}", sum);
+}
+
+/// The checksum of all examples, in order. Batches that the caller makes have none, since they may
+/// come only once.
+Json fingerprint(const Examples& examples) {
+  if (examples.start) return {};
+  constexpr int64_t kAtOnce = 64;
+  uLong sum = 0;
+  const auto add = [&](const Tensor& part) {
+    if (part.defined() && part.has_data() && std::holds_alternative<Array>(ir::datum_of(part)))
+      sum = checksum(sum, ir::array_of(part));
+  };
+  for (int64_t first = 0; first < examples.size; first += kAtOnce) {
+    std::vector<int64_t> rows(std::min(kAtOnce, examples.size - first));
+    std::iota(rows.begin(), rows.end(), first);
+    const Batch batch = examples.read_stored ? examples.read_stored(rows) : examples.read(rows, {});
+    for (const auto& feed : batch.feeds) add(feed.second);
+    std::ranges::for_each(batch.labels, add);
+    std::ranges::for_each(batch.masks, add);
+  }
+  return fmt::format("{:08x}", sum);
+}
+
+Json settings_of(const Stepper& stepper, const Examples& examples, const FitOptions& options) {
+  std::vector<std::string> optimizers;
+  for (const Method& method : stepper.methods) optimizers.emplace_back(method.name);
+  std::vector<std::string> losses;
+  for (const Criterion& criterion : stepper.criteria)
+    losses.push_back(criterion.objective().loss.name());
+  uLong names = 0;
+  for (const ir::Value* value : stepper.parameters) {
+    names = checksum(names, stepper.module->name_of(value) + "\n");
+  }
+  return Json::object(
+      {{"number of examples", examples.size},
+       {"batch size", options.batch_size},
+       {"seed", stepper.options.seed},
+       {"shuffling", options.shuffle},
+       {"accumulation", stepper.options.accumulate},
+       {"keep-best", options.keep_best},
+       {"optimizer", optimizers},
+       {"parameters", fmt::format("{} ({:08x})", stepper.parameters.size(), names)},
+       {"loss", losses},
+       {"scaling", examples.preparation["scale"]},
+       {"preparation of pictures", examples.preparation["pictures"]},
+       {"checksum of the data", fingerprint(examples)},
+       {"checksum of the validation data",
+        options.validation ? fingerprint(examples_of(*options.validation)) : Json()}});
 }
 
 Json to_json(const FitState& state) {
@@ -139,16 +190,21 @@ FitState state_from(const Json& json, const ArraysByName& arrays) {
 }
 
 void expect_same_run(const Json& json, const std::string& model, const Json& settings) {
-  if (json["version"].dump() != std::to_string(kVersion)) {
-    fail("its version is {}, and only {} can be read", json["version"].dump(), kVersion);
+  const bool is_first_version = json["version"].dump() == "1";
+  if (!is_first_version && json["version"].dump() != std::to_string(kVersion)) {
+    fail("its version is {}, and only 1 to {} can be read", json["version"].dump(), kVersion);
   }
   if (json["model"].text() != model) {
     fail("it is a checkpoint of another model, or of other starting weights");
   }
   for (const auto& [name, value] : settings.members()) {
-    if (json["settings"][name].dump() == value.dump()) continue;
-    fail("it is a checkpoint of a run whose {} was {}, not {}", name, json["settings"][name].dump(),
-         value.dump());
+    const Json& before = json["settings"][name];
+    const std::string now = Json::parse(value.dump()).dump();  // Parsing sorts the members.
+    if (before.dump() == now || (is_first_version && before.is_null())) continue;
+    fail(
+        "it is a checkpoint of a run whose {} was {}, not {}; to start afresh, choose another "
+        "folder",
+        name, before.dump(), now);
   }
 }
 
@@ -179,43 +235,15 @@ FitState resume(Contents& contents, Stepper& stepper) {
 
 }  // namespace
 
-Checkpoints::Checkpoints(fs::path folder, Stepper& stepper, Json settings)
-    : folder_(std::move(folder)), stepper_(stepper), settings_(std::move(settings)) {
-  std::error_code error;
-  fs::create_directories(folder_, error);
-  if (error) fail("{}: cannot make the folder: {}", folder_.string(), error.message());
-  data::check_writable(folder_ / "checkpoint");
+Checkpoints::Checkpoints(Stepper& stepper, const Examples& examples, const FitOptions& options)
+    : folder_(options.checkpoint, stepper.options.peers.rank == 0), stepper_(stepper) {
+  if (!options.resume) folder_.expect_none();
   if (stepper.fingerprint.empty()) stepper.fingerprint = fingerprint(stepper);
-  std::vector<std::string> optimizers;
-  for (const Method& method : stepper.methods) optimizers.emplace_back(method.name);
-  uLong names = 0;
-  for (const ir::Value* value : stepper.parameters) {
-    names = checksum(names, stepper.module->name_of(value) + "\n");
-  }
-  settings_.set("optimizer", optimizers);
-  settings_.set("parameters", fmt::format("{} ({:08x})", stepper.parameters.size(), names));
-}
-
-std::vector<fs::path> Checkpoints::files() const {
-  std::vector<fs::path> found;
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
-    const std::string name = entry.path().filename();
-    const bool named = name.starts_with("checkpoint-") && name.ends_with(".safetensors");
-    if (named && entry.is_regular_file(ignored)) found.push_back(entry);
-  }
-  std::ranges::sort(found);
-  return found;
-}
-
-void Checkpoints::expect_none() const {
-  if (files().empty()) return;
-  fail("{}: it holds the checkpoints of an earlier run; resume that, or choose another folder",
-       folder_.string());
+  settings_ = settings_of(stepper, examples, options);
 }
 
 std::optional<FitState> Checkpoints::restore() {
-  const std::vector<fs::path> all = files();
+  const std::vector<fs::path> all = folder_.files();
   for (auto file = all.rbegin(); file != all.rend(); ++file) {
     std::optional<Contents> contents = read_whole(*file);
     if (!contents) continue;
@@ -255,23 +283,17 @@ void Checkpoints::save(const FitState& state, size_t kept) {
   uLong sum = checksum(0, text);
   for (const auto& entry : arrays) sum = checksum(sum, entry.second);
 
-  const fs::path path = folder_ / fmt::format("checkpoint-{:06}-{:010}.safetensors",
-                                              state.position.epoch, state.position.step);
+  const fs::path path = folder_.path_for(state.position.epoch, state.position.step);
   // A link or a pipe of that name would be written through.
   std::error_code ignored;
   if (!fs::is_regular_file(fs::symlink_status(path, ignored))) fs::remove(path, ignored);
-  data::AtomicFile file(path);
+  const std::shared_ptr<const formats::ModelFile> model =
+      formats::file_of(ir::wrap(stepper_.module));
+  data::AtomicFile file(path, model ? model->main()->permissions() : data::kReadWriteForAll);
   data::write_safetensors(file, {arrays.begin(), arrays.end()},
                           {{kStateKey, text}, {kSumKey, std::to_string(sum)}});
   file.commit();
-
-  const std::vector<fs::path> all = files();
-  const size_t older = std::ranges::find(all, path) - all.begin();
-  for (size_t i = 0; kept > 0 && i + kept <= older; ++i) fs::remove(all[i], ignored);
-  // What a killed run was writing.
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
-    if (entry.path().filename().string().starts_with(".pullback-")) fs::remove(entry, ignored);
-  }
+  folder_.prune(path, kept);
 }
 
 }  // namespace pullback::train

@@ -4,6 +4,8 @@
 #include <optional>
 
 #include "data/json.h"
+#include "train/checkpoint_folder.h"
+#include "train/examples.h"
 #include "train/stepper.h"
 
 namespace pullback::train {
@@ -24,24 +26,19 @@ struct FitState {
   ArraysByName best;  ///< The weights of the best epoch, if they are kept.
 };
 
-/// A folder of checkpoints. Each is a safetensors file that appears whole or not at all.
+/// The checkpoints of a run. Each is a safetensors file that appears whole or not at all.
 class Checkpoints {
  public:
-  /// `settings` must be the same for a run to be resumed.
-  Checkpoints(std::filesystem::path folder, Stepper& stepper, data::Json settings);
+  /// To be resumed, a run must have the same model, data, optimizer and options.
+  Checkpoints(Stepper& stepper, const Examples& examples, const FitOptions& options);
 
-  /// Fails if the folder holds the checkpoints of an earlier run.
-  void expect_none() const;
   /// Puts the newest whole checkpoint into the trainer.
   std::optional<FitState> restore();
   /// Adds one, and then removes all but the newest `kept`, unless that is 0.
   void save(const FitState& state, size_t kept);
 
  private:
-  /// Oldest first.
-  [[nodiscard]] std::vector<std::filesystem::path> files() const;
-
-  std::filesystem::path folder_;
+  CheckpointFolder folder_;
   Stepper& stepper_;
   data::Json settings_;
 };

@@ -59,12 +59,20 @@ Examples subset(const Examples& all, int64_t first, int64_t count, std::uint64_t
     return shuffled(first + row, size, seed);
   };
   part.name = [source, name = all.name](int64_t row) { return name(source(row)); };
-  part.read = [source, read = all.read](Positions rows, std::optional<std::uint64_t> augment) {
+  const auto sources = [source](Positions rows) {
     std::vector<int64_t> mapped;
     mapped.reserve(rows.size());
     for (const int64_t row : rows) mapped.push_back(source(row));
-    return read(mapped, augment);
+    return mapped;
   };
+  part.read = [sources, read = all.read](Positions rows, std::optional<std::uint64_t> augment) {
+    return read(sources(rows), augment);
+  };
+  if (all.read_stored) {
+    part.read_stored = [sources, read = all.read_stored](Positions rows) {
+      return read(sources(rows));
+    };
+  }
   return part;
 }
 

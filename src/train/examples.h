@@ -19,6 +19,9 @@ struct Examples {
   int64_t size = kUnknown;
   /// With a seed, pictures are augmented; each one's changes follow from the seed and its row.
   std::function<Batch(Positions, std::optional<std::uint64_t>)> read;
+  /// The examples as their files hold them, before any scaling or decoding, which is what a
+  /// checkpoint knows them by. Null if `read` gives that.
+  std::function<Batch(Positions)> read_stored;
   /// Instead of `read`, for batches that the user makes.
   std::function<Dataset::Pass()> start;
   /// An example's place, such as "train.csv:214".

@@ -61,16 +61,9 @@ class Fit {
   }
 
   void open_checkpoints() {
-    checkpoints_.emplace(options_.checkpoint, stepper_,
-                         data::Json::object({{"number of examples", examples_.size},
-                                             {"batch size", options_.batch_size},
-                                             {"seed", stepper_.options.seed},
-                                             {"shuffling", options_.shuffle},
-                                             {"accumulation", stepper_.options.accumulate},
-                                             {"keep-best", options_.keep_best}}));
-    if (!options_.resume) {
-      checkpoints_->expect_none();
-    } else if (std::optional<FitState> restored = checkpoints_->restore()) {
+    checkpoints_.emplace(stepper_, examples_, options_);
+    if (std::optional<FitState> restored =
+            options_.resume ? checkpoints_->restore() : std::nullopt) {
       state_ = std::move(*restored);
       state_.history.resumed_steps = std::ssize(state_.history.losses);
     }
@@ -93,8 +86,14 @@ class Fit {
            std::ssize(history.epochs) - *history.best_epoch > options_.patience;
   }
 
+  /// A checkpoint is there to save work, so one that fails does not end the training.
   void save() {
-    if (checkpoints_ && peers_.rank == 0) checkpoints_->save(state_, options_.keep_checkpoints);
+    state_.history.checkpoint_error.clear();
+    try {
+      if (checkpoints_ && peers_.rank == 0) checkpoints_->save(state_, options_.keep_checkpoints);
+    } catch (const Error& error) {
+      state_.history.checkpoint_error = error.what();
+    }
     saved_ = Clock::now();
   }
 

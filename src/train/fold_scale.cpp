@@ -3,9 +3,10 @@
 #include <cmath>
 
 #include "graph/builder.h"
-#include "graph/restructured.h"
+#include "graph/edited_source.h"
 #include "pullback/compose.h"
 #include "pullback/ops/elementwise.h"
+#include "tensor/fail.h"
 #include "train/assembly.h"
 
 namespace pullback {

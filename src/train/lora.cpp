@@ -2,12 +2,13 @@
 #include <cmath>
 #include <map>
 
-#include "graph/restructured.h"
+#include "graph/edited_source.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/nn.h"
 #include "pullback/ops/shape.h"
 #include "pullback/transfer.h"
 #include "tensor/convert.h"
+#include "tensor/fail.h"
 #include "train/excerpt.h"
 #include "train/shuffle.h"
 #include "train/views.h"

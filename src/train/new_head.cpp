@@ -1,13 +1,14 @@
 #include <algorithm>
 
 #include "data/text.h"
-#include "graph/restructured.h"
+#include "graph/edited_source.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/nn.h"
 #include "pullback/ops/reduce.h"
 #include "pullback/ops/shape.h"
 #include "pullback/transfer.h"
+#include "tensor/fail.h"
 #include "train/excerpt.h"
 #include "train/parameters.h"
 #include "train/paths.h"

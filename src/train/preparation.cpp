@@ -4,12 +4,11 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "data/atomic_file.h"
-#include "data/companion.h"
 #include "data/storage.h"
+#include "formats/model_file.h"
 #include "graph/access.h"
-#include "graph/restructured.h"
-#include "tensor/mapped_file.h"
+#include "graph/edited_source.h"
+#include "tensor/fail.h"
 #include "train/paths.h"
 
 namespace pullback::train {
@@ -19,40 +18,6 @@ using data::Json;
 
 /// It rises with each change to the format that an older reader would misread.
 constexpr int64_t kVersion = 1;
-
-std::string side_file_of(const std::string& model) {
-  std::string path = model;
-  while (path.size() > 1 && path.ends_with('/')) path.pop_back();
-  return data::companion(path, path + ".pullback.json");
-}
-
-/// A model file whose format has no metadata, and the file beside it that holds ours.
-class WithSideFile final : public ir::Source {
- public:
-  WithSideFile(std::shared_ptr<const Source> model, std::string text)
-      : model_(std::move(model)), text_(std::move(text)) {}
-
-  [[nodiscard]] std::string description() const override { return model_->description(); }
-  [[nodiscard]] std::string metadata(const std::string& key) const override {
-    return key == kMetadataKey ? text_ : model_->metadata(key);
-  }
-  [[nodiscard]] std::shared_ptr<const Source> with_metadata(
-      const std::string& /*key*/, const std::string& text) const override {
-    return std::make_shared<WithSideFile>(model_, text);
-  }
-
-  void save(const std::string& path, const std::map<std::string, Array>& changed) const override {
-    data::AtomicFile side(side_file_of(path));
-    side.write(text_ + '\n');
-    side.finish();
-    model_->save(path, changed);
-    side.commit();
-  }
-
- private:
-  std::shared_ptr<const Source> model_;
-  std::string text_;
-};
 
 Array transformed(const Array& rows, size_t columns, FunctionRef<double(double, size_t)> change) {
   const size_t width = product(rows.shape.sub(rows.rank() > 1 ? 1 : 0));
@@ -99,29 +64,24 @@ Array Scaling::undo(const Array& rows) const {
 }
 
 void remember(ir::Module& module, const Json& preparation) {
-  if (!module.source) ir::mark_restructured(module);
   Json versioned = preparation;
   versioned.set("version", kVersion);
-  const std::string text = versioned.dump();
-  const std::shared_ptr<const ir::Source> described =
-      module.source->with_metadata(kMetadataKey, text);
-  module.source = described ? described : std::make_shared<WithSideFile>(module.source, text);
+  ir::set_metadata(module, formats::kPreparationKey, versioned.dump());
 }
 
 Json remembered_by(const ir::Module& module) {
-  if (!module.source) return {};
-  std::string place = fmt::format("{}: the metadata \"{}\"", module.label, kMetadataKey);
-  std::string text = module.source->metadata(kMetadataKey);
-  if (text.empty() && !module.source->with_metadata(kMetadataKey, "")) {
-    place = side_file_of(module.label);
-    std::error_code ignored;
-    if (std::filesystem::exists(place, ignored)) text = MappedFile::open(place)->bytes();
-  }
+  const ir::EditedSource source = ir::edits_of(module);
+  const std::string text = source.metadata(formats::kPreparationKey);
   if (text.empty()) return {};
+  const auto* file = dynamic_cast<const formats::ModelFile*>(source.original.get());
+  const std::string place =
+      file != nullptr && !file->side_file().empty()
+          ? file->side_file().string()
+          : fmt::format("{}: the metadata \"{}\"", module.label, formats::kPreparationKey);
   Json remembered;
   data::located(place, [&] {
     remembered = Json::parse(text);
-    check_preparation(remembered);
+    if (!remembered.is_null()) check_preparation(remembered);
   });
   return remembered;
 }

@@ -36,8 +36,6 @@ struct LabelFacts {
   std::vector<std::pair<std::string, Array>> extremes;
 };
 
-inline constexpr const char* kMetadataKey = "pullback.preparation";
-
 /// Goes into the metadata of the file that is saved, or else into a file beside it.
 void remember(ir::Module& module, const data::Json& preparation);
 

@@ -10,6 +10,7 @@
 #include "data/text.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
+#include "tensor/mapped_file.h"
 #include "train/assembly.h"
 #include "train/shuffle.h"
 
@@ -263,22 +264,30 @@ void read_pictures(Assembly& assembly) {
   assembly.examples.preparation.set("pictures", to_json(recipe));
   assembly.examples.name = [files](int64_t row) { return (*files)[row]; };
   assembly.examples.slow = true;
-  assembly.add({input}, [=, name = assembly.name_of(input), dtype = input->type.dtype](
-                            Positions rows, std::optional<std::uint64_t> seed, Batch& batch) {
-    Array all = Array::empty(DType::kFloat32, join({std::ssize(rows)}, planes));
-    for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      const Array one = all.at(0, i);
-      prepare(
-          recipe, (*files)[rows[i]],
-          seed ? std::optional(mix({*seed, static_cast<std::uint64_t>(rows[i])})) : std::nullopt,
-          recipe.channels_last ? one : one.transposed({1, 2, 0}));
-    }
-    if (!is_float(dtype)) {
-      for (float& value : std::span(all.as<float>(), all.size())) value = std::round(value);
-    }
-    if (dtype != all.dtype) all = cast_for_input(all, dtype, name);
-    batch.feeds.emplace_back(name, ir::wrap(all.reshaped(join({std::ssize(rows)}, shape))));
-  });
+  const auto file_bytes = [files](Positions rows) {
+    std::string bytes;
+    for (const int64_t row : rows) bytes += MappedFile::open((*files)[row])->bytes();
+    return Array::from(bytes.data(), DType::kUInt8, {std::ssize(bytes)});
+  };
+  assembly.add(
+      {input},
+      [=, name = assembly.name_of(input), dtype = input->type.dtype](
+          Positions rows, std::optional<std::uint64_t> seed, Batch& batch) {
+        Array all = Array::empty(DType::kFloat32, join({std::ssize(rows)}, planes));
+        for (int64_t i = 0; i < std::ssize(rows); ++i) {
+          const Array one = all.at(0, i);
+          prepare(recipe, (*files)[rows[i]],
+                  seed ? std::optional(mix({*seed, static_cast<std::uint64_t>(rows[i])}))
+                       : std::nullopt,
+                  recipe.channels_last ? one : one.transposed({1, 2, 0}));
+        }
+        if (!is_float(dtype)) {
+          for (float& value : std::span(all.as<float>(), all.size())) value = std::round(value);
+        }
+        if (dtype != all.dtype) all = cast_for_input(all, dtype, name);
+        batch.feeds.emplace_back(name, ir::wrap(all.reshaped(join({std::ssize(rows)}, shape))));
+      },
+      file_bytes);
   if (!labelled) return;
   if (!assembly.options.labels.empty())
     fail("{}: pictures are labelled by their folders, not by --label", assembly.path);

@@ -47,14 +47,12 @@ std::string tokenizer_beside(const std::string& label) {
     return data::companion(model / "saved_model.pb", model / kName);
   }
   if (fs::exists(folder / kName, ignored)) return data::companion(model, folder / kName);
-  // Hubs keep a model in a folder "onnx" beside its tokeniser, and their caches link both files to
-  // one other folder.
+  // Hubs keep a model in a folder "onnx" beside its tokeniser.
   const fs::path above = folder.parent_path() / kName;
   if (folder.filename() != "onnx" || !fs::exists(above, ignored)) {
     fail("there is no tokenizer.json beside {}; name one with --tokenizer", label);
   }
-  const bool cached = fs::canonical(above).parent_path() == fs::canonical(model).parent_path();
-  return cached ? above : data::companion(folder, above);
+  return data::companion(model, above, folder.parent_path());
 }
 
 /// The parts of a `tokenizer.json` that decide the tokens.

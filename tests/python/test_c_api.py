@@ -6,7 +6,9 @@ from ctypes import byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from tiny import mlp
 
 import pullback
 
@@ -18,6 +20,7 @@ WEIGHT = np.arange(6, dtype=np.float32).reshape(3, 2) / 4
 MAPPED = Path("/proc/self/maps").read_text().split()
 LIBRARY = ctypes.CDLL(next(word for word in MAPPED if word.endswith("/libpullback.so")))
 LIBRARY.pullback_last_error.restype = c_char_p
+LIBRARY.pullback_last_notes.restype = c_char_p
 
 
 def status(name, *arguments):
@@ -212,3 +215,21 @@ def test_each_thread_has_its_own_message():
     thread.join()
     assert seen == ["", INVALID]
     assert "first.onnx" in message()
+
+
+def test_the_notes_of_a_save_or_an_export_can_be_read(graph, tmp_path):
+    for seed, name in enumerate(["a.onnx", "b.onnx"]):
+        model = onnx.load(mlp(tmp_path / name, seed=seed))
+        onnx.save(
+            model,
+            tmp_path / name,
+            save_as_external_data=True,
+            location=name[0],
+            size_threshold=0,
+        )
+    call("graph_save", graph, tmp_path / "a.onnx")
+    assert b"no longer needs" in LIBRARY.pullback_last_notes()
+    call("graph_export_onnx", graph, tmp_path / "c.onnx", None, 0)
+    assert LIBRARY.pullback_last_notes() == b""
+    call("graph_export_onnx", graph, tmp_path / "b.onnx", None, 0)
+    assert b"no longer needs" in LIBRARY.pullback_last_notes()

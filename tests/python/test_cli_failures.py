@@ -46,6 +46,7 @@ def files(tmp_path, monkeypatch):
         "model.h5": b"\x89HDF\r\n\x1a\n" + bytes(100),
         "t.csv": b"a,b,c,d,y\n1,2,3,4,0\n1,2,3,4,5\n",
         "out.npz": b"precious",
+        "out.onnx": b"precious",
     }.items():
         Path(name).write_bytes(content)
 
@@ -84,9 +85,10 @@ BAD_INPUT = [
 @pytest.mark.parametrize(("arguments", "message"), BAD_INPUT)
 def test_bad_input_gives_one_error_and_leaves_the_output(arguments, message):
     before = sorted(os.listdir())
-    line = error_of(*arguments.split(), "-o", "out.npz")
+    output = Path("out.onnx" if arguments.startswith("train") else "out.npz")
+    line = error_of(*arguments.split(), "-o", output)
     assert re.search(message, line), line
-    assert Path("out.npz").read_bytes() == b"precious"
+    assert output.read_bytes() == b"precious"
     assert sorted(os.listdir()) == before
 
 
@@ -127,10 +129,22 @@ def test_a_full_disk_harms_neither_the_model_nor_the_checkpoint():
     resumable = [*TRAIN, "--lr", 0.01, "--checkpoint", "state", "--resume"]
     call(*resumable, "--epochs", 2, "-o", "o.onnx")
     before = checkpoints(), Path("m.onnx").read_bytes()
-    assert "state/" in error_of(*resumable, "--epochs", 4, "-o", "m.onnx", preexec_fn=fill_disk)
-    assert "m.onnx: " in error_of(*resumable, "--epochs", 2, "-o", "m.onnx", preexec_fn=fill_disk)
+    done = call(*resumable, "--epochs", 4, "-o", "m.onnx", preexec_fn=fill_disk, status=1)
+    assert "m.onnx: cannot write" in done.stderr
+    assert "optimizer:" not in done.stderr
     assert (checkpoints(), Path("m.onnx").read_bytes()) == before
     assert len(os.listdir("state")) == 2
+
+
+def test_a_disk_that_is_too_full_for_checkpoints_does_not_cost_the_model():
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1200, 1200))
+
+    arguments = [*TRAIN, "--lr", 0.01, "--epochs", 2]
+    done = call(*arguments, "--checkpoint", "state", "-o", "o.onnx", preexec_fn=fill_disk)
+    assert "warning: state/checkpoint-" in done.stderr
+    call(*arguments, "-o", "whole.onnx")
+    assert Path("o.onnx").read_bytes() == Path("whole.onnx").read_bytes()
 
 
 STEPS = [*TRAIN, "--lr", 0.01, "--batch-size", 3]

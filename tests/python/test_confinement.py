@@ -73,7 +73,11 @@ def save_described(graph, path):
     ("model", "companion", "write"),
     [
         ("../exported/torch_mlp.dynamo18_external.onnx", "out.data", pb.Graph.save),
-        ("frozen_keras.pb", "out.data", lambda g, path: g.export_onnx(path, external_data=True)),
+        (
+            "../../../examples/fashion/cnn.onnx",
+            "out.data",
+            lambda graph, path: graph.export_onnx(path, external_data=True),
+        ),
         ("trained.meta", "out.index", pb.Graph.save),
         ("trained.meta", "out.data-00000-of-00001", pb.Graph.save),
         ("frozen_keras.pb", "out.pullback.json", save_described),
@@ -87,7 +91,7 @@ def test_a_file_beside_the_model_is_not_written_through_a_link(
     (folder / companion).symlink_to(private)
     if exists:
         private.write_text("mine")
-    with pytest.raises(pb.Error, match=OUTSIDE):
+    with pytest.raises(pb.Error, match=f"{OUTSIDE}|belongs to another model"):
         write(pb.load(DATA / model), folder / "out")
     assert private.read_text() == "mine" if exists else not private.exists()
 

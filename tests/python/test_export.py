@@ -254,7 +254,7 @@ def test_convert_command(path, tmp_path):
     summary = result("convert", tmp_path / "source.onnx", path, "--dtype", "float64")
     assert summary["outputs"] == [{"name": "y", "dtype": "float64", "shape": [None, 20]}]
     assert ".onnx" in error_of("convert", path, tmp_path / "model.pb", status=2)
-    assert '"z"' in error_of("convert", path, path, "--fetch", "z")
+    assert '"z"' in error_of("convert", path, tmp_path / "z.onnx", "--fetch", "z")
 
 
 def test_grad_command_writes_a_model(path, tmp_path):

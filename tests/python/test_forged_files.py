@@ -156,7 +156,7 @@ def forge_checkpoint(facts, changes):
 @pytest.mark.parametrize(
     ("facts", "changes", "message"),
     [
-        ({"version": 2}, {}, "its version is 2"),
+        ({"version": 3}, {}, "its version is 3"),
         ({"orders": {"0/weight": [0, 10**9]}}, {}, "no order of the axes"),
         ({"orders": {"0/weight": [0]}}, {}, "no order of the axes"),
         ({"orders": {"none": []}}, {}, 'lacks the array "none"'),

@@ -8,12 +8,14 @@ import csv
 import math
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from tiny import ROOT, assert_same_weights, blobs, call, mlp, weights_in
+from model_files import TENSORFLOW, describe
+from tiny import ROOT, assert_same_weights, blobs, call, mlp, result, weights_in
 
 import pullback
 
@@ -36,6 +38,9 @@ def write(folder):
     a = graph.placeholder("a", "float64", [2, 2])
     outputs = {"factor": pullback.linalg.cholesky(a), "lgamma": pullback.lgamma(a)}
     graph.export_onnx(folder / "own_ops.onnx", outputs)
+    with tempfile.TemporaryDirectory() as scratch:
+        source = pullback.load(TENSORFLOW / "saved_v1")
+        describe(source, ["u", "v"], Path(scratch)).save(folder / "saved_model")
 
 
 @pytest.fixture(params=sorted(ROOT.glob("tests/data/stored/*")), ids=lambda path: path.name)
@@ -57,6 +62,11 @@ def test_a_tuned_model_remembers_its_columns_scaling_and_classes(stored):
     assert actual[0].tolist() == expected[0].tolist() == ["kind", "u", "v", "w"]
     assert actual[:, 0].tolist() == expected[:, 0].tolist()
     np.testing.assert_allclose(np.float32(actual[1:, 1:]), np.float32(expected[1:, 1:]), atol=1e-4)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/data/stored/*/saved_model")))
+def test_a_savedmodel_remembers_its_classes(path):
+    assert result("inspect", path)["preparation"]["labels"][0]["classes"] == ["u", "v"]
 
 
 def test_ops_of_our_own_domain_run(stored):

@@ -146,8 +146,8 @@ def test_default_outputs(tmp_path):
     assert [value.name for value in graph.inputs] == ["x"]
     assert [value.name for value in graph.outputs] == ["y", "z"]
     run(graph, "init", x=np.float32(1))
-    with pytest.raises(pullback.Error, match='variable "v" has changed, but .* has no checkpoint'):
-        graph.save(tmp_path / "lost.pb")
+    with pytest.raises(pullback.Error, match='has no checkpoint .* the variable "v"'):
+        graph.save(tmp_path / "lost.pbtxt")
 
 
 def test_output_of_an_input_pipeline_can_be_fed(tmp_path):

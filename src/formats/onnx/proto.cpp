@@ -370,7 +370,9 @@ void map_external_data(ModelProto& model) {
     try {
       std::shared_ptr<const MappedFile>& file =
           files[fs::path(external.location).lexically_normal()];
-      if (!file) file = MappedFile::open(external_path(model.path, external.location));
+      if (!file)
+        file =
+            MappedFile::open(external_path(model.path, external.location), model.file->in_place());
       const size_t available = file->bytes().size();
       const size_t length = external.length ? *external.length : raw_size(tensor);
       if (external.offset > available || length > available - external.offset) {
@@ -396,6 +398,14 @@ std::shared_ptr<const ModelProto> parse_model(std::shared_ptr<const MappedFile> 
   if (model->opsets.empty()) fail("the model names no opset, as in a truncated file");
   map_external_data(*model);
   return model;
+}
+
+std::vector<fs::path> external_files(const ModelProto& model) {
+  std::set<fs::path> files;
+  for (const TensorProto& tensor : model.tensors) {
+    if (tensor.external) files.insert(tensor.external->file->path());
+  }
+  return {files.begin(), files.end()};
 }
 
 std::pair<std::string_view, std::string_view> parse_entry(const Message& entry) {

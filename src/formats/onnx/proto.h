@@ -134,6 +134,9 @@ struct ModelProto {
 /// Parses a model and maps its external data.
 std::shared_ptr<const ModelProto> parse_model(std::shared_ptr<const MappedFile> file);
 
+/// The files that hold a model's external data.
+std::vector<std::filesystem::path> external_files(const ModelProto& model);
+
 /// The key and the value of a StringStringEntryProto.
 std::pair<std::string_view, std::string_view> parse_entry(const protobuf::Message& entry);
 

@@ -1,11 +1,9 @@
 #include "formats/onnx/source.h"
 
 #include <algorithm>
-#include <deque>
 #include <numeric>
 
-#include "data/atomic_file.h"
-#include "data/companion.h"
+#include "formats/onnx/model_writer.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/tensors.h"
 #include "tensor/fail.h"
@@ -13,15 +11,12 @@
 namespace pullback::onnx {
 namespace {
 
-namespace fs = std::filesystem;
 using protobuf::Builder;
 using protobuf::Field;
 using protobuf::Message;
 
 /// New contents for messages of the file, by the address of their old ones.
 using Edits = std::map<const char*, Builder>;
-
-using Metadata = std::map<std::string, std::string, std::less<>>;
 
 /// Adds `field` to `out` if edits lie in it. Only the messages around an edit are encoded anew.
 bool add_edited(const Field& field, Edits& edits, Builder& out) {
@@ -90,15 +85,10 @@ Builder with_data(const AttributeProto& attribute, const Array& value) {
   return replace(attribute.encoded, {number}, std::move(fields));
 }
 
-bool same_file(const fs::path& a, const fs::path& b) {
-  std::error_code ignored;
-  return fs::equivalent(a, b, ignored);
-}
-
 /// One writing of a model, with its external data.
 class Saver {
  public:
-  Saver(const ModelProto& model, fs::path path) : model_(model), path_(std::move(path)) {}
+  Saver(const ModelProto& model, const formats::Destination& to) : model_(model), writer_(to) {}
 
   void change(const Place& place, const Array& value) {
     const auto* const* tensor = std::get_if<const TensorProto*>(&place);
@@ -109,106 +99,51 @@ class Saver {
     std::visit([&](const auto* old) { edit(old->encoded, with_data(*old, value)); }, place);
   }
 
-  void save(const Metadata& metadata) {
-    data::AtomicFile file(path_);
+  formats::Notes save(const formats::Metadata& metadata) {
     write_external_data();
     Builder model =
         protobuf::rewrite(Message(model_.file->bytes()), [&](const Field& field, Builder& out) {
           if (field.number() != field::model::kMetadata) return add_edited(field, edits_, out);
-          return metadata.contains(parse_entry(field.message()).first);
+          return metadata.contains(std::string(parse_entry(field.message()).first));
         });
     for (const auto& item : metadata)
       model.message(field::model::kMetadata, entry(item.first, item.second));
-    model.write([&](std::string_view bytes) { file.write(bytes); });
-    file.finish();
-    for (data::AtomicFile& data : data_files_) data.finish();
-    for (data::AtomicFile& data : data_files_) data.commit();
-    file.commit();
+    return writer_.commit(model);
   }
 
  private:
-  using TensorProtos = std::vector<const TensorProto*>;
-
   void edit(const Message& old, Builder fields) { edits_[old.bytes().data()] = std::move(fields); }
 
-  /// A model that replaces its source keeps its data files. One that goes elsewhere gets a file
-  /// named after it, so that it takes over neither the source's data nor another model's.
   void write_external_data() {
-    std::map<std::string, TensorProtos> by_file;
+    std::vector<std::pair<const TensorProto*, size_t>> offsets;
     for (const TensorProto& tensor : model_.tensors) {
-      if (tensor.external) by_file[tensor.external->file->path()].push_back(&tensor);
+      if (!tensor.external) continue;
+      const auto changed = changed_.find(&tensor);
+      offsets.emplace_back(&tensor, writer_.append([&](protobuf::Sink sink) {
+        if (changed == changed_.end()) return sink(*tensor.raw);
+        write_raw(changed->second, to_dtype(tensor.data_type), sink);
+      }));
     }
-    if (by_file.empty()) return;
-    const auto is_source_data = [&](const fs::path& path) {
-      return std::any_of(by_file.begin(), by_file.end(),
-                         [&](const auto& entry) { return same_file(path, entry.first); });
-    };
-    if (is_source_data(path_)) fail("{}: this file holds the model's weights", path_.string());
-    const fs::path folder = fs::absolute(path_).parent_path();
-    if (same_file(folder, model_.path.parent_path()) && same_file(path_, model_.path)) {
-      for (auto& entry : by_file) patch(entry.first, entry.second);
-      return;
+    const std::string location = writer_.finish_data();
+    for (const auto& [tensor, offset] : offsets) {
+      // All entries are written anew, since a checksum among them would no longer hold.
+      edit(tensor->encoded, replace(tensor->encoded, {field::tensor::kExternalData},
+                                    external_entries(location, offset, tensor->raw->size())));
     }
-    std::string location = path_.filename().string() + ".data";
-    while (is_source_data(folder / location)) location += ".data";
-    data::AtomicFile& file = data_files_.emplace_back(data::companion(path_, folder / location));
-    for (const auto& entry : by_file) {
-      for (const TensorProto* tensor : entry.second) append(file, location, *tensor);
-    }
-  }
-
-  /// Copies a data file with every offset kept: other models may read it too.
-  void patch(const std::string& path, TensorProtos& tensors) {
-    std::stable_sort(tensors.begin(), tensors.end(), [](const auto* a, const auto* b) {
-      return a->external->offset < b->external->offset;
-    });
-    const std::string_view old = tensors.front()->external->file->bytes();
-    data::AtomicFile& file = data_files_.emplace_back(path);
-    TensorProtos overlapping;
-    for (const TensorProto* tensor : tensors) {
-      const External& external = *tensor->external;
-      if (external.offset < file.size()) {
-        overlapping.push_back(tensor);
-        continue;
-      }
-      file.write(old.substr(file.size(), external.offset - file.size()));
-      write(file, external.location, *tensor);
-    }
-    file.write(old.substr(file.size()));
-    for (const TensorProto* tensor : overlapping) append(file, tensor->external->location, *tensor);
-  }
-
-  void append(data::AtomicFile& file, std::string_view location, const TensorProto& tensor) {
-    file.write(std::string(-file.size() % kAlignment, '\0'));
-    write(file, location, tensor);
-  }
-
-  void write(data::AtomicFile& file, std::string_view location, const TensorProto& tensor) {
-    const size_t offset = file.size();
-    const auto changed = changed_.find(&tensor);
-    if (changed == changed_.end()) {
-      file.write(*tensor.raw);
-      if (location == tensor.external->location && offset == tensor.external->offset) return;
-    } else {
-      write_raw(changed->second, to_dtype(tensor.data_type),
-                [&](std::string_view bytes) { file.write(bytes); });
-    }
-    // The entries are written anew, since a checksum among them would no longer hold.
-    edit(tensor.encoded, replace(tensor.encoded, {field::tensor::kExternalData},
-                                 external_entries(location, offset, tensor.raw->size())));
   }
 
   const ModelProto& model_;
-  fs::path path_;
+  ModelWriter writer_;
   Edits edits_;
   std::map<const TensorProto*, Array> changed_;  ///< Of the external tensors.
-  std::deque<data::AtomicFile> data_files_;
 };
 
-class OnnxSource final : public ir::Source {
+class OnnxSource final : public formats::ModelFile {
  public:
   OnnxSource(std::shared_ptr<const ModelProto> model, std::map<std::string, Place> places)
-      : model_(std::move(model)), places_(std::move(places)) {}
+      : ModelFile(model->file), model_(std::move(model)), places_(std::move(places)) {
+    for (const std::filesystem::path& file : external_files(*model_)) add_file(file);
+  }
 
   [[nodiscard]] std::string description() const override {
     std::string text = "ONNX";
@@ -221,41 +156,35 @@ class OnnxSource final : public ir::Source {
     return text;
   }
 
-  void save(const std::string& path, const std::map<std::string, Array>& changed) const override {
-    Saver saver(*model_, path);
-    for (const auto& entry : changed) {
-      const auto place = places_.find(entry.first);
+  [[nodiscard]] bool suits(const std::filesystem::path& path) const override {
+    return ends_in(path, ".onnx");
+  }
+
+  formats::Notes save(const formats::Destination& to, const formats::Weights& changed,
+                      const formats::Metadata& added) const override {
+    Saver saver(*model_, to);
+    for (const auto& [key, value] : changed) {
+      const auto place = places_.find(key);
       if (place == places_.end()) {
-        fail("{}: \"{}\" is not a weight of the file that was loaded", path, entry.first);
+        fail("{}: \"{}\" is not a weight of the file that was loaded", to.path.string(), key);
       }
-      saver.change(place->second, entry.second);
+      saver.change(place->second, value);
     }
-    saver.save(added_);
+    return saver.save(added);
   }
 
   [[nodiscard]] std::string metadata(const std::string& key) const override {
-    if (const auto added = added_.find(key); added != added_.end()) return added->second;
-    const auto loaded = model_->metadata.find(key);
-    return loaded == model_->metadata.end() ? "" : std::string(loaded->second);
+    const auto found = model_->metadata.find(key);
+    return found == model_->metadata.end() ? "" : std::string(found->second);
   }
 
-  [[nodiscard]] std::shared_ptr<const Source> with_metadata(
-      const std::string& key, const std::string& text) const override {
-    auto source = std::make_shared<OnnxSource>(*this);
-    source->added_[key] = text;
-    return source;
-  }
-
-  [[nodiscard]] std::map<std::string, std::string> all_metadata() const {
-    std::map<std::string, std::string> entries(added_.begin(), added_.end());
-    for (const auto& item : model_->metadata) entries.emplace(item.first, item.second);
-    return entries;
+  [[nodiscard]] formats::Metadata all_metadata() const {
+    return {model_->metadata.begin(), model_->metadata.end()};
   }
 
  private:
   std::shared_ptr<const ModelProto> model_;
   std::map<std::string, Place> places_;
-  Metadata added_;
 };
 
 }  // namespace

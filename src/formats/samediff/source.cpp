@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "data/atomic_file.h"
 #include "tensor/fail.h"
 
 namespace pullback::samediff {
@@ -62,40 +61,43 @@ std::string lines(const std::vector<std::string>& names) {
 
 }  // namespace
 
-File::File(std::shared_ptr<const MappedFile> mapped) : mapped_(std::move(mapped)) {
+File::File(std::shared_ptr<const MappedFile> mapped) : ModelFile(std::move(mapped)) {
   try {
-    graph_ = parse(mapped_->bytes());
+    graph_ = parse(main()->bytes());
     training_ = read_training(graph_);
   } catch (const Error& error) {
-    fail("{}: {}", mapped_->path(), error.what());
+    fail("{}: {}", main()->path(), error.what());
   }
+  read_side_file();
 }
 
-void File::save(const std::string& path, const std::map<std::string, Array>& changed) const {
-  std::string bytes(mapped_->bytes());
+formats::Notes File::save(const formats::Destination& to, const formats::Weights& changed,
+                          const formats::Metadata& added) const {
+  std::string bytes(main()->bytes());
   for (const FlatVariable& variable : graph_.variables) {
     const auto values = changed.find(std::string(variable.name));
     if (values == changed.end() || !variable.array) continue;
     try {
       const std::string patch = variable.array->bytes_for(values->second);
       if (patch.empty()) continue;
-      bytes.replace(variable.array->bytes.data() - mapped_->bytes().data(), patch.size(), patch);
+      bytes.replace(variable.array->bytes.data() - main()->bytes().data(), patch.size(), patch);
     } catch (const Error& error) {
-      fail("{}: variable \"{}\": {}", path, variable.name, error.what());
+      fail("{}: variable \"{}\": {}", to.path.string(), variable.name, error.what());
     }
   }
-  data::write_file(path, bytes);
+  save_with_side_file(
+      to, added, [&](data::AtomicFile& file) { file.write(bytes); }, [](data::FileSet&) {});
+  if (changed.empty() || graph_.updater_states.empty()) return {};
+  return {
+      "the file's updater state is now stale, since it belongs to the old weights. To train on in "
+      "ND4J, open the file with SameDiff.load(file, false)"};
 }
 
 std::string File::metadata(const std::string& key) const {
   if (key == "pullback.loss" && training_.minimizes) return lines(training_.losses);
   if (key == "pullback.features") return lines(training_.features);
   if (key == "pullback.labels") return lines(training_.labels);
-  if (key == "pullback.save_note" && !graph_.updater_states.empty()) {
-    return "the file's updater state is now stale, since it belongs to the old weights. To train "
-           "on in ND4J, open the file with SameDiff.load(file, false)";
-  }
-  return {};
+  return ModelFile::metadata(key);
 }
 
 }  // namespace pullback::samediff

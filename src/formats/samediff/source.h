@@ -1,8 +1,7 @@
 #pragma once
 
+#include "formats/model_file.h"
 #include "formats/samediff/file.h"
-#include "graph/module.h"
-#include "tensor/mapped_file.h"
 
 namespace pullback::samediff {
 
@@ -17,8 +16,8 @@ struct Training {
 /// A loaded file. Saving copies it, and changes only the bytes of arrays.
 ///
 /// Its metadata are "pullback.loss", "pullback.features" and "pullback.labels", each with a name a
-/// line, and "pullback.save_note", which is what to tell a user who saves new weights.
-class File : public ir::Source {
+/// line.
+class File : public formats::ModelFile {
  public:
   explicit File(std::shared_ptr<const MappedFile> mapped);
 
@@ -26,11 +25,14 @@ class File : public ir::Source {
   [[nodiscard]] const Training& training() const { return training_; }
 
   [[nodiscard]] std::string description() const override { return "SameDiff"; }
-  void save(const std::string& path, const std::map<std::string, Array>& changed) const override;
+  [[nodiscard]] bool suits(const std::filesystem::path& path) const override {
+    return ends_in(path, ".fb");
+  }
+  formats::Notes save(const formats::Destination& to, const formats::Weights& changed,
+                      const formats::Metadata& added) const override;
   [[nodiscard]] std::string metadata(const std::string& key) const override;
 
  private:
-  std::shared_ptr<const MappedFile> mapped_;
   FlatGraph graph_;
   Training training_;
 };

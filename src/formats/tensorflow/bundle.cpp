@@ -149,7 +149,7 @@ struct Bundle::Entry {
   }
 };
 
-Bundle::Bundle(const std::filesystem::path& graph, std::string prefix)
+Bundle::Bundle(const std::filesystem::path& graph, std::string prefix, bool in_place)
     : prefix_(std::move(prefix)) {
   const auto file = MappedFile::open(data::companion(graph, prefix_ + ".index"));
   size_t shard_count = 0;
@@ -164,9 +164,18 @@ Bundle::Bundle(const std::filesystem::path& graph, std::string prefix)
     fail("{}: {}", file->path(), error.what());
   }
   for (size_t shard = 0; shard < shard_count; ++shard) {
-    shards_.push_back(
-        MappedFile::open(data::companion(graph, shard_path(prefix_, shard, shard_count))));
+    shards_.push_back(MappedFile::open(
+        data::companion(graph, shard_path(prefix_, shard, shard_count)), in_place));
   }
+}
+
+std::vector<std::filesystem::path> Bundle::files(const std::string& prefix) const {
+  std::vector<std::filesystem::path> paths;
+  for (size_t shard = 0; shard < shards_.size(); ++shard) {
+    paths.emplace_back(shard_path(prefix, shard, shards_.size()));
+  }
+  paths.emplace_back(prefix + ".index");
+  return paths;
 }
 
 Bundle::Entry Bundle::entry(const std::string& key) const {
@@ -266,8 +275,8 @@ std::map<std::string, Array> Bundle::apply(
   return stored;
 }
 
-void Bundle::write(const std::filesystem::path& graph, const std::string& prefix,
-                   const std::vector<std::pair<Place, Array>>& changed, PendingFiles& files) const {
+void Bundle::write(const std::string& prefix, const std::vector<std::pair<Place, Array>>& changed,
+                   data::FileSet& set) const {
   const std::map<std::string, Array> replacements = apply(changed);
   std::vector<Entry> entries;
   for (const auto& indexed : index_) {
@@ -276,15 +285,8 @@ void Bundle::write(const std::filesystem::path& graph, const std::string& prefix
   std::erase_if(entries, [](const Entry& whole) { return !whole.slices.empty(); });
   std::ranges::sort(entries, {}, [](const Entry& e) { return std::tie(e.shard, e.offset); });
 
-  const size_t first = files.size();
-  const auto add = [&](const std::string& path) {
-    files.push_back(std::make_unique<data::AtomicFile>(data::companion(graph, path)));
-  };
-  for (size_t shard = 0; shard < shards_.size(); ++shard) {
-    add(shard_path(prefix, shard, shards_.size()));
-  }
   Table index = index_;
-  for (Entry& stored : entries) {
+  const auto append = [&](data::AtomicFile& file, Entry& stored) {
     std::string_view bytes = stored_bytes(stored);
     Array value;
     if (const auto found = replacements.find(stored.key); found != replacements.end()) {
@@ -294,13 +296,20 @@ void Bundle::write(const std::filesystem::path& graph, const std::string& prefix
       stored.size = bytes.size();
       stored.checksum = masked_checksum(bytes);
     }
-    data::AtomicFile& file = *files[first + stored.shard];
     stored.offset = file.size();
     file.write(bytes);
     index[stored.key] = stored.encode();
+  };
+  const std::vector<std::filesystem::path> paths = files(prefix);
+  auto next = entries.begin();
+  for (size_t shard = 0; shard < shards_.size(); ++shard) {
+    const auto fill = [&](data::AtomicFile& file) {
+      for (; next != entries.end() && next->shard == shard; ++next) append(file, *next);
+    };
+    set.write(paths[shard], fill, shards_[shard]->permissions());
   }
-  add(prefix + ".index");
-  files.back()->write(encode_table(index));
+  if (next != entries.end()) fail("{}: the checkpoint has no shard {}", prefix_, next->shard);
+  set.write(paths.back(), [&](data::AtomicFile& file) { file.write(encode_table(index)); });
 }
 
 }  // namespace pullback::tensorflow

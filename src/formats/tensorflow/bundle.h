@@ -21,14 +21,14 @@ struct Place {
   friend bool operator==(const Place&, const Place&) = default;
 };
 
-/// Files that have been written, and are not yet in place.
-using PendingFiles = std::vector<std::unique_ptr<data::AtomicFile>>;
-
 /// A checkpoint: PREFIX.index, and the shards PREFIX.data-00000-of-0000N.
 class Bundle {
  public:
   /// Its files must lie in the folder of the `graph` file.
-  Bundle(const std::filesystem::path& graph, std::string prefix);
+  Bundle(const std::filesystem::path& graph, std::string prefix, bool in_place);
+
+  /// Its shards and then its index, if it were called `prefix`.
+  [[nodiscard]] std::vector<std::filesystem::path> files(const std::string& prefix) const;
 
   [[nodiscard]] bool contains(std::string_view key) const { return index_.contains(key); }
 
@@ -39,8 +39,8 @@ class Bundle {
   [[nodiscard]] Array read(const Place& place) const;
 
   /// Writes the checkpoint again under `prefix`, with the same shards and these values changed.
-  void write(const std::filesystem::path& graph, const std::string& prefix,
-             const std::vector<std::pair<Place, Array>>& changed, PendingFiles& files) const;
+  void write(const std::string& prefix, const std::vector<std::pair<Place, Array>>& changed,
+             data::FileSet& set) const;
 
  private:
   struct Entry;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "data/companion.h"
+#include "formats/tensorflow/saved_model.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "tensor/fail.h"
 
@@ -13,8 +14,6 @@ namespace fs = std::filesystem;
 using protobuf::Builder;
 using protobuf::Field;
 using protobuf::Message;
-
-constexpr std::string_view kVariablesPrefix = "variables/variables";
 
 /// "model.ckpt" for "model.ckpt.meta".
 std::string checkpoint_prefix(const fs::path& meta_graph) {
@@ -36,58 +35,70 @@ Builder replace_tensors(const Message& message, const Replacements& replacements
   });
 }
 
-void commit(const PendingFiles& files) {
-  for (const auto& file : files) file->finish();
-  for (const auto& file : files) file->commit();
+Container container_of(std::string_view bytes) {
+  if (const std::optional<Container> as_text = recognize_text(bytes)) return *as_text;
+  return recognize_binary(bytes).value_or(Container::kGraph);
+}
+
+/// A checkpoint goes by its MetaGraph's name without the extension, so two names may share one.
+void require_own_checkpoint(const fs::path& path) {
+  const std::string prefix = checkpoint_prefix(fs::absolute(path));
+  const auto shares_it = [&](const fs::directory_entry& other) {
+    return other.path().filename() != path.filename() && checkpoint_prefix(other) == prefix &&
+           other.is_regular_file() &&
+           container_of(MappedFile::open(other.path(), true)->bytes()) == Container::kMetaGraph;
+  };
+  std::error_code ignored;
+  if (fs::exists(prefix + ".index", ignored) &&
+      (!fs::exists(path, ignored) ||
+       std::any_of(fs::directory_iterator(fs::path(prefix).parent_path(), ignored), {},
+                   shares_it))) {
+    fail("{}: its checkpoint would replace {}.index, which belongs to another model", path.string(),
+         checkpoint_prefix(path));
+  }
 }
 
 }  // namespace
 
 bool is_model(std::string_view bytes) { return recognize_text(bytes) || recognize_binary(bytes); }
 
-fs::path saved_model_file(const fs::path& folder) {
-  std::error_code ignored;
-  for (const char* name : {"saved_model.pb", "saved_model.pbtxt"}) {
-    if (fs::is_regular_file(folder / name, ignored)) return folder / name;
-  }
-  return {};
+std::shared_ptr<File> File::read(std::shared_ptr<const MappedFile> mapped) {
+  const std::string_view bytes = mapped->bytes();
+  Contents contents{std::move(mapped), container_of(bytes), recognize_text(bytes).has_value()};
+  if (contents.container == Container::kSavedModel)
+    return std::make_shared<SavedModel>(std::move(contents));
+  std::shared_ptr<File> file(new File(std::move(contents)));
+  if (file->container == Container::kMetaGraph)
+    file->read_checkpoint(checkpoint_prefix(file->label()));
+  file->read_side_file();
+  return file;
 }
 
-File::File(std::shared_ptr<const MappedFile> mapped)
-    : mapped_(std::move(mapped)), path_(fs::absolute(mapped_->path())) {
-  std::string_view bytes = mapped_->bytes();
-  if (const std::optional<Container> as_text = recognize_text(bytes)) {
-    container = *as_text;
-    text_ = std::make_shared<EncodedText>(encode_text(bytes, container, mapped_->path()));
+File::File(Contents contents)
+    : ModelFile(std::move(contents.mapped)), container(contents.container) {
+  std::string_view bytes = main()->bytes();
+  if (contents.is_text) {
+    text_ = std::make_shared<EncodedText>(encode_text(bytes, container, main()->path()));
     bytes = text_->binary;
-  } else {
-    container = recognize_binary(bytes).value_or(Container::kGraph);
   }
   try {
     meta = read_container(container, Message(bytes));
     if (meta.graph.nodes.empty()) fail("the graph has no nodes");
   } catch (const Error& error) {
-    fail("{}: {}", mapped_->path(), error.what());
+    fail("{}: {}", main()->path(), error.what());
   }
-  if (container == Container::kGraph) return;
-  const std::string prefix = container == Container::kSavedModel
-                                 ? (fs::path(label()) / kVariablesPrefix).string()
-                                 : checkpoint_prefix(mapped_->path());
+}
+
+void File::read_checkpoint(const std::string& prefix) {
   std::error_code ignored;
-  if (fs::exists(prefix + ".index", ignored)) checkpoint.emplace(path_, prefix);
+  if (!fs::exists(prefix + ".index", ignored)) return;
+  checkpoint.emplace(main()->path(), prefix, main()->in_place());
+  for (const fs::path& file : checkpoint->files(prefix)) add_file(file);
 }
 
 std::shared_ptr<const void> File::owner() const {
   if (text_) return text_;
-  return mapped_;
-}
-
-fs::path File::folder() const { return path_.parent_path(); }
-
-std::string File::label() const {
-  if (container != Container::kSavedModel) return mapped_->path();
-  const fs::path parent = fs::path(mapped_->path()).parent_path();
-  return parent.empty() ? "." : parent.string();
+  return main();
 }
 
 std::string File::description() const {
@@ -97,16 +108,54 @@ std::string File::description() const {
                      meta.version);
 }
 
-void File::write_graph(data::AtomicFile& out, const Replacements& replacements) const {
-  const std::string_view original = mapped_->bytes();
+bool File::suits(const fs::path& path) const {
+  return ends_in(path, text_ ? ".pbtxt" : ".pb") ||
+         (container == Container::kMetaGraph && ends_in(path, ".meta"));
+}
+
+formats::Paths File::checkpoint_targets(const std::string& prefix) const {
+  return checkpoint ? checkpoint->files(prefix) : formats::Paths{prefix + ".index"};
+}
+
+formats::Paths File::targets(const fs::path& path) const {
+  formats::Paths paths = ModelFile::targets(path);
+  if (container != Container::kMetaGraph) return paths;
+  if (data::write_target(path) != data::link_chain(path).front()) {
+    fail("{}: it is a link, but a checkpoint goes by its MetaGraph's name; name the file itself",
+         path.string());
+  }
+  require_own_checkpoint(path);
+  for (const fs::path& file : checkpoint_targets(checkpoint_prefix(path))) paths.push_back(file);
+  return paths;
+}
+
+File::Changes File::sort_changes(const fs::path& path, const formats::Weights& changed) const {
+  Changes changes;
+  for (const auto& [key, value] : changed) {
+    if (const auto constant = constants.find(key); constant != constants.end()) {
+      changes.constants[constant->second.bytes().data()] = {constant->second, value};
+    } else if (const auto variable = variables.find(key); variable != variables.end()) {
+      for (const Place& place : variable->second) changes.variables.emplace_back(place, value);
+    } else {
+      fail(
+          "{}: {} has no checkpoint that could hold a new value of the variable \"{}\"; choose a "
+          "name that ends in .onnx",
+          path.string(), label(), key);
+    }
+  }
+  return changes;
+}
+
+void File::write_graph(data::AtomicFile& out, const Changes& changes) const {
+  const std::string_view original = main()->bytes();
   if (!text_) {
-    replace_tensors(Message(original), replacements).write([&](std::string_view piece) {
+    replace_tensors(Message(original), changes.constants).write([&](std::string_view piece) {
       out.write(piece);
     });
     return;
   }
   const char* kept = original.data();
-  for (const auto& [address, replacement] : replacements) {
+  for (const auto& [address, replacement] : changes.constants) {
     const std::string_view old = text_->tensors.at(address - text_->binary.data());
     out.write({kept, old.data()});
     out.write(print_tensor(replacement.first, replacement.second));
@@ -115,67 +164,30 @@ void File::write_graph(data::AtomicFile& out, const Replacements& replacements) 
   out.write({kept, original.data() + original.size()});
 }
 
-void File::copy_other_files(const fs::path& target, bool changed) const {
-  // Listed first, since the target may lie inside the folder.
-  std::vector<fs::path> others;
-  for (auto entry = fs::recursive_directory_iterator(folder());
-       entry != fs::recursive_directory_iterator(); ++entry) {
-    const fs::path name = entry->path().lexically_relative(folder());
-    // The fingerprint is a hash of the weights, and TensorFlow does without one.
-    const bool replaced = name == path_.filename() || (changed && name == "fingerprint.pb") ||
-                          (checkpoint && name.string().starts_with(kVariablesPrefix));
-    if (fs::equivalent(entry->path(), target)) {
-      entry.disable_recursion_pending();
-    } else if (!replaced) {
-      others.push_back(name);
-    }
+void File::write_checkpoint(data::FileSet& files, const fs::path& graph, const std::string& prefix,
+                            const Changes& changes) const {
+  formats::Paths old{prefix + ".index"};
+  try {
+    old = Bundle(graph, prefix, true).files(prefix);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a damaged index names no shards.
   }
-  for (const fs::path& name : others) {
-    const fs::path source = data::companion(path_, folder() / name);
-    if (fs::is_directory(fs::symlink_status(source))) {
-      fs::create_directory(target / name);
-    } else if (fs::is_directory(source)) {
-      fail("{}: a link to a folder is not copied; put the folder in its place", source.string());
-    } else {
-      data::write_file(target / name, MappedFile::open(source.string())->bytes());
-    }
+  if (checkpoint) checkpoint->write(prefix, changes.variables, files);
+  const formats::Paths written = checkpoint ? checkpoint->files(prefix) : formats::Paths();
+  for (const fs::path& file : old) {
+    if (std::ranges::count(written, file) == 0) files.remove(file);
   }
 }
 
-void File::save(const std::string& path, const std::map<std::string, Array>& changed) const {
-  Replacements replacements;
-  std::vector<std::pair<Place, Array>> stored;
-  for (const auto& [key, value] : changed) {
-    if (const auto constant = constants.find(key); constant != constants.end()) {
-      replacements[constant->second.bytes().data()] = {constant->second, value};
-    } else if (const auto variable = variables.find(key); variable != variables.end()) {
-      for (const Place& place : variable->second) stored.emplace_back(place, value);
-    } else {
-      fail(
-          "{}: the variable \"{}\" has changed, but {} has no checkpoint that holds it; export the "
-          "graph as ONNX instead",
-          path, key, label());
-    }
-  }
-  const auto write = [&](const fs::path& graph, const std::string& prefix) {
-    PendingFiles files;
-    if (checkpoint) checkpoint->write(graph, prefix, stored, files);
-    write_graph(*files.emplace_back(std::make_unique<data::AtomicFile>(graph)), replacements);
-    commit(files);
-  };
-  if (container != Container::kSavedModel) return write(path, checkpoint_prefix(path));
-  try {
-    if (fs::is_directory(path) && !fs::is_empty(path) && saved_model_file(path).empty()) {
-      fail("{}: this folder holds no SavedModel, so it is not replaced by one", path);
-    }
-    data::AtomicFolder target(path);
-    if (fs::exists(folder())) copy_other_files(target.staging(), !changed.empty());
-    fs::create_directory(target.staging() / "variables");
-    write(target.staging() / path_.filename(), (target.staging() / kVariablesPrefix).string());
-    target.commit();
-  } catch (const fs::filesystem_error& error) {
-    fail("{}: {}: {}", path, error.path1().string(), error.code().message());
-  }
+formats::Notes File::save(const formats::Destination& to, const formats::Weights& changed,
+                          const formats::Metadata& added) const {
+  const Changes changes = sort_changes(to.path, changed);
+  save_with_side_file(
+      to, added, [&](data::AtomicFile& file) { write_graph(file, changes); },
+      [&](data::FileSet& files) {
+        if (container != Container::kMetaGraph) return;
+        write_checkpoint(files, to.path, checkpoint_prefix(to.path), changes);
+      });
+  return {};
 }
 
 }  // namespace pullback::tensorflow

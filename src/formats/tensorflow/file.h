@@ -5,26 +5,30 @@
 #include <optional>
 #include <string>
 
+#include "formats/model_file.h"
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/text.h"
-#include "graph/module.h"
 
 namespace pullback::tensorflow {
 
-/// A model's files, and where in them its weights lie.
-class File : public ir::Source {
+/// A GraphDef or a MetaGraph with its checkpoint, and where in them the weights lie.
+class File : public formats::ModelFile {
  public:
-  explicit File(std::shared_ptr<const MappedFile> mapped);
+  /// A `File`, or a `SavedModel`, as the content says.
+  static std::shared_ptr<File> read(std::shared_ptr<const MappedFile> mapped);
 
   [[nodiscard]] std::string description() const override;
-  void save(const std::string& path, const std::map<std::string, Array>& changed) const override;
+  [[nodiscard]] bool suits(const std::filesystem::path& path) const override;
+  [[nodiscard]] formats::Paths targets(const std::filesystem::path& path) const override;
+  formats::Notes save(const formats::Destination& to, const formats::Weights& changed,
+                      const formats::Metadata& added) const override;
 
   /// What keeps the memory of `meta` alive.
   [[nodiscard]] std::shared_ptr<const void> owner() const;
-  /// The path that the user knows the model by: that of a SavedModel is its folder.
-  [[nodiscard]] std::string label() const;
+  /// The path that the user knows the model by.
+  [[nodiscard]] virtual std::string label() const { return main()->path(); }
 
-  Container container = Container::kGraph;
+  Container container;
   MetaGraphDef meta;
   std::optional<Bundle> checkpoint;
 
@@ -32,18 +36,32 @@ class File : public ir::Source {
   std::map<std::string, protobuf::Message> constants;
   std::map<std::string, std::vector<Place>> variables;
 
+ protected:
+  struct Contents {
+    std::shared_ptr<const MappedFile> mapped;
+    Container container;
+    bool is_text;
+  };
+
+  struct Changes {
+    /// New values by the address of the `TensorProto` that they replace.
+    std::map<const char*, std::pair<protobuf::Message, Array>> constants;
+    std::vector<std::pair<Place, Array>> variables;
+  };
+
+  explicit File(Contents contents);
+
+  void read_checkpoint(const std::string& prefix);
+  [[nodiscard]] formats::Paths checkpoint_targets(const std::string& prefix) const;
+  [[nodiscard]] Changes sort_changes(const std::filesystem::path& path,
+                                     const formats::Weights& changed) const;
+  void write_graph(data::AtomicFile& out, const Changes& changes) const;
+  /// Also removes those files of the checkpoint at `prefix` that the new one does not replace.
+  void write_checkpoint(data::FileSet& files, const std::filesystem::path& graph,
+                        const std::string& prefix, const Changes& changes) const;
+
  private:
-  /// New values by the address of the `TensorProto` that they replace.
-  using Replacements = std::map<const char*, std::pair<protobuf::Message, Array>>;
-
-  [[nodiscard]] std::filesystem::path folder() const;
-  void write_graph(data::AtomicFile& out, const Replacements& replacements) const;
-  void copy_other_files(const std::filesystem::path& target, bool changed) const;
-
-  std::shared_ptr<const MappedFile> mapped_;
   std::shared_ptr<const EncodedText> text_;
-  /// Made absolute when the file is loaded, since the working directory may change.
-  std::filesystem::path path_;
 };
 
 }  // namespace pullback::tensorflow

@@ -205,7 +205,7 @@ class Interface {
 }  // namespace
 
 Graph load(std::shared_ptr<const MappedFile> file, const LoadOptions& options) {
-  const auto source = std::make_shared<File>(std::move(file));
+  const std::shared_ptr<File> source = File::read(std::move(file));
   const auto module = std::make_shared<ir::Module>();
   module->label = source->label();
   const ir::Scope top(module->root(), ir::Scope::kWithoutControl);

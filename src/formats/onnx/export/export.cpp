@@ -1,14 +1,14 @@
 // From the values that a user asks for to a program with names.
+#include "formats/onnx/export/export.h"
+
 #include <algorithm>
 
-#include "data/atomic_file.h"
 #include "formats/onnx/export/forms.h"
 #include "formats/onnx/export/list_history.h"
 #include "formats/onnx/export/writer.h"
 #include "formats/onnx/source.h"
-#include "graph/restructured.h"
+#include "graph/edited_source.h"
 #include "passes/passes.h"
-#include "pullback/graph.h"
 
 namespace pullback {
 namespace {
@@ -76,11 +76,13 @@ void take_weights(const ir::Module& graph, const passes::Program& program,
   }
 }
 
-std::map<std::string, std::string> metadata_of(const ir::Source* source) {
-  const auto* changed = dynamic_cast<const ir::Restructured*>(source);
-  if (changed == nullptr) return onnx::metadata_of(source);
-  std::map<std::string, std::string> entries = changed->added;
-  entries.merge(onnx::metadata_of(changed->original.get()));
+formats::Metadata all_metadata(const ir::Module& graph) {
+  const ir::EditedSource source = ir::edits_of(graph);
+  formats::Metadata entries = source.added;
+  entries.merge(onnx::metadata_of(source.original.get()));
+  // Other formats keep this in a side file.
+  if (std::string text = source.metadata(formats::kPreparationKey); !text.empty())
+    entries[formats::kPreparationKey] = std::move(text);
   return entries;
 }
 
@@ -96,18 +98,19 @@ passes::Program resolved(const passes::Program& program) {
 
 }  // namespace
 
-std::vector<std::string> Graph::export_onnx(const std::filesystem::path& path,
-                                            const ExportOptions& options) const {
-  data::check_writable(path);
+formats::Notes onnx::export_graph(const Graph& graph, const formats::Destination& to,
+                                  const ExportOptions& options) {
+  ir::Module& module = *ir::module_of(graph);
   onnx::Interface interface {
-    .metadata = metadata_of(module_->source.load().get()), .external_data = options.external_data
+    .metadata = all_metadata(module), .external_data = options.external_data
   };
   for (const auto& [key, text] : options.metadata) interface.metadata[key] = text;
-  passes::Request request{*module_};
+  passes::Request request{module};
   choose_outputs(options, request, interface.outputs);
   choose_inputs(request, options.outputs.empty(), interface);
   // A weight of one element would otherwise be folded, and lose its name.
-  for (const Tensor& parameter : parameters()) request.changing.push_back(ir::value_of(parameter));
+  for (const Tensor& parameter : graph.parameters())
+    request.changing.push_back(ir::value_of(parameter));
 
   std::set<std::string> notes;
   const passes::Extract extract = passes::extract(request);
@@ -118,8 +121,8 @@ std::vector<std::string> Graph::export_onnx(const std::filesystem::path& path,
   extract.program->root().results.resize(request.fetches.size());
   const passes::Program program =
       onnx::legalize(resolved(onnx::with_element_shapes(extract.program)), notes);
-  take_weights(*module_, program, interface);
-  onnx::write_model(*program, interface, path, notes);
+  take_weights(module, program, interface);
+  onnx::write_model(*program, interface, to, notes);
   return {notes.begin(), notes.end()};
 }
 

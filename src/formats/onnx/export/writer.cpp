@@ -4,10 +4,9 @@
 #include <optional>
 #include <unordered_set>
 
-#include "data/atomic_file.h"
-#include "data/companion.h"
 #include "formats/onnx/export/messages.h"
 #include "formats/onnx/export/own.h"
+#include "formats/onnx/model_writer.h"
 #include "formats/onnx/schema.h"
 
 namespace pullback::onnx {
@@ -24,8 +23,6 @@ constexpr int64_t kMlOpset = 4;
 constexpr size_t kLargestModel = (size_t{1} << 31) - (size_t{1} << 20);
 /// Smaller tensors stay in the model, where shape inference can read them.
 constexpr size_t kSmallestExternal = 1024;
-/// External tensors start on a page, so that they can be mapped.
-constexpr int64_t kAlignment = 4096;
 
 int64_t opset_for(DType dtype) {
   if (dtype == DType::kFloat6E2M3 || dtype == DType::kFloat6E3M2) return 28;
@@ -76,39 +73,35 @@ class Writer {
     graph_.bytes(field::graph::kName, "main");
   }
 
-  void write(const std::filesystem::path& path) {
+  void write(const formats::Destination& to) {
     size_t size = graph_.size();
     for (const auto& [name, array] : initializers_) size += tensor_proto(name, array).size() + 16;
-    data::AtomicFile file(path);
-    std::optional<data::AtomicFile> beside;
-    if (interface_.external_data || size > kLargestModel) {
-      beside.emplace(data::companion(path, path.string() + ".data"));
+    const bool has_external_data = interface_.external_data || size > kLargestModel;
+    ModelWriter writer(to);
+    std::map<std::string, size_t> offsets;
+    for (const auto& initializer : initializers_) {
+      const Array& array = initializer.second;
+      if (!has_external_data || array.dtype == DType::kString ||
+          raw_size(array.dtype, array.shape) < kSmallestExternal) {
+        continue;
+      }
+      offsets[initializer.first] =
+          writer.append([&](protobuf::Sink sink) { write_raw(array, array.dtype, sink); });
     }
+    const std::string location = writer.finish_data();
     for (const auto& [name, array] : initializers_) {
-      const bool is_external = beside && array.dtype != DType::kString &&
-                               raw_size(array.dtype, array.shape) >= kSmallestExternal;
-      graph_.message(field::graph::kInitializer, is_external ? external(name, array, *beside, path)
-                                                             : tensor_proto(name, array));
+      graph_.message(field::graph::kInitializer,
+                     offsets.contains(name) ? external(name, array, location, offsets[name])
+                                            : tensor_proto(name, array));
     }
-    const Builder whole = model();
-    if (whole.size() > INT32_MAX) {
-      fail("{}: the model has 2 GiB of nodes and strings, which ONNX cannot hold", path.string());
-    }
-    whole.write([&](std::string_view bytes) { file.write(bytes); });
-    file.finish();
-    if (beside) beside->commit();
-    file.commit();
+    for (const std::string& note : writer.commit(model())) notes_.insert(note);
   }
 
  private:
-  static Builder external(const std::string& name, const Array& array, data::AtomicFile& file,
-                          const std::filesystem::path& model) {
-    const auto end = static_cast<int64_t>(file.size());
-    file.write(std::string(round_up(end, kAlignment) - end, '\0'));
-    const size_t offset = file.size();
-    write_raw(array, array.dtype, [&](std::string_view bytes) { file.write(bytes); });
+  static Builder external(const std::string& name, const Array& array, std::string_view location,
+                          size_t offset) {
     return tensor_header(name, array.dtype, array.shape)
-        .append(external_entries(model.filename().string() + ".data", offset, file.size() - offset))
+        .append(external_entries(location, offset, raw_size(array.dtype, array.shape)))
         .integer(field::tensor::kDataLocation, 1);
   }
 
@@ -342,9 +335,9 @@ class Writer {
 
 }  // namespace
 
-void write_model(ir::Module& program, const Interface& interface, const std::filesystem::path& path,
+void write_model(ir::Module& program, const Interface& interface, const formats::Destination& to,
                  std::set<std::string>& notes) {
-  Writer(program, interface, notes).write(path);
+  Writer(program, interface, notes).write(to);
 }
 
 }  // namespace pullback::onnx

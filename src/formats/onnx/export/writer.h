@@ -1,13 +1,12 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "graph/module.h"
+#include "formats/model_file.h"
 
 namespace pullback::onnx {
 
@@ -25,7 +24,7 @@ struct Interface {
 };
 
 /// Writes a legal program as an ONNX model.
-void write_model(ir::Module& program, const Interface& interface, const std::filesystem::path& path,
+void write_model(ir::Module& program, const Interface& interface, const formats::Destination& to,
                  std::set<std::string>& notes);
 
 }  // namespace pullback::onnx

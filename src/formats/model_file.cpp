@@ -1,0 +1,81 @@
+#include "formats/model_file.h"
+
+#include "data/arrays.h"
+#include "data/companion.h"
+#include "tensor/fail.h"
+
+namespace pullback::formats {
+
+namespace fs = std::filesystem;
+
+ModelFile::ModelFile(std::shared_ptr<const MappedFile> main) : main_(std::move(main)) {
+  add_file(main_->path());
+}
+
+void ModelFile::add_file(const fs::path& path) { files_.push_back(fs::absolute(path)); }
+
+bool ModelFile::ends_in(const fs::path& path, std::string_view extension) const {
+  const std::string given = data::extension_of(path);
+  return given == extension || (given != ".onnx" && given == data::extension_of(main_->path()));
+}
+
+std::string ModelFile::metadata(const std::string& key) const {
+  return key == kPreparationKey ? preparation_ : "";
+}
+
+bool ModelFile::read_side_file(const fs::path& model, const fs::path& side) {
+  std::error_code ignored;
+  if (!fs::exists(side, ignored)) return false;
+  preparation_ = MappedFile::open(data::companion(model, side))->bytes();
+  if (preparation_.ends_with('\n')) preparation_.pop_back();
+  add_file(side_file_ = side);
+  return true;
+}
+
+void ModelFile::read_side_file() {
+  // A save through a link puts it beside the file itself, so the last place counts first.
+  Paths places = data::link_chain(main_->path());
+  if (!places.empty()) places[0] = main_->path();
+  while (!places.empty() && !read_side_file(places.back(), side_file_of(places.back())))
+    places.pop_back();
+}
+
+std::string ModelFile::preparation(const Metadata& added) const {
+  const auto found = added.find(kPreparationKey);
+  return found == added.end() ? preparation_ : found->second;
+}
+
+Paths ModelFile::targets(const fs::path& path) const {
+  data::check_writable(path);
+  return {path, side_file_of(path)};
+}
+
+void ModelFile::save_with_side_file(const Destination& to, const Metadata& added,
+                                    data::FileSet::Writer write_main,
+                                    FunctionRef<void(data::FileSet&)> write_rest) const {
+  const std::string text = preparation(added);
+  if (data::is_stream(to.path) && text.empty()) {
+    data::AtomicFile stream(to.path);
+    write_main(stream);
+    return stream.commit();
+  }
+  const fs::path path = fs::is_symlink(to.path) ? data::write_target(to.path) : to.path;
+  data::FileSet files(path, to.permissions);
+  write_rest(files);
+  if (text.empty()) {
+    files.remove(side_file_of(path));  // It describes the model that is replaced.
+  } else {
+    files.write(side_file_of(path), [&](data::AtomicFile& file) { file.write(text + '\n'); });
+  }
+  files.write(path, write_main);
+  if (!to.trial) files.commit();
+}
+
+fs::path side_file_of(const fs::path& model) { return model.string() + ".pullback.json"; }
+
+std::string unneeded(const fs::path& model, const fs::path& file) {
+  return fmt::format("{} no longer needs {}, which can be deleted unless another model does",
+                     model.string(), file.string());
+}
+
+}  // namespace pullback::formats

@@ -1,0 +1,109 @@
+#include "formats/onnx/model_writer.h"
+
+#include <algorithm>
+
+#include "data/companion.h"
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/proto.h"
+#include "tensor/fail.h"
+
+namespace pullback::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// External tensors start on a page, so that they can be mapped.
+constexpr size_t kPage = 4096;
+
+/// The files that the model at `path` names; none if that is no whole ONNX model.
+formats::Paths data_of(const fs::path& path) {
+  try {
+    const std::shared_ptr<const MappedFile> file = MappedFile::open(path, true);
+    return is_model(file->bytes()) ? external_files(*parse_model(file)) : formats::Paths();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+bool is_named_by_a_neighbour(const fs::path& data) {
+  const auto is_it = [&](const fs::path& named) { return data::same_file(named, data); };
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(data.parent_path(), error)) {
+    if (entry.is_regular_file(error) && std::ranges::any_of(data_of(entry), is_it)) return true;
+  }
+  return static_cast<bool>(error);
+}
+
+/// The data files that this thread wrote. A loop that saves after each epoch would fill the disk
+/// with them, so they are the one kind that a save removes.
+thread_local std::map<fs::path, fs::file_time_type> written;
+
+bool remove_if_ours(const fs::path& data) {
+  std::error_code error;
+  const auto entry = written.extract(data::real_path(data));
+  return entry && entry.mapped() == fs::last_write_time(data, error) &&
+         !is_named_by_a_neighbour(entry.key()) && fs::remove(data, error);
+}
+
+}  // namespace
+
+ModelWriter::ModelWriter(const formats::Destination& to)
+    : to_(to), file_(to.path, to.permissions) {}
+
+ModelWriter::~ModelWriter() {
+  std::error_code ignored;
+  if (orphan_) fs::remove(data_path_, ignored);
+}
+
+size_t ModelWriter::append(FunctionRef<void(protobuf::Sink)> write) {
+  if (!data_) {
+    // Runtimes look for the data beside the name that they are given, be that the link or the file.
+    if (data::write_target(to_.path).parent_path() != data::link_chain(to_.path)[0].parent_path()) {
+      fail(
+          "{}: it is a link to another folder, but its external data must lie beside it; name the "
+          "file itself",
+          to_.path.string());
+    }
+    data_.emplace(file_, to_.path.filename().string() + ".data");
+  }
+  data_->write(std::string(-data_->size() % kPage, '\0'));
+  const size_t offset = data_->size();
+  write([&](std::string_view bytes) { data_->write(bytes); });
+  return offset;
+}
+
+std::string ModelWriter::finish_data() {
+  if (!data_) return "";
+  data_->flush();
+  for (int number = 0;; ++number) {
+    const std::string infix = number == 0 ? "" : fmt::format(".{}", number);
+    data_path_ = data::companion(to_.path, to_.path.string() + infix + ".data");
+    if (to_.trial || data_->equals(data_path_) || (orphan_ = data_->commit_as_new(data_path_))) {
+      return data_path_.filename();
+    }
+  }
+}
+
+formats::Notes ModelWriter::commit(const protobuf::Builder& model) {
+  if (model.size() > INT32_MAX) {
+    fail("{}: the model has 2 GiB besides its external data, which ONNX cannot hold",
+         to_.path.string());
+  }
+  model.write([&](std::string_view bytes) { file_.write(bytes); });
+  file_.flush();
+  if (to_.trial) return {};
+  const formats::Paths replaced = data::is_stream(to_.path) ? formats::Paths() : data_of(to_.path);
+  file_.commit();
+  std::error_code ignored;
+  if (std::exchange(orphan_, false)) {
+    written[data::real_path(data_path_)] = fs::last_write_time(data_path_, ignored);
+  }
+  formats::Notes notes;
+  for (const fs::path& old : replaced) {
+    if (data::same_file(old, data_path_) || remove_if_ours(old)) continue;
+    notes.push_back(formats::unneeded(to_.path, old.lexically_proximate(fs::current_path())));
+  }
+  return notes;
+}
+
+}  // namespace pullback::onnx

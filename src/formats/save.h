@@ -1,0 +1,22 @@
+#pragma once
+
+#include "formats/model_file.h"
+#include "pullback/graph.h"
+
+// Saving a graph, and finding out beforehand whether that will work.
+namespace pullback::formats {
+
+/// What `graph` was loaded from; null if it was built in code.
+std::shared_ptr<const ModelFile> file_of(const Graph& graph);
+
+/// Whether a name ends in ".onnx", in any case.
+bool is_onnx_name(const std::filesystem::path& path);
+
+/// The files that `graph.save(path)` may replace. Fails at once if the name contradicts the format
+/// or the place cannot be written to.
+Paths save_targets(const Graph& graph, const std::filesystem::path& path);
+
+/// Does all that `graph.save(path)` would once `changing` had new values, but keeps nothing.
+void rehearse_save(const Graph& graph, const std::filesystem::path& path, const Tensors& changing);
+
+}  // namespace pullback::formats

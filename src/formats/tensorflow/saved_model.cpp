@@ -1,0 +1,185 @@
+#include "formats/tensorflow/saved_model.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "data/companion.h"
+#include "data/storage.h"
+#include "formats/tensorflow/tensorflow.h"
+#include "tensor/fail.h"
+
+namespace pullback::tensorflow {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kMainFiles[] = {"saved_model.pb", "saved_model.pbtxt"};
+constexpr const char* kCheckpoint = "variables/variables";
+/// A hash of the weights, which TensorFlow does without.
+constexpr const char* kFingerprint = "fingerprint.pb";
+/// What TensorFlow and Keras write about one model, and must not outlast it.
+constexpr const char* kDescriptions[] = {kFingerprint, "keras_metadata.pb",
+                                         "debug/saved_model_debug_info.pb"};
+constexpr const char* kAssetFolders[] = {"assets", "assets.extra"};
+constexpr const char* kPreparation = "assets.extra/pullback.json";
+
+/// Whether a folder holds anything but empty folders and what a killed save left.
+bool holds_files(const fs::path& folder) {
+  return std::any_of(fs::directory_iterator(folder), {}, [](const fs::directory_entry& entry) {
+    if (entry.path().native().ends_with(data::Staging::kSuffix)) return false;
+    if (entry.is_symlink()) return !data::Staging::is_link(entry);
+    return !entry.is_directory() || holds_files(entry);
+  });
+}
+
+/// Reports a failure of the file system as any other error.
+void on_behalf_of(const fs::path& model, FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const fs::filesystem_error& error) {
+    fail("{}: {}: {}", model.string(), error.path1().string(), error.code().message());
+  }
+}
+
+}  // namespace
+
+fs::path saved_model_file(const fs::path& folder) {
+  std::error_code ignored;
+  for (const char* name : kMainFiles) {
+    if (fs::is_regular_file(folder / name, ignored)) return folder / name;
+  }
+  return {};
+}
+
+SavedModel::SavedModel(Contents contents) : File(std::move(contents)) {
+  const fs::path folder = label();
+  std::error_code ignored;
+  folder_permissions_ =
+      (fs::status(folder, ignored).permissions() & fs::perms::all) | fs::perms::owner_all;
+  read_checkpoint(folder / kCheckpoint);
+  // Version 1 of the preparation may lie beside the folder instead.
+  if (!read_side_file(main()->path(), folder / kPreparation)) {
+    const fs::path named = data::link_chain(folder).front();
+    read_side_file(named, formats::side_file_of(named));
+  }
+  try {
+    on_behalf_of(folder, [&] {
+      for (const char* name : kDescriptions) read_assets(name);
+      for (const char* name : kAssetFolders) read_assets(name);
+    });
+  } catch (const Error& error) {
+    missing_asset_ = error.what();
+  }
+}
+
+std::string SavedModel::label() const {
+  const fs::path parent = fs::path(main()->path()).parent_path();
+  return parent.empty() ? "." : parent.string();
+}
+
+void SavedModel::read_assets(const fs::path& name) {
+  const fs::path path = label() / name;
+  if (name == kPreparation || name.filename().native().starts_with('.') || !fs::exists(path))
+    return;
+  data::companion(main()->path(), path);
+  if (!fs::is_directory(path)) {
+    assets_[name] = MappedFile::open(path, main()->in_place());
+    return add_file(path);
+  }
+  if (fs::is_symlink(path)) {
+    fail("{}: a link to a folder is not copied; put the folder in its place", path.string());
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+    read_assets(name / entry.path().filename());
+  }
+}
+
+fs::path SavedModel::folder_at(const fs::path& path) const {
+  if (path.filename() != files()[0].filename())
+    return path.has_filename() ? path : path.parent_path();
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+formats::Paths SavedModel::targets(const fs::path& path) const {
+  if (!missing_asset_.empty()) throw Error(missing_asset_);
+  const fs::path folder = folder_at(path);
+  formats::Paths paths{folder / files()[0].filename()};
+  on_behalf_of(path, [&] {
+    if (!fs::exists(folder)) return data::check_writable(folder);
+    if (!fs::is_directory(folder)) data::cannot_write(path, ENOTDIR);
+    if (saved_model_file(folder).empty() && holds_files(folder)) {
+      fail("{}: this folder holds no SavedModel but other files; choose a new or empty one",
+           path.string());
+    }
+    data::check_writable(paths[0]);
+  });
+  for (const fs::path& file : checkpoint_targets(folder / kCheckpoint)) paths.push_back(file);
+  for (const auto& asset : assets_) paths.push_back(folder / asset.first);
+  for (const char* name : kDescriptions) paths.push_back(folder / name);
+  paths.push_back(folder / kPreparation);
+  return paths;
+}
+
+void SavedModel::write(const formats::Destination& folder, const Changes& changes,
+                       const std::string& preparation) const {
+  const fs::path path = folder.path / files()[0].filename();
+  data::FileSet set(path, folder.permissions);
+  write_checkpoint(set, path, folder.path / kCheckpoint, changes);
+  auto assets = assets_;
+  if (!changes.constants.empty() || !changes.variables.empty()) assets.erase(kFingerprint);
+  for (const auto& [name, asset] : assets) {
+    const std::string_view bytes = asset->bytes();
+    set.write(
+        folder.path / name, [&](data::AtomicFile& file) { file.write(bytes); },
+        asset->permissions());
+  }
+  for (const char* name : kDescriptions) {
+    if (!assets.contains(name)) set.remove(folder.path / name);
+  }
+  for (const char* name : kMainFiles) {
+    if (name != path.filename()) set.remove(folder.path / name);
+  }
+  if (preparation.empty()) {
+    set.remove(folder.path / kPreparation);
+  } else {
+    set.write(folder.path / kPreparation,
+              [&](data::AtomicFile& file) { file.write(preparation + '\n'); });
+  }
+  set.write(path, [&](data::AtomicFile& file) { write_graph(file, changes); });
+  if (!folder.trial) set.commit();
+}
+
+formats::Notes SavedModel::save(const formats::Destination& to, const formats::Weights& changed,
+                                const formats::Metadata& added) const {
+  const Changes changes = sort_changes(to.path, changed);
+  const fs::path folder = folder_at(to.path);
+  formats::Notes notes;
+  std::string text = preparation(added);
+  on_behalf_of(to.path, [&] {
+    if (const fs::path beside = formats::side_file_of(data::link_chain(folder).front());
+        fs::exists(beside)) {
+      // It describes another model, so one inside the folder must take precedence.
+      if (text.empty()) text = "null";
+      notes.push_back(formats::unneeded(folder, beside.lexically_proximate(fs::current_path())));
+    }
+    const fs::path real = data::real_path(folder);
+    if (!fs::exists(real)) {
+      const data::Staging staging(real, to.path);
+      const fs::path fresh = staging.slot(0);
+      if (mkdir(fresh.c_str(), static_cast<mode_t>(folder_permissions_)) != 0)
+        data::cannot_write(to.path);
+      data::located(to.path, [&] { write({fresh, to.permissions, to.trial}, changes, text); });
+      if (to.trial) return;
+      if (std::rename(fresh.c_str(), real.c_str()) == 0)
+        return data::flush_folder(real.parent_path());
+      // Unless another writer came first.
+      if (saved_model_file(real).empty()) data::cannot_write(to.path);
+    }
+    data::Staging::clear(real);
+    write({folder, to.permissions, to.trial}, changes, text);
+  });
+  return notes;
+}
+
+}  // namespace pullback::tensorflow

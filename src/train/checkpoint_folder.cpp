@@ -1,0 +1,63 @@
+#include "train/checkpoint_folder.h"
+
+#include <algorithm>
+
+#include "tensor/fail.h"
+
+namespace pullback::train {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "checkpoint-";
+
+CheckpointFolder::CheckpointFolder(fs::path path, bool writer) : path_(std::move(path)) {
+  if (!writer) return;
+  std::error_code error;
+  fs::create_directories(path_, error);
+  if (error) fail("{}: cannot make the folder: {}", path_.string(), error.message());
+  const int refusal = lock_.emplace(path_ / "pullback.lock", false).error();
+  if (refusal == EWOULDBLOCK) fail("{}: the folder is in use by another run", path_.string());
+  if (refusal != 0) data::cannot_write(path_, refusal);
+  // What a killed run was writing.
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(kPrefix) && name.ends_with(data::Staging::kSuffix))
+      fs::remove_all(entry, error);
+  }
+}
+
+void CheckpointFolder::check(const fs::path& path, bool resume) {
+  const CheckpointFolder folder(path, true);
+  if (!resume) folder.expect_none();
+}
+
+std::vector<fs::path> CheckpointFolder::files() const {
+  std::vector<fs::path> found;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_, ignored)) {
+    const std::string name = entry.path().filename();
+    const bool named = name.starts_with(kPrefix) && name.ends_with(".safetensors");
+    if (named && entry.is_regular_file(ignored)) found.push_back(entry);
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+void CheckpointFolder::expect_none() const {
+  if (files().empty()) return;
+  fail("{}: it holds the checkpoints of an earlier run; resume that, or choose another folder",
+       path_.string());
+}
+
+fs::path CheckpointFolder::path_for(int64_t epoch, int64_t step) const {
+  return path_ / fmt::format("{}{:06}-{:010}.safetensors", kPrefix, epoch, step);
+}
+
+void CheckpointFolder::prune(const fs::path& newest, size_t kept) const {
+  const std::vector<fs::path> all = files();
+  const size_t older = std::ranges::lower_bound(all, newest) - all.begin();
+  std::error_code ignored;
+  for (size_t i = 0; kept > 0 && i + kept <= older; ++i) fs::remove(all[i], ignored);
+}
+
+}  // namespace pullback::train

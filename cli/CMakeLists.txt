@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(pullback_cli ${sources})
 set_target_properties(pullback_cli PROPERTIES OUTPUT_NAME pullback)
-target_link_libraries(pullback_cli PRIVATE pullback_internal ${CMAKE_DL_LIBS})
+target_link_libraries(pullback_cli PRIVATE pullback fmt::fmt ${CMAKE_DL_LIBS})
 target_compile_definitions(pullback_cli PRIVATE PULLBACK_VERSION="${PROJECT_VERSION}")
 # CLI11 is slow to compile, and runs once.
 set_source_files_properties(command.cpp PROPERTIES COMPILE_OPTIONS -O0)

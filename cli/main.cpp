@@ -3,10 +3,8 @@
 #include <new>
 
 #include "command.h"
-#include "data/text.h"
 #include "output.h"
 #include "process.h"
-#include "tensor/fail.h"
 
 namespace pullback::cli {
 namespace {
@@ -17,22 +15,16 @@ void run(int count, char** arguments) {
                   "  pullback run model.onnx -i x.npy -o y.npy\n"
                   "  pullback train model.onnx --data table.csv -o tuned.onnx\n"
                   "  pullback train --help");
-  add_inspect(program);
-  add_run(program);
-  add_grad(program);
-  add_train(program);
-  add_eval(program);
-  add_explain(program);
-  add_convert(program);
-  add_bench(program);
-  add_ops(program);
+  name_options_as_flags();
+  add_commands(program);
   program.run(count, arguments);
-  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("cannot write to standard output");
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw Error("cannot write to standard output");
 }
 
-int report(const char* message, int status) {
+int complain(const char* message, int status) {
   clear_progress();
-  std::fprintf(stderr, "error: %s\n", data::printable(message).c_str());
+  std::fprintf(stderr, "error: %s\n", printable(message).c_str());
   if (status == 2) std::fputs("Run with --help for the options.\n", stderr);
   return status;
 }
@@ -42,13 +34,13 @@ int status_of(int count, char** arguments) {
     run(count, arguments);
     return 0;
   } catch (const UsageError& error) {
-    return report(error.what(), 2);
+    return complain(error.what(), 2);
   } catch (const Interrupted& error) {
-    return report(error.what(), caught_signal() != 0 ? 128 + caught_signal() : 1);
+    return complain(error.what(), caught_signal() != 0 ? 128 + caught_signal() : 1);
   } catch (const std::bad_alloc&) {
-    return report("out of memory", 1);
+    return complain("out of memory", 1);
   } catch (const std::exception& error) {
-    return report(error.what(), 1);
+    return complain(error.what(), 1);
   }
 }
 

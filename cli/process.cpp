@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,13 +12,17 @@
 
 #include "mpi/plugin.h"
 #include "output.h"
-#include "tensor/fail.h"
 
 namespace pullback::cli {
 namespace {
 
 volatile std::sig_atomic_t caught = 0;
 const MpiPlugin* job = nullptr;
+
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... arguments) {
+  throw Error(fmt::format(format, std::forward<Args>(arguments)...));
+}
 
 std::optional<long> number_in(const char* variable) {
   const char* text = std::getenv(variable);
@@ -67,12 +72,14 @@ Launch find_launch() {
 
 }  // namespace
 
-void catch_signals() {
-  struct sigaction action {};
-  action.sa_handler = [](int number) { caught = number; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
+bool should_stop() {
+  [[maybe_unused]] static const bool kCatching = [] {
+    struct sigaction action {};
+    action.sa_handler = [](int number) { caught = number; };
+    action.sa_flags = SA_RESETHAND | SA_RESTART;
+    return sigaction(SIGINT, &action, nullptr) == 0 && sigaction(SIGTERM, &action, nullptr) == 0;
+  }();
+  return caught != 0;
 }
 
 int caught_signal() { return caught; }

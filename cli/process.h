@@ -5,8 +5,9 @@
 // This process among others: signals, and the ranks of an MPI job.
 namespace pullback::cli {
 
-/// From now on SIGINT and SIGTERM only set `caught_signal`. A second one ends the process.
-void catch_signals();
+/// Whether Ctrl-C or SIGTERM has come. Until the first call they end the process at once, and so
+/// does a second signal.
+bool should_stop();
 /// The signal's number, or 0.
 int caught_signal();
 

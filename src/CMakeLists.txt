@@ -43,7 +43,7 @@ else()
 endif()
 set_target_properties(pullback PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-# For the command, the Python module and the tests, which also use the library's own headers.
+# For the Python module and the tests, which also use the library's own headers.
 add_library(pullback_internal INTERFACE)
 target_include_directories(pullback_internal INTERFACE .)
 target_link_libraries(pullback_internal INTERFACE pullback fmt::fmt)

@@ -17,6 +17,7 @@ ORDER = (
     "data",
     "formats",
     "train",
+    "tasks",
     "c_api",
 )
 # The backend is reached only through the kernel table, so it stands outside the order.
@@ -39,6 +40,8 @@ def objection(source: PurePath, spelling: str, target: PurePath | None) -> str |
         if not (is_standard or is_public):
             return "a public header includes only public and standard headers"
         return None
+    if source.parts[0] == "cli" and layer_of(target) is not None:
+        return "the command includes only public headers"
     if source.parts[:2] == ("tests", "cpu"):
         return None
     layer, target_layer = layer_of(source), layer_of(target)

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "pullback/graph.h"
@@ -28,6 +29,22 @@ NamedArrays load_arrays(const std::filesystem::path& path);
 /// Writes `.npz` or `.safetensors`, or one array as `.npy`, as the extension says. An existing
 /// file is replaced whole or not at all.
 void save_arrays(const std::filesystem::path& path, const NamedArrays& arrays);
+
+/// A table in memory. Each column is a vector of numbers or of strings.
+struct DataFrame {
+  NamedArrays columns;
+};
+
+/// Pictures in memory or in files.
+struct PictureList {
+  /// Each a path, or u8[height, width, 3].
+  std::vector<std::variant<std::filesystem::path, Tensor>> pictures;
+  /// A row for each picture: a class's name or number, or values. Undefined if there are none.
+  Tensor labels = {};
+};
+
+/// Where examples come from. Arrays are named as those of an `.npz` file are.
+using Data = std::variant<std::filesystem::path, NamedArrays, DataFrame, PictureList>;
 
 /// Examples along the first axis.
 struct Batch {
@@ -133,10 +150,9 @@ class Dataset {
 };
 
 /// Reads a table, an `.npz` or safetensors file, a folder of IDX or `.npy` files, or a folder of
-/// pictures with a folder for each class, and fits it to the inputs of `graph`. Large data stays
-/// on the disk.
-Dataset load_dataset(const std::filesystem::path& path, const Graph& graph,
-                     const DataOptions& options = {});
+/// pictures with a folder for each class, or takes data in memory, and fits it to the inputs of
+/// `graph`. Large data stays on the disk.
+Dataset load_dataset(const Data& data, const Graph& graph, const DataOptions& options = {});
 
 /// A copy of `graph` that does the scaling that it remembers itself, so that it takes features and
 /// gives targets in the table's own units, in any runtime. The copy saves as ONNX.

@@ -20,25 +20,6 @@ using Names = std::vector<std::string>;
 using Numbers = std::vector<double>;
 using Path = std::filesystem::path;
 
-/// Data that keeps its dtype, and `None` as undefined.
-Tensor data_from(nb::handle object) {
-  if (object.is_none()) return {};
-  const Tensor* tensor = tensor_in(object);
-  return tensor != nullptr ? *tensor : ir::wrap(share_array(as_array(object)));
-}
-
-Feeds feeds_from(nb::handle object) {
-  Feeds feeds;
-  if (object.is_none()) return feeds;
-  if (!nb::hasattr(object, "keys")) wrong_type("a dict from names to arrays", object);
-  for (const nb::handle key : object.attr("keys")()) {
-    const Tensor* tensor = tensor_in(key);
-    feeds.emplace_back(tensor != nullptr ? Key(*tensor) : Key(Convert<std::string>::from(key)),
-                       data_from(object[key]));
-  }
-  return feeds;
-}
-
 Batch batch_from(nb::handle parts, const Tensors& outputs) {
   const bool listed = nb::isinstance<nb::tuple>(parts) || nb::isinstance<nb::list>(parts);
   if (!listed || nb::len(parts) < 1 || nb::len(parts) > 3) {
@@ -185,6 +166,24 @@ void bind_dataset(nb::module_& module) {
 }
 
 }  // namespace
+
+Tensor data_from(nb::handle object) {
+  if (object.is_none()) return {};
+  const Tensor* tensor = tensor_in(object);
+  return tensor != nullptr ? *tensor : ir::wrap(share_array(as_array(object)));
+}
+
+Feeds feeds_from(nb::handle object) {
+  Feeds feeds;
+  if (object.is_none()) return feeds;
+  if (!nb::hasattr(object, "keys")) wrong_type("a dict from names to arrays", object);
+  for (const nb::handle key : object.attr("keys")()) {
+    const Tensor* tensor = tensor_in(key);
+    feeds.emplace_back(tensor != nullptr ? Key(*tensor) : Key(Convert<std::string>::from(key)),
+                       data_from(object[key]));
+  }
+  return feeds;
+}
 
 Dataset dataset_from(nb::handle object, const Tensors& outputs) {
   if (nb::isinstance<Dataset>(object)) return nb::cast<Dataset>(object);

@@ -98,10 +98,10 @@ nb::set resolved_ops(const Tensors& tensors, bool lowered) {
 nb::list planned_ops(const Session& session, nb::handle feeds, Argument<Tensors> fetches) {
   runtime::Runner& runner = ir::runner_of(session);
   BorrowedFeeds given(runner.module(), feeds);
-  std::vector<runtime::StepProfile> steps;
+  std::vector<StepProfile> steps;
   runner.run(given.feeds, values_of(fetches), {.profile = &steps});
   nb::list names;
-  for (const runtime::StepProfile& step : steps) names.append(step.op);
+  for (const StepProfile& step : steps) names.append(step.op);
   return names;
 }
 

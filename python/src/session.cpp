@@ -14,6 +14,7 @@
 #include "pullback/check.h"
 #include "pullback/graph.h"
 #include "pullback/limits.h"
+#include "pullback/task.h"
 #include "tensor/fail.h"
 
 namespace pullback::python {
@@ -59,12 +60,37 @@ nb::object run(const Session& session, nb::handle feeds, nb::handle fetches,
   return list;
 }
 
+Feeds wrapped(const BorrowedFeeds& given) {
+  Feeds feeds;
+  for (const runtime::Feed& feed : given.feeds)
+    feeds.emplace_back(ir::wrap(feed.value), ir::wrap(feed.datum));
+  return feeds;
+}
+
+nb::list profile_run(const Session& session, nb::handle feeds, nb::handle fetches) {
+  ir::Module& module = ir::runner_of(session).module();
+  const BorrowedFeeds borrowed(module, feeds);
+  const Feeds given = wrapped(borrowed);
+  const Tensors values = ir::wrap(fetched_values(module, frozen_fetches(fetches)));
+  const std::vector<StepProfile> steps = [&] {
+    const nb::gil_scoped_release unlocked;
+    return profile(session, given, {values.begin(), values.end()});
+  }();
+  nb::list list;
+  for (const StepProfile& step : steps) {
+    list.append(nb::module_::import_("builtins")
+                    .attr("dict")("op"_a = step.op, "origin"_a = printable(step.origin),
+                                  "types"_a = step.types, "calls"_a = step.calls,
+                                  "seconds"_a = step.seconds, "flops"_a = step.flops,
+                                  "bytes"_a = step.bytes));
+  }
+  return list;
+}
+
 void check(const Tensor& of, const Tensors& wrt, nb::handle feeds, const CheckOptions& options) {
   if (of.has_data()) fail("a gradient is taken of a value of a graph, not of data");
   const BorrowedFeeds given(*ir::module_of(of), feeds);
-  Feeds values;
-  for (const runtime::Feed& feed : given.feeds)
-    values.emplace_back(ir::wrap(feed.value), ir::wrap(feed.datum));
+  const Feeds values = wrapped(given);
   const nb::gil_scoped_release unlocked;
   check_gradients(of, wrt, values, options);
 }
@@ -196,6 +222,12 @@ void bind_session(nb::module_& module) {
           "repeatable. `optimize=False` runs each op as written. A run that lasts longer than\n"
           "`time_limit` seconds raises `Interrupted`, and one for which the session would hold\n"
           "more than `memory_limit` bytes raises `Error`.")
+      .def("profile", profile_run, "feeds"_a = nb::none(), "fetches"_a = nb::none(),
+           nb::sig("def profile(self, feeds: Feeds | None = None, fetches: "
+                   "collections.abc.Sequence[str | Tensor] | None = None) -> "
+                   "list[dict[str, typing.Any]]"),
+           "Times one run after a warm-up, and gives a dict for each step, slowest first: its\n"
+           "op, origin, types, calls, seconds, flops and bytes.")
       .def("run", run, "feeds"_a = nb::none(), "fetches"_a = nb::none(), nb::kw_only(),
            "seed"_a = nb::none(),
            nb::sig("def run(self, feeds: Feeds | None = None, fetches: "

@@ -320,6 +320,7 @@ void bind_train(nb::module_& module) {
   bind_reports(module);
   bind_peers(module);
   bind_transfer(module);
+  bind_tasks(module);
   bind_evaluation(module);
   nb::class_<Trainer>(module, "Trainer",
                       "Trains the weights of a graph in place. A step that fails changes nothing.")

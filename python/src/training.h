@@ -22,6 +22,10 @@ std::vector<Objective> objectives_from(const Graph& graph, nb::handle loss, nb::
 /// dict by output.
 std::vector<nb::object> for_each_output(nb::handle object, const Tensors& outputs);
 
+/// Data that keeps its dtype, and `None` as undefined.
+Tensor data_from(nb::handle object);
+Feeds feeds_from(nb::handle object);
+
 /// From a `Dataset`, a tuple (feeds, labels), or an iterable of those or a function that gives one.
 Dataset dataset_from(nb::handle object, const Tensors& outputs);
 
@@ -35,6 +39,7 @@ AnyDict to_dict(const Entries& entries) {
 }
 
 void bind_evaluation(nb::module_& module);
+void bind_tasks(nb::module_& module);
 void bind_transfer(nb::module_& module);
 
 }  // namespace pullback::python

@@ -93,9 +93,13 @@ Input::Input(std::string path) : path_(std::move(path)) {
   plain_ = S_ISREG(status.st_mode) && gzdirect(file_) == 1;
 }
 
+Input::Input(std::string path, std::string bytes)
+    : path_(std::move(path)), plain_(true), start_(std::move(bytes)) {}
+
 Input::~Input() { gzclose(file_); }
 
 size_t Input::read_on(char* buffer, size_t size) {
+  if (file_ == nullptr) return 0;
   const size_t count = gzfread(buffer, 1, size, file_);
   int code = Z_OK;
   gzerror(file_, &code);

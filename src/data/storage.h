@@ -20,6 +20,8 @@ void located(const std::string& place, FunctionRef<void()> work);
 class Input {
  public:
   explicit Input(std::string path);
+  /// Bytes in memory, which go by `path`.
+  Input(std::string path, std::string bytes);
   Input(const Input&) = delete;
   Input& operator=(const Input&) = delete;
   ~Input();
@@ -27,7 +29,7 @@ class Input {
   [[nodiscard]] const std::string& path() const { return path_; }
   /// Whether the bytes lie in a regular file as they are.
   [[nodiscard]] bool plain() const { return plain_; }
-  /// The first few hundred bytes.
+  /// The first few hundred bytes, or more.
   [[nodiscard]] std::string_view start() const { return start_; }
   /// Reads `size` bytes, or fewer at the end.
   size_t read(void* buffer, size_t size);
@@ -36,7 +38,7 @@ class Input {
   size_t read_on(char* buffer, size_t size);
 
   std::string path_;
-  gzFile_s* file_;
+  gzFile_s* file_ = nullptr;
   bool plain_ = false;
   std::string start_;
   size_t taken_ = 0;

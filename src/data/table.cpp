@@ -5,6 +5,9 @@
 #include <map>
 #include <span>
 
+#include "data/option_names.h"
+#include "graph/access.h"
+#include "tensor/convert.h"
 #include "tensor/fail.h"
 
 namespace pullback::data {
@@ -80,6 +83,17 @@ Table::Table(Input& input, char decimal) : records_(input), decimal_(decimal) {
   if (rows.empty()) fail("{}: the table is empty", path());
   records_.restart(separator);
   read_heading(rows);
+  records_.stream();
+}
+
+Table::Table(Input& input) : records_(input), decimal_('.'), has_header_(true), rows_read_(0) {
+  Sample rows = sample(',');
+  names_ = rows[0];
+  rows.erase(rows.begin());
+  choose_data_columns(rows);
+  notes.clear();
+  records_.restart(',');
+  records_.next();
   records_.stream();
 }
 
@@ -209,6 +223,7 @@ bool Table::next() {
     check_decimal_marks();
     return false;
   }
+  if (rows_read_) ++*rows_read_;
   bool fits = data_columns_.empty() || records_.size() > data_columns_.back();
   for (size_t i = names_.size(); i < records_.size(); ++i) fits &= trim(records_.raw(i)).empty();
   if (!fits) {
@@ -241,10 +256,11 @@ Numeral Table::number(size_t column) {
   const std::optional<Numeral> numeral =
       column < records_.size() ? parse_numeral(records_.raw(column), decimal_) : std::nullopt;
   if (!numeral) {
-    fail_at(column,
-            fmt::format(
-                "\"{:.60}\" is not a number{}", text(column),
-                wordy_[column] ? "; --drop leaves a column out, and --text tokenises one" : ""));
+    fail_at(column, fmt::format("\"{:.60}\" is not a number{}", text(column),
+                                wordy_[column]
+                                    ? fmt::format("; {} leaves a column out, and {} tokenises one",
+                                                  option("drop"), option("text"))
+                                    : ""));
   }
   if (numeral->mark != 0) {
     Sightings& sightings = numeral->mark == '.' ? points_ : commas_;
@@ -262,10 +278,46 @@ void Table::check_decimal_marks() {
                                : commas                                         ? points_.doubtful
                                                                                 : std::string();
   if (!unclear.empty()) {
-    fail("{} could be a decimal or thousands; say which is the decimal mark with --decimal",
-         unclear);
+    fail("{} could be a decimal or thousands; say which is the decimal mark with {}", unclear,
+         option("decimal"));
   }
   if (commas) notes.emplace_back("commas in numbers are read as decimal marks");
+}
+
+std::vector<std::string> element_texts(const Array& array) {
+  if (array.dtype == DType::kString) return array.to_strings();
+  const Array wide = clone(array, compute_type(array.dtype));
+  std::vector<std::string> texts;
+  with_compute_type(wide.dtype, [&]<class T>() {
+    for (const T value : std::span(wide.as<T>(), wide.size())) {
+      texts.push_back(array.dtype == DType::kBool ? (value != 0 ? "true" : "false")
+                                                  : fmt::format("{}", value));
+    }
+  });
+  return texts;
+}
+
+std::string to_csv(const NamedArrays& columns) {
+  const auto quoted = [](const std::string& text) {
+    std::string cell = ",\"";
+    for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+    return cell + '"';
+  };
+  if (columns.empty()) fail("the table has no columns");
+  // An unnamed index comes first, so that no row is empty and is passed over.
+  std::string text = "Unnamed: index";
+  std::vector<std::string> rows(columns[0].second.size());
+  for (const auto& [name, tensor] : columns) {
+    const Array& column = ir::array_of(tensor);
+    if (column.shape != Dims{std::ssize(rows)}) {
+      fail("the column \"{}\" is {}, not a vector of {}", name, describe(column), rows.size());
+    }
+    text += quoted(name);
+    auto row = rows.begin();
+    for (const std::string& cell : element_texts(column)) *row++ += quoted(cell);
+  }
+  for (const std::string& row : rows) (text += "\n0") += row;
+  return text;
 }
 
 }  // namespace pullback::data

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "data/records.h"
+#include "pullback/data.h"
 
 namespace pullback::data {
 
@@ -16,6 +17,8 @@ class Table {
  public:
   /// `decimal` is '.', ',' or 0 to let the file show it.
   Table(Input& input, char decimal);
+  /// Reads what `to_csv` wrote, so nothing needs to be found out. Its lines are the rows, from 0.
+  static Table of_columns(Input& input) { return Table(input); }
 
   [[nodiscard]] const std::string& path() const { return records_.path(); }
   /// Without a header, the columns are named by their positions from 1.
@@ -33,7 +36,7 @@ class Table {
 
   /// Moves to the next row that is not empty. At the end it fails if the decimal mark is in doubt.
   bool next();
-  [[nodiscard]] int64_t line() const { return records_.line(); }
+  [[nodiscard]] int64_t line() const { return rows_read_ ? *rows_read_ - 1 : records_.line(); }
   Numeral number(size_t column);
   /// Trimmed, as UTF-8, and not empty.
   [[nodiscard]] std::string text(size_t column) const;
@@ -51,6 +54,8 @@ class Table {
     std::string doubtful;
   };
 
+  explicit Table(Input& input);
+
   Sample sample(char separator);
   char choose_separator();
   void read_heading(const Sample& rows);
@@ -64,6 +69,7 @@ class Table {
   /// The columns by their names in folded case.
   std::unordered_map<std::string, std::vector<size_t>> by_name_;
   bool has_header_ = false;
+  std::optional<int64_t> rows_read_;  ///< Only for `of_columns`.
   std::vector<size_t> data_columns_;
   std::vector<size_t> empty_columns_;
   std::vector<bool> numeric_;
@@ -71,5 +77,11 @@ class Table {
   Sightings points_;
   Sightings commas_;
 };
+
+/// The elements in row-major order, each in the fewest digits that give it back.
+std::vector<std::string> element_texts(const Array& array);
+
+/// Columns in memory as a file would hold them, so that both are read alike.
+std::string to_csv(const NamedArrays& columns);
 
 }  // namespace pullback::data

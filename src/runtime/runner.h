@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/module.h"
+#include "pullback/profile.h"
 #include "pullback/session.h"
 
 namespace pullback::runtime {
@@ -14,17 +15,6 @@ namespace pullback::runtime {
 struct Feed {
   const ir::Value* value;
   Datum datum;
-};
-
-/// The cost of one step of a plan, summed over its executions.
-struct StepProfile {
-  std::string op;
-  std::string origin;
-  std::string types;  ///< Such as "f32[8,3], f32[3,4] -> f32[8,4]".
-  int64_t calls = 0;
-  double seconds = 0;
-  double flops = 0;
-  double bytes = 0;
 };
 
 struct RunOptions {

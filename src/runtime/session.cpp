@@ -21,14 +21,16 @@ const ir::Value* value_for(const ir::Module& graph, const Key& key) {
   return ir::value_of(tensor);
 }
 
-Tensors run_values(runtime::Runner& runner, const Feeds& feeds, const ir::Values& fetches) {
+Tensors run_values(runtime::Runner& runner, const Feeds& feeds, const ir::Values& fetches,
+                   const runtime::RunOptions& options = {}) {
   std::vector<runtime::Feed> given;
   given.reserve(feeds.size());
   for (const auto& [key, data] : feeds) {
     given.push_back({value_for(runner.module(), key), ir::datum_of(data)});
   }
   Tensors results;
-  for (Datum& result : runner.run(given, fetches)) results.push_back(ir::wrap(std::move(result)));
+  for (Datum& result : runner.run(given, fetches, options))
+    results.push_back(ir::wrap(std::move(result)));
   return results;
 }
 
@@ -92,6 +94,19 @@ void Session::run_into(const Feeds& feeds, const Feeds& results) const {
   fetches.clear();
   spare_feeds = std::move(given);
   spare_fetches = std::move(fetches);
+}
+
+std::vector<StepProfile> profile(const Session& session, const Feeds& feeds,
+                                 const std::vector<Key>& fetches) {
+  runtime::Runner& runner = ir::runner_of(session);
+  ir::Values values = fetches.empty() ? runner.module().outputs() : ir::Values();
+  for (const Key& key : fetches) values.push_back(value_for(runner.module(), key));
+  run_values(runner, feeds, values);
+  std::vector<StepProfile> steps;
+  run_values(runner, feeds, values, {.profile = &steps});
+  std::erase_if(steps, [](const StepProfile& step) { return step.calls == 0; });
+  std::ranges::stable_sort(steps, std::greater(), &StepProfile::seconds);
+  return steps;
 }
 
 runtime::Runner& detail::Access::runner(const Session& session) { return *session.runner_; }

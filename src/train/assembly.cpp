@@ -313,8 +313,8 @@ std::string Assembly::output_name(size_t index) const {
 
 Dataset Assembly::finish() {
   if (const ir::Values open = open_inputs(); !open.empty()) {
-    fail("{}: there is no data for the input {}; give it with -i {}=FILE or a value", path,
-         describe(open[0]), name_of(open[0]));
+    fail("{}: there is no data for the input {}; give it with {}", path, describe(open[0]),
+         option("feed"));
   }
   for (const runtime::Feed& feed : resolve(module, options.feeds)) {
     const std::string name = name_of(feed.value);

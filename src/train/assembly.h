@@ -3,7 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "data/storage.h"
+#include "data/arrays.h"
+#include "data/option_names.h"
+#include "data/table.h"
 #include "train/examples.h"
 
 namespace pullback::train {
@@ -72,8 +74,12 @@ Array cast_for_input(const Array& numbers, DType dtype, const std::string& input
 /// The shape of one example for `input`, from that of a row of data. `what` names the data.
 Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what);
 
-void read_table(Assembly& assembly, data::Input& input);
+data::NamedRows rows_of(const NamedArrays& arrays);
+
+void read_table(Assembly& assembly, data::Table& table);
 /// Reads a folder, or one picture.
 void read_pictures(Assembly& assembly);
+/// Takes the pictures of a list, but not its labels.
+void add_pictures(Assembly& assembly, PictureList list);
 
 }  // namespace pullback::train

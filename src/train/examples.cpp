@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/option_names.h"
 #include "data/text.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
@@ -88,9 +89,9 @@ void check_labels(const Examples& examples, const std::vector<Criterion>& criter
     if (room > 1 && std::ssize(facts.classes) > room) {
       fail(
           "the output {} has room for {} classes, but there are {}: {}; correct them, or use "
-          "--new-head",
+          "{}",
           describe(ir::value_of(criteria[i].objective().output)), room, facts.classes.size(),
-          data::quoted_list(facts.classes));
+          data::quoted_list(facts.classes), option("new_head"));
     }
     for (const auto& extreme : facts.extremes) {
       data::located(extreme.first,

@@ -33,9 +33,14 @@ struct Examples {
   /// What a model must remember for other data to be read alike; null if nothing.
   data::Json preparation;
 
-  /// Whether each example is a picture, whose `name` is its file.
+  /// Whether `name` gives each example's picture file.
+  bool picture_files = false;
+
   [[nodiscard]] bool are_pictures() const { return !preparation["pictures"].is_null(); }
 };
+
+/// The path of `data`, or what to call it instead.
+std::string name_of(const Data& data);
 
 /// Fails, with its place, for a label that a criterion would refuse in some later batch.
 void check_labels(const Examples& examples, const std::vector<Criterion>& criteria);

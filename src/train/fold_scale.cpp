@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/option_names.h"
 #include "graph/builder.h"
 #include "graph/edited_source.h"
 #include "pullback/compose.h"
@@ -62,7 +63,8 @@ Graph fold_scale(const Graph& graph) {
   ir::Module& source = *ir::module_of(graph);
   data::Json remembered = train::remembered_by(source);
   if (remembered["scaling"].is_null()) {
-    fail("{}: there is no scaling to fold, since it was not trained with --scale", source.label);
+    fail("{}: there is no scaling to fold, since it was not trained with {}", source.label,
+         option("scale"));
   }
   Graph folded;
   ir::Module& target = *ir::module_of(folded);

@@ -4,6 +4,7 @@
 
 #include "data/arrays.h"
 #include "data/text.h"
+#include "graph/access.h"
 #include "tensor/fail.h"
 #include "train/assembly.h"
 #include "train/stored_loss.h"
@@ -60,13 +61,13 @@ void read_named(Assembly& assembly, const data::NamedRows& arrays) {
          assembly.path);
   }
 
-  constexpr std::string_view kAdvice = "name each array after its input, or use --input";
+  const std::string advice = "name each array after its input, or use " + option("input");
   for (const std::string& spec : options.features) {
     const auto [input, name] = split_assignment(spec);
-    feed(input.empty() ? assembly.lone_input(kAdvice) : assembly.module.at(input), name);
+    feed(input.empty() ? assembly.lone_input(advice) : assembly.module.at(input), name);
   }
   if (!options.input.empty() && options.features.empty()) {
-    feed(assembly.lone_input(kAdvice), find(options.input) ? options.input : find("") ? "" : "x");
+    feed(assembly.lone_input(advice), find(options.input) ? options.input : find("") ? "" : "x");
   }
   for (const ir::Value* input : assembly.open_inputs()) {
     if (find(assembly.name_of(input)) != nullptr) feed(input, assembly.name_of(input));
@@ -83,7 +84,9 @@ void read_named(Assembly& assembly, const data::NamedRows& arrays) {
   const std::vector<std::string> usual{find(own) != nullptr ? own : "y"};
   for (const std::string& spec : options.labels.empty() ? usual : options.labels) {
     const auto [output, name] = split_assignment(spec);
-    add_any_labels(assembly, at(name, "for the labels (--label chooses another)"), {output});
+    add_any_labels(assembly,
+                   at(name, fmt::format("for the labels ({} chooses another)", option("label"))),
+                   {output});
   }
   if (!options.mask.empty()) assembly.add_mask(at(options.mask, "for the mask"));
 }
@@ -103,7 +106,7 @@ std::string idx_file(const Assembly& assembly, const std::vector<fs::path>& file
 }
 
 void read_idx(Assembly& assembly, const std::string& images, const std::string& labels) {
-  const ir::Value* input = assembly.lone_input("choose one with --input");
+  const ir::Value* input = assembly.lone_input("choose one with " + option("input"));
   const data::Rows pixels = only_array(images);
   // A file of a few bytes may declare billions of such examples.
   if (product(pixels.shape) == 0) fail("{}: it holds no numbers", images);
@@ -156,7 +159,8 @@ DataKind read_file(Assembly& assembly) {
   data::Input input(assembly.path);
   const data::Format format = data::format_of(input);
   if (format == data::Format::kTable) {
-    read_table(assembly, input);
+    data::Table table(input, assembly.options.decimal);
+    read_table(assembly, table);
     return DataKind::kTable;
   }
   if (format == data::Format::kPicture) {
@@ -173,12 +177,34 @@ DataKind read_file(Assembly& assembly) {
   return DataKind::kArrays;
 }
 
+DataKind read_any(Assembly& assembly, const Data& given) {
+  if (const auto* path = std::get_if<fs::path>(&given))
+    return fs::is_directory(*path) ? read_folder(assembly) : read_file(assembly);
+  if (const auto* arrays = std::get_if<NamedArrays>(&given)) {
+    read_named(assembly, rows_of(*arrays));
+    return DataKind::kArrays;
+  }
+  if (const auto* frame = std::get_if<DataFrame>(&given)) {
+    data::Input input(assembly.path, data::to_csv(frame->columns));
+    data::Table table = data::Table::of_columns(input);
+    read_table(assembly, table);
+    return DataKind::kTable;
+  }
+  const auto& list = std::get<PictureList>(given);
+  add_pictures(assembly, list);
+  if (!assembly.options.labelled) return DataKind::kPictures;
+  if (!list.labels.defined()) fail("{}: they have no labels", assembly.path);
+  add_any_labels(assembly, data::Rows(ir::array_of(list.labels)), {});
+  return DataKind::kPictures;
+}
+
 void refuse_unused_options(const Assembly& assembly, DataKind kind) {
   const DataOptions& options = assembly.options;
   const PictureOptions& pictures = options.pictures;
   if (kind != DataKind::kTable && (!options.drop.empty() || !options.text.empty() ||
                                    (!options.scale.empty() && options.scale != "none"))) {
-    fail("{}: --drop, --scale and --text are for tables, and this is none", assembly.path);
+    fail("{}: {}, {} and {} are for tables, and this is none", assembly.path, option("drop"),
+         option("scale"), option("text"));
   }
   if (kind != DataKind::kPictures &&
       (!pictures.preset.empty() || !pictures.size.empty() || pictures.center_crop ||
@@ -189,15 +215,25 @@ void refuse_unused_options(const Assembly& assembly, DataKind kind) {
 }
 
 }  // namespace
+
+std::string name_of(const Data& data) {
+  constexpr const char* kNames[] = {"", "the arrays", "the table", "the pictures"};
+  const auto* path = std::get_if<fs::path>(&data);
+  return path != nullptr ? path->string() : kNames[data.index()];
+}
+
+data::NamedRows rows_of(const NamedArrays& arrays) {
+  data::NamedRows rows;
+  for (const auto& [name, array] : arrays) rows.emplace_back(name, data::Rows(ir::array_of(array)));
+  return rows;
+}
+
 }  // namespace train
 
-Dataset load_dataset(const std::filesystem::path& path, const Graph& graph,
-                     const DataOptions& options) {
-  train::Assembly assembly(path, graph, options);
+Dataset load_dataset(const Data& data, const Graph& graph, const DataOptions& options) {
+  train::Assembly assembly(train::name_of(data), graph, options);
   try {
-    const bool folder = std::filesystem::is_directory(path);
-    train::refuse_unused_options(
-        assembly, folder ? train::read_folder(assembly) : train::read_file(assembly));
+    train::refuse_unused_options(assembly, train::read_any(assembly, data));
   } catch (const std::filesystem::filesystem_error& error) {
     fail("{}: cannot read it: {}", error.path1().string(), error.code().message());
   }

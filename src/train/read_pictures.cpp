@@ -89,7 +89,18 @@ void apply_options(const PictureOptions& options, Recipe& recipe) {
   }
 }
 
-Recipe choose_recipe(Assembly& assembly, const ir::Value* input, const std::string& first_file) {
+using Picture = std::variant<fs::path, Tensor>;
+
+Array pixels_of(const Picture& picture) {
+  if (const auto* path = std::get_if<fs::path>(&picture)) return data::read_picture(*path);
+  const Array& pixels = ir::array_of(std::get<Tensor>(picture));
+  if (pixels.dtype != DType::kUInt8 || pixels.rank() != 3 || pixels.shape[2] != 3 ||
+      pixels.size() == 0)
+    fail("a picture must be u8[height, width, 3], not {}", pullback::describe(pixels));
+  return contiguous(pixels);
+}
+
+Recipe choose_recipe(Assembly& assembly, const ir::Value* input, const Picture& first) {
   const PictureOptions& options = assembly.options.pictures;
   const Dims shape = input->type.shape.value_or(Dims{kUnknown, 3, kUnknown, kUnknown});
   const auto is_channels = [](int64_t length) { return length == 1 || length == 3; };
@@ -108,7 +119,8 @@ Recipe choose_recipe(Assembly& assembly, const ir::Value* input, const std::stri
     preset = !is_float(input->type.dtype)             ? "raw"
              : channels == 3 && !last && !own_scaling ? "torchvision"
                                                       : "unit";
-    assembly.note(fmt::format("the preset {} is assumed; --preset chooses another", preset));
+    assembly.note(
+        fmt::format("the preset {} is assumed; {} chooses another", preset, option("preset")));
   }
   const auto completed = [&](Recipe recipe) {
     recipe.channels = channels;
@@ -117,7 +129,7 @@ Recipe choose_recipe(Assembly& assembly, const ir::Value* input, const std::stri
       recipe.size = shape.sub(planes && !last ? 2 : 1).sub(0, 2).to_vector();
     }
     if (recipe.size.empty() || std::ranges::min(recipe.size) == kUnknown) {
-      recipe.size = data::read_picture(first_file).shape.sub(0, 2).to_vector();
+      recipe.size = pixels_of(first).shape.sub(0, 2).to_vector();
     }
     apply_options(options, recipe);
     return recipe;
@@ -161,9 +173,8 @@ data::Box choose_box(const Recipe& recipe, const Dims& shape, std::optional<std:
 }
 
 /// Writes one example through a view that is f32[height, width, channels].
-void prepare(const Recipe& recipe, const std::string& file, std::optional<std::uint64_t> seed,
+void prepare(const Recipe& recipe, const Array& picture, std::optional<std::uint64_t> seed,
              const Array& out) {
-  const Array picture = data::read_picture(file);
   const int64_t width = recipe.size[1];
   const Array pixels =
       data::resample(picture, choose_box(recipe, picture.shape, seed), recipe.size[0], width);
@@ -227,6 +238,57 @@ struct Listing {
 
 }  // namespace
 
+void add_pictures(Assembly& assembly, PictureList list) {
+  const auto pictures = std::make_shared<const std::vector<Picture>>(std::move(list.pictures));
+  assembly.count(std::ssize(*pictures), assembly.path);
+  const ir::Value* input = assembly.lone_input("choose one with " + option("input"));
+  const Recipe recipe = choose_recipe(assembly, input, pictures->front());
+  const Dims planes = recipe.channels_last ? join(recipe.size, {recipe.channels})
+                                           : join({recipe.channels}, recipe.size);
+  const Dims shape = example_shape(input, planes, assembly.path);
+  assembly.note(summary(recipe));
+  assembly.examples.preparation.set("pictures", to_json(recipe));
+  const auto is_file = [](const Picture& one) { return std::holds_alternative<fs::path>(one); };
+  assembly.examples.picture_files = std::ranges::all_of(*pictures, is_file);
+  if (assembly.examples.picture_files) {
+    assembly.examples.name = [pictures](int64_t row) {
+      return std::get<fs::path>((*pictures)[row]).string();
+    };
+  }
+  assembly.examples.slow = true;
+  const auto stored_bytes = [=](Positions rows) {
+    std::string bytes;
+    for (const int64_t row : rows) {
+      if (const auto* path = std::get_if<fs::path>(&(*pictures)[row])) {
+        bytes += MappedFile::open(*path)->bytes();
+      } else {
+        const Array pixels = pixels_of((*pictures)[row]);
+        bytes.append(pixels.as<char>(), pixels.byte_size());
+      }
+    }
+    return Array::from(bytes.data(), DType::kUInt8, {std::ssize(bytes)});
+  };
+  assembly.add(
+      {input},
+      [=, name = assembly.name_of(input), dtype = input->type.dtype](
+          Positions rows, std::optional<std::uint64_t> seed, Batch& batch) {
+        Array all = Array::empty(DType::kFloat32, join({std::ssize(rows)}, planes));
+        for (int64_t i = 0; i < std::ssize(rows); ++i) {
+          const Array one = all.at(0, i);
+          prepare(recipe, pixels_of((*pictures)[rows[i]]),
+                  seed ? std::optional(mix({*seed, static_cast<std::uint64_t>(rows[i])}))
+                       : std::nullopt,
+                  recipe.channels_last ? one : one.transposed({1, 2, 0}));
+        }
+        if (!is_float(dtype)) {
+          for (float& value : std::span(all.as<float>(), all.size())) value = std::round(value);
+        }
+        if (dtype != all.dtype) all = cast_for_input(all, dtype, name);
+        batch.feeds.emplace_back(name, ir::wrap(all.reshaped(join({std::ssize(rows)}, shape))));
+      },
+      stored_bytes);
+}
+
 void read_pictures(Assembly& assembly) {
   Listing listing;
   std::vector<std::string> classes;
@@ -253,44 +315,10 @@ void read_pictures(Assembly& assembly) {
                               listing.skipped[0]));
   }
 
-  const auto files = std::make_shared<const std::vector<std::string>>(std::move(listing.files));
-  const ir::Value* input = assembly.lone_input("choose one with --input");
-  const Recipe recipe = choose_recipe(assembly, input, files->front());
-  const Dims planes = recipe.channels_last ? join(recipe.size, {recipe.channels})
-                                           : join({recipe.channels}, recipe.size);
-  const Dims shape = example_shape(input, planes, assembly.path);
-  assembly.count(std::ssize(*files), assembly.path);
-  assembly.note(summary(recipe));
-  assembly.examples.preparation.set("pictures", to_json(recipe));
-  assembly.examples.name = [files](int64_t row) { return (*files)[row]; };
-  assembly.examples.slow = true;
-  const auto file_bytes = [files](Positions rows) {
-    std::string bytes;
-    for (const int64_t row : rows) bytes += MappedFile::open((*files)[row])->bytes();
-    return Array::from(bytes.data(), DType::kUInt8, {std::ssize(bytes)});
-  };
-  assembly.add(
-      {input},
-      [=, name = assembly.name_of(input), dtype = input->type.dtype](
-          Positions rows, std::optional<std::uint64_t> seed, Batch& batch) {
-        Array all = Array::empty(DType::kFloat32, join({std::ssize(rows)}, planes));
-        for (int64_t i = 0; i < std::ssize(rows); ++i) {
-          const Array one = all.at(0, i);
-          prepare(recipe, (*files)[rows[i]],
-                  seed ? std::optional(mix({*seed, static_cast<std::uint64_t>(rows[i])}))
-                       : std::nullopt,
-                  recipe.channels_last ? one : one.transposed({1, 2, 0}));
-        }
-        if (!is_float(dtype)) {
-          for (float& value : std::span(all.as<float>(), all.size())) value = std::round(value);
-        }
-        if (dtype != all.dtype) all = cast_for_input(all, dtype, name);
-        batch.feeds.emplace_back(name, ir::wrap(all.reshaped(join({std::ssize(rows)}, shape))));
-      },
-      file_bytes);
+  add_pictures(assembly, {{listing.files.begin(), listing.files.end()}});
   if (!labelled) return;
   if (!assembly.options.labels.empty())
-    fail("{}: pictures are labelled by their folders, not by --label", assembly.path);
+    fail("{}: pictures are labelled by their folders, not by {}", assembly.path, option("label"));
   assembly.add_named_labels(data::Rows(Array::from_ints(labels)), classes, {});
 }
 

@@ -43,12 +43,12 @@ Json unless_empty(Json::Members scaling) {
 
 class TableReader {
  public:
-  TableReader(Assembly& assembly, data::Input& input)
-      : assembly_(assembly), options_(assembly.options), table_(input, options_.decimal) {}
+  TableReader(Assembly& assembly, data::Table& table)
+      : assembly_(assembly), options_(assembly.options), table_(table) {}
 
   void read() {
     choose_others();
-    for (const std::string& spec : options_.features) features_.push_back(parse(spec));
+    for (const std::string& spec : options_.features) add_features(parse(spec));
     if (options_.labelled) choose_labels();
     if (features_.empty() && (!text_ || !assembly_.open_inputs().empty())) choose_features();
     read_rows();
@@ -82,6 +82,14 @@ class TableReader {
     if (table_.find(spec)) return claim("", {spec});
     const auto [value, names] = split_assignment(spec);
     return claim(value, table_.find(names) ? std::vector{names} : data::split(names, ','));
+  }
+
+  /// Columns that name no input are all for the same one, as in a list of single columns.
+  void add_features(Group group) {
+    if (features_.empty() || features_.back().value != group.value)
+      return features_.push_back(std::move(group));
+    Columns& columns = features_.back().columns;
+    columns.insert(columns.end(), group.columns.begin(), group.columns.end());
   }
 
   [[nodiscard]] Columns unused() const {
@@ -137,8 +145,8 @@ class TableReader {
         if (table_.find(name) != guess[0]) continue;
         fail(
             "{}: no column holds labels, since \"{}\" is one of the model's features; name them "
-            "with --label",
-            table_.path(), name);
+            "with {}",
+            table_.path(), name, option("label"));
       }
     }
     return guess;
@@ -174,10 +182,11 @@ class TableReader {
     if (!assembly_.remembered["scaling"].is_null() && options_.scale.empty()) {
       fail(
           "{}: the model was trained on the scaled columns {}, which this table does not name; "
-          "name them, or choose with --scale",
+          "name them, or choose with {}",
           table_.path(),
           data::quoted_list(known.empty() ? std::vector<std::string>()
-                                          : known[0]["columns"].texts()));
+                                          : known[0]["columns"].texts()),
+          option("scale"));
     }
     features_.push_back(claim_at(unused()));
     if (features_[0].columns.empty()) fail("{}: no column is left for the input", table_.path());
@@ -303,7 +312,8 @@ class TableReader {
   [[nodiscard]] const ir::Value* input_of(const Group& group) const {
     if (!group.value.empty()) return assembly_.module.at(group.value);
     return assembly_.lone_input(
-        "give the columns of each with --features INPUT=COLUMNS, or use --text");
+        fmt::format("give the columns of each with {} as INPUT=COLUMNS, or use {}",
+                    option("features"), option("text")));
   }
 
   void add_to_assembly() {
@@ -348,7 +358,7 @@ class TableReader {
 
   Assembly& assembly_;
   const DataOptions& options_;
-  data::Table table_;
+  data::Table& table_;
   std::unordered_set<size_t> used_;
   std::vector<Group> features_;
   std::vector<Group> labels_;
@@ -359,6 +369,6 @@ class TableReader {
 
 }  // namespace
 
-void read_table(Assembly& assembly, data::Input& input) { TableReader(assembly, input).read(); }
+void read_table(Assembly& assembly, data::Table& table) { TableReader(assembly, table).read(); }
 
 }  // namespace pullback::train

@@ -50,7 +50,7 @@ std::string tokenizer_beside(const std::string& label) {
   // Hubs keep a model in a folder "onnx" beside its tokeniser.
   const fs::path above = folder.parent_path() / kName;
   if (folder.filename() != "onnx" || !fs::exists(above, ignored)) {
-    fail("there is no tokenizer.json beside {}; name one with --tokenizer", label);
+    fail("there is no tokenizer.json beside {}; name one with {}", label, option("tokenizer"));
   }
   return data::companion(model, above, folder.parent_path());
 }

@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 from PIL import Image
+from text_models import WORDS, encoder
 from tiny import EXPORTED, blobs, call, error_of, mlp, result, save_model, weights_in, weights_of
 
 import pullback
@@ -74,42 +75,6 @@ def test_exported_models_get_a_head_that_others_can_run(name):
     [got] = onnxruntime.InferenceSession("new.onnx").run(None, feeds)
     assert got.shape[-1] == 11
     np.testing.assert_allclose(got, run(new, feeds), atol=1e-4)
-
-
-WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "good", "bad", "film", "##s", "!", "cafe"]
-
-
-def encoder():
-    """A model of text and its tokeniser. Its output is [batch, tokens, 6]."""
-    nodes = [
-        helper.make_node("Gather", ["table", "input_ids"], ["e"]),
-        helper.make_node("Cast", ["attention_mask"], ["m"], to=TensorProto.FLOAT),
-        helper.make_node("ReduceMax", ["m"], ["one"], keepdims=0),
-        helper.make_node("Mul", ["e", "one"], ["f"]),
-        helper.make_node("MatMul", ["f", "mix"], ["g"]),
-        helper.make_node("Tanh", ["g"], ["states"]),
-    ]
-    table = np.random.default_rng(1).normal(size=(10, 6)).astype("f")
-    weights = {"table": table, "mix": np.eye(6, dtype="f")}
-    inputs = dict.fromkeys(["input_ids", "attention_mask"], (TensorProto.INT64, ["n", "t"]))
-    flags = {"clean_text": True, "handle_chinese_chars": True, "lowercase": True}
-    pieces = {
-        "unk_token": "[UNK]",
-        "continuing_subword_prefix": "##",
-        "max_input_chars_per_word": 99,
-    }
-    tokenizer = {
-        "normalizer": {"type": "BertNormalizer", **flags},
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 2], "sep": ["[SEP]", 3]},
-        "model": {
-            "type": "WordPiece",
-            "vocab": {word: i for i, word in enumerate(WORDS)},
-            **pieces,
-        },
-    }
-    Path("tokenizer.json").write_text(json.dumps(tokenizer))
-    return save_model("encoder.onnx", nodes, inputs, {"states": ["n", "t", 6]}, weights)
 
 
 @pytest.mark.parametrize("pool", [None, "cls"])

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+
+#include "pullback/graph.h"
+
+// What a model holds, and what Pullback can load.
+namespace pullback {
+
+/// A model's files, inputs, outputs, ops, weights, loops and variables: `pullback inspect`.
+class Summary {
+ public:
+  /// With `all`, long lists are not shortened.
+  [[nodiscard]] std::string to_text(bool all = false) const;
+  [[nodiscard]] const std::string& to_json() const { return json_; }
+
+ private:
+  friend Summary summary(const Graph& graph);
+
+  std::string json_;
+};
+
+Summary summary(const Graph& graph);
+
+/// What the outputs need, in Graphviz's language. Loops and branches are boxes around their ops.
+std::string to_dot(const Graph& graph);
+
+enum class ListingStyle : std::uint8_t { kText, kJson, kMarkdown };
+
+/// The ops that have `match` in one of their names, each with its names in every format.
+std::string list_ops(const std::string& match = "", ListingStyle style = ListingStyle::kText);
+
+}  // namespace pullback

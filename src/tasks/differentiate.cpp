@@ -1,0 +1,250 @@
+#include <algorithm>
+
+#include "graph/builder.h"
+#include "pullback/check.h"
+#include "pullback/derivatives.h"
+#include "pullback/grad.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/shape.h"
+#include "tasks/guard.h"
+#include "tasks/inputs.h"
+#include "tasks/options.h"
+#include "tasks/results.h"
+#include "tasks/text.h"
+#include "tensor/fail.h"
+#include "train/parameters.h"
+#include "train/paths.h"
+#include "train/slices.h"
+
+namespace pullback {
+namespace tasks {
+namespace {
+
+NamedValues choose_wrt(const Graph& graph, const DifferentiateOptions& options,
+                       const ir::Value* of) {
+  ir::Module& module = *ir::module_of(graph);
+  ir::Values inputs = train::needed_inputs(module, {of});
+  std::erase_if(inputs, [](const ir::Value* input) { return !input->type.differentiable(); });
+  NamedValues wrt = named_values(graph, options.wrt, options.parameters ? ir::Values() : inputs);
+  if (options.parameters || wrt.empty()) {
+    for (const auto& entry : named_values(graph, {}, train::parameters_of(module, {of}))) {
+      if (std::ranges::count(wrt, entry) == 0) wrt.push_back(entry);
+    }
+  }
+  if (wrt.empty()) {
+    fail("{}: {} reads no float input and no weight; choose a value with {}", module.label,
+         train::describe(of), option("wrt"));
+  }
+  return wrt;
+}
+
+void explain_zeros(const ir::Value* of, const ir::Values& wrt, const Monitor& monitor) {
+  const std::vector<const ir::Node*> cuts = train::cutting_nodes({of}, wrt);
+  for (size_t i = 0; i < wrt.size(); ++i) {
+    if (cuts[i] != nullptr && wrt[i]->type.differentiable()) {
+      const std::string message =
+          fmt::format("no gradient of {} reaches {}: it is cut by {}", train::describe(of),
+                      train::describe(wrt[i]), train::describe(*cuts[i]));
+      if (!of->type.differentiable())
+        fail("{}; choose an earlier value with {}", message, option("of"));
+      note(monitor, message);
+    } else if (!train::depends_on(of, {wrt[i]})) {
+      note(monitor,
+           fmt::format("{} does not depend on {}", train::describe(of), train::describe(wrt[i])));
+    }
+  }
+}
+
+/// A slice's cotangent, which is zero for the copies that fill it up.
+Array cotangent_for(const train::Slices& slices, int64_t slice, const ir::Value* of,
+                    const Array& given) {
+  if (slices.whole()) return given;
+  const std::optional<Dims>& shape = of->type.shape;
+  const bool by_row =
+      shape && given.rank() == shape->size() && given.rank() > 0 && given.shape[0] == slices.rows();
+  Array part = by_row ? slices.part(given, slice) : given;
+  const int64_t rows = slices.rows_in(slice);
+  if (rows == slices.length()) return part;
+  if (!shape || shape->empty() || given.rank() > shape->size()) {
+    fail("the model takes {} examples at a time, and {} does not keep them apart", slices.length(),
+         train::describe(of));
+  }
+  part = part.reshaped(join(Dims(shape->size() - part.rank(), 1), part.shape));
+  Array padded = Array::zeros(part.dtype, join({slices.length()}, part.shape.sub(1)));
+  copy(part, padded.narrowed(0, 0, rows));
+  return padded;
+}
+
+/// The gradients with these weights, or else the whole Jacobians or Hessians.
+Tensors derivatives(const DifferentiateOptions& options, const Tensor& of, const Tensors& wrt,
+                    const Tensor& weights) {
+  if (!options.jacobian && !options.hessian)
+    return grad(of, wrt, {weights, options.straight_through});
+  Tensors results;
+  for (const Tensor& x : wrt) {
+    results.push_back(
+        (options.hessian ? hessian : jacobian)(of, x, {.batched = options.per_example}));
+  }
+  return results;
+}
+
+void check_derivatives(const DifferentiateOptions& options, const ir::Value* of,
+                       const ir::Values& wrt, const std::vector<runtime::Feed>& given) {
+  Feeds feeds;
+  for (const runtime::Feed& feed : given)
+    feeds.emplace_back(ir::wrap(feed.value), ir::wrap(feed.datum));
+  check_gradients(ir::wrap(of), ir::wrap(wrt), feeds,
+                  {.order = options.hessian ? 2 : 1,
+                   .seed = static_cast<std::uint64_t>(options.seed.value_or(0))});
+}
+
+void check_combination(const DifferentiateOptions& options) {
+  check_options(options);
+  const bool whole = options.jacobian || options.hessian;
+  const std::string either = option("jacobian") + " or " + option("hessian");
+  if (options.jacobian && options.hessian) bad_usage("choose {}, not both", either);
+  if (whole && !options.cotangent.empty())
+    bad_usage("{} is only for a gradient", option("cotangent"));
+  if (options.straight_through && (whole || options.check)) {
+    bad_usage("{} does not go with {}, {}", option("straight_through"), option("check"), either);
+  }
+  if (options.per_example && !whole) bad_usage("{} needs {}", option("per_example"), either);
+}
+
+/// What is differentiated, and by what.
+struct Question {
+  const ir::Value* of;
+  NamedValues wrt;
+};
+
+Question ask(const Graph& graph, const DifferentiateOptions& options, const Sources& sources,
+             const Monitor& monitor) {
+  check_combination(options);
+  ir::Module& module = *ir::module_of(graph);
+  const ir::Value* of =
+      options.of.empty() ? ir::value_of(train::default_output(module)) : module.at(options.of);
+  if (options.of.empty() && module.outputs().size() > 1) {
+    note(monitor, fmt::format("differentiating {}; {} chooses another value", train::describe(of),
+                              option("of")));
+  }
+  const NamedValues wrt = choose_wrt(graph, options, of);
+  if (!options.straight_through) explain_zeros(of, without_names(wrt), monitor);
+  data::OutputGuard guard = guard_of(graph, sources.files());
+  guard.protect({options.cotangent});
+  guard.claim(options.out);
+  return {of, wrt};
+}
+
+Results answer(const Graph& graph, const DifferentiateOptions& options, const Question& question,
+               const std::vector<runtime::Feed>& feeds, const Monitor& monitor) {
+  const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
+  const ir::Value* of = question.of;
+  const ir::Values wrt = without_names(question.wrt);
+  const bool whole = options.jacobian || options.hessian;
+  const Array cotangent = options.cotangent.empty() ? Array::scalar(1, DType::kFloat32)
+                                                    : ir::array_of(read_array(options.cotangent));
+  const Tensor weights = ir::placeholder(*module, {of->type.dtype});
+  const Tensors built = derivatives(options, ir::wrap(of), ir::wrap(wrt), weights);
+  ir::Values fetches;
+  for (const Tensor& gradient : built) {
+    fetches.push_back(ir::import_value(*module, gradient));
+  }
+  runtime::Runner runner(module, {.threads = options.threads, .seed = options.seed});
+  const train::Slices slices(feeds);
+  if (whole && !options.per_example && !slices.whole()) {
+    fail("the model takes {} examples at a time; for more, add {}", slices.length(),
+         option("per_example"));
+  }
+  if (options.check) {
+    check_derivatives(options, of, wrt, slices.feeds(0));
+    note(monitor, "the derivatives agree with central differences in float64");
+  }
+  ir::Values cut;
+  for (const runtime::Feed& feed : feeds) {
+    if (slices.cuts(feed)) cut.push_back(feed.value);
+  }
+
+  // What belongs to the examples is joined, and what they share is added up.
+  std::vector<std::vector<Datum>> parts(wrt.size());
+  for (int64_t slice = 0; slice < slices.count(); ++slice) {
+    std::vector<runtime::Feed> given = slices.feeds(slice);
+    if (!whole)
+      given.push_back({ir::value_of(weights),
+                       clone(cotangent_for(slices, slice, of, cotangent), of->type.dtype)});
+    const std::vector<Datum> gradients = runner.run(given, fetches);
+    for (size_t i = 0; i < wrt.size(); ++i) {
+      if (parts[i].empty() || train::depends_on(wrt[i], cut)) {
+        parts[i].push_back(gradients[i]);
+      } else {
+        parts[i][0] = ir::datum_of(ir::wrap(parts[i][0]) + ir::wrap(gradients[i]));
+      }
+    }
+  }
+  Results results;
+  for (size_t i = 0; i < wrt.size(); ++i) {
+    if (train::depends_on(wrt[i], cut)) {
+      std::vector<Array> arrays;
+      for (const Datum& part : parts[i]) arrays.push_back(ir::array_of(ir::wrap(part)));
+      parts[i][0] = slices.join(wrt[i], arrays);
+    }
+    add_result(results, question.wrt[i].first, parts[i][0]);
+  }
+  return results;
+}
+
+}  // namespace
+}  // namespace tasks
+
+using namespace tasks;
+
+Results differentiate(const Graph& graph, const Data& data, const DifferentiateOptions& options,
+                      const Monitor& monitor) {
+  const Graph copy = graph.clone();  // The cotangent's input stays in it.
+  const Sources sources{data, {.feeds = options.feeds}, options.feed};
+  const Question question = ask(copy, options, sources, monitor);
+  check_result_name(options.out, question.wrt.size());
+  const Feeds feeds = read_inputs(copy, sources, {question.of}, false).feeds;
+  return delivered(answer(copy, options, question, feeds_for_run(copy, feeds, monitor), monitor),
+                   options.out);
+}
+
+Outcome export_derivatives(const Graph& graph, const DifferentiateOptions& options,
+                           const Monitor& monitor) {
+  if (!options.feed.empty() || options.check) {
+    bad_usage("a .onnx file takes its inputs when it runs, so leave out {} and {}", option("feed"),
+              option("check"));
+  }
+  const auto [of, wrt] = ask(graph, options, {}, monitor);
+  const Tensor weights = options.cotangent.empty() ? Tensor() : read_array(options.cotangent);
+  const Tensors results = derivatives(options, ir::wrap(of), ir::wrap(without_names(wrt)), weights);
+  const std::string name = options.of.empty() ? ir::wrap(of).name() : options.of;
+  ExportOptions exporting{.outputs = {{name, ir::wrap(of)}}};
+  const char* order = options.hessian ? "2" : "";
+  for (size_t i = 0; i < results.size(); ++i) {
+    exporting.outputs.emplace_back(fmt::format("d{0}{1}/d{2}{0}", order, name, wrt[i].first),
+                                   results[i]);
+  }
+  return write_onnx(graph, options.out, exporting, monitor);
+}
+
+Options options_of(DifferentiateOptions& options) {
+  return {
+      threads_option(options.threads),
+      {"feed", &options.feed, "[NAME=]FILE|VALUE",
+       "Arrays, a table of numbers, or a value like 3 or [1,2]"},
+      {"out", &options.out, "FILE",
+       "Write .npy, .npz, .safetensors, .csv or .json; or a .onnx model"},
+      seed_option(options.seed),
+      {"of", &options.of, "NAME", "The value to differentiate (default: the output)"},
+      {"wrt", &options.wrt, "NAME", "By what (default: float inputs, or else the weights)"},
+      {"parameters", &options.parameters, "", "By every trainable weight"},
+      {"jacobian", &options.jacobian, "", "The derivative of each element, not of the sum"},
+      {"hessian", &options.hessian, "", "The second derivatives of each element"},
+      {"per_example", &options.per_example, "", "With those: each example by its own input alone"},
+      {"check", &options.check, "", "Compare with finite differences first"},
+      {"straight_through", &options.straight_through, "",
+       "Pass through quantisers as if they did not round"},
+      {"cotangent", &options.cotangent, "FILE", "Weights for the sum (default: ones)"}};
+}
+
+}  // namespace pullback

@@ -1,0 +1,241 @@
+#include "tasks/inputs.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "data/arrays.h"
+#include "data/numbers.h"
+#include "data/option_names.h"
+#include "data/text.h"
+#include "graph/access.h"
+#include "tasks/text.h"
+#include "tensor/fail.h"
+#include "train/assembly.h"
+#include "train/step.h"
+
+namespace pullback::tasks {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_there(const std::string& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+/// Whether a path is for `load_dataset`. A pipe is not, since looking would use it up.
+bool holds_examples(const std::string& path) {
+  if (!is_there(path)) return false;
+  if (!fs::is_regular_file(path)) return fs::is_directory(path);
+  const data::Format format = data::format_of(data::Input(path));
+  return format == data::Format::kTable || format == data::Format::kPicture ||
+         format == data::Format::kIdx;
+}
+
+/// Numbers without a type of their own, as the type of `value`.
+Array as_type_of(const ir::Value* value, const Array& numbers) {
+  return train::cast_for_input(numbers, value->type.dtype, ir::wrap(value).name());
+}
+
+/// A number, a truth value or nested lists of those; for strings, the text itself.
+std::optional<Array> parse_value(const ir::Value* value, const std::string& text) {
+  if (value->type.dtype == DType::kString) return Array::from_strings({text}, {});
+  const std::optional<Array> numbers = data::parse_array(text);
+  return numbers ? std::optional(as_type_of(value, *numbers)) : std::nullopt;
+}
+
+class InputReader {
+ public:
+  InputReader(const Graph& graph, const ir::Values& fetches)
+      : module_(*ir::module_of(graph)), fetches_(fetches) {}
+
+  /// The value that an argument names, if any, and the rest of it.
+  [[nodiscard]] std::pair<const ir::Value*, std::string> split(const std::string& argument) const {
+    const size_t first = argument.find('=');
+    if (first == std::string::npos || is_there(argument)) return {nullptr, argument};
+    for (size_t sign = first; sign != std::string::npos; sign = argument.find('=', sign + 1)) {
+      if (const ir::Value* value = module_.find(argument.substr(0, sign)))
+        return {value, argument.substr(sign + 1)};
+    }
+    return {module_.at(argument.substr(0, first)), argument.substr(first + 1)};
+  }
+
+  void read(const ir::Value* value, const std::string& source) {
+    if (!is_there(source)) {
+      if (value == nullptr) value = sole_input();
+      const std::optional<Array> literal =
+          value != nullptr ? parse_value(value, source) : std::nullopt;
+      if (literal) return add(value, *literal);
+    }
+    data::Input input(source);
+    const bool table = data::format_of(input) == data::Format::kTable;
+    take(value, data::read_arrays(input), source, table);
+  }
+
+  /// Feeds `value`, or else each input that an array is named after, or else the only one left.
+  void take(const ir::Value* value, const data::NamedRows& arrays, const std::string& source,
+            bool table) {
+    std::vector<std::string> names;
+    bool used = false;
+    for (const auto& [name, rows] : arrays) {
+      names.push_back(name);
+      const ir::Value* named = module_.find(name);
+      const bool wanted =
+          value != nullptr ? named == value : named != nullptr && named->node->is("placeholder");
+      if (wanted) add(named, rows.all());
+      used |= wanted;
+    }
+    if (used) return;
+    const auto chosen = arrays.size() == 1 ? names.begin() : std::ranges::find(names, "x");
+    if (value == nullptr) value = sole_input();
+    if (value == nullptr || chosen == names.end()) {
+      std::vector<std::string> inputs;
+      for (const ir::Value* open : module_.inputs()) inputs.push_back(module_.name_of(open));
+      fail("{}: {}; the inputs are {}", source,
+           names == std::vector<std::string>{""}
+               ? "say which input it is for, as NAME=FILE"
+               : "none of its arrays, " + data::quoted_list(names) + ", is named after the input",
+           inputs.empty() ? "none" : data::quoted_list(inputs));
+    }
+    const Array array = arrays[chosen - names.begin()].second.all();
+    if (!table) return add(value, array);
+    const Dims row = train::example_shape(value, array.shape.sub(1), source);
+    add(value, as_type_of(value, array).reshaped(join({array.shape[0]}, row)));
+  }
+
+  void add(const ir::Value* value, const Datum& datum) {
+    if (std::ranges::count(fed_, value) > 0) fail("{} is fed twice", train::describe(value));
+    fed_.push_back(value);
+    feeds.emplace_back(module_.name_of(value), ir::wrap(datum));
+  }
+
+  Feeds feeds;
+
+ private:
+  [[nodiscard]] const ir::Value* sole_input() const {
+    const ir::Values open = train::needed_inputs(module_, fetches_, fed_);
+    if (open.empty() && module_.inputs().size() == 1) return module_.inputs()[0];
+    return open.size() == 1 ? open[0] : nullptr;
+  }
+
+  ir::Module& module_;
+  const ir::Values& fetches_;
+  ir::Values fed_;
+};
+
+}  // namespace
+
+DataOptions Sources::options() const {
+  DataOptions options = given;
+  if (classes.empty()) return options;
+  options.classes = data::read_lines(classes);
+  if (options.classes.empty()) fail("{}: it names no classes", classes);
+  return options;
+}
+
+std::vector<std::string> Sources::files() const {
+  std::vector<std::string> named = feed;
+  named.insert(named.end(), {classes, given.tokenizer, given.scale});
+  if (const auto* path = std::get_if<fs::path>(&data)) named.push_back(*path);
+  return named;
+}
+
+Inputs read_inputs(const Graph& graph, const Sources& sources, const ir::Values& fetches,
+                   bool takes_examples) {
+  Inputs inputs{.examples_input = sources.given.input};
+  InputReader reader(graph, fetches);
+  for (const runtime::Feed& feed : train::resolve(*ir::module_of(graph), sources.given.feeds))
+    reader.add(feed.value, feed.datum);
+  std::vector<std::string> arguments = sources.feed;
+  const auto* path = std::get_if<fs::path>(&sources.data);
+  const auto* arrays = std::get_if<NamedArrays>(&sources.data);
+  if (path != nullptr && !path->empty()) {
+    if (!is_there(*path)) fail("{}: cannot open it: {}", path->string(), std::strerror(ENOENT));
+    arguments.insert(arguments.begin(), *path);
+  } else if (path == nullptr && arrays == nullptr) {
+    if (!takes_examples) fail("{}: only arrays can be fed here", train::name_of(sources.data));
+    inputs.examples = sources.data;
+  }
+  // Named ones go first, since they tell which input is left for the others.
+  for (const bool named : {true, false}) {
+    for (const std::string& argument : arguments) {
+      const auto [value, source] = reader.split(argument);
+      if ((value != nullptr) != named) continue;
+      if (takes_examples && !inputs.examples && holds_examples(source)) {
+        inputs.examples = source;
+        if (named) inputs.examples_input = ir::module_of(graph)->name_of(value);
+      } else {
+        reader.read(value, source);
+      }
+    }
+  }
+  if (arrays != nullptr)
+    reader.take(nullptr, train::rows_of(*arrays), train::name_of(sources.data), false);
+  inputs.feeds = std::move(reader.feeds);
+  return inputs;
+}
+
+std::vector<runtime::Feed> feeds_for_run(const Graph& graph, const Feeds& feeds,
+                                         const Monitor& monitor) {
+  if (!feeds.empty() && !train::remembered_by(*ir::module_of(graph))["scaling"].is_null()) {
+    tell(monitor, Monitor::kWarning,
+         "the model was trained on scaled columns, but these numbers are fed and returned as they "
+         "are; `pullback convert --fold-scale` makes one that takes the table's units");
+  }
+  train::Step step{train::resolve(*ir::module_of(graph), feeds)};
+  const int64_t rows = step.rows();
+  for (runtime::Feed& feed : step.feeds) feed.datum = train::filled_out(feed, rows);
+  return step.feeds;
+}
+
+NamedValues named_values(const Graph& graph, const std::vector<std::string>& names,
+                         const ir::Values& otherwise) {
+  const ir::Module& module = *ir::module_of(graph);
+  NamedValues values;
+  const auto add = [&](const std::string& name, const ir::Value* value) {
+    if (std::ranges::count(values, std::pair(name, value)) == 0) values.emplace_back(name, value);
+  };
+  for (const std::string& name : names) add(name, module.at(name));
+  for (const ir::Value* value : names.empty() ? otherwise : ir::Values())
+    add(module.name_of(value), value);
+  return values;
+}
+
+NamedValues fetched_values(const Graph& graph, const std::vector<std::string>& names) {
+  const ir::Module& module = *ir::module_of(graph);
+  NamedValues values = named_values(graph, names, module.outputs());
+  if (values.empty())
+    fail("{}: it has no outputs; choose values with {}", module.label, option("fetch"));
+  return values;
+}
+
+ir::Values without_names(const NamedValues& named) {
+  ir::Values values;
+  for (const auto& entry : named) values.push_back(entry.second);
+  return values;
+}
+
+Tensor read_array(const std::string& path) {
+  const NamedArrays arrays = load_arrays(path);
+  if (arrays.size() != 1) fail("{}: it holds {} arrays, not one", path, arrays.size());
+  return arrays[0].second;
+}
+
+Dataset load_unlabelled(const Inputs& inputs, const Graph& graph, const Tensors& outputs,
+                        DataOptions options, const Monitor& monitor) {
+  options.test = true;
+  options.labelled = false;
+  options.outputs = outputs;
+  options.input = inputs.examples_input;
+  options.feeds = inputs.feeds;
+  return load_with_notes(*inputs.examples, graph, options, monitor);
+}
+
+Dataset load_with_notes(const Data& data, const Graph& graph, const DataOptions& options,
+                        const Monitor& monitor) {
+  Dataset examples = load_dataset(data, graph, options);
+  for (const std::string& text : examples.notes()) note(monitor, text);
+  return examples;
+}
+
+}  // namespace pullback::tasks

@@ -1,0 +1,203 @@
+#include <algorithm>
+
+#include "graph/access.h"
+#include "tasks/guard.h"
+#include "tasks/inputs.h"
+#include "tasks/options.h"
+#include "tasks/results.h"
+#include "tasks/text.h"
+#include "tensor/fail.h"
+#include "train/examples.h"
+#include "train/step.h"
+
+namespace pullback {
+namespace tasks {
+namespace {
+
+/// The batches' results end to end. Text is padded by the batch, so shorter rows end in zeros.
+Array stacked(const std::string& name, const std::vector<Array>& parts) {
+  Dims shape = parts[0].shape;
+  for (const Array& part : std::span(parts).subspan(1)) {
+    if (part.rank() != shape.size() || shape.empty())
+      fail("the results for \"{}\" cannot be joined", name);
+    shape[0] += part.shape[0];
+    for (size_t axis = 1; axis < shape.size(); ++axis)
+      shape[axis] = std::max(shape[axis], part.shape[axis]);
+  }
+  if (parts.size() == 1) return parts[0];
+  Array all = Array::zeros(parts[0].dtype, shape);
+  int64_t row = 0;
+  for (const Array& part : parts) {
+    copy(part, all.view(part.shape, all.strides, row * all.strides[0]));
+    row += part.shape[0];
+  }
+  if (all.dtype == DType::kString) own_strings(all);
+  return all;
+}
+
+Results run_examples(runtime::Runner& runner, const train::Examples& examples, int64_t batch_size,
+                     const NamedValues& named, const Monitor& monitor) {
+  const ir::Values values = without_names(named);
+  std::vector<std::vector<Array>> parts(values.size());
+  train::Batches batches(examples, {batch_size});
+  for (int64_t done = 0; const std::optional<Batch> batch = batches.next(); done += batch_size) {
+    advance_or_stop(monitor, {"running", done, examples.size});
+    std::vector<runtime::Feed> feeds = train::resolve(runner.module(), batch->feeds);
+    const std::vector<Datum> results = train::run_in_slices(runner, feeds, values);
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (std::holds_alternative<List>(results[i])) {
+        fail("\"{}\" is a list, which has no rows; choose other values with {}", named[i].first,
+             option("fetch"));
+      }
+      if (const auto* array = std::get_if<Array>(&results[i])) parts[i].push_back(*array);
+    }
+  }
+  Results results;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!parts[i].empty()) add_result(results, named[i].first, stacked(named[i].first, parts[i]));
+  }
+  return results;
+}
+
+/// All at once, unless the user's `batch_size` says that the first axis counts examples.
+Results run_arrays(runtime::Runner& runner, std::vector<runtime::Feed> feeds,
+                   std::optional<int64_t> batch_size, const NamedValues& named,
+                   const Monitor& monitor) {
+  const int64_t rows = batch_size ? train::Step{feeds}.rows() : 0;
+  ir::Values cut;
+  for (const runtime::Feed& feed : feeds) {
+    const auto* array = std::get_if<Array>(&feed.datum);
+    const Dims declared = feed.value->type.shape.value_or(Dims()).sub(0, 1);
+    if (array != nullptr && array->shape.sub(0, 1) == Dims{rows} && declared != Dims{rows})
+      cut.push_back(feed.value);
+  }
+  if (!batch_size || rows <= *batch_size || cut.empty()) {
+    const std::vector<Datum> computed = train::run_in_slices(runner, feeds, without_names(named));
+    Results results;
+    for (size_t i = 0; i < named.size(); ++i) add_result(results, named[i].first, computed[i]);
+    return results;
+  }
+  const auto read = [&](train::Positions positions, auto /*seed*/) {
+    Batch batch;
+    for (const runtime::Feed& feed : feeds) {
+      Datum part = feed.datum;
+      if (std::ranges::count(cut, feed.value) > 0)
+        part = std::get<Array>(part).narrowed(0, positions.front(), std::ssize(positions));
+      batch.feeds.emplace_back(ir::wrap(feed.value), ir::wrap(part));
+    }
+    return batch;
+  };
+  Results results = run_examples(runner, {.size = rows, .read = read}, *batch_size, named, monitor);
+  for (const auto& [name, array] : results.arrays) {
+    if (array.dim(0) == rows) continue;
+    fail("\"{}\" has no row for each example, so it cannot be computed in batches; leave out {}",
+         name, option("batch_size"));
+  }
+  return results;
+}
+
+/// Whether each row makes one choice, rather than one for each pixel or token.
+bool has_one_class_a_row(const Array& scores, const train::Head& head) {
+  const Dims row = scores.shape.sub(1);
+  return product(row) == 1 || (!head.argmax && row.contains(product(row)));
+}
+
+/// The name of each row's class: its largest score, a lone score's side, or an index.
+std::vector<std::string> predicted_classes(const Array& scores,
+                                           const std::vector<std::string>& classes,
+                                           const train::Head& head) {
+  const Array wide = clone(scores, DType::kFloat64);
+  const int64_t width = product(scores.shape.sub(1));
+  std::vector<std::string> names;
+  for (int64_t row = 0; row < scores.shape[0]; ++row) {
+    const std::span values(wide.as<double>() + row * width, width);
+    size_t index = std::ranges::max_element(values) - values.begin();
+    if (width == 1) index = values[0] > (head.kind == train::Head::kSigmoid ? 0.5 : 0);
+    if (head.argmax) index = static_cast<size_t>(values[0]);
+    names.push_back(index < classes.size() ? classes[index] : std::to_string(index));
+  }
+  return names;
+}
+
+/// Gives results the classes, column names and units that the model was trained with.
+void interpret(Results& results, ir::Module& module, const std::vector<std::string>& classes,
+               bool unscale) {
+  std::vector<train::LabelFacts> labels = train::remembered_labels(train::remembered_by(module));
+  if (!classes.empty()) {
+    labels.resize(std::max<size_t>(labels.size(), 1));
+    labels[0].classes = classes;
+  }
+  results.headings.resize(results.arrays.size());
+  for (size_t i = 0; i < results.arrays.size(); ++i) {
+    const std::string& name = results.arrays[i].first;
+    const Array array = ir::array_of(results.arrays[i].second);
+    for (const train::LabelFacts& facts : labels) {
+      const ir::Value* value = train::output_for(module, facts);
+      if (value == nullptr || module.find(name) != value || array.rank() == 0 || array.size() == 0)
+        continue;
+      const train::Head head = train::head_of(ir::wrap(value));
+      if (!facts.classes.empty() && has_one_class_a_row(array, head)) {
+        results.leading.emplace_back(facts.columns.empty() ? "class" : facts.columns[0],
+                                     predicted_classes(array, facts.classes, head));
+      }
+      results.headings[i] = facts.classes.empty() ? facts.columns : facts.classes;
+      if (unscale && !facts.scaling.empty())
+        results.arrays[i].second = ir::wrap(clone(facts.scaling.undo(array), array.dtype));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tasks
+
+using namespace tasks;
+
+Results predict(const Graph& graph, const Data& data, const PredictOptions& options,
+                const Monitor& monitor) {
+  check_options(options);
+  const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
+  const NamedValues named = fetched_values(graph, options.fetch);
+  const ir::Values values = without_names(named);
+  const Sources sources{data, options.data, options.feed, options.classes};
+  check_result_name(options.out, values.size());
+  guard_of(graph, sources.files()).claim(options.out);
+  const Inputs inputs = read_inputs(graph, sources, values, true);
+  runtime::Runner runner(
+      module, {.threads = options.threads, .seed = options.seed, .time_limit = options.time_limit});
+  const DataOptions reading = sources.options();
+
+  if (!inputs.examples) {
+    Results results = run_arrays(runner, feeds_for_run(graph, inputs.feeds, monitor),
+                                 options.batch_size, named, monitor);
+    interpret(results, *module, reading.classes, false);
+    return delivered(std::move(results), options.out);
+  }
+  const Dataset loaded = load_unlabelled(inputs, graph, ir::wrap(values), reading, monitor);
+  const train::Examples& examples = train::examples_of(loaded);
+  Results results = run_examples(runner, examples, options.batch_size.value_or(32), named, monitor);
+  results.by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
+                       results.arrays[0].second.dim(0) == examples.size;
+  if (results.by_example && examples.picture_files) {
+    std::vector<std::string> files;
+    for (int64_t row = 0; row < examples.size; ++row) files.push_back(examples.name(row));
+    results.leading.emplace_back("picture", files);
+  }
+  interpret(results, *module, reading.classes, reading.scale != "none");
+  return delivered(std::move(results), options.out);
+}
+
+Options options_of(PredictOptions& options) {
+  Options all{threads_option(options.threads),
+              {"feed", &options.feed, "[NAME=]FILE|VALUE",
+               "Arrays, a table, pictures, or a value like 3 or [1,2]"},
+              {"out", &options.out, "FILE", "Write .npy, .npz, .safetensors, .csv or .json"},
+              seed_option(options.seed),
+              fetch_option(options.fetch),
+              {"batch_size", &options.batch_size, "N",
+               "Examples at a time (default: 32, but all of an array)", 1},
+              {"time_limit", &options.time_limit, "SECONDS", "Stop a run that takes longer", 0}};
+  add_reading_options(all, options.data, options.classes, false);
+  return all;
+}
+
+}  // namespace pullback

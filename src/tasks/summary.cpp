@@ -1,0 +1,169 @@
+#include "pullback/summary.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "data/storage.h"
+#include "formats/save.h"
+#include "graph/access.h"
+#include "graph/builder.h"
+#include "tasks/dot.h"
+#include "tasks/text.h"
+#include "train/parameters.h"
+#include "train/paths.h"
+#include "train/preparation.h"
+
+namespace pullback {
+namespace tasks {
+namespace {
+
+using ir::Node;
+
+/// What a model holds, as JSON, from which the text is made too.
+class Survey {
+ public:
+  explicit Survey(ir::Module& module) : module_(module) {
+    const std::vector<const Node*> needed = schedule(module.root(), module.outputs());
+    for_each_nested(needed, [&](const Node& node) { needed_.insert(&node); });
+    ir::Values roots;
+    for (const Node* node : module.nodes()) {
+      if (node->region == &module.root() && !node->outputs.empty()) roots.push_back(node->output());
+    }
+    nodes_ = schedule(module.root(), roots);
+  }
+
+  Json all() {
+    Json::List parameters;
+    Json::List frozen;
+    int64_t count = 0;
+    for (const train::Weight& weight : train::classify_weights(module_, module_.outputs())) {
+      Json entry = value(weight.value);
+      entry.set("role", weight.role);
+      (weight.trainable ? parameters : frozen).push_back(entry);
+      if (weight.trainable && weight.value->type.is_static())
+        count += product(*weight.value->type.shape);
+    }
+    return Json::object({{"model", module_.label},
+                         {"format", module_.source ? module_.source->description() : ""},
+                         {"files", files()},
+                         {"inputs", values(module_.inputs())},
+                         {"outputs", values(module_.outputs())},
+                         {"ops", ops()},
+                         {"unsupported", unsupported()},
+                         {"parameter_count", count},
+                         {"parameters", parameters},
+                         {"frozen", frozen},
+                         {"variables", variables()},
+                         {"control_flow", control_flow(nodes_)},
+                         {"preparation", preparation()}});
+  }
+
+ private:
+  /// The main file and those that it names, as seen from the working directory.
+  Json::List files() const {
+    Json::List list;
+    const auto model = formats::file_of(ir::wrap(module_.shared_from_this()));
+    for (const auto& file : model ? model->files() : formats::Paths()) {
+      list.emplace_back(file.lexically_proximate(std::filesystem::current_path()).string());
+    }
+    return list;
+  }
+
+  /// What the model remembers, with only the size of a tokeniser's vocabulary.
+  Json preparation() const {
+    Json json = train::remembered_by(module_);
+    if (json["tokenizer"].is_null()) return json;
+    size_t tokens = 0;
+    data::located(module_.label,
+                  [&] { tokens = json["tokenizer"]["model"]["vocab"].members().size(); });
+    json.set("tokenizer", Json::object({{"tokens", tokens}}));
+    return json;
+  }
+
+  Json value(const ir::Value* value) const {
+    const ir::Slot* slot = ir::slot_of(value);
+    const std::string name = module_.name_of(value);
+    Json json = describe_json(name.empty() && slot != nullptr ? slot->key : name, value->type);
+    json.set("type", to_string(value->type));
+    return json;
+  }
+
+  Json::List values(const ir::Values& all) const {
+    Json::List list;
+    for (const ir::Value* one : all) list.push_back(value(one));
+    return list;
+  }
+
+  Json ops() const {
+    std::map<std::string, std::set<std::string_view>> origins;
+    for (const Node* node : module_.nodes()) {
+      const std::string op = train::foreign_op(*node);
+      if (!op.empty()) origins[op].insert(*node->origin);
+    }
+    Json::Members counts;
+    for (const auto& [op, nodes] : origins) counts.emplace_back(op, nodes.size());
+    return counts;
+  }
+
+  Json::List unsupported() const {
+    std::map<std::string, std::pair<int64_t, bool>> found;
+    for_each_nested(nodes_, [&](const Node& node) {
+      if (!node.is("unsupported") || node.attributes.get<std::string>("what").empty()) return;
+      auto& [count, needed] = found[node.attributes.get<std::string>("what")];
+      ++count;
+      needed |= needed_.contains(&node);
+    });
+    Json::List list;
+    for (const auto& [op, use] : found) {
+      list.push_back(Json::object({{"op", op}, {"count", use.first}, {"needed", use.second}}));
+    }
+    return list;
+  }
+
+  Json::List variables() const {
+    Json::List list;
+    for (const Node* node : nodes_) {
+      const ir::Slot* slot = ir::slot_of(node->output());
+      if (slot == nullptr || !slot->variable) continue;
+      Json& entry = list.emplace_back(value(node->output()));
+      entry.set("trainable", slot->trainable);
+      entry.set("initialized", slot->value.defined());
+    }
+    return list;
+  }
+
+  Json::List control_flow(const std::vector<const Node*>& nodes) const {
+    Json::List list;
+    for (const Node* node : nodes) {
+      if (node->regions.empty()) continue;
+      std::vector<const Node*> inner;
+      for (const ir::Region* region : node->regions) {
+        for (const Node* member : schedule(*region)) inner.push_back(member);
+      }
+      list.push_back(Json::object({{"kind", node->is("while") ? "loop" : "branch"},
+                                   {"origin", short_origin(*node)},
+                                   {"values", node->outputs.size()},
+                                   {"ops", inner.size()},
+                                   {"inside", control_flow(inner)}}));
+    }
+    return list;
+  }
+
+  ir::Module& module_;
+  std::vector<const Node*> nodes_;
+  std::set<const Node*> needed_;
+};
+
+}  // namespace
+}  // namespace tasks
+
+using namespace tasks;
+
+Summary summary(const Graph& graph) {
+  Summary found;
+  found.json_ = json_line(Survey(*ir::module_of(graph)).all());
+  return found;
+}
+
+}  // namespace pullback

@@ -1,0 +1,102 @@
+// A summary as `pullback inspect` prints it.
+#include "data/option_names.h"
+#include "pullback/summary.h"
+#include "tasks/text.h"
+
+namespace pullback {
+namespace {
+
+using namespace tasks;
+
+using Cells = std::vector<std::string>;
+
+void add_section(std::string& text, const std::string& title, const Json& entries, bool all,
+                 FunctionRef<Cells(const Json&)> cells) {
+  constexpr size_t kMost = 24;
+  const Json::List& list = entries.list();
+  if (list.empty()) return;
+  text += fmt::format("\n{}\n", title);
+  TextRows table;
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (all || list.size() <= kMost || i < kMost / 2 || i >= list.size() - kMost / 4) {
+      table.push_back(cells(list[i]));
+    } else if (i == kMost / 2) {
+      table.push_back({fmt::format("... {} more; {}", list.size() - 3 * kMost / 4, option("all"))});
+    }
+  }
+  text += columns_text(table);
+}
+
+void add_control_flow(std::string& text, const Json& entries, size_t depth) {
+  for (const Json& entry : entries.list()) {
+    const bool loop = entry["kind"].text() == "loop";
+    text += fmt::format("{:{}}{}: {}, {} {}, {}\n", "", 2 * depth, entry["kind"].text(),
+                        entry["origin"].text(), loop ? "carries" : "gives",
+                        counted(entry["values"].integer(), "value"),
+                        counted(entry["ops"].integer(), "op"));
+    add_control_flow(text, entry["inside"], depth + 1);
+  }
+}
+
+void add_ops(std::string& text, const Json& ops) {
+  constexpr size_t kWidth = 90;
+  std::string line;
+  int64_t total = 0;
+  for (const auto& entry : ops.members()) total += entry.second.integer();
+  if (total > 0) text += fmt::format("\nOps: {}\n", grouped(total));
+  for (const auto& [op, count] : ops.members()) {
+    if (line.size() + op.size() > kWidth) text += fmt::format(" {}\n", std::exchange(line, ""));
+    line += fmt::format(" {} {},", count.integer(), op);
+  }
+  if (!line.empty()) text += fmt::format(" {}\n", line.substr(0, line.size() - 1));
+}
+
+}  // namespace
+
+std::string Summary::to_text(bool all) const {
+  const Json survey = Json::parse(json_);
+  std::string text;
+  text += fmt::format("{}: {}\n", survey["model"].text(), survey["format"].text());
+  const auto typed = [](const Json& entry) {
+    return Cells{entry["name"].text(), entry["type"].text()};
+  };
+  const auto with_role = [](const Json& entry) {
+    return Cells{entry["name"].text(), entry["type"].text(), entry["role"].text()};
+  };
+  if (survey["files"].list().size() > 1) {
+    add_section(text, "Files", survey["files"], all,
+                [](const Json& file) { return Cells{file.text()}; });
+  }
+  add_section(text, "Inputs", survey["inputs"], true, typed);
+  add_section(text, "Outputs", survey["outputs"], all, typed);
+  add_ops(text, survey["ops"]);
+  add_section(text, "Unsupported ops", survey["unsupported"], true, [](const Json& entry) {
+    return Cells{entry["op"].text(), counted(entry["count"].integer(), "node"),
+                 entry["needed"].flag() ? "needed by the outputs" : "not needed by the outputs"};
+  });
+  if (!survey["control_flow"].list().empty()) text += "\nLoops and branches\n";
+  add_control_flow(text, survey["control_flow"], 1);
+  add_section(text, "Variables", survey["variables"], all, [](const Json& entry) {
+    return Cells{entry["name"].text(), entry["type"].text(),
+                 entry["trainable"].flag() ? "trainable" : "",
+                 entry["initialized"].flag() ? "" : "not initialised"};
+  });
+  const int64_t tensors = std::ssize(survey["parameters"].list());
+  if (tensors == 0) text += "\nParameters: none\n";
+  add_section(text,
+              fmt::format("Parameters: {} in {}", grouped(survey["parameter_count"].integer()),
+                          counted(tensors, "tensor")),
+              survey["parameters"], all, with_role);
+  add_section(text, "Stored floats that are not trained", survey["frozen"], all, with_role);
+  if (!survey["preparation"].is_null()) text += "\nRemembered from training\n";
+  for (const auto& [name, value] : survey["preparation"].members()) {
+    constexpr size_t kLongest = 300;
+    const std::string shown = value.dump();
+    text +=
+        fmt::format("  {}: {}\n", name,
+                    all || shown.size() < kLongest ? shown : shown.substr(0, kLongest) + " ...");
+  }
+  return printable(text);
+}
+
+}  // namespace pullback

@@ -1,0 +1,207 @@
+#include "tasks/training_choices.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "data/records.h"
+#include "graph/access.h"
+#include "tasks/options.h"
+#include "tasks/text.h"
+#include "tensor/fail.h"
+#include "train/criterion.h"
+#include "train/parameters.h"
+
+namespace pullback {
+namespace tasks {
+namespace {
+
+std::string weight_name(const ir::Value* value) {
+  const std::string name = ir::wrap(value).name();
+  return name.empty() ? ir::slot_of(value)->key : name;
+}
+
+bool matches(const std::string& pattern, const ir::Value* value) {
+  const std::string name = weight_name(value);
+  return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+[[noreturn]] void no_match(const char* name, const std::string& pattern) {
+  fail(
+      "{} \"{}\" matches no weight; `pullback inspect --all` lists them, and * stands for any text",
+      option(name), pattern);
+}
+
+}  // namespace
+
+optim::Optimizer make_optimizer(const FineTuneOptions& options, const optim::Schedule& rate) {
+  const std::string& optimizer = options.optimizer;
+  const optim::Penalty penalty{
+      .weight_decay = options.weight_decay.value_or(optimizer == "adamw" ? 0.01 : 0),
+      .l1 = options.l1};
+  const optim::Moments moments{.beta1 = options.momentum.value_or(0.9)};
+  if (optimizer == "sgd") return optim::SGD(rate, {options.momentum.value_or(0)}, penalty);
+  if (optimizer == "nesterov") return optim::SGD(rate, {moments.beta1, true}, penalty);
+  if (optimizer == "adam") return optim::Adam(rate, moments, penalty);
+  if (optimizer == "adamw") return optim::AdamW(rate, moments, penalty);
+  if (optimizer == "amsgrad") return optim::AMSGrad(rate, moments, penalty);
+  if (optimizer == "adamax") return optim::Adamax(rate, moments, penalty);
+  if (optimizer == "nadam") return optim::NAdam(rate, moments, penalty);
+  if (optimizer == "adabelief") return optim::AdaBelief(rate, moments, penalty);
+  if (options.momentum) bad_usage("{} takes no {}", optimizer, option("momentum"));
+  if (optimizer == "adagrad") return optim::Adagrad(rate, 1e-10, penalty);
+  if (optimizer == "rmsprop") return optim::RMSprop(rate, 0.99, 1e-8, penalty);
+  if (optimizer != "adadelta") bad_usage("{} needs a name", option("optimizer"));
+  return optim::Adadelta(rate, 0.9, 1e-6, penalty);
+}
+
+std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& options, double peak,
+                                                      int64_t updates) {
+  // A rate that the user gives is taken at its word.
+  const std::string kind = !options.schedule.empty() ? options.schedule
+                           : options.lr              ? "constant"
+                                                     : "cosine";
+  const int64_t rise =
+      options.warmup.value_or(options.lr ? 0 : std::min<int64_t>(divide_up(updates, 10), 500));
+  const int64_t steps = std::max<int64_t>(updates, 1);
+  optim::Schedule rate = peak;
+  if (kind == "cosine") rate = optim::cosine(peak, steps);
+  if (kind == "linear") rate = optim::polynomial(peak, steps);
+  if (kind == "step") rate = optim::staircase(peak, divide_up(steps, 3));
+  if (kind == "exponential")
+    rate = optim::exponential(peak, std::pow(0.01, 1.0 / static_cast<double>(steps)));
+  if (kind == "cyclic") rate = optim::cyclic(peak / 10, peak, steps);
+  if (rise == 0) return {rate, kind};
+  return {rate.warm_up(rise),
+          fmt::format("{} with a warm-up of {}", kind, counted(rise, "update"))};
+}
+
+Tensors choose_parameters(const FineTuneOptions& options, const Graph& graph,
+                          const std::vector<Objective>& objectives) {
+  ir::Module& module = *ir::module_of(graph);
+  ir::Values scores;
+  for (const Objective& one : objectives)
+    scores.push_back(ir::value_of(train::Criterion(module, one).scores()));
+  const std::vector<train::Weight> weights = train::classify_weights(module, scores);
+  std::vector<bool> chosen;
+  for (const train::Weight& weight : weights)
+    chosen.push_back(options.train.empty() && weight.trainable);
+  for (const std::string& pattern : options.train) {
+    const auto is_trainable = [&](const train::Weight& weight) {
+      return weight.trainable && matches(pattern, weight.value);
+    };
+    // Statistics and the like are trained only by a pattern that matches nothing else.
+    const bool only_trainable = std::ranges::any_of(weights, is_trainable);
+    bool found = false;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      if (only_trainable ? is_trainable(weights[i]) : matches(pattern, weights[i].value))
+        chosen[i] = found = true;
+    }
+    if (!found) no_match("train", pattern);
+  }
+  for (const std::string& pattern : options.freeze) {
+    bool found = false;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      if (!matches(pattern, weights[i].value)) continue;
+      chosen[i] = false;
+      found = true;
+    }
+    if (!found) no_match("freeze", pattern);
+  }
+  Tensors parameters;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (chosen[i]) parameters.push_back(ir::wrap(weights[i].value));
+  }
+  return parameters;
+}
+
+std::vector<ParameterGroup> make_groups(const FineTuneOptions& options, const Tensors& parameters,
+                                        const optim::Schedule& rate) {
+  std::vector<ParameterGroup> groups;
+  for (const std::string& spec : options.lr_scale) {
+    const size_t sign = spec.rfind('=');
+    const std::optional<data::Numeral> factor = data::parse_numeral(spec.substr(sign + 1), '.');
+    if (sign == std::string::npos || !factor || factor->value < 0) {
+      bad_usage("{}: \"{}\" is not like \"encoder.*=0.1\"", option("lr_scale"), spec);
+    }
+    Tensors members = parameters;
+    std::erase_if(members, [&](const Tensor& one) {
+      return !matches(spec.substr(0, sign), ir::value_of(one));
+    });
+    if (members.empty()) no_match("lr_scale", spec.substr(0, sign));
+    groups.push_back({members, make_optimizer(options, optim::Schedule([=](int64_t step) {
+                                                return factor->value * rate(step);
+                                              }))});
+  }
+  return groups;
+}
+
+}  // namespace tasks
+
+using namespace tasks;
+
+Options options_of(FineTuneOptions& options) {
+  Options all{threads_option(options.threads),
+              {"out", &options.out, "TUNED", "Where to write the tuned model"},
+              {"fold_scale", &options.fold_scale, "",
+               "Put the scaling into it, so that it takes the table's units"},
+              {"report", &options.report, "FILE", "Write the results as one HTML page"}};
+  add_labelled_options(all, options.data, options.feed, options.classes, options.objective, true);
+  add_group(all, "Training",
+            {{"epochs", &options.epochs, "N",
+              "Passes over the data (default: 3, more if it is small)", 0},
+             {"batch_size", &options.batch_size, "N", "Examples in a step, over all processes", 1},
+             {"accumulate", &options.accumulate, "N", "Steps in an update", 1},
+             {"seed", &options.seed, "N", "Decides the order, the hold-out and random ops", 0},
+             {"no_shuffle", &options.no_shuffle, "", "Take the examples in order"},
+             {"optimizer",
+              &options.optimizer,
+              "NAME",
+              "sgd, adam, adamw, adabelief, rmsprop, ...",
+              {},
+              {"sgd", "nesterov", "adam", "adamw", "amsgrad", "adamax", "nadam", "adabelief",
+               "adagrad", "rmsprop", "adadelta"}},
+             {"lr", &options.lr, "X", "The learning rate (default: found by a short probe)", 0},
+             {"lr_scale", &options.lr_scale, "PATTERN=X", "A multiple of it for some weights"},
+             {"schedule",
+              &options.schedule,
+              "NAME",
+              "constant, cosine, linear, step, exponential or cyclic",
+              {},
+              {"constant", "cosine", "linear", "step", "exponential", "cyclic"}},
+             {"warmup", &options.warmup, "N", "Updates over which the learning rate rises", 0},
+             {"momentum", &options.momentum, "X", "Momentum, or Adam's first beta", 0},
+             {"weight_decay", &options.weight_decay, "X", "An L2 penalty; for adamw, decoupled", 0},
+             {"l1", &options.l1, "X", "An L1 penalty", 0},
+             {"clip_norm", &options.clip_norm, "X", "Limit the gradients' joint norm", 0},
+             {"clip_value", &options.clip_value, "X", "Limit each of their elements", 0}});
+  add_group(
+      all, "Validation and checkpoints",
+      {{"validation", &options.validation, "PATH|FRACTION",
+        "Data to hold out (default: 0.1; 0 for none)"},
+       {"validate_every", &options.validate_every, "N", "Epochs between validations", 1},
+       {"patience", &options.patience, "N", "Stop after N epochs that are no better", 0},
+       {"keep_best", &options.keep_best, "", "Write the best epoch, not the last"},
+       {"checkpoint", &options.checkpoint, "DIR", "Save the state each epoch, and on Ctrl-C"},
+       {"checkpoint_seconds", &options.checkpoint_seconds, "X", "And this often", 0},
+       {"keep_checkpoints", &options.keep_checkpoints, "N", "The newest to keep; 0 for all", 0},
+       {"resume", &options.resume, "", "Go on from the newest checkpoint, if there is one"}});
+  add_group(
+      all, "Transfer learning",
+      {{"train", &options.train, "PATTERN", "Train only the weights that match, as in \"fc.*\""},
+       {"freeze", &options.freeze, "PATTERN", "Leave those that match as they are"},
+       {"new_head", &options.new_head, "", "Give the model a classifier for the data's classes"},
+       {"pool",
+        &options.pool,
+        "HOW",
+        "Before an encoder's head: mean (masked) or cls",
+        {},
+        {"mean", "cls"}},
+       {"lora", &options.lora, "RANK", "Train thin matrices, and merge them into the weights", 0},
+       {"lora_alpha", &options.lora_alpha, "X", "Scale their product by X / RANK (default: by 2)",
+        0}});
+  return all;
+}
+
+}  // namespace pullback

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pullback/fine_tune.h"
+
+// The optimizer, the schedule and the parameters that follow from the options of `fine_tune`.
+namespace pullback::tasks {
+
+optim::Optimizer make_optimizer(const FineTuneOptions& options, const optim::Schedule& rate);
+
+/// The learning rate over `updates` in all, and its description.
+std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& options, double peak,
+                                                      int64_t updates);
+
+/// What `train` and `freeze` leave of the weights that the objectives read.
+Tensors choose_parameters(const FineTuneOptions& options, const Graph& graph,
+                          const std::vector<Objective>& objectives);
+
+/// Those of `parameters` that `lr_scale` names, at their multiples of `rate`.
+std::vector<ParameterGroup> make_groups(const FineTuneOptions& options, const Tensors& parameters,
+                                        const optim::Schedule& rate);
+
+}  // namespace pullback::tasks

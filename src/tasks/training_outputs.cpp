@@ -1,0 +1,82 @@
+#include "tasks/training_outputs.h"
+
+#include <cstdlib>
+
+#include "data/companion.h"
+#include "formats/save.h"
+#include "tasks/guard.h"
+#include "tasks/options.h"
+#include "tasks/text.h"
+#include "tensor/fail.h"
+#include "train/checkpoint_folder.h"
+
+namespace pullback::tasks {
+
+namespace fs = std::filesystem;
+
+bool is_source(const Graph& graph, const fs::path& path) {
+  const std::shared_ptr<const formats::ModelFile> file = formats::file_of(graph);
+  if (!file) return false;
+  const fs::path& main = file->files()[0];
+  return data::same_file(path, main) || data::same_file(path / main.filename(), main);
+}
+
+void check_outputs(const FineTuneOptions& options, const Sources& sources, const Graph& graph) {
+  const std::string& output = options.out;
+  if (!output.empty() && (options.new_head || options.fold_scale) &&
+      !formats::is_onnx_name(output)) {
+    fail("{}: a model with {} can only be written as ONNX, so the name must end in .onnx", output,
+         options.new_head ? "a new head" : "its scaling folded in");
+  }
+  data::OutputGuard guard;
+  protect_arguments(guard, sources.files());
+  guard.protect({options.validation});
+  if (!output.empty()) {
+    const formats::Paths targets = formats::save_targets(graph, output);
+    const bool replaces_source = is_source(graph, output);
+    if (!replaces_source) protect_model(guard, graph);
+    // A SavedModel's own folder may hold its data.
+    guard.claim(replaces_source ? targets[0] : fs::path(output), targets);
+  }
+  protect_model(guard, graph);
+  guard.claim(options.report);
+  if (options.checkpoint.empty()) return;
+  for (const std::string& path : {output, options.report}) {
+    if (path.empty() || !data::lies_in(data::real_path(options.checkpoint), data::real_path(path)))
+      continue;
+    fail("{}: the checkpoints need a folder outside {}", options.checkpoint, path);
+  }
+  train::CheckpointFolder::check(options.checkpoint, options.resume);
+}
+
+double loss_change(const Report& report) {
+  double change = 0;
+  for (size_t i = 0; i < report.after.size(); ++i)
+    change += report.objectives[i].weight * (report.after[i]["loss"] - report.before[i]["loss"]);
+  return change;
+}
+
+std::string advice_if_worse() {
+  return fmt::format("try a lower {}, fewer {} or {}", option("lr"), option("epochs"),
+                     option("keep_best"));
+}
+
+void save_or_rescue(const Graph& tuned, const std::string& path, const Monitor& monitor) {
+  try {
+    for (const std::string& sentence : tuned.save(path)) note(monitor, sentence);
+  } catch (const Error& error) {
+    std::string folder = temporary_folder() + "/pullback-XXXXXX";
+    if (mkdtemp(folder.data()) == nullptr) throw;
+    const fs::path rescued = folder / data::link_chain(path).front().filename();
+    try {
+      tuned.save(rescued);
+    } catch (const Error&) {
+      std::error_code ignored;
+      fs::remove(folder, ignored);
+      throw error;
+    }
+    fail("{}; the tuned model is in {} instead", error.what(), rescued.string());
+  }
+}
+
+}  // namespace pullback::tasks

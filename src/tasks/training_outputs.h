@@ -1,0 +1,24 @@
+#pragma once
+
+#include "pullback/fine_tune.h"
+#include "tasks/inputs.h"
+
+// Where `fine_tune` writes. Training is long, so all that can fail there fails first.
+namespace pullback::tasks {
+
+/// Checks the model's, the report's and the checkpoints' places.
+void check_outputs(const FineTuneOptions& options, const Sources& sources, const Graph& graph);
+
+/// Saves a tuned model. If that fails, the model goes to a temporary folder, which the error names.
+void save_or_rescue(const Graph& tuned, const std::string& path, const Monitor& monitor);
+
+/// Whether a save to `path` would replace the model that `graph` was loaded from.
+bool is_source(const Graph& graph, const std::filesystem::path& path);
+/// Fails if `path` is the source, and the tuned model has no lower loss.
+void require_better_than_source(const FineTuneResult& result, const std::filesystem::path& path);
+std::string advice_if_worse();
+
+/// How much the weighted sum of the losses has risen in training.
+double loss_change(const Report& report);
+
+}  // namespace pullback::tasks

@@ -165,7 +165,7 @@ def test_gradients(case):
         ):
             assert ours.dtype == np.float32
             np.testing.assert_allclose(
-                ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max(initial=1)
+                ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max(initial=0)
             )
 
 

@@ -45,11 +45,14 @@ def in_onnxruntime(path, feeds, optimize=True):
     return session.run(None, {x.name: feeds[x.name] for x in session.get_inputs()})
 
 
-def assert_close(got, want, tolerance):
-    """Compares arrays, and lists of them. `tolerance` is a share of the largest element."""
+def assert_close(got, want, tolerance, *, noise=0.0):
+    """Compares arrays, and lists of them. `tolerance` is a share of an array's largest element.
+
+    An error up to `noise` also passes. That is for results in which larger terms cancel.
+    """
     if isinstance(want, list):
         for ours, theirs in zip(got, want, strict=True):
-            assert_close(ours, theirs, tolerance)
+            assert_close(ours, theirs, tolerance, noise=noise)
     elif want is None or isinstance(want, dict):
         assert got == want
     elif want.dtype.kind in "OSU":
@@ -59,5 +62,5 @@ def assert_close(got, want, tolerance):
     else:
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         got, want = got.astype(np.float64), want.astype(np.float64)
-        scale = np.abs(want[np.isfinite(want)]).max(initial=1)
-        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
+        scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+        np.testing.assert_allclose(got, want, rtol=0, atol=max(tolerance * scale, noise))

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from tiny import ROOT, mlp
+from paths import ROOT
+from tiny import mlp
 
 import pullback
 

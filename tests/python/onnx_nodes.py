@@ -1,6 +1,5 @@
 """The node tests of the onnx package, and those of them that Pullback fails."""
 
-import os
 import warnings
 from pathlib import Path
 
@@ -29,10 +28,7 @@ with warnings.catch_warnings(action="ignore"):
         case.name: case for case in sorted(load_model_tests(kind="node"), key=lambda c: c.name)
     }
 
-# Every sixth, or with PULLBACK_WHOLE_SUITE=1 all. An expanded test has the ops of many others.
-SAMPLE = [name for name in CASES if name not in EXCEPTIONS and "_expanded" not in name][
-    :: 1 if os.environ.get("PULLBACK_WHOLE_SUITE") else 6
-]
+PASSING = [name for name in CASES if name not in EXCEPTIONS]
 
 
 def model_of_case(name):
@@ -57,14 +53,13 @@ def feeds_of(name):
 
 
 def gradients_of(graph):
+    """Those of the first float output's cube. A normalised output has a constant sum of squares."""
+
     def floats(values):
         return [x for x in values if x.kind == "array" and x.dtype == np.float32]
 
-    try:
-        return [
-            dx
-            for y in floats(graph.outputs)[:1]
-            for dx in pullback.grad(y * y, floats(graph.inputs))
-        ]
-    except pullback.Error:  # It quantises, or gives an optional.
-        return []
+    return [
+        dx
+        for y in floats(graph.outputs)[:1]
+        for dx in pullback.grad(y * y * y, floats(graph.inputs))
+    ]

@@ -1,14 +1,12 @@
 """Writes small TensorFlow graphs as text, and finds the recorded ones."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
+from paths import SHARED, TESTS
 
 import pullback
 
-DATA = Path(__file__).parents[1] / "data" / "tensorflow"
-SHARED = Path(__file__).parents[3] / "shared"
+DATA = TESTS / "data" / "tensorflow"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is missing")
 
 DTYPES = {

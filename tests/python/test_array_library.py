@@ -1,8 +1,5 @@
 """Subscripts, views, statistics, printing and shared memory, against NumPy."""
 
-import re
-from pathlib import Path
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -341,10 +338,3 @@ def test_errors_leave_the_array_alone(call, message):
     with pytest.raises(pb.Error, match=message):
         call(x)
     assert not x.any()
-
-
-def test_the_manual_runs():
-    page = (Path(__file__).parents[2] / "docs" / "arrays.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})

@@ -12,9 +12,9 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx import helper
+from paths import EXPORTED
 from tiny import (
     COMMAND,
-    EXPORTED,
     assert_same_weights,
     blobs,
     call,

@@ -4,7 +4,6 @@ import os
 import random
 import re
 import resource
-import shutil
 import signal
 import subprocess
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tiny import (
-    COMMAND,
+    HAS_MPI,
     assert_same_weights,
     blobs,
     call,
@@ -173,9 +172,6 @@ def test_a_run_that_is_killed_and_resumed_ends_in_the_same_file():
     assert Path("resumed.onnx").read_bytes() == Path("whole.onnx").read_bytes()
 
 
-HAS_MPI = (
-    shutil.which("mpirun") and (COMMAND.resolve().parents[1] / "lib/libpullback_mpi.so").exists()
-)
 needs_mpi = pytest.mark.skipif(not HAS_MPI, reason="this build has no MPI")
 
 

@@ -1,15 +1,13 @@
 """Models as parts: calling one inside another graph, and cutting one."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from paths import EXPORTED
 from pullback._core import _internal
 
 import pullback
 
-EXPORTED = Path(__file__).parents[1] / "data/exported"
 WEIGHT, X = np.random.default_rng(0).normal(size=(2, 3, 3))
 
 

@@ -4,12 +4,12 @@ import os
 import runpy
 import signal
 import threading
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from paths import ROOT
 from pullback._core import _internal
 
 import pullback
@@ -304,5 +304,5 @@ def test_cost_is_linear(graph, loop, order):
 
 
 def test_ode_example_recovers_its_parameters():
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/ode/fit.py"))
+    example = runpy.run_path(str(ROOT / "examples/ode/fit.py"))
     assert_allclose(example["fit"](), example["TRUE_RATES"], rtol=0.02)

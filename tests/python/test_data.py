@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 from limiting import limited
 from onnx import helper
+from paths import ROOT
 from PIL import Image, ImageOps
 from safetensors import numpy as safetensors
-from tiny import ROOT, mlp, save_model
+from tiny import mlp, save_model
 
 import pullback
 from pullback import load_arrays, load_dataset, save_arrays

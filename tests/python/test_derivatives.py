@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tiny
 from numpy.testing import assert_allclose, assert_array_equal
+from paths import ROOT
 from pullback._core import _internal
 
 import pullback
@@ -280,7 +281,7 @@ def test_command_line(tmp_path, batch):
 
 
 def test_physics_example_finds_the_solution():
-    assert runpy.run_path(str(tiny.ROOT / "examples/physics/fit.py"))["fit"]() < 0.01
+    assert runpy.run_path(str(ROOT / "examples/physics/fit.py"))["fit"]() < 0.01
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -2,15 +2,14 @@
 
 import struct
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import EXPORTED
 from tiny import call, error_of, result
 
 import pullback
 
-EXPORTED = Path(__file__).parent.parent / "data" / "exported"
 WEIGHT = np.random.default_rng(0).normal(size=(4, 3))
 X = np.random.default_rng(1).normal(size=(5, 4))
 

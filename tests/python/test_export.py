@@ -8,15 +8,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import test_random_programs as programs
+import random_programs as programs
 from exporting import assert_close, export, in_onnxruntime, in_pullback, op_types
 from onnx_models import one_node
+from paths import EXPORTED
 from tiny import call, error_of, result
 
 import pullback
-
-ROOT = Path(__file__).parents[2]
-EXPORTED = ROOT / "tests/data/exported"
 
 
 @pytest.fixture
@@ -270,8 +268,3 @@ def test_ops_command():
     [row] = [op for op in result("ops", "--match", "conv")["ops"] if op["name"] == "conv"]
     assert row["gradient"]
     assert ("Conv" in row["onnx"], "Conv2D" in row["tensorflow"]) == (True, True)
-
-
-def test_docs_list_the_ops_as_they_are():
-    page = (ROOT / "docs/ops.md").read_text()
-    assert page == call("ops", "--markdown").stdout, "run: pullback ops --markdown > docs/ops.md"

@@ -1,20 +1,19 @@
 """Models are exported together with a gradient, and run in Pullback and in ONNX Runtime."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from exporting import assert_close, export, in_onnxruntime, in_pullback
-from test_exported import FOLDER, batches, feeds_of
+from paths import EXPORTED, SHARED
+from test_exported import batches, feeds_of
 
 import pullback
 
-SHARED = Path(__file__).parents[3] / "shared" / "cases"
 CASES = [
     path.parent
     for kind in ("tf-flow", "reported")
-    for path in sorted(SHARED.glob(f"{kind}/*/case.json"))
+    for path in sorted(SHARED.glob(f"cases/{kind}/*/case.json"))
     if "before" not in json.loads(path.read_text())
 ]
 
@@ -42,7 +41,7 @@ def test_recorded_case(folder, tmp_path):
                 np.testing.assert_allclose(got, want, rtol, atol, strict=True)
 
 
-@pytest.mark.parametrize("source", sorted(FOLDER.glob("*.onnx")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("source", sorted(EXPORTED.glob("*.onnx")), ids=lambda path: path.stem)
 def test_exported_model(source, tmp_path):
     graph = pullback.load(source)
     plain, derived = tmp_path / "plain.onnx", tmp_path / "gradient.onnx"
@@ -52,6 +51,8 @@ def test_exported_model(source, tmp_path):
     batch = batches(source)[-1]
     feeds = feeds_of(graph, batch)
     expected = pullback.Session(graph, threads=1).run(feeds, gradients)
+    # Softmax ignores the bias of attention's keys, so that gradient is only rounding error.
+    noise = np.finfo(np.float32).eps * max(np.abs(gradient).max() for gradient in expected)
     for run in (in_pullback, in_onnxruntime):
         assert_close(run(plain, feeds)[0], batch["output"].astype(np.float32), 2e-5)
-        assert_close(run(derived, feeds), expected, 1e-4)
+        assert_close(run(derived, feeds), expected, 1e-4, noise=noise)

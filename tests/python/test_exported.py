@@ -1,23 +1,21 @@
 """Models as PyTorch and tf2onnx write them, against what their frameworks recorded."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 from onnx_models import run_onnxruntime
+from paths import EXPORTED
 
 import pullback
 
-FOLDER = Path(__file__).parent.parent / "data" / "exported"
-MODELS = sorted(FOLDER.glob("*.onnx"))
+MODELS = sorted(EXPORTED.glob("*.onnx"))
 
 every_model = pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
 
 
 def batches(path):
     """The recording as the export takes it: whole and then in part, or an example at a time."""
-    recording = np.load(FOLDER / (path.name.split(".")[0] + ".npz"))
+    recording = np.load(EXPORTED / (path.name.split(".")[0] + ".npz"))
     count = len(recording["output"])
     if "batch1" in path.name:
         parts = [slice(i, i + 1) for i in range(count)]

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from arrays import as_list, assert_close, check_in_graph
+from paths import ROOT, SHARED
 
 import pullback as pb
 
-ROOT = Path(__file__).parents[2]
-LISTED = ROOT.parent / "shared" / "nd4j" / "samediff-ops.txt"
+LISTED = SHARED / "nd4j" / "samediff-ops.txt"
 GUIDE, NAMESPACES = (ROOT / "docs" / "from-nd4j.md").read_text().split("## The op namespaces")
 REFERENCES = configparser.ConfigParser(interpolation=None, delimiters="=")
 REFERENCES.read(Path(__file__).with_name("nd4j_references.ini"))

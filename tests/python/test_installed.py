@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import ROOT
 from tiny import mlp
 
 import pullback
 
-ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 BUILD = Path(pullback.__file__).parents[2]
 JNA = Path("/usr/share/java/jna.jar")

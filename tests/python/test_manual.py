@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 import pytest
 import tiny
+from paths import ROOT
 from tensorflow_graphs import constant, node, placeholder
-from tiny import ROOT
 
 import pullback
 

@@ -18,7 +18,7 @@ from onnx_models import (
 import pullback
 from pullback import onnx_backend
 
-rng = np.random.default_rng(0)  # For the tables. A test that drew from it would depend on its turn.
+rng = np.random.default_rng(0)
 
 
 def reals(*shape):

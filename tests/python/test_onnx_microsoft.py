@@ -21,7 +21,7 @@ from pullback import onnx_backend
 
 SCHEMAS = {s.name: s for s in get_all_operator_schema() if s.domain == "com.microsoft"}
 
-rng = np.random.default_rng(0)  # For the tables. A test that drew from it would depend on its turn.
+rng = np.random.default_rng(0)
 
 
 def reals(*shape):

@@ -6,7 +6,6 @@ A sweep gives a model, its feeds and perhaps NumPy's answer; without one, ONNX R
 import itertools
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,11 +13,11 @@ from onnx import TensorProto, helper
 from onnx.helper import make_node
 from onnx.reference import ReferenceEvaluator
 from onnx_models import assert_gives, describe, graph_of, model_of, one_node, run_onnxruntime
+from paths import SHARED
 
 import pullback
 from pullback import onnx_backend
 
-SHARED = Path(__file__).parents[3] / "shared"
 SWEEPS = []
 
 

@@ -17,10 +17,10 @@ pytestmark = pytest.mark.usefixtures("target")
 TOLERANCES = {"float32": 5e-6, "float64": 1e-13}
 
 
-def assert_close(actual, expected, case):
+def assert_close(actual, expected, case, noise=0.0):
     assert actual.shape == expected.shape, case
-    bound = TOLERANCES[actual.dtype.name] * np.abs(expected).max(initial=1)
-    assert np.abs(actual - expected).max(initial=0) <= bound, case
+    bound = TOLERANCES[actual.dtype.name] * np.abs(expected).max(initial=0)
+    assert np.abs(actual - expected).max(initial=0) <= max(bound, noise), case
 
 
 def run(function, *arrays, frozen=(), threads=1, optimize=True):
@@ -287,12 +287,12 @@ def test_convolution_of_no_channels_is_its_bias():
     np.testing.assert_array_equal(y, np.broadcast_to(bias, (2, 3, 3)))
 
 
-def check_against_expansion(function, arrays, cotangent, threads, frozen):
+def check_against_expansion(function, arrays, cotangent, threads, frozen, noise=0.0):
     expected = run(with_gradients(function, *wide(cotangent)), *wide(*arrays), optimize=False)
     actual = run(with_gradients(function, cotangent), *arrays, threads=threads)
     actual += run(lambda *x: [function(*x)], *arrays, threads=threads, frozen=frozen)
     for pair in zip(actual, [*expected, expected[0]], strict=True):
-        assert_close(*pair, [(x.shape, x.strides) for x in arrays])
+        assert_close(*pair, [(x.shape, x.strides) for x in arrays], noise)
 
 
 def lstm(*operands):
@@ -345,7 +345,9 @@ def test_attention(dtype):
         shapes = [(*batch, length, depth), (*shared, depth, positions), (*shared, positions, width)]
         arrays = [sample(rng, shape, dtype) for shape in (*shapes, mask)]
         cotangent = sample(rng, (*batch, length, width), dtype)
-        check_against_expansion(attention, arrays, cotangent, threads=2, frozen=())
+        # Softmax ignores a mask that is equal for all keys, so its gradient is only rounding error.
+        noise = TOLERANCES[dtype] if mask[-1:] in [(), (1,)] else 0
+        check_against_expansion(attention, arrays, cotangent, threads=2, frozen=(), noise=noise)
 
 
 def guarded_attention(queries, keys, values, mask, fill=0):

@@ -16,9 +16,10 @@ COUNT = int(os.environ.get("PULLBACK_GRAPHS", "400"))
 def assert_close(actual, expected, seed):
     for result, reference in zip(actual, expected, strict=True):
         tolerance = 2e-4 if reference.dtype == "float32" else 1e-9
-        scale = np.abs(reference[np.isfinite(reference)]).max(initial=1)
+        scale = np.abs(reference[np.isfinite(reference)]).max(initial=0)
+        noise = 16 * np.finfo(reference.dtype).eps  # What is left when terms near 1 cancel.
         np.testing.assert_allclose(
-            result, reference, 0, tolerance * scale, err_msg=f"seed {seed}", strict=True
+            result, reference, 0, max(tolerance * scale, noise), err_msg=f"seed {seed}", strict=True
         )
 
 

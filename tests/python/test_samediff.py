@@ -1,19 +1,19 @@
 """Files that real ND4J wrote: tests/data/nd4j, and the samples in ../shared."""
 
 import zipfile
-from pathlib import Path
 
 import nd4j_recordings as recordings
 import numpy as np
 import onnxruntime
 import pytest
 from nd4j_recordings import MODELS, NAMESPACES, assert_matches, batch_of, recording_of, run
+from paths import SHARED, TESTS
 from tiny import call, result
 
 import pullback as pb
 
-DATA = Path(__file__).parents[1] / "data" / "nd4j"
-SAMPLES = Path(__file__).parents[3] / "shared" / "samples" / "samediff"
+DATA = TESTS / "data" / "nd4j"
+SAMPLES = SHARED / "samples" / "samediff"
 
 needs_samples = pytest.mark.skipif(not SAMPLES.exists(), reason="../shared/samples is missing")
 every_model = pytest.mark.parametrize("path", [DATA / f"{name}.fb" for name in MODELS], ids=MODELS)

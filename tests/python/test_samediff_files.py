@@ -1,12 +1,12 @@
 """The corners of the `.fb` format, on files that flat_graphs.py writes."""
 
 import contextlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 from flat_graphs import VARIABLE, FlatGraph, flat_array
 from nd4j_recordings import assert_matches, batch_of, run
+from paths import DATA
 
 import pullback as pb
 
@@ -210,7 +210,7 @@ def test_damage_is_an_error(tmp_path):
         (tmp_path / "damaged.fb").write_bytes(content)
         return pb.load(tmp_path / "damaged.fb")
 
-    source = Path(__file__).parents[1] / "data" / "nd4j" / "loop.fb"
+    source = DATA / "nd4j" / "loop.fb"
     whole, rng = source.read_bytes(), np.random.default_rng(0)
     for length in range(8, len(whole) - 64, 499):
         with pytest.raises(pb.Error, match="damaged or cut short"):

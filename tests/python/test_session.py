@@ -2,15 +2,13 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import EXPORTED
 from pullback._core import _internal
 
 import pullback as pb
-
-EXPORTED = Path(__file__).parents[1] / "data" / "exported"
 
 
 def counted(name, action):

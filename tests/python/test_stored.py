@@ -15,7 +15,8 @@ import numpy as np
 import onnx
 import pytest
 from model_files import TENSORFLOW, describe
-from tiny import ROOT, assert_same_weights, blobs, call, mlp, result, weights_in
+from paths import ROOT
+from tiny import assert_same_weights, blobs, call, mlp, result, weights_in
 
 import pullback
 

@@ -9,7 +9,8 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx import helper
-from tiny import EXPORTED, assert_same_weights, blobs, mlp, save_model, weights_of
+from paths import EXPORTED
+from tiny import assert_same_weights, blobs, mlp, save_model, weights_of
 
 import pullback
 from pullback import Loss, Trainer, optim

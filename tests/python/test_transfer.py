@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import TensorProto, helper
+from onnx import helper
+from paths import EXPORTED
 from PIL import Image
 from text_models import WORDS, encoder
-from tiny import EXPORTED, blobs, call, error_of, mlp, result, save_model, weights_in, weights_of
+from tiny import blobs, call, error_of, mlp, result, save_model, weights_in, weights_of
 
 import pullback
 

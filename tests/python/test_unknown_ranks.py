@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from exporting import assert_close
 from onnx_models import without_ranks
-from onnx_nodes import CASES, SAMPLE, feeds_of, gradients_of
+from onnx_nodes import CASES, PASSING, feeds_of, gradients_of
 
 import pullback as pb
 from pullback import onnx_backend
@@ -17,14 +17,17 @@ def results_of(graph, feeds, optimize=True):
     return session.run(feeds, graph.outputs + gradients_of(graph))
 
 
-@pytest.mark.parametrize("name", SAMPLE)
+# An expanded test has the ops of many others.
+@pytest.mark.parametrize("name", [name for name in PASSING if "_expanded" not in name])
 def test_onnx_node(name):
     model, feeds = CASES[name].model, feeds_of(name)
     graph = onnx_backend.prepare(without_ranks(model)).graph
     expected = results_of(onnx_backend.prepare(model).graph, feeds)
     tolerance = 1e-2 if any(y.dtype.itemsize == 2 for y in graph.outputs) else 1e-4
+    # These multiply a cotangent near 1e-13 by p - 1, where p is within a rounding of 1.
+    noise = 1e-19 if name.startswith("test_sce_small_loss_float32") else 0
     for optimize in (False, True):
-        assert_close(results_of(graph, feeds, optimize), expected, tolerance)
+        assert_close(results_of(graph, feeds, optimize), expected, tolerance, noise=noise)
 
 
 FUNCTIONS = {

@@ -1,6 +1,7 @@
 """What the tests of training and of the command share: small models, data and a way to run it."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from onnx import TensorProto, helper, numpy_helper
 import pullback
 
 COMMAND = Path(pullback.__file__).parent / "bin" / "pullback"
-ROOT = Path(__file__).parents[2]
-EXPORTED = ROOT / "tests" / "data" / "exported"
+HAS_MPI = (
+    shutil.which("mpirun") and (COMMAND.resolve().parents[1] / "lib/libpullback_mpi.so").exists()
+)
 
 
 def save_model(path, nodes, inputs, outputs, weights):

@@ -1,12 +1,14 @@
 """The worked examples of docs/training.md, with no --lr, beside PyTorch at the best of three rates.
 
-PyTorch gets the same examples, parameters, epochs and schedule. `-s` shows the figures.
+PyTorch gets the same examples, parameters, epochs and schedule. A single run's accuracy moves by
+about a point with its seed, so each side's score is a mean over several seeds. `-s` shows them.
 """
 
 import copy
 import json
 import math
 import subprocess
+from statistics import mean
 
 import numpy as np
 import pytest
@@ -17,6 +19,8 @@ from transformers import BertModel
 import pullback
 from bench.models import fold_norms
 from examples.transfer import prepare
+
+SEEDS = range(4)
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +42,8 @@ def batches(data, order):
         )
 
 
-def torch_score(module, rate, epochs, training, test, measure):
+def torch_score(module, rate, seed, epochs, training, test, metric):
+    torch.manual_seed(seed)
     module = copy.deepcopy(module).eval()
     optimizer = torch.optim.Adam(
         [p for p in module.parameters() if p.requires_grad], rate, fused=True
@@ -52,7 +57,7 @@ def torch_score(module, rate, epochs, training, test, measure):
         for feeds, labels in batches(training, torch.randperm(len(training))):
             y = module(*feeds.values())
             optimizer.zero_grad()
-            regress = measure == "r2"
+            regress = metric == "r2"
             (
                 nn.MSELoss()(y, labels.float()) if regress else nn.CrossEntropyLoss()(y, labels)
             ).backward()
@@ -64,22 +69,28 @@ def torch_score(module, rate, epochs, training, test, measure):
             for feeds, labels in batches(test, np.arange(len(test)))
         ]
     y, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
-    if measure == "r2":
+    if metric == "r2":
         return (1 - ((y - labels) ** 2).mean(0) / labels.var(0, correction=0)).mean().item()
     return (y.argmax(1) == labels).float().mean().item()
 
 
-def compare(model, data, options, module, rates, measure="accuracy"):
+def compare(model, data, options, module, rates, metric="accuracy"):
     test = data.replace(".csv", "-test.csv") if data.endswith(".csv") else f"{data}-test"
-    run = command(f"train {model} --data {data} {options} -o tuned.onnx")
-    ours = command(f"eval tuned.onnx --data {test}")[measure]
-    print(f"\n{model}: {measure} {ours:.4f} at the rate {run['lr']}")
+    ours = []
+    for seed in SEEDS:
+        run = command(f"train {model} --data {data} {options} --seed {seed} -o tuned.onnx")
+        ours.append(command(f"eval tuned.onnx --data {test}")[metric])
+        print(f"\n{model}, seed {seed}: {metric} {ours[-1]:.4f} with the learning rate {run['lr']}")
     graph = pullback.load("tuned.onnx")
     sets = pullback.load_dataset(data, graph).split(0.1)[0], pullback.load_dataset(test, graph)
-    theirs = {rate: torch_score(module, rate, len(run["epochs"]), *sets, measure) for rate in rates}
+    epochs = len(run["epochs"])
+    theirs = {
+        rate: [torch_score(module, rate, seed, epochs, *sets, metric) for seed in SEEDS]
+        for rate in rates
+    }
     print(f"PyTorch: {theirs}")
-    assert ours >= max(theirs.values()) - 0.02
-    return ours
+    assert mean(ours) >= max(map(mean, theirs.values())) - 0.02
+    return mean(ours)
 
 
 def test_resnet_with_a_new_head(tmp_path):

@@ -3,6 +3,8 @@
 import io
 import re
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -126,7 +128,9 @@ def test_a_graph_built_in_code_is_a_model_too():
     tuned = pullback.fine_tune(graph, (X, NAMES), out="tuned.onnx")
     chosen = onnxruntime.InferenceSession("tuned.onnx").run(None, {"x": X})[0].argmax(1)
     assert {*chosen} == {0, 1, 2}
-    np.testing.assert_array_equal(pullback.predict(tuned.graph, X)["class"], np.unique(NAMES)[chosen])
+    np.testing.assert_array_equal(
+        pullback.predict(tuned.graph, X)["class"], np.unique(NAMES)[chosen]
+    )
     assert pullback.summary(tuned.graph)["files"] == []
 
 
@@ -174,6 +178,14 @@ def test_a_row_with_nothing_in_it_is_an_error_and_shifts_no_prediction(gap):
     tuned = pullback.fine_tune(pullback.load(model), path, **options).graph
     with pytest.raises(pullback.Error, match='the table:1: column "text": the cell is empty'):
         pullback.predict(tuned, ["good", gap, "bad"])
+
+
+@pytest.mark.xfail(strict=True, reason="strings_to_numpy reads PyArray_API before import_numpy")
+def test_class_names_may_be_the_first_array_of_a_process():
+    model, path, options, *_ = tables()
+    pullback.fine_tune(pullback.load(model), path, **options).save("tuned.onnx")
+    script = "import pullback; pullback.predict(pullback.load('tuned.onnx'), 'data.csv')"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_columns_may_be_listed_and_named_by_numbers():

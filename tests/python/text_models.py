@@ -10,8 +10,8 @@ from tiny import save_model
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "good", "bad", "film", "##s", "!", "cafe"]
 
 
-def encoder():
-    """A model of text and its tokeniser. Its output is [batch, tokens, 6]."""
+def encoder(width=6):
+    """A model of text and its tokeniser. Its output is [batch, tokens, width]."""
     nodes = [
         helper.make_node("Gather", ["table", "input_ids"], ["e"]),
         helper.make_node("Cast", ["attention_mask"], ["m"], to=TensorProto.FLOAT),
@@ -20,8 +20,8 @@ def encoder():
         helper.make_node("MatMul", ["f", "mix"], ["g"]),
         helper.make_node("Tanh", ["g"], ["states"]),
     ]
-    table = np.random.default_rng(1).normal(size=(10, 6)).astype("f")
-    weights = {"table": table, "mix": np.eye(6, dtype="f")}
+    table = np.random.default_rng(1).normal(size=(10, width)).astype("f")
+    weights = {"table": table, "mix": np.eye(width, dtype="f")}
     inputs = dict.fromkeys(["input_ids", "attention_mask"], (TensorProto.INT64, ["n", "t"]))
     flags = {"clean_text": True, "handle_chinese_chars": True, "lowercase": True}
     pieces = {
@@ -40,4 +40,4 @@ def encoder():
         },
     }
     Path("tokenizer.json").write_text(json.dumps(tokenizer))
-    return save_model("encoder.onnx", nodes, inputs, {"states": ["n", "t", 6]}, weights)
+    return save_model("encoder.onnx", nodes, inputs, {"states": ["n", "t", width]}, weights)

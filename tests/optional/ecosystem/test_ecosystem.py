@@ -5,9 +5,9 @@ import copy
 import numpy as np
 import pytest
 import scipy.optimize
-import test_manual
 import torch
 import torchvision
+from manual_samples import CURRENT, PROMISED, run_samples
 
 import pullback
 
@@ -113,5 +113,7 @@ def test_gradcam_on_resnet18(tmp_path):
     np.testing.assert_allclose(found.attributions, expected, rtol=0, atol=1e-4 * expected.max())
 
 
-def test_the_manuals_samples_with_both(tmp_path, monkeypatch):
-    test_manual.test_samples(test_manual.ROOT / "docs/c-api.md", tmp_path, monkeypatch)
+@pytest.mark.parametrize(("manual", "page"), [(CURRENT, "pytorch"), (PROMISED, "c-api")])
+def test_the_manuals_samples_that_need_pytorch(manual, page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_samples(page, manual[page]) == set()

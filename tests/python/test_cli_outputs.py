@@ -245,7 +245,9 @@ def peak_megabytes(*arguments):
 def test_writing_results_takes_little_more_memory_than_they_do(name):
     mlp("wide.onnx", (4, 100))
     np.save("many.npy", np.tile(X, (700, 1)))  # 17 MB of results.
-    few, many = (peak_megabytes("run", "wide.onnx", "-i", x, "-o", name) for x in ("x.npy", "many.npy"))
+    few, many = (
+        peak_megabytes("run", "wide.onnx", "-i", x, "-o", name) for x in ("x.npy", "many.npy")
+    )
     assert many - few < 2 * 17
 
 
@@ -261,4 +263,6 @@ def test_an_array_runs_in_batches_on_request():
 def test_a_result_over_all_examples_is_not_computed_in_batches():
     total = helper.make_node("ReduceMean", ["x"], ["y"], axes=[0])
     save_model("mean.onnx", [total], {"x": ["n", 4]}, {"y": [1, 4]}, {})
-    assert "leave out --batch-size" in error_of("run", "mean.onnx", "-i", "x.npy", "--batch-size", 7)
+    assert "leave out --batch-size" in error_of(
+        "run", "mean.onnx", "-i", "x.npy", "--batch-size", 7
+    )

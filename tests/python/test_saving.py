@@ -1,5 +1,6 @@
 """A model is its main file and the files that it names. Loading and saving touch no others."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -55,7 +56,7 @@ def test_a_private_model_has_private_copies(kind, name, scratch):
         path.chmod(0o700 if path.is_dir() else 0o600)
     graph = describe(retrained(source, 1), ["u", "v"], scratch)
     save_quietly(graph, f"b{KINDS[kind] if name == 'same' else '.onnx'}")
-    written = [path for path in Path().glob("b*")] + list(contents("b"))
+    written = [*Path().glob("b*"), *contents("b")]
     assert {path.stat().st_mode & 0o077 for path in written} == {0}
 
 
@@ -84,7 +85,8 @@ def test_data_that_another_model_may_name_is_left_and_noted():
 def test_saving_again_and_again_does_not_fill_the_folder():
     source = make("external", "a")
     for seed in range(5):
-        assert (graph := retrained(source, seed)).save("b.onnx") == []
+        graph = retrained(source, seed)
+        assert graph.save("b.onnx") == []
     assert len(list(Path().glob("b.onnx*"))) == 2
     assert_holds("b.onnx", graph)
 
@@ -242,7 +244,7 @@ def cache(files, shared):
         for place in chain:
             place.parent.mkdir(parents=True, exist_ok=True)
         Path(file).rename(chain[-1])
-        for link, target in zip(chain, chain[1:], strict=False):
+        for link, target in itertools.pairwise(chain):
             link.symlink_to(os.path.relpath(target, link.parent))
     return snapshot
 

@@ -105,7 +105,9 @@ class Scene:
 
     def check(self):
         now = contents()
-        assert [f for f in self.before if not self.is_named(f) and now.get(f) != self.before[f]] == []
+        assert [
+            f for f in self.before if not self.is_named(f) and now.get(f) != self.before[f]
+        ] == []
         assert [f for f in now.keys() - self.before.keys() if f.name.startswith(".")] == []
         assert self.identity(self.path) in (self.old, self.new)
         if self.path.name != "saved_model.pb":

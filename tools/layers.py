@@ -42,7 +42,7 @@ def objection(source: PurePath, spelling: str, target: PurePath | None) -> str |
         return None
     if source.parts[0] == "cli" and layer_of(target) is not None:
         return "the command includes only public headers"
-    if source.parts[:2] == ("tests", "cpu"):
+    if source.parts[:2] == ("tests", "backends"):
         return None
     layer, target_layer = layer_of(source), layer_of(target)
     if layer != "cpu" and (target_layer == "cpu" or spelling.startswith(BACKEND_LIBRARIES)):

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "agreement.h"
+#include "helpers/agreement.h"
 #include "fuzz/targets.h"
 
 namespace pullback {

@@ -26,12 +26,12 @@ import pullback
 TESTS = Path(__file__).resolve().parents[1]
 LARGEST = 48 << 10
 MAKERS = [
-    "data",
-    "onnx_domains",
-    "onnx_files",
-    "samediff_files",
-    "tensorflow_files",
-    "tensorflow_flow",
+    "dataset/test_data",
+    "formats/onnx/test_onnx_domains",
+    "formats/onnx/test_onnx_files",
+    "formats/samediff/test_samediff_files",
+    "formats/tensorflow/test_tensorflow_files",
+    "formats/tensorflow/test_tensorflow_flow",
 ]
 BY_SUFFIX = {
     ".onnx": "onnx",
@@ -80,7 +80,7 @@ def keep_what_tests_load():
 
     for name in "load", "load_arrays", "load_dataset":
         setattr(pullback, name, keeping(getattr(pullback, name)))
-    pytest.main(["-q", "--tb=no", *(str(TESTS / f"python/test_{name}.py") for name in MAKERS)])
+    pytest.main(["-q", "--tb=no", *(str(TESTS / f"{name}.py") for name in MAKERS)])
 
 
 def keep_onnx_suite():
@@ -163,7 +163,7 @@ def decode(content, at, schema):
 
 def keep_samediff_ops():
     """Cuts each of ND4J's graphs of many ops into one for each result."""
-    encode = runpy.run_path(str(TESTS / "python/flat_graphs.py"))["encode"]
+    encode = runpy.run_path(str(TESTS / "helpers/flat_graphs.py"))["encode"]
     archive = zipfile.ZipFile(TESTS / "data/nd4j/namespaces.zip")
     for name in (name for name in archive.namelist() if name.endswith(".fb")):
         graph = decode(archive.read(name), 0, {1: [VARIABLE], 2: [NODE]})

@@ -185,4 +185,4 @@ CASES = [
     Case("random_binomial", rounded_mean("binomial", 40, 0.25), lambda _: np.float64(10), KEY),
 ]
 
-ELSEWHERE = {"random_key": "python/test_random.py::test_nodes_draw_anew_and_are_not_merged"}
+ELSEWHERE = {"random_key": "ops/test_random.py::test_nodes_draw_anew_and_are_not_merged"}

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from bench.nd4j import java
-from tests.python import nd4j_recordings as recordings
+from tests.helpers import nd4j_recordings as recordings
 
 # Some of ND4J's ops write a little past their buffers. With pages of its own for each allocation,
 # that does no harm.

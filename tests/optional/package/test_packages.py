@@ -1,6 +1,6 @@
 """What `./dev package` leaves in dist does the main job in clean environments.
 
-tests/python/test_installed.py covers `cmake --install`.
+tests/c_api/test_installed.py covers `cmake --install`.
 """
 
 import os

@@ -2,4 +2,4 @@ import sys
 from pathlib import Path
 
 TESTS = Path(__file__).parents[2]
-sys.path += [str(TESTS / "python"), str(TESTS / "data" / "tensorflow")]
+sys.path.append(str(TESTS / "data" / "tensorflow"))

@@ -2,7 +2,7 @@
 // touch what lies past an array.
 #include <gtest/gtest.h>
 
-#include "agreement.h"
+#include "helpers/agreement.h"
 #include "cpu/targets.h"
 // After the choice of targets.
 #include <hwy/targets.h>

@@ -1,7 +1,7 @@
 """What users have stored opens in every later release.
 
 Each folder of tests/data/stored holds what one release wrote, and never changes. When a format gets
-a new version, add a folder: `python test_stored.py FOLDER`.
+a new version, add a folder: `python test_stored.py FOLDER`, with tests/helpers on PYTHONPATH.
 """
 
 import csv

@@ -10,25 +10,16 @@
 #include <variant>
 #include <vector>
 
+#include "pullback/arrays.h"
 #include "pullback/graph.h"
 #include "pullback/session.h"
 
 namespace pullback {
 
-namespace train {
-struct Access;
+namespace dataset {
+struct DatasetAccess;
 struct Examples;
-}  // namespace train
-
-using NamedArrays = std::vector<std::pair<std::string, Tensor>>;
-
-/// Reads a `.npy`, `.npz`, safetensors or IDX file, or a table of numbers, as its content shows it
-/// to be. The one array of a format without names has an empty name.
-NamedArrays load_arrays(const std::filesystem::path& path);
-
-/// Writes `.npz` or `.safetensors`, or one array as `.npy`, as the extension says. An existing
-/// file is replaced whole or not at all.
-void save_arrays(const std::filesystem::path& path, const NamedArrays& arrays);
+}  // namespace dataset
 
 /// A table in memory. Each column is a vector of numbers or of strings.
 struct DataFrame {
@@ -143,19 +134,15 @@ class Dataset {
   void describe_in(Graph& graph) const;
 
  private:
-  friend struct train::Access;
-  explicit Dataset(train::Examples examples);
+  friend struct dataset::DatasetAccess;
+  explicit Dataset(dataset::Examples examples);
 
-  std::shared_ptr<const train::Examples> examples_;
+  std::shared_ptr<const dataset::Examples> examples_;
 };
 
 /// Reads a table, an `.npz` or safetensors file, a folder of IDX or `.npy` files, or a folder of
 /// pictures with a folder for each class, or takes data in memory, and fits it to the inputs of
 /// `graph`. Large data stays on the disk.
 Dataset load_dataset(const Data& data, const Graph& graph, const DataOptions& options = {});
-
-/// A copy of `graph` that does the scaling that it remembers itself, so that it takes features and
-/// gives targets in the table's own units, in any runtime. The copy saves as ONNX.
-Graph fold_scale(const Graph& graph);
 
 }  // namespace pullback

@@ -11,7 +11,7 @@
 
 namespace pullback {
 
-/// How good an output is. A measure that the data leaves undefined is NaN.
+/// How good an output is. A metric that the data leaves undefined is NaN.
 struct Evaluation {
   struct Example {
     std::string name;  ///< Its file and line, or its position.
@@ -41,7 +41,7 @@ struct Evaluation {
   std::vector<std::pair<std::string, double>> measures;
   /// The classes or targets.
   std::vector<std::string> names;
-  /// Measures with a number for each of `names`.
+  /// Metrics with a number for each of `names`.
   std::vector<std::pair<std::string, std::vector<double>>> details;
   /// How many examples of each class (the row) were taken for each class (the column).
   std::vector<std::vector<std::int64_t>> confusion;

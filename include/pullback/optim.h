@@ -6,8 +6,8 @@
 #include <memory>
 
 namespace pullback::train {
-struct Access;
-struct Method;
+struct TrainerAccess;
+struct OptimizerSpec;
 }  // namespace pullback::train
 
 // Optimizers and schedules for a `Trainer`. The formulas and defaults are PyTorch's, except that
@@ -72,12 +72,12 @@ struct Moments {
 /// can serve several.
 class Optimizer {
  protected:
-  explicit Optimizer(const train::Method& method);
+  explicit Optimizer(const train::OptimizerSpec& method);
 
  private:
-  friend struct train::Access;
+  friend struct train::TrainerAccess;
 
-  std::shared_ptr<const train::Method> method_;
+  std::shared_ptr<const train::OptimizerSpec> method_;
 };
 
 struct Momentum {

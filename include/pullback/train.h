@@ -15,8 +15,8 @@
 namespace pullback {
 
 namespace train {
-class Stepper;
-struct Access;
+class TrainerImpl;
+struct TrainerAccess;
 }  // namespace train
 
 /// Parameters that have an optimizer of their own.
@@ -117,7 +117,7 @@ struct FitOptions {
 };
 
 /// Trains the weights of a graph in place: its sessions see them, and `save` writes them. A graph
-/// whose inputs have a fixed batch size is fed in slices. A step that fails changes nothing.
+/// whose inputs have a fixed batch size is fed in micro-batches. A step that fails changes nothing.
 class Trainer {
  public:
   Trainer(const Graph& graph, const Loss& loss, const optim::Optimizer& optimizer,
@@ -142,9 +142,9 @@ class Trainer {
   [[nodiscard]] const std::vector<std::string>& warnings() const;
 
  private:
-  friend struct train::Access;
+  friend struct train::TrainerAccess;
 
-  std::shared_ptr<train::Stepper> stepper_;
+  std::shared_ptr<train::TrainerImpl> impl_;
 };
 
 /// A learning rate that suits the model and the data. A few steps are taken at each of several

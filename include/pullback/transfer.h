@@ -26,6 +26,10 @@ struct HeadOptions {
 /// "head.bias", start at zero. The copy saves as ONNX.
 Graph with_new_head(const Graph& graph, std::int64_t width, const HeadOptions& options = {});
 
+/// A copy of `graph` that does the scaling that it remembers itself, so that it takes features and
+/// gives targets in the table's own units, in any runtime. The copy saves as ONNX.
+Graph fold_scale(const Graph& graph);
+
 struct LoraOptions {
   /// The weights that may be adapted; by default the graph's parameters.
   std::optional<Tensors> weights = {};

@@ -10,6 +10,7 @@
 #include "feeds.h"
 #include "gil.h"
 #include "graph/access.h"
+#include "pullback/transfer.h"
 #include "tensor/fail.h"
 #include "training.h"
 

@@ -2,8 +2,10 @@
 // do by themselves from Python 3.14 on.
 #include "gil.h"
 
-#include <unistd.h>
 #include <unwind.h>
+
+#include <chrono>
+#include <thread>
 
 namespace pullback::python {
 namespace {
@@ -12,7 +14,7 @@ thread_local bool is_exiting_thread = false;
 
 void stop_if_python_has_exited() {
   if (Py_IsInitialized() != 0 || is_exiting_thread) return;
-  while (true) pause();
+  while (true) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
 }  // namespace

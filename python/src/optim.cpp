@@ -9,7 +9,7 @@
 #include "bindings.h"
 #include "gil.h"
 #include "train/access.h"
-#include "train/method.h"
+#include "train/optimizer.h"
 
 namespace pullback::python {
 namespace {
@@ -98,7 +98,7 @@ void bind_optim(nb::module_& parent) {
   nb::class_<Optimizer>(module, "Optimizer",
                         "A rule and its settings. Its state belongs to the trainer.")
       .def("__repr__", [](const Optimizer& optimizer) {
-        const train::Method& method = train::method_of(optimizer);
+        const train::OptimizerSpec& method = train::spec_of(optimizer);
         return fmt::format("<{} from the rate {}>", method.name, method.rate(0));
       });
   bind_optimizer(

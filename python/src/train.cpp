@@ -14,8 +14,9 @@
 #include "feeds.h"
 #include "gil.h"
 #include "graph/access.h"
+#include "graph/describe.h"
 #include "tensor/fail.h"
-#include "train/stepper.h"
+#include "train/trainer.h"
 #include "training.h"
 
 namespace pullback::python {
@@ -39,7 +40,7 @@ Loss loss_from(nb::handle object) {
 
 Tensors outputs_of(const Trainer& trainer) {
   Tensors outputs;
-  for (const train::Criterion& criterion : train::stepper_of(trainer).criteria) {
+  for (const eval::Criterion& criterion : train::impl_of(trainer).criteria) {
     outputs.push_back(criterion.objective().output);
   }
   return outputs;
@@ -70,10 +71,10 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss,
   new (self) Trainer(trainer);
 }
 
-// A tiny model's step takes microseconds, so it goes straight to the stepper.
+// A tiny model's step takes microseconds, so it goes straight to the implementation.
 double step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle mask) {
-  train::Stepper& stepper = train::stepper_of(trainer);
-  BorrowedFeeds given(*stepper.module, feeds);
+  train::TrainerImpl& impl = train::impl_of(trainer);
+  BorrowedFeeds given(*impl.module, feeds);
   const auto borrow_all = [&](nb::handle object) {
     std::vector<Array> arrays;
     const auto add = [&](nb::handle part) {
@@ -81,23 +82,23 @@ double step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle ma
                                       : std::get<Array>(given.borrow(part, {DType::kInt64})));
     };
     if (object.is_none()) return arrays;
-    if (stepper.criteria.size() == 1 && is_array(object)) {
+    if (impl.criteria.size() == 1 && is_array(object)) {
       add(object);
     } else {
       for (const nb::object& part : for_each_output(object, outputs_of(trainer))) add(part);
     }
     return arrays;
   };
-  train::Step batch{std::move(given.feeds), borrow_all(labels), borrow_all(mask)};
+  dataset::ResolvedBatch batch{std::move(given.feeds), borrow_all(labels), borrow_all(mask)};
   const nb::gil_scoped_release unlocked;
-  return stepper.step(batch, interruptible());
+  return impl.step(batch, interruptible());
 }
 
 /// A method of `Trainer` that fails on all peers, even if only one was given bad arguments.
 template <class Result, class... Args>
 auto together(Result (*method)(Trainer&, Args...)) {
   return [method](Trainer& trainer, Args... arguments) {
-    return train::stepper_of(trainer).peers.together([&] { return method(trainer, arguments...); });
+    return train::impl_of(trainer).peers.together([&] { return method(trainer, arguments...); });
   };
 }
 
@@ -134,7 +135,7 @@ History fit(Trainer& trainer, nb::handle data, int64_t epochs, int64_t batch_siz
                      keep_checkpoints};
   if (nb::isinstance<nb::float_>(validation)) {
     std::tie(examples, options.validation) =
-        examples.split(nb::cast<double>(validation), train::stepper_of(trainer).options.seed);
+        examples.split(nb::cast<double>(validation), train::impl_of(trainer).options.seed);
   } else if (!validation.is_none()) {
     options.validation = dataset_from(validation, outputs_of(trainer));
   }
@@ -334,9 +335,9 @@ void bind_train(nb::module_& module) {
            "update averages `accumulate` steps, over all `peers`.")
       .def("__repr__",
            [](const Trainer& trainer) {
-             const train::Stepper& stepper = train::stepper_of(trainer);
-             return fmt::format("<Trainer of {} tensors with {}>", stepper.parameters.size(),
-                                stepper.methods[0].name);
+             const train::TrainerImpl& impl = train::impl_of(trainer);
+             return fmt::format("<Trainer of {} tensors with {}>", impl.parameters.size(),
+                                impl.methods[0].name);
            })
       .def("step", together(step), "feeds"_a.none(), "labels"_a = nb::none(), "mask"_a = nb::none(),
            "Learns from one batch, and returns its mean loss before the update.\n\n"

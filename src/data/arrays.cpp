@@ -9,7 +9,7 @@
 #include "data/table.h"
 #include "data/text.h"
 #include "graph/access.h"
-#include "pullback/data.h"
+#include "pullback/arrays.h"
 #include "tensor/fail.h"
 
 namespace pullback {
@@ -53,7 +53,7 @@ std::optional<DType> idx_type(std::string_view start) {
 }
 
 /// Two zero bytes, a type, a rank, the lengths and the elements, all big-endian.
-Rows read_idx(Input& input) {
+RowReader read_idx(InputFile& input) {
   const DType dtype = *idx_type(input.start());
   const auto rank = static_cast<std::uint8_t>(input.start()[3]);
   const Array words = Array::empty(DType::kUInt32, {rank + 1});
@@ -65,14 +65,14 @@ Rows read_idx(Input& input) {
   RowWriter writer;
   writer.append_all([&](void* buffer, size_t size) { return input.read(buffer, size); },
                     byte_count(dtype, shape));
-  Rows rows = writer.finish(dtype, shape);
+  RowReader rows = writer.finish(dtype, shape);
   if (item_size(dtype) == 1) return rows;
   const Array array = rows.all();
   swap_bytes(array, item_size(dtype));
-  return Rows(array);
+  return RowReader(array);
 }
 
-Rows read_numbers(Input& input) {
+RowReader read_numbers(InputFile& input) {
   Table table(input, 0);
   const std::vector<size_t> columns = table.data_columns();
   NumberWriter writer;
@@ -89,17 +89,19 @@ Rows read_numbers(Input& input) {
 
 }  // namespace
 
-Format format_of(const Input& input) {
+FileFormat format_of(const InputFile& input) {
   const std::string_view start = input.start();
   if (start.empty()) fail("{}: the file is empty", input.path());
-  if (start.starts_with("\x93NUMPY"sv.substr(0, start.size()))) return Format::kNpy;
-  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Format::kNpz;
-  if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return Format::kSafetensors;
-  if (start.starts_with("\x89PNG") || start.starts_with("\xff\xd8\xff")) return Format::kPicture;
+  if (start.starts_with("\x93NUMPY"sv.substr(0, start.size()))) return FileFormat::kNpy;
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return FileFormat::kNpz;
+  if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return FileFormat::kSafetensors;
+  if (start.starts_with("\x89PNG") || start.starts_with("\xff\xd8\xff"))
+    return FileFormat::kPicture;
   // A table, too, may start with "BM" or "P6".
   const std::string extension = extension_of(input.path());
-  if (extension == ".bmp" || extension == ".pgm" || extension == ".ppm") return Format::kPicture;
-  if (idx_type(start)) return Format::kIdx;
+  if (extension == ".bmp" || extension == ".pgm" || extension == ".ppm")
+    return FileFormat::kPicture;
+  if (idx_type(start)) return FileFormat::kIdx;
   for (const auto& [magic, advice] : kForeign) {
     if (start.starts_with(magic)) fail("{}: {}", input.path(), advice);
   }
@@ -110,23 +112,23 @@ Format format_of(const Input& input) {
         "text, it has NUL or other control characters",
         input.path());
   }
-  return Format::kTable;
+  return FileFormat::kTable;
 }
 
-NamedRows read_arrays(Input& input) {
-  const Format format = format_of(input);
+NamedRows read_arrays(InputFile& input) {
+  const FileFormat format = format_of(input);
   const std::string& path = input.path();
   NamedRows arrays;
   located(path, [&] {
-    if (format == Format::kPicture) fail("it is a picture, not an array");
-    if (format == Format::kNpz || format == Format::kSafetensors) {
+    if (format == FileFormat::kPicture) fail("it is a picture, not an array");
+    if (format == FileFormat::kNpz || format == FileFormat::kSafetensors) {
       if (!input.plain()) fail("it must be a plain file, not a pipe or a gzip file");
-      arrays = format == Format::kNpz ? read_npz(path) : read_safetensors(path);
-    } else if (format == Format::kNpy) {
+      arrays = format == FileFormat::kNpz ? read_npz(path) : read_safetensors(path);
+    } else if (format == FileFormat::kNpy) {
       const auto read = [&](void* buffer, size_t size) { return input.read(buffer, size); };
       arrays.emplace_back("", read_npy(read, input.plain() ? path : ""));
     } else {
-      arrays.emplace_back("", format == Format::kIdx ? read_idx(input) : read_numbers(input));
+      arrays.emplace_back("", format == FileFormat::kIdx ? read_idx(input) : read_numbers(input));
     }
   });
   return arrays;
@@ -134,7 +136,7 @@ NamedRows read_arrays(Input& input) {
 
 NamedRows read_safetensors(const std::string& path, Metadata* metadata) {
   const auto size = static_cast<int64_t>(std::filesystem::file_size(path));
-  const Rows first = Rows::in_file(path, 0, DType::kInt64, {});
+  const RowReader first = RowReader::in_file(path, 0, DType::kInt64, {});
   const int64_t header_size = size < 8 ? -1 : first.all().as<int64_t>()[0];
   if (header_size < 0 || header_size > size - 8) fail("it is truncated in its header");
   constexpr int64_t kLargestHeader = 100'000'000;  // The format's own limit.
@@ -176,7 +178,8 @@ NamedRows read_safetensors(const std::string& path, Metadata* metadata) {
   return arrays;
 }
 
-void write_safetensors(AtomicFile& file, const ArrayList& arrays, const Metadata& metadata) {
+void write_safetensors(platform::AtomicFile& file, const ArrayList& arrays,
+                       const Metadata& metadata) {
   Json::Members header;
   if (!metadata.empty()) {
     header.emplace_back("__metadata__", Json::Members(metadata.begin(), metadata.end()));
@@ -216,13 +219,13 @@ void write_arrays(const std::string& path, const ArrayList& arrays) {
         fail("two arrays are named \"{}\"", entry->first);
       }
     }
-    if (extension == ".npz") return write_file(path, npz_bytes(arrays));
+    if (extension == ".npz") return platform::write_file(path, npz_bytes(arrays));
     const bool is_npy = extension == ".npy";
     if (is_npy && arrays.size() != 1)
       fail("a .npy file holds one array, not {}; use .npz", arrays.size());
     if (!is_npy && extension != ".safetensors")
       fail("the name must end in .npy, .npz or .safetensors");
-    AtomicFile file(path);
+    platform::AtomicFile file(path);
     if (is_npy) {
       write_npy(arrays[0].second, [&](std::string_view bytes) { file.write(bytes); });
     } else {
@@ -235,7 +238,7 @@ void write_arrays(const std::string& path, const ArrayList& arrays) {
 }  // namespace data
 
 NamedArrays load_arrays(const std::filesystem::path& path) {
-  data::Input input(path);
+  data::InputFile input(path);
   NamedArrays arrays;
   for (const auto& [name, rows] : data::read_arrays(input)) {
     arrays.emplace_back(name, ir::wrap(rows.all()));

@@ -12,7 +12,7 @@
 namespace pullback::data {
 
 /// A JSON value. It keeps the parser's header, which is slow to compile, in one file. Reading a
-/// value as what it is not fails.
+/// value as the wrong type fails.
 class Json {
  public:
   using List = std::vector<Json>;
@@ -51,7 +51,7 @@ class Json {
   [[nodiscard]] std::int64_t integer() const;
   [[nodiscard]] double number() const;
   [[nodiscard]] const std::string& text() const;
-  /// These take null for nothing.
+  /// For null, these return an empty result.
   [[nodiscard]] const List& list() const;
   [[nodiscard]] const Members& members() const;
   [[nodiscard]] std::vector<std::int64_t> integers() const;

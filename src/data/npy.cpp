@@ -139,7 +139,7 @@ void swap_bytes(const Array& array, size_t width) {
   }
 }
 
-Rows read_npy(FunctionRef<size_t(void*, size_t)> read, const std::string& path) {
+RowReader read_npy(FunctionRef<size_t(void*, size_t)> read, const std::string& path) {
   int64_t offset = 0;
   const auto take = [&](size_t size) {
     std::string bytes(size, '\0');
@@ -161,14 +161,14 @@ Rows read_npy(FunctionRef<size_t(void*, size_t)> read, const std::string& path) 
   if (header.column_major) std::ranges::reverse(stored);
   if (header.text_length) stored.push_back(*header.text_length);
   const int64_t size = byte_count(header.dtype, stored);
-  Rows rows;
+  RowReader rows;
   if (path.empty()) {
     RowWriter writer;
     writer.append_all(read, size);
     rows = writer.finish(header.dtype, stored);
   } else {
     check_length(static_cast<int64_t>(std::filesystem::file_size(path)) - offset, size);
-    rows = Rows::in_file(path, offset, header.dtype, stored);
+    rows = RowReader::in_file(path, offset, header.dtype, stored);
   }
   if (!header.big_endian && !header.column_major && !header.text_length) return rows;
 
@@ -177,7 +177,7 @@ Rows read_npy(FunctionRef<size_t(void*, size_t)> read, const std::string& path) 
   if (header.text_length) array = decode_strings(array);
   Dims axes = iota(array.rank());
   if (header.column_major) std::ranges::reverse(axes);
-  return Rows(array.transposed(axes));
+  return RowReader(array.transposed(axes));
 }
 
 NamedRows read_npz(const std::string& path) {
@@ -223,7 +223,7 @@ void write_npy(const Array& array, FunctionRef<void(std::string_view)> write) {
 }
 
 std::string npz_bytes(const ArrayList& arrays) {
-  // libzip makes nothing of an archive without members.
+  // libzip writes no file for an archive without members.
   if (arrays.empty()) return std::string("PK\5\6").append(18, '\0');
   const std::unique_ptr<zip_source_t, decltype(&zip_source_free)> memory(
       zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);

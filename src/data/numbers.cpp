@@ -55,9 +55,9 @@ std::optional<long double> NumberWriter::rounded() const {
   return dtype() == DType::kFloat64 ? inexact_ : std::nullopt;
 }
 
-Rows NumberWriter::finish(const Dims& shape) {
+RowReader NumberWriter::finish(const Dims& shape) {
   if (dtype() == DType::kFloat64) return floats_.finish(DType::kFloat64, shape);
-  const Rows long_integers = long_integers_.finish(DType::kInt64, {long_count_});
+  const RowReader long_integers = long_integers_.finish(DType::kInt64, {long_count_});
   RowWriter integers;
   int64_t taken = 0;
   floats_.finish(DType::kFloat64, {count_}).scan([&](const Array& block, int64_t /*first*/) {

@@ -16,7 +16,7 @@ class NumberWriter {
   void append(const Numeral& numeral);
   /// An integer that `finish` will round, because no integer type holds all of the numbers.
   [[nodiscard]] std::optional<long double> rounded() const;
-  Rows finish(const Dims& shape);
+  RowReader finish(const Dims& shape);
 
  private:
   [[nodiscard]] DType dtype() const;

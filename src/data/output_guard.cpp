@@ -1,8 +1,8 @@
 #include "data/output_guard.h"
 
 #include "data/arrays.h"
-#include "data/atomic_file.h"
-#include "data/companion.h"
+#include "platform/atomic_file.h"
+#include "platform/paths.h"
 #include "tensor/fail.h"
 
 namespace pullback::data {
@@ -15,8 +15,9 @@ bool holds_examples(const fs::path& file) {
   std::error_code ignored;
   try {
     if (!fs::is_regular_file(file, ignored)) return false;
-    const Format format = format_of(Input(file));
-    return format == Format::kPicture || format == Format::kNpy || format == Format::kIdx;
+    const FileFormat format = format_of(InputFile(file));
+    return format == FileFormat::kPicture || format == FileFormat::kNpy ||
+           format == FileFormat::kIdx;
   } catch (const Error&) {
     return false;
   }
@@ -26,7 +27,7 @@ bool holds_examples(const fs::path& file) {
 bool is_read_from(const fs::path& folder, const fs::path& file) {
   std::error_code error;
   if (!fs::is_directory(folder, error) || !holds_examples(file)) return false;
-  if (lies_in(real_path(file), real_path(folder))) return true;
+  if (platform::lies_in(platform::real_path(file), platform::real_path(folder))) return true;
   constexpr int kDeepest = 2;
   constexpr auto kOptions = fs::directory_options::follow_directory_symlink |
                             fs::directory_options::skip_permission_denied;
@@ -43,24 +44,25 @@ bool is_read_from(const fs::path& folder, const fs::path& file) {
 void OutputGuard::protect(const std::vector<fs::path>& inputs) {
   std::error_code ignored;
   for (const fs::path& input : inputs) {
-    if (fs::exists(input, ignored) && !is_stream(input)) inputs_.push_back(input);
+    if (fs::exists(input, ignored) && !platform::is_stream(input)) inputs_.push_back(input);
   }
 }
 
 void OutputGuard::claim(const fs::path& output) {
   if (output.empty()) return;
   claim(output, {output});
-  check_writable(output);
+  platform::check_writable(output);
 }
 
 void OutputGuard::claim(const fs::path& output, const std::vector<fs::path>& files) {
-  if (is_stream(output)) return;
+  if (platform::is_stream(output)) return;
   for (const fs::path& input : inputs_) {
-    if (fs::is_directory(output) && lies_in(real_path(input), real_path(output))) {
+    if (fs::is_directory(output) &&
+        platform::lies_in(platform::real_path(input), platform::real_path(output))) {
       fail("{}: this folder holds {}, which this run reads", output.string(), input.string());
     }
     for (const fs::path& file : files) {
-      if (!same_file(file, input) && !is_read_from(input, file)) continue;
+      if (!platform::same_file(file, input) && !is_read_from(input, file)) continue;
       fail("{}: writing there would replace {}, which this run reads", output.string(),
            (fs::is_directory(input) ? file : input).string());
     }
@@ -69,7 +71,7 @@ void OutputGuard::claim(const fs::path& output, const std::vector<fs::path>& fil
   claimed.push_back(output);
   for (const fs::path& earlier : outputs_) {
     for (const fs::path& file : claimed) {
-      if (same_file(file, earlier)) fail("{}: two outputs would go there", file.string());
+      if (platform::same_file(file, earlier)) fail("{}: two outputs would go there", file.string());
     }
   }
   outputs_.insert(outputs_.end(), claimed.begin(), claimed.end());

@@ -5,8 +5,8 @@
 
 #include "data/image.h"
 #include "data/storage.h"
+#include "platform/mapped_file.h"
 #include "tensor/fail.h"
-#include "tensor/mapped_file.h"
 
 namespace pullback::data {
 namespace {
@@ -58,18 +58,18 @@ Array reversed(const Array& array, size_t axis) {
 }
 
 /// The pixels that one pixel of the result is a mean of.
-struct Taps {
+struct FilterTaps {
   int64_t first = 0;
   std::vector<float> weights;
 };
 
-std::vector<Taps> taps_for(int64_t available, double start, double extent, int64_t count) {
+std::vector<FilterTaps> taps_for(int64_t available, double start, double extent, int64_t count) {
   const double step = extent / static_cast<double>(count);
   const double reach = std::max(step, 1.0);
-  std::vector<Taps> all(count);
+  std::vector<FilterTaps> all(count);
   for (int64_t i = 0; i < count; ++i) {
     const double center = start + (static_cast<double>(i) + 0.5) * step;
-    Taps& taps = all[i];
+    FilterTaps& taps = all[i];
     taps.first = std::clamp<int64_t>(std::llround(center - reach), 0, available - 1);
     const int64_t last =
         std::clamp<int64_t>(std::llround(center + reach), taps.first + 1, available);
@@ -86,7 +86,7 @@ std::vector<Taps> taps_for(int64_t available, double start, double extent, int64
 }  // namespace
 
 Array read_picture(const std::string& path) {
-  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
+  const std::shared_ptr<const platform::MappedFile> file = platform::MappedFile::open(path);
   Array picture;
   located(path, [&] { picture = decode_image(file->bytes()); });
   const size_t orientation = orientation_of(file->bytes());
@@ -97,14 +97,14 @@ Array read_picture(const std::string& path) {
   return contiguous(picture);
 }
 
-Array resample(const Array& picture, const Box& box, int64_t height, int64_t width) {
+Array resample(const Array& picture, const CropBox& box, int64_t height, int64_t width) {
   if (height < 1 || width < 1) fail("a picture cannot be resized to {} by {}", width, height);
   Array result = Array::empty(DType::kFloat32, {height, width, 3});
   const int64_t line_length = picture.shape[1] * 3;
-  const std::vector<Taps> across = taps_for(picture.shape[1], box.left, box.width, width);
+  const std::vector<FilterTaps> across = taps_for(picture.shape[1], box.left, box.width, width);
   auto* out = result.as<float>();
   std::vector<float> line(line_length);
-  for (const Taps& down : taps_for(picture.shape[0], box.top, box.height, height)) {
+  for (const FilterTaps& down : taps_for(picture.shape[0], box.top, box.height, height)) {
     std::ranges::fill(line, 0.0F);
     const auto* in = picture.as<std::uint8_t>() + down.first * line_length;
     for (const float weight : down.weights) {
@@ -112,7 +112,7 @@ Array resample(const Array& picture, const Box& box, int64_t height, int64_t wid
       for (int64_t i = 0; i < line_length; ++i) line[i] += weight * static_cast<float>(in[i]);
       in += line_length;
     }
-    for (const Taps& taps : across) {
+    for (const FilterTaps& taps : across) {
       float sums[3] = {};
       const float* pixel = &line[taps.first * 3];
       for (const float weight : taps.weights) {

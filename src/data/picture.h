@@ -11,7 +11,7 @@ namespace pullback::data {
 Array read_picture(const std::string& path);
 
 /// A part of a picture, in pixels.
-struct Box {
+struct CropBox {
   double top = 0;
   double left = 0;
   double height = 0;
@@ -20,6 +20,6 @@ struct Box {
 
 /// `box` of a picture as f32[height, width, 3]. The filter is a triangle that widens when the
 /// picture shrinks, like Pillow's bilinear one.
-Array resample(const Array& picture, const Box& box, int64_t height, int64_t width);
+Array resample(const Array& picture, const CropBox& box, int64_t height, int64_t width);
 
 }  // namespace pullback::data

@@ -12,7 +12,7 @@ namespace pullback::data {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
-/// An empty cell takes one byte of a file, and dozens of memory.
+/// This bounds memory: an empty cell takes one byte in a file, but dozens once it is parsed.
 constexpr size_t kMostCells = 1 << 22;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -64,7 +64,7 @@ char implied_mark(std::string_view text) {
   const size_t last = text.find_last_of(".,");
   if (last == kNone) return 0;
   if (text.find(text[last]) == last) return text[last];
-  return text[last] == '.' ? ',' : '.';  // What comes twice groups thousands.
+  return text[last] == '.' ? ',' : '.';  // A mark that comes twice groups thousands.
 }
 
 std::optional<Numeral> parse_adorned(std::string text, char decimal) {

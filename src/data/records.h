@@ -13,13 +13,13 @@ namespace pullback::data {
 /// Splits text into records and cells by RFC 4180, with any separator and any line ends.
 class Records {
  public:
-  explicit Records(Input& input) : path_(input.path()), input_(input) {}
+  explicit Records(InputFile& input) : path_(input.path()), input_(input) {}
 
   [[nodiscard]] const std::string& path() const { return path_; }
 
   /// Goes back to the start. A space as the separator stands for any run of them.
   void restart(char separator);
-  /// Lets the text that has been passed go, after which there is no restarting.
+  /// Frees text once it has been read, so the file can no longer be read from the start again.
   void stream() { streaming_ = true; }
 
   /// Moves to the next record that has any text in it.

@@ -1,19 +1,14 @@
 #include "data/storage.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <numeric>
 
 #include "tensor/budget.h"
 #include "tensor/fail.h"
-#include "tensor/mapped_file.h"
 
 namespace pullback::data {
 namespace {
@@ -29,42 +24,6 @@ Array with_plain_bools(Array array) {
 
 }  // namespace
 
-class OpenFile {
- public:
-  OpenFile(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {
-    if (descriptor < 0) fail("{}: cannot open it: {}", name_, std::strerror(errno));
-  }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { close(descriptor_); }
-
-  void read(std::byte* buffer, int64_t size, int64_t offset) const {
-    for (int64_t done = 0; done < size;) {
-      const ssize_t count = pread(descriptor_, buffer + done, size - done, offset + done);
-      if (count < 0 && errno == EINTR) continue;
-      if (count <= 0) {
-        fail("{}: cannot read it: {}", name_, count == 0 ? "it has shrunk" : std::strerror(errno));
-      }
-      done += count;
-    }
-  }
-
-  void append(std::string_view bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) {
-        fail("cannot write {}: {}; TMPDIR chooses its folder", name_, std::strerror(errno));
-      }
-      bytes.remove_prefix(count);
-    }
-  }
-
- private:
-  int descriptor_;
-  std::string name_;
-};
-
 void located(const std::string& place, FunctionRef<void()> work) {
   try {
     work();
@@ -76,11 +35,11 @@ void located(const std::string& place, FunctionRef<void()> work) {
   }
 }
 
-Input::Input(std::string path) : path_(std::move(path)) {
-  struct stat status {};
-  const bool found = stat(path_.c_str(), &status) == 0;
-  if (found && S_ISDIR(status.st_mode)) fail("{}: it is a folder, not a file", path_);
-  file_ = found ? gzopen(path_.c_str(), "rbe") : nullptr;
+InputFile::InputFile(std::string path) : path_(std::move(path)) {
+  std::error_code ignored;
+  const std::filesystem::file_status status = std::filesystem::status(path_, ignored);
+  if (is_directory(status)) fail("{}: it is a folder, not a file", path_);
+  file_ = gzopen(path_.c_str(), "rbe");
   if (file_ == nullptr) fail("{}: cannot open it: {}", path_, std::strerror(errno));
   gzbuffer(file_, 1 << 16);
   try {
@@ -90,15 +49,15 @@ Input::Input(std::string path) : path_(std::move(path)) {
     gzclose(file_);
     throw;
   }
-  plain_ = S_ISREG(status.st_mode) && gzdirect(file_) == 1;
+  plain_ = is_regular_file(status) && gzdirect(file_) == 1;
 }
 
-Input::Input(std::string path, std::string bytes)
+InputFile::InputFile(std::string path, std::string bytes)
     : path_(std::move(path)), plain_(true), start_(std::move(bytes)) {}
 
-Input::~Input() { gzclose(file_); }
+InputFile::~InputFile() { gzclose(file_); }
 
-size_t Input::read_on(char* buffer, size_t size) {
+size_t InputFile::read_on(char* buffer, size_t size) {
   if (file_ == nullptr) return 0;
   const size_t count = gzfread(buffer, 1, size, file_);
   int code = Z_OK;
@@ -109,31 +68,31 @@ size_t Input::read_on(char* buffer, size_t size) {
   return count;
 }
 
-size_t Input::read(void* buffer, size_t size) {
+size_t InputFile::read(void* buffer, size_t size) {
   const size_t early = start_.copy(static_cast<char*>(buffer), size, taken_);
   taken_ += early;
   return early + read_on(static_cast<char*>(buffer) + early, size - early);
 }
 
-Rows::Rows(const Array& array)
+RowReader::RowReader(const Array& array)
     : dtype(array.dtype), shape(array.shape), array_(contiguous(array)) {}
 
-Rows::Rows(std::shared_ptr<OpenFile> file, int64_t offset, DType dtype, Dims shape)
+RowReader::RowReader(std::shared_ptr<platform::OpenFile> file, int64_t offset, DType dtype,
+                     Dims shape)
     : dtype(dtype), shape(std::move(shape)), file_(std::move(file)), offset_(offset) {}
 
-Rows Rows::in_file(const std::string& path, int64_t offset, DType dtype, Dims shape) {
-  return {std::make_shared<OpenFile>(open(path.c_str(), O_RDONLY | O_CLOEXEC), path), offset, dtype,
-          std::move(shape)};
+RowReader RowReader::in_file(const std::string& path, int64_t offset, DType dtype, Dims shape) {
+  return {std::make_shared<platform::OpenFile>(path), offset, dtype, std::move(shape)};
 }
 
-int64_t Rows::row_count() const {
+int64_t RowReader::row_count() const {
   if (shape.empty()) fail("an array without axes has no rows");
   return shape[0];
 }
 
-int64_t Rows::row_bytes() const { return byte_count(dtype, shape.sub(1)); }
+int64_t RowReader::row_bytes() const { return byte_count(dtype, shape.sub(1)); }
 
-Array Rows::gather(std::span<const int64_t> rows) const {
+Array RowReader::gather(std::span<const int64_t> rows) const {
   for (const int64_t row : rows) {
     if (row < 0 || row >= row_count()) fail("there is no row {} among {}", row, row_count());
   }
@@ -153,14 +112,14 @@ Array Rows::gather(std::span<const int64_t> rows) const {
   return with_plain_bools(std::move(result));
 }
 
-Array Rows::all() const {
+Array RowReader::all() const {
   if (!file_) return array_;
   Array result = Array::empty(dtype, shape);
   file_->read(result.data, byte_count(dtype, shape), offset_);
   return with_plain_bools(std::move(result));
 }
 
-void Rows::scan(FunctionRef<void(const Array&, int64_t)> visit) const {
+void RowReader::scan(FunctionRef<void(const Array&, int64_t)> visit) const {
   if (row_bytes() == 0) return;  // A file of a few bytes may declare billions of such rows.
   const int64_t step = 1 + (1 << 20) / std::max<int64_t>(row_bytes(), 16);
   for (int64_t first = 0; first < row_count(); first += step) {
@@ -188,22 +147,16 @@ void RowWriter::append_all(FunctionRef<size_t(void*, size_t)> read, int64_t size
 }
 
 void RowWriter::spill() {
-  if (!file_) {
-    const std::string folder = temporary_folder();
-    std::string name = folder + "/pullback-XXXXXX";
-    const int descriptor = mkostemp(name.data(), O_CLOEXEC);
-    file_ = std::make_shared<OpenFile>(descriptor, "a temporary file in " + folder);
-    unlink(name.c_str());
-  }
+  if (!file_) file_ = std::make_shared<platform::OpenFile>();
   file_->append(buffer_);
   buffer_.clear();
 }
 
-Rows RowWriter::finish(DType dtype, Dims shape) {
+RowReader RowWriter::finish(DType dtype, Dims shape) {
   if (file_) spill();
   const std::string bytes = std::exchange(buffer_, {});
   if (file_) return {std::move(file_), 0, dtype, std::move(shape)};
-  return Rows(with_plain_bools(Array::from(bytes.data(), dtype, shape)));
+  return RowReader(with_plain_bools(Array::from(bytes.data(), dtype, shape)));
 }
 
 int64_t byte_count(DType dtype, const Dims& shape) {

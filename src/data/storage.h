@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "platform/file.h"
 #include "tensor/array.h"
 #include "tensor/function_ref.h"
 
@@ -17,14 +18,14 @@ namespace pullback::data {
 void located(const std::string& place, FunctionRef<void()> work);
 
 /// The bytes of a file or pipe, unpacked if they are gzipped.
-class Input {
+class InputFile {
  public:
-  explicit Input(std::string path);
+  explicit InputFile(std::string path);
   /// Bytes in memory, which go by `path`.
-  Input(std::string path, std::string bytes);
-  Input(const Input&) = delete;
-  Input& operator=(const Input&) = delete;
-  ~Input();
+  InputFile(std::string path, std::string bytes);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
 
   [[nodiscard]] const std::string& path() const { return path_; }
   /// Whether the bytes lie in a regular file as they are.
@@ -44,18 +45,16 @@ class Input {
   size_t taken_ = 0;
 };
 
-class OpenFile;
-
-/// An array, in memory or in a file, that is read by its first axis.
-class Rows {
+/// Reads rows of an array that lies in memory or in a file.
+class RowReader {
  public:
-  Rows() = default;
-  explicit Rows(const Array& array);
+  RowReader() = default;
+  explicit RowReader(const Array& array);
   /// Row-major elements that start at `offset` in a file.
-  Rows(std::shared_ptr<OpenFile> file, int64_t offset, DType dtype, Dims shape);
-  static Rows in_file(const std::string& path, int64_t offset, DType dtype, Dims shape);
+  RowReader(std::shared_ptr<platform::OpenFile> file, int64_t offset, DType dtype, Dims shape);
+  static RowReader in_file(const std::string& path, int64_t offset, DType dtype, Dims shape);
   /// Another array in the same file.
-  [[nodiscard]] Rows at(int64_t offset, DType type, Dims lengths) const {
+  [[nodiscard]] RowReader at(int64_t offset, DType type, Dims lengths) const {
     return {file_, offset, type, std::move(lengths)};
   }
 
@@ -72,7 +71,7 @@ class Rows {
   [[nodiscard]] int64_t row_bytes() const;
 
   Array array_;
-  std::shared_ptr<OpenFile> file_;
+  std::shared_ptr<platform::OpenFile> file_;
   int64_t offset_ = 0;
 };
 
@@ -82,13 +81,13 @@ class RowWriter {
   void append(const void* data, size_t size);
   /// Appends `size` bytes from `read`, and fails if it has fewer or more.
   void append_all(FunctionRef<size_t(void*, size_t)> read, int64_t size);
-  Rows finish(DType dtype, Dims shape);
+  RowReader finish(DType dtype, Dims shape);
 
  private:
   void spill();
 
   std::string buffer_;
-  std::shared_ptr<OpenFile> file_;
+  std::shared_ptr<platform::OpenFile> file_;
 };
 
 /// The bytes in an array. Fails if that overflows, or if the array has too many axes.

@@ -74,7 +74,7 @@ bool is_header(const Row& row, std::span<const Row> below) {
 
 }  // namespace
 
-Table::Table(Input& input, char decimal) : records_(input), decimal_(decimal) {
+Table::Table(InputFile& input, char decimal) : records_(input), decimal_(decimal) {
   if (decimal != 0 && decimal != '.' && decimal != ',') {
     fail("the decimal mark must be \".\" or \",\", not \"{}\"", decimal);
   }
@@ -86,7 +86,7 @@ Table::Table(Input& input, char decimal) : records_(input), decimal_(decimal) {
   records_.stream();
 }
 
-Table::Table(Input& input) : records_(input), decimal_('.'), has_header_(true), rows_read_(0) {
+Table::Table(InputFile& input) : records_(input), decimal_('.'), has_header_(true), rows_read_(0) {
   Sample rows = sample(',');
   names_ = rows[0];
   rows.erase(rows.begin());
@@ -111,7 +111,7 @@ Table::Sample Table::sample(char separator) {
 char Table::choose_separator() {
   char best = ',';
   size_t most = 0;
-  // Of equals the first wins, since commas and spaces also come within cells.
+  // On a tie the earlier separator wins, since commas and spaces also come within cells.
   for (const char separator : {'\t', ';', '|', ',', ' '}) {
     Sample rows;
     try {
@@ -141,7 +141,7 @@ void Table::read_heading(const Sample& rows) {
   size_t first = std::ranges::find_if(rows, is_full) - rows.begin();
   if (first == rows.size()) first = 0;
   const auto heads = [&](size_t i) { return is_header(rows[i], all.subspan(i + 1)); };
-  // So does a row of names above another, unless the table is all text.
+  // A row of names above another such row is a title too, unless the table is all text.
   while (first + 2 < rows.size() && is_full(rows[first + 1]) &&
          std::ranges::none_of(rows[first + 1], is_number) &&
          std::ranges::any_of(rows[first + 2], is_number) &&
@@ -273,7 +273,8 @@ Numeral Table::number(size_t column) {
 void Table::check_decimal_marks() {
   const bool points = !points_.certain.empty();
   const bool commas = !commas_.certain.empty();
-  // A point is decimal unless commas speak against it; a comma only if they speak for it.
+  // In "1.234" the point is decimal unless other cells have decimal commas. In "1,234" the comma is
+  // decimal only if they do.
   const std::string& unclear = !commas_.doubtful.empty() && (points || !commas) ? commas_.doubtful
                                : commas                                         ? points_.doubtful
                                                                                 : std::string();

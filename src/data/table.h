@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "data/records.h"
-#include "pullback/data.h"
+#include "pullback/arrays.h"
 
 namespace pullback::data {
 
@@ -16,9 +16,9 @@ namespace pullback::data {
 class Table {
  public:
   /// `decimal` is '.', ',' or 0 to let the file show it.
-  Table(Input& input, char decimal);
+  Table(InputFile& input, char decimal);
   /// Reads what `to_csv` wrote, so nothing needs to be found out. Its lines are the rows, from 0.
-  static Table of_columns(Input& input) { return Table(input); }
+  static Table of_columns(InputFile& input) { return Table(input); }
 
   [[nodiscard]] const std::string& path() const { return records_.path(); }
   /// Without a header, the columns are named by their positions from 1.
@@ -48,13 +48,13 @@ class Table {
  private:
   using Sample = std::vector<std::vector<std::string>>;
 
-  /// Where a decimal mark was first seen for certain, and where first in doubt.
+  /// The first cell in which a mark was certainly decimal, and the first in which it was ambiguous.
   struct Sightings {
     std::string certain;
     std::string doubtful;
   };
 
-  explicit Table(Input& input);
+  explicit Table(InputFile& input);
 
   Sample sample(char separator);
   char choose_separator();

@@ -1,12 +1,12 @@
 #include "data/text.h"
 
-#include <iconv.h>
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 
+#include "platform/system.h"
 #include "tensor/budget.h"
 #include "tensor/fail.h"
 
@@ -28,23 +28,6 @@ std::string normalize(std::string_view text, int options) {
                    static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE | options));
   const std::unique_ptr<void, decltype(&std::free)> owner(result, std::free);
   return size < 0 ? std::string(text) : std::string(reinterpret_cast<char*>(result), size);
-}
-
-/// Appends `bytes` to `text` as UTF-8, and leaves in them only a last character that is not whole.
-void decode(const char* encoding, std::string& bytes, std::string& text) {
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1)
-    fail("this system cannot read {}", encoding);
-  size_t left = bytes.size();
-  size_t room = 3 * left;
-  text.resize(text.size() + room);
-  char* from = bytes.data();
-  char* to = text.data() + text.size() - room;
-  const bool invalid = iconv(converter, &from, &left, &to, &room) == SIZE_MAX && errno == EILSEQ;
-  iconv_close(converter);
-  if (invalid) fail("the text is neither UTF-8 nor {}; save it as UTF-8", encoding);
-  text.resize(text.size() - room);
-  bytes.erase(0, bytes.size() - left);
 }
 
 }  // namespace
@@ -131,7 +114,7 @@ std::string to_utf8(std::string_view text) {
   if (is_utf8(text)) return normalize(text, 0);
   std::string bytes(text);
   std::string result;
-  decode("WINDOWS-1252", bytes, result);
+  platform::transcode("WINDOWS-1252", bytes, result);
   return result;
 }
 
@@ -139,7 +122,7 @@ bool is_utf16(std::string_view start) {
   return start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff");
 }
 
-TextInput::TextInput(Input& input) : input_(input) {
+TextInput::TextInput(InputFile& input) : input_(input) {
   const std::string_view start = input.start();
   if (is_utf16(start)) encoding_ = start[0] == '\xff' ? "UTF-16LE" : "UTF-16BE";
   char mark[3];
@@ -157,13 +140,13 @@ bool TextInput::read_more(std::string& text) {
   bytes_read_ += static_cast<int64_t>(count);
   if (!input_.plain()) require_within(Limit::kUnpacked, bytes_read_);
   bytes.resize(before + count);
-  if (encoding_ != nullptr) decode(encoding_, undecoded_, text);
+  if (encoding_ != nullptr) platform::transcode(encoding_, undecoded_, text);
   if (count == 0 && !undecoded_.empty()) fail("it is truncated within a character");
   return count > 0;
 }
 
 std::vector<std::string> read_lines(const std::string& path) {
-  Input input(path);
+  InputFile input(path);
   std::string text;
   located(path, [&] {
     for (TextInput reader(input); reader.read_more(text);) {

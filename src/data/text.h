@@ -36,13 +36,13 @@ bool is_utf16(std::string_view start);
 /// A text file's bytes without a byte-order mark, and as UTF-8 if they were UTF-16.
 class TextInput {
  public:
-  explicit TextInput(Input& input);
+  explicit TextInput(InputFile& input);
 
   /// Appends some more to `text`, or returns false at the end.
   bool read_more(std::string& text);
 
  private:
-  Input& input_;
+  InputFile& input_;
   const char* encoding_ = nullptr;
   std::string undecoded_;
   int64_t bytes_read_ = 0;

@@ -8,7 +8,6 @@
 #include "data/json.h"
 #include "data/text.h"
 #include "tensor/fail.h"
-#include "tensor/mapped_file.h"
 
 namespace pullback::data {
 namespace {
@@ -50,12 +49,7 @@ void expect_kind(const Json& part, std::string_view what, std::string_view kind)
 
 }  // namespace
 
-Tokenizer::Tokenizer(const std::string& path) {
-  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
-  located(path, [&] { read(Json::parse(file->bytes())); });
-}
-
-void Tokenizer::read(const Json& file) {
+Tokenizer::Tokenizer(const Json& file) {
   Json model = file["model"];
   // Old files leave the kind to be told from the fields.
   if (model["type"].is_null() && !model.is_null()) {

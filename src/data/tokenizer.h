@@ -13,8 +13,8 @@ class Json;
 /// BERT's tokeniser, as a `tokenizer.json` of Hugging Face describes it.
 class Tokenizer {
  public:
-  /// Fails for a file of another kind, and names the kind.
-  explicit Tokenizer(const std::string& path);
+  /// `file` is the parsed `tokenizer.json`. Fails for a tokeniser of another kind, and names it.
+  explicit Tokenizer(const Json& file);
 
   /// At most `most` tokens, the special ones around the text included. `cut` tells whether there
   /// would have been more.
@@ -25,7 +25,6 @@ class Tokenizer {
   std::int64_t limit = 0;
 
  private:
-  void read(const Json& file);
   void read_template(const Json& processor);
   [[nodiscard]] std::u32string normalize(std::string_view text) const;
   void encode_plain(std::string_view text, std::vector<std::int64_t>& ids) const;

@@ -8,15 +8,15 @@
 #include "formats/onnx/onnx.h"
 #include "formats/samediff/samediff.h"
 #include "formats/tensorflow/tensorflow.h"
+#include "platform/mapped_file.h"
 #include "tensor/fail.h"
-#include "tensor/mapped_file.h"
 
 namespace pullback {
 namespace {
 
 namespace fs = std::filesystem;
 using namespace std::string_view_literals;
-using File = std::shared_ptr<const MappedFile>;
+using File = std::shared_ptr<const platform::MappedFile>;
 
 /// What the user named.
 struct Given {
@@ -54,9 +54,9 @@ bool is_tensorflow(const Given& given) {
 }
 
 Graph load_tensorflow(const Given& given) {
-  const File file =
-      given.file ? given.file
-                 : MappedFile::open(tensorflow::saved_model_file(given.path), given.options.mmap);
+  const File file = given.file ? given.file
+                               : platform::MappedFile::open(
+                                     tensorflow::saved_model_file(given.path), given.options.mmap);
   return tensorflow::load(file, given.options);
 }
 
@@ -174,12 +174,13 @@ Graph load_given(const Given& given) {
 Graph load(const fs::path& path, const LoadOptions& options) {
   std::error_code ignored;
   const bool is_folder = fs::is_directory(path, ignored);
-  return load_given({path, is_folder ? nullptr : MappedFile::open(path, options.mmap), options});
+  return load_given(
+      {path, is_folder ? nullptr : platform::MappedFile::open(path, options.mmap), options});
 }
 
 Graph load_bytes(std::string_view bytes, const LoadOptions& options) {
   const std::string path = "<memory>/model";  // In a folder that has no other files to refer to.
-  return load_given({path, MappedFile::copy_of(bytes, path), options});
+  return load_given({path, platform::MappedFile::copy_of(bytes, path), options});
 }
 
 }  // namespace pullback

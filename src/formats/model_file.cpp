@@ -1,14 +1,14 @@
 #include "formats/model_file.h"
 
 #include "data/arrays.h"
-#include "data/companion.h"
+#include "platform/paths.h"
 #include "tensor/fail.h"
 
 namespace pullback::formats {
 
 namespace fs = std::filesystem;
 
-ModelFile::ModelFile(std::shared_ptr<const MappedFile> main) : main_(std::move(main)) {
+ModelFile::ModelFile(std::shared_ptr<const platform::MappedFile> main) : main_(std::move(main)) {
   add_file(main_->path());
 }
 
@@ -26,7 +26,7 @@ std::string ModelFile::metadata(const std::string& key) const {
 bool ModelFile::read_side_file(const fs::path& model, const fs::path& side) {
   std::error_code ignored;
   if (!fs::exists(side, ignored)) return false;
-  preparation_ = MappedFile::open(data::companion(model, side))->bytes();
+  preparation_ = platform::MappedFile::open(platform::companion(model, side))->bytes();
   if (preparation_.ends_with('\n')) preparation_.pop_back();
   add_file(side_file_ = side);
   return true;
@@ -34,7 +34,7 @@ bool ModelFile::read_side_file(const fs::path& model, const fs::path& side) {
 
 void ModelFile::read_side_file() {
   // A save through a link puts it beside the file itself, so the last place counts first.
-  Paths places = data::link_chain(main_->path());
+  Paths places = platform::link_chain(main_->path());
   if (!places.empty()) places[0] = main_->path();
   while (!places.empty() && !read_side_file(places.back(), side_file_of(places.back())))
     places.pop_back();
@@ -46,26 +46,26 @@ std::string ModelFile::preparation(const Metadata& added) const {
 }
 
 Paths ModelFile::targets(const fs::path& path) const {
-  data::check_writable(path);
+  platform::check_writable(path);
   return {path, side_file_of(path)};
 }
 
 void ModelFile::save_with_side_file(const Destination& to, const Metadata& added,
-                                    data::FileSet::Writer write_main,
-                                    FunctionRef<void(data::FileSet&)> write_rest) const {
+                                    platform::FileSet::Writer write_main,
+                                    FunctionRef<void(platform::FileSet&)> write_rest) const {
   const std::string text = preparation(added);
-  if (data::is_stream(to.path) && text.empty()) {
-    data::AtomicFile stream(to.path);
+  if (platform::is_stream(to.path) && text.empty()) {
+    platform::AtomicFile stream(to.path);
     write_main(stream);
     return stream.commit();
   }
-  const fs::path path = fs::is_symlink(to.path) ? data::write_target(to.path) : to.path;
-  data::FileSet files(path, to.permissions);
+  const fs::path path = fs::is_symlink(to.path) ? platform::write_target(to.path) : to.path;
+  platform::FileSet files(path, to.permissions);
   write_rest(files);
   if (text.empty()) {
     files.remove(side_file_of(path));  // It describes the model that is replaced.
   } else {
-    files.write(side_file_of(path), [&](data::AtomicFile& file) { file.write(text + '\n'); });
+    files.write(side_file_of(path), [&](platform::AtomicFile& file) { file.write(text + '\n'); });
   }
   files.write(path, write_main);
   if (!to.trial) files.commit();

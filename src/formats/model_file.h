@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "data/atomic_file.h"
 #include "graph/module.h"
-#include "tensor/mapped_file.h"
+#include "platform/atomic_file.h"
+#include "platform/mapped_file.h"
 
 // What all formats share about the files of a model.
 namespace pullback::formats {
@@ -27,7 +27,7 @@ inline constexpr const char* kPreparationKey = "pullback.preparation";
 struct Destination {
   std::filesystem::path path;
   /// The most that new files allow.
-  data::Permissions permissions = data::kReadWriteForAll;
+  platform::Permissions permissions = platform::kReadWriteForAll;
   /// Write everything, so that whatever would fail does, but keep nothing.
   bool trial = false;
 };
@@ -35,9 +35,9 @@ struct Destination {
 /// A model as it was loaded. It holds all that it needs, so it outlasts any change to its files.
 class ModelFile : public ir::Source {
  public:
-  explicit ModelFile(std::shared_ptr<const MappedFile> main);
+  explicit ModelFile(std::shared_ptr<const platform::MappedFile> main);
 
-  [[nodiscard]] const std::shared_ptr<const MappedFile>& main() const { return main_; }
+  [[nodiscard]] const std::shared_ptr<const platform::MappedFile>& main() const { return main_; }
   /// The main file and then those that it names, where they were at loading.
   [[nodiscard]] const Paths& files() const { return files_; }
   /// The one of them that holds the preparation, if that is not in the main file.
@@ -67,11 +67,11 @@ class ModelFile : public ir::Source {
   [[nodiscard]] std::string preparation(const Metadata& added) const;
   /// Writes the main file by `write_main`, others by `write_rest`, and "PATH.pullback.json".
   void save_with_side_file(const Destination& to, const Metadata& added,
-                           data::FileSet::Writer write_main,
-                           FunctionRef<void(data::FileSet&)> write_rest) const;
+                           platform::FileSet::Writer write_main,
+                           FunctionRef<void(platform::FileSet&)> write_rest) const;
 
  private:
-  std::shared_ptr<const MappedFile> main_;
+  std::shared_ptr<const platform::MappedFile> main_;
   Paths files_;
   std::filesystem::path side_file_;
   std::string preparation_;

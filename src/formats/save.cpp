@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "data/arrays.h"
-#include "data/companion.h"
 #include "formats/onnx/export/export.h"
 #include "graph/access.h"
 #include "graph/edited_source.h"
+#include "platform/paths.h"
 #include "tensor/fail.h"
 
 namespace pullback {
@@ -38,7 +38,7 @@ class Route {
     if (!file) return;
     to_.permissions = file->main()->permissions();
     for (const fs::path& named : std::span(file->files()).subspan(1)) {
-      if (data::same_file(path, named)) {
+      if (platform::same_file(path, named)) {
         fail("{}: this file is a part of the model that was loaded", path.string());
       }
     }
@@ -46,7 +46,7 @@ class Route {
 
   [[nodiscard]] Paths targets() const {
     if (own_) return own_->targets(to_.path);
-    data::check_writable(to_.path);
+    platform::check_writable(to_.path);
     return {to_.path};
   }
 
@@ -94,7 +94,7 @@ Paths save_targets(const Graph& graph, const fs::path& path) {
 }
 
 void rehearse_save(const Graph& graph, const fs::path& path, const Tensors& changing) {
-  if (!data::is_stream(path)) Route(graph, path, false).write({}, &changing);
+  if (!platform::is_stream(path)) Route(graph, path, false).write({}, &changing);
 }
 
 }  // namespace formats

@@ -5,7 +5,7 @@
 
 #include "tensor/budget.h"
 #include "tensor/fail.h"
-#include "tensor/mapped_file.h"
+#include "tensor/mapped_array.h"
 
 namespace pullback::ir {
 namespace {

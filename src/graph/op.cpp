@@ -127,14 +127,6 @@ DType Inference::common_dtype(size_t first, size_t last) const {
   return dtype;
 }
 
-Tensor Vjp::cotangent(size_t i) const {
-  return cotangents[i].defined() ? cotangents[i] : zero_cotangent(outputs[i]);
-}
-
-Tensor Vjp::running() {
-  return so_far.defined() ? std::exchange(so_far, {}) : zero_cotangent(inputs[operand]);
-}
-
 const Tensors& Vjp::once(FunctionRef<Tensors()> compute) {
   if (shared_.empty()) shared_ = compute();
   return shared_;

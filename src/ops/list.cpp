@@ -333,4 +333,12 @@ Tensor ir::zero_cotangent(const Tensor& x) {
   return list_new(scalar(0, DType::kInt64), x.dtype());
 }
 
+Tensor ir::Vjp::cotangent(size_t i) const {
+  return cotangents[i].defined() ? cotangents[i] : zero_cotangent(outputs[i]);
+}
+
+Tensor ir::Vjp::running() {
+  return so_far.defined() ? std::exchange(so_far, {}) : zero_cotangent(inputs[operand]);
+}
+
 }  // namespace pullback

@@ -1,8 +1,6 @@
 // One op has state: it gives out keys. Every draw is a pure function of its key.
 #include "pullback/ops/random.h"
 
-#include <sys/random.h>
-
 #include <atomic>
 #include <cmath>
 #include <numbers>
@@ -12,6 +10,7 @@
 #include "ops/draws.h"
 #include "ops/rules.h"
 #include "ops/special.h"
+#include "platform/system.h"
 #include "pullback/grad.h"
 #include "pullback/ops/search.h"
 #include "pullback/ops/special.h"
@@ -122,12 +121,6 @@ Tensor shifted(Tensor x, const Tensor& offset, const Tensor& factor) {
 
 Tensor key_of(uint64_t seed, uint64_t stream) { return Tensor::from<uint64_t>({seed, stream}); }
 
-uint64_t system_seed() {
-  uint64_t seed = 0;
-  if (getentropy(&seed, sizeof(seed)) != 0) fail("the system has no random seed to give");
-  return seed;
-}
-
 }  // namespace
 
 struct Generator::State {
@@ -137,7 +130,7 @@ struct Generator::State {
   std::atomic<uint64_t> draws = 0;
 };
 
-Generator::Generator() : Generator(system_seed()) {}
+Generator::Generator() : Generator(platform::random_seed()) {}
 Generator::Generator(uint64_t seed) : state_(std::make_shared<State>()) { state_->seed = seed; }
 
 Generator::Generator(const Graph& graph, std::optional<uint64_t> seed) : Generator(0) {

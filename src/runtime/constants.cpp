@@ -5,7 +5,7 @@
 #include "graph/builder.h"
 #include "graph/kernel.h"
 #include "pullback/error.h"
-#include "tensor/mapped_file.h"
+#include "tensor/mapped_array.h"
 
 namespace pullback::runtime {
 namespace {

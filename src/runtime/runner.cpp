@@ -1,9 +1,8 @@
 #include "runtime/runner.h"
 
-#include <unistd.h>
-
 #include <cmath>
 
+#include "platform/system.h"
 #include "runtime/arena.h"
 #include "runtime/feeds.h"
 #include "runtime/plan_cache.h"
@@ -14,13 +13,6 @@
 
 namespace pullback::runtime {
 namespace {
-
-std::uint64_t fresh_seed() {
-  // `std::random_device` asks the processor what it is, which is slow in a virtual machine.
-  std::uint64_t seed = 0;
-  if (getentropy(&seed, sizeof(seed)) != 0) fail("the system has no random seed to give");
-  return seed;
-}
 
 /// Takes a pooled object, or makes one.
 template <class T, class... Args>
@@ -38,7 +30,7 @@ struct Runner::State {
         const ir::Values& changing)
       : graph(std::move(module)),
         options(options),
-        seed(options.seed ? *options.seed : fresh_seed()),
+        seed(options.seed ? *options.seed : platform::random_seed()),
         plans(*graph, options.optimize, changing) {}
 
   /// A plan with an executor and an arena, which one run has to itself.

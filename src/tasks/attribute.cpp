@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/queries.h"
 #include "data/arrays.h"
-#include "data/atomic_file.h"
 #include "data/write_png.h"
+#include "dataset/examples.h"
 #include "ops/rules.h"
+#include "platform/atomic_file.h"
 #include "pullback/explain.h"
 #include "pullback/ops/image.h"
 #include "tasks/guard.h"
@@ -12,7 +14,6 @@
 #include "tasks/options.h"
 #include "tasks/results.h"
 #include "tasks/text.h"
-#include "train/examples.h"
 
 namespace pullback {
 namespace tasks {
@@ -25,16 +26,16 @@ struct Example {
   std::vector<std::string> features = {};
   std::vector<std::string> classes = {};
   /// That of the targets, if the example comes from a table.
-  train::Scaling scaling = {};
+  dataset::ColumnScaling scaling = {};
   bool bgr = false;
 };
 
-Example read_example(const Graph& graph, const Sources& sources, int64_t row, const Tensor& of,
+Example read_example(const Graph& graph, const InputSources& sources, int64_t row, const Tensor& of,
                      const Monitor& monitor) {
   const Inputs inputs = read_inputs(graph, sources, {ir::value_of(of)}, true);
   const DataOptions options = sources.options();
   Example example{.classes = options.classes};
-  const auto labels = train::remembered_labels(train::remembered_by(*ir::module_of(graph)));
+  const auto labels = dataset::stored_labels(dataset::stored_preprocessing(*ir::module_of(graph)));
   if (example.classes.empty() && !labels.empty()) example.classes = labels[0].classes;
   if (!inputs.examples) {
     if (row != 0) bad_usage("{} chooses from a table or a folder of pictures", option("row"));
@@ -45,21 +46,21 @@ Example read_example(const Graph& graph, const Sources& sources, int64_t row, co
   }
   const Dataset data = load_unlabelled(inputs, graph, {of}, options, monitor);
   if (row >= data.size()) {
-    fail("{}: there is no row {} among {}", train::name_of(*inputs.examples), row,
+    fail("{}: there is no row {} among {}", dataset::name_of(*inputs.examples), row,
          counted(data.size(), "example"));
   }
-  for (const train::LabelFacts& facts : labels) {
-    const bool explained = train::output_for(*ir::module_of(graph), facts) == ir::value_of(of);
-    if (!explained || facts.scaling.empty() || options.scale == "none") continue;
-    example.classes = facts.columns;
-    example.scaling = facts.scaling;
+  for (const dataset::LabelInfo& info : labels) {
+    const bool explained = dataset::output_for(*ir::module_of(graph), info) == ir::value_of(of);
+    if (!explained || info.scaling.empty() || options.scale == "none") continue;
+    example.classes = info.columns;
+    example.scaling = info.scaling;
   }
   example.feeds = data.batch({row}).feeds;
-  const train::Examples& examples = train::examples_of(data);
+  const dataset::Examples& examples = dataset::examples_of(data);
   if (examples.name) example.place = examples.name(row);
-  const Json::List& features = examples.preparation["features"].list();
+  const Json::List& features = examples.preprocessing["features"].list();
   if (features.size() == 1) example.features = features[0]["columns"].texts();
-  example.bgr = examples.are_pictures() && examples.preparation["pictures"]["bgr"].flag();
+  example.bgr = examples.are_pictures() && examples.preprocessing["pictures"]["bgr"].flag();
   return example;
 }
 
@@ -81,7 +82,7 @@ Tensor read_baseline(const std::string& text) {
 }
 
 /// One example's explanation in its target's own units.
-Explanation unscaled(Explanation found, const train::Scaling& scaling) {
+Explanation unscaled(Explanation found, const dataset::ColumnScaling& scaling) {
   if (scaling.empty()) return found;
   const int64_t target = found.targets.item<int64_t>() % std::ssize(scaling.scales);
   found.attributions = found.attributions * scaling.scales[target];
@@ -102,7 +103,7 @@ void write_heat_map(const Example& example, const Tensor& attributions, const st
   const int64_t zoom = divide_up(kSmallestShown, std::max(map.dim(0), map.dim(1)));
   map = resize(map, {map.dim(0) * zoom, map.dim(1) * zoom}, {0, 1},
                {.interpolation = Interpolation::kNearest});
-  data::write_file(path, data::encode_png(ir::array_of(map)));
+  platform::write_file(path, data::encode_png(ir::array_of(map)));
 }
 
 /// The first example's elements with the largest attributions.
@@ -131,10 +132,10 @@ using namespace tasks;
 Outcome attribute(const Graph& graph, const Data& data, const AttributeOptions& options,
                   const Monitor& monitor) {
   check_options(options);
-  const Sources sources{data, options.data, options.feed, options.classes};
+  const InputSources sources{data, options.data, options.feed, options.classes};
   const auto value = [&](const std::string& name) { return name.empty() ? Tensor() : graph[name]; };
   const Tensor of =
-      options.of.empty() ? train::default_output(*ir::module_of(graph)) : graph[options.of];
+      options.of.empty() ? analysis::default_output(*ir::module_of(graph)) : graph[options.of];
   const bool paints = data::extension_of(options.out) == ".png";
   if (!paints) check_result_name(options.out, 1);
   data::OutputGuard guard = guard_of(graph, sources.files());

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <charconv>
 
-#include "data/atomic_file.h"
+#include "data/shuffle.h"
 #include "data/text.h"
 #include "graph/access.h"
+#include "graph/describe.h"
+#include "platform/atomic_file.h"
 #include "pullback/ops/elementwise.h"
 #include "tasks/guard.h"
 #include "tasks/inputs.h"
@@ -13,8 +15,7 @@
 #include "tasks/text.h"
 #include "tensor/fail.h"
 #include "tensor/parallel.h"
-#include "train/shuffle.h"
-#include "train/stepper.h"
+#include "train/trainer.h"
 
 namespace pullback {
 namespace tasks {
@@ -40,8 +41,7 @@ Dims shape_for(const ir::Module& module, const ir::Value* input, const Benchmark
     if (module.at(given.substr(0, sign)) == input) return parse_shape(given.substr(sign + 1));
   }
   if (!input->type.shape)
-    fail("the input {} declares no shape; give one with {}", train::describe(input),
-         option("shape"));
+    fail("the input {} declares no shape; give one with {}", describe(input), option("shape"));
   Dims shape = *input->type.shape;
   if (!shape.empty() && (options.batch_size || shape[0] == kUnknown))
     shape[0] = options.batch_size.value_or(1);
@@ -53,13 +53,13 @@ Dims shape_for(const ir::Module& module, const ir::Value* input, const Benchmark
 /// Random floats. Other types get ones, which are valid as ids, masks and counts.
 Array made_up(const ir::Value* input, const Dims& shape) {
   if (input->type.kind != Kind::kArray || input->type.dtype == DType::kString) {
-    fail("the input {} is {}; give it with {}", train::describe(input), to_string(input->type),
+    fail("the input {} is {}; give it with {}", describe(input), to_string(input->type),
          option("feed"));
   }
   const Array values = Array::empty(DType::kFloat64, shape);
   for (int64_t i = 0; i < values.size(); ++i) {
     values.as<double>()[i] = is_float(input->type.dtype)
-                                 ? train::unit_interval(train::mix({static_cast<std::uint64_t>(i)}))
+                                 ? data::unit_interval(data::mix({static_cast<std::uint64_t>(i)}))
                                  : 1;
   }
   return clone(values, input->type.dtype);
@@ -158,16 +158,16 @@ Call prepare(const Graph& graph, const BenchmarkOptions& options, const ir::Valu
         std::make_shared<runtime::Runner>(ir::module_of(graph), SessionOptions{threads});
     return [=](const runtime::RunOptions& run) {
       std::vector<runtime::Feed> given = feeds;
-      train::run_in_slices(*runner, given, fetches, run);
+      dataset::run_in_micro_batches(*runner, given, fetches, run);
     };
   }
   // At a rate of zero, every step does the same work.
-  const Tensor scores = train::head_of(ir::wrap(fetches[0])).logits;
+  const Tensor scores = analysis::head_of(ir::wrap(fetches[0])).logits;
   const Trainer trainer(graph, [](const Tensor& y, const Tensor&) { return square(y); },
                         optim::Adam(0.0), {.output = scores, .threads = threads});
   return [=](const runtime::RunOptions& run) {
-    train::Step step{feeds};
-    train::stepper_of(trainer).step(step, run);
+    dataset::ResolvedBatch step{feeds};
+    train::impl_of(trainer).step(step, run);
   };
 }
 
@@ -189,7 +189,7 @@ Outcome benchmark(const std::function<Graph()>& load, const BenchmarkOptions& op
       graph, read_inputs(graph, {{}, {}, options.feed}, fetches, false).feeds, monitor);
   ir::Values fed;
   for (const runtime::Feed& feed : feeds) fed.push_back(feed.value);
-  for (const ir::Value* input : train::needed_inputs(module, fetches, fed)) {
+  for (const ir::Value* input : analysis::needed_inputs(module, fetches, fed)) {
     feeds.push_back({input, made_up(input, shape_for(module, input, options))});
   }
 
@@ -207,7 +207,7 @@ Outcome benchmark(const std::function<Graph()>& load, const BenchmarkOptions& op
         static_cast<double>(time_calls([&] { call({.profile = &steps}); }, options.seconds).size());
     std::erase_if(steps, [](const StepProfile& step) { return step.calls == 0; });
   }
-  if (!options.trace.empty()) data::write_file(options.trace, to_trace(steps, runs));
+  if (!options.trace.empty()) platform::write_file(options.trace, to_trace(steps, runs));
   rank(steps);
 
   const ThreadLimit limit(options.threads);

@@ -3,6 +3,7 @@
 #include "graph/access.h"
 #include "pullback/data.h"
 #include "pullback/load.h"
+#include "pullback/transfer.h"
 #include "tasks/guard.h"
 #include "tasks/options.h"
 #include "tasks/results.h"

@@ -1,6 +1,10 @@
 #include <algorithm>
 
+#include "analysis/parameters.h"
+#include "analysis/queries.h"
+#include "dataset/micro_batches.h"
 #include "graph/builder.h"
+#include "graph/describe.h"
 #include "pullback/check.h"
 #include "pullback/derivatives.h"
 #include "pullback/grad.h"
@@ -12,9 +16,6 @@
 #include "tasks/results.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
-#include "train/parameters.h"
-#include "train/paths.h"
-#include "train/slices.h"
 
 namespace pullback {
 namespace tasks {
@@ -23,54 +24,52 @@ namespace {
 NamedValues choose_wrt(const Graph& graph, const DifferentiateOptions& options,
                        const ir::Value* of) {
   ir::Module& module = *ir::module_of(graph);
-  ir::Values inputs = train::needed_inputs(module, {of});
+  ir::Values inputs = analysis::needed_inputs(module, {of});
   std::erase_if(inputs, [](const ir::Value* input) { return !input->type.differentiable(); });
   NamedValues wrt = named_values(graph, options.wrt, options.parameters ? ir::Values() : inputs);
   if (options.parameters || wrt.empty()) {
-    for (const auto& entry : named_values(graph, {}, train::parameters_of(module, {of}))) {
+    for (const auto& entry : named_values(graph, {}, analysis::parameters_of(module, {of}))) {
       if (std::ranges::count(wrt, entry) == 0) wrt.push_back(entry);
     }
   }
   if (wrt.empty()) {
     fail("{}: {} reads no float input and no weight; choose a value with {}", module.label,
-         train::describe(of), option("wrt"));
+         describe(of), option("wrt"));
   }
   return wrt;
 }
 
 void explain_zeros(const ir::Value* of, const ir::Values& wrt, const Monitor& monitor) {
-  const std::vector<const ir::Node*> cuts = train::cutting_nodes({of}, wrt);
+  const std::vector<const ir::Node*> cuts = analysis::cutting_nodes({of}, wrt);
   for (size_t i = 0; i < wrt.size(); ++i) {
     if (cuts[i] != nullptr && wrt[i]->type.differentiable()) {
-      const std::string message =
-          fmt::format("no gradient of {} reaches {}: it is cut by {}", train::describe(of),
-                      train::describe(wrt[i]), train::describe(*cuts[i]));
+      const std::string message = fmt::format("no gradient of {} reaches {}: it is cut by {}",
+                                              describe(of), describe(wrt[i]), describe(*cuts[i]));
       if (!of->type.differentiable())
         fail("{}; choose an earlier value with {}", message, option("of"));
       note(monitor, message);
-    } else if (!train::depends_on(of, {wrt[i]})) {
-      note(monitor,
-           fmt::format("{} does not depend on {}", train::describe(of), train::describe(wrt[i])));
+    } else if (!analysis::depends_on(of, {wrt[i]})) {
+      note(monitor, fmt::format("{} does not depend on {}", describe(of), describe(wrt[i])));
     }
   }
 }
 
-/// A slice's cotangent, which is zero for the copies that fill it up.
-Array cotangent_for(const train::Slices& slices, int64_t slice, const ir::Value* of,
+/// A micro-batch's cotangent, which is zero for its padding.
+Array cotangent_for(const dataset::MicroBatches& micro_batches, int64_t index, const ir::Value* of,
                     const Array& given) {
-  if (slices.whole()) return given;
+  if (micro_batches.whole()) return given;
   const std::optional<Dims>& shape = of->type.shape;
-  const bool by_row =
-      shape && given.rank() == shape->size() && given.rank() > 0 && given.shape[0] == slices.rows();
-  Array part = by_row ? slices.part(given, slice) : given;
-  const int64_t rows = slices.rows_in(slice);
-  if (rows == slices.length()) return part;
+  const bool by_row = shape && given.rank() == shape->size() && given.rank() > 0 &&
+                      given.shape[0] == micro_batches.rows();
+  Array part = by_row ? micro_batches.part(given, index) : given;
+  const int64_t rows = micro_batches.rows_in(index);
+  if (rows == micro_batches.length()) return part;
   if (!shape || shape->empty() || given.rank() > shape->size()) {
-    fail("the model takes {} examples at a time, and {} does not keep them apart", slices.length(),
-         train::describe(of));
+    fail("the model takes {} examples at a time, and {} does not keep them apart",
+         micro_batches.length(), describe(of));
   }
   part = part.reshaped(join(Dims(shape->size() - part.rank(), 1), part.shape));
-  Array padded = Array::zeros(part.dtype, join({slices.length()}, part.shape.sub(1)));
+  Array padded = Array::zeros(part.dtype, join({micro_batches.length()}, part.shape.sub(1)));
   copy(part, padded.narrowed(0, 0, rows));
   return padded;
 }
@@ -112,20 +111,20 @@ void check_combination(const DifferentiateOptions& options) {
 }
 
 /// What is differentiated, and by what.
-struct Question {
+struct Differentiation {
   const ir::Value* of;
   NamedValues wrt;
 };
 
-Question ask(const Graph& graph, const DifferentiateOptions& options, const Sources& sources,
-             const Monitor& monitor) {
+Differentiation ask(const Graph& graph, const DifferentiateOptions& options,
+                    const InputSources& sources, const Monitor& monitor) {
   check_combination(options);
   ir::Module& module = *ir::module_of(graph);
   const ir::Value* of =
-      options.of.empty() ? ir::value_of(train::default_output(module)) : module.at(options.of);
+      options.of.empty() ? ir::value_of(analysis::default_output(module)) : module.at(options.of);
   if (options.of.empty() && module.outputs().size() > 1) {
-    note(monitor, fmt::format("differentiating {}; {} chooses another value", train::describe(of),
-                              option("of")));
+    note(monitor,
+         fmt::format("differentiating {}; {} chooses another value", describe(of), option("of")));
   }
   const NamedValues wrt = choose_wrt(graph, options, of);
   if (!options.straight_through) explain_zeros(of, without_names(wrt), monitor);
@@ -135,8 +134,9 @@ Question ask(const Graph& graph, const DifferentiateOptions& options, const Sour
   return {of, wrt};
 }
 
-Results answer(const Graph& graph, const DifferentiateOptions& options, const Question& question,
-               const std::vector<runtime::Feed>& feeds, const Monitor& monitor) {
+Results answer(const Graph& graph, const DifferentiateOptions& options,
+               const Differentiation& question, const std::vector<runtime::Feed>& feeds,
+               const Monitor& monitor) {
   const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
   const ir::Value* of = question.of;
   const ir::Values wrt = without_names(question.wrt);
@@ -150,30 +150,30 @@ Results answer(const Graph& graph, const DifferentiateOptions& options, const Qu
     fetches.push_back(ir::import_value(*module, gradient));
   }
   runtime::Runner runner(module, {.threads = options.threads, .seed = options.seed});
-  const train::Slices slices(feeds);
-  if (whole && !options.per_example && !slices.whole()) {
-    fail("the model takes {} examples at a time; for more, add {}", slices.length(),
+  const dataset::MicroBatches micro_batches(feeds);
+  if (whole && !options.per_example && !micro_batches.whole()) {
+    fail("the model takes {} examples at a time; for more, add {}", micro_batches.length(),
          option("per_example"));
   }
   if (options.check) {
-    check_derivatives(options, of, wrt, slices.feeds(0));
+    check_derivatives(options, of, wrt, micro_batches.feeds(0));
     note(monitor, "the derivatives agree with central differences in float64");
   }
   ir::Values cut;
   for (const runtime::Feed& feed : feeds) {
-    if (slices.cuts(feed)) cut.push_back(feed.value);
+    if (micro_batches.cuts(feed)) cut.push_back(feed.value);
   }
 
-  // What belongs to the examples is joined, and what they share is added up.
+  // Gradients of per-example values are concatenated, and those of shared values are summed.
   std::vector<std::vector<Datum>> parts(wrt.size());
-  for (int64_t slice = 0; slice < slices.count(); ++slice) {
-    std::vector<runtime::Feed> given = slices.feeds(slice);
+  for (int64_t index = 0; index < micro_batches.count(); ++index) {
+    std::vector<runtime::Feed> given = micro_batches.feeds(index);
     if (!whole)
       given.push_back({ir::value_of(weights),
-                       clone(cotangent_for(slices, slice, of, cotangent), of->type.dtype)});
+                       clone(cotangent_for(micro_batches, index, of, cotangent), of->type.dtype)});
     const std::vector<Datum> gradients = runner.run(given, fetches);
     for (size_t i = 0; i < wrt.size(); ++i) {
-      if (parts[i].empty() || train::depends_on(wrt[i], cut)) {
+      if (parts[i].empty() || analysis::depends_on(wrt[i], cut)) {
         parts[i].push_back(gradients[i]);
       } else {
         parts[i][0] = ir::datum_of(ir::wrap(parts[i][0]) + ir::wrap(gradients[i]));
@@ -182,10 +182,10 @@ Results answer(const Graph& graph, const DifferentiateOptions& options, const Qu
   }
   Results results;
   for (size_t i = 0; i < wrt.size(); ++i) {
-    if (train::depends_on(wrt[i], cut)) {
+    if (analysis::depends_on(wrt[i], cut)) {
       std::vector<Array> arrays;
       for (const Datum& part : parts[i]) arrays.push_back(ir::array_of(ir::wrap(part)));
-      parts[i][0] = slices.join(wrt[i], arrays);
+      parts[i][0] = micro_batches.join(wrt[i], arrays);
     }
     add_result(results, question.wrt[i].first, parts[i][0]);
   }
@@ -200,8 +200,8 @@ using namespace tasks;
 Results differentiate(const Graph& graph, const Data& data, const DifferentiateOptions& options,
                       const Monitor& monitor) {
   const Graph copy = graph.clone();  // The cotangent's input stays in it.
-  const Sources sources{data, {.feeds = options.feeds}, options.feed};
-  const Question question = ask(copy, options, sources, monitor);
+  const InputSources sources{data, {.feeds = options.feeds}, options.feed};
+  const Differentiation question = ask(copy, options, sources, monitor);
   check_result_name(options.out, question.wrt.size());
   const Feeds feeds = read_inputs(copy, sources, {question.of}, false).feeds;
   return delivered(answer(copy, options, question, feeds_for_run(copy, feeds, monitor), monitor),

@@ -4,6 +4,8 @@
 
 #include "data/arrays.h"
 #include "data/records.h"
+#include "dataset/examples.h"
+#include "eval/losses.h"
 #include "formats/save.h"
 #include "pullback/transfer.h"
 #include "tasks/objectives.h"
@@ -12,18 +14,16 @@
 #include "tasks/training_choices.h"
 #include "tasks/training_outputs.h"
 #include "tensor/fail.h"
-#include "train/examples.h"
-#include "train/losses.h"
 
 namespace pullback {
 namespace tasks {
 namespace {
 
 /// One run of `fine_tune`.
-class Training {
+class FineTuneRun {
  public:
-  Training(const Graph& graph, const Data& data, const FineTuneOptions& options,
-           const Monitor& monitor)
+  FineTuneRun(const Graph& graph, const Data& data, const FineTuneOptions& options,
+              const Monitor& monitor)
       : options_(options),
         monitor_(monitor),
         labelled_{{data, options.data, options.feed, options.classes}, options.objective},
@@ -60,7 +60,7 @@ class Training {
   [[nodiscard]] int64_t steps() const { return (training_->size() - 1) / options_.batch_size + 1; }
 
   [[nodiscard]] bool is_scaled() const {
-    return !train::examples_of(*training_).preparation["scaling"].is_null();
+    return !dataset::examples_of(*training_).preprocessing["scaling"].is_null();
   }
 
   void say(const std::string& name, const std::string& value) {
@@ -69,36 +69,36 @@ class Training {
   }
 
   void add_head() {
-    const std::vector<train::LabelFacts>& labels = train::examples_of(*training_).labels;
+    const std::vector<dataset::LabelInfo>& labels = dataset::examples_of(*training_).labels;
     ObjectiveOptions& objective = labelled_.objective;
     if (labels.size() != 1 || !labels[0].output.empty() || objective.outputs.size() > 1) {
       bad_usage("{} makes one output, for one {} without a name", option("new_head"),
                 option("label"));
     }
-    const train::LabelFacts& facts = labels[0];
-    const train::Task task =
-        !objective.losses.empty()                ? train::formula_named(objective.losses[0]).task
-        : !facts.whole || !facts.scaling.empty() ? train::Task::kRegression
-        : facts.row_shape.empty() || facts.distributions || facts.most > 1 ? train::Task::kClasses
-                                                                           : train::Task::kBinary;
-    int64_t width = product(facts.row_shape);
-    if (task == train::Task::kClasses && facts.whole && !facts.distributions) {
-      width = std::max(std::ssize(facts.classes), static_cast<int64_t>(facts.most) + 1);
-      if (facts.classes.empty() && width > training_->size() * product(facts.row_shape)) {
+    const dataset::LabelInfo& info = labels[0];
+    const eval::TaskType task =
+        !objective.losses.empty()              ? eval::loss_named(objective.losses[0]).task
+        : !info.whole || !info.scaling.empty() ? eval::TaskType::kRegression
+        : info.row_shape.empty() || info.distributions || info.most > 1 ? eval::TaskType::kClasses
+                                                                        : eval::TaskType::kBinary;
+    int64_t width = product(info.row_shape);
+    if (task == eval::TaskType::kClasses && info.whole && !info.distributions) {
+      width = std::max(std::ssize(info.classes), static_cast<int64_t>(info.most) + 1);
+      if (info.classes.empty() && width > training_->size() * product(info.row_shape)) {
         fail("{}: labels up to {} are too many for classes; for values, choose mse as {}",
-             train::name_of(labelled_.sources.data), facts.most, option("loss"));
+             dataset::name_of(labelled_.sources.data), info.most, option("loss"));
       }
     }
     const Tensors named = labelled_.named_outputs(graph_);
     graph_ = with_new_head(
         graph_, width,
-        {named.empty() ? Tensor() : named[0], options_.pool, task == train::Task::kClasses});
+        {named.empty() ? Tensor() : named[0], options_.pool, task == eval::TaskType::kClasses});
     objective.outputs.clear();
     say("new head", fmt::format("{} from {}", counted(width, "output"),
                                 counted(graph_["head.weight"].dim(0), "feature")));
   }
 
-  /// Moves the training to a copy, where a new head is trained whole beside the thin matrices.
+  /// Moves the training to a copy, where a new head is trained whole beside LoRA's matrices.
   void add_lora() {
     const auto is_head = [&](const Tensor& weight) {
       return options_.new_head && weight.name().starts_with("head.");
@@ -188,7 +188,7 @@ class Training {
     for (const std::string& warning : trainer.warnings())
       tell(monitor_, Monitor::kWarning, warning);
     trainer.fit(*training_, {.epochs = 0});  // It finds the labels that are out of range.
-    say("data", fmt::format("{}: {}, {} for validation", train::name_of(labelled_.sources.data),
+    say("data", fmt::format("{}: {}, {} for validation", dataset::name_of(labelled_.sources.data),
                             counted(training_->size(), "example"),
                             validation_ ? "and " + grouped(validation_->size()) : "and none"));
     for (const Objective& objective : objectives_) say("loss", describe(objective));
@@ -204,7 +204,7 @@ class Training {
     return trainer.parameters();
   }
 
-  /// On the validation data, or for want of any on a sample of the training data.
+  /// Evaluates on the validation data, or if there is none, on a sample of the training data.
   [[nodiscard]] std::vector<Evaluation> measure() const {
     if (options_.peers.rank != 0) return {};
     constexpr double kSample = 1000;
@@ -291,7 +291,7 @@ class Training {
                     name_of(graph_));
     result_.notes = training_->notes();
     result_.objectives = objectives_;
-    result_.pictures = train::examples_of(*training_).picture_files;
+    result_.pictures = dataset::examples_of(*training_).picture_files;
     result_.optimizer = options_.optimizer;
     result_.examples = training_->size();
     result_.validated = validation_.has_value();
@@ -319,7 +319,7 @@ class Training {
                        option("fold_scale")));
     }
     if (result_.worse) tell(monitor_, Monitor::kWarning, warning() + "; " + advice_if_worse());
-    if (!options_.report.empty()) data::write_file(options_.report, result_.to_html());
+    if (!options_.report.empty()) platform::write_file(options_.report, result_.to_html());
   }
 
   const FineTuneOptions& options_;
@@ -351,7 +351,7 @@ FineTuneResult fine_tune(const Graph& graph, const Data& data, const FineTuneOpt
   if (options.resume && options.checkpoint.empty()) needs("resume", "checkpoint");
   if (!options.pool.empty() && !options.new_head) needs("pool", "new_head");
   if (options.lora_alpha && options.lora == 0) needs("lora_alpha", "lora");
-  return Training(graph, data, options, monitor).run();
+  return FineTuneRun(graph, data, options, monitor).run();
 }
 
 }  // namespace pullback

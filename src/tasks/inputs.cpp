@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <cstring>
 
+#include "analysis/queries.h"
 #include "data/arrays.h"
 #include "data/numbers.h"
 #include "data/option_names.h"
 #include "data/text.h"
+#include "dataset/builder.h"
+#include "dataset/resolved_batch.h"
 #include "graph/access.h"
+#include "graph/describe.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
-#include "train/assembly.h"
-#include "train/step.h"
 
 namespace pullback::tasks {
 namespace {
@@ -27,14 +29,14 @@ bool is_there(const std::string& path) {
 bool holds_examples(const std::string& path) {
   if (!is_there(path)) return false;
   if (!fs::is_regular_file(path)) return fs::is_directory(path);
-  const data::Format format = data::format_of(data::Input(path));
-  return format == data::Format::kTable || format == data::Format::kPicture ||
-         format == data::Format::kIdx;
+  const data::FileFormat format = data::format_of(data::InputFile(path));
+  return format == data::FileFormat::kTable || format == data::FileFormat::kPicture ||
+         format == data::FileFormat::kIdx;
 }
 
 /// Numbers without a type of their own, as the type of `value`.
 Array as_type_of(const ir::Value* value, const Array& numbers) {
-  return train::cast_for_input(numbers, value->type.dtype, ir::wrap(value).name());
+  return dataset::cast_for_input(numbers, value->type.dtype, ir::wrap(value).name());
 }
 
 /// A number, a truth value or nested lists of those; for strings, the text itself.
@@ -67,8 +69,8 @@ class InputReader {
           value != nullptr ? parse_value(value, source) : std::nullopt;
       if (literal) return add(value, *literal);
     }
-    data::Input input(source);
-    const bool table = data::format_of(input) == data::Format::kTable;
+    data::InputFile input(source);
+    const bool table = data::format_of(input) == data::FileFormat::kTable;
     take(value, data::read_arrays(input), source, table);
   }
 
@@ -99,12 +101,12 @@ class InputReader {
     }
     const Array array = arrays[chosen - names.begin()].second.all();
     if (!table) return add(value, array);
-    const Dims row = train::example_shape(value, array.shape.sub(1), source);
+    const Dims row = dataset::example_shape(value, array.shape.sub(1), source);
     add(value, as_type_of(value, array).reshaped(join({array.shape[0]}, row)));
   }
 
   void add(const ir::Value* value, const Datum& datum) {
-    if (std::ranges::count(fed_, value) > 0) fail("{} is fed twice", train::describe(value));
+    if (std::ranges::count(fed_, value) > 0) fail("{} is fed twice", describe(value));
     fed_.push_back(value);
     feeds.emplace_back(module_.name_of(value), ir::wrap(datum));
   }
@@ -113,7 +115,7 @@ class InputReader {
 
  private:
   [[nodiscard]] const ir::Value* sole_input() const {
-    const ir::Values open = train::needed_inputs(module_, fetches_, fed_);
+    const ir::Values open = analysis::needed_inputs(module_, fetches_, fed_);
     if (open.empty() && module_.inputs().size() == 1) return module_.inputs()[0];
     return open.size() == 1 ? open[0] : nullptr;
   }
@@ -125,7 +127,7 @@ class InputReader {
 
 }  // namespace
 
-DataOptions Sources::options() const {
+DataOptions InputSources::options() const {
   DataOptions options = given;
   if (classes.empty()) return options;
   options.classes = data::read_lines(classes);
@@ -133,18 +135,18 @@ DataOptions Sources::options() const {
   return options;
 }
 
-std::vector<std::string> Sources::files() const {
+std::vector<std::string> InputSources::files() const {
   std::vector<std::string> named = feed;
   named.insert(named.end(), {classes, given.tokenizer, given.scale});
   if (const auto* path = std::get_if<fs::path>(&data)) named.push_back(*path);
   return named;
 }
 
-Inputs read_inputs(const Graph& graph, const Sources& sources, const ir::Values& fetches,
+Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Values& fetches,
                    bool takes_examples) {
   Inputs inputs{.examples_input = sources.given.input};
   InputReader reader(graph, fetches);
-  for (const runtime::Feed& feed : train::resolve(*ir::module_of(graph), sources.given.feeds))
+  for (const runtime::Feed& feed : dataset::resolve(*ir::module_of(graph), sources.given.feeds))
     reader.add(feed.value, feed.datum);
   std::vector<std::string> arguments = sources.feed;
   const auto* path = std::get_if<fs::path>(&sources.data);
@@ -153,7 +155,7 @@ Inputs read_inputs(const Graph& graph, const Sources& sources, const ir::Values&
     if (!is_there(*path)) fail("{}: cannot open it: {}", path->string(), std::strerror(ENOENT));
     arguments.insert(arguments.begin(), *path);
   } else if (path == nullptr && arrays == nullptr) {
-    if (!takes_examples) fail("{}: only arrays can be fed here", train::name_of(sources.data));
+    if (!takes_examples) fail("{}: only arrays can be fed here", dataset::name_of(sources.data));
     inputs.examples = sources.data;
   }
   // Named ones go first, since they tell which input is left for the others.
@@ -170,21 +172,22 @@ Inputs read_inputs(const Graph& graph, const Sources& sources, const ir::Values&
     }
   }
   if (arrays != nullptr)
-    reader.take(nullptr, train::rows_of(*arrays), train::name_of(sources.data), false);
+    reader.take(nullptr, dataset::rows_of(*arrays), dataset::name_of(sources.data), false);
   inputs.feeds = std::move(reader.feeds);
   return inputs;
 }
 
 std::vector<runtime::Feed> feeds_for_run(const Graph& graph, const Feeds& feeds,
                                          const Monitor& monitor) {
-  if (!feeds.empty() && !train::remembered_by(*ir::module_of(graph))["scaling"].is_null()) {
+  if (!feeds.empty() &&
+      !dataset::stored_preprocessing(*ir::module_of(graph))["scaling"].is_null()) {
     tell(monitor, Monitor::kWarning,
          "the model was trained on scaled columns, but these numbers are fed and returned as they "
          "are; `pullback convert --fold-scale` makes one that takes the table's units");
   }
-  train::Step step{train::resolve(*ir::module_of(graph), feeds)};
+  dataset::ResolvedBatch step{dataset::resolve(*ir::module_of(graph), feeds)};
   const int64_t rows = step.rows();
-  for (runtime::Feed& feed : step.feeds) feed.datum = train::filled_out(feed, rows);
+  for (runtime::Feed& feed : step.feeds) feed.datum = dataset::broadcast_scalar_feed(feed, rows);
   return step.feeds;
 }
 

@@ -11,7 +11,7 @@
 // What a task reads, and which values it computes.
 namespace pullback::tasks {
 
-struct Sources {
+struct InputSources {
   /// `given`, with the classes read from their file.
   [[nodiscard]] DataOptions options() const;
   /// The arguments that may name a file to read.
@@ -33,7 +33,7 @@ struct Inputs {
 
 /// Reads the sources, for computing `fetches`. With `takes_examples`, one table, picture or folder
 /// is left for `load_dataset`.
-Inputs read_inputs(const Graph& graph, const Sources& sources, const ir::Values& fetches,
+Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Values& fetches,
                    bool takes_examples);
 
 /// The feeds for one run. A lone number fills an input that has axes.

@@ -3,21 +3,22 @@
 #include <algorithm>
 #include <cmath>
 
+#include "dataset/builder.h"
+#include "eval/losses.h"
 #include "graph/access.h"
+#include "graph/describe.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
-#include "train/assembly.h"
-#include "train/losses.h"
 
 namespace pullback::tasks {
 namespace {
 
-using train::Head;
-using train::Task;
+using analysis::Head;
+using eval::TaskType;
 
-std::string likely_loss(const Tensor& output, const train::LabelFacts& labels) {
-  const Head head = train::head_of(output);
+std::string likely_loss(const Tensor& output, const dataset::LabelInfo& labels) {
+  const Head head = analysis::head_of(output);
   const std::optional<Dims> shape = ir::type_of(head.logits).shape;
   const int64_t width = shape && !shape->empty() ? product(shape->sub(1)) : kUnknown;
   const bool same_size = width == kUnknown ? shape && shape->size() == labels.row_shape.size() + 1
@@ -34,10 +35,10 @@ std::string likely_loss(const Tensor& output, const train::LabelFacts& labels) {
 
 /// The one output that the model was last trained on, or else the default.
 Tensor usual_output(ir::Module& module) {
-  const std::vector<train::LabelFacts> known =
-      train::remembered_labels(train::remembered_by(module));
-  const ir::Value* trained = known.size() == 1 ? train::output_for(module, known[0]) : nullptr;
-  return trained != nullptr ? ir::wrap(trained) : train::default_output(module);
+  const std::vector<dataset::LabelInfo> known =
+      dataset::stored_labels(dataset::stored_preprocessing(module));
+  const ir::Value* trained = known.size() == 1 ? dataset::output_for(module, known[0]) : nullptr;
+  return trained != nullptr ? ir::wrap(trained) : analysis::default_output(module);
 }
 
 /// Entry `i` of a list that has one for each output, or one for all.
@@ -58,13 +59,13 @@ Tensors LabelledData::named_outputs(const Graph& graph) const {
   return values;
 }
 
-std::optional<train::StoredLoss> LabelledData::stored_loss(const Graph& graph) const {
+std::optional<analysis::StoredLoss> LabelledData::stored_loss(const Graph& graph) const {
   const bool chooses_another =
       !objective.losses.empty() || !objective.outputs.empty() || !objective.scores.empty() ||
       sources.given.labels.size() > 1 || !sources.given.mask.empty() ||
       !objective.loss_options.class_weights.empty() ||
       objective.loss_options.label_smoothing != 0 || objective.loss_options.ignore_index;
-  return chooses_another ? std::nullopt : train::StoredLoss::of(*ir::module_of(graph));
+  return chooses_another ? std::nullopt : analysis::StoredLoss::of(*ir::module_of(graph));
 }
 
 DataOptions LabelledData::data_options(const Graph& graph) const {
@@ -72,30 +73,31 @@ DataOptions LabelledData::data_options(const Graph& graph) const {
   DataOptions options = sources.options();
   options.outputs = named_outputs(graph);
   for (const std::string& spec : options.labels) {
-    const std::string name = train::split_assignment(spec).first;
+    const std::string name = dataset::split_assignment(spec).first;
     if (graph.contains(name)) options.outputs.push_back(graph[name]);
   }
-  const size_t remembered = train::remembered_labels(train::remembered_by(module)).size();
+  const size_t remembered = dataset::stored_labels(dataset::stored_preprocessing(module)).size();
   if (options.outputs.empty() && std::max(options.labels.size(), remembered) <= 1) {
     options.outputs = {usual_output(module)};
   }
-  if (const std::optional<train::StoredLoss> stored = stored_loss(graph)) {
+  if (const std::optional<analysis::StoredLoss> stored = stored_loss(graph)) {
     options.labelled = stored->labels() != nullptr;
-    options.outputs = ir::wrap(train::needed_inputs(module, stored->parts(), {stored->labels()}));
+    options.outputs =
+        ir::wrap(analysis::needed_inputs(module, stored->parts(), {stored->labels()}));
   }
   options.feeds = read_inputs(graph, {{}, sources.given, sources.feed}, {}, false).feeds;
   if (objective.losses.size() == 1) {
-    const Task task = train::formula_named(objective.losses[0]).task;
-    options.scale_labels = task == Task::kRegression;
+    const TaskType task = eval::loss_named(objective.losses[0]).task;
+    options.scale_labels = task == TaskType::kRegression;
   }
   return options;
 }
 
 std::vector<Objective> LabelledData::objectives(const Graph& graph, const Dataset& examples) const {
   if (stored_loss(graph)) {
-    return {{std::string(train::kStoredLoss), train::default_output(*ir::module_of(graph))}};
+    return {{std::string(analysis::kStoredLoss), analysis::default_output(*ir::module_of(graph))}};
   }
-  const std::vector<train::LabelFacts>& labels = train::examples_of(examples).labels;
+  const std::vector<dataset::LabelInfo>& labels = dataset::examples_of(examples).labels;
   if (objective.outputs.size() > labels.size())
     bad_usage("give one {} for each {}", option("label"), option("output"));
   const Tensors candidates = objective.outputs.empty() ? graph.outputs() : named_outputs(graph);
@@ -116,13 +118,14 @@ std::vector<Objective> LabelledData::objectives(const Graph& graph, const Datase
     }
     const std::string name =
         entry_for(objective.losses, i, labels.size(), "loss", likely_loss(output, labels[i]));
-    const Task task = train::formula_named(name).task;
-    if (task == Task::kRegression && !labels[i].classes.empty()) {
+    const TaskType task = eval::loss_named(name).task;
+    if (task == TaskType::kRegression && !labels[i].classes.empty()) {
       fail("{}: the labels are names of classes, but {} needs numbers",
-           train::name_of(sources.data), name);
+           dataset::name_of(sources.data), name);
     }
     // Among several losses, these options are for those that take them.
-    const bool plain = labels.size() > 1 && task != Task::kClasses && task != Task::kSequences;
+    const bool plain =
+        labels.size() > 1 && task != TaskType::kClasses && task != TaskType::kSequences;
     chosen.push_back({Loss(name, plain ? LossOptions() : objective.loss_options), output,
                       objective.scores.empty() || plain
                           ? std::nullopt
@@ -135,11 +138,11 @@ std::vector<Objective> LabelledData::objectives(const Graph& graph, const Datase
 std::string describe(const Objective& objective) {
   const std::string& name = objective.loss.name();
   std::string text = fmt::format(
-      "{} on {}", name.empty() || name == train::kStoredLoss ? "the model's own loss" : name,
-      train::describe(ir::value_of(objective.output)));
-  const Task task = name.empty() ? Task::kOther : train::formula_named(name).task;
-  const Head head = train::head_of(objective.output);
-  if (task == Task::kRegression || task == Task::kOther || objective.from_logits == true)
+      "{} on {}", name.empty() || name == analysis::kStoredLoss ? "the model's own loss" : name,
+      describe(ir::value_of(objective.output)));
+  const TaskType task = name.empty() ? TaskType::kOther : eval::loss_named(name).task;
+  const Head head = analysis::head_of(objective.output);
+  if (task == TaskType::kRegression || task == TaskType::kOther || objective.from_logits == true)
     return text;
   constexpr const char* kLast[] = {"ArgMax", "Softmax", "LogSoftmax", "Sigmoid"};
   if (head.kind == Head::kNone && !head.argmax) return text;

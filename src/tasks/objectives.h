@@ -3,16 +3,16 @@
 #include <string>
 #include <vector>
 
+#include "analysis/stored_loss.h"
 #include "pullback/report.h"
 #include "tasks/inputs.h"
-#include "train/stored_loss.h"
 
 namespace pullback::tasks {
 
 /// What `fine_tune` and `report` share: labelled data, and the choice of the losses on it.
 struct LabelledData {
   /// The loss in the model's file, unless an option asks for another.
-  [[nodiscard]] std::optional<train::StoredLoss> stored_loss(const Graph& graph) const;
+  [[nodiscard]] std::optional<analysis::StoredLoss> stored_loss(const Graph& graph) const;
   /// The outputs that the user names, in the order of the labels.
   [[nodiscard]] Tensors named_outputs(const Graph& graph) const;
   [[nodiscard]] DataOptions data_options(const Graph& graph) const;
@@ -20,7 +20,7 @@ struct LabelledData {
   [[nodiscard]] std::vector<Objective> objectives(const Graph& graph,
                                                   const Dataset& examples) const;
 
-  Sources sources;
+  InputSources sources;
   ObjectiveOptions objective;
 };
 

@@ -75,6 +75,8 @@ void check_member(const Option& given, const T& member) {
 
 }  // namespace
 
+void name_options_as_flags() { options_are_flags = true; }
+
 bool Option::is_list() const {
   return std::visit([]<class T>(const T* /*value*/) { return kIsList<T>; }, member);
 }

@@ -1,5 +1,9 @@
 #include <algorithm>
 
+#include "analysis/queries.h"
+#include "dataset/examples.h"
+#include "dataset/micro_batches.h"
+#include "dataset/resolved_batch.h"
 #include "graph/access.h"
 #include "tasks/guard.h"
 #include "tasks/inputs.h"
@@ -7,8 +11,6 @@
 #include "tasks/results.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
-#include "train/examples.h"
-#include "train/step.h"
 
 namespace pullback {
 namespace tasks {
@@ -35,15 +37,15 @@ Array stacked(const std::string& name, const std::vector<Array>& parts) {
   return all;
 }
 
-Results run_examples(runtime::Runner& runner, const train::Examples& examples, int64_t batch_size,
+Results run_examples(runtime::Runner& runner, const dataset::Examples& examples, int64_t batch_size,
                      const NamedValues& named, const Monitor& monitor) {
   const ir::Values values = without_names(named);
   std::vector<std::vector<Array>> parts(values.size());
-  train::Batches batches(examples, {batch_size});
+  dataset::DataLoader batches(examples, {batch_size});
   for (int64_t done = 0; const std::optional<Batch> batch = batches.next(); done += batch_size) {
     advance_or_stop(monitor, {"running", done, examples.size});
-    std::vector<runtime::Feed> feeds = train::resolve(runner.module(), batch->feeds);
-    const std::vector<Datum> results = train::run_in_slices(runner, feeds, values);
+    std::vector<runtime::Feed> feeds = dataset::resolve(runner.module(), batch->feeds);
+    const std::vector<Datum> results = dataset::run_in_micro_batches(runner, feeds, values);
     for (size_t i = 0; i < values.size(); ++i) {
       if (std::holds_alternative<List>(results[i])) {
         fail("\"{}\" is a list, which has no rows; choose other values with {}", named[i].first,
@@ -63,7 +65,7 @@ Results run_examples(runtime::Runner& runner, const train::Examples& examples, i
 Results run_arrays(runtime::Runner& runner, std::vector<runtime::Feed> feeds,
                    std::optional<int64_t> batch_size, const NamedValues& named,
                    const Monitor& monitor) {
-  const int64_t rows = batch_size ? train::Step{feeds}.rows() : 0;
+  const int64_t rows = batch_size ? dataset::ResolvedBatch{feeds}.rows() : 0;
   ir::Values cut;
   for (const runtime::Feed& feed : feeds) {
     const auto* array = std::get_if<Array>(&feed.datum);
@@ -72,12 +74,13 @@ Results run_arrays(runtime::Runner& runner, std::vector<runtime::Feed> feeds,
       cut.push_back(feed.value);
   }
   if (!batch_size || rows <= *batch_size || cut.empty()) {
-    const std::vector<Datum> computed = train::run_in_slices(runner, feeds, without_names(named));
+    const std::vector<Datum> computed =
+        dataset::run_in_micro_batches(runner, feeds, without_names(named));
     Results results;
     for (size_t i = 0; i < named.size(); ++i) add_result(results, named[i].first, computed[i]);
     return results;
   }
-  const auto read = [&](train::Positions positions, auto /*seed*/) {
+  const auto read = [&](dataset::Indices positions, auto /*seed*/) {
     Batch batch;
     for (const runtime::Feed& feed : feeds) {
       Datum part = feed.datum;
@@ -97,22 +100,23 @@ Results run_arrays(runtime::Runner& runner, std::vector<runtime::Feed> feeds,
 }
 
 /// Whether each row makes one choice, rather than one for each pixel or token.
-bool has_one_class_a_row(const Array& scores, const train::Head& head) {
+bool has_one_class_a_row(const Array& scores, const analysis::Head& head) {
   const Dims row = scores.shape.sub(1);
   return product(row) == 1 || (!head.argmax && row.contains(product(row)));
 }
 
-/// The name of each row's class: its largest score, a lone score's side, or an index.
+/// The name of each row's class: that of its largest score. A single number is a binary score or an
+/// index.
 std::vector<std::string> predicted_classes(const Array& scores,
                                            const std::vector<std::string>& classes,
-                                           const train::Head& head) {
+                                           const analysis::Head& head) {
   const Array wide = clone(scores, DType::kFloat64);
   const int64_t width = product(scores.shape.sub(1));
   std::vector<std::string> names;
   for (int64_t row = 0; row < scores.shape[0]; ++row) {
     const std::span values(wide.as<double>() + row * width, width);
     size_t index = std::ranges::max_element(values) - values.begin();
-    if (width == 1) index = values[0] > (head.kind == train::Head::kSigmoid ? 0.5 : 0);
+    if (width == 1) index = values[0] > (head.kind == analysis::Head::kSigmoid ? 0.5 : 0);
     if (head.argmax) index = static_cast<size_t>(values[0]);
     names.push_back(index < classes.size() ? classes[index] : std::to_string(index));
   }
@@ -122,7 +126,8 @@ std::vector<std::string> predicted_classes(const Array& scores,
 /// Gives results the classes, column names and units that the model was trained with.
 void interpret(Results& results, ir::Module& module, const std::vector<std::string>& classes,
                bool unscale) {
-  std::vector<train::LabelFacts> labels = train::remembered_labels(train::remembered_by(module));
+  std::vector<dataset::LabelInfo> labels =
+      dataset::stored_labels(dataset::stored_preprocessing(module));
   if (!classes.empty()) {
     labels.resize(std::max<size_t>(labels.size(), 1));
     labels[0].classes = classes;
@@ -131,18 +136,18 @@ void interpret(Results& results, ir::Module& module, const std::vector<std::stri
   for (size_t i = 0; i < results.arrays.size(); ++i) {
     const std::string& name = results.arrays[i].first;
     const Array array = ir::array_of(results.arrays[i].second);
-    for (const train::LabelFacts& facts : labels) {
-      const ir::Value* value = train::output_for(module, facts);
+    for (const dataset::LabelInfo& info : labels) {
+      const ir::Value* value = dataset::output_for(module, info);
       if (value == nullptr || module.find(name) != value || array.rank() == 0 || array.size() == 0)
         continue;
-      const train::Head head = train::head_of(ir::wrap(value));
-      if (!facts.classes.empty() && has_one_class_a_row(array, head)) {
-        results.leading.emplace_back(facts.columns.empty() ? "class" : facts.columns[0],
-                                     predicted_classes(array, facts.classes, head));
+      const analysis::Head head = analysis::head_of(ir::wrap(value));
+      if (!info.classes.empty() && has_one_class_a_row(array, head)) {
+        results.leading.emplace_back(info.columns.empty() ? "class" : info.columns[0],
+                                     predicted_classes(array, info.classes, head));
       }
-      results.headings[i] = facts.classes.empty() ? facts.columns : facts.classes;
-      if (unscale && !facts.scaling.empty())
-        results.arrays[i].second = ir::wrap(clone(facts.scaling.undo(array), array.dtype));
+      results.headings[i] = info.classes.empty() ? info.columns : info.classes;
+      if (unscale && !info.scaling.empty())
+        results.arrays[i].second = ir::wrap(clone(info.scaling.undo(array), array.dtype));
     }
   }
 }
@@ -158,7 +163,7 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
   const NamedValues named = fetched_values(graph, options.fetch);
   const ir::Values values = without_names(named);
-  const Sources sources{data, options.data, options.feed, options.classes};
+  const InputSources sources{data, options.data, options.feed, options.classes};
   check_result_name(options.out, values.size());
   guard_of(graph, sources.files()).claim(options.out);
   const Inputs inputs = read_inputs(graph, sources, values, true);
@@ -173,7 +178,7 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
     return delivered(std::move(results), options.out);
   }
   const Dataset loaded = load_unlabelled(inputs, graph, ir::wrap(values), reading, monitor);
-  const train::Examples& examples = train::examples_of(loaded);
+  const dataset::Examples& examples = dataset::examples_of(loaded);
   Results results = run_examples(runner, examples, options.batch_size.value_or(32), named, monitor);
   results.by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
                        results.arrays[0].second.dim(0) == examples.size;

@@ -1,12 +1,12 @@
 // Measuring a model on labelled data, and the results as text and JSON.
 #include "tasks/report.h"
 
-#include "data/atomic_file.h"
+#include "dataset/examples.h"
 #include "graph/access.h"
+#include "platform/atomic_file.h"
 #include "tasks/guard.h"
 #include "tasks/objectives.h"
 #include "tasks/options.h"
-#include "train/examples.h"
 
 namespace pullback {
 namespace tasks {
@@ -102,17 +102,17 @@ Report report(const Graph& graph, const Data& data, const ReportOptions& options
   reading.test = true;
   const Dataset examples = load_with_notes(data, graph, reading, monitor);
   Report found{.title = "Evaluation of " + name_of(graph),
-               .settings = {{"data", train::name_of(data)}},
+               .settings = {{"data", dataset::name_of(data)}},
                .notes = examples.notes(),
                .objectives = labelled.objectives(graph, examples),
-               .pictures = train::examples_of(examples).picture_files,
+               .pictures = dataset::examples_of(examples).picture_files,
                .details = options.details};
   for (const Objective& objective : found.objectives)
     found.settings.emplace_back("loss", describe(objective));
   found.after =
       evaluate_visibly(graph, examples, found.objectives,
                        {options.batch_size, options.objective.top_k, options.threads}, monitor);
-  if (!options.report.empty()) data::write_file(options.report, found.to_html());
+  if (!options.report.empty()) platform::write_file(options.report, found.to_html());
   return found;
 }
 

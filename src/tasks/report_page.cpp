@@ -123,8 +123,8 @@ std::string confusion(const Evaluation& evaluation) {
 std::string thumbnail(const std::string& path) {
   constexpr int64_t kSide = 64;
   const Array picture = data::read_picture(path);
-  const data::Box whole{0, 0, static_cast<double>(picture.shape[0]),
-                        static_cast<double>(picture.shape[1])};
+  const data::CropBox whole{0, 0, static_cast<double>(picture.shape[0]),
+                            static_cast<double>(picture.shape[1])};
   return "<td>" + image(clone(data::resample(picture, whole, kSide, kSide), DType::kUInt8)) +
          "</td>";
 }

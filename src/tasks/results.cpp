@@ -16,7 +16,7 @@ namespace {
 
 using Sink = const TextSink&;
 
-/// About as many elements are turned into text at a time.
+/// About this many elements are turned into text at a time.
 constexpr int64_t kBlock = 1 << 14;
 
 std::string json_text(const std::string& text, DType dtype) {
@@ -72,7 +72,6 @@ std::string numpy_text(const Array& array, bool brief, size_t indent) {
   return '[' + text + ']';
 }
 
-/// The values are spliced in as text, since a double would not hold every 64-bit integer.
 /// The CSV file's columns for one array.
 std::vector<std::string> column_names(const Results& results, size_t i) {
   const auto& [name, tensor] = results.arrays[i];
@@ -216,7 +215,7 @@ void Results::save(const std::filesystem::path& path) const {
   const std::string extension = data::extension_of(path);
   if (extension != ".csv" && extension != ".json") return save_arrays(path, arrays);
   data::located(path, [&] {
-    data::AtomicFile output(path);
+    platform::AtomicFile output(path);
     const TextSink sink = [&](std::string_view text) { output.write(text); };
     extension == ".csv" ? write_csv(*this, sink) : write_json_of(*this, "", sink);
     output.commit();

@@ -4,15 +4,15 @@
 #include <map>
 #include <set>
 
+#include "analysis/parameters.h"
+#include "analysis/queries.h"
 #include "data/storage.h"
+#include "dataset/preprocessing.h"
 #include "formats/save.h"
 #include "graph/access.h"
 #include "graph/builder.h"
 #include "tasks/dot.h"
 #include "tasks/text.h"
-#include "train/parameters.h"
-#include "train/paths.h"
-#include "train/preparation.h"
 
 namespace pullback {
 namespace tasks {
@@ -37,7 +37,7 @@ class Survey {
     Json::List parameters;
     Json::List frozen;
     int64_t count = 0;
-    for (const train::Weight& weight : train::classify_weights(module_, module_.outputs())) {
+    for (const analysis::Weight& weight : analysis::classify_weights(module_, module_.outputs())) {
       Json entry = value(weight.value);
       entry.set("role", weight.role);
       (weight.trainable ? parameters : frozen).push_back(entry);
@@ -56,7 +56,7 @@ class Survey {
                          {"frozen", frozen},
                          {"variables", variables()},
                          {"control_flow", control_flow(nodes_)},
-                         {"preparation", preparation()}});
+                         {"preparation", preprocessing()}});
   }
 
  private:
@@ -71,8 +71,8 @@ class Survey {
   }
 
   /// What the model remembers, with only the size of a tokeniser's vocabulary.
-  Json preparation() const {
-    Json json = train::remembered_by(module_);
+  Json preprocessing() const {
+    Json json = dataset::stored_preprocessing(module_);
     if (json["tokenizer"].is_null()) return json;
     size_t tokens = 0;
     data::located(module_.label,
@@ -98,7 +98,7 @@ class Survey {
   Json ops() const {
     std::map<std::string, std::set<std::string_view>> origins;
     for (const Node* node : module_.nodes()) {
-      const std::string op = train::foreign_op(*node);
+      const std::string op = analysis::foreign_op(*node);
       if (!op.empty()) origins[op].insert(*node->origin);
     }
     Json::Members counts;

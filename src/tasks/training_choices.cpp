@@ -1,17 +1,16 @@
 #include "tasks/training_choices.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/parameters.h"
 #include "data/records.h"
+#include "eval/criterion.h"
 #include "graph/access.h"
+#include "platform/system.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
-#include "train/criterion.h"
-#include "train/parameters.h"
 
 namespace pullback {
 namespace tasks {
@@ -24,7 +23,7 @@ std::string weight_name(const ir::Value* value) {
 
 bool matches(const std::string& pattern, const ir::Value* value) {
   const std::string name = weight_name(value);
-  return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  return name == pattern || platform::matches_glob(pattern, name);
 }
 
 [[noreturn]] void no_match(const char* name, const std::string& pattern) {
@@ -58,7 +57,7 @@ optim::Optimizer make_optimizer(const FineTuneOptions& options, const optim::Sch
 
 std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& options, double peak,
                                                       int64_t updates) {
-  // A rate that the user gives is taken at its word.
+  // A learning rate that the user gives is used as it is.
   const std::string kind = !options.schedule.empty() ? options.schedule
                            : options.lr              ? "constant"
                                                      : "cosine";
@@ -82,13 +81,13 @@ Tensors choose_parameters(const FineTuneOptions& options, const Graph& graph,
   ir::Module& module = *ir::module_of(graph);
   ir::Values scores;
   for (const Objective& one : objectives)
-    scores.push_back(ir::value_of(train::Criterion(module, one).scores()));
-  const std::vector<train::Weight> weights = train::classify_weights(module, scores);
+    scores.push_back(ir::value_of(eval::Criterion(module, one).scores()));
+  const std::vector<analysis::Weight> weights = analysis::classify_weights(module, scores);
   std::vector<bool> chosen;
-  for (const train::Weight& weight : weights)
+  for (const analysis::Weight& weight : weights)
     chosen.push_back(options.train.empty() && weight.trainable);
   for (const std::string& pattern : options.train) {
-    const auto is_trainable = [&](const train::Weight& weight) {
+    const auto is_trainable = [&](const analysis::Weight& weight) {
       return weight.trainable && matches(pattern, weight.value);
     };
     // Statistics and the like are trained only by a pattern that matches nothing else.

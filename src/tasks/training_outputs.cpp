@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "data/companion.h"
 #include "formats/save.h"
+#include "platform/paths.h"
 #include "tasks/guard.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
@@ -18,10 +18,11 @@ bool is_source(const Graph& graph, const fs::path& path) {
   const std::shared_ptr<const formats::ModelFile> file = formats::file_of(graph);
   if (!file) return false;
   const fs::path& main = file->files()[0];
-  return data::same_file(path, main) || data::same_file(path / main.filename(), main);
+  return platform::same_file(path, main) || platform::same_file(path / main.filename(), main);
 }
 
-void check_outputs(const FineTuneOptions& options, const Sources& sources, const Graph& graph) {
+void check_outputs(const FineTuneOptions& options, const InputSources& sources,
+                   const Graph& graph) {
   const std::string& output = options.out;
   if (!output.empty() && (options.new_head || options.fold_scale) &&
       !formats::is_onnx_name(output)) {
@@ -42,7 +43,8 @@ void check_outputs(const FineTuneOptions& options, const Sources& sources, const
   guard.claim(options.report);
   if (options.checkpoint.empty()) return;
   for (const std::string& path : {output, options.report}) {
-    if (path.empty() || !data::lies_in(data::real_path(options.checkpoint), data::real_path(path)))
+    if (path.empty() ||
+        !platform::lies_in(platform::real_path(options.checkpoint), platform::real_path(path)))
       continue;
     fail("{}: the checkpoints need a folder outside {}", options.checkpoint, path);
   }
@@ -65,14 +67,14 @@ void save_or_rescue(const Graph& tuned, const std::string& path, const Monitor& 
   try {
     for (const std::string& sentence : tuned.save(path)) note(monitor, sentence);
   } catch (const Error& error) {
-    std::string folder = temporary_folder() + "/pullback-XXXXXX";
-    if (mkdtemp(folder.data()) == nullptr) throw;
-    const fs::path rescued = folder / data::link_chain(path).front().filename();
+    const std::optional<fs::path> folder = platform::make_temporary_folder();
+    if (!folder) throw;
+    const fs::path rescued = *folder / platform::link_chain(path).front().filename();
     try {
       tuned.save(rescued);
     } catch (const Error&) {
       std::error_code ignored;
-      fs::remove(folder, ignored);
+      fs::remove(*folder, ignored);
       throw error;
     }
     fail("{}; the tuned model is in {} instead", error.what(), rescued.string());

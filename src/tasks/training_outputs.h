@@ -7,7 +7,7 @@
 namespace pullback::tasks {
 
 /// Checks the model's, the report's and the checkpoints' places.
-void check_outputs(const FineTuneOptions& options, const Sources& sources, const Graph& graph);
+void check_outputs(const FineTuneOptions& options, const InputSources& sources, const Graph& graph);
 
 /// Saves a tuned model. If that fails, the model goes to a temporary folder, which the error names.
 void save_or_rescue(const Graph& tuned, const std::string& path, const Monitor& monitor);

@@ -1,15 +1,13 @@
 #include "tensor/budget.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
 
-#include "platform/cgroup.h"
 #include "platform/once.h"
+#include "platform/system.h"
 #include "pullback/limits.h"
 #include "tensor/buffer.h"
 #include "tensor/fail.h"
@@ -33,11 +31,6 @@ constexpr std::array<Description, 5> kLimits{{
     {"memory", "bytes of memory", &Limits::memory},
     {"unpacked", "unpacked bytes", &Limits::unpacked},
 }};
-
-int64_t machine_memory() {
-  const int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  return std::min(bytes, platform::cgroup_limits().memory.value_or(bytes));
-}
 
 /// Reads "name=number", where the number may end in K, M or G for a power of 1024.
 void parse_setting(std::string_view setting, Limits& limits) {
@@ -76,7 +69,7 @@ class Current {
     for (const Description& limit : kLimits) {
       if (limits.*limit.field < 0) fail("the limit \"{}\" cannot be negative", limit.name);
     }
-    if (limits.memory == 0) limits.memory = machine_memory();
+    if (limits.memory == 0) limits.memory = platform::usable_memory();
     for (size_t i = 0; i < kLimits.size(); ++i) values_[i] = limits.*kLimits[i].field;
   }
 

@@ -2,8 +2,8 @@
 
 #include <new>
 
+#include "platform/red_zone.h"
 #include "tensor/fail.h"
-#include "tensor/red_zone.h"
 
 namespace pullback {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 static_assert(sizeof(Buffer) <= kAlignment);
 
 std::size_t block_size(std::size_t size) {
-  return (size + kRedZone + 2 * kAlignment - 1) / kAlignment * kAlignment;
+  return (size + platform::kRedZone + 2 * kAlignment - 1) / kAlignment * kAlignment;
 }
 
 }  // namespace
@@ -32,7 +32,7 @@ void BufferRef::release() noexcept {
     return;
   }
   const std::size_t size = block_size(buffer_->size);
-  allow(buffer_, size);
+  platform::allow(buffer_, size);
   buffer_->~Buffer();
   allocator->release(buffer_, size);
 }
@@ -40,7 +40,8 @@ void BufferRef::release() noexcept {
 BufferRef Allocator::allocate(std::size_t size) {
   void* block = acquire(block_size(size));
   if (block == nullptr) fail("out of memory: cannot allocate {} bytes", size);
-  forbid(static_cast<std::byte*>(block) + kAlignment + size, block_size(size) - kAlignment - size);
+  platform::forbid(static_cast<std::byte*>(block) + kAlignment + size,
+                   block_size(size) - kAlignment - size);
   return BufferRef(new (block) Buffer{.allocator = this, .size = size});
 }
 

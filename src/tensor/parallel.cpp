@@ -1,7 +1,6 @@
 #include "tensor/parallel.h"
 
 #include <omp.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -10,6 +9,7 @@
 
 #include "platform/cgroup.h"
 #include "platform/once.h"
+#include "platform/system.h"
 #include "tensor/fail.h"
 
 namespace pullback {
@@ -20,8 +20,8 @@ constexpr int kMostThreads = 1024;
 thread_local int limit = 0;
 
 /// A forked child would wait for ever on the pool's threads, which it does not have.
-[[maybe_unused]] const int kStopsPoolBeforeForks =
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+[[maybe_unused]] const bool kStopsPoolBeforeForks =
+    platform::call_before_forks([] { omp_pause_resource_all(omp_pause_soft); });
 
 int default_threads() {
   // `omp_get_max_threads` would also follow what other libraries in the process have set.

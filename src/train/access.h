@@ -4,16 +4,15 @@
 
 namespace pullback::train {
 
-/// Passage from the public handles to what they hold.
-struct Access {
-  static Dataset make(Examples examples);
-  static const Examples& examples(const Dataset& data) { return *data.examples_; }
-  static const Method& method(const optim::Optimizer& optimizer) { return *optimizer.method_; }
-  static Stepper& stepper(const Trainer& trainer) { return *trainer.stepper_; }
+/// Reaches the private members of `Optimizer` and `Trainer`.
+struct TrainerAccess {
+  static const OptimizerSpec& spec(const optim::Optimizer& optimizer) { return *optimizer.method_; }
+  static TrainerImpl& impl(const Trainer& trainer) { return *trainer.impl_; }
 };
 
-inline const Examples& examples_of(const Dataset& data) { return Access::examples(data); }
-inline const Method& method_of(const optim::Optimizer& rule) { return Access::method(rule); }
-inline Stepper& stepper_of(const Trainer& trainer) { return Access::stepper(trainer); }
+inline const OptimizerSpec& spec_of(const optim::Optimizer& optimizer) {
+  return TrainerAccess::spec(optimizer);
+}
+inline TrainerImpl& impl_of(const Trainer& trainer) { return TrainerAccess::impl(trainer); }
 
 }  // namespace pullback::train

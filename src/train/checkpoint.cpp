@@ -6,13 +6,13 @@
 #include <numeric>
 #include <set>
 
+#include "analysis/queries.h"
+#include "analysis/views.h"
 #include "data/arrays.h"
 #include "formats/save.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
 #include "tensor/layout.h"
-#include "train/paths.h"
-#include "train/views.h"
 
 namespace pullback::train {
 namespace {
@@ -38,18 +38,19 @@ uLong checksum(uLong sum, const Array& array) {
 
 /// The weights that the training starts from, and the kinds of op that the file computes with. Our
 /// own ops, their types and their order stay out of it, since they change between releases.
-std::string fingerprint(Stepper& stepper) {
+std::string fingerprint(TrainerImpl& trainer) {
   ir::Values scores;
-  for (const Criterion& criterion : stepper.criteria)
+  for (const eval::Criterion& criterion : trainer.criteria)
     scores.push_back(ir::value_of(criterion.scores()));
   std::set<std::string> parts;
-  for_each_nested(schedule(stepper.module->root(), scores), [&](const ir::Node& node) {
+  for_each_nested(schedule(trainer.module->root(), scores), [&](const ir::Node& node) {
     if (!node.output()->type.differentiable()) return;
     if (const ir::Slot* slot = ir::slot_of(node.output())) {
-      const uLong name = checksum(0, stepper.module->name_of(node.output()));
-      parts.insert(std::to_string(checksum(name, stepper.module->read(*slot))));
-    } else if (!node.inputs.empty() && !is_view(node) && !foreign_op(node).empty()) {
-      parts.insert(foreign_op(node));
+      const uLong name = checksum(0, trainer.module->name_of(node.output()));
+      parts.insert(std::to_string(checksum(name, trainer.module->read(*slot))));
+    } else if (!node.inputs.empty() && !analysis::is_view(node) &&
+               !analysis::foreign_op(node).empty()) {
+      parts.insert(analysis::foreign_op(node));
     }
   });
   uLong sum = 0;
@@ -59,7 +60,7 @@ std::string fingerprint(Stepper& stepper) {
 
 /// The checksum of all examples, in order. Batches that the caller makes have none, since they may
 /// come only once.
-Json fingerprint(const Examples& examples) {
+Json fingerprint(const dataset::Examples& examples) {
   if (examples.start) return {};
   constexpr int64_t kAtOnce = 64;
   uLong sum = 0;
@@ -78,31 +79,32 @@ Json fingerprint(const Examples& examples) {
   return fmt::format("{:08x}", sum);
 }
 
-Json settings_of(const Stepper& stepper, const Examples& examples, const FitOptions& options) {
+Json settings_of(const TrainerImpl& trainer, const dataset::Examples& examples,
+                 const FitOptions& options) {
   std::vector<std::string> optimizers;
-  for (const Method& method : stepper.methods) optimizers.emplace_back(method.name);
+  for (const OptimizerSpec& method : trainer.methods) optimizers.emplace_back(method.name);
   std::vector<std::string> losses;
-  for (const Criterion& criterion : stepper.criteria)
+  for (const eval::Criterion& criterion : trainer.criteria)
     losses.push_back(criterion.objective().loss.name());
   uLong names = 0;
-  for (const ir::Value* value : stepper.parameters) {
-    names = checksum(names, stepper.module->name_of(value) + "\n");
+  for (const ir::Value* value : trainer.parameters) {
+    names = checksum(names, trainer.module->name_of(value) + "\n");
   }
   return Json::object(
       {{"number of examples", examples.size},
        {"batch size", options.batch_size},
-       {"seed", stepper.options.seed},
+       {"seed", trainer.options.seed},
        {"shuffling", options.shuffle},
-       {"accumulation", stepper.options.accumulate},
+       {"accumulation", trainer.options.accumulate},
        {"keep-best", options.keep_best},
        {"optimizer", optimizers},
-       {"parameters", fmt::format("{} ({:08x})", stepper.parameters.size(), names)},
+       {"parameters", fmt::format("{} ({:08x})", trainer.parameters.size(), names)},
        {"loss", losses},
-       {"scaling", examples.preparation["scale"]},
-       {"preparation of pictures", examples.preparation["pictures"]},
+       {"scaling", examples.preprocessing["scale"]},
+       {"preparation of pictures", examples.preprocessing["pictures"]},
        {"checksum of the data", fingerprint(examples)},
        {"checksum of the validation data",
-        options.validation ? fingerprint(examples_of(*options.validation)) : Json()}});
+        options.validation ? fingerprint(dataset::examples_of(*options.validation)) : Json()}});
 }
 
 Json to_json(const FitState& state) {
@@ -111,7 +113,7 @@ Json to_json(const FitState& state) {
     epochs.push_back(
         Json::List{epoch.loss, epoch.rate, epoch.validation_loss, epoch.validation_accuracy});
   }
-  const Position& at = state.position;
+  const FitPosition& at = state.position;
   return Json::object({{"version", kVersion},
                        {"step", at.step},
                        {"loss_sum", at.loss_sum},
@@ -142,7 +144,7 @@ std::optional<Contents> read_whole(const fs::path& file) {
   }
 }
 
-/// Gives each array its own order of axes back, and leaves its elements as they lie.
+/// Arrays are saved in memory order. This transposes each back, without moving its elements.
 void undo_orders(const Json& orders, ArraysByName& arrays) {
   for (const auto& [name, order] : orders.members()) {
     const auto found = arrays.find(name);
@@ -209,16 +211,16 @@ void expect_same_run(const Json& json, const std::string& model, const Json& set
 }
 
 /// Checks everything before it changes the trainer.
-FitState resume(Contents& contents, Stepper& stepper) {
+FitState resume(Contents& contents, TrainerImpl& trainer) {
   const Json& json = contents.json;
-  Updater& updater = *stepper.updater;
+  Updater& updater = *trainer.updater;
   undo_orders(json["orders"], contents.arrays);
   FitState state = state_from(json, contents.arrays);
   const int64_t updates = count_in(json, "updates");
   const int64_t epochs = count_in(json, "finished_epochs");
   const double rate = json["rate"].number();
   const double loss_scale = json["loss_scale"].number();
-  if (loss_scale < 1 || loss_scale > stepper.first_loss_scale()) {
+  if (loss_scale < 1 || loss_scale > trainer.first_loss_scale()) {
     fail("its \"loss_scale\" cannot be {}", loss_scale);
   }
   updater.check(contents.arrays, updates > 0);
@@ -229,17 +231,18 @@ FitState resume(Contents& contents, Stepper& stepper) {
   updater.rate = rate;
   updater.set_weights(contents.arrays);
   updater.set_state(contents.arrays);
-  stepper.loss_scale = loss_scale;
+  trainer.loss_scale = loss_scale;
   return state;
 }
 
 }  // namespace
 
-Checkpoints::Checkpoints(Stepper& stepper, const Examples& examples, const FitOptions& options)
-    : folder_(options.checkpoint, stepper.options.peers.rank == 0), stepper_(stepper) {
+Checkpoints::Checkpoints(TrainerImpl& trainer, const dataset::Examples& examples,
+                         const FitOptions& options)
+    : folder_(options.checkpoint, trainer.options.peers.rank == 0), trainer_(trainer) {
   if (!options.resume) folder_.expect_none();
-  if (stepper.fingerprint.empty()) stepper.fingerprint = fingerprint(stepper);
-  settings_ = settings_of(stepper, examples, options);
+  if (trainer.fingerprint.empty()) trainer.fingerprint = fingerprint(trainer);
+  settings_ = settings_of(trainer, examples, options);
 }
 
 std::optional<FitState> Checkpoints::restore() {
@@ -249,8 +252,8 @@ std::optional<FitState> Checkpoints::restore() {
     if (!contents) continue;
     FitState state;
     data::located(*file, [&] {
-      expect_same_run(contents->json, stepper_.fingerprint, settings_);
-      state = resume(*contents, stepper_);
+      expect_same_run(contents->json, trainer_.fingerprint, settings_);
+      state = resume(*contents, trainer_);
     });
     return state;
   }
@@ -258,13 +261,13 @@ std::optional<FitState> Checkpoints::restore() {
 }
 
 void Checkpoints::save(const FitState& state, size_t kept) {
-  const Updater& updater = *stepper_.updater;
+  const Updater& updater = *trainer_.updater;
   ArraysByName arrays = updater.weights();
   arrays.merge(updater.state());
   for (const auto& [name, array] : state.best) arrays[std::string(kBest) + name] = array;
   arrays["losses"] = Array::from(state.history.losses.data(), DType::kFloat32,
                                  {static_cast<int64_t>(state.position.losses)});
-  // Kernels round differently in different layouts, so each array is saved as it lies.
+  // Kernels round differently in different layouts, so each array is saved in memory order.
   Json::Members orders;
   for (auto& [name, array] : arrays) {
     const Dims order = memory_order(array.shape, array.strides);
@@ -272,12 +275,12 @@ void Checkpoints::save(const FitState& state, size_t kept) {
     orders.emplace_back(name, order.to_vector());
   }
   Json json = to_json(state);
-  json.set("model", stepper_.fingerprint);
+  json.set("model", trainer_.fingerprint);
   json.set("settings", settings_);
   json.set("updates", updater.updates);
   json.set("finished_epochs", updater.epochs);
   json.set("rate", updater.rate);
-  json.set("loss_scale", stepper_.loss_scale);
+  json.set("loss_scale", trainer_.loss_scale);
   json.set("orders", orders);
   const std::string text = json.dump();
   uLong sum = checksum(0, text);
@@ -288,8 +291,9 @@ void Checkpoints::save(const FitState& state, size_t kept) {
   std::error_code ignored;
   if (!fs::is_regular_file(fs::symlink_status(path, ignored))) fs::remove(path, ignored);
   const std::shared_ptr<const formats::ModelFile> model =
-      formats::file_of(ir::wrap(stepper_.module));
-  data::AtomicFile file(path, model ? model->main()->permissions() : data::kReadWriteForAll);
+      formats::file_of(ir::wrap(trainer_.module));
+  platform::AtomicFile file(path,
+                            model ? model->main()->permissions() : platform::kReadWriteForAll);
   data::write_safetensors(file, {arrays.begin(), arrays.end()},
                           {{kStateKey, text}, {kSumKey, std::to_string(sum)}});
   file.commit();

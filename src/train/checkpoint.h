@@ -4,24 +4,24 @@
 #include <optional>
 
 #include "data/json.h"
+#include "dataset/examples.h"
 #include "train/checkpoint_folder.h"
-#include "train/examples.h"
-#include "train/stepper.h"
+#include "train/trainer.h"
 
 namespace pullback::train {
 
 /// How far `Trainer::fit` has come.
-struct Position {
+struct FitPosition {
   int64_t epoch = 0;
   int64_t step = 0;
   double loss_sum = 0;  ///< Over this epoch's examples.
   double examples = 0;
-  size_t losses = 0;  ///< How many of the history's belong to the steps before here.
+  size_t losses = 0;  ///< How many of `History::losses` belong to the steps up to here.
 };
 
-/// All that `Trainer::fit` needs to go on, besides the trainer.
+/// All that `Trainer::fit` needs to resume, besides the trainer.
 struct FitState {
-  Position position;
+  FitPosition position;
   History history;
   ArraysByName best;  ///< The weights of the best epoch, if they are kept.
 };
@@ -30,7 +30,7 @@ struct FitState {
 class Checkpoints {
  public:
   /// To be resumed, a run must have the same model, data, optimizer and options.
-  Checkpoints(Stepper& stepper, const Examples& examples, const FitOptions& options);
+  Checkpoints(TrainerImpl& trainer, const dataset::Examples& examples, const FitOptions& options);
 
   /// Puts the newest whole checkpoint into the trainer.
   std::optional<FitState> restore();
@@ -39,7 +39,7 @@ class Checkpoints {
 
  private:
   CheckpointFolder folder_;
-  Stepper& stepper_;
+  TrainerImpl& trainer_;
   data::Json settings_;
 };
 

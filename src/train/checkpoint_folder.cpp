@@ -17,11 +17,11 @@ CheckpointFolder::CheckpointFolder(fs::path path, bool writer) : path_(std::move
   if (error) fail("{}: cannot make the folder: {}", path_.string(), error.message());
   const int refusal = lock_.emplace(path_ / "pullback.lock", false).error();
   if (refusal == EWOULDBLOCK) fail("{}: the folder is in use by another run", path_.string());
-  if (refusal != 0) data::cannot_write(path_, refusal);
-  // What a killed run was writing.
+  if (refusal != 0) platform::cannot_write(path_, refusal);
+  // Remove the files that a killed run left half written.
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with(kPrefix) && name.ends_with(data::Staging::kSuffix))
+    if (name.starts_with(kPrefix) && name.ends_with(platform::Staging::kSuffix))
       fs::remove_all(entry, error);
   }
 }

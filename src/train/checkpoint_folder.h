@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "data/staging.h"
+#include "platform/staging.h"
 
 namespace pullback::train {
 
@@ -28,7 +28,7 @@ class CheckpointFolder {
 
  private:
   std::filesystem::path path_;
-  std::optional<data::FileLock> lock_;
+  std::optional<platform::FileLock> lock_;
 };
 
 }  // namespace pullback::train

@@ -2,59 +2,60 @@
 #include <algorithm>
 #include <cmath>
 
+#include "eval/evaluate.h"
 #include "tensor/fail.h"
-#include "train/metrics.h"
-#include "train/stepper.h"
+#include "train/trainer.h"
 
 namespace pullback {
 namespace train {
 namespace {
 
 /// Tries learning rates, each from the same weights and on the same batches.
-class Probe {
+class RateTrials {
  public:
   using Make = std::function<Trainer(const optim::Schedule&)>;
 
-  Probe(const Make& make, const Dataset& data, const FitOptions& options)
-      : make_(make), options_(options), taught_(data), tested_(data) {
+  RateTrials(const Make& make, const Dataset& data, const FitOptions& options)
+      : make_(make), options_(options), training_(data), validation_(data) {
     if (data.size() == kUnknown) fail("the search for a rate needs a data set that has a size");
     if (options.batch_size < 1)
       fail("the batch size must be 1 or more, not {}", options.batch_size);
     const int64_t total = options.epochs * divide_up(data.size(), options.batch_size);
     steps_ = std::clamp<int64_t>(total / 20, 10, 100);
     brief_ = total >= 4 * steps_;
-    const double tested = std::max<double>(128, static_cast<double>(steps_) * 8);
+    const double held_out = std::max<double>(128, static_cast<double>(steps_) * 8);
     if (data.size() >= 50) {
-      std::tie(taught_, tested_) =
-          data.split(std::min(0.25, tested / static_cast<double>(data.size())));
+      std::tie(training_, validation_) =
+          data.split(std::min(0.25, held_out / static_cast<double>(data.size())));
     }
   }
 
   /// Whether the training will be much longer than a trial.
   [[nodiscard]] bool brief() const { return brief_; }
 
-  /// The loss on other examples after some steps that peak at `rate`.
+  /// The validation loss after a short training whose learning rate peaks at `rate`.
   double loss_at(double rate) {
     const int64_t steps = rate == 0 ? 0 : steps_;
     Trainer trainer = make_(optim::cosine(rate, 3 * steps_ / 2).warm_up(divide_up(steps_, 4)));
-    Stepper& stepper = stepper_of(trainer);
+    TrainerImpl& impl = impl_of(trainer);
     struct Restore {
       Updater& updater;
       ArraysByName weights = updater.weights();
       ~Restore() { updater.set_weights(weights); }
-    } restore{*stepper.updater};
+    } restore{*impl.updater};
     const auto go_on = [&](const Progress& progress) {
       if (options_.on_step && !options_.on_step(progress))
         throw Interrupted("the search for a rate was stopped");
       return trainer.updates() < steps;
     };
     try {
-      trainer.fit(taught_, {.epochs = steps, .batch_size = options_.batch_size, .on_step = go_on});
-      return total_loss(
-          stepper.criteria,
-          evaluate(stepper.module, stepper.criteria, examples_of(tested_),
-                   {.batch_size = options_.batch_size, .threads = stepper.options.threads}));
-    } catch (const Diverged&) {
+      trainer.fit(training_,
+                  {.epochs = steps, .batch_size = options_.batch_size, .on_step = go_on});
+      return eval::total_loss(
+          impl.criteria,
+          eval::evaluate(impl.module, impl.criteria, dataset::examples_of(validation_),
+                         {.batch_size = options_.batch_size, .threads = impl.options.threads}));
+    } catch (const eval::Diverged&) {
       if (trainer.updates() == 0) throw;
       return INFINITY;
     }
@@ -63,8 +64,8 @@ class Probe {
  private:
   const Make& make_;
   const FitOptions& options_;
-  Dataset taught_;
-  Dataset tested_;
+  Dataset training_;
+  Dataset validation_;
   int64_t steps_ = 0;
   bool brief_ = false;
 };
@@ -77,14 +78,15 @@ double find_rate(const std::function<Trainer(const optim::Schedule&)>& make, con
   constexpr double kRates[] = {1e-7, 3e-7, 1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4,
                                1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1};
   constexpr int kFirst = 7;
-  train::Probe probe(make, data, options);
-  const double untrained = probe.loss_at(0);
+  train::RateTrials trials(make, data, options);
+  const double untrained = trials.loss_at(0);
   int best = kFirst;
-  double lowest = probe.loss_at(kRates[best]);
+  double lowest = trials.loss_at(kRates[best]);
   const auto climb = [&](int direction) {
     while (best + direction >= 0 && best + direction < std::ssize(kRates)) {
-      const double loss = probe.loss_at(kRates[best + direction]);
-      // Rates that wreck the model differ by chance, so below them the search goes on regardless.
+      const double loss = trials.loss_at(kRates[best + direction]);
+      // Among learning rates that diverge, the losses differ only by chance. So the search goes on
+      // downwards until one does not diverge.
       if (!(loss < lowest) && (direction > 0 || lowest <= 2 * std::abs(untrained))) return;
       best += direction;
       lowest = loss;
@@ -92,8 +94,8 @@ double find_rate(const std::function<Trainer(const optim::Schedule&)>& make, con
   };
   if (lowest < untrained) climb(1);
   if (best == kFirst) climb(-1);
-  // A few steps favour a rate at the edge of stability, which many steps would fall over.
-  return kRates[probe.brief() ? std::max(best - 1, 0) : best];
+  // A short trial favours a learning rate that is barely stable, at which a long run may diverge.
+  return kRates[trials.brief() ? std::max(best - 1, 0) : best];
 }
 
 }  // namespace pullback

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "eval/criterion.h"
 #include "tensor/fail.h"
-#include "train/criterion.h"
 
 namespace pullback::train {
 
@@ -38,7 +38,7 @@ void PeerGroup::exchange(void* data, int64_t size, DType dtype) {
   }
 }
 
-void PeerGroup::add_up(Topic topic, std::span<double> numbers) {
+void PeerGroup::all_reduce(Topic topic, std::span<double> numbers) {
   if (alone()) return;
   const auto code = static_cast<double>(topic);
   do {
@@ -49,7 +49,7 @@ void PeerGroup::add_up(Topic topic, std::span<double> numbers) {
     if (message.failed > 0) {
       failure_is_shared_ = true;
       const std::string cause = first_cause(nullptr);
-      if (message.diverged == message.failed) throw Diverged(cause);
+      if (message.diverged == message.failed) throw eval::Diverged(cause);
       throw Error(cause);
     }
     if (!message.has_one_topic()) {
@@ -62,11 +62,11 @@ void PeerGroup::add_up(Topic topic, std::span<double> numbers) {
 }
 
 double PeerGroup::sum(Topic topic, double number) {
-  add_up(topic, {&number, 1});
+  all_reduce(topic, {&number, 1});
   return number;
 }
 
-void PeerGroup::add_up_arrays(std::span<const Array> vectors) {
+void PeerGroup::all_reduce_arrays(std::span<const Array> vectors) {
   if (alone()) return;
   constexpr int64_t kBucket = 1 << 20;
   for (const Array& vector : vectors) {
@@ -86,11 +86,11 @@ void PeerGroup::require_same(const std::vector<Setting>& settings) {
   }
   std::vector<double> sums = own;
   sums.push_back(1);
-  add_up(Topic::kSettings, sums);
-  // One peer's hash may be the mean of the others', so they compare verdicts too.
+  all_reduce(Topic::kSettings, sums);
+  // A peer whose hash is the mean of the others' sees no difference, so the findings are shared.
   std::vector<double> differs;
   for (size_t i = 0; i < own.size(); ++i) differs.push_back(sums[i] != own[i] * sums.back());
-  add_up(Topic::kSettings, differs);
+  all_reduce(Topic::kSettings, differs);
   for (size_t i = 0; i < own.size(); ++i) {
     if (differs[i] == 0) continue;
     failure_is_shared_ = true;
@@ -107,7 +107,7 @@ void PeerGroup::share_failure(const std::exception_ptr& thrown) {
     std::rethrow_exception(thrown);
   } catch (const std::exception& error) {
     cause = error.what();
-    message.diverged = dynamic_cast<const Diverged*>(&error) != nullptr;
+    message.diverged = dynamic_cast<const eval::Diverged*>(&error) != nullptr;
   } catch (...) {
   }
   try {

@@ -11,13 +11,13 @@
 
 namespace pullback::train {
 
-/// Sums over peers in which nobody waits for a peer that has failed.
+/// All-reduce between peers, in which no peer waits for one that has failed.
 ///
-/// Every message but those of `add_up_arrays` has one size, and room to say that its sender failed.
-/// So a peer that throws sends one more, which meets whatever message the others send next.
+/// Every message but those of `all_reduce_arrays` has one size, and room to say that its sender
+/// failed. So a peer that throws sends one more, which meets whatever message the others send next.
 class PeerGroup {
  public:
-  /// What a sum is for. Peers that disagree about it have lost step with each other.
+  /// What a message is for. Peers that send different topics are out of step.
   enum class Topic : std::uint8_t { kSettings, kBatch, kLoss, kLayouts, kUpdate, kUpdated, kFit };
 
   struct Setting {
@@ -30,7 +30,7 @@ class PeerGroup {
   [[nodiscard]] int rank() const { return peers_.rank; }
   [[nodiscard]] bool alone() const { return peers_.count == 1; }
 
-  /// Does `work`, which must end with a sum. If it throws on one peer, it throws on all.
+  /// Does `work`, which must end with an all-reduce. If it throws on one peer, it throws on all.
   template <class Work>
   auto together(const Work& work) {
     if (alone()) return work();
@@ -44,10 +44,11 @@ class PeerGroup {
   }
 
   /// Replaces each number by its sum over all peers.
-  void add_up(Topic topic, std::span<double> numbers);
+  void all_reduce(Topic topic, std::span<double> numbers);
   [[nodiscard]] double sum(Topic topic, double number);
-  /// `add_up` for vectors of f32 or f64. Nothing that can fail may come between an `add_up` and it.
-  void add_up_arrays(std::span<const Array> vectors);
+  /// `all_reduce` for vectors of f32 or f64. Nothing that can fail may come between an `all_reduce`
+  /// and it.
+  void all_reduce_arrays(std::span<const Array> vectors);
   /// Fails on all peers, naming the setting, unless they have the same values.
   void require_same(const std::vector<Setting>& settings);
 

@@ -4,12 +4,13 @@
 #include <cmath>
 #include <cstring>
 
+#include "eval/criterion.h"
+#include "graph/describe.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 #include "tensor/lasting.h"
 #include "tensor/layout.h"
-#include "tensor/mapped_file.h"
-#include "train/criterion.h"
+#include "tensor/mapped_array.h"
 
 namespace pullback::train {
 namespace {
@@ -44,9 +45,9 @@ bool Updater::Entry::has_layout(const Array& array) const {
 }
 
 Updater::Updater(ir::Module& module, const std::vector<Parameter>& parameters,
-                 const std::vector<Method>& methods, const TrainerOptions& options)
+                 const std::vector<OptimizerSpec>& methods, const TrainerOptions& options)
     : module_(module),
-      courses_(methods.begin(), methods.end()),
+      optimizers_(methods.begin(), methods.end()),
       rates_(methods.size()),
       coefficients_(methods.size()),
       clip_norm_(options.clip_norm),
@@ -101,7 +102,7 @@ void Updater::blame_gradient() {
     if (!std::isfinite(squared_norm())) break;
   }
   work_->entries = all;
-  throw Diverged(fmt::format(
+  throw eval::Diverged(fmt::format(
       "the gradient of {} is NaN or infinite in update {}; check the data, or lower the "
       "learning rate",
       describe(entries_[culprit].value), updates + 1));
@@ -127,16 +128,16 @@ std::byte* Updater::writable_weight(Entry& entry) {
 }
 
 void Updater::read_schedules() {
-  for (size_t i = 0; i < courses_.size(); ++i)
-    rates_[i] = courses_[i].method().rate(updates, epochs);
+  for (size_t i = 0; i < optimizers_.size(); ++i)
+    rates_[i] = optimizers_[i].method().rate(updates, epochs);
 }
 
 void Updater::update(double scale) {
   const double norm = std::sqrt(squared_norm()) * scale;
   if (!std::isfinite(norm)) blame_gradient();
   if (clip_norm_ > 0) scale *= std::min(1.0, clip_norm_ / (norm + 1e-6));
-  for (size_t i = 0; i < courses_.size(); ++i) {
-    coefficients_[i] = courses_[i].coefficients(updates, rates_[i]);
+  for (size_t i = 0; i < optimizers_.size(); ++i) {
+    coefficients_[i] = optimizers_[i].coefficients(updates, rates_[i]);
     coefficients_[i].scale = scale;
     if (clip_value_ > 0) coefficients_[i].limit = clip_value_;
   }
@@ -208,12 +209,12 @@ void Updater::check(const ArraysByName& arrays, bool has_state) const {
       const auto found = arrays.find(key(i, part));
       if (found == arrays.end()) fail("it lacks the {} of {}", part, describe(entry.value));
       if (found->second.dtype == dtype && found->second.shape == weight.shape) return;
-      fail("the {} of {} is {}, not {}", part, describe(entry.value),
-           pullback::describe(found->second), to_string(ir::Type{dtype, weight.shape}));
+      fail("the {} of {} is {}, not {}", part, describe(entry.value), describe(found->second),
+           to_string(ir::Type{dtype, weight.shape}));
     };
     expect("weight", weight.dtype);
     if (!has_state) continue;
-    for (size_t j = 0; j < state_count(courses_[entry.method].method().rule); ++j) {
+    for (size_t j = 0; j < state_count(optimizers_[entry.method].method().rule); ++j) {
       expect(fmt::format("state{}", j), entry.dtype);
     }
     if (weight.dtype != entry.dtype) expect("master", entry.dtype);
@@ -235,7 +236,7 @@ void Updater::set_state(const ArraysByName& arrays) {
       copy(arrays.at(key(i, part)), array);
       return array;
     };
-    for (size_t j = 0; j < state_count(courses_[entry.method].method().rule); ++j) {
+    for (size_t j = 0; j < state_count(optimizers_[entry.method].method().rule); ++j) {
       entry.state.push_back(restored(fmt::format("state{}", j)));
     }
     if (weight.dtype != entry.dtype) entry.master = restored("master");

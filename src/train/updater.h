@@ -8,7 +8,7 @@
 #include "graph/kernel.h"
 #include "graph/module.h"
 #include "pullback/train.h"
-#include "train/method.h"
+#include "train/optimizer.h"
 #include "train/peer_group.h"
 
 namespace pullback::train {
@@ -25,12 +25,12 @@ class Updater {
   };
 
   Updater(ir::Module& module, const std::vector<Parameter>& parameters,
-          const std::vector<Method>& methods, const TrainerOptions& options);
+          const std::vector<OptimizerSpec>& methods, const TrainerOptions& options);
 
   /// Whether every element of the gradients is finite.
   bool finite(std::span<Datum> gradients);
 
-  /// Asks the schedules for the rates of the next update. It comes before each.
+  /// Asks the schedules for the learning rates. Call it before each update.
   void read_schedules();
   /// Updates the parameters by `scale` times the gradients, or else fails and changes nothing. The
   /// caller holds the module's `writer_mutex`.
@@ -59,7 +59,7 @@ class Updater {
 
   int64_t updates = 0;
   int64_t epochs = 0;
-  /// The first method's rate in the last update.
+  /// The first optimizer's learning rate in the last update.
   double rate = 0;
 
  private:
@@ -71,7 +71,7 @@ class Updater {
     Dims shape;
     std::optional<Dims> strides;
     std::vector<Array> state;
-    /// The f32 value of a half, which holds while the slot has `master_version`.
+    /// The float32 master copy of a 16-bit weight. It is valid while the slot has `master_version`.
     Array master;
     std::uint64_t master_version = 0;
     Array rearranged;  ///< Room for a gradient that comes in another layout or type.
@@ -100,7 +100,7 @@ class Updater {
 
   ir::Module& module_;
   std::vector<Entry> entries_;
-  std::vector<Course> courses_;
+  std::vector<OptimizerState> optimizers_;
   std::vector<double> rates_;
   std::vector<ops::Coefficients> coefficients_;
   double clip_norm_;

@@ -1,10 +1,9 @@
 #include "cpu/dense/gemm.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "platform/once.h"
+#include "platform/system.h"
 #include "tensor/parallel.h"
 
 namespace pullback::cpu {
@@ -285,7 +284,7 @@ int64_t even_part(int64_t total, int64_t most, int64_t unit) {
 
 int64_t block_bytes() {
   return platform::once(
-      [] { return std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 4, 128 << 10, 256 << 10); });
+      [] { return std::clamp<int64_t>(platform::level2_cache_size() / 4, 128 << 10, 256 << 10); });
 }
 
 int workers_for_sums(double multiply_adds, int64_t parts) {

@@ -377,7 +377,7 @@ bool is_model(std::string_view bytes) {
   return false;
 }
 
-Graph load(std::shared_ptr<const MappedFile> file) {
+Graph load(std::shared_ptr<const platform::MappedFile> file) {
   const auto module = std::make_shared<ir::Module>();
   module->label = file->path();
   within(ir::make_origin(module->label), [&] {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "data/companion.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/proto.h"
+#include "platform/paths.h"
 #include "tensor/fail.h"
 
 namespace pullback::onnx {
@@ -18,7 +18,7 @@ constexpr size_t kPage = 4096;
 /// The files that the model at `path` names; none if that is no whole ONNX model.
 formats::Paths data_of(const fs::path& path) {
   try {
-    const std::shared_ptr<const MappedFile> file = MappedFile::open(path, true);
+    const std::shared_ptr<const platform::MappedFile> file = platform::MappedFile::open(path, true);
     return is_model(file->bytes()) ? external_files(*parse_model(file)) : formats::Paths();
   } catch (const Error&) {
     return {};
@@ -26,7 +26,7 @@ formats::Paths data_of(const fs::path& path) {
 }
 
 bool is_named_by_a_neighbour(const fs::path& data) {
-  const auto is_it = [&](const fs::path& named) { return data::same_file(named, data); };
+  const auto is_it = [&](const fs::path& named) { return platform::same_file(named, data); };
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(data.parent_path(), error)) {
     if (entry.is_regular_file(error) && std::ranges::any_of(data_of(entry), is_it)) return true;
@@ -40,7 +40,7 @@ thread_local std::map<fs::path, fs::file_time_type> written;
 
 bool remove_if_ours(const fs::path& data) {
   std::error_code error;
-  const auto entry = written.extract(data::real_path(data));
+  const auto entry = written.extract(platform::real_path(data));
   return entry && entry.mapped() == fs::last_write_time(data, error) &&
          !is_named_by_a_neighbour(entry.key()) && fs::remove(data, error);
 }
@@ -58,7 +58,8 @@ ModelWriter::~ModelWriter() {
 size_t ModelWriter::append(FunctionRef<void(protobuf::Sink)> write) {
   if (!data_) {
     // Runtimes look for the data beside the name that they are given, be that the link or the file.
-    if (data::write_target(to_.path).parent_path() != data::link_chain(to_.path)[0].parent_path()) {
+    if (platform::write_target(to_.path).parent_path() !=
+        platform::link_chain(to_.path)[0].parent_path()) {
       fail(
           "{}: it is a link to another folder, but its external data must lie beside it; name the "
           "file itself",
@@ -77,7 +78,7 @@ std::string ModelWriter::finish_data() {
   data_->flush();
   for (int number = 0;; ++number) {
     const std::string infix = number == 0 ? "" : fmt::format(".{}", number);
-    data_path_ = data::companion(to_.path, to_.path.string() + infix + ".data");
+    data_path_ = platform::companion(to_.path, to_.path.string() + infix + ".data");
     if (to_.trial || data_->equals(data_path_) || (orphan_ = data_->commit_as_new(data_path_))) {
       return data_path_.filename();
     }
@@ -92,15 +93,16 @@ formats::Notes ModelWriter::commit(const protobuf::Builder& model) {
   model.write([&](std::string_view bytes) { file_.write(bytes); });
   file_.flush();
   if (to_.trial) return {};
-  const formats::Paths replaced = data::is_stream(to_.path) ? formats::Paths() : data_of(to_.path);
+  const formats::Paths replaced =
+      platform::is_stream(to_.path) ? formats::Paths() : data_of(to_.path);
   file_.commit();
   std::error_code ignored;
   if (std::exchange(orphan_, false)) {
-    written[data::real_path(data_path_)] = fs::last_write_time(data_path_, ignored);
+    written[platform::real_path(data_path_)] = fs::last_write_time(data_path_, ignored);
   }
   formats::Notes notes;
   for (const fs::path& old : replaced) {
-    if (data::same_file(old, data_path_) || remove_if_ours(old)) continue;
+    if (platform::same_file(old, data_path_) || remove_if_ours(old)) continue;
     notes.push_back(formats::unneeded(to_.path, old.lexically_proximate(fs::current_path())));
   }
   return notes;

@@ -26,8 +26,8 @@ class ModelWriter {
 
  private:
   const formats::Destination& to_;
-  data::AtomicFile file_;
-  std::optional<data::AtomicFile> data_;
+  platform::AtomicFile file_;
+  std::optional<platform::AtomicFile> data_;
   std::filesystem::path data_path_;
   /// Whether the data file is new, and no model names it yet.
   bool orphan_ = false;

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "platform/mapped_file.h"
 #include "pullback/graph.h"
-#include "tensor/mapped_file.h"
 
 // What the rest of the library sees of the ONNX importer.
 namespace pullback::onnx {
@@ -14,7 +14,7 @@ namespace pullback::onnx {
 /// Whether `bytes` begin as an ONNX model does. The rest may be damaged.
 bool is_model(std::string_view bytes);
 
-Graph load(std::shared_ptr<const MappedFile> file);
+Graph load(std::shared_ptr<const platform::MappedFile> file);
 
 struct ForeignOp {
   std::string_view domain;  ///< Empty for the default one.

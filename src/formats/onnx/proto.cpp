@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <charconv>
 
-#include "data/companion.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/tensors.h"
+#include "platform/paths.h"
 #include "tensor/fail.h"
 
 namespace pullback::onnx {
@@ -359,20 +359,20 @@ fs::path external_path(const fs::path& model, const fs::path& location) {
   if (location.is_absolute()) {
     fail("its external data \"{}\" lies outside the model's folder", location.string());
   }
-  return data::companion(model, model.parent_path() / location);
+  return platform::companion(model, model.parent_path() / location);
 }
 
 void map_external_data(ModelProto& model) {
-  std::map<fs::path, std::shared_ptr<const MappedFile>> files;
+  std::map<fs::path, std::shared_ptr<const platform::MappedFile>> files;
   for (TensorProto& tensor : model.tensors) {
     if (!tensor.external) continue;
     External& external = *tensor.external;
     try {
-      std::shared_ptr<const MappedFile>& file =
+      std::shared_ptr<const platform::MappedFile>& file =
           files[fs::path(external.location).lexically_normal()];
       if (!file)
-        file =
-            MappedFile::open(external_path(model.path, external.location), model.file->in_place());
+        file = platform::MappedFile::open(external_path(model.path, external.location),
+                                          model.file->in_place());
       const size_t available = file->bytes().size();
       const size_t length = external.length ? *external.length : raw_size(tensor);
       if (external.offset > available || length > available - external.offset) {
@@ -389,7 +389,7 @@ void map_external_data(ModelProto& model) {
 
 }  // namespace
 
-std::shared_ptr<const ModelProto> parse_model(std::shared_ptr<const MappedFile> file) {
+std::shared_ptr<const ModelProto> parse_model(std::shared_ptr<const platform::MappedFile> file) {
   auto model = std::make_shared<ModelProto>();
   model->path = fs::absolute(file->path());
   model->file = std::move(file);

@@ -10,7 +10,7 @@
 
 #include "formats/protobuf.h"
 #include "graph/type.h"
-#include "tensor/mapped_file.h"
+#include "platform/mapped_file.h"
 
 // An ONNX file as plain structures, whose text and tensors are views of the mapped file.
 namespace pullback::onnx {
@@ -25,7 +25,7 @@ struct External {
   std::string_view location;
   size_t offset = 0;
   std::optional<size_t> length;
-  std::shared_ptr<const MappedFile> file;
+  std::shared_ptr<const platform::MappedFile> file;
 };
 
 struct TensorProto {
@@ -115,7 +115,7 @@ struct FunctionProto {
 };
 
 struct ModelProto {
-  std::shared_ptr<const MappedFile> file;
+  std::shared_ptr<const platform::MappedFile> file;
   /// Absolute, so that it outlasts a change of directory.
   std::filesystem::path path;
   std::string_view producer;
@@ -132,7 +132,7 @@ struct ModelProto {
 };
 
 /// Parses a model and maps its external data.
-std::shared_ptr<const ModelProto> parse_model(std::shared_ptr<const MappedFile> file);
+std::shared_ptr<const ModelProto> parse_model(std::shared_ptr<const platform::MappedFile> file);
 
 /// The files that hold a model's external data.
 std::vector<std::filesystem::path> external_files(const ModelProto& model);

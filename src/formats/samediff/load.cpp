@@ -248,7 +248,7 @@ class Translator {
 
 }  // namespace
 
-Graph load(std::shared_ptr<const MappedFile> file) {
+Graph load(std::shared_ptr<const platform::MappedFile> file) {
   const auto module = std::make_shared<ir::Module>();
   module->label = file->path();
   const auto source = std::make_shared<File>(std::move(file));

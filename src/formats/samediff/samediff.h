@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "platform/mapped_file.h"
 #include "pullback/graph.h"
-#include "tensor/mapped_file.h"
 
 // What the rest of the library sees of the SameDiff importer.
 namespace pullback::samediff {
@@ -13,7 +13,7 @@ namespace pullback::samediff {
 /// Whether `bytes` begin as a FlatBuffer with no identifier does. The rest may be damaged.
 bool is_model(std::string_view bytes);
 
-Graph load(std::shared_ptr<const MappedFile> file);
+Graph load(std::shared_ptr<const platform::MappedFile> file);
 
 struct ForeignOp {
   std::string_view name;

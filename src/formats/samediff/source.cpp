@@ -61,7 +61,7 @@ std::string lines(const std::vector<std::string>& names) {
 
 }  // namespace
 
-File::File(std::shared_ptr<const MappedFile> mapped) : ModelFile(std::move(mapped)) {
+File::File(std::shared_ptr<const platform::MappedFile> mapped) : ModelFile(std::move(mapped)) {
   try {
     graph_ = parse(main()->bytes());
     training_ = read_training(graph_);
@@ -86,7 +86,7 @@ formats::Notes File::save(const formats::Destination& to, const formats::Weights
     }
   }
   save_with_side_file(
-      to, added, [&](data::AtomicFile& file) { file.write(bytes); }, [](data::FileSet&) {});
+      to, added, [&](platform::AtomicFile& file) { file.write(bytes); }, [](platform::FileSet&) {});
   if (changed.empty() || graph_.updater_states.empty()) return {};
   return {
       "the file's updater state is now stale, since it belongs to the old weights. To train on in "

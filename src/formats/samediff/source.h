@@ -19,7 +19,7 @@ struct Training {
 /// line.
 class File : public formats::ModelFile {
  public:
-  explicit File(std::shared_ptr<const MappedFile> mapped);
+  explicit File(std::shared_ptr<const platform::MappedFile> mapped);
 
   [[nodiscard]] const FlatGraph& graph() const { return graph_; }
   [[nodiscard]] const Training& training() const { return training_; }

@@ -5,9 +5,10 @@
 #include <charconv>
 #include <tuple>
 
-#include "data/companion.h"
 #include "formats/tensorflow/tensors.h"
+#include "platform/paths.h"
 #include "tensor/fail.h"
+#include "tensor/mapped_array.h"
 
 namespace pullback::tensorflow {
 namespace {
@@ -151,7 +152,7 @@ struct Bundle::Entry {
 
 Bundle::Bundle(const std::filesystem::path& graph, std::string prefix, bool in_place)
     : prefix_(std::move(prefix)) {
-  const auto file = MappedFile::open(data::companion(graph, prefix_ + ".index"));
+  const auto file = platform::MappedFile::open(platform::companion(graph, prefix_ + ".index"));
   size_t shard_count = 0;
   try {
     index_ = read_table(file->bytes());
@@ -164,8 +165,8 @@ Bundle::Bundle(const std::filesystem::path& graph, std::string prefix, bool in_p
     fail("{}: {}", file->path(), error.what());
   }
   for (size_t shard = 0; shard < shard_count; ++shard) {
-    shards_.push_back(MappedFile::open(
-        data::companion(graph, shard_path(prefix_, shard, shard_count)), in_place));
+    shards_.push_back(platform::MappedFile::open(
+        platform::companion(graph, shard_path(prefix_, shard, shard_count)), in_place));
   }
 }
 
@@ -276,7 +277,7 @@ std::map<std::string, Array> Bundle::apply(
 }
 
 void Bundle::write(const std::string& prefix, const std::vector<std::pair<Place, Array>>& changed,
-                   data::FileSet& set) const {
+                   platform::FileSet& set) const {
   const std::map<std::string, Array> replacements = apply(changed);
   std::vector<Entry> entries;
   for (const auto& indexed : index_) {
@@ -286,7 +287,7 @@ void Bundle::write(const std::string& prefix, const std::vector<std::pair<Place,
   std::ranges::sort(entries, {}, [](const Entry& e) { return std::tie(e.shard, e.offset); });
 
   Table index = index_;
-  const auto append = [&](data::AtomicFile& file, Entry& stored) {
+  const auto append = [&](platform::AtomicFile& file, Entry& stored) {
     std::string_view bytes = stored_bytes(stored);
     Array value;
     if (const auto found = replacements.find(stored.key); found != replacements.end()) {
@@ -303,13 +304,13 @@ void Bundle::write(const std::string& prefix, const std::vector<std::pair<Place,
   const std::vector<std::filesystem::path> paths = files(prefix);
   auto next = entries.begin();
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
-    const auto fill = [&](data::AtomicFile& file) {
+    const auto fill = [&](platform::AtomicFile& file) {
       for (; next != entries.end() && next->shard == shard; ++next) append(file, *next);
     };
     set.write(paths[shard], fill, shards_[shard]->permissions());
   }
   if (next != entries.end()) fail("{}: the checkpoint has no shard {}", prefix_, next->shard);
-  set.write(paths.back(), [&](data::AtomicFile& file) { file.write(encode_table(index)); });
+  set.write(paths.back(), [&](platform::AtomicFile& file) { file.write(encode_table(index)); });
 }
 
 }  // namespace pullback::tensorflow

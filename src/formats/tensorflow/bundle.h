@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "data/atomic_file.h"
 #include "formats/tensorflow/table.h"
+#include "platform/atomic_file.h"
+#include "platform/mapped_file.h"
 #include "tensor/array.h"
-#include "tensor/mapped_file.h"
 
 namespace pullback::tensorflow {
 
@@ -40,7 +40,7 @@ class Bundle {
 
   /// Writes the checkpoint again under `prefix`, with the same shards and these values changed.
   void write(const std::string& prefix, const std::vector<std::pair<Place, Array>>& changed,
-             data::FileSet& set) const;
+             platform::FileSet& set) const;
 
  private:
   struct Entry;
@@ -55,7 +55,7 @@ class Bundle {
 
   std::string prefix_;
   Table index_;
-  std::vector<std::shared_ptr<const MappedFile>> shards_;
+  std::vector<std::shared_ptr<const platform::MappedFile>> shards_;
 };
 
 }  // namespace pullback::tensorflow

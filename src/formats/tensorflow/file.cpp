@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "data/companion.h"
 #include "formats/tensorflow/saved_model.h"
 #include "formats/tensorflow/tensorflow.h"
+#include "platform/paths.h"
 #include "tensor/fail.h"
 
 namespace pullback::tensorflow {
@@ -46,7 +46,8 @@ void require_own_checkpoint(const fs::path& path) {
   const auto shares_it = [&](const fs::directory_entry& other) {
     return other.path().filename() != path.filename() && checkpoint_prefix(other) == prefix &&
            other.is_regular_file() &&
-           container_of(MappedFile::open(other.path(), true)->bytes()) == Container::kMetaGraph;
+           container_of(platform::MappedFile::open(other.path(), true)->bytes()) ==
+               Container::kMetaGraph;
   };
   std::error_code ignored;
   if (fs::exists(prefix + ".index", ignored) &&
@@ -62,7 +63,7 @@ void require_own_checkpoint(const fs::path& path) {
 
 bool is_model(std::string_view bytes) { return recognize_text(bytes) || recognize_binary(bytes); }
 
-std::shared_ptr<File> File::read(std::shared_ptr<const MappedFile> mapped) {
+std::shared_ptr<File> File::read(std::shared_ptr<const platform::MappedFile> mapped) {
   const std::string_view bytes = mapped->bytes();
   Contents contents{std::move(mapped), container_of(bytes), recognize_text(bytes).has_value()};
   if (contents.container == Container::kSavedModel)
@@ -120,7 +121,7 @@ formats::Paths File::checkpoint_targets(const std::string& prefix) const {
 formats::Paths File::targets(const fs::path& path) const {
   formats::Paths paths = ModelFile::targets(path);
   if (container != Container::kMetaGraph) return paths;
-  if (data::write_target(path) != data::link_chain(path).front()) {
+  if (platform::write_target(path) != platform::link_chain(path).front()) {
     fail("{}: it is a link, but a checkpoint goes by its MetaGraph's name; name the file itself",
          path.string());
   }
@@ -146,7 +147,7 @@ File::Changes File::sort_changes(const fs::path& path, const formats::Weights& c
   return changes;
 }
 
-void File::write_graph(data::AtomicFile& out, const Changes& changes) const {
+void File::write_graph(platform::AtomicFile& out, const Changes& changes) const {
   const std::string_view original = main()->bytes();
   if (!text_) {
     replace_tensors(Message(original), changes.constants).write([&](std::string_view piece) {
@@ -164,8 +165,8 @@ void File::write_graph(data::AtomicFile& out, const Changes& changes) const {
   out.write({kept, original.data() + original.size()});
 }
 
-void File::write_checkpoint(data::FileSet& files, const fs::path& graph, const std::string& prefix,
-                            const Changes& changes) const {
+void File::write_checkpoint(platform::FileSet& files, const fs::path& graph,
+                            const std::string& prefix, const Changes& changes) const {
   formats::Paths old{prefix + ".index"};
   try {
     old = Bundle(graph, prefix, true).files(prefix);
@@ -182,8 +183,8 @@ formats::Notes File::save(const formats::Destination& to, const formats::Weights
                           const formats::Metadata& added) const {
   const Changes changes = sort_changes(to.path, changed);
   save_with_side_file(
-      to, added, [&](data::AtomicFile& file) { write_graph(file, changes); },
-      [&](data::FileSet& files) {
+      to, added, [&](platform::AtomicFile& file) { write_graph(file, changes); },
+      [&](platform::FileSet& files) {
         if (container != Container::kMetaGraph) return;
         write_checkpoint(files, to.path, checkpoint_prefix(to.path), changes);
       });

@@ -15,7 +15,7 @@ namespace pullback::tensorflow {
 class File : public formats::ModelFile {
  public:
   /// A `File`, or a `SavedModel`, as the content says.
-  static std::shared_ptr<File> read(std::shared_ptr<const MappedFile> mapped);
+  static std::shared_ptr<File> read(std::shared_ptr<const platform::MappedFile> mapped);
 
   [[nodiscard]] std::string description() const override;
   [[nodiscard]] bool suits(const std::filesystem::path& path) const override;
@@ -38,7 +38,7 @@ class File : public formats::ModelFile {
 
  protected:
   struct Contents {
-    std::shared_ptr<const MappedFile> mapped;
+    std::shared_ptr<const platform::MappedFile> mapped;
     Container container;
     bool is_text;
   };
@@ -55,9 +55,9 @@ class File : public formats::ModelFile {
   [[nodiscard]] formats::Paths checkpoint_targets(const std::string& prefix) const;
   [[nodiscard]] Changes sort_changes(const std::filesystem::path& path,
                                      const formats::Weights& changed) const;
-  void write_graph(data::AtomicFile& out, const Changes& changes) const;
+  void write_graph(platform::AtomicFile& out, const Changes& changes) const;
   /// Also removes those files of the checkpoint at `prefix` that the new one does not replace.
-  void write_checkpoint(data::FileSet& files, const std::filesystem::path& graph,
+  void write_checkpoint(platform::FileSet& files, const std::filesystem::path& graph,
                         const std::string& prefix, const Changes& changes) const;
 
  private:

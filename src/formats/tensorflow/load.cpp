@@ -204,7 +204,7 @@ class Interface {
 
 }  // namespace
 
-Graph load(std::shared_ptr<const MappedFile> file, const LoadOptions& options) {
+Graph load(std::shared_ptr<const platform::MappedFile> file, const LoadOptions& options) {
   const std::shared_ptr<File> source = File::read(std::move(file));
   const auto module = std::make_shared<ir::Module>();
   module->label = source->label();

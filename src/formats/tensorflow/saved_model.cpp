@@ -1,12 +1,10 @@
 #include "formats/tensorflow/saved_model.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
-#include "data/companion.h"
 #include "data/storage.h"
 #include "formats/tensorflow/tensorflow.h"
+#include "platform/paths.h"
 #include "tensor/fail.h"
 
 namespace pullback::tensorflow {
@@ -27,8 +25,8 @@ constexpr const char* kPreparation = "assets.extra/pullback.json";
 /// Whether a folder holds anything but empty folders and what a killed save left.
 bool holds_files(const fs::path& folder) {
   return std::any_of(fs::directory_iterator(folder), {}, [](const fs::directory_entry& entry) {
-    if (entry.path().native().ends_with(data::Staging::kSuffix)) return false;
-    if (entry.is_symlink()) return !data::Staging::is_link(entry);
+    if (entry.path().native().ends_with(platform::Staging::kSuffix)) return false;
+    if (entry.is_symlink()) return !platform::Staging::is_link(entry);
     return !entry.is_directory() || holds_files(entry);
   });
 }
@@ -60,7 +58,7 @@ SavedModel::SavedModel(Contents contents) : File(std::move(contents)) {
   read_checkpoint(folder / kCheckpoint);
   // Version 1 of the preparation may lie beside the folder instead.
   if (!read_side_file(main()->path(), folder / kPreparation)) {
-    const fs::path named = data::link_chain(folder).front();
+    const fs::path named = platform::link_chain(folder).front();
     read_side_file(named, formats::side_file_of(named));
   }
   try {
@@ -82,9 +80,9 @@ void SavedModel::read_assets(const fs::path& name) {
   const fs::path path = label() / name;
   if (name == kPreparation || name.filename().native().starts_with('.') || !fs::exists(path))
     return;
-  data::companion(main()->path(), path);
+  platform::companion(main()->path(), path);
   if (!fs::is_directory(path)) {
-    assets_[name] = MappedFile::open(path, main()->in_place());
+    assets_[name] = platform::MappedFile::open(path, main()->in_place());
     return add_file(path);
   }
   if (fs::is_symlink(path)) {
@@ -106,13 +104,13 @@ formats::Paths SavedModel::targets(const fs::path& path) const {
   const fs::path folder = folder_at(path);
   formats::Paths paths{folder / files()[0].filename()};
   on_behalf_of(path, [&] {
-    if (!fs::exists(folder)) return data::check_writable(folder);
-    if (!fs::is_directory(folder)) data::cannot_write(path, ENOTDIR);
+    if (!fs::exists(folder)) return platform::check_writable(folder);
+    if (!fs::is_directory(folder)) platform::cannot_write(path, ENOTDIR);
     if (saved_model_file(folder).empty() && holds_files(folder)) {
       fail("{}: this folder holds no SavedModel but other files; choose a new or empty one",
            path.string());
     }
-    data::check_writable(paths[0]);
+    platform::check_writable(paths[0]);
   });
   for (const fs::path& file : checkpoint_targets(folder / kCheckpoint)) paths.push_back(file);
   for (const auto& asset : assets_) paths.push_back(folder / asset.first);
@@ -124,14 +122,14 @@ formats::Paths SavedModel::targets(const fs::path& path) const {
 void SavedModel::write(const formats::Destination& folder, const Changes& changes,
                        const std::string& preparation) const {
   const fs::path path = folder.path / files()[0].filename();
-  data::FileSet set(path, folder.permissions);
+  platform::FileSet set(path, folder.permissions);
   write_checkpoint(set, path, folder.path / kCheckpoint, changes);
   auto assets = assets_;
   if (!changes.constants.empty() || !changes.variables.empty()) assets.erase(kFingerprint);
   for (const auto& [name, asset] : assets) {
     const std::string_view bytes = asset->bytes();
     set.write(
-        folder.path / name, [&](data::AtomicFile& file) { file.write(bytes); },
+        folder.path / name, [&](platform::AtomicFile& file) { file.write(bytes); },
         asset->permissions());
   }
   for (const char* name : kDescriptions) {
@@ -144,9 +142,9 @@ void SavedModel::write(const formats::Destination& folder, const Changes& change
     set.remove(folder.path / kPreparation);
   } else {
     set.write(folder.path / kPreparation,
-              [&](data::AtomicFile& file) { file.write(preparation + '\n'); });
+              [&](platform::AtomicFile& file) { file.write(preparation + '\n'); });
   }
-  set.write(path, [&](data::AtomicFile& file) { write_graph(file, changes); });
+  set.write(path, [&](platform::AtomicFile& file) { write_graph(file, changes); });
   if (!folder.trial) set.commit();
 }
 
@@ -157,26 +155,25 @@ formats::Notes SavedModel::save(const formats::Destination& to, const formats::W
   formats::Notes notes;
   std::string text = preparation(added);
   on_behalf_of(to.path, [&] {
-    if (const fs::path beside = formats::side_file_of(data::link_chain(folder).front());
+    if (const fs::path beside = formats::side_file_of(platform::link_chain(folder).front());
         fs::exists(beside)) {
       // It describes another model, so one inside the folder must take precedence.
       if (text.empty()) text = "null";
       notes.push_back(formats::unneeded(folder, beside.lexically_proximate(fs::current_path())));
     }
-    const fs::path real = data::real_path(folder);
+    const fs::path real = platform::real_path(folder);
     if (!fs::exists(real)) {
-      const data::Staging staging(real, to.path);
+      const platform::Staging staging(real, to.path);
       const fs::path fresh = staging.slot(0);
-      if (mkdir(fresh.c_str(), static_cast<mode_t>(folder_permissions_)) != 0)
-        data::cannot_write(to.path);
+      platform::make_folder(fresh, folder_permissions_, to.path);
       data::located(to.path, [&] { write({fresh, to.permissions, to.trial}, changes, text); });
       if (to.trial) return;
       if (std::rename(fresh.c_str(), real.c_str()) == 0)
-        return data::flush_folder(real.parent_path());
+        return platform::flush_folder(real.parent_path());
       // Unless another writer came first.
-      if (saved_model_file(real).empty()) data::cannot_write(to.path);
+      if (saved_model_file(real).empty()) platform::cannot_write(to.path);
     }
-    data::Staging::clear(real);
+    platform::Staging::clear(real);
     write({folder, to.permissions, to.trial}, changes, text);
   });
   return notes;

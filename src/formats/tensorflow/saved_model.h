@@ -26,10 +26,10 @@ class SavedModel final : public File {
              const std::string& preparation) const;
 
   /// What is copied as it is, by its path in the folder.
-  std::map<std::filesystem::path, std::shared_ptr<const MappedFile>> assets_;
+  std::map<std::filesystem::path, std::shared_ptr<const platform::MappedFile>> assets_;
   /// Why an asset could not be read. The model runs without it, but cannot be saved whole.
   std::string missing_asset_;
-  data::Permissions folder_permissions_;
+  platform::Permissions folder_permissions_;
 };
 
 }  // namespace pullback::tensorflow

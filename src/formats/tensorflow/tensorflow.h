@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "platform/mapped_file.h"
 #include "pullback/load.h"
-#include "tensor/mapped_file.h"
 
 // What the rest of the library sees of the TensorFlow importer.
 namespace pullback::tensorflow {
@@ -17,7 +17,7 @@ bool is_model(std::string_view bytes);
 std::filesystem::path saved_model_file(const std::filesystem::path& folder);
 
 /// Reads the model, with the checkpoint that lies beside it.
-Graph load(std::shared_ptr<const MappedFile> file, const LoadOptions& options);
+Graph load(std::shared_ptr<const platform::MappedFile> file, const LoadOptions& options);
 
 struct ForeignOp {
   std::string_view name;

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "graph/module.h"
+
+namespace pullback::analysis {
+
+/// A stored float, and what the graph uses it for.
+struct Weight {
+  const ir::Value* value;
+  std::string_view role;  ///< Such as "weight", "bias" or "statistic".
+  bool trainable;
+};
+
+/// The stored floats that `outputs` read, in the file's order. The trainable ones are the trainable
+/// variables if there are any, and otherwise those that serve as weights, biases, scales or slopes.
+std::vector<Weight> classify_weights(ir::Module& module, const ir::Values& outputs);
+
+/// The trainable ones among them.
+ir::Values parameters_of(ir::Module& module, const ir::Values& outputs);
+
+}  // namespace pullback::analysis

@@ -1,0 +1,144 @@
+#include "analysis/queries.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "analysis/views.h"
+#include "graph/access.h"
+#include "graph/builder.h"
+#include "tensor/fail.h"
+
+namespace pullback::analysis {
+namespace {
+
+using ir::Node;
+using ir::Value;
+
+/// Steps back over the nodes that keep every element, and lists those that move them, last first.
+const Value* skip_views(const Value* value, std::vector<const Node*>& moves) {
+  for (;; value = value->node->inputs[0]) {
+    if (is_any(*value->node, {"reshape", "expand_dims", "squeeze", "transpose"})) {
+      moves.push_back(value->node);
+    } else if (!is_any(*value->node, {"identity", "astype", "ensure_shape", "copy"})) {
+      return value;
+    }
+  }
+}
+
+/// An axis of this length: the last one if it fits, or else the first after the batch axis.
+std::optional<int64_t> axis_of_length(const Tensor& x, int64_t length) {
+  if (!x.has_rank() || x.rank() == 0 || length == kUnknown) return std::nullopt;
+  if (x.dim(-1) == length) return -1;
+  for (int64_t axis = 1; axis < x.rank(); ++axis) {
+    if (x.dim(axis) == length) return axis;
+  }
+  return std::nullopt;
+}
+
+/// Does to the logits what `moves` do to the probabilities, so that labels fit both.
+void arrange_like_output(Head& head, const std::vector<const Node*>& moves) {
+  if (moves.empty()) return;
+  Tensor moved = head.logits;
+  for (auto node = moves.rbegin(); node != moves.rend(); ++node) {
+    Tensors inputs = ir::wrap((*node)->inputs);
+    inputs[0] = moved;
+    moved = (*(*node)->op)(inputs, (*node)->attributes);
+  }
+  if (head.axis) {
+    const int64_t classes = head.logits.has_rank() ? head.logits.dim(*head.axis) : kUnknown;
+    const std::optional<int64_t> axis = axis_of_length(moved, classes);
+    if (!axis) return;
+    head.axis = axis;
+  }
+  head.logits = moved;
+}
+
+}  // namespace
+
+Head head_of(const Tensor& output) {
+  Head head{.logits = output};
+  std::vector<const Node*> moves;
+  const Value* value = skip_views(ir::value_of(output), moves);
+  if (value->node->is("argmax")) {
+    head.argmax = true;
+    head.axis = value->node->attributes.integer("axis");
+    head.logits = ir::wrap(value->node->inputs[0]);
+    moves.clear();
+    value = skip_views(value->node->inputs[0], moves);
+  }
+  const Node& last = *value->node;
+  if (!is_any(last, {"softmax", "log_softmax", "sigmoid"})) return head;
+  head.kind = last.is("softmax")   ? Head::kSoftmax
+              : last.is("sigmoid") ? Head::kSigmoid
+                                   : Head::kLogSoftmax;
+  head.logits = ir::wrap(last.inputs[0]);
+  if (head.kind != Head::kSigmoid) head.axis = last.attributes.integer("axis");
+  arrange_like_output(head, moves);
+  return head;
+}
+
+Tensor default_output(ir::Module& module) {
+  const Tensors outputs = ir::wrap(module.outputs());
+  if (outputs.empty()) fail("the graph has no outputs; choose the value to train");
+  const ir::Scope temporary(ir::temporary_nodes(module));
+  const auto found = std::ranges::find_if(outputs, [](const Tensor& output) {
+    return output.kind() == Kind::kArray && (is_float(output.dtype()) || head_of(output).argmax);
+  });
+  return found == outputs.end() ? outputs.front() : *found;
+}
+
+std::vector<const Node*> cutting_nodes(const ir::Values& of, const ir::Values& wrt) {
+  // For each value that `of` depends on, a node that cuts its gradient; null if a path is open.
+  std::unordered_map<const Value*, const Node*> cuts;
+  for (const Value* value : of) cuts[value] = nullptr;
+  const std::vector<const Node*> nodes = schedule(*of.front()->node->region, of);
+  for (auto at = nodes.rbegin(); at != nodes.rend(); ++at) {
+    const Node& node = **at;
+    if (reads_only_shape(node)) continue;
+    const auto reach = [&](const Value* input, const Node* cut) {
+      const auto entry = cuts.emplace(input, cut).first;
+      if (cut == nullptr) entry->second = nullptr;
+    };
+    for (const Value& output : node.outputs) {
+      const auto found = cuts.find(&output);
+      if (found == cuts.end()) continue;
+      const bool stops = node.op->has(ir::kStopsGradient) || !output.type.differentiable();
+      const Node* cut = stops ? &node : found->second;
+      for (const Value* input : node.inputs) reach(input, cut);
+      for (const Value* input : node.captures) reach(input, cut);
+    }
+  }
+  std::vector<const Node*> result;
+  for (const Value* value : wrt) result.push_back(cuts[value]);
+  return result;
+}
+
+std::string foreign_op(const Node& node) {
+  const size_t open = node.origin ? node.origin->rfind("\" (") : std::string::npos;
+  if (open == std::string::npos || !node.origin->ends_with(')')) return "";
+  return node.origin->substr(open + 3, node.origin->size() - open - 4);
+}
+
+bool depends_on(const Value* value, const ir::Values& sources) {
+  bool found = false;
+  schedule(*value->node->region, {value}, [&](const Value* reached) {
+    found |= std::ranges::find(sources, reached) != sources.end();
+    return found;
+  });
+  return found;
+}
+
+ir::Values needed_inputs(ir::Module& module, const ir::Values& values, const ir::Values& fed) {
+  const auto is_fed = [&](const Value* value) {
+    return std::ranges::find(fed, value) != fed.end();
+  };
+  const std::vector<const Node*> nodes = schedule(module.root(), values, is_fed);
+  const std::unordered_set<const Node*> reached(nodes.begin(), nodes.end());
+  ir::Values inputs = module.inputs();
+  std::erase_if(
+      inputs, [&](const Value* input) { return is_fed(input) || !reached.contains(input->node); });
+  return inputs;
+}
+
+}  // namespace pullback::analysis

@@ -1,0 +1,362 @@
+#include "dataset/builder.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/queries.h"
+#include "data/text.h"
+#include "dataset/resolved_batch.h"
+#include "graph/builder.h"
+#include "graph/describe.h"
+#include "tensor/elements.h"
+#include "tensor/exact.h"
+#include "tensor/fail.h"
+
+namespace pullback::dataset {
+namespace {
+
+using data::Json;
+
+/// `wanted` with its unknown lengths taken from `row`, if they differ only in axes of length 1.
+std::optional<Dims> aligned_shape(Dims wanted, Dims row) {
+  const auto surplus = [&] {
+    return std::ssize(row) - (std::ssize(wanted) - std::ranges::count(wanted, 1));
+  };
+  for (size_t axis = row.size(); axis-- > 0;) {
+    if (row[axis] == 1 && surplus() > 0) row.erase(axis);
+  }
+  // Only an axis for channels is added: the first of those that are unknown.
+  if (surplus() == -1 && row.size() >= 2 && wanted[0] == kUnknown) row.insert(0, 1);
+  if (surplus() != 0) return std::nullopt;
+  const int64_t* next = row.begin();
+  for (int64_t& length : wanted) {
+    if (length == 1) continue;
+    if (length != kUnknown && length != *next) return std::nullopt;
+    length = *next++;
+  }
+  return wanted;
+}
+
+std::optional<Dims> filled_shape(Dims wanted, int64_t size) {
+  Dims given = wanted;
+  std::ranges::replace(given, kUnknown, 1);
+  const int64_t known = product(given);
+  const auto unknown = std::ranges::count(wanted, kUnknown);
+  if (unknown > 1 || known == 0 || (unknown == 0 ? size != known : size % known != 0)) return {};
+  std::ranges::replace(wanted, kUnknown, size / known);
+  return wanted;
+}
+
+/// Fills in `info` except for its extremes. Returns the rows of the least and greatest label.
+std::array<int64_t, 2> scan_labels(const data::RowReader& rows, LabelInfo& info,
+                                   const std::function<Array(Array)>& change,
+                                   const Examples& examples) {
+  info.row_shape = rows.shape.sub(1);
+  const int64_t width = product(info.row_shape);
+  std::array<int64_t, 2> extremes{};
+  info.least = INFINITY;
+  info.most = -INFINITY;
+  rows.scan([&](const Array& block, int64_t first) {
+    const Array values = clone(change(block), DType::kFloat64);
+    double sum = 0;
+    for (int64_t i = 0; i < values.size(); ++i) {
+      const double value = values.as<double>()[i];
+      const int64_t row = first + i / width;
+      if (!std::isfinite(value)) fail("{}: the label is {}", examples.name(row), value);
+      info.whole &= is_safe_integer(value);
+      if (value < info.least) extremes[0] = row;
+      if (value > info.most) extremes[1] = row;
+      info.least = std::min(info.least, value);
+      info.most = std::max(info.most, value);
+      sum += value;
+      if ((i + 1) % width == 0) info.distributions &= std::abs(std::exchange(sum, 0) - 1) < 1e-3;
+    }
+  });
+  info.distributions &= info.least >= 0 && width > 1;
+  return extremes;
+}
+
+/// Sorts by value if all are numbers, so that "10" follows "9".
+void sort_names(std::vector<std::string>& names) {
+  const bool numbers = std::ranges::all_of(names, [](const std::string& name) {
+    return name.find_first_not_of("0123456789") == std::string::npos;
+  });
+  std::ranges::sort(names, [&](const std::string& a, const std::string& b) {
+    return numbers && a.size() != b.size() ? a.size() < b.size() : a < b;
+  });
+}
+
+}  // namespace
+
+std::pair<std::string, std::string> split_assignment(const std::string& text) {
+  const size_t sign = text.find('=');
+  if (sign == std::string::npos) return {"", text};
+  return {text.substr(0, sign), text.substr(sign + 1)};
+}
+
+Datum broadcast_scalar_feed(const runtime::Feed& feed, int64_t batch_size) {
+  const auto* array = std::get_if<Array>(&feed.datum);
+  std::optional<Dims> shape = feed.value->type.shape;
+  if (array == nullptr || array->rank() > 0 || !shape) return feed.datum;
+  if (std::ranges::count(*shape, kUnknown) > 1) {
+    fail("one number cannot fill the input {}, which is {}", describe(feed.value),
+         to_string(feed.value->type));
+  }
+  std::ranges::replace(*shape, kUnknown, batch_size);
+  return array->broadcast(*shape);
+}
+
+Array cast_for_input(const Array& numbers, DType dtype, const std::string& input) {
+  if (dtype == DType::kString) fail("the input \"{}\" takes strings", input);
+  if (const auto misfit = is_float(dtype) ? std::nullopt : first_misfit(numbers, dtype)) {
+    fail("{} does not fit the input \"{}\", which holds {}", *misfit, input, dtype_name(dtype));
+  }
+  return clone(numbers, dtype);
+}
+
+Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what) {
+  const std::optional<Dims>& declared = input->type.shape;
+  if (!declared) return row.empty() ? Dims{1} : row;
+  const Dims wanted = declared->sub(std::min<size_t>(1, declared->size()));
+  if (ir::compatible(wanted, row)) return row;
+  if (const std::optional<Dims> shape = aligned_shape(wanted, row)) return *shape;
+  // Between two shapes of several axes, the order of the elements would be a guess.
+  const bool flat = row.size() <= 1 || wanted.size() <= 1;
+  const std::optional<Dims> shape = filled_shape(wanted, product(row));
+  if (shape && flat) return *shape;
+  fail("{}: an example is {}, which does not fit the input {}, {}{}", what,
+       row.size() == 1 ? fmt::format("{} numbers", row[0]) : to_string(row), describe(input),
+       to_string(input->type), shape ? "; transpose the data to that order" : "");
+}
+
+DatasetBuilder::DatasetBuilder(std::string data_path, const Graph& graph, const DataOptions& given)
+    : path(std::move(data_path)),
+      module(*ir::module_of(graph)),
+      options(given),
+      remembered(stored_preprocessing(module)) {
+  for (const Tensor& output : options.outputs) outputs.push_back(ir::import_value(module, output));
+  if (outputs.empty()) outputs = module.outputs();
+  for (const runtime::Feed& feed : resolve(module, options.feeds)) fed_.push_back(feed.value);
+  examples.name = [place = path](int64_t row) { return fmt::format("{}: row {}", place, row); };
+}
+
+ir::Values DatasetBuilder::unfed_inputs() const {
+  return analysis::needed_inputs(module, outputs, fed_);
+}
+
+const ir::Value* DatasetBuilder::only_input(std::string_view advice) const {
+  if (!options.input.empty()) return module.at(options.input);
+  const ir::Values open = unfed_inputs();
+  if (open.size() == 1) return open[0];
+  if (open.empty()) fail("{}: the model has no input left for this data", path);
+  std::vector<std::string> names;
+  for (const ir::Value* input : open) names.push_back(name_of(input));
+  fail("{}: the model has the inputs {}; {}", path, data::quoted_list(names), advice);
+}
+
+std::vector<std::string> DatasetBuilder::known_classes(size_t index) const {
+  if (index == 0 && !options.classes.empty()) return options.classes;
+  const std::vector<LabelInfo> before = stored_labels(remembered);
+  if (options.new_classes || index >= before.size()) return {};
+  return before[index].classes;
+}
+
+void DatasetBuilder::count(int64_t examples_found, std::string_view what) {
+  if (examples_found == 0) fail("{}: there are no examples", what);
+  if (examples.size != kUnknown && examples_found != examples.size) {
+    fail("{}: there are {} examples, but the rest of the data has {}", what, examples_found,
+         examples.size);
+  }
+  examples.size = examples_found;
+}
+
+void DatasetBuilder::add(const ir::Values& inputs, Part part,
+                         std::function<Array(Indices)> stored) {
+  for (const ir::Value* input : inputs) {
+    if (std::ranges::find(fed_, input) != fed_.end()) fail("{} is fed twice", describe(input));
+    fed_.push_back(input);
+  }
+  const Part as_stored = [stored](Indices positions, auto /*seed*/, Batch& batch) {
+    batch.feeds.emplace_back("", ir::wrap(stored(positions)));
+  };
+  stored_parts_.push_back(stored ? as_stored : part);
+  parts_.push_back(std::move(part));
+}
+
+void DatasetBuilder::add_feed(const ir::Value* input, const data::RowReader& rows,
+                              const std::string& what, const ColumnScaling& scaling) {
+  if (rows.shape.empty()) fail("{}: it is one number, not a row for each example", what);
+  count(rows.shape[0], what);
+  const Dims shape = example_shape(input, rows.shape.sub(1), what);
+  const DType dtype = input->type.dtype;
+  if ((dtype == DType::kString) != (rows.dtype == DType::kString)) {
+    fail("{}: it holds {}, but the input {} is {}", what, dtype_name(rows.dtype), describe(input),
+         to_string(input->type));
+  }
+  if (!scaling.empty() && !is_float(dtype)) {
+    fail("{}: scaled numbers cannot feed the input {}, which is {}", what, describe(input),
+         to_string(input->type));
+  }
+  if (is_float(rows.dtype)) {
+    rows.scan([&](const Array& block, int64_t first) {
+      const Array values = clone(block, DType::kFloat64);
+      for (const double& value : elements(values)) {
+        if (is_float(dtype) ? !std::isnan(value) : is_safe_integer(value)) continue;
+        const int64_t row = first + (&value - values.as<double>()) / product(shape);
+        fail("{}: {} is not {}, as the input {} needs", examples.name(row), value,
+             is_float(dtype)                         ? "a number"
+             : std::abs(value) < kFirstUnsafeInteger ? "an integer"
+                                                     : "an exact integer of 64 bits",
+             describe(input));
+      }
+    });
+  }
+  // The runner narrows integers, and checks that they fit.
+  const DType wide = rows.dtype == DType::kUInt64 ? rows.dtype : DType::kInt64;
+  const DType fed = is_integer(dtype) ? wide : dtype;
+  add(
+      {input},
+      [=, name = name_of(input)](Indices positions, auto /*seed*/, Batch& batch) {
+        Array array = rows.gather(positions);
+        if (!scaling.empty()) array = scaling.apply(array);
+        if (array.dtype != dtype) array = clone(array, fed);
+        batch.feeds.emplace_back(name,
+                                 ir::wrap(array.reshaped(join({std::ssize(positions)}, shape))));
+      },
+      [rows](Indices positions) { return rows.gather(positions); });
+}
+
+void DatasetBuilder::add_label_part(const data::RowReader& rows, LabelInfo info,
+                                    const std::function<Array(Array)>& change) {
+  if (rows.shape.empty() || product(rows.shape.sub(1)) == 0) {
+    fail("{}: the labels are {}, not a row for each example", path, to_string(rows.shape));
+  }
+  count(rows.shape[0], path + ": the labels");
+  const std::array<int64_t, 2> extremes = scan_labels(rows, info, change, examples);
+  // One whole number for each example is a class, whatever type the file gave it.
+  const bool indices = info.whole && info.scaling.empty() && product(info.row_shape) == 1;
+  const auto read = [=](Indices positions) {
+    const Array labels = change(rows.gather(positions));
+    return indices ? clone(labels, DType::kInt64) : labels;
+  };
+  for (const int64_t row : extremes)
+    info.extremes.emplace_back(examples.name(row), read({&row, 1}));
+  const auto unscaled = [=, scaled = !info.scaling.empty()](Indices positions) {
+    return scaled ? rows.gather(positions) : read(positions);
+  };
+  examples.labels.push_back(std::move(info));
+  add(
+      {},
+      [read](Indices positions, auto /*seed*/, Batch& batch) {
+        batch.labels.push_back(ir::wrap(read(positions)));
+      },
+      unscaled);
+}
+
+void DatasetBuilder::add_labels(const data::RowReader& rows, LabelInfo info) {
+  info.classes = known_classes(examples.labels.size());
+  const ColumnScaling scaling = info.scaling;
+  add_label_part(rows, std::move(info),
+                 [scaling](const Array& x) { return scaling.empty() ? x : scaling.apply(x); });
+}
+
+void DatasetBuilder::add_named_labels(const data::RowReader& rows,
+                                      const std::vector<std::string>& names, LabelInfo info) {
+  info.classes = known_classes(examples.labels.size());
+  if (info.classes.empty()) {
+    info.classes = names;
+    sort_names(info.classes);
+    note(
+        fmt::format("the classes are taken to be, from 0 on: {}", data::quoted_list(info.classes)));
+  }
+  std::map<std::string_view, int64_t> indices;
+  for (const std::string& name : info.classes) {
+    if (!indices.emplace(name, indices.size()).second)
+      fail("the class \"{}\" is named twice", name);
+  }
+  std::map<std::string, std::string> spellings;
+  for (const std::string& name : info.classes) {
+    const auto [first, added] = spellings.emplace(data::fold_case(name), name);
+    if (!added) note(fmt::format("\"{}\" and \"{}\" count as two classes", first->second, name));
+  }
+  std::vector<int64_t> order;
+  for (const std::string& name : names)
+    order.push_back(indices.contains(name) ? indices[name] : -1);
+  rows.scan([&](const Array& block, int64_t first) {
+    for (int64_t i = 0; i < block.size(); ++i) {
+      const int64_t seen = block.as<int64_t>()[i];
+      if (order[seen] >= 0) continue;
+      fail("{}: \"{}\" is not one of the classes, which are {}",
+           examples.name(first + i * block.shape[0] / block.size()), names[seen],
+           data::quoted_list(info.classes));
+    }
+  });
+  add_label_part(rows, std::move(info), [order](Array labels) {
+    for (int64_t& label : std::span(labels.as<int64_t>(), labels.size())) label = order[label];
+    return labels;
+  });
+}
+
+void DatasetBuilder::add_mask(const data::RowReader& rows) {
+  count(rows.shape.empty() ? 1 : rows.shape[0], path + ": the mask");
+  add({}, [rows](Indices positions, auto /*seed*/, Batch& batch) {
+    batch.masks.assign(batch.labels.size(), ir::wrap(rows.gather(positions)));
+  });
+}
+
+void DatasetBuilder::note(std::string_view text) {
+  examples.notes.push_back(data::printable(text));
+}
+
+std::string DatasetBuilder::output_name(size_t index) const {
+  const std::vector<LabelInfo>& labels = examples.labels;
+  const auto is_named = [](const LabelInfo& info) { return !info.output.empty(); };
+  const bool in_order = outputs.size() == labels.size() && std::ranges::none_of(labels, is_named);
+  const bool needs_no_name = outputs.size() == 1 && outputs == module.outputs();
+  if (!in_order || needs_no_name || options.new_classes ||
+      outputs[index]->node->is("placeholder")) {
+    return labels[index].output;
+  }
+  return name_of(outputs[index]);
+}
+
+Dataset DatasetBuilder::finish() {
+  if (const ir::Values open = unfed_inputs(); !open.empty()) {
+    fail("{}: there is no data for the input {}; give it with {}", path, describe(open[0]),
+         option("feed"));
+  }
+  for (const runtime::Feed& feed : resolve(module, options.feeds)) {
+    const std::string name = name_of(feed.value);
+    const auto* array = std::get_if<Array>(&feed.datum);
+    std::erase(fed_, feed.value);
+    if (array != nullptr && array->rank() > 0 && array->shape[0] == examples.size) {
+      add_feed(feed.value, data::RowReader(*array), fmt::format("the feed for \"{}\"", name));
+      continue;
+    }
+    add({feed.value}, [name, feed](Indices positions, auto /*seed*/, Batch& batch) {
+      batch.feeds.emplace_back(name, ir::wrap(broadcast_scalar_feed(feed, std::ssize(positions))));
+    });
+  }
+  Json::List labels;
+  bool described = !examples.preprocessing.is_null();
+  for (const LabelInfo& info : examples.labels) {
+    labels.push_back(Json::object({{"output", output_name(labels.size())},
+                                   {"columns", info.columns},
+                                   {"classes", info.classes}}));
+    described |= !info.classes.empty() || !remembered.is_null();
+  }
+  if (described) examples.preprocessing.set("labels", labels);
+  const auto assemble = [](const std::vector<Part>& parts, Indices positions,
+                           std::optional<std::uint64_t> seed) {
+    Batch batch;
+    for (const Part& part : parts) part(positions, seed, batch);
+    return batch;
+  };
+  examples.read = std::bind_front(assemble, parts_);
+  examples.read_stored = [assemble, parts = stored_parts_](Indices positions) {
+    return assemble(parts, positions, std::nullopt);
+  };
+  return DatasetAccess::make(std::move(examples));
+}
+
+}  // namespace pullback::dataset

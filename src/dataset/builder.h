@@ -1,0 +1,87 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/arrays.h"
+#include "data/option_names.h"
+#include "data/table.h"
+#include "dataset/examples.h"
+#include "runtime/runner.h"
+
+namespace pullback::dataset {
+
+/// Builds a `Dataset` for a graph, from the arrays that the reader of each kind of data adds.
+class DatasetBuilder {
+ public:
+  /// Adds one feed, or one set of labels or masks, of the given examples to a batch.
+  using Part = std::function<void(Indices, std::optional<std::uint64_t> seed, Batch&)>;
+
+  DatasetBuilder(std::string data_path, const Graph& graph, const DataOptions& given);
+
+  [[nodiscard]] std::string name_of(const ir::Value* value) const { return module.name_of(value); }
+  /// The inputs that the outputs need and that have no data yet.
+  [[nodiscard]] ir::Values unfed_inputs() const;
+  /// The value that data without a name is for. `advice` says how else to name one.
+  [[nodiscard]] const ir::Value* only_input(std::string_view advice) const;
+  /// The classes of objective `index`, if the user or the model names them.
+  [[nodiscard]] std::vector<std::string> known_classes(size_t index) const;
+
+  /// The first call sets the number of examples. Later ones check that `what` has as many.
+  void count(int64_t examples_found, std::string_view what);
+  /// `stored` gives the part's data before any preprocessing, for `Examples::read_stored`. By
+  /// default that is the part itself.
+  void add(const ir::Values& inputs, Part part, std::function<Array(Indices)> stored = {});
+  /// Feeds rows, in the input's shape and dtype. `what` names them in errors.
+  void add_feed(const ir::Value* input, const data::RowReader& rows, const std::string& what,
+                const ColumnScaling& scaling = {});
+  /// Adds the next objective's labels, which are numbers.
+  void add_labels(const data::RowReader& rows, LabelInfo info);
+  /// The same for labels that are text: `rows` holds positions in `names`.
+  void add_named_labels(const data::RowReader& rows, const std::vector<std::string>& names,
+                        LabelInfo info);
+  void add_mask(const data::RowReader& rows);
+  void note(std::string_view text);
+
+  Dataset finish();
+
+  const std::string path;
+  ir::Module& module;
+  const DataOptions& options;
+  ir::Values outputs;
+  const data::Json remembered;
+  Examples examples;
+
+ private:
+  void add_label_part(const data::RowReader& rows, LabelInfo info,
+                      const std::function<Array(Array)>& change);
+  /// The output that later commands take the labels of objective `index` to be for.
+  [[nodiscard]] std::string output_name(size_t index) const;
+
+  ir::Values fed_;
+  std::vector<Part> parts_;
+  std::vector<Part> stored_parts_;
+};
+
+/// "NAME=rest" as its two parts; the name is empty if there is no "=".
+std::pair<std::string, std::string> split_assignment(const std::string& text);
+
+/// Broadcasts a scalar feed to its input's shape. Any other feed is returned as it is.
+Datum broadcast_scalar_feed(const runtime::Feed& feed, int64_t batch_size);
+
+/// `numbers` as `dtype`. Floats may round, but for other types it fails if any number would change.
+/// `input` names what they are for.
+Array cast_for_input(const Array& numbers, DType dtype, const std::string& input);
+
+/// The shape of one example for `input`, from that of a row of data. `what` names the data.
+Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what);
+
+data::NamedRows rows_of(const NamedArrays& arrays);
+
+void read_table(DatasetBuilder& builder, data::Table& table);
+/// Reads a folder, or one picture.
+void read_pictures(DatasetBuilder& builder);
+/// Takes the pictures of a list, but not its labels.
+void add_pictures(DatasetBuilder& builder, PictureList list);
+
+}  // namespace pullback::dataset

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "dataset/preprocessing.h"
+#include "pullback/data.h"
+
+namespace pullback::dataset {
+
+using Indices = std::span<const int64_t>;
+
+/// The implementation of `Dataset`.
+struct Examples {
+  int64_t size = kUnknown;
+  /// With a seed, pictures are augmented; each one's changes follow from the seed and its row.
+  std::function<Batch(Indices, std::optional<std::uint64_t>)> read;
+  /// The examples as their files hold them, before any scaling or decoding, for the checksum in a
+  /// checkpoint. Null if `read` gives that.
+  std::function<Batch(Indices)> read_stored;
+  /// Instead of `read`, for batches that the user makes.
+  std::function<Dataset::Pass()> start;
+  /// An example's place, such as "train.csv:214".
+  std::function<std::string(int64_t)> name;
+  /// Whether reading is slow enough to be worth a thread.
+  bool slow = false;
+  std::vector<LabelInfo> labels;
+  std::vector<std::string> notes;
+  /// What to store with a model, so that later data is preprocessed alike; null if nothing.
+  data::Json preprocessing;
+
+  /// Whether `name` gives each example's picture file.
+  bool picture_files = false;
+
+  [[nodiscard]] bool are_pictures() const { return !preprocessing["pictures"].is_null(); }
+};
+
+/// What messages call `data`: its path, or a phrase such as "the table".
+std::string name_of(const Data& data);
+
+/// Reaches the private members of `Dataset`.
+struct DatasetAccess {
+  static Dataset make(Examples examples) { return Dataset(std::move(examples)); }
+  static const Examples& examples(const Dataset& data) { return *data.examples_; }
+};
+
+inline const Examples& examples_of(const Dataset& data) { return DatasetAccess::examples(data); }
+
+/// One pass over the examples, in batches.
+class DataLoader {
+ public:
+  struct Order {
+    int64_t batch_size;
+    std::optional<std::uint64_t> shuffle = {};
+    std::optional<std::uint64_t> augment = {};
+    /// Take only part `rank` of `parts` of each batch, which may be empty.
+    int rank = 0;
+    int parts = 1;
+  };
+
+  /// Starts after `skipped` batches.
+  DataLoader(const Examples& examples, const Order& order, int64_t skipped = 0);
+
+  /// The batches in the whole pass, or `kUnknown`.
+  [[nodiscard]] int64_t count() const;
+  /// The examples in a batch over all parts, or `kUnknown`.
+  [[nodiscard]] int64_t rows_in(int64_t batch) const;
+  std::optional<Batch> next();
+
+ private:
+  [[nodiscard]] Batch read(int64_t batch) const;
+
+  const Examples& examples_;
+  Order order_;
+  int64_t position_;
+  Dataset::Pass pass_;
+  std::future<Batch> ahead_;
+};
+
+}  // namespace pullback::dataset

@@ -1,0 +1,127 @@
+#include "dataset/preprocessing.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "analysis/queries.h"
+#include "data/storage.h"
+#include "formats/model_file.h"
+#include "graph/access.h"
+#include "graph/edited_source.h"
+#include "tensor/fail.h"
+
+namespace pullback::dataset {
+namespace {
+
+using data::Json;
+
+/// It rises with each change to the format that an older reader would misread.
+constexpr int64_t kVersion = 1;
+
+Array transformed(const Array& rows, size_t columns, FunctionRef<double(double, size_t)> change) {
+  const size_t width = product(rows.shape.sub(rows.rank() > 1 ? 1 : 0));
+  if (columns > 0 && width % columns != 0) {
+    fail("the scaling of {} columns does not fit {}", columns, describe(rows));
+  }
+  Array result = clone(rows, DType::kFloat64);
+  auto* values = result.as<double>();
+  const auto count = static_cast<size_t>(result.size());
+  for (size_t i = 0; columns > 0 && i < count; ++i) values[i] = change(values[i], i % columns);
+  return result;
+}
+
+/// Reads each member once, so that a wrong type fails here, where the error gets the file's name.
+/// The recipe for pictures and the tokeniser are checked by the readers that use them.
+void check_preprocessing(const Json& preprocessing) {
+  const Json& version = preprocessing["version"];
+  if (version.is_null() || version.integer() != kVersion) {
+    fail("its version is {}, and only {} can be read", version.dump(), kVersion);
+  }
+  if (!preprocessing["scale"].is_null()) static_cast<void>(preprocessing["scale"].text());
+  check_scaling(preprocessing["scaling"]);
+  stored_labels(preprocessing);
+  for (const Json& entry : preprocessing["features"].list()) {
+    const std::string& input = entry["input"].text();
+    if (entry["columns"].texts().empty()) fail("the input \"{}\" has no columns", input);
+  }
+  if (const Json& text = preprocessing["text"]; !text.is_null()) {
+    const std::string& column = text["column"].text();
+    if (text["max_tokens"].integer() < 1) fail("the column \"{}\" may have no tokens", column);
+  }
+}
+
+}  // namespace
+
+Array ColumnScaling::apply(const Array& rows) const {
+  return transformed(rows, offsets.size(),
+                     [&](double x, size_t i) { return (x - offsets[i]) / scales[i]; });
+}
+
+Array ColumnScaling::undo(const Array& rows) const {
+  return transformed(rows, offsets.size(),
+                     [&](double x, size_t i) { return x * scales[i] + offsets[i]; });
+}
+
+void store_preprocessing(ir::Module& module, const Json& preprocessing) {
+  Json versioned = preprocessing;
+  versioned.set("version", kVersion);
+  ir::set_metadata(module, formats::kPreparationKey, versioned.dump());
+}
+
+Json stored_preprocessing(const ir::Module& module) {
+  const ir::EditedSource source = ir::edits_of(module);
+  const std::string text = source.metadata(formats::kPreparationKey);
+  if (text.empty()) return {};
+  const auto* file = dynamic_cast<const formats::ModelFile*>(source.original.get());
+  const std::string place =
+      file != nullptr && !file->side_file().empty()
+          ? file->side_file().string()
+          : fmt::format("{}: the metadata \"{}\"", module.label, formats::kPreparationKey);
+  Json remembered;
+  data::located(place, [&] {
+    remembered = Json::parse(text);
+    if (!remembered.is_null()) check_preprocessing(remembered);
+  });
+  return remembered;
+}
+
+const ir::Value* output_for(ir::Module& module, const LabelInfo& info) {
+  return info.output.empty() ? ir::value_of(analysis::default_output(module))
+                             : module.find(info.output);
+}
+
+void check_scaling(const Json& table) {
+  for (const auto& [column, entry] : table.members()) {
+    const double offset = entry["offset"].number();
+    const double scale = entry["scale"].number();
+    if (!std::isfinite(offset) || !std::isfinite(scale) || scale == 0) {
+      fail("the column \"{}\" cannot become (x - {}) / {}", column, offset, scale);
+    }
+  }
+}
+
+ColumnScaling scaling_of(const Json& table, const std::vector<std::string>& columns) {
+  std::unordered_map<std::string_view, const Json*> entries;
+  for (const auto& [column, entry] : table.members()) entries[column] = &entry;
+  ColumnScaling scaling;
+  const auto is_listed = [&](const std::string& column) { return entries.contains(column); };
+  if (std::ranges::none_of(columns, is_listed)) return scaling;
+  for (const std::string& column : columns) {
+    scaling.offsets.push_back(is_listed(column) ? (*entries[column])["offset"].number() : 0);
+    scaling.scales.push_back(is_listed(column) ? (*entries[column])["scale"].number() : 1);
+  }
+  return scaling;
+}
+
+std::vector<LabelInfo> stored_labels(const Json& remembered) {
+  std::vector<LabelInfo> labels;
+  for (const Json& entry : remembered["labels"].list()) {
+    const std::vector<std::string> columns = entry["columns"].texts();
+    labels.push_back({entry["output"].text(), columns, entry["classes"].texts(),
+                      scaling_of(remembered["scaling"], columns)});
+  }
+  return labels;
+}
+
+}  // namespace pullback::dataset

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/json.h"
+#include "graph/module.h"
+
+// The preprocessing of a model's training data, which is stored with it for later data.
+namespace pullback::dataset {
+
+/// (x - offset) / scale, with one of each for each column; empty for none.
+struct ColumnScaling {
+  std::vector<double> offsets;
+  std::vector<double> scales;
+
+  [[nodiscard]] bool empty() const { return offsets.empty(); }
+  /// Both give new arrays of f64.
+  [[nodiscard]] Array apply(const Array& rows) const;
+  [[nodiscard]] Array undo(const Array& rows) const;
+};
+
+/// What is known of one objective's labels.
+struct LabelInfo {
+  std::string output;  ///< The name of the value that they are for, if the user gave it.
+  std::vector<std::string> columns;
+  std::vector<std::string> classes;
+  ColumnScaling scaling;
+  Dims row_shape;
+  bool whole = true;  ///< Whether all are integers.
+  /// Whether each row is 0 or more and adds up to 1.
+  bool distributions = true;
+  double least = 0;
+  double most = 0;
+  /// The labels of the examples that hold `least` and `most`, each with its place in the data.
+  std::vector<std::pair<std::string, Array>> extremes;
+};
+
+/// A save writes it into the model's metadata, or where the format has none, into a side file.
+void store_preprocessing(ir::Module& module, const data::Json& preprocessing);
+
+/// What `store_preprocessing` stored with a graph or its file; null if nothing. It fails, naming
+/// the file, for another version of the format, and for columns, labels or scaling that make no
+/// sense.
+data::Json stored_preprocessing(const ir::Module& module);
+
+/// What the labels of each objective were, as far as `remembered` says.
+std::vector<LabelInfo> stored_labels(const data::Json& remembered);
+
+/// The value that these labels are for; null if the graph no longer has it.
+const ir::Value* output_for(ir::Module& module, const LabelInfo& info);
+
+/// Fails unless `table` gives each of its columns a finite offset, and a finite scale other than 0.
+void check_scaling(const data::Json& table);
+
+/// The scaling that such a table gives to these columns.
+ColumnScaling scaling_of(const data::Json& table, const std::vector<std::string>& columns);
+
+}  // namespace pullback::dataset

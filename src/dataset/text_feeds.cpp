@@ -1,0 +1,169 @@
+#include "dataset/text_feeds.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "data/text.h"
+#include "graph/access.h"
+#include "platform/mapped_file.h"
+#include "platform/paths.h"
+#include "tensor/fail.h"
+
+namespace pullback::dataset {
+namespace {
+
+namespace fs = std::filesystem;
+using data::Json;
+
+enum class TokenRole : std::uint8_t { kIds, kMask, kTypes, kPositions };
+
+struct TokenInput {
+  std::string name;
+  TokenRole role;
+  DType dtype;
+};
+
+std::optional<TokenRole> role_of(const std::string& name, const ir::Type& type) {
+  const std::string folded = data::fold_case(name);
+  const auto says = [&](const char* word) { return folded.find(word) != std::string::npos; };
+  if (type.shape && type.shape->size() != 2) return std::nullopt;
+  if (says("mask")) return TokenRole::kMask;
+  if (says("type") || says("segment")) return TokenRole::kTypes;
+  if (says("position")) return TokenRole::kPositions;
+  return is_integer(type.dtype) ? std::optional(TokenRole::kIds) : std::nullopt;
+}
+
+/// The `tokenizer.json` that came with a model. No link may lead out of the download.
+std::string tokenizer_beside(const std::string& label) {
+  constexpr std::string_view kName = "tokenizer.json";
+  fs::path model = fs::absolute(label.empty() ? "model" : label).lexically_normal();
+  if (!model.has_filename()) model = model.parent_path();
+  const fs::path folder = model.parent_path();
+  std::error_code ignored;
+  if (fs::exists(model / kName, ignored)) {
+    return platform::companion(model / "saved_model.pb", model / kName);
+  }
+  if (fs::exists(folder / kName, ignored)) return platform::companion(model, folder / kName);
+  // Hubs keep a model in a folder "onnx" beside its tokeniser.
+  const fs::path above = folder.parent_path() / kName;
+  if (folder.filename() != "onnx" || !fs::exists(above, ignored)) {
+    fail("there is no tokenizer.json beside {}; name one with {}", label, option("tokenizer"));
+  }
+  return platform::companion(model, above, folder.parent_path());
+}
+
+/// The parts of a `tokenizer.json` that decide the tokens.
+Json read_description(const std::string& path) {
+  Json description;
+  data::located(path, [&] {
+    const Json file = Json::parse(platform::MappedFile::open(path)->bytes());
+    for (const char* part : {"added_tokens", "model", "normalizer", "padding", "post_processor",
+                             "pre_tokenizer", "truncation"}) {
+      description.set(part, file[part]);
+    }
+  });
+  return description;
+}
+
+/// Errors name `place`.
+data::Tokenizer tokenizer_of(const Json& description, const std::string& place) {
+  std::optional<data::Tokenizer> tokenizer;
+  data::located(place, [&] { tokenizer.emplace(description); });
+  return std::move(*tokenizer);
+}
+
+Array fill(const TokenInput& input, const std::vector<Array>& rows, int64_t width,
+           int64_t padding) {
+  const Array values = Array::zeros(DType::kInt64, {std::ssize(rows), width});
+  auto* value = values.as<int64_t>();
+  for (const Array& row : rows) {
+    for (int64_t i = 0; i < width; ++i, ++value) {
+      const bool present = i < row.shape[0];
+      if (input.role == TokenRole::kIds) *value = present ? row.as<int64_t>()[i] : padding;
+      if (input.role == TokenRole::kMask) *value = present ? 1 : 0;
+      if (input.role == TokenRole::kPositions) *value = i;
+    }
+  }
+  return cast_for_input(values, input.dtype, input.name);
+}
+
+}  // namespace
+
+TextFeeds::Source TextFeeds::choose_source(const DatasetBuilder& builder) {
+  const std::string named = builder.options.tokenizer;
+  const Json& kept = builder.remembered["tokenizer"];
+  if (named.empty() && !kept.is_null()) return {"the tokeniser in " + builder.module.label, kept};
+  const std::string path = named.empty() ? tokenizer_beside(builder.module.label) : named;
+  return {path, read_description(path)};
+}
+
+TextFeeds::TextFeeds(DatasetBuilder& builder, std::string column)
+    : builder_(builder),
+      column_(std::move(column)),
+      source_(choose_source(builder)),
+      tokenizer_(tokenizer_of(source_.description, source_.place)) {
+  ir::Values values;
+  std::vector<TokenInput> inputs;
+  int64_t fixed_width = kUnknown;
+  for (const ir::Value* value : builder.unfed_inputs()) {
+    const std::optional<TokenRole> role = role_of(builder.name_of(value), value->type);
+    if (!role) continue;
+    values.push_back(value);
+    inputs.push_back({builder.name_of(value), *role, value->type.dtype});
+    if (value->type.shape) fixed_width = std::max(fixed_width, value->type.shape->back());
+  }
+  if (const auto count = std::ranges::count(inputs, TokenRole::kIds, &TokenInput::role);
+      count != 1) {
+    fail("{}: text needs one input of integers for its tokens, but the model has {}", builder.path,
+         count);
+  }
+  constexpr int64_t kUsualLimit = 512;
+  const Json& known = builder.remembered["text"]["max_tokens"];
+  limit_ = builder.options.max_tokens > 0 ? builder.options.max_tokens
+           : !known.is_null()             ? known.integer()
+           : tokenizer_.limit > 0         ? tokenizer_.limit
+                                          : kUsualLimit;
+  if (fixed_width != kUnknown) limit_ = std::min(limit_, fixed_width);
+
+  builder.add(values, [=, tokens = tokens_, limit = limit_, padding = tokenizer_.padding](
+                          Indices positions, auto /*seed*/, Batch& batch) {
+    const Array spans = tokens->spans.gather(positions);
+    std::vector<Array> rows;
+    int64_t width = fixed_width;
+    for (size_t i = 0; i < positions.size(); ++i) {
+      std::vector<int64_t> places(spans.as<int64_t>()[2 * i + 1]);
+      std::iota(places.begin(), places.end(), spans.as<int64_t>()[2 * i]);
+      rows.push_back(tokens->ids.gather(places));
+      width = std::max(width, std::ssize(places));
+    }
+    // Each width needs a plan of its own, so there should be few.
+    if (fixed_width == kUnknown) width = std::min(round_up(width, 8), limit);
+    for (const TokenInput& input : inputs) {
+      batch.feeds.emplace_back(input.name, ir::wrap(fill(input, rows, width, padding)));
+    }
+  });
+}
+
+void TextFeeds::add(std::string_view text) {
+  bool cut = false;
+  const std::vector<int64_t> ids = tokenizer_.encode(text, limit_, cut);
+  const int64_t span[] = {total_, std::ssize(ids)};
+  ids_.append(ids.data(), ids.size() * sizeof(int64_t));
+  spans_.append(span, sizeof(span));
+  total_ += std::ssize(ids);
+  truncated_ += cut ? 1 : 0;
+}
+
+void TextFeeds::finish() {
+  const int64_t rows = builder_.examples.size;
+  *tokens_ = {ids_.finish(DType::kInt64, {total_}), spans_.finish(DType::kInt64, {rows, 2})};
+  builder_.note(
+      fmt::format("text: \"{}\", tokenised by {} and padded by the batch; "
+                  "{} of {} rows are cut to {} tokens",
+                  column_, source_.place, truncated_, rows, limit_));
+  Json& preprocessing = builder_.examples.preprocessing;
+  preprocessing.set("text", Json::object({{"column", column_}, {"max_tokens", limit_}}));
+  preprocessing.set("tokenizer", std::move(source_.description));
+}
+
+}  // namespace pullback::dataset

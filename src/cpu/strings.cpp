@@ -1,13 +1,13 @@
 #include <farmhash.h>
 #include <re2/re2.h>
 #include <utf8proc.h>
+#if __has_include(<highwayhash/sip_hash.h>)
+#include <highwayhash/sip_hash.h>
+#endif
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <charconv>
 #include <cmath>
-#include <cstring>
 #include <unordered_map>
 
 #include "graph/kernel.h"
@@ -96,39 +96,21 @@ void encode_kernel(Call& call) {
   call.outputs[0] = Array::from_strings(std::move(texts), call.shape());
 }
 
-/// SipHash-2-4, by Aumasson and Bernstein (2012).
-std::uint64_t sip_hash(std::string_view text, std::uint64_t key0, std::uint64_t key1) {
-  std::uint64_t v[] = {key0 ^ 0x736f6d6570736575, key1 ^ 0x646f72616e646f6d,
-                       key0 ^ 0x6c7967656e657261, key1 ^ 0x7465646279746573};
-  const auto mix = [&](int rounds) {
-    for (int i = 0; i < rounds; ++i) {
-      for (const auto [first, second] : {std::array{13, 16}, std::array{17, 21}}) {
-        v[0] += v[1];
-        v[2] += v[3];
-        v[1] = std::rotl(v[1], first) ^ v[0];
-        v[3] = std::rotl(v[3], second) ^ v[2];
-        v[0] = std::exchange(v[2], std::rotl(v[0], 32));
-      }
-    }
-  };
-  for (size_t at = 0; at <= text.size(); at += 8) {
-    const size_t count = std::min<size_t>(text.size() - at, 8);
-    std::uint64_t word = count < 8 ? std::uint64_t{text.size()} << 56 : 0;
-    std::memcpy(&word, text.data() + at, count);
-    v[3] ^= word;
-    mix(2);
-    v[0] ^= word;
-  }
-  v[2] ^= 0xff;
-  mix(4);
-  return v[0] ^ v[1] ^ v[2] ^ v[3];
+std::uint64_t sip_hash([[maybe_unused]] std::string_view text, [[maybe_unused]] const Dims& key) {
+#ifdef HIGHWAYHASH_SIP_HASH_H_
+  using Word = highwayhash::HH_U64;
+  return highwayhash::SipHash({static_cast<Word>(key[0]), static_cast<Word>(key[1])}, text.data(),
+                              text.size());
+#else
+  fail("a keyed hash of strings needs a build of Pullback with the package libhighwayhash-dev");
+#endif
 }
 
 void hash_kernel(Call& call) {
   const auto& key = call.attributes.get<Dims>("key");
   auto* hashes = call.allocate().as<std::uint64_t>();
   for (const std::string& text : call.input().to_strings()) {
-    *hashes++ = key.empty() ? util::Fingerprint64(text) : sip_hash(text, key[0], key[1]);
+    *hashes++ = key.empty() ? util::Fingerprint64(text) : sip_hash(text, key);
   }
 }
 

@@ -8,7 +8,7 @@
 
 #include "bindings.h"
 #include "feeds.h"
-#include "formats/onnx/export/forms.h"
+#include "formats/onnx/export/exporters.h"
 #include "passes/passes.h"
 #include "tensor/fail.h"
 

@@ -6,7 +6,7 @@
 
 #include "analysis/queries.h"
 #include "data/storage.h"
-#include "formats/model_file.h"
+#include "formats/common/model_file.h"
 #include "graph/access.h"
 #include "graph/edited_source.h"
 #include "tensor/fail.h"

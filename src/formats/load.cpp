@@ -5,9 +5,8 @@
 #include <array>
 #include <cstring>
 
-#include "formats/onnx/onnx.h"
-#include "formats/samediff/samediff.h"
-#include "formats/tensorflow/tensorflow.h"
+#include "formats/formats.h"
+#include "graph/builder.h"
 #include "platform/mapped_file.h"
 #include "tensor/fail.h"
 
@@ -15,59 +14,11 @@ namespace pullback {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::string_view_literals;
-using File = std::shared_ptr<const platform::MappedFile>;
-
-/// What the user named.
-struct Given {
-  fs::path path;
-  File file;  ///< Null for a folder.
-  LoadOptions options;
-
-  [[nodiscard]] std::string_view bytes() const { return file ? file->bytes() : ""; }
-};
-
-struct Format {
-  bool (*matches)(const Given&);
-  Graph (*load)(const Given&);
-};
-
-void refuse_signature(const Given& given, std::string_view model) {
-  if (!given.options.signature.empty()) {
-    fail("{}: {} has no signatures to choose from", given.path.string(), model);
-  }
-}
-
-Graph load_onnx(const Given& given) {
-  refuse_signature(given, "an ONNX model");
-  return onnx::load(given.file);
-}
-
-Graph load_samediff(const Given& given) {
-  refuse_signature(given, "a SameDiff file");
-  return samediff::load(given.file);
-}
-
-bool is_tensorflow(const Given& given) {
-  return given.file ? tensorflow::is_model(given.bytes())
-                    : !tensorflow::saved_model_file(given.path).empty();
-}
-
-Graph load_tensorflow(const Given& given) {
-  const File file = given.file ? given.file
-                               : platform::MappedFile::open(
-                                     tensorflow::saved_model_file(given.path), given.options.mmap);
-  return tensorflow::load(file, given.options);
-}
-
-constexpr std::array kFormats = {
-    Format{[](const Given& given) { return samediff::is_model(given.bytes()); }, load_samediff},
-    Format{is_tensorflow, load_tensorflow},
-    Format{[](const Given& given) { return onnx::is_model(given.bytes()); }, load_onnx},
-};
+using formats::kFormats;
+using formats::ModelFormat;
 
 /// A kind of file that people try to load. It is recognised, and never parsed or unpickled.
-struct Foreign {
+struct OtherFileKind {
   size_t offset;
   std::string_view magic;
   /// For a zip archive: part of the name of one of its members.
@@ -80,7 +31,7 @@ constexpr std::string_view kPyTorchCheckpoint =
     "this is a PyTorch checkpoint, which needs the model's source code. Load it there and call "
     "torch.onnx.export(model, example_inputs, \"model.onnx\")";
 
-constexpr auto kForeign = std::to_array<Foreign>({
+constexpr auto kOtherFileKinds = std::to_array<OtherFileKind>({
     {0, kZip, "model.weights.",
      "this is a Keras archive. Convert it in Python: "
      "keras.saving.load_model(FILE).export(\"model.onnx\", format=\"onnx\")"},
@@ -122,12 +73,11 @@ constexpr auto kForeign = std::to_array<Foreign>({
     {0, "<!doctype html", "", "this is a web page, not a model. Download the raw file instead"},
 });
 
-bool matches(const Foreign& foreign, std::string_view bytes) {
+bool matches(const OtherFileKind& kind, std::string_view bytes) {
   // A zip archive ends with the list of its members.
   constexpr size_t kDirectory = 1 << 22;
-  return bytes.size() > foreign.offset && bytes.substr(foreign.offset).starts_with(foreign.magic) &&
-         bytes.find(foreign.member, bytes.size() - std::min(bytes.size(), kDirectory)) !=
-             bytes.npos;
+  return bytes.size() > kind.offset && bytes.substr(kind.offset).starts_with(kind.magic) &&
+         bytes.find(kind.member, bytes.size() - std::min(bytes.size(), kDirectory)) != bytes.npos;
 }
 
 bool is_safetensors(std::string_view bytes) {
@@ -144,8 +94,8 @@ bool is_pickle(std::string_view bytes) {
 /// What a file is and what to do with it, or nothing if it may be a model that we read.
 std::string_view advice_for(std::string_view bytes) {
   if (bytes.empty()) return "the file is empty";
-  for (const Foreign& foreign : kForeign) {
-    if (matches(foreign, bytes)) return foreign.advice;
+  for (const OtherFileKind& kind : kOtherFileKinds) {
+    if (matches(kind, bytes)) return kind.advice;
   }
   if (is_safetensors(bytes)) {
     return "this is a safetensors file: it holds only weights, and no graph. Load them into their "
@@ -155,32 +105,57 @@ std::string_view advice_for(std::string_view bytes) {
     return "this is a Python pickle, which could run code and is never opened. Load it where it "
            "was made and export it: torch.onnx.export for PyTorch, skl2onnx for scikit-learn";
   }
-  return ""sv;
+  return "";
 }
 
-Graph load_given(const Given& given) {
-  const std::string path = given.path.string();
-  const std::string_view advice = given.file ? advice_for(given.bytes()) : "";
-  if (!advice.empty()) fail("{}: {}", path, advice);
-  for (const Format& format : kFormats) {
-    if (format.matches(given)) return format.load(given);
+Graph load_as(const ModelFormat& format, std::shared_ptr<const platform::MappedFile> file,
+              const LoadOptions& options) {
+  if (!format.has_signatures && !options.signature.empty()) {
+    fail("{}: this {} model has no signatures to choose from", file->path(), format.name);
   }
-  if (!given.file) fail("{}: this folder is not a SavedModel; name the model file in it", path);
-  fail("{}: this is not an ONNX, TensorFlow or SameDiff model", path);
+  const auto module = std::make_shared<ir::Module>();
+  module->label = file->path();
+  const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
+  module->source = format.load(*module, std::move(file), options);
+  return ir::wrap(module);
+}
+
+Graph load_file(const std::shared_ptr<const platform::MappedFile>& file,
+                const LoadOptions& options) {
+  const std::string_view advice = advice_for(file->bytes());
+  if (!advice.empty()) fail("{}: {}", file->path(), advice);
+  for (size_t i = kFormats.size(); i-- > 0;) {
+    if (kFormats[i]->is_model(file->bytes())) return load_as(*kFormats[i], file, options);
+  }
+  fail("{}: this is not an {} model", file->path(), formats::list_formats(&ModelFormat::name));
 }
 
 }  // namespace
 
+std::string formats::list_formats(std::string_view ModelFormat::*member) {
+  std::string text(kFormats[0]->*member);
+  for (size_t i = 1; i < kFormats.size(); ++i) {
+    text += fmt::format("{}{}", i + 1 < kFormats.size() ? ", " : " or ", kFormats[i]->*member);
+  }
+  return text;
+}
+
 Graph load(const fs::path& path, const LoadOptions& options) {
   std::error_code ignored;
-  const bool is_folder = fs::is_directory(path, ignored);
-  return load_given(
-      {path, is_folder ? nullptr : platform::MappedFile::open(path, options.mmap), options});
+  if (!fs::is_directory(path, ignored)) {
+    return load_file(platform::MappedFile::open(path, options.mmap), options);
+  }
+  for (const ModelFormat* format : kFormats) {
+    const fs::path file = format->main_file_in != nullptr ? format->main_file_in(path) : "";
+    if (!file.empty())
+      return load_as(*format, platform::MappedFile::open(file, options.mmap), options);
+  }
+  fail("{}: this folder is not a SavedModel; name the model file in it", path.string());
 }
 
 Graph load_bytes(std::string_view bytes, const LoadOptions& options) {
-  const std::string path = "<memory>/model";  // In a folder that has no other files to refer to.
-  return load_given({path, platform::MappedFile::copy_of(bytes, path), options});
+  // The path lies in a folder that has no other files to refer to.
+  return load_file(platform::MappedFile::copy_of(bytes, "<memory>/model"), options);
 }
 
 }  // namespace pullback

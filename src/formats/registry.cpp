@@ -4,9 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "formats/onnx/onnx.h"
-#include "formats/samediff/samediff.h"
-#include "formats/tensorflow/tensorflow.h"
+#include "formats/formats.h"
 #include "graph/op.h"
 #include "platform/once.h"
 #include "tensor/fail.h"
@@ -14,28 +12,20 @@
 namespace pullback {
 namespace {
 
-/// From a foreign name to an op's, which is empty for a composition.
-using Names = std::map<std::string, std::string_view, std::less<>>;
-
 /// Constants and variables are one op inside; outside it goes by the first of the two.
 std::string_view public_name(std::string_view name) { return name == "stored" ? "constant" : name; }
 
-const Names& names_in(std::string_view format) {
+const formats::ForeignOps& names_in(std::string_view format) {
   const auto& all = platform::once([] {
-    std::map<std::string_view, Names> formats;
-    for (const onnx::ForeignOp& op : onnx::importable_ops()) {
-      formats["onnx"][fmt::format("{}{}{}", op.domain, op.domain.empty() ? "" : ".", op.name)] =
-          op.op;
-    }
-    for (const auto& op : tensorflow::importable_ops())
-      formats["tensorflow"][std::string(op.name)] = op.op;
-    for (const auto& op : samediff::importable_ops())
-      formats["samediff"][std::string(op.name)] = op.op;
-    return formats;
+    std::map<std::string_view, formats::ForeignOps> tables;
+    for (const formats::ModelFormat* each : formats::kFormats) tables[each->key] = each->ops();
+    return tables;
   });
   const auto found = all.find(format);
-  if (found == all.end())
-    fail("the format is \"{}\", but must be onnx, tensorflow or samediff", format);
+  if (found == all.end()) {
+    fail("the format is \"{}\", but must be {}", format,
+         formats::list_formats(&formats::ModelFormat::key));
+  }
   return found->second;
 }
 
@@ -70,7 +60,7 @@ OpInfo op_info(std::string_view name) {
 }
 
 std::optional<OpInfo> op_for(std::string_view format, std::string_view foreign_name) {
-  const Names& names = names_in(format);
+  const formats::ForeignOps& names = names_in(format);
   const auto found = names.find(foreign_name);
   if (found == names.end()) fail("the {} op \"{}\" is not supported", format, foreign_name);
   return found->second.empty() ? std::nullopt : std::optional(op_info(found->second));

@@ -15,23 +15,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Endings that tell a user, or another program, what a file holds.
-constexpr std::string_view kTellingExtensions[] = {
+/// Extensions that name a format, so that no other format may be saved under them.
+constexpr std::string_view kKnownExtensions[] = {
     ".csv",   ".fb",   ".gguf", ".h5",  ".hdf5", ".html",   ".index", ".json",
     ".keras", ".meta", ".npy",  ".npz", ".onnx", ".ort",    ".pb",    ".safetensors",
     ".pbtxt", ".pkl",  ".pt",   ".pth", ".tsv",  ".tflite", ".zip"};
 
-/// How a graph gets to a path.
-class Route {
+/// Saves a graph by rewriting the file that it was loaded from, or else by exporting it.
+class SaveRoute {
  public:
-  Route(const Graph& graph, const fs::path& path, bool must_export)
+  SaveRoute(const Graph& graph, const fs::path& path, bool must_export)
       : graph_(graph), edits_(ir::edits_of(*ir::module_of(graph))), to_{path} {
     const std::shared_ptr<const ModelFile> file = file_of(graph);
     const std::string extension = data::extension_of(path);
     if (file && !must_export && !edits_.restructured && (file->suits(path) || !is_onnx_name(path)))
       own_ = file;
     const bool suits = own_ ? own_->suits(path) : is_onnx_name(path);
-    if (!suits && std::ranges::count(kTellingExtensions, extension) > 0) {
+    if (!suits && std::ranges::count(kKnownExtensions, extension) > 0) {
       fail("{}: the name ends in {}, but what is written is {}", path.string(), extension,
            own_ ? own_->description() : "ONNX");
     }
@@ -90,22 +90,22 @@ std::shared_ptr<const ModelFile> file_of(const Graph& graph) {
 bool is_onnx_name(const fs::path& path) { return data::extension_of(path) == ".onnx"; }
 
 Paths save_targets(const Graph& graph, const fs::path& path) {
-  return Route(graph, path, false).targets();
+  return SaveRoute(graph, path, false).targets();
 }
 
 void rehearse_save(const Graph& graph, const fs::path& path, const Tensors& changing) {
-  if (!platform::is_stream(path)) Route(graph, path, false).write({}, &changing);
+  if (!platform::is_stream(path)) SaveRoute(graph, path, false).write({}, &changing);
 }
 
 }  // namespace formats
 
 std::vector<std::string> Graph::save(const std::filesystem::path& path) const {
-  return formats::Route(*this, path, false).write();
+  return formats::SaveRoute(*this, path, false).write();
 }
 
 std::vector<std::string> Graph::export_onnx(const std::filesystem::path& path,
                                             const ExportOptions& options) const {
-  return formats::Route(*this, path, true).write(options);
+  return formats::SaveRoute(*this, path, true).write(options);
 }
 
 }  // namespace pullback

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/model_file.h"
+#include "formats/common/model_file.h"
 #include "pullback/graph.h"
 
 // Saving a graph, and finding out beforehand whether that will work.

@@ -4,9 +4,7 @@
 #include <array>
 #include <map>
 
-#include "formats/onnx/onnx.h"
-#include "formats/samediff/samediff.h"
-#include "formats/tensorflow/tensorflow.h"
+#include "formats/formats.h"
 #include "pullback/registry.h"
 #include "pullback/summary.h"
 #include "tasks/text.h"
@@ -15,19 +13,18 @@ namespace pullback {
 namespace tasks {
 namespace {
 
-constexpr std::array kFormats = {"ONNX", "TensorFlow", "SameDiff"};
-constexpr std::array kKeys = {"onnx", "tensorflow", "samediff"};
-using Names = std::array<std::vector<std::string>, kFormats.size()>;
+using formats::kFormats;
+using NamesByFormat = std::array<std::vector<std::string>, kFormats.size()>;
 
 struct Row {
   bool differentiable = false;
-  Names foreign = {};
+  NamesByFormat foreign = {};
 };
 
 struct Listing {
   std::map<std::string, Row> ops;
   /// The foreign ops that become several of ours.
-  Names composed;
+  NamesByFormat composed;
 };
 
 bool contains(std::string_view text, std::string_view part) {
@@ -37,17 +34,14 @@ bool contains(std::string_view text, std::string_view part) {
 
 Listing find_ops(std::string_view match) {
   Listing listing;
-  for (const OpInfo& op : registered_ops()) {
-    listing.ops[op.name] = {op.differentiable, {op.onnx, op.tensorflow, op.samediff}};
+  for (const OpInfo& op : registered_ops()) listing.ops[op.name] = {op.differentiable};
+  for (size_t i = 0; i < kFormats.size(); ++i) {
+    for (const auto& entry : kFormats[i]->ops()) {
+      const std::optional<OpInfo> op = op_for(kFormats[i]->key, entry.first);
+      if (op) listing.ops[op->name].foreign[i].push_back(entry.first);
+      if (!op && contains(entry.first, match)) listing.composed[i].push_back(entry.first);
+    }
   }
-  const auto add = [&](size_t format, const std::string& name, std::string_view op) {
-    if (op.empty() && contains(name, match)) listing.composed[format].push_back(name);
-  };
-  for (const onnx::ForeignOp& op : onnx::importable_ops()) {
-    add(0, fmt::format("{}{}{}", op.domain, op.domain.empty() ? "" : ".", op.name), op.op);
-  }
-  for (const auto& op : tensorflow::importable_ops()) add(1, std::string(op.name), op.op);
-  for (const auto& op : samediff::importable_ops()) add(2, std::string(op.name), op.op);
   std::erase_if(listing.ops, [&](const auto& entry) {
     bool found = contains(entry.first, match);
     for (const auto& names : entry.second.foreign) {
@@ -60,7 +54,7 @@ Listing find_ops(std::string_view match) {
 
 TextRows table_of(const Listing& listing) {
   TextRows rows{{"Op", "Gradient"}};
-  rows[0].insert(rows[0].end(), kFormats.begin(), kFormats.end());
+  for (const formats::ModelFormat* format : kFormats) rows[0].emplace_back(format->name);
   for (const auto& [name, row] : listing.ops) {
     rows.push_back({name, row.differentiable ? "yes" : "no"});
     for (const auto& names : row.foreign)
@@ -69,7 +63,7 @@ TextRows table_of(const Listing& listing) {
   return rows;
 }
 
-/// Names with commas, in lines of at most 100 characters.
+/// NamesByFormat with commas, in lines of at most 100 characters.
 std::string wrapped(const std::vector<std::string>& names) {
   std::string text;
   size_t column = 0;
@@ -98,15 +92,15 @@ std::string markdown_of(const Listing& listing) {
   for (size_t i = 0; i < kFormats.size(); ++i) {
     text += fmt::format(
         "\n## Other {} ops\n\nEach becomes several of the ops above, and has their gradients.\n\n",
-        kFormats[i]);
+        kFormats[i]->name);
     text += wrapped(listing.composed[i]);
   }
   return text;
 }
 
-Json json_of(const Names& names) {
+Json json_of(const NamesByFormat& names) {
   Json object = Json::object();
-  for (size_t i = 0; i < kKeys.size(); ++i) object.set(kKeys[i], names[i]);
+  for (size_t i = 0; i < kFormats.size(); ++i) object.set(std::string(kFormats[i]->key), names[i]);
   return object;
 }
 
@@ -131,7 +125,7 @@ std::string list_ops(const std::string& match, ListingStyle style) {
   for (size_t i = 0; i < kFormats.size(); ++i) {
     if (listing.composed[i].empty()) continue;
     text += fmt::format("\n{} ops that become several of ours, and have their gradients:\n{}",
-                        kFormats[i], wrapped(listing.composed[i]));
+                        kFormats[i]->name, wrapped(listing.composed[i]));
   }
   return text;
 }

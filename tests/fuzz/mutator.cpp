@@ -5,8 +5,8 @@
 #include <cstring>
 #include <limits>
 
-#include "formats/protobuf.h"
-#include "formats/tensorflow/table.h"
+#include "formats/common/protobuf.h"
+#include "formats/tensorflow/sstable.h"
 #include "pullback/error.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -120,7 +120,7 @@ std::string Mutator::contents(const std::string& bytes, std::uint64_t path) {
 /// With the right checksums, which would otherwise stop every change.
 std::string Mutator::checkpoint_index(const std::string& bytes) {
   try {
-    tensorflow::Table table = tensorflow::read_table(bytes);
+    tensorflow::SSTable table = tensorflow::read_table(bytes);
     if (table.empty() || one_in(10)) return words(bytes);
     std::string& entry =
         std::next(table.begin(), static_cast<int64_t>(below(table.size())))->second;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "formats/protobuf.h"
+#include "formats/common/protobuf.h"
 #include "pullback/pullback.h"
 #include "tensor/function_ref.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/onnx/onnx.h"
+#include "formats/formats.h"
 #include "formats/onnx/proto.h"
 #include "platform/paths.h"
 #include "tensor/fail.h"
@@ -19,7 +19,8 @@ constexpr size_t kPage = 4096;
 formats::Paths data_of(const fs::path& path) {
   try {
     const std::shared_ptr<const platform::MappedFile> file = platform::MappedFile::open(path, true);
-    return is_model(file->bytes()) ? external_files(*parse_model(file)) : formats::Paths();
+    if (!formats::kOnnx.is_model(file->bytes())) return {};
+    return external_files(*parse_model(file));
   } catch (const Error&) {
     return {};
   }
@@ -55,7 +56,7 @@ ModelWriter::~ModelWriter() {
   if (orphan_) fs::remove(data_path_, ignored);
 }
 
-size_t ModelWriter::append(FunctionRef<void(protobuf::Sink)> write) {
+size_t ModelWriter::append(FunctionRef<void(protobuf::ByteSink)> write) {
   if (!data_) {
     // Runtimes look for the data beside the name that they are given, be that the link or the file.
     if (platform::write_target(to_.path).parent_path() !=

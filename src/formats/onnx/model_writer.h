@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "formats/model_file.h"
-#include "formats/protobuf.h"
+#include "formats/common/model_file.h"
+#include "formats/common/protobuf.h"
 
 namespace pullback::onnx {
 
@@ -17,7 +17,7 @@ class ModelWriter {
   ~ModelWriter();
 
   /// Adds a tensor's bytes to the external data, and returns their offset.
-  size_t append(FunctionRef<void(protobuf::Sink)> write);
+  size_t append(FunctionRef<void(protobuf::ByteSink)> write);
   /// Ends the external data, and returns the name by which the model must call it: "MODEL.data",
   /// or if that holds other bytes, "MODEL.1.data" and so on. Empty if nothing was appended.
   std::string finish_data();

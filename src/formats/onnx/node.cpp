@@ -1,40 +1,25 @@
 #include "formats/onnx/node.h"
 
-#include <map>
+#include <algorithm>
 
-#include "formats/onnx/export/own.h"
-#include "formats/onnx/frame.h"
-#include "formats/onnx/onnx.h"
+#include "formats/onnx/graph_importer.h"
 
 namespace pullback::onnx {
 namespace {
 
-using Table = std::map<std::pair<std::string_view, std::string_view>, Importers::Entry>;
-
-Table& table() {
-  static Table entries;
-  return entries;
-}
-
 std::string_view type_name(AttributeType type) {
-  switch (type) {
-    case AttributeType::kFloat:
-      return "a float";
-    case AttributeType::kInt:
-      return "an integer";
-    case AttributeType::kString:
-      return "a string";
-    case AttributeType::kFloats:
-      return "a list of floats";
-    case AttributeType::kInts:
-      return "a list of integers";
-    case AttributeType::kStrings:
-      return "a list of strings";
-    case AttributeType::kGraph:
-      return "a graph";
-    default:
-      return "a type";
+  using enum AttributeType;
+  constexpr std::pair<AttributeType, std::string_view> kNames[] = {{kFloat, "a float"},
+                                                                   {kInt, "an integer"},
+                                                                   {kString, "a string"},
+                                                                   {kGraph, "a graph"},
+                                                                   {kFloats, "a list of floats"},
+                                                                   {kInts, "a list of integers"},
+                                                                   {kStrings, "a list of strings"}};
+  for (const auto& [known, name] : kNames) {
+    if (known == type) return name;
   }
+  return "a type";
 }
 
 template <class T>
@@ -43,24 +28,6 @@ Dims length_of(const std::vector<T>& values) {
 }
 
 }  // namespace
-
-Importers::Importers(std::string_view domain, std::initializer_list<Entry> entries) {
-  for (const Entry& entry : entries) table().emplace(std::pair(domain, entry.name), entry);
-}
-
-Importer find_importer(std::string_view domain, std::string_view name) {
-  if (domain == kOwnDomain) return find_own_importer(name);
-  const auto entry = table().find({domain, name});
-  return entry == table().end() ? nullptr : entry->second.import;
-}
-
-std::vector<ForeignOp> importable_ops() {
-  std::vector<ForeignOp> ops;
-  for (const auto& entry : table()) {
-    ops.push_back({entry.first.first, entry.second.name, entry.second.op});
-  }
-  return ops;
-}
 
 Array read_attribute(const ModelProto& model, const AttributeProto& attribute) {
   switch (attribute.type) {
@@ -86,56 +53,57 @@ Array read_attribute(const ModelProto& model, const AttributeProto& attribute) {
   }
 }
 
-Node::Node(Frame& frame, const NodeProto& proto, int64_t opset, Tensors inputs,
-           std::vector<Attribute> attributes)
-    : frame_(frame),
+OnnxNode::OnnxNode(GraphImporter& scope, const NodeProto& proto, int64_t opset, Tensors inputs,
+                   std::vector<BoundAttribute> attributes)
+    : ForeignNode(scope.import().module),
+      scope_(scope),
       proto_(proto),
       opset_(opset),
       inputs_(std::move(inputs)),
-      attributes_(std::move(attributes)),
-      inputs_read_(inputs_.size()),
-      attributes_read_(attributes_.size()) {
+      attributes_(std::move(attributes)) {
+  for (const BoundAttribute& attribute : attributes_) {
+    if (!track(attribute.name))
+      throw Unsupported(fmt::format("attribute \"{}\" twice", attribute.name));
+  }
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (inputs_[i].defined()) track("input", i);
+  }
   ignore("consumed_inputs");  // A hint about memory, from before opset 6.
 }
 
-ir::Module& Node::module() const { return frame_.import().module; }
-
-Tensor Node::optional_input(size_t i) const {
-  if (i >= inputs_.size()) return {};
-  inputs_read_[i] = true;
-  return inputs_[i];
+Tensor OnnxNode::optional_input(size_t i) const {
+  ignore("input", i);
+  return i < inputs_.size() ? inputs_[i] : Tensor();
 }
 
-Tensor Node::input(size_t i) const {
+Tensor OnnxNode::input(size_t i) const {
   if (!has_input(i)) fail("input {} is missing", i);
   return inputs_[i];
 }
 
-Tensors Node::inputs(size_t first) const {
+Tensors OnnxNode::inputs(size_t first) const {
   Tensors rest;
   for (size_t i = first; i < inputs_.size(); ++i) rest.push_back(input(i));
   return rest;
 }
 
-Tensor Node::scalar_input(size_t i) const { return ops::as_scalar(input(i)); }
+Tensor OnnxNode::scalar_input(size_t i) const { return ops::as_scalar(input(i)); }
 
-Tensor Node::input_or_ints(size_t i, std::string_view name, bool required) const {
+Tensor OnnxNode::input_or_ints(size_t i, std::string_view name, bool required) const {
   if (has(name)) return Tensor::from(integers(name));
   return required ? input(i) : optional_input(i);
 }
 
-bool Node::wants(size_t i) const { return i < output_count() && !proto_.outputs[i].empty(); }
+bool OnnxNode::wants(size_t i) const { return i < output_count() && !proto_.outputs[i].empty(); }
 
-const AttributeProto* Node::find(std::string_view name) const {
-  for (size_t i = 0; i < attributes_.size(); ++i) {
-    if (attributes_[i].name != name) continue;
-    attributes_read_[i] = true;
-    return attributes_[i].value;
-  }
-  return nullptr;
+const AttributeProto* OnnxNode::find(std::string_view name) const {
+  ignore(name);
+  const auto found = std::ranges::find(attributes_, name, &BoundAttribute::name);
+  return found == attributes_.end() ? nullptr : found->value;
 }
 
-const AttributeProto* Node::find(std::string_view name, AttributeType type, bool required) const {
+const AttributeProto* OnnxNode::find(std::string_view name, AttributeType type,
+                                     bool required) const {
   const AttributeProto* attribute = find(name);
   if (attribute == nullptr && required) fail("attribute \"{}\" is missing", name);
   if (attribute == nullptr || type == AttributeType::kUndefined) return attribute;
@@ -148,67 +116,65 @@ const AttributeProto* Node::find(std::string_view name, AttributeType type, bool
   return attribute;
 }
 
-int64_t Node::integer(std::string_view name, std::optional<int64_t> otherwise) const {
+int64_t OnnxNode::integer(std::string_view name, std::optional<int64_t> otherwise) const {
   const AttributeProto* attribute = find(name, AttributeType::kInt, !otherwise);
   return attribute != nullptr ? attribute->integer : otherwise.value_or(0);
 }
 
-int64_t Node::count(std::string_view name, std::optional<int64_t> otherwise, int64_t least) const {
+int64_t OnnxNode::count(std::string_view name, std::optional<int64_t> otherwise,
+                        int64_t least) const {
   const int64_t value = integer(name, otherwise);
   if (value < least || value > INT32_MAX) fail("attribute \"{}\" cannot be {}", name, value);
   return value;
 }
 
-bool Node::flag(std::string_view name, bool otherwise) const {
+bool OnnxNode::flag(std::string_view name, bool otherwise) const {
   return integer(name, otherwise ? 1 : 0) != 0;
 }
 
-double Node::number(std::string_view name, std::optional<double> otherwise) const {
+double OnnxNode::number(std::string_view name, std::optional<double> otherwise) const {
   const AttributeProto* attribute = find(name, AttributeType::kFloat, !otherwise);
   return attribute != nullptr ? attribute->number : otherwise.value_or(0);
 }
 
-std::string Node::text(std::string_view name, std::optional<std::string_view> otherwise) const {
+std::string OnnxNode::text(std::string_view name, std::optional<std::string_view> otherwise) const {
   const AttributeProto* attribute = find(name, AttributeType::kString, !otherwise);
   return std::string(attribute != nullptr ? attribute->text : otherwise.value_or(""));
 }
 
-DType Node::dtype(std::string_view name, std::optional<DType> otherwise) const {
+DType OnnxNode::dtype(std::string_view name, std::optional<DType> otherwise) const {
   if (otherwise && integer(name, 0) == 0) return *otherwise;
   return to_dtype(integer(name));
 }
 
-size_t Node::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
-  const std::string value = text(name, *options.begin());
-  for (size_t i = 0; i < options.size(); ++i) {
-    if (options.begin()[i] == value) return i;
-  }
-  throw Unsupported(fmt::format("{}=\"{}\"", name, value));
+size_t OnnxNode::choice(std::string_view name,
+                        std::initializer_list<std::string_view> options) const {
+  return position_of(name, text(name, *options.begin()), options);
 }
 
-Shape Node::integers(std::string_view name) const {
+Shape OnnxNode::integers(std::string_view name) const {
   const AttributeProto* attribute = find(name, AttributeType::kInts, false);
   return attribute != nullptr ? attribute->integers : Shape();
 }
 
-std::vector<float> Node::numbers(std::string_view name) const {
+std::vector<float> OnnxNode::numbers(std::string_view name) const {
   const AttributeProto* attribute = find(name, AttributeType::kFloats, false);
   return attribute != nullptr ? attribute->numbers : std::vector<float>();
 }
 
-std::vector<std::string> Node::texts(std::string_view name) const {
+std::vector<std::string> OnnxNode::texts(std::string_view name) const {
   const AttributeProto* attribute = find(name, AttributeType::kStrings, false);
   if (attribute == nullptr) return {};
   return {attribute->texts.begin(), attribute->texts.end()};
 }
 
-Tensor Node::tensor(std::string_view name) const {
+Tensor OnnxNode::tensor(std::string_view name) const {
   const AttributeProto& attribute = *find(name, AttributeType::kUndefined, true);
-  const Array array = read_attribute(frame_.import().model, attribute);
+  const Array array = read_attribute(scope_.import().model, attribute);
   return ir::wrap(array.aligned() ? array : Array::from(array.data, array.dtype, array.shape));
 }
 
-Tensor Node::one_of(std::initializer_list<std::string_view> names) const {
+Tensor OnnxNode::one_of(std::initializer_list<std::string_view> names) const {
   Tensor found;
   for (const std::string_view name : names) {
     // Some writers set the others too, to empty lists.
@@ -217,45 +183,31 @@ Tensor Node::one_of(std::initializer_list<std::string_view> names) const {
   return found.defined() ? found : tensor(*names.begin());
 }
 
-Tensor Node::stored(std::string_view name) const {
+Tensor OnnxNode::stored(std::string_view name) const {
   const AttributeProto* attribute = find(name, AttributeType::kUndefined, true);
-  Place place = attribute;
+  StoredProto place = attribute;
   if (attribute->type == AttributeType::kTensor) place = attribute->tensor;
   if (attribute->type == AttributeType::kSparseTensor) place = attribute->sparse;
   if (!wants(0)) fail("it has no output");
   const std::string_view output = proto_.outputs.front();
-  return frame_.import().stored(
+  return scope_.import().stored(
       place, proto_.op == "Constant" ? std::string(output) : fmt::format("{}.{}", output, name));
 }
 
-ir::Type Node::type(std::string_view name) const {
+ir::Type OnnxNode::type(std::string_view name) const {
   const auto type = parse_type(find(name, AttributeType::kTypeProto, true)->type_proto);
   if (!type) throw Unsupported(fmt::format("the type in attribute \"{}\"", name));
   return *type;
 }
 
-const GraphProto& Node::graph(std::string_view name) const {
+const GraphProto& OnnxNode::graph(std::string_view name) const {
   return *find(name, AttributeType::kGraph, true)->graph;
 }
 
-Tensor Node::literal(const Operand& data) const {
-  return ir::wrap(ir::import_value(module(), ir::as_tensor(data, DType::kInt64)));
+Tensors OnnxNode::call(const GraphProto& graph, const Tensors& arguments) const {
+  return scope_.call(graph, arguments);
 }
 
-Tensors Node::call(const GraphProto& graph, const Tensors& arguments) const {
-  return frame_.call(graph, arguments);
-}
-
-Tensor Node::lookup(std::string_view name) const { return frame_.lookup(name); }
-
-void Node::refuse_unread() const {
-  for (size_t i = 0; i < attributes_.size(); ++i) {
-    if (!attributes_read_[i])
-      throw Unsupported(fmt::format("attribute \"{}\"", attributes_[i].name));
-  }
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (!inputs_read_[i] && inputs_[i].defined()) throw Unsupported(fmt::format("input {}", i));
-  }
-}
+Tensor OnnxNode::lookup(std::string_view name) const { return scope_.lookup(name); }
 
 }  // namespace pullback::onnx

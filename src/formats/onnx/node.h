@@ -1,20 +1,16 @@
 #pragma once
 
-#include <initializer_list>
-#include <string_view>
-#include <vector>
-
+#include "formats/common/importer.h"
 #include "formats/onnx/proto.h"
 #include "formats/onnx/tensors.h"
-#include "graph/builder.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "tensor/convert.h"
 
-// All that the importer of an op needs. An importer only translates: it calls op functions, and
-// takes shapes from `shape_of` rather than from static dimensions.
+// What the importer of an ONNX op needs.
 namespace pullback::onnx {
 
+using formats::OpOutputs;
 using ops::as_scalar;
 using ops::early_rank;
 using ops::joined;
@@ -22,25 +18,23 @@ using ops::merge_from;
 using ops::shape_part;
 using ops::with_trailing_axes;
 
-class Frame;
+class GraphImporter;
 
-struct Attribute {
+struct BoundAttribute {
   std::string_view name;
   const AttributeProto* value;
 };
 
-/// A node as its importer sees it. An attribute or input that the importer never asks about is
-/// refused afterwards, so none is ignored by accident. A getter without a default fails if the
-/// attribute is missing.
-class Node {
+/// Its attributes and inputs are tracked. A getter without a default fails if the attribute is
+/// missing.
+class OnnxNode : public formats::ForeignNode {
  public:
-  Node(Frame& frame, const NodeProto& proto, int64_t opset, Tensors inputs,
-       std::vector<Attribute> attributes);
+  OnnxNode(GraphImporter& scope, const NodeProto& proto, int64_t opset, Tensors inputs,
+           std::vector<BoundAttribute> attributes);
 
   [[nodiscard]] std::string_view op() const { return proto_.op; }
   /// The version of the node's domain.
   [[nodiscard]] int64_t opset() const { return opset_; }
-  [[nodiscard]] ir::Module& module() const;
 
   [[nodiscard]] bool has_input(size_t i) const { return optional_input(i).defined(); }
   [[nodiscard]] Tensor input(size_t i = 0) const;
@@ -57,8 +51,6 @@ class Node {
   [[nodiscard]] bool wants(size_t i) const;
 
   [[nodiscard]] bool has(std::string_view name) const { return find(name) != nullptr; }
-  /// Accepts an attribute that cannot change the result.
-  void ignore(std::string_view name) const { static_cast<void>(find(name)); }
   [[nodiscard]] int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
   /// An integer from `least` to 2^31 - 1, so that arithmetic on a few of them cannot overflow.
   [[nodiscard]] int64_t count(std::string_view name, std::optional<int64_t> otherwise = {},
@@ -84,64 +76,33 @@ class Node {
   [[nodiscard]] ir::Type type(std::string_view name) const;
   [[nodiscard]] const GraphProto& graph(std::string_view name) const;
 
-  /// Data as a value of the graph. An op on data computes at once, so a number from the file must
-  /// pass through here before it sizes an array.
-  [[nodiscard]] Tensor literal(const Operand& data) const;
-
   /// Imports a subgraph into the current region, and returns its outputs.
   [[nodiscard]] Tensors call(const GraphProto& graph, const Tensors& arguments = {}) const;
   /// A value that is in scope.
   [[nodiscard]] Tensor lookup(std::string_view name) const;
-
-  /// Throws `Unsupported` for the first attribute or input that was never asked about.
-  void refuse_unread() const;
 
  private:
   [[nodiscard]] const AttributeProto* find(std::string_view name) const;
   [[nodiscard]] const AttributeProto* find(std::string_view name, AttributeType type,
                                            bool required) const;
 
-  Frame& frame_;
+  GraphImporter& scope_;
   const NodeProto& proto_;
   int64_t opset_;
   Tensors inputs_;
-  std::vector<Attribute> attributes_;
-  mutable std::vector<bool> inputs_read_;
-  mutable std::vector<bool> attributes_read_;
+  std::vector<BoundAttribute> attributes_;
 };
 
-/// What an importer returns. An output that the node does not want may be undefined or left off.
-struct Outputs {
-  Outputs(Tensor only) : values{std::move(only)} {}
-  Outputs(Tensors all) : values(std::move(all)) {}
-  Outputs(std::initializer_list<Tensor> all) : values(all) {}
-
-  Tensors values;
-};
-
-using Importer = Outputs (*)(const Node&);
-
-/// A constant of this type adds a family of importers to the table.
-struct Importers {
-  struct Entry {
-    std::string_view name;
-    Importer import;
-    /// The registered op that it corresponds to one-to-one, if any.
-    std::string_view op = {};
-  };
-  Importers(std::string_view domain, std::initializer_list<Entry> entries);
-};
+using OnnxImporter = formats::OpImporter<OnnxNode>;
+using Importers = formats::ImporterTable<OnnxImporter>;
 
 inline constexpr std::string_view kDefaultDomain;
 inline constexpr std::string_view kMlDomain = "ai.onnx.ml";
 inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
 
-/// The importer of an op, or null.
-Importer find_importer(std::string_view domain, std::string_view name);
-
 /// The importer of an op that is one function of its only input.
 template <Tensor (*kFunction)(const Tensor&)>
-Outputs unary(const Node& node) {
+OpOutputs unary(const OnnxNode& node) {
   return kFunction(node.input());
 }
 

@@ -8,14 +8,14 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/protobuf.h"
+#include "formats/common/protobuf.h"
 #include "graph/type.h"
 #include "platform/mapped_file.h"
 
 // An ONNX file as plain structures, whose text and tensors are views of the mapped file.
 namespace pullback::onnx {
 
-using Names = std::vector<std::string_view>;
+using ValueNames = std::vector<std::string_view>;
 
 /// The version of each domain. The default one is "".
 using Opsets = std::map<std::string_view, int64_t>;
@@ -73,7 +73,7 @@ struct AttributeProto {
   std::string_view text;
   std::vector<int64_t> integers;
   std::vector<float> numbers;
-  Names texts;
+  ValueNames texts;
   const TensorProto* tensor = nullptr;
   const SparseProto* sparse = nullptr;
   const GraphProto* graph = nullptr;
@@ -85,8 +85,8 @@ struct NodeProto {
   std::string_view op;
   std::string_view domain;
   std::string_view overload;
-  Names inputs;
-  Names outputs;
+  ValueNames inputs;
+  ValueNames outputs;
   std::vector<AttributeProto> attributes;
 };
 

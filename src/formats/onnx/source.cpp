@@ -1,6 +1,5 @@
 #include "formats/onnx/source.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include "formats/onnx/model_writer.h"
@@ -86,11 +85,11 @@ Builder with_data(const AttributeProto& attribute, const Array& value) {
 }
 
 /// One writing of a model, with its external data.
-class Saver {
+class OnnxSaver {
  public:
-  Saver(const ModelProto& model, const formats::Destination& to) : model_(model), writer_(to) {}
+  OnnxSaver(const ModelProto& model, const formats::Destination& to) : model_(model), writer_(to) {}
 
-  void change(const Place& place, const Array& value) {
+  void change(const StoredProto& place, const Array& value) {
     const auto* const* tensor = std::get_if<const TensorProto*>(&place);
     if (tensor != nullptr && (*tensor)->external) {
       changed_.emplace(*tensor, value);
@@ -119,7 +118,7 @@ class Saver {
     for (const TensorProto& tensor : model_.tensors) {
       if (!tensor.external) continue;
       const auto changed = changed_.find(&tensor);
-      offsets.emplace_back(&tensor, writer_.append([&](protobuf::Sink sink) {
+      offsets.emplace_back(&tensor, writer_.append([&](protobuf::ByteSink sink) {
         if (changed == changed_.end()) return sink(*tensor.raw);
         write_raw(changed->second, to_dtype(tensor.data_type), sink);
       }));
@@ -138,10 +137,12 @@ class Saver {
   std::map<const TensorProto*, Array> changed_;  ///< Of the external tensors.
 };
 
-class OnnxSource final : public formats::ModelFile {
+class OnnxFile final : public formats::ModelFile {
  public:
-  OnnxSource(std::shared_ptr<const ModelProto> model, std::map<std::string, Place> places)
-      : ModelFile(model->file), model_(std::move(model)), places_(std::move(places)) {
+  OnnxFile(std::shared_ptr<const ModelProto> model, std::map<std::string, StoredProto> places)
+      : ModelFile(model->file, formats::Metadata(model->metadata.begin(), model->metadata.end())),
+        model_(std::move(model)),
+        places_(std::move(places)) {
     for (const std::filesystem::path& file : external_files(*model_)) add_file(file);
   }
 
@@ -162,7 +163,7 @@ class OnnxSource final : public formats::ModelFile {
 
   formats::Notes save(const formats::Destination& to, const formats::Weights& changed,
                       const formats::Metadata& added) const override {
-    Saver saver(*model_, to);
+    OnnxSaver saver(*model_, to);
     for (const auto& [key, value] : changed) {
       const auto place = places_.find(key);
       if (place == places_.end()) {
@@ -173,30 +174,16 @@ class OnnxSource final : public formats::ModelFile {
     return saver.save(added);
   }
 
-  [[nodiscard]] std::string metadata(const std::string& key) const override {
-    const auto found = model_->metadata.find(key);
-    return found == model_->metadata.end() ? "" : std::string(found->second);
-  }
-
-  [[nodiscard]] formats::Metadata all_metadata() const {
-    return {model_->metadata.begin(), model_->metadata.end()};
-  }
-
  private:
   std::shared_ptr<const ModelProto> model_;
-  std::map<std::string, Place> places_;
+  std::map<std::string, StoredProto> places_;
 };
 
 }  // namespace
 
-std::shared_ptr<const ir::Source> make_source(std::shared_ptr<const ModelProto> model,
-                                              std::map<std::string, Place> places) {
-  return std::make_shared<OnnxSource>(std::move(model), std::move(places));
-}
-
-std::map<std::string, std::string> metadata_of(const ir::Source* source) {
-  const auto* file = dynamic_cast<const OnnxSource*>(source);
-  return file != nullptr ? file->all_metadata() : std::map<std::string, std::string>();
+std::shared_ptr<const formats::ModelFile> make_source(std::shared_ptr<const ModelProto> model,
+                                                      std::map<std::string, StoredProto> places) {
+  return std::make_shared<OnnxFile>(std::move(model), std::move(places));
 }
 
 }  // namespace pullback::onnx

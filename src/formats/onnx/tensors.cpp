@@ -232,7 +232,7 @@ Array read_tensor(const ModelProto& model, const SparseProto& sparse) {
   return flat.reshaped(sparse.shape);
 }
 
-void write_raw(const Array& array, DType dtype, protobuf::Sink sink) {
+void write_raw(const Array& array, DType dtype, protobuf::ByteSink sink) {
   const Array plain = array.dtype == dtype ? contiguous(array) : clone(array, dtype);
   if (const size_t bits = encoding_of(dtype).bits; bits < 8) {
     sink(pack(plain, bits));
@@ -250,7 +250,7 @@ Builder data_field(const Array& array, DType dtype, bool raw) {
     // A packed list of floats is the same bytes as raw data.
     fields.deferred(raw ? std::uint32_t{field::tensor::kRawData} : encoding.typed_field,
                     raw_size(dtype, array.shape),
-                    [array, dtype](protobuf::Sink sink) { write_raw(array, dtype, sink); });
+                    [array, dtype](protobuf::ByteSink sink) { write_raw(array, dtype, sink); });
   } else if (encoding.typed_bits() != encoding.bits) {
     const std::string codes = pack(clone(array, dtype), encoding.typed_bits());
     fields.bytes(encoding.typed_field, raw_to_varints(codes, encoding));

@@ -2,17 +2,13 @@
 
 #include <optional>
 
+#include "formats/common/importer.h"
 #include "formats/onnx/proto.h"
-#include "pullback/error.h"
 
 // Between arrays and the ways in which ONNX stores them.
 namespace pullback::onnx {
 
-/// What a valid file asks for and we lack. It fails the runs that need it, and not the load.
-class Unsupported : public Error {
- public:
-  using Error::Error;
-};
+using formats::Unsupported;
 
 /// The dtype for a value of `TensorProto.DataType`.
 std::optional<DType> find_dtype(int64_t data_type);
@@ -35,7 +31,7 @@ Array read_tensor(const ModelProto& model, const TensorProto& tensor);
 Array read_tensor(const ModelProto& model, const SparseProto& sparse);
 
 /// Writes `array` as the raw data of a tensor of type `dtype`.
-void write_raw(const Array& array, DType dtype, protobuf::Sink sink);
+void write_raw(const Array& array, DType dtype, protobuf::ByteSink sink);
 
 /// The field that holds `array` in a tensor of type `dtype`: raw data, or else the typed one.
 protobuf::Builder data_field(const Array& array, DType dtype, bool raw);

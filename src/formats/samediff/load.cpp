@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "formats/dataflow/convert.h"
+#include "formats/common/dataflow/convert.h"
+#include "formats/formats.h"
 #include "formats/samediff/node.h"
-#include "formats/samediff/samediff.h"
 #include "formats/samediff/source.h"
 #include "formats/samediff/wiring.h"
 
@@ -15,13 +15,13 @@ using dataflow::Item;
 using dataflow::Items;
 using dataflow::Port;
 using dataflow::Result;
-using dataflow::Role;
+using dataflow::VertexRole;
 
 bool is_array(const Tensor& tensor) { return tensor.kind() == Kind::kArray; }
 
-class Translator {
+class SdTranslator {
  public:
-  Translator(const File& file, ir::Module& module)
+  SdTranslator(const SameDiffFile& file, ir::Module& module)
       : graph_(file.graph()),
         training_(file.training()),
         module_(module),
@@ -38,7 +38,7 @@ class Translator {
       return translate(vertex, inputs);
     });
     for (const size_t v : roots) {
-      const Names& names = graph_.nodes[v].outputs;
+      const FlatStrings& names = graph_.nodes[v].outputs;
       for (size_t i = 0; i < names.size(); ++i) bind(names[i], value_at({v, i}));
     }
     choose_outputs(roots);
@@ -52,11 +52,9 @@ class Translator {
   }
 
   [[nodiscard]] const ir::Value* value_at(const Port& port) const {
-    try {
+    return formats::with_origin(vertex(port.vertex).origin, [&] {
       return ir::value_of(results_.at(port.vertex).output(port.index).value);
-    } catch (const Error&) {
-      ir::rethrow_from(vertex(port.vertex).origin);
-    }
+    });
   }
 
   /// These are made at the top level, so that a weight has a name even if only a loop reads it.
@@ -69,12 +67,8 @@ class Translator {
     }
     for (size_t v = graph_.nodes.size(); wiring_.leaves.contains(v); ++v) {
       const FlatVariable& variable = *wiring_.leaves.at(v);
-      const ir::Scope named(vertex(v).origin);
-      try {
-        leaves_[v] = make_leaf(variable, assigned.contains(v));
-      } catch (const Error&) {
-        ir::rethrow_from(vertex(v).origin);
-      }
+      formats::with_origin(vertex(v).origin,
+                           [&] { leaves_[v] = make_leaf(variable, assigned.contains(v)); });
       bind(variable.name, ir::value_of(leaves_[v]));
     }
   }
@@ -111,39 +105,37 @@ class Translator {
     if (const auto leaf = leaves_.find(v); leaf != leaves_.end()) {
       return {{{vertex(v).controls.empty() ? leaf->second : identity(leaf->second)}}};
     }
-    if (vertex(v).role != Role::kPlain) return {{forward(module_, inputs.at(0))}};
+    if (vertex(v).role != VertexRole::kPlain) return {{forward(module_, inputs.at(0))}};
     if (v >= graph_.nodes.size()) return Result::unknown(module_, "a loop on a cycle", inputs);
     const FlatNode& node = graph_.nodes[v];
-    const auto refuse = [&](std::string_view reason) {
-      return Result::unknown(module_, fmt::format("{} ({})", node.op, reason), inputs);
-    };
     if (const auto found = wiring_.refused.find(v); found != wiring_.refused.end()) {
-      return refuse(found->second);
+      return Result::unknown(module_, node.op, inputs, found->second);
     }
-    const Registered* registered = find_importer(node.op);
-    if (registered == nullptr) return Result::unknown(module_, std::string(node.op), inputs);
+    const auto* importer = Importers::find(node.op);
+    if (importer == nullptr) return Result::unknown(module_, node.op, inputs);
     if (std::ranges::count(inputs, Item::kUnknown, &Item::kind) > 0) {
       return Result::unknown(module_, "", inputs);
     }
     // ND4J checks a node only when it runs, so files hold broken ones that nobody fetches.
     try {
-      return import(v, *registered, inputs);
+      return import(v, *importer, inputs);
     } catch (const Error& error) {
-      return refuse(error.what());
+      return Result::unknown(module_, node.op, inputs, error.what());
     }
   }
 
-  Result import(size_t v, const Registered& registered, const Items& inputs) {
+  Result import(size_t v, const Importers::Registered& importer, const Items& inputs) {
     const FlatNode& node = graph_.nodes[v];
     Tensors operands;
     for (const Item& input : inputs) operands.push_back(input.value);
-    const Tensors values =
-        registered.importer.import({module_, node, operands, dtype_code(v)}).values;
+    const SdNode view(module_, node, operands, dtype_code(v));
+    const Tensors values = importer.import(view).values;
+    view.refuse_unread();
     if (values.size() < node.outputs.size()) {
       fail("it has {} outputs, not {}", values.size(), node.outputs.size());
     }
     const bool converts =
-        registered.types == Importers::kDeclared && has_declared_inputs(v, inputs);
+        importer.options == ResultTypes::kDeclared && has_declared_inputs(v, inputs);
     Result result;
     for (size_t i = 0; i < std::max<size_t>(node.outputs.size(), 1) && i < values.size(); ++i) {
       Tensor value = ir::wrap(ir::import_value(module_, values[i]));
@@ -213,7 +205,7 @@ class Translator {
         for (const size_t control : vertex(v).controls) is_read[control] = true;
       }
       // Once one result of a loop is read, the others are only its counters and state.
-      for (const dataflow::Frame& loop : structure_.frames) {
+      for (const dataflow::LoopFrame& loop : structure_.frames) {
         if (std::ranges::none_of(loop.exits, [&](size_t exit) { return is_read[exit]; })) continue;
         for (const size_t exit : loop.exits) is_read[exit] = true;
       }
@@ -234,28 +226,28 @@ class Translator {
 
   [[nodiscard]] bool gives_outputs(size_t v) const {
     const bool is_stranded = wiring_.refused.contains(v) && vertex(v).inputs.empty();
-    return !is_stranded && vertex(v).role != Role::kSwitch;
+    return !is_stranded && vertex(v).role != VertexRole::kSwitch;
   }
 
   const FlatGraph& graph_;
-  const Training& training_;
+  const TrainingConfig& training_;
   ir::Module& module_;
   Wiring wiring_;
   dataflow::Structure structure_;
   std::unordered_map<size_t, Tensor> leaves_;
-  dataflow::Results results_;
+  dataflow::VertexResults results_;
 };
 
-}  // namespace
-
-Graph load(std::shared_ptr<const platform::MappedFile> file) {
-  const auto module = std::make_shared<ir::Module>();
-  module->label = file->path();
-  const auto source = std::make_shared<File>(std::move(file));
-  const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
-  Translator(*source, *module).run();
-  module->source = source;
-  return ir::wrap(module);
+std::shared_ptr<const formats::ModelFile> load(ir::Module& module,
+                                               std::shared_ptr<const platform::MappedFile> file,
+                                               const LoadOptions&) {
+  const auto source = std::make_shared<SameDiffFile>(std::move(file));
+  SdTranslator(*source, module).run();
+  return source;
 }
 
+}  // namespace
 }  // namespace pullback::samediff
+
+const pullback::formats::ModelFormat pullback::formats::kSameDiff{
+    "samediff", "SameDiff", samediff::is_model, samediff::load, samediff::Importers::list};

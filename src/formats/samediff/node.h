@@ -1,26 +1,31 @@
 #pragma once
 
-#include <initializer_list>
-#include <optional>
-
-#include "formats/samediff/file.h"
-#include "graph/builder.h"
+#include "formats/common/importer.h"
+#include "formats/samediff/flat_graph.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/reduce.h"
 #include "pullback/ops/shape.h"
-#include "tensor/fail.h"
 
 namespace pullback::samediff {
 
-/// What an importer sees of a node. Asking for an input or argument that is missing fails.
-class Node {
+using formats::OpOutputs;
+
+// The lists of a node's positional arguments, as errors name them.
+inline constexpr std::string_view kIntegers = "integer argument";
+inline constexpr std::string_view kReals = "real argument";
+inline constexpr std::string_view kFlags = "boolean argument";
+
+/// Its arguments are tracked. Its properties are not: they mirror the fields of a Java object.
+/// Asking for an input or argument that is missing fails.
+class SdNode : public formats::ForeignNode {
  public:
   /// `dtype` is the file's code for the type of the node's result, or of a new list's elements.
-  Node(ir::Module& module, const FlatNode& definition, Tensors inputs, std::int8_t dtype);
+  SdNode(ir::Module& module, const FlatNode& definition, Tensors inputs, std::int8_t dtype);
 
-  [[nodiscard]] ir::Module& module() const { return module_; }
   [[nodiscard]] const FlatNode& definition() const { return definition_; }
   [[nodiscard]] DType dtype() const { return to_dtype(dtype_); }
+  /// `dtype()`, for an op that may repeat it as integer argument `i`.
+  [[nodiscard]] DType dtype_argument(size_t i) const;
   [[nodiscard]] int64_t output_count() const { return std::ssize(definition_.outputs); }
 
   /// The operand of a legacy scalar op comes last among them.
@@ -36,6 +41,7 @@ class Node {
   /// The elements of an input that must be known before the run.
   [[nodiscard]] Shape known(size_t i) const;
 
+  [[nodiscard]] size_t integer_count() const { return definition_.integers.size(); }
   [[nodiscard]] int64_t integer(size_t i, std::optional<int64_t> otherwise = {}) const;
   /// `count` integer arguments from `first` on; by default all the rest.
   [[nodiscard]] Shape integers(size_t first = 0, std::optional<size_t> count = {}) const;
@@ -44,7 +50,7 @@ class Node {
   /// The first number of a property.
   [[nodiscard]] double property(std::string_view name, std::optional<double> otherwise = {}) const;
 
-  // Many ops take an operand either as an input or among their arguments.
+  // Many ops take an operand either as an input or among their arguments. Some files have both.
 
   /// Input `i` as an int64 vector, or else the integer arguments from `first` on.
   [[nodiscard]] Tensor indices_or_integers(size_t i, size_t first = 0) const;
@@ -58,49 +64,17 @@ class Node {
   /// The number that a scalar op holds, or else its first real argument.
   [[nodiscard]] double parameter(double otherwise) const;
 
-  /// Data as a value of the graph, so that nothing is computed from it before a run needs it.
-  [[nodiscard]] Tensor literal(const Tensor& data) const;
-  [[nodiscard]] Tensor literal(int64_t number) const;
-
  private:
-  ir::Module& module_;
   const FlatNode& definition_;
   Tensors inputs_;
   std::int8_t dtype_;
 };
 
-/// One result or several. Those beyond the node's outputs are dropped.
-struct Outputs {
-  Outputs(Tensor only) : values{std::move(only)} {}
-  Outputs(Tensors all) : values(std::move(all)) {}
-  Outputs(std::initializer_list<Tensor> all) : values(all) {}
+/// As in ND4J, results are converted to the types that the file declares. For some families of ops
+/// those mean nothing, and the inferred ones stay.
+enum class ResultTypes : std::uint8_t { kDeclared, kInferred };
 
-  Tensors values;
-};
-
-struct Importer {
-  std::string_view name;
-  Outputs (*import)(const Node&);
-  /// The registered op that it corresponds to one-to-one.
-  std::string_view op = {};
-};
-
-/// Registers a family's importers when the library loads.
-struct Importers {
-  /// As in ND4J, results are converted to the types that the file declares, unless those of the
-  /// family mean nothing.
-  enum Types : std::uint8_t { kDeclared, kInferred };
-
-  Importers(std::initializer_list<Importer> importers, Types types = kDeclared);
-};
-
-struct Registered {
-  Importer importer;
-  Importers::Types types;
-};
-
-/// Null for an op that we lack.
-const Registered* find_importer(std::string_view op);
+using Importers = formats::ImporterTable<formats::OpImporter<SdNode>, ResultTypes>;
 
 /// The entry of `table` that an argument chooses.
 template <class T, size_t N>
@@ -111,7 +85,7 @@ const T& choose(const T (&table)[N], int64_t index, std::string_view what) {
 
 /// The importer of an op that is one function of its only input.
 template <Tensor (*kFunction)(const Tensor&)>
-Outputs Unary(const Node& node) {
+OpOutputs Unary(const SdNode& node) {
   return kFunction(node.input());
 }
 
@@ -119,7 +93,7 @@ Tensor is_zero(const Tensor& x);
 
 /// Where the input meets ND4J's `Condition` that the real arguments give: the bound first, the
 /// tolerance at `tolerance_at`, and after that the number of the condition.
-Tensor meets_condition(const Node& node, size_t tolerance_at = 1);
+Tensor meets_condition(const SdNode& node, size_t tolerance_at = 1);
 
 /// `x` with the mean 0 and the deviation 1 over `axes`. With no epsilon, equal elements give zeros.
 Tensor standardized(const Tensor& x, const Axes& axes);

@@ -1,8 +1,11 @@
 #include "formats/samediff/source.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "data/storage.h"
 #include "tensor/fail.h"
 
 namespace pullback::samediff {
@@ -37,8 +40,8 @@ std::vector<std::string> labels_of_loss_ops(const FlatGraph& graph) {
   return names;
 }
 
-Training read_training(const FlatGraph& graph) {
-  Training training{.losses = {graph.losses.begin(), graph.losses.end()}};
+TrainingConfig read_training(const FlatGraph& graph) {
+  TrainingConfig training{.losses = {graph.losses.begin(), graph.losses.end()}};
   if (graph.training_config.empty()) {
     training.labels = labels_of_loss_ops(graph);
     return training;
@@ -53,37 +56,28 @@ Training read_training(const FlatGraph& graph) {
   return training;
 }
 
-std::string lines(const std::vector<std::string>& names) {
-  std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : "\n") + name;
-  return text;
-}
-
 }  // namespace
 
-File::File(std::shared_ptr<const platform::MappedFile> mapped) : ModelFile(std::move(mapped)) {
-  try {
+SameDiffFile::SameDiffFile(std::shared_ptr<const platform::MappedFile> mapped)
+    : ModelFile(std::move(mapped)) {
+  data::located(main()->path(), [&] {
     graph_ = parse(main()->bytes());
     training_ = read_training(graph_);
-  } catch (const Error& error) {
-    fail("{}: {}", main()->path(), error.what());
-  }
+  });
   read_side_file();
 }
 
-formats::Notes File::save(const formats::Destination& to, const formats::Weights& changed,
-                          const formats::Metadata& added) const {
+formats::Notes SameDiffFile::save(const formats::Destination& to, const formats::Weights& changed,
+                                  const formats::Metadata& added) const {
   std::string bytes(main()->bytes());
   for (const FlatVariable& variable : graph_.variables) {
     const auto values = changed.find(std::string(variable.name));
     if (values == changed.end() || !variable.array) continue;
-    try {
+    data::located(fmt::format("{}: variable \"{}\"", to.path.string(), variable.name), [&] {
       const std::string patch = variable.array->bytes_for(values->second);
-      if (patch.empty()) continue;
+      if (patch.empty()) return;
       bytes.replace(variable.array->bytes.data() - main()->bytes().data(), patch.size(), patch);
-    } catch (const Error& error) {
-      fail("{}: variable \"{}\": {}", to.path.string(), variable.name, error.what());
-    }
+    });
   }
   save_with_side_file(
       to, added, [&](platform::AtomicFile& file) { file.write(bytes); }, [](platform::FileSet&) {});
@@ -93,10 +87,10 @@ formats::Notes File::save(const formats::Destination& to, const formats::Weights
       "ND4J, open the file with SameDiff.load(file, false)"};
 }
 
-std::string File::metadata(const std::string& key) const {
-  if (key == "pullback.loss" && training_.minimizes) return lines(training_.losses);
-  if (key == "pullback.features") return lines(training_.features);
-  if (key == "pullback.labels") return lines(training_.labels);
+std::string SameDiffFile::metadata(const std::string& key) const {
+  if (key == formats::kLossKey && training_.minimizes)
+    return fmt::to_string(fmt::join(training_.losses, "\n"));
+  if (key == formats::kLabelsKey) return fmt::to_string(fmt::join(training_.labels, "\n"));
   return ModelFile::metadata(key);
 }
 

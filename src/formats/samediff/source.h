@@ -1,12 +1,12 @@
 #pragma once
 
-#include "formats/model_file.h"
-#include "formats/samediff/file.h"
+#include "formats/common/model_file.h"
+#include "formats/samediff/flat_graph.h"
 
 namespace pullback::samediff {
 
 /// What a file says about training, by the names of values.
-struct Training {
+struct TrainingConfig {
   std::vector<std::string> losses;
   std::vector<std::string> features;
   std::vector<std::string> labels;
@@ -14,15 +14,12 @@ struct Training {
 };
 
 /// A loaded file. Saving copies it, and changes only the bytes of arrays.
-///
-/// Its metadata are "pullback.loss", "pullback.features" and "pullback.labels", each with a name a
-/// line.
-class File : public formats::ModelFile {
+class SameDiffFile : public formats::ModelFile {
  public:
-  explicit File(std::shared_ptr<const platform::MappedFile> mapped);
+  explicit SameDiffFile(std::shared_ptr<const platform::MappedFile> mapped);
 
   [[nodiscard]] const FlatGraph& graph() const { return graph_; }
-  [[nodiscard]] const Training& training() const { return training_; }
+  [[nodiscard]] const TrainingConfig& training() const { return training_; }
 
   [[nodiscard]] std::string description() const override { return "SameDiff"; }
   [[nodiscard]] bool suits(const std::filesystem::path& path) const override {
@@ -34,7 +31,7 @@ class File : public formats::ModelFile {
 
  private:
   FlatGraph graph_;
-  Training training_;
+  TrainingConfig training_;
 };
 
 }  // namespace pullback::samediff

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "graph/builder.h"
+#include "formats/common/importer.h"
 #include "tensor/budget.h"
 #include "tensor/fail.h"
 
@@ -11,20 +11,20 @@ namespace pullback::samediff {
 namespace {
 
 using dataflow::Port;
-using dataflow::Role;
 using dataflow::Vertex;
+using dataflow::VertexRole;
 using Vertices = std::vector<Vertex>;
 
-Role role_of(const FlatNode& node) {
-  constexpr std::pair<std::string_view, Role> kRoles[] = {
-      {"identity", Role::kIdentity}, {"switch", Role::kSwitch},
-      {"merge", Role::kMerge},       {"enter", Role::kEnter},
-      {"exit", Role::kExit},         {"next_iteration", Role::kNextIteration},
-      {"loop_cond", Role::kLoopCond}};
+VertexRole role_of(const FlatNode& node) {
+  constexpr std::pair<std::string_view, VertexRole> kRoles[] = {
+      {"identity", VertexRole::kIdentity}, {"switch", VertexRole::kSwitch},
+      {"merge", VertexRole::kMerge},       {"enter", VertexRole::kEnter},
+      {"exit", VertexRole::kExit},         {"next_iteration", VertexRole::kNextIteration},
+      {"loop_cond", VertexRole::kLoopCond}};
   for (const auto& [op, role] : kRoles) {
     if (node.op == op) return role;
   }
-  return Role::kPlain;
+  return VertexRole::kPlain;
 }
 
 bool has_part(std::string_view op, std::initializer_list<std::string_view> parts) {
@@ -37,7 +37,7 @@ Vertex vertex_for(const FlatNode& node, const std::string& label) {
       .role = role_of(node),
       .origin = ir::make_origin(fmt::format("{}: node \"{}\" ({})", label, node.name, node.op)),
       .stateful = has_part(node.op, {"distribution", "random", "dropout", "assign"})};
-  if (vertex.role != Role::kEnter) return vertex;
+  if (vertex.role != VertexRole::kEnter) return vertex;
   const Property* frame = node.property("frameName");
   if (frame == nullptr || frame->texts.empty()) fail("{}: it names no frame", *vertex.origin);
   vertex.frame = frame->texts[0];
@@ -82,7 +82,7 @@ void add_edges(Wiring& wiring, const FlatGraph& graph) {
     by_name.emplace(node.name, Port{v});
     for (size_t i = 0; i < node.outputs.size(); ++i) by_id.emplace(ValueId(node.id, i), Port{v, i});
   }
-  const auto add_controls = [&](Vertex& vertex, const Names& names) {
+  const auto add_controls = [&](Vertex& vertex, const FlatStrings& names) {
     for (const std::string_view name : names) {
       const auto found = by_name.find(name);
       if (found == by_name.end())
@@ -101,7 +101,9 @@ void add_edges(Wiring& wiring, const FlatGraph& graph) {
       vertex.inputs.push_back(found->second);
     }
     add_controls(vertex, graph.nodes[v].controls);
-    const size_t least = vertex.role == Role::kSwitch ? 2 : vertex.role == Role::kPlain ? 0 : 1;
+    const size_t least = vertex.role == VertexRole::kSwitch  ? 2
+                         : vertex.role == VertexRole::kPlain ? 0
+                                                             : 1;
     if (vertex.inputs.size() < least) fail("{}: it needs {} inputs", *vertex.origin, least);
   }
   for (const FlatVariable& variable : graph.variables) {
@@ -120,8 +122,8 @@ void route_arrays(Wiring& wiring, const FlatGraph& graph) {
            has_part(graph.nodes[v].op, {"arraywrite", "arrayscatter", "arraysplit", "write_list",
                                         "scatter_list", "split_list"});
   };
-  const dataflow::Sources array_behind(wiring.vertices, [&](size_t v) {
-    return wiring.vertices[v].role != Role::kPlain || writes(v);
+  const dataflow::ValueSources array_behind(wiring.vertices, [&](size_t v) {
+    return wiring.vertices[v].role != VertexRole::kPlain || writes(v);
   });
   std::unordered_map<size_t, Port> latest;
   for (size_t v = 0; v < graph.nodes.size(); ++v) {
@@ -129,7 +131,7 @@ void route_arrays(Wiring& wiring, const FlatGraph& graph) {
     if (graph.nodes[v].op == "create_list" && inputs.empty()) latest[v] = {v};
     const size_t first = inputs.empty() ? v : inputs[0].vertex;
     const bool follows_latest = writes(v) && latest.contains(first) &&
-                                wiring.vertices[inputs.back().vertex].role == Role::kPlain;
+                                wiring.vertices[inputs.back().vertex].role == VertexRole::kPlain;
     if (writes(v)) {
       const Port values = inputs[has_part(graph.nodes[v].op, {"split"}) ? 1 : 2];
       std::int8_t& type = wiring.element_types[array_behind({v}).vertex];
@@ -140,7 +142,7 @@ void route_arrays(Wiring& wiring, const FlatGraph& graph) {
         type = types[values.index];
       }
       const Vertex& flow = wiring.vertices[inputs.back().vertex];
-      if (flow.role == Role::kEnter) wiring.refused[v] = "its loop does not carry the array";
+      if (flow.role == VertexRole::kEnter) wiring.refused[v] = "its loop does not carry the array";
     }
     for (Port& input : inputs) {
       if (input.index == 0 && latest.contains(input.vertex)) input = latest[input.vertex];
@@ -153,13 +155,13 @@ void route_arrays(Wiring& wiring, const FlatGraph& graph) {
 void add_loop_conditions(Vertices& vertices) {
   std::map<Port, Port> conditions;
   for (size_t v = 0; v < vertices.size(); ++v) {
-    if (vertices[v].role != Role::kExit) continue;
+    if (vertices[v].role != VertexRole::kExit) continue;
     const size_t gate = vertices[v].inputs[0].vertex;
-    if (vertices[gate].role != Role::kSwitch) continue;
+    if (vertices[gate].role != VertexRole::kSwitch) continue;
     const Port predicate = vertices[gate].inputs[1];
-    if (vertices[predicate.vertex].role == Role::kLoopCond) continue;
+    if (vertices[predicate.vertex].role == VertexRole::kLoopCond) continue;
     const auto [entry, added] = conditions.emplace(predicate, Port{vertices.size()});
-    if (added) vertices.push_back({Role::kLoopCond, vertices[gate].origin, {predicate}});
+    if (added) vertices.push_back({VertexRole::kLoopCond, vertices[gate].origin, {predicate}});
     vertices[gate].inputs[1] = entry->second;
   }
 }
@@ -187,8 +189,8 @@ class Nesting {
  private:
   static constexpr size_t kTop = SIZE_MAX;
 
-  /// A vertex, or after those a frame, which is placed once all that enter it are.
-  struct Step {
+  /// One for each vertex, then one for each frame. A frame is placed after all that enter it.
+  struct Dependency {
     std::vector<size_t> readers = {};
     size_t waiting = 0;
     size_t frame = kTop;  ///< The one that it lies in.
@@ -204,13 +206,14 @@ class Nesting {
   void link(size_t v) {
     const Vertex& vertex = vertices_[v];
     size_t reader = v;
-    if (vertex.role == Role::kEnter) {
+    if (vertex.role == VertexRole::kEnter) {
       const auto [entry, added] = frames_.emplace(vertex.frame, steps_.size());
       if (added) steps_.push_back({.name = vertex.frame});
       order(reader = entry->second, v);
     }
     const auto returns = [&](const Port& port) {
-      return vertex.role == Role::kMerge && vertices_[port.vertex].role == Role::kNextIteration;
+      return vertex.role == VertexRole::kMerge &&
+             vertices_[port.vertex].role == VertexRole::kNextIteration;
     };
     const bool is_carried = std::ranges::any_of(vertex.inputs, returns);
     for (const Port& input : vertex.inputs) {
@@ -219,8 +222,8 @@ class Nesting {
     }
     for (const size_t control : vertex.controls) order(control, reader);
     // A condition that reads nothing from its loop belongs there all the same.
-    if (vertex.role == Role::kSwitch &&
-        vertices_[vertex.inputs[1].vertex].role == Role::kLoopCond) {
+    if (vertex.role == VertexRole::kSwitch &&
+        vertices_[vertex.inputs[1].vertex].role == VertexRole::kLoopCond) {
       order(vertex.inputs[0].vertex, vertex.inputs[1].vertex);
     }
   }
@@ -231,16 +234,7 @@ class Nesting {
   [[nodiscard]] size_t output_frame(size_t step) const {
     if (step >= count_) return step;
     const size_t frame = steps_[step].frame;
-    return vertices_[step].role == Role::kExit && frame != kTop ? steps_[frame].frame : frame;
-  }
-
-  /// `entered` recurses once for each level.
-  void check_depth(size_t v) const {
-    try {
-      require_within(Limit::kNesting, static_cast<int64_t>(depth(steps_[v].frame)));
-    } catch (const Error&) {
-      ir::rethrow_from(vertices_[v].origin);
-    }
+    return vertices_[step].role == VertexRole::kExit && frame != kTop ? steps_[frame].frame : frame;
   }
 
   void place_all() {
@@ -252,7 +246,11 @@ class Nesting {
       const size_t step = ready.back();
       ready.pop_back();
       steps_[step].depth = depth(steps_[step].frame) + 1;
-      if (step < count_) check_depth(step);
+      if (step < count_) {  // `entered` recurses once for each level.
+        const auto levels = static_cast<int64_t>(depth(steps_[step].frame));
+        formats::with_origin(vertices_[step].origin,
+                             [&] { require_within(Limit::kNesting, levels); });
+      }
       const size_t frame = output_frame(step);
       for (const size_t reader : steps_[step].readers) {
         if (depth(frame) > depth(steps_[reader].frame)) steps_[reader].frame = frame;
@@ -267,7 +265,7 @@ class Nesting {
     const Port outside = entered(port, steps_[frame].frame);
     const auto [entry, added] = enters_.emplace(std::pair(outside, frame), Port{vertices_.size()});
     if (added) {
-      vertices_.push_back({.role = Role::kEnter,
+      vertices_.push_back({.role = VertexRole::kEnter,
                            .origin = vertices_[port.vertex].origin,
                            .inputs = {outside},
                            .frame = steps_[frame].name,
@@ -279,7 +277,7 @@ class Nesting {
   void enter_inputs(size_t v) {
     Vertex vertex = vertices_[v];
     const size_t own = steps_[v].frame;
-    const size_t frame = vertex.role == Role::kEnter ? steps_[own].frame : own;
+    const size_t frame = vertex.role == VertexRole::kEnter ? steps_[own].frame : own;
     for (Port& input : vertex.inputs) input = entered(input, frame);
     for (size_t& control : vertex.controls) control = entered({control}, frame).vertex;
     vertices_[v] = std::move(vertex);
@@ -288,7 +286,7 @@ class Nesting {
   Wiring& wiring_;
   Vertices& vertices_;
   size_t count_;
-  std::vector<Step> steps_{count_};
+  std::vector<Dependency> steps_{count_};
   std::map<std::string_view, size_t> frames_;
   std::map<std::pair<Port, size_t>, Port> enters_;
 };

@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "formats/dataflow/structure.h"
-#include "formats/samediff/file.h"
+#include "formats/common/dataflow/structure.h"
+#include "formats/samediff/flat_graph.h"
 
 namespace pullback::samediff {
 

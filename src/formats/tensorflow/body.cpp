@@ -8,19 +8,19 @@ namespace pullback::tensorflow {
 namespace {
 
 using dataflow::Port;
-using dataflow::Role;
 using dataflow::Vertex;
+using dataflow::VertexRole;
 
-const std::map<std::string_view, Role> kRoles = {
-    {"Identity", Role::kIdentity}, {"Switch", Role::kSwitch},
-    {"Merge", Role::kMerge},       {"Enter", Role::kEnter},
-    {"Exit", Role::kExit},         {"NextIteration", Role::kNextIteration},
-    {"LoopCond", Role::kLoopCond}, {"ControlTrigger", Role::kTrigger}};
+const std::map<std::string_view, VertexRole> kRoles = {
+    {"Identity", VertexRole::kIdentity}, {"Switch", VertexRole::kSwitch},
+    {"Merge", VertexRole::kMerge},       {"Enter", VertexRole::kEnter},
+    {"Exit", VertexRole::kExit},         {"NextIteration", VertexRole::kNextIteration},
+    {"LoopCond", VertexRole::kLoopCond}, {"ControlTrigger", VertexRole::kTrigger}};
 
-Role role_of(std::string_view op) {
+VertexRole role_of(std::string_view op) {
   if (op.starts_with("Ref")) op.remove_prefix(3);
   const auto found = kRoles.find(op);
-  return found == kRoles.end() ? Role::kPlain : found->second;
+  return found == kRoles.end() ? VertexRole::kPlain : found->second;
 }
 
 bool is_stateful(std::string_view op) {
@@ -50,7 +50,7 @@ class FlowRouter {
       : nodes_(nodes), vertices_(vertices) {}
 
   void run() {
-    const dataflow::Sources source_of(vertices_, [&](size_t v) { return passes_on(v); });
+    const dataflow::ValueSources source_of(vertices_, [&](size_t v) { return passes_on(v); });
     for (size_t v = 0; v < nodes_.size(); ++v) {
       if (!takes_flow(v)) continue;
       const size_t array = source_of(vertices_[v].inputs[0]).vertex;
@@ -66,7 +66,7 @@ class FlowRouter {
   }
 
   [[nodiscard]] bool passes_on(size_t v) const {
-    return vertices_[v].role != Role::kPlain && !vertices_[v].inputs.empty();
+    return vertices_[v].role != VertexRole::kPlain && !vertices_[v].inputs.empty();
   }
 
   void route(size_t reader, size_t array) {
@@ -83,7 +83,7 @@ class FlowRouter {
       const auto [entry, added] = arrays_.try_emplace(v, array);
       if (entry->second != array) fail("{}: it is the flow of two arrays", *vertices_[v].origin);
       std::vector<Port>& inputs = vertices_[v].inputs;
-      const size_t count = vertices_[v].role == Role::kMerge ? inputs.size() : 1;
+      const size_t count = vertices_[v].role == VertexRole::kMerge ? inputs.size() : 1;
       for (size_t i = 0; added && i < count; ++i) edges.push_back(&inputs[i]);
     }
   }
@@ -113,20 +113,18 @@ std::vector<Vertex> Body::connect(std::string_view function, const std::string& 
   }
   for (size_t i = 0; i < nodes_.size(); ++i) {
     Vertex& vertex = vertices[i];
-    try {
+    formats::with_origin(vertex.origin, [&] {
       for (const std::string_view input : nodes_[i].inputs) {
         const Edge edge(input);
         const Port port = find(edge);
         edge.is_control ? vertex.controls.push_back(port.vertex) : vertex.inputs.push_back(port);
       }
-      if (vertex.role != Role::kEnter) continue;
+      if (vertex.role != VertexRole::kEnter) return;
       const std::vector<std::string_view> frame = nodes_[i].attribute("frame_name").strings;
       if (frame.empty()) fail("it names no frame");
       vertex.frame = frame[0];
       vertex.invariant = nodes_[i].attribute("is_constant").integers == Shape{1};
-    } catch (const Error&) {
-      ir::rethrow_from(vertex.origin);
-    }
+    });
   }
   FlowRouter(nodes_, vertices).run();
   return vertices;
@@ -141,7 +139,7 @@ Port Body::find(const Edge& edge) const {
   if (const auto function = graph_.functions.find(op); function != graph_.functions.end()) {
     const std::vector<std::string_view>& names = function->second.result_names;
     port.index += static_cast<size_t>(std::ranges::find(names, edge.argument) - names.begin());
-  } else if (const Importer* importer = find_importer(op)) {
+  } else if (const TfImporter* importer = Importers::find(op)) {
     if (!importer->outputs.empty()) port.index += position_among(importer->outputs, edge.argument);
   }
   return port;

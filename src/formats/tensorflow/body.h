@@ -3,7 +3,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "formats/dataflow/structure.h"
+#include "formats/common/dataflow/structure.h"
 #include "formats/tensorflow/messages.h"
 
 namespace pullback::tensorflow {

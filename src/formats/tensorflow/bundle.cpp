@@ -5,6 +5,7 @@
 #include <charconv>
 #include <tuple>
 
+#include "data/storage.h"
 #include "formats/tensorflow/tensors.h"
 #include "platform/paths.h"
 #include "tensor/fail.h"
@@ -24,10 +25,10 @@ struct Extent {
   int64_t length = kWholeAxis;
 };
 
-using Slice = std::vector<Extent>;
+using TensorSlice = std::vector<Extent>;
 
-Slice read_slice(const Message& proto) {
-  Slice slice;
+TensorSlice read_slice(const Message& proto) {
+  TensorSlice slice;
   for (const Field& axis : proto) {
     Extent& extent = slice.emplace_back();
     for (const Field& field : axis.message()) {
@@ -39,8 +40,8 @@ Slice read_slice(const Message& proto) {
 }
 
 /// The last word of `text` has "start,length" or "-" for each axis, with colons between.
-Slice parse_slice(std::string_view text) {
-  Slice slice;
+TensorSlice parse_slice(std::string_view text) {
+  TensorSlice slice;
   const char* end = text.data() + text.size();
   const char* next = text.data() + (text.rfind(' ') + 1);
   const auto number = [&](int64_t& value) {
@@ -60,7 +61,7 @@ Slice parse_slice(std::string_view text) {
   return slice;
 }
 
-Array part_of(Array whole, const Slice& slice) {
+Array part_of(Array whole, const TensorSlice& slice) {
   if (slice.size() != whole.rank()) fail("a slice has not the rank of its tensor");
   for (size_t axis = 0; axis < slice.size(); ++axis) {
     const Extent& extent = slice[axis];
@@ -85,7 +86,7 @@ void append_ordered(std::string& key, int64_t value) {
 }
 
 /// The key under which one slice of a tensor is stored.
-std::string slice_key(const std::string& name, const Slice& slice) {
+std::string slice_key(const std::string& name, const TensorSlice& slice) {
   std::string key(1, '\0');
   for (const char c : name) {
     key += c;
@@ -126,7 +127,7 @@ Array read_strings(std::string_view bytes, const Dims& shape, std::uint32_t chec
 }  // namespace
 
 /// A `BundleEntryProto`. One with slices has no data of its own.
-struct Bundle::Entry {
+struct Bundle::BundleEntry {
   enum Number : std::uint8_t { kDType = 1, kShape, kShard, kOffset, kSize, kChecksum, kSlices };
 
   std::string key;
@@ -136,7 +137,7 @@ struct Bundle::Entry {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
   std::uint32_t checksum = 0;
-  std::vector<Slice> slices;
+  std::vector<TensorSlice> slices;
 
   [[nodiscard]] std::string encode() const {
     return Builder()
@@ -154,16 +155,14 @@ Bundle::Bundle(const std::filesystem::path& graph, std::string prefix, bool in_p
     : prefix_(std::move(prefix)) {
   const auto file = platform::MappedFile::open(platform::companion(graph, prefix_ + ".index"));
   size_t shard_count = 0;
-  try {
+  data::located(file->path(), [&] {
     index_ = read_table(file->bytes());
     if (!contains("")) fail("the index has no header");
     for (const Field& field : Message(index_.at(""))) {
       if (field.number() == 1) shard_count = static_cast<size_t>(field.integer());
       if (field.number() == 2 && field.flag()) fail("big-endian checkpoints are not supported");
     }
-  } catch (const Error& error) {
-    fail("{}: {}", file->path(), error.what());
-  }
+  });
   for (size_t shard = 0; shard < shard_count; ++shard) {
     shards_.push_back(platform::MappedFile::open(
         platform::companion(graph, shard_path(prefix_, shard, shard_count)), in_place));
@@ -179,32 +178,32 @@ std::vector<std::filesystem::path> Bundle::files(const std::string& prefix) cons
   return paths;
 }
 
-Bundle::Entry Bundle::entry(const std::string& key) const {
+Bundle::BundleEntry Bundle::entry(const std::string& key) const {
   if (key.empty() || !contains(key)) fail("it is not in the checkpoint");
-  Entry entry{key};
+  BundleEntry entry{key};
   for (const Field& field : Message(index_.at(key))) {
     const auto number = field.number();
-    if (number == Entry::kDType) entry.data_type = field.integer();
-    if (number == Entry::kShape) entry.shape = read_known_shape(field.message());
-    if (number == Entry::kShard) entry.shard = static_cast<std::uint64_t>(field.integer());
-    if (number == Entry::kOffset) entry.offset = static_cast<std::uint64_t>(field.integer());
-    if (number == Entry::kSize) entry.size = static_cast<std::uint64_t>(field.integer());
-    if (number == Entry::kChecksum) entry.checksum = field.fixed32();
-    if (number == Entry::kSlices) entry.slices.push_back(read_slice(field.message()));
+    if (number == BundleEntry::kDType) entry.data_type = field.integer();
+    if (number == BundleEntry::kShape) entry.shape = read_known_shape(field.message());
+    if (number == BundleEntry::kShard) entry.shard = static_cast<std::uint64_t>(field.integer());
+    if (number == BundleEntry::kOffset) entry.offset = static_cast<std::uint64_t>(field.integer());
+    if (number == BundleEntry::kSize) entry.size = static_cast<std::uint64_t>(field.integer());
+    if (number == BundleEntry::kChecksum) entry.checksum = field.fixed32();
+    if (number == BundleEntry::kSlices) entry.slices.push_back(read_slice(field.message()));
   }
   return entry;
 }
 
 std::uint32_t Bundle::checksum(const std::string& key) const { return entry(key).checksum; }
 
-std::string_view Bundle::stored_bytes(const Entry& entry) const {
+std::string_view Bundle::stored_bytes(const BundleEntry& entry) const {
   if (entry.shard >= shards_.size()) fail("the checkpoint has no shard {}", entry.shard);
   std::string_view rest = shards_[entry.shard]->bytes();
   take_bytes(rest, entry.offset);
   return take_bytes(rest, entry.size);
 }
 
-Array Bundle::read_stored(const Entry& entry) const {
+Array Bundle::read_stored(const BundleEntry& entry) const {
   const std::string_view bytes = stored_bytes(entry);
   const DType dtype = to_dtype(entry.data_type);
   if (dtype == DType::kString) return read_strings(bytes, entry.shape, entry.checksum);
@@ -215,11 +214,11 @@ Array Bundle::read_stored(const Entry& entry) const {
 }
 
 Array Bundle::read_whole(const std::string& key) const {
-  const Entry whole = entry(key);
+  const BundleEntry whole = entry(key);
   if (whole.slices.empty()) return read_stored(whole);
   std::vector<Array> parts;
   int64_t count = 0;
-  for (const Slice& slice : whole.slices) {
+  for (const TensorSlice& slice : whole.slices) {
     count += parts.emplace_back(read_stored(entry(slice_key(key, slice)))).size();
   }
   if (count != product(whole.shape)) fail("its slices do not add up to its shape");
@@ -238,13 +237,13 @@ Array Bundle::read_whole(const std::string& key) const {
   return array;
 }
 
-Array Bundle::read(const Place& place) const {
+Array Bundle::read(const CheckpointKey& place) const {
   try {
     if (place.slice.empty()) return read_whole(place.key);
-    const Slice slice = parse_slice(place.slice);
+    const TensorSlice slice = parse_slice(place.slice);
     const std::string key = slice_key(place.key, slice);
     return contains(key) ? read_stored(entry(key)) : clone(part_of(read_whole(place.key), slice));
-  } catch (const Lacking&) {
+  } catch (const Unsupported&) {
     throw;
   } catch (const Error& error) {
     fail("{}: tensor \"{}\": {}", prefix_, place.key, error.what());
@@ -252,7 +251,7 @@ Array Bundle::read(const Place& place) const {
 }
 
 std::map<std::string, Array> Bundle::apply(
-    const std::vector<std::pair<Place, Array>>& changed) const {
+    const std::vector<std::pair<CheckpointKey, Array>>& changed) const {
   std::map<std::string, Array> wholes;
   for (const auto& [place, value] : changed) {
     Array& whole = wholes[place.key];
@@ -265,29 +264,31 @@ std::map<std::string, Array> Bundle::apply(
   }
   std::map<std::string, Array> stored;
   for (const auto& [key, whole] : wholes) {
-    const Entry old = entry(key);
+    const BundleEntry old = entry(key);
     if (old.slices.empty()) {
       stored[key] = whole;
     } else if (whole.shape != old.shape) {
       fail("\"{}\" is stored in slices, so its shape cannot change", key);
     }
-    for (const Slice& slice : old.slices) stored[slice_key(key, slice)] = part_of(whole, slice);
+    for (const TensorSlice& slice : old.slices)
+      stored[slice_key(key, slice)] = part_of(whole, slice);
   }
   return stored;
 }
 
-void Bundle::write(const std::string& prefix, const std::vector<std::pair<Place, Array>>& changed,
+void Bundle::write(const std::string& prefix,
+                   const std::vector<std::pair<CheckpointKey, Array>>& changed,
                    platform::FileSet& set) const {
   const std::map<std::string, Array> replacements = apply(changed);
-  std::vector<Entry> entries;
+  std::vector<BundleEntry> entries;
   for (const auto& indexed : index_) {
     if (!indexed.first.empty()) entries.push_back(entry(indexed.first));
   }
-  std::erase_if(entries, [](const Entry& whole) { return !whole.slices.empty(); });
-  std::ranges::sort(entries, {}, [](const Entry& e) { return std::tie(e.shard, e.offset); });
+  std::erase_if(entries, [](const BundleEntry& whole) { return !whole.slices.empty(); });
+  std::ranges::sort(entries, {}, [](const BundleEntry& e) { return std::tie(e.shard, e.offset); });
 
-  Table index = index_;
-  const auto append = [&](platform::AtomicFile& file, Entry& stored) {
+  SSTable index = index_;
+  const auto append = [&](platform::AtomicFile& file, BundleEntry& stored) {
     std::string_view bytes = stored_bytes(stored);
     Array value;
     if (const auto found = replacements.find(stored.key); found != replacements.end()) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/tensorflow/table.h"
+#include "formats/tensorflow/sstable.h"
 #include "platform/atomic_file.h"
 #include "platform/mapped_file.h"
 #include "tensor/array.h"
@@ -13,12 +13,12 @@
 namespace pullback::tensorflow {
 
 /// Where a checkpoint keeps a variable.
-struct Place {
+struct CheckpointKey {
   std::string key;
   /// Of a partitioned variable, its part of the tensor, as in "10 4 0,5:-". Otherwise empty.
   std::string slice = {};
 
-  friend bool operator==(const Place&, const Place&) = default;
+  friend bool operator==(const CheckpointKey&, const CheckpointKey&) = default;
 };
 
 /// A checkpoint: PREFIX.index, and the shards PREFIX.data-00000-of-0000N.
@@ -36,25 +36,25 @@ class Bundle {
   [[nodiscard]] std::uint32_t checksum(const std::string& key) const;
 
   /// Checks the tensor's checksum. It stays mapped, unless it is spread over shards.
-  [[nodiscard]] Array read(const Place& place) const;
+  [[nodiscard]] Array read(const CheckpointKey& place) const;
 
   /// Writes the checkpoint again under `prefix`, with the same shards and these values changed.
-  void write(const std::string& prefix, const std::vector<std::pair<Place, Array>>& changed,
+  void write(const std::string& prefix, const std::vector<std::pair<CheckpointKey, Array>>& changed,
              platform::FileSet& set) const;
 
  private:
-  struct Entry;
+  struct BundleEntry;
 
-  [[nodiscard]] Entry entry(const std::string& key) const;
-  [[nodiscard]] std::string_view stored_bytes(const Entry& entry) const;
-  [[nodiscard]] Array read_stored(const Entry& entry) const;
+  [[nodiscard]] BundleEntry entry(const std::string& key) const;
+  [[nodiscard]] std::string_view stored_bytes(const BundleEntry& entry) const;
+  [[nodiscard]] Array read_stored(const BundleEntry& entry) const;
   [[nodiscard]] Array read_whole(const std::string& key) const;
   /// The new contents of stored entries, by key.
   [[nodiscard]] std::map<std::string, Array> apply(
-      const std::vector<std::pair<Place, Array>>& changed) const;
+      const std::vector<std::pair<CheckpointKey, Array>>& changed) const;
 
   std::string prefix_;
-  Table index_;
+  SSTable index_;
   std::vector<std::shared_ptr<const platform::MappedFile>> shards_;
 };
 

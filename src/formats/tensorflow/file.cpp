@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "data/storage.h"
 #include "formats/tensorflow/saved_model.h"
-#include "formats/tensorflow/tensorflow.h"
 #include "platform/paths.h"
 #include "tensor/fail.h"
 
@@ -63,62 +63,61 @@ void require_own_checkpoint(const fs::path& path) {
 
 bool is_model(std::string_view bytes) { return recognize_text(bytes) || recognize_binary(bytes); }
 
-std::shared_ptr<File> File::read(std::shared_ptr<const platform::MappedFile> mapped) {
+std::shared_ptr<TensorFlowFile> TensorFlowFile::read(
+    std::shared_ptr<const platform::MappedFile> mapped) {
   const std::string_view bytes = mapped->bytes();
-  Contents contents{std::move(mapped), container_of(bytes), recognize_text(bytes).has_value()};
+  ParsedFile contents{std::move(mapped), container_of(bytes), recognize_text(bytes).has_value()};
   if (contents.container == Container::kSavedModel)
     return std::make_shared<SavedModel>(std::move(contents));
-  std::shared_ptr<File> file(new File(std::move(contents)));
+  std::shared_ptr<TensorFlowFile> file(new TensorFlowFile(std::move(contents)));
   if (file->container == Container::kMetaGraph)
     file->read_checkpoint(checkpoint_prefix(file->label()));
   file->read_side_file();
   return file;
 }
 
-File::File(Contents contents)
+TensorFlowFile::TensorFlowFile(ParsedFile contents)
     : ModelFile(std::move(contents.mapped)), container(contents.container) {
   std::string_view bytes = main()->bytes();
   if (contents.is_text) {
     text_ = std::make_shared<EncodedText>(encode_text(bytes, container, main()->path()));
     bytes = text_->binary;
   }
-  try {
+  data::located(main()->path(), [&] {
     meta = read_container(container, Message(bytes));
     if (meta.graph.nodes.empty()) fail("the graph has no nodes");
-  } catch (const Error& error) {
-    fail("{}: {}", main()->path(), error.what());
-  }
+  });
 }
 
-void File::read_checkpoint(const std::string& prefix) {
+void TensorFlowFile::read_checkpoint(const std::string& prefix) {
   std::error_code ignored;
   if (!fs::exists(prefix + ".index", ignored)) return;
   checkpoint.emplace(main()->path(), prefix, main()->in_place());
   for (const fs::path& file : checkpoint->files(prefix)) add_file(file);
 }
 
-std::shared_ptr<const void> File::owner() const {
+std::shared_ptr<const void> TensorFlowFile::owner() const {
   if (text_) return text_;
   return main();
 }
 
-std::string File::description() const {
+std::string TensorFlowFile::description() const {
   constexpr std::string_view kNames[] = {"GraphDef", "MetaGraph", "SavedModel"};
   return fmt::format("TensorFlow {}{}{}{}", kNames[static_cast<size_t>(container)],
                      text_ ? " as text" : "", meta.version.empty() ? "" : ", from TensorFlow ",
                      meta.version);
 }
 
-bool File::suits(const fs::path& path) const {
+bool TensorFlowFile::suits(const fs::path& path) const {
   return ends_in(path, text_ ? ".pbtxt" : ".pb") ||
          (container == Container::kMetaGraph && ends_in(path, ".meta"));
 }
 
-formats::Paths File::checkpoint_targets(const std::string& prefix) const {
+formats::Paths TensorFlowFile::checkpoint_targets(const std::string& prefix) const {
   return checkpoint ? checkpoint->files(prefix) : formats::Paths{prefix + ".index"};
 }
 
-formats::Paths File::targets(const fs::path& path) const {
+formats::Paths TensorFlowFile::targets(const fs::path& path) const {
   formats::Paths paths = ModelFile::targets(path);
   if (container != Container::kMetaGraph) return paths;
   if (platform::write_target(path) != platform::link_chain(path).front()) {
@@ -130,13 +129,15 @@ formats::Paths File::targets(const fs::path& path) const {
   return paths;
 }
 
-File::Changes File::sort_changes(const fs::path& path, const formats::Weights& changed) const {
+TensorFlowFile::Changes TensorFlowFile::sort_changes(const fs::path& path,
+                                                     const formats::Weights& changed) const {
   Changes changes;
   for (const auto& [key, value] : changed) {
     if (const auto constant = constants.find(key); constant != constants.end()) {
       changes.constants[constant->second.bytes().data()] = {constant->second, value};
     } else if (const auto variable = variables.find(key); variable != variables.end()) {
-      for (const Place& place : variable->second) changes.variables.emplace_back(place, value);
+      for (const CheckpointKey& place : variable->second)
+        changes.variables.emplace_back(place, value);
     } else {
       fail(
           "{}: {} has no checkpoint that could hold a new value of the variable \"{}\"; choose a "
@@ -147,7 +148,7 @@ File::Changes File::sort_changes(const fs::path& path, const formats::Weights& c
   return changes;
 }
 
-void File::write_graph(platform::AtomicFile& out, const Changes& changes) const {
+void TensorFlowFile::write_graph(platform::AtomicFile& out, const Changes& changes) const {
   const std::string_view original = main()->bytes();
   if (!text_) {
     replace_tensors(Message(original), changes.constants).write([&](std::string_view piece) {
@@ -165,8 +166,8 @@ void File::write_graph(platform::AtomicFile& out, const Changes& changes) const 
   out.write({kept, original.data() + original.size()});
 }
 
-void File::write_checkpoint(platform::FileSet& files, const fs::path& graph,
-                            const std::string& prefix, const Changes& changes) const {
+void TensorFlowFile::write_checkpoint(platform::FileSet& files, const fs::path& graph,
+                                      const std::string& prefix, const Changes& changes) const {
   formats::Paths old{prefix + ".index"};
   try {
     old = Bundle(graph, prefix, true).files(prefix);
@@ -179,8 +180,8 @@ void File::write_checkpoint(platform::FileSet& files, const fs::path& graph,
   }
 }
 
-formats::Notes File::save(const formats::Destination& to, const formats::Weights& changed,
-                          const formats::Metadata& added) const {
+formats::Notes TensorFlowFile::save(const formats::Destination& to, const formats::Weights& changed,
+                                    const formats::Metadata& added) const {
   const Changes changes = sort_changes(to.path, changed);
   save_with_side_file(
       to, added, [&](platform::AtomicFile& file) { write_graph(file, changes); },

@@ -5,17 +5,20 @@
 #include <optional>
 #include <string>
 
-#include "formats/model_file.h"
+#include "formats/common/model_file.h"
 #include "formats/tensorflow/bundle.h"
-#include "formats/tensorflow/text.h"
+#include "formats/tensorflow/text_format.h"
 
 namespace pullback::tensorflow {
 
+/// Whether `bytes` begin as a GraphDef, a MetaGraph or a SavedModel does, in binary or in text.
+bool is_model(std::string_view bytes);
+
 /// A GraphDef or a MetaGraph with its checkpoint, and where in them the weights lie.
-class File : public formats::ModelFile {
+class TensorFlowFile : public formats::ModelFile {
  public:
-  /// A `File`, or a `SavedModel`, as the content says.
-  static std::shared_ptr<File> read(std::shared_ptr<const platform::MappedFile> mapped);
+  /// A `TensorFlowFile`, or a `SavedModel`, as the content says.
+  static std::shared_ptr<TensorFlowFile> read(std::shared_ptr<const platform::MappedFile> mapped);
 
   [[nodiscard]] std::string description() const override;
   [[nodiscard]] bool suits(const std::filesystem::path& path) const override;
@@ -34,10 +37,10 @@ class File : public formats::ModelFile {
 
   // By `Slot::key`.
   std::map<std::string, protobuf::Message> constants;
-  std::map<std::string, std::vector<Place>> variables;
+  std::map<std::string, std::vector<CheckpointKey>> variables;
 
  protected:
-  struct Contents {
+  struct ParsedFile {
     std::shared_ptr<const platform::MappedFile> mapped;
     Container container;
     bool is_text;
@@ -46,10 +49,10 @@ class File : public formats::ModelFile {
   struct Changes {
     /// New values by the address of the `TensorProto` that they replace.
     std::map<const char*, std::pair<protobuf::Message, Array>> constants;
-    std::vector<std::pair<Place, Array>> variables;
+    std::vector<std::pair<CheckpointKey, Array>> variables;
   };
 
-  explicit File(Contents contents);
+  explicit TensorFlowFile(ParsedFile contents);
 
   void read_checkpoint(const std::string& prefix);
   [[nodiscard]] formats::Paths checkpoint_targets(const std::string& prefix) const;

@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "data/storage.h"
+#include "formats/formats.h"
 #include "formats/tensorflow/node.h"
-#include "formats/tensorflow/tensorflow.h"
+#include "formats/tensorflow/saved_model.h"
 #include "formats/tensorflow/translator.h"
 #include "tensor/fail.h"
 
@@ -41,9 +43,9 @@ std::unordered_set<const ir::Node*> downstream(ir::Module& module,
   return reached;
 }
 
-class Interface {
+class SignatureBinder {
  public:
-  explicit Interface(Translator& translator)
+  explicit SignatureBinder(TfTranslator& translator)
       : translator_(translator),
         module_(translator.module()),
         body_(translator.top()),
@@ -94,9 +96,9 @@ class Interface {
     const dataflow::Result& result = results_.at(vertex);
     ir::Values values;
     for (const Item& item : result.outputs) values.push_back(value_of(item));
-    if (const Importer* importer = find_importer(body_.nodes()[vertex].op);
+    if (const TfImporter* importer = Importers::find(body_.nodes()[vertex].op);
         importer != nullptr && result.is_unknown()) {
-      // A run that asks for a later output should learn what is lacking too.
+      // A run that asks for a later output should also learn what is unsupported.
       values.resize(1 + std::ranges::count(importer->outputs, ' '), values.front());
     }
     if (!values.empty()) return values;
@@ -137,9 +139,9 @@ class Interface {
     std::map<size_t, std::vector<size_t>> exits;  // By a node of their loop.
     for (size_t v = 0; v < consumed.size(); ++v) {
       const dataflow::Vertex& vertex = graph.vertices[v];
-      if (vertex.role == dataflow::Role::kExit) {
+      if (vertex.role == dataflow::VertexRole::kExit) {
         exits[graph.frames[graph.places[v].frame].exits[0]].push_back(v);
-      } else if (vertex.role == dataflow::Role::kIdentity &&
+      } else if (vertex.role == dataflow::VertexRole::kIdentity &&
                  body_.nodes()[vertex.inputs[0].vertex].op.ends_with("While")) {
         exits[vertex.inputs[0].vertex].push_back(v);
       }
@@ -156,8 +158,9 @@ class Interface {
     const std::vector<bool> consumed = find_consumed();
     std::vector<std::pair<const ir::Value*, std::string_view>> ends;
     for (size_t v = 0; v < consumed.size(); ++v) {
-      const dataflow::Role role = body_.vertex(v).role;
-      if (consumed[v] || !body_.structure().is_top_level(v) || role == dataflow::Role::kSwitch) {
+      const dataflow::VertexRole role = body_.vertex(v).role;
+      if (consumed[v] || !body_.structure().is_top_level(v) ||
+          role == dataflow::VertexRole::kSwitch) {
         continue;
       }
       for (const Item& item : results_.at(v).outputs) {
@@ -166,7 +169,7 @@ class Interface {
         if (is_computed && !translator_.follows_write(value)) {
           ends.emplace_back(value, body_.nodes()[v].op);
         }
-        if (role == dataflow::Role::kMerge) break;
+        if (role == dataflow::VertexRole::kMerge) break;
       }
     }
     return ends;
@@ -196,30 +199,34 @@ class Interface {
     return chosen.empty() ? all : chosen;
   }
 
-  Translator& translator_;
+  TfTranslator& translator_;
   ir::Module& module_;
   const Body& body_;
-  dataflow::Results results_;
+  dataflow::VertexResults results_;
 };
 
-}  // namespace
-
-Graph load(std::shared_ptr<const platform::MappedFile> file, const LoadOptions& options) {
-  const std::shared_ptr<File> source = File::read(std::move(file));
-  const auto module = std::make_shared<ir::Module>();
-  module->label = source->label();
-  const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
-  Translator translator(*source, *module);
-  Interface interface(translator);
-  try {
+std::shared_ptr<const formats::ModelFile> load(ir::Module& module,
+                                               std::shared_ptr<const platform::MappedFile> file,
+                                               const LoadOptions& options) {
+  const std::shared_ptr<TensorFlowFile> source = TensorFlowFile::read(std::move(file));
+  module.label = source->label();
+  TfTranslator translator(*source, module);
+  SignatureBinder interface(translator);
+  data::located(module.label, [&] {
     const SignatureDef* signature = choose_signature(source->meta, options.signature);
     signature != nullptr ? interface.use(*signature) : interface.use_defaults();
-  } catch (const Error& error) {
-    fail("{}: {}", module->label, error.what());
-  }
+  });
   interface.bind_names();
-  module->source = source;
-  return ir::wrap(module);
+  return source;
 }
 
+}  // namespace
 }  // namespace pullback::tensorflow
+
+const pullback::formats::ModelFormat pullback::formats::kTensorFlow{"tensorflow",
+                                                                    "TensorFlow",
+                                                                    tensorflow::is_model,
+                                                                    tensorflow::load,
+                                                                    tensorflow::Importers::list,
+                                                                    tensorflow::saved_model_file,
+                                                                    /*has_signatures=*/true};

@@ -207,7 +207,7 @@ AttrValue NodeDef::attribute(std::string_view key) const {
   for (const auto& attribute : attributes) {
     if (attribute.first == key) found = attribute.second;
   }
-  if (!text(found, 9).empty()) throw Lacking("attributes that are parameters of a function");
+  if (!text(found, 9).empty()) throw Unsupported("attributes that are parameters of a function");
   AttrValue value;
   read_values(found, 10, value);
   read_values(part(found, 1), 9, value);

@@ -3,18 +3,12 @@
 #include <algorithm>
 #include <cctype>
 
-#include "formats/tensorflow/tensorflow.h"
 #include "formats/tensorflow/translator.h"
 #include "pullback/grad.h"
 #include "tensor/budget.h"
 
 namespace pullback::tensorflow {
 namespace {
-
-std::map<std::string_view, Importer>& importers() {
-  static std::map<std::string_view, Importer> table;
-  return table;
-}
 
 template <class T>
 T single(const std::vector<T>& values, std::string_view name, std::optional<T> otherwise) {
@@ -36,21 +30,26 @@ bool never_matters(std::string_view name) {
 
 }  // namespace
 
-Node::Node(Translator& translator, const NodeDef& definition, Items inputs)
-    : translator_(translator), definition_(definition), inputs_(std::move(inputs)) {}
+TfNode::TfNode(TfTranslator& translator, const NodeDef& definition, Items inputs)
+    : ForeignNode(translator.module()),
+      translator_(translator),
+      definition_(definition),
+      inputs_(std::move(inputs)) {
+  for (const auto& entry : definition.attributes) {
+    if (!never_matters(entry.first)) track(entry.first);
+  }
+}
 
-ir::Module& Node::module() const { return translator_.module(); }
-
-Tensor Node::literal(double number, DType dtype) const {
+Tensor TfNode::literal(double number, DType dtype) const {
   return ir::literal(module(), Array::scalar(number, dtype));
 }
 
-const Item& Node::item(size_t i) const {
+const Item& TfNode::item(size_t i) const {
   if (i >= inputs_.size()) fail("it has only {} inputs", inputs_.size());
   return inputs_[i];
 }
 
-Items Node::items(size_t first) const {
+Items TfNode::items(size_t first) const {
   Items items;
   for (size_t i = first; i < inputs_.size(); ++i) {
     const Item& given = inputs_[i];
@@ -59,12 +58,12 @@ Items Node::items(size_t first) const {
   return items;
 }
 
-Tensor Node::input(size_t i) const {
+Tensor TfNode::input(size_t i) const {
   if (item(i).kind == Item::kHandle) fail("input {} is a variable's handle, not a value", i);
   return item(i).value;
 }
 
-Tensor Node::input(size_t i, size_t rank) const {
+Tensor TfNode::input(size_t i, size_t rank) const {
   require_within(Limit::kRank, static_cast<int64_t>(rank));
   Tensor x = input(i);
   if (!x.has_rank()) return ops::ensure_shape(x, Dims(rank, kUnknown));
@@ -74,133 +73,102 @@ Tensor Node::input(size_t i, size_t rank) const {
   return x;
 }
 
-Tensors Node::inputs(size_t first, size_t last) const {
+Tensors TfNode::inputs(size_t first, size_t last) const {
   Tensors values;
   for (size_t i = first; i < std::min(last, inputs_.size()); ++i) values.push_back(input(i));
   if (values.empty()) fail("it has only {} inputs", inputs_.size());
   return values;
 }
 
-Tensor Node::indices(size_t i) const {
+Tensor TfNode::indices(size_t i) const {
   if (!is_integer(input(i).dtype())) {
     fail("input {} must hold integers, but is {}", i, to_string(ir::type_of(input(i))));
   }
   return astype(input(i), DType::kInt64);
 }
 
-Shape Node::known_integers(size_t i) const {
+Shape TfNode::known_integers(size_t i) const {
   const std::optional<Dims> known = ir::known_ints(input(i));
-  if (!known) throw Lacking(fmt::format("input {} computed during the run", i));
+  if (!known) throw Unsupported(fmt::format("input {} computed during the run", i));
   return known->to_vector();
 }
 
-int64_t Node::known_integer(size_t i) const {
+int64_t TfNode::known_integer(size_t i) const {
   const Shape known = known_integers(i);
   if (known.size() != 1) fail("input {} must be one integer, not {}", i, known.size());
   return known[0];
 }
 
-int64_t Node::axis_count(size_t i) const {
+int64_t TfNode::axis_count(size_t i) const {
   const int64_t count = input(i, 1).dim(0);
   if (count == kUnknown) {
-    throw Lacking(fmt::format("input {} with a length that is not known before the run", i));
+    throw Unsupported(fmt::format("input {} with a length that is not known before the run", i));
   }
   require_within(Limit::kRank, count);
   return count;
 }
 
-Tensor Node::variable(size_t i) const {
+Tensor TfNode::variable(size_t i) const {
   if (!item(i).is_variable()) fail("input {} is not a variable", i);
   return item(i).variable;
 }
 
-bool Node::has(std::string_view name) const {
+bool TfNode::has(std::string_view name) const {
   return std::ranges::any_of(definition_.attributes,
                              [&](const auto& entry) { return entry.first == name; });
 }
 
-void Node::require(std::string_view name) const {
+void TfNode::require(std::string_view name) const {
   if (!has(name)) fail("it lacks the attribute \"{}\"", name);
 }
 
-void Node::ignore(std::initializer_list<std::string_view> names) const {
-  read_.insert(read_.end(), names);
-}
+Shape TfNode::integers(std::string_view name) const { return list(name, &AttrValue::integers); }
 
-Shape Node::integers(std::string_view name) const { return list(name, &AttrValue::integers); }
-
-int64_t Node::integer(std::string_view name, std::optional<int64_t> otherwise) const {
+int64_t TfNode::integer(std::string_view name, std::optional<int64_t> otherwise) const {
   return single(integers(name), name, otherwise);
 }
 
-int64_t Node::output_count(std::string_view name) const {
+int64_t TfNode::output_count(std::string_view name) const {
   constexpr int64_t kMost = 1 << 16;
   const int64_t count = integer(name);
   if (count < 0 || count > kMost) fail("it cannot have {} outputs", count);
   return count;
 }
 
-bool Node::flag(std::string_view name, bool otherwise) const {
+bool TfNode::flag(std::string_view name, bool otherwise) const {
   return integer(name, otherwise ? 1 : 0) != 0;
 }
 
-double Node::number(std::string_view name, std::optional<double> otherwise) const {
+double TfNode::number(std::string_view name, std::optional<double> otherwise) const {
   return single<float>(list(name, &AttrValue::floats), name, otherwise);
 }
 
-std::string_view Node::text(std::string_view name, std::string_view otherwise) const {
+std::string_view TfNode::text(std::string_view name, std::string_view otherwise) const {
   return single<std::string_view>(list(name, &AttrValue::strings), name, otherwise);
 }
 
-DType Node::dtype(std::string_view name, std::optional<DType> otherwise) const {
+DType TfNode::dtype(std::string_view name, std::optional<DType> otherwise) const {
   if (otherwise && !has(name)) return *otherwise;
   return to_dtype(single<int64_t>(list(name, &AttrValue::data_types), name, {}));
 }
 
-std::optional<Dims> Node::shape(std::string_view name) const {
+std::optional<Dims> TfNode::shape(std::string_view name) const {
   const std::vector<protobuf::Message> shapes = list(name, &AttrValue::shapes);
   return shapes.empty() ? std::nullopt : read_shape(single<protobuf::Message>(shapes, name, {}));
 }
 
-Tensor Node::shape_operand(std::string_view name, const Dims& before) const {
+Tensor TfNode::shape_operand(std::string_view name, const Dims& before) const {
   const std::optional<Dims> given = shape(name);
   return given ? Tensor::from(join(before, *given).to_vector()) : Tensor();
 }
 
-size_t Node::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
-  const std::string_view given = text(name, *options.begin());
-  const auto* found = std::ranges::find(options, given);
-  if (found == options.end()) throw Lacking(fmt::format("{}=\"{}\"", name, given));
-  return static_cast<size_t>(found - options.begin());
+size_t TfNode::choice(std::string_view name,
+                      std::initializer_list<std::string_view> options) const {
+  return position_of(name, text(name, *options.begin()), options);
 }
 
-void Node::refuse_unread() const {
-  for (const auto& entry : definition_.attributes) {
-    if (!never_matters(entry.first) && std::ranges::find(read_, entry.first) == read_.end()) {
-      throw Lacking(fmt::format("the attribute \"{}\"", entry.first));
-    }
-  }
-}
-
-Outputs::Outputs(const Tensors& all) {
+TfOutputs::TfOutputs(const Tensors& all) {
   for (const Tensor& value : all) outputs.push_back({value});
-}
-
-Importers::Importers(std::initializer_list<Importer> entries) {
-  for (const Importer& entry : entries) {
-    if (!importers().emplace(entry.name, entry).second) fail("{} has two importers", entry.name);
-  }
-}
-
-const Importer* find_importer(std::string_view name) {
-  const auto found = importers().find(name);
-  return found == importers().end() ? nullptr : &found->second;
-}
-
-std::vector<ForeignOp> importable_ops() {
-  std::vector<ForeignOp> ops;
-  for (const auto& [name, importer] : importers()) ops.push_back({name, importer.op});
-  return ops;
 }
 
 Tensor along_leading_axes(const Tensor& x, const Tensor& like) {
@@ -218,7 +186,7 @@ Tensor from_the_start(const Tensor& indices) {
   return unless_negative(indices, indices, "an index is negative");
 }
 
-void refuse_ignoring_bad_indices(const Node& node) {
+void refuse_ignoring_bad_indices(const TfNode& node) {
   static_cast<void>(node.choice("bad_indices_policy", {"", "DEFAULT", "ERROR"}));
 }
 

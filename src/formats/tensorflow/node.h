@@ -1,17 +1,13 @@
 #pragma once
 
-#include <initializer_list>
-#include <string_view>
-#include <vector>
-
-#include "formats/dataflow/item.h"
+#include "formats/common/dataflow/item.h"
+#include "formats/common/importer.h"
 #include "formats/tensorflow/messages.h"
 #include "ops/ranked.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 
-// All that the importer of an op needs. An importer only translates: it calls op functions, and
-// takes shapes from `shape_of` rather than from static dimensions.
+// What the importer of a TensorFlow op needs.
 namespace pullback::tensorflow {
 
 using dataflow::Item;
@@ -20,18 +16,16 @@ using ops::checked;
 using ops::joined;
 using ops::shape_part;
 
-class Translator;
+class TfTranslator;
 
-/// A node as its importer sees it. An attribute that the importer never asks about is refused
-/// afterwards, so none is ignored by accident. Files leave out attributes that have their default;
-/// a getter without one fails if the attribute is missing.
-class Node {
+/// Its attributes are tracked. Files leave out attributes that have their default; a getter without
+/// one fails if the attribute is missing.
+class TfNode : public formats::ForeignNode {
  public:
-  Node(Translator& translator, const NodeDef& definition, Items inputs);
+  TfNode(TfTranslator& translator, const NodeDef& definition, Items inputs);
 
-  [[nodiscard]] Translator& translator() const { return translator_; }
+  [[nodiscard]] TfTranslator& translator() const { return translator_; }
   [[nodiscard]] const NodeDef& definition() const { return definition_; }
-  [[nodiscard]] ir::Module& module() const;
   [[nodiscard]] bool is(std::string_view op) const { return definition_.op == op; }
 
   /// A number as a value of the graph, so that what is made of it becomes a node.
@@ -59,12 +53,10 @@ class Node {
   [[nodiscard]] bool has(std::string_view name) const;
   /// Fails if the attribute is missing.
   void require(std::string_view name) const;
-  /// Accepts attributes that cannot change the result.
-  void ignore(std::initializer_list<std::string_view> names) const;
   /// The values of an attribute, which must all be of one `kind`. Empty if it is missing.
   template <class T>
   [[nodiscard]] std::vector<T> list(std::string_view name, std::vector<T> AttrValue::*kind) const {
-    read_.push_back(name);
+    ignore(name);
     AttrValue value = definition_.attribute(name);
     if ((value.*kind).size() != value.size()) fail("its attribute \"{}\" has the wrong type", name);
     return std::move(value.*kind);
@@ -85,31 +77,28 @@ class Node {
   [[nodiscard]] size_t choice(std::string_view name,
                               std::initializer_list<std::string_view> options) const;
 
-  /// Throws `Lacking` for the first attribute that was never asked about.
-  void refuse_unread() const;
-
  private:
-  Translator& translator_;
+  TfTranslator& translator_;
   const NodeDef& definition_;
   Items inputs_;
-  mutable std::vector<std::string_view> read_;
 };
 
 /// What an importer returns.
-struct Outputs : dataflow::Result {
-  Outputs(const Tensor& only) : Result{{{only}}} {}
-  Outputs(const Tensors& all);
-  Outputs(std::initializer_list<Tensor> all) : Outputs(Tensors(all)) {}
-  Outputs(const Item& only) : Result{{only}} {}
-  Outputs(Result result) : Result(std::move(result)) {}
+struct TfOutputs : dataflow::Result {
+  TfOutputs(const Tensor& only) : Result{{{only}}} {}
+  TfOutputs(const Tensors& all);
+  TfOutputs(std::initializer_list<Tensor> all) : TfOutputs(Tensors(all)) {}
+  TfOutputs(const Item& only) : Result{{only}} {}
+  TfOutputs(Result result) : Result(std::move(result)) {}
 
   /// For an op with no outputs.
-  static Outputs effect(const Tensor& done) { return Result{.effects = {done}}; }
+  static TfOutputs effect(const Tensor& done) { return Result{.effects = {done}}; }
 };
 
-struct Importer {
+/// An `OpImporter` with what only TensorFlow needs.
+struct TfImporter {
   std::string_view name;
-  Outputs (*import)(const Node&);
+  TfOutputs (*import)(const TfNode&);
   /// The registered op that it corresponds to one-to-one, if any.
   std::string_view op = {};
   /// For an op with several outputs that are not one list: their names, with spaces between.
@@ -121,23 +110,17 @@ struct Importer {
   bool takes_complex = false;
 };
 
-/// A constant of this type adds a family of importers to the table.
-struct Importers {
-  Importers(std::initializer_list<Importer> entries);
-};
-
-/// The importer of an op, or null.
-const Importer* find_importer(std::string_view name);
+using Importers = formats::ImporterTable<TfImporter>;
 
 /// The importer of an op that is one function of its only input.
 template <Tensor (*kFunction)(const Tensor&)>
-Outputs unary(const Node& node) {
+TfOutputs unary(const TfNode& node) {
   return kFunction(node.input());
 }
 
 /// The same for two inputs.
 template <Tensor (*kFunction)(const Operand&, const Operand&)>
-Outputs binary(const Node& node) {
+TfOutputs binary(const TfNode& node) {
   return kFunction(node.input(0), node.input(1));
 }
 
@@ -151,8 +134,8 @@ Tensor unless_negative(const Tensor& x, const Tensor& integers, const std::strin
 /// errors.
 Tensor from_the_start(const Tensor& indices);
 
-/// Throws `Lacking` if the node is told to skip the indices that are out of range.
-void refuse_ignoring_bad_indices(const Node& node);
+/// Throws `Unsupported` if the node is told to skip the indices that are out of range.
+void refuse_ignoring_bad_indices(const TfNode& node);
 
 /// The value that `x` is or is a copy of.
 const ir::Value* behind_identities(const Tensor& x);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "data/storage.h"
-#include "formats/tensorflow/tensorflow.h"
 #include "platform/paths.h"
 #include "tensor/fail.h"
 
@@ -14,7 +13,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kMainFiles[] = {"saved_model.pb", "saved_model.pbtxt"};
 constexpr const char* kCheckpoint = "variables/variables";
-/// A hash of the weights, which TensorFlow does without.
+/// A hash of the weights. TensorFlow loads a model that has none.
 constexpr const char* kFingerprint = "fingerprint.pb";
 /// What TensorFlow and Keras write about one model, and must not outlast it.
 constexpr const char* kDescriptions[] = {kFingerprint, "keras_metadata.pb",
@@ -50,7 +49,7 @@ fs::path saved_model_file(const fs::path& folder) {
   return {};
 }
 
-SavedModel::SavedModel(Contents contents) : File(std::move(contents)) {
+SavedModel::SavedModel(ParsedFile contents) : TensorFlowFile(std::move(contents)) {
   const fs::path folder = label();
   std::error_code ignored;
   folder_permissions_ =
@@ -170,7 +169,7 @@ formats::Notes SavedModel::save(const formats::Destination& to, const formats::W
       if (to.trial) return;
       if (std::rename(fresh.c_str(), real.c_str()) == 0)
         return platform::flush_folder(real.parent_path());
-      // Unless another writer came first.
+      // A failed rename is no error if another writer has put a model there first.
       if (saved_model_file(real).empty()) platform::cannot_write(to.path);
     }
     platform::Staging::clear(real);

@@ -4,11 +4,14 @@
 
 namespace pullback::tensorflow {
 
+/// The file that describes the SavedModel in `folder`, or an empty path if there is none.
+std::filesystem::path saved_model_file(const std::filesystem::path& folder);
+
 /// A SavedModel: its graph, its checkpoint and its assets, but nothing else that lies in its
 /// folder.
-class SavedModel final : public File {
+class SavedModel final : public TensorFlowFile {
  public:
-  explicit SavedModel(Contents contents);
+  explicit SavedModel(ParsedFile contents);
 
   [[nodiscard]] std::string label() const override;
   [[nodiscard]] bool suits(const std::filesystem::path& path) const override {

@@ -162,8 +162,8 @@ bool is_complex(int64_t data_type) {
 DType to_dtype(int64_t data_type) {
   const int64_t plain = data_type > kReferenceOffset ? data_type - kReferenceOffset : data_type;
   if (plain <= 0) fail("{} is not a dtype", data_type);
-  if (plain >= std::ssize(kDataTypes)) throw Lacking(fmt::format("dtype number {}", data_type));
-  if (!kDataTypes[plain].ours) throw Lacking(std::string(kDataTypes[plain].name));
+  if (plain >= std::ssize(kDataTypes)) throw Unsupported(fmt::format("dtype number {}", data_type));
+  if (!kDataTypes[plain].ours) throw Unsupported(std::string(kDataTypes[plain].name));
   return *kDataTypes[plain].ours;
 }
 
@@ -208,7 +208,7 @@ Builder encode_shape(const Dims& shape) {
 Array view_bytes(std::string_view bytes, DType dtype, const Dims& shape,
                  std::shared_ptr<const void> owner) {
   const size_t width = item_size(dtype);
-  if (dtype == DType::kString) throw Lacking("strings packed into tensor_content");
+  if (dtype == DType::kString) throw Unsupported("strings packed into tensor_content");
   if (bytes.size() % width != 0 || bytes.size() / width != static_cast<size_t>(product(shape))) {
     fail("a {} tensor of shape {} has {} bytes", dtype_name(dtype), to_string(shape), bytes.size());
   }
@@ -240,7 +240,7 @@ Builder encode_tensor(const Message& old, const Array& value) {
   Builder proto;
   proto.integer(kDType, data_type).message(kShape, encode_shape(value.shape));
   proto.deferred(kContent, static_cast<size_t>(value.size()) * item_size(dtype),
-                 [value, dtype](protobuf::Sink sink) { sink(bytes_of(clone(value, dtype))); });
+                 [value, dtype](protobuf::ByteSink sink) { sink(bytes_of(clone(value, dtype))); });
   return proto;
 }
 

@@ -5,18 +5,14 @@
 #include <string>
 #include <string_view>
 
-#include "formats/protobuf.h"
-#include "pullback/error.h"
+#include "formats/common/importer.h"
+#include "formats/common/protobuf.h"
 #include "tensor/array.h"
 
 // TensorFlow's dtypes, shapes and tensors.
 namespace pullback::tensorflow {
 
-/// A valid file asks for something that we lack. The message is the reason, as in "complex64".
-class Lacking : public Error {
- public:
-  using Error::Error;
-};
+using formats::Unsupported;
 
 /// The `DataType` of a handle to a variable.
 inline constexpr int64_t kResourceType = 20;
@@ -24,7 +20,7 @@ inline constexpr int64_t kResourceType = 20;
 /// Whether a `DataType` is one of complex numbers.
 bool is_complex(int64_t data_type);
 
-/// Our dtype for a `DataType`. Throws `Lacking` if there is none.
+/// Our dtype for a `DataType`. Throws `Unsupported` if there is none.
 DType to_dtype(int64_t data_type);
 
 /// The `DataType` with a name such as "DT_FLOAT".

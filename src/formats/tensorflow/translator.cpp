@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/storage.h"
 #include "formats/tensorflow/node.h"
 
 namespace pullback::tensorflow {
@@ -32,7 +33,7 @@ ir::Types declared_types(const NodeDef& node) {
             {to_dtype(data_type), i < shapes.size() ? read_shape(shapes[i]) : std::nullopt});
       }
     }
-  } catch (const Lacking&) {
+  } catch (const Unsupported&) {
     return {};
   }
   return types;
@@ -75,49 +76,44 @@ size_t work_allowed(const GraphDef& graph) {
 
 }  // namespace
 
-Translator::Translator(File& file, ir::Module& module)
+TfTranslator::TfTranslator(TensorFlowFile& file, ir::Module& module)
     : file_(file),
       module_(module),
       top_(file.meta.graph.nodes, file.meta.graph, "", module.label),
       translations_left_(work_allowed(file.meta.graph)) {
-  try {
-    facts_ = find_variables(*this);
-  } catch (const Error& error) {
-    fail("{}: {}", module.label, error.what());
-  }
+  data::located(module.label, [&] { facts_ = find_variables(*this); });
 }
 
-dataflow::Results Translator::translate() {
+dataflow::VertexResults TfTranslator::translate() {
   std::vector<size_t> roots;
   for (size_t v = 0; v < top_.nodes().size(); ++v) {
     if (top_.structure().is_top_level(v)) roots.push_back(v);
   }
   std::ranges::stable_partition(roots, [&](size_t v) {
-    try {
+    return formats::with_origin(top_.vertex(v).origin, [&] {
       return initializes_table(top_.nodes()[v], file_.meta.graph);
-    } catch (const Error&) {
-      ir::rethrow_from(top_.vertex(v).origin);
-    }
+    });
   });
   return convert(module_, top_.structure(), roots, {},
                  [&](size_t vertex, const Items& inputs) { return apply(top_, vertex, inputs); });
 }
 
-const FunctionDef& Translator::function(std::string_view name) const {
+const FunctionDef& TfTranslator::function(std::string_view name) const {
   const auto found = file_.meta.graph.functions.find(name);
   if (found == file_.meta.graph.functions.end()) fail("the file has no function \"{}\"", name);
   return found->second;
 }
 
-const Body& Translator::body_of(const FunctionDef& function) {
+const Body& TfTranslator::body_of(const FunctionDef& function) {
   return bodies_
       .try_emplace(&function, function.nodes, file_.meta.graph, function.name, module_.label)
       .first->second;
 }
 
-Result Translator::call(const FunctionDef& function, const Items& arguments) {
+Result TfTranslator::call(const FunctionDef& function, const Items& arguments) {
   constexpr size_t kDeepest = 64;
-  if (std::ranges::find(calls_, &function) != calls_.end()) throw Lacking("recursive functions");
+  if (std::ranges::find(calls_, &function) != calls_.end())
+    throw Unsupported("recursive functions");
   if (calls_.size() == kDeepest) fail("calls are nested more than {} deep", kDeepest);
   if (arguments.size() != function.argument_count) {
     fail("function \"{}\" takes {} arguments, not {}", function.name, function.argument_count,
@@ -135,7 +131,7 @@ Result Translator::call(const FunctionDef& function, const Items& arguments) {
     }
     roots.push_back(port.vertex);
   }
-  dataflow::Results results;
+  dataflow::VertexResults results;
   for (size_t i = 0; i < arguments.size(); ++i) results[i] = {{arguments[i]}};
 
   calls_.push_back(&function);
@@ -162,18 +158,18 @@ Result Translator::call(const FunctionDef& function, const Items& arguments) {
   return result;
 }
 
-Result Translator::apply(const Body& body, size_t vertex, Items inputs) {
+Result TfTranslator::apply(const Body& body, size_t vertex, Items inputs) {
   if (translations_left_ == 0) fail("its functions and loops are nested too deeply to inline");
   --translations_left_;
   const NodeDef& definition = body.nodes()[vertex];
-  const Importer* importer = find_importer(definition.op);
+  const TfImporter* importer = Importers::find(definition.op);
   const bool is_call = importer == nullptr && file_.meta.graph.functions.contains(definition.op);
   if (importer == nullptr && !is_call) {
-    return stand_in(definition, std::string(definition.op), inputs);
+    return unsupported(definition, definition.op, inputs);
   }
   const bool passes_unknown = is_call || importer->passes_unknown;
   if (!passes_unknown && std::ranges::count(inputs, Item::kUnknown, &Item::kind) > 0) {
-    return stand_in(definition, "", inputs);
+    return unsupported(definition, "", inputs);
   }
 
   ir::Values earlier;
@@ -185,41 +181,39 @@ Result Translator::apply(const Body& body, size_t vertex, Items inputs) {
     }
   }
   const ir::Scope ordered(earlier);
-  const Node node(*this, definition, inputs);
-  const auto refuse = [&](const Error& error) {
-    return stand_in(definition, fmt::format("{} ({})", definition.op, error.what()), inputs);
-  };
+  const TfNode node(*this, definition, inputs);
   bool on_complex = false;
   Result result;
   try {
     on_complex = names_complex_type(definition);
-    if (on_complex && !passes_unknown && !importer->takes_complex) throw Lacking("complex numbers");
+    if (on_complex && !passes_unknown && !importer->takes_complex)
+      throw Unsupported("complex numbers");
     result = is_call ? call(function(definition.op), node.items()) : importer->import(node);
     if (!is_call) node.refuse_unread();
-  } catch (const Lacking& error) {
-    return refuse(error);
   } catch (const Error& error) {
-    // TensorFlow would learn the rank during the run.
-    if (!passes_unknown && std::ranges::any_of(inputs, lacks_rank)) return refuse(error);
-    throw;
+    // An error may also come from an unknown rank, which TensorFlow would learn during the run.
+    const bool needs_rank = !passes_unknown && std::ranges::any_of(inputs, lacks_rank);
+    if (!needs_rank && dynamic_cast<const Unsupported*>(&error) == nullptr) throw;
+    return unsupported(definition, definition.op, inputs, error.what());
   }
   finish(definition, result, !on_complex && (is_call || !importer->takes_complex));
   return result;
 }
 
-Result Translator::stand_in(const NodeDef& node, const std::string& what, const Items& inputs) {
-  Result result = Result::unknown(module_, what, inputs);
+Result TfTranslator::unsupported(const NodeDef& node, std::string_view op, const Items& inputs,
+                                 std::string_view reason) {
+  Result result = Result::unknown(module_, op, inputs, reason);
   if (const ir::Types types = declared_types(node); !types.empty()) {
     const Tensors operands = ir::wrap(ir::value_of(result.outputs[0].value)->node->inputs);
-    result = Outputs(ir::unsupported(module_, what, operands, types));
+    result = TfOutputs(formats::unsupported_node(module_, op, reason, operands, types));
   }
   if (is_file_op(node.op)) follows_write_[ir::value_of(result.outputs[0].value)->node] = true;
   return result;
 }
 
 /// Gives each output a value of its own, which can be named and fed and which obeys the node's
-/// control inputs; and if that is ours too, the rank that the file has noted for it.
-void Translator::finish(const NodeDef& node, Result& result, bool ranks_agree) {
+/// control inputs. If `ranks_agree` with TensorFlow's, it also gets the rank that the file notes.
+void TfTranslator::finish(const NodeDef& node, Result& result, bool ranks_agree) {
   const bool is_ordered = !ir::context().after.empty();
   std::vector<protobuf::Message> noted;
   for (size_t i = 0; i < result.outputs.size(); ++i) {
@@ -240,12 +234,12 @@ void Translator::finish(const NodeDef& node, Result& result, bool ranks_agree) {
   }
 }
 
-std::string Translator::key_of(const NodeDef& node) const {
+std::string TfTranslator::key_of(const NodeDef& node) const {
   if (calls_.empty()) return std::string(node.name);
   return fmt::format("{}@{}", node.name, calls_.back()->name);
 }
 
-Tensor Translator::constant(const Node& node) {
+Tensor TfTranslator::constant(const TfNode& node) {
   const std::vector<protobuf::Message> tensors = node.list("value", &AttrValue::tensors);
   if (const auto found = constants_.find(&node.definition()); found != constants_.end()) {
     return found->second;
@@ -258,7 +252,7 @@ Tensor Translator::constant(const Node& node) {
   return stored_.emplace_back(constant);
 }
 
-Tensor Translator::variable(const Node& node) {
+Tensor TfTranslator::variable(const TfNode& node) {
   const NodeDef& definition = node.definition();
   ir::Type type{node.dtype("dtype"), node.shape("shape")};
   // The first version of the op could not tell a scalar from an unknown shape.
@@ -287,7 +281,7 @@ Tensor Translator::variable(const Node& node) {
   return stored_.emplace_back(variables_[identity] = ir::stored(module_, slot, type, value));
 }
 
-bool Translator::follows_write(const ir::Value* value) {
+bool TfTranslator::follows_write(const ir::Value* value) {
   const auto is_known = [&](const ir::Value* v) { return follows_write_.contains(v->node); };
   for (const ir::Node* node : schedule(*value->node->region, {value}, is_known)) {
     bool follows = false;

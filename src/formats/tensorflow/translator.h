@@ -3,13 +3,13 @@
 #include <map>
 #include <unordered_map>
 
-#include "formats/dataflow/convert.h"
+#include "formats/common/dataflow/convert.h"
 #include "formats/tensorflow/file.h"
 #include "formats/tensorflow/variables.h"
 
 namespace pullback::tensorflow {
 
-class Node;
+class TfNode;
 
 /// What the ops on one handle know of each other.
 struct Resource {
@@ -23,16 +23,16 @@ struct Resource {
 };
 
 /// Adds the nodes of a file to a module. Functions are inlined.
-class Translator {
+class TfTranslator {
  public:
-  Translator(File& file, ir::Module& module);
+  TfTranslator(TensorFlowFile& file, ir::Module& module);
 
-  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const TensorFlowFile& file() const { return file_; }
   [[nodiscard]] ir::Module& module() const { return module_; }
   [[nodiscard]] const Body& top() const { return top_; }
 
   /// Translates every node of the graph. Returns the results of those outside loops and branches.
-  dataflow::Results translate();
+  dataflow::VertexResults translate();
 
   [[nodiscard]] const FunctionDef& function(std::string_view name) const;
   const Body& body_of(const FunctionDef& function);
@@ -40,9 +40,9 @@ class Translator {
   dataflow::Result call(const FunctionDef& function, const dataflow::Items& arguments);
 
   /// The stored value of a Const, which is one however often the node is translated.
-  Tensor constant(const Node& node);
+  Tensor constant(const TfNode& node);
   /// The same for a variable.
-  Tensor variable(const Node& node);
+  Tensor variable(const TfNode& node);
   /// Every constant and variable, in order of creation.
   [[nodiscard]] const std::vector<Tensor>& stored() const { return stored_; }
 
@@ -53,12 +53,12 @@ class Translator {
 
  private:
   dataflow::Result apply(const Body& body, size_t vertex, dataflow::Items inputs);
-  dataflow::Result stand_in(const NodeDef& node, const std::string& what,
-                            const dataflow::Items& inputs);
+  dataflow::Result unsupported(const NodeDef& node, std::string_view op,
+                               const dataflow::Items& inputs, std::string_view reason = {});
   void finish(const NodeDef& node, dataflow::Result& result, bool ranks_agree);
   [[nodiscard]] std::string key_of(const NodeDef& node) const;
 
-  File& file_;
+  TensorFlowFile& file_;
   ir::Module& module_;
   Body top_;
   std::map<const FunctionDef*, Body> bodies_;

@@ -25,7 +25,7 @@ bool is_assignment(const NodeDef& node) {
 /// followed only for its first call, since calls within calls would multiply the work.
 class RestoreTracer {
  public:
-  RestoreTracer(Translator& translator, Facts& facts) : translator_(translator), facts_(facts) {}
+  RestoreTracer(TfTranslator& translator, Facts& facts) : translator_(translator), facts_(facts) {}
 
   /// `arguments` holds the variables among a function's arguments, and null for the others.
   void trace(const Body& body, std::vector<size_t> pending,
@@ -45,7 +45,7 @@ class RestoreTracer {
       const std::vector<Port>& inputs = body.vertex(v).inputs;
       if (is_assignment(node) && inputs.size() == 2) {
         const NodeDef* variable = variable_at(inputs[0]);
-        const std::optional<Place> place = place_of(body, inputs[1]);
+        const std::optional<CheckpointKey> place = place_of(body, inputs[1]);
         if (variable != nullptr && place) facts_[variable].places.push_back(*place);
       } else if (node.op.ends_with("PartitionedCall")) {
         std::vector<const NodeDef*> passed;
@@ -67,7 +67,7 @@ class RestoreTracer {
     --depth_;
   }
 
-  std::optional<Place> place_of(const Body& body, const Port& value) {
+  std::optional<CheckpointKey> place_of(const Body& body, const Port& value) {
     const Port source = body.behind_identities(value);
     const std::vector<Port>& inputs = body.vertex(source.vertex).inputs;
     if (body.nodes()[source.vertex].op != "RestoreV2" || inputs.size() != 3) return std::nullopt;
@@ -75,7 +75,7 @@ class RestoreTracer {
     const std::optional<std::string> key = string_at(body, inputs[1], index);
     const std::optional<std::string> slice = string_at(body, inputs[2], index);
     if (!key || !slice) return std::nullopt;
-    return Place{*key, *slice};
+    return CheckpointKey{*key, *slice};
   }
 
   /// An element of the Const at `port`, if that has so many strings.
@@ -93,14 +93,14 @@ class RestoreTracer {
     return strings.at(0, index).to_strings()[0];
   }
 
-  Translator& translator_;
+  TfTranslator& translator_;
   Facts& facts_;
   std::set<std::string_view> traced_;
   std::map<const NodeDef*, Array> strings_;
   int depth_ = 0;
 };
 
-/// Notes initialisers, and takes counters and running statistics for what they are.
+/// Notes initialisers, and marks counters and running statistics as not trainable.
 void read_assignments(const Body& body, Facts& facts) {
   for (size_t v = 0; v < body.nodes().size(); ++v) {
     const NodeDef& node = body.nodes()[v];
@@ -119,7 +119,7 @@ void read_assignments(const Body& body, Facts& facts) {
 
 /// Keras 3 may save a second copy of each weight under "_all_variables", with the same name and
 /// value. Returns each key's twin.
-std::map<std::string, std::string> pair_twins(const File& file,
+std::map<std::string, std::string> pair_twins(const TensorFlowFile& file,
                                               const std::vector<std::string>& keys) {
   const auto is_copy = [&](size_t i) { return keys[i].starts_with("_all_variables/"); };
   std::multimap<std::string_view, size_t> originals;
@@ -142,7 +142,7 @@ std::map<std::string, std::string> pair_twins(const File& file,
 }
 
 /// The model and its checkpoint number their objects alike.
-void read_objects(const File& file, Facts& facts) {
+void read_objects(const TensorFlowFile& file, Facts& facts) {
   const Array proto = file.checkpoint->read({"_CHECKPOINTABLE_OBJECT_GRAPH"});
   if (proto.dtype != DType::kString || proto.size() != 1) fail("its object graph is damaged");
   const std::string encoded = proto.to_strings()[0];
@@ -165,8 +165,8 @@ void read_objects(const File& file, Facts& facts) {
 
 }  // namespace
 
-Facts find_variables(Translator& translator) {
-  const File& file = translator.file();
+Facts find_variables(TfTranslator& translator) {
+  const TensorFlowFile& file = translator.file();
   const Body& body = translator.top();
   Facts facts;
   read_assignments(body, facts);

@@ -8,17 +8,17 @@
 
 namespace pullback::tensorflow {
 
-class Translator;
+class TfTranslator;
 
 /// What the file says about a variable besides its node.
 struct VariableFacts {
   /// Where the checkpoint keeps it. It is read from the first place, and saved to all.
-  std::vector<Place> places;
+  std::vector<CheckpointKey> places;
   std::string_view initializer;
   bool trainable = true;
 };
 
 /// The facts about each variable of the graph, by its node.
-std::map<const NodeDef*, VariableFacts> find_variables(Translator& translator);
+std::map<const NodeDef*, VariableFacts> find_variables(TfTranslator& translator);
 
 }  // namespace pullback::tensorflow

@@ -144,6 +144,10 @@ UNSUPPORTED_ARGUMENTS = [
     ("dropout", "x", {"reals": [0.5], "flags": [1]}, "is inverted"),
     ("image_resize", "xx", {"integers": [-(2**63)]}, "no method number"),
     ("crop_and_resize", "xxxx", {"integers": [2]}, "no method number 2"),
+    ("softmax", "x", {"integers": [1, 0]}, r"softmax \(integer argument 1\)"),
+    ("neg", "x", {"reals": [2]}, r"neg \(real argument 0\)"),
+    ("add", "xx", {"flags": [0, 1]}, r"add \(boolean argument 1\)"),
+    ("and", "xx", {"reals": [1]}, "another number than zero"),
 ]
 
 
@@ -152,6 +156,20 @@ def test_unsupported_argument_is_refused(op, inputs, arguments, message, load):
     graph = load(FlatGraph().stored("x", X @ X.T).node("y", op, *inputs, **arguments))
     with pytest.raises(pb.Error, match=f'{message}.*node "y"'):
         run(graph, ["y"])
+
+
+# An op, its inputs, its arguments, and its result.
+ACCEPTED_ARGUMENTS = [
+    ("add", "xx", {"flags": [0]}, X + X),
+    ("reshape", "xi", {"integers": [-99, 3, 2]}, X.reshape(3, 2)),
+    ("reduce_logsumexp", "x", {"integers": [1], "reals": [1]}, np.log(np.exp(X).sum(1))[:, None]),
+]
+
+
+@pytest.mark.parametrize("op, inputs, arguments, expected", ACCEPTED_ARGUMENTS)
+def test_known_argument_is_accepted(op, inputs, arguments, expected, load):
+    flat = FlatGraph().stored("x", X).stored("i", np.int64([3, 2]))
+    assert_matches(run(load(flat.node("y", op, *inputs, **arguments)), ["y"])[0], expected)
 
 
 def with_nested_frames(depth):

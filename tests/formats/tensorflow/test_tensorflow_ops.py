@@ -165,7 +165,7 @@ REFUSED = [
     ("CheckNumerics", [np.inf], {"message": "the loss"}, "the loss: a value is infinite or NaN"),
     ("MatMul", [[1.0], [[1.0]]], {}, "must have 2 axes"),
     ("Add", [1.0], {}, "only 1 inputs"),
-    ("Relu", [1.0], {"slope": 0.5}, 'the attribute "slope"'),
+    ("Relu", [1.0], {"slope": 0.5}, 'attribute "slope"'),
     ("MirrorPad", [[1.0], [[0, 0]]], {"mode": "WRAP"}, 'mode="WRAP"'),
     ("Neg", [[1.0, 2.0]], {"T": np.complex64}, "complex numbers"),
     ("Cast", [1.0], {}, 'lacks the attribute "DstT"'),

@@ -1,7 +1,7 @@
-// Elementwise ops, reductions and running ops.
+// Elementwise ops, reductions, cumulative ops, determinants and Fourier transforms.
 #include <numbers>
 
-#include "formats/onnx/export/forms.h"
+#include "formats/onnx/export/exporters.h"
 #include "formats/onnx/tensors.h"
 #include "pullback/ops/nn.h"
 #include "tensor/convert.h"
@@ -26,7 +26,7 @@ Form cast_form(const Export& e) {
 
 Form expm1_form(const Export& e) { return tanh(e.input() / 2) * (exp(e.input()) + 1); }
 
-/// Near zero, what rounding added to 1 + x is taken off again.
+/// Subtracts the rounding error of 1 + x, which dominates near zero.
 Form log1p_form(const Export& e) {
   const Tensor small = where(abs(e.input()) < 0.5, e.input(), 0);
   const Tensor rounded = 1 + small;
@@ -137,7 +137,7 @@ Form reduction(const Export& e, std::string_view type) {
   return Operator{type, {{"keepdims", e.integer("keepdims")}, {"noop_with_empty_axes", 1}}};
 }
 
-/// A narrow type's own bound stands for the extremum of no elements.
+/// An empty reduction must give the narrow type's limit, not that of the widened one.
 Form extremum(const Export& e, std::string_view type,
               Tensor (*reduce)(const Tensor&, const Axes&, bool),
               Tensor (*pick)(const Operand&, const Operand&)) {
@@ -222,7 +222,7 @@ Tensor running(const Export& e, int first) {
 }
 
 Form cumprod_form(const Export& e) {
-  // Strides are computed so from every shape, which is not worth a loop.
+  // Short vectors, such as shapes whose strides are computed, are not worth a loop.
   const Tensor& x = e.input();
   if (!x.has_rank() || x.rank() != 1 || x.size() == kUnknown || x.size() > 16) return running(e, 1);
   const Tensor positions = arange(0, x.size());
@@ -315,6 +315,19 @@ const Exporters kArithmetic(
         {"truncate_divide", truncate_divide_form},
         {"wrap_index", wrap_index_form},
     });
+
+/// DFT scales its inverse, and wants one batch axis.
+Form fourier_form(const Export& e) {
+  const Tensor& x = e.input();
+  const Tensor length = size_of(x, -2);
+  const Tensor rows = reshape(x, ops::joined({prod(ops::shape_part(x, 0, -2)), length, 2}));
+  const Tensor result =
+      reshape(e.emit({"DFT", e.node.attributes}, {rows, Tensor(), index(1)}, ir::type_of(rows)),
+              shape_of(x));
+  return e.integer("inverse") != 0 ? result * astype(length, x.dtype()) : result;
+}
+
+const Exporters kTransforms(Takes::kNumbers, {{"det", "Det"}, {"fourier", fourier_form}});
 
 }  // namespace
 }  // namespace pullback::onnx

@@ -1,12 +1,11 @@
-// From the values that a user asks for to a program with names.
+// Chooses an export's inputs, outputs and weights, and names them.
 #include "formats/onnx/export/export.h"
 
 #include <algorithm>
 
-#include "formats/onnx/export/forms.h"
+#include "formats/onnx/export/exporters.h"
 #include "formats/onnx/export/list_history.h"
 #include "formats/onnx/export/writer.h"
-#include "formats/onnx/source.h"
 #include "graph/edited_source.h"
 #include "passes/passes.h"
 
@@ -41,10 +40,10 @@ void choose_outputs(const ExportOptions& options, passes::Request& request,
 }
 
 /// The inputs that the outputs need; with `all`, the graph's others too.
-void choose_inputs(passes::Request& request, bool all, onnx::Interface& interface) {
+void choose_inputs(passes::Request& request, bool all, onnx::ModelInterface& interface) {
   ir::Module& graph = request.graph;
   // The labels of a file's own loss are no part of the model.
-  if (graph.source && !graph.source->metadata("pullback.loss").empty()) all = false;
+  if (graph.source && !graph.source->metadata(formats::kLossKey).empty()) all = false;
   const ir::Values inputs = graph.inputs();
   const std::vector<bool> needed = passes::needed_feeds(graph, inputs, request.fetches);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -61,7 +60,7 @@ void choose_inputs(passes::Request& request, bool all, onnx::Interface& interfac
 
 /// Takes the weights that the program reads, all at one moment.
 void take_weights(const ir::Module& graph, const passes::Program& program,
-                  onnx::Interface& interface) {
+                  onnx::ModelInterface& interface) {
   std::unordered_map<const ir::Slot*, std::string> names;
   for (const Node* node : graph.nodes()) {
     if (node->is("stored")) names[slot_of(node->output())] = graph.name_of(node->output());
@@ -79,10 +78,9 @@ void take_weights(const ir::Module& graph, const passes::Program& program,
 formats::Metadata all_metadata(const ir::Module& graph) {
   const ir::EditedSource source = ir::edits_of(graph);
   formats::Metadata entries = source.added;
-  entries.merge(onnx::metadata_of(source.original.get()));
-  // Other formats keep this in a side file.
-  if (std::string text = source.metadata(formats::kPreparationKey); !text.empty())
-    entries[formats::kPreparationKey] = std::move(text);
+  if (const auto* file = dynamic_cast<const formats::ModelFile*>(source.original.get())) {
+    entries.insert(file->stored_metadata().begin(), file->stored_metadata().end());
+  }
   return entries;
 }
 
@@ -101,7 +99,7 @@ passes::Program resolved(const passes::Program& program) {
 formats::Notes onnx::export_graph(const Graph& graph, const formats::Destination& to,
                                   const ExportOptions& options) {
   ir::Module& module = *ir::module_of(graph);
-  onnx::Interface interface {
+  onnx::ModelInterface interface {
     .metadata = all_metadata(module), .external_data = options.external_data
   };
   for (const auto& [key, text] : options.metadata) interface.metadata[key] = text;

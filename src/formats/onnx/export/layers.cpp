@@ -1,8 +1,8 @@
-// Convolutions, pools and their adjoints; normalisations; LSTM and GRU.
+// Convolutions, pools and their adjoints; normalisations; LSTM and GRU; non-max suppression.
 #include <algorithm>
 #include <cmath>
 
-#include "formats/onnx/export/forms.h"
+#include "formats/onnx/export/exporters.h"
 #include "ops/window.h"
 #include "passes/match.h"
 
@@ -14,7 +14,7 @@ using ops::shape_part;
 using passes::Match;
 
 /// How a node's window slides, with its padding made explicit.
-struct Sliding {
+struct ExplicitWindow {
   Shape strides;
   Shape dilations;
   Tensor reach;
@@ -27,12 +27,12 @@ struct Sliding {
 };
 
 /// `size` and `kernel` are the spatial lengths of the image and of the window.
-Sliding sliding_of(const Export& e, size_t axes, const Tensor& size, const Tensor& kernel) {
+ExplicitWindow sliding_of(const Export& e, size_t axes, const Tensor& size, const Tensor& kernel) {
   const auto list = [&](std::string_view name, int64_t otherwise) {
     const auto& values = e.node.attributes.get<Dims>(name);
     return values.empty() ? Shape(axes, otherwise) : values.to_vector();
   };
-  Sliding sliding{list("strides", 1), list("dilations", 1)};
+  ExplicitWindow sliding{list("strides", 1), list("dilations", 1)};
   const Tensor strides = Tensor::from(sliding.strides);
   sliding.reach = (kernel - 1) * Tensor::from(sliding.dilations) + 1;
   const auto padding = static_cast<Padding>(e.integer("padding"));
@@ -66,7 +66,8 @@ struct Padded {
 };
 
 /// Padding is left to the op where it is constant, not negative, and below `limits`.
-Padded padded(const Tensor& image, const Sliding& sliding, const Dims& limits, double value = 0) {
+Padded padded(const Tensor& image, const ExplicitWindow& sliding, const Dims& limits,
+              double value = 0) {
   const std::optional<Dims> pads = ir::known_ints(concatenate({sliding.before, sliding.after}));
   bool fits = pads.has_value();
   for (size_t i = 0; fits && i < pads->size(); ++i) {
@@ -87,8 +88,8 @@ Tensor spatial_size(const Tensor& image, size_t axes) {
 
 Form conv_form(const Export& e) {
   const std::optional<size_t> axes = spatial_axes(e);
-  if (!axes) return own_form(e);
-  const Sliding sliding =
+  if (!axes) return custom_form(e);
+  const ExplicitWindow sliding =
       sliding_of(e, *axes, spatial_size(e.input(0), *axes), spatial_size(e.input(1), *axes));
   const Padded x = padded(e.input(), sliding, {});
   return e.emit({"Conv", x.attributes.with("group", e.integer("groups"))}, {x.image, e.input(1)});
@@ -97,9 +98,9 @@ Form conv_form(const Export& e) {
 /// Without pads, ConvTranspose gives every place that a window touches.
 Form conv_transpose_form(const Export& e) {
   const std::optional<size_t> axes = spatial_axes(e);
-  if (!axes) return own_form(e);
+  if (!axes) return custom_form(e);
   const Tensor& size = e.input(2);
-  const Sliding sliding = sliding_of(e, *axes, size, spatial_size(e.input(1), *axes));
+  const ExplicitWindow sliding = sliding_of(e, *axes, size, spatial_size(e.input(1), *axes));
   const Tensor touched =
       (spatial_size(e.input(), *axes) - 1) * Tensor::from(sliding.strides) + sliding.reach;
   const Tensor excess = touched - sliding.before - size;
@@ -122,11 +123,11 @@ Form conv_transpose_form(const Export& e) {
 /// strides and dilations too.
 Form conv_weight_grad_form(const Export& e) {
   const std::optional<size_t> axes = spatial_axes(e);
-  if (!axes) return own_form(e);
+  if (!axes) return custom_form(e);
   const int64_t groups = e.integer("groups");
   const Tensor& x = e.input(0);
   const Tensor size = spatial_size(x, *axes);
-  const Sliding sliding = sliding_of(e, *axes, size, e.input(2));
+  const ExplicitWindow sliding = sliding_of(e, *axes, size, e.input(2));
   const Tensor examples = size_of(x, 0);
   const Tensor channels = truncate_divide(size_of(x, 1), groups);
   const Tensor grouped = swapaxes(reshape(x, joined({examples, groups, channels, size})), 0, 2);
@@ -140,13 +141,13 @@ Form conv_weight_grad_form(const Export& e) {
   return ops::ensure_shape(swapaxes(sums, 0, 1), *e.type().shape);
 }
 
-Sliding pool_sliding(const Export& e) {
+ExplicitWindow pool_sliding(const Export& e) {
   const auto& kernel = e.node.attributes.get<Dims>("kernel");
   return sliding_of(e, kernel.size(), spatial_size(e.input(), kernel.size()),
                     Tensor::from(kernel.to_vector()));
 }
 
-Padded pooled_input(const Export& e, const Sliding& sliding, double value) {
+Padded pooled_input(const Export& e, const ExplicitWindow& sliding, double value) {
   const auto& kernel = e.node.attributes.get<Dims>("kernel");
   Padded x = padded(e.input(), sliding, kernel, value);
   x.attributes = x.attributes.with("kernel_shape", kernel);
@@ -160,7 +161,7 @@ Form max_pool_form(const Export& e) {
 
 /// Where in the flattened input each window's largest element lies.
 Tensor maximum_places(const Export& e, const ir::Type& pooled) {
-  const Sliding sliding = pool_sliding(e);
+  const ExplicitWindow sliding = pool_sliding(e);
   const Padded x = pooled_input(e, sliding, -HUGE_VAL);
   Tensor places = e.emit({"MaxPool", x.attributes}, {x.image},
                          ir::Types{pooled, {DType::kInt64, pooled.shape}})[1];
@@ -301,6 +302,14 @@ const Exporters kLayers(
         {"sum_pool", sum_pool_form},
         {"sum_unpool", sum_unpool_form},
     });
+
+Form suppression_form(const Export& e) {
+  const auto single = [&](size_t i) { return astype(e.input(i), DType::kFloat32); };
+  return e.emit({"NonMaxSuppression"},
+                {single(0), single(1), ravel(e.input(4)), ravel(single(2)), ravel(single(3))});
+}
+
+const Exporters kDetection(Takes::kAll, {{"non_max_suppression", suppression_form}});
 
 }  // namespace
 }  // namespace pullback::onnx

@@ -25,7 +25,7 @@ ir::Values passed_on(const Value* value) {
   return {body.owner->inputs[i + 1], body.results[i + 1]};
 }
 
-/// That a count always equals the size of a list: (list, count).
+/// The claim that a count always equals the size of a list, as (list, count).
 using Claim = std::pair<const Value*, const Value*>;
 
 /// Whether the claim holds if those that this adds to `premises` do.
@@ -91,8 +91,8 @@ bool appends(const ir::Node& write) {
   return true;
 }
 
-History history_of(const Value* list) {
-  History history;
+ListHistory history_of(const Value* list) {
+  ListHistory history;
   std::set<const Value*> seen;
   for (ir::Values pending{list}; !pending.empty();) {
     const Value* value = pending.back();

@@ -2,10 +2,10 @@
 
 #include "passes/passes.h"
 
-// What the ops that have made a list tell about it.
+// What can be inferred about a list from the ops that made it.
 namespace pullback::onnx {
 
-struct History {
+struct ListHistory {
   bool has_gaps = false;
   bool uniform = false;  ///< A gap has the shape of the elements that were written.
   bool growing = false;
@@ -13,7 +13,7 @@ struct History {
   ir::Types elements;
 };
 
-History history_of(const ir::Value* list);
+ListHistory history_of(const ir::Value* list);
 
 /// Whether a `list_write` always writes just past the end of its list.
 bool appends(const ir::Node& write);

@@ -2,7 +2,7 @@
 // read turns into zeros. Tapes and scan outputs are shown to need none, and are only appended to.
 #include <algorithm>
 
-#include "formats/onnx/export/forms.h"
+#include "formats/onnx/export/exporters.h"
 #include "formats/onnx/export/list_history.h"
 #include "formats/onnx/tensors.h"
 #include "ops/list.h"
@@ -14,13 +14,13 @@ namespace {
 using passes::Match;
 
 /// The sequence ops, on the list of one node.
-class Sequences {
+class SequenceOps {
  public:
-  explicit Sequences(const Export& e, DType dtype)
+  explicit SequenceOps(const Export& e, DType dtype)
       : e_(e), dtype_(dtype), history_(history_of(e.node.inputs[0])) {}
-  explicit Sequences(const Export& e) : Sequences(e, e.input().dtype()) {}
+  explicit SequenceOps(const Export& e) : SequenceOps(e, e.input().dtype()) {}
 
-  [[nodiscard]] const History& history() const { return history_; }
+  [[nodiscard]] const ListHistory& history() const { return history_; }
   [[nodiscard]] Tensor gap() const { return zeros({0}, dtype_); }
   [[nodiscard]] static Tensor is_gap(const Tensor& x) {
     return equal(size_of(x), 0) & equal(rank_of(x), 1);
@@ -138,13 +138,13 @@ class Sequences {
  private:
   const Export& e_;
   DType dtype_;
-  History history_;
+  ListHistory history_;
 };
 
 Tensor position(const Export& e) { return scalar(e.input(1), DType::kInt64); }
 
 Form new_form(const Export& e) {
-  const Sequences s(e, e.type().dtype);
+  const SequenceOps s(e, e.type().dtype);
   const Tensor list = ir::known_ints(e.input()) == Dims{0}
                           ? s.empty()
                           : s.extended(s.empty(), scalar(e.input(), DType::kInt64));
@@ -152,7 +152,7 @@ Form new_form(const Export& e) {
 }
 
 Form read_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   const Tensor& list = e.input();
   const bool past_end = e.node.is("list_read_or_zero");
   const bool has_gaps = past_end || s.history().has_gaps;
@@ -182,30 +182,31 @@ Form read_form(const Export& e) {
 }
 
 Form write_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   if (appends(e.node)) return s.insert(e.input(), e.input(2));
   return s.for_each_index([&](const Tensor& list, const Tensor& i, const Tensor& value) {
     return s.replace(s.history().growing ? s.extended(list, i + 1) : list, i, value);
   });
 }
 
-Tensor accumulated(const Sequences& s, const Tensor& list, const Tensor& i, const Tensor& value) {
+Tensor accumulated(const SequenceOps& s, const Tensor& list, const Tensor& i, const Tensor& value) {
   const Tensor longer = s.extended(list, i + 1);
   const Tensor old = s.at(longer, i);
-  return s.replace(longer, i,
-                   s.choose(
-                       Sequences::is_gap(old), [&] { return value; }, [&] { return old + value; }));
+  return s.replace(
+      longer, i,
+      s.choose(
+          SequenceOps::is_gap(old), [&] { return value; }, [&] { return old + value; }));
 }
 
 Form accumulate_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   return s.for_each_index([&](const Tensor& list, const Tensor& i, const Tensor& value) {
     return accumulated(s, list, i, value);
   });
 }
 
 Form clear_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   return s.for_each_index([&](const Tensor& list, const Tensor& i, const Tensor&) {
     return s.choose(
         i < s.size(list), [&] { return s.replace(list, i, s.gap()); }, [&] { return list; });
@@ -213,17 +214,17 @@ Form clear_form(const Export& e) {
 }
 
 Form add_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   return s.fold(s.size(e.input(1)), e.input(0), [&](const Tensor& i, const Tensor& list) {
     const Tensor value = s.at(e.input(1), i);
     return s.choose(
-        Sequences::is_gap(value), [&] { return list; },
+        SequenceOps::is_gap(value), [&] { return list; },
         [&] { return accumulated(s, list, i, value); });
   });
 }
 
 Form split_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   const Tensor lengths = Ints(e.input(1)).tensor();
   const Tensor ends = cumsum(lengths, 0);
   const Tensor list =
@@ -235,7 +236,7 @@ Form split_form(const Export& e) {
 }
 
 Form unsplit_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   const int64_t axis = e.integer("axis");
   const Tensor lengths = Ints(e.input(1)).tensor();
   return s.typed(s.joined(size_of(lengths), axis, e.input(2), [&](const Tensor& i) {
@@ -245,7 +246,7 @@ Form unsplit_form(const Export& e) {
 }
 
 Form concatenate_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   const int64_t axis = e.integer("axis");
   const Tensor count = s.size(e.input());
   const bool is_declared = e.inputs.size() > 1 || e.node.inputs[0]->type.shape;
@@ -263,11 +264,11 @@ Form concatenate_form(const Export& e) {
 }
 
 Form position_form(const Export& e) {
-  return ops::wrap_index(position(e), Sequences(e).size(e.input()));
+  return ops::wrap_index(position(e), SequenceOps(e).size(e.input()));
 }
 
 Form insert_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   const Match place = e.node.inputs[1];
   const Tensor value = e.inputs.size() > 2 ? e.input(2) : s.gap();
   if (place.as("list_size")[0].same(e.node.inputs[0])) return s.insert(e.input(), value);
@@ -277,14 +278,14 @@ Form insert_form(const Export& e) {
 
 /// Only a cotangent may be shorter than the position.
 Form erase_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   const Tensor i = position(e);
   return s.choose(
       i < s.size(e.input()), [&] { return s.erase(e.input(), i); }, [&] { return e.input(); });
 }
 
 Form resize_form(const Export& e) {
-  const Sequences s(e);
+  const SequenceOps s(e);
   const Tensor longer = s.extended(e.input(), position(e));
   return s.fold(s.size(longer) - position(e), longer,
                 [&](const Tensor&, const Tensor& list) { return s.erase(list); });

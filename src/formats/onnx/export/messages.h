@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/onnx/export/forms.h"
+#include "formats/onnx/export/exporters.h"
 #include "formats/onnx/proto.h"
 
 // The messages of onnx.proto that an export is made of.

@@ -1,11 +1,10 @@
 #include "formats/onnx/export/writer.h"
 
 #include <algorithm>
-#include <optional>
 #include <unordered_set>
 
+#include "formats/onnx/export/custom_domain.h"
 #include "formats/onnx/export/messages.h"
-#include "formats/onnx/export/own.h"
 #include "formats/onnx/model_writer.h"
 #include "formats/onnx/schema.h"
 
@@ -52,9 +51,9 @@ std::string scope_of(const ir::Node& node) {
   return std::string(rest.substr(0, rest.find('"'))) + "/";
 }
 
-class Writer {
+class GraphWriter {
  public:
-  Writer(ir::Module& program, const Interface& interface, std::set<std::string>& notes)
+  GraphWriter(ir::Module& program, const ModelInterface& interface, std::set<std::string>& notes)
       : interface_(interface), notes_(notes) {
     const ir::Region& root = program.root();
     taken_.insert(interface.outputs.begin(), interface.outputs.end());
@@ -86,7 +85,7 @@ class Writer {
         continue;
       }
       offsets[initializer.first] =
-          writer.append([&](protobuf::Sink sink) { write_raw(array, array.dtype, sink); });
+          writer.append([&](protobuf::ByteSink sink) { write_raw(array, array.dtype, sink); });
     }
     const std::string location = writer.finish_data();
     for (const auto& [name, array] : initializers_) {
@@ -144,7 +143,7 @@ class Writer {
     if (const auto known = weight_names_.find(slot); known != weight_names_.end()) {
       return known->second;
     }
-    const Interface::Weight& weight = interface_.weights.at(slot);
+    const ModelInterface::NamedWeight& weight = interface_.weights.at(slot);
     const auto wanted = wanted_.find(value);
     const bool is_free = (wanted != wanted_.end() && wanted->second == weight.name) ||
                          taken_.insert(weight.name).second;
@@ -254,10 +253,10 @@ class Writer {
     const NameList outputs = name_outputs(node, op.type);
     graph.message(field::graph::kNode, node_proto(op, inputs, outputs));
     if (op.domain == kMlDomain) opsets_[op.domain] = kMlOpset;
-    if (op.domain != kOwnDomain) return;
-    opsets_[op.domain] = kOwnVersion;
+    if (op.domain != kCustomDomain) return;
+    opsets_[op.domain] = kCustomVersion;
     notes_.insert(fmt::format("{} has no standard form, and is written in the domain {}", op.type,
-                              kOwnDomain));
+                              kCustomDomain));
     for (const Value& output : node.outputs) {
       if (wanted_.contains(&output)) continue;
       graph.message(field::graph::kValueInfo, value_info(read(&output), carried(output.type)));
@@ -319,7 +318,7 @@ class Writer {
         .message(field::node::kAttribute, subgraph("body", std::move(body), region, types));
   }
 
-  const Interface& interface_;
+  const ModelInterface& interface_;
   std::set<std::string>& notes_;
   Builder graph_;
   std::vector<std::pair<std::string, Array>> initializers_;
@@ -335,9 +334,9 @@ class Writer {
 
 }  // namespace
 
-void write_model(ir::Module& program, const Interface& interface, const formats::Destination& to,
-                 std::set<std::string>& notes) {
-  Writer(program, interface, notes).write(to);
+void write_model(ir::Module& program, const ModelInterface& interface,
+                 const formats::Destination& to, std::set<std::string>& notes) {
+  GraphWriter(program, interface, notes).write(to);
 }
 
 }  // namespace pullback::onnx

@@ -6,25 +6,25 @@
 #include <unordered_map>
 #include <vector>
 
-#include "formats/model_file.h"
+#include "formats/common/model_file.h"
 
 namespace pullback::onnx {
 
-/// What a file has beside its computation.
-struct Interface {
+/// The names, weights and metadata of an exported model.
+struct ModelInterface {
   std::vector<std::string> inputs;   ///< For each parameter of the program.
   std::vector<std::string> outputs;  ///< For each result.
-  struct Weight {
+  struct NamedWeight {
     std::string name;
     Array value;
   };
-  std::unordered_map<const ir::Slot*, Weight> weights;
+  std::unordered_map<const ir::Slot*, NamedWeight> weights;
   std::map<std::string, std::string> metadata;
   bool external_data = false;
 };
 
 /// Writes a legal program as an ONNX model.
-void write_model(ir::Module& program, const Interface& interface, const formats::Destination& to,
-                 std::set<std::string>& notes);
+void write_model(ir::Module& program, const ModelInterface& interface,
+                 const formats::Destination& to, std::set<std::string>& notes);
 
 }  // namespace pullback::onnx

@@ -17,7 +17,7 @@ Tensor mask_bias(const Tensor& mask, const Tensor& key) {
 }
 
 /// Which keys each query may see by their positions alone. Undefined if it may see them all.
-Tensor visible_keys(const Node& node, const Tensor& query, const Tensor& key) {
+Tensor visible_keys(const OnnxNode& node, const Tensor& query, const Tensor& key) {
   const Tensor count = node.has_input(6) ? with_trailing_axes(node.input(6), 3) : Tensor();
   // The queries follow the past keys, or else end where the padding starts.
   const Operand offset = node.has_input(4) ? Operand(size_of(node.input(4), 2))
@@ -41,7 +41,7 @@ Tensor visible_keys(const Node& node, const Tensor& query, const Tensor& key) {
 }
 
 /// All that is added to the scores, or undefined.
-Tensor bias_of(const Node& node, const Tensor& query, const Tensor& key) {
+Tensor bias_of(const OnnxNode& node, const Tensor& query, const Tensor& key) {
   Tensor bias = node.has_input(3) ? mask_bias(node.input(3), key) : Tensor();
   const Tensor visible = visible_keys(node, query, key);
   if (!visible.defined()) return bias;
@@ -49,13 +49,13 @@ Tensor bias_of(const Node& node, const Tensor& query, const Tensor& key) {
 }
 
 /// The products of queries and keys, scaled.
-Tensor scores_of(const Node& node, const Tensor& query, const Tensor& key) {
+Tensor scores_of(const OnnxNode& node, const Tensor& query, const Tensor& key) {
   const Tensor product = matmul(query, swapaxes(key, 2, 3));
   return node.has("scale") ? product * node.number("scale")
                            : product * rsqrt(astype(size_of(query, 3), product.dtype()));
 }
 
-Outputs Attention(const Node& node) {
+OpOutputs Attention(const OnnxNode& node) {
   const int64_t query_heads = node.count("q_num_heads", 0, 0);
   const int64_t key_heads = node.count("kv_num_heads", 0, 0);
   const bool is_flat = node.input().has_rank() ? node.input().rank() == 3 : query_heads != 0;
@@ -92,7 +92,7 @@ Outputs Attention(const Node& node) {
   return {is_flat ? merge_heads(y) : y, all_keys, all_values, astype(stages[stage], dtype)};
 }
 
-Outputs FlexAttention(const Node& node) {
+OpOutputs FlexAttention(const OnnxNode& node) {
   const Tensor query = widened(with_rank(node.input(0), 4));
   const auto shared = [&](size_t i) { return share_heads(with_rank(node.input(i), 4), query); };
   const auto modified = [&](std::string_view name, const Tensor& x) {
@@ -107,7 +107,7 @@ Outputs FlexAttention(const Node& node) {
   return astype(matmul(weights, astype(shared(2), precision)), node.input().dtype());
 }
 
-Outputs RotaryEmbedding(const Node& node) {
+OpOutputs RotaryEmbedding(const OnnxNode& node) {
   const int64_t heads = node.count("num_heads", 0, 0);
   const bool is_flat = node.input().has_rank() ? node.input().rank() == 3 : heads != 0;
   const Tensor x = is_flat ? split_heads(node.input(), heads) : node.input();
@@ -142,7 +142,7 @@ Tensor share_heads(const Tensor& x, const Tensor& query) {
   return ops::repeat_each(x, floor_divide(size_of(query, 1), size_of(x, 1)), 1);
 }
 
-Tensor soft_capped(const Node& node, const Tensor& scores) {
+Tensor soft_capped(const OnnxNode& node, const Tensor& scores) {
   const double cap = node.number("softcap", 0);
   return cap > 0 ? tanh(scores / cap) * cap : scores;
 }

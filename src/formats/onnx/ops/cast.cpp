@@ -24,7 +24,7 @@ Tensor to_small_integer(const Tensor& x, DType dtype) {
   return astype(where((wide > low - 1) & (wide < high + 1), wide, 0), dtype);
 }
 
-Tensor cast(const Node& node, DType dtype) {
+Tensor cast(const OnnxNode& node, DType dtype) {
   Tensor x = node.input();
   const bool saturates = node.flag("saturate", true);
   const size_t rounding = node.choice("round_mode", {"up", "down", "nearest"});
@@ -40,7 +40,7 @@ Tensor cast(const Node& node, DType dtype) {
 }
 
 /// Before opset 6 the type was given by its name.
-Outputs Cast(const Node& node) {
+OpOutputs Cast(const OnnxNode& node) {
   if (node.opset() >= 6 || node.tensor("to").dtype() != DType::kString)
     return cast(node, node.dtype("to"));
   const size_t number =
@@ -49,8 +49,8 @@ Outputs Cast(const Node& node) {
   return cast(node, to_dtype(static_cast<int64_t>(number)));
 }
 
-Outputs BitCast(const Node& node) { return bitcast(node.input(), node.dtype("to")); }
-Outputs CastLike(const Node& node) { return cast(node, node.input(1).dtype()); }
+OpOutputs BitCast(const OnnxNode& node) { return bitcast(node.input(), node.dtype("to")); }
+OpOutputs CastLike(const OnnxNode& node) { return cast(node, node.input(1).dtype()); }
 
 const Importers kCasts(kDefaultDomain, {
                                            {"BitCast", BitCast},

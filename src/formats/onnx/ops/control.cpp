@@ -1,5 +1,4 @@
 // If, and the ops that loop over a subgraph.
-#include <algorithm>
 
 #include "formats/onnx/ops/shared.h"
 #include "graph/module.h"
@@ -21,12 +20,12 @@ Tensors concatenated(Tensors first, const Tensors& second) {
   return first;
 }
 
-Outputs If(const Node& node) {
+OpOutputs If(const OnnxNode& node) {
   const Tensor predicate = node.input();
   const std::optional<Dims> known = ir::known_ints(predicate);
   std::optional<std::string> first_error;
   ir::Types chosen;
-  // An arm that does not fit the shapes at hand is no fault of the model if it never runs.
+  // An arm that does not fit the static shapes fails only if it runs.
   const auto arm = [&](bool which) {
     const GraphProto& graph = node.graph(which ? "then_branch" : "else_branch");
     try {
@@ -55,11 +54,11 @@ Outputs If(const Node& node) {
   return results;
 }
 
-/// What a loop leaves.
-struct Looped {
+/// The final state of a loop, and its scan outputs.
+struct LoopResults {
   Tensors state;
-  Tensors lists;    ///< Of what each step gave beside its state.
-  ir::Types types;  ///< Of their elements.
+  Tensors lists;    ///< A list for each scan output.
+  ir::Types types;  ///< The types of the lists' elements.
 
   [[nodiscard]] Tensor stacked(size_t i) const {
     const std::optional<Dims>& shape = types[i].shape;
@@ -68,11 +67,11 @@ struct Looped {
 };
 
 /// Maps the number of a step and the state to (whether to go on, state..., elements...).
-using Step = FunctionRef<Tensors(const Tensor&, const Tensors&)>;
+using LoopBody = FunctionRef<Tensors(const Tensor&, const Tensors&)>;
 
 /// The types of the last `count` outputs of `body`: as declared, or else as a trial import finds.
-ir::Types element_types(const Node& node, const GraphProto& body, size_t count,
-                        const Tensors& state, Step step) {
+ir::Types element_types(const OnnxNode& node, const GraphProto& body, size_t count,
+                        const Tensors& state, LoopBody step) {
   ir::Types types;
   for (size_t i = body.outputs.size() - count; i < body.outputs.size(); ++i) {
     if (const std::optional<ir::Type> type = parse_type(body.outputs[i].type))
@@ -90,10 +89,10 @@ ir::Types element_types(const Node& node, const GraphProto& body, size_t count,
 }
 
 /// Takes steps while `go` holds, and no more than `limit`. Either may be undefined.
-Looped run_loop(const Node& node, const GraphProto& body, const Tensor& limit, const Tensor& go,
-                const Tensors& state, size_t element_count, Step step) {
+LoopResults run_loop(const OnnxNode& node, const GraphProto& body, const Tensor& limit,
+                     const Tensor& go, const Tensors& state, size_t element_count, LoopBody step) {
   if (element_count > body.outputs.size()) fail("its body has too few outputs");
-  Looped looped{.types = element_types(node, body, element_count, state, step)};
+  LoopResults looped{.types = element_types(node, body, element_count, state, step)};
   const auto condition = [&](const Tensor& number, const Tensor& wish) {
     if (!limit.defined()) return go.defined() ? as_scalar(wish) : scalar(true, DType::kBool);
     return go.defined() ? (number < limit) & as_scalar(wish) : number < limit;
@@ -120,7 +119,7 @@ Looped run_loop(const Node& node, const GraphProto& body, const Tensor& limit, c
   return looped;
 }
 
-Outputs Loop(const Node& node) {
+OpOutputs Loop(const OnnxNode& node) {
   const GraphProto& body = node.graph("body");
   const Tensor limit = node.has_input(0) ? node.scalar_input(0) : Tensor();
   const Tensor yes = scalar(true, DType::kBool);
@@ -128,7 +127,7 @@ Outputs Loop(const Node& node) {
   if (body.outputs.size() <= state.size()) fail("its body has too few outputs");
   // With neither a limit nor a condition, only the body can end the loop.
   const Tensor go = node.has_input(1) || limit.defined() ? node.optional_input(1) : yes;
-  const Looped looped =
+  const LoopResults looped =
       run_loop(node, body, limit, go, state, body.outputs.size() - 1 - state.size(),
                [&](const Tensor& number, const Tensors& now) {
                  return node.call(body, concatenated({number, yes}, now));
@@ -139,14 +138,14 @@ Outputs Loop(const Node& node) {
 }
 
 /// An entry of a list of attributes that are 0 by default.
-int64_t entry(const Node& node, std::string_view name, size_t i) {
+int64_t entry(const OnnxNode& node, std::string_view name, size_t i) {
   const Shape values = node.integers(name);
   if (!values.empty() && i >= values.size()) fail("attribute \"{}\" is too short", name);
   return values.empty() ? 0 : values[i];
 }
 
 /// Scan of `inputs`, which are the first states and then the sequences.
-Tensors scan(const Node& node, const Tensors& inputs, std::string_view directions) {
+Tensors scan(const OnnxNode& node, const Tensors& inputs, std::string_view directions) {
   const GraphProto& body = node.graph("body");
   const auto sequence_count = static_cast<size_t>(node.count("num_scan_inputs"));
   if (sequence_count > inputs.size()) fail("num_scan_inputs does not fit its inputs");
@@ -160,7 +159,7 @@ Tensors scan(const Node& node, const Tensors& inputs, std::string_view direction
   // The longest, so that a sequence of another length is read past its end, which fails.
   Tensor steps = size_of(sequences[0], 0);
   for (size_t i = 1; i < sequence_count; ++i) steps = maximum(steps, size_of(sequences[i], 0));
-  const Looped looped =
+  const LoopResults looped =
       run_loop(node, body, steps, {}, part(inputs, 0, state_count),
                body.outputs.size() - state_count, [&](const Tensor& number, Tensors arguments) {
                  for (const Tensor& sequence : sequences)
@@ -178,12 +177,12 @@ Tensors scan(const Node& node, const Tensors& inputs, std::string_view direction
 }
 
 /// In opset 8 every value has a batch axis, and each example may have a length of its own.
-Tensors batched_scan(const Node& node) {
+Tensors batched_scan(const OnnxNode& node) {
   const GraphProto& body = node.graph("body");
   const Tensors inputs = node.inputs(1);
   const Tensor lengths = node.optional_input(0);
   const int64_t state_count = std::ssize(inputs) - node.count("num_scan_inputs");
-  const Looped looped =
+  const LoopResults looped =
       run_loop(node, body, size_of(node.input(1), 0), {}, {}, body.outputs.size(),
                [&](const Tensor& example, const Tensors& /*state*/) {
                  Tensors own;
@@ -205,11 +204,11 @@ Tensors batched_scan(const Node& node) {
   return outputs;
 }
 
-Outputs Scan(const Node& node) {
+OpOutputs Scan(const OnnxNode& node) {
   return node.opset() < 9 ? batched_scan(node) : scan(node, node.inputs(), "scan_input_directions");
 }
 
-Outputs SequenceMap(const Node& node) {
+OpOutputs SequenceMap(const OnnxNode& node) {
   const GraphProto& body = node.graph("body");
   const auto step = [&](const Tensor& number, const Tensors& /*state*/) {
     Tensors arguments = node.inputs();

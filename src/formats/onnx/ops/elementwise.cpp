@@ -10,7 +10,7 @@ namespace pullback::onnx {
 namespace {
 
 /// The second operand. Before opset 7 it could line up with any axis of the first.
-Tensor second_operand(const Node& node) {
+Tensor second_operand(const OnnxNode& node) {
   Tensor b = node.input(1);
   if (node.opset() >= 7) return b;
   node.ignore("broadcast");
@@ -19,34 +19,34 @@ Tensor second_operand(const Node& node) {
   return with_trailing_axes(b, spanned - early_rank(b));
 }
 
-using Binary = Tensor (*)(const Operand&, const Operand&);
+using BinaryFunction = Tensor (*)(const Operand&, const Operand&);
 
-template <Binary kFunction>
-Outputs binary(const Node& node) {
+template <BinaryFunction kFunction>
+OpOutputs binary(const OnnxNode& node) {
   return kFunction(node.input(0), second_operand(node));
 }
 
-Tensor fold(Binary function, const Tensors& inputs) {
+Tensor fold(BinaryFunction function, const Tensors& inputs) {
   if (inputs.empty()) fail("it has no inputs");
   Tensor result = inputs[0];
   for (size_t i = 1; i < inputs.size(); ++i) result = function(result, inputs[i]);
   return result;
 }
 
-template <Binary kFunction>
-Outputs variadic(const Node& node) {
+template <BinaryFunction kFunction>
+OpOutputs variadic(const OnnxNode& node) {
   return fold(kFunction, node.inputs());
 }
 
-Outputs Mean(const Node& node) { return fold(add, node.inputs()) / node.inputs().size(); }
+OpOutputs Mean(const OnnxNode& node) { return fold(add, node.inputs()) / node.inputs().size(); }
 
-Outputs Div(const Node& node) { return ops::quotient(node.input(), second_operand(node)); }
+OpOutputs Div(const OnnxNode& node) { return ops::quotient(node.input(), second_operand(node)); }
 
-Outputs Mod(const Node& node) {
+OpOutputs Mod(const OnnxNode& node) {
   return node.flag("fmod") ? fmod(node.input(0), node.input(1)) : node.input(0) % node.input(1);
 }
 
-Outputs Pow(const Node& node) {
+OpOutputs Pow(const OnnxNode& node) {
   const Tensor base = node.input(0);
   const Tensor exponent = second_operand(node);
   if (base.dtype() == exponent.dtype()) return power(base, exponent);
@@ -55,12 +55,12 @@ Outputs Pow(const Node& node) {
   return astype(power(astype(base, wide), astype(exponent, wide)), base.dtype());
 }
 
-Outputs BitShift(const Node& node) {
+OpOutputs BitShift(const OnnxNode& node) {
   const bool left = node.choice("direction", {"LEFT", "RIGHT"}) == 0;
   return (left ? left_shift : right_shift)(node.input(0), node.input(1));
 }
 
-Outputs Clip(const Node& node) {
+OpOutputs Clip(const OnnxNode& node) {
   const Tensor x = node.input();
   const auto bound = [&](size_t i, std::string_view name, double unbounded) {
     if (node.has_input(i)) return node.scalar_input(i);
@@ -73,18 +73,18 @@ Outputs Clip(const Node& node) {
   return high.defined() ? minimum(x, high) : x;
 }
 
-Outputs IsInf(const Node& node) {
+OpOutputs IsInf(const OnnxNode& node) {
   const Tensor x = widened(node.input());
   return isinf(x) &
          where(x > 0, node.flag("detect_positive", true), node.flag("detect_negative", true));
 }
 
-Outputs Erf(const Node& node) {
+OpOutputs Erf(const OnnxNode& node) {
   const Tensor x = node.input();
   return is_float(x.dtype()) ? erf(x) : astype(erf(astype(x, DType::kFloat32)), x.dtype());
 }
 
-Outputs Where(const Node& node) { return where(node.input(0), node.input(1), node.input(2)); }
+OpOutputs Where(const OnnxNode& node) { return where(node.input(0), node.input(1), node.input(2)); }
 
 Tensor hard_sigmoid(const Tensor& x, double alpha, double beta) {
   return clip(x * alpha + beta, 0, 1);
@@ -96,7 +96,7 @@ Tensor plain(const Tensor& x, double /*alpha*/, double /*beta*/) {
 }
 
 // The defaults are floats, as the attributes that they stand for are.
-constexpr auto kActivations = std::to_array<Activation>({
+constexpr auto kActivations = std::to_array<NamedActivation>({
     {"Relu", 0, 0, 0, plain<relu>},
     {"Tanh", 0, 0, 0, plain<tanh>},
     {"Sigmoid", 0, 0, 0, plain<sigmoid>},
@@ -120,14 +120,14 @@ constexpr auto kActivations = std::to_array<Activation>({
 });
 
 /// An op that is the activation of its own name.
-Outputs activation(const Node& node) {
-  Activation chosen = find_activation(node.op());
+OpOutputs activation(const OnnxNode& node) {
+  NamedActivation chosen = find_activation(node.op());
   chosen.alpha = node.number("alpha", chosen.alpha);
   if (chosen.parameter_count > 1) chosen.beta = node.number("beta", chosen.beta);
   return chosen(node.input());
 }
 
-Outputs PRelu(const Node& node) {
+OpOutputs PRelu(const OnnxNode& node) {
   const Tensor x = node.input(0);
   const Tensor slope = node.input(1);
   return leaky_relu(x,
@@ -136,14 +136,14 @@ Outputs PRelu(const Node& node) {
                         : slope);
 }
 
-Outputs Selu(const Node& node) {
-  const Activation selu = find_activation("Selu");
+OpOutputs Selu(const OnnxNode& node) {
+  const NamedActivation selu = find_activation("Selu");
   const bool is_rounded = node.opset() < 6;
   return selu.function(node.input(), node.number("alpha", is_rounded ? 1.6732F : selu.alpha),
                        node.number("gamma", is_rounded ? 1.0507F : selu.beta));
 }
 
-Outputs Celu(const Node& node) {
+OpOutputs Celu(const OnnxNode& node) {
   const double alpha = node.number("alpha", 1);
   const Tensor x = widened(node.input());
   const Tensor positive = x > 0;
@@ -151,20 +151,20 @@ Outputs Celu(const Node& node) {
                 node.input().dtype());
 }
 
-Tensor gelu_of(const Node& node, const Tensor& x) {
+Tensor gelu_of(const OnnxNode& node, const Tensor& x) {
   return (node.choice("approximate", {"none", "tanh"}) == 0 ? gelu : gelu_tanh)(x);
 }
 
-Tensor swish_of(const Node& node, const Tensor& x) {
+Tensor swish_of(const OnnxNode& node, const Tensor& x) {
   return x * sigmoid(scaled(x, node.number("alpha", 1)));
 }
 
-Outputs Gelu(const Node& node) { return gelu_of(node, node.input()); }
-Outputs Swish(const Node& node) { return swish_of(node, node.input()); }
+OpOutputs Gelu(const OnnxNode& node) { return gelu_of(node, node.input()); }
+OpOutputs Swish(const OnnxNode& node) { return swish_of(node, node.input()); }
 
 /// A gated linear unit: the activation of the first input, times the second.
-template <Tensor (*kActivation)(const Node&, const Tensor&)>
-Outputs gated(const Node& node) {
+template <Tensor (*kActivation)(const OnnxNode&, const Tensor&)>
+OpOutputs gated(const OnnxNode& node) {
   const ir::Type gate = ir::type_of(node.input(0));
   const ir::Type value = ir::type_of(node.input(1));
   if (!ir::compatible(gate.shape, value.shape)) {
@@ -173,7 +173,7 @@ Outputs gated(const Node& node) {
   return astype(kActivation(node, widened(node.input(0))) * widened(node.input(1)), gate.dtype);
 }
 
-Outputs Shrink(const Node& node) {
+OpOutputs Shrink(const OnnxNode& node) {
   const DType dtype = node.input().dtype();
   const Tensor x = astype(node.input(), is_float(dtype) ? dtype : DType::kFloat64);
   const double bias = node.number("bias", 0);
@@ -262,11 +262,11 @@ const Importers kActivationOps(kDefaultDomain, {
 
 }  // namespace
 
-Activation find_activation(std::string_view name) {
+NamedActivation find_activation(std::string_view name) {
   const auto alike = [](unsigned char a, unsigned char b) {
     return std::tolower(a) == std::tolower(b);
   };
-  for (const Activation& known : kActivations) {
+  for (const NamedActivation& known : kActivations) {
     if (std::equal(name.begin(), name.end(), known.name.begin(), known.name.end(), alike))
       return known;
   }

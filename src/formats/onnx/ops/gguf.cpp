@@ -147,7 +147,7 @@ Tensor nvfp4(const Tensor& b) {
                  where(equal(given, 127), 0, where(equal(given, 255), 480, scales)) / 2);
 }
 
-struct Format {
+struct BlockFormat {
   std::string_view name;
   int64_t elements;  ///< In a block.
   int64_t size;      ///< Of a block, in bytes.
@@ -155,7 +155,7 @@ struct Format {
 };
 
 // The formats IQ1, IQ2 and IQ3 are missing: they index codebooks of thousands of entries.
-constexpr Format kFormats[] = {
+constexpr BlockFormat kFormats[] = {
     {"gguf:iq4_nl", 32, 18, iq4_nl}, {"gguf:iq4_xs", 256, 136, iq4_xs},
     {"gguf:mxfp4", 32, 17, mxfp4},   {"gguf:nvfp4", 64, 36, nvfp4},
     {"gguf:q1_0", 128, 18, q1_0},    {"gguf:q2_0", 64, 18, q2_0},
@@ -168,9 +168,9 @@ constexpr Format kFormats[] = {
     {"gguf:tq1_0", 256, 54, tq1_0},  {"gguf:tq2_0", 256, 66, tq2_0},
 };
 
-Outputs DequantizePacked(const Node& node) {
+OpOutputs DequantizePacked(const OnnxNode& node) {
   const std::string name = node.text("format");
-  const Format* format = std::ranges::find(kFormats, name, &Format::name);
+  const BlockFormat* format = std::ranges::find(kFormats, name, &BlockFormat::name);
   if (format == std::end(kFormats)) throw Unsupported(fmt::format("format=\"{}\"", name));
   const Shape shape = node.integers("shape");
   if (shape.empty() || std::ranges::min(shape) < 0 || shape.back() % format->elements != 0) {

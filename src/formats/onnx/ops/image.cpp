@@ -10,7 +10,7 @@
 namespace pullback::onnx {
 namespace {
 
-Outputs GridSample(const Node& node) {
+OpOutputs GridSample(const OnnxNode& node) {
   constexpr Interpolation kModes[] = {Interpolation::kLinear, Interpolation::kCubic,
                                       Interpolation::kNearest};
   const size_t mode = node.choice("mode", {"linear", "cubic", "nearest", "bilinear", "bicubic"});
@@ -19,7 +19,7 @@ Outputs GridSample(const Node& node) {
                      {kModes[mode % 3], static_cast<Outside>(outside), node.flag("align_corners")});
 }
 
-Outputs AffineGrid(const Node& node) {
+OpOutputs AffineGrid(const OnnxNode& node) {
   const Tensor theta = widened(with_rank(node.input(0), 3));
   const Tensor size = slice(Ints(node.input(1)).tensor(), 2, INT64_MAX, 0);
   const Tensor counts = astype(size, theta.dtype());
@@ -33,7 +33,7 @@ Outputs AffineGrid(const Node& node) {
 }
 
 /// Stacks what `pool` gives for each region of input 1, which is [channels, height, width].
-Tensor for_each_region(const Node& node, int64_t height, int64_t width,
+Tensor for_each_region(const OnnxNode& node, int64_t height, int64_t width,
                        FunctionRef<Tensor(const Tensor&)> pool) {
   const Tensor x = with_rank(node.input(), 4);
   if (height < 1 || width < 1) fail("its output cannot be {} by {}", height, width);
@@ -45,7 +45,7 @@ Tensor for_each_region(const Node& node, int64_t height, int64_t width,
                          })[0];
 }
 
-Outputs RoiAlign(const Node& node) {
+OpOutputs RoiAlign(const OnnxNode& node) {
   const Tensor x = widened(with_rank(node.input(), 4));
   const int64_t bins[] = {node.count("output_height", 1), node.count("output_width", 1)};
   const int64_t ratio = node.integer("sampling_ratio", 0);
@@ -82,7 +82,7 @@ Outputs RoiAlign(const Node& node) {
   });
 }
 
-Outputs MaxRoiPool(const Node& node) {
+OpOutputs MaxRoiPool(const OnnxNode& node) {
   const Shape bins = node.integers("pooled_shape");
   if (bins.size() != 2) fail("pooled_shape must hold 2 lengths");
   const Tensor boxes = widened(node.input(1));
@@ -142,7 +142,7 @@ Tensor deformed(const Tensors& in, const Window& window, int64_t groups, int64_t
   return reshape(matmul(filters, columns), joined({batch, size_of(weight, 0), size}));
 }
 
-Outputs DeformConv(const Node& node) {
+OpOutputs DeformConv(const OnnxNode& node) {
   Tensors operands{widened(node.input(0)), widened(checked_weight(node, node.input(1))),
                    widened(node.input(2))};
   if (node.has_input(4)) operands.push_back(widened(node.input(4)));
@@ -157,7 +157,7 @@ Outputs DeformConv(const Node& node) {
                 node.input().dtype());
 }
 
-Outputs NonMaxSuppression(const Node& node) {
+OpOutputs NonMaxSuppression(const OnnxNode& node) {
   Tensor boxes = node.input(0);
   if (node.flag("center_point_box")) {
     const Tensors parts = split(boxes, {2, 2}, -1);
@@ -170,7 +170,7 @@ Outputs NonMaxSuppression(const Node& node) {
   return non_max_suppression(boxes, node.input(1), options);
 }
 
-Outputs ImageDecoder(const Node& node) {
+OpOutputs ImageDecoder(const OnnxNode& node) {
   const Tensor image = data::decode_image(node.input());
   const size_t format = node.choice("pixel_format", {"RGB", "BGR", "Grayscale"});
   if (format != 2) return format == 0 ? image : flip(image, 2);

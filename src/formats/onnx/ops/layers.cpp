@@ -8,12 +8,12 @@
 namespace pullback::onnx {
 namespace {
 
-Outputs MatMul(const Node& node) { return matmul(node.input(0), node.input(1)); }
-Outputs Einsum(const Node& node) { return einsum(node.text("equation"), node.inputs()); }
-Outputs Gemm(const Node& node) { return gemm(node); }
+OpOutputs MatMul(const OnnxNode& node) { return matmul(node.input(0), node.input(1)); }
+OpOutputs Einsum(const OnnxNode& node) { return einsum(node.text("equation"), node.inputs()); }
+OpOutputs Gemm(const OnnxNode& node) { return gemm(node); }
 
 /// Multiplies each group's rows at once, since a matrix for each row would not fit in memory.
-Outputs GroupedMatMul(const Node& node) {
+OpOutputs GroupedMatMul(const OnnxNode& node) {
   const Tensor x = with_rank(node.input(0), 2);
   const Tensor given = with_rank(node.input(1), 3);
   const Tensor weights = node.flag("transB") ? swapaxes(given, 1, 2) : given;
@@ -34,7 +34,7 @@ Outputs GroupedMatMul(const Node& node) {
                  joined({shape_of(chosen), size_of(weights, 2)}));
 }
 
-Outputs Conv(const Node& node) {
+OpOutputs Conv(const OnnxNode& node) {
   return convolve(node, node.input(0), node.input(1), node.optional_input(2));
 }
 
@@ -50,7 +50,7 @@ Tensor size_before(const Tensor& x, const Tensor& kernel, const Window& window) 
          each_or(window.after, 0);
 }
 
-Outputs ConvTranspose(const Node& node) {
+OpOutputs ConvTranspose(const OnnxNode& node) {
   const Tensor x = node.input(0);
   const Tensor weight = checked_weight(node, node.input(1));
   const int64_t groups = node.integer("group", 1);
@@ -84,13 +84,13 @@ Outputs ConvTranspose(const Node& node) {
   return node.has_input(2) ? y + per_channel(node.input(2), y) : y;
 }
 
-Window pool_window_of(const Node& node) {
+Window pool_window_of(const OnnxNode& node) {
   Window window = window_of(node);
   window.ceil_mode = node.flag("ceil_mode");
   return window;
 }
 
-Shape kernel_of(const Node& node) {
+Shape kernel_of(const OnnxNode& node) {
   Shape kernel = node.integers("kernel_shape");
   if (kernel.empty()) fail("attribute \"kernel_shape\" is missing");
   return kernel;
@@ -104,7 +104,7 @@ Tensor flat_positions(const Tensor& x, bool column_major) {
   return transpose(reshape(positions, take(shape_of(x), order)), order);
 }
 
-Outputs MaxPool(const Node& node) {
+OpOutputs MaxPool(const OnnxNode& node) {
   const Tensor x = node.input();
   const Window window = pool_window_of(node);
   const bool column_major = node.flag("storage_order");
@@ -113,7 +113,7 @@ Outputs MaxPool(const Node& node) {
   return {y, ops::max_select(x, flat_positions(x, column_major), kernel_of(node), window)};
 }
 
-Outputs MaxUnpool(const Node& node) {
+OpOutputs MaxUnpool(const OnnxNode& node) {
   const Tensor x = node.input();
   const Tensor natural = joined({shape_part(x, 0, 2), size_before(x, Tensor::from(kernel_of(node)),
                                                                   explicit_window_of(node))});
@@ -122,10 +122,10 @@ Outputs MaxUnpool(const Node& node) {
   return reshape(scatter(zeros(prod(shape), x.dtype()), node.input(1), x), shape);
 }
 
-Outputs AveragePool(const Node& node) { return average_windows(node, node.input()); }
+OpOutputs AveragePool(const OnnxNode& node) { return average_windows(node, node.input()); }
 
 /// The p-norm, of what `total` adds up. At zero the gradient is zero.
-Tensor lp_norm(const Node& node, FunctionRef<Tensor(const Tensor&)> total) {
+Tensor lp_norm(const OnnxNode& node, FunctionRef<Tensor(const Tensor&)> total) {
   const double order =
       node.opset() < 2 ? node.number("p", 2) : static_cast<double>(node.count("p", 2));
   const Tensor sums = total(power(abs(widened(node.input())), order));
@@ -133,7 +133,7 @@ Tensor lp_norm(const Node& node, FunctionRef<Tensor(const Tensor&)> total) {
   return astype(where(is_zero, 0, power(where(is_zero, 1, sums), 1 / order)), node.input().dtype());
 }
 
-Outputs LpPool(const Node& node) {
+OpOutputs LpPool(const OnnxNode& node) {
   return lp_norm(node, [&](const Tensor& x) {
     return ops::sum_pool(x, kernel_of(node), pool_window_of(node));
   });
@@ -142,12 +142,12 @@ Outputs LpPool(const Node& node) {
 Tensor spatial_axes(const Tensor& x) { return arange(2, early_rank(x)); }
 Tensor global_max_pool(const Tensor& x) { return max(x, spatial_axes(x), true); }
 
-Outputs GlobalLpPool(const Node& node) {
+OpOutputs GlobalLpPool(const OnnxNode& node) {
   return lp_norm(node, [](const Tensor& x) { return sum(x, spatial_axes(x), true); });
 }
 
 /// A transposed convolution, in which each tap of a block has a filter that is 1 at that tap.
-Outputs Col2Im(const Node& node) {
+OpOutputs Col2Im(const OnnxNode& node) {
   const Tensor x = with_rank(node.input(0), 3);
   const Tensor size = node.input(1);
   const Tensor block = node.input(2);
@@ -184,7 +184,7 @@ const Importers kLayers(kDefaultDomain, {
 
 }  // namespace
 
-Window explicit_window_of(const Node& node) {
+Window explicit_window_of(const OnnxNode& node) {
   const Shape pads = node.integers("pads");
   if (pads.size() % 2 != 0) fail("pads {} must hold two counts for each axis", list_text(pads));
   const auto middle = pads.begin() + std::ssize(pads) / 2;
@@ -203,7 +203,7 @@ Window explicit_window_of(const Node& node) {
   return window;
 }
 
-Window window_of(const Node& node) {
+Window window_of(const OnnxNode& node) {
   Window window = explicit_window_of(node);
   const size_t mode = node.choice("auto_pad", {"NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"});
   if (mode >= 2) window.before = window.after = {};
@@ -211,7 +211,7 @@ Window window_of(const Node& node) {
   return window;
 }
 
-Tensor checked_weight(const Node& node, const Tensor& weight) {
+Tensor checked_weight(const OnnxNode& node, const Tensor& weight) {
   if (!node.has("kernel_shape")) return weight;
   const Dims declared = join({kUnknown, kUnknown}, node.integers("kernel_shape"));
   if (!ir::compatible(ir::type_of(weight).shape, declared)) {
@@ -221,18 +221,18 @@ Tensor checked_weight(const Node& node, const Tensor& weight) {
   return weight.has_rank() ? weight : ops::ensure_shape(weight, declared);
 }
 
-Tensor average_windows(const Node& node, const Tensor& x) {
+Tensor average_windows(const OnnxNode& node, const Tensor& x) {
   return average_pool(x, kernel_of(node), pool_window_of(node), node.flag("count_include_pad"));
 }
 
 Tensor global_average_pool(const Tensor& x) { return mean(x, spatial_axes(x), true); }
 
-Tensor convolve(const Node& node, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+Tensor convolve(const OnnxNode& node, const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const Tensor y = conv(x, checked_weight(node, weight), window_of(node), node.integer("group", 1));
   return bias.defined() ? y + per_channel(bias, y) : y;
 }
 
-Tensor gemm(const Node& node) {
+Tensor gemm(const OnnxNode& node) {
   const auto matrix = [&](size_t i, std::string_view transposed) {
     const Tensor operand = with_rank(node.input(i), 2);
     return node.flag(transposed) ? transpose(operand) : operand;

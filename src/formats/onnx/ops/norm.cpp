@@ -5,7 +5,7 @@
 namespace pullback::onnx {
 namespace {
 
-double epsilon_of(const Node& node) { return node.number("epsilon", 1e-5F); }
+double epsilon_of(const OnnxNode& node) { return node.number("epsilon", 1e-5F); }
 
 /// Zero mean and unit variance over the axes from `first` on.
 Tensor standardized(const Tensor& x, int64_t first, double epsilon) {
@@ -17,7 +17,7 @@ Tensor axes_from(const Tensor& x, int64_t first) {
   return first == -1 ? arange(-1, 0) : arange(axis_of(x, first), early_rank(x));
 }
 
-Outputs BatchNormalization(const Node& node) {
+OpOutputs BatchNormalization(const OnnxNode& node) {
   const DType dtype = node.input().dtype();
   // Before opset 9 there could be statistics for each position.
   const bool spatial = node.flag("spatial", true);
@@ -49,13 +49,13 @@ Outputs BatchNormalization(const Node& node) {
   return outputs;
 }
 
-Outputs InstanceNormalization(const Node& node) {
+OpOutputs InstanceNormalization(const OnnxNode& node) {
   const Tensor x = node.input();
   return standardized(x, 2, epsilon_of(node)) * per_channel(node.input(1), x) +
          per_channel(node.input(2), x);
 }
 
-Outputs GroupNormalization(const Node& node) {
+OpOutputs GroupNormalization(const OnnxNode& node) {
   const Tensor x = node.input();
   const int64_t groups = node.count("num_groups");
   node.ignore("stash_type");
@@ -69,7 +69,7 @@ Outputs GroupNormalization(const Node& node) {
   return reshape(y, shape_of(x)) * per_channel(node.input(1), x) + per_channel(node.input(2), x);
 }
 
-Outputs LayerNormalization(const Node& node) {
+OpOutputs LayerNormalization(const OnnxNode& node) {
   const Tensor x = node.input();
   const int64_t axis = node.integer("axis", -1);
   const DType stash = node.dtype("stash_type", DType::kFloat32);
@@ -82,7 +82,7 @@ Outputs LayerNormalization(const Node& node) {
           astype(rsqrt(var(widened(x), axes, true) + epsilon_of(node)), stash)};
 }
 
-Outputs RMSNormalization(const Node& node) {
+OpOutputs RMSNormalization(const OnnxNode& node) {
   const Tensor x = widened(node.input());
   const Tensor scale = node.input(1);
   const DType stash = node.dtype("stash_type", DType::kFloat32);
@@ -91,7 +91,7 @@ Outputs RMSNormalization(const Node& node) {
   return {astype(x * factor, scale.dtype()) * scale, astype(factor, stash)};
 }
 
-Outputs MeanVarianceNormalization(const Node& node) {
+OpOutputs MeanVarianceNormalization(const OnnxNode& node) {
   const Tensor x = widened(node.input());
   const Shape listed = node.has("axes") ? node.integers("axes") : Shape{0, 2, 3};
   const Axes axes = listed.empty() ? Axes() : Axes(Ints(listed));
@@ -99,14 +99,14 @@ Outputs MeanVarianceNormalization(const Node& node) {
   return astype((x - mean(x, axes, true)) / spread, node.input().dtype());
 }
 
-Outputs LRN(const Node& node) {
+OpOutputs LRN(const OnnxNode& node) {
   const ResponseNormOptions options{node.number("alpha", 1e-4F), node.number("beta", 0.75),
                                     node.number("bias", 1)};
   return astype(local_response_norm(widened(node.input()), node.count("size"), options),
                 node.input().dtype());
 }
 
-Tensor negative_log_likelihood(const Node& node, const Tensor& log_probabilities) {
+Tensor negative_log_likelihood(const OnnxNode& node, const Tensor& log_probabilities) {
   const Tensor given = astype(node.input(1), DType::kInt64);
   const Tensor counted = node.has("ignore_index") ? not_equal(given, node.integer("ignore_index"))
                                                   : ones(shape_of(given), DType::kBool);
@@ -121,11 +121,11 @@ Tensor negative_log_likelihood(const Node& node, const Tensor& log_probabilities
   return astype(loss, log_probabilities.dtype());
 }
 
-Outputs NegativeLogLikelihoodLoss(const Node& node) {
+OpOutputs NegativeLogLikelihoodLoss(const OnnxNode& node) {
   return negative_log_likelihood(node, node.input());
 }
 
-Outputs SoftmaxCrossEntropyLoss(const Node& node) {
+OpOutputs SoftmaxCrossEntropyLoss(const OnnxNode& node) {
   const Tensor log_probabilities = log_softmax(node.input(), 1);
   return {negative_log_likelihood(node, log_probabilities), log_probabilities};
 }

@@ -14,7 +14,7 @@ struct Grouping {
   int64_t bits;
 };
 
-Grouping grouping_of(const Node& node) {
+Grouping grouping_of(const OnnxNode& node) {
   if (node.has("bits") == (node.has("radix") || node.has("group_size"))) {
     fail("it needs either bits, or radix and group_size");
   }
@@ -64,7 +64,7 @@ Tensor recut(const Tensor& fields, int64_t from, int64_t to, const Tensor& count
   return result & static_cast<int64_t>((uint64_t{1} << to) - 1);
 }
 
-Outputs Pack(const Node& node) {
+OpOutputs Pack(const OnnxNode& node) {
   const Grouping grouping = grouping_of(node);
   const DType dtype = node.dtype("output_type", DType::kUInt8);
   const Tensor axis = axis_of(node.input(), node.integer("axis", -1));
@@ -81,7 +81,7 @@ Outputs Pack(const Node& node) {
   return swap_axes(astype(words, dtype), axis, -1);
 }
 
-Outputs Unpack(const Node& node) {
+OpOutputs Unpack(const OnnxNode& node) {
   const Grouping grouping = grouping_of(node);
   const int64_t width = word_bits(node.input().dtype());
   const Tensor axis = axis_of(node.input(), node.integer("axis", -1));

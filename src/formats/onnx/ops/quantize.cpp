@@ -10,7 +10,7 @@ namespace {
 
 /// A scale or a zero point, shaped to broadcast against `x`: one for all, for each index of an
 /// axis, or for each block along it.
-Tensor spread(const Node& node, const Tensor& parameter, const Tensor& x) {
+Tensor spread(const OnnxNode& node, const Tensor& parameter, const Tensor& x) {
   const int64_t axis = node.integer("axis", 1);
   const int64_t block = node.count("block_size", 0, 0);
   if (parameter.size() == 1) return as_scalar(parameter);
@@ -19,7 +19,7 @@ Tensor spread(const Node& node, const Tensor& parameter, const Tensor& x) {
                             ops::axes_after(x, axis) * minimum(early_rank(parameter), 1));
 }
 
-Outputs QuantizeLinear(const Node& node) {
+OpOutputs QuantizeLinear(const OnnxNode& node) {
   const Tensor x = node.input(0);
   const Tensor scale = spread(node, node.input(1), x);
   const DType dtype =
@@ -34,7 +34,7 @@ Outputs QuantizeLinear(const Node& node) {
   return quantize(astype(x, precision), astype(scale, precision), zero);
 }
 
-Outputs DequantizeLinear(const Node& node) {
+OpOutputs DequantizeLinear(const OnnxNode& node) {
   const Tensor x = node.input(0);
   const Tensor scale = spread(node, node.input(1), x);
   const Tensor zero = node.has_input(2) ? spread(node, node.input(2), x) : Tensor();
@@ -50,7 +50,7 @@ Tensors quantize_dynamically(const Tensor& x) {
   return {quantize(x, scale, zero), scale, zero};
 }
 
-Outputs DynamicQuantizeLinear(const Node& node) { return quantize_dynamically(node.input()); }
+OpOutputs DynamicQuantizeLinear(const OnnxNode& node) { return quantize_dynamically(node.input()); }
 
 /// A parameter of the left side of a product, which may have an entry for each row.
 Tensor for_rows(const Tensor& parameter) {
@@ -59,17 +59,17 @@ Tensor for_rows(const Tensor& parameter) {
   return is_vector ? expand_dims(parameter, 1) : parameter;
 }
 
-Outputs MatMulInteger(const Node& node) {
+OpOutputs MatMulInteger(const OnnxNode& node) {
   return matmul(centered(node.input(0), for_rows(node.optional_input(2))),
                 centered(node.input(1), node.optional_input(3)));
 }
 
-Tensor requantize(const Tensor& sums, const Tensor& scale, const Node& node) {
+Tensor requantize(const Tensor& sums, const Tensor& scale, const OnnxNode& node) {
   const Tensor ratio = scale / widened(node.input(6));
   return quantize(astype(sums, ratio.dtype()) * ratio, scalar(1, ratio.dtype()), node.input(7));
 }
 
-Outputs QLinearMatMul(const Node& node) {
+OpOutputs QLinearMatMul(const OnnxNode& node) {
   const Tensor sums = matmul(centered(node.input(0), for_rows(node.input(2))),
                              centered(node.input(3), node.input(5)));
   return requantize(sums, widened(for_rows(node.input(1))) * widened(node.input(4)), node);
@@ -106,7 +106,7 @@ Tensor convolve_patches(const Tensor& x, const Tensor& weight, const Window& win
 }
 
 /// The exact sums, as a product of 8-bit matrices where that is possible.
-Tensor integer_convolution(const Node& node, const Tensor& x, const Tensor& x_zero,
+Tensor integer_convolution(const OnnxNode& node, const Tensor& x, const Tensor& x_zero,
                            const Tensor& weight, const Tensor& weight_zero) {
   constexpr int64_t kMostTaps = 128;
   constexpr int64_t kExactInFloat32 = (1 << 24) / (255 * 255);
@@ -138,12 +138,12 @@ Tensor integer_convolution(const Node& node, const Tensor& x, const Tensor& x_ze
   return moveaxis(matmul(centered(patches, x_zero), centered(filters, weight_zero)), -1, 1);
 }
 
-Outputs ConvInteger(const Node& node) {
+OpOutputs ConvInteger(const OnnxNode& node) {
   return integer_convolution(node, node.input(0), node.optional_input(2), node.input(1),
                              node.optional_input(3));
 }
 
-Outputs QLinearConv(const Node& node) {
+OpOutputs QLinearConv(const OnnxNode& node) {
   Tensor sums =
       integer_convolution(node, node.input(0), node.input(2), node.input(3), node.input(5));
   if (node.has_input(8)) sums = sums + per_channel(node.input(8), sums);
@@ -164,7 +164,7 @@ const Importers kQuantization(kDefaultDomain, {
 
 /// The product of a quantised matrix with the one in input 1, whose scale is input `scale`, whose
 /// zero point is input `zero` and whose bias follows that.
-Tensor product_as_floats(const Node& node, const Tensors& left, size_t scale, size_t zero) {
+Tensor product_as_floats(const OnnxNode& node, const Tensors& left, size_t scale, size_t zero) {
   const Tensor sums =
       matmul(centered(left[0], left[2]), centered(node.input(1), node.optional_input(zero)));
   const Tensor factor = left[1] * node.input(scale);
@@ -172,40 +172,40 @@ Tensor product_as_floats(const Node& node, const Tensors& left, size_t scale, si
               node.optional_input(zero + 1));
 }
 
-Outputs DynamicQuantizeMatMul(const Node& node) {
+OpOutputs DynamicQuantizeMatMul(const OnnxNode& node) {
   return product_as_floats(node, quantize_dynamically(node.input()), 2, 3);
 }
 
-Outputs MatMulIntegerToFloat(const Node& node) {
+OpOutputs MatMulIntegerToFloat(const OnnxNode& node) {
   return product_as_floats(node, {node.input(0), node.input(2), node.optional_input(4)}, 3, 5);
 }
 
 /// Inputs `first` to `first + 2` as floats: a quantised array, its scale and its zero point.
-Tensor floats_at(const Node& node, size_t first) {
+Tensor floats_at(const OnnxNode& node, size_t first) {
   return dequantize(node.input(first), node.input(first + 1), node.optional_input(first + 2));
 }
 
 /// `y` quantised by the scale in input `first` and the zero point after it.
-Tensor quantized_by(const Node& node, size_t first, const Tensor& y) {
+Tensor quantized_by(const OnnxNode& node, size_t first, const Tensor& y) {
   return quantize(
       y, node.input(first),
       node.has_input(first + 1) ? node.input(first + 1) : scalar(0, node.input().dtype()));
 }
 
 template <Tensor (*kFunction)(const Operand&, const Operand&)>
-Outputs quantized_binary(const Node& node) {
+OpOutputs quantized_binary(const OnnxNode& node) {
   return quantized_by(node, 6, kFunction(floats_at(node, 0), floats_at(node, 3)));
 }
 
-Outputs QLinearSigmoid(const Node& node) {
+OpOutputs QLinearSigmoid(const OnnxNode& node) {
   return quantized_by(node, 3, sigmoid(floats_at(node, 0)));
 }
 
-Outputs QLinearLeakyRelu(const Node& node) {
+OpOutputs QLinearLeakyRelu(const OnnxNode& node) {
   return quantized_by(node, 3, leaky_relu(floats_at(node, 0), node.number("alpha", 0.01F)));
 }
 
-Outputs QLinearSoftmax(const Node& node) {
+OpOutputs QLinearSoftmax(const OnnxNode& node) {
   const Tensor x = floats_at(node, 0);
   const int64_t axis = node.integer("axis", -1);
   return quantized_by(node, 3,
@@ -214,27 +214,27 @@ Outputs QLinearSoftmax(const Node& node) {
                           : reshape(softmax(merge_from_axis(x, axis)), shape_of(x)));
 }
 
-Tensor quantized_pool(const Node& node, FunctionRef<Tensor(const Tensor&)> pool) {
+Tensor quantized_pool(const OnnxNode& node, FunctionRef<Tensor(const Tensor&)> pool) {
   const Tensor x = floats_at(node, 0);
   return quantized_by(
       node, 3, node.flag("channels_last") ? moveaxis(pool(moveaxis(x, -1, 1)), 1, -1) : pool(x));
 }
 
-Outputs QLinearAveragePool(const Node& node) {
+OpOutputs QLinearAveragePool(const OnnxNode& node) {
   return quantized_pool(node, [&](const Tensor& x) { return average_windows(node, x); });
 }
 
-Outputs QLinearGlobalAveragePool(const Node& node) {
+OpOutputs QLinearGlobalAveragePool(const OnnxNode& node) {
   return quantized_pool(node, [](const Tensor& x) { return global_average_pool(x); });
 }
 
-Outputs QLinearConcat(const Node& node) {
+OpOutputs QLinearConcat(const OnnxNode& node) {
   Tensors parts;
   for (size_t i = 2; node.has_input(i); i += 3) parts.push_back(floats_at(node, i));
   return quantize(concatenate(parts, node.integer("axis")), node.input(0), node.input(1));
 }
 
-Outputs QGemm(const Node& node) {
+OpOutputs QGemm(const OnnxNode& node) {
   if (node.has_input(7) != node.has_input(8))
     throw Unsupported("only one of y_scale and y_zero_point");
   const auto matrix = [&](size_t i, std::string_view transposed) {

@@ -10,7 +10,7 @@
 namespace pullback::onnx {
 namespace {
 
-random::Generator generator_of(const Node& node) {
+random::Generator generator_of(const OnnxNode& node) {
   std::optional<std::uint64_t> seed;
   if (node.has("seed")) {
     seed = node.op() == "Dropout" ? node.integer("seed")
@@ -20,36 +20,36 @@ random::Generator generator_of(const Node& node) {
 }
 
 /// The shape and the dtype of a draw: those of the input, if there is one.
-Tensor drawn_shape(const Node& node) {
+Tensor drawn_shape(const OnnxNode& node) {
   return node.has_input(0) ? shape_of(node.input()) : node.tensor("shape");
 }
 
-DType drawn_dtype(const Node& node) {
+DType drawn_dtype(const OnnxNode& node) {
   return node.dtype("dtype", node.has_input(0) ? node.input().dtype() : DType::kFloat32);
 }
 
-Outputs RandomNormal(const Node& node) {
+OpOutputs RandomNormal(const OnnxNode& node) {
   return random::normal(generator_of(node), drawn_shape(node), node.number("mean", 0),
                         node.number("scale", 1), drawn_dtype(node));
 }
 
-Outputs RandomUniform(const Node& node) {
+OpOutputs RandomUniform(const OnnxNode& node) {
   return random::uniform(generator_of(node), drawn_shape(node), node.number("low", 0),
                          node.number("high", 1), drawn_dtype(node));
 }
 
-Outputs Bernoulli(const Node& node) {
+OpOutputs Bernoulli(const OnnxNode& node) {
   return random::bernoulli(generator_of(node), drawn_shape(node), node.input(), drawn_dtype(node));
 }
 
-Outputs Multinomial(const Node& node) {
+OpOutputs Multinomial(const OnnxNode& node) {
   const Tensor classes =
       random::categorical(generator_of(node), node.input(), node.count("sample_size", 1, 0));
   return astype(classes, node.dtype("dtype", DType::kInt32));
 }
 
 /// Before opset 12 the runtime chose whether it was training, and the graph runs as exported.
-Outputs Dropout(const Node& node) {
+OpOutputs Dropout(const OnnxNode& node) {
   const Tensor x = node.input();
   const random::Generator generator = generator_of(node);
   node.ignore("is_test");

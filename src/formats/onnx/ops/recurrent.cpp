@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "formats/onnx/ops/shared.h"
-#include "ops/shapes.h"
 #include "pullback/ops/layers.h"
 #include "pullback/ops/quantize.h"
 
@@ -10,20 +9,20 @@ namespace pullback::onnx {
 namespace {
 
 /// The weights of all directions, each as [directions, gates * hidden, features].
-struct Weights {
+struct RnnWeights {
   Tensor input;
   Tensor recurrent;
 };
 
 /// One direction of a recurrent node, with time running forward.
-struct Pass {
-  const Node& node;
-  const Weights& weights;
+struct RnnDirection {
+  const OnnxNode& node;
+  const RnnWeights& weights;
   int64_t direction;
   int64_t directions;
   Tensor x;        ///< [steps, batch, features]
   Tensors states;  ///< The first ones: [batch, hidden]
-  std::vector<Activation> activations;
+  std::vector<NamedActivation> activations;
   bool is_usual;  ///< Whether the activations are the default ones, and nothing is clipped.
 
   /// This direction's part of an input.
@@ -62,14 +61,14 @@ struct Pass {
   }
 };
 
-Tensors rnn_states(const Pass& pass) {
+Tensors rnn_states(const RnnDirection& pass) {
   const Tensor weight = transpose(pass.recurrent());
   return pass.loop(pass.projected_with_biases(), [&](const Tensor& input, const Tensors& now) {
     return Tensors{pass.activate(0, input + matmul(now[0], weight))};
   });
 }
 
-Tensors gru_states(const Pass& pass) {
+Tensors gru_states(const RnnDirection& pass) {
   const bool resets_product = pass.node.flag("linear_before_reset");
   Tensor projected = pass.projected();
   Tensor candidate_bias = zeros(size_of(pass.states[0], 1), projected.dtype());
@@ -92,7 +91,7 @@ Tensors gru_states(const Pass& pass) {
   });
 }
 
-Tensors lstm_states(const Pass& pass) {
+Tensors lstm_states(const RnnDirection& pass) {
   const bool coupled = pass.node.flag("input_forget");
   const bool peeps = pass.node.has_input(7);
   const Tensor projected = pass.projected_with_biases();
@@ -116,8 +115,9 @@ Tensors lstm_states(const Pass& pass) {
 
 /// The activations of every direction. Each takes the next `alpha` and `beta` if it has a use for
 /// them.
-std::vector<Activation> activations_of(const Node& node, const std::vector<std::string>& defaults,
-                                       size_t directions) {
+std::vector<NamedActivation> activations_of(const OnnxNode& node,
+                                            const std::vector<std::string>& defaults,
+                                            size_t directions) {
   const std::vector<std::string> names = node.texts("activations");
   const std::vector<float> alphas = node.numbers("activation_alpha");
   const std::vector<float> betas = node.numbers("activation_beta");
@@ -126,9 +126,10 @@ std::vector<Activation> activations_of(const Node& node, const std::vector<std::
     fail("it needs {} activations, but has {}", count, names.size());
   auto alpha = alphas.begin();
   auto beta = betas.begin();
-  std::vector<Activation> activations;
+  std::vector<NamedActivation> activations;
   for (size_t i = 0; i < count; ++i) {
-    Activation next = find_activation(names.empty() ? defaults[i % defaults.size()] : names[i]);
+    NamedActivation next =
+        find_activation(names.empty() ? defaults[i % defaults.size()] : names[i]);
     if (next.parameter_count > 0 && alpha != alphas.end()) next.alpha = *alpha++;
     if (next.parameter_count > 1 && beta != betas.end()) next.beta = *beta++;
     activations.push_back(next);
@@ -137,9 +138,9 @@ std::vector<Activation> activations_of(const Node& node, const std::vector<std::
 }
 
 /// The sequences of a batch, which may end early.
-class Sequences {
+class PaddedSequences {
  public:
-  Sequences(const Tensor& x, const Tensor& lengths)
+  PaddedSequences(const Tensor& x, const Tensor& lengths)
       : lengths_(lengths.defined() ? ops::wrap_index(lengths, size_of(x, 0) + 1) : lengths) {}
 
   /// `x` with zeros after each end.
@@ -167,8 +168,9 @@ Tensor stack_directions(const Tensors& parts, int64_t axis) {
   return parts.size() == 1 ? expand_dims(parts[0], axis) : stack(parts, axis);
 }
 
-Outputs recurrent(const Node& node, const Weights& weights, Tensors (*states_of)(const Pass&),
-                  size_t state_count, const std::vector<std::string>& defaults) {
+OpOutputs recurrent(const OnnxNode& node, const RnnWeights& weights,
+                    Tensors (*states_of)(const RnnDirection&), size_t state_count,
+                    const std::vector<std::string>& defaults) {
   const size_t mode = node.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = mode == 2 ? 2 : 1;
   const bool batch_first = node.flag("layout");
@@ -182,16 +184,17 @@ Outputs recurrent(const Node& node, const Weights& weights, Tensors (*states_of)
     fail("the recurrent weights must have the shape {}, but are {}", to_string(expected),
          to_string(ir::type_of(weights.recurrent)));
   }
-  const std::vector<Activation> activations = activations_of(node, defaults, directions);
-  const Sequences sequences(time_first(0), node.optional_input(4));
+  const std::vector<NamedActivation> activations = activations_of(node, defaults, directions);
+  const PaddedSequences sequences(time_first(0), node.optional_input(4));
   const Tensor x = sequences.masked(time_first(0));
   const Tensor zero = zeros(joined({size_of(x, 1), size_of(weights.recurrent, -1)}), x.dtype());
 
   std::vector<Tensors> results(1 + state_count);
   for (int64_t direction = 0; direction < directions; ++direction) {
     const bool backward = mode == 1 || direction == 1;
-    Pass pass{node, weights, direction,        directions, backward ? sequences.reversed(x) : x,
-              {},   {},      !node.has("clip")};
+    RnnDirection pass{
+        node, weights, direction,        directions, backward ? sequences.reversed(x) : x,
+        {},   {},      !node.has("clip")};
     for (size_t i = 0; i < defaults.size(); ++i) {
       pass.activations.push_back(activations[direction * defaults.size() + i]);
       pass.is_usual = pass.is_usual && pass.activations[i].name == defaults[i];
@@ -210,19 +213,21 @@ Outputs recurrent(const Node& node, const Weights& weights, Tensors (*states_of)
   return outputs;
 }
 
-Weights weights_of(const Node& node) { return {node.input(1), node.input(2)}; }
+RnnWeights weights_of(const OnnxNode& node) { return {node.input(1), node.input(2)}; }
 
-Outputs RNN(const Node& node) { return recurrent(node, weights_of(node), rnn_states, 1, {"Tanh"}); }
-Outputs GRU(const Node& node) {
+OpOutputs RNN(const OnnxNode& node) {
+  return recurrent(node, weights_of(node), rnn_states, 1, {"Tanh"});
+}
+OpOutputs GRU(const OnnxNode& node) {
   return recurrent(node, weights_of(node), gru_states, 1, {"Sigmoid", "Tanh"});
 }
-Outputs LSTM(const Node& node) {
+OpOutputs LSTM(const OnnxNode& node) {
   return recurrent(node, weights_of(node), lstm_states, 2, {"Sigmoid", "Tanh", "Tanh"});
 }
 
 /// ONNX Runtime also rounds the operands of each product to 8 bits, by a range that depends on the
 /// rest of the batch. The schema does not ask for that, so here only the weights are quantised.
-Outputs DynamicQuantizeLSTM(const Node& node) {
+OpOutputs DynamicQuantizeLSTM(const OnnxNode& node) {
   const auto weight = [&](size_t i, size_t scale) {
     const Tensor stored = with_rank(node.input(i), 3);
     // A parameter has an entry for each direction, or for each of its columns too.

@@ -7,10 +7,10 @@
 namespace pullback::onnx {
 namespace {
 
-using Reduction = Tensor (*)(const Tensor&, const Axes&, bool);
+using ReduceFunction = Tensor (*)(const Tensor&, const Axes&, bool);
 
 /// No axes mean all of them, unless `noop_with_empty_axes` is set.
-Axes reduced_axes(const Node& node) {
+Axes reduced_axes(const OnnxNode& node) {
   const Tensor axes = node.input_or_ints(1, "axes");
   if (node.flag("noop_with_empty_axes")) return axes.defined() ? Axes(axes) : Axes(Ints(Shape()));
   if (!axes.defined() || axes.size() == 0) return {};
@@ -18,14 +18,14 @@ Axes reduced_axes(const Node& node) {
   return joined({axes, arange(0, where(equal(size_of(axes), 0), rank_of(node.input()), 0))});
 }
 
-template <Reduction kFunction>
-Outputs reduce(const Node& node) {
+template <ReduceFunction kFunction>
+OpOutputs reduce(const OnnxNode& node) {
   return kFunction(node.input(), reduced_axes(node), node.flag("keepdims", true));
 }
 
 /// For a composite whose inner values need the range of a wide float.
-template <Reduction kFunction>
-Outputs reduce_as_float(const Node& node) {
+template <ReduceFunction kFunction>
+OpOutputs reduce_as_float(const OnnxNode& node) {
   const DType dtype = node.input().dtype();
   const Tensor x = astype(node.input(), is_float(dtype) ? compute_type(dtype) : DType::kFloat64);
   return astype(kFunction(x, reduced_axes(node), node.flag("keepdims", true)), dtype);
@@ -51,7 +51,7 @@ Tensor log_sum(const Tensor& x, const Axes& axes, bool keepdims) {
 }
 
 template <Tensor (*kFunction)(const Tensor&, int64_t, bool)>
-Outputs search(const Node& node) {
+OpOutputs search(const OnnxNode& node) {
   const Tensor x = node.input();
   const int64_t axis = node.integer("axis", 0);
   const bool keepdims = node.flag("keepdims", true);
@@ -60,7 +60,7 @@ Outputs search(const Node& node) {
 }
 
 template <Tensor (*kFunction)(const Tensor&, int64_t, const CumulativeOptions&)>
-Outputs running(const Node& node) {
+OpOutputs running(const OnnxNode& node) {
   const CumulativeOptions options{node.flag("exclusive"), node.flag("reverse")};
   const Tensor axis = node.scalar_input(1);
   return swap_axes(kFunction(swap_axes(node.input(), axis, -1), -1, options), axis, -1);
@@ -68,7 +68,7 @@ Outputs running(const Node& node) {
 
 /// Each step doubles the span that an element sums, so rounding errors grow with the logarithm of
 /// the length.
-Outputs LogCumSumExp(const Node& node) {
+OpOutputs LogCumSumExp(const OnnxNode& node) {
   const Tensor axis = axis_of(node.input(), node.integer("axis", 0));
   const Tensor x = swap_axes(widened(node.input()), axis, -1);
   const auto unfinished = [&](const Tensors& now) { return now[0] < size_of(x, -1); };
@@ -84,7 +84,7 @@ Outputs LogCumSumExp(const Node& node) {
 
 /// Before opset 13 these ops took the axes from `axis` on as one.
 template <Tensor (*kFunction)(const Tensor&, int64_t)>
-Outputs normalizing(const Node& node) {
+OpOutputs normalizing(const OnnxNode& node) {
   const Tensor x = node.input();
   const int64_t axis = node.integer("axis", node.opset() < 13 ? 1 : -1);
   const bool is_last = axis == -1 || (x.has_rank() && axis == x.rank() - 1);
@@ -96,7 +96,7 @@ Tensor hardmax(const Tensor& x, int64_t axis) {
   return astype(equal(argmax(x, axis, true), ops::positions_along(x, axis)), x.dtype());
 }
 
-Outputs LpNormalization(const Node& node) {
+OpOutputs LpNormalization(const OnnxNode& node) {
   const int64_t order = node.integer("p", 2);
   if (order != 1 && order != 2) throw Unsupported(fmt::format("p={}", order));
   const Tensor x = widened(node.input());
@@ -104,7 +104,7 @@ Outputs LpNormalization(const Node& node) {
   return astype(x / where(equal(norm, 0), 1, norm), node.input().dtype());
 }
 
-Outputs TopK(const Node& node) {
+OpOutputs TopK(const OnnxNode& node) {
   const Operand count = node.opset() < 10 ? Operand(node.integer("k")) : node.scalar_input(1);
   node.ignore("sorted");
   const auto best =
@@ -112,7 +112,7 @@ Outputs TopK(const Node& node) {
   return {best.values, best.indices};
 }
 
-Outputs Unique(const Node& node) {
+OpOutputs Unique(const OnnxNode& node) {
   const auto axis = node.has("axis") ? std::optional(node.integer("axis")) : std::nullopt;
   const auto found = unique(node.input(), axis, node.flag("sorted", true));
   return {found.values, found.first, ravel(found.inverse), found.counts};

@@ -108,7 +108,7 @@ Tensor resized(const Tensor& x, Resizing resizing) {
   });
 }
 
-Resizing along_axes(const Node& node, const Tensor& per_axis) {
+Resizing along_axes(const OnnxNode& node, const Tensor& per_axis) {
   const int64_t count = per_axis.size();
   require_within(Limit::kRank, count);
   if (node.has("axes")) {
@@ -124,14 +124,14 @@ Resizing along_axes(const Node& node, const Tensor& per_axis) {
   return {};
 }
 
-Tensor lengths_of(const Node& node, const Resizing& resizing) {
+Tensor lengths_of(const OnnxNode& node, const Resizing& resizing) {
   const Tensor shape = shape_of(node.input());
   if (!resizing.axes) return exact(shape);
   return exact(node.has("axes") ? take(shape, Tensor::from(*resizing.axes))
                                 : ops::ensure_shape(shape, {std::ssize(*resizing.axes)}));
 }
 
-Resizing by_scales(const Node& node, const Tensor& scales) {
+Resizing by_scales(const OnnxNode& node, const Tensor& scales) {
   Resizing resizing = along_axes(node, scales);
   resizing.scales = exact(scales);
   // The margin is a float32's rounding, so that 10 * 0.7 is 7.
@@ -140,7 +140,7 @@ Resizing by_scales(const Node& node, const Tensor& scales) {
   return resizing;
 }
 
-Resizing by_sizes(const Node& node, const Tensor& sizes) {
+Resizing by_sizes(const OnnxNode& node, const Tensor& sizes) {
   Resizing resizing = along_axes(node, sizes);
   const Tensor lengths = lengths_of(node, resizing);
   resizing.counts = sizes;
@@ -155,7 +155,7 @@ Resizing by_sizes(const Node& node, const Tensor& sizes) {
 }
 
 /// Also Resize at opset 10.
-Outputs Upsample(const Node& node) {
+OpOutputs Upsample(const OnnxNode& node) {
   Tensor scales = node.has("scales") ? node.tensor("scales") : node.optional_input(1);
   if (!scales.defined())
     scales = Tensor::from(
@@ -169,7 +169,7 @@ Outputs Upsample(const Node& node) {
   return resized(node.input(), resizing);
 }
 
-Outputs Resize(const Node& node) {
+OpOutputs Resize(const OnnxNode& node) {
   if (node.opset() < 11) return Upsample(node);
   // An operand that is left out may also be an empty tensor.
   const auto given = [&](size_t i) { return node.has_input(i) && node.input(i).size() != 0; };

@@ -6,32 +6,34 @@
 namespace pullback::onnx {
 namespace {
 
-Tensor position(const Node& node, size_t i) {
+Tensor position(const OnnxNode& node, size_t i) {
   return node.has_input(i) ? node.scalar_input(i) : Tensor();
 }
 
-Outputs SequenceEmpty(const Node& node) {
+OpOutputs SequenceEmpty(const OnnxNode& node) {
   return ops::list_new(scalar(0, DType::kInt64), node.dtype("dtype", DType::kFloat32));
 }
 
-Outputs SequenceConstruct(const Node& node) {
+OpOutputs SequenceConstruct(const OnnxNode& node) {
   Tensor list = ops::list_new(scalar(0, DType::kInt64), node.input().dtype());
   for (const Tensor& element : node.inputs()) list = ops::list_insert(list, element);
   return list;
 }
 
-Outputs SequenceAt(const Node& node) {
+OpOutputs SequenceAt(const OnnxNode& node) {
   return ops::list_read(node.input(),
                         ops::wrap_index(node.scalar_input(1), ops::list_size(node.input())));
 }
 
-Outputs SequenceInsert(const Node& node) {
+OpOutputs SequenceInsert(const OnnxNode& node) {
   return ops::list_insert(node.input(), node.input(1), position(node, 2));
 }
 
-Outputs SequenceErase(const Node& node) { return ops::list_erase(node.input(), position(node, 1)); }
+OpOutputs SequenceErase(const OnnxNode& node) {
+  return ops::list_erase(node.input(), position(node, 1));
+}
 
-Outputs SplitToSequence(const Node& node) {
+OpOutputs SplitToSequence(const OnnxNode& node) {
   const Tensor x = node.input();
   const int64_t axis = node.integer("axis", 0);
   if (!node.flag("keepdims", true) && !node.has_input(1))
@@ -46,18 +48,18 @@ Outputs SplitToSequence(const Node& node) {
   return ops::list_split(x, lengths, axis);
 }
 
-Outputs ConcatFromSequence(const Node& node) {
+OpOutputs ConcatFromSequence(const OnnxNode& node) {
   const int64_t axis = node.integer("axis");
   if (!node.flag("new_axis")) return ops::list_concatenate(node.input(), axis).values;
   return moveaxis(ops::list_stack(node.input()), 0, axis);
 }
 
-Outputs Optional(const Node& node) {
+OpOutputs Optional(const OnnxNode& node) {
   node.ignore("type");
   return node.has_input(0) ? node.input() : Tensor::none();
 }
 
-Outputs OptionalHasElement(const Node& node) {
+OpOutputs OptionalHasElement(const OnnxNode& node) {
   return ops::optional_has(node.has_input(0) ? node.input() : Tensor::none());
 }
 

@@ -9,7 +9,7 @@
 namespace pullback::onnx {
 namespace {
 
-Outputs Constant(const Node& node) {
+OpOutputs Constant(const OnnxNode& node) {
   for (const std::string_view name : {"value", "sparse_value", "value_float", "value_floats",
                                       "value_int", "value_ints", "value_string", "value_strings"}) {
     if (node.has(name)) return node.stored(name);
@@ -17,12 +17,12 @@ Outputs Constant(const Node& node) {
   fail("it has no value");
 }
 
-Outputs ConstantOfShape(const Node& node) {
+OpOutputs ConstantOfShape(const OnnxNode& node) {
   const Tensor value = node.has("value") ? node.tensor("value") : scalar(0, DType::kFloat32);
   return broadcast_to(as_scalar(value), node.input());
 }
 
-Outputs Range(const Node& node) {
+OpOutputs Range(const OnnxNode& node) {
   const DType dtype = node.input().dtype();
   const DType stash = node.dtype("stash_type", DType::kFloat32);
   const auto bound = [&](size_t i) {
@@ -31,22 +31,22 @@ Outputs Range(const Node& node) {
   return astype(arange(bound(0), bound(1), bound(2)), dtype);
 }
 
-Outputs EyeLike(const Node& node) {
+OpOutputs EyeLike(const OnnxNode& node) {
   const Tensor x = with_rank(node.input(), 2);
   return eye(size_of(x, 0), size_of(x, 1), node.integer("k", 0), node.dtype("dtype", x.dtype()));
 }
 
-Outputs Trilu(const Node& node) {
+OpOutputs Trilu(const OnnxNode& node) {
   const Operand diagonal = node.has_input(1) ? Operand(node.scalar_input(1)) : Operand(0);
   return (node.flag("upper", true) ? triu : tril)(node.input(), diagonal);
 }
 
-Outputs ShapeOf(const Node& node) {
+OpOutputs ShapeOf(const OnnxNode& node) {
   if (!node.has("start") && !node.has("end")) return shape_of(node.input());
   return shape_part(node.input(), node.integer("start", 0), node.integer("end", INT64_MAX));
 }
 
-Outputs Size(const Node& node) { return size_of(node.input()); }
+OpOutputs Size(const OnnxNode& node) { return size_of(node.input()); }
 
 /// `shape` with each zero replaced by the length of that axis of `x`. Entries that are known stay
 /// known, since they are picked rather than computed.
@@ -67,43 +67,43 @@ Tensor copy_zeros(const Tensor& shape, const Tensor& x) {
   return take(joined({shape, lengths, resolved}), Tensor::from(picks.to_vector()));
 }
 
-Outputs Reshape(const Node& node) {
+OpOutputs Reshape(const OnnxNode& node) {
   const Tensor x = node.input();
   const Tensor shape = Ints(node.input_or_ints(1, "shape", true)).tensor();
   return reshape(x, node.flag("allowzero") ? shape : copy_zeros(shape, x));
 }
 
-Outputs Flatten(const Node& node) {
+OpOutputs Flatten(const OnnxNode& node) {
   const Tensor x = node.input();
   const int64_t axis = node.integer("axis", 1);
   if (x.has_rank() && axis != x.rank()) normalize_axis(axis, x.rank());
   return reshape(x, joined({prod(shape_part(x, 0, axis)), prod(shape_part(x, axis))}));
 }
 
-Outputs Squeeze(const Node& node) {
+OpOutputs Squeeze(const OnnxNode& node) {
   const Tensor axes = node.input_or_ints(1, "axes");
   return axes.defined() && axes.size() != 0 ? squeeze(node.input(), axes) : squeeze(node.input());
 }
 
-Outputs Unsqueeze(const Node& node) {
+OpOutputs Unsqueeze(const OnnxNode& node) {
   return expand_dims(node.input(), node.input_or_ints(1, "axes", true));
 }
 
-Outputs Transpose(const Node& node) {
+OpOutputs Transpose(const OnnxNode& node) {
   return node.has("perm") ? transpose(node.input(), node.integers("perm"))
                           : transpose(node.input());
 }
 
-Outputs Expand(const Node& node) {
+OpOutputs Expand(const OnnxNode& node) {
   return broadcast_to(node.input(), broadcast_shapes(shape_of(node.input()), node.input(1)));
 }
 
-Outputs Concat(const Node& node) {
+OpOutputs Concat(const OnnxNode& node) {
   return concatenate(node.inputs(),
                      node.opset() < 4 ? node.integer("axis", 1) : node.integer("axis"));
 }
 
-Outputs Split(const Node& node) {
+OpOutputs Split(const OnnxNode& node) {
   const Tensor x = node.input();
   const int64_t axis = node.integer("axis", 0);
   const auto count = static_cast<int64_t>(node.output_count());
@@ -119,7 +119,7 @@ Outputs Split(const Node& node) {
   return split(x, clip(size - arange(0, count) * piece, 0, piece), axis);
 }
 
-Outputs Slice(const Node& node) {
+OpOutputs Slice(const OnnxNode& node) {
   const Tensor x = node.input();
   Tensor starts = Ints(node.input_or_ints(1, "starts", true)).tensor();
   const Tensor stops = node.input_or_ints(2, "ends", true);
@@ -140,7 +140,7 @@ Tensor for_all_axes(const Tensor& x, const Tensor& axes, const Tensor& values) {
   return axes.defined() ? scatter(zeros_like(shape_of(x)), axes, values) : values;
 }
 
-Outputs Tile(const Node& node) {
+OpOutputs Tile(const OnnxNode& node) {
   const Tensor x = node.input();
   if (node.opset() >= 6 || !node.has_input(2)) return tile(x, node.input(1));
   // The first form repeats one axis, and gives both numbers in the type of `x`.
@@ -148,7 +148,7 @@ Outputs Tile(const Node& node) {
   return tile(x, for_all_axes(x, number(2), number(1) - 1) + 1);
 }
 
-Outputs Pad(const Node& node) {
+OpOutputs Pad(const OnnxNode& node) {
   constexpr PadMode kModes[] = {PadMode::kConstant, PadMode::kEdge, PadMode::kReflect,
                                 PadMode::kWrap};
   Tensor x = node.input();
@@ -162,7 +162,7 @@ Outputs Pad(const Node& node) {
              options);
 }
 
-Outputs CenterCropPad(const Node& node) {
+OpOutputs CenterCropPad(const OnnxNode& node) {
   const Tensor x = node.input();
   const Tensor axes =
       node.has("axes") ? Tensor::from(node.integers("axes")) : arange(0, early_rank(x));
@@ -172,7 +172,7 @@ Outputs CenterCropPad(const Node& node) {
   return pad(x, before, growth - before);
 }
 
-Outputs DepthToSpace(const Node& node) {
+OpOutputs DepthToSpace(const OnnxNode& node) {
   const Tensor x = with_rank(node.input(), 4);
   const int64_t block = node.count("blocksize");
   if (node.choice("mode", {"DCR", "CRD"}) == 0) return depth_to_space(x, block);
@@ -183,7 +183,7 @@ Outputs DepthToSpace(const Node& node) {
   return reshape(transpose(blocks, {0, 1, 4, 2, 5, 3}), joined({planes, size * block}));
 }
 
-Outputs SpaceToDepth(const Node& node) {
+OpOutputs SpaceToDepth(const OnnxNode& node) {
   const Tensor x = with_rank(node.input(), 4);
   const int64_t block = node.count("blocksize");
   if (node.choice("mode", {"DCR", "CRD"}) == 0) return space_to_depth(x, block);
@@ -195,20 +195,20 @@ Outputs SpaceToDepth(const Node& node) {
                  joined({size_of(x, 0), size_of(x, 1) * (block * block), rows, columns}));
 }
 
-Outputs Gather(const Node& node) {
+OpOutputs Gather(const OnnxNode& node) {
   return take(node.input(), node.input(1), node.integer("axis", 0));
 }
 
-Outputs GatherElements(const Node& node) {
+OpOutputs GatherElements(const OnnxNode& node) {
   return take_along_axis(node.input(), node.input(1), node.integer("axis", 0));
 }
 
-Outputs GatherND(const Node& node) {
+OpOutputs GatherND(const OnnxNode& node) {
   return gather_nd(node.input(), node.input(1), node.count("batch_dims", 0, 0));
 }
 
 /// Input 0, with input 2 written to it by `write(data, updates, combine)`.
-Tensor scattered(const Node& node,
+Tensor scattered(const OnnxNode& node,
                  FunctionRef<Tensor(const Tensor&, const Tensor&, Combine)> write) {
   const Tensor data = node.input(0);
   const Tensor updates = node.input(2);
@@ -237,19 +237,19 @@ Tensor scattered(const Node& node,
                 data.dtype());
 }
 
-Outputs ScatterElements(const Node& node) {
+OpOutputs ScatterElements(const OnnxNode& node) {
   return scattered(node, [&](const Tensor& data, const Tensor& updates, Combine combine) {
     return scatter_along_axis(data, node.input(1), updates, node.integer("axis", 0), combine);
   });
 }
 
-Outputs ScatterND(const Node& node) {
+OpOutputs ScatterND(const OnnxNode& node) {
   return scattered(node, [&](const Tensor& data, const Tensor& updates, Combine combine) {
     return scatter_nd(data, node.input(1), updates, combine);
   });
 }
 
-Outputs TensorScatter(const Node& node) {
+OpOutputs TensorScatter(const OnnxNode& node) {
   const Tensor cache = node.input(0);
   const Tensor update = node.input(1);
   const int64_t axis = node.integer("axis", -2);
@@ -260,15 +260,15 @@ Outputs TensorScatter(const Node& node) {
   return scatter_along_axis(cache, broadcast_to(places, shape_of(update)), update, axis);
 }
 
-Outputs Compress(const Node& node) {
+OpOutputs Compress(const OnnxNode& node) {
   const Tensor chosen = ravel(argwhere(with_rank(node.input(1), 1)));
   return node.has("axis") ? take(node.input(), chosen, node.integer("axis"))
                           : take(ravel(node.input()), chosen);
 }
 
-Outputs NonZero(const Node& node) { return transpose(argwhere(node.input())); }
+OpOutputs NonZero(const OnnxNode& node) { return transpose(argwhere(node.input())); }
 
-Outputs OneHot(const Node& node) {
+OpOutputs OneHot(const OnnxNode& node) {
   const Tensor depth = astype(node.scalar_input(1), DType::kInt64);
   Tensor indices = astype(node.input(), DType::kInt64);
   if (node.opset() >= 11) indices = where(indices < 0, indices + depth, indices);
@@ -276,7 +276,7 @@ Outputs OneHot(const Node& node) {
   return where(hot, take(node.input(2), 1), take(node.input(2), 0));
 }
 
-Outputs ReverseSequence(const Node& node) {
+OpOutputs ReverseSequence(const OnnxNode& node) {
   return reverse_steps(node.input(), node.input(1), node.integer("time_axis", 0),
                        node.integer("batch_axis", 1));
 }

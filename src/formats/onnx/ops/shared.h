@@ -39,7 +39,7 @@ Tensor pad_last(const Tensor& x, const Operand& before, const Operand& after,
                 const PadOptions& options = {});
 
 /// An activation that an attribute names, as recurrent and fused ops do.
-struct Activation {
+struct NamedActivation {
   std::string_view name;
   size_t parameter_count;
   /// The defaults of its parameters.
@@ -51,30 +51,31 @@ struct Activation {
 };
 
 /// The activation of this name, in any case. Throws `Unsupported`.
-Activation find_activation(std::string_view name);
+NamedActivation find_activation(std::string_view name);
 
 /// The window that `strides`, `dilations` and `pads` describe. Each list is empty, or has an entry
 /// for each of the same axes.
-Window explicit_window_of(const Node& node);
+Window explicit_window_of(const OnnxNode& node);
 
 /// The same with `auto_pad`.
-Window window_of(const Node& node);
+Window window_of(const OnnxNode& node);
 
 /// The weight of a convolution, which `kernel_shape` only repeats.
-Tensor checked_weight(const Node& node, const Tensor& weight);
+Tensor checked_weight(const OnnxNode& node, const Tensor& weight);
 
 /// What AveragePool and GlobalAveragePool make of `x`.
-Tensor average_windows(const Node& node, const Tensor& x);
+Tensor average_windows(const OnnxNode& node, const Tensor& x);
 Tensor global_average_pool(const Tensor& x);
 
 /// The convolution that a node's attributes describe. `bias` may be undefined.
-Tensor convolve(const Node& node, const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+Tensor convolve(const OnnxNode& node, const Tensor& x, const Tensor& weight,
+                const Tensor& bias = {});
 
 /// A quantised array less its zero point, which may be undefined, in a type wide enough for sums.
 Tensor centered(const Tensor& x, const Tensor& zero_point);
 
 /// Gemm, of inputs 0 to 2.
-Tensor gemm(const Node& node);
+Tensor gemm(const OnnxNode& node);
 
 /// [batch, length, heads * size] as [batch, heads, length, size], and back.
 Tensor split_heads(const Tensor& x, int64_t heads);
@@ -85,7 +86,7 @@ Tensor share_heads(const Tensor& x, const Tensor& query);
 
 /// Scores squeezed into the bounds of `softcap`, if the node has one. Masks must come after this,
 /// which would make their infinities finite.
-Tensor soft_capped(const Node& node, const Tensor& scores);
+Tensor soft_capped(const OnnxNode& node, const Tensor& scores);
 
 /// Turns the first features of `x` in pairs, by angles that broadcast against one of each pair.
 Tensor rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool interleaved);

@@ -14,7 +14,7 @@ Tensor spectrum(const Tensor& x, const Tensor& length, bool one_sided) {
   return one_sided ? slice(whole, 0, floor_divide(length, 2) + 1, -2) : whole;
 }
 
-Outputs DFT(const Node& node) {
+OpOutputs DFT(const OnnxNode& node) {
   const Tensor axis = node.has_input(2)
                           ? node.scalar_input(2)
                           : scalar(node.opset() < 20 ? node.integer("axis", 1) : -2, DType::kInt64);
@@ -29,7 +29,7 @@ Outputs DFT(const Node& node) {
       one_sided ? expand_dims(fft::irfft(terms, length), -1) : fft::ifft(terms, length), axis, -2);
 }
 
-Outputs STFT(const Node& node) {
+OpOutputs STFT(const OnnxNode& node) {
   // PyTorch leaves out the last axis of a real signal.
   const Tensor x = node.input().has_rank() && node.input().rank() == 2
                        ? expand_dims(node.input(), 2)
@@ -43,9 +43,11 @@ Outputs STFT(const Node& node) {
   return spectrum(frames, length, node.flag("onesided", true));
 }
 
-Tensor exact_input(const Node& node, size_t i) { return scalar(node.input(i), DType::kFloat64); }
+Tensor exact_input(const OnnxNode& node, size_t i) {
+  return scalar(node.input(i), DType::kFloat64);
+}
 
-Tensor cosine_window(const Node& node, double constant, double first, double second) {
+Tensor cosine_window(const OnnxNode& node, double constant, double first, double second) {
   const Tensor size = exact_input(node, 0);
   const Tensor angles =
       2 * std::numbers::pi * arange(0, size) / (node.flag("periodic", true) ? size : size - 1);
@@ -53,15 +55,15 @@ Tensor cosine_window(const Node& node, double constant, double first, double sec
                 node.dtype("output_datatype", DType::kFloat32));
 }
 
-Outputs HannWindow(const Node& node) { return cosine_window(node, 0.5, 0.5, 0); }
-Outputs BlackmanWindow(const Node& node) { return cosine_window(node, 0.42, 0.5, 0.08); }
+OpOutputs HannWindow(const OnnxNode& node) { return cosine_window(node, 0.5, 0.5, 0); }
+OpOutputs BlackmanWindow(const OnnxNode& node) { return cosine_window(node, 0.42, 0.5, 0.08); }
 
-Outputs HammingWindow(const Node& node) {
+OpOutputs HammingWindow(const OnnxNode& node) {
   if (node.opset() < 29) return cosine_window(node, 25.0 / 46, 21.0 / 46, 0);
   return cosine_window(node, node.number("alpha", 0.54F), node.number("beta", 0.46F), 0);
 }
 
-Outputs MelWeightMatrix(const Node& node) {
+OpOutputs MelWeightMatrix(const OnnxNode& node) {
   constexpr double kCorner = 700;  // Hertz. The mel scale is the logarithm of 1 + f / kCorner.
   const Tensor count = exact_input(node, 0) + 2;
   const Tensor length = exact_input(node, 1);

@@ -17,7 +17,7 @@ Tensor depthwise(const Tensor& x, const Tensor& weight, int64_t dilation, const 
   return sum(take(x, taps, 2) * weight, 3);
 }
 
-Outputs CausalConvWithState(const Node& node) {
+OpOutputs CausalConvWithState(const OnnxNode& node) {
   const Tensor x = with_rank(node.input(0), 3);
   const Tensor weight = ops::ensure_shape(node.input(1), {x.dim(1), 1, kUnknown});
   const int64_t dilation = node.count("dilation", 1);
@@ -35,7 +35,7 @@ Outputs CausalConvWithState(const Node& node) {
 }
 
 /// The state is a matrix for each head, [batch, heads, key size, value size].
-Outputs LinearAttention(const Node& node) {
+OpOutputs LinearAttention(const OnnxNode& node) {
   const int64_t query_heads = node.count("q_num_heads");
   const int64_t key_heads = node.count("kv_num_heads");
   const int64_t value_heads = node.count("v_num_heads", 0, 0);

@@ -8,19 +8,21 @@
 namespace pullback::onnx {
 namespace {
 
-Outputs StringConcat(const Node& node) { return ops::string_join(node.input(0), node.input(1)); }
+OpOutputs StringConcat(const OnnxNode& node) {
+  return ops::string_join(node.input(0), node.input(1));
+}
 
-Outputs RegexFullMatch(const Node& node) {
+OpOutputs RegexFullMatch(const OnnxNode& node) {
   return ops::string_matches(node.input(), node.text("pattern", ""));
 }
 
-Outputs StringSplit(const Node& node) {
+OpOutputs StringSplit(const OnnxNode& node) {
   const ops::Pieces result =
       ops::string_split(node.input(), node.text("delimiter", ""), node.integer("maxsplit", -1));
   return {result.pieces, result.counts};
 }
 
-Outputs StringNormalizer(const Node& node) {
+OpOutputs StringNormalizer(const OnnxNode& node) {
   node.ignore("locale");  // Cases are Unicode's own.
   const size_t change = node.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
   const bool keeps_case = node.flag("is_case_sensitive");
@@ -32,7 +34,9 @@ Outputs StringNormalizer(const Node& node) {
     const Tensor found =
         ops::find_keys(comparable(ravel(y)), ir::array_of(comparable(node.tensor("stopwords"))));
     y = take(y, ravel(argwhere(found < 0)), -1);
-    y = pad_last(y, 0, equal(size_of(y, -1), 0));  // If no word is left, an empty one is.
+    y = pad_last(
+        y, 0,
+        equal(size_of(y, -1), 0));  // If every word is removed, the result is one empty string.
   }
   return change == 0 ? y : ops::string_case(y, change == 2);
 }
@@ -45,7 +49,7 @@ struct Prefixes {
   Shape columns;  ///< Where each one is counted, or -1 if it is not a whole n-gram.
 };
 
-std::vector<Prefixes> prefixes_of(const Node& node, const Dims& tokens) {
+std::vector<Prefixes> prefixes_of(const OnnxNode& node, const Dims& tokens) {
   const Shape starts = node.integers("ngram_counts");
   const Shape columns = node.integers("ngram_indexes");
   std::vector<Prefixes> levels(starts.size());
@@ -72,7 +76,7 @@ std::vector<Prefixes> prefixes_of(const Node& node, const Dims& tokens) {
   return levels;
 }
 
-Outputs TfIdfVectorizer(const Node& node) {
+OpOutputs TfIdfVectorizer(const OnnxNode& node) {
   const Tensor pool = node.tensor(node.has("pool_strings") ? "pool_strings" : "pool_int64s");
   const Tensor x = ops::as_matrix(ops::find_keys(node.input(), ir::array_of(pool)));
   const std::vector<Prefixes> levels =
@@ -130,7 +134,7 @@ ops::Pieces cut_again(const ops::Pieces& tokens, const std::string& separator, i
           counts};
 }
 
-ops::Pieces tokens_of(const Node& node) {
+ops::Pieces tokens_of(const OnnxNode& node) {
   const std::vector<std::string> separators = node.texts("separators");
   const std::string pattern = node.text("tokenexp", "");
   const int64_t shortest = node.integer("mincharnum");
@@ -145,7 +149,7 @@ ops::Pieces tokens_of(const Node& node) {
   return tokens;
 }
 
-Outputs Tokenizer(const Node& node) {
+OpOutputs Tokenizer(const OnnxNode& node) {
   const ops::Pieces tokens = tokens_of(node);
   const Tensor counts = expand_dims(tokens.counts, -1);
   const Tensor width = size_of(tokens.pieces, -1);

@@ -8,7 +8,7 @@ namespace pullback::onnx {
 namespace {
 
 /// What an optimiser knows about one weight.
-struct Update {
+struct WeightUpdate {
   Tensor rate;
   Tensor step;
   Tensor weight;
@@ -18,7 +18,8 @@ struct Update {
 
 /// The inputs are the rate, the step, the weights, their gradients and each kind of state. `rule`
 /// gives a new weight and its new state, and the outputs are grouped in the same way.
-Tensors optimize(const Node& node, size_t state_count, FunctionRef<Tensors(const Update&)> rule) {
+Tensors optimize(const OnnxNode& node, size_t state_count,
+                 FunctionRef<Tensors(const WeightUpdate&)> rule) {
   const Tensors inputs = node.inputs(2);
   const size_t count = inputs.size() / (2 + state_count);
   if (inputs.size() != count * (2 + state_count))
@@ -26,8 +27,8 @@ Tensors optimize(const Node& node, size_t state_count, FunctionRef<Tensors(const
   Tensors outputs(count * (1 + state_count));
   for (size_t i = 0; i < count; ++i) {
     const DType dtype = inputs[i].dtype();
-    Update update{astype(node.input(0), dtype), astype(node.input(1), dtype), inputs[i],
-                  inputs[count + i] + node.number("norm_coefficient", 0) * inputs[i]};
+    WeightUpdate update{astype(node.input(0), dtype), astype(node.input(1), dtype), inputs[i],
+                        inputs[count + i] + node.number("norm_coefficient", 0) * inputs[i]};
     for (size_t kind = 0; kind < state_count; ++kind)
       update.state.push_back(inputs[(2 + kind) * count + i]);
     const Tensors results = rule(update);
@@ -36,8 +37,8 @@ Tensors optimize(const Node& node, size_t state_count, FunctionRef<Tensors(const
   return outputs;
 }
 
-Outputs Adagrad(const Node& node) {
-  return optimize(node, 1, [&](const Update& u) -> Tensors {
+OpOutputs Adagrad(const OnnxNode& node) {
+  return optimize(node, 1, [&](const WeightUpdate& u) -> Tensors {
     const Tensor rate = u.rate / (1 + u.step * node.number("decay_factor", 0));
     const Tensor squares = u.state[0] + square(u.gradient);
     return {u.weight - rate * u.gradient / (sqrt(squares) + node.number("epsilon", 1e-6F)),
@@ -45,10 +46,10 @@ Outputs Adagrad(const Node& node) {
   });
 }
 
-Outputs Adam(const Node& node) {
+OpOutputs Adam(const OnnxNode& node) {
   const double alpha = node.number("alpha", 0.9F);
   const double beta = node.number("beta", 0.999F);
-  return optimize(node, 2, [&](const Update& u) -> Tensors {
+  return optimize(node, 2, [&](const WeightUpdate& u) -> Tensors {
     const Tensor average = alpha * u.state[0] + (1 - alpha) * u.gradient;
     const Tensor squares = beta * u.state[1] + (1 - beta) * square(u.gradient);
     const Tensor step = maximum(u.step, 1);
@@ -60,10 +61,10 @@ Outputs Adam(const Node& node) {
   });
 }
 
-Outputs Momentum(const Node& node) {
+OpOutputs Momentum(const OnnxNode& node) {
   const double alpha = node.number("alpha");
   const bool looks_ahead = node.choice("mode", {"standard", "nesterov"}) == 1;
-  return optimize(node, 1, [&](const Update& u) -> Tensors {
+  return optimize(node, 1, [&](const WeightUpdate& u) -> Tensors {
     const Tensor velocity =
         alpha * u.state[0] + where(u.step > 0, node.number("beta") * u.gradient, u.gradient);
     return {u.weight - u.rate * (looks_ahead ? u.gradient + alpha * velocity : velocity), velocity};
@@ -71,7 +72,7 @@ Outputs Momentum(const Node& node) {
 }
 
 /// The derivative of "y" by the values "xs", where those and "zs" are replaced by the inputs.
-Outputs Gradient(const Node& node) {
+OpOutputs Gradient(const OnnxNode& node) {
   std::vector<std::string> names = node.texts("xs");
   const size_t count = names.size();
   for (const std::string& name : node.texts("zs")) names.push_back(name);

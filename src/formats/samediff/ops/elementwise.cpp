@@ -14,7 +14,7 @@ using ops::quotient;
 
 /// A function that takes integers as floats.
 template <Tensor (*kFunction)(const Tensor&)>
-Outputs Real(const Node& node) {
+OpOutputs Real(const SdNode& node) {
   const Tensor& x = node.input();
   return kFunction(is_float(x.dtype()) ? x : astype(x, DType::kFloat64));
 }
@@ -28,18 +28,19 @@ DType promoted(DType a, DType b) {
 }
 
 template <Tensor (*kFunction)(const Operand&, const Operand&), size_t kFirst = 0>
-Outputs Binary(const Node& node) {
+OpOutputs Binary(const SdNode& node) {
   const DType dtype = promoted(node.input(0).dtype(), node.input(1).dtype());
   return kFunction(astype(node.input(kFirst), dtype), astype(node.input(1 - kFirst), dtype));
 }
 
 template <Tensor (*kFunction)(const Operand&, const Operand&)>
-Outputs Logical(const Node& node) {
+OpOutputs Logical(const SdNode& node) {
+  if (node.real(0, 0) != 0) fail("it takes another number than zero for false");
   return kFunction(astype(node.input(0), DType::kBool), astype(node.input(1), DType::kBool));
 }
 
 template <Tensor (*kFunction)(const Tensor&, const Operand&)>
-Outputs Rotate(const Node& node) {
+OpOutputs Rotate(const SdNode& node) {
   return kFunction(node.input(), node.input_like_first(1));
 }
 
@@ -81,64 +82,68 @@ Tensor precise_gelu(const Tensor& x) {
 Tensor hard_tanh_slope(const Tensor& x) { return astype(abs(x) <= 1, x.dtype()); }
 Tensor softsign_slope(const Tensor& x) { return reciprocal(square(1 + abs(x))); }
 
-Outputs Cast(const Node& node) { return astype(node.input(), node.dtype()); }
+OpOutputs Cast(const SdNode& node) { return astype(node.input(), node.dtype_argument(0)); }
 
-Outputs Relu(const Node& node) {
+OpOutputs Relu(const SdNode& node) {
   const double cutoff = node.parameter(0);
   const Tensor& x = node.input();
   return cutoff == 0 ? relu(x) : at_least(x, cutoff);
 }
 
-Outputs Relu6(const Node& node) { return clip(node.input(), node.parameter(0), 6); }
-Outputs Elu(const Node& node) { return elu(node.input(), node.parameter(1)); }
+OpOutputs Relu6(const SdNode& node) { return clip(node.input(), node.parameter(0), 6); }
+OpOutputs Elu(const SdNode& node) { return elu(node.input(), node.parameter(1)); }
 
-Outputs LeakyRelu(const Node& node) {
+OpOutputs LeakyRelu(const SdNode& node) {
   return where(node.input() < 0, node.input() * node.parameter(0.01), node.input());
 }
 
-Outputs LeakyReluSlope(const Node& node) {
+OpOutputs LeakyReluSlope(const SdNode& node) {
   return where(node.input() >= 0, ones_like(node.input()), node.parameter(0.01));
 }
 
-Outputs ThresholdedRelu(const Node& node) {
+OpOutputs ThresholdedRelu(const SdNode& node) {
   return where(node.input() > node.parameter(0), node.input(), 0);
 }
 
-Outputs Step(const Node& node) {
+OpOutputs Step(const SdNode& node) {
   return astype(node.input() > node.parameter(0), node.input().dtype());
 }
 
-Outputs LogBase(const Node& node) { return log(node.input()) / std::log(node.parameter(M_E)); }
+OpOutputs LogBase(const SdNode& node) { return log(node.input()) / std::log(node.parameter(M_E)); }
 
-Outputs SigmoidBackward(const Node& node) {
+OpOutputs SigmoidBackward(const SdNode& node) {
   const Tensor y = sigmoid(node.input());
   return node.input(1) * y * (1 - y);
 }
 
-Outputs TanhBackward(const Node& node) { return node.input(1) * (1 - square(tanh(node.input()))); }
+OpOutputs TanhBackward(const SdNode& node) {
+  return node.input(1) * (1 - square(tanh(node.input())));
+}
 
-Outputs Clip(const Node& node) {
+OpOutputs Clip(const SdNode& node) {
   return clip(node.input(), node.input_or_real(1, 0), node.input_or_real(2, 1));
 }
 
-Outputs Match(const Node& node) { return meets_condition(node); }
+OpOutputs Match(const SdNode& node) { return meets_condition(node); }
 
 /// Takes the bound, the replacement unless that is an input, the tolerance and the condition.
-Outputs Replace(const Node& node) {
+OpOutputs Replace(const SdNode& node) {
   return where(meets_condition(node, 2), node.input_or_real(1, 1), node.input());
 }
 
 template <Tensor (*kFunction)(const Operand&, const Operand&)>
-Outputs Fold(const Node& node) {
+OpOutputs Fold(const SdNode& node) {
   Tensor result = node.input();
   for (size_t i = 1; node.has_input(i); ++i) result = kFunction(result, node.input_like_first(i));
   return result;
 }
 
-Outputs Average(const Node& node) { return Fold<add>(node).values[0] / node.inputs().size(); }
-Outputs LargestInput(const Node& node) { return argmax(stack(node.inputs()), 0); }
+OpOutputs Average(const SdNode& node) { return Fold<add>(node).values[0] / node.inputs().size(); }
+OpOutputs LargestInput(const SdNode& node) {
+  return astype(argmax(stack(node.inputs()), 0), node.dtype_argument(0));
+}
 
-Outputs DifferingBits(const Node& node) {
+OpOutputs DifferingBits(const SdNode& node) {
   return sum(astype(bitwise_count(node.input() ^ node.input_like_first(1)), DType::kInt64));
 }
 
@@ -156,7 +161,7 @@ const Importers kUnary({
     {"oneminus", Unary<one_minus>},
     {"Reciprocal", Real<reciprocal>},
     {"sqrt", Real<sqrt>, "sqrt"},
-    {"rsqrt", Real<rsqrt>, "rsqrt"},
+    {"rsqrt", Real<rsqrt>},
     {"exp", Real<exp>, "exp"},
     {"expm1", Real<expm1>, "expm1"},
     {"log", Real<log>, "log"},
@@ -184,7 +189,7 @@ const Importers kUnary({
     {"not", Unary<is_zero>},
     {"boolean_not", Unary<is_zero>},
     {"toggle_bits", Unary<bitwise_not>},
-    {"cast", Cast, "cast"},
+    {"cast", Cast, "astype"},
     {"ClipByValue", Clip},
     {"clipbyvalue", Clip},
     {"match_condition_transform", Match},
@@ -294,7 +299,7 @@ const Importers kLogic({
 
 Tensor is_zero(const Tensor& x) { return logical_not(astype(x, DType::kBool)); }
 
-Tensor meets_condition(const Node& node, size_t tolerance_at) {
+Tensor meets_condition(const SdNode& node, size_t tolerance_at) {
   const double mode = node.real(tolerance_at + 1);
   const double tolerance = node.real(tolerance_at);
   const double bound = node.real(0);

@@ -14,7 +14,7 @@ using namespace ops;
 
 /// The argument is the axis of the three components.
 template <Tensor (*kConvert)(const Tensor&)>
-Outputs Convert(const Node& node) {
+OpOutputs Convert(const SdNode& node) {
   const int64_t axis = node.integer(0, -1);
   return moveaxis(kConvert(moveaxis(node.input(), axis, -1)), -1, axis);
 }
@@ -27,39 +27,39 @@ Tensor from_yiq(const Tensor& x) {
 }
 
 template <Tensor (*kAdjust)(const Tensor&, const Operand&)>
-Outputs Adjust(const Node& node) {
+OpOutputs Adjust(const SdNode& node) {
   const int64_t axis = node.integer(0, -1);
   return moveaxis(kAdjust(moveaxis(node.input(), axis, -1), node.input_or_real(1, 0)), -1, axis);
 }
 
 Tensor exact(const Tensor& x) { return astype(x, DType::kFloat64); }
 
-Tensor pixels(const Node& node) {
+Tensor pixels(const SdNode& node) {
   return is_float(node.input().dtype()) ? node.input() : astype(node.input(), DType::kFloat32);
 }
 
 /// The flags say whether to align the corners, or else the centres of the pixels.
-Alignment alignment_of(const Node& node) {
+Alignment alignment_of(const SdNode& node) {
   if (node.flag(0)) return Alignment::kCorners;
   return node.flag(1) ? Alignment::kCenters : Alignment::kOrigin;
 }
 
-Tensor resized(const Node& node, const Tensor& x, const ResizeOptions& options) {
+Tensor resized(const SdNode& node, const Tensor& x, const ResizeOptions& options) {
   return resize(x, node.indices_or_integers(1), {-3, -2}, options);
 }
 
-Outputs ResizeLinear(const Node& node) {
+OpOutputs ResizeLinear(const SdNode& node) {
   return resized(node, pixels(node), {.alignment = alignment_of(node)});
 }
 
-Outputs ResizeNearest(const Node& node) {
+OpOutputs ResizeNearest(const SdNode& node) {
   const Alignment alignment = alignment_of(node);
   const Rounding rounding = alignment == Alignment::kOrigin ? Rounding::kDown : Rounding::kHalfUp;
   return resized(node, node.input(), {Interpolation::kNearest, alignment, rounding});
 }
 
 /// ND4J reads the kernel from a table, which rounds the positions.
-Tensor cubic(const Node& node, Alignment alignment) {
+Tensor cubic(const SdNode& node, Alignment alignment) {
   constexpr int kTableSize = 1024;
   const bool is_centered = alignment == Alignment::kCenters;
   const ResizeOptions options{.interpolation = Interpolation::kCubic,
@@ -76,10 +76,10 @@ Tensor cubic(const Node& node, Alignment alignment) {
   return x;
 }
 
-Outputs ResizeCubic(const Node& node) { return cubic(node, alignment_of(node)); }
+OpOutputs ResizeCubic(const SdNode& node) { return cubic(node, alignment_of(node)); }
 
 /// The weight of a pixel at a `distance` from the centre of a result that is `width` pixels wide.
-using Kernel = Tensor (*)(const Tensor& distance, const Tensor& width);
+using ResizeFilter = Tensor (*)(const Tensor& distance, const Tensor& width);
 
 Tensor overlap(const Tensor& distance, const Tensor& width) {
   return relu(minimum(distance + 0.5, width / 2) - maximum(distance - 0.5, -width / 2));
@@ -102,7 +102,7 @@ Tensor mitchell(const Tensor& distance, const Tensor& width) {
 }
 
 /// Resizes by a matrix of weights along each axis.
-Tensor filtered(const Node& node, Kernel kernel, bool narrows, bool widens) {
+Tensor filtered(const SdNode& node, ResizeFilter kernel, bool narrows, bool widens) {
   Tensor x = pixels(node);
   for (const int64_t axis : {-3, -2}) {
     const Tensor length = size_of(x, axis);
@@ -119,10 +119,11 @@ Tensor filtered(const Node& node, Kernel kernel, bool narrows, bool widens) {
 }
 
 /// TensorFlow 2's resize. The flags say whether to keep the aspect ratio, and to antialias.
-Outputs Resize(const Node& node) {
+OpOutputs Resize(const SdNode& node) {
   enum Method : std::uint8_t { kLinear, kNearest, kCubic, kArea, kFirstKernel };
-  constexpr Kernel kKernels[] = {gaussian, lanczos<3>, lanczos<5>, mitchell};
+  constexpr ResizeFilter kKernels[] = {gaussian, lanczos<3>, lanczos<5>, mitchell};
   if (node.flag(0)) fail("it keeps the aspect ratio");
+  if (node.integer_count() > 1) fail("it has a mode for its coordinates");
   const bool antialias = node.flag(1);
   const int64_t method = node.integer(0, kLinear);
   if (method < 0 || method >= kFirstKernel + std::ssize(kKernels)) {
@@ -144,14 +145,14 @@ Outputs Resize(const Node& node) {
   }
 }
 
-Outputs CropAndResize(const Node& node) {
+OpOutputs CropAndResize(const SdNode& node) {
   constexpr Interpolation kMethods[] = {Interpolation::kLinear, Interpolation::kNearest};
   const CropOptions options{choose(kMethods, node.integer(0, 0), "method"), node.real(0, 0)};
   return channels_last(crop_and_resize(channels_first(node.input()), node.input(1), node.indices(2),
                                        node.indices(3), options));
 }
 
-Outputs Suppress(const Node& node) {
+OpOutputs Suppress(const SdNode& node) {
   const Tensor kept = non_max_suppression(
       expand_dims(node.input(), 0), expand_dims(node.input_like_first(1), {0, 1}),
       {node.index_or_integer(2, 0), node.input_or_real(3, 0, 0.5),

@@ -15,12 +15,13 @@ using ops::joined;
 Tensor int64(const Tensor& x) { return astype(x, DType::kInt64); }
 
 /// The `i`th of `count` lists of bounds, which are inputs or else the arguments from `first` on.
-Tensor bounds(const Node& node, size_t i, int64_t count, size_t first) {
+Tensor bounds(const SdNode& node, size_t i, int64_t count, size_t first) {
+  node.ignore_from(kIntegers, first);
   if (node.has_input(1)) return node.indices(1 + i);
   return take(reshape(Tensor::from(node.integers(first)), {count, -1}), static_cast<int64_t>(i));
 }
 
-Outputs SliceBySize(const Node& node) {
+OpOutputs SliceBySize(const SdNode& node) {
   const Tensor starts = bounds(node, 0, 2, 0);
   const Tensor sizes = bounds(node, 1, 2, 0);
   const Tensor stops = where(sizes < 0, shape_of(node.input()), starts + sizes);
@@ -28,15 +29,16 @@ Outputs SliceBySize(const Node& node) {
 }
 
 /// The first five arguments are TensorFlow's masks, with a bit for each entry of the subscript.
-Outputs StridedSlice(const Node& node) {
+OpOutputs StridedSlice(const SdNode& node) {
   enum Mask : std::uint8_t { kNoStart, kEllipsis, kNoStop, kNewAxis, kShrink, kCount };
   const Tensor starts = bounds(node, 0, 3, kCount);
   const Tensor stops = bounds(node, 1, 3, kCount);
   const std::optional<Dims> steps = ir::known_ints(bounds(node, 2, 3, kCount));
   if (!steps) fail("its strides are not known before the run");
+  const Shape masks = node.integers(0, kCount);
   std::vector<Index> subscript;
   for (int64_t i = 0; i < std::ssize(*steps); ++i) {
-    const auto has = [&](Mask mask) { return i < 63 && (node.integer(mask) >> i & 1) != 0; };
+    const auto has = [&](Mask mask) { return i < 63 && (masks[mask] >> i & 1) != 0; };
     if (has(kEllipsis)) {
       subscript.emplace_back(Ellipsis());
     } else if (has(kNewAxis)) {
@@ -54,7 +56,7 @@ Outputs StridedSlice(const Node& node) {
 }
 
 /// Each index is a vector: its kind, two numbers that we don't need, and then its bounds.
-Outputs View(const Node& node) {
+OpOutputs View(const SdNode& node) {
   enum Kind : std::uint8_t { kPoint, kInterval, kAll, kNewAxis };
   std::vector<Index> subscript;
   for (size_t i = 1; node.has_input(i); ++i) {
@@ -85,44 +87,52 @@ Outputs View(const Node& node) {
   return at(node.input(), subscript);
 }
 
-Outputs Gather(const Node& node) {
-  const Tensor indices = node.has_input(1) ? int64(node.input(1)) : Tensor::from(node.integers(1));
+/// The indices of a gather or scatter. Its flags only ask for locking and for checks of bounds.
+Tensor index_input(const SdNode& node) {
+  node.ignore_from(kFlags);
+  return int64(node.input(1));
+}
+
+OpOutputs Gather(const SdNode& node) {
+  node.ignore_from(kIntegers, 1);  // Java code gives the indices both ways.
+  const Tensor indices = node.has_input(1) ? index_input(node) : Tensor::from(node.integers(1));
   return take(node.input(), indices, node.axis(2, 0, 0));
 }
 
-Outputs EmbeddingLookup(const Node& node) {
+OpOutputs EmbeddingLookup(const SdNode& node) {
   if (node.has_input(2)) fail("its table is in several parts");
+  node.ignore(kIntegers, 0);  // How the parts would share the rows.
   return take(node.input(), int64(node.input(1)));
 }
 
-Outputs GatherNd(const Node& node) { return gather_nd(node.input(), int64(node.input(1))); }
+OpOutputs GatherNd(const SdNode& node) { return gather_nd(node.input(), index_input(node)); }
 
 Tensor same(const Tensor& x) { return x; }
 
 template <Combine kCombine, Tensor (*kMap)(const Tensor&) = same>
-Outputs Scatter(const Node& node) {
-  return scatter(node.input(), int64(node.input(1)), kMap(node.input_like_first(2)), 0, kCombine);
+OpOutputs Scatter(const SdNode& node) {
+  return scatter(node.input(), index_input(node), kMap(node.input_like_first(2)), 0, kCombine);
 }
 
 template <Combine kCombine, Tensor (*kMap)(const Tensor&) = same>
-Outputs ScatterNd(const Node& node) {
-  return scatter_nd(node.input(), int64(node.input(1)), kMap(node.input_like_first(2)), kCombine);
+OpOutputs ScatterNd(const SdNode& node) {
+  return scatter_nd(node.input(), index_input(node), kMap(node.input_like_first(2)), kCombine);
 }
 
-Outputs ScatterDivide(const Node& node) {
+OpOutputs ScatterDivide(const SdNode& node) {
   const Tensor& x = node.input();
   const Tensor divisors =
-      scatter(ones_like(x), int64(node.input(1)), node.input_like_first(2), 0, Combine::kMultiply);
+      scatter(ones_like(x), index_input(node), node.input_like_first(2), 0, Combine::kMultiply);
   return ops::quotient(x, divisors);
 }
 
-Outputs ScatterOnZeros(const Node& node) {
+OpOutputs ScatterOnZeros(const SdNode& node) {
   const Tensor& values = node.input(1);
   return scatter_nd(zeros(node.indices(2), values.dtype()), int64(node.input(0)), values,
                     Combine::kAdd);
 }
 
-Outputs SparseToDense(const Node& node) {
+OpOutputs SparseToDense(const SdNode& node) {
   const Tensor& values = node.input(2);
   const Tensor shape = node.indices(1);
   const Operand gap = node.has_input(3) ? Operand(as_scalar(node.input(3))) : Operand(0);
@@ -130,7 +140,7 @@ Outputs SparseToDense(const Node& node) {
                     reshape(node.indices(0), joined({-1, size_of(shape)})), values);
 }
 
-Outputs Select(const Node& node) {
+OpOutputs Select(const SdNode& node) {
   const Tensor condition = astype(node.input(), DType::kBool);
   if (!node.has_input(1)) return argwhere(condition);
   const Tensor& a = node.input(1);
@@ -141,7 +151,7 @@ Outputs Select(const Node& node) {
 }
 
 /// Like `numpy.place`: where the condition holds, the next value of the last input is put.
-Outputs Place(const Node& node) {
+OpOutputs PlaceWhere(const SdNode& node) {
   const Tensor condition = astype(node.input(), DType::kBool);
   if (!node.has_input(1)) return nonzero(condition);
   const Tensor values = astype(ravel(node.input(2)), node.input(1).dtype());
@@ -153,13 +163,13 @@ Outputs Place(const Node& node) {
 using Segmenter = Tensor (*)(const Tensor&, const Tensor&, const std::optional<Operand>&);
 
 template <Segmenter kJoin>
-Outputs Segments(const Node& node) {
+OpOutputs Segments(const SdNode& node) {
   return kJoin(node.input(), int64(node.input(1)), {});
 }
 
 /// An empty segment holds the largest finite number of the right sign, rather than infinity.
 template <Segmenter kJoin, int kSign = 0>
-Outputs UnsortedSegments(const Node& node) {
+OpOutputs UnsortedSegments(const SdNode& node) {
   const Tensor& x = node.input();
   const Tensor ids = int64(node.input(1));
   const Tensor count = node.index_or_integer(2, 0);
@@ -169,24 +179,23 @@ Outputs UnsortedSegments(const Node& node) {
   return where(segment_sum(ones_like(x), ids, count) > 0, joined, kSign * largest);
 }
 
-Outputs Partition(const Node& node) {
+OpOutputs Partition(const SdNode& node) {
+  node.ignore(kIntegers, 0);  // The number of outputs.
   return dynamic_partition(node.input(), int64(node.input(1)), node.output_count());
 }
 
-Outputs Stitch(const Node& node) {
+OpOutputs Stitch(const SdNode& node) {
   const Tensors& all = node.inputs();
   const auto middle = all.begin() + std::ssize(all) / 2;
   return dynamic_stitch({all.begin(), middle}, {middle, all.end()});
 }
 
-Outputs InvertPermutation(const Node& node) { return invert_permutation(node.input()); }
-
-Outputs ListDiff(const Node& node) {
+OpOutputs ListDiff(const SdNode& node) {
   const Tensor kept = ravel(argwhere(logical_not(isin(node.input(), node.input(1)))));
   return {take(node.input(), kept), kept};
 }
 
-Outputs Distinct(const Node& node) {
+OpOutputs Distinct(const SdNode& node) {
   const Unique found = unique(node.input(), {}, false);
   return {found.values, found.inverse, found.counts};
 }
@@ -215,7 +224,7 @@ const Importers kIndexing({
     {"scatter_nd_sub", ScatterNd<kAdd, negative>},
     {"Where", Select},
     {"select", Select},
-    {"where_np", Place},
+    {"where_np", PlaceWhere},
     {"segment_sum", Segments<segment_sum>},
     {"segment_prod", Segments<segment_prod>},
     {"segment_min", Segments<segment_min>},
@@ -229,14 +238,14 @@ const Importers kIndexing({
     {"unsorted_segment_sqrt_n", UnsortedSegments<segment_sqrt_n>},
     {"dynamic_partition", Partition},
     {"dynamic_stitch", Stitch},
-    {"invert_permutation", InvertPermutation},
+    {"invert_permutation", Unary<invert_permutation>},
     {"listdiff", ListDiff},
     {"unique", Distinct},
     {"unique_with_counts", Distinct},
 });
 
 // ND4J declares this one with the type of its indices.
-const Importers kMisdeclared({{"compat_sparse_to_dense", SparseToDense}}, Importers::kInferred);
+const Importers kMisdeclared({{"compat_sparse_to_dense", SparseToDense}}, ResultTypes::kInferred);
 
 }  // namespace
 }  // namespace pullback::samediff

@@ -10,12 +10,13 @@ namespace {
 using namespace ops;
 
 /// The arguments say whether to transpose each operand and the result, and then scale it.
-Outputs Matmul(const Node& node) {
+OpOutputs Matmul(const SdNode& node) {
   const auto arranged = [&](size_t i, const Tensor& x) {
     const bool is_vector = x.has_rank() && x.rank() < 2;
     return node.integer(i, 0) != 0 && !is_vector ? transposed(x) : x;
   };
   if (node.real(1, 0) != 0) fail("it adds to its own output");
+  node.ignore_from(kFlags);  // ND4J's importers repeat the transpositions there.
   const Tensor product =
       arranged(2, matmul(arranged(0, node.input()), arranged(1, node.input_like_first(1))));
   return node.real(0, 1) == 1 ? product : product * node.real(0);
@@ -23,11 +24,12 @@ Outputs Matmul(const Node& node) {
 
 /// Takes the scales of the products, those of the outputs, and then all left and all right
 /// operands.
-Outputs BatchedMatmul(const Node& node) {
+OpOutputs BatchedMatmul(const SdNode& node) {
   const auto operand = [&](size_t side, int64_t i) {
     const Tensor& x = node.input(2 + side * node.output_count() + i);
     return node.integer(side) == 1 || node.integer(side) == 'p' ? transposed(x) : x;
   };
+  node.ignore_from(kIntegers, 2);  // The sizes and strides that BLAS needs.
   const Tensor scales = broadcast_to(node.input(0), node.output_count());
   Tensors products;
   for (int64_t i = 0; i < node.output_count(); ++i) {
@@ -39,7 +41,7 @@ Outputs BatchedMatmul(const Node& node) {
 
 /// A lone argument says whether to transpose the weight. Later versions have one for each operand
 /// and for the result.
-Tensor affine(const Node& node) {
+OpOutputs Linear(const SdNode& node) {
   const Shape transposes = node.integers();
   if (transposes.size() > 1 && transposes != Shape(transposes.size(), 0)) {
     fail("it transposes an operand or its result");
@@ -49,33 +51,32 @@ Tensor affine(const Node& node) {
          node.input(2);
 }
 
-Outputs Linear(const Node& node) { return affine(node); }
-Outputs ReluLayer(const Node& node) { return relu(affine(node)); }
+OpOutputs ReluLayer(const SdNode& node) { return relu(Linear(node).values[0]); }
 
 /// A vector that broadcasts along the second axis of `x`, or else along its last.
 Tensor along_channels(const Tensor& vector, const Tensor& x, bool come_first) {
   return come_first ? with_trailing_axes(vector, axes_after(x, 1)) : vector;
 }
 
-Outputs BiasAdd(const Node& node) {
+OpOutputs BiasAdd(const SdNode& node) {
   return node.input() + along_channels(node.input_like_first(1), node.input(), node.flag(0));
 }
 
-Outputs Softmax(const Node& node) { return softmax(node.input(), node.integer(0, -1)); }
-Outputs LogSoftmax(const Node& node) { return log_softmax(node.input(), node.integer(0, -1)); }
+OpOutputs Softmax(const SdNode& node) { return softmax(node.input(), node.integer(0, -1)); }
+OpOutputs LogSoftmax(const SdNode& node) { return log_softmax(node.input(), node.integer(0, -1)); }
 
-Outputs SoftmaxBackward(const Node& node) {
+OpOutputs SoftmaxBackward(const SdNode& node) {
   const int64_t axis = node.integer(0, -1);
   const Tensor y = softmax(node.input(), axis);
   return y * (node.input(1) - sum(y * node.input(1), axis, true));
 }
 
-Outputs ConcatenatedRelu(const Node& node) {
+OpOutputs ConcatenatedRelu(const SdNode& node) {
   return relu(concatenate({node.input(), -node.input()}, -1));
 }
 
 /// The slopes are shared along the first axis, and those that the arguments list.
-Outputs Prelu(const Node& node) {
+OpOutputs Prelu(const SdNode& node) {
   const Tensor& x = node.input();
   Shape shared = node.integers();
   shared.push_back(0);
@@ -85,7 +86,7 @@ Outputs Prelu(const Node& node) {
 }
 
 /// The arguments say whether there is a scale and a bias, and then which axes those span.
-Outputs BatchNorm(const Node& node) {
+OpOutputs BatchNorm(const SdNode& node) {
   const Tensor& x = node.input();
   const bool has_scale = node.integer(0) != 0;
   const Tensor scale = has_scale ? node.input(3) : ones_like(node.input(1));
@@ -100,7 +101,7 @@ Outputs BatchNorm(const Node& node) {
                   1, axis);
 }
 
-Outputs LayerNorm(const Node& node) {
+OpOutputs LayerNorm(const SdNode& node) {
   const Tensor& x = node.input();
   const Tensor y = standardized(x, Tensor::from(node.integers())) *
                    along_channels(node.input(1), x, node.flag(0, true));
@@ -109,7 +110,8 @@ Outputs LayerNorm(const Node& node) {
 
 /// All three are [..., depth, positions], and the mask is [batch, keys]. Gives the result and the
 /// weights.
-Tensors attend(const Node& node, const Tensors& inputs, const Tensor& mask) {
+Tensors attend(const SdNode& node, const Tensors& inputs, const Tensor& mask) {
+  node.ignore(kIntegers, 1);  // Whether the weights are an output.
   Tensor scores = matmul(transposed(inputs[0]), inputs[1]);
   if (node.integer(0) != 0) scores = scores * rsqrt(astype(size_of(inputs[0], -2), scores.dtype()));
   if (mask.defined()) {
@@ -120,11 +122,11 @@ Tensors attend(const Node& node, const Tensors& inputs, const Tensor& mask) {
   return {transposed(matmul(weights, transposed(inputs[2]))), transposed(weights)};
 }
 
-Outputs Attention(const Node& node) {
+OpOutputs Attention(const SdNode& node) {
   return attend(node, {node.input(0), node.input(1), node.input(2)}, node.optional_input(3));
 }
 
-Outputs MultiHeadAttention(const Node& node) {
+OpOutputs MultiHeadAttention(const SdNode& node) {
   Tensors heads;
   for (size_t i = 0; i < 3; ++i) {
     heads.push_back(matmul(node.input(3 + i), expand_dims(node.input(i), 1)));
@@ -137,10 +139,11 @@ Outputs MultiHeadAttention(const Node& node) {
 
 /// Keras's layer: queries, values and keys are [batch, positions, depth], and a mask for each of
 /// the first two follows, or an empty array. Gives the result, the weights and their logits.
-Outputs KerasAttention(const Node& node) {
+OpOutputs KerasAttention(const SdNode& node) {
   const Tensor& queries = node.input();
   if (queries.rank() > 3 || node.has_input(5)) fail("it has heads, a bias or a cache");
   if (node.real(1, 0) != 0) fail("it has dropout");
+  node.ignore(kFlags, 1);  // Whether it is training, which matters only to dropout.
   if (!(node.real(0, 1) > 0)) fail("its scale is not positive");
   const auto has_mask = [&](size_t i) {
     return node.has_input(i) && node.input(i).size() != 0 && node.input(i).rank() > 0;

@@ -15,17 +15,18 @@ using ops::joined;
 using ops::transposed;
 
 /// The axes of each operand follow their number.
-Outputs Tensordot(const Node& node) {
+OpOutputs Tensordot(const SdNode& node) {
   if (node.flag(0) || node.flag(1) || node.flag(2)) fail("it transposes an operand or its result");
   const Shape left = node.integers(1, node.integer(0));
   const Shape right = node.integers(left.size() + 2, node.integer(left.size() + 1));
   return tensordot(node.input(), node.input_like_first(1), left, right);
 }
 
-Outputs Cross(const Node& node) { return cross(node.input(), node.input_like_first(1)); }
+OpOutputs Cross(const SdNode& node) { return cross(node.input(), node.input_like_first(1)); }
 
 /// Takes the rows, the columns and the shape of a batch, after the negated letter of an order.
-Outputs Eye(const Node& node) {
+OpOutputs Eye(const SdNode& node) {
+  node.ignore(kReals, 0);  // The dtype.
   Shape sizes = node.integers();
   if (!sizes.empty() && sizes[0] < 0) sizes.erase(sizes.begin());
   const auto size = [&](size_t i) {
@@ -38,75 +39,80 @@ Outputs Eye(const Node& node) {
   return broadcast_to(eye(size(0), size(1), 0, node.dtype()), joined({batch, size(0), size(1)}));
 }
 
-Outputs Tri(const Node& node) {
+OpOutputs Tri(const SdNode& node) {
   const int64_t rows = node.integer(0);
   return tri(node.literal(rows), node.literal(node.integer(1, rows)), node.integer(2, 0),
              node.dtype());
 }
 
-Outputs Triu(const Node& node) { return triu(node.input(), node.integer(0, 0)); }
+OpOutputs Triu(const SdNode& node) { return triu(node.input(), node.integer(0, 0)); }
 
-Outputs BandPart(const Node& node) {
+OpOutputs BandPart(const SdNode& node) {
   return band_part(node.input(), node.index_or_integer(1, 0), node.index_or_integer(2, 1));
 }
 
 /// An array of any rank becomes one of twice that.
-Outputs Diag(const Node& node) {
+OpOutputs Diag(const SdNode& node) {
   const Tensor shape = shape_of(node.input());
   return reshape(diagonal_matrix(ravel(node.input())), joined({shape, shape}));
 }
 
-Outputs DiagPart(const Node& node) {
+OpOutputs DiagPart(const SdNode& node) {
   const Tensor& x = node.input();
   const Tensor half = slice(shape_of(x), 0, floor_divide(rank_of(x), 2), 0);
   return reshape(diagonal(reshape(x, joined({prod(half), prod(half)}))), half);
 }
 
-Outputs MatrixDiag(const Node& node) { return diagonal_matrix(node.input()); }
-Outputs MatrixDiagPart(const Node& node) { return diagonal(node.input()); }
-Outputs SetDiag(const Node& node) { return set_diagonal(node.input(), node.input_like_first(1)); }
-Outputs Trace(const Node& node) { return trace(node.input()); }
+OpOutputs MatrixDiag(const SdNode& node) { return diagonal_matrix(node.input()); }
+OpOutputs MatrixDiagPart(const SdNode& node) { return diagonal(node.input()); }
+OpOutputs SetDiag(const SdNode& node) {
+  return set_diagonal(node.input(), node.input_like_first(1));
+}
+OpOutputs Trace(const SdNode& node) { return trace(node.input()); }
 
 /// Of a positive definite matrix.
-Outputs LogDeterminant(const Node& node) {
+OpOutputs LogDeterminant(const SdNode& node) {
   return 2 * sum(log(diagonal(linalg::cholesky(node.input()))), -1);
 }
 
-Outputs Solve(const Node& node) {
+OpOutputs Solve(const SdNode& node) {
   return linalg::solve(node.flag(0) ? transposed(node.input()) : node.input(), node.input(1));
 }
 
-Outputs SolveTriangular(const Node& node) {
+OpOutputs SolveTriangular(const SdNode& node) {
   const bool is_adjoint = node.flag(1);
   return linalg::solve_triangular(is_adjoint ? transposed(node.input()) : node.input(),
                                   node.input(1), {.lower = node.flag(0, true) != is_adjoint});
 }
 
 /// Only the fast method, by the normal equations, regularises.
-Outputs LeastSquares(const Node& node) {
+OpOutputs LeastSquares(const SdNode& node) {
   const Tensor& a = node.input();
   const double ridge = node.real(0, 0);
-  if (ridge == 0 || !node.flag(0, true)) return linalg::lstsq(a, node.input(1));
+  if (!node.flag(0, true) || ridge == 0) return linalg::lstsq(a, node.input(1));
   return linalg::solve(matmul(transposed(a), a) + ridge * eye(size_of(a, -1), {}, 0, a.dtype()),
                        matmul(transposed(a), node.input(1)));
 }
 
-Outputs Lu(const Node& node) {
+OpOutputs Lu(const SdNode& node) {
+  node.ignore(kIntegers, 0);  // The dtype of the permutation.
   const linalg::Lu found = linalg::lu(node.input());
   return {found.factors, found.rows};
 }
 
-Outputs Qr(const Node& node) {
+OpOutputs Qr(const SdNode& node) {
   const linalg::Qr found = linalg::qr(node.input(), node.flag(0));
   return {found.q, found.r};
 }
 
-Outputs Svd(const Node& node) {
-  const linalg::Svd found = linalg::svd(node.input(), node.integer(0) != 0 && node.integer(1) != 0);
+OpOutputs Svd(const SdNode& node) {
+  node.ignore(kIntegers, 2);  // The size at which ND4J changes its algorithm.
+  const bool has_vectors = node.integer(1, 0) != 0;
+  const linalg::Svd found = linalg::svd(node.input(), node.integer(0) != 0 && has_vectors);
   return {found.s, found.u, transposed(found.vh)};
 }
 
-Outputs Eig(const Node& node) {
+OpOutputs Eig(const SdNode& node) {
   const linalg::Eigensystem found = linalg::eig(node.input());
   return {found.values, found.vectors};
 }

@@ -12,36 +12,36 @@ namespace {
 
 // Most losses take predictions, weights and labels, and how to reduce as their first argument.
 
-Tensor labels(const Node& node) { return node.input_like_first(2); }
+Tensor labels(const SdNode& node) { return node.input_like_first(2); }
 
-Tensor weighted(const Node& node, const Tensor& each, const Tensor& weights) {
+Tensor weighted(const SdNode& node, const Tensor& each, const Tensor& weights) {
   using enum losses::Reduction;
   constexpr losses::Reduction kReductions[] = {kNone, kSum, kMeanByWeight, kMeanByNonzeroWeight};
   return losses::weighted(each, weights, choose(kReductions, node.integer(0), "reduction"));
 }
 
-Tensor weighted(const Node& node, const Tensor& each) {
+Tensor weighted(const SdNode& node, const Tensor& each) {
   return weighted(node, each, node.input_like_first(1));
 }
 
 template <Tensor (*kLoss)(const Tensor&, const Tensor&)>
-Outputs Loss(const Node& node) {
+OpOutputs Loss(const SdNode& node) {
   return weighted(node, kLoss(node.input(), labels(node)));
 }
 
 template <Tensor (*kLoss)(const Tensor&, const Tensor&, double)>
-Outputs LossWithReal(const Node& node) {
+OpOutputs LossWithReal(const SdNode& node) {
   return weighted(node, kLoss(node.input(), labels(node), node.real(0)));
 }
 
-Outputs CosineLoss(const Node& node) {
+OpOutputs CosineLoss(const SdNode& node) {
   const int64_t axis = node.integer(1);
   return weighted(node,
                   expand_dims(losses::cosine_distance(node.input(), labels(node), axis), axis));
 }
 
 /// Unlike ours, this adds Stirling's term for small counts too.
-Outputs LogPoisson(const Node& node) {
+OpOutputs LogPoisson(const SdNode& node) {
   const Tensor counts = labels(node);
   const Tensor each = losses::log_poisson(node.input(), counts);
   if (node.integer(1, 0) == 0) return weighted(node, each);
@@ -49,41 +49,39 @@ Outputs LogPoisson(const Node& node) {
 }
 
 /// ND4J counts each pair twice.
-Outputs Pairwise(const Node& node) {
+OpOutputs Pairwise(const SdNode& node) {
   const Tensor& x = node.input();
   if (x.rank() != 2) fail("its predictions have {} axes, not 2", x.rank());
   return weighted(node, expand_dims(2 * losses::pairwise_squared_error(x, labels(node)), 1));
 }
 
-Outputs SigmoidLoss(const Node& node) {
+OpOutputs SigmoidLoss(const SdNode& node) {
   return weighted(node, losses::sigmoid_cross_entropy(node.input(), labels(node), node.real(0)));
 }
 
 /// An axis of length 1 takes the place of the classes. In older files the weights lack it.
-Outputs SoftmaxLoss(const Node& node) {
+OpOutputs SoftmaxLoss(const SdNode& node) {
   const Tensor each = losses::softmax_cross_entropy(node.input(), labels(node), node.real(0));
   const Tensor weights = node.input_like_first(1);
   const bool is_older = weights.has_rank() && weights.rank() == 1;
   return weighted(node, is_older ? each : expand_dims(each, -1), weights);
 }
 
-Outputs PlainSoftmaxLoss(const Node& node) {
+OpOutputs PlainSoftmaxLoss(const SdNode& node) {
   const int64_t axis = node.integer(0, -1);
   return losses::softmax_cross_entropy(moveaxis(node.input(), axis, -1),
                                        moveaxis(node.input_like_first(1), axis, -1));
 }
 
-Outputs SparseSoftmaxLoss(const Node& node) {
+OpOutputs SparseSoftmaxLoss(const SdNode& node) {
   return losses::sparse_softmax_cross_entropy(node.input(1), astype(node.input(0), DType::kInt64));
 }
 
-Outputs WeightedSigmoidLoss(const Node& node) {
+OpOutputs WeightedSigmoidLoss(const SdNode& node) {
   return losses::sigmoid_cross_entropy(node.input(1), node.input(0), 0, node.input(2));
 }
 
-Outputs L2(const Node& node) { return losses::l2(node.input()); }
-
-Outputs Ctc(const Node& node) {
+OpOutputs Ctc(const SdNode& node) {
   return losses::ctc(node.input(1), node.input(0), node.input(3), node.input(2),
                      node.integer(0, 0));
 }
@@ -102,7 +100,7 @@ const Importers kLosses({
     {"softmax_cross_entropy_loss_with_logits", PlainSoftmaxLoss},
     {"sparse_softmax_cross_entropy_loss_with_logits", SparseSoftmaxLoss},
     {"weighted_cross_entropy_with_logits", WeightedSigmoidLoss},
-    {"l2_loss", L2},
+    {"l2_loss", Unary<losses::l2>},
     {"ctc_loss", Ctc},
 });
 

@@ -27,20 +27,21 @@ std::pair<Tensor, Tensor> split_rows(const Tensor& weight, const Tensor& x) {
   return {slice(weight, 0, inputs, 0), transpose(slice(weight, inputs, INT64_MAX, 0))};
 }
 
-/// How the steps, the batch and the features lie.
-struct Order {
+/// The transpositions to and from [steps, batch, features].
+struct SequenceLayout {
   Shape to_ours;
   Shape from_ours;
 };
 
-const Order kStepsFirst{{0, 1, 2}, {0, 1, 2}};
-const Order kBatchFirst{{1, 0, 2}, {1, 0, 2}};
-const Order kStepsLast{{2, 0, 1}, {1, 2, 0}};
+const SequenceLayout kStepsFirst{{0, 1, 2}, {0, 1, 2}};
+const SequenceLayout kBatchFirst{{1, 0, 2}, {1, 0, 2}};
+const SequenceLayout kStepsLast{{2, 0, 1}, {1, 2, 0}};
 
 enum ActivationId : std::uint8_t { kTanh = 0, kSigmoid = 2 };
 
 /// Empty if it is the `usual` one. Its parameters are the real arguments from `next` on.
-LstmOptions::Activation activation(const Node& node, int64_t id, ActivationId usual, size_t& next) {
+LstmOptions::Activation activation(const SdNode& node, int64_t id, ActivationId usual,
+                                   size_t& next) {
   if (id == usual) return {};
   const double a = (id >= 3 && id <= 6) || id == 8 ? node.real(next++) : 0;
   const double b = id == 3 || id == 6 ? node.real(next++) : 0;
@@ -78,7 +79,7 @@ enum Direction : std::uint8_t { kForward, kBackward, kSummed, kJoined, kStacked 
 
 /// After the input and two weights come those of the bias, the lengths, the first hidden and cell
 /// states and the peepholes that the flags announce. Gates go input, forget, cell, output.
-LstmLayer one_direction(const Node& node, const Tensor& x, int64_t side) {
+LstmLayer one_direction(const SdNode& node, const Tensor& x, int64_t side) {
   enum Input : std::uint8_t { kBias, kLengths, kHidden, kCell, kPeepholes, kCount };
   const int64_t direction = node.integer(1);
   const auto own = [&](size_t i) {
@@ -116,9 +117,9 @@ LstmLayer one_direction(const Node& node, const Tensor& x, int64_t side) {
   return layer;
 }
 
-Outputs Lstm(const Node& node) {
-  const Order orders[] = {kStepsFirst, kBatchFirst, kStepsLast, kStepsFirst};
-  const Order& order = choose(orders, node.integer(0), "data format");
+OpOutputs Lstm(const SdNode& node) {
+  const SequenceLayout orders[] = {kStepsFirst, kBatchFirst, kStepsLast, kStepsFirst};
+  const SequenceLayout& order = choose(orders, node.integer(0), "data format");
   const int64_t direction = node.integer(1);
   if (direction < kForward || direction > kStacked) {
     fail("there is no direction number {}", direction);
@@ -145,7 +146,7 @@ Outputs Lstm(const Node& node) {
 
 /// TensorFlow's LSTMBlockCell. From `first` on, the inputs are one weight for the input and the
 /// state, three peepholes and the bias. Gates go input, cell, forget, output.
-Tensors block_step(const Node& node, size_t first, const Tensor& x, const Tensor& cell,
+Tensors block_step(const SdNode& node, size_t first, const Tensor& x, const Tensor& cell,
                    const Tensor& hidden) {
   const Shape gates{0, 3, 2, 1};
   const auto [weight, recurrent] = split_rows(reordered(node.input(first), gates), x);
@@ -162,14 +163,14 @@ Tensors block_step(const Node& node, size_t first, const Tensor& x, const Tensor
           step.candidate,  tanh(step.cell), step.hidden};
 }
 
-Outputs LstmBlockCell(const Node& node) {
+OpOutputs LstmBlockCell(const SdNode& node) {
   return block_step(node, 3, node.input(0), node.input(1), node.input(2));
 }
 
 /// The greatest length comes first and is not used. M2.1's Java code puts it second.
-Outputs LstmBlock(const Node& node) {
-  const Order orders[] = {kStepsFirst, kStepsLast, kBatchFirst};
-  const Order& order = choose(orders, node.integer(1), "data format");
+OpOutputs LstmBlock(const SdNode& node) {
+  const SequenceLayout orders[] = {kStepsFirst, kStepsLast, kBatchFirst};
+  const SequenceLayout& order = choose(orders, node.integer(1), "data format");
   const Tensor& x = node.input(node.input(0).size() == 1 ? 1 : 0);
   const auto step = [&](const Tensors& state, const Tensors& now) -> Scanned {
     const Tensors results = block_step(node, 4, now[0], state[0], state[1]);
@@ -184,7 +185,7 @@ Outputs LstmBlock(const Node& node) {
 const Shape kGruGates{1, 0, 2};
 
 /// Takes the weights of the two gates and those of the candidate, and then their biases.
-Outputs GruCell(const Node& node) {
+OpOutputs GruCell(const SdNode& node) {
   const auto together = [&](size_t i) {
     return reordered(concatenate({node.input(i), node.input(i + 1)}, -1), kGruGates);
   };
@@ -195,7 +196,7 @@ Outputs GruCell(const Node& node) {
 }
 
 /// Unlike in its cell, ND4J applies the reset gate after the product here.
-Outputs Gru(const Node& node) {
+OpOutputs Gru(const SdNode& node) {
   const auto weight = [&](size_t i) { return reordered(node.input(i), kGruGates); };
   const Tensor& hidden = node.input(1);
   return gru(matmul(node.input(), weight(2)) + weight(4), transpose(weight(3)),
@@ -207,7 +208,7 @@ Tensor sru_projection(const Tensor& x, const Tensor& weight, const Tensor& bias)
   return matmul(x, weight) + pad(ravel(bias), size_of(x, -1), 0);
 }
 
-Outputs SruCell(const Node& node) {
+OpOutputs SruCell(const SdNode& node) {
   const Tensor& x = node.input();
   const SruStates states =
       sru_cell(x, sru_projection(x, node.input(2), node.input(3)), node.input(1));
@@ -215,7 +216,7 @@ Outputs SruCell(const Node& node) {
 }
 
 /// Unlike the cell, this takes the weight and the bias before the state.
-Outputs Sru(const Node& node) {
+OpOutputs Sru(const SdNode& node) {
   Tensor x = transpose(node.input(), kStepsLast.to_ours);
   if (node.has_input(4)) x = x * node.input(4);
   const SruStates states =

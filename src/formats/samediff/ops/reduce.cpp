@@ -21,10 +21,12 @@ Axes listed_axes(const Shape& axes) {
 }
 
 /// The axes are an input after the `operands`, or else arguments.
-Axes axes_of(const Node& node, size_t operands = 1) {
+Axes axes_of(const SdNode& node, size_t operands = 1) {
   const FlatNode& definition = node.definition();
-  const bool is_legacy = definition.family == Family::kLegacy;
+  const bool is_legacy = definition.family == OpFamily::kLegacy;
+  if (is_legacy) node.ignore("dimensions");
   if (node.has_input(operands)) {
+    node.ignore_from(kIntegers);
     const std::optional<Dims> known = ir::known_ints(node.input(operands));
     const bool means_all = known && (*known == Dims{INT32_MAX} || (known->empty() && !is_legacy));
     return means_all ? Axes() : Axes(node.indices(operands));
@@ -34,21 +36,24 @@ Axes axes_of(const Node& node, size_t operands = 1) {
   return listed_axes({definition.dimensions.begin(), definition.dimensions.end()});
 }
 
-bool keeps_axes(const Node& node) { return node.flag(0, node.property("keepDims", 0) != 0); }
+bool keeps_axes(const SdNode& node) {
+  if (node.definition().family == OpFamily::kLegacy) node.ignore(kFlags, 1);  // Always true.
+  return node.flag(0, node.property("keepDims", 0) != 0);
+}
 
 /// Integers are converted if the result is a float.
-Tensor operand(const Node& node, size_t i = 0) {
+Tensor operand(const SdNode& node, size_t i = 0) {
   const Tensor& x = node.input(i);
   return !is_float(x.dtype()) && is_float(node.dtype()) ? astype(x, node.dtype()) : x;
 }
 
 template <Reducer kReduce>
-Outputs Reduce(const Node& node) {
+OpOutputs Reduce(const SdNode& node) {
   return kReduce(operand(node), axes_of(node), keeps_axes(node));
 }
 
 template <Tensor (*kMap)(const Tensor&), Reducer kReduce>
-Outputs MapReduce(const Node& node) {
+OpOutputs MapReduce(const SdNode& node) {
   return kReduce(kMap(operand(node)), axes_of(node), keeps_axes(node));
 }
 
@@ -56,37 +61,44 @@ Tensor length(const Tensor& x, const Axes& axes, bool keep) {
   return linalg::norm(x, 2, axes, keep);
 }
 
-Outputs LogEntropy(const Node& node) { return log(Reduce<entropy>(node).values[0]); }
-Outputs ShannonEntropy(const Node& node) { return Reduce<entropy>(node).values[0] / M_LN2; }
+/// A real argument says whether to keep the axes.
+OpOutputs LogSumExp(const SdNode& node) {
+  return logsumexp(operand(node), axes_of(node), node.real(0, keeps_axes(node) ? 1 : 0) != 0);
+}
 
-double correction(const Node& node) { return node.property("biasCorrected", 1) != 0 ? 1 : 0; }
+OpOutputs LogEntropy(const SdNode& node) { return log(Reduce<entropy>(node).values[0]); }
+OpOutputs ShannonEntropy(const SdNode& node) { return Reduce<entropy>(node).values[0] / M_LN2; }
 
-Outputs Variance(const Node& node) {
+double correction(const SdNode& node) { return node.property("biasCorrected", 1) != 0 ? 1 : 0; }
+
+OpOutputs Variance(const SdNode& node) {
   return var(operand(node), axes_of(node), keeps_axes(node), correction(node));
 }
 
-Outputs Deviation(const Node& node) {
+OpOutputs Deviation(const SdNode& node) {
   return stddev(operand(node), axes_of(node), keeps_axes(node), correction(node));
 }
 
-Outputs Moments(const Node& node) {
+OpOutputs Moments(const SdNode& node) {
   return {Reduce<mean>(node).values[0], Reduce<var>(node).values[0]};
 }
 
-Outputs NormalizeMoments(const Node& node) {
+OpOutputs NormalizeMoments(const SdNode& node) {
   const Tensor count = astype(node.input(0), node.input(1).dtype());
   const Tensor shifted = node.input(1) / count;
   return {shifted + node.real(0, 0), node.input(2) / count - square(shifted)};
 }
 
-Outputs ZeroFraction(const Node& node) { return mean(astype(is_zero(node.input()), node.dtype())); }
+OpOutputs ZeroFraction(const SdNode& node) {
+  return mean(astype(is_zero(node.input()), node.dtype()));
+}
 
-Outputs CountMatches(const Node& node) {
+OpOutputs CountMatches(const SdNode& node) {
   return count_nonzero(meets_condition(node), axes_of(node), keeps_axes(node));
 }
 
 /// Over several axes, an index counts through them in row-major order.
-Tensor find(const Node& node, const Tensor& x, Tensor (*along_last)(const Tensor&, int64_t)) {
+Tensor find(const SdNode& node, const Tensor& x, Tensor (*along_last)(const Tensor&, int64_t)) {
   const Tensor axes = ops::resolve_axes(x, axes_of(node));
   const std::optional<Dims> known = ir::known_ints(axes);
   Tensor found;
@@ -107,15 +119,15 @@ Tensor find(const Node& node, const Tensor& x, Tensor (*along_last)(const Tensor
 Tensor largest(const Tensor& x, int64_t axis) { return argmax(x, axis); }
 Tensor smallest(const Tensor& x, int64_t axis) { return argmin(x, axis); }
 
-Outputs ArgMax(const Node& node) { return find(node, node.input(), largest); }
-Outputs ArgMin(const Node& node) { return find(node, node.input(), smallest); }
-Outputs ArgAbsMax(const Node& node) { return find(node, abs(node.input()), largest); }
-Outputs ArgAbsMin(const Node& node) { return find(node, abs(node.input()), smallest); }
-Outputs FirstMatch(const Node& node) { return find(node, meets_condition(node), first_index); }
-Outputs LastMatch(const Node& node) { return find(node, meets_condition(node), last_index); }
+OpOutputs ArgMax(const SdNode& node) { return find(node, node.input(), largest); }
+OpOutputs ArgMin(const SdNode& node) { return find(node, node.input(), smallest); }
+OpOutputs ArgAbsMax(const SdNode& node) { return find(node, abs(node.input()), largest); }
+OpOutputs ArgAbsMin(const SdNode& node) { return find(node, abs(node.input()), smallest); }
+OpOutputs FirstMatch(const SdNode& node) { return find(node, meets_condition(node), first_index); }
+OpOutputs LastMatch(const SdNode& node) { return find(node, meets_condition(node), last_index); }
 
 /// True at the first of the largest elements.
-Outputs IsMax(const Node& node) {
+OpOutputs IsMax(const SdNode& node) {
   const Tensor& x = node.input();
   const Axes axes = axes_of(node);
   const Tensor positions = reshape(arange(0, size_of(x)), shape_of(x));
@@ -124,16 +136,17 @@ Outputs IsMax(const Node& node) {
 }
 
 template <Tensor (*kInOrder)(const Operand&, const Operand&)>
-Outputs IsSorted(const Node& node) {
+OpOutputs IsSorted(const SdNode& node) {
   const Tensor x = ravel(node.input());
   return all(kInOrder(slice(x, 0, -1, 0), slice(x, 1, INT64_MAX, 0)));
 }
 
 /// Takes `exclusive`, `reverse` and then the axes, of which none means all as one.
 template <Tensor (*kScan)(const Tensor&, int64_t, const CumulativeOptions&)>
-Outputs Cumulative(const Node& node) {
+OpOutputs Cumulative(const SdNode& node) {
   const Tensor& x = node.input();
   const CumulativeOptions options{node.integer(0) != 0, node.integer(1) != 0};
+  node.ignore_from(kIntegers, 2);
   const Shape axes = node.has_input(1) ? node.known(1) : node.integers(2);
   if (axes.empty()) return reshape(kScan(ravel(x), 0, options), shape_of(x));
   if (axes.size() > 1) fail("it runs along more than one axis");
@@ -141,25 +154,28 @@ Outputs Cumulative(const Node& node) {
 }
 
 /// Java code puts whether to sort before `k`, which M2.1 then misreads. We always sort.
-Outputs Top(const Node& node) {
-  const bool has_order = node.integers().size() > 1;
+OpOutputs Top(const SdNode& node) {
+  node.ignore(kIntegers, 0);
+  node.ignore(kFlags, 0);
+  const bool has_order = node.integer_count() > 1;
   const TopK top = top_k(node.input(), node.index_or_integer(1, has_order ? 1 : 0));
   return {top.values, top.indices};
 }
 
-Outputs Standardize(const Node& node) { return standardized(node.input(), axes_of(node)); }
+OpOutputs Standardize(const SdNode& node) { return standardized(node.input(), axes_of(node)); }
 
-Outputs ClipByNorm(const Node& node) {
+OpOutputs ClipByNorm(const SdNode& node) {
   return clip_by_norm(node.input(), node.input_or_real(1, 0), axes_of(node, 2));
 }
 
-Outputs ClipByAverageNorm(const Node& node) {
+OpOutputs ClipByAverageNorm(const SdNode& node) {
   const Tensor count = sum(ones_like(node.input()), axes_of(node, 2), true);
   return clip_by_norm(node.input(), count * node.input_or_real(1, 0), axes_of(node, 2));
 }
 
 template <Tensor (*kMeasure)(const Tensor&, const Tensor&, const Axes&, bool)>
-Outputs Compare(const Node& node) {
+OpOutputs Compare(const SdNode& node) {
+  node.ignore_from(kReals);  // The first values of ND4J's accumulators.
   const Tensor a = operand(node);
   return kMeasure(a, astype(node.input(1), a.dtype()), axes_of(node, 2), keeps_axes(node));
 }
@@ -190,7 +206,7 @@ const Importers kReductions({
     {"reduce_max", Reduce<max>, "max"},
     {"reduce_min", Reduce<min>, "min"},
     {"reduce_mean", Reduce<mean>, "mean"},
-    {"reduce_logsumexp", Reduce<logsumexp>},
+    {"reduce_logsumexp", LogSumExp},
     {"all", Reduce<all>},
     {"any", Reduce<any>},
     {"asum", MapReduce<abs, sum>},
@@ -228,8 +244,8 @@ const Importers kReductions({
     {"ismax", IsMax},
     {"is_non_decreasing", IsSorted<less_equal>},
     {"is_strictly_increasing", IsSorted<less>},
-    {"cumsum", Cumulative<cumsum>, "cumsum"},
-    {"cumprod", Cumulative<cumprod>, "cumprod"},
+    {"cumsum", Cumulative<cumsum>},
+    {"cumprod", Cumulative<cumprod>},
     {"top_k", Top},
     {"dot", Compare<inner>},
     {"manhattan", Compare<manhattan>},

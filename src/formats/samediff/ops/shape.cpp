@@ -16,18 +16,29 @@ namespace {
 
 using ops::as_scalar;
 
-Outputs Create(const Node& node) { return zeros(node.indices(0), node.dtype()); }
-Outputs ZerosLike(const Node& node) { return zeros(shape_of(node.input()), node.dtype()); }
-Outputs OnesLike(const Node& node) { return ones(shape_of(node.input()), node.dtype()); }
+OpOutputs Create(const SdNode& node) {
+  // The order in memory, the dtype, and whether the elements are set at all.
+  node.ignore_from(kIntegers);
+  node.ignore_from(kFlags);
+  return zeros(node.indices(0), node.dtype());
+}
+OpOutputs ZerosLike(const SdNode& node) {
+  return zeros(shape_of(node.input()), node.dtype_argument(0));
+}
+OpOutputs OnesLike(const SdNode& node) {
+  return ones(shape_of(node.input()), node.dtype_argument(0));
+}
 
-Outputs Fill(const Node& node) {
+OpOutputs Fill(const SdNode& node) {
   const Tensor value =
       node.has_input(1) ? as_scalar(node.input(1)) : scalar(node.real(0), DType::kFloat64);
   return full(node.indices(0), astype(value, node.dtype()), node.dtype());
 }
 
 /// The bounds are inputs, real arguments or integer ones. A lone bound is the end.
-Outputs Range(const Node& node) {
+OpOutputs Range(const SdNode& node) {
+  node.ignore_from(kIntegers);
+  node.ignore_from(kReals);
   Tensors bounds = node.inputs();
   if (bounds.empty()) {
     for (const double bound : node.definition().reals) {
@@ -44,8 +55,9 @@ Outputs Range(const Node& node) {
   return arange(bounds[0], bounds[1], bounds.size() > 2 ? Operand(bounds[2]) : Operand(1));
 }
 
-Outputs Linspace(const Node& node) {
+OpOutputs Linspace(const SdNode& node) {
   const auto bound = [&](size_t i) {
+    node.ignore(kReals, i);
     return node.has_input(i) ? Operand(astype(as_scalar(node.input(i)), node.dtype()))
                              : Operand(node.real(i));
   };
@@ -53,8 +65,8 @@ Outputs Linspace(const Node& node) {
 }
 
 /// The least float is the smallest positive one, as in Java.
-Outputs Extreme(const Node& node) {
-  const DType dtype = node.dtype();
+OpOutputs Extreme(const SdNode& node) {
+  const DType dtype = node.dtype_argument(0);
   const bool is_largest = node.integer(1) != 0;
   if (is_integer(dtype)) return is_largest ? min(zeros(0, dtype)) : max(zeros(0, dtype));
   if (dtype == DType::kFloat32) return scalar(is_largest ? FLT_MAX : FLT_MIN, dtype);
@@ -62,11 +74,10 @@ Outputs Extreme(const Node& node) {
   fail("the limits of {} are not supported", dtype_name(dtype));
 }
 
-Outputs OneHot(const Node& node) {
+OpOutputs OneHot(const SdNode& node) {
   const auto level = [&](size_t i, double otherwise) {
-    return astype(node.has_input(2 + i) ? node.input(2 + i)
-                                        : scalar(node.real(i, otherwise), DType::kFloat64),
-                  node.dtype());
+    const Tensor argument = scalar(node.real(i, otherwise), DType::kFloat64);
+    return astype(node.has_input(2 + i) ? node.input(2 + i) : argument, node.dtype());
   };
   const Tensor chosen =
       one_hot(astype(node.input(), DType::kInt64), node.index_or_integer(1, 1), DType::kBool);
@@ -74,37 +85,35 @@ Outputs OneHot(const Node& node) {
 }
 
 /// The mask is never shorter than the longest sequence.
-Outputs SequenceMask(const Node& node) {
+OpOutputs SequenceMask(const SdNode& node) {
   const Tensor lengths = astype(node.input(), DType::kInt64);
-  if (!node.has_input(1) && node.integers().empty()) return sequence_mask(lengths);
+  if (!node.has_input(1) && node.integer_count() == 0) return sequence_mask(lengths);
   return sequence_mask(lengths, maximum(node.index_or_integer(1, 0), max(lengths)));
 }
 
-Outputs ShapeOf(const Node& node) { return shape_of(node.input()); }
-Outputs Rank(const Node& node) { return rank_of(node.input()); }
-Outputs Size(const Node& node) { return size_of(node.input()); }
-Outputs SizeAt(const Node& node) { return size_of(node.input(), node.integer(0)); }
+OpOutputs Size(const SdNode& node) { return size_of(node.input()); }
+OpOutputs SizeAt(const SdNode& node) { return size_of(node.input(), node.integer(0)); }
 
-Outputs ShapesOf(const Node& node) {
+OpOutputs ShapesOf(const SdNode& node) {
   Tensors shapes;
   for (const Tensor& x : node.inputs()) shapes.push_back(shape_of(x));
   return shapes;
 }
 
-Outputs IsNumeric(const Node& node) {
+OpOutputs IsNumeric(const SdNode& node) {
   const DType dtype = node.input().dtype();
   return scalar(is_float(dtype) || is_integer(dtype), DType::kBool);
 }
 
 /// The first argument may be the negated letter of an order.
-Outputs Reshape(const Node& node) {
+OpOutputs Reshape(const SdNode& node) {
   const int64_t order = node.integer(0, 0);
   const Tensor shape = node.indices_or_integers(1, order == -'c' || order == -'f' ? 1 : 0);
   if (order != -'f') return reshape(node.input(), shape);
   return transpose(reshape(transpose(node.input()), flip(shape, 0)));
 }
 
-Outputs Flatten(const Node& node) {
+OpOutputs Flatten(const SdNode& node) {
   Tensors parts;
   for (const Tensor& x : node.inputs()) {
     parts.push_back(ravel(node.integer(0) == 'f' ? transpose(x) : x));
@@ -112,35 +121,35 @@ Outputs Flatten(const Node& node) {
   return concatenate(parts);
 }
 
-Outputs ExpandDims(const Node& node) {
+OpOutputs ExpandDims(const SdNode& node) {
   return expand_dims(node.input(), node.index_or_integer(1, 0));
 }
 
-Outputs Squeeze(const Node& node) {
-  if (!node.has_input(1) && node.integers().empty()) return squeeze(node.input());
+OpOutputs Squeeze(const SdNode& node) {
+  if (!node.has_input(1) && node.integer_count() == 0) return squeeze(node.input());
   return squeeze(node.input(), node.indices_or_integers(1));
 }
 
-Outputs Permute(const Node& node) {
-  if (!node.has_input(1) && node.integers().empty()) return transpose(node.input());
+OpOutputs Permute(const SdNode& node) {
+  if (!node.has_input(1) && node.integer_count() == 0) return transpose(node.input());
   return transpose(node.input(), node.indices_or_integers(1));
 }
 
-Outputs Reverse(const Node& node) {
+OpOutputs Reverse(const SdNode& node) {
   const Tensor& x = node.input();
-  const bool is_whole = !node.has_input(1) && node.integers().empty();
+  const bool is_whole = !node.has_input(1) && node.integer_count() == 0;
   return flip(x, is_whole ? ops::resolve_axes(x) : node.indices_or_integers(1));
 }
 
-Outputs ReverseSequence(const Node& node) {
+OpOutputs ReverseSequence(const SdNode& node) {
   return reverse_steps(node.input(), node.indices(1), node.integer(0), node.integer(1, 0));
 }
 
-Outputs BroadcastTo(const Node& node) { return broadcast_to(node.input(), node.indices(1)); }
-Outputs Tile(const Node& node) { return tile(node.input(), node.indices_or_integers(1)); }
+OpOutputs BroadcastTo(const SdNode& node) { return broadcast_to(node.input(), node.indices(1)); }
+OpOutputs Tile(const SdNode& node) { return tile(node.input(), node.indices_or_integers(1)); }
 
 /// The arguments are the counts and then the axis, which M2.1's `repeat` forgets to save.
-Outputs Repeat(const Node& node) {
+OpOutputs Repeat(const SdNode& node) {
   Shape counts = node.integers();
   if (counts.empty()) {
     const double axis = node.property("axis");
@@ -153,7 +162,7 @@ Outputs Repeat(const Node& node) {
                 node.has_input(1) ? node.indices(1) : node.literal(Tensor::from(counts)), axis);
 }
 
-Outputs Concat(const Node& node) {
+OpOutputs Concat(const SdNode& node) {
   Tensors parts = node.inputs();
   const bool axis_is_input = node.flag(0) && !parts.empty();
   if (axis_is_input) parts.pop_back();
@@ -168,54 +177,57 @@ Outputs Concat(const Node& node) {
   return concatenate(parts, axis);
 }
 
-Outputs Stack(const Node& node) { return stack(node.inputs(), node.integer(0, 0)); }
+OpOutputs Stack(const SdNode& node) { return stack(node.inputs(), node.integer(0, 0)); }
 
-Outputs Unstack(const Node& node) {
+OpOutputs Unstack(const SdNode& node) {
   const int64_t axis = node.integer(0, 0);
+  node.ignore(kIntegers, 1);  // The number of outputs.
   Tensors parts = split(node.input(), Shape(node.output_count(), 1), axis);
   for (Tensor& part : parts) part = squeeze(part, axis);
   return parts;
 }
 
 /// From TensorFlow, the axis is the first of two inputs.
-Outputs Split(const Node& node) {
+OpOutputs Split(const SdNode& node) {
   const bool axis_is_first = node.has_input(1) && node.input(0).size() == 1 &&
                              is_integer(node.input(0).dtype()) && node.input(1).size() != 1;
   const Tensor& x = node.input(axis_is_first ? 1 : 0);
   const int64_t axis = axis_is_first ? node.axis(0, 1, 0) : node.integer(1, 0);
+  node.ignore(kIntegers, 0);  // The number of outputs.
   return ops::split_evenly(x, node.output_count(), axis);
 }
 
 /// One length may be -1, for the rest.
-Outputs SplitUnevenly(const Node& node) {
+OpOutputs SplitUnevenly(const SdNode& node) {
   const int64_t axis = node.axis(2, 0, 0);
+  node.ignore(kIntegers, 1);  // The number of outputs.
   const Tensor lengths = reshape(node.indices(1), node.output_count());
   const Tensor rest = size_of(node.input(), axis) - sum(maximum(lengths, 0));
   return split(node.input(), where(lengths < 0, rest, lengths), axis);
 }
 
-Tensor padded(const Node& node, PadMode mode, const Operand& value) {
+Tensor padded(const SdNode& node, PadMode mode, const Operand& value) {
   const Tensor counts = reshape(node.indices(1), {-1, 2});
   return pad(node.input(), take(counts, 0, 1), take(counts, 1, 1), {mode, value});
 }
 
-Outputs Pad(const Node& node) {
+OpOutputs Pad(const SdNode& node) {
   constexpr PadMode kModes[] = {PadMode::kConstant, PadMode::kReflect, PadMode::kSymmetric};
   return padded(node, choose(kModes, node.integer(0, 0), "mode"), node.input_or_real(2, 0, 0));
 }
 
-Outputs MirrorPad(const Node& node) {
+OpOutputs MirrorPad(const SdNode& node) {
   return padded(node, node.integer(0) == 0 ? PadMode::kReflect : PadMode::kSymmetric, 0);
 }
 
-Outputs Meshgrid(const Node& node) {
+OpOutputs Meshgrid(const SdNode& node) {
   return meshgrid(node.inputs(),
                   node.integer(0, 1) != 0 ? Indexing::kCartesian : Indexing::kMatrix);
 }
 
-Outputs Confusion(const Node& node) {
+OpOutputs Confusion(const SdNode& node) {
   std::optional<Operand> classes;
-  if (!node.integers().empty()) classes = node.literal(node.integer(0));
+  if (node.integer_count() > 0) classes = node.literal(node.integer(0));
   return confusion_matrix(node.indices(0), node.indices(1), classes, node.optional_input(2));
 }
 
@@ -225,15 +237,15 @@ const Importers kCreation({
     {"zeros_as", ZerosLike},
     {"ones_as", OnesLike},
     {"fill", Fill},
-    {"range", Range, "arange"},
+    {"range", Range},
     {"lin_space", Linspace},
     {"linspace", Linspace},
     {"min_max_datatype", Extreme},
     {"onehot", OneHot},
     {"sequence_mask", SequenceMask},
-    {"shape_of", ShapeOf, "shape"},
+    {"shape_of", Unary<shape_of>, "shape_of"},
     {"shapes_of", ShapesOf},
-    {"rank", Rank},
+    {"rank", Unary<rank_of>},
     {"size", Size},
     {"size_at", SizeAt},
     {"is_numeric_tensor", IsNumeric},

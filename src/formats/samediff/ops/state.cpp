@@ -14,20 +14,19 @@ namespace {
 
 using namespace ops;
 
-Outputs Identity(const Node& node) { return node.input(); }
-Outputs Identities(const Node& node) { return node.inputs(); }
-Outputs StopGradient(const Node& node) { return stop_gradient(node.input()); }
+OpOutputs Identity(const SdNode& node) { return node.input(); }
+OpOutputs Identities(const SdNode& node) { return node.inputs(); }
 
-Outputs NoOp(const Node& node) {
+OpOutputs NoOp(const SdNode& node) {
   return node.has_input(0) ? node.input() : ir::token(node.module());
 }
 
-Outputs Assert(const Node& node) {
+OpOutputs Assert(const SdNode& node) {
   return assert_all(astype(node.input(), DType::kBool), "the assertion does not hold");
 }
 
 /// Only a variable is changed. With one input, this is a copy.
-Outputs Assign(const Node& node) {
+OpOutputs Assign(const SdNode& node) {
   const Tensor& target = node.input();
   if (!node.has_input(1)) return target;
   if (node.input(1).kind() != Kind::kArray) return node.input(1);
@@ -37,32 +36,33 @@ Outputs Assign(const Node& node) {
 }
 
 /// The handle and the flow are both the list. The file does not say whether it may grow.
-Outputs NewArray(const Node& node) {
+OpOutputs NewArray(const SdNode& node) {
   const Tensor size = node.has_input(0) ? as_scalar(node.indices(0)) : node.literal(0);
-  const Tensor list = list_new(size, node.dtype());
+  const Tensor list = list_new(size, node.dtype_argument(0));
   return {list, list};
 }
 
 /// The flow, if there is one, or else the handle.
-Tensor array_of(const Node& node) {
+Tensor array_of(const SdNode& node) {
+  node.ignore(kIntegers, 0);  // The dtype of the elements.
   const Tensor& handle = node.input();
   return node.inputs().back().kind() == Kind::kList ? node.inputs().back() : handle;
 }
 
 /// The indices of a gather or scatter, where -1 alone stands for `count` of them.
-Tensor indices_of(const Node& node, const Tensor& count) {
+Tensor indices_of(const SdNode& node, const Tensor& count) {
   return ir::known_ints(node.input(1)) == Dims{-1} ? arange(0, count) : node.indices(1);
 }
 
-Outputs ArraySize(const Node& node) { return astype(list_size(array_of(node)), node.dtype()); }
-Outputs ArrayConcat(const Node& node) { return list_concatenate(array_of(node)).values; }
+OpOutputs ArraySize(const SdNode& node) { return astype(list_size(array_of(node)), node.dtype()); }
+OpOutputs ArrayConcat(const SdNode& node) { return list_concatenate(array_of(node)).values; }
 
-Outputs ArrayRead(const Node& node) {
+OpOutputs ArrayRead(const SdNode& node) {
   const Tensor list = array_of(node);
   return list_read(list, wrap_index(as_scalar(node.indices(1)), list_size(list)));
 }
 
-Outputs ArrayGather(const Node& node) {
+OpOutputs ArrayGather(const SdNode& node) {
   const Tensor list = array_of(node);
   return list_read(list, indices_of(node, list_size(list)));
 }
@@ -71,16 +71,19 @@ Tensor written(const Tensor& list, const Tensor& indices, const Tensor& values) 
   return list_write(list, indices, astype(values, list.dtype()));
 }
 
-Outputs ArrayWrite(const Node& node) {
+OpOutputs ArrayWrite(const SdNode& node) {
   return written(array_of(node), as_scalar(node.indices(1)), node.input(2));
 }
 
-Outputs ArrayScatter(const Node& node) {
+OpOutputs ArrayScatter(const SdNode& node) {
   return written(array_of(node), indices_of(node, size_of(node.input(2), 0)), node.input(2));
 }
 
-Outputs ArraySplit(const Node& node) { return list_split(node.input(1), node.indices(2)); }
-Outputs ArrayRemove(const Node& node) {
+OpOutputs ArraySplit(const SdNode& node) {
+  node.ignore(kIntegers, 0);  // The dtype of the elements.
+  return list_split(node.input(1), node.indices(2));
+}
+OpOutputs ArrayRemove(const SdNode& node) {
   return list_erase(node.input(), as_scalar(node.indices(1)));
 }
 
@@ -90,7 +93,7 @@ const Importers kPassing(
         {"old_identity", Identity, "identity"},
         {"constant", Identity, "stored"},
         {"identity_n", Identities},
-        {"stop_gradient", StopGradient, "stop_gradient"},
+        {"stop_gradient", Unary<stop_gradient>, "stop_gradient"},
         {"noop", NoOp, "no_op"},
         {"Assert", Assert, "check"},
         {"assign", Assign, "assign"},
@@ -113,15 +116,17 @@ const Importers kPassing(
         {"tensorarraysplitv3", ArraySplit},
         {"delete_list", ArrayRemove},
     },
-    Importers::kInferred);
+    ResultTypes::kInferred);
 
-random::Generator generator(const Node& node) {
+random::Generator generator(const SdNode& node) {
+  node.ignore(kIntegers, 0);  // A seed for ND4J's generator; the session's seed takes its place.
   return random::Generator(ir::wrap(node.module().shared_from_this()));
 }
 
 /// The shape of a draw is an input, or else a property.
-Tensor shape_of_draw(const Node& node) {
-  if (node.definition().family == Family::kCustom) return node.indices(0);
+Tensor shape_of_draw(const SdNode& node) {
+  node.ignore_from(kIntegers);  // They repeat it.
+  if (node.definition().family == OpFamily::kCustom) return node.indices(0);
   if (node.has_input(0)) return shape_of(node.input());
   const Property* shape = node.definition().property("shape");
   const Tensor lengths = Tensor::from(shape != nullptr ? shape->numbers : std::vector<double>());
@@ -129,46 +134,46 @@ Tensor shape_of_draw(const Node& node) {
 }
 
 /// Some draws are declared as doubles, whatever their type is.
-DType dtype_of_draw(const Node& node) {
+DType dtype_of_draw(const SdNode& node) {
   const Property* type = node.definition().property("dataType");
-  const bool is_single = type != nullptr && type->texts == Names{"FLOAT"};
+  const bool is_single = type != nullptr && type->texts == FlatStrings{"FLOAT"};
   return is_single && !node.has_input(0) ? DType::kFloat32 : node.dtype();
 }
 
 template <Tensor (*kDraw)(const random::Generator&, const Ints&, const Operand&, const Operand&,
                           DType)>
-Outputs Draw(const Node& node) {
+OpOutputs Draw(const SdNode& node) {
   return kDraw(generator(node), shape_of_draw(node), node.real(0, 0), node.real(1, 1),
                dtype_of_draw(node));
 }
 
-Outputs Bernoulli(const Node& node) {
+OpOutputs Bernoulli(const SdNode& node) {
   return random::bernoulli(generator(node), shape_of_draw(node), node.real(0), dtype_of_draw(node));
 }
 
-Outputs Binomial(const Node& node) {
+OpOutputs Binomial(const SdNode& node) {
   return random::binomial(generator(node), shape_of_draw(node), node.real(0), node.real(1),
                           dtype_of_draw(node));
 }
 
-Outputs Exponential(const Node& node) {
+OpOutputs Exponential(const SdNode& node) {
   return random::exponential(generator(node), shape_of_draw(node), 1 / node.real(0), node.dtype());
 }
 
 /// The argument is the share that is kept, and what is kept is not scaled.
-Outputs Dropout(const Node& node) {
-  if (node.definition().family == Family::kCustom && (node.has_input(1) || node.flag(0))) {
+OpOutputs Dropout(const SdNode& node) {
+  if (node.definition().family == OpFamily::kCustom && (node.has_input(1) || node.flag(0))) {
     fail("it has a shape for its noise, or is inverted");
   }
   const Tensor kept = random::bernoulli(generator(node), shape_of(node.input()), node.real(0));
   return where(kept, node.input(), 0);
 }
 
-Outputs InvertedDropout(const Node& node) {
+OpOutputs InvertedDropout(const SdNode& node) {
   return random::dropout(generator(node), node.input(), 1 - node.real(0));
 }
 
-Outputs Crop(const Node& node) {
+OpOutputs Crop(const SdNode& node) {
   return random::crop(generator(node), node.input(), node.indices(1));
 }
 
@@ -187,7 +192,7 @@ const Importers kRandom(
         {"dropout_inverted", InvertedDropout},
         {"random_crop", Crop},
     },
-    Importers::kInferred);
+    ResultTypes::kInferred);
 
 }  // namespace
 }  // namespace pullback::samediff

@@ -11,8 +11,8 @@ namespace {
 using namespace ops;
 
 /// Input `i` as [outputs, inputs, kernel...], from the order that the last argument names.
-Tensor filter(const Node& node, size_t i, size_t rank) {
-  enum Order : std::uint8_t { kKernelFirst, kKernelLast, kKernelBetween };
+Tensor filter(const SdNode& node, size_t i, size_t rank) {
+  enum WeightsFormat : std::uint8_t { kKernelFirst, kKernelLast, kKernelBetween };
   Tensor weight = ensure_shape(node.input_like_first(i), Dims(rank + 2, kUnknown));
   switch (const int64_t order = node.integer(4 * rank + 2, kKernelFirst)) {
     case kKernelFirst:
@@ -28,15 +28,17 @@ Tensor filter(const Node& node, size_t i, size_t rank) {
 
 /// The arguments of an op with a window of `rank` axes: its size, strides, padding and dilations,
 /// the mode of padding, and then, after `skipped` others, whether the channels come last.
-struct Sliding {
-  Sliding(const Node& node, size_t rank, size_t skipped = 0)
+struct WindowArguments {
+  WindowArguments(const SdNode& node, size_t rank, size_t skipped = 0)
       : kernel(node.integers(0, rank)),
         window{.strides = node.integers(rank, rank), .dilations = node.integers(3 * rank, rank)},
         channels_last(node.integer(4 * rank + 1 + skipped, 0) != 0) {
     enum Mode : std::uint8_t { kValid, kSame, kCausal };
     const int64_t mode = node.integer(4 * rank);
+    const Shape padding = node.integers(2 * rank, rank);
+    if (skipped > 0) node.ignore(kIntegers, 4 * rank + 1);  // Only an average uses it.
     if (mode == kValid) {
-      window.before = window.after = node.integers(2 * rank, rank);
+      window.before = window.after = padding;
     } else if (mode == kSame) {
       window.padding = Padding::kSameUpper;
     } else if (mode == kCausal && rank == 1) {
@@ -63,13 +65,13 @@ struct Sliding {
 };
 
 template <size_t kRank>
-Outputs Conv(const Node& node) {
-  const Sliding sliding(node, kRank);
+OpOutputs Conv(const SdNode& node) {
+  const WindowArguments sliding(node, kRank);
   return sliding.result(conv(sliding.image, filter(node, 1, kRank), sliding.window),
                         node.optional_input(2));
 }
 
-Tensor depthwise(const Node& node, const Sliding& sliding) {
+Tensor depthwise(const SdNode& node, const WindowArguments& sliding) {
   const Tensor weight = swapaxes(filter(node, 1, 2), 0, 1);
   if (weight.dim(0) == kUnknown) fail("its number of channels is not known before the run");
   return conv(sliding.image,
@@ -77,14 +79,14 @@ Tensor depthwise(const Node& node, const Sliding& sliding) {
               sliding.window, weight.dim(0));
 }
 
-Outputs DepthwiseConv(const Node& node) {
-  const Sliding sliding(node, 2);
+OpOutputs DepthwiseConv(const SdNode& node) {
+  const WindowArguments sliding(node, 2);
   return sliding.result(depthwise(node, sliding), node.optional_input(2));
 }
 
 /// Either of the pointwise weights and the bias may be left out.
-Outputs SeparableConv(const Node& node) {
-  const Sliding sliding(node, 2);
+OpOutputs SeparableConv(const SdNode& node) {
+  const WindowArguments sliding(node, 2);
   const Tensor y = depthwise(node, sliding);
   if (!node.has_input(2) || node.input(2).rank() != 4) {
     return sliding.result(y, node.optional_input(2));
@@ -93,8 +95,8 @@ Outputs SeparableConv(const Node& node) {
 }
 
 template <size_t kRank>
-Outputs Deconv(const Node& node) {
-  const Sliding sliding(node, kRank);
+OpOutputs Deconv(const SdNode& node) {
+  const WindowArguments sliding(node, kRank);
   const Window& window = sliding.window;
   const Tensor weight = filter(node, 1, kRank);
   const auto spatial = [](const Tensor& x) { return slice(shape_of(x), 2, INT64_MAX, 0); };
@@ -109,22 +111,22 @@ Outputs Deconv(const Node& node) {
 }
 
 template <size_t kRank>
-Outputs MaxPool(const Node& node) {
-  const Sliding sliding(node, kRank, 1);
+OpOutputs MaxPool(const SdNode& node) {
+  const WindowArguments sliding(node, kRank, 1);
   return sliding.result(max_pool(sliding.image, sliding.kernel, sliding.window));
 }
 
 template <size_t kRank>
-Outputs AveragePool(const Node& node) {
-  const Sliding sliding(node, kRank, 1);
+OpOutputs AveragePool(const SdNode& node) {
+  const WindowArguments sliding(node, kRank, 1);
   const bool counts_padding = node.integer(4 * kRank + 1, 0) != 0;
   return sliding.result(
       average_pool(sliding.image, sliding.kernel, sliding.window, counts_padding));
 }
 
 /// The indices count through each example as it is laid out.
-Outputs MaxPoolWithIndices(const Node& node) {
-  const Sliding sliding(node, 2, 1);
+OpOutputs MaxPoolWithIndices(const SdNode& node) {
+  const WindowArguments sliding(node, 2, 1);
   const Tensor& x = sliding.image;
   const Tensor pixels = max_pool_indices(x, sliding.kernel, sliding.window);
   const Tensor channels = positions_along(x, 1);
@@ -134,14 +136,15 @@ Outputs MaxPoolWithIndices(const Node& node) {
                                            : channels * size_of(x, 2) * size_of(x, 3) + pixels)};
 }
 
-Outputs ImageToColumns(const Node& node) {
+OpOutputs ImageToColumns(const SdNode& node) {
   if (node.real(0, 0) != 0) fail("it pads with another value than zero");
-  const Sliding sliding(node, 2, 2);
+  const WindowArguments sliding(node, 2, 2);
   return extract_patches(sliding.image, sliding.kernel, sliding.window);
 }
 
 /// Takes the strides, the padding, the size of the image and the dilations.
-Outputs ColumnsToImage(const Node& node) {
+OpOutputs ColumnsToImage(const SdNode& node) {
+  node.ignore(kIntegers, 8);  // A mode of padding, which ND4J does not read either.
   const Shape padding = node.integers(2, 2);
   return fold_patches(node.input(), node.integers(4, 2),
                       {node.integers(0, 2), node.integers(6, 2), padding, padding});
@@ -149,7 +152,7 @@ Outputs ColumnsToImage(const Node& node) {
 
 Padding same_if(int64_t flag) { return flag != 0 ? Padding::kSameUpper : Padding::kExplicit; }
 
-Outputs ImagePatches(const Node& node) {
+OpOutputs ImagePatches(const SdNode& node) {
   const Window window{.strides = node.integers(2, 2),
                       .dilations = node.integers(4, 2),
                       .padding = same_if(node.integer(6))};
@@ -158,7 +161,9 @@ Outputs ImagePatches(const Node& node) {
 }
 
 /// The rates and the strides have an entry for each of the image's four axes.
-Outputs Dilation(const Node& node) {
+OpOutputs Dilation(const SdNode& node) {
+  for (const size_t of_batch_or_channels : {1, 4, 5, 8})
+    node.ignore(kIntegers, of_batch_or_channels);
   const Window window{.strides = node.integers(6, 2),
                       .dilations = node.integers(2, 2),
                       .padding = same_if(node.integer(0))};
@@ -167,7 +172,7 @@ Outputs Dilation(const Node& node) {
 }
 
 /// The channels come last, and the argument is how far the window reaches to each side.
-Outputs ResponseNorm(const Node& node) {
+OpOutputs ResponseNorm(const SdNode& node) {
   const int64_t size = product({2, node.integer(0)}) + 1;
   const ResponseNormOptions options{node.real(1) * static_cast<double>(size), node.real(2),
                                     node.real(0)};
@@ -175,9 +180,10 @@ Outputs ResponseNorm(const Node& node) {
 }
 
 template <size_t kRank>
-Outputs Upsample(const Node& node) {
+OpOutputs Upsample(const SdNode& node) {
   // The constructor that takes one scale saves nothing else, and means the channels to come first.
-  const bool has_one_scale = node.integers().size() == 1;
+  const bool has_one_scale = node.integer_count() == 1;
+  node.ignore(kIntegers, kRank + 1);  // Java code for three axes adds one that ND4J does not read.
   const int64_t first = node.integer(kRank, has_one_scale ? 1 : 0) != 0 ? 2 : 1;
   Tensor x = node.input();
   for (size_t i = 0; i < kRank; ++i) {
@@ -187,24 +193,27 @@ Outputs Upsample(const Node& node) {
 }
 
 template <Tensor (*kMove)(const Tensor&, int64_t)>
-Outputs MoveBlocks(const Node& node) {
+OpOutputs MoveBlocks(const SdNode& node) {
   if (node.integer(1) == 0) return kMove(node.input(), node.integer(0));
   return channels_last(kMove(channels_first(node.input()), node.integer(0)));
 }
 
 /// `x` with the margins of its two spatial axes added, or with a negative `sign` removed.
-Tensor with_margins(const Node& node, const Tensor& x, int64_t sign) {
+Tensor with_margins(const SdNode& node, const Tensor& x, int64_t sign) {
   const Tensor margins = pad(reshape(node.indices(1), {2, 2}) * sign, {1, 0}, {1, 0});
   return pad(x, take(margins, 0, 1), take(margins, 1, 1));
 }
 
-Shape blocks_of(const Node& node) { return {node.integer(0), node.integer(0)}; }
+Shape blocks_of(const SdNode& node) {
+  if (node.integer(1, node.integer(0)) != node.integer(0)) fail("its blocks are not square");
+  return {node.integer(0), node.integer(0)};
+}
 
-Outputs SpaceToBatch(const Node& node) {
+OpOutputs SpaceToBatch(const SdNode& node) {
   return space_to_batch(with_margins(node, node.input(), 1), blocks_of(node), {1, 2});
 }
 
-Outputs BatchToSpace(const Node& node) {
+OpOutputs BatchToSpace(const SdNode& node) {
   return with_margins(node, batch_to_space(node.input(), blocks_of(node), {1, 2}), -1);
 }
 

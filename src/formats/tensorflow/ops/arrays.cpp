@@ -1,7 +1,6 @@
 // Making, reshaping, joining and splitting arrays.
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/ops/rows.h"
-#include "ops/shapes.h"
 #include "pullback/ops/array.h"
 #include "pullback/ops/layers.h"
 #include "pullback/ops/search.h"
@@ -9,43 +8,43 @@
 namespace pullback::tensorflow {
 namespace {
 
-Tensor as_out_type(const Node& node, const Tensor& x) {
+Tensor as_out_type(const TfNode& node, const Tensor& x) {
   return astype(x, node.dtype("out_type", DType::kInt32));
 }
 
-Outputs ShapeN(const Node& node) {
+TfOutputs ShapeN(const TfNode& node) {
   Tensors shapes;
   for (const Tensor& x : node.inputs()) shapes.push_back(as_out_type(node, shape_of(x)));
   return shapes;
 }
 
-Outputs VariableShape(const Node& node) { return as_out_type(node, shape_of(node.variable())); }
-Outputs Size(const Node& node) { return as_out_type(node, size_of(node.input())); }
-Outputs Rank(const Node& node) { return astype(rank_of(node.input()), DType::kInt32); }
+TfOutputs VariableShape(const TfNode& node) { return as_out_type(node, shape_of(node.variable())); }
+TfOutputs Size(const TfNode& node) { return as_out_type(node, size_of(node.input())); }
+TfOutputs Rank(const TfNode& node) { return astype(rank_of(node.input()), DType::kInt32); }
 
-Outputs BroadcastArgs(const Node& node) {
+TfOutputs BroadcastArgs(const TfNode& node) {
   return astype(broadcast_shapes(node.input(0), node.input(1)), node.input().dtype());
 }
 
-Outputs Fill(const Node& node) {
+TfOutputs Fill(const TfNode& node) {
   node.ignore({"index_type"});
   return broadcast_to(ops::as_scalar(node.input(1)), node.input(0));
 }
 
-Outputs Empty(const Node& node) {
+TfOutputs Empty(const TfNode& node) {
   node.ignore({"init"});
   return zeros(node.input(), node.dtype("dtype"));
 }
 
-Outputs ZerosLike(const Node& node) {
+TfOutputs ZerosLike(const TfNode& node) {
   if (node.input().kind() == Kind::kArray) return zeros_like(node.input());
   // To TensorFlow the flow of a TensorArray is a float, and a TensorList has no dtype of ours.
   return scalar(0, node.dtype("T"));
 }
 
-Outputs Range(const Node& node) { return arange(node.input(0), node.input(1), node.input(2)); }
+TfOutputs Range(const TfNode& node) { return arange(node.input(0), node.input(1), node.input(2)); }
 
-Outputs LinSpace(const Node& node) {
+TfOutputs LinSpace(const TfNode& node) {
   const Tensor start = node.input(0);
   const Tensor stop = node.input(1);
   const Tensor last = maximum(node.indices(2) - 1, 1);
@@ -55,7 +54,7 @@ Outputs LinSpace(const Node& node) {
 }
 
 /// Several ranges one after the other, and where each begins.
-Outputs RaggedRange(const Node& node) {
+TfOutputs RaggedRange(const TfNode& node) {
   const Tensor count =
       broadcast_shapes(broadcast_shapes(shape_of(ravel(node.input(0))), shape_of(node.input(1))),
                        shape_of(node.input(2)));
@@ -65,14 +64,14 @@ Outputs RaggedRange(const Node& node) {
   const Tensor spans = astype(node.input(1) - starts, DType::kFloat64);
   const Tensor lengths =
       maximum(astype(ceil(spans / astype(steps, DType::kFloat64)), DType::kInt64), 0);
-  const Rows rows(lengths);
+  const RaggedRows rows(lengths);
   return {astype(rows.splits, node.dtype("Tsplits", DType::kInt64)),
           take(starts, rows.numbers) +
               astype(rows.columns, starts.dtype()) * take(steps, rows.numbers)};
 }
 
 /// The length of each row of each ragged axis, the outermost first.
-Tensors row_lengths(const Node& node) {
+Tensors row_lengths(const TfNode& node) {
   const std::vector<std::string_view> kinds = node.list("row_partition_types", &AttrValue::strings);
   Tensors lengths;
   Tensor count;
@@ -85,7 +84,7 @@ Tensors row_lengths(const Node& node) {
     } else if (kinds[i] == "VALUE_ROWIDS" && count.defined()) {
       count = sum(lengths.emplace_back(bincount(given, {}, count)));
     } else {
-      throw Lacking(fmt::format("rows that are given as {}", kinds[i]));
+      throw Unsupported(fmt::format("rows that are given as {}", kinds[i]));
     }
   }
   if (lengths.empty()) fail("it has no rows");
@@ -93,14 +92,14 @@ Tensors row_lengths(const Node& node) {
 }
 
 /// Input 0 is the shape of the result, in which -1 stands for what the rows need.
-Outputs RaggedTensorToTensor(const Node& node) {
+TfOutputs RaggedTensorToTensor(const TfNode& node) {
   node.ignore({"num_row_partition_tensors"});
   const Tensors lengths = row_lengths(node);
   const Tensor values = node.input(1);
   Tensors needed{shape_of(lengths[0])};
   Tensor places = expand_dims(arange(0, size_of(lengths[0])), 1);
   for (const Tensor& level : lengths) {
-    const Rows rows(level);
+    const RaggedRows rows(level);
     places = concatenate({take(places, rows.numbers), expand_dims(rows.columns, 1)}, 1);
     needed.push_back(maximum(max(level, 0, true), 0));
   }
@@ -113,13 +112,13 @@ Outputs RaggedTensorToTensor(const Node& node) {
   return reshape(slice(dense, zeros_like(shape), shape, arange(0, size_of(shape))), shape);
 }
 
-Outputs OneHot(const Node& node) {
+TfOutputs OneHot(const TfNode& node) {
   const Tensor chosen = one_hot(node.input(), node.indices(1), DType::kBool);
   const int64_t axis = node.integer("axis", -1);
   return where(axis == -1 ? chosen : moveaxis(chosen, -1, axis), node.input(2), node.input(3));
 }
 
-Outputs Reshape(const Node& node) {
+TfOutputs Reshape(const TfNode& node) {
   const Tensor x = node.input();
   const std::optional<Dims> wanted = ir::known_ints(node.input(1));
   if (!wanted || !wanted->contains(-1) || !wanted->contains(0)) return reshape(x, node.input(1));
@@ -129,27 +128,27 @@ Outputs Reshape(const Node& node) {
   return reshape(x, where(shape < 0, free, shape));
 }
 
-Outputs ExpandDims(const Node& node) { return expand_dims(node.input(), node.input(1)); }
+TfOutputs ExpandDims(const TfNode& node) { return expand_dims(node.input(), node.input(1)); }
 
-Outputs Squeeze(const Node& node) {
+TfOutputs Squeeze(const TfNode& node) {
   const Shape axes = node.integers("squeeze_dims");
   return axes.empty() ? squeeze(node.input()) : squeeze(node.input(), axes);
 }
 
-Outputs Transpose(const Node& node) { return transpose(node.input(), node.input(1)); }
-Outputs BroadcastTo(const Node& node) { return broadcast_to(node.input(), node.input(1)); }
-Outputs Tile(const Node& node) { return tile(node.input(), node.input(1)); }
-Outputs ReverseV2(const Node& node) { return flip(node.input(), node.input(1)); }
+TfOutputs Transpose(const TfNode& node) { return transpose(node.input(), node.input(1)); }
+TfOutputs BroadcastTo(const TfNode& node) { return broadcast_to(node.input(), node.input(1)); }
+TfOutputs Tile(const TfNode& node) { return tile(node.input(), node.input(1)); }
+TfOutputs ReverseV2(const TfNode& node) { return flip(node.input(), node.input(1)); }
 
-Outputs Reverse(const Node& node) {
+TfOutputs Reverse(const TfNode& node) {
   const Tensor steps = where(node.input(1, 1), scalar(-1, DType::kInt64), 1);
   return slice(node.input(), minimum(steps, 0), steps * INT64_MAX, arange(0, size_of(steps)),
                steps);
 }
 
-Outputs Bitcast(const Node& node) { return bitcast(node.input(), node.dtype("type")); }
+TfOutputs Bitcast(const TfNode& node) { return bitcast(node.input(), node.dtype("type")); }
 
-Outputs Roll(const Node& node) {
+TfOutputs Roll(const TfNode& node) {
   const Shape axes = node.known_integers(2);
   const Tensor shifts = reshape(node.indices(1), axes.size());
   Tensor x = node.input();
@@ -157,26 +156,26 @@ Outputs Roll(const Node& node) {
   return x;
 }
 
-Outputs ReverseSequence(const Node& node) {
+TfOutputs ReverseSequence(const TfNode& node) {
   return reverse_steps(node.input(), node.indices(1), node.integer("seq_dim"),
                        node.integer("batch_dim", 0));
 }
 
-Outputs Concat(const Node& node) { return concatenate(node.inputs(1), node.known_integer(0)); }
+TfOutputs Concat(const TfNode& node) { return concatenate(node.inputs(1), node.known_integer(0)); }
 
-Outputs ConcatV2(const Node& node) {
+TfOutputs ConcatV2(const TfNode& node) {
   const size_t last = node.input_count() - 1;
   return concatenate(node.inputs(0, last), node.known_integer(last));
 }
 
-Outputs ParallelConcat(const Node& node) {
+TfOutputs ParallelConcat(const TfNode& node) {
   node.ignore({"shape"});
   return concatenate(node.inputs());
 }
 
-Outputs Pack(const Node& node) { return stack(node.inputs(), node.integer("axis", 0)); }
+TfOutputs Pack(const TfNode& node) { return stack(node.inputs(), node.integer("axis", 0)); }
 
-Outputs Unpack(const Node& node) {
+TfOutputs Unpack(const TfNode& node) {
   const int64_t axis = node.integer("axis", 0);
   const Shape lengths(node.output_count("num"), 1);
   Tensors slices = lengths.empty() ? Tensors() : split(node.input(), lengths, axis);
@@ -184,13 +183,13 @@ Outputs Unpack(const Node& node) {
   return slices;
 }
 
-Outputs Split(const Node& node) {
+TfOutputs Split(const TfNode& node) {
   const int64_t axis = node.known_integer(0);
   return ops::split_evenly(node.input(1), node.output_count("num_split"), axis);
 }
 
 /// One length may be -1, for what the others leave.
-Outputs SplitV(const Node& node) {
+TfOutputs SplitV(const TfNode& node) {
   const int64_t axis = node.known_integer(2);
   Tensor lengths = reshape(node.indices(1), node.output_count("num_split"));
   const std::optional<Dims> known = ir::known_ints(lengths);
@@ -201,7 +200,7 @@ Outputs SplitV(const Node& node) {
 }
 
 /// Eight comparisons in each byte, the first in the highest bit.
-Outputs CompareAndBitpack(const Node& node) {
+TfOutputs CompareAndBitpack(const TfNode& node) {
   const Tensor x = node.input();
   const Tensor bits = reshape(x > node.input(1),
                               joined({shape_part(x, 0, -1), floor_divide(size_of(x, -1), 8), 8}));

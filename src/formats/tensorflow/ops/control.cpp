@@ -1,5 +1,4 @@
 // Sources of values, control edges, calls, branches and loops.
-#include <algorithm>
 
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/translator.h"
@@ -11,12 +10,12 @@ namespace {
 
 using dataflow::Result;
 
-Outputs Const(const Node& node) {
+TfOutputs Const(const TfNode& node) {
   node.ignore({"dtype"});
   return node.translator().constant(node);
 }
 
-Outputs Placeholder(const Node& node) {
+TfOutputs Placeholder(const TfNode& node) {
   std::optional<Dims> shape = node.shape("shape");
   // Until version 22 of the format, an empty shape meant an unknown one.
   if (shape == Dims() && node.is("Placeholder") &&
@@ -26,18 +25,18 @@ Outputs Placeholder(const Node& node) {
   return ir::placeholder(node.module(), {node.dtype("dtype"), shape});
 }
 
-Outputs PlaceholderWithDefault(const Node& node) {
+TfOutputs PlaceholderWithDefault(const TfNode& node) {
   node.ignore({"dtype"});
   return ops::overridable(node.input(), node.shape("shape"));
 }
 
-Outputs Identity(const Node& node) {
+TfOutputs Identity(const TfNode& node) {
   node.ignore({"frame_name", "is_constant", "parallel_iterations"});
   return forward(node.module(), node.item());
 }
 
 /// Passes a reference on as a reference.
-Outputs RefIdentity(const Node& node) {
+TfOutputs RefIdentity(const TfNode& node) {
   node.ignore({"frame_name", "is_constant", "parallel_iterations"});
   const Item& item = node.item();
   if (item.kind != Item::kReference) return forward(node.module(), item);
@@ -48,22 +47,22 @@ Outputs RefIdentity(const Node& node) {
   return Item{identity(item.variable), Item::kReference, item.variable};
 }
 
-Outputs IdentityN(const Node& node) {
+TfOutputs IdentityN(const TfNode& node) {
   Result result;
   for (const Item& item : node.items()) result.outputs.push_back(forward(node.module(), item));
   return result;
 }
 
 /// For ops that copy a value, or show it to a debugger.
-Outputs Copy(const Node& node) {
+TfOutputs Copy(const TfNode& node) {
   node.ignore({"tensor_name", "debug_ops_spec", "message", "first_n", "summarize"});
   return identity(node.input());
 }
 
-Outputs NoOp(const Node& node) { return Outputs::effect(ir::token(node.module())); }
+TfOutputs NoOp(const TfNode& node) { return TfOutputs::effect(ir::token(node.module())); }
 
 /// The message holds those of the op's data that are a few constant strings.
-Outputs Assert(const Node& node) {
+TfOutputs Assert(const TfNode& node) {
   constexpr int64_t kMostStrings = 16;
   constexpr size_t kLongestMessage = 2000;
   node.ignore({"summarize"});
@@ -75,26 +74,26 @@ Outputs Assert(const Node& node) {
       if (!text.empty()) message += ": " + text;
     }
   }
-  return Outputs::effect(ops::check(node.input(), message.substr(0, kLongestMessage)));
+  return TfOutputs::effect(ops::check(node.input(), message.substr(0, kLongestMessage)));
 }
 
-Outputs CheckNumerics(const Node& node) {
+TfOutputs CheckNumerics(const TfNode& node) {
   return checked(node.input(), isfinite(node.input()),
                  fmt::format("{}: a value is infinite or NaN", node.text("message")));
 }
 
-Outputs EnsureShape(const Node& node) {
+TfOutputs EnsureShape(const TfNode& node) {
   const std::optional<Dims> shape = node.shape("shape");
   return shape ? ops::ensure_shape(node.input(), *shape) : node.input();
 }
 
-const FunctionDef& function_of(const Node& node, std::string_view attribute) {
+const FunctionDef& function_of(const TfNode& node, std::string_view attribute) {
   const std::vector<std::string_view> names = node.list(attribute, &AttrValue::functions);
   if (names.size() != 1) fail("its attribute \"{}\" names no function", attribute);
   return node.translator().function(names[0]);
 }
 
-Outputs Call(const Node& node) {
+TfOutputs Call(const TfNode& node) {
   node.ignore({"config", "config_proto", "executor_type"});
   return node.translator().call(function_of(node, "f"), node.items());
 }
@@ -108,7 +107,7 @@ Item truth_of(const Item& item) {
   return {astype(x, DType::kBool)};
 }
 
-Outputs If(const Node& node) {
+TfOutputs If(const TfNode& node) {
   node.ignore({"output_shapes"});
   const FunctionDef& if_true = function_of(node, "then_branch");
   const FunctionDef& if_false = function_of(node, "else_branch");
@@ -120,7 +119,7 @@ Outputs If(const Node& node) {
 }
 
 /// Chooses among `count` functions from `first` on by halving, so that branches nest little.
-Result choose(const Node& node, const std::vector<std::string_view>& names, const Item& index,
+Result choose(const TfNode& node, const std::vector<std::string_view>& names, const Item& index,
               size_t first, size_t count) {
   const FunctionDef& function = node.translator().function(names[first]);
   if (count == 1) return node.translator().call(function, node.items(1));
@@ -133,7 +132,7 @@ Result choose(const Node& node, const std::vector<std::string_view>& names, cons
 }
 
 /// An index that is out of range chooses the last function.
-Outputs Case(const Node& node) {
+TfOutputs Case(const TfNode& node) {
   node.ignore({"output_shapes"});
   const std::vector<std::string_view> names = node.list("branches", &AttrValue::functions);
   if (names.empty()) fail("it has no branches");
@@ -144,9 +143,9 @@ Outputs Case(const Node& node) {
 
 /// The op passes all that its functions use from step to step, weights too. What the body returns
 /// unchanged stays outside our loop, where plans can fold and pack it.
-Outputs While(const Node& node) {
+TfOutputs While(const TfNode& node) {
   node.ignore({"output_shapes", "parallel_iterations"});
-  Translator& translator = node.translator();
+  TfTranslator& translator = node.translator();
   const FunctionDef& condition = function_of(node, "cond");
   const FunctionDef& step = function_of(node, "body");
   const Items arguments = node.items();

@@ -5,32 +5,34 @@
 namespace pullback::tensorflow {
 namespace {
 
-Outputs ReluGrad(const Node& node) { return where(node.input(1) > 0, node.input(0), 0); }
-Outputs SigmoidGrad(const Node& node) { return node.input(1) * node.input() * (1 - node.input()); }
-Outputs TanhGrad(const Node& node) { return node.input(1) * (1 - square(node.input())); }
-Outputs SqrtGrad(const Node& node) { return node.input(1) / (2 * node.input()); }
-Outputs RsqrtGrad(const Node& node) { return node.input(1) * power(node.input(), 3) / -2; }
-Outputs ReciprocalGrad(const Node& node) { return -node.input(1) * square(node.input()); }
-Outputs SoftplusGrad(const Node& node) { return node.input() * sigmoid(node.input(1)); }
-Outputs SoftsignGrad(const Node& node) { return node.input() / square(1 + abs(node.input(1))); }
-Outputs EluGrad(const Node& node) { return node.input() * minimum(node.input(1) + 1, 1); }
+TfOutputs ReluGrad(const TfNode& node) { return where(node.input(1) > 0, node.input(0), 0); }
+TfOutputs SigmoidGrad(const TfNode& node) {
+  return node.input(1) * node.input() * (1 - node.input());
+}
+TfOutputs TanhGrad(const TfNode& node) { return node.input(1) * (1 - square(node.input())); }
+TfOutputs SqrtGrad(const TfNode& node) { return node.input(1) / (2 * node.input()); }
+TfOutputs RsqrtGrad(const TfNode& node) { return node.input(1) * power(node.input(), 3) / -2; }
+TfOutputs ReciprocalGrad(const TfNode& node) { return -node.input(1) * square(node.input()); }
+TfOutputs SoftplusGrad(const TfNode& node) { return node.input() * sigmoid(node.input(1)); }
+TfOutputs SoftsignGrad(const TfNode& node) { return node.input() / square(1 + abs(node.input(1))); }
+TfOutputs EluGrad(const TfNode& node) { return node.input() * minimum(node.input(1) + 1, 1); }
 
-Outputs Relu6Grad(const Node& node) {
+TfOutputs Relu6Grad(const TfNode& node) {
   return where((node.input(1) > 0) & (node.input(1) < 6), node.input(), 0);
 }
 
-Outputs LeakyReluGrad(const Node& node) {
+TfOutputs LeakyReluGrad(const TfNode& node) {
   return where(node.input(1) > 0, node.input(), node.input() * node.number("alpha", 0.2));
 }
 
-Outputs BiasAddGrad(const Node& node) {
+TfOutputs BiasAddGrad(const TfNode& node) {
   const bool channels_first = node.choice("data_format", {"NHWC", "NCHW"}) == 1;
   const Tensor x = channels_first ? moveaxis(node.input(), 1, -1) : node.input();
   return sum(x, arange(0, rank_of(x) - 1));
 }
 
 /// For each of two shapes, the axes of their broadcast along which it has the length 1.
-Outputs BroadcastGradientArgs(const Node& node) {
+TfOutputs BroadcastGradientArgs(const TfNode& node) {
   const Tensor units = ones_like(broadcast_shapes(node.input(0), node.input(1)));
   const Tensor a = broadcast_shapes(node.input(0), units);
   const Tensor b = broadcast_shapes(node.input(1), units);

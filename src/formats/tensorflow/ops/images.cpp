@@ -13,21 +13,21 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Tensor as_float(const Tensor& x) { return astype(x, DType::kFloat32); }
 
-Alignment alignment_of(const Node& node) {
+Alignment alignment_of(const TfNode& node) {
   const bool corners = node.flag("align_corners");
   const bool centers = node.flag("half_pixel_centers");
   if (corners && centers) fail("align_corners and half_pixel_centers exclude each other");
   return corners ? Alignment::kCorners : centers ? Alignment::kCenters : Alignment::kOrigin;
 }
 
-Outputs ResizeBilinear(const Node& node) {
+TfOutputs ResizeBilinear(const TfNode& node) {
   return resize(as_float(node.input(0, 4)), node.input(1), {1, 2},
                 {.alignment = alignment_of(node)});
 }
 
 /// One axis of a resize. TensorFlow finds positions in float32, and what it rounds depends on that.
 struct Stretch {
-  Stretch(const Node& node, int64_t axis)
+  Stretch(const TfNode& node, int64_t axis)
       : axis(axis), alignment(alignment_of(node)), length(size_of(node.input(), axis)) {
     const Tensor count = take(node.indices(1), axis - 1);
     const Tensor ends = astype((count > 1) & (alignment == Alignment::kCorners), DType::kInt64);
@@ -87,11 +87,11 @@ Tensor area(const Tensor& x, const Stretch& stretch) {
 }
 
 template <Tensor (*kAlongAxis)(const Tensor&, const Stretch&)>
-Outputs Resize(const Node& node) {
+TfOutputs Resize(const TfNode& node) {
   return kAlongAxis(kAlongAxis(node.input(0, 4), Stretch(node, 1)), Stretch(node, 2));
 }
 
-Outputs CropAndResize(const Node& node) {
+TfOutputs CropAndResize(const TfNode& node) {
   const bool is_nearest = node.choice("method", {"bilinear", "nearest"}) == 1;
   const Tensor crops = crop_and_resize(
       moveaxis(node.input(0, 4), -1, 1), node.input(1), from_the_start(node.input(2, 1)),
@@ -102,11 +102,11 @@ Outputs CropAndResize(const Node& node) {
 }
 
 template <Tensor (*kFunction)(const Tensor&, const Operand&)>
-Outputs adjust(const Node& node) {
+TfOutputs adjust(const TfNode& node) {
   return astype(kFunction(as_float(node.input()), node.input(1)), node.input().dtype());
 }
 
-Outputs AdjustContrast(const Node& node) {
+TfOutputs AdjustContrast(const TfNode& node) {
   return clip(adjust_contrast(as_float(node.input()), node.input(1)), node.input(2), node.input(3));
 }
 
@@ -118,7 +118,7 @@ Tensor default_colors() {
 }
 
 /// Boxes take the colours in turn, and a later box covers an earlier one.
-Outputs DrawBoundingBoxes(const Node& node) {
+TfOutputs DrawBoundingBoxes(const TfNode& node) {
   const Tensor images = node.input(0, 4);
   const Tensor boxes = node.input(1, 3);
   const bool has_colors = node.input_count() > 2 && node.input(2).size() != 0;
@@ -177,7 +177,7 @@ Tensor intersections_over_unions(const Tensor& boxes, const Tensor& chosen) {
   return common / where(common > 0, areas + take(areas, chosen) - common, 1);
 }
 
-Selection select_boxes(const Node& node) {
+Selection select_boxes(const TfNode& node) {
   const Tensor boxes = as_float(node.input(0, 2));
   const Tensor scores = as_float(node.input(1, 1));
   const auto threshold = [&](size_t i, double otherwise) {
@@ -205,7 +205,7 @@ Selection select_boxes(const Node& node) {
   return {take(kept, 2, 1), Tensor()};
 }
 
-Outputs NonMaxSuppression(const Node& node) {
+TfOutputs NonMaxSuppression(const TfNode& node) {
   const Selection selection = select_boxes(node);
   const Tensor count = size_of(selection.indices);
   Tensors outputs{astype(selection.indices, DType::kInt32)};

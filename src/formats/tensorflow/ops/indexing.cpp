@@ -9,7 +9,7 @@ namespace pullback::tensorflow {
 namespace {
 
 /// The reshape refuses a slice that hangs over an edge.
-Outputs Slice(const Node& node) {
+TfOutputs Slice(const TfNode& node) {
   const Tensor starts = from_the_start(node.indices(1));
   Tensor lengths = node.indices(2);
   const std::optional<Dims> known = ir::known_ints(lengths);
@@ -32,7 +32,7 @@ struct Subscript {
 
 bool has_bit(int64_t mask, int64_t entry) { return (mask >> entry & 1) != 0; }
 
-Subscript read_subscript(const Node& node) {
+Subscript read_subscript(const TfNode& node) {
   const int64_t count = node.axis_count(1);
   if (count > 32) fail("it has {} bounds", count);
   const int64_t ellipses = node.integer("ellipsis_mask", 0);
@@ -64,7 +64,7 @@ Subscript read_subscript(const Node& node) {
   return subscript;
 }
 
-Tensor strided_slice(const Node& node, Tensor x) {
+Tensor strided_slice(const TfNode& node, Tensor x) {
   const Subscript subscript = read_subscript(node);
   const int64_t open_starts = node.integer("begin_mask", 0);
   const int64_t open_stops = node.integer("end_mask", 0);
@@ -85,15 +85,15 @@ Tensor strided_slice(const Node& node, Tensor x) {
   return subscript.new_axes.empty() ? x : expand_dims(x, subscript.new_axes);
 }
 
-Outputs StridedSlice(const Node& node) { return strided_slice(node, node.input()); }
+TfOutputs StridedSlice(const TfNode& node) { return strided_slice(node, node.input()); }
 
-Outputs StridedSliceGrad(const Node& node) {
+TfOutputs StridedSliceGrad(const TfNode& node) {
   const Tensor x = zeros(node.input(), node.input(4).dtype());
   return grad(strided_slice(node, x), {x}, {node.input(4)});
 }
 
 /// Where each of the arrays with the shapes from input 1 on begins, once they are joined.
-Outputs ConcatOffset(const Node& node) {
+TfOutputs ConcatOffset(const TfNode& node) {
   node.ignore({"shape_type"});
   Tensors starts{zeros_like(node.input(1, 1))};
   const Tensor along = scatter(starts[0], node.input(0, 0), scalar(1, starts[0].dtype()));
@@ -103,17 +103,17 @@ Outputs ConcatOffset(const Node& node) {
   return starts;
 }
 
-Tensor pad_by_pairs(const Node& node, const PadOptions& options) {
+Tensor pad_by_pairs(const TfNode& node, const PadOptions& options) {
   const Tensor counts = node.input(1, 2);
   const Tensor x = counts.dim(0) == kUnknown ? node.input() : node.input(0, counts.dim(0));
   return pad(unless_negative(x, counts, "a padding is negative"), take(counts, 0, 1),
              take(counts, 1, 1), options);
 }
 
-Outputs Pad(const Node& node) { return pad_by_pairs(node, {}); }
-Outputs PadV2(const Node& node) { return pad_by_pairs(node, {.value = node.input(2)}); }
+TfOutputs Pad(const TfNode& node) { return pad_by_pairs(node, {}); }
+TfOutputs PadV2(const TfNode& node) { return pad_by_pairs(node, {.value = node.input(2)}); }
 
-Outputs MirrorPad(const Node& node) {
+TfOutputs MirrorPad(const TfNode& node) {
   node.require("mode");
   const bool repeats_edge = node.choice("mode", {"REFLECT", "SYMMETRIC"}) == 1;
   return pad_by_pairs(node, {.mode = repeats_edge ? PadMode::kSymmetric : PadMode::kReflect});
@@ -140,7 +140,7 @@ Tensor gather(const Tensor& x, const Tensor& indices, int64_t axis, int64_t batc
   return taken;
 }
 
-Outputs Gather(const Node& node) {
+TfOutputs Gather(const TfNode& node) {
   node.ignore({"dtype"});
   const Tensor x = node.is("ResourceGather") ? node.variable() : node.input();
   const int64_t batch_dims = node.integer("batch_dims", 0);
@@ -148,7 +148,7 @@ Outputs Gather(const Node& node) {
   return gather(x, from_the_start(node.input(1)), axis, batch_dims);
 }
 
-Outputs GatherNd(const Node& node) {
+TfOutputs GatherNd(const TfNode& node) {
   node.ignore({"dtype"});
   refuse_ignoring_bad_indices(node);
   return gather_nd(node.is("GatherNd") ? node.input() : node.variable(),
@@ -161,7 +161,7 @@ Tensor coordinates(const Tensor& indices) {
   return valid.has_rank() && valid.rank() == 1 ? expand_dims(valid, 1) : valid;
 }
 
-Outputs ScatterNd(const Node& node) {
+TfOutputs ScatterNd(const TfNode& node) {
   refuse_ignoring_bad_indices(node);
   const DType dtype = node.input(1).dtype();
   return scatter_nd(zeros(node.input(2), dtype), coordinates(node.input(0)), node.input(1),
@@ -169,19 +169,19 @@ Outputs ScatterNd(const Node& node) {
 }
 
 template <Combine kCombine, bool kNegates = false>
-Outputs TensorScatter(const Node& node) {
+TfOutputs TensorScatter(const TfNode& node) {
   refuse_ignoring_bad_indices(node);
   const Tensor updates = kNegates ? -node.input(2) : node.input(2);
   return scatter_nd(node.input(), coordinates(node.input(1)), updates, kCombine);
 }
 
-Outputs SparseToDense(const Node& node) {
+TfOutputs SparseToDense(const TfNode& node) {
   const Tensor given = node.input(0);
   const Tensor places = given.has_rank() && given.rank() == 0 ? ravel(given) : given;
   return scatter_nd(broadcast_to(node.input(3), node.input(1)), coordinates(places), node.input(2));
 }
 
-Outputs SparseTensorDenseAdd(const Node& node) {
+TfOutputs SparseTensorDenseAdd(const TfNode& node) {
   const Tensor dense = checked(node.input(3), equal(shape_of(node.input(3)), node.indices(2)),
                                "the sparse and the dense operand differ in shape");
   return scatter_nd(dense, coordinates(node.input(0)), node.input(1), Combine::kAdd);

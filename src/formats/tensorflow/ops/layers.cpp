@@ -8,14 +8,14 @@ namespace pullback::tensorflow {
 namespace {
 
 /// Where a node's images have their channels, and how many spatial axes.
-struct Layout {
-  Layout(const Node& node, size_t spatial)
+struct DataFormat {
+  DataFormat(const TfNode& node, size_t spatial)
       : spatial(spatial),
         channels_first(node.choice("data_format", {"NHWC", "NDHWC", "NCHW", "NCDHW"}) >= 2) {}
 
   /// That of an op with "3D" in its name, or else that of two dimensions.
-  explicit Layout(const Node& node)
-      : Layout(node, node.definition().op.find("3D") == std::string_view::npos ? 2 : 3) {}
+  explicit DataFormat(const TfNode& node)
+      : DataFormat(node, node.definition().op.find("3D") == std::string_view::npos ? 2 : 3) {}
 
   [[nodiscard]] Tensor ours(const Tensor& x) const {
     return channels_first ? x : moveaxis(x, -1, 1);
@@ -23,7 +23,7 @@ struct Layout {
   [[nodiscard]] Tensor theirs(const Tensor& x) const {
     return channels_first ? x : moveaxis(x, 1, -1);
   }
-  [[nodiscard]] Tensor input(const Node& node, size_t i = 0) const {
+  [[nodiscard]] Tensor input(const TfNode& node, size_t i = 0) const {
     return ours(node.input(i, spatial + 2));
   }
   [[nodiscard]] int64_t first_spatial() const { return channels_first ? 2 : 1; }
@@ -37,7 +37,7 @@ struct Layout {
       fail("{} needs {} entries, not {}", name, spatial + 2, all.size());
     }
     if (all[0] != neutral || all[channels_first ? 1 : spatial + 1] != neutral) {
-      throw Lacking(fmt::format("{} along the batch or the channels", name));
+      throw Unsupported(fmt::format("{} along the batch or the channels", name));
     }
     return Dims(all).sub(first_spatial(), first_spatial() + spatial).to_vector();
   }
@@ -46,7 +46,7 @@ struct Layout {
   bool channels_first;
 };
 
-Window window_of(const Node& node, const Layout& layout, const Shape& strides) {
+Window window_of(const TfNode& node, const DataFormat& layout, const Shape& strides) {
   if (strides.empty()) fail("it has no strides");
   node.require("padding");
   const std::string_view dilations = node.has("rates") ? "rates" : "dilations";
@@ -65,21 +65,21 @@ Window window_of(const Node& node, const Layout& layout, const Shape& strides) {
   return window;
 }
 
-Window window_of(const Node& node, const Layout& layout) {
+Window window_of(const TfNode& node, const DataFormat& layout) {
   return window_of(node, layout, node.integers("strides"));
 }
 
 /// From [kernel..., inputs, outputs] to [outputs, inputs, kernel...].
-Tensor filter_of(const Tensor& filter, const Layout& layout) {
+Tensor filter_of(const Tensor& filter, const DataFormat& layout) {
   const auto spatial = static_cast<int64_t>(layout.spatial);
   return transpose(filter, join({spatial + 1, spatial}, iota(layout.spatial)).to_vector());
 }
 
 /// From [height, width, channels, multiplier] to a filter with a group for each channel.
-std::pair<Tensor, int64_t> depthwise_filter(const Node& node) {
+std::pair<Tensor, int64_t> depthwise_filter(const TfNode& node) {
   const Tensor filter = node.input(1, 4);
   if (filter.dim(2) == kUnknown) {
-    throw Lacking("a number of channels that is not known before the run");
+    throw Unsupported("a number of channels that is not known before the run");
   }
   return {reshape(transpose(filter, {2, 3, 0, 1}), joined({-1, 1, shape_part(filter, 0, 2)})),
           filter.dim(2)};
@@ -89,8 +89,8 @@ int64_t groups_of(int64_t channels, const Tensor& filter) {
   return channels > 0 && filter.dim(1) > 0 ? std::max<int64_t>(channels / filter.dim(1), 1) : 1;
 }
 
-Outputs Conv(const Node& node) {
-  const Layout layout(node);
+TfOutputs Conv(const TfNode& node) {
+  const DataFormat layout(node);
   const Tensor x = layout.input(node);
   const Tensor filter = filter_of(node.input(1, layout.spatial + 2), layout);
   const DType exact = is_float(x.dtype()) ? x.dtype() : DType::kFloat64;
@@ -99,15 +99,15 @@ Outputs Conv(const Node& node) {
   return layout.theirs(astype(y, x.dtype()));
 }
 
-Outputs DepthwiseConv(const Node& node) {
-  const Layout layout(node);
+TfOutputs DepthwiseConv(const TfNode& node) {
+  const DataFormat layout(node);
   const auto [filter, groups] = depthwise_filter(node);
   return layout.theirs(conv(layout.input(node), filter, window_of(node, layout), groups));
 }
 
 /// Input 0 is the shape of the result or only its spatial part; in the oldest version, an image.
-Outputs ConvBackpropInput(const Node& node) {
-  const Layout layout(node);
+TfOutputs ConvBackpropInput(const TfNode& node) {
+  const DataFormat layout(node);
   Tensor size = node.is("Conv3DBackpropInput") ? shape_of(node.input()) : node.input(0, 1);
   int64_t channels = kUnknown;
   if (size.dim(0) != static_cast<int64_t>(layout.spatial)) {
@@ -128,8 +128,8 @@ Outputs ConvBackpropInput(const Node& node) {
 }
 
 /// Input 1 is the shape of the filter.
-Outputs ConvBackpropFilter(const Node& node) {
-  const Layout layout(node);
+TfOutputs ConvBackpropFilter(const TfNode& node) {
+  const DataFormat layout(node);
   const Tensor x = layout.input(node);
   const Tensor shape =
       ops::ensure_shape(node.indices(1), {static_cast<int64_t>(layout.spatial) + 2});
@@ -139,30 +139,30 @@ Outputs ConvBackpropFilter(const Node& node) {
   return grad(y, {filter}, {layout.input(node, 2)});
 }
 
-Tensor max_pooled(const Node& node, const Layout& layout, const Tensor& x) {
+Tensor max_pooled(const TfNode& node, const DataFormat& layout, const Tensor& x) {
   const bool as_inputs = node.is("MaxPoolV2");
   const Shape kernel = as_inputs ? node.known_integers(1) : node.integers("ksize");
   const Shape strides = as_inputs ? node.known_integers(2) : node.integers("strides");
   return max_pool(x, layout.spatial_part(kernel, "ksize"), window_of(node, layout, strides));
 }
 
-Tensor average_pooled(const Node& node, const Layout& layout, const Tensor& x) {
+Tensor average_pooled(const TfNode& node, const DataFormat& layout, const Tensor& x) {
   const Shape kernel = layout.spatial_part(node.integers("ksize"), "ksize");
   return average_pool(x, kernel, window_of(node, layout));
 }
 
-using Pooled = Tensor (*)(const Node&, const Layout&, const Tensor&);
+using Pooled = Tensor (*)(const TfNode&, const DataFormat&, const Tensor&);
 
 template <Pooled kPooled>
-Outputs Pool(const Node& node) {
-  const Layout layout(node);
+TfOutputs Pool(const TfNode& node) {
+  const DataFormat layout(node);
   return layout.theirs(kPooled(node, layout, layout.input(node)));
 }
 
 /// The last input is the cotangent. The first is the image, or for an average only its shape.
 template <Pooled kPooled>
-Outputs PoolGrad(const Node& node) {
-  const Layout layout(node);
+TfOutputs PoolGrad(const TfNode& node) {
+  const DataFormat layout(node);
   const Tensor cotangent = layout.input(node, node.input_count() - 1);
   const Tensor image =
       kPooled == max_pooled ? node.input() : zeros(node.input(), cotangent.dtype());
@@ -171,8 +171,8 @@ Outputs PoolGrad(const Node& node) {
 }
 
 /// An index counts the elements of one image, or of all, with the channels last.
-Outputs MaxPoolWithArgmax(const Node& node) {
-  const Layout layout(node);
+TfOutputs MaxPoolWithArgmax(const TfNode& node) {
+  const DataFormat layout(node);
   const Tensor x = layout.input(node);
   const Shape kernel = layout.spatial_part(node.integers("ksize"), "ksize");
   const Window window = window_of(node, layout);
@@ -184,32 +184,32 @@ Outputs MaxPoolWithArgmax(const Node& node) {
           astype(layout.theirs(chosen), node.dtype("Targmax", DType::kInt64))};
 }
 
-Outputs Dilation2D(const Node& node) {
+TfOutputs Dilation2D(const TfNode& node) {
   if (node.input(1, 3).dim(0) == kUnknown || node.input(1, 3).dim(1) == kUnknown) {
-    throw Lacking("a filter whose size is not known before the run");
+    throw Unsupported("a filter whose size is not known before the run");
   }
-  const Layout layout(node);
+  const DataFormat layout(node);
   return layout.theirs(
       dilation(layout.input(node), moveaxis(node.input(1, 3), 2, 0), window_of(node, layout)));
 }
 
 /// Each patch becomes the last axis, in the order row, column, channel.
-Outputs ExtractImagePatches(const Node& node) {
-  const Layout layout(node);
+TfOutputs ExtractImagePatches(const TfNode& node) {
+  const DataFormat layout(node);
   const Shape kernel = layout.spatial_part(node.integers("ksizes"), "ksizes");
   const Tensor patches = extract_patches(layout.input(node), kernel, window_of(node, layout));
   return ops::merge_from(transpose(patches, {0, 4, 5, 2, 3, 1}), 3);
 }
 
 template <Tensor (*kFunction)(const Tensor&, int64_t)>
-Outputs move_depth(const Node& node) {
-  const Layout layout(node);
+TfOutputs move_depth(const TfNode& node) {
+  const DataFormat layout(node);
   return layout.theirs(kFunction(layout.input(node), node.integer("block_size")));
 }
 
 /// The blocks of SpaceToBatch or its inverse, and the amounts that are padded or cropped.
 struct BatchBlocks {
-  explicit BatchBlocks(const Node& node) {
+  explicit BatchBlocks(const TfNode& node) {
     const bool is_square = node.input_count() == 2;
     lengths = is_square ? Tensor::from(Shape(2, node.integer("block_size"))) : node.input(1, 1);
     const int64_t count = is_square ? 2 : node.axis_count(1);
@@ -228,20 +228,20 @@ struct BatchBlocks {
   Tensor after;
 };
 
-Outputs SpaceToBatch(const Node& node) {
+TfOutputs SpaceToBatch(const TfNode& node) {
   const BatchBlocks blocks(node);
   return space_to_batch(pad(node.input(), blocks.before, blocks.after), blocks.lengths,
                         blocks.axes);
 }
 
-Outputs BatchToSpace(const Node& node) {
+TfOutputs BatchToSpace(const TfNode& node) {
   const BatchBlocks blocks(node);
   return pad(batch_to_space(node.input(), blocks.lengths, blocks.axes), -blocks.before,
              -blocks.after);
 }
 
-Outputs LRN(const Node& node) {
-  const Layout layout(node);
+TfOutputs LRN(const TfNode& node) {
+  const DataFormat layout(node);
   const int64_t size = product({2, node.integer("depth_radius", 5)}) + 1;
   return layout.theirs(
       local_response_norm(layout.input(node), size,
@@ -251,8 +251,8 @@ Outputs LRN(const Node& node) {
 }
 
 /// Outputs 1 and 2 are the next running statistics, and the rest is kept for TensorFlow's gradient.
-Outputs FusedBatchNorm(const Node& node) {
-  const Layout layout(node, node.text("data_format", "NHWC").size() == 5 ? 3 : 2);
+TfOutputs FusedBatchNorm(const TfNode& node) {
+  const DataFormat layout(node, node.text("data_format", "NHWC").size() == 5 ? 3 : 2);
   const Tensor scale = node.input(1);
   const Tensor x = astype(layout.input(node), scale.dtype());
   const double momentum = 1 - node.number("exponential_avg_factor", 1);

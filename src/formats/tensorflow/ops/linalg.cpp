@@ -9,35 +9,35 @@ namespace {
 
 using ops::transposed;
 
-Tensor matrix_input(const Node& node) {
+Tensor matrix_input(const TfNode& node) {
   return node.flag("adjoint") ? transposed(node.input()) : node.input();
 }
 
-Outputs Einsum(const Node& node) { return einsum(node.text("equation"), node.inputs()); }
-Outputs Cross(const Node& node) { return cross(node.input(0), node.input(1)); }
+TfOutputs Einsum(const TfNode& node) { return einsum(node.text("equation"), node.inputs()); }
+TfOutputs Cross(const TfNode& node) { return cross(node.input(0), node.input(1)); }
 
 /// The result has the axes of the input twice.
-Outputs Diag(const Node& node) {
+TfOutputs Diag(const TfNode& node) {
   const Tensor shape = shape_of(node.input());
   return reshape(diagonal_matrix(ravel(node.input())), concatenate({shape, shape}));
 }
 
-Outputs DiagPart(const Node& node) {
+TfOutputs DiagPart(const TfNode& node) {
   const Tensor shape = shape_part(node.input(), 0, floor_divide(ops::early_rank(node.input()), 2));
   return reshape(diagonal(reshape(node.input(), joined({prod(shape), prod(shape)}))), shape);
 }
 
 /// The diagonal that input `i` chooses, in the versions that have it.
-int64_t offset_of(const Node& node, size_t i) {
+int64_t offset_of(const TfNode& node, size_t i) {
   if (i >= node.input_count()) return 0;
   node.ignore({"align"});  // Of diagonals with different lengths.
   const Shape range = node.known_integers(i);
-  if (range.empty() || range.front() != range.back()) throw Lacking("several diagonals");
+  if (range.empty() || range.front() != range.back()) throw Unsupported("several diagonals");
   return range[0];
 }
 
 /// The later versions take the rows, the columns and the value of the other elements.
-Outputs MatrixDiag(const Node& node) {
+TfOutputs MatrixDiag(const TfNode& node) {
   const Tensor x = node.input();
   if (node.input_count() == 1) return diagonal_matrix(x);
   const int64_t offset = offset_of(node, 1);
@@ -53,55 +53,57 @@ Outputs MatrixDiag(const Node& node) {
   return set_diagonal(broadcast_to(node.input(4), shape), x, offset);
 }
 
-Outputs MatrixDiagPart(const Node& node) { return diagonal(node.input(), offset_of(node, 1)); }
+TfOutputs MatrixDiagPart(const TfNode& node) { return diagonal(node.input(), offset_of(node, 1)); }
 
-Outputs MatrixSetDiag(const Node& node) {
+TfOutputs MatrixSetDiag(const TfNode& node) {
   return set_diagonal(node.input(), node.input(1), offset_of(node, 2));
 }
 
-Outputs MatrixBandPart(const Node& node) {
+TfOutputs MatrixBandPart(const TfNode& node) {
   return band_part(node.input(), node.indices(1), node.indices(2));
 }
 
-Outputs LogMatrixDeterminant(const Node& node) {
+TfOutputs LogMatrixDeterminant(const TfNode& node) {
   const linalg::LogDeterminant result = linalg::slogdet(node.input());
   return {result.sign, result.log_abs};
 }
 
-Outputs MatrixInverse(const Node& node) { return linalg::inv(matrix_input(node)); }
-Outputs MatrixSolve(const Node& node) { return linalg::solve(matrix_input(node), node.input(1)); }
+TfOutputs MatrixInverse(const TfNode& node) { return linalg::inv(matrix_input(node)); }
+TfOutputs MatrixSolve(const TfNode& node) {
+  return linalg::solve(matrix_input(node), node.input(1));
+}
 
-Outputs MatrixTriangularSolve(const Node& node) {
+TfOutputs MatrixTriangularSolve(const TfNode& node) {
   return linalg::solve_triangular(matrix_input(node), node.input(1),
                                   {.lower = node.flag("lower", true) != node.flag("adjoint")});
 }
 
 /// Only the lower triangle is read, but both share the gradient.
-Outputs Cholesky(const Node& node) {
+TfOutputs Cholesky(const TfNode& node) {
   const Tensor x = node.input();
   return linalg::cholesky(with_gradient_of(x, (x + transposed(x)) / 2));
 }
 
-Outputs Lu(const Node& node) {
+TfOutputs Lu(const TfNode& node) {
   const linalg::Lu result = linalg::lu(node.input());
   return {result.factors, astype(result.rows, node.dtype("output_idx_type", DType::kInt32))};
 }
 
-Outputs Qr(const Node& node) {
+TfOutputs Qr(const TfNode& node) {
   const linalg::Qr result = linalg::qr(node.input(), node.flag("full_matrices"));
   return {result.q, result.r};
 }
 
 Tensor nothing_like(const Tensor& x) { return zeros({0}, x.dtype()); }
 
-Outputs Svd(const Node& node) {
+TfOutputs Svd(const TfNode& node) {
   const bool has_vectors = node.flag("compute_uv", true);
   const linalg::Svd result = linalg::svd(node.input(), node.flag("full_matrices") && has_vectors);
   if (has_vectors) return {result.s, result.u, transposed(result.vh)};
   return {result.s, nothing_like(result.s), nothing_like(result.s)};
 }
 
-Outputs SelfAdjointEig(const Node& node) {
+TfOutputs SelfAdjointEig(const TfNode& node) {
   const linalg::Eigensystem result = linalg::eigh(node.input());
   return {result.values,
           node.flag("compute_v", true) ? result.vectors : nothing_like(result.values)};

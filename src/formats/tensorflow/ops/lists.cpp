@@ -10,13 +10,13 @@ namespace {
 using namespace ops;
 
 /// An element shape operand, which is the scalar -1 for an unknown rank. Then it is undefined.
-Tensor shape_input(const Node& node, size_t i) {
+Tensor shape_input(const TfNode& node, size_t i) {
   node.ignore({"shape_type", "element_dtype"});
   const Tensor shape = node.input(i);
   return shape.has_rank() && shape.rank() == 1 ? node.indices(i) : Tensor();
 }
 
-ListOptions list_options(const Node& node, size_t shape_index) {
+ListOptions list_options(const TfNode& node, size_t shape_index) {
   ListOptions options{.growing = false};
   const Tensor shape = shape_input(node, shape_index);
   if (shape.defined()) options.element_shape = ir::value_of(shape)->content;
@@ -26,42 +26,42 @@ ListOptions list_options(const Node& node, size_t shape_index) {
   return options;
 }
 
-Tensor list_input(const Node& node) {
+Tensor list_input(const TfNode& node) {
   node.ignore({"element_dtype"});
   return node.input();
 }
 
-Outputs TensorListReserve(const Node& node) {
+TfOutputs TensorListReserve(const TfNode& node) {
   return list_new(node.input(1), node.dtype("element_dtype"), list_options(node, 0));
 }
 
 /// Input 1 limits the number of elements, which only a compiler needs.
-Outputs EmptyTensorList(const Node& node) {
+TfOutputs EmptyTensorList(const TfNode& node) {
   return list_new(node.literal(0, DType::kInt64), node.dtype("element_dtype"),
                   list_options(node, 0));
 }
 
-Outputs TensorListFromTensor(const Node& node) {
+TfOutputs TensorListFromTensor(const TfNode& node) {
   return list_unstack(node.input(), list_options(node, 1));
 }
 
-Outputs TensorListSplit(const Node& node) {
+TfOutputs TensorListSplit(const TfNode& node) {
   return list_split(node.input(), node.indices(2), 0, list_options(node, 1));
 }
 
-Outputs TensorListLength(const Node& node) {
+TfOutputs TensorListLength(const TfNode& node) {
   return astype(list_size(node.input()), DType::kInt32);
 }
 
-Outputs TensorListGetItem(const Node& node) {
+TfOutputs TensorListGetItem(const TfNode& node) {
   return list_read(list_input(node), node.input(1, 0), shape_input(node, 2));
 }
 
-Outputs TensorListGather(const Node& node) {
+TfOutputs TensorListGather(const TfNode& node) {
   return list_read(list_input(node), node.input(1, 1), shape_input(node, 2));
 }
 
-Outputs TensorListStack(const Node& node) {
+TfOutputs TensorListStack(const TfNode& node) {
   const Tensor stacked = list_stack(list_input(node), shape_input(node, 1));
   const int64_t count = node.integer("num_elements", kUnknown);
   if (count < 0 || !stacked.has_rank()) return stacked;
@@ -73,40 +73,42 @@ Tensor with_room(const Tensor& list, const Tensor& indices) {
   return list_resize(list, maximum(list_size(list), maximum(max(indices), -1) + 1));
 }
 
-Outputs TensorListSetItem(const Node& node) {
+TfOutputs TensorListSetItem(const TfNode& node) {
   Tensor list = list_input(node);
   if (node.flag("resize_if_index_out_of_bounds")) list = with_room(list, node.indices(1));
   return list_write(list, node.input(1, 0), node.input(2));
 }
 
-Outputs TensorListScatter(const Node& node) {
+TfOutputs TensorListScatter(const TfNode& node) {
   const Tensor size =
       node.input_count() > 3 ? maximum(node.input(3), 0) : node.literal(0, DType::kInt64);
   const Tensor empty = list_new(size, node.input().dtype(), list_options(node, 2));
   return list_write(with_room(empty, node.indices(1)), node.input(1, 1), node.input());
 }
 
-Outputs TensorListScatterIntoExistingList(const Node& node) {
+TfOutputs TensorListScatterIntoExistingList(const TfNode& node) {
   return list_write(with_room(list_input(node), node.indices(2)), node.input(2, 1), node.input(1));
 }
 
-Outputs TensorListConcat(const Node& node) {
+TfOutputs TensorListConcat(const TfNode& node) {
   Tensor shape =
       node.input_count() > 1 ? shape_input(node, 1) : node.shape_operand("element_shape");
   const Concatenation joined = list_concatenate(list_input(node), 0, shape);
   return {joined.values, joined.lengths};
 }
 
-Outputs TensorListPushBack(const Node& node) {
+TfOutputs TensorListPushBack(const TfNode& node) {
   return list_insert(list_input(node), node.input(1));
 }
 
-Outputs TensorListPopBack(const Node& node) {
+TfOutputs TensorListPopBack(const TfNode& node) {
   const Tensor list = list_input(node);
   return {list_erase(list), list_read(list, list_size(list) - 1, shape_input(node, 1))};
 }
 
-Outputs TensorListResize(const Node& node) { return list_resize(node.input(), node.indices(1)); }
+TfOutputs TensorListResize(const TfNode& node) {
+  return list_resize(node.input(), node.indices(1));
+}
 
 const Importers kImporters({
     {"TensorListReserve", TensorListReserve, "list_new"},

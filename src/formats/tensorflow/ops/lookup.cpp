@@ -8,12 +8,12 @@
 namespace pullback::tensorflow {
 namespace {
 
-Outputs HashTable(const Node& node) {
+TfOutputs HashTable(const TfNode& node) {
   node.ignore({"container", "shared_name", "use_node_name_sharing", "key_dtype", "value_dtype"});
   return Item{{}, Item::kHandle, ir::token(node.module())};
 }
 
-Resource& table_of(const Node& node) { return node.translator().resource(node.variable()); }
+Resource& table_of(const TfNode& node) { return node.translator().resource(node.variable()); }
 
 /// A Const may list one element for any number of them.
 Array unpacked_vector(const Array& constant) {
@@ -21,34 +21,34 @@ Array unpacked_vector(const Array& constant) {
   return clone(constant).reshaped({constant.size()});
 }
 
-Outputs Fill(const Node& node) {
+TfOutputs Fill(const TfNode& node) {
   const Array* keys = constant_behind(node.input(1));
   const Array* values = constant_behind(node.input(2));
-  if (keys == nullptr || values == nullptr) throw Lacking("keys or values that are computed");
+  if (keys == nullptr || values == nullptr) throw Unsupported("keys or values that are computed");
   if (keys->shape != values->shape) {
     fail("its keys are {}, but its values {}", describe(*keys), describe(*values));
   }
   Resource& table = table_of(node);
-  if (table.keys.defined()) throw Lacking("a table that is filled twice");
+  if (table.keys.defined()) throw Unsupported("a table that is filled twice");
   table.values = unpacked_vector(*values);
   table.keys = unpacked_vector(*keys);
-  return Outputs::effect(ir::token(node.module()));
+  return TfOutputs::effect(ir::token(node.module()));
 }
 
-const Resource& filled_table(const Node& node) {
+const Resource& filled_table(const TfNode& node) {
   const Resource& table = table_of(node);
-  if (!table.keys.defined()) throw Lacking("a table that is not filled from constants");
+  if (!table.keys.defined()) throw Unsupported("a table that is not filled from constants");
   return table;
 }
 
 /// A key that is missing has the position -1, where the default is put.
-Outputs Find(const Node& node) {
+TfOutputs Find(const TfNode& node) {
   const Resource& table = filled_table(node);
   const Tensor values = concatenate({ir::wrap(table.values), reshape(node.input(2), 1)});
   return take(values, ops::find_keys(node.input(1), table.keys));
 }
 
-Outputs Size(const Node& node) { return scalar(filled_table(node).keys.size(), DType::kInt64); }
+TfOutputs Size(const TfNode& node) { return scalar(filled_table(node).keys.size(), DType::kInt64); }
 
 const Importers kImporters({
     {"HashTable", HashTable},

@@ -9,54 +9,56 @@
 namespace pullback::tensorflow {
 namespace {
 
-Outputs Cast(const Node& node) {
+TfOutputs Cast(const TfNode& node) {
   const DType dtype = node.dtype("DstT");
   if (node.flag("Truncate") && is_float(dtype) && is_float(node.input().dtype()) &&
       item_size(dtype) < item_size(node.input().dtype())) {
-    throw Lacking("Truncate");
+    throw Unsupported("Truncate");
   }
   return astype(node.input(), dtype);
 }
 
-Outputs Add(const Node& node) {
+TfOutputs Add(const TfNode& node) {
   if (node.input().dtype() == DType::kString) return ops::string_join(node.input(0), node.input(1));
   return node.input(0) + node.input(1);
 }
 
-Outputs AddN(const Node& node) {
+TfOutputs AddN(const TfNode& node) {
   node.ignore({"shape"});
   Tensor total = node.input();
-  if (total.kind() != Kind::kArray) throw Lacking("of lists");
+  if (total.kind() != Kind::kArray) throw Unsupported("of lists");
   for (size_t i = 1; i < node.input_count(); ++i) total = total + node.input(i);
   return total;
 }
 
-Outputs Reciprocal(const Node& node) { return ops::quotient(1, node.input()); }
+TfOutputs Reciprocal(const TfNode& node) { return ops::quotient(1, node.input()); }
 
 /// The divisor is replaced too, so that no gradient is NaN.
-Outputs DivNoNan(const Node& node) {
+TfOutputs DivNoNan(const TfNode& node) {
   const Tensor is_zero = equal(node.input(1), 0);
   return where(is_zero, 0, node.input(0) / where(is_zero, 1, node.input(1)));
 }
 
-Outputs MulNoNan(const Node& node) {
+TfOutputs MulNoNan(const TfNode& node) {
   const Tensor is_zero = equal(node.input(1), 0);
   return where(is_zero, 0, node.input(0) * node.input(1));
 }
 
 template <Tensor (*kFunction)(const Tensor&)>
-Outputs times_unless_zero(const Node& node) {
+TfOutputs times_unless_zero(const TfNode& node) {
   const Tensor is_zero = equal(node.input(0), 0);
   const Tensor factor = kFunction(node.input(1));
   return where(is_zero, 0, node.input(0) * factor);
 }
 
-Outputs Betainc(const Node& node) { return betainc(node.input(0), node.input(1), node.input(2)); }
+TfOutputs Betainc(const TfNode& node) {
+  return betainc(node.input(0), node.input(1), node.input(2));
+}
 
-Outputs SquaredDifference(const Node& node) { return square(node.input(0) - node.input(1)); }
+TfOutputs SquaredDifference(const TfNode& node) { return square(node.input(0) - node.input(1)); }
 
 /// The exponent gets no gradient where the base has no logarithm.
-Outputs Pow(const Node& node) {
+TfOutputs Pow(const TfNode& node) {
   const Tensor base = node.input(0);
   const Tensor exponent = node.input(1);
   const bool is_number = exponent.has_rank() && exponent.rank() == 0;
@@ -66,13 +68,13 @@ Outputs Pow(const Node& node) {
 
 // At a tie the first operand gets all of the gradient.
 
-Outputs Maximum(const Node& node) {
+TfOutputs Maximum(const TfNode& node) {
   const Tensor a = node.input(0);
   const Tensor b = node.input(1);
   return is_float(a.dtype()) ? where((a >= b) | isnan(a), a, b) : maximum(a, b);
 }
 
-Outputs Minimum(const Node& node) {
+TfOutputs Minimum(const TfNode& node) {
   const Tensor a = node.input(0);
   const Tensor b = node.input(1);
   return is_float(a.dtype()) ? where((a <= b) | isnan(a), a, b) : minimum(a, b);
@@ -84,70 +86,74 @@ Tensor clip_by_value(const Tensor& x, const Tensor& low, const Tensor& high) {
   return where(raised > high, high, raised);
 }
 
-Outputs ClipByValue(const Node& node) {
+TfOutputs ClipByValue(const TfNode& node) {
   return clip_by_value(node.input(), node.input(1), node.input(2));
 }
 
 /// Shapes that do not broadcast are always an error here, even if the op would call them unequal.
 template <Tensor (*kFunction)(const Operand&, const Operand&)>
-Outputs compare(const Node& node) {
+TfOutputs compare(const TfNode& node) {
   node.ignore({"incompatible_shape_error"});
   return binary<kFunction>(node);
 }
 
-Outputs ApproximateEqual(const Node& node) {
+TfOutputs ApproximateEqual(const TfNode& node) {
   return abs(node.input(0) - node.input(1)) < node.number("tolerance", 1e-5);
 }
 
 /// The count is clamped to the width of the type, less one.
 template <Tensor (*kFunction)(const Operand&, const Operand&)>
-Outputs shift(const Node& node) {
+TfOutputs shift(const TfNode& node) {
   return kFunction(node.input(), clip(node.input(1), 0, 8 * item_size(node.input().dtype()) - 1));
 }
 
 /// The condition has the shape of the operands, or that of their first axis, or none.
-Outputs Select(const Node& node) {
+TfOutputs Select(const TfNode& node) {
   return where(along_leading_axes(node.input(0), node.input(1)), node.input(1), node.input(2));
 }
 
-Outputs SelectV2(const Node& node) { return where(node.input(0), node.input(1), node.input(2)); }
+TfOutputs SelectV2(const TfNode& node) {
+  return where(node.input(0), node.input(1), node.input(2));
+}
 
-Outputs LeakyRelu(const Node& node) { return leaky_relu(node.input(), node.number("alpha", 0.2)); }
-Outputs Elu(const Node& node) { return elu(node.input()); }
+TfOutputs LeakyRelu(const TfNode& node) {
+  return leaky_relu(node.input(), node.number("alpha", 0.2));
+}
+TfOutputs Elu(const TfNode& node) { return elu(node.input()); }
 
-Outputs Selu(const Node& node) {
+TfOutputs Selu(const TfNode& node) {
   constexpr double kScale = 1.0507009873554805;
   constexpr double kAlpha = 1.6732632423543772;
   return kScale * where(equal(node.input(), 0), node.input(), elu(node.input(), kAlpha));
 }
 
-Outputs Softmax(const Node& node) { return softmax(node.input()); }
-Outputs LogSoftmax(const Node& node) { return log_softmax(node.input()); }
+TfOutputs Softmax(const TfNode& node) { return softmax(node.input()); }
+TfOutputs LogSoftmax(const TfNode& node) { return log_softmax(node.input()); }
 
 template <Tensor (*kFunction)(const Tensor&, const Axes&, bool)>
-Outputs reduce(const Node& node) {
+TfOutputs reduce(const TfNode& node) {
   return kFunction(node.input(), node.input(1), node.flag("keep_dims"));
 }
 
-Outputs EuclideanNorm(const Node& node) {
+TfOutputs EuclideanNorm(const TfNode& node) {
   return sqrt(sum(square(node.input()), node.input(1), node.flag("keep_dims")));
 }
 
-Outputs L2Loss(const Node& node) { return sum(square(node.input())) / 2; }
+TfOutputs L2Loss(const TfNode& node) { return sum(square(node.input())) / 2; }
 
 template <Tensor (*kFunction)(const Tensor&, int64_t, bool)>
-Outputs position(const Node& node) {
+TfOutputs position(const TfNode& node) {
   return astype(kFunction(node.input(), node.known_integer(1), false),
                 node.dtype("output_type", DType::kInt64));
 }
 
 template <Tensor (*kFunction)(const Tensor&, int64_t, const CumulativeOptions&)>
-Outputs cumulative(const Node& node) {
+TfOutputs cumulative(const TfNode& node) {
   return kFunction(node.input(), node.known_integer(1),
                    {.exclusive = node.flag("exclusive"), .reverse = node.flag("reverse")});
 }
 
-Outputs MatMul(const Node& node) {
+TfOutputs MatMul(const TfNode& node) {
   node.ignore({"a_is_sparse", "b_is_sparse"});
   const auto operand = [&](size_t i, std::string_view transposed) {
     Tensor x = node.input(i, 2);
@@ -157,7 +163,7 @@ Outputs MatMul(const Node& node) {
   return matmul(operand(0, "transpose_a"), operand(1, "transpose_b"));
 }
 
-Outputs BatchMatMul(const Node& node) {
+TfOutputs BatchMatMul(const TfNode& node) {
   const auto operand = [&](size_t i, std::string_view adjoint) {
     const Tensor x = astype(node.input(i), node.dtype("Tout", node.input(i).dtype()));
     return node.flag(adjoint) ? swapaxes(x, -1, -2) : x;
@@ -165,7 +171,7 @@ Outputs BatchMatMul(const Node& node) {
   return matmul(operand(0, "adj_x"), operand(1, "adj_y"));
 }
 
-Outputs BiasAdd(const Node& node) {
+TfOutputs BiasAdd(const TfNode& node) {
   const Tensor x = node.input();
   const Tensor bias = node.input(1, 1);
   const bool channels_first = node.choice("data_format", {"NHWC", "NCHW"}) == 1;
@@ -173,14 +179,14 @@ Outputs BiasAdd(const Node& node) {
 }
 
 /// The second output is the gradient by the logits.
-Outputs SoftmaxCrossEntropyWithLogits(const Node& node) {
+TfOutputs SoftmaxCrossEntropyWithLogits(const TfNode& node) {
   const Tensor labels = node.input(1);
   const Tensor shape = broadcast_shapes(shape_of(node.input()), shape_of(labels));
   const Tensor log_probabilities = log_softmax(broadcast_to(node.input(), shape));
   return {-sum(labels * log_probabilities, 1), exp(log_probabilities) - labels};
 }
 
-Outputs SparseSoftmaxCrossEntropyWithLogits(const Node& node) {
+TfOutputs SparseSoftmaxCrossEntropyWithLogits(const TfNode& node) {
   const Tensor log_probabilities = log_softmax(node.input(0, 2));
   const Tensor labels = from_the_start(node.input(1, 1));
   const Tensor chosen = take_along_axis(log_probabilities, expand_dims(labels, 1), 1);
@@ -189,7 +195,7 @@ Outputs SparseSoftmaxCrossEntropyWithLogits(const Node& node) {
 }
 
 /// A class is among the best `k` if fewer than `k` others score higher.
-Outputs InTopK(const Node& node) {
+TfOutputs InTopK(const TfNode& node) {
   const Tensor scores = node.input(0, 2);
   const Tensor targets = node.indices(1);
   const Tensor k = node.is("InTopK") ? scalar(node.integer("k"), DType::kInt64) : node.indices(2);
@@ -200,7 +206,7 @@ Outputs InTopK(const Node& node) {
 
 /// Moves the range so that zero is one of its steps, and rounds to those. As in TensorFlow, the
 /// gradient goes to `x` inside the range and to a bound outside it.
-Tensor fake_quantize(const Node& node, const Tensor& low, const Tensor& high) {
+Tensor fake_quantize(const TfNode& node, const Tensor& low, const Tensor& high) {
   const int64_t bits = node.integer("num_bits", 8);
   if (bits < 2 || bits > 16) fail("num_bits must be from 2 to 16, not {}", bits);
   const int64_t first = node.flag("narrow_range") ? 1 : 0;
@@ -216,14 +222,14 @@ Tensor fake_quantize(const Node& node, const Tensor& low, const Tensor& high) {
   return where(is_empty, 0, with_gradient_of(rounded, clamped));
 }
 
-Outputs FakeQuantWithMinMaxArgs(const Node& node) {
+TfOutputs FakeQuantWithMinMaxArgs(const TfNode& node) {
   const auto bound = [&](std::string_view name, double otherwise) {
     return node.literal(node.number(name, otherwise), DType::kFloat32);
   };
   return fake_quantize(node, bound("min", -6), bound("max", 6));
 }
 
-Outputs FakeQuantWithMinMaxVars(const Node& node) {
+TfOutputs FakeQuantWithMinMaxVars(const TfNode& node) {
   return fake_quantize(node, node.input(1), node.input(2));
 }
 
@@ -240,7 +246,7 @@ const Importers kImporters({
     {"Reciprocal", Reciprocal},
     {"Inv", Reciprocal},
     {"Sqrt", unary<sqrt>, "sqrt"},
-    {"Rsqrt", unary<rsqrt>, "rsqrt"},
+    {"Rsqrt", unary<rsqrt>},
     {"Exp", unary<exp>, "exp"},
     {"Expm1", unary<expm1>, "expm1"},
     {"Log", unary<log>, "log"},
@@ -319,7 +325,7 @@ const Importers kImporters({
     {"Softplus", unary<softplus>, "softplus"},
     {"Relu", unary<relu>, "relu"},
     {"Relu6", unary<relu6>},
-    {"LeakyRelu", LeakyRelu, "leaky_relu"},
+    {"LeakyRelu", LeakyRelu},
     {"Elu", Elu},
     {"Selu", Selu},
     {"Softsign", unary<softsign>},
@@ -337,8 +343,8 @@ const Importers kImporters({
     {"L2Loss", L2Loss},
     {"ArgMax", position<argmax>, "argmax"},
     {"ArgMin", position<argmin>, "argmin"},
-    {"Cumsum", cumulative<cumsum>, "cumsum"},
-    {"Cumprod", cumulative<cumprod>, "cumprod"},
+    {"Cumsum", cumulative<cumsum>},
+    {"Cumprod", cumulative<cumprod>},
 
     {"MatMul", MatMul, "matmul"},
     {"SparseMatMul", MatMul},

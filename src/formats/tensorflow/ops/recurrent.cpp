@@ -1,12 +1,11 @@
 // The fused LSTM and GRU cells.
 #include "formats/tensorflow/node.h"
-#include "ops/shapes.h"
 
 namespace pullback::tensorflow {
 namespace {
 
 /// One step, from the weights at input `first`. Gives the outputs i, cs, f, o, ci, co and h.
-Tensors lstm_step(const Node& node, size_t first, const Tensor& x, const Tensor& cell,
+Tensors lstm_step(const TfNode& node, size_t first, const Tensor& x, const Tensor& cell,
                   const Tensor& hidden) {
   const bool is_second_version = node.is("BlockLSTMV2");
   const bool peeps = node.flag("use_peephole");
@@ -28,12 +27,12 @@ Tensors lstm_step(const Node& node, size_t first, const Tensor& x, const Tensor&
   return {input, next, forget, output, candidate, squashed, output * squashed};
 }
 
-Outputs LSTMBlockCell(const Node& node) {
+TfOutputs LSTMBlockCell(const TfNode& node) {
   return lstm_step(node, 3, node.input(0, 2), node.input(1, 2), node.input(2, 2));
 }
 
 /// Input 0 is the number of steps to take; the outputs of any further ones are zero.
-Outputs BlockLSTM(const Node& node) {
+TfOutputs BlockLSTM(const TfNode& node) {
   constexpr size_t kOutputs = 7;
   const Tensor x = node.input(1, 3);
   const Tensor cell = node.input(2, 2);
@@ -51,7 +50,7 @@ Outputs BlockLSTM(const Node& node) {
   return stacks;
 }
 
-Outputs GRUBlockCell(const Node& node) {
+TfOutputs GRUBlockCell(const TfNode& node) {
   const Tensor x = node.input(0, 2);
   const Tensor hidden = node.input(1, 2);
   const Tensors gates = ops::split_evenly(

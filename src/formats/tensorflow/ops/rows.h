@@ -7,8 +7,8 @@ namespace pullback::tensorflow {
 
 /// Rows of uneven `lengths` whose elements lie one after the other, as those of TensorFlow's ragged
 /// and sparse tensors do. All members are int64 vectors.
-struct Rows {
-  explicit Rows(const Tensor& lengths)
+struct RaggedRows {
+  explicit RaggedRows(const Tensor& lengths)
       : splits(pad(cumsum(lengths, 0), 1, 0)),
         numbers(repeat(arange(0, size_of(lengths)), lengths, 0)),
         columns(arange(0, size_of(numbers)) - take(splits, numbers)) {}

@@ -9,15 +9,15 @@
 namespace pullback::tensorflow {
 namespace {
 
-Outputs Top(const Node& node) {
-  node.ignore({"sorted", "is_stable"});  // Ours always are.
+TfOutputs Top(const TfNode& node) {
+  node.ignore({"sorted", "is_stable"});  // Our results are always sorted.
   const Tensor k = node.is("TopK") ? scalar(node.integer("k"), DType::kInt64) : node.indices(1);
   const TopK best = top_k(node.input(), k);
   return {best.values, astype(best.indices, node.dtype("index_type", DType::kInt32))};
 }
 
 /// Equal elements share the gradient.
-Outputs NthElement(const Node& node) {
+TfOutputs NthElement(const TfNode& node) {
   const Tensor x = node.input();
   const Tensor nth = take(sort(x, -1, node.flag("reverse")), from_the_start(node.input(1, 0)), -1);
   if (!is_float(x.dtype())) return nth;
@@ -27,7 +27,7 @@ Outputs NthElement(const Node& node) {
   return with_gradient_of(nth, shared);
 }
 
-Outputs Distinct(const Node& node) {
+TfOutputs Distinct(const TfNode& node) {
   const Shape axes = node.input_count() > 1 ? node.known_integers(1) : Shape();
   if (axes.size() > 1) fail("it takes at most one axis");
   const Unique found =
@@ -41,18 +41,18 @@ Outputs Distinct(const Node& node) {
 }
 
 /// The elements of the first input that the second lacks, and their places.
-Outputs ListDiff(const Node& node) {
+TfOutputs ListDiff(const TfNode& node) {
   const Tensor x = node.input(0, 1);
   const Tensor places = ravel(argwhere(~isin(x, node.input(1, 1))));
   return {take(x, places), astype(places, node.dtype("out_idx", DType::kInt32))};
 }
 
-Outputs Bound(const Node& node) {
+TfOutputs Bound(const TfNode& node) {
   return astype(searchsorted(node.input(0, 2), node.input(1, 2), node.is("UpperBound")),
                 node.dtype("out_type", DType::kInt32));
 }
 
-Outputs Bucketize(const Node& node) {
+TfOutputs Bucketize(const TfNode& node) {
   const std::vector<float> given = node.list("boundaries", &AttrValue::floats);
   if (!std::ranges::is_sorted(given)) fail("its boundaries are not sorted");
   const Tensor bounds = astype(Tensor::from(given), DType::kFloat64);
@@ -61,7 +61,7 @@ Outputs Bucketize(const Node& node) {
 
 /// Counts `values` apart for each of their `rows`, which are among as many as `shape` holds.
 /// Numbers from the size up are left out, and no weights mean ones. The last two inputs tell those.
-Tensor count_in_rows(const Node& node, const Tensor& values, const Tensor& rows,
+Tensor count_in_rows(const TfNode& node, const Tensor& values, const Tensor& rows,
                      const Tensor& shape) {
   const Tensor size = ops::as_scalar(node.indices(node.input_count() - 2));
   const Tensor given = ravel(node.input(node.input_count() - 1));
@@ -74,11 +74,11 @@ Tensor count_in_rows(const Node& node, const Tensor& values, const Tensor& rows,
   return reshape(is_binary ? minimum(counts, 1) : counts, joined({shape, size}));
 }
 
-Outputs Bincount(const Node& node) {
+TfOutputs Bincount(const TfNode& node) {
   return count_in_rows(node, node.indices(0), scalar(0, DType::kInt64), zeros(0, DType::kInt64));
 }
 
-Outputs DenseBincount(const Node& node) {
+TfOutputs DenseBincount(const TfNode& node) {
   const Tensor shape = shape_part(node.input(), 0, -1);
   const Tensor rows = reshape(arange(0, prod(shape)), joined({shape, 1}));
   const Tensor values =
@@ -86,13 +86,14 @@ Outputs DenseBincount(const Node& node) {
   return count_in_rows(node, values, rows, shape);
 }
 
-Outputs RaggedBincount(const Node& node) {
+TfOutputs RaggedBincount(const TfNode& node) {
   const Tensor lengths = diff(node.indices(0));
-  return count_in_rows(node, ravel(node.indices(1)), Rows(lengths).numbers, shape_of(lengths));
+  return count_in_rows(node, ravel(node.indices(1)), RaggedRows(lengths).numbers,
+                       shape_of(lengths));
 }
 
 /// Values beyond the range count for the bin at its end.
-Outputs HistogramFixedWidth(const Node& node) {
+TfOutputs HistogramFixedWidth(const TfNode& node) {
   const Tensor given = astype(node.input(1), DType::kFloat64);
   const Tensor range = checked(given, take(given, 0) < take(given, 1), "its range is empty");
   const Tensor count = ops::as_scalar(node.indices(2));
@@ -102,30 +103,30 @@ Outputs HistogramFixedWidth(const Node& node) {
   return segment_sum(ones(shape_of(bins), node.dtype("dtype", DType::kInt32)), bins, count);
 }
 
-Outputs DynamicPartition(const Node& node) {
+TfOutputs DynamicPartition(const TfNode& node) {
   return dynamic_partition(node.input(), node.input(1), node.output_count("num_partitions"));
 }
 
-Outputs DynamicStitch(const Node& node) {
+TfOutputs DynamicStitch(const TfNode& node) {
   const size_t half = node.input_count() / 2;
   return dynamic_stitch(node.inputs(0, half), node.inputs(half));
 }
 
 using SegmentOp = Tensor (*)(const Tensor&, const Tensor&, const std::optional<Operand>&);
 
-std::optional<Operand> segment_count(const Node& node) {
+std::optional<Operand> segment_count(const TfNode& node) {
   if (node.input_count() < 3) return std::nullopt;
   return ops::as_scalar(node.indices(2));
 }
 
 template <SegmentOp kFunction>
-Outputs segments(const Node& node) {
+TfOutputs segments(const TfNode& node) {
   return kFunction(node.input(), node.input(1), segment_count(node));
 }
 
 /// An empty segment is zero, or where the number of segments is given, the last finite number.
 template <SegmentOp kFunction, int kSign>
-Outputs extremes(const Node& node) {
+TfOutputs extremes(const TfNode& node) {
   const std::optional<Operand> count = segment_count(node);
   const Tensor found = kFunction(node.input(), node.input(1), count);
   if (count && !is_float(found.dtype())) return found;
@@ -137,7 +138,7 @@ Outputs extremes(const Node& node) {
 
 /// Gathers the rows at input 1 first.
 template <SegmentOp kFunction>
-Outputs sparse_segments(const Node& node) {
+TfOutputs sparse_segments(const TfNode& node) {
   node.ignore({"sparse_gradient"});
   return kFunction(take(node.input(), from_the_start(node.input(1))), node.input(2), {});
 }

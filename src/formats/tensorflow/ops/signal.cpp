@@ -12,19 +12,19 @@ Tensor angle(const Tensor& x) { return atan2(imaginary(x), real(x)); }
 Tensor conjugate(const Tensor& x) { return stack({real(x), -imaginary(x)}, -1); }
 Tensor magnitude(const Tensor& x) { return linalg::norm(x, 2, -1); }
 
-Outputs Complex(const Node& node) {
+TfOutputs Complex(const TfNode& node) {
   const Tensor shape = broadcast_shapes(shape_of(node.input(0)), shape_of(node.input(1)));
   return stack({broadcast_to(node.input(0), shape), broadcast_to(node.input(1), shape)}, -1);
 }
 
 /// The real transforms take their length as input 1.
 template <Tensor (*kTransform)(const Tensor&, const std::optional<Operand>&, int64_t)>
-Outputs transform(const Node& node) {
+TfOutputs transform(const TfNode& node) {
   if (node.input_count() == 1) return kTransform(node.input(), {}, -1);
   return kTransform(node.input(), ops::as_scalar(node.indices(1)), -1);
 }
 
-constexpr Importer on_complex(std::string_view name, Outputs (*import)(const Node&)) {
+constexpr TfImporter on_complex(std::string_view name, TfOutputs (*import)(const TfNode&)) {
   return {.name = name, .import = import, .takes_complex = true};
 }
 

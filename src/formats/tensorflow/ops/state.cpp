@@ -5,78 +5,78 @@
 namespace pullback::tensorflow {
 namespace {
 
-Outputs Variable(const Node& node) {
+TfOutputs Variable(const TfNode& node) {
   node.ignore({"container", "debug_name", "allowed_devices"});
   const Tensor variable = node.translator().variable(node);
   if (node.is("VarHandleOp")) return Item{{}, Item::kHandle, variable};
   return Item{variable, Item::kReference, variable};
 }
 
-Tensor read(const Node& node, size_t i = 0) {
+Tensor read(const TfNode& node, size_t i = 0) {
   node.ignore({"dtype"});
   return node.variable(i);
 }
 
-Outputs ReadVariableOp(const Node& node) { return identity(read(node)); }
+TfOutputs ReadVariableOp(const TfNode& node) { return identity(read(node)); }
 
-Outputs IsInitialized(const Node& node) {
+TfOutputs IsInitialized(const TfNode& node) {
   const ir::Slot* slot = ir::slot_of(ir::value_of(read(node)));
   if (slot == nullptr || !slot->value.defined()) {
-    throw Lacking("of a variable that is loaded without a value");
+    throw Unsupported("of a variable that is loaded without a value");
   }
   return scalar(true, DType::kBool);
 }
 
 /// An op on a reference yields the reference, and one on a resource yields nothing.
-Outputs write(const Node& node, const Tensor& value) {
+TfOutputs write(const TfNode& node, const Tensor& value) {
   const Tensor variable = read(node);
   const Tensor written = ir::write_variable(variable, value);
-  if (node.item().kind == Item::kHandle) return Outputs::effect(written);
+  if (node.item().kind == Item::kHandle) return TfOutputs::effect(written);
   return Item{written, Item::kReference, variable};
 }
 
-Outputs Assign(const Node& node) {
+TfOutputs Assign(const TfNode& node) {
   const bool may_reshape = !node.flag("validate_shape", node.is("Assign"));
   if (may_reshape &&
       !ir::compatible(ir::type_of(read(node)).shape, ir::type_of(node.input(1)).shape)) {
-    throw Lacking("a value that does not fit the variable's declared shape");
+    throw Unsupported("a value that does not fit the variable's declared shape");
   }
   return write(node, node.input(1));
 }
 
 /// The value that an update starts from: the latest, not the one that the run began with.
-Tensor current(const Node& node, size_t i = 0) { return ir::read_variable(node.variable(i)); }
+Tensor current(const TfNode& node, size_t i = 0) { return ir::read_variable(node.variable(i)); }
 
-Outputs AssignAdd(const Node& node) { return write(node, current(node) + node.input(1)); }
-Outputs AssignSub(const Node& node) { return write(node, current(node) - node.input(1)); }
+TfOutputs AssignAdd(const TfNode& node) { return write(node, current(node) + node.input(1)); }
+TfOutputs AssignSub(const TfNode& node) { return write(node, current(node) - node.input(1)); }
 
-Tensor places(const Node& node) { return from_the_start(node.input(1)); }
+Tensor places(const TfNode& node) { return from_the_start(node.input(1)); }
 
 template <Combine kCombine>
-Outputs Scatter(const Node& node) {
+TfOutputs Scatter(const TfNode& node) {
   return write(node, scatter(current(node), places(node), node.input(2), 0, kCombine));
 }
 
-Outputs ScatterSub(const Node& node) {
+TfOutputs ScatterSub(const TfNode& node) {
   return write(node, scatter(current(node), places(node), -node.input(2), 0, Combine::kAdd));
 }
 
 /// Divides once by the product of each place's updates, which truncates as dividing in turn does.
-Outputs ScatterDiv(const Node& node) {
+TfOutputs ScatterDiv(const TfNode& node) {
   const Tensor x = current(node);
   const Tensor divisors = scatter(ones_like(x), places(node), node.input(2), 0, Combine::kMultiply);
   return write(node, ops::quotient(x, divisors));
 }
 
 template <Combine kCombine, bool kNegates = false>
-Outputs ScatterNd(const Node& node) {
+TfOutputs ScatterNd(const TfNode& node) {
   refuse_ignoring_bad_indices(node);
   const Tensor updates = kNegates ? -node.input(2) : node.input(2);
   return write(node, scatter_nd(current(node), places(node), updates, kCombine));
 }
 
 /// Writes the optimizer's own variables, which are the inputs from 1 on, and then the weights.
-Outputs update(const Node& node, const Tensor& step, const Tensors& moments = {}) {
+TfOutputs update(const TfNode& node, const Tensor& step, const Tensors& moments = {}) {
   ir::Values written;
   for (size_t i = 0; i < moments.size(); ++i) {
     written.push_back(ir::value_of(ir::write_variable(node.variable(i + 1), moments[i])));
@@ -85,11 +85,11 @@ Outputs update(const Node& node, const Tensor& step, const Tensors& moments = {}
   return write(node, current(node) - step);
 }
 
-Outputs ApplyGradientDescent(const Node& node) {
+TfOutputs ApplyGradientDescent(const TfNode& node) {
   return update(node, node.input(1) * node.input(2));
 }
 
-Outputs ApplyMomentum(const Node& node) {
+TfOutputs ApplyMomentum(const TfNode& node) {
   const Tensor gradient = node.input(3);
   const Tensor momentum = node.input(4);
   const Tensor velocity = current(node, 1) * momentum + gradient;
@@ -97,14 +97,14 @@ Outputs ApplyMomentum(const Node& node) {
   return update(node, node.input(2) * direction, {velocity});
 }
 
-Outputs ApplyAdagrad(const Node& node) {
+TfOutputs ApplyAdagrad(const TfNode& node) {
   const Tensor gradient = node.input(3);
   Tensor squares = current(node, 1);
   if (node.flag("update_slots", true)) squares = squares + square(gradient);
   return update(node, node.input(2) * gradient * rsqrt(squares), {squares});
 }
 
-Outputs ApplyRMSProp(const Node& node) {
+TfOutputs ApplyRMSProp(const TfNode& node) {
   const Tensor gradient = node.input(7);
   const Tensor old = current(node, 1);
   const Tensor mean_square = old + (square(gradient) - old) * (1 - node.input(4));
@@ -113,7 +113,7 @@ Outputs ApplyRMSProp(const Node& node) {
   return update(node, step, {mean_square, step});
 }
 
-Outputs ApplyAdam(const Node& node) {
+TfOutputs ApplyAdam(const TfNode& node) {
   const Tensor beta1 = node.input(6);
   const Tensor gradient = node.input(9);
   const Tensor m = current(node, 1) * beta1 + gradient * (1 - beta1);
@@ -123,7 +123,7 @@ Outputs ApplyAdam(const Node& node) {
   return update(node, rate * direction / (sqrt(v) + node.input(8)), {m, v});
 }
 
-Outputs Hint(const Node& node) { return Outputs::effect(ir::token(node.module())); }
+TfOutputs Hint(const TfNode& node) { return TfOutputs::effect(ir::token(node.module())); }
 
 using enum Combine;
 

@@ -12,9 +12,9 @@ Tensor text_of(std::string_view text) {
   return ir::wrap(Array::from_strings({std::string(text)}, {}));
 }
 
-std::string known_text(const Node& node, size_t i) {
+std::string known_text(const TfNode& node, size_t i) {
   const Array* text = constant_behind(node.input(i));
-  if (text == nullptr) throw Lacking(fmt::format("input {} computed during the run", i));
+  if (text == nullptr) throw Unsupported(fmt::format("input {} computed during the run", i));
   if (text->dtype != DType::kString || text->size() != 1) fail("input {} must be one string", i);
   return text->to_strings()[0];
 }
@@ -30,48 +30,50 @@ Tensor join_with(std::string_view separator, const Tensors& parts) {
 Tensor as_text(const Tensor& x) {
   if (x.dtype() == DType::kString) return x;
   if (x.dtype() == DType::kBool) return where(x, text_of("true"), text_of("false"));
-  if (is_float(x.dtype())) throw Lacking("of floats");
+  if (is_float(x.dtype())) throw Unsupported("of floats");
   return ops::format_numbers(x);
 }
 
-Outputs AsString(const Node& node) {
-  // These are for floats, or go with a width.
+TfOutputs AsString(const TfNode& node) {
+  // These attributes apply only to floats, or together with a width.
   node.ignore({"precision", "scientific", "shortest", "fill"});
-  if (node.integer("width", -1) > 0) throw Lacking("a width");
+  if (node.integer("width", -1) > 0) throw Unsupported("a width");
   return as_text(node.input());
 }
 
-Outputs StringToNumber(const Node& node) {
+TfOutputs StringToNumber(const TfNode& node) {
   return ops::parse_numbers(node.input(), node.dtype("out_type", DType::kFloat32));
 }
 
-Outputs StringJoin(const Node& node) { return join_with(node.text("separator"), node.inputs()); }
+TfOutputs StringJoin(const TfNode& node) {
+  return join_with(node.text("separator"), node.inputs());
+}
 
-Outputs ChangeCase(const Node& node) {
+TfOutputs ChangeCase(const TfNode& node) {
   return ops::string_case(node.input(), node.is("StringUpper"),
                           node.choice("encoding", {"", "utf-8"}) == 0);
 }
 
-Outputs StringStrip(const Node& node) {
+TfOutputs StringStrip(const TfNode& node) {
   return ops::string_replace(node.input(), "^[[:space:]]+|[[:space:]]+$", "", true);
 }
 
 /// The static ops have as attributes what the others have as inputs.
-std::string setting(const Node& node, std::string_view name, size_t i) {
+std::string setting(const TfNode& node, std::string_view name, size_t i) {
   return node.input_count() == 1 ? std::string(node.text(name)) : known_text(node, i);
 }
 
-Outputs RegexFullMatch(const Node& node) {
+TfOutputs RegexFullMatch(const TfNode& node) {
   return ops::string_matches(node.input(), setting(node, "pattern", 1));
 }
 
-Outputs RegexReplace(const Node& node) {
+TfOutputs RegexReplace(const TfNode& node) {
   return ops::string_replace(node.input(), setting(node, "pattern", 1), setting(node, "rewrite", 2),
                              node.flag("replace_global", true));
 }
 
 /// Gives a sparse matrix with a row for each string: its coordinates, its values and its shape.
-Outputs StringSplitV2(const Node& node) {
+TfOutputs StringSplitV2(const TfNode& node) {
   const int64_t limit = node.integer("maxsplit", -1);
   // With no cut to make, not even spaces are dropped.
   const std::string separator = limit == 0 ? " " : known_text(node, 1);
@@ -81,40 +83,40 @@ Outputs StringSplitV2(const Node& node) {
     counts = where(equal(counts, limit), counts + 1, counts);
     pieces = pad(pieces, {0, 0}, {0, 1});
   }
-  const Rows rows(counts);
+  const RaggedRows rows(counts);
   const Tensor places = stack({rows.numbers, rows.columns}, 1);
   return {places, gather_nd(pieces, places), joined({size_of(counts), maximum(max(counts), 0)})};
 }
 
 /// Bad text is always an error here.
-void require_utf8(const Node& node, std::string_view encoding) {
+void require_utf8(const TfNode& node, std::string_view encoding) {
   node.ignore({"errors", "replacement_char"});
   static_cast<void>(node.choice(encoding, {"UTF-8", "utf-8", "UTF8", "utf8"}));
-  if (node.flag("replace_control_characters")) throw Lacking("replace_control_characters");
+  if (node.flag("replace_control_characters")) throw Unsupported("replace_control_characters");
 }
 
-Outputs UnicodeDecode(const Node& node) {
+TfOutputs UnicodeDecode(const TfNode& node) {
   require_utf8(node, "input_encoding");
   const auto [codes, counts] = ops::decode_characters(ravel(node.input()));
-  const Rows rows(counts);
+  const RaggedRows rows(counts);
   return {astype(rows.splits, node.dtype("Tsplits", DType::kInt64)),
           gather_nd(codes, stack({rows.numbers, rows.columns}, 1))};
 }
 
-Outputs UnicodeEncode(const Node& node) {
+TfOutputs UnicodeEncode(const TfNode& node) {
   require_utf8(node, "output_encoding");
   return ops::encode_characters(node.input(0, 1), diff(node.indices(1)));
 }
 
 /// Each run of `width` words in each row, and the number of its row.
-std::pair<Tensor, Tensor> runs_of_words(const Node& node, int64_t width) {
+std::pair<Tensor, Tensor> runs_of_words(const TfNode& node, int64_t width) {
   constexpr int64_t kWidest = 64;
-  if (width < 1 || width > kWidest) throw Lacking(fmt::format("n-grams of {} words", width));
+  if (width < 1 || width > kWidest) throw Unsupported(fmt::format("n-grams of {} words", width));
   const int64_t wanted = node.integer("pad_width");
   const int64_t padding = wanted < 0 ? width - 1 : std::min(wanted, width - 1);
   const Tensor splits = node.indices(1);
   const Tensor lengths = diff(splits);
-  const Rows rows(maximum(lengths + 2 * padding - width + 1, 0));
+  const RaggedRows rows(maximum(lengths + 2 * padding - width + 1, 0));
   const Tensor words = concatenate(
       {node.input(0, 1), stack({text_of(node.text("left_pad")), text_of(node.text("right_pad"))})});
   Tensors parts;
@@ -127,8 +129,8 @@ std::pair<Tensor, Tensor> runs_of_words(const Node& node, int64_t width) {
   return {join_with(node.text("separator"), parts), rows.numbers};
 }
 
-Outputs StringNGrams(const Node& node) {
-  if (node.flag("preserve_short_sequences")) throw Lacking("preserve_short_sequences");
+TfOutputs StringNGrams(const TfNode& node) {
+  if (node.flag("preserve_short_sequences")) throw Unsupported("preserve_short_sequences");
   Tensors runs;
   Tensors rows;
   for (const int64_t width : node.integers("ngram_widths")) {
@@ -136,7 +138,7 @@ Outputs StringNGrams(const Node& node) {
   }
   const Tensor counts = bincount(concatenate(rows), {}, size_of(node.input(1)) - 1);
   return {take(concatenate(runs), argsort(concatenate(rows))),
-          astype(Rows(counts).splits, node.input(1).dtype())};
+          astype(RaggedRows(counts).splits, node.input(1).dtype())};
 }
 
 Tensor bucket_of(const Tensor& hash, int64_t count) {
@@ -144,7 +146,7 @@ Tensor bucket_of(const Tensor& hash, int64_t count) {
   return astype(hash % count, DType::kInt64);
 }
 
-Outputs ToHashBucket(const Node& node) {
+TfOutputs ToHashBucket(const TfNode& node) {
   const bool is_keyed = node.is("StringToHashBucketStrong");
   const Shape key = is_keyed ? node.integers("key") : Shape();
   if (is_keyed && key.empty()) fail("it has no key");
@@ -161,7 +163,7 @@ Tensor chain_hashes(const Tensor& first, const Tensor& second) {
 
 /// For each example, every way to choose one value from each feature; the last varies fastest. The
 /// inputs are the sparse features' coordinates, their values, their shapes, and the dense features.
-Outputs SparseCross(const Node& node) {
+TfOutputs SparseCross(const TfNode& node) {
   node.ignore({"dense_types", "out_type", "internal_type"});
   const size_t sparse = node.list("sparse_types", &AttrValue::data_types).size();
   const Tensor batch =
@@ -177,11 +179,11 @@ Outputs SparseCross(const Node& node) {
     counts.push_back(full(batch, size_of(node.input(i), 1), DType::kInt64));
   }
   const Tensor totals = prod(stack(counts), 0);
-  const Rows rows(totals);
+  const RaggedRows rows(totals);
   Tensor choices = rows.columns;
   for (size_t i = values.size(); i-- > 0;) {
     const Tensor count = take(counts[i], rows.numbers);
-    values[i] = take(values[i], take(Rows(counts[i]).splits, rows.numbers) + choices % count);
+    values[i] = take(values[i], take(RaggedRows(counts[i]).splits, rows.numbers) + choices % count);
     choices = floor_divide(choices, count);
   }
 

@@ -9,7 +9,7 @@ namespace {
 
 using namespace ops;
 
-Outputs TensorArray(const Node& node) {
+TfOutputs TensorArray(const TfNode& node) {
   // Reading an element twice is an error in TensorFlow, unless it is told to keep it.
   node.ignore({"clear_after_read", "tensor_array_name"});
   const ListOptions options{.element_shape = node.shape("element_shape"),
@@ -21,10 +21,10 @@ Outputs TensorArray(const Node& node) {
 }
 
 /// A gradient starts as its array did, and each source has its own.
-Outputs TensorArrayGrad(const Node& node) {
+TfOutputs TensorArrayGrad(const TfNode& node) {
   const ir::Value* fresh = behind_identities(node.input());
   if (!fresh->node->is("list_new") || fresh->node->region != &node.module().root()) {
-    throw Lacking("of an array that is made inside a loop or branch");
+    throw Unsupported("of an array that is made inside a loop or branch");
   }
   Tensor& gradient = node.translator().resource(ir::wrap(fresh)).gradients[node.text("source")];
   if (!gradient.defined()) {
@@ -34,68 +34,72 @@ Outputs TensorArrayGrad(const Node& node) {
   return dataflow::Result{{{{}, Item::kHandle, gradient}, {node.input(1)}}};
 }
 
-bool on_gradient(const Node& node) { return node.item().kind == Item::kHandle; }
+bool on_gradient(const TfNode& node) { return node.item().kind == Item::kHandle; }
 
 /// The list that the node works on. The flow of a gradient is a number that only orders its ops.
-Tensor flow(const Node& node) {
+Tensor flow(const TfNode& node) {
   node.ignore({"dtype"});
   Tensor given = node.input(node.input_count() - 1);
   if (on_gradient(node)) {
     const ir::Scope ordered(ir::Values{ir::value_of(given)});
     return ir::read_variable(node.variable());
   }
-  if (given.kind() != Kind::kList) throw Lacking("a flow that does not come from its array");
+  if (given.kind() != Kind::kList) throw Unsupported("a flow that does not come from its array");
   return given;
 }
 
-Tensor read(const Node& node, const Tensor& indices, const Tensor& shape = {}) {
+Tensor read(const TfNode& node, const Tensor& indices, const Tensor& shape = {}) {
   return (on_gradient(node) ? list_read_or_zero : list_read)(flow(node), indices, shape);
 }
 
-Tensor put(const Node& node, const Tensor& list, const Tensor& indices, const Tensor& values) {
+Tensor put(const TfNode& node, const Tensor& list, const Tensor& indices, const Tensor& values) {
   return (on_gradient(node) ? list_accumulate : list_write)(list, indices, values);
 }
 
 /// The flow that comes out of a node which has made `list` of its array.
-Tensor next_flow(const Node& node, const Tensor& list) {
+Tensor next_flow(const TfNode& node, const Tensor& list) {
   if (!on_gradient(node)) return list;
   const ir::Scope ordered(ir::Values{ir::value_of(ir::write_variable(node.variable(), list))});
   return identity(node.literal(0, DType::kFloat32));
 }
 
-Tensor write(const Node& node, const Tensor& indices, const Tensor& values) {
+Tensor write(const TfNode& node, const Tensor& indices, const Tensor& values) {
   return next_flow(node, put(node, flow(node), indices, values));
 }
 
-Outputs TensorArraySize(const Node& node) { return astype(list_size(flow(node)), DType::kInt32); }
-Outputs TensorArrayRead(const Node& node) { return read(node, node.input(1, 0)); }
+TfOutputs TensorArraySize(const TfNode& node) {
+  return astype(list_size(flow(node)), DType::kInt32);
+}
+TfOutputs TensorArrayRead(const TfNode& node) { return read(node, node.input(1, 0)); }
 
-Outputs TensorArrayGather(const Node& node) {
+TfOutputs TensorArrayGather(const TfNode& node) {
   return read(node, node.input(1, 1), node.shape_operand("element_shape"));
 }
 
-Outputs TensorArrayPack(const Node& node) {
+TfOutputs TensorArrayPack(const TfNode& node) {
   return list_stack(flow(node), node.shape_operand("element_shape"));
 }
 
-Outputs TensorArrayWrite(const Node& node) { return write(node, node.input(1, 0), node.input(2)); }
+TfOutputs TensorArrayWrite(const TfNode& node) {
+  return write(node, node.input(1, 0), node.input(2));
+}
 
-Outputs TensorArrayScatter(const Node& node) {
+TfOutputs TensorArrayScatter(const TfNode& node) {
   return write(node, node.input(1, 1), node.input(2));
 }
 
-Outputs TensorArrayUnpack(const Node& node) {
+TfOutputs TensorArrayUnpack(const TfNode& node) {
   return write(node, arange(0, size_of(node.input(1), 0)), node.input(1));
 }
 
-Outputs TensorArrayConcat(const Node& node) {
+TfOutputs TensorArrayConcat(const TfNode& node) {
   const Concatenation joined =
       list_concatenate(flow(node), 0, node.shape_operand("element_shape_except0", {kUnknown}));
   return {joined.values, joined.lengths};
 }
 
 /// The pieces are written one by one, so that the array keeps its own rules.
-Outputs TensorArraySplit(const Node& node) {
+TfOutputs TensorArraySplit(const TfNode& node) {
   const Tensor pieces = list_split(node.input(1), node.indices(2));
   const auto step = [&](const Tensor& i, const Tensors& state) -> Tensors {
     return {put(node, state[0], i, list_read(pieces, i))};
@@ -103,19 +107,19 @@ Outputs TensorArraySplit(const Node& node) {
   return next_flow(node, scan_steps(list_size(pieces), {flow(node)}, {}, {}, step)[0]);
 }
 
-/// One of a dtype that we lack keeps nothing, so that the loop which fills it still runs.
-Outputs Stack(const Node& node) {
+/// A stack of an unsupported dtype stores nothing, so the loop that fills it still runs.
+TfOutputs Stack(const TfNode& node) {
   node.ignore({"stack_name"});
   const ir::Scope top(node.module().root(), ir::Scope::kWithoutControl);
   try {
     return Item{
         {}, Item::kHandle, list_new(node.literal(0, DType::kInt64), node.dtype("elem_type"))};
-  } catch (const Lacking&) {
+  } catch (const Unsupported&) {
     return ir::token(node.module());
   }
 }
 
-Outputs StackPush(const Node& node) {
+TfOutputs StackPush(const TfNode& node) {
   node.ignore({"swap_memory"});
   if (!node.item().is_variable() || !node.item(1).value.defined()) return node.item(1);
   const Tensor stack = node.variable();
@@ -129,8 +133,8 @@ Outputs StackPush(const Node& node) {
   return identity(node.input(1));
 }
 
-Outputs StackPop(const Node& node) {
-  if (!node.item().is_variable()) throw Lacking("of handles, or of a dtype that we lack");
+TfOutputs StackPop(const TfNode& node) {
+  if (!node.item().is_variable()) throw Unsupported("of handles, or of a dtype that we lack");
   node.ignore({"elem_type"});
   const Tensor stack = node.variable();
   const Tensor list = ir::read_variable(stack);
@@ -143,7 +147,7 @@ Outputs StackPop(const Node& node) {
   return identity(last);
 }
 
-Outputs Close(const Node& node) { return Outputs::effect(ir::token(node.module())); }
+TfOutputs Close(const TfNode& node) { return TfOutputs::effect(ir::token(node.module())); }
 
 const Importers kImporters({
     {"TensorArray", TensorArray, "list_new"},

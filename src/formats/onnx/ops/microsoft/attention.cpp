@@ -42,7 +42,7 @@ struct Attended {
 };
 
 /// `heads` are the queries, keys and values. `mask` and `bias` may be undefined.
-Attended attend(const Node& node, const Tensors& heads, const Operand& past, const Tensor& mask,
+Attended attend(const OnnxNode& node, const Tensors& heads, const Operand& past, const Tensor& mask,
                 const Tensor& bias) {
   const Tensor& query = heads[0];
   const Tensor& key = heads[1];
@@ -62,8 +62,8 @@ Attended attend(const Node& node, const Tensors& heads, const Operand& past, con
 }
 
 /// Attention of queries, keys and values that lie side by side, after those of `past`.
-Outputs self_attention(const Node& node, const Tensor& projected, const Tensor& mask,
-                       const Tensor& past, const Tensor& bias) {
+OpOutputs self_attention(const OnnxNode& node, const Tensor& projected, const Tensor& mask,
+                         const Tensor& past, const Tensor& bias) {
   refuse_flags(node, {"do_rotary", "past_present_share_buffer"});
   const Shape sizes = node.integers("qkv_hidden_sizes");
   const Tensor widths = sizes.empty() ? broadcast_to(floor_divide(size_of(projected, 2), 3), 3)
@@ -77,7 +77,7 @@ Outputs self_attention(const Node& node, const Tensor& projected, const Tensor& 
           node.wants(1) ? stack({heads[1], heads[2]}) : Tensor()};
 }
 
-Outputs Attention(const Node& node) {
+OpOutputs Attention(const OnnxNode& node) {
   // These serve only the flags that are refused.
   node.ignore("rotary_embedding_dim");
   static_cast<void>(node.optional_input(6));
@@ -86,7 +86,7 @@ Outputs Attention(const Node& node) {
                         node.optional_input(5));
 }
 
-Outputs QAttention(const Node& node) {
+OpOutputs QAttention(const OnnxNode& node) {
   const Tensor sums = matmul(centered(node.input(0), node.optional_input(6)),
                              centered(node.input(1), node.optional_input(7)));
   const Tensor projected =
@@ -96,7 +96,7 @@ Outputs QAttention(const Node& node) {
 
 /// The queries, keys and values of MultiHeadAttention. The last input that it has may hold the
 /// later ones too, as [batch, length, heads, 2 or 3, size].
-Tensors unpacked_inputs(const Node& node) {
+Tensors unpacked_inputs(const OnnxNode& node) {
   const int64_t last = node.has_input(2) ? 2 : node.has_input(1) ? 1 : 0;
   Tensors parts;
   for (int64_t i = 0; i < 3; ++i) {
@@ -110,7 +110,7 @@ Tensors unpacked_inputs(const Node& node) {
   return parts;
 }
 
-Outputs MultiHeadAttention(const Node& node) {
+OpOutputs MultiHeadAttention(const OnnxNode& node) {
   if (node.has_input(8)) throw Unsupported("past_sequence_length");
   if (node.has_input(9)) throw Unsupported("cache_indirection");
   Tensors heads = unpacked_inputs(node);
@@ -149,7 +149,7 @@ Tensor embed_positions(const Tensors& in, int64_t heads, bool interleaved) {
   return is_flat ? merge_heads(y) : y;
 }
 
-Outputs RotaryEmbedding(const Node& node) {
+OpOutputs RotaryEmbedding(const OnnxNode& node) {
   refuse_flags(node, {"is_packed_batching"});
   if (node.number("scale", 1) != 1) throw Unsupported("a scale other than 1");
   const int64_t turned = node.count("rotary_embedding_dim", 0, 0);
@@ -172,7 +172,7 @@ const Importers kAttention(kMicrosoftDomain, {
 
 }  // namespace
 
-Tensor scores_of(const Node& node, const Tensor& query, const Tensor& key) {
+Tensor scores_of(const OnnxNode& node, const Tensor& query, const Tensor& key) {
   const Tensor product = matmul(widened(query), swapaxes(widened(key), 2, 3));
   const double scale = node.number("scale", 0);
   return scale != 0 ? product * scale : product * rsqrt(astype(size_of(query, 3), product.dtype()));
@@ -184,7 +184,7 @@ Tensor rotate_at(const Tensor& x, const Tensor& positions, const Tensor& cosines
                 interleaved);
 }
 
-void refuse_flags(const Node& node, std::initializer_list<std::string_view> names) {
+void refuse_flags(const OnnxNode& node, std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
     if (node.flag(name)) throw Unsupported(fmt::format("{}=1", name));
   }

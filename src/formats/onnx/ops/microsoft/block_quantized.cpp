@@ -6,7 +6,7 @@
 namespace pullback::onnx {
 namespace {
 
-int64_t bits_of(const Node& node) {
+int64_t bits_of(const OnnxNode& node) {
   const int64_t bits = node.integer("bits", 4);
   if (bits != 2 && bits != 4 && bits != 8) throw Unsupported(fmt::format("bits={}", bits));
   return bits;
@@ -28,7 +28,7 @@ Tensor zero_points(const Tensor& given, const Tensor& scales, int64_t bits) {
 }
 
 /// The weight of MatMulNBits, as [N, K].
-Tensor dequantized_weight(const Node& node) {
+Tensor dequantized_weight(const OnnxNode& node) {
   const int64_t bits = bits_of(node);
   const int64_t block = node.count("block_size");
   const int64_t depth = node.count("K");
@@ -52,7 +52,7 @@ Tensor dequantized_weight(const Node& node) {
   return dequantize(rows(blocks), take(scales, chosen, 1), take(centers, chosen, 1));
 }
 
-Outputs MatMulNBits(const Node& node) {
+OpOutputs MatMulNBits(const OnnxNode& node) {
   if (node.flag("weight_prepacked")) throw Unsupported("weight_prepacked");
   node.ignore("accuracy_level");
   return plus(matmul(node.input(), transpose(dequantized_weight(node))), node.optional_input(5));
@@ -107,7 +107,7 @@ struct Lookup {
   }
 };
 
-Outputs GatherBlockQuantized(const Node& node) {
+OpOutputs GatherBlockQuantized(const OnnxNode& node) {
   node.ignore("bits");
   const Lookup lookup{node.integer("gather_axis", 0), node.integer("quantize_axis", 1),
                       node.count("block_size", 128, 0),

@@ -5,19 +5,19 @@
 namespace pullback::onnx {
 namespace {
 
-Outputs FusedConv(const Node& node) {
+OpOutputs FusedConv(const OnnxNode& node) {
   const Tensor y = plus(convolve(node, node.input(0), node.input(1), node.optional_input(2)),
                         node.optional_input(3));
   const std::vector<float> parameters = node.numbers("activation_params");
   if (!node.has("activation")) return y;
-  Activation activation = find_activation(node.text("activation"));
+  NamedActivation activation = find_activation(node.text("activation"));
   if (!parameters.empty()) activation.alpha = parameters[0];
   if (parameters.size() > 1) activation.beta = parameters[1];
   return activation(y);
 }
 
-Outputs FusedGemm(const Node& node) {
-  Activation activation = find_activation(node.text("activation"));
+OpOutputs FusedGemm(const OnnxNode& node) {
+  NamedActivation activation = find_activation(node.text("activation"));
   activation.alpha = node.number("activation_alpha", activation.alpha);
   activation.beta = node.number(activation.name == "Selu" ? "activation_gamma" : "activation_beta",
                                 activation.beta);
@@ -26,7 +26,7 @@ Outputs FusedGemm(const Node& node) {
   return activation(gemm(node));
 }
 
-Outputs FusedMatMul(const Node& node) {
+OpOutputs FusedMatMul(const OnnxNode& node) {
   const auto operand = [&](size_t i, std::string_view moved, std::string_view transposed) {
     const Tensor x = node.flag(moved) ? moveaxis(node.input(i), 0, -2) : node.input(i);
     return node.flag(transposed) && !(x.has_rank() && x.rank() == 1) ? swapaxes(x, -1, -2) : x;
@@ -36,29 +36,29 @@ Outputs FusedMatMul(const Node& node) {
 }
 
 template <Tensor (*kFunction)(const Tensor&)>
-Outputs with_bias(const Node& node) {
+OpOutputs with_bias(const OnnxNode& node) {
   return kFunction(plus(node.input(), node.optional_input(1)));
 }
 
-Outputs QuickGelu(const Node& node) {
+OpOutputs QuickGelu(const OnnxNode& node) {
   return node.input() * sigmoid(scaled(node.input(), node.number("alpha", 1.702F)));
 }
 
-double epsilon_of(const Node& node) { return node.number("epsilon", 1e-12F); }
+double epsilon_of(const OnnxNode& node) { return node.number("epsilon", 1e-12F); }
 
-Outputs SkipLayerNormalization(const Node& node) {
+OpOutputs SkipLayerNormalization(const OnnxNode& node) {
   const Tensor x = plus(node.input(0), node.optional_input(4)) + node.input(1);
   return {layer_norm(x, node.input(2), node.optional_input(3), epsilon_of(node)),
           mean(widened(x), -1, true), rsqrt(var(widened(x), -1, true) + epsilon_of(node)), x};
 }
 
-Outputs SkipSimplifiedLayerNormalization(const Node& node) {
+OpOutputs SkipSimplifiedLayerNormalization(const OnnxNode& node) {
   const Tensor x = plus(node.input(0), node.optional_input(3)) + node.input(1);
   const Tensor factor = rsqrt(mean(square(widened(x)), -1, true) + epsilon_of(node));
   return {astype(widened(x) * factor, x.dtype()) * node.input(2), zeros_like(factor), factor, x};
 }
 
-Outputs EmbedLayerNormalization(const Node& node) {
+OpOutputs EmbedLayerNormalization(const OnnxNode& node) {
   const Tensor words = node.input(0);
   node.ignore("mask_index_type");
   const Tensor positions = node.has_input(8) ? node.input(8) : arange(0, size_of(words, 1));
@@ -69,7 +69,7 @@ Outputs EmbedLayerNormalization(const Node& node) {
   return {layer_norm(x, node.input(5), node.input(6), epsilon_of(node)), lengths, x};
 }
 
-Outputs CDist(const Node& node) {
+OpOutputs CDist(const OnnxNode& node) {
   const Tensor differences = expand_dims(node.input(0), 1) - node.input(1);
   return node.choice("metric", {"sqeuclidean", "euclidean"}) == 0 ? sum(square(differences), 2)
                                                                   : linalg::norm(differences, 2, 2);

@@ -28,8 +28,8 @@ enum Input : std::uint8_t {
 };
 
 /// Where the tokens of one run lie in each example's sequence.
-struct Step {
-  Step(const Node& node, const Tensor& query)
+struct TokenPositions {
+  TokenPositions(const OnnxNode& node, const Tensor& query)
       : length(size_of(query, 2)), total(astype(node.scalar_input(kTotalLength), DType::kInt64)) {
     const auto column = [&](Input i) {
       return reshape(astype(node.input(i), DType::kInt64), joined({size_of(query, 0), 1}));
@@ -49,7 +49,7 @@ struct Step {
   Tensor positions;  ///< [batch, length]
 };
 
-void refuse_other_caches(const Node& node) {
+void refuse_other_caches(const OnnxNode& node) {
   refuse_flags(node, {"sliding_window_cache"});
   for (const std::string_view name : {"k_quant_type", "v_quant_type"})
     static_cast<void>(node.choice(name, {"NONE"}));
@@ -59,7 +59,7 @@ void refuse_other_caches(const Node& node) {
 }
 
 /// The queries, and the new keys and values.
-Tensors heads_of(const Node& node) {
+Tensors heads_of(const OnnxNode& node) {
   const int64_t queries = node.count("num_heads");
   const int64_t keys = node.count("kv_num_heads");
   if (queries % keys != 0) fail("num_heads must be a multiple of kv_num_heads");
@@ -70,7 +70,8 @@ Tensors heads_of(const Node& node) {
 }
 
 /// Each head of `x` over its root mean square, if the node has that `weight`.
-Tensor normalized(const Node& node, const Tensor& x, Input weight, std::string_view epsilon_name) {
+Tensor normalized(const OnnxNode& node, const Tensor& x, Input weight,
+                  std::string_view epsilon_name) {
   const double epsilon = node.number(epsilon_name, node.number("qk_norm_epsilon", 1e-6F));
   if (!node.has_input(weight)) return x;
   const Tensor factor = rsqrt(mean(square(widened(x)), -1, true) + epsilon);
@@ -78,7 +79,7 @@ Tensor normalized(const Node& node, const Tensor& x, Input weight, std::string_v
 }
 
 /// The row of the rotary tables for each token.
-Tensor rotary_positions(const Node& node, const Step& step) {
+Tensor rotary_positions(const OnnxNode& node, const TokenPositions& step) {
   const Tensor given = node.optional_input(kPositionIds);
   if (node.has_input(kQueryLengths)) {
     // Padding may lie past the end of the tables.
@@ -92,7 +93,7 @@ Tensor rotary_positions(const Node& node, const Step& step) {
 
 /// A cache with `added` written at the step's positions, and zeros after those. `past` may be
 /// undefined, or a buffer with room to spare. A layer that shares another's cache adds nothing.
-Tensor updated_cache(const Step& step, const Tensor& past, const Tensor& added) {
+Tensor updated_cache(const TokenPositions& step, const Tensor& past, const Tensor& added) {
   const Tensor count = size_of(added, 2);
   const Tensor given = past.defined() ? past : slice(added, 0, 0, 2);
   const Tensor needed = where(equal(count, 0), step.ends, step.starts);
@@ -106,7 +107,7 @@ Tensor updated_cache(const Step& step, const Tensor& past, const Tensor& added) 
 }
 
 /// Which keys each query sees: [batch, 1, length or 1, total].
-Tensor visible_keys(const Node& node, const Step& step) {
+Tensor visible_keys(const OnnxNode& node, const TokenPositions& step) {
   const int64_t window = node.integer("local_window_size", -1);
   const Tensor keys = arange(0, step.total);
   Tensor filled = keys < expand_dims(step.ends, {1, 3});
@@ -119,7 +120,7 @@ Tensor visible_keys(const Node& node, const Step& step) {
 }
 
 /// The softmax of `scores`. A head's sink is one more score, whose weight goes to no value.
-Tensor weights_of(const Node& node, const Tensor& scores) {
+Tensor weights_of(const OnnxNode& node, const Tensor& scores) {
   const bool is_smooth = node.integer("smooth_softmax", -1) == 1;
   if (!is_smooth && !node.has_input(kHeadSink)) return softmax(scores);
   const Tensor sinks = node.has_input(kHeadSink) ? reshape(widened(node.input(kHeadSink)),
@@ -129,10 +130,10 @@ Tensor weights_of(const Node& node, const Tensor& scores) {
   return slice(softmax(concatenate({scores, column}, 3)), 0, -1, 3);
 }
 
-Outputs GroupQueryAttention(const Node& node) {
+OpOutputs GroupQueryAttention(const OnnxNode& node) {
   refuse_other_caches(node);
   Tensors heads = heads_of(node);
-  const Step step(node, heads[kQuery]);
+  const TokenPositions step(node, heads[kQuery]);
   heads[kQuery] = normalized(node, heads[kQuery], kQueryNorm, "q_norm_epsilon");
   heads[kKey] = normalized(node, heads[kKey], kKeyNorm, "k_norm_epsilon");
   const bool interleaved = node.flag("rotary_interleaved");

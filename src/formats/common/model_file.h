@@ -1,0 +1,90 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/module.h"
+#include "platform/atomic_file.h"
+#include "platform/mapped_file.h"
+
+// What all formats share about the files of a model.
+namespace pullback::formats {
+
+using Paths = std::vector<std::filesystem::path>;
+/// Sentences for the user.
+using Notes = std::vector<std::string>;
+/// New values by `Slot::key`. They may have any strides, and another float dtype than the file's.
+using Weights = std::map<std::string, Array>;
+
+using Metadata = std::map<std::string, std::string>;
+
+/// The key of the metadata that says how a model's data was prepared.
+inline constexpr const char* kPreparationKey = "pullback.preparation";
+/// The keys under which a file names its own losses and labels, one value a line.
+inline constexpr const char* kLossKey = "pullback.loss";
+inline constexpr const char* kLabelsKey = "pullback.labels";
+
+struct Destination {
+  std::filesystem::path path;
+  /// The widest permissions that new files get.
+  platform::Permissions permissions = platform::kReadWriteForAll;
+  /// Write everything, so that whatever would fail does, but keep nothing.
+  bool trial = false;
+};
+
+/// A model as it was loaded. It holds all that it needs, so it outlasts any change to its files.
+class ModelFile : public ir::Source {
+ public:
+  explicit ModelFile(std::shared_ptr<const platform::MappedFile> main, Metadata stored = {});
+
+  [[nodiscard]] const std::shared_ptr<const platform::MappedFile>& main() const { return main_; }
+  /// The main file and then those that it names, where they were at loading.
+  [[nodiscard]] const Paths& files() const { return files_; }
+  /// The file that holds the preparation, if that is not in the main file.
+  [[nodiscard]] const std::filesystem::path& side_file() const { return side_file_; }
+
+  /// Whether the name of `path` says that it holds this kind of file.
+  [[nodiscard]] virtual bool suits(const std::filesystem::path& path) const = 0;
+  /// The files that a save to `path` may replace, the main one first. Fails if it cannot go there.
+  [[nodiscard]] virtual Paths targets(const std::filesystem::path& path) const;
+  /// Writes the model again, with the weights in `changed` and the entries in `added`.
+  virtual Notes save(const Destination& to, const Weights& changed,
+                     const Metadata& added) const = 0;
+
+  /// The entries of the file and of its side file, which a save or an export keeps.
+  [[nodiscard]] const Metadata& stored_metadata() const { return stored_; }
+  [[nodiscard]] std::string metadata(const std::string& key) const override;
+
+ protected:
+  void add_file(const std::filesystem::path& path);
+  /// Whether `path` ends in `extension`, or as the loaded file did, unless that was ".onnx".
+  [[nodiscard]] bool ends_in(const std::filesystem::path& path, std::string_view extension) const;
+
+  // A format without metadata keeps the preparation in a side file.
+  /// Reads "PATH.pullback.json", if that exists.
+  void read_side_file();
+  /// Reads `side`, a companion of `model`, and returns whether it exists.
+  bool read_side_file(const std::filesystem::path& model, const std::filesystem::path& side);
+  /// The preparation that a save must keep; empty if there is none.
+  [[nodiscard]] std::string preparation(const Metadata& added) const;
+  /// Writes the main file by `write_main`, others by `write_rest`, and "PATH.pullback.json".
+  void save_with_side_file(const Destination& to, const Metadata& added,
+                           platform::FileSet::Writer write_main,
+                           FunctionRef<void(platform::FileSet&)> write_rest) const;
+
+ private:
+  std::shared_ptr<const platform::MappedFile> main_;
+  Paths files_;
+  std::filesystem::path side_file_;
+  Metadata stored_;
+};
+
+std::filesystem::path side_file_of(const std::filesystem::path& model);
+
+/// "MODEL no longer needs FILE", with what to do about it.
+std::string unneeded(const std::filesystem::path& model, const std::filesystem::path& file);
+
+}  // namespace pullback::formats

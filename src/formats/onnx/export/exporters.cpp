@@ -1,0 +1,142 @@
+#include "formats/onnx/export/exporters.h"
+
+#include <map>
+
+#include "formats/onnx/export/custom_domain.h"
+#include "passes/passes.h"
+#include "tensor/convert.h"
+
+namespace pullback::onnx {
+namespace {
+
+struct RegisteredExporter {
+  Takes takes;
+  Exporters::OpExporter entry;
+};
+
+std::map<std::string_view, RegisteredExporter>& table() {
+  static std::map<std::string_view, RegisteredExporter> rules;
+  return rules;
+}
+
+struct Emitted : ir::Object {
+  Operator op;
+  std::vector<bool> given;  ///< For each operand of the ONNX op.
+};
+
+const ir::Op kEmitted({.name = "onnx_node",
+                       .attributes = {{"node", ops::kObject}, {"types", ops::kTypes}},
+                       .flags = ir::kStructural | ir::kUnique | ir::kLowered,
+                       .infer = [](const ir::Inference& in) {
+                         return in.attributes.get<ir::Types>("types");
+                       }});
+
+DType dtype_for(Takes takes, DType dtype) {
+  const bool is_rare = dtype > DType::kString || dtype == DType::kBFloat16;
+  if (takes == Takes::kAll || (takes == Takes::kWhole && !is_rare)) return dtype;
+  if (dtype == DType::kString || dtype == DType::kFloat16) return dtype;
+  if (dtype == DType::kUInt32 || (dtype == DType::kUInt64 && takes == Takes::kSigned)) {
+    return DType::kInt64;
+  }
+  return dtype == DType::kBool ? DType::kInt32 : compute_type(dtype);
+}
+
+/// The same op on wider operands, if any needs that.
+std::optional<Tensors> widened(const Export& e, Takes takes) {
+  Tensors operands = e.inputs;
+  bool changed = false;
+  for (size_t i = e.node.is("where") ? 1 : 0; i < operands.size(); ++i) {
+    if (operands[i].kind() != Kind::kArray) continue;
+    const DType wide = dtype_for(takes, operands[i].dtype());
+    changed = changed || wide != operands[i].dtype();
+    operands[i] = astype(operands[i], wide);
+  }
+  if (!changed) return std::nullopt;
+  Tensors results = e.node.op->apply(operands, e.node.attributes);
+  for (size_t i = 0; i < results.size(); ++i) results[i] = astype(results[i], e.type(i).dtype);
+  return results;
+}
+
+Form form_of(const Export& e) {
+  const auto found = table().find(e.node.op->name);
+  if (found == table().end()) {
+    return e.node.op->expand != nullptr ? e.expanded() : custom_form(e);
+  }
+  const RegisteredExporter& rule = found->second;
+  if (std::optional<Tensors> results = widened(e, rule.takes)) return *results;
+  if (const auto* type = std::get_if<std::string_view>(&rule.entry.form)) return Operator{*type};
+  return std::get<1>(rule.entry.form)(e);
+}
+
+/// Whether the writer deals with the op itself.
+bool is_structure(const ir::Op& op) { return op.has(ir::kStructural) || op.name == "no_op"; }
+
+}  // namespace
+
+Exporters::Exporters(Takes takes, std::initializer_list<OpExporter> entries) {
+  for (const OpExporter& entry : entries)
+    table().emplace(entry.op, RegisteredExporter{takes, entry});
+}
+
+Tensors Export::emit(const Operator& op, const Tensors& operands, ir::Types types) const {
+  const auto emitted = std::make_shared<Emitted>();
+  emitted->op = op;
+  Tensors given;
+  for (const Tensor& operand : operands) {
+    emitted->given.push_back(operand.defined());
+    if (operand.defined()) given.push_back(operand);
+  }
+  return outputs_of(
+      add_node(module, kEmitted, given, {{"node", emitted}, {"types", std::move(types)}}));
+}
+
+bool is_exportable(const ir::Op& op) {
+  return is_structure(op) || op.has(ir::kLowered) || op.expand != nullptr ||
+         table().contains(op.name) || find_custom_importer(op.name) != nullptr;
+}
+
+passes::Program legalize(passes::Program program, std::set<std::string>& notes) {
+  // Inside a region, a rewrite defers errors to run time. These two must fail the export now.
+  for_each_nested(schedule(program->root()), [](const ir::Node& node) {
+    if (is_exportable(*node.op)) return;
+    fail("{}{}the op {} cannot be written as ONNX", node.origin ? *node.origin : "",
+         node.origin ? ": " : "", node.op->name);
+  });
+  std::string fault;
+  for (bool changed = true; changed;) {
+    changed = false;
+    const auto rule = [&](ir::Rewriter& rewriter, const ir::Node& node,
+                          const Tensors& inputs) -> std::optional<Tensors> {
+      if (is_structure(*node.op)) return std::nullopt;
+      try {
+        Form form = form_of({node, rewriter.target(), inputs, notes});
+        if (std::holds_alternative<Operator>(form.value)) return std::nullopt;
+        changed = true;
+        return std::get<Tensors>(std::move(form.value));
+      } catch (const Error& error) {
+        fault = fmt::format("{}{}cannot write {} as ONNX: {}", node.origin ? *node.origin : "",
+                            node.origin ? ": " : "", node.op->name, error.what());
+        return outputs_of(add_node(rewriter.target(), *node.op, inputs, node.attributes));
+      }
+    };
+    const passes::Program next = passes::rewrite(program, rule);
+    if (!fault.empty()) fail("{}", fault);
+    if (changed) program = passes::prune(passes::simplify(next));
+  }
+  return program;
+}
+
+Written operator_of(const ir::Node& node) {
+  if (node.op != &kEmitted) {
+    std::set<std::string> notes;
+    const Form form = form_of({node, *node.region->module, wrap(node.inputs), notes});
+    return {std::get<Operator>(form.value), node.inputs};
+  }
+  const auto& emitted = node.attributes.object<Emitted>("node");
+  Written written{emitted.op};
+  auto next = node.inputs.begin();
+  for (const bool given : emitted.given) written.operands.push_back(given ? *next++ : nullptr);
+  return written;
+}
+
+}  // namespace pullback::onnx

@@ -1,0 +1,340 @@
+#include "formats/samediff/flat_graph.h"
+
+#include <flatbuffers/flatbuffers.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "tensor/fail.h"
+
+namespace pullback::samediff {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+using flatbuffers::Offset;
+using flatbuffers::Vector;
+
+class FlatReader {
+ public:
+  explicit FlatReader(std::string_view bytes)
+      : verifier(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size(), 1, UINT32_MAX),
+        allowance_(4 * bytes.size()) {}
+
+  static void require(bool verified) {
+    if (!verified) fail("this SameDiff file is damaged or cut short");
+  }
+
+  /// Offsets may share a target, so a small file could otherwise stand for a huge graph.
+  void spend(size_t size) {
+    require(size <= allowance_);
+    allowance_ -= size;
+  }
+
+  flatbuffers::Verifier verifier;
+
+ private:
+  size_t allowance_;
+};
+
+/// A table, whose fields go by the number of their slot. One that is absent is zero or empty.
+class Fields {
+ public:
+  Fields(FlatReader& reader, const flatbuffers::Table* table) : reader_(&reader), table_(table) {
+    FlatReader::require(table->VerifyTableStart(reader.verifier) && reader.verifier.EndTable());
+    reader.spend(sizeof(flatbuffers::soffset_t));
+  }
+
+  [[nodiscard]] bool has(int slot) const { return table_->CheckField(offset(slot)); }
+
+  template <class T>
+  [[nodiscard]] T number(int slot) const {
+    FlatReader::require(table_->VerifyField<T>(reader_->verifier, offset(slot), sizeof(T)));
+    return table_->GetField<T>(offset(slot), 0);
+  }
+
+  template <class T>
+  [[nodiscard]] std::vector<T> numbers(int slot) const {
+    const std::string_view stored = bytes<T>(slot);
+    std::vector<T> values(stored.size() / sizeof(T));
+    stored.copy(reinterpret_cast<char*>(values.data()), stored.size());
+    return values;
+  }
+
+  /// Those of a vector of `T`, or of a string.
+  template <class T = char>
+  [[nodiscard]] std::string_view bytes(int slot) const {
+    return contents(pointer<Vector<T>>(slot));
+  }
+
+  [[nodiscard]] FlatStrings texts(int slot) const {
+    FlatStrings texts;
+    if (const auto* list = pointer<Vector<Offset<Vector<char>>>>(slot); !contents(list).empty()) {
+      for (const Vector<char>* text : *list) texts.push_back(contents(text));
+    }
+    return texts;
+  }
+
+  template <class T>
+  [[nodiscard]] std::optional<T> table(int slot, T (*read)(const Fields&)) const {
+    const auto* table = pointer<flatbuffers::Table>(slot);
+    return table != nullptr ? std::optional(read({*reader_, table})) : std::nullopt;
+  }
+
+  template <class T>
+  [[nodiscard]] std::vector<T> tables(int slot, T (*read)(const Fields&)) const {
+    std::vector<T> values;
+    const auto* list = pointer<Vector<Offset<flatbuffers::Table>>>(slot);
+    if (contents(list).empty()) return values;
+    for (const flatbuffers::Table* table : *list) values.push_back(read({*reader_, table}));
+    return values;
+  }
+
+ private:
+  static flatbuffers::voffset_t offset(int slot) {
+    return flatbuffers::FieldIndexToOffset(static_cast<flatbuffers::voffset_t>(slot));
+  }
+
+  template <class T>
+  [[nodiscard]] const T* pointer(int slot) const {
+    FlatReader::require(table_->VerifyOffset(reader_->verifier, offset(slot)));
+    return table_->GetPointer<const T*>(offset(slot));
+  }
+
+  template <class T>
+  std::string_view contents(const Vector<T>* vector) const {
+    if (vector == nullptr) return {};
+    FlatReader::require(reader_->verifier.VerifyVector(vector));
+    reader_->spend(vector->size() * sizeof(T));
+    return {reinterpret_cast<const char*>(vector->Data()), vector->size() * sizeof(T)};
+  }
+
+  FlatReader* reader_;
+  const flatbuffers::Table* table_;
+};
+
+ValueId read_id(const Fields& in) { return {in.number<int32_t>(0), in.number<int32_t>(1)}; }
+
+FlatArray read_array(const Fields& in) {
+  return {in.numbers<int64_t>(0), in.bytes(1), in.number<int8_t>(2), in.number<int8_t>(3) != 0};
+}
+
+FlatVariable read_variable(const Fields& in) {
+  FlatVariable variable{.id = in.table(0, read_id).value_or(ValueId()),
+                        .name = in.bytes(1),
+                        .dtype = in.number<int8_t>(2),
+                        .kind = static_cast<VariableKind>(in.number<int8_t>(6)),
+                        .array = in.table(4, read_array),
+                        .controls = in.texts(7)};
+  if (in.has(3)) variable.shape = in.numbers<int64_t>(3);
+  if (variable.kind < VariableKind::kTrainable || variable.kind > VariableKind::kPlaceholder) {
+    fail("variable \"{}\" is a sequence or of an unknown kind, which is not supported",
+         variable.name);
+  }
+  return variable;
+}
+
+Property read_property(const Fields& in) {
+  Property property{in.bytes(0), in.numbers<double>(3), in.texts(6)};
+  for (const int32_t number : in.numbers<int32_t>(1)) property.numbers.push_back(number);
+  for (const uint8_t number : in.numbers<uint8_t>(5)) property.numbers.push_back(number);
+  for (const int64_t number : in.numbers<int64_t>(2)) {
+    property.numbers.push_back(static_cast<double>(number));
+  }
+  return property;
+}
+
+OpFamily family_of(std::int8_t op_type) {
+  constexpr std::int8_t kCustom = 21;
+  constexpr std::int8_t kLogic = 119;
+  if (op_type == kCustom) return OpFamily::kCustom;
+  return op_type == kLogic ? OpFamily::kLogic : OpFamily::kLegacy;
+}
+
+FlatNode read_node(const Fields& in) {
+  FlatNode node{.id = in.number<int32_t>(0),
+                .name = in.bytes(1),
+                .op = in.bytes(16),
+                .family = family_of(in.number<int8_t>(2)),
+                .inputs = in.tables(6, read_id),
+                .outputs = in.texts(15),
+                .output_types = in.numbers<int8_t>(17),
+                .controls = in.texts(19),
+                .integers = in.numbers<int64_t>(9),
+                .reals = in.numbers<double>(8),
+                .flags = in.numbers<uint8_t>(10),
+                .strings = in.texts(23),
+                .dimensions = in.numbers<int32_t>(11),
+                .scalar = in.table(18, read_array),
+                .properties = in.tables(4, read_property)};
+  if (!in.has(6)) {
+    for (const int32_t producer : in.numbers<int32_t>(5)) node.inputs.emplace_back(producer, 0);
+  }
+  for (const std::string_view name : in.texts(20)) node.controls.push_back(name);
+  if (node.op.empty()) fail("node \"{}\" does not name its op", node.name);
+  return node;
+}
+
+/// Whether a node has the last of the slots that were added in 2021.
+bool is_recent(const Fields& node) { return node.has(23); }
+
+std::string_view read_updated_name(const Fields& in) { return in.bytes(0); }
+
+struct ShapeInfo {
+  Dims shape;
+  Dims strides;
+};
+
+ShapeInfo layout_of(const FlatArray& array) {
+  const std::vector<int64_t>& numbers = array.layout;
+  const int64_t rank = (std::ssize(numbers) - 4) / 2;
+  if (numbers.size() < 4 || numbers[0] != rank) fail("its array has a damaged shape");
+  const std::span<const int64_t> all(numbers);
+  ShapeInfo layout{all.subspan(1, rank), all.subspan(1 + rank, rank)};
+  if (std::ranges::any_of(layout.shape, [](int64_t length) { return length < 0; })) {
+    fail("its array has the shape {}", list_text(layout.shape));
+  }
+  constexpr int64_t kSparseOrCompressed = 2 | 4;
+  constexpr int64_t kEmpty = 8;
+  const int64_t flags = numbers[1 + 2 * rank];
+  if ((flags & kSparseOrCompressed) != 0) {
+    fail("its array is sparse or compressed, which is not supported");
+  }
+  if ((flags & kEmpty) != 0 && !layout.shape.contains(0)) return {{0}, {1}};
+  return layout;
+}
+
+/// The elements of `array` among those of its buffer, which `storage` holds as a vector.
+Array elements_in(const Array& storage, const FlatArray& array) {
+  ShapeInfo layout = layout_of(array);
+  const int64_t count = product(layout.shape);
+  if (count == 0) return Array::empty(storage.dtype, layout.shape);
+  bool fits = count <= storage.size();
+  int64_t last = 0;
+  for (size_t axis = 0; fits && axis < layout.shape.size(); ++axis) {
+    int64_t& stride = layout.strides[axis];
+    if (layout.shape[axis] == 1) stride = 1;
+    fits = stride > 0 && stride <= storage.size();
+    if (fits) last += (layout.shape[axis] - 1) * stride;
+  }
+  if (!fits || last >= storage.size()) {
+    fail("its array of shape {} does not fit its {} bytes", to_string(layout.shape),
+         array.bytes.size());
+  }
+  return storage.view(layout.shape, layout.strides);
+}
+
+void swap_bytes(const Array& storage) {
+  const size_t width = item_size(storage.dtype);
+  std::byte* const end = storage.data + storage.byte_size();
+  for (std::byte* element = storage.data; element != end; element += width) {
+    std::reverse(element, element + width);
+  }
+}
+
+Array read_numbers(const FlatArray& array, DType dtype) {
+  const auto count = static_cast<int64_t>(array.bytes.size() / item_size(dtype));
+  if (dtype == DType::kBool) {
+    return clone(Array::from(array.bytes.data(), DType::kUInt8, {count}), dtype);
+  }
+  const Array storage = Array::from(array.bytes.data(), dtype, {count});
+  if (array.big_endian) swap_bytes(storage);
+  return storage;
+}
+
+/// The text follows one more offset than there are strings. They are little-endian, whatever the
+/// array says; but in the oldest files their count comes first, and all of them are big-endian.
+Array read_strings(const FlatArray& array) {
+  const auto count = static_cast<size_t>(product(layout_of(array).shape));
+  std::vector<std::string> strings;
+  if (count == 0) return Array::from_strings(strings, {0});
+  const size_t skipped = array.bytes.find_first_not_of('\0') < sizeof(int64_t) ? 1 : 0;
+  const size_t words = skipped + count + 1;
+  if (words > array.bytes.size() / sizeof(int64_t)) fail("its strings are cut short");
+  const Array header =
+      Array::from(array.bytes.data(), DType::kInt64, {static_cast<int64_t>(words)});
+  if (skipped > 0) swap_bytes(header);
+  const Dims offsets = header.to_ints().sub(skipped);
+  const std::string_view text = array.bytes.substr(header.byte_size());
+  if (offsets[0] < 0 || !std::ranges::is_sorted(offsets) || offsets.back() > std::ssize(text)) {
+    fail("its strings are cut short");
+  }
+  for (size_t i = 0; i < count; ++i) {
+    strings.emplace_back(text.substr(offsets[i], offsets[i + 1] - offsets[i]));
+  }
+  return Array::from_strings(std::move(strings), {static_cast<int64_t>(count)});
+}
+
+}  // namespace
+
+DType to_dtype(std::int8_t code) {
+  using enum DType;
+  constexpr std::pair<std::int8_t, DType> kTypes[] = {
+      {1, kBool},    {3, kFloat16}, {5, kFloat32},   {6, kFloat64}, {7, kInt8},
+      {8, kInt16},   {9, kInt32},   {10, kInt64},    {11, kUInt8},  {12, kUInt16},
+      {13, kUInt32}, {14, kUInt64}, {17, kBFloat16}, {50, kString}};
+  for (const auto& [known, dtype] : kTypes) {
+    if (known == code) return dtype;
+  }
+  fail("ND4J's data type number {} is not supported", static_cast<int>(code));
+}
+
+Array FlatArray::read() const {
+  const DType type = to_dtype(dtype);
+  return contiguous(
+      elements_in(type == DType::kString ? read_strings(*this) : read_numbers(*this, type), *this));
+}
+
+std::string FlatArray::bytes_for(const Array& values) const {
+  const DType type = to_dtype(dtype);
+  if (type == DType::kString) fail("changed strings cannot be saved");
+  const Array storage = read_numbers(*this, type);
+  const Array elements = elements_in(storage, *this);
+  if (values.shape != elements.shape) {
+    fail("the file holds {}, and has no room for {}", describe(elements), describe(values));
+  }
+  copy(values, elements);
+  if (big_endian) swap_bytes(storage);
+  return {storage.as<char>(), storage.byte_size()};
+}
+
+const Property* FlatNode::property(std::string_view wanted) const {
+  const auto found = std::ranges::find(properties, wanted, &Property::name);
+  if (found == properties.end() || (found->numbers.empty() && found->texts.empty())) return nullptr;
+  return &*found;
+}
+
+// Only the root's list of fields comes before it. No protobuf message or text has such zeros.
+bool is_model(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  return bytes.size() >= 8 && bytes[0] >= 8 && bytes[0] % 4 == 0 &&
+         bytes.substr(1).starts_with("\0\0\0"sv);
+}
+
+FlatGraph parse(std::string_view bytes) {
+  if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) fail("a SameDiff file cannot exceed 2 GiB");
+  FlatReader reader(bytes);
+  FlatReader::require(reader.verifier.VerifyOffset(0) != 0);
+  const Fields in(reader, flatbuffers::GetRoot<flatbuffers::Table>(bytes.data()));
+  if (!in.has(1) || !in.has(2)) fail("this is a FlatBuffer, but not a SameDiff graph");
+  // Since beta4 the list of placeholders is written even if it is empty.
+  if (!in.has(5)) {
+    fail(
+        "this SameDiff file has the layout of ND4J 1.0.0-beta3 and earlier, which is not "
+        "supported. Build and save the graph again with 1.0.0-beta4 or later");
+  }
+  FlatGraph graph{.variables = in.tables(1, read_variable),
+                  .nodes = in.tables(2, read_node),
+                  .losses = in.texts(6),
+                  .training_config = in.bytes(7),
+                  .updater_states = in.tables(8, read_updated_name)};
+  // Recent versions write a placeholder that was given no shape as they do a scalar.
+  if (!graph.nodes.empty() && in.tables(2, is_recent).front()) {
+    for (FlatVariable& variable : graph.variables) {
+      if (variable.shape == Dims()) variable.shape.reset();
+    }
+  }
+  return graph;
+}
+
+}  // namespace pullback::samediff

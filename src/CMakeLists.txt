@@ -1,23 +1,31 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB_RECURSE hot CONFIGURE_DEPENDS platform/mutex.cpp tensor/*.cpp cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp dataset/read_pictures.cpp)
-list(FILTER hot EXCLUDE REGEX "data/json.cpp")
+file(GLOB_RECURSE hot CONFIGURE_DEPENDS platform/mutex.cpp tensor/*.cpp backends/cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp dataset/read_pictures.cpp)
+list(FILTER hot EXCLUDE REGEX "data/json.cpp|/lowering/")
 # GCC 12 can crash on a header that was precompiled at another level.
 set_source_files_properties(${hot} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
   "$<$<CONFIG:Release>:-O2>;-fno-math-errno;-fopenmp-simd")
-set_property(SOURCE cpu/factorizations.cpp cpu/special.cpp APPEND PROPERTY COMPILE_OPTIONS
+set_property(SOURCE backends/cpu/factorizations.cpp backends/cpu/special.cpp APPEND PROPERTY COMPILE_OPTIONS
   "-isystem${eigen3_INCLUDE_DIRS}")
 # On x86, GCC interleaves independent chains of instructions only if it is asked to.
-set_property(SOURCE cpu/vector_loops.cpp APPEND PROPERTY COMPILE_OPTIONS
+set_property(SOURCE backends/cpu/vector_loops.cpp APPEND PROPERTY COMPILE_OPTIONS
   "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>")
 set_source_files_properties(c_api/c_api.cpp PROPERTIES
   COMPILE_DEFINITIONS PULLBACK_VERSION="${PROJECT_VERSION}")
 
-# Ops and kernels register themselves, so the library is shared: a static one would drop them.
-add_library(pullback SHARED ${sources})
+# The header is written now, for tools that read the sources before a build, and after each change.
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+set(list_ops ${CMAKE_COMMAND} -DSOURCES=${CMAKE_CURRENT_SOURCE_DIR}
+  -DHEADER=${generated}/graph/all_ops.h -P ${PROJECT_SOURCE_DIR}/cmake/list_ops.cmake)
+execute_process(COMMAND ${list_ops} COMMAND_ERROR_IS_FATAL ANY)
+add_custom_command(OUTPUT ${generated}/graph/all_ops.h COMMAND ${list_ops}
+  DEPENDS ${sources} ${PROJECT_SOURCE_DIR}/cmake/list_ops.cmake)
+
+add_library(pullback SHARED ${sources} ${generated}/graph/all_ops.h)
 add_library(pullback::pullback ALIAS pullback)
 target_precompile_headers(pullback PRIVATE ../cmake/common.h)
 target_compile_features(pullback PUBLIC cxx_std_20)
-target_include_directories(pullback PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
+target_include_directories(pullback PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  PRIVATE . ${generated})
 target_link_libraries(pullback PRIVATE
   fmt::fmt OpenMP::OpenMP_CXX PkgConfig::libhwy PkgConfig::libzip ZLIB::ZLIB)
 # By their libraries alone: RE2's own flags would choose an older standard.
@@ -29,7 +37,7 @@ target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions)
 target_link_options(pullback PRIVATE LINKER:--wrap=__cxa_atexit)
 if(PULLBACK_SANITIZER)
   # This is nearly all Eigen's code, which takes minutes to instrument.
-  set_property(SOURCE cpu/factorizations.cpp APPEND PROPERTY COMPILE_OPTIONS -O0 -fno-sanitize=all)
+  set_property(SOURCE backends/cpu/factorizations.cpp APPEND PROPERTY COMPILE_OPTIONS -O0 -fno-sanitize=all)
   # So do unrolled vector loops, in which only the addresses need watching.
   foreach(source IN LISTS hot)
     file(STRINGS ${source} vectorised REGEX foreach_target)
@@ -45,5 +53,5 @@ set_target_properties(pullback PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BIN
 
 # For the Python module and the tests, which also use the library's own headers.
 add_library(pullback_internal INTERFACE)
-target_include_directories(pullback_internal INTERFACE .)
+target_include_directories(pullback_internal INTERFACE . ${generated})
 target_link_libraries(pullback_internal INTERFACE pullback fmt::fmt)

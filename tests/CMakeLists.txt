@@ -11,6 +11,14 @@ target_compile_definitions(pullback_tests PRIVATE PULLBACK_TEST_DATA="${CMAKE_CU
 target_link_libraries(pullback_tests PRIVATE pullback_fuzz_targets GTest::gmock GTest::gtest_main
   PkgConfig::libhwy)
 
+# The command again, from an archive, from which the linker takes only what is referred to.
+add_library(pullback_archive STATIC $<TARGET_OBJECTS:pullback>)
+get_target_property(dependencies pullback LINK_LIBRARIES)
+add_executable(pullback_static $<TARGET_OBJECTS:pullback_cli>)
+add_dependencies(pullback_static pullback_cli)
+target_link_libraries(pullback_static PRIVATE pullback_archive ${dependencies} ${CMAKE_DL_LIBS})
+set_target_properties(pullback_archive pullback_static PROPERTIES LINKER_LANGUAGE CXX)
+
 # Every build describes these sources, for clang-tidy, but only one can link them.
 add_executable(pullback_fuzz EXCLUDE_FROM_ALL fuzz/main.cpp fuzz/mutator.cpp)
 target_link_libraries(pullback_fuzz PRIVATE pullback_fuzz_targets)

@@ -28,18 +28,14 @@ LAYERS = {
 }
 ORDER = tuple(LAYERS)
 PUBLIC = {header: layer for layer, headers in LAYERS.items() for header in headers.split()}
-# The backend is reached only through the kernel table, so it stands outside the order.
+# A backend is reached only through `ir::Backend`, so it stands outside the order.
 ALLOWED = {layer: ORDER[: index + 1] for index, layer in enumerate(ORDER)} | {
-    "cpu": ("platform", "tensor", "graph", "ops", "cpu")
+    "backends": (*ORDER[: ORDER.index("passes") + 1], "backends")
 }
 EXEMPT = {
     # These take only the enum `Combine` from a later layer.
     ("src/tensor/transfer.h", "pullback/ops/indexing.h"),
     ("include/pullback/state.h", "pullback/ops/indexing.h"),
-    # The allocators map their own pages.
-    ("src/runtime/arena.cpp", "sys/mman.h"),
-    ("src/tensor/lasting.cpp", "sys/mman.h"),
-    ("src/tensor/lasting.cpp", "unistd.h"),
 }
 BACKEND_LIBRARIES = ("hwy/", "dnnl", "oneapi/")
 # Any other header from outside that is not standard C++ counts as the operating system's.
@@ -49,6 +45,7 @@ LIBRARIES = (
     *("png.h", "re2/", "turbojpeg.h", "unwind.h", "utf8proc.h", "zip.h", "zlib.h"),
     *("flatbuffers/", "highwayhash/", "numpy/", "protozero/", "Random123/"),
 )
+GENERATED = "graph/all_ops.h"  # It lies in the build folder.
 C_HEADERS = ("stddef.h", "stdint.h")
 
 
@@ -63,6 +60,8 @@ def objection(source: PurePath, spelling: str, target: PurePath | None) -> str |
     """Why `source` may not include `target`. Both are relative to the project's root."""
     if (source.as_posix(), spelling) in EXEMPT:
         return None
+    if spelling == GENERATED:
+        target = PurePath("src", spelling)
     top, layer = source.parts[0], layer_of(source)
     target_layer = layer_of(target) if target else None
     is_standard = target is None and (spelling.isidentifier() or spelling in C_HEADERS)
@@ -76,8 +75,10 @@ def objection(source: PurePath, spelling: str, target: PurePath | None) -> str |
         return "only src/platform and cli/ know the operating system"
     if source.parts[:2] == ("tests", "backends"):
         return None
-    if layer != "cpu" and (target_layer == "cpu" or spelling.startswith(BACKEND_LIBRARIES)):
-        return "only src/cpu knows the backend and its libraries"
+    if layer != "backends" and (
+        target_layer == "backends" or spelling.startswith(BACKEND_LIBRARIES)
+    ):
+        return "only src/backends knows a backend and its libraries"
     if layer is None or target is None:
         return None
     if layer not in ALLOWED or target_layer not in ALLOWED:

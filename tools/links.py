@@ -4,6 +4,7 @@ A public header may declare functions of several layers, so includes do not show
 symbols of the library's objects do.
 """
 
+import re
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,8 @@ from tools.includes import ROOT
 from tools.layers import ALLOWED
 
 Symbols = list[tuple[str, str]]  # Each with the letter that `nm` has for its kind.
+# Any layer may name an op, or run one on the CPU.
+SHARED = re.compile(r"pullback::ops::k[A-Z]\w*|pullback::ir::cpu_backend\(\)")
 
 
 def symbols_of(file: Path) -> Symbols:
@@ -26,7 +29,7 @@ def wrong_calls(sources: Mapping[PurePath, Symbols]) -> Iterator[str]:
     homes = {name: source for source in sources for kind, name in sources[source] if kind in "TDBR"}
     for source, symbols in sources.items():
         for kind, name in symbols:
-            home = homes.get(name)
+            home = None if SHARED.fullmatch(name) else homes.get(name)
             if kind == "U" and home and home.parts[0] not in ALLOWED[source.parts[0]]:
                 yield f"src/{source}: it uses {name} of src/{home}, which is in a later layer"
 

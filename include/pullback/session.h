@@ -29,6 +29,8 @@ struct SessionOptions {
   double time_limit = 0;
   /// The bytes that the session may hold, with a run's results; 0 means `Limits::memory`.
   std::int64_t memory_limit = 0;
+  /// Where the graph runs. Feeds and results are in the host's memory whatever it is.
+  std::string device = "cpu";
 };
 
 /// A value of a graph, or its name.

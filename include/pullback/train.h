@@ -53,6 +53,8 @@ struct TrainerOptions {
   /// The steps that make one update: that of all their examples as one batch.
   std::int64_t accumulate = 1;
   Peers peers = {};
+  /// As for a `Session`. The parameters and the optimizer's state stay there between steps.
+  std::string device = "cpu";
 };
 
 /// Where `Trainer::fit` stands after a step.

@@ -110,19 +110,20 @@ void bind_elementwise(nb::module_& module) {
   module.def(
       "identity", [](const TensorArray& array) { return identity(array); }, "x"_a);
   for (const auto& op : kUnary) {
-    const auto call = [&op](Argument<Tensor> x, Argument<Tensor> into) {
+    const auto call = [&op, own = ir::find_op(op.name)](Argument<Tensor> x, Argument<Tensor> into) {
       if (into.object.is_none()) return op.function(x);
       const Tensor operand = x;
-      return ops::compute_into(destination_from(into.object), op.name, {operand},
+      return ops::compute_into(destination_from(into.object), own, {operand},
                                [&] { return op.function(operand); });
     };
     module.def(op.name, call, "x"_a, nb::kw_only(), out, op.doc);
   }
   for (const auto& op : kBinary) {
-    const auto call = [&op](Argument<Operand> a, Argument<Operand> b, Argument<Tensor> into) {
+    const auto call = [&op, own = ir::find_op(op.name)](Argument<Operand> a, Argument<Operand> b,
+                                                        Argument<Tensor> into) {
       if (into.object.is_none()) return op.function(a, b);
       const Tensors operands = ir::unify({a.get(), b.get()});
-      return ops::compute_into(destination_from(into.object), op.name, operands,
+      return ops::compute_into(destination_from(into.object), own, operands,
                                [&] { return op.function(operands[0], operands[1]); });
     };
     module.def(op.name, call, "a"_a, "b"_a, nb::kw_only(), out, op.doc);

@@ -5,6 +5,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "ops/writes.h"
 #include "pullback/ops/array.h"
 #include "pullback/ops/elementwise.h"
@@ -20,23 +21,23 @@ namespace {
 
 struct Update {
   const char* method;
-  const char* op;
+  const ir::Op& op;
   Tensor (*function)(const Operand&, const Operand&);
 };
 
 constexpr Update kUpdates[] = {
-    {"__iadd__", "add", add},
-    {"__isub__", "subtract", subtract},
-    {"__imul__", "multiply", multiply},
-    {"__itruediv__", "divide", divide},
-    {"__ifloordiv__", "floor_divide", floor_divide},
-    {"__imod__", "remainder", remainder},
-    {"__ipow__", "power", power},
-    {"__iand__", "bitwise_and", bitwise_and},
-    {"__ior__", "bitwise_or", bitwise_or},
-    {"__ixor__", "bitwise_xor", bitwise_xor},
-    {"__ilshift__", "left_shift", left_shift},
-    {"__irshift__", "right_shift", right_shift},
+    {"__iadd__", ops::kAdd, add},
+    {"__isub__", ops::kSubtract, subtract},
+    {"__imul__", ops::kMultiply, multiply},
+    {"__itruediv__", ops::kDivide, divide},
+    {"__ifloordiv__", ops::kFloorDivide, floor_divide},
+    {"__imod__", ops::kRemainder, remainder},
+    {"__ipow__", ops::kPower, power},
+    {"__iand__", ops::kBitwiseAnd, bitwise_and},
+    {"__ior__", ops::kBitwiseOr, bitwise_or},
+    {"__ixor__", ops::kBitwiseXor, bitwise_xor},
+    {"__ilshift__", ops::kLeftShift, left_shift},
+    {"__irshift__", ops::kRightShift, right_shift},
 };
 
 /// DLPack's description of a dtype, if it has one.

@@ -90,8 +90,9 @@ nb::set resolved_ops(const Tensors& tensors, bool lowered) {
   passes::Request request{*ir::module_of(tensors[0]), {}, roots};
   for (const ir::Value* input : request.graph.inputs())
     request.feeds.push_back({input, input->type});
-  passes::Program program = passes::resolve(passes::extract(request).program, true);
-  if (lowered) program = passes::lower(program);
+  const ir::Backend& cpu = ir::cpu_backend();
+  passes::Program program = passes::resolve(passes::extract(request).program, true, cpu);
+  if (lowered) program = cpu.lower(program);
   return names_in(program->root(), program->root().results);
 }
 

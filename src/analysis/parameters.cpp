@@ -8,7 +8,9 @@
 
 #include "analysis/views.h"
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "pullback/graph.h"
+#include "tensor/device.h"
 
 namespace pullback::analysis {
 namespace {
@@ -29,7 +31,6 @@ enum class WeightRole : std::uint8_t {
   kSinusoids,
   kBias,
   kScale,
-  kSlope,
   kEmbedding,
   kWeight,
   // Exporters merge equal tensors, so a fresh model's zero means may be its biases too.
@@ -37,9 +38,8 @@ enum class WeightRole : std::uint8_t {
 };
 
 constexpr std::string_view kRoleNames[] = {
-    "constant",      "scalar",    "statistic", "input scaling", "quantiser scale",
-    "initial state", "mask",      "sinusoids", "bias",          "scale",
-    "slope",         "embedding", "weight",    "statistic"};
+    "constant",  "scalar", "statistic", "input scaling", "quantiser scale", "initial state", "mask",
+    "sinusoids", "bias",   "scale",     "embedding",     "weight",          "statistic"};
 
 bool is_trainable(WeightRole role) {
   return role >= WeightRole::kBias && role <= WeightRole::kWeight;
@@ -83,7 +83,7 @@ class WeightClassifier {
       // A loop may carry its weights as state that never changes.
       for (size_t i = 0; i < region->parameters.size(); ++i) {
         const Value* result = region->results[i + 1];
-        while (result->node->is("identity")) result = result->node->inputs[0];
+        while (result->node->is(ops::kIdentity)) result = result->node->inputs[0];
         const bool unchanged = result == region->parameters[i];
         provenances_[region->parameters[i]] =
             unchanged ? provenance(node.inputs[i + 1]) : Provenance{.from_data = true};
@@ -91,8 +91,8 @@ class WeightClassifier {
       visit(schedule(*region));
     }
     for (const Value& output : node.outputs) {
-      Provenance joined{.from_data = node.is("while")};
-      for (size_t arm = 0; node.is("if") && arm < node.regions.size(); ++arm) {
+      Provenance joined{.from_data = node.is(ops::kWhile)};
+      for (size_t arm = 0; node.is(ops::kIf) && arm < node.regions.size(); ++arm) {
         const Provenance& result = provenance(node.regions[arm]->results[output.index]);
         joined.from_data |= result.from_data;
         joined.stored.insert(joined.stored.end(), result.stored.begin(), result.stored.end());
@@ -105,9 +105,9 @@ class WeightClassifier {
   void visit_op(const Node& node) {
     if (provenances_.contains(node.output())) return;  // A loop's parameter.
     Provenance result;
-    if (node.is("placeholder")) {
+    if (node.is(ops::kPlaceholder)) {
       result = {.from_data = true, .raw = true};
-    } else if (node.is("stored") && is_float(node.output()->type.dtype)) {
+    } else if (node.is(ops::kStored) && is_float(node.output()->type.dtype)) {
       result.stored = {node.output()};
       note(node.output(),
            size_of(node.output()) == 1 ? WeightRole::kScalar : WeightRole::kConstant);
@@ -132,8 +132,8 @@ class WeightClassifier {
     }
     result.raw &= result.from_data;
     result.integral = !node.inputs.empty() && provenance(node.inputs[0]).integral &&
-                      (is_view(node) || is_any(node, {"subtract", "round", "clip"}));
-    result.integral |= node.is("round");
+                      (is_view(node) || node.is(ops::kSubtract, ops::kRound, ops::kClip));
+    result.integral |= node.is(ops::kRound);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       for (const Value* stored : provenance(node.inputs[i]).stored) {
         if (result.from_data) {
@@ -154,51 +154,52 @@ class WeightClassifier {
   /// For an op that reads no data: the role of a stored operand that is not learned, such as a
   /// variance under a square root. Nothing if the operand is to be followed further.
   std::optional<WeightRole> stops_at(const Node& node, size_t operand, const Value* stored) {
-    if (is_any(node, {"sqrt", "rsqrt"}) ||
-        (node.is("negative") && behind_views(node.inputs[operand]) == stored) ||
-        (node.is("divide") && operand == 1) ||
-        (node.is("subtract") && operand == 1 && size_of(node.inputs[0]) != 1)) {
+    if (node.is(ops::kSqrt) ||
+        (node.is(ops::kNegative) && behind_views(node.inputs[operand]) == stored) ||
+        (node.is(ops::kDivide) && operand == 1) ||
+        (node.is(ops::kSubtract) && operand == 1 && size_of(node.inputs[0]) != 1)) {
       return WeightRole::kStatistic;
     }
-    if (node.is("matmul") && operand == 0 && is_zero_row(stored)) return WeightRole::kState;
+    if (node.is(ops::kMatmul) && operand == 0 && is_zero_row(stored)) return WeightRole::kState;
     if (!node.op->has(ir::kElementwise) || node.inputs.size() < 2) return std::nullopt;
     if (size_of(stored) == 1 && (stored->type.shape->empty() || size_of(node.output()) != 1)) {
       return WeightRole::kScalar;
     }
-    return node.is("multiply") ? fixed_factor(node, operand, stored) : std::nullopt;
+    return node.is(ops::kMultiply) ? fixed_factor(node, operand, stored) : std::nullopt;
   }
 
   /// The role of a stored value in an op that also reads data.
   WeightRole role_in(const Node& node, size_t operand, const Value* stored, bool raw) {
-    if (is_any(node, {"matmul", "conv", "conv_transpose"})) return WeightRole::kWeight;
-    if (is_any(node, {"lstm", "gru"})) {
+    if (node.is(ops::kMatmul, ops::kConv, ops::kConvTranspose)) return WeightRole::kWeight;
+    if (node.is(ops::kLstm, ops::kGru)) {
       if (operand == 1) return WeightRole::kWeight;
-      return operand == (node.is("gru") ? 2 : 0) ? WeightRole::kBias : WeightRole::kState;
+      return operand == (node.is(ops::kGru) ? 2 : 0) ? WeightRole::kBias : WeightRole::kState;
     }
-    if (node.is("batch_norm")) {
+    if (node.is(ops::kBatchNorm)) {
       return operand == 1   ? WeightRole::kScale
              : operand == 2 ? WeightRole::kBias
                             : WeightRole::kBatchStatistic;
     }
-    if (node.is("leaky_relu")) return WeightRole::kSlope;
-    if (is_any(node, {"take", "gather_nd", "take_along_axis"})) {
+    if (node.is(ops::kTake)) {
       return is_sinusoids(stored) ? WeightRole::kSinusoids : WeightRole::kEmbedding;
     }
     // A class token is joined to the data. So is padding, which is all one number.
-    if (node.is("concatenate") && !raw && !is_uniform(stored)) return WeightRole::kEmbedding;
-    if (!is_any(node, {"add", "subtract", "multiply", "divide"})) return WeightRole::kConstant;
+    if (node.is(ops::kConcatenate) && !raw && !is_uniform(stored)) return WeightRole::kEmbedding;
+    if (!node.is(ops::kAdd, ops::kSubtract, ops::kMultiply, ops::kDivide))
+      return WeightRole::kConstant;
     return raw ? WeightRole::kInputScaling : role_in_arithmetic(node, operand, stored);
   }
 
   WeightRole role_in_arithmetic(const Node& node, size_t operand, const Value* stored) {
     const Value* other = node.inputs[1 - operand];
     if (size_of(stored) == 1) {
-      const bool bias = node.is("add") && !stored->type.shape->empty() && has_one_feature(other);
+      const bool bias =
+          node.is(ops::kAdd) && !stored->type.shape->empty() && has_one_feature(other);
       return bias ? WeightRole::kBias : WeightRole::kScalar;
     }
-    if (is_any(node, {"subtract", "divide"})) return WeightRole::kStatistic;
+    if (node.is(ops::kSubtract, ops::kDivide)) return WeightRole::kStatistic;
     if (is_sinusoids(stored)) return WeightRole::kSinusoids;
-    if (node.is("multiply"))
+    if (node.is(ops::kMultiply))
       return fixed_factor(node, operand, stored).value_or(WeightRole::kScale);
     constexpr float kMaskedOut = -1e3F;
     const std::vector<float> values = elements_of(stored);
@@ -225,24 +226,24 @@ class WeightClassifier {
   /// Whether `value` is the result of a layer with one output, whose bias is then a single number.
   bool has_one_feature(const Value* value) {
     value = behind_views(value);
-    while (value->node->is("multiply") && size_of(value->node->inputs[1]) == 1) {
+    while (value->node->is(ops::kMultiply) && size_of(value->node->inputs[1]) == 1) {
       value = behind_views(value->node->inputs[0]);  // Gemm's alpha.
     }
     const Node& layer = *value->node;
-    if (!is_any(layer, {"matmul", "conv", "conv_transpose"})) return false;
+    if (!layer.is(ops::kMatmul, ops::kConv, ops::kConvTranspose)) return false;
     const bool weight_first = !provenance(layer.inputs[0]).stored.empty();
     const Value* weight = layer.inputs[weight_first ? 0 : 1];
     const std::optional<Dims>& shape = weight->type.shape;
     if (provenance(weight).stored.empty() || !shape) return false;
     if (shape->size() < 2) return true;
-    if (!layer.is("matmul")) return (*shape)[layer.is("conv") ? 0 : 1] == 1;
+    if (!layer.is(ops::kMatmul)) return (*shape)[layer.is(ops::kConv) ? 0 : 1] == 1;
     return (*shape)[shape->size() - (weight_first ? 2 : 1)] == 1;
   }
 
   /// Up to `most` of a stored value's first elements.
   std::vector<float> elements_of(const Value* stored, int64_t most = INT64_MAX) const {
     std::unique_lock lock(module_.state_mutex);
-    const Array array = ir::slot_of(stored)->value;
+    const Array array = to_host(ir::slot_of(stored)->value);
     lock.unlock();
     if (!array.defined()) return {};
     const Array first = array.reshaped({array.size()}).narrowed(0, 0, std::min(most, array.size()));

@@ -6,6 +6,7 @@
 
 #include "analysis/views.h"
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "tensor/fail.h"
 
@@ -18,9 +19,9 @@ using ir::Value;
 /// Steps back over the nodes that keep every element, and lists those that move them, last first.
 const Value* skip_views(const Value* value, std::vector<const Node*>& moves) {
   for (;; value = value->node->inputs[0]) {
-    if (is_any(*value->node, {"reshape", "expand_dims", "squeeze", "transpose"})) {
+    if (value->node->is(ops::kReshape, ops::kExpandDims, ops::kSqueeze, ops::kTranspose)) {
       moves.push_back(value->node);
-    } else if (!is_any(*value->node, {"identity", "astype", "ensure_shape", "copy"})) {
+    } else if (!value->node->is(ops::kIdentity, ops::kAstype, ops::kEnsureShape, ops::kCopy)) {
       return value;
     }
   }
@@ -60,7 +61,7 @@ Head head_of(const Tensor& output) {
   Head head{.logits = output};
   std::vector<const Node*> moves;
   const Value* value = skip_views(ir::value_of(output), moves);
-  if (value->node->is("argmax")) {
+  if (value->node->is(ops::kArgmax)) {
     head.argmax = true;
     head.axis = value->node->attributes.integer("axis");
     head.logits = ir::wrap(value->node->inputs[0]);
@@ -68,10 +69,10 @@ Head head_of(const Tensor& output) {
     value = skip_views(value->node->inputs[0], moves);
   }
   const Node& last = *value->node;
-  if (!is_any(last, {"softmax", "log_softmax", "sigmoid"})) return head;
-  head.kind = last.is("softmax")   ? Head::kSoftmax
-              : last.is("sigmoid") ? Head::kSigmoid
-                                   : Head::kLogSoftmax;
+  if (!last.is(ops::kSoftmax, ops::kLogSoftmax, ops::kSigmoid)) return head;
+  head.kind = last.is(ops::kSoftmax)   ? Head::kSoftmax
+              : last.is(ops::kSigmoid) ? Head::kSigmoid
+                                       : Head::kLogSoftmax;
   head.logits = ir::wrap(last.inputs[0]);
   if (head.kind != Head::kSigmoid) head.axis = last.attributes.integer("axis");
   arrange_like_output(head, moves);
@@ -114,11 +115,7 @@ std::vector<const Node*> cutting_nodes(const ir::Values& of, const ir::Values& w
   return result;
 }
 
-std::string foreign_op(const Node& node) {
-  const size_t open = node.origin ? node.origin->rfind("\" (") : std::string::npos;
-  if (open == std::string::npos || !node.origin->ends_with(')')) return "";
-  return node.origin->substr(open + 3, node.origin->size() - open - 4);
-}
+std::string foreign_op(const Node& node) { return node.origin ? node.origin->op : ""; }
 
 bool depends_on(const Value* value, const ir::Values& sources) {
   bool found = false;

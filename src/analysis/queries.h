@@ -31,7 +31,7 @@ Tensor default_output(ir::Module& module);
 /// path is cut; and otherwise null.
 std::vector<const ir::Node*> cutting_nodes(const ir::Values& of, const ir::Values& wrt);
 
-/// The file's name for a node's op, from an origin like `m.onnx: node "fc1" (Gemm)`; or nothing.
+/// The file's name for a node's op; or nothing.
 std::string foreign_op(const ir::Node& node);
 
 /// Whether `value` is computed from any of `sources`.

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "analysis/queries.h"
+#include "graph/all_ops.h"
 #include "graph/rewrite.h"
 #include "ops/internal.h"
 #include "pullback/ops/elementwise.h"
@@ -45,7 +46,7 @@ bool StoredLoss::classifies(const Tensor& output) const {
   const Head head = head_of(output);
   if (head.argmax || head.kind == Head::kSoftmax || head.kind == Head::kLogSoftmax) return true;
   return std::ranges::any_of(ir::schedule(module_->root(), parts_), [&](const ir::Node* node) {
-    return node->is("log_softmax") && node->inputs[0] == ir::value_of(output);
+    return node->is(ops::kLogSoftmax) && node->inputs[0] == ir::value_of(output);
   });
 }
 
@@ -74,7 +75,7 @@ Tensor StoredLoss::build(const Tensor& given, bool indices, bool trims) const {
     std::unordered_set<const ir::Node*> labelled{labels_->node};
     std::unordered_set<const ir::Node*> fed;
     for (const ir::Node* node : ir::schedule(module_->root(), parts_)) {
-      if (node->is("placeholder")) fed.insert(node);
+      if (node->is(ops::kPlaceholder)) fed.insert(node);
       node->for_each_dependency([&](const ir::Value* input) {
         if (labelled.contains(input->node)) labelled.insert(node);
         if (fed.contains(input->node)) fed.insert(node);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "graph/located.h"
 #include "tensor/fail.h"
 
@@ -64,12 +65,12 @@ void Activity::spread_forward(const std::vector<const Node*>& nodes) {
   };
   for (const Node* node : nodes) {
     const size_t count = node->outputs.size();
-    if (node->is("if")) {
+    if (node->is(ops::kIf)) {
       for (const Region* arm : node->regions) {
         spread_forward(schedule(*arm));
         for (size_t i = 0; i < count; ++i) pass(arm->results[i], node->output(i));
       }
-    } else if (node->is("while")) {
+    } else if (node->is(ops::kWhile)) {
       const Region& body = *node->regions[0];
       const std::vector<const Node*> members = schedule(body);
       for (size_t i = 0; i < count; ++i) pass(node->inputs[i + 1], body.parameters[i]);
@@ -92,12 +93,12 @@ void Activity::spread_backward(Values pending) {
     pending.pop_back();
     if (!varied_.contains(value) || !active_.insert(value).second) continue;
     const Node& node = *value->node;
-    if (node.is("if")) {
+    if (node.is(ops::kIf)) {
       for (const Region* arm : node.regions) pending.push_back(arm->results[value->index]);
-    } else if (node.is("while")) {
+    } else if (node.is(ops::kWhile)) {
       pending.push_back(node.regions[0]->parameters[value->index]);
-    } else if (node.is("parameter")) {
-      // Seen from inside its own loop, a parameter is a beginning.
+    } else if (node.is(ops::kParameter)) {
+      // Inside its own loop a parameter is an independent variable, so the search stops.
       const Region& body = *node.region;
       if (body.owner == nullptr) continue;
       const size_t i = std::ranges::find(body.parameters, value) - body.parameters.begin();

@@ -6,6 +6,7 @@
 #include "autodiff/activity.h"
 #include "autodiff/tapes.h"
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "ops/list.h"
 #include "pullback/error.h"
@@ -205,7 +206,7 @@ void through_regions(const Node& node, const Tensors& arriving, const Activity& 
     Tapes own(*node.regions[0]->owner);
     through_regions(node, arriving, active, cotangents, &own);
     own.finish();
-  } else if (node.is("if")) {
+  } else if (node.is(ops::kIf)) {
     through_if(node, arriving, active, cotangents, *tapes);
   } else {
     through_while(node, active, cotangents, *tapes);

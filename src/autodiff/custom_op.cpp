@@ -1,6 +1,7 @@
 #include "pullback/custom_op.h"
 
 #include "autodiff/derivatives.h"
+#include "graph/all_ops.h"
 #include "graph/kernel.h"
 #include "ops/rules.h"
 
@@ -17,35 +18,6 @@ struct Definition : ir::Object {
 const OpDefinition& definition_in(const Attributes& attributes) {
   return *attributes.object<Definition>("definition").op;
 }
-
-/// Takes the inputs, and then the shape of each result. "types" gives their dtypes. It is never
-/// folded, so that the user's code runs only when a graph does.
-const Op kCustom({.name = "custom",
-                  .attributes = {{"definition", kObject}, {"types", kTypes}},
-                  .flags = kUnique,
-                  .infer =
-                      [](const Inference& in) {
-                        Types types = in.attributes.get<Types>("types");
-                        const size_t first_shape = in.size() - types.size();
-                        for (size_t i = 0; i < first_shape; ++i) static_cast<void>(in.array(i));
-                        for (size_t i = 0; i < types.size(); ++i)
-                          types[i].shape = shape_operand(in, first_shape + i);
-                        return types;
-                      },
-                  .vjp =
-                      [](Vjp& v) {
-                        return v.once([&] {
-                          const OpDefinition& op = definition_in(v.attributes);
-                          if (!op.gradient) fail("{} has no gradient", op.name);
-                          const Tensors inputs(v.inputs.begin(),
-                                               v.inputs.end() - std::ssize(v.outputs));
-                          Tensors cotangents;
-                          for (size_t i = 0; i < v.outputs.size(); ++i)
-                            cotangents.push_back(v.cotangent(i));
-                          return autodiff::checked_cotangents(
-                              op.gradient(cotangents, v.outputs, inputs), inputs);
-                        })[v.operand];
-                      }});
 
 // The user's code may keep what it is given and what it returns, so both cross as copies.
 void custom_kernel(ir::Call& call) {
@@ -71,9 +43,38 @@ void custom_kernel(ir::Call& call) {
   }
 }
 
-const ir::Kernels kKernels{{"custom", custom_kernel}};
-
 }  // namespace
+
+/// Takes the inputs, and then the shape of each result. "types" gives their dtypes. It is never
+/// folded, so that the user's code runs only when a graph does.
+const Op ops::kCustom({.name = "custom",
+                       .attributes = {{"definition", kObject}, {"types", kTypes}},
+                       .flags = kUnique,
+                       .infer =
+                           [](const Inference& in) {
+                             Types types = in.attributes.get<Types>("types");
+                             const size_t first_shape = in.size() - types.size();
+                             for (size_t i = 0; i < first_shape; ++i)
+                               static_cast<void>(in.array(i));
+                             for (size_t i = 0; i < types.size(); ++i)
+                               types[i].shape = shape_operand(in, first_shape + i);
+                             return types;
+                           },
+                       .vjp =
+                           [](Vjp& v) {
+                             return v.once([&] {
+                               const OpDefinition& op = definition_in(v.attributes);
+                               if (!op.gradient) fail("{} has no gradient", op.name);
+                               const Tensors inputs(v.inputs.begin(),
+                                                    v.inputs.end() - std::ssize(v.outputs));
+                               Tensors cotangents;
+                               for (size_t i = 0; i < v.outputs.size(); ++i)
+                                 cotangents.push_back(v.cotangent(i));
+                               return autodiff::checked_cotangents(
+                                   op.gradient(cotangents, v.outputs, inputs), inputs);
+                             })[v.operand];
+                           },
+                       .host_kernel = custom_kernel});
 
 CustomOp::CustomOp(OpDefinition definition)
     : definition_(std::make_shared<const OpDefinition>(std::move(definition))) {

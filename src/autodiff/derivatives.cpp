@@ -4,6 +4,7 @@
 
 #include "autodiff/grad.h"
 #include "autodiff/mapping.h"
+#include "graph/all_ops.h"
 #include "graph/module.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
@@ -18,42 +19,10 @@ namespace {
 
 using namespace ops;
 
-/// Takes the results, then the seeds, then as many arrays of rows.
-const Op kMapped({.name = "mapped",
-                  .attributes = {{"seeds", kInt}},
-                  .flags = kStructural | kUnique,
-                  .infer = [](const Inference& in) {
-                    const std::optional<Dims>& rows = in.shape(in.size() - 1);
-                    const int64_t count =
-                        rows ? (*rows)[normalize_axis(0, rows->size())] : kUnknown;
-                    Types types;
-                    for (size_t i = 0; i + 2 * in.attributes.integer("seeds") < in.size(); ++i) {
-                      types.push_back(in.array(i));
-                      if (types[i].shape) types[i].shape->insert(0, count);
-                    }
-                    return types;
-                  }});
-
 struct UserRule : ir::Object {
   explicit UserRule(GradientRule given) : rule(std::move(given)) {}
   GradientRule rule;
 };
-
-/// Takes the value, behind `stop_gradient`, and then the inputs.
-const Op kCustomGradient({.name = "custom_gradient",
-                          .attributes = {{"rule", kObject}},
-                          .flags = kStructural | kUnique,
-                          .infer = [](const Inference& in) -> Types { return {in.array(0)}; },
-                          .vjp =
-                              [](Vjp& v) {
-                                return v.once([&] {
-                                  const Tensors inputs(v.inputs.begin() + 1, v.inputs.end());
-                                  const GradientRule& rule =
-                                      v.attributes.object<UserRule>("rule").rule;
-                                  return autodiff::checked_cotangents(
-                                      rule(v.cotangent(), v.output(), inputs), inputs);
-                                })[v.operand - 1];
-                              }});
 
 ir::Module& graph_of(const Tensor& of) {
   if (of.has_data()) fail("a derivative is taken of a value of a graph, not of data");
@@ -104,6 +73,39 @@ void require_array(const Tensor& x) {
 
 }  // namespace
 
+/// Takes the results, then the seeds, then as many arrays of rows.
+const Op ops::kMapped({.name = "mapped",
+                       .attributes = {{"seeds", kInt}},
+                       .flags = kStructural | kUnique,
+                       .infer = [](const Inference& in) {
+                         const std::optional<Dims>& rows = in.shape(in.size() - 1);
+                         const int64_t count =
+                             rows ? (*rows)[normalize_axis(0, rows->size())] : kUnknown;
+                         Types types;
+                         for (size_t i = 0; i + 2 * in.attributes.integer("seeds") < in.size();
+                              ++i) {
+                           types.push_back(in.array(i));
+                           if (types[i].shape) types[i].shape->insert(0, count);
+                         }
+                         return types;
+                       }});
+
+/// Takes the value, behind `stop_gradient`, and then the inputs.
+const Op ops::kCustomGradient({.name = "custom_gradient",
+                               .attributes = {{"rule", kObject}},
+                               .flags = kStructural | kUnique,
+                               .infer = [](const Inference& in) -> Types { return {in.array(0)}; },
+                               .vjp =
+                                   [](Vjp& v) {
+                                     return v.once([&] {
+                                       const Tensors inputs(v.inputs.begin() + 1, v.inputs.end());
+                                       const GradientRule& rule =
+                                           v.attributes.object<UserRule>("rule").rule;
+                                       return autodiff::checked_cotangents(
+                                           rule(v.cotangent(), v.output(), inputs), inputs);
+                                     })[v.operand - 1];
+                                   }});
+
 Tensor jvp(const Tensor& of, const Tensors& wrt, const Tensors& tangents) {
   if (wrt.size() != tangents.size())
     fail("{} values were given {} tangents", wrt.size(), tangents.size());
@@ -140,7 +142,7 @@ Tensor jacobian(const Tensor& of, const Tensor& wrt, const JacobianOptions& opti
   ir::Module& module = graph_of(of);
   const ir::Scope temporary(ir::temporary_nodes(module));
   require_array(wrt);
-  grad(of, {wrt});  // Its errors speak of the caller's own values.
+  grad(of, {wrt});  // Only for its errors, which name the caller's values.
   const int64_t first = options.batched ? 1 : 0;
   const bool ranked = of.has_rank() && wrt.has_rank();
   if (options.batched && ranked &&
@@ -230,7 +232,7 @@ Tensors autodiff::checked_cotangents(Tensors cotangents, const Tensors& inputs) 
     values.push_back(ir::import_value(module, cotangent));
   }
   for_each_nested(schedule(current_region(module), values), [](const ir::Node& node) {
-    if (node.is("gradient") || node.is("mapped"))
+    if (node.is(ops::kGradient, ops::kMapped))
       fail("a gradient rule cannot itself call grad or vmap");
   });
   return cotangents;

@@ -3,6 +3,7 @@
 #include "autodiff/activity.h"
 #include "autodiff/backward.h"
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "graph/content.h"
 #include "ops/rules.h"
@@ -17,26 +18,27 @@ using namespace ops;
 /// A gradient node's inputs are `of`, its cotangent, and then each `wrt`.
 constexpr size_t kFirstWrt = 2;
 
-const Op kGradient({.name = "gradient",
-                    .attributes = {{"straight_through", kInt}},
-                    .flags = kStructural | kUnique,
-                    .infer = [](const Inference& in) {
-                      Types types;
-                      for (size_t i = kFirstWrt; i < in.size(); ++i) types.push_back(in.type(i));
-                      return types;
-                    }});
-
-const Op kWatch({.name = "watch",
-                 .flags = kStructural | kUnique,
-                 .infer = [](const Inference& in) -> Types { return {in.type(0)}; },
-                 .vjp = [](Vjp& v) { return v.cotangent(); }});
-
 std::string quote(const Tensor& x) {
   const std::string type = to_string(ir::type_of(x));
   return x.name().empty() ? type : fmt::format("\"{}\", which is {}", x.name(), type);
 }
 
 }  // namespace
+
+const Op ops::kGradient({.name = "gradient",
+                         .attributes = {{"straight_through", kInt}},
+                         .flags = kStructural | kUnique,
+                         .infer = [](const Inference& in) {
+                           Types types;
+                           for (size_t i = kFirstWrt; i < in.size(); ++i)
+                             types.push_back(in.type(i));
+                           return types;
+                         }});
+
+const Op ops::kWatch({.name = "watch",
+                      .flags = kStructural | kUnique,
+                      .infer = [](const Inference& in) -> Types { return {in.type(0)}; },
+                      .vjp = [](Vjp& v) { return v.cotangent(); }});
 
 Tensors grad(const Tensor& of, const Tensors& wrt, const GradOptions& options) {
   ir::Module* module = ir::module_of(of);

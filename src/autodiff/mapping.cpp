@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "autodiff/grad.h"
+#include "graph/all_ops.h"
 #include "graph/rewrite.h"
 #include "ops/batching.h"
 #include "ops/draws.h"
@@ -19,7 +20,7 @@ using ir::Region;
 using ir::Rewriter;
 using ir::Value;
 using ir::Values;
-using ValueSet = std::unordered_set<const Value*>;
+using ir::ValueSet;
 
 bool is_list(const Value* value) { return value->type.kind == Kind::kList; }
 
@@ -28,14 +29,14 @@ bool is_plain(const Value* value) {
 }
 
 bool only_passes(const Node& node) {
-  return node.is("identity") || node.is("stop_gradient") || node.is("watch");
+  return node.is(ops::kIdentity, ops::kStopGradient, ops::kWatch);
 }
 
 /// Whether an output is the same for every row, whatever the operands hold.
 bool is_uniform(const Value* output) {
   const Node& node = *output->node;
-  return node.is("shape_of") || node.is("list_size") || node.is("list_position") ||
-         (node.is("list_concatenate") && output->index == 1) ||
+  return node.is(ops::kShapeOf, ops::kListSize, ops::kListPosition) ||
+         (node.is(ops::kListConcatenate) && output->index == 1) ||
          (output->type.kind == Kind::kNone && node.regions.empty());
 }
 
@@ -56,7 +57,8 @@ class Spread {
     }
     const auto is_foreign = [&](const Value* value) {
       const Node* node = value->node;
-      return is_list(value) && !inside.contains(node->is("parameter") ? node->region->owner : node);
+      return is_list(value) &&
+             !inside.contains(node->is(ops::kParameter) ? node->region->owner : node);
     };
     in_step_ = std::ranges::none_of(batched_, is_foreign) &&
                std::ranges::all_of(all, [&](const Node* node) { return keeps_step(*node); });
@@ -83,7 +85,7 @@ class Spread {
   void through_regions(const Node& node) {
     for (const Value& output : node.outputs) {
       const size_t i = output.index;
-      if (node.is("if")) {
+      if (node.is(ops::kIf)) {
         for (const Region* arm : node.regions) flow(arm->results[i], &output);
         continue;
       }
@@ -97,7 +99,7 @@ class Spread {
   [[nodiscard]] bool keeps_step(const Node& node) const {
     Values touched = node.inputs;
     for (const Value& output : node.outputs) touched.push_back(&output);
-    if (node.is("while") && (*this)(node.regions[0]->results[0])) return false;
+    if (node.is(ops::kWhile) && (*this)(node.regions[0]->results[0])) return false;
     // Draws whose shape depends on the row cannot be made as one.
     if (ops::is_fresh_draw(node) && (*this)(node.inputs[1]) &&
         !node.inputs[1]->type.differentiable()) {
@@ -114,7 +116,7 @@ class Spread {
     const bool shares_index = node.inputs.size() < 2 || is_list(node.inputs[1]) ||
                               (!(*this)(node.inputs[1]) && node.inputs[1]->type.shape);
     return node.op->batch != nullptr && shares_index &&
-           !(node.is("list_new") && (*this)(node.inputs[0]));
+           !(node.is(ops::kListNew) && (*this)(node.inputs[0]));
   }
 
   ValueSet batched_;
@@ -145,16 +147,16 @@ class Batcher {
 
   std::optional<Tensors> operator()(Rewriter& rewriter, const Node& node,
                                     const Tensors& inputs) const {
-    if (node.is("if")) return branch(rewriter, node, inputs[0]);
-    if (node.is("while")) return loop(rewriter, node, inputs);
-    ir::Batch batch{*node.op, node.attributes, inputs, {}, count_};
+    if (node.is(ops::kIf)) return branch(rewriter, node, inputs[0]);
+    if (node.is(ops::kWhile)) return loop(rewriter, node, inputs);
+    ir::Batching batch{*node.op, node.attributes, inputs, {}, count_};
     for (const Value* input : node.inputs) batch.batched.push_back(batched_(input));
     if ((batch.shares_from(0) && !batched_(node.output())) || only_passes(node) ||
         node.output()->type.kind == Kind::kNone) {
       return std::nullopt;
     }
     const auto rule = node.op->has(ir::kElementwise) ? ops::batch_elementwise : node.op->batch;
-    if (ir::Batch own = batch; rule != nullptr) {
+    if (ir::Batching own = batch; rule != nullptr) {
       if (Tensors results = rule(own); !results.empty()) return results;
     }
     if (node.op->expand != nullptr) return through_expansion(batch);
@@ -169,7 +171,7 @@ class Batcher {
   }
 
  private:
-  static Tensors through_expansion(const ir::Batch& batch) {
+  static Tensors through_expansion(const ir::Batching& batch) {
     Tensors operands = batch.inputs;
     Values seeds;
     Tensors rows;
@@ -257,7 +259,7 @@ Tensors map_rows(const Values& results, const Values& seeds, const Tensors& rows
     return each_row(numbered, std::vector(numbered.size(), true), [&](const Tensors& row) {
       // To a key, the rows are the steps of one more loop.
       const auto rule = [&](Rewriter&, const Node& node, Tensors inputs) -> std::optional<Tensors> {
-        if (!node.is("random_key")) return std::nullopt;
+        if (!node.is(ops::kRandomKey)) return std::nullopt;
         inputs.push_back(row.back());
         return node.op->apply(inputs, node.attributes);
       };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "graph/content.h"
 #include "ops/list.h"
@@ -29,7 +30,7 @@ Tapes::Threaded Tapes::thread(Region& target, const Tensor& first,
   ir::Values entering(path.size());
   for (size_t i = path.size(); i-- > 0;) {
     entering[i] = carried;
-    if (!path[i]->owner->is("while")) continue;
+    if (!path[i]->owner->is(ops::kWhile)) continue;
     path[i]->owner->inputs.push_back(carried);
     carried = add_parameter(*path[i], type);
   }
@@ -83,8 +84,8 @@ const Tensor& Tapes::tape_of(const Value* value) {
 std::optional<int> Tapes::steps_to_remake(const Value* value, int most) {
   const Node& node = *value->node;
   if (const auto found = remade_.find(&node); found != remade_.end()) return found->second;
-  const bool is_view = (node.op->has(ir::kMovesData) && !node.is("concatenate")) ||
-                       node.is("identity") || node.is("shape_of");
+  const bool is_view = (node.op->has(ir::kMovesData) && !node.is(ops::kConcatenate)) ||
+                       node.is(ops::kIdentity, ops::kShapeOf);
   if (!is_view || most == 0) return {};
   int steps = 1;
   for (const Value* input : node.inputs) {

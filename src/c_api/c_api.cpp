@@ -83,8 +83,7 @@ pullback_status guarded(FunctionRef<void()> work) noexcept {
   } catch (const std::bad_alloc&) {
     return report(PULLBACK_OUT_OF_MEMORY, "out of memory");
   } catch (const std::exception& error) {
-    const bool is_memory = std::strstr(error.what(), "out of memory") != nullptr;
-    return report(is_memory ? PULLBACK_OUT_OF_MEMORY : PULLBACK_ERROR, error.what());
+    return report(is_out_of_memory(error) ? PULLBACK_OUT_OF_MEMORY : PULLBACK_ERROR, error.what());
   } catch (...) {
     return report(PULLBACK_ERROR, "an unknown exception");
   }

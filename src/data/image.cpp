@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "graph/all_ops.h"
 #include "graph/kernel.h"
 #include "tensor/budget.h"
 #include "tensor/fail.h"
@@ -184,21 +185,28 @@ Array decode_pnm(std::string_view bytes) {
   return contiguous(image.broadcast({image.shape[0], width, 3}));
 }
 
+void decode_kernel(ir::Call& call) {
+  const Array& bytes = call.contiguous_input();
+  call.outputs[0] = decode_image({bytes.as<char>(), bytes.byte_size()});
+}
+
+}  // namespace
+}  // namespace pullback::data
+
+namespace pullback::ops {
+
 const ir::Op kDecodeImage({.name = "decode_image",
                            .flags = ir::kStopsGradient,
                            .infer = [](const ir::Inference& in) -> ir::Types {
                              if (in.array(0).dtype != DType::kUInt8)
                                fail("an image file is made of u8, not {}", to_string(in.type(0)));
                              return {{DType::kUInt8, Dims{kUnknown, kUnknown, 3}}};
-                           }});
+                           },
+                           .host_kernel = data::decode_kernel});
 
-const ir::Kernels kKernels = {
-    {"decode_image", [](ir::Call& call) {
-       const Array& bytes = call.contiguous_input();
-       call.outputs[0] = decode_image({bytes.as<char>(), bytes.byte_size()});
-     }}};
+}  // namespace pullback::ops
 
-}  // namespace
+namespace pullback::data {
 
 Array decode_image(std::string_view bytes) {
   if (bytes.starts_with("\x89PNG")) return PngReader(bytes).read();
@@ -210,6 +218,6 @@ Array decode_image(std::string_view bytes) {
   fail("the image is not a PNG, JPEG, BMP or PNM file");
 }
 
-Tensor decode_image(const Tensor& bytes) { return kDecodeImage({bytes}); }
+Tensor decode_image(const Tensor& bytes) { return ops::kDecodeImage({bytes}); }
 
 }  // namespace pullback::data

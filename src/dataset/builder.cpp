@@ -6,6 +6,7 @@
 #include "analysis/queries.h"
 #include "data/text.h"
 #include "dataset/resolved_batch.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "graph/describe.h"
 #include "tensor/elements.h"
@@ -314,7 +315,7 @@ std::string DatasetBuilder::output_name(size_t index) const {
   const bool in_order = outputs.size() == labels.size() && std::ranges::none_of(labels, is_named);
   const bool needs_no_name = outputs.size() == 1 && outputs == module.outputs();
   if (!in_order || needs_no_name || options.new_classes ||
-      outputs[index]->node->is("placeholder")) {
+      outputs[index]->node->is(ops::kPlaceholder)) {
     return labels[index].output;
   }
   return name_of(outputs[index]);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/queries.h"
+#include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "tensor/fail.h"
 
@@ -14,7 +15,7 @@ int64_t declared_batch(const runtime::Feed& feed) {
   const auto* array = std::get_if<Array>(&feed.datum);
   const std::optional<Dims>& shape = feed.value->type.shape;
   if (array == nullptr || !shape || shape->empty() || shape->size() != array->rank()) return 0;
-  if (!feed.value->node->is("placeholder")) return 0;
+  if (!feed.value->node->is(ops::kPlaceholder)) return 0;
   for (size_t axis = 1; axis < shape->size(); ++axis) {
     if ((*shape)[axis] != kUnknown && (*shape)[axis] != array->shape[axis]) return 0;
   }

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/module.h"
 #include "graph/rewrite.h"
 #include "ops/rules.h"
@@ -26,7 +27,7 @@ class Experiment {
     for (const ir::Node* node : module_->nodes()) {
       const bool draws = node->op->has(ir::kUnique) && !node->op->has(ir::kStructural) &&
                          node->output()->type.kind == Kind::kArray;
-      stateful_ |= draws || node->is("assign");
+      stateful_ |= draws || node->is(ops::kAssign);
     }
   }
 
@@ -104,7 +105,7 @@ void check_gradients(const Tensor& of, const Tensors& wrt, const Feeds& feeds,
   ir::Module* original = ir::module_of(of);
   if (original == nullptr) fail("a gradient is taken of a value of a graph, not of data");
   if (options.order < 1 || options.probes < 1) fail("the order and the probes must be positive");
-  grad(of, wrt);  // Its errors speak of the caller's own values.
+  grad(of, wrt);  // Only for its errors, which name the caller's values.
 
   Tensors values = wrt;
   for (const auto& feed : feeds) {

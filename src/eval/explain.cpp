@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "analysis/queries.h"
+#include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "graph/rewrite.h"
 #include "ops/rules.h"
@@ -75,7 +76,7 @@ Tensor last_feature_map(const Tensor& output) {
     if (!type.differentiable() || !type.shape || type.shape->size() != 4) continue;
     const Dims& shape = *type.shape;
     const bool first = shape[2] != 1 || shape[3] != 1;
-    if (node->is("conv") && first) {
+    if (node->is(ops::kConv) && first) {
       convolved = node->output();
       downstream = {node};
     }
@@ -91,15 +92,15 @@ Tensor last_feature_map(const Tensor& output) {
 
 /// Whether a feature map was moved to NHWC since the convolution that made it.
 bool has_channels_last(const ir::Value* value) {
-  while (!value->node->is("conv") && !value->node->is("transpose")) {
+  while (!value->node->is(ops::kConv) && !value->node->is(ops::kTranspose)) {
     const ir::Values& inputs = value->node->inputs;
     const auto image = std::ranges::find_if(inputs, [](const ir::Value* input) {
-      return input->type.shape && input->type.shape->size() == 4 && !input->node->is("stored");
+      return input->type.shape && input->type.shape->size() == 4 && !input->node->is(ops::kStored);
     });
     if (image == inputs.end()) return false;
     value = *image;
   }
-  return value->node->is("transpose") && value->node->inputs[1]->content == Dims{0, 2, 3, 1};
+  return value->node->is(ops::kTranspose) && value->node->inputs[1]->content == Dims{0, 2, 3, 1};
 }
 
 /// The chosen scores and their gradient, at any value of `wrt`.

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "formats/formats.h"
+#include "graph/all_ops.h"
 #include "graph/op.h"
 #include "platform/once.h"
 #include "tensor/fail.h"
@@ -13,7 +14,9 @@ namespace pullback {
 namespace {
 
 /// Constants and variables are one op inside; outside it goes by the first of the two.
-std::string_view public_name(std::string_view name) { return name == "stored" ? "constant" : name; }
+std::string_view public_name(const ir::Op& op) {
+  return op.is(ops::kStored) ? "constant" : op.name;
+}
 
 const formats::ForeignOps& names_in(std::string_view format) {
   const auto& all = platform::once([] {
@@ -33,14 +36,14 @@ OpInfo describe(const ir::Op& op) {
   const auto foreign = [&](std::string_view format) {
     std::vector<std::string> names;
     for (const auto& [name, own] : names_in(format)) {
-      if (own == op.name) names.push_back(name);
+      if (own == &op) names.push_back(name);
     }
     return names;
   };
   const bool has_rule = op.vjp != nullptr || op.expand != nullptr;
-  const bool is_source = op.name == "stored" || op.name == "placeholder" || op.name == "literal";
-  const bool passes = op.has(ir::kStructural) && !is_source && op.name != "unsupported";
-  return {std::string(public_name(op.name)), !op.has(ir::kStopsGradient) && (has_rule || passes),
+  const bool is_source = op.is(ops::kStored, ops::kPlaceholder, ops::kLiteral);
+  const bool passes = op.has(ir::kStructural) && !is_source && !op.is(ops::kUnsupported);
+  return {std::string(public_name(op)), !op.has(ir::kStopsGradient) && (has_rule || passes),
           foreign("onnx"), foreign("tensorflow"), foreign("samediff")};
 }
 
@@ -56,14 +59,14 @@ std::vector<OpInfo> registered_ops() {
 }
 
 OpInfo op_info(std::string_view name) {
-  return describe(ir::op_named(name == "constant" ? "stored" : name));
+  return describe(name == "constant" ? ops::kStored : ir::op_named(name));
 }
 
 std::optional<OpInfo> op_for(std::string_view format, std::string_view foreign_name) {
   const formats::ForeignOps& names = names_in(format);
   const auto found = names.find(foreign_name);
   if (found == names.end()) fail("the {} op \"{}\" is not supported", format, foreign_name);
-  return found->second.empty() ? std::nullopt : std::optional(op_info(found->second));
+  return found->second == nullptr ? std::nullopt : std::optional(describe(*found->second));
 }
 
 }  // namespace pullback

@@ -7,6 +7,7 @@
 #include "graph/access.h"
 #include "graph/edited_source.h"
 #include "platform/paths.h"
+#include "tensor/device.h"
 #include "tensor/fail.h"
 
 namespace pullback {
@@ -65,11 +66,11 @@ class SaveRoute {
     const std::lock_guard lock(module.state_mutex);
     for (const ir::Node* node : nodes) {
       const ir::Slot* slot = ir::slot_of(node->output());
-      if (slot != nullptr && slot->modified) changed[slot->key] = slot->value;
+      if (slot != nullptr && slot->modified) changed[slot->key] = to_host(slot->value);
     }
     for (const Tensor& weight : besides) {
       const ir::Slot* slot = ir::slot_of(ir::value_of(weight));
-      if (slot != nullptr && slot->value.defined()) changed[slot->key] = slot->value;
+      if (slot != nullptr && slot->value.defined()) changed[slot->key] = to_host(slot->value);
     }
     return changed;
   }

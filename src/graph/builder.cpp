@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "graph/content.h"
 #include "graph/module.h"
 #include "tensor/budget.h"
@@ -27,8 +28,8 @@ void check_attributes(const Op& op, const Attributes& attributes) {
 /// Whether computing the node once is safe, and will not make a large array out of small ones.
 bool is_fixed(const Node& node) {
   if (node.region->parent != nullptr || !node.after.empty()) return false;
-  if (node.is("literal")) return true;
-  if ((node.op->flags & (kEffect | kUnique | kStructural)) != 0) return false;
+  if (node.is(ops::kLiteral)) return true;
+  if (node.op->has(kEffect | kUnique | kStructural)) return false;
   constexpr int64_t kSmall = 1 << 16;
   int64_t budget = kSmall;
   for (const Value* input : node.inputs) {
@@ -81,7 +82,14 @@ Scope::Scope(const Values& after) : saved_(current) {
 Scope::~Scope() { current = std::move(saved_); }
 
 Origin make_origin(std::string text) {
-  return std::make_shared<const std::string>(std::move(text));
+  return std::make_shared<const Location>(Location{std::move(text)});
+}
+
+Origin node_origin(std::string_view file, std::string_view name, std::string_view op,
+                   std::string_view within) {
+  return std::make_shared<const Location>(Location{
+      fmt::format("{}{}node \"{}\"{} ({})", file, file.empty() ? "" : ": ", name, within, op),
+      std::string(name), std::string(op)});
 }
 
 Region& current_region(Module& module) {
@@ -134,14 +142,14 @@ const Value* import_value(Module& module, const Tensor& tensor) {
   const auto size = [&](size_t count) {
     return literal(module, Array::scalar(static_cast<double>(count), DType::kInt64));
   };
-  Tensor list = op_named("list_new")({size(data.elements.size())},
-                                     {{"types", Types{Type::list(data.dtype, data.element_shape)}},
-                                      {"growing", data.growing},
-                                      {"write_once", data.write_once},
-                                      {"uniform", data.uniform}});
+  Tensor list = ops::kListNew({size(data.elements.size())},
+                              {{"types", Types{Type::list(data.dtype, data.element_shape)}},
+                               {"growing", data.growing},
+                               {"write_once", data.write_once},
+                               {"uniform", data.uniform}});
   for (size_t i = 0; i < data.elements.size(); ++i) {
     if (data.elements[i].defined()) {
-      list = op_named("list_write")({list, size(i), wrap(data.elements[i])});
+      list = ops::kListWrite({list, size(i), wrap(data.elements[i])});
     }
   }
   return value_of(list);

@@ -43,6 +43,9 @@ class Scope {
 };
 
 Origin make_origin(std::string text);
+/// The origin `file: node "name"within (op)`. `file` and `within` may be empty.
+Origin node_origin(std::string_view file, std::string_view name, std::string_view op,
+                   std::string_view within = {});
 
 /// The region of `module` that new nodes go to.
 Region& current_region(Module& module);

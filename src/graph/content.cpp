@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "graph/kernel.h"
 #include "pullback/error.h"
 
@@ -20,7 +21,9 @@ Array partial_array(const Value& value) {
 }
 
 /// How many of a data-moving op's first operands are data; the rest say where it goes.
-size_t data_operands(const Node& node) { return node.is("concatenate") ? node.inputs.size() : 1; }
+size_t data_operands(const Node& node) {
+  return node.is(ops::kConcatenate) ? node.inputs.size() : 1;
+}
 
 void evaluate_content(Node& node) {
   const bool exact = std::ranges::all_of(node.inputs, fully_known);
@@ -44,7 +47,8 @@ void evaluate_content(Node& node) {
 
 /// Shapes pass between int32 and int64 all the time, and need not be wholly known to do so.
 bool keeps_partial_content(const Node& node) {
-  if (!node.is("astype") || !node.inputs[0]->content || fully_known(node.inputs[0])) return false;
+  if (!node.is(ops::kAstype) || !node.inputs[0]->content || fully_known(node.inputs[0]))
+    return false;
   const DType dtype = node.output()->type.dtype;
   return (dtype == DType::kInt32 || dtype == DType::kInt64) &&
          std::ranges::all_of(*node.inputs[0]->content, [](int64_t entry) {
@@ -71,12 +75,12 @@ void infer_content(Node& node) {
   std::optional<Dims>& content = node.outputs[0].content;
   if (const Array* array = literal_of(node.output())) {
     content = array->to_ints();
-  } else if (node.is("shape_of")) {
+  } else if (node.is(ops::kShapeOf)) {
     content = node.inputs[0]->type.shape;
     std::ranges::replace(*content, kUnknown, kUnknownEntry);
   } else if (keeps_partial_content(node)) {
     content = node.inputs[0]->content;
-  } else if ((node.op->flags & (kEffect | kUnique | kStructural)) == 0) {
+  } else if (!node.op->has(kEffect | kUnique | kStructural)) {
     evaluate_content(node);
   }
 }

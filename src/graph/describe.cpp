@@ -7,7 +7,7 @@
 namespace pullback::ir {
 
 std::string describe(const Node& node) {
-  return node.origin ? *node.origin : fmt::format("the op {}", node.op->name);
+  return node.origin ? node.origin->text : fmt::format("the op {}", node.op->name);
 }
 
 std::string describe(const Value* value) {

@@ -1,9 +1,11 @@
 #include "graph/ir.h"
 
 #include <algorithm>
+#include <exception>
 #include <map>
 #include <unordered_set>
 
+#include "graph/all_ops.h"
 #include "tensor/fail.h"
 
 namespace pullback::ir {
@@ -41,7 +43,7 @@ class NodeSet {
 
 void sort_by_age(std::vector<const Node*>& nodes) {
   if (nodes.size() < 2) return;
-  // Comparing copies of the numbers spares the cache a visit to each node each time.
+  // Sorting copies of the ids avoids a cache miss on each node in each comparison.
   std::vector<std::pair<size_t, const Node*>> numbered;
   numbered.reserve(nodes.size());
   for (const Node* node : nodes) numbered.emplace_back(node->id, node);
@@ -57,7 +59,7 @@ Values roots_of(const Region& region) {
 
 }  // namespace
 
-Value& Outputs::add(Node& node, const Type& type) {
+Value& NodeOutputs::add(Node& node, const Type& type) {
   if (empty()) return first_.emplace(node, 0, type);
   return *rest_.emplace_back(std::make_unique<Value>(node, size(), type));
 }
@@ -140,7 +142,7 @@ void for_each_nested(const std::vector<const Node*>& nodes, FunctionRef<void(con
 void refuse_unsupported(const std::vector<const Node*>& nodes) {
   std::map<std::string, std::vector<const Node*>> lacking;
   for_each_nested(nodes, [&](const Node& node) {
-    if (!node.is("unsupported")) return;
+    if (!node.is(ops::kUnsupported)) return;
     const auto& what = node.attributes.get<std::string>("what");
     if (!what.empty()) lacking[what].push_back(&node);
   });
@@ -148,7 +150,7 @@ void refuse_unsupported(const std::vector<const Node*>& nodes) {
   std::string lines;
   for (const auto& [what, uses] : lacking) {
     lines += "\n  " + what;
-    if (uses[0]->origin) lines += ", at " + *uses[0]->origin;
+    if (uses[0]->origin) lines += ", at " + uses[0]->origin->text;
     if (uses.size() > 1) lines += fmt::format(" and {} more", uses.size() - 1);
   }
   fail("this needs {} that Pullback does not support:{}", lacking.size() == 1 ? "an op" : "ops",
@@ -176,7 +178,7 @@ void rethrow_from(const Origin& origin) {
     throw;
   } catch (const Error& error) {
     if (!origin) throw;
-    throw LocatedError(*origin + ": " + error.what());
+    std::throw_with_nested(LocatedError(origin->text + ": " + error.what()));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/op.h"
@@ -12,8 +13,8 @@ namespace pullback::ir {
 struct Value;
 }
 
-/// What a `Tensor` points to. That of a value lies in the value, and that of data is followed by
-/// it.
+/// What a `Tensor` points to. For a graph value it is a member of that `Value`. For data, `value`
+/// is null and the `Datum` follows in the same allocation.
 struct pullback::detail::TensorState {
   const ir::Value* value = nullptr;
 };
@@ -41,12 +42,19 @@ struct Value {
 };
 
 using Values = std::vector<const Value*>;
+using ValueSet = std::unordered_set<const Value*>;
 
-/// Where a node came from, as errors print it: `model.onnx: node "fc1" (MatMul)`.
-using Origin = std::shared_ptr<const std::string>;
+/// Where a node came from.
+struct Location {
+  std::string text;  ///< As errors print it: `model.onnx: node "fc1" (MatMul)`.
+  /// The name and the op of that node of the file; both are empty for any other place.
+  std::string node = {};
+  std::string op = {};
+};
+using Origin = std::shared_ptr<const Location>;
 
 /// A node's values. They keep their addresses as more are added.
-class Outputs {
+class NodeOutputs {
  public:
   struct Iterator {
     const Value& operator*() const { return (*outputs)[index]; }
@@ -56,7 +64,7 @@ class Outputs {
     }
     bool operator==(const Iterator&) const = default;
 
-    const Outputs* outputs;
+    const NodeOutputs* outputs;
     size_t index;
   };
 
@@ -80,7 +88,7 @@ struct Node {
   Values inputs;
   /// Control dependencies: values that are computed first. Planning turns them into plain order.
   Values after;
-  Outputs outputs;
+  NodeOutputs outputs;
   Region* region = nullptr;
   /// `if` has two and `while` one.
   std::vector<Region*> regions;
@@ -96,7 +104,11 @@ struct Node {
   /// It follows from literals and frozen weights alone, so a plan computes it once.
   bool fixed = false;
 
-  [[nodiscard]] bool is(std::string_view name) const { return op->name == name; }
+  /// Whether its op is any of `ops`.
+  template <std::same_as<Op>... Ops>
+  [[nodiscard]] bool is(const Ops&... ops) const {
+    return op->is(ops...);
+  }
   [[nodiscard]] const Value* output(size_t i = 0) const { return &outputs[i]; }
   /// Whether it, or anything in its regions, runs even if nothing reads it.
   [[nodiscard]] bool has_effect() const;

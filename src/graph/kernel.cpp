@@ -1,26 +1,23 @@
 #include "graph/kernel.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "graph/access.h"
+#include "graph/all_ops.h"
+#include "graph/content.h"
 #include "tensor/budget.h"
 #include "tensor/convert.h"
+#include "tensor/device.h"
 #include "tensor/fail.h"
 #include "tensor/layout.h"
 
 namespace pullback::ir {
 namespace {
 
-std::unordered_map<std::string_view, Kernel>& table() {
-  static std::unordered_map<std::string_view, Kernel> instance;
-  return instance;
-}
-
 bool is_narrow(DType dtype) { return compute_type(dtype) != dtype; }
 
 bool has_content(const Array& array, const Dims& content) {
-  if (array.dtype == DType::kInt64 && array.contiguous()) {
+  if (array.dtype == DType::kInt64 && array.contiguous() && array.device() == nullptr) {
     return std::equal(content.begin(), content.end(), array.as<int64_t>());
   }
   return array.to_ints() == content;
@@ -55,19 +52,10 @@ Array& Call::allocate(size_t i, const Dims& strides) {
   return outputs[i].emplace<Array>(Array::empty(types[i].dtype, shape(i), strides, allocator));
 }
 
-Kernels::Kernels(std::initializer_list<Entry> entries) {
-  for (const Entry& entry : entries) table()[entry.op] = {entry.run, entry.computes};
-}
-
-const Kernel* find_kernel(const Op& op) {
-  auto found = table().find(op.name);
-  if (found == table().end() && op.has(kElementwise)) found = table().find("elementwise");
-  return found == table().end() ? nullptr : &found->second;
-}
-
-Invocation::Invocation(const Op& op, const Attributes& attributes)
-    : op_(&op), attributes_(&attributes), kernel_(find_kernel(op)) {
-  if (kernel_ == nullptr && op.expand == nullptr) fail("{} runs only as part of a graph", op.name);
+Invocation::Invocation(const Op& op, const Attributes& attributes, const Backend& backend)
+    : op_(&op), attributes_(&attributes), backend_(&backend) {
+  if (backend.kernel(op) == nullptr && cpu_backend().kernel(op) == nullptr && op.expand == nullptr)
+    fail("{} runs only as part of a graph", op.name);
 }
 
 bool Invocation::matches(std::span<const Datum> inputs) const {
@@ -114,11 +102,56 @@ void Invocation::prepare(std::span<const Datum> inputs) {
     product(*type.shape);  // A view allocates nothing, so its size would otherwise go unchecked.
   }
   outputs_.resize(types_.size());
+  choose_kernel(types);
   widens_ &= kernel_ != nullptr && kernel_->computes;
   has_strings_ = std::ranges::any_of(types_, [](const Type& type) {
     return type.dtype == DType::kString && type.kind == Kind::kArray;
   });
   prepared_ = true;
+}
+
+void Invocation::choose_kernel(const Types& inputs) {
+  const Kernel* own = backend_->kernel(*op_);
+  const Kernel* fallback = cpu_backend().kernel(*op_);
+  bool fits = own != nullptr && (own->accepts == nullptr || own->accepts(inputs));
+  if (fits && backend_->device() != nullptr) {
+    const auto all = [&](auto test) {
+      return std::ranges::all_of(inputs, test) && std::ranges::all_of(types_, test);
+    };
+    // Lists and strings lie on the host. So do shapes, which type rules must read.
+    fits = all([](const Type& type) {
+             return type.kind == Kind::kArray && type.dtype != DType::kString;
+           }) &&
+           (fallback == nullptr || !all(tracks_content));
+  }
+  kernel_ = fits ? own : fallback;
+  on_device_ = fits && backend_->device() != nullptr;
+  if (kernel_ == nullptr && op_->expand == nullptr)
+    fail("{} has no kernel for these operands on {}", op_->name, backend_->name());
+}
+
+void Invocation::run_with_device(std::span<Datum> inputs, Allocator& allocator,
+                                 Environment& environment) {
+  Allocator& device =
+      environment.device_scratch != nullptr ? *environment.device_scratch : *backend_->device();
+  const bool is_view = !on_device_ && op_->has(kView);
+  std::vector<std::pair<size_t, Array>> originals;
+  for (size_t i = is_view || op_->is(ops::kShapeOf) ? 1 : 0; i < inputs.size(); ++i) {
+    auto* array = std::get_if<Array>(&inputs[i]);
+    Allocator& place = on_device_ && !signatures_[i].content ? device : *environment.scratch;
+    if (array == nullptr || array->device() == place.device()) continue;
+    originals.emplace_back(i, std::exchange(*array, migrate(*array, place)));
+  }
+  const Array* viewed = is_view ? std::get_if<Array>(&inputs[0]) : nullptr;
+  Environment own = environment;
+  if (on_device_) own.scratch = &device;
+  run_kernel(inputs,
+             on_device_ || (viewed != nullptr && viewed->device() != nullptr) ? device : allocator,
+             own);
+  for (auto& [i, original] : originals) {
+    if (op_->has(kInPlace) && !on_device_) copy(std::get<Array>(inputs[i]), original);
+    inputs[i] = std::move(original);
+  }
 }
 
 void Invocation::run_widened(Call& call) {
@@ -146,9 +179,8 @@ void Invocation::run_expansion(std::span<Datum> inputs) {
   for (size_t i = 0; i < results.size(); ++i) outputs_[i] = datum_of(results[i]);
 }
 
-std::span<Datum> Invocation::run(std::span<Datum> inputs, Allocator& allocator,
-                                 Environment& environment) {
-  if (!matches(inputs)) prepare(inputs);
+void Invocation::run_kernel(std::span<Datum> inputs, Allocator& allocator,
+                            Environment& environment) {
   Call call{*op_, *attributes_, inputs, types_, outputs_, allocator, environment, cache_};
   try {
     if (kernel_ == nullptr) {
@@ -169,12 +201,23 @@ std::span<Datum> Invocation::run(std::span<Datum> inputs, Allocator& allocator,
     std::ranges::fill(outputs_, Datum());  // They may lie in an arena that is about to be reused.
     throw;
   }
+}
+
+std::span<Datum> Invocation::run(std::span<Datum> inputs, Allocator& allocator,
+                                 Environment& environment) {
+  if (!matches(inputs)) prepare(inputs);
+  if (backend_->device() == nullptr) {
+    run_kernel(inputs, allocator, environment);
+  } else {
+    run_with_device(inputs, allocator, environment);
+  }
   return outputs_;
 }
 
-std::vector<Datum> evaluate(const Op& op, const Attributes& attributes, std::vector<Datum> inputs) {
+std::vector<Datum> evaluate(const Op& op, const Attributes& attributes, std::vector<Datum> inputs,
+                            const Backend& backend) {
   Environment environment;
-  Invocation invocation(op, attributes);
+  Invocation invocation(op, attributes, backend);
   const std::span<Datum> outputs = invocation.run(inputs, heap(), environment);
   return {std::make_move_iterator(outputs.begin()), std::make_move_iterator(outputs.end())};
 }

@@ -1,14 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <span>
-#include <string_view>
 
-#include "graph/op.h"
+#include "graph/backend.h"
 
-// The table through which a backend provides kernels, and the way to call one.
+// What a kernel is given, and the way to call one.
 namespace pullback::ir {
 
 /// What a run shares with its kernels.
@@ -17,6 +15,8 @@ struct Environment {
   /// Random ops key a counter-based generator by `seed`, and by `stream`, which tells runs apart.
   std::uint64_t seed = 0;
   std::uint64_t stream = 0;
+  /// What a kernel on a device gets as `scratch`. Null means the device's own allocator.
+  Allocator* device_scratch = nullptr;
 };
 
 /// One execution of a kernel.
@@ -59,33 +59,15 @@ struct Call {
   }
 };
 
-struct Kernel {
-  void (*run)(Call&) = nullptr;
-  /// The kernel knows only compute types. Narrower inputs and outputs are converted around it.
-  bool computes = false;
-};
-
-/// A constant of this type adds kernels to the table, by the names of their ops.
-struct Kernels {
-  struct Entry {
-    std::string_view op;
-    void (*run)(Call&);
-    bool computes = false;
-  };
-  Kernels(std::initializer_list<Entry> entries);
-};
-
-inline constexpr bool kComputes = true;
-
-/// The op's kernel, or null. An elementwise op without its own uses the one named "elementwise".
-const Kernel* find_kernel(const Op& op);
-
 /// An op with its attributes, ready to run again and again. It infers types only when the inputs'
 /// layout differs from the last time.
+///
+/// It runs the backend's kernel, or else the CPU's, and first copies each operand to the device on
+/// which that kernel needs it.
 class Invocation {
  public:
-  /// Both must outlive the invocation.
-  Invocation(const Op& op, const Attributes& attributes);
+  /// All three must outlive the invocation.
+  Invocation(const Op& op, const Attributes& attributes, const Backend& backend = cpu_backend());
 
   /// Runs the kernel, which may consume `inputs`. Returns the outputs, for the caller to move from.
   std::span<Datum> run(std::span<Datum> inputs, Allocator& allocator, Environment& environment);
@@ -101,12 +83,17 @@ class Invocation {
 
   [[nodiscard]] bool matches(std::span<const Datum> inputs) const;
   void prepare(std::span<const Datum> inputs);
+  void choose_kernel(const Types& inputs);
+  void run_with_device(std::span<Datum> inputs, Allocator& allocator, Environment& environment);
+  void run_kernel(std::span<Datum> inputs, Allocator& allocator, Environment& environment);
   void run_widened(Call& call);
   void run_expansion(std::span<Datum> inputs);
 
   const Op* op_;
   const Attributes* attributes_;
-  const Kernel* kernel_;
+  const Backend* backend_;
+  const Kernel* kernel_ = nullptr;
+  bool on_device_ = false;
   bool prepared_ = false;
   bool widens_ = false;
   bool has_strings_ = false;
@@ -116,7 +103,8 @@ class Invocation {
   std::shared_ptr<void> cache_;
 };
 
-/// Runs an op once, on the heap. An input that the caller moves in may be overwritten.
-std::vector<Datum> evaluate(const Op& op, const Attributes& attributes, std::vector<Datum> inputs);
+/// Runs an op once, outside any arena. An input that the caller moves in may be overwritten.
+std::vector<Datum> evaluate(const Op& op, const Attributes& attributes, std::vector<Datum> inputs,
+                            const Backend& backend = cpu_backend());
 
 }  // namespace pullback::ir

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cctype>
 
+#include "graph/all_ops.h"
 #include "tensor/budget.h"
+#include "tensor/device.h"
 #include "tensor/fail.h"
 #include "tensor/mapped_array.h"
 
@@ -237,11 +239,11 @@ Array usable_value(const Slot& slot, const Array& value) {
              ? ""
              : fmt::format("; run its initialiser \"{}\" first", slot.initializer));
   }
-  return aligned(value);
+  return aligned(to_host(value));
 }
 
 Slot* slot_of(const Value* value) {
-  return value->node->is("stored") ? &value->node->attributes.object<Slot>("slot") : nullptr;
+  return value->node->is(ops::kStored) ? &value->node->attributes.object<Slot>("slot") : nullptr;
 }
 
 }  // namespace pullback::ir

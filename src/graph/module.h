@@ -24,7 +24,8 @@ struct Slot : Object {
   std::string initializer;
 
   // Guarded by `Module::state_mutex`, and changed through `Module::store`.
-  /// Has any strides, and is misaligned if the file has it so. Undefined until initialised.
+  /// Has any strides, is misaligned if the file has it so, and lies on a device if it was trained
+  /// there. Undefined until initialised.
   Array value;
   /// Unique among all slots of the process, and new with each change.
   std::uint64_t version = 0;
@@ -106,12 +107,12 @@ class Module : public std::enable_shared_from_this<Module> {
   void set_inputs(Values values);
   void set_outputs(Values values);
 
-  /// A slot's current value, aligned. Fails if it has none.
+  /// A slot's current value, aligned and on the host. Fails if it has none.
   [[nodiscard]] Array read(const Slot& slot) const;
   /// Every slot as it is at one moment.
   [[nodiscard]] SlotCopies copy_slots() const;
-  /// Gives a slot a new value and version. The caller holds `state_mutex`, and the value is on the
-  /// heap or mapped.
+  /// Gives a slot a new value and version. The caller holds `state_mutex`, and the value lies in no
+  /// arena.
   void store(Slot& slot, Array value);
 
   /// Held briefly to read slots, and for the whole of a change to several.

@@ -1,8 +1,8 @@
 #include "graph/op.h"
 
 #include <algorithm>
-#include <unordered_map>
 
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "graph/kernel.h"
 #include "tensor/convert.h"
@@ -10,16 +10,6 @@
 
 namespace pullback::ir {
 namespace {
-
-struct Registry {
-  std::vector<const Op*> ops;
-  std::unordered_map<std::string_view, const Op*> by_name;
-};
-
-Registry& registry() {
-  static Registry instance;
-  return instance;
-}
 
 DTypes family_of(DType dtype) {
   if (is_float(dtype)) return kFloats;
@@ -32,9 +22,10 @@ template <class T>
 constexpr bool kIsPlain =
     std::is_same_v<T, int64_t> || std::is_same_v<T, DType> || std::is_same_v<T, Dims>;
 
-/// An op's last call on small arrays. Inferring types and planning would be most of the next one.
-struct Repeat {
-  Repeat(const Op& op, Attributes given, size_t count)
+/// An op's last eager call on small arrays. It is kept because inferring types and planning the
+/// kernel would take most of the time of the next call.
+struct CachedCall {
+  CachedCall(const Op& op, Attributes given, size_t count)
       : attributes(std::move(given)), invocation(op, attributes), inputs(count) {}
 
   [[nodiscard]] bool fits(const Attributes& given, size_t count) const {
@@ -56,7 +47,7 @@ struct Repeat {
   std::vector<Datum> inputs;
 };
 
-bool is_brief(const Tensors& inputs, const Attributes& attributes) {
+bool is_cacheable(const Tensors& inputs, const Attributes& attributes) {
   constexpr int64_t kSmall = 1024;
   const auto is_small = [](const Tensor& input) {
     const auto* array = input.has_data() ? std::get_if<Array>(&datum_of(input)) : nullptr;
@@ -69,15 +60,15 @@ bool is_brief(const Tensors& inputs, const Attributes& attributes) {
          std::ranges::all_of(attributes.entries(), is_plain);
 }
 
-/// The first output of an op that `is_brief`.
-Tensor repeat(const Op& op, const Tensors& inputs, const Attributes& attributes) {
-  thread_local std::vector<std::unique_ptr<Repeat>> by_op;
-  std::vector<std::unique_ptr<Repeat>>& calls = by_op;
+/// The first output of an op that `is_cacheable`.
+Tensor run_cached(const Op& op, const Tensors& inputs, const Attributes& attributes) {
+  thread_local std::vector<std::unique_ptr<CachedCall>> by_op;
+  std::vector<std::unique_ptr<CachedCall>>& calls = by_op;
   if (calls.size() <= op.index) calls.resize(op.index + 1);
   // It is out of the table while it runs, so a failure drops it along with its inputs.
-  std::unique_ptr<Repeat> call = std::move(calls[op.index]);
+  std::unique_ptr<CachedCall> call = std::move(calls[op.index]);
   if (!call || !call->fits(attributes, inputs.size()))
-    call = std::make_unique<Repeat>(op, attributes, inputs.size());
+    call = std::make_unique<CachedCall>(op, attributes, inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) call->inputs[i] = datum_of(inputs[i]);
   Environment environment;
   const std::span<Datum> outputs = call->invocation.run(call->inputs, heap(), environment);
@@ -132,9 +123,9 @@ const Tensors& Vjp::once(FunctionRef<Tensors()> compute) {
   return shared_;
 }
 
-Op::Op(OpSpec spec) : OpSpec(std::move(spec)), index(registry().ops.size()) {
-  if (!registry().by_name.emplace(name, this).second) fail("the op {} is declared twice", name);
-  registry().ops.push_back(this);
+Op::Op(OpSpec spec)
+    : OpSpec(std::move(spec)), index(std::ranges::find(all_ops(), this) - all_ops().begin()) {
+  if (index == all_ops().size()) fail("the op {} is missing from graph/all_ops.h", name);
 }
 
 Tensors Op::apply(const Tensors& inputs, const Attributes& attributes) const {
@@ -152,16 +143,21 @@ Tensors Op::apply(const Tensors& inputs, const Attributes& attributes) const {
 }
 
 Tensor Op::operator()(const Tensors& inputs, const Attributes& attributes) const {
-  return is_brief(inputs, attributes) ? repeat(*this, inputs, attributes)
-                                      : apply(inputs, attributes).front();
+  return is_cacheable(inputs, attributes) ? run_cached(*this, inputs, attributes)
+                                          : apply(inputs, attributes).front();
 }
 
-const std::vector<const Op*>& all_ops() { return registry().ops; }
+std::span<const Op* const> all_ops() { return ops::kAllOps; }
+
+const Op* find_op(std::string_view name) {
+  const auto found = std::ranges::find(all_ops(), name, &Op::name);
+  return found != all_ops().end() ? *found : nullptr;
+}
 
 const Op& op_named(std::string_view name) {
-  const auto found = registry().by_name.find(name);
-  if (found == registry().by_name.end()) fail("there is no op named \"{}\"", name);
-  return *found->second;
+  const Op* op = find_op(name);
+  if (op == nullptr) fail("there is no op named \"{}\"", name);
+  return *op;
 }
 
 }  // namespace pullback::ir

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -10,17 +11,19 @@
 #include "graph/attributes.h"
 #include "tensor/function_ref.h"
 
-// The registry. An op is declared once, as a constant `Op` in its family's file.
+// An op is defined once, as a constant `Op` of the namespace `ops`, in its family's file. The build
+// declares all of those constants in "graph/all_ops.h".
 namespace pullback::ir {
 
 class Op;
-struct Batch;
+struct Batching;
+struct Call;
 
 /// An entry of a small integer tensor that is not known before the run.
 inline constexpr int64_t kUnknownEntry = std::numeric_limits<int64_t>::min() + 7;
 
 /// What a type rule sees. One rule serves graph building, where shapes are partly known, and
-/// running, where all is known: so kernels check nothing that the rule does.
+/// running, where all is known: so kernels repeat none of its checks.
 class Inference {
  public:
   /// `content` gives the elements of an integer operand, where any are known.
@@ -96,7 +99,7 @@ enum DTypes : std::uint8_t {
   kAnyDType = kOrdered | kStrings,
 };
 
-enum Flags : std::uint16_t {
+enum Flags : std::uint32_t {
   /// Operands broadcast, and each result depends on one element of each. It can be fused.
   kElementwise = 1 << 0,
   /// The result's elements are elements of its data operands, so partly known shapes pass through.
@@ -116,6 +119,37 @@ enum Flags : std::uint16_t {
   /// It rounds floats to integers that stand for them. A gradient with one on any path is an error,
   /// since the float scale beside the integers would leak a gradient that looks real.
   kQuantizes = 1 << 8,
+  /// Its results are views of its first operand, or failing that are made with `copy`. So the
+  /// CPU's kernel serves for arrays on any device.
+  kView = 1 << 9,
+  /// Its result has each element of its first operand once, and nothing else.
+  kRearranges = 1 << 10,
+  /// It changes only the shape of its first operand: the elements keep their row-major order.
+  kReshapes = 1 << 11,
+  /// It cannot fail once the shapes fit, so it may be hoisted out of a loop or fused.
+  kNeverFails = 1 << 12,
+  /// The same, but only for floats: with integers it may divide by zero.
+  kNeverFailsOnFloats = 1 << 13,
+  /// Its kernel takes a first operand that is misaligned, as a file's weight may be.
+  kTakesMisaligned = 1 << 14,
+  /// It makes, reads or changes a list, element by element.
+  kListOp = 1 << 15,
+  /// It has no results, and writes through its operands. No graph contains it.
+  kInPlace = 1 << 16,
+};
+
+constexpr Flags operator|(Flags a, Flags b) {
+  return static_cast<Flags>(static_cast<std::uint32_t>(a) | static_cast<std::uint32_t>(b));
+}
+
+/// The shapes that an op has run with.
+struct RunShapes {
+  [[nodiscard]] const Dims& input(size_t i = 0) const { return *inputs[i].shape; }
+  [[nodiscard]] const Dims& output(size_t i = 0) const { return *outputs[i].shape; }
+
+  const Attributes& attributes;
+  const Types& inputs;
+  const Types& outputs;
 };
 
 struct AttributeSpec {
@@ -128,7 +162,7 @@ struct OpSpec {
   std::vector<AttributeSpec> attributes = {};
   /// What `Inference::common_dtype` accepts.
   DTypes dtypes = kAnyDType;
-  std::uint16_t flags = 0;
+  std::uint32_t flags = 0;
   Types (*infer)(const Inference&) = nullptr;
   Tensor (*vjp)(Vjp&) = nullptr;
   /// A composite's meaning in other ops. It is the reference for the kernel, and is differentiated
@@ -139,17 +173,26 @@ struct OpSpec {
   size_t residuals = 0;
   /// Runs the op with one more leading axis; see ops/batching.h. Elementwise ops share a rule. An
   /// op without one goes by its expansion, or else is looped.
-  Tensors (*batch)(Batch&) = nullptr;
+  Tensors (*batch)(Batching&) = nullptr;
+  /// For the profile of a product: the work of the direct method, whichever the kernel uses.
+  int64_t (*multiply_adds)(const RunShapes&) = nullptr;
+  /// The kernel of an op that calls code above the backends, such as a user's. It runs on the host.
+  void (*host_kernel)(Call&) = nullptr;
 };
 
-/// A registered op.
 class Op : public OpSpec {
  public:
   explicit Op(OpSpec spec);
   Op(const Op&) = delete;
   Op& operator=(const Op&) = delete;
 
-  [[nodiscard]] bool has(Flags flag) const { return (flags & flag) != 0; }
+  /// Whether it has any of `wanted`.
+  [[nodiscard]] bool has(Flags wanted) const { return (flags & wanted) != 0; }
+  /// Whether this is any of `ops`.
+  template <std::same_as<Op>... Ops>
+  [[nodiscard]] bool is(const Ops&... ops) const {
+    return ((this == &ops) || ...);
+  }
 
   /// Computes at once if every input holds data, and otherwise adds a node to their graph.
   [[nodiscard]] Tensors apply(const Tensors& inputs, const Attributes& attributes = {}) const;
@@ -160,7 +203,9 @@ class Op : public OpSpec {
   size_t index;
 };
 
-const std::vector<const Op*>& all_ops();
+std::span<const Op* const> all_ops();
+/// For names that a file or a user gives. `find_op` returns null where `op_named` fails.
+const Op* find_op(std::string_view name);
 const Op& op_named(std::string_view name);
 
 /// The cotangent of `x` that is zero: zeros, or for a list an empty one.

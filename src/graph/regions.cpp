@@ -1,14 +1,11 @@
 // Building branches and loops.
+#include "graph/all_ops.h"
 #include "graph/content.h"
 #include "graph/module.h"
 #include "tensor/fail.h"
 
 namespace pullback::ir {
 namespace {
-
-const Op kIf({.name = "if", .flags = kStructural | kUnique});
-const Op kWhile({.name = "while", .flags = kStructural | kUnique});
-const Op kParameter({.name = "parameter", .flags = kStructural | kUnique});
 
 void check_predicate(const Value* predicate) {
   const Type& type = predicate->type;
@@ -36,14 +33,27 @@ Tensors finish(Module& module, const Op& op, Values inputs, std::vector<Region*>
 }
 
 bool always_fails(const Region& region) {
-  return !region.results.empty() && region.results[0]->node->is("failure");
+  return !region.results.empty() && region.results[0]->node->is(ops::kFailure);
 }
 
 }  // namespace
+}  // namespace pullback::ir
+
+namespace pullback::ops {
+
+using namespace ir;
+
+const Op kIf({.name = "if", .flags = kStructural | kUnique});
+const Op kWhile({.name = "while", .flags = kStructural | kUnique});
+const Op kParameter({.name = "parameter", .flags = kStructural | kUnique});
+
+}  // namespace pullback::ops
+
+namespace pullback::ir {
 
 const Value* add_parameter(Region& body, const Type& type) {
   const Scope inside(body, Scope::kWithoutControl);
-  Node& node = place_node(*body.module, kParameter, {}, {}, {type});
+  Node& node = place_node(*body.module, ops::kParameter, {}, {}, {type});
   body.module->publish(node);
   return body.parameters.emplace_back(node.output());
 }
@@ -73,7 +83,7 @@ Tensors build_if(Module& module, const Tensor& predicate, FunctionRef<Tensors()>
       fail("result {} is {} in one arm and {} in the other", i, to_string(a), to_string(b));
     types.push_back(*either);
   }
-  Tensors outputs = finish(module, kIf, {condition}, {&first, &second}, types);
+  Tensors outputs = finish(module, ops::kIf, {condition}, {&first, &second}, types);
   outputs.resize(count);
   return outputs;
 }
@@ -112,7 +122,7 @@ Tensors build_while(Module& module, const Tensor& condition, const Tensors& stat
     for (size_t i = 0; i < state.size() && !always_fails(region); ++i) {
       widened |= absorb(i, region.results[i + 1]->type);
     }
-    if (!widened) return finish(module, kWhile, std::move(inputs), {&region}, types);
+    if (!widened) return finish(module, ops::kWhile, std::move(inputs), {&region}, types);
   }
 }
 

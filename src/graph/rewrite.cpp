@@ -1,5 +1,6 @@
 #include "graph/rewrite.h"
 
+#include "graph/all_ops.h"
 #include "graph/content.h"
 #include "graph/module.h"
 #include "tensor/fail.h"
@@ -17,7 +18,7 @@ Types types_of(const Values& values) {
 Origin origin_of(const Node& node) {
   if (node.origin || node.inputs.empty()) return node.origin;
   const std::string name = node.region->module->name_of(node.output());
-  return name.empty() ? nullptr : make_origin(fmt::format("node \"{}\" ({})", name, node.op->name));
+  return name.empty() ? nullptr : node_origin({}, name, node.op->name);
 }
 
 /// Gives the floats of a graph another dtype.
@@ -97,17 +98,18 @@ Tensors Rewriter::copy_guarded(const Region& region, const Tensors& arguments) {
 }
 
 Tensors Rewriter::copy_node(const Node& node, const Tensors& inputs) {
-  if (node.is("if")) {
+  if (node.is(ops::kIf)) {
     return build_if(
         target_, inputs[0], [&] { return copy_guarded(*node.regions[0]); },
         [&] { return copy_guarded(*node.regions[1]); });
   }
-  if (node.is("while")) {
+  if (node.is(ops::kWhile)) {
     return build_while(target_, inputs[0], {inputs.begin() + 1, inputs.end()},
                        [&](const Tensors& state) { return copy_guarded(*node.regions[0], state); });
   }
-  if (node.is("stored")) return {pinned(target_, node.output(), node.output()->type, node.fixed)};
-  if (node.is("literal")) {
+  if (node.is(ops::kStored))
+    return {pinned(target_, node.output(), node.output()->type, node.fixed)};
+  if (node.is(ops::kLiteral)) {
     const Scope top(target_.root(), Scope::kWithoutControl);
     return outputs_of(add_like(target_, node, {}));
   }
@@ -159,8 +161,8 @@ std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats,
   roots.insert(roots.end(), fed.begin(), fed.end());
   for (const auto& entry : names) roots.push_back(entry.second);
   for (const Node* node : source.nodes()) {
-    // What a key draws depends on how many come before it.
-    if (node->is("stored") || node->is("random_key")) roots.push_back(node->output());
+    // A random key's draws depend on how many keys come before it, so all keys are copied.
+    if (node->is(ops::kStored, ops::kRandomKey)) roots.push_back(node->output());
   }
   for (const Tensor& tensor : also != nullptr ? *also : Tensors()) {
     if (!tensor.has_data()) roots.push_back(value_of(tensor));
@@ -171,12 +173,11 @@ std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats,
   const FloatCast cast{floats};
   Rewriter rewriter(
       *target, [&](Rewriter&, const Node& node, const Tensors& inputs) -> std::optional<Tensors> {
-        if (node.is("stored"))
+        if (node.is(ops::kStored))
           return Tensors{copy_stored(slots, *target, node.output(), cast, edit)};
-        if ((node.is("read_variable") || node.is("assign")) && inputs[0].kind() != Kind::kList) {
+        if (node.is(ops::kReadVariable, ops::kAssign) && inputs[0].kind() != Kind::kList) {
           const Slot& slot = *slot_of(value_of(inputs[0]));
-          if (!slot.variable && node.is("read_variable"))
-            return Tensors{op_named("identity")(inputs)};
+          if (!slot.variable && node.is(ops::kReadVariable)) return Tensors{ops::kIdentity(inputs)};
           if (!slot.variable) {
             const std::string message =
                 fmt::format("cannot assign to the constant \"{}\"", slot.key);

@@ -1,5 +1,6 @@
 #include "pullback/ops/array.h"
 
+#include "graph/all_ops.h"
 #include "ops/ranked.h"
 #include "ops/rules.h"
 #include "tensor/exact.h"
@@ -8,44 +9,6 @@ namespace pullback {
 namespace {
 
 using namespace ops;
-
-const Op kChecked({.name = "checked",
-                   .attributes = {{"message", kString}},
-                   .dtypes = kBools,
-                   .infer = [](const Inference& in) -> Types {
-                     in.common_dtype(1);
-                     return {in.array(0)};
-                   },
-                   .vjp = [](Vjp& v) { return v.cotangent(); }});
-
-const Op kOverridable({.name = "overridable",
-                       .attributes = {{"types", kTypes}},
-                       .flags = kUnique,
-                       .infer = [](const Inference& in) -> Types {
-                         return {{in.array(0).dtype, in.attributes.get<Types>("types")[0].shape}};
-                       },
-                       .vjp = [](Vjp& v) { return v.cotangent(); },
-                       .expand = [](const Tensors& in, const Attributes&) { return in; }});
-
-const Op kBitcast({.name = "bitcast",
-                   .attributes = {{"dtype", kDType}},
-                   .dtypes = kOrdered,
-                   .flags = kStopsGradient,
-                   .infer = [](const Inference& in) -> Types {
-                     const DType dtype = in.attributes.get<DType>("dtype");
-                     const auto from = static_cast<int64_t>(item_size(in.common_dtype()));
-                     const auto to = static_cast<int64_t>(item_size(dtype));
-                     std::optional<Dims> shape = in.shape(0);
-                     const bool fills =
-                         !shape || from >= to ||
-                         (!shape->empty() && ir::compatible(Dims{shape->back()}, Dims{to / from}));
-                     if (!fills || !(is_float(dtype) || is_integer(dtype))) {
-                       fail("cannot read {} as {}", to_string(in.type(0)), dtype_name(dtype));
-                     }
-                     if (shape && from > to) shape->push_back(from / to);
-                     if (shape && from < to) shape->pop_back();
-                     return {{dtype, shape}};
-                   }});
 
 Tensor index(const Operand& value) { return scalar(value, DType::kInt64); }
 
@@ -61,6 +24,46 @@ Tensor join_with_least_rank(const Tensors& given, int64_t rank, int64_t axis) {
 }
 
 }  // namespace
+
+const Op ops::kChecked({.name = "checked",
+                        .attributes = {{"message", kString}},
+                        .dtypes = kBools,
+                        .flags = kView,
+                        .infer = [](const Inference& in) -> Types {
+                          in.common_dtype(1);
+                          return {in.array(0)};
+                        },
+                        .vjp = [](Vjp& v) { return v.cotangent(); }});
+
+const Op ops::kOverridable(
+    {.name = "overridable",
+     .attributes = {{"types", kTypes}},
+     .flags = kUnique,
+     .infer = [](const Inference& in) -> Types {
+       return {{in.array(0).dtype, in.attributes.get<Types>("types")[0].shape}};
+     },
+     .vjp = [](Vjp& v) { return v.cotangent(); },
+     .expand = [](const Tensors& in, const Attributes&) { return in; }});
+
+const Op ops::kBitcast({.name = "bitcast",
+                        .attributes = {{"dtype", kDType}},
+                        .dtypes = kOrdered,
+                        .flags = kStopsGradient,
+                        .infer = [](const Inference& in) -> Types {
+                          const DType dtype = in.attributes.get<DType>("dtype");
+                          const auto from = static_cast<int64_t>(item_size(in.common_dtype()));
+                          const auto to = static_cast<int64_t>(item_size(dtype));
+                          std::optional<Dims> shape = in.shape(0);
+                          const bool fills = !shape || from >= to ||
+                                             (!shape->empty() &&
+                                              ir::compatible(Dims{shape->back()}, Dims{to / from}));
+                          if (!fills || !(is_float(dtype) || is_integer(dtype))) {
+                            fail("cannot read {} as {}", to_string(in.type(0)), dtype_name(dtype));
+                          }
+                          if (shape && from > to) shape->push_back(from / to);
+                          if (shape && from < to) shape->pop_back();
+                          return {{dtype, shape}};
+                        }});
 
 Tensor ops::checked(const Tensor& x, const Tensor& condition, const std::string& message) {
   if (!condition.has_data()) return kChecked({x, condition}, {{"message", message}});

@@ -1,6 +1,7 @@
 // Attention: a composite whose kernels never hold more than a few rows of its weights.
 #include "ops/attention.h"
 
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 
 namespace pullback::ops {
@@ -28,8 +29,8 @@ Tensor score_cotangent(const Tensors& in, const Attributes& attributes, const Te
   const Tensor weights = softmax_of(in, attributes);
   const Tensor d_weights = guarded(matmul(cotangent, transposed(in[2])), weights, attributes);
   // The values may have more heads than the weights.
-  return ir::op_named("softmax_backward")({broadcast_to(weights, shape_of(d_weights)), d_weights},
-                                          {{"axis", -1}});
+  return ops::kSoftmaxBackward({broadcast_to(weights, shape_of(d_weights)), d_weights},
+                               {{"axis", -1}});
 }
 
 /// The kernels broadcast the mask to the scores, so it may not be larger than they are.
@@ -68,6 +69,8 @@ Types operand_types(const Inference& in) {
   return types;
 }
 
+}  // namespace
+
 /// Takes the result's cotangent last, and gives those of the queries, keys and values.
 const Op kAttentionBackward(
     {.name = "attention_backward",
@@ -79,7 +82,11 @@ const Op kAttentionBackward(
            score_cotangent(in, attributes, in.back()) * attributes.get<double>("scale");
        return {matmul(d_scores, transposed(in[1])), matmul(transposed(in[0]), d_scores),
                matmul(transposed(weights_of(in, attributes)), in.back())};
-     }});
+     },
+     .multiply_adds =
+         [](const RunShapes& s) {
+           return 2 * (product(s.output()) + product(*s.inputs.back().shape)) * s.input(1).back();
+         }});
 
 const Op kAttention({.name = "attention",
                      .attributes = {{"scale", kFloat}, {"masked", kInt}, {"zero_nan", kInt}},
@@ -104,9 +111,14 @@ const Op kAttention({.name = "attention",
                          },
                      .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
                        return {matmul(weights_of(in, attributes), in[2])};
-                     }});
-
-}  // namespace
+                     },
+                     .multiply_adds =
+                         [](const RunShapes& s) {
+                           const int64_t queries =
+                               product(s.output().sub(0, s.output().size() - 1));
+                           return queries * s.input(1).back() *
+                                  (s.input().back() + s.output().back());
+                         }});
 
 Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const Tensor& mask,
               double scale, bool zero_nan) {

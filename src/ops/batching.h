@@ -11,7 +11,7 @@ namespace pullback::ir {
 /// What a batching rule sees: an op's operands, some of which have one more leading axis. The rule
 /// gives results that have it too, or none to have the op run once for each row. An element of a
 /// batched list has the axis, and the list's length is the same for all rows.
-struct Batch {
+struct Batching {
   const Op& op;
   const Attributes& attributes;
   Tensors inputs;
@@ -37,7 +37,7 @@ struct Batch {
 // The rules that several ops share.
 namespace pullback::ops {
 
-using ir::Batch;
+using ir::Batching;
 
 /// The axes of a batch that are these axes of a row.
 Tensor past_batch(const Tensor& axes);
@@ -45,20 +45,20 @@ Tensor past_batch(const Tensor& axes);
 /// The length of a vector, as data if it is known.
 Tensor length_of(const Tensor& vector);
 
-Tensors batch_elementwise(Batch& batch);
+Tensors batch_elementwise(Batching& batch);
 
 /// For an op that treats the leading axes of all operands alike, but for its "axis" if it has one.
-Tensors batch_leading(Batch& batch);
+Tensors batch_leading(Batching& batch);
 
 /// For an op whose operand 1 lists axes of operand 0.
-Tensors batch_along_axes(Batch& batch);
+Tensors batch_along_axes(Batching& batch);
 
 /// For an op with a batch of its own, into which the rows are merged. The lists give its axis in
 /// each operand and result; an operand without one must not be batched.
-Tensors batch_merged(Batch& batch, std::initializer_list<std::optional<int64_t>> operand_axes,
+Tensors batch_merged(Batching& batch, std::initializer_list<std::optional<int64_t>> operand_axes,
                      std::initializer_list<int64_t> result_axes);
 
 /// `batch_merged` for an image in operand 0 and in the result.
-Tensors batch_images(Batch& batch);
+Tensors batch_images(Batching& batch);
 
 }  // namespace pullback::ops

@@ -1,5 +1,6 @@
 #include "ops/containers.h"
 
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 
 namespace pullback::ops {
@@ -12,20 +13,22 @@ const Type& map_operand(const Inference& in) {
   return in.type(0);
 }
 
-const Op kHas({.name = "optional_has",
-               .flags = kStopsGradient,
-               .infer = [](const Inference&) -> Types {
-                 return {{DType::kBool, Dims()}};
-               }});
+}  // namespace
 
-const Op kGet({.name = "optional_get",
-               .infer = [](const Inference& in) -> Types {
-                 Type type = in.type(0);
-                 if (type.kind == Kind::kNone) fail("the optional is empty");
-                 type.optional = false;
-                 return {type};
-               },
-               .vjp = pass_through});
+const Op kOptionalHas({.name = "optional_has",
+                       .flags = kStopsGradient,
+                       .infer = [](const Inference&) -> Types {
+                         return {{DType::kBool, Dims()}};
+                       }});
+
+const Op kOptionalGet({.name = "optional_get",
+                       .infer = [](const Inference& in) -> Types {
+                         Type type = in.type(0);
+                         if (type.kind == Kind::kNone) fail("the optional is empty");
+                         type.optional = false;
+                         return {type};
+                       },
+                       .vjp = pass_through});
 
 const Op kMapNew({.name = "map_new",
                   .infer = [](const Inference& in) -> Types { return {map_operand(in)}; },
@@ -39,10 +42,8 @@ const Op kMapKeys({.name = "map_keys",
                      return {{in.attributes.get<DType>("dtype"), Dims{kUnknown}}};
                    }});
 
-}  // namespace
-
-Tensor optional_has(const Tensor& x) { return kHas({x}); }
-Tensor optional_get(const Tensor& x) { return kGet({x}); }
+Tensor optional_has(const Tensor& x) { return kOptionalHas({x}); }
+Tensor optional_get(const Tensor& x) { return kOptionalGet({x}); }
 Tensor map_new(const Tensor& list, const Tensor& keys) { return kMapNew({list, keys}); }
 Tensor map_keys(const Tensor& map, DType dtype) { return kMapKeys({map}, {{"dtype", dtype}}); }
 

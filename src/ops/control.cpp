@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "graph/module.h"
 #include "ops/list.h"
 #include "ops/rules.h"
@@ -13,15 +14,6 @@ namespace pullback {
 namespace {
 
 using namespace ops;
-
-const Op kCheck({.name = "check",
-                 .attributes = {{"message", kString}},
-                 .dtypes = kBools,
-                 .flags = kEffect | kUnique | kStopsGradient,
-                 .infer = [](const Inference& in) -> Types {
-                   in.common_dtype();
-                   return {Type::none()};
-                 }});
 
 bool holds(const Tensor& predicate) {
   const Array& array = ir::array_of(predicate);
@@ -52,7 +44,7 @@ Tensors held_fixed(ir::Module& module, Tensors state) {
   return state;
 }
 
-using Step = std::function<Scanned(const Tensors&, const Tensors&)>;
+using ScanStep = std::function<Scanned(const Tensors&, const Tensors&)>;
 
 /// The length that the inputs and the options agree on.
 Tensor step_count(const Tensors& inputs, const ScanOptions& options) {
@@ -72,7 +64,7 @@ Tensor step_count(const Tensors& inputs, const ScanOptions& options) {
 }
 
 /// Runs a scan at once; or, if a step turns out to involve a graph, sets `module` and gives up.
-std::optional<Scanned> scan_data(const Step& step, const Tensors& state, const Tensors& inputs,
+std::optional<Scanned> scan_data(const ScanStep& step, const Tensors& state, const Tensors& inputs,
                                  int64_t count, bool reverse, std::shared_ptr<ir::Module>& module) {
   Scanned last{state};
   std::vector<Tensors> columns;
@@ -115,7 +107,7 @@ Tensor collect(ir::Region& body, const Tensor& count, const Tensor& index, const
   return ir::wrap(ir::add_output(*body.owner, type));
 }
 
-Scanned scan_graph(ir::Module& module, const Step& step, Tensors state, const Tensors& inputs,
+Scanned scan_graph(ir::Module& module, const ScanStep& step, Tensors state, const Tensors& inputs,
                    const Tensor& count, bool reverse) {
   // Data is copied into the graph once, however often the body is traced.
   Tensors sources;
@@ -146,6 +138,15 @@ Scanned scan_graph(ir::Module& module, const Step& step, Tensors state, const Te
 }
 
 }  // namespace
+
+const Op ops::kCheck({.name = "check",
+                      .attributes = {{"message", kString}},
+                      .dtypes = kBools,
+                      .flags = kEffect | kUnique | kStopsGradient,
+                      .infer = [](const Inference& in) -> Types {
+                        in.common_dtype();
+                        return {Type::none()};
+                      }});
 
 Tensors cond(const Tensor& predicate, const std::function<Tensors()>& if_true,
              const std::function<Tensors()>& if_false) {
@@ -178,9 +179,10 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
   });
 }
 
-Scanned scan(const Step& step, Tensors state, const Tensors& inputs, const ScanOptions& options) {
+Scanned scan(const ScanStep& step, Tensors state, const Tensors& inputs,
+             const ScanOptions& options) {
   const Tensor count = step_count(inputs, options);
-  const Step checked = [&](const Tensors& current, const Tensors& slices) {
+  const ScanStep checked = [&](const Tensors& current, const Tensors& slices) {
     Scanned next = step(current, slices);
     if (next.state.size() != current.size()) {
       fail("a step takes {} values as its state but gives {}", current.size(), next.state.size());

@@ -1,4 +1,5 @@
 // Convolution and its two adjoints. Each is bilinear, and its gradients are the other two.
+#include "graph/all_ops.h"
 #include "ops/batching.h"
 #include "ops/rules.h"
 #include "ops/window.h"
@@ -56,29 +57,34 @@ Dims sized_shape(const Inference& in, size_t rank) {
 
 Tensor spatial_size(const Tensor& image) { return shape_part(image, 2); }
 
-extern const Op kConvTranspose;
-extern const Op kConvWeightGrad;
+Attributes attributes_of(const Window& window, int64_t groups) {
+  return window_attributes(window).with("groups", groups);
+}
 
-const Op kConv({.name = "conv",
-                .attributes = window_specs({"groups", kInt}),
-                .dtypes = kFloats,
-                .infer = [](const Inference& in) -> Types {
-                  const std::optional<size_t> rank = image_rank(in);
-                  if (!rank) return {{in.common_dtype(0, 1)}};
-                  const Triple given{image_shape(in, 0, *rank), image_shape(in, 1, *rank),
-                                     Dims(*rank, kUnknown)};
-                  return {{in.common_dtype(0, 1), complete(in, given).output}};
-                },
-                .vjp =
-                    [](Vjp& v) {
-                      const Tensor size = spatial_size(v.input(v.operand));
-                      return v.operand == 0
-                                 ? kConvTranspose({v.cotangent(), v.input(1), size}, v.attributes)
+}  // namespace
+
+const Op ops::kConv(
+    {.name = "conv",
+     .attributes = window_specs({"groups", kInt}),
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       const std::optional<size_t> rank = image_rank(in);
+       if (!rank) return {{in.common_dtype(0, 1)}};
+       const Triple given{image_shape(in, 0, *rank), image_shape(in, 1, *rank),
+                          Dims(*rank, kUnknown)};
+       return {{in.common_dtype(0, 1), complete(in, given).output}};
+     },
+     .vjp =
+         [](Vjp& v) {
+           const Tensor size = spatial_size(v.input(v.operand));
+           return v.operand == 0 ? kConvTranspose({v.cotangent(), v.input(1), size}, v.attributes)
                                  : kConvWeightGrad({v.input(0), v.cotangent(), size}, v.attributes);
-                    },
-                .batch = batch_images});
+         },
+     .batch = batch_images,
+     .multiply_adds =
+         [](const RunShapes& s) { return product(s.output()) * product(s.input(1).sub(1)); }});
 
-const Op kConvTranspose(
+const Op ops::kConvTranspose(
     {.name = "conv_transpose",
      .attributes = window_specs({"groups", kInt}),
      .dtypes = kFloats,
@@ -95,32 +101,29 @@ const Op kConvTranspose(
            return kConvWeightGrad({v.cotangent(), v.input(0), spatial_size(v.input(1))},
                                   v.attributes);
          },
-     .batch = batch_images});
+     .batch = batch_images,
+     .multiply_adds =
+         [](const RunShapes& s) { return product(s.input()) * product(s.input(1).sub(1)); }});
 
-const Op kConvWeightGrad({.name = "conv_weight_grad",
-                          .attributes = window_specs({"groups", kInt}),
-                          .dtypes = kFloats,
-                          .infer = [](const Inference& in) -> Types {
-                            const std::optional<size_t> rank = image_rank(in);
-                            if (!rank) return {{in.common_dtype(0, 1)}};
-                            const Triple given{image_shape(in, 0, *rank), sized_shape(in, *rank),
-                                               image_shape(in, 1, *rank)};
-                            return {{in.common_dtype(0, 1), complete(in, given).weight}};
-                          },
-                          .vjp =
-                              [](Vjp& v) {
-                                if (v.operand == 1)
-                                  return kConv({v.input(0), v.cotangent()}, v.attributes);
-                                return kConvTranspose(
-                                    {v.input(1), v.cotangent(), spatial_size(v.input(0))},
-                                    v.attributes);
-                              }});
-
-Attributes attributes_of(const Window& window, int64_t groups) {
-  return window_attributes(window).with("groups", groups);
-}
-
-}  // namespace
+const Op ops::kConvWeightGrad(
+    {.name = "conv_weight_grad",
+     .attributes = window_specs({"groups", kInt}),
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       const std::optional<size_t> rank = image_rank(in);
+       if (!rank) return {{in.common_dtype(0, 1)}};
+       const Triple given{image_shape(in, 0, *rank), sized_shape(in, *rank),
+                          image_shape(in, 1, *rank)};
+       return {{in.common_dtype(0, 1), complete(in, given).weight}};
+     },
+     .vjp =
+         [](Vjp& v) {
+           if (v.operand == 1) return kConv({v.input(0), v.cotangent()}, v.attributes);
+           return kConvTranspose({v.input(1), v.cotangent(), spatial_size(v.input(0))},
+                                 v.attributes);
+         },
+     .multiply_adds =
+         [](const RunShapes& s) { return product(s.input(1)) * product(s.output().sub(1)); }});
 
 Tensor conv(const Tensor& x, const Tensor& weight, const Window& window, int64_t groups) {
   return kConv({x, weight}, attributes_of(window, groups));

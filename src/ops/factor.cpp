@@ -1,4 +1,5 @@
 // Factorisations. Each rule is the transpose of what differentiating the defining equation gives.
+#include "graph/all_ops.h"
 #include "ops/linalg.h"
 #include "pullback/ops/linalg.h"
 #include "pullback/ops/matrix.h"
@@ -30,10 +31,60 @@ Tensor over_gaps(const Tensor& x, const Tensor& values) {
   return where(unused, 0, x / where(unused, 1, gaps));
 }
 
+/// The cotangent that `q` gets from the columns that complete it. Householder's reflections make
+/// those [0; I] + d w, where d = q - [I; 0] and w = d_top^-T d_bottom^T.
+Tensor through_completion(const Tensor& q, const Tensor& g) {
+  const Tensor columns = size_of(q, -1);
+  const Tensor d = q - eye(size_of(q, -2), columns, 0, q.dtype());
+  const Tensor inverse = pinv(slice(d, 0, columns, -2));
+  const Tensor w = transposed(matmul(slice(d, columns, INT64_MAX, -2), inverse));
+  const Tensor of_bottom = transposed(matmul(inverse, inner(d, g)));
+  return outer_of(g, w) + concatenate({-matmul(w, of_bottom), of_bottom}, -2);
+}
+
+struct ComplexTensor {
+  static ComplexTensor of(const Tensor& pairs) { return {take(pairs, 0, -1), take(pairs, 1, -1)}; }
+
+  [[nodiscard]] Tensor pairs() const { return stack({real, imaginary}, -1); }
+  [[nodiscard]] Tensor squared_size() const { return square(real) + square(imaginary); }
+  [[nodiscard]] ComplexTensor adjoint() const { return {transposed(real), -transposed(imaginary)}; }
+
+  [[nodiscard]] ComplexTensor times(const ComplexTensor& b) const {
+    return {real * b.real - imaginary * b.imaginary, real * b.imaginary + imaginary * b.real};
+  }
+
+  /// The real matrix that acts like this one on `stacked` columns.
+  [[nodiscard]] Tensor blocks() const {
+    return concatenate({concatenate({real, -imaginary}, -1), concatenate({imaginary, real}, -1)},
+                       -2);
+  }
+  [[nodiscard]] Tensor stacked() const { return concatenate({real, imaginary}, -2); }
+
+  static ComplexTensor unstacked(const Tensor& x) {
+    const Tensor half = size_of(x, -1);
+    return {slice(x, 0, half, -2), slice(x, half, INT64_MAX, -2)};
+  }
+
+  Tensor real;
+  Tensor imaginary;
+};
+
+/// Orthonormal columns, and after them those that make a square.
+Tensor completed(const Tensor& columns) {
+  return concatenate({columns, kQr.apply({columns}, {{"complete", true}})[2]}, -1);
+}
+
+}  // namespace
+}  // namespace pullback::linalg
+
+namespace pullback::ops {
+
+using namespace linalg;
+
 const Op kCholesky({.name = "cholesky",
                     .dtypes = kFloats,
                     .infer = [](const Inference& in) -> Types {
-                      return {Matrices::square(in).like()};
+                      return {MatrixBatch::square(in).like()};
                     },
                     .vjp =
                         [](Vjp& v) {
@@ -47,7 +98,7 @@ const Op kCholesky({.name = "cholesky",
 const Op kLu({.name = "lu",
               .dtypes = kFloats,
               .infer = [](const Inference& in) -> Types {
-                const Matrices a = Matrices::square(in);
+                const MatrixBatch a = MatrixBatch::square(in);
                 return {a.like(), {DType::kInt64, a.each({a.rows}).shape}};
               },
               .vjp =
@@ -62,24 +113,13 @@ const Op kLu({.name = "lu",
                     return inner(one_hot(v.output(1), size_of(factors, -1), g.dtype()), permuted);
                   }});
 
-/// The cotangent that `q` gets from the columns that complete it. Householder's reflections make
-/// those [0; I] + d w, where d = q - [I; 0] and w = d_top^-T d_bottom^T.
-Tensor through_completion(const Tensor& q, const Tensor& g) {
-  const Tensor columns = size_of(q, -1);
-  const Tensor d = q - eye(size_of(q, -2), columns, 0, q.dtype());
-  const Tensor inverse = pinv(slice(d, 0, columns, -2));
-  const Tensor w = transposed(matmul(slice(d, columns, INT64_MAX, -2), inverse));
-  const Tensor of_bottom = transposed(matmul(inverse, inner(d, g)));
-  return outer_of(g, w) + concatenate({-matmul(w, of_bottom), of_bottom}, -2);
-}
-
 /// Takes a matrix that is not wide. Gives `q`, `r` and, if asked, the columns that complete `q`.
 const Op kQr({.name = "qr",
               .attributes = {{"complete", kInt}},
               .dtypes = kFloats,
               .infer =
                   [](const Inference& in) {
-                    const Matrices a(in);
+                    const MatrixBatch a(in);
                     if (a.rows != kUnknown && a.columns > a.rows)
                       fail("expected a tall matrix, but got {}", to_string(in.type(0)));
                     Types types{a.like(), a.each({a.columns, a.columns})};
@@ -104,7 +144,7 @@ const Op kQr({.name = "qr",
 const Op kSvd({.name = "svd",
                .dtypes = kFloats,
                .infer = [](const Inference& in) -> Types {
-                 const Matrices a(in);
+                 const MatrixBatch a(in);
                  return {a.each({a.rows, a.shorter()}), a.each({a.shorter()}),
                          a.each({a.columns, a.shorter()})};
                },
@@ -133,7 +173,7 @@ const Op kSvd({.name = "svd",
 const Op kEigh({.name = "eigh",
                 .dtypes = kFloats,
                 .infer = [](const Inference& in) -> Types {
-                  const Matrices a = Matrices::square(in);
+                  const MatrixBatch a = MatrixBatch::square(in);
                   return {a.each({a.rows}), a.like()};
                 },
                 .vjp =
@@ -147,66 +187,37 @@ const Op kEigh({.name = "eigh",
                       return folded(outer_of(matmul(vectors, middle), vectors));
                     }});
 
-struct Complex {
-  static Complex of(const Tensor& pairs) { return {take(pairs, 0, -1), take(pairs, 1, -1)}; }
-
-  [[nodiscard]] Tensor pairs() const { return stack({real, imaginary}, -1); }
-  [[nodiscard]] Tensor squared_size() const { return square(real) + square(imaginary); }
-  [[nodiscard]] Complex adjoint() const { return {transposed(real), -transposed(imaginary)}; }
-
-  [[nodiscard]] Complex times(const Complex& b) const {
-    return {real * b.real - imaginary * b.imaginary, real * b.imaginary + imaginary * b.real};
-  }
-
-  /// The real matrix that acts like this one on `stacked` columns.
-  [[nodiscard]] Tensor blocks() const {
-    return concatenate({concatenate({real, -imaginary}, -1), concatenate({imaginary, real}, -1)},
-                       -2);
-  }
-  [[nodiscard]] Tensor stacked() const { return concatenate({real, imaginary}, -2); }
-
-  static Complex unstacked(const Tensor& x) {
-    const Tensor half = size_of(x, -1);
-    return {slice(x, 0, half, -2), slice(x, half, INT64_MAX, -2)};
-  }
-
-  Tensor real;
-  Tensor imaginary;
-};
-
 /// The vectors have any length and phase, and the rule holds for a loss that ignores both.
 const Op kEig(
     {.name = "eig",
      .dtypes = kFloats,
      .infer = [](const Inference& in) -> Types {
-       const Matrices a = Matrices::square(in);
+       const MatrixBatch a = MatrixBatch::square(in);
        return {a.each({a.rows, 2}), a.each({a.rows, a.rows, 2})};
      },
      .vjp =
          [](Vjp& v) {
-           const Complex adjoint = Complex::of(v.output(1)).adjoint();
-           const Complex of_values = Complex::of(v.cotangent(0));
-           Complex middle{diagonal_matrix(of_values.real), diagonal_matrix(of_values.imaginary)};
+           const ComplexTensor adjoint = ComplexTensor::of(v.output(1)).adjoint();
+           const ComplexTensor of_values = ComplexTensor::of(v.cotangent(0));
+           ComplexTensor middle{diagonal_matrix(of_values.real),
+                                diagonal_matrix(of_values.imaginary)};
            if (v.cotangents[1].defined()) {
-             const Complex gaps =
-                 Complex::of(expand_dims(v.output(0), -3) - expand_dims(v.output(0), -2));
+             const ComplexTensor gaps =
+                 ComplexTensor::of(expand_dims(v.output(0), -3) - expand_dims(v.output(0), -2));
              const Tensor size = where(on_diagonal(gaps.real), 1, gaps.squared_size());
-             const Complex within = Complex::unstacked(
-                 matmul(adjoint.blocks(), Complex::of(v.cotangent(1)).stacked()));
-             const Complex turn = within.times({gaps.real / size, gaps.imaginary / size});
+             const ComplexTensor within = ComplexTensor::unstacked(
+                 matmul(adjoint.blocks(), ComplexTensor::of(v.cotangent(1)).stacked()));
+             const ComplexTensor turn = within.times({gaps.real / size, gaps.imaginary / size});
              middle = {middle.real + turn.real, middle.imaginary + turn.imaginary};
            }
-           return Complex::unstacked(
+           return ComplexTensor::unstacked(
                       solve(adjoint.blocks(), matmul(middle.blocks(), adjoint.stacked())))
                .real;
          }});
 
-/// Orthonormal columns, and after them those that make a square.
-Tensor completed(const Tensor& columns) {
-  return concatenate({columns, kQr.apply({columns}, {{"complete", true}})[2]}, -1);
-}
+}  // namespace pullback::ops
 
-}  // namespace
+namespace pullback::linalg {
 
 Tensor cholesky(const Tensor& a) { return kCholesky({a}); }
 
@@ -239,7 +250,7 @@ Eigensystem eigh(const Tensor& a) {
 
 Eigensystem eig(const Tensor& a) {
   const Tensors parts = kEig.apply({a});
-  const Complex vectors = Complex::of(parts[1]);
+  const ComplexTensor vectors = ComplexTensor::of(parts[1]);
   const Tensor sizes = vectors.squared_size();
   const Tensor rows = expand_dims(arange(0, size_of(a, -1)), 1);
   const Tensor is_largest =

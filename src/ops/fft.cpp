@@ -1,30 +1,12 @@
 #include "pullback/ops/fft.h"
 
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 
 namespace pullback::fft {
 namespace {
 
 using namespace ops;
-
-/// The transform of [..., length, 2], unscaled in both directions, which makes each the other's
-/// adjoint.
-const Op kFourier(
-    {.name = "fourier",
-     .attributes = {{"inverse", kInt}},
-     .dtypes = kFloats,
-     .infer =
-         [](const Inference& in) {
-           const std::optional<Dims>& shape = in.shape(0);
-           if (shape && (shape->size() < 2 || !ir::compatible(Dims{shape->back()}, Dims{2}))) {
-             fail("a complex signal needs a last axis of 2, unlike {}", to_string(in.type(0)));
-           }
-           return first_type(in);
-         },
-     .vjp =
-         [](Vjp& v) {
-           return kFourier({v.cotangent()}, {{"inverse", !v.attributes.flag("inverse")}});
-         }});
 
 int64_t complex_axis(const Tensor& x, int64_t axis) {
   if (x.has_rank()) normalize_axis(axis, std::max<int64_t>(x.rank() - 1, 0));
@@ -54,6 +36,34 @@ Tensor restored(const Tensor& signal, int64_t axis) {
 }
 
 }  // namespace
+}  // namespace pullback::fft
+
+namespace pullback::ops {
+
+using namespace fft;
+
+/// The transform of [..., length, 2], unscaled in both directions, which makes each the other's
+/// adjoint.
+const Op kFourier(
+    {.name = "fourier",
+     .attributes = {{"inverse", kInt}},
+     .dtypes = kFloats,
+     .infer =
+         [](const Inference& in) {
+           const std::optional<Dims>& shape = in.shape(0);
+           if (shape && (shape->size() < 2 || !ir::compatible(Dims{shape->back()}, Dims{2}))) {
+             fail("a complex signal needs a last axis of 2, unlike {}", to_string(in.type(0)));
+           }
+           return first_type(in);
+         },
+     .vjp =
+         [](Vjp& v) {
+           return kFourier({v.cotangent()}, {{"inverse", !v.attributes.flag("inverse")}});
+         }});
+
+}  // namespace pullback::ops
+
+namespace pullback::fft {
 
 Tensor fft(const Tensor& x, const std::optional<Operand>& length, int64_t axis) {
   return restored(forward(signal_of(x, length, axis)), axis);

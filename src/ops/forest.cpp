@@ -1,5 +1,6 @@
 #include "ops/forest.h"
 
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 
 namespace pullback::ops {
@@ -8,26 +9,6 @@ namespace {
 // The trees are tables of f64, with a row for each node or vote and a column for each field.
 constexpr int64_t kNodeColumns = 8;
 constexpr int64_t kVoteColumns = 2;
-
-const Op kForest({.name = "forest",
-                  .attributes = {{"nodes", kArray},
-                                 {"votes", kArray},
-                                 {"members", kArray},
-                                 {"roots", kInts},
-                                 {"features", kInt},
-                                 {"targets", kInt},
-                                 {"aggregate", kInt}},
-                  .dtypes = kFloats,
-                  .flags = kStopsGradient,
-                  .infer = [](const Inference& in) -> Types {
-                    const int64_t features = in.attributes.integer("features");
-                    const Dims shape = in.shape(0).value_or(Dims(2, kUnknown));
-                    if (shape.size() != 2 || (shape[1] != kUnknown && shape[1] < features)) {
-                      fail("the trees read rows of {} features, but got {}", features,
-                           to_string(in.type(0)));
-                    }
-                    return {{in.common_dtype(), Dims{shape[0], in.attributes.integer("targets")}}};
-                  }});
 
 template <class... Fields>
 void add_row(std::vector<double>& table, Fields... fields) {
@@ -66,6 +47,26 @@ void require_acyclic(const std::vector<Forest::Node>& nodes) {
 }
 
 }  // namespace
+
+const Op kForest({.name = "forest",
+                  .attributes = {{"nodes", kArray},
+                                 {"votes", kArray},
+                                 {"members", kArray},
+                                 {"roots", kInts},
+                                 {"features", kInt},
+                                 {"targets", kInt},
+                                 {"aggregate", kInt}},
+                  .dtypes = kFloats,
+                  .flags = kStopsGradient,
+                  .infer = [](const Inference& in) -> Types {
+                    const int64_t features = in.attributes.integer("features");
+                    const Dims shape = in.shape(0).value_or(Dims(2, kUnknown));
+                    if (shape.size() != 2 || (shape[1] != kUnknown && shape[1] < features)) {
+                      fail("the trees read rows of {} features, but got {}", features,
+                           to_string(in.type(0)));
+                    }
+                    return {{in.common_dtype(), Dims{shape[0], in.attributes.integer("targets")}}};
+                  }});
 
 Tensor run_forest(const Tensor& x, const Forest& forest) {
   std::vector<double> nodes;

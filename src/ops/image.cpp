@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "graph/all_ops.h"
 #include "ops/ranked.h"
 #include "ops/rules.h"
 #include "ops/sampling.h"
@@ -13,52 +14,6 @@ namespace pullback {
 namespace {
 
 using namespace ops;
-
-/// Takes the boxes, the scores, the overlap, the lowest score and the limit.
-const Op kSuppression(
-    {.name = "non_max_suppression",
-     .dtypes = kFloats,
-     .flags = kStopsGradient,
-     .infer = [](const Inference& in) -> Types {
-       in.common_dtype(0, 3);
-       const Dims scores = in.shape(1).value_or(Dims(3, kUnknown));
-       if (scores.size() != 3 || !ir::compatible(in.shape(0), Dims{scores[0], scores[2], 4})) {
-         fail("the boxes {} do not fit the scores {}", to_string(in.type(0)),
-              to_string(in.type(1)));
-       }
-       return {{DType::kInt64, Dims{kUnknown, 3}}};
-     }});
-
-/// Takes an array, and the indices and weights, both [positions, taps], of the slices along `axis`
-/// that are added up for each position.
-const Op kBlend({.name = "blend",
-                 .attributes = {{"axis", kInt}, {"taps", kInt}},
-                 .dtypes = kFloats,
-                 .infer = [](const Inference& in) -> Types {
-                   std::optional<Dims> shape = in.shape(0);
-                   const Dims table{kUnknown, in.attributes.integer("taps")};
-                   if (!ir::compatible(in.shape(1), table) ||
-                       !ir::compatible(in.shape(1), in.shape(2))) {
-                     fail("cannot blend by {} and {}", to_string(in.type(1)),
-                          to_string(in.type(2)));
-                   }
-                   if (shape) {
-                     (*shape)[normalize_axis(in.attributes.integer("axis"), shape->size())] =
-                         in.shape(1).value_or(table)[0];
-                   }
-                   return {{in.common_dtype(0, 0), shape}};
-                 },
-                 .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-                   const int64_t axis = attributes.integer("axis");
-                   const Tensor weights = with_trailing_axes(in[2], axes_after(in[0], axis));
-                   const auto term = [&](int64_t tap) {
-                     return take(in[0], take(in[1], tap, 1), axis) * take(weights, tap, 1);
-                   };
-                   Tensor total = term(0);
-                   for (int64_t tap = 1; tap < attributes.integer("taps"); ++tap)
-                     total = total + term(tap);
-                   return {total};
-                 }});
 
 /// How far the kernel reaches to each side.
 int64_t support(Interpolation interpolation) {
@@ -112,6 +67,52 @@ Tensor as_floats(const Tensor& x, FunctionRef<Tensor(const Tensor&)> function) {
 }
 
 }  // namespace
+
+/// Takes the boxes, the scores, the overlap, the lowest score and the limit.
+const Op ops::kNonMaxSuppression(
+    {.name = "non_max_suppression",
+     .dtypes = kFloats,
+     .flags = kStopsGradient,
+     .infer = [](const Inference& in) -> Types {
+       in.common_dtype(0, 3);
+       const Dims scores = in.shape(1).value_or(Dims(3, kUnknown));
+       if (scores.size() != 3 || !ir::compatible(in.shape(0), Dims{scores[0], scores[2], 4})) {
+         fail("the boxes {} do not fit the scores {}", to_string(in.type(0)),
+              to_string(in.type(1)));
+       }
+       return {{DType::kInt64, Dims{kUnknown, 3}}};
+     }});
+
+/// Takes an array, and the indices and weights, both [positions, taps], of the slices along `axis`
+/// that are added up for each position.
+const Op ops::kBlend({.name = "blend",
+                      .attributes = {{"axis", kInt}, {"taps", kInt}},
+                      .dtypes = kFloats,
+                      .infer = [](const Inference& in) -> Types {
+                        std::optional<Dims> shape = in.shape(0);
+                        const Dims table{kUnknown, in.attributes.integer("taps")};
+                        if (!ir::compatible(in.shape(1), table) ||
+                            !ir::compatible(in.shape(1), in.shape(2))) {
+                          fail("cannot blend by {} and {}", to_string(in.type(1)),
+                               to_string(in.type(2)));
+                        }
+                        if (shape) {
+                          (*shape)[normalize_axis(in.attributes.integer("axis"), shape->size())] =
+                              in.shape(1).value_or(table)[0];
+                        }
+                        return {{in.common_dtype(0, 0), shape}};
+                      },
+                      .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+                        const int64_t axis = attributes.integer("axis");
+                        const Tensor weights = with_trailing_axes(in[2], axes_after(in[0], axis));
+                        const auto term = [&](int64_t tap) {
+                          return take(in[0], take(in[1], tap, 1), axis) * take(weights, tap, 1);
+                        };
+                        Tensor total = term(0);
+                        for (int64_t tap = 1; tap < attributes.integer("taps"); ++tap)
+                          total = total + term(tap);
+                        return {total};
+                      }});
 
 Tensor ops::aligned_positions(const Tensor& length, const Tensor& count, const Tensor& scale,
                               Alignment alignment) {
@@ -224,9 +225,9 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
 
 Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores,
                            const SuppressionOptions& options) {
-  return kSuppression({boxes, scores, scalar(options.overlap, scores.dtype()),
-                       scalar(options.min_score.value_or(-HUGE_VAL), scores.dtype()),
-                       scalar(options.limit.value_or(INT64_MAX), DType::kInt64)});
+  return kNonMaxSuppression({boxes, scores, scalar(options.overlap, scores.dtype()),
+                             scalar(options.min_score.value_or(-HUGE_VAL), scores.dtype()),
+                             scalar(options.limit.value_or(INT64_MAX), DType::kInt64)});
 }
 
 }  // namespace pullback

@@ -1,3 +1,4 @@
+#include "graph/all_ops.h"
 #include "ops/batching.h"
 #include "ops/ranked.h"
 #include "ops/rules.h"
@@ -20,7 +21,7 @@ std::optional<Dims> taken_shape(const Inference& in) {
 }
 
 /// Each row's indices into its own first axis, as indices into the rows laid end to end.
-Tensor flat_indices(const Batch& b, const Tensor& rows) {
+Tensor flat_indices(const Batching& b, const Tensor& rows) {
   const Tensor length = size_of(rows, 1);
   const Tensor starts = arange(0, size_of(rows, 0)) * length;
   return wrap_index(b.inputs[1], length) + with_trailing_axes(starts, b.row_rank(1));
@@ -30,7 +31,7 @@ Tensor end_to_end(const Tensor& rows) {
   return reshape(rows, joined({size_of(rows, 0) * size_of(rows, 1), shape_part(rows, 2)}));
 }
 
-Tensors batch_take(Batch& b) {
+Tensors batch_take(Batching& b) {
   if (!b.batched[1]) return b.apply();
   const Tensor& x = b.inputs[0];
   const int64_t axis = b.attributes.integer("axis");
@@ -39,19 +40,6 @@ Tensors batch_take(Batch& b) {
   return {moveaxis(take(x, b.inputs[1], axis), static_cast<int64_t>(normalize_axis(axis, x.rank())),
                    0)};
 }
-
-const Op kTake({.name = "take",
-                .attributes = {{"axis", kInt}},
-                .flags = kMovesData,
-                .infer = [](const Inference& in) -> Types {
-                  return {{in.array(0).dtype, taken_shape(in)}};
-                },
-                .vjp =
-                    [](Vjp& v) {
-                      return scatter(v.running(), v.input(1), v.cotangent(),
-                                     v.attributes.integer("axis"), Combine::kAdd);
-                    },
-                .batch = batch_take});
 
 Types scattered_type(const Inference& in) {
   const std::optional<Dims> places = taken_shape(in);
@@ -120,7 +108,7 @@ Tensor scatter_vjp(Vjp& v) {
   return of_updates ? sum_to_shape(part, shape_of(updates)) : part;
 }
 
-Tensors batch_scatter(Batch& b) {
+Tensors batch_scatter(Batching& b) {
   const Tensor x = b.rows(0);
   b.inputs[2] = b.aligned(2, b.row_rank(0) + b.row_rank(1) - 1);
   b.inputs[0] = x;
@@ -129,23 +117,6 @@ Tensors batch_scatter(Batch& b) {
   return {
       reshape(b.op({end_to_end(x), flat_indices(b, x), b.inputs[2]}, b.attributes), shape_of(x))};
 }
-
-const Op kScatter({.name = "scatter",
-                   .attributes = {{"axis", kInt}, {"combine", kInt}},
-                   .flags = kUpdates,
-                   .infer = scattered_type,
-                   .vjp = scatter_vjp,
-                   .batch = batch_scatter});
-
-const Op kArgwhere({.name = "argwhere",
-                    .dtypes = kBools,
-                    .flags = kStopsGradient,
-                    .infer = [](const Inference& in) -> Types {
-                      in.common_dtype();
-                      const int64_t rank =
-                          in.shape(0) ? static_cast<int64_t>(in.shape(0)->size()) : kUnknown;
-                      return {{DType::kInt64, Dims{kUnknown, rank}}};
-                    }});
 
 Tensor row_major_strides(const Tensor& shape) {
   return cumprod(shape, 0, {.exclusive = true, .reverse = true});
@@ -189,6 +160,36 @@ std::pair<Tensor, Tensor> flatten_nd(const Tensor& x, const Tensor& indices, int
 }
 
 }  // namespace
+
+const Op ops::kTake({.name = "take",
+                     .attributes = {{"axis", kInt}},
+                     .flags = kMovesData,
+                     .infer = [](const Inference& in) -> Types {
+                       return {{in.array(0).dtype, taken_shape(in)}};
+                     },
+                     .vjp =
+                         [](Vjp& v) {
+                           return scatter(v.running(), v.input(1), v.cotangent(),
+                                          v.attributes.integer("axis"), Combine::kAdd);
+                         },
+                     .batch = batch_take});
+
+const Op ops::kScatter({.name = "scatter",
+                        .attributes = {{"axis", kInt}, {"combine", kInt}},
+                        .flags = kUpdates,
+                        .infer = scattered_type,
+                        .vjp = scatter_vjp,
+                        .batch = batch_scatter});
+
+const Op ops::kArgwhere({.name = "argwhere",
+                         .dtypes = kBools,
+                         .flags = kStopsGradient,
+                         .infer = [](const Inference& in) -> Types {
+                           in.common_dtype();
+                           const int64_t rank =
+                               in.shape(0) ? static_cast<int64_t>(in.shape(0)->size()) : kUnknown;
+                           return {{DType::kInt64, Dims{kUnknown, rank}}};
+                         }});
 
 Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
   return kTake({x, indices}, {{"axis", axis}});

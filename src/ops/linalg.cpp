@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "graph/all_ops.h"
 #include "ops/linalg.h"
 #include "pullback/ops/matrix.h"
 
@@ -14,11 +15,44 @@ using namespace ops;
 
 Tensor per_matrix(const Tensor& x) { return expand_dims(x, {-2, -1}); }
 
+/// Both operands have the same batch.
+Types solution_type(const Inference& in) {
+  const MatrixBatch a = MatrixBatch::square(in);
+  const Type expected = a.each({a.rows, kUnknown});
+  if (!ir::compatible(expected.shape, in.shape(1))) {
+    fail("cannot solve {} for {}", to_string(in.type(0)), to_string(in.type(1)));
+  }
+  return {{in.common_dtype(), ir::refine(expected.shape, in.shape(1))}};
+}
+
+double precision_of(DType dtype) {
+  return dtype == DType::kFloat64 ? std::numeric_limits<double>::epsilon()
+                                  : std::numeric_limits<float>::epsilon();
+}
+
+Tensor solve_with(const Op& op, const Tensor& a, const Tensor& b, const Attributes& attributes) {
+  if (b.has_rank() && b.rank() == 1)
+    return squeeze(solve_with(op, a, expand_dims(b, 1), attributes), -1);
+  if (a.has_rank() && b.has_rank() && a.rank() <= 2 && b.rank() <= 2) return op({a, b}, attributes);
+  const Tensor batch = broadcast_shapes(shape_part(a, 0, -2), shape_part(b, 0, -2));
+  const auto spread = [&](const Tensor& x) {
+    return broadcast_to(x, concatenate({batch, shape_part(x, -2)}));
+  };
+  return op({spread(a), spread(b)}, attributes);
+}
+
+}  // namespace
+}  // namespace pullback::linalg
+
+namespace pullback::ops {
+
+using namespace linalg;
+
 /// The gradient of the determinant, which exists even where the inverse does not.
 const Op kCofactors({.name = "cofactors",
                      .dtypes = kFloats,
                      .infer = [](const Inference& in) -> Types {
-                       return {Matrices::square(in).like()};
+                       return {MatrixBatch::square(in).like()};
                      },
                      .vjp =
                          [](Vjp& v) {
@@ -31,30 +65,20 @@ const Op kCofactors({.name = "cofactors",
 const Op kDet({.name = "det",
                .dtypes = kFloats,
                .infer = [](const Inference& in) -> Types {
-                 return {Matrices::square(in).each({})};
+                 return {MatrixBatch::square(in).each({})};
                },
                .vjp = [](Vjp& v) { return per_matrix(v.cotangent()) * kCofactors({v.input()}); }});
 
-const Op kSlogdet({.name = "slogdet",
-                   .dtypes = kFloats,
-                   .infer =
-                       [](const Inference& in) { return Types(2, Matrices::square(in).each({})); },
-                   .vjp =
-                       [](Vjp& v) {
-                         return v.cotangents[1].defined()
-                                    ? per_matrix(v.cotangent(1)) * transposed(inv(v.input()))
-                                    : Tensor();
-                       }});
-
-/// Both operands have the same batch.
-Types solution_type(const Inference& in) {
-  const Matrices a = Matrices::square(in);
-  const Type expected = a.each({a.rows, kUnknown});
-  if (!ir::compatible(expected.shape, in.shape(1))) {
-    fail("cannot solve {} for {}", to_string(in.type(0)), to_string(in.type(1)));
-  }
-  return {{in.common_dtype(), ir::refine(expected.shape, in.shape(1))}};
-}
+const Op kSlogdet(
+    {.name = "slogdet",
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) { return Types(2, MatrixBatch::square(in).each({})); },
+     .vjp =
+         [](Vjp& v) {
+           return v.cotangents[1].defined()
+                      ? per_matrix(v.cotangent(1)) * transposed(inv(v.input()))
+                      : Tensor();
+         }});
 
 const Op kSolve({.name = "solve", .dtypes = kFloats, .infer = solution_type, .vjp = [](Vjp& v) {
                    const Tensor of_b = v.once([&] {
@@ -80,17 +104,12 @@ const Op kSolveTriangular({.name = "solve_triangular",
                              return lower ? tril(whole, -skipped) : triu(whole, skipped);
                            }});
 
-double precision_of(DType dtype) {
-  return dtype == DType::kFloat64 ? std::numeric_limits<double>::epsilon()
-                                  : std::numeric_limits<float>::epsilon();
-}
-
 // Its own rule holds at repeated singular values, where that of `svd` does not.
 const Op kPinv({.name = "pinv",
                 .attributes = {{"tolerance", kFloat}},
                 .dtypes = kFloats,
                 .infer = [](const Inference& in) -> Types {
-                  const Matrices a(in);
+                  const MatrixBatch a(in);
                   return {a.each({a.columns, a.rows})};
                 },
                 .vjp =
@@ -115,18 +134,9 @@ const Op kPinv({.name = "pinv",
                                  in[0].dtype())};
                 }});
 
-Tensor solve_with(const Op& op, const Tensor& a, const Tensor& b, const Attributes& attributes) {
-  if (b.has_rank() && b.rank() == 1)
-    return squeeze(solve_with(op, a, expand_dims(b, 1), attributes), -1);
-  if (a.has_rank() && b.has_rank() && a.rank() <= 2 && b.rank() <= 2) return op({a, b}, attributes);
-  const Tensor batch = broadcast_shapes(shape_part(a, 0, -2), shape_part(b, 0, -2));
-  const auto spread = [&](const Tensor& x) {
-    return broadcast_to(x, concatenate({batch, shape_part(x, -2)}));
-  };
-  return op({spread(a), spread(b)}, attributes);
-}
+}  // namespace pullback::ops
 
-}  // namespace
+namespace pullback::linalg {
 
 Tensor det(const Tensor& a) { return kDet({a}); }
 

@@ -6,8 +6,8 @@
 namespace pullback::ops {
 
 /// An op's first operand as a batch of matrices, from which the types of its results follow.
-struct Matrices {
-  explicit Matrices(const Inference& in) : dtype(in.common_dtype(0, 0)) {
+struct MatrixBatch {
+  explicit MatrixBatch(const Inference& in) : dtype(in.common_dtype(0, 0)) {
     const std::optional<Dims>& shape = in.shape(0);
     if (!shape) return;
     if (shape->size() < 2) fail("{} takes matrices, not {}", in.op.name, to_string(in.type(0)));
@@ -16,8 +16,8 @@ struct Matrices {
     columns = shape->back();
   }
 
-  static Matrices square(const Inference& in) {
-    Matrices a(in);
+  static MatrixBatch square(const Inference& in) {
+    MatrixBatch a(in);
     if (!ir::compatible(Dims{a.rows}, Dims{a.columns})) {
       fail("{} takes square matrices, not {}", in.op.name, to_string(in.type(0)));
     }

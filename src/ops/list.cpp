@@ -1,6 +1,7 @@
 #include "ops/list.h"
 
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "ops/batching.h"
 #include "ops/rules.h"
@@ -26,7 +27,7 @@ const std::optional<Dims>& index_shape(const Inference& in) {
 }
 
 // A list's type says what holds of every element that it can be given, so it never changes with a
-// write and a loop's types settle at once.
+// write and a loop's types need no widening.
 Types same_list(const Inference& in) {
   return {Type::list(list_operand(in).dtype, in.type(0).shape)};
 }
@@ -60,19 +61,19 @@ Types read_type(const Inference& in) {
   return {{in.type(0).dtype, join(*leading, *element)}};
 }
 
-Tensors batch_whole(Batch& b) { return b.apply(); }
+Tensors batch_whole(Batching& b) { return b.apply(); }
 
-Tensors batch_new(Batch& b) {
+Tensors batch_new(Batching& b) {
   Types types = b.attributes.get<Types>("types");
   if (types[0].shape)
     types[0].shape->insert(0, ir::known_ints(b.count).value_or(Dims{kUnknown})[0]);
   const Attributes attributes = b.attributes.with("types", types);
-  if (b.op.name == "list_split") b.inputs[0] = b.rows(0);
-  return Batch{b.op, attributes, b.inputs}.apply();
+  if (b.op.is(ops::kListSplit)) b.inputs[0] = b.rows(0);
+  return Batching{b.op, attributes, b.inputs}.apply();
 }
 
 /// Makes optional operand `i` tell the batch's length too, for elements that were never written.
-void give_element_shape(Batch& b, size_t i) {
+void give_element_shape(Batching& b, size_t i) {
   if (i < b.inputs.size()) {
     b.inputs[i] = b.leading(b.inputs[i]);
   } else if (b.inputs[0].has_rank()) {
@@ -80,182 +81,26 @@ void give_element_shape(Batch& b, size_t i) {
   }
 }
 
-Tensors batch_read(Batch& b) {
+Tensors batch_read(Batching& b) {
   give_element_shape(b, 2);
   const Tensor elements = b.apply()[0];
   return {b.inputs[1].rank() == 0 ? elements : swapaxes(elements, 0, 1)};
 }
 
-Tensors batch_write(Batch& b) {
+Tensors batch_write(Batching& b) {
   if (b.inputs.size() > 2)
     b.inputs[2] = b.inputs[1].rank() == 0 ? b.rows(2) : swapaxes(b.rows(2), 0, 1);
   return b.apply();
 }
 
-const Op kNew(
-    {.name = "list_new",
-     .attributes = {{"types", kTypes}, {"growing", kInt}, {"write_once", kInt}, {"uniform", kInt}},
-     .flags = kStopsGradient,
-     .infer =
-         [](const Inference& in) {
-           if (!is_integer(in.array(0).dtype)) fail("a list's size must be an integer");
-           return in.attributes.get<Types>("types");
-         },
-     .batch = batch_new});
-
-const Op kSize({.name = "list_size",
-                .flags = kStopsGradient,
-                .infer = [](const Inference& in) -> Types {
-                  list_operand(in);
-                  return {{DType::kInt64, Dims()}};
-                },
-                .batch = batch_whole});
-
-extern const Op kAccumulate;
-
-Tensor read_vjp(Vjp& v) { return kAccumulate({v.running(), v.input(1), v.cotangent()}); }
-
-const Op kRead({.name = "list_read", .infer = read_type, .vjp = read_vjp, .batch = batch_read});
+Tensor read_vjp(Vjp& v) { return kListAccumulate({v.running(), v.input(1), v.cotangent()}); }
 
 // The next four work on cotangents, where an element that is missing, past the end too, is zero.
 
-const Op kReadOrZero(
-    {.name = "list_read_or_zero", .infer = read_type, .vjp = read_vjp, .batch = batch_read});
-
 Tensor values_cotangent(Vjp& v) {
-  return kReadOrZero({v.cotangent(), v.input(1), shape_part(v.input(2), early_rank(v.input(1)))});
+  return kListReadOrZero(
+      {v.cotangent(), v.input(1), shape_part(v.input(2), early_rank(v.input(1)))});
 }
-
-const Op kAccumulate(
-    {.name = "list_accumulate",
-     .flags = kUpdates,
-     .infer = written_type,
-     .vjp = [](Vjp& v) { return v.operand == 0 ? v.cotangent() : values_cotangent(v); },
-     .batch = batch_write});
-
-const Op kClear({.name = "list_clear",
-                 .flags = kUpdates,
-                 .infer = same_list,
-                 .vjp =
-                     [](Vjp& v) {
-                       return kClear({v.cotangent(), v.input(1)});
-                     },
-                 .batch = batch_whole});
-
-const Op kAdd({.name = "list_add",
-               .flags = kUpdates,
-               .infer = same_list,
-               .vjp = [](Vjp& v) { return v.cotangent(); },
-               .batch = batch_whole});
-
-const Op kWrite(
-    {.name = "list_write",
-     .flags = kUpdates,
-     .infer = written_type,
-     .vjp =
-         [](Vjp& v) {
-           return v.operand == 0 ? kClear({v.cotangent(), v.input(1)}) : values_cotangent(v);
-         },
-     .batch = batch_write});
-
-extern const Op kUnsplit;
-
-const Op kSplit({.name = "list_split",
-                 .attributes = {{"types", kTypes},
-                                {"growing", kInt},
-                                {"write_once", kInt},
-                                {"uniform", kInt},
-                                {"axis", kInt}},
-                 .infer =
-                     [](const Inference& in) {
-                       index_shape(in);
-                       in.common_dtype(0, 0);
-                       return in.attributes.get<Types>("types");
-                     },
-                 .vjp =
-                     [](Vjp& v) {
-                       return kUnsplit({v.cotangent(), v.input(1), shape_of(v.input())},
-                                       {{"axis", v.attributes.integer("axis")}});
-                     },
-                 .batch = batch_new});
-
-/// Joins a cotangent's elements. Takes the list, their lengths and the shape of the result.
-const Op kUnsplit({.name = "list_unsplit",
-                   .attributes = {{"axis", kInt}},
-                   .infer = [](const Inference& in) -> Types {
-                     return {{list_operand(in).dtype, shape_operand(in, 2)}};
-                   },
-                   .vjp =
-                       [](Vjp& v) {
-                         return list_split(v.cotangent(), v.input(1), v.attributes.integer("axis"));
-                       },
-                   .batch = [](Batch& b) -> Tensors {
-                     b.inputs[2] = b.leading(b.inputs[2]);
-                     return b.apply();
-                   }});
-
-const Op kConcatenate({.name = "list_concatenate",
-                       .attributes = {{"axis", kInt}},
-                       .infer = [](const Inference& in) -> Types {
-                         std::optional<Dims> shape = element_shape(in, 1);
-                         if (shape)
-                           (*shape)[normalize_axis(in.attributes.integer("axis"), shape->size())] =
-                               kUnknown;
-                         return {{in.type(0).dtype, shape}, {DType::kInt64, Dims{kUnknown}}};
-                       },
-                       .vjp =
-                           [](Vjp& v) {
-                             return list_split(v.cotangent(), v.output(1),
-                                               v.attributes.integer("axis"));
-                           },
-                       .batch = [](Batch& b) -> Tensors {
-                         give_element_shape(b, 1);
-                         return b.apply();
-                       }});
-
-/// A position checked against the list and counted from its front. With that settled, the ops below
-/// serve cotangents too, and their gradients need only the position.
-const Op kPosition({.name = "list_position",
-                    .attributes = {{"past_end", kInt}},
-                    .flags = kStopsGradient,
-                    .infer = [](const Inference& in) -> Types {
-                      list_operand(in);
-                      index_shape(in);
-                      return {{DType::kInt64, Dims()}};
-                    },
-                    .batch = batch_whole});
-
-extern const Op kErase;
-
-/// Takes the list, the position and the value, without which the new element is unwritten.
-const Op kInsert(
-    {.name = "list_insert",
-     .flags = kUpdates,
-     .infer = [](const Inference& in) { return in.size() > 2 ? written_type(in) : same_list(in); },
-     .vjp =
-         [](Vjp& v) {
-           return v.operand == 0 ? kErase({v.cotangent(), v.input(1)}) : values_cotangent(v);
-         },
-     .batch = batch_write});
-
-const Op kErase({.name = "list_erase",
-                 .flags = kUpdates,
-                 .infer = same_list,
-                 .vjp =
-                     [](Vjp& v) {
-                       return kInsert({v.cotangent(), v.input(1)});
-                     },
-                 .batch = batch_whole});
-
-const Op kResize({.name = "list_resize",
-                  .flags = kUpdates,
-                  .infer =
-                      [](const Inference& in) {
-                        index_shape(in);
-                        return same_list(in);
-                      },
-                  .vjp = [](Vjp& v) { return list_resize(v.cotangent(), v.input(1)); },
-                  .batch = batch_whole});
 
 Attributes list_attributes(DType dtype, const ListOptions& options) {
   return {{"types", Types{Type::list(dtype, options.element_shape)}},
@@ -266,8 +111,169 @@ Attributes list_attributes(DType dtype, const ListOptions& options) {
 
 }  // namespace
 
+const Op ops::kListNew(
+    {.name = "list_new",
+     .attributes = {{"types", kTypes}, {"growing", kInt}, {"write_once", kInt}, {"uniform", kInt}},
+     .flags = kStopsGradient | kListOp,
+     .infer =
+         [](const Inference& in) {
+           if (!is_integer(in.array(0).dtype)) fail("a list's size must be an integer");
+           return in.attributes.get<Types>("types");
+         },
+     .batch = batch_new});
+
+const Op ops::kListSize({.name = "list_size",
+                         .flags = kStopsGradient | kListOp,
+                         .infer = [](const Inference& in) -> Types {
+                           list_operand(in);
+                           return {{DType::kInt64, Dims()}};
+                         },
+                         .batch = batch_whole});
+
+const Op ops::kListRead({.name = "list_read",
+                         .flags = kListOp,
+                         .infer = read_type,
+                         .vjp = read_vjp,
+                         .batch = batch_read});
+
+const Op ops::kListReadOrZero({.name = "list_read_or_zero",
+                               .flags = kListOp,
+                               .infer = read_type,
+                               .vjp = read_vjp,
+                               .batch = batch_read});
+
+const Op ops::kListAccumulate(
+    {.name = "list_accumulate",
+     .flags = kUpdates | kListOp,
+     .infer = written_type,
+     .vjp = [](Vjp& v) { return v.operand == 0 ? v.cotangent() : values_cotangent(v); },
+     .batch = batch_write});
+
+const Op ops::kListClear({.name = "list_clear",
+                          .flags = kUpdates | kListOp,
+                          .infer = same_list,
+                          .vjp =
+                              [](Vjp& v) {
+                                return kListClear({v.cotangent(), v.input(1)});
+                              },
+                          .batch = batch_whole});
+
+const Op ops::kListAdd({.name = "list_add",
+                        .flags = kUpdates | kListOp,
+                        .infer = same_list,
+                        .vjp = [](Vjp& v) { return v.cotangent(); },
+                        .batch = batch_whole});
+
+const Op ops::kListWrite(
+    {.name = "list_write",
+     .flags = kUpdates | kListOp,
+     .infer = written_type,
+     .vjp =
+         [](Vjp& v) {
+           return v.operand == 0 ? kListClear({v.cotangent(), v.input(1)}) : values_cotangent(v);
+         },
+     .batch = batch_write});
+
+const Op ops::kListSplit({.name = "list_split",
+                          .attributes = {{"types", kTypes},
+                                         {"growing", kInt},
+                                         {"write_once", kInt},
+                                         {"uniform", kInt},
+                                         {"axis", kInt}},
+                          .flags = kListOp,
+                          .infer =
+                              [](const Inference& in) {
+                                index_shape(in);
+                                in.common_dtype(0, 0);
+                                return in.attributes.get<Types>("types");
+                              },
+                          .vjp =
+                              [](Vjp& v) {
+                                return kListUnsplit(
+                                    {v.cotangent(), v.input(1), shape_of(v.input())},
+                                    {{"axis", v.attributes.integer("axis")}});
+                              },
+                          .batch = batch_new});
+
+/// Joins a cotangent's elements. Takes the list, their lengths and the shape of the result.
+const Op ops::kListUnsplit({.name = "list_unsplit",
+                            .attributes = {{"axis", kInt}},
+                            .flags = kListOp,
+                            .infer = [](const Inference& in) -> Types {
+                              return {{list_operand(in).dtype, shape_operand(in, 2)}};
+                            },
+                            .vjp =
+                                [](Vjp& v) {
+                                  return list_split(v.cotangent(), v.input(1),
+                                                    v.attributes.integer("axis"));
+                                },
+                            .batch = [](Batching& b) -> Tensors {
+                              b.inputs[2] = b.leading(b.inputs[2]);
+                              return b.apply();
+                            }});
+
+const Op ops::kListConcatenate(
+    {.name = "list_concatenate",
+     .attributes = {{"axis", kInt}},
+     .flags = kListOp,
+     .infer = [](const Inference& in) -> Types {
+       std::optional<Dims> shape = element_shape(in, 1);
+       if (shape) (*shape)[normalize_axis(in.attributes.integer("axis"), shape->size())] = kUnknown;
+       return {{in.type(0).dtype, shape}, {DType::kInt64, Dims{kUnknown}}};
+     },
+     .vjp =
+         [](Vjp& v) {
+           return list_split(v.cotangent(), v.output(1), v.attributes.integer("axis"));
+         },
+     .batch = [](Batching& b) -> Tensors {
+       give_element_shape(b, 1);
+       return b.apply();
+     }});
+
+/// A position checked against the list and counted from its front. Given such a position, the ops
+/// below serve cotangents too, and their gradients need only the position.
+const Op ops::kListPosition({.name = "list_position",
+                             .attributes = {{"past_end", kInt}},
+                             .flags = kStopsGradient | kListOp,
+                             .infer = [](const Inference& in) -> Types {
+                               list_operand(in);
+                               index_shape(in);
+                               return {{DType::kInt64, Dims()}};
+                             },
+                             .batch = batch_whole});
+
+/// Takes the list, the position and the value, without which the new element is unwritten.
+const Op ops::kListInsert(
+    {.name = "list_insert",
+     .flags = kUpdates | kListOp,
+     .infer = [](const Inference& in) { return in.size() > 2 ? written_type(in) : same_list(in); },
+     .vjp =
+         [](Vjp& v) {
+           return v.operand == 0 ? kListErase({v.cotangent(), v.input(1)}) : values_cotangent(v);
+         },
+     .batch = batch_write});
+
+const Op ops::kListErase({.name = "list_erase",
+                          .flags = kUpdates | kListOp,
+                          .infer = same_list,
+                          .vjp =
+                              [](Vjp& v) {
+                                return kListInsert({v.cotangent(), v.input(1)});
+                              },
+                          .batch = batch_whole});
+
+const Op ops::kListResize({.name = "list_resize",
+                           .flags = kUpdates | kListOp,
+                           .infer =
+                               [](const Inference& in) {
+                                 index_shape(in);
+                                 return same_list(in);
+                               },
+                           .vjp = [](Vjp& v) { return list_resize(v.cotangent(), v.input(1)); },
+                           .batch = batch_whole});
+
 Tensor ops::list_new(const Tensor& size, DType dtype, const ListOptions& options) {
-  return kNew({size}, list_attributes(dtype, options));
+  return kListNew({size}, list_attributes(dtype, options));
 }
 
 Tensor ops::list_unstack(const Tensor& x, const ListOptions& options) {
@@ -277,37 +283,40 @@ Tensor ops::list_unstack(const Tensor& x, const ListOptions& options) {
 
 Tensor ops::list_split(const Tensor& x, const Tensor& lengths, int64_t axis,
                        const ListOptions& options) {
-  return kSplit({x, lengths}, list_attributes(x.dtype(), options).with("axis", axis));
+  return kListSplit({x, lengths}, list_attributes(x.dtype(), options).with("axis", axis));
 }
 
 Concatenation ops::list_concatenate(const Tensor& list, int64_t axis, const Tensor& element_shape) {
   Tensors inputs{list};
   if (element_shape.defined()) inputs.push_back(element_shape);
-  const Tensors results = kConcatenate.apply(inputs, {{"axis", axis}});
+  const Tensors results = kListConcatenate.apply(inputs, {{"axis", axis}});
   return {results[0], results[1]};
 }
 
 Tensor ops::list_insert(const Tensor& list, const Tensor& value, const Tensor& position) {
   const Tensor place =
-      position.defined() ? kPosition({list, position}, {{"past_end", true}}) : list_size(list);
-  return kInsert({list, place, value});
+      position.defined() ? kListPosition({list, position}, {{"past_end", true}}) : list_size(list);
+  return kListInsert({list, place, value});
 }
 
 Tensor ops::list_erase(const Tensor& list, const Tensor& position) {
   const Tensor given = position.defined() ? position : scalar(-1, DType::kInt64);
-  return kErase({list, kPosition({list, given}, {{"past_end", false}})});
+  return kListErase({list, kListPosition({list, given}, {{"past_end", false}})});
 }
 
-Tensor ops::list_resize(const Tensor& list, const Tensor& size) { return kResize({list, size}); }
+Tensor ops::list_resize(const Tensor& list, const Tensor& size) {
+  return kListResize({list, size});
+}
 
-Tensor ops::list_size(const Tensor& list) { return measure_beside(kSize, list); }
+Tensor ops::list_size(const Tensor& list) { return measure_beside(kListSize, list); }
 
 Tensor ops::list_read(const Tensor& list, const Tensor& indices, const Tensor& element_shape) {
-  return element_shape.defined() ? kRead({list, indices, element_shape}) : kRead({list, indices});
+  return element_shape.defined() ? kListRead({list, indices, element_shape})
+                                 : kListRead({list, indices});
 }
 
 Tensor ops::list_write(const Tensor& list, const Tensor& indices, const Tensor& values) {
-  return kWrite({list, indices, values});
+  return kListWrite({list, indices, values});
 }
 
 Tensor ops::list_stack(const Tensor& list, const Tensor& element_shape) {
@@ -316,16 +325,16 @@ Tensor ops::list_stack(const Tensor& list, const Tensor& element_shape) {
 
 Tensor ops::list_read_or_zero(const Tensor& list, const Tensor& indices,
                               const Tensor& element_shape) {
-  return element_shape.defined() ? kReadOrZero({list, indices, element_shape})
-                                 : kReadOrZero({list, indices});
+  return element_shape.defined() ? kListReadOrZero({list, indices, element_shape})
+                                 : kListReadOrZero({list, indices});
 }
 
 Tensor ops::list_accumulate(const Tensor& list, const Tensor& indices, const Tensor& values) {
-  return kAccumulate({list, indices, values});
+  return kListAccumulate({list, indices, values});
 }
 
 Tensor ops::add_cotangents(const Tensor& a, const Tensor& b) {
-  return a.kind() == Kind::kList ? kAdd({a, b}) : a + b;
+  return a.kind() == Kind::kList ? kListAdd({a, b}) : a + b;
 }
 
 Tensor ir::zero_cotangent(const Tensor& x) {

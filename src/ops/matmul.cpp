@@ -1,3 +1,4 @@
+#include "graph/all_ops.h"
 #include "ops/batching.h"
 #include "ops/rules.h"
 
@@ -50,7 +51,7 @@ Tensor product_vjp(Vjp& v) {
   return of_vector ? ravel(part) : part;
 }
 
-Tensors batch_product(Batch& b) {
+Tensors batch_product(Batching& b) {
   if (!b.inputs[0].has_rank() || !b.inputs[1].has_rank()) return {};
   const auto left = b.row_rank(0).item<int64_t>();
   const auto right = b.row_rank(1).item<int64_t>();
@@ -65,13 +66,17 @@ Tensors batch_product(Batch& b) {
   return {squeeze(matmul(b.aligned(0, rank), b.aligned(1, rank)), added)};
 }
 
-const Op kMatmul({.name = "matmul",
-                  .dtypes = kNumbers,
-                  .infer = product_type,
-                  .vjp = product_vjp,
-                  .batch = batch_product});
-
 }  // namespace
+
+const Op ops::kMatmul({.name = "matmul",
+                       .dtypes = kNumbers,
+                       .flags = kNeverFails,
+                       .infer = product_type,
+                       .vjp = product_vjp,
+                       .batch = batch_product,
+                       .multiply_adds = [](const RunShapes& s) {
+                         return product(s.output()) * s.input().back();
+                       }});
 
 Tensor matmul(const Tensor& a, const Tensor& b) { return kMatmul({a, b}); }
 

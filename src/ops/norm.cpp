@@ -1,4 +1,5 @@
 // Softmax and the normalisations: composites, of which those along one axis have kernels.
+#include "graph/all_ops.h"
 #include "ops/batching.h"
 #include "ops/rules.h"
 #include "pullback/grad.h"
@@ -16,36 +17,42 @@ Types along_axis_type(const Inference& in) {
 
 Tensor below_max(const Tensor& x, int64_t axis) { return x - stop_gradient(max(x, axis, true)); }
 
+Tensor along_channels(const Tensor& vector, const Tensor& rank) {
+  return expand_dims(vector, arange(1, rank - 1));
+}
+
+}  // namespace
+
 /// Takes a softmax's output and its cotangent. A wholly masked row has weights of NaN, which models
 /// replace afterwards. So a weight whose cotangent is zero passes nothing on, even if it is NaN.
-const Op kSoftmaxBackward({.name = "softmax_backward",
-                           .attributes = {{"axis", kInt}},
-                           .dtypes = kFloats,
-                           .infer = along_axis_type,
-                           .expand = [](const Tensors& in,
-                                        const Attributes& attributes) -> Tensors {
-                             const Tensor& g = in[1];
-                             const Tensor y = where(isnan(in[0]) & equal(g, 0), 0, in[0]);
-                             return {y * (g - sum(y * g, attributes.integer("axis"), true))};
-                           }});
+const Op ops::kSoftmaxBackward({.name = "softmax_backward",
+                                .attributes = {{"axis", kInt}},
+                                .dtypes = kFloats,
+                                .infer = along_axis_type,
+                                .expand = [](const Tensors& in,
+                                             const Attributes& attributes) -> Tensors {
+                                  const Tensor& g = in[1];
+                                  const Tensor y = where(isnan(in[0]) & equal(g, 0), 0, in[0]);
+                                  return {y * (g - sum(y * g, attributes.integer("axis"), true))};
+                                }});
 
-const Op kSoftmax({.name = "softmax",
-                   .attributes = {{"axis", kInt}},
-                   .dtypes = kFloats,
-                   .infer = along_axis_type,
-                   .vjp =
-                       [](Vjp& v) {
-                         return kSoftmaxBackward({v.output(), v.cotangent()}, v.attributes);
-                       },
-                   .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-                     const int64_t axis = attributes.integer("axis");
-                     const Tensor weights =
-                         exp(below_max(astype(in[0], compute_type(in[0].dtype())), axis));
-                     return {astype(weights / sum(weights, axis, true), in[0].dtype())};
-                   },
-                   .batch = batch_leading});
+const Op ops::kSoftmax({.name = "softmax",
+                        .attributes = {{"axis", kInt}},
+                        .dtypes = kFloats,
+                        .infer = along_axis_type,
+                        .vjp =
+                            [](Vjp& v) {
+                              return kSoftmaxBackward({v.output(), v.cotangent()}, v.attributes);
+                            },
+                        .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+                          const int64_t axis = attributes.integer("axis");
+                          const Tensor weights =
+                              exp(below_max(astype(in[0], compute_type(in[0].dtype())), axis));
+                          return {astype(weights / sum(weights, axis, true), in[0].dtype())};
+                        },
+                        .batch = batch_leading});
 
-const Op kLogSoftmax(
+const Op ops::kLogSoftmax(
     {.name = "log_softmax",
      .attributes = {{"axis", kInt}},
      .dtypes = kFloats,
@@ -67,47 +74,43 @@ const Op kLogSoftmax(
      .batch = batch_leading});
 
 /// Takes both outputs of `standardize`, and the cotangent of the first.
-const Op kStandardizeBackward({.name = "standardize_backward",
-                               .dtypes = kFloats,
-                               .infer = first_type,
-                               .expand = [](const Tensors& in, const Attributes&) -> Tensors {
-                                 const Tensor& y = in[0];
-                                 const Tensor& g = in[2];
-                                 return {in[1] *
-                                         (g - mean(g, -1, true) - y * mean(g * y, -1, true))};
-                               }});
+const Op ops::kStandardizeBackward({.name = "standardize_backward",
+                                    .dtypes = kFloats,
+                                    .infer = first_type,
+                                    .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                                      const Tensor& y = in[0];
+                                      const Tensor& g = in[2];
+                                      return {in[1] *
+                                              (g - mean(g, -1, true) - y * mean(g * y, -1, true))};
+                                    }});
 
 /// Gives each row zero mean and unit variance. Its second output is the factor that it used.
-const Op kStandardize({.name = "standardize",
-                       .attributes = {{"epsilon", kFloat}},
-                       .dtypes = kFloats,
-                       .infer = [](const Inference& in) -> Types {
-                         Type factor = first_type(in)[0];
-                         if (factor.shape)
-                           (*factor.shape)[normalize_axis(-1, factor.shape->size())] = 1;
-                         return {first_type(in)[0], factor};
-                       },
-                       .vjp =
-                           [](Vjp& v) {
-                             return kStandardizeBackward({v.output(0), v.output(1), v.cotangent()});
-                           },
-                       .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-                         const DType dtype = in[0].dtype();
-                         const Tensor x = astype(in[0], compute_type(dtype));
-                         const Tensor centered = x - mean(x, -1, true);
-                         const Tensor factor = rsqrt(mean(square(centered), -1, true) +
-                                                     attributes.get<double>("epsilon"));
-                         return {astype(centered * factor, dtype), astype(factor, dtype)};
-                       },
-                       .residuals = 1,
-                       .batch = batch_leading});
-
-Tensor along_channels(const Tensor& vector, const Tensor& rank) {
-  return expand_dims(vector, arange(1, rank - 1));
-}
+const Op ops::kStandardize(
+    {.name = "standardize",
+     .attributes = {{"epsilon", kFloat}},
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       Type factor = first_type(in)[0];
+       if (factor.shape) (*factor.shape)[normalize_axis(-1, factor.shape->size())] = 1;
+       return {first_type(in)[0], factor};
+     },
+     .vjp =
+         [](Vjp& v) {
+           return kStandardizeBackward({v.output(0), v.output(1), v.cotangent()});
+         },
+     .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+       const DType dtype = in[0].dtype();
+       const Tensor x = astype(in[0], compute_type(dtype));
+       const Tensor centered = x - mean(x, -1, true);
+       const Tensor factor =
+           rsqrt(mean(square(centered), -1, true) + attributes.get<double>("epsilon"));
+       return {astype(centered * factor, dtype), astype(factor, dtype)};
+     },
+     .residuals = 1,
+     .batch = batch_leading});
 
 // It stays a node so that training can tell the statistics from the parameters.
-const Op kBatchNorm(
+const Op ops::kBatchNorm(
     {.name = "batch_norm",
      .attributes = {{"epsilon", kFloat}},
      .dtypes = kFloats,
@@ -130,8 +133,6 @@ const Op kBatchNorm(
        return {astype(wide(0) * along_channels(factor, rank) + along_channels(shift, rank),
                       in[0].dtype())};
      }});
-
-}  // namespace
 
 Tensor softmax(const Tensor& x, int64_t axis) { return kSoftmax({x}, {{"axis", axis}}); }
 Tensor log_softmax(const Tensor& x, int64_t axis) { return kLogSoftmax({x}, {{"axis", axis}}); }

@@ -1,3 +1,4 @@
+#include "graph/all_ops.h"
 #include "ops/batching.h"
 #include "ops/quantize.h"
 #include "ops/rules.h"
@@ -31,7 +32,7 @@ Types pooled_type(const Inference& in) {
   return {{in.common_dtype(), pooled_shape(in, image)}};
 }
 
-Tensors batch_pool(Batch& b) {
+Tensors batch_pool(Batching& b) {
   const bool has_two_images = b.inputs.size() == 2 && is_float(b.inputs[1].dtype());
   return has_two_images ? batch_merged(b, {0, 0}, {0}) : batch_images(b);
 }
@@ -47,44 +48,6 @@ OpSpec pool(std::string_view name, Types (*infer)(const Inference&), Tensor (*vj
 
 // `max_select` and `max_unpool` are linear in their second operand, and each other's transpose.
 // The first operand only says where, so its gradient is zero.
-extern const Op kMaxUnpool;
-
-const Op kMaxSelect(pool("max_select", pooled_type, [](Vjp& v) {
-  return v.operand == 0 ? Tensor() : kMaxUnpool({v.input(0), v.cotangent()}, v.attributes);
-}));
-
-const Op kMaxUnpool(pool(
-    "max_unpool",
-    [](const Inference& in) -> Types {
-      const Dims image = image_shape(in, 0, rank_of_image(in));
-      require_shape(in, 1, pooled_shape(in, image));
-      return {{in.common_dtype(), image}};
-    },
-    [](Vjp& v) {
-      return v.operand == 0 ? Tensor() : kMaxSelect({v.input(0), v.cotangent()}, v.attributes);
-    }));
-
-const Op kMaxPool(pool("max_pool", pooled_type, [](Vjp& v) {
-  return kMaxUnpool({v.input(), v.cotangent()}, v.attributes);
-}));
-
-extern const Op kSumUnpool;
-
-const Op kSumPool(pool("sum_pool", pooled_type, [](Vjp& v) {
-  return kSumUnpool({v.cotangent(), shape_part(v.input(), 2)}, v.attributes);
-}));
-
-const Op kSumUnpool(pool(
-    "sum_unpool",
-    [](const Inference& in) -> Types {
-      const size_t rank = rank_of_image(in);
-      const Dims image = join(image_shape(in, 0, rank).sub(0, 2),
-                              shape_operand(in, 1).value_or(Dims(rank - 2, kUnknown)));
-      if (image.size() != rank) fail("sum_unpool needs {} lengths", rank - 2);
-      require_shape(in, 0, pooled_shape(in, image));
-      return {{in.common_dtype(0, 0), image}};
-    },
-    [](Vjp& v) { return kSumPool({v.cotangent()}, v.attributes); }));
 
 Attributes attributes_of(const Shape& kernel, const Window& window) {
   return window_attributes(window).with("kernel", Dims(kernel));
@@ -115,6 +78,41 @@ Tensor ranks_of(const Tensor& x) {
 }
 
 }  // namespace
+
+const Op ops::kMaxSelect(pool("max_select", pooled_type, [](Vjp& v) {
+  return v.operand == 0 ? Tensor() : kMaxUnpool({v.input(0), v.cotangent()}, v.attributes);
+}));
+
+const Op ops::kMaxUnpool(pool(
+    "max_unpool",
+    [](const Inference& in) -> Types {
+      const Dims image = image_shape(in, 0, rank_of_image(in));
+      require_shape(in, 1, pooled_shape(in, image));
+      return {{in.common_dtype(), image}};
+    },
+    [](Vjp& v) {
+      return v.operand == 0 ? Tensor() : kMaxSelect({v.input(0), v.cotangent()}, v.attributes);
+    }));
+
+const Op ops::kMaxPool(pool("max_pool", pooled_type, [](Vjp& v) {
+  return kMaxUnpool({v.input(), v.cotangent()}, v.attributes);
+}));
+
+const Op ops::kSumPool(pool("sum_pool", pooled_type, [](Vjp& v) {
+  return kSumUnpool({v.cotangent(), shape_part(v.input(), 2)}, v.attributes);
+}));
+
+const Op ops::kSumUnpool(pool(
+    "sum_unpool",
+    [](const Inference& in) -> Types {
+      const size_t rank = rank_of_image(in);
+      const Dims image = join(image_shape(in, 0, rank).sub(0, 2),
+                              shape_operand(in, 1).value_or(Dims(rank - 2, kUnknown)));
+      if (image.size() != rank) fail("sum_unpool needs {} lengths", rank - 2);
+      require_shape(in, 0, pooled_shape(in, image));
+      return {{in.common_dtype(0, 0), image}};
+    },
+    [](Vjp& v) { return kSumPool({v.cotangent()}, v.attributes); }));
 
 Tensor max_pool(const Tensor& x, const Shape& kernel, const Window& window) {
   if (!is_integer(x.dtype())) return kMaxPool({x}, attributes_of(kernel, window));

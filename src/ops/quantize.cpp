@@ -1,5 +1,6 @@
 #include "pullback/ops/quantize.h"
 
+#include "graph/all_ops.h"
 #include "ops/quantize.h"
 #include "ops/rules.h"
 #include "tensor/convert.h"
@@ -11,28 +12,6 @@ using namespace ops;
 
 // `round` and `astype`, marked as the steps at which a quantiser loses the gradient. Their rules
 // serve only a straight-through gradient.
-
-const Op kQuantize({.name = "quantize",
-                    .dtypes = kFloats,
-                    .flags = kQuantizes | kStopsGradient,
-                    .infer = first_type,
-                    .vjp = [](Vjp& v) { return v.cotangent(); },
-                    .expand = [](const Tensors& in, const Attributes&) -> Tensors {
-                      return {round(in[0])};
-                    }});
-
-const Op kAsQuantized({.name = "as_quantized",
-                       .attributes = {{"dtype", kDType}},
-                       .dtypes = kFloats,
-                       .flags = kQuantizes | kStopsGradient,
-                       .infer = [](const Inference& in) -> Types {
-                         in.common_dtype();
-                         return {{in.attributes.get<DType>("dtype"), in.shape(0)}};
-                       },
-                       .vjp = [](Vjp& v) { return astype(v.cotangent(), v.input().dtype()); },
-                       .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-                         return {astype(in[0], attributes.get<DType>("dtype"))};
-                       }});
 
 /// A float type that holds the values of `x` and the bounds of `dtype`.
 DType carrier(const Tensor& x, DType dtype) {
@@ -52,6 +31,29 @@ Tensor clamped(const Tensor& x, DType dtype) {
 }
 
 }  // namespace
+
+const Op ops::kQuantize({.name = "quantize",
+                         .dtypes = kFloats,
+                         .flags = kQuantizes | kStopsGradient,
+                         .infer = first_type,
+                         .vjp = [](Vjp& v) { return v.cotangent(); },
+                         .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                           return {round(in[0])};
+                         }});
+
+const Op ops::kAsQuantized({.name = "as_quantized",
+                            .attributes = {{"dtype", kDType}},
+                            .dtypes = kFloats,
+                            .flags = kQuantizes | kStopsGradient,
+                            .infer = [](const Inference& in) -> Types {
+                              in.common_dtype();
+                              return {{in.attributes.get<DType>("dtype"), in.shape(0)}};
+                            },
+                            .vjp = [](Vjp& v) { return astype(v.cotangent(), v.input().dtype()); },
+                            .expand = [](const Tensors& in,
+                                         const Attributes& attributes) -> Tensors {
+                              return {astype(in[0], attributes.get<DType>("dtype"))};
+                            }});
 
 Tensor saturate(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype && is_integer(dtype)) return x;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/all_ops.h"
 #include "graph/module.h"
 #include "ops/batching.h"
 #include "ops/draws.h"
@@ -23,13 +24,6 @@ using namespace ops;
 using detail::Access;
 using std::uint64_t;
 
-const Op kKey({.name = "random_key",
-               .attributes = {{"seeded", kInt}, {"seed", kInt}},
-               .flags = kUnique | kStopsGradient,
-               .infer = [](const Inference&) -> Types {
-                 return {{DType::kUInt64, Dims{2}}};
-               }});
-
 void check_key(const Inference& in) {
   if (in.array(0).dtype != DType::kUInt64 || !ir::compatible(in.shape(0), Dims{2})) {
     fail("a random key is two uint64, not {}", to_string(in.type(0)));
@@ -38,7 +32,9 @@ void check_key(const Inference& in) {
 
 /// A new key serves all rows, in one larger draw. A computed key must give each row the numbers
 /// that it would give alone.
-bool draws_at_once(const Batch& batch) { return ir::value_of(batch.inputs[0])->node->op == &kKey; }
+bool draws_at_once(const Batching& batch) {
+  return ir::value_of(batch.inputs[0])->node->op == &kRandomKey;
+}
 
 /// Takes a key and a shape.
 OpSpec source(std::string_view name) {
@@ -50,16 +46,12 @@ OpSpec source(std::string_view name) {
             return {{in.attributes.get<DType>("dtype"), shape_operand(in, 1)}};
           },
           .batch =
-              [](Batch& batch) {
+              [](Batching& batch) {
                 if (!draws_at_once(batch)) return Tensors();
                 batch.inputs[1] = batch.leading(batch.inputs[1]);
                 return batch.apply();
               }};
 }
-
-/// Floats in [0, 1), or uint64 of any value.
-const Op kUniform(source("random_uniform"));
-const Op kNormal(source("random_normal"));
 
 /// Takes a key and float64 parameters, which have the result's shape.
 OpSpec sampler(std::string_view name) {
@@ -71,15 +63,12 @@ OpSpec sampler(std::string_view name) {
             return {{in.common_dtype(1), broadcast_shape(in, 1)}};
           },
           .batch =
-              [](Batch& batch) {
+              [](Batching& batch) {
                 if (!draws_at_once(batch)) return Tensors();
                 for (size_t i = 1; i < batch.inputs.size(); ++i) batch.inputs[i] = batch.rows(i);
                 return batch.apply();
               }};
 }
-
-const Op kPoisson(sampler("random_poisson"));
-const Op kBinomial(sampler("random_binomial"));
 
 Tensor parameter(const Operand& value, DType dtype) {
   return astype(ir::as_tensor(value, dtype), dtype);
@@ -122,6 +111,29 @@ Tensor shifted(Tensor x, const Tensor& offset, const Tensor& factor) {
 Tensor key_of(uint64_t seed, uint64_t stream) { return Tensor::from<uint64_t>({seed, stream}); }
 
 }  // namespace
+}  // namespace pullback::random
+
+namespace pullback::ops {
+
+using namespace random;
+
+const Op kRandomKey({.name = "random_key",
+                     .attributes = {{"seeded", kInt}, {"seed", kInt}},
+                     .flags = kUnique | kStopsGradient,
+                     .infer = [](const Inference&) -> Types {
+                       return {{DType::kUInt64, Dims{2}}};
+                     }});
+
+/// Floats in [0, 1), or uint64 of any value.
+const Op kRandomUniform(source("random_uniform"));
+const Op kRandomNormal(source("random_normal"));
+
+const Op kRandomPoisson(sampler("random_poisson"));
+const Op kRandomBinomial(sampler("random_binomial"));
+
+}  // namespace pullback::ops
+
+namespace pullback::random {
 
 struct Generator::State {
   std::optional<uint64_t> seed;
@@ -150,7 +162,7 @@ Tensor Generator::next_key(const Tensors& parameters) const {
   if (state_->module != nullptr) {
     const Attributes attributes{{"seeded", state_->seed.has_value()},
                                 {"seed", static_cast<int64_t>(state_->seed.value_or(0))}};
-    return ir::outputs_of(ir::add_node(*state_->module, kKey, Tensors(), attributes))[0];
+    return ir::outputs_of(ir::add_node(*state_->module, kRandomKey, Tensors(), attributes))[0];
   }
   const bool is_eager = !state_->key.defined();
   if (is_eager && ir::common_module(parameters) != nullptr) {
@@ -167,7 +179,7 @@ Tensor uniform(const Generator& generator, const Ints& shape, const Operand& low
   const DType wide = float_type(dtype);
   const Tensor first = parameter(low, wide);
   const Tensor last = parameter(high, wide);
-  Tensor unit = draw(kUniform, generator, shape, wide, {first, last});
+  Tensor unit = draw(kRandomUniform, generator, shape, wide, {first, last});
   if (wide == dtype && is_number(first, 0) && is_number(last, 1)) return unit;
   // Rounding may reach the end that is left out.
   const Tensor x = astype(shifted(unit, first, last - first), dtype);
@@ -179,8 +191,9 @@ Tensor normal(const Generator& generator, const Ints& shape, const Operand& mean
   const DType wide = float_type(dtype);
   const Tensor offset = parameter(mean, wide);
   const Tensor factor = parameter(stddev, wide);
-  return astype(shifted(draw(kNormal, generator, shape, wide, {offset, factor}), offset, factor),
-                dtype);
+  return astype(
+      shifted(draw(kRandomNormal, generator, shape, wide, {offset, factor}), offset, factor),
+      dtype);
 }
 
 Tensor truncated_normal(const Generator& generator, const Ints& shape, const Operand& mean,
@@ -189,7 +202,8 @@ Tensor truncated_normal(const Generator& generator, const Ints& shape, const Ope
   const Tensor offset = parameter(mean, wide);
   const Tensor factor = parameter(stddev, wide);
   const double mass = std::erf(std::numbers::sqrt2);
-  const Tensor level = draw(kUniform, generator, shape, wide, {offset, factor}) * (2 * mass) - mass;
+  const Tensor level =
+      draw(kRandomUniform, generator, shape, wide, {offset, factor}) * (2 * mass) - mass;
   return astype(shifted(clip(erfinv(level) * std::numbers::sqrt2, -2, 2), offset, factor), dtype);
 }
 
@@ -201,7 +215,7 @@ Tensor lognormal(const Generator& generator, const Ints& shape, const Operand& m
 Tensor exponential(const Generator& generator, const Ints& shape, const Operand& scale,
                    DType dtype) {
   const Tensor factor = parameter(scale, float_type(dtype));
-  return astype(log1p(-draw(kUniform, generator, shape, factor.dtype(), {factor})) * -factor,
+  return astype(log1p(-draw(kRandomUniform, generator, shape, factor.dtype(), {factor})) * -factor,
                 dtype);
 }
 
@@ -210,7 +224,7 @@ Tensor gamma(const Generator& generator, const Ints& shape, const Operand& conce
   // Inverting the distribution is slower than rejection, but makes a draw a smooth function.
   const Tensor factor = parameter(scale, float_type(dtype));
   const Tensor given = parameter(concentration, DType::kFloat64);
-  const Tensor level = draw(kUniform, generator, shape, DType::kFloat64, {factor, given});
+  const Tensor level = draw(kRandomUniform, generator, shape, DType::kFloat64, {factor, given});
   return astype(astype(gamma_quantile(given, level), factor.dtype()) * factor, dtype);
 }
 
@@ -219,7 +233,7 @@ Tensor integers(const Generator& generator, const Ints& shape, const Operand& lo
   const DType wide = dtype == DType::kUInt64 ? dtype : DType::kInt64;
   const Tensor first = parameter(low, wide);
   const Tensor last = parameter(high, wide);
-  const Tensor bits = draw(kUniform, generator, shape, DType::kUInt64, {first, last});
+  const Tensor bits = draw(kRandomUniform, generator, shape, DType::kUInt64, {first, last});
   const auto fits = [&](const Tensor& x) { return equal(astype(astype(x, dtype), wide), x); };
   const Tensor span = checked(
       astype(last - first, DType::kUInt64), (first < last) & fits(first) & fits(last - 1),
@@ -231,16 +245,16 @@ Tensor integers(const Generator& generator, const Ints& shape, const Operand& lo
 Tensor bernoulli(const Generator& generator, const Ints& shape, const Operand& probability,
                  DType dtype) {
   const Tensor chance = parameter(probability, DType::kFloat32);
-  return astype(draw(kUniform, generator, shape, DType::kFloat32, {chance}) < chance, dtype);
+  return astype(draw(kRandomUniform, generator, shape, DType::kFloat32, {chance}) < chance, dtype);
 }
 
 Tensor binomial(const Generator& generator, const Ints& shape, const Operand& trials,
                 const Operand& probability, DType dtype) {
-  return astype(sample(kBinomial, generator, shape, {trials, probability}), dtype);
+  return astype(sample(kRandomBinomial, generator, shape, {trials, probability}), dtype);
 }
 
 Tensor poisson(const Generator& generator, const Ints& shape, const Operand& rate, DType dtype) {
-  return astype(sample(kPoisson, generator, shape, {rate}), dtype);
+  return astype(sample(kRandomPoisson, generator, shape, {rate}), dtype);
 }
 
 Tensor categorical(const Generator& generator, const Tensor& logits, const Operand& count) {
@@ -248,13 +262,13 @@ Tensor categorical(const Generator& generator, const Tensor& logits, const Opera
   const Tensor total = slice(totals, -1, INT64_MAX, -1);
   const Tensor shape =
       concatenate({shape_part(logits, 0, -1), ravel(scalar(count, DType::kInt64))});
-  const Tensor levels = draw(kUniform, generator, shape, DType::kFloat64) * total;
+  const Tensor levels = draw(kRandomUniform, generator, shape, DType::kFloat64) * total;
   return checked(searchsorted(totals, levels, true), total > 0,
                  "each row of logits needs a finite largest one");
 }
 
 Tensor permutation(const Generator& generator, const Operand& count) {
-  return argsort(draw(kUniform, generator, scalar(count, DType::kInt64), DType::kUInt64));
+  return argsort(draw(kRandomUniform, generator, scalar(count, DType::kInt64), DType::kUInt64));
 }
 
 Tensor shuffled(const Generator& generator, const Tensor& x, int64_t axis) {
@@ -299,12 +313,13 @@ namespace pullback {
 
 bool ops::makes_keys(const ir::Node& node) {
   bool found = false;
-  ir::for_each_nested({&node}, [&](const ir::Node& inner) { found |= inner.op == &random::kKey; });
+  ir::for_each_nested({&node},
+                      [&](const ir::Node& inner) { found |= inner.op == &random::kRandomKey; });
   return found;
 }
 
 bool ops::is_fresh_draw(const ir::Node& node) {
-  return !node.inputs.empty() && node.inputs[0]->node->op == &random::kKey;
+  return !node.inputs.empty() && node.inputs[0]->node->op == &random::kRandomKey;
 }
 
 Tensor detail::Access::next_key(const random::Generator& generator, const Tensors& parameters) {

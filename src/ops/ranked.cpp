@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 
 namespace pullback::ops {
@@ -18,22 +19,22 @@ Tensors expand_ranked(const Tensors& inputs, const Attributes& attributes) {
   return {attributes.object<Waiting>("function").function(inputs)};
 }
 
-const Op kRanked({.name = "once_ranked",
-                  .attributes = {{"function", kObject}, {"dtype", kDType}},
-                  .flags = kUnique,
-                  .infer = [](const Inference& in) -> Types {
-                    return {{in.attributes.get<DType>("dtype")}};
-                  },
-                  .expand = expand_ranked});
-
 }  // namespace
+
+const Op kOnceRanked({.name = "once_ranked",
+                      .attributes = {{"function", kObject}, {"dtype", kDType}},
+                      .flags = kUnique,
+                      .infer = [](const Inference& in) -> Types {
+                        return {{in.attributes.get<DType>("dtype")}};
+                      },
+                      .expand = expand_ranked});
 
 Tensor once_ranked(const Tensors& inputs, DType dtype,
                    std::function<Tensor(const Tensors&)> function) {
   if (std::ranges::all_of(inputs, &Tensor::has_rank)) return function(inputs);
   const auto waiting = std::make_shared<Waiting>();
   waiting->function = std::move(function);
-  return kRanked(inputs, {{"function", waiting}, {"dtype", dtype}});
+  return kOnceRanked(inputs, {{"function", waiting}, {"dtype", dtype}});
 }
 
 }  // namespace pullback::ops

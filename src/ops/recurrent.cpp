@@ -1,4 +1,5 @@
 // Whole-sequence LSTM and GRU: composites whose expansions are loops.
+#include "graph/all_ops.h"
 #include "ops/batching.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
@@ -107,50 +108,6 @@ Tensors expand_lstm_backward(const Tensors& in, const Attributes& /*attributes*/
   return {flip(results[2], 0), results[0], results[1]};
 }
 
-/// From the cotangents of the hidden states and of the cells, the gates, the cells, the first cell
-/// and the weight: the cotangents of the projected input and of the two first states.
-const Op kLstmBackward(
-    {.name = "lstm_backward",
-     .dtypes = kFloats,
-     .infer = [](const Inference& in) -> Types {
-       Lengths lengths(in);
-       for (size_t i = 0; i < 4; ++i) lengths.sequence(i, i == 2 ? 4 : 1);
-       lengths.state(4);
-       lengths.weight(5, 4);
-       return {lengths.sequence_type(4), lengths.state_type(), lengths.state_type()};
-     },
-     .expand = expand_lstm_backward,
-     .batch = [](Batch& b) -> Tensors {
-       return batch_merged(b, {1, 1, 1, 1, 0}, {1, 0, 0});
-     }});
-
-/// Gives the hidden states, the cells and the activated gates.
-const Op kLstm(
-    {.name = "lstm",
-     .dtypes = kFloats,
-     .infer = [](const Inference& in) -> Types {
-       Lengths lengths(in);
-       lengths.sequence(0, 4);
-       lengths.weight(1, 4);
-       lengths.state(2);
-       lengths.state(3);
-       return {lengths.sequence_type(1), lengths.sequence_type(1), lengths.sequence_type(4)};
-     },
-     .vjp =
-         [](Vjp& v) {
-           const Tensors& back = v.once([&] {
-             return kLstmBackward.apply({v.cotangent(0), v.cotangent(1), v.output(2), v.output(1),
-                                         v.input(3), v.input(1)});
-           });
-           if (v.operand == 1) return weight_gradient(back[0], shifted(v.input(2), v.output(0)));
-           return back[v.operand == 0 ? 0 : v.operand - 1];
-         },
-     .expand = expand_lstm,
-     .residuals = 1,
-     .batch = [](Batch& b) -> Tensors {
-       return batch_merged(b, {1, std::nullopt, 0, 0}, {1, 1, 1});
-     }});
-
 Tensors expand_gru(const Tensors& in, const Attributes& /*attributes*/) {
   const Tensor weight = transpose(in[1]);
   const Tensors results =
@@ -184,9 +141,57 @@ Tensors expand_gru_backward(const Tensors& in, const Attributes& /*attributes*/)
   return {flip(results[1], 0), flip(results[2], 0), results[0]};
 }
 
+}  // namespace
+
+/// From the cotangents of the hidden states and of the cells, the gates, the cells, the first cell
+/// and the weight: the cotangents of the projected input and of the two first states.
+const Op ops::kLstmBackward(
+    {.name = "lstm_backward",
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       Lengths lengths(in);
+       for (size_t i = 0; i < 4; ++i) lengths.sequence(i, i == 2 ? 4 : 1);
+       lengths.state(4);
+       lengths.weight(5, 4);
+       return {lengths.sequence_type(4), lengths.state_type(), lengths.state_type()};
+     },
+     .expand = expand_lstm_backward,
+     .batch = [](Batching& b) -> Tensors {
+       return batch_merged(b, {1, 1, 1, 1, 0}, {1, 0, 0});
+     },
+     .multiply_adds = [](const RunShapes& s) { return product(s.output()) * s.input().back(); }});
+
+/// Gives the hidden states, the cells and the activated gates.
+const Op ops::kLstm(
+    {.name = "lstm",
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       Lengths lengths(in);
+       lengths.sequence(0, 4);
+       lengths.weight(1, 4);
+       lengths.state(2);
+       lengths.state(3);
+       return {lengths.sequence_type(1), lengths.sequence_type(1), lengths.sequence_type(4)};
+     },
+     .vjp =
+         [](Vjp& v) {
+           const Tensors& back = v.once([&] {
+             return kLstmBackward.apply({v.cotangent(0), v.cotangent(1), v.output(2), v.output(1),
+                                         v.input(3), v.input(1)});
+           });
+           if (v.operand == 1) return weight_gradient(back[0], shifted(v.input(2), v.output(0)));
+           return back[v.operand == 0 ? 0 : v.operand - 1];
+         },
+     .expand = expand_lstm,
+     .residuals = 1,
+     .batch = [](Batching& b) -> Tensors {
+       return batch_merged(b, {1, std::nullopt, 0, 0}, {1, 1, 1});
+     },
+     .multiply_adds = [](const RunShapes& s) { return product(s.input()) * s.output().back(); }});
+
 /// From the cotangent of the states, the gates, the states before each step and the weight: the
 /// cotangents of the projected input, of the recurrent products and of the first state.
-const Op kGruBackward(
+const Op ops::kGruBackward(
     {.name = "gru_backward",
      .dtypes = kFloats,
      .infer = [](const Inference& in) -> Types {
@@ -196,41 +201,42 @@ const Op kGruBackward(
        return {lengths.sequence_type(3), lengths.sequence_type(3), lengths.state_type()};
      },
      .expand = expand_gru_backward,
-     .batch = [](Batch& b) -> Tensors {
+     .batch = [](Batching& b) -> Tensors {
        return batch_merged(b, {1, 1, 1}, {1, 1, 0});
-     }});
+     },
+     .multiply_adds = [](const RunShapes& s) { return product(s.output()) * s.input().back(); }});
 
 /// Gives the states, and the gates: update, reset, candidate, and what the reset gate scaled.
-const Op kGru({.name = "gru",
-               .dtypes = kFloats,
-               .infer = [](const Inference& in) -> Types {
-                 Lengths lengths(in);
-                 lengths.sequence(0, 3);
-                 lengths.weight(1, 3);
-                 lengths.bias(2);
-                 lengths.state(3);
-                 return {lengths.sequence_type(1), lengths.sequence_type(4)};
-               },
-               .vjp =
-                   [](Vjp& v) {
-                     const Tensors& back = v.once([&] {
-                       const Tensor previous = shifted(v.input(3), v.output(0));
-                       Tensors results =
-                           kGruBackward.apply({v.cotangent(0), v.output(1), previous, v.input(1)});
-                       results.push_back(previous);
-                       return results;
-                     });
-                     if (v.operand == 1) return weight_gradient(back[1], back[3]);
-                     if (v.operand == 2) return sum(split_evenly(back[1], 3)[2], {0, 1});
-                     return back[v.operand == 0 ? 0 : 2];
-                   },
-               .expand = expand_gru,
-               .residuals = 1,
-               .batch = [](Batch& b) -> Tensors {
-                 return batch_merged(b, {1, std::nullopt, std::nullopt, 0}, {1, 1});
-               }});
-
-}  // namespace
+const Op ops::kGru({.name = "gru",
+                    .dtypes = kFloats,
+                    .infer = [](const Inference& in) -> Types {
+                      Lengths lengths(in);
+                      lengths.sequence(0, 3);
+                      lengths.weight(1, 3);
+                      lengths.bias(2);
+                      lengths.state(3);
+                      return {lengths.sequence_type(1), lengths.sequence_type(4)};
+                    },
+                    .vjp =
+                        [](Vjp& v) {
+                          const Tensors& back = v.once([&] {
+                            const Tensor previous = shifted(v.input(3), v.output(0));
+                            Tensors results = kGruBackward.apply(
+                                {v.cotangent(0), v.output(1), previous, v.input(1)});
+                            results.push_back(previous);
+                            return results;
+                          });
+                          if (v.operand == 1) return weight_gradient(back[1], back[3]);
+                          if (v.operand == 2) return sum(split_evenly(back[1], 3)[2], {0, 1});
+                          return back[v.operand == 0 ? 0 : 2];
+                        },
+                    .expand = expand_gru,
+                    .residuals = 1,
+                    .batch = [](Batching& b) -> Tensors {
+                      return batch_merged(b, {1, std::nullopt, std::nullopt, 0}, {1, 1});
+                    },
+                    .multiply_adds =
+                        [](const RunShapes& s) { return product(s.input()) * s.output().back(); }});
 
 LstmStates lstm(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden,
                 const Tensor& cell) {

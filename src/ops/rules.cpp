@@ -23,9 +23,14 @@ Types first_type(const Inference& in) { return {{in.common_dtype(), in.shape(0)}
 OpSpec elementwise(std::string_view name, ir::DTypes dtypes, Tensor (*vjp)(Vjp&)) {
   return {.name = name,
           .dtypes = dtypes,
-          .flags = static_cast<std::uint16_t>(kElementwise | (vjp == nullptr ? kStopsGradient : 0)),
+          .flags = kElementwise | kNeverFails | (vjp == nullptr ? kStopsGradient : ir::Flags()),
           .infer = broadcast_type,
           .vjp = vjp};
+}
+
+OpSpec fails_on_integers(OpSpec spec) {
+  spec.flags = (spec.flags & ~kNeverFails) | kNeverFailsOnFloats;
+  return spec;
 }
 
 OpSpec predicate(std::string_view name, ir::DTypes dtypes) {

@@ -18,6 +18,7 @@ using ir::Attributes;
 using ir::Inference;
 using ir::Op;
 using ir::OpSpec;
+using ir::RunShapes;
 using ir::Type;
 using ir::Types;
 using ir::Vjp;
@@ -31,8 +32,11 @@ Types broadcast_type(const Inference& in);
 /// One result with the type of operand 0, whose dtype all operands share.
 Types first_type(const Inference& in);
 
-/// An elementwise op. Without a rule, it has no derivative by nature.
+/// An elementwise op that never fails. Without a rule, it has no derivative by nature.
 OpSpec elementwise(std::string_view name, ir::DTypes dtypes, Tensor (*vjp)(Vjp&) = nullptr);
+
+/// The same for an op that fails for some integers, such as a divisor of zero.
+OpSpec fails_on_integers(OpSpec spec);
 
 /// An elementwise op that gives bools.
 OpSpec predicate(std::string_view name, ir::DTypes dtypes);

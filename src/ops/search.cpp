@@ -1,5 +1,6 @@
 #include "pullback/ops/search.h"
 
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 #include "pullback/ops/array.h"
 
@@ -7,34 +8,6 @@ namespace pullback {
 namespace {
 
 using namespace ops;
-
-/// The first `k` indices of `argsort`, found without sorting the rest.
-const Op kTopIndices(
-    {.name = "top_indices",
-     .attributes = {{"axis", kInt}, {"descending", kInt}},
-     .dtypes = kOrdered,
-     .flags = kStopsGradient,
-     .infer = [](const Inference& in) -> Types {
-       in.common_dtype(0, 0);
-       std::optional<Dims> shape = in.shape(0);
-       const int64_t k = shape_operand(in, 1).value_or(Dims{kUnknown})[0];
-       if (shape) {
-         int64_t& length = (*shape)[normalize_axis(in.attributes.integer("axis"), shape->size())];
-         if (length != kUnknown && k > length)
-           fail("cannot take the top {} of {}", k, to_string(in.type(0)));
-         length = k;
-       }
-       return {{DType::kInt64, shape}};
-     }});
-
-/// For each row of a matrix, how many distinct rows come before it in dictionary order.
-const Op kRowRanks({.name = "row_ranks",
-                    .flags = kStopsGradient,
-                    .infer = [](const Inference& in) -> Types {
-                      if (!ir::compatible(in.shape(0), Dims(2, kUnknown)))
-                        fail("expected a matrix, but got {}", to_string(in.type(0)));
-                      return {{DType::kInt64, Dims{in.shape(0) ? (*in.shape(0))[0] : kUnknown}}};
-                    }});
 
 /// One more than the largest id.
 Tensor id_count(const Tensor& ids) { return maximum(max(astype(ids, DType::kInt64)), -1) + 1; }
@@ -60,6 +33,33 @@ Tensor segment_sizes(const Tensor& sums, const Tensor& ids) {
 }
 
 }  // namespace
+
+/// The first `k` indices of `argsort`, found without sorting the rest.
+const Op ops::kTopIndices(
+    {.name = "top_indices",
+     .attributes = {{"axis", kInt}, {"descending", kInt}},
+     .dtypes = kOrdered,
+     .flags = kStopsGradient,
+     .infer = [](const Inference& in) -> Types {
+       in.common_dtype(0, 0);
+       std::optional<Dims> shape = in.shape(0);
+       const int64_t k = shape_operand(in, 1).value_or(Dims{kUnknown})[0];
+       if (shape) {
+         int64_t& length = (*shape)[normalize_axis(in.attributes.integer("axis"), shape->size())];
+         if (length != kUnknown && k > length)
+           fail("cannot take the top {} of {}", k, to_string(in.type(0)));
+         length = k;
+       }
+       return {{DType::kInt64, shape}};
+     }});
+
+/// For each row of a matrix, how many distinct rows come before it in dictionary order.
+const Op ops::kRowRanks(
+    {.name = "row_ranks", .flags = kStopsGradient, .infer = [](const Inference& in) -> Types {
+       if (!ir::compatible(in.shape(0), Dims(2, kUnknown)))
+         fail("expected a matrix, but got {}", to_string(in.type(0)));
+       return {{DType::kInt64, Dims{in.shape(0) ? (*in.shape(0))[0] : kUnknown}}};
+     }});
 
 TopK top_k(const Tensor& x, const Operand& k, int64_t axis, bool largest) {
   const Tensor indices =

@@ -1,6 +1,7 @@
 // Making arrays, and views that keep every element.
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "graph/content.h"
 #include "ops/batching.h"
 #include "ops/rules.h"
@@ -11,15 +12,6 @@ namespace {
 
 using namespace ops;
 using ir::kUnknownEntry;
-
-const Op kShapeOf({.name = "shape_of",
-                   .flags = kStopsGradient,
-                   .infer = [](const Inference& in) -> Types {
-                     return {{DType::kInt64,
-                              Dims{in.shape(0) ? static_cast<int64_t>(in.shape(0)->size())
-                                               : kUnknown}}};
-                   },
-                   .batch = [](Batch& b) -> Tensors { return {shape_part(b.inputs[0], 1)}; }});
 
 Types reshape_type(const Inference& in) {
   const Type& x = in.array(0);
@@ -50,138 +42,6 @@ Types reshape_type(const Inference& in) {
   return {{x.dtype, shape}};
 }
 
-const Op kReshape({.name = "reshape",
-                   .flags = kMovesData,
-                   .infer = reshape_type,
-                   .vjp = [](Vjp& v) { return reshape(v.cotangent(), shape_of(v.input())); },
-                   .batch = [](Batch& b) -> Tensors {
-                     if (!b.shares_from(1)) return {};
-                     return {reshape(b.inputs[0], b.leading(b.inputs[1]))};
-                   }});
-
-const Op kExpandDims({.name = "expand_dims",
-                      .flags = kMovesData,
-                      .infer = [](const Inference& in) -> Types {
-                        const Type& x = in.array(0);
-                        const std::optional<Dims> axes = in.partial_ints(1);
-                        if (!x.shape || !axes) return {{x.dtype}};
-                        const size_t rank = x.shape->size() + axes->size();
-                        if (axes->contains(kUnknownEntry)) return {{x.dtype, Dims(rank, kUnknown)}};
-                        const Dims added = normalize_axes(*axes, rank);
-                        Dims shape = *x.shape;
-                        for (size_t axis = 0; axis < rank; ++axis) {
-                          if (added.contains(static_cast<int64_t>(axis))) shape.insert(axis, 1);
-                        }
-                        return {{x.dtype, shape}};
-                      },
-                      .vjp = [](Vjp& v) { return squeeze(v.cotangent(), v.input(1)); },
-                      .batch = batch_along_axes});
-
-const Op kSqueeze({.name = "squeeze",
-                   .flags = kMovesData,
-                   .infer = [](const Inference& in) -> Types {
-                     const Type& x = in.array(0);
-                     const std::optional<Dims> axes = in.partial_ints(1);
-                     if (!x.shape || !axes) return {{x.dtype}};
-                     const size_t rank = x.shape->size();
-                     if (axes->size() > rank)
-                       fail("cannot squeeze {} axes out of {}", axes->size(), to_string(x));
-                     if (axes->contains(kUnknownEntry))
-                       return {{x.dtype, Dims(rank - axes->size(), kUnknown)}};
-                     const Dims removed = normalize_axes(*axes, rank);
-                     Dims shape = *x.shape;
-                     for (size_t axis = rank; axis-- > 0;) {
-                       if (!removed.contains(static_cast<int64_t>(axis))) continue;
-                       if (shape[axis] != 1 && shape[axis] != kUnknown) {
-                         fail("cannot squeeze axis {} of {}", axis, to_string(x));
-                       }
-                       shape.erase(axis);
-                     }
-                     return {{x.dtype, shape}};
-                   },
-                   .vjp = [](Vjp& v) { return expand_dims(v.cotangent(), v.input(1)); },
-                   .batch = batch_along_axes});
-
-const Op kTranspose({.name = "transpose",
-                     .flags = kMovesData,
-                     .infer = [](const Inference& in) -> Types {
-                       const Type& x = in.array(0);
-                       const std::optional<Dims> axes = in.partial_ints(1);
-                       if (!axes && !x.shape) return {{x.dtype}};
-                       if (axes && x.shape && axes->size() != x.shape->size()) {
-                         fail("cannot transpose {} with {} axes", to_string(x), axes->size());
-                       }
-                       Dims shape(axes ? axes->size() : x.shape->size(), kUnknown);
-                       if (axes && x.shape && !axes->contains(kUnknownEntry)) {
-                         const Dims order = normalize_axes(*axes, shape.size());
-                         for (size_t i = 0; i < shape.size(); ++i) shape[i] = (*x.shape)[order[i]];
-                       }
-                       return {{x.dtype, shape}};
-                     },
-                     .vjp =
-                         [](Vjp& v) { return transpose(v.cotangent(), inverse_axes(v.input(1))); },
-                     .batch = [](Batch& b) -> Tensors {
-                       if (!b.shares_from(1)) return {};
-                       return {transpose(b.inputs[0], pad(past_batch(b.inputs[1]), 1, 0))};
-                     }});
-
-const Op kBroadcastTo(
-    {.name = "broadcast_to",
-     .flags = kMovesData,
-     .infer = [](const Inference& in) -> Types {
-       const Type& x = in.array(0);
-       const std::optional<Dims> shape = shape_operand(in, 1);
-       if (shape && x.shape && !ir::compatible(ir::broadcast(*x.shape, *shape), shape)) {
-         fail("cannot broadcast {} to {}", to_string(x), to_string(*shape));
-       }
-       return {{x.dtype, shape}};
-     },
-     .vjp = [](Vjp& v) { return sum_to_shape(v.cotangent(), shape_of(v.input())); },
-     .batch = [](Batch& b) -> Tensors {
-       if (!b.shares_from(1)) return {};
-       return {broadcast_to(b.aligned(0, length_of(b.inputs[1])), b.leading(b.inputs[1]))};
-     }});
-
-const Op kBroadcastShapes({.name = "broadcast_shapes",
-                           .flags = kStopsGradient,
-                           .infer = [](const Inference& in) -> Types {
-                             const std::optional<Dims> a = shape_operand(in, 0);
-                             const std::optional<Dims> b = shape_operand(in, 1);
-                             const int64_t rank =
-                                 a && b ? static_cast<int64_t>(ir::broadcast(*a, *b).size())
-                                        : kUnknown;
-                             return {{DType::kInt64, Dims{rank}}};
-                           }});
-
-const Op kEnsureShape({.name = "ensure_shape",
-                       .attributes = {{"shape", kInts}},
-                       .infer = [](const Inference& in) -> Types {
-                         const auto& shape = in.attributes.get<Dims>("shape");
-                         if (!ir::compatible(in.shape(0), shape)) {
-                           fail("expected the shape {}, but got {}", to_string(shape),
-                                to_string(in.type(0)));
-                         }
-                         return {{in.type(0).dtype, ir::refine(in.shape(0), shape)}};
-                       },
-                       .vjp = [](Vjp& v) { return v.cotangent(); },
-                       .batch = [](Batch& b) -> Tensors {
-                         return {ensure_shape(b.inputs[0],
-                                              join({kUnknown}, b.attributes.get<Dims>("shape")))};
-                       }});
-
-const Op kCopy({.name = "copy",
-                .infer = first_type,
-                .vjp = [](Vjp& v) { return v.cotangent(); },
-                .batch = batch_leading});
-
-/// 0, 1, ..., count - 1.
-const Op kIota({.name = "iota", .flags = kStopsGradient, .infer = [](const Inference& in) -> Types {
-                  const std::optional<Dims> count = shape_operand(in, 0);
-                  if (count && count->size() != 1)
-                    fail("the bounds of a range must be single numbers");
-                  return {{DType::kInt64, count.value_or(Dims{kUnknown})}};
-                }});
-
 /// `axis` of `x`, whose rank is not known, counted from the front.
 Tensor front_axis(const Tensor& x, int64_t axis) {
   return wrap_index(scalar(axis, DType::kInt64), rank_of(x));
@@ -194,6 +54,154 @@ Tensor reordered(const Tensor& x, const Dims& order) {
 }
 
 }  // namespace
+
+const Op ops::kShapeOf(
+    {.name = "shape_of",
+     .flags = kStopsGradient,
+     .infer = [](const Inference& in) -> Types {
+       return {{DType::kInt64,
+                Dims{in.shape(0) ? static_cast<int64_t>(in.shape(0)->size()) : kUnknown}}};
+     },
+     .batch = [](Batching& b) -> Tensors { return {shape_part(b.inputs[0], 1)}; }});
+
+const Op ops::kReshape({.name = "reshape",
+                        .flags = kMovesData | kView | kRearranges | kReshapes | kNeverFails,
+                        .infer = reshape_type,
+                        .vjp = [](Vjp& v) { return reshape(v.cotangent(), shape_of(v.input())); },
+                        .batch = [](Batching& b) -> Tensors {
+                          if (!b.shares_from(1)) return {};
+                          return {reshape(b.inputs[0], b.leading(b.inputs[1]))};
+                        }});
+
+const Op ops::kExpandDims({.name = "expand_dims",
+                           .flags = kMovesData | kView | kRearranges | kReshapes | kNeverFails,
+                           .infer = [](const Inference& in) -> Types {
+                             const Type& x = in.array(0);
+                             const std::optional<Dims> axes = in.partial_ints(1);
+                             if (!x.shape || !axes) return {{x.dtype}};
+                             const size_t rank = x.shape->size() + axes->size();
+                             if (axes->contains(kUnknownEntry))
+                               return {{x.dtype, Dims(rank, kUnknown)}};
+                             const Dims added = normalize_axes(*axes, rank);
+                             Dims shape = *x.shape;
+                             for (size_t axis = 0; axis < rank; ++axis) {
+                               if (added.contains(static_cast<int64_t>(axis)))
+                                 shape.insert(axis, 1);
+                             }
+                             return {{x.dtype, shape}};
+                           },
+                           .vjp = [](Vjp& v) { return squeeze(v.cotangent(), v.input(1)); },
+                           .batch = batch_along_axes});
+
+const Op ops::kSqueeze({.name = "squeeze",
+                        .flags = kMovesData | kView | kRearranges | kReshapes | kNeverFails |
+                                 kTakesMisaligned,
+                        .infer = [](const Inference& in) -> Types {
+                          const Type& x = in.array(0);
+                          const std::optional<Dims> axes = in.partial_ints(1);
+                          if (!x.shape || !axes) return {{x.dtype}};
+                          const size_t rank = x.shape->size();
+                          if (axes->size() > rank)
+                            fail("cannot squeeze {} axes out of {}", axes->size(), to_string(x));
+                          if (axes->contains(kUnknownEntry))
+                            return {{x.dtype, Dims(rank - axes->size(), kUnknown)}};
+                          const Dims removed = normalize_axes(*axes, rank);
+                          Dims shape = *x.shape;
+                          for (size_t axis = rank; axis-- > 0;) {
+                            if (!removed.contains(static_cast<int64_t>(axis))) continue;
+                            if (shape[axis] != 1 && shape[axis] != kUnknown) {
+                              fail("cannot squeeze axis {} of {}", axis, to_string(x));
+                            }
+                            shape.erase(axis);
+                          }
+                          return {{x.dtype, shape}};
+                        },
+                        .vjp = [](Vjp& v) { return expand_dims(v.cotangent(), v.input(1)); },
+                        .batch = batch_along_axes});
+
+const Op ops::kTranspose(
+    {.name = "transpose",
+     .flags = kMovesData | kView | kRearranges | kNeverFails | kTakesMisaligned,
+     .infer = [](const Inference& in) -> Types {
+       const Type& x = in.array(0);
+       const std::optional<Dims> axes = in.partial_ints(1);
+       if (!axes && !x.shape) return {{x.dtype}};
+       if (axes && x.shape && axes->size() != x.shape->size()) {
+         fail("cannot transpose {} with {} axes", to_string(x), axes->size());
+       }
+       Dims shape(axes ? axes->size() : x.shape->size(), kUnknown);
+       if (axes && x.shape && !axes->contains(kUnknownEntry)) {
+         const Dims order = normalize_axes(*axes, shape.size());
+         for (size_t i = 0; i < shape.size(); ++i) shape[i] = (*x.shape)[order[i]];
+       }
+       return {{x.dtype, shape}};
+     },
+     .vjp = [](Vjp& v) { return transpose(v.cotangent(), inverse_axes(v.input(1))); },
+     .batch = [](Batching& b) -> Tensors {
+       if (!b.shares_from(1)) return {};
+       return {transpose(b.inputs[0], pad(past_batch(b.inputs[1]), 1, 0))};
+     }});
+
+const Op ops::kBroadcastTo(
+    {.name = "broadcast_to",
+     .flags = kMovesData | kView | kNeverFails,
+     .infer = [](const Inference& in) -> Types {
+       const Type& x = in.array(0);
+       const std::optional<Dims> shape = shape_operand(in, 1);
+       if (shape && x.shape && !ir::compatible(ir::broadcast(*x.shape, *shape), shape)) {
+         fail("cannot broadcast {} to {}", to_string(x), to_string(*shape));
+       }
+       return {{x.dtype, shape}};
+     },
+     .vjp = [](Vjp& v) { return sum_to_shape(v.cotangent(), shape_of(v.input())); },
+     .batch = [](Batching& b) -> Tensors {
+       if (!b.shares_from(1)) return {};
+       return {broadcast_to(b.aligned(0, length_of(b.inputs[1])), b.leading(b.inputs[1]))};
+     }});
+
+const Op ops::kBroadcastShapes({.name = "broadcast_shapes",
+                                .flags = kStopsGradient,
+                                .infer = [](const Inference& in) -> Types {
+                                  const std::optional<Dims> a = shape_operand(in, 0);
+                                  const std::optional<Dims> b = shape_operand(in, 1);
+                                  const int64_t rank =
+                                      a && b ? static_cast<int64_t>(ir::broadcast(*a, *b).size())
+                                             : kUnknown;
+                                  return {{DType::kInt64, Dims{rank}}};
+                                }});
+
+const Op ops::kEnsureShape({.name = "ensure_shape",
+                            .attributes = {{"shape", kInts}},
+                            .flags = kView | kRearranges,
+                            .infer = [](const Inference& in) -> Types {
+                              const auto& shape = in.attributes.get<Dims>("shape");
+                              if (!ir::compatible(in.shape(0), shape)) {
+                                fail("expected the shape {}, but got {}", to_string(shape),
+                                     to_string(in.type(0)));
+                              }
+                              return {{in.type(0).dtype, ir::refine(in.shape(0), shape)}};
+                            },
+                            .vjp = [](Vjp& v) { return v.cotangent(); },
+                            .batch = [](Batching& b) -> Tensors {
+                              return {ensure_shape(
+                                  b.inputs[0], join({kUnknown}, b.attributes.get<Dims>("shape")))};
+                            }});
+
+const Op ops::kCopy({.name = "copy",
+                     .flags = kRearranges,
+                     .infer = first_type,
+                     .vjp = [](Vjp& v) { return v.cotangent(); },
+                     .batch = batch_leading});
+
+/// 0, 1, ..., count - 1.
+const Op ops::kIota({.name = "iota",
+                     .flags = kStopsGradient,
+                     .infer = [](const Inference& in) -> Types {
+                       const std::optional<Dims> count = shape_operand(in, 0);
+                       if (count && count->size() != 1)
+                         fail("the bounds of a range must be single numbers");
+                       return {{DType::kInt64, count.value_or(Dims{kUnknown})}};
+                     }});
 
 Tensor Ints::tensor() const {
   if (!is_integer(tensor_.dtype())) {
@@ -211,7 +219,7 @@ Tensor scalar(const Operand& value, DType dtype) {
 
 Tensor full(const Ints& shape, const Operand& value, DType dtype) {
   const Tensor filled = broadcast_to(scalar(value, dtype), shape);
-  return filled.has_data() ? copy(filled) : filled;  // The user may write to an array.
+  return filled.has_data() ? copy(filled) : filled;  // The user may write to the result.
 }
 
 Tensor zeros(const Ints& shape, DType dtype) {

@@ -5,7 +5,7 @@
 namespace pullback::ops {
 
 Tensor axes_after(const Tensor& x, int64_t axis) {
-  normalize_axis(axis, INT32_MAX);  // Whatever the rank turns out to be.
+  normalize_axis(axis, INT32_MAX);  // This works for any rank.
   return axis < 0 ? scalar(-1 - axis, DType::kInt64) : early_rank(x) - (axis + 1);
 }
 

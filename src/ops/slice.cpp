@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "ops/batching.h"
 #include "ops/ranked.h"
 #include "ops/rules.h"
@@ -39,44 +40,13 @@ std::optional<Dims> sliced_shape(const Inference& in) {
   return shape;
 }
 
-Tensors batch_slice(Batch& b) {
+Tensors batch_slice(Batching& b) {
   const size_t first_bound = b.inputs.size() - 4;
   if (!b.shares_from(first_bound)) return {};
   for (size_t i = 0; i < first_bound; ++i) b.inputs[i] = b.rows(i);
   b.inputs[first_bound + 2] = past_batch(b.inputs[first_bound + 2]);
   return b.apply();
 }
-
-const Op kSlice({.name = "slice",
-                 .flags = kMovesData,
-                 .infer = [](const Inference& in) -> Types {
-                   return {{in.array(0).dtype, sliced_shape(in)}};
-                 },
-                 .vjp =
-                     [](Vjp& v) {
-                       return slice_add(v.running(), v.cotangent(), v.input(1), v.input(2),
-                                        v.input(3), v.input(4));
-                     },
-                 .batch = batch_slice});
-
-const Op kSliceAdd({.name = "slice_add",
-                    .dtypes = kNumbers,
-                    .flags = kUpdates,
-                    .infer = [](const Inference& in) -> Types {
-                      const std::optional<Dims> part = sliced_shape(in);
-                      if (!ir::compatible(part, in.shape(1))) {
-                        fail("cannot add {} to a slice of shape {}", to_string(in.type(1)),
-                             to_string(*part));
-                      }
-                      return {{in.common_dtype(0, 1), in.shape(0)}};
-                    },
-                    .vjp =
-                        [](Vjp& v) {
-                          if (v.operand == 0) return v.cotangent();
-                          return slice(v.cotangent(), v.input(2), v.input(3), v.input(4),
-                                       v.input(5));
-                        },
-                    .batch = batch_slice});
 
 Types concatenated_type(const Inference& in) {
   const DType dtype = in.common_dtype();
@@ -101,22 +71,6 @@ Types concatenated_type(const Inference& in) {
   return {{dtype, shape}};
 }
 
-const Op kConcatenate({.name = "concatenate",
-                       .attributes = {{"axis", kInt}},
-                       .flags = kMovesData,
-                       .infer = concatenated_type,
-                       .vjp =
-                           [](Vjp& v) {
-                             return v.once([&] {
-                               const int64_t axis = v.attributes.integer("axis");
-                               Tensors lengths;
-                               for (const Tensor& part : v.inputs)
-                                 lengths.push_back(size_of(part, axis));
-                               return split(v.cotangent(), stack(lengths), axis);
-                             })[v.operand];
-                           },
-                       .batch = batch_leading});
-
 Types split_types(const Inference& in) {
   const Type& x = in.array(0);
   const auto count = static_cast<size_t>(in.attributes.integer("count"));
@@ -135,21 +89,6 @@ Types split_types(const Inference& in) {
   }
   return types;
 }
-
-const Op kSplit({.name = "split",
-                 .attributes = {{"axis", kInt}, {"count", kInt}},
-                 .flags = kMovesData,
-                 .infer = split_types,
-                 .vjp =
-                     [](Vjp& v) {
-                       Tensors parts;
-                       for (size_t i = 0; i < v.outputs.size(); ++i)
-                         parts.push_back(v.cotangent(i));
-                       return concatenate(parts, v.attributes.integer("axis"));
-                     },
-                 .batch = [](Batch& b) -> Tensors {
-                   return b.shares_from(1) ? b.apply() : Tensors();
-                 }});
 
 Types padded_type(const Inference& in) {
   const DType dtype = in.common_dtype(0, 1);
@@ -176,22 +115,6 @@ Types padded_type(const Inference& in) {
   return {{dtype, shape}};
 }
 
-/// Takes the array, the constant, and the counts before and after.
-const Op kPad({.name = "pad",
-               .infer = padded_type,
-               .vjp =
-                   [](Vjp& v) {
-                     if (v.operand == 0) return pad(v.cotangent(), -v.input(2), -v.input(3));
-                     const Tensor added = pad(zeros(shape_of(v.input()), DType::kBool), v.input(2),
-                                              v.input(3), {.value = true});
-                     return sum(where(added, v.cotangent(), 0));
-                   },
-               .batch = [](Batch& b) -> Tensors {
-                 if (!b.shares_from(1)) return {};
-                 for (const size_t i : {2, 3}) b.inputs[i] = pad(b.inputs[i], 1, 0);
-                 return b.apply();
-               }});
-
 /// Where the element at each of `positions` comes from, on an axis of `size`.
 Tensor padding_sources(const Tensor& positions, const Tensor& size, PadMode mode) {
   if (mode == PadMode::kEdge) return clip(positions, 0, size - 1);
@@ -203,6 +126,84 @@ Tensor padding_sources(const Tensor& positions, const Tensor& size, PadMode mode
 }
 
 }  // namespace
+
+const Op ops::kSlice({.name = "slice",
+                      .flags = kMovesData | kView | kNeverFails | kTakesMisaligned,
+                      .infer = [](const Inference& in) -> Types {
+                        return {{in.array(0).dtype, sliced_shape(in)}};
+                      },
+                      .vjp =
+                          [](Vjp& v) {
+                            return slice_add(v.running(), v.cotangent(), v.input(1), v.input(2),
+                                             v.input(3), v.input(4));
+                          },
+                      .batch = batch_slice});
+
+const Op ops::kSliceAdd({.name = "slice_add",
+                         .dtypes = kNumbers,
+                         .flags = kUpdates,
+                         .infer = [](const Inference& in) -> Types {
+                           const std::optional<Dims> part = sliced_shape(in);
+                           if (!ir::compatible(part, in.shape(1))) {
+                             fail("cannot add {} to a slice of shape {}", to_string(in.type(1)),
+                                  to_string(*part));
+                           }
+                           return {{in.common_dtype(0, 1), in.shape(0)}};
+                         },
+                         .vjp =
+                             [](Vjp& v) {
+                               if (v.operand == 0) return v.cotangent();
+                               return slice(v.cotangent(), v.input(2), v.input(3), v.input(4),
+                                            v.input(5));
+                             },
+                         .batch = batch_slice});
+
+const Op ops::kConcatenate({.name = "concatenate",
+                            .attributes = {{"axis", kInt}},
+                            .flags = kMovesData | kNeverFails,
+                            .infer = concatenated_type,
+                            .vjp =
+                                [](Vjp& v) {
+                                  return v.once([&] {
+                                    const int64_t axis = v.attributes.integer("axis");
+                                    Tensors lengths;
+                                    for (const Tensor& part : v.inputs)
+                                      lengths.push_back(size_of(part, axis));
+                                    return split(v.cotangent(), stack(lengths), axis);
+                                  })[v.operand];
+                                },
+                            .batch = batch_leading});
+
+const Op ops::kSplit({.name = "split",
+                      .attributes = {{"axis", kInt}, {"count", kInt}},
+                      .flags = kMovesData | kView | kNeverFails,
+                      .infer = split_types,
+                      .vjp =
+                          [](Vjp& v) {
+                            Tensors parts;
+                            for (size_t i = 0; i < v.outputs.size(); ++i)
+                              parts.push_back(v.cotangent(i));
+                            return concatenate(parts, v.attributes.integer("axis"));
+                          },
+                      .batch = [](Batching& b) -> Tensors {
+                        return b.shares_from(1) ? b.apply() : Tensors();
+                      }});
+
+/// Takes the array, the constant, and the counts before and after.
+const Op ops::kPad({.name = "pad",
+                    .infer = padded_type,
+                    .vjp =
+                        [](Vjp& v) {
+                          if (v.operand == 0) return pad(v.cotangent(), -v.input(2), -v.input(3));
+                          const Tensor added = pad(zeros(shape_of(v.input()), DType::kBool),
+                                                   v.input(2), v.input(3), {.value = true});
+                          return sum(where(added, v.cotangent(), 0));
+                        },
+                    .batch = [](Batching& b) -> Tensors {
+                      if (!b.shares_from(1)) return {};
+                      for (const size_t i : {2, 3}) b.inputs[i] = pad(b.inputs[i], 1, 0);
+                      return b.apply();
+                    }});
 
 Range ops::resolve_range(int64_t size, int64_t start, int64_t stop, int64_t step) {
   if (step == 0) fail("a slice cannot have the step 0");

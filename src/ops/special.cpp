@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 #include "ops/special.h"
 #include "pullback/grad.h"
@@ -43,39 +44,41 @@ Tensor gamma_density(const Tensor& a, const Tensor& x) {
   return exp(log_power(x, a - 1) - x - lgamma(a));
 }
 
-const Op kLgamma(elementwise("lgamma", kFloats,
-                             [](Vjp& v) { return v.cotangent() * digamma(v.input()); }));
+Tensor igamma_slope(const Tensor& a, const Tensor& x) {
+  // Differences are taken in whichever tail is small, since the other has lost those digits.
+  return where(x > a, -slope_by_shape(kIgammac, {a, x}, 0), slope_by_shape(kIgamma, {a, x}, 0));
+}
 
-const Op kPolygamma(elementwise("polygamma", kFloats, [](Vjp& v) {
+}  // namespace
+
+const Op ops::kLgamma(elementwise("lgamma", kFloats,
+                                  [](Vjp& v) { return v.cotangent() * digamma(v.input()); }));
+
+const Op ops::kPolygamma(elementwise("polygamma", kFloats, [](Vjp& v) {
   return v.operand == 0 ? Tensor() : v.cotangent() * polygamma(v.input(0) + 1, v.input(1));
 }));
 
-const Op kZeta(elementwise("zeta", kFloats, [](Vjp& v) {
+const Op ops::kZeta(elementwise("zeta", kFloats, [](Vjp& v) {
   const Tensor& s = v.input(0);
   return v.cotangent() * (v.operand == 0
                               ? slope_by_differences(kZeta, v.inputs, 0, minimum(s - 1, 1))
                               : -s * zeta(s + 1, v.input(1)));
 }));
 
-const Op kIgamma(elementwise("igamma", kFloats, [](Vjp& v) {
+const Op ops::kIgamma(elementwise("igamma", kFloats, [](Vjp& v) {
   return v.cotangent() * (v.operand == 0 ? igamma_slope : gamma_density)(v.input(0), v.input(1));
 }));
 
-const Op kIgammac(elementwise("igammac", kFloats, [](Vjp& v) {
+const Op ops::kIgammac(elementwise("igammac", kFloats, [](Vjp& v) {
   return -v.cotangent() * (v.operand == 0 ? igamma_slope : gamma_density)(v.input(0), v.input(1));
 }));
 
-Tensor igamma_slope(const Tensor& a, const Tensor& x) {
-  // Differences are taken in whichever tail is small, since the other has lost those digits.
-  return where(x > a, -slope_by_shape(kIgammac, {a, x}, 0), slope_by_shape(kIgamma, {a, x}, 0));
-}
-
-const Op kGammaQuantile(elementwise("gamma_quantile", kFloats, [](Vjp& v) {
+const Op ops::kGammaQuantile(elementwise("gamma_quantile", kFloats, [](Vjp& v) {
   const Tensor by_share = v.cotangent() / gamma_density(v.input(0), v.output());
   return v.operand == 1 ? by_share : -by_share * igamma_slope(v.input(0), v.output());
 }));
 
-const Op kBetainc(elementwise("betainc", kFloats, [](Vjp& v) {
+const Op ops::kBetainc(elementwise("betainc", kFloats, [](Vjp& v) {
   if (v.operand < 2) return v.cotangent() * slope_by_shape(kBetainc, v.inputs, v.operand);
   const Tensor& a = v.input(0);
   const Tensor& b = v.input(1);
@@ -84,11 +87,9 @@ const Op kBetainc(elementwise("betainc", kFloats, [](Vjp& v) {
          exp(log_power(x, a - 1) + log_power(1 - x, b - 1) + lgamma(a + b) - lgamma(a) - lgamma(b));
 }));
 
-const Op kErfinv(elementwise("erfinv", kFloats, [](Vjp& v) {
+const Op ops::kErfinv(elementwise("erfinv", kFloats, [](Vjp& v) {
   return v.cotangent() * exp(square(v.output())) * (0.5 / std::numbers::inv_sqrtpi);
 }));
-
-}  // namespace
 
 Tensor ops::gamma_quantile(const Tensor& a, const Tensor& share) {
   return kGammaQuantile({a, share});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "graph/module.h"
 #include "graph/rewrite.h"
 #include "ops/rules.h"
@@ -36,17 +37,6 @@ void require_variable(const Tensor& x) {
     fail("cannot assign to {}, which is not a variable", mention(x));
 }
 
-/// The addresses from an array's first byte to past its last.
-std::pair<const std::byte*, const std::byte*> extent(const Array& array) {
-  const auto width = static_cast<int64_t>(item_size(array.dtype));
-  std::pair<const std::byte*, const std::byte*> bounds{array.data, array.data + width};
-  for (size_t i = 0; i < array.rank(); ++i) {
-    (array.strides[i] < 0 ? bounds.first : bounds.second) +=
-        (array.shape[i] - 1) * array.strides[i] * width;
-  }
-  return bounds;
-}
-
 void assign_data(const Array& destination, const Array& source) {
   require_writable(destination);
   const Array values = may_overlap(source, destination) ? clone(source) : source;
@@ -55,7 +45,7 @@ void assign_data(const Array& destination, const Array& source) {
     // Other views share the buffer, which must go on keeping their text too.
     Buffer& buffer = *destination.buffer.get();
     const auto count = static_cast<int64_t>(buffer.size / sizeof(StringRef));
-    own_strings({DType::kString, {count}, {1}, buffer.bytes(), destination.buffer});
+    own_strings({DType::kString, {count}, {1}, buffer.data, destination.buffer});
   }
 }
 
@@ -100,8 +90,10 @@ ir::Values graph_values(const Tensors& tensors) {
 
 bool ops::may_overlap(const Array& a, const Array& b) {
   if (a.size() == 0 || b.size() == 0) return false;
-  return std::less()(extent(a).first, extent(b).second) &&
-         std::less()(extent(b).first, extent(a).second);
+  const std::span<std::byte> first = a.extent();
+  const std::span<std::byte> second = b.extent();
+  return std::less()(first.data(), second.data() + second.size()) &&
+         std::less()(second.data(), first.data() + first.size());
 }
 
 void ops::require_writable(const Array& destination) {
@@ -162,7 +154,7 @@ Tensor no_op(const Tensor& x, const Tensors& after) {
     if (!value.has_data() && ir::module_of(value) != module)
       fail("the operands belong to different graphs");
   }
-  return x.defined() ? ir::outputs_of(ir::add_node(*module, ir::op_named("identity"), {x}, {}))[0]
+  return x.defined() ? ir::outputs_of(ir::add_node(*module, ops::kIdentity, {x}, {}))[0]
                      : ir::token(*module);
 }
 

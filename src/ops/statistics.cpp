@@ -14,7 +14,7 @@ using namespace ops;
 
 Tensor fractional(const Tensor& x) { return is_float(x.dtype()) ? x : astype(x, DType::kFloat32); }
 
-/// Halves would overflow in a sum of squares.
+/// float16 would overflow in a sum of squares.
 Tensor widened(const Tensor& x) {
   return x.dtype() == DType::kFloat64 ? x : astype(x, DType::kFloat32);
 }

@@ -1,5 +1,6 @@
 #include <numbers>
 
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 #include "pullback/grad.h"
 #include "pullback/ops/math.h"
@@ -12,133 +13,13 @@ using namespace ops;
 Tensor pass_through(Vjp& v) { return v.cotangent(); }
 Types same_type(const Inference& in) { return {in.type(0)}; }
 
-const Op kIdentity({.name = "identity", .infer = same_type, .vjp = pass_through});
-const Op kStopGradient({.name = "stop_gradient", .flags = kStopsGradient, .infer = same_type});
-
-const Op kAstype({.name = "astype",
-                  .attributes = {{"dtype", kDType}},
-                  .dtypes = kOrdered,
-                  .flags = kElementwise,
-                  .infer = [](const Inference& in) -> Types {
-                    const DType dtype = in.attributes.get<DType>("dtype");
-                    if (dtype == DType::kString) fail("astype does not make strings");
-                    in.common_dtype();
-                    return {{dtype, in.shape(0)}};
-                  },
-                  .vjp = [](Vjp& v) { return astype(v.cotangent(), v.input().dtype()); }});
-
-const Op kNegative(elementwise("negative", kNumbers, [](Vjp& v) { return -v.cotangent(); }));
-const Op kAbs(elementwise("abs", kNumbers, [](Vjp& v) { return v.cotangent() * sign(v.input()); }));
-const Op kSign(elementwise("sign", kNumbers));
-const Op kFloor(elementwise("floor", kFloats));
-const Op kCeil(elementwise("ceil", kFloats));
-const Op kRound(elementwise("round", kFloats));
-const Op kIsnan(predicate("isnan", kFloats));
-const Op kIsinf(predicate("isinf", kFloats));
-
-const Op kSqrt(elementwise("sqrt", kFloats,
-                           [](Vjp& v) { return v.cotangent() / (2 * v.output()); }));
-const Op kExp(elementwise("exp", kFloats, [](Vjp& v) { return v.cotangent() * v.output(); }));
-const Op kExpm1(elementwise("expm1", kFloats,
-                            [](Vjp& v) { return v.cotangent() * exp(v.input()); }));
-const Op kLog(elementwise("log", kFloats, [](Vjp& v) { return v.cotangent() / v.input(); }));
-const Op kLog1p(elementwise("log1p", kFloats,
-                            [](Vjp& v) { return v.cotangent() / (1 + v.input()); }));
-
-const Op kSin(elementwise("sin", kFloats, [](Vjp& v) { return v.cotangent() * cos(v.input()); }));
-const Op kCos(elementwise("cos", kFloats, [](Vjp& v) { return -v.cotangent() * sin(v.input()); }));
-const Op kTan(elementwise("tan", kFloats,
-                          [](Vjp& v) { return v.cotangent() * (1 + square(v.output())); }));
-const Op kAsin(elementwise("asin", kFloats,
-                           [](Vjp& v) { return v.cotangent() * rsqrt(1 - square(v.input())); }));
-const Op kAcos(elementwise("acos", kFloats,
-                           [](Vjp& v) { return -v.cotangent() * rsqrt(1 - square(v.input())); }));
-const Op kAtan(elementwise("atan", kFloats,
-                           [](Vjp& v) { return v.cotangent() / (1 + square(v.input())); }));
-
-const Op kSinh(elementwise("sinh", kFloats,
-                           [](Vjp& v) { return v.cotangent() * cosh(v.input()); }));
-const Op kCosh(elementwise("cosh", kFloats,
-                           [](Vjp& v) { return v.cotangent() * sinh(v.input()); }));
-const Op kTanh(elementwise("tanh", kFloats,
-                           [](Vjp& v) { return v.cotangent() * (1 - square(v.output())); }));
-const Op kAsinh(elementwise("asinh", kFloats,
-                            [](Vjp& v) { return v.cotangent() / cosh(v.output()); }));
-const Op kAcosh(elementwise("acosh", kFloats,
-                            [](Vjp& v) { return v.cotangent() / sinh(v.output()); }));
-const Op kAtanh(elementwise("atanh", kFloats,
-                            [](Vjp& v) { return v.cotangent() / (1 - square(v.input())); }));
-
 Tensor erf_slope(const Tensor& x) { return 2 * std::numbers::inv_sqrtpi * exp(-square(x)); }
-
-const Op kErf(elementwise("erf", kFloats,
-                          [](Vjp& v) { return v.cotangent() * erf_slope(v.input()); }));
-const Op kErfc(elementwise("erfc", kFloats,
-                           [](Vjp& v) { return -v.cotangent() * erf_slope(v.input()); }));
-
-const Op kSigmoid(elementwise("sigmoid", kFloats, [](Vjp& v) {
-  return v.cotangent() * v.output() * (1 - v.output());
-}));
-const Op kSoftplus(elementwise("softplus", kFloats,
-                               [](Vjp& v) { return v.cotangent() * sigmoid(v.input()); }));
-
-// The rule reads the output, so that the layer before need not keep its own.
-const Op kRelu(elementwise("relu", kNumbers,
-                           [](Vjp& v) { return where(v.output() <= 0, 0, v.cotangent()); }));
 
 Tensor normal_distribution(const Tensor& x) { return 0.5 * erfc(x * -(std::numbers::sqrt2 / 2)); }
 
 Tensor normal_density(const Tensor& x) {
   return exp(-0.5 * square(x)) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }
-
-const Op kGeluSlope({.name = "gelu_slope",
-                     .dtypes = kFloats,
-                     .flags = kElementwise,
-                     .infer = first_type,
-                     .expand = [](const Tensors& in, const Attributes&) -> Tensors {
-                       return {normal_distribution(in[0]) + in[0] * normal_density(in[0])};
-                     }});
-
-const Op kGelu({.name = "gelu",
-                .dtypes = kFloats,
-                .flags = kElementwise,
-                .infer = first_type,
-                .vjp = [](Vjp& v) { return v.cotangent() * kGeluSlope({v.input()}); },
-                .expand = [](const Tensors& in, const Attributes&) -> Tensors {
-                  return {in[0] * normal_distribution(in[0])};
-                }});
-
-// These two find their slopes from the operand alone, so that training keeps nothing else.
-const Op kSilu({.name = "silu",
-                .dtypes = kFloats,
-                .flags = kElementwise,
-                .infer = first_type,
-                .vjp =
-                    [](Vjp& v) {
-                      const Tensor gate = sigmoid(v.input());
-                      return v.cotangent() * (gate + v.input() * gate * (1 - gate));
-                    },
-                .expand = [](const Tensors& in, const Attributes&) -> Tensors {
-                  return {in[0] * sigmoid(in[0])};
-                }});
-
-const Op kHardSwish({.name = "hard_swish",
-                     .dtypes = kFloats,
-                     .flags = kElementwise,
-                     .infer = first_type,
-                     .vjp =
-                         [](Vjp& v) {
-                           const Tensor& x = v.input();
-                           return where(x <= -3, 0,
-                                        v.cotangent() * where(x >= 3, 1, x * (1. / 3) + 0.5));
-                         },
-                     .expand = [](const Tensors& in, const Attributes&) -> Tensors {
-                       return {in[0] * clip(in[0] * (1. / 6) + 0.5, 0, 1)};
-                     }});
-
-const Op kBitwiseNot(elementwise("bitwise_not", kIntegers));
-const Op kLogicalNot(elementwise("logical_not", kBools));
 
 /// Integers and bools are whole and finite already.
 Tensor whole(const Op& op, const Tensor& x) {
@@ -151,6 +32,134 @@ Tensor special(const Op& op, const Tensor& x) {
 }
 
 }  // namespace
+
+const Op ops::kIdentity(
+    {.name = "identity", .flags = kView | kRearranges, .infer = same_type, .vjp = pass_through});
+const Op ops::kStopGradient({.name = "stop_gradient",
+                             .flags = kStopsGradient | kView,
+                             .infer = same_type});
+
+const Op ops::kAstype({.name = "astype",
+                       .attributes = {{"dtype", kDType}},
+                       .dtypes = kOrdered,
+                       .flags = kElementwise | kNeverFails,
+                       .infer = [](const Inference& in) -> Types {
+                         const DType dtype = in.attributes.get<DType>("dtype");
+                         if (dtype == DType::kString) fail("astype does not make strings");
+                         in.common_dtype();
+                         return {{dtype, in.shape(0)}};
+                       },
+                       .vjp = [](Vjp& v) { return astype(v.cotangent(), v.input().dtype()); }});
+
+const Op ops::kNegative(elementwise("negative", kNumbers, [](Vjp& v) { return -v.cotangent(); }));
+const Op ops::kAbs(elementwise("abs", kNumbers,
+                               [](Vjp& v) { return v.cotangent() * sign(v.input()); }));
+const Op ops::kSign(elementwise("sign", kNumbers));
+const Op ops::kFloor(elementwise("floor", kFloats));
+const Op ops::kCeil(elementwise("ceil", kFloats));
+const Op ops::kRound(elementwise("round", kFloats));
+const Op ops::kIsnan(predicate("isnan", kFloats));
+const Op ops::kIsinf(predicate("isinf", kFloats));
+
+const Op ops::kSqrt(elementwise("sqrt", kFloats,
+                                [](Vjp& v) { return v.cotangent() / (2 * v.output()); }));
+const Op ops::kExp(elementwise("exp", kFloats, [](Vjp& v) { return v.cotangent() * v.output(); }));
+const Op ops::kExpm1(elementwise("expm1", kFloats,
+                                 [](Vjp& v) { return v.cotangent() * exp(v.input()); }));
+const Op ops::kLog(elementwise("log", kFloats, [](Vjp& v) { return v.cotangent() / v.input(); }));
+const Op ops::kLog1p(elementwise("log1p", kFloats,
+                                 [](Vjp& v) { return v.cotangent() / (1 + v.input()); }));
+
+const Op ops::kSin(elementwise("sin", kFloats,
+                               [](Vjp& v) { return v.cotangent() * cos(v.input()); }));
+const Op ops::kCos(elementwise("cos", kFloats,
+                               [](Vjp& v) { return -v.cotangent() * sin(v.input()); }));
+const Op ops::kTan(elementwise("tan", kFloats,
+                               [](Vjp& v) { return v.cotangent() * (1 + square(v.output())); }));
+const Op ops::kAsin(elementwise("asin", kFloats, [](Vjp& v) {
+  return v.cotangent() * rsqrt(1 - square(v.input()));
+}));
+const Op ops::kAcos(elementwise("acos", kFloats, [](Vjp& v) {
+  return -v.cotangent() * rsqrt(1 - square(v.input()));
+}));
+const Op ops::kAtan(elementwise("atan", kFloats,
+                                [](Vjp& v) { return v.cotangent() / (1 + square(v.input())); }));
+
+const Op ops::kSinh(elementwise("sinh", kFloats,
+                                [](Vjp& v) { return v.cotangent() * cosh(v.input()); }));
+const Op ops::kCosh(elementwise("cosh", kFloats,
+                                [](Vjp& v) { return v.cotangent() * sinh(v.input()); }));
+const Op ops::kTanh(elementwise("tanh", kFloats,
+                                [](Vjp& v) { return v.cotangent() * (1 - square(v.output())); }));
+const Op ops::kAsinh(elementwise("asinh", kFloats,
+                                 [](Vjp& v) { return v.cotangent() / cosh(v.output()); }));
+const Op ops::kAcosh(elementwise("acosh", kFloats,
+                                 [](Vjp& v) { return v.cotangent() / sinh(v.output()); }));
+const Op ops::kAtanh(elementwise("atanh", kFloats,
+                                 [](Vjp& v) { return v.cotangent() / (1 - square(v.input())); }));
+
+const Op ops::kErf(elementwise("erf", kFloats,
+                               [](Vjp& v) { return v.cotangent() * erf_slope(v.input()); }));
+const Op ops::kErfc(elementwise("erfc", kFloats,
+                                [](Vjp& v) { return -v.cotangent() * erf_slope(v.input()); }));
+
+const Op ops::kSigmoid(elementwise("sigmoid", kFloats, [](Vjp& v) {
+  return v.cotangent() * v.output() * (1 - v.output());
+}));
+const Op ops::kSoftplus(elementwise("softplus", kFloats,
+                                    [](Vjp& v) { return v.cotangent() * sigmoid(v.input()); }));
+
+// The rule reads the output, so that the layer before need not keep its own.
+const Op ops::kRelu(elementwise("relu", kNumbers,
+                                [](Vjp& v) { return where(v.output() <= 0, 0, v.cotangent()); }));
+
+const Op ops::kGeluSlope({.name = "gelu_slope",
+                          .dtypes = kFloats,
+                          .flags = kElementwise | kNeverFails,
+                          .infer = first_type,
+                          .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                            return {normal_distribution(in[0]) + in[0] * normal_density(in[0])};
+                          }});
+
+const Op ops::kGelu({.name = "gelu",
+                     .dtypes = kFloats,
+                     .flags = kElementwise | kNeverFails,
+                     .infer = first_type,
+                     .vjp = [](Vjp& v) { return v.cotangent() * kGeluSlope({v.input()}); },
+                     .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                       return {in[0] * normal_distribution(in[0])};
+                     }});
+
+// These two find their slopes from the operand alone, so that training keeps nothing else.
+const Op ops::kSilu({.name = "silu",
+                     .dtypes = kFloats,
+                     .flags = kElementwise | kNeverFails,
+                     .infer = first_type,
+                     .vjp =
+                         [](Vjp& v) {
+                           const Tensor gate = sigmoid(v.input());
+                           return v.cotangent() * (gate + v.input() * gate * (1 - gate));
+                         },
+                     .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                       return {in[0] * sigmoid(in[0])};
+                     }});
+
+const Op ops::kHardSwish({.name = "hard_swish",
+                          .dtypes = kFloats,
+                          .flags = kElementwise | kNeverFails,
+                          .infer = first_type,
+                          .vjp =
+                              [](Vjp& v) {
+                                const Tensor& x = v.input();
+                                return where(x <= -3, 0,
+                                             v.cotangent() * where(x >= 3, 1, x * (1. / 3) + 0.5));
+                              },
+                          .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                            return {in[0] * clip(in[0] * (1. / 6) + 0.5, 0, 1)};
+                          }});
+
+const Op ops::kBitwiseNot(elementwise("bitwise_not", kIntegers));
+const Op ops::kLogicalNot(elementwise("logical_not", kBools));
 
 Tensor identity(const Tensor& x) { return kIdentity({x}); }
 Tensor stop_gradient(const Tensor& x) { return kStopGradient({x}); }

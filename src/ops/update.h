@@ -1,14 +1,10 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
-#include <vector>
 
-#include "graph/attributes.h"
-
-// What a trainer asks of the backend. The ops "update_parameters" and "gradient_norm" have no
-// operands: they work in place on the memory that their attribute "updates" describes.
+// The arithmetic of optimizers, which is the op "update_parameters".
 namespace pullback::ops {
 
 /// With g the gradient, m and v running averages, and the other letters from `Coefficients`, each
@@ -32,8 +28,8 @@ constexpr size_t state_count(UpdateRule rule) {
   return rule == kAmsGrad ? 3 : 2;
 }
 
+/// The op takes these as an f64 vector, in this order.
 struct Coefficients {
-  UpdateRule rule = UpdateRule::kPlain;
   // g = clip(scale * gradient, -limit, limit) + l2 * weight + l1 * sign(weight)
   double scale = 1;
   double limit = std::numeric_limits<double>::infinity();
@@ -52,20 +48,6 @@ struct Coefficients {
   double keep = 1;
 };
 
-/// Arrays of f32 or f64 that have one layout, without gaps.
-struct Update {
-  const Coefficients* coefficients = nullptr;
-  DType dtype = DType::kFloat32;
-  int64_t size = 0;
-  const std::byte* gradient = nullptr;
-  std::byte* weight = nullptr;
-  std::array<std::byte*, 3> state = {};
-};
-
-struct Updates : ir::Object {
-  std::vector<Update> entries;
-  /// The result of "gradient_norm": the sum of the squares of all gradients.
-  double squared_norm = 0;
-};
+inline constexpr std::int64_t kCoefficientCount = sizeof(Coefficients) / sizeof(double);
 
 }  // namespace pullback::ops

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <string_view>
-
+#include "graph/op.h"
 #include "pullback/tensor.h"
 #include "tensor/array.h"
 #include "tensor/function_ref.h"
@@ -16,13 +15,13 @@ bool may_overlap(const Array& a, const Array& b);
 void require_writable(const Array& destination);
 
 /// Writes the result of `compute`, which must have the dtype of `out` and broadcast to its shape,
-/// and returns `out`. If `compute` is the elementwise op `name` on `operands`, a large result goes
-/// there directly.
-Tensor compute_into(const Tensor& out, std::string_view name, const Tensors& operands,
+/// and returns `out`. If `compute` only applies an op to `operands`, pass that as `op`: a large
+/// result then goes there directly.
+Tensor compute_into(const Tensor& out, const ir::Op* op, const Tensors& operands,
                     FunctionRef<Tensor()> compute);
 
 /// `x = function(x, y)`: in place if both hold data.
-Tensor& update(Tensor& x, const Operand& y, std::string_view name,
+Tensor& update(Tensor& x, const Operand& y, const ir::Op& op,
                Tensor (*function)(const Operand&, const Operand&));
 
 }  // namespace pullback::ops

@@ -1,6 +1,7 @@
 // Identities by which one node equals something cheaper. Each keeps values and gradients alike.
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "ops/rules.h"
 #include "passes/match.h"
@@ -23,10 +24,6 @@ bool adds_no_axes(Match operand, Match x) {
   return rank == 0 || (x->type.shape && rank <= x->type.shape->size());
 }
 
-bool only_reshapes(const Node& node) {
-  return node.is("reshape") || node.is("expand_dims") || node.is("squeeze");
-}
-
 Tensor simpler_arithmetic(const Node& node) {
   const Match result = node.output();
   const auto unchanged_by = [&](size_t i, double neutral) {
@@ -35,12 +32,12 @@ Tensor simpler_arithmetic(const Node& node) {
   const auto operand = [&](size_t i) { return wrap(node.inputs[i]); };
   const bool exact = !is_float(result->type.dtype);  // A float's -0 + 0 is not -0.
   for (const size_t i : {0, 1}) {
-    if (node.is("multiply") && unchanged_by(i, 1)) return operand(1 - i);
-    if (node.is("add") && exact && unchanged_by(i, 0)) return operand(1 - i);
+    if (node.is(ops::kMultiply) && unchanged_by(i, 1)) return operand(1 - i);
+    if (node.is(ops::kAdd) && exact && unchanged_by(i, 0)) return operand(1 - i);
   }
-  if ((node.is("divide") || node.is("power")) && unchanged_by(1, 1)) return operand(0);
-  if (node.is("power") && unchanged_by(1, 2)) return square(operand(0));
-  if (node.is("power") && unchanged_by(1, 3)) return square(operand(0)) * operand(0);
+  if (node.is(ops::kDivide, ops::kPower) && unchanged_by(1, 1)) return operand(0);
+  if (node.is(ops::kPower) && unchanged_by(1, 2)) return square(operand(0));
+  if (node.is(ops::kPower) && unchanged_by(1, 3)) return square(operand(0)) * operand(0);
   return {};
 }
 
@@ -50,7 +47,7 @@ Tensor without_broadcasts(const Node& node) {
   Tensors inputs = wrap(node.inputs);
   bool changed = false;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Match source = Match(node.inputs[i]).as("broadcast_to")[0];
+    const Match source = Match(node.inputs[i]).as(ops::kBroadcastTo)[0];
     if (!source || !source->type.is_static()) continue;
     inputs[i] = wrap(source.value());
     changed = true;
@@ -67,13 +64,13 @@ Tensor simpler_transpose(const Node& node) {
   if (!given || !result[0]->type.shape) return {};
   Dims axes = normalize_axes(*given, given->size());
   Match source = result[0];
-  if (const std::optional<Dims> earlier = source.as("transpose")[1].ints()) {
+  if (const std::optional<Dims> earlier = source.as(ops::kTranspose)[1].ints()) {
     for (int64_t& axis : axes) axis = normalize_axes(*earlier, earlier->size())[axis];
     source = source[0];
   }
   if (axes == iota(axes.size())) return wrap(source.value());
   // The gradient of a weight that is used transposed is then made in the weight's own layout.
-  const Match left = source.as("matmul")[0].as("transpose");
+  const Match left = source.as(ops::kMatmul)[0].as(ops::kTranspose);
   const auto is_live_matrix = [](Match x) {
     return x->type.shape && x->type.shape->size() == 2 && !x->node->fixed;
   };
@@ -102,7 +99,7 @@ Tensor take_as_slice(const Node& node) {
 /// A convolution skips its own padding, where zeros that were written out must be multiplied.
 Tensor with_own_padding(const Node& conv) {
   const Match image = conv.inputs[0];
-  const Match padded = (image.as("transpose") ? image[0] : image).as("pad");
+  const Match padded = (image.as(ops::kTranspose) ? image[0] : image).as(ops::kPad);
   std::optional<Dims> amounts[] = {padded[2].ints(), padded[3].ints()};
   if (!padded[1].equals(0) || !amounts[0] || !amounts[1] || !image->type.shape ||
       conv.attributes.integer("padding") != static_cast<int64_t>(Padding::kExplicit)) {
@@ -136,27 +133,27 @@ Tensor simpler(const Node& node) {
   if (node.inputs.empty()) return {};
   const Match x = result[0];
   const bool keeps_shape = same_shape(result, x);
-  const auto shape_is_own = [&] { return result[1].as("shape_of")[0].same(x); };
-  if (node.is("identity") || (node.is("concatenate") && node.inputs.size() == 1) ||
-      (node.is("ensure_shape") && result->type == x->type) ||
-      (node.is("astype") && result->type.dtype == x->type.dtype)) {
+  const auto shape_is_own = [&] { return result[1].as(ops::kShapeOf)[0].same(x); };
+  if (node.is(ops::kIdentity) || (node.is(ops::kConcatenate) && node.inputs.size() == 1) ||
+      (node.is(ops::kEnsureShape) && result->type == x->type) ||
+      (node.is(ops::kAstype) && result->type.dtype == x->type.dtype)) {
     return wrap(x.value());
   }
-  if (node.is("broadcast_to") || node.is("sum_to_shape") || node.is("reshape")) {
+  if (node.is(ops::kBroadcastTo, ops::kSumToShape, ops::kReshape)) {
     if (keeps_shape || shape_is_own()) return wrap(x.value());
   }
-  if (only_reshapes(node) && only_reshapes(*x->node) && result->type.is_static() &&
+  if (node.op->has(ir::kReshapes) && x->node->op->has(ir::kReshapes) && result->type.is_static() &&
       x[0]->type.is_static()) {
     const Tensor source = wrap(x[0].value());
     return same_shape(result, x[0]) ? source : reshape(source, result->type.shape->to_vector());
   }
-  if (node.is("slice") && keeps_shape && result[4].ints() &&
+  if (node.is(ops::kSlice) && keeps_shape && result[4].ints() &&
       std::ranges::all_of(*result[4].ints(), [](int64_t step) { return step == 1; })) {
     return wrap(x.value());
   }
-  if (node.is("transpose")) return simpler_transpose(node);
-  if (node.is("conv")) return with_own_padding(node);
-  if (node.is("take")) return take_as_slice(node);
+  if (node.is(ops::kTranspose)) return simpler_transpose(node);
+  if (node.is(ops::kConv)) return with_own_padding(node);
+  if (node.is(ops::kTake)) return take_as_slice(node);
   if (!node.op->has(ir::kElementwise)) return {};
   Tensor plain = node.inputs.size() == 2 ? simpler_arithmetic(node) : Tensor();
   return plain.defined() ? plain : without_broadcasts(node);

@@ -4,12 +4,14 @@
 
 #include "autodiff/grad.h"
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "graph/content.h"
 #include "ops/draws.h"
 #include "passes/passes.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/shape.h"
+#include "tensor/device.h"
 #include "tensor/fail.h"
 
 namespace pullback::passes {
@@ -29,7 +31,7 @@ std::vector<const Node*> nodes_for(ir::Module& graph, const Values& fed, const V
 Values assigned_by(const std::vector<const Node*>& nodes) {
   Values variables;
   for_each_nested(nodes, [&](const Node& node) {
-    if (node.is("assign") && std::ranges::count(variables, node.inputs[0]) == 0) {
+    if (node.is(ops::kAssign) && std::ranges::count(variables, node.inputs[0]) == 0) {
       variables.push_back(node.inputs[0]);
     }
   });
@@ -42,7 +44,8 @@ std::unordered_set<const Value*> sizing_floats(const std::vector<const Node*>& n
   std::unordered_set<const Value*> found;
   Values open;
   for_each_nested(nodes, [&](const Node& node) {
-    if (node.is("astype") && is_integer(node.output()->type.dtype)) open.push_back(node.inputs[0]);
+    if (node.is(ops::kAstype) && is_integer(node.output()->type.dtype))
+      open.push_back(node.inputs[0]);
   });
   while (!open.empty()) {
     const Value* value = open.back();
@@ -66,7 +69,7 @@ class Extractor {
     unsteady_.insert(assigned_.begin(), assigned_.end());
     unsteady_.insert(request.changing.begin(), request.changing.end());
     for_each_nested(nodes, [&](const Node& node) {
-      if (!node.is("gradient")) return;
+      if (!node.is(ops::kGradient)) return;
       for (const Value* value : autodiff::wrt_of(node)) watched_.insert(value);
     });
   }
@@ -100,22 +103,21 @@ class Extractor {
 
  private:
   std::optional<Tensors> rule(Rewriter& rewriter, const Node& node, const Tensors& inputs) {
-    if (node.is("stored")) return Tensors{stored(node.output())};
-    if (node.is("read_variable")) return current(rewriter, {node.inputs[0]});
-    if (node.is("assign")) {
+    if (node.is(ops::kStored)) return Tensors{stored(node.output())};
+    if (node.is(ops::kReadVariable)) return current(rewriter, {node.inputs[0]});
+    if (node.is(ops::kAssign)) {
       const ir::Type& declared = node.inputs[0]->type;
       const ir::Type given = ir::type_of(inputs[1]);
       const bool fits = !declared.shape || (ir::compatible(declared.shape, given.shape) &&
                                             ir::refine(declared.shape, given.shape) == given.shape);
-      return Tensors{
-          current_[node.inputs[0]] =
-              fits ? inputs[1]
-                   : ir::op_named("ensure_shape")({inputs[1]}, {{"shape", *declared.shape}})};
+      return Tensors{current_[node.inputs[0]] =
+                         fits ? inputs[1]
+                              : ops::kEnsureShape({inputs[1]}, {{"shape", *declared.shape}})};
     }
-    if (node.is("random_key")) return placed_key(node);
-    if (node.is("if")) return branch(rewriter, node, inputs[0]);
-    if (node.is("while")) return loop(rewriter, node, inputs);
-    if (node.is("stop_gradient") && watched_.empty()) return inputs;
+    if (node.is(ops::kRandomKey)) return placed_key(node);
+    if (node.is(ops::kIf)) return branch(rewriter, node, inputs[0]);
+    if (node.is(ops::kWhile)) return loop(rewriter, node, inputs);
+    if (node.is(ops::kStopGradient) && watched_.empty()) return inputs;
     return std::nullopt;
   }
 
@@ -139,15 +141,15 @@ class Extractor {
   Tensor stored(const Value* value) {
     const ir::Slot& slot = *slot_of(value);
     const bool steady = !unsteady_.contains(value);
-    // Types depend on small integers, and patterns on single floats. A float that has been
-    // written once will be again, and each time would cost a new plan.
+    // Small integers become literals for type inference, and single floats for pattern matching.
+    // But a float that has been written will be again, and each write would cost a new plan.
     const bool is_tiny =
         sizing_.contains(value) || (value->type.is_static() && product(*value->type.shape) == 1);
     const std::lock_guard lock(request_.graph.state_mutex);
     if (steady && !slot.variable &&
         (tracks_content(value->type) || (request_.optimize && is_tiny && !slot.modified))) {
       result_.assumptions.push_back({&slot, slot.version});
-      return literal(*result_.program, ir::private_copy(slot.value));
+      return literal(*result_.program, ir::private_copy(to_host(slot.value)));
     }
     return pinned(*result_.program, value, value->type, steady && request_.optimize);
   }
@@ -246,7 +248,7 @@ std::vector<bool> needed_feeds(ir::Module& graph, const Values& fed, const Value
   std::string missing;
   for (const Node* node : nodes) {
     node->for_each_dependency([&](const Value* value) { read.insert(value); });
-    if (!node->is("placeholder")) continue;
+    if (!node->is(ops::kPlaceholder)) continue;
     missing += fmt::format("{}\"{}\" ({})", missing.empty() ? "" : ", ",
                            graph.name_of(node->output()), to_string(node->output()->type));
   }

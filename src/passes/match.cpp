@@ -7,10 +7,6 @@ namespace pullback::passes {
 using ir::Node;
 using ir::Value;
 
-Match Match::as(std::string_view op) const {
-  return value_ != nullptr && value_->index == 0 && value_->node->is(op) ? *this : Match();
-}
-
 std::optional<double> Match::number() const {
   const Array* array = value_ != nullptr ? literal_of(value_) : nullptr;
   if (array == nullptr || array->size() != 1 || array->dtype == DType::kString) return std::nullopt;
@@ -55,12 +51,8 @@ const Node* Uses::only(const Value* value) const {
 }
 
 bool may_fail(const Node& node) {
-  if (node.op->has(ir::kElementwise)) {
-    const bool divides = node.is("truncate_divide") || node.is("floor_divide") ||
-                         node.is("remainder") || node.is("fmod") || node.is("power");
-    return node.is("wrap_index") || (divides && !is_float(node.output()->type.dtype));
-  }
-  return node.is("take") || !(node.op->has(ir::kMovesData) || node.is("matmul") || node.is("sum"));
+  if (node.op->has(ir::kNeverFailsOnFloats)) return !is_float(node.output()->type.dtype);
+  return !node.op->has(ir::kNeverFails);
 }
 
 }  // namespace pullback::passes

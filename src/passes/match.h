@@ -23,8 +23,11 @@ class Match {
   /// Whether both are one value, and not empty.
   [[nodiscard]] bool same(Match other) const { return value_ != nullptr && value_ == other.value_; }
 
-  /// This, if it is the first output of that op.
-  [[nodiscard]] Match as(std::string_view op) const;
+  /// This, if it is the first output of any of `ops`.
+  template <std::same_as<ir::Op>... Ops>
+  [[nodiscard]] Match as(const Ops&... ops) const {
+    return value_ != nullptr && value_->index == 0 && value_->node->is(ops...) ? *this : Match();
+  }
   /// An operand.
   Match operator[](size_t i) const { return value_ != nullptr ? value_->node->inputs[i] : nullptr; }
   /// The only element of a literal.

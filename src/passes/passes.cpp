@@ -6,8 +6,8 @@
 #include "autodiff/derivatives.h"
 #include "autodiff/grad.h"
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
-#include "graph/kernel.h"
 
 namespace pullback::passes {
 namespace {
@@ -32,55 +32,53 @@ Program expand(Program program, FunctionRef<bool(const ir::Op&)> chosen) {
 }
 
 /// Whether the node is its first operand, and matters only to differentiation or mapping.
-bool is_marker(const Node& node) { return node.is("watch") || node.is("custom_gradient"); }
+bool is_marker(const Node& node) { return node.is(ops::kWatch, ops::kCustomGradient); }
 
 Program differentiate(const Program& program) {
   const Program expanded =
       rewrite(program, [](ir::Rewriter&, const Node& node, const Tensors& inputs) {
-        if (node.is("mapped"))
+        if (node.is(ops::kMapped))
           return std::optional(autodiff::expand_mapped(inputs, node.attributes));
-        return node.is("gradient")
+        return node.is(ops::kGradient)
                    ? std::optional(autodiff::expand_gradient(inputs, node.attributes))
                    : std::nullopt;
       });
   return rewrite(expanded, [](ir::Rewriter&, const Node& node, const Tensors& inputs) {
-    return is_marker(node) || node.is("stop_gradient") ? std::optional(inputs) : std::nullopt;
+    return is_marker(node) || node.is(ops::kStopGradient) ? std::optional(inputs) : std::nullopt;
   });
 }
 
 }  // namespace
 
-Program resolve(Program program, bool optimize) {
+Program resolve(Program program, bool optimize, FunctionRef<bool(const ir::Op&)> keeps) {
   // The plain plan is the reference for the kernels too, so it expands every composite.
-  const auto is_expanded = [&](const ir::Op& op) {
-    return !optimize || ir::find_kernel(op) == nullptr;
-  };
+  const auto is_expanded = [&](const ir::Op& op) { return !optimize || !keeps(op); };
   program = stabilize(program);
-  std::weak_ptr<ir::Module> tidied;
-  const auto tidy = [&] {
-    if (optimize && program != tidied.lock()) tidied = program = prune(simplify(program));
+  std::weak_ptr<ir::Module> folded;
+  const auto fold_constants = [&] {
+    if (optimize && program != folded.lock()) folded = program = prune(simplify(program));
   };
-  tidy();
-  if (optimize) program = raise(program);
+  fold_constants();
+  if (optimize) program = fuse_patterns(program);
   if (any_node(program, [](const Node& node) {
-        return node.is("gradient") || node.is("mapped") || is_marker(node);
+        return node.is(ops::kGradient, ops::kMapped) || is_marker(node);
       })) {
     // At a wholly masked row, softmax's rule gives zeros where its arithmetic would give NaN. So
     // the plain plan uses that rule too.
-    if (!optimize) program = raise_softmaxes(program);
+    if (!optimize) program = fuse_softmaxes(program);
     program = differentiate(expand(program, [&](const ir::Op& op) {
-      const bool uses_rule = optimize ? op.vjp != nullptr : op.name == "softmax";
+      const bool uses_rule = optimize ? op.vjp != nullptr : op.is(ops::kSoftmax);
       return is_expanded(op) && !uses_rule && !op.has(ir::kQuantizes);
     }));
   }
   program = expand(program, is_expanded);
-  tidy();
+  fold_constants();
   return program;
 }
 
-Program lower(Program program) {
-  program = fuse_separable(fuse_layers(pack_weights(program)));
-  return fuse_chains(program);
+Program resolve(Program program, bool optimize, const ir::Backend& backend) {
+  return resolve(std::move(program), optimize,
+                 [&](const ir::Op& op) { return backend.kernel(op) != nullptr; });
 }
 
 Program rewrite(const Program& program, ir::Rewriter::Rule rule) {

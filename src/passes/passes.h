@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "graph/backend.h"
 #include "graph/module.h"
 #include "graph/rewrite.h"
 
@@ -45,11 +46,11 @@ std::vector<bool> needed_feeds(ir::Module& graph, const ir::Values& fed, const i
 /// The part of the graph that the fetches need, with the feeds' types.
 Extract extract(const Request& request);
 
-/// Replaces gradient nodes and composites without kernels, and optimises if asked to. The result
-/// has only ops that mean something outside a plan.
-Program resolve(Program program, bool optimize);
-/// Fuses and packs a resolved program for the backend.
-Program lower(Program program);
+/// Replaces gradient nodes, and the composites for which `keeps` does not hold, and optimises if
+/// asked to. The result has only ops that mean something outside a plan.
+Program resolve(Program program, bool optimize, FunctionRef<bool(const ir::Op&)> keeps);
+/// The same, keeping the composites that have a kernel in `backend`.
+Program resolve(Program program, bool optimize, const ir::Backend& backend);
 
 /// Gives exported norms, angles and logs of exponentials the finite values and gradients of their
 /// sources.
@@ -58,18 +59,12 @@ Program stabilize(const Program& program);
 Program simplify(const Program& program);
 /// Recognises layer norm, GELU, swish, softmax, log-softmax and attention in their decomposed
 /// forms.
-Program raise(const Program& program);
+Program fuse_patterns(const Program& program);
 /// Recognises softmax alone.
-Program raise_softmaxes(const Program& program);
+Program fuse_softmaxes(const Program& program);
 /// Drops the results of branches and the state of loops that are unused or never change.
 Program prune(Program program);
-/// Gives products their biases, residuals and activations, and packs their frozen weights.
-Program fuse_layers(const Program& program);
-/// Joins frozen depthwise layers with the 1 x 1 layers around them.
-Program fuse_separable(const Program& program);
-/// Packs the frozen weights of recurrences and of products of 8-bit integers.
-Program pack_weights(const Program& program);
-/// Joins neighbouring elementwise ops.
+/// Joins neighbouring elementwise ops, for a backend that has a kernel for chains.
 Program fuse_chains(const Program& program);
 
 /// Something cheaper that equals the node's only output, if there is anything.

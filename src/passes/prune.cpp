@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "passes/passes.h"
 
@@ -15,7 +16,7 @@ using ir::Region;
 using ir::Rewriter;
 using ir::Value;
 using ir::Values;
-using ValueSet = std::unordered_set<const Value*>;
+using ir::ValueSet;
 
 /// The values that the results and effects need. A loop's state is needed through its parameter.
 ValueSet needed_values(const Region& root) {
@@ -29,7 +30,7 @@ ValueSet needed_values(const Region& root) {
     if (!running.insert(&node).second) return;
     if (node.regions.empty()) return reach(node.inputs);
     reach({node.inputs[0]});
-    if (node.is("while")) reach({node.regions[0]->results[0]});
+    if (node.is(ops::kWhile)) reach({node.regions[0]->results[0]});
     for (const Region* region : node.regions) reach(region->effects);
   };
   reach(root.effects);
@@ -39,11 +40,11 @@ ValueSet needed_values(const Region& root) {
     if (!needed.insert(value).second) continue;
     const Node& node = *value->node;
     run(node);
-    if (node.is("if")) {
+    if (node.is(ops::kIf)) {
       for (const Region* arm : node.regions) reach({arm->results[value->index]});
-    } else if (node.is("while")) {
+    } else if (node.is(ops::kWhile)) {
       reach({node.regions[0]->parameters[value->index]});
-    } else if (node.is("parameter")) {
+    } else if (node.is(ops::kParameter)) {
       const Region& body = *node.region;
       const size_t i = std::ranges::find(body.parameters, value) - body.parameters.begin();
       reach({body.owner->inputs[i + 1], body.results[i + 1]});
@@ -57,7 +58,7 @@ ValueSet needed_values(const Region& root) {
 ValueSet held_parameters(const Region& root) {
   ValueSet held;
   for_each_nested(schedule(root), [&](const Node& node) {
-    if (!node.is("gradient")) return;
+    if (!node.is(ops::kGradient)) return;
     for (const Region* region = node.region; region != &root; region = region->parent) {
       for (const Value* parameter : region->parameters) {
         if (parameter->type.differentiable()) held.insert(parameter);
@@ -70,7 +71,7 @@ ValueSet held_parameters(const Region& root) {
 /// The value from outside that may stand for output `i` of an `if` or `while`, or null.
 const Value* passed_through(const Node& node, size_t i, const ValueSet& held) {
   const Region& first = *node.regions[0];
-  if (node.is("while")) {
+  if (node.is(ops::kWhile)) {
     const Value* parameter = first.parameters[i];
     return first.results[i + 1] == parameter && !held.contains(parameter) ? node.inputs[i + 1]
                                                                           : nullptr;
@@ -83,7 +84,7 @@ const Value* passed_through(const Node& node, size_t i, const ValueSet& held) {
 std::vector<size_t> kept_outputs(const Node& node, const ValueSet& needed, const ValueSet& held) {
   std::vector<size_t> kept;
   for (size_t i = 0; i < node.outputs.size(); ++i) {
-    const Value* value = node.is("while") ? node.regions[0]->parameters[i] : node.output(i);
+    const Value* value = node.is(ops::kWhile) ? node.regions[0]->parameters[i] : node.output(i);
     if (needed.contains(value) && passed_through(node, i, held) == nullptr) kept.push_back(i);
   }
   return kept.empty() ? std::vector<size_t>{0} : kept;
@@ -105,13 +106,13 @@ Tensors copy_kept(Rewriter& rewriter, const Node& node, const Tensors& inputs,
     return all;
   };
   // A loop's inputs and results begin with its condition.
-  const size_t offset = node.is("while") ? 1 : 0;
+  const size_t offset = node.is(ops::kWhile) ? 1 : 0;
   const auto choose = [&](const Tensors& all) {
     Tensors few(all.begin(), all.begin() + static_cast<int64_t>(offset));
     for (const size_t i : kept) few.push_back(all[i + offset]);
     return few;
   };
-  if (node.is("if")) {
+  if (node.is(ops::kIf)) {
     const auto arm = [&](size_t i) { return choose(rewriter.copy_guarded(*node.regions[i])); };
     return spread(build_if(
         rewriter.target(), inputs[0], [&] { return arm(0); }, [&] { return arm(1); }));

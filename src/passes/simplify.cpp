@@ -2,6 +2,7 @@
 // differentiation.
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "graph/content.h"
 #include "graph/kernel.h"
 #include "ops/rules.h"
@@ -64,29 +65,29 @@ class Simplifier {
  public:
   std::optional<Tensors> operator()(ir::Rewriter& rewriter, const Node& node,
                                     const Tensors& inputs) {
-    if (node.is("if")) {
+    if (node.is(ops::kIf)) {
       const Region* arm = known_arm(node, inputs[0]);
       return arm != nullptr ? std::optional(rewriter.inline_region(*arm)) : std::nullopt;
     }
-    if (node.is("stored") || node.op->has(ir::kUnique) || node.op->has(ir::kEffect)) {
+    if (node.is(ops::kStored) || node.op->has(ir::kUnique) || node.op->has(ir::kEffect)) {
       return std::nullopt;
     }
-    return settle(*ir::value_of(rewriter.copy_node(node, inputs)[0])->node);
+    return simplified(*ir::value_of(rewriter.copy_node(node, inputs)[0])->node);
   }
 
  private:
   /// What stands for a node of the new program.
-  Tensors settle(const Node& node) {
+  Tensors simplified(const Node& node) {
     if (const Array* array = literal_of(node.output())) {
       return array->size() <= ir::kLargestContent ? merged(node) : outputs_of(node);
     }
     if (std::optional<Tensors> literals = folded(node)) {
-      for (Tensor& value : *literals) value = settle(*ir::value_of(value)->node)[0];
+      for (Tensor& value : *literals) value = simplified(*ir::value_of(value)->node)[0];
       return *literals;
     }
     if (const Tensor other = node.outputs.size() == 1 ? simpler(node) : Tensor(); other.defined()) {
       const Node& source = *ir::value_of(other)->node;
-      return {source.id > node.id ? settle(source)[ir::value_of(other)->index] : other};
+      return {source.id > node.id ? simplified(source)[ir::value_of(other)->index] : other};
     }
     if (const Tensor gated = gated_while_pooled(node); gated.defined()) return {gated};
     Region& home = home_for(node);
@@ -98,16 +99,16 @@ class Simplifier {
   /// The gradient of a relu before a max pool. Only a window's maximum gets a cotangent, so that
   /// can be gated while it is still pooled.
   Tensor gated_while_pooled(const Node& node) {
-    const Match choice = Match(node.output()).as("where");
-    const Match test = choice[0].as("less_equal");
-    const Match spread = choice[2].as("max_unpool");
+    const Match choice = Match(node.output()).as(ops::kWhere);
+    const Match test = choice[0].as(ops::kLessEqual);
+    const Match spread = choice[2].as(ops::kMaxUnpool);
     if (!choice[1].equals(0) || !test[1].equals(0) || !test[0].same(spread[0]) ||
         !spread->type.is_static() || choice->type != spread->type) {
       return {};
     }
     const Tensor image = wrap(spread[0].value());
     const ir::Attributes& window = spread->node->attributes;
-    const Tensor pooled = merged(*ir::value_of(ir::op_named("max_pool")({image}, window))->node)[0];
+    const Tensor pooled = merged(*ir::value_of(ops::kMaxPool({image}, window))->node)[0];
     return (*spread->node->op)({image, where(pooled <= 0, 0, wrap(spread[1].value()))}, window);
   }
 

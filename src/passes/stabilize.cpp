@@ -5,6 +5,7 @@
 // shape or for the value of a constant, which only some plans know.
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -18,18 +19,13 @@ namespace {
 using ir::Node;
 using ir::Rewriter;
 
-bool is_any(Match value, std::initializer_list<std::string_view> ops) {
-  return std::ranges::any_of(ops, [&](std::string_view op) { return value.as(op).same(value); });
-}
-
 /// Whether the op only copies or rearranges the elements of its first operand.
 bool rearranges(Match value) {
-  return is_any(value,
-                {"identity", "reshape", "transpose", "squeeze", "expand_dims", "broadcast_to"});
+  return value && (value->node->op->has(ir::kRearranges) || value.as(ops::kBroadcastTo));
 }
 
 Match without_identities(Match value) {
-  while (value.as("identity")) value = value[0];
+  while (value.as(ops::kIdentity)) value = value[0];
   return value;
 }
 
@@ -39,29 +35,29 @@ bool is_sum_of_powers(Match value, bool is_summed = false, int depth = 12) {
   const auto operand_is = [&](size_t i) {
     return is_sum_of_powers(value[i], is_summed, depth - 1);
   };
-  if (is_any(value, {"sum", "mean"})) return is_sum_of_powers(value[0], true, depth - 1);
-  if (value.as("power")) return is_summed;
-  if (value.as("multiply"))
+  if (value.as(ops::kSum, ops::kMean)) return is_sum_of_powers(value[0], true, depth - 1);
+  if (value.as(ops::kPower)) return is_summed;
+  if (value.as(ops::kMultiply))
     return (is_summed && value[0].same(value[1])) || operand_is(0) || operand_is(1);
   // Many distances at once are one product, |a|^2 - 2 a.b + |b|^2, which is clamped at 0.
-  if (value.as("maximum")) return value[0].as("matmul") || value[1].as("matmul");
-  return (rearranges(value) || is_any(value, {"astype", "divide", "watch"})) && operand_is(0);
+  if (value.as(ops::kMaximum)) return value[0].as(ops::kMatmul) || value[1].as(ops::kMatmul);
+  return (rearranges(value) || value.as(ops::kAstype, ops::kDivide, ops::kWatch)) && operand_is(0);
 }
 
 /// Whether this is the root that ends a norm, a distance or a standard deviation.
-bool is_norm(Match y) { return is_any(y, {"sqrt", "power"}) && is_sum_of_powers(y[0]); }
+bool is_norm(Match y) { return y.as(ops::kSqrt, ops::kPower) && is_sum_of_powers(y[0]); }
 
 /// The same root, whose infinite slope at 0 is replaced by the subgradient 0, as in PyTorch.
 Tensor stable_norm(const Node& root, Tensors inputs) {
   Tensor is_corner = equal(inputs[0], 0);
-  if (root.is("power")) is_corner = is_corner & (inputs[1] > 0) & (inputs[1] < 1);
+  if (root.is(ops::kPower)) is_corner = is_corner & (inputs[1] > 0) & (inputs[1] < 1);
   inputs[0] = where(is_corner, 1, inputs[0]);
   return where(is_corner, 0, (*root.op)(inputs, root.attributes));
 }
 
 /// The quotient of atan(y / x), which is the core of an exported atan2.
 Match slope_of(Match angle) {
-  return angle.as("atan") ? without_identities(angle[0]).as("divide") : Match();
+  return angle.as(ops::kAtan) ? without_identities(angle[0]).as(ops::kDivide) : Match();
 }
 
 /// `angle`, which is atan(y / x), with derivatives that are finite at x = 0, and 0 at the origin.
@@ -78,7 +74,7 @@ Tensor stable_angle(const Tensor& angle, const Tensor& y, const Tensor& x) {
 /// Whether this is a single number that no gradient is taken by.
 bool is_constant(Match value) {
   value = without_identities(value);
-  return (value.as("stored") || value.number()) && value->type.is_static() &&
+  return (value.as(ops::kStored) || value.number()) && value->type.is_static() &&
          product(*value->type.shape) == 1;
 }
 
@@ -93,21 +89,21 @@ Tensor if_one(const Tensor& constant, const Tensor& stable, const Tensor& x,
 /// The log of `value` without forming it, if it is made of exponentials; or else undefined.
 Tensor stable_log(Rewriter& copies, Match value) {
   const auto copy = [&](Match x) { return copies[x.value()]; };
-  if (value.as("sigmoid")) return log_sigmoid(copy(value[0]));
-  if (value.as("softmax"))
+  if (value.as(ops::kSigmoid)) return log_sigmoid(copy(value[0]));
+  if (value.as(ops::kSoftmax))
     return log_softmax(copy(value[0]), value->node->attributes.integer("axis"));
-  if (value.as("subtract")[1].as("sigmoid") && is_constant(value[0])) {
+  if (value.as(ops::kSubtract)[1].as(ops::kSigmoid) && is_constant(value[0])) {
     const Tensor constant = copy(value[0]);
     const Tensor x = copy(value[1][0]);
     return if_one(constant, log_sigmoid(-x), x,
                   [&](const Tensor& z) { return constant - sigmoid(z); });
   }
   for (const size_t side : {0, 1}) {
-    const Match exponent = value.as("add")[side].as("exp")[0];
+    const Match exponent = value.as(ops::kAdd)[side].as(ops::kExp)[0];
     if (!exponent) continue;
     const Match other = value[1 - side];
     const Tensor x = copy(exponent);
-    if (other.as("exp")) return logaddexp(x, copy(other[0]));
+    if (other.as(ops::kExp)) return logaddexp(x, copy(other[0]));
     if (is_constant(other))
       return if_one(copy(other), softplus(x), x,
                     [&](const Tensor& z) { return copy(other) + exp(z); });
@@ -133,10 +129,10 @@ Tensor rearranged_log(Rewriter& copies, Match value) {
 Program stabilize(const Program& program) {
   // Roots and angles keep their values, so a program without gradients need not pay for them.
   const bool differentiates =
-      any_node(program, [](const Node& node) { return node.is("gradient"); });
+      any_node(program, [](const Node& node) { return node.is(ops::kGradient); });
   const auto may_be_unstable = [&](const Node& node) {
     if (node.outputs.size() != 1 || !is_float(node.output()->type.dtype)) return false;
-    return node.is("log") ||
+    return node.is(ops::kLog) ||
            (differentiates && (is_norm(node.output()) || slope_of(node.output())));
   };
   if (!any_node(program, may_be_unstable)) return program;
@@ -149,7 +145,7 @@ Program stabilize(const Program& program) {
               stable_angle(atan(inputs[0]), copies[slope[0].value()], copies[slope[1].value()])};
         }
         const Tensor stable =
-            node.is("log") ? rearranged_log(copies, node.inputs[0]) : stable_norm(node, inputs);
+            node.is(ops::kLog) ? rearranged_log(copies, node.inputs[0]) : stable_norm(node, inputs);
         return stable.defined() ? std::optional(Tensors{stable}) : std::nullopt;
       });
 }

@@ -8,7 +8,7 @@ namespace pullback::platform {
 namespace {
 
 namespace fs = std::filesystem;
-using Chain = std::vector<fs::path>;
+using LinkChain = std::vector<fs::path>;
 
 constexpr size_t kMostLinks = 40;
 
@@ -34,7 +34,7 @@ bool is_in_blobs(const fs::path& place) { return place.parent_path().filename() 
 
 /// A Hugging Face cache links each file to REPOSITORY/blobs, and a large one from there on to
 /// CACHE/blobs, which all repositories share.
-bool is_blob_of_same_repository(const Chain& file, const Chain& model) {
+bool is_blob_of_same_repository(const LinkChain& file, const LinkChain& model) {
   const auto blob = std::ranges::find_if(model, is_in_blobs);
   if (blob == model.end() || file.size() < 2) return false;
   const fs::path blobs = blob->parent_path();
@@ -54,9 +54,9 @@ bool is_hidden(const fs::path& path, const fs::path& known, const fs::path& mode
 
 }  // namespace
 
-Chain link_chain(const fs::path& path) {
+LinkChain link_chain(const fs::path& path) {
   std::error_code no_link;
-  Chain chain;
+  LinkChain chain;
   for (fs::path next = fs::absolute(path, no_link); chain.size() <= kMostLinks;) {
     const fs::path place = in_real_folder(next);
     if (place.empty()) break;
@@ -68,7 +68,7 @@ Chain link_chain(const fs::path& path) {
 }
 
 fs::path real_path(const fs::path& path) {
-  const Chain chain = link_chain(path);
+  const LinkChain chain = link_chain(path);
   return chain.empty() ? fs::path() : chain.back();
 }
 
@@ -97,8 +97,8 @@ fs::path companion(const fs::path& model, fs::path file, const fs::path& folder)
   const fs::path named = fs::absolute(model, ignored).lexically_normal();
   const fs::path wanted = fs::absolute(file, ignored).lexically_normal();
   const fs::path home = folder.empty() ? fs::absolute(model, ignored).parent_path() : folder;
-  const Chain of_model = link_chain(model);
-  const Chain of_file = link_chain(file);
+  const LinkChain of_model = link_chain(model);
+  const LinkChain of_file = link_chain(file);
   const auto holds_it = [&](const fs::path& place) {
     return lies_in(of_file.back(), place.parent_path());
   };

@@ -1,10 +1,10 @@
 #include "runtime/arena.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
+#include "platform/pages.h"
 #include "tensor/budget.h"
+#include "tensor/device.h"
 
 namespace pullback::runtime {
 namespace {
@@ -16,22 +16,31 @@ constexpr std::size_t kHugePagesFrom = std::size_t{4} << 20;
 
 std::size_t grown(std::size_t size) { return (size + kGrowth - 1) / kGrowth * kGrowth; }
 
-std::byte* reserve(std::size_t size) {
-  void* address = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (address == MAP_FAILED) return nullptr;
-  auto* begin = static_cast<std::byte*>(address);
-#ifdef MADV_HUGEPAGE
-  if (size > kHugePagesFrom) madvise(begin + kHugePagesFrom, size - kHugePagesFrom, MADV_HUGEPAGE);
-#endif
-  return begin;
-}
-
 }  // namespace
 
 Arena::~Arena() {
+  if (device() != nullptr) return;
   for (const auto* segments : {&small_segments_, &segments_}) {
-    for (const Segment& segment : *segments) munmap(segment.begin, segment.end - segment.begin);
+    for (const Segment& segment : *segments)
+      platform::free_pages(segment.begin, segment.end - segment.begin);
   }
+}
+
+std::optional<Arena::Segment> Arena::new_segment(std::size_t size) {
+  if (device() != nullptr) {
+    // A device cannot reserve addresses, so each segment doubles the arena.
+    size = std::max(size, static_cast<std::size_t>(backed_));
+    std::byte* begin = device_segments_.emplace_back(device()->allocate(size))->data;
+    backed_ += static_cast<std::int64_t>(size);
+    return Segment{begin, begin, begin + size, begin + size};
+  }
+  // Where address space is limited, a segment is only as large as it must be.
+  std::size_t length = std::max(kReserved, size);
+  std::byte* begin = platform::reserve_pages(length);
+  if (begin == nullptr) begin = platform::reserve_pages(length = std::max(kHugePagesFrom, size));
+  if (begin == nullptr) return std::nullopt;
+  platform::prefer_huge_pages(begin + kHugePagesFrom, length - kHugePagesFrom);
+  return Segment{begin, begin, begin, begin + length};
 }
 
 std::byte* Arena::extend(std::vector<Segment>& segments, std::size_t size) {
@@ -40,47 +49,46 @@ std::byte* Arena::extend(std::vector<Segment>& segments, std::size_t size) {
     return size < static_cast<std::size_t>(candidate.end - candidate.top);
   });
   if (segment == segments.end()) {
-    MemoryBudget::require_room(size);
-    // Where address space is limited, a segment is only as large as it must be.
-    const std::size_t needed = grown(size + 1);
-    std::size_t length = std::max(kReserved, needed);
-    std::byte* begin = reserve(length);
-    if (begin == nullptr) begin = reserve(length = std::max(kHugePagesFrom, needed));
-    if (begin == nullptr) return nullptr;
-    segment = segments.insert(segment, {begin, begin, begin, begin + length});
+    if (device() == nullptr) MemoryBudget::require_room(size);
+    const std::optional<Segment> added = new_segment(grown(size + 1));
+    if (!added) return nullptr;
+    segment = segments.insert(segment, *added);
   }
   if (segment->top + size > segment->usable) {
     const std::size_t more = grown(segment->top + size - segment->usable);
     MemoryBudget::take(more);
-    if (mprotect(segment->usable, more, PROT_READ | PROT_WRITE) != 0) return nullptr;
-#ifdef MADV_POPULATE_WRITE
-    // One call costs less than a fault for each small page.
+    if (!platform::commit_pages(segment->usable, more)) return nullptr;
     if (&segments == &segments_ && segment->usable + more <= segment->begin + kHugePagesFrom)
-      madvise(segment->usable, more, MADV_POPULATE_WRITE);
-#endif
+      platform::populate_pages(segment->usable, more);
     segment->usable += more;
     backed_ += static_cast<std::int64_t>(more);
   }
   return std::exchange(segment->top, segment->top + size);
 }
 
-void* Arena::acquire(std::size_t size) {
-  if (size > kLargestSmall) return acquire_large(size);
-  FreeBlock*& first = small_[size / kAlignment];
+Buffer* Arena::acquire(std::size_t size) {
+  if (size > kLargestSmall) {
+    if (spare_ == nullptr) spare_ = &large_buffers_.emplace_back();
+    spare_->data = acquire_large(size);
+    return spare_->data != nullptr ? std::exchange(spare_, spare_->next) : nullptr;
+  }
+  ListedBuffer*& first = small_[size / kAlignment];
   if (first == nullptr) {
+    if (small_made_ == small_buffers_.size()) small_buffers_.emplace_back();
     std::byte* block = extend(small_segments_, size);
     if (block == nullptr) return nullptr;
-    first = new (block) FreeBlock{nullptr};
-    ++small_made_;
+    first = &small_buffers_[small_made_++];
+    first->data = block;
+    first->next = nullptr;
   }
   ++small_in_use_;
   return std::exchange(first, first->next);
 }
 
-void Arena::release(void* block, std::size_t size) noexcept {
-  if (size > kLargestSmall) return release_large(static_cast<std::byte*>(block), size);
-  FreeBlock*& first = small_[size / kAlignment];
-  first = new (block) FreeBlock{first};
+void Arena::release(Buffer* buffer, std::size_t size) noexcept {
+  auto* listed = static_cast<ListedBuffer*>(buffer);
+  listed->next = std::exchange(size > kLargestSmall ? spare_ : small_[size / kAlignment], listed);
+  if (size > kLargestSmall) return release_large(buffer->data, size);
   // A loop's tapes leave the free lists shuffled, and the next run would miss the cache at each
   // step.
   constexpr std::size_t kMany = 1024;

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <map>
 #include <memory_resource>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -17,7 +19,8 @@ namespace pullback::runtime {
 /// first one takes memory from the system.
 class Arena final : public Allocator {
  public:
-  Arena() = default;
+  /// Null means the host. The arena never reads or writes the memory that it hands out.
+  explicit Arena(Device* device = nullptr) : Allocator(device) {}
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
   ~Arena() override;
@@ -33,22 +36,27 @@ class Arena final : public Allocator {
     std::byte* usable;
     std::byte* end;
   };
-  struct FreeBlock {
-    FreeBlock* next;
+  struct ListedBuffer : Buffer {
+    ListedBuffer* next = nullptr;  ///< In a free list.
   };
   static constexpr std::size_t kLargestSmall = 4096;
 
-  void* acquire(std::size_t size) override;
-  void release(void* block, std::size_t size) noexcept override;
+  Buffer* acquire(std::size_t size) override;
+  void release(Buffer* buffer, std::size_t size) noexcept override;
   std::byte* acquire_large(std::size_t size);
   void release_large(std::byte* block, std::size_t size);
+  std::optional<Segment> new_segment(std::size_t size);
   std::byte* extend(std::vector<Segment>& segments, std::size_t size);
 
-  /// Small blocks keep their size for good, and lie apart so as not to break up the large ones.
-  std::array<FreeBlock*, kLargestSmall / kAlignment + 1> small_{};
+  /// Free lists by size. Small blocks have their own segments, so as not to fragment the large.
+  std::array<ListedBuffer*, kLargestSmall / kAlignment + 1> small_{};
   std::vector<Segment> small_segments_;
   std::size_t small_in_use_ = 0;
-  std::size_t small_made_ = 0;
+  std::deque<ListedBuffer> small_buffers_;
+  std::size_t small_made_ = 0;  ///< How many of `small_buffers_` have a block.
+  std::deque<ListedBuffer> large_buffers_;
+  ListedBuffer* spare_ = nullptr;  ///< The free list of `large_buffers_`, which have no block.
+  std::vector<BufferRef> device_segments_;
   std::vector<Segment> segments_;
   std::int64_t backed_ = 0;
   std::pmr::unsynchronized_pool_resource nodes_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "graph/module.h"
 #include "graph/names.h"
 #include "graph/rewrite.h"
@@ -36,9 +37,9 @@ Values outputs_named(Module& module, const std::vector<Key>& keys) {
 }
 
 /// Gives one graph the weights of another.
-class Weights {
+class WeightCopier {
  public:
-  Weights(Module& source, Module& target) : source_(source), target_(target) {
+  WeightCopier(Module& source, Module& target) : source_(source), target_(target) {
     if (&source == &target) return;
     slots_ = source.copy_slots();
     for (const Node* node : target.nodes()) {
@@ -72,9 +73,9 @@ class Weights {
 
 /// A rewriter from `source` to `target` that brings the weights along.
 ir::Rewriter copier(Module& source, Module& target) {
-  return ir::Rewriter(target, [weights = Weights(source, target)](ir::Rewriter&, const Node& node,
-                                                                  const Tensors&) mutable {
-    return node.is("stored") ? std::optional(Tensors{weights(node.output())}) : std::nullopt;
+  return ir::Rewriter(target, [weights = WeightCopier(source, target)](
+                                  ir::Rewriter&, const Node& node, const Tensors&) mutable {
+    return node.is(ops::kStored) ? std::optional(Tensors{weights(node.output())}) : std::nullopt;
   });
 }
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "graph/builder.h"
+#include "graph/content.h"
 #include "graph/kernel.h"
 #include "pullback/error.h"
+#include "tensor/device.h"
 #include "tensor/mapped_array.h"
 
 namespace pullback::runtime {
@@ -50,31 +52,27 @@ std::string recipe_of(const Value* value, const Snapshots& stored) {
   return key;
 }
 
-/// A file's weight is often misaligned. It need not be copied if it is only viewed and packed.
-bool takes_misaligned(const Node& node) {
-  return node.is("transpose") || node.is("squeeze") || node.is("slice") || node.is("pack_matrix") ||
-         node.is("pack_filter") || node.is("pack_recurrent");
-}
-
 void align(Datum& datum) {
   if (auto* array = std::get_if<Array>(&datum)) *array = aligned(*array);
 }
 
-std::vector<Datum> compute(const Node& node, std::vector<Datum> inputs, const Snapshots& stored) {
+std::vector<Datum> compute(const Node& node, std::vector<Datum> inputs, const Snapshots& stored,
+                           const ir::Backend& backend) {
   if (const Array* literal = literal_of(node.output())) return {*literal};
   if (const ir::Slot* slot = slot_of(node.output())) {
     const Array& value = stored.at(slot).value;
-    return {value.defined() && is_float(value.dtype) ? value : usable_value(*slot, value)};
+    return {value.defined() && is_float(value.dtype) ? to_host(value) : usable_value(*slot, value)};
   }
   try {
-    return evaluate(*node.op, node.attributes, std::move(inputs));
+    return evaluate(*node.op, node.attributes, std::move(inputs), backend);
   } catch (const Error&) {
     ir::rethrow_from(node.origin);
   }
 }
 
 /// Computes one value after the other, so that few unpacked weights exist at a time.
-std::unordered_map<const Value*, Datum> compute(const Values& values, const Snapshots& stored) {
+std::unordered_map<const Value*, Datum> compute(const Values& values, const Snapshots& stored,
+                                                const ir::Backend& backend) {
   std::unordered_map<const Value*, int64_t> readers;
   for (const Value* value : values) ++readers[value];
   for (const Node* node : nodes_behind(values)) {
@@ -88,7 +86,7 @@ std::unordered_map<const Value*, Datum> compute(const Values& values, const Snap
       std::vector<Array> spent;
       for (const Value* input : node->inputs) {
         Datum& datum = data.at(input);
-        if (!takes_misaligned(*node)) align(datum);
+        if (!node->op->has(ir::kTakesMisaligned)) align(datum);
         const bool is_last = --readers[input] == 0;
         const auto* array = std::get_if<Array>(&datum);
         if (is_last && array != nullptr && array->buffer->allocator == nullptr) {
@@ -96,13 +94,23 @@ std::unordered_map<const Value*, Datum> compute(const Values& values, const Snap
         }
         inputs.push_back(is_last ? std::exchange(datum, {}) : datum);
       }
-      std::vector<Datum> outputs = compute(*node, std::move(inputs), stored);
+      std::vector<Datum> outputs = compute(*node, std::move(inputs), stored, backend);
       for (size_t i = 0; i < outputs.size(); ++i) data[node->output(i)] = std::move(outputs[i]);
       if (!node->op->has(ir::kMovesData)) std::ranges::for_each(spent, release_pages);
     }
     align(data.at(value));
   }
   return data;
+}
+
+/// Uploads a constant once, so that no run has to. Strings and shapes are read on the host.
+std::shared_ptr<const Datum> shared_on(const ir::Backend& backend, Datum datum) {
+  auto* array = std::get_if<Array>(&datum);
+  if (backend.device() != nullptr && array != nullptr && array->dtype != DType::kString &&
+      !ir::tracks_content(ir::type_of(datum))) {
+    *array = migrate(*array, *backend.device());
+  }
+  return std::make_shared<const Datum>(std::move(datum));
 }
 
 }  // namespace
@@ -132,7 +140,7 @@ void ConstantPool::update(const Values& values, const Snapshots& stored, Constan
   Values missing;
   for (size_t i = 0; i < values.size(); ++i) {
     if (const Array* literal = literal_of(values[i])) {
-      found[i] = std::make_shared<const Datum>(*literal);
+      found[i] = shared_on(backend_, *literal);
       continue;
     }
     recipes[i] = recipe_of(values[i], stored);
@@ -142,12 +150,12 @@ void ConstantPool::update(const Values& values, const Snapshots& stored, Constan
     if (!found[i]) missing.push_back(values[i]);
   }
   constants = std::move(found);  // The stale ones go before their successors are made.
-  std::unordered_map<const Value*, Datum> computed = compute(missing, stored);
+  std::unordered_map<const Value*, Datum> computed = compute(missing, stored, backend_);
   const std::lock_guard lock(mutex_);
   std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
   for (size_t i = 0; i < values.size(); ++i) {
     if (constants[i]) continue;
-    constants[i] = std::make_shared<const Datum>(std::move(computed.at(values[i])));
+    constants[i] = shared_on(backend_, std::move(computed.at(values[i])));
     known_[recipes[i]] = constants[i];
   }
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "graph/backend.h"
 #include "graph/module.h"
 
 namespace pullback::runtime {
@@ -28,10 +29,13 @@ std::vector<const ir::Slot*> slots_behind(const ir::Values& values);
 /// which versions, so a stale one is never found; it lives for as long as a plan holds it.
 class ConstantPool {
  public:
+  explicit ConstantPool(const ir::Backend& backend) : backend_(backend) {}
+
   /// Makes `constants` those for `values`, computing the ones that no plan has.
   void update(const ir::Values& values, const Snapshots& stored, Constants& constants);
 
  private:
+  const ir::Backend& backend_;
   platform::TurnMutex turn_;  ///< Held through `update`, so that no constant is computed twice.
   platform::Mutex mutex_;  ///< Held besides while `known_` changes, so that a fork finds it whole.
   std::unordered_map<std::string, std::weak_ptr<const Datum>> known_;

@@ -4,9 +4,9 @@
 #include <chrono>
 
 #include "graph/builder.h"
-#include "graph/located.h"
 #include "platform/clock.h"
 #include "runtime/profile.h"
+#include "tensor/device.h"
 #include "tensor/fail.h"
 
 namespace pullback::runtime {
@@ -29,6 +29,14 @@ ir::Origin origin_of(const ir::Node& node) {
                      : ir::make_origin(fmt::format("unnamed node ({})", node.op->name));
 }
 
+[[noreturn]] void fail_for_memory(const ir::Node& node) {
+  try {
+    throw OutOfMemory("out of memory");
+  } catch (const Error&) {
+    ir::rethrow_from(origin_of(node));
+  }
+}
+
 bool is_brief(const ir::Node& node) {
   const auto is_small = [](const ir::Value& value) {
     return value.type.is_static() && product(*value.type.shape) <= 4096;
@@ -46,7 +54,8 @@ bool holds(Datum& condition) {
   if (array == nullptr || array->size() != 1) {
     fail("a condition must be one bool, not {}", to_string(ir::type_of(condition)));
   }
-  const bool result = *array->as<std::uint8_t>() != 0;
+  const bool result =
+      array->device() != nullptr ? array->item() != 0 : *array->as<std::uint8_t>() != 0;
   drop(condition);
   return result;
 }
@@ -86,7 +95,9 @@ bool Executor::bind(const ir::Module& graph, ConstantPool& pool) {
   epoch_ = epoch;
   for (const auto& [value, slot] : plan_.pins) {
     auto& array = std::get<Array>(slots_[slot]);
-    if (!array.defined() || !array.aligned()) array = usable_value(*slot_of(value), array);
+    const bool is_elsewhere = array.device() != nullptr && array.device() != plan_.backend.device();
+    if (!array.defined() || !array.aligned() || is_elsewhere)
+      array = usable_value(*slot_of(value), array);
   }
   return true;
 }
@@ -100,6 +111,7 @@ std::span<Datum> Executor::run(Settings& settings) {
     profile->resize(plan_.step_count);
   }
   run(plan_.main, results_.data());
+  wait();
   if (polled_ != 0) look_at_clock();
   return results_;
 }
@@ -111,20 +123,20 @@ void Executor::clear(bool failed) noexcept {
   for (Site& site : sites_) std::ranges::for_each(site.operands, drop);
 }
 
-void Executor::gather(const std::vector<Operand>& operands, Datum* into) {
-  for (const Operand& operand : operands) {
-    if (operand.source == Operand::kLast) {
+void Executor::gather(const std::vector<StepInput>& operands, Datum* into) {
+  for (const StepInput& operand : operands) {
+    if (operand.source == StepInput::kLast) {
       *into++ = std::move(slots_[operand.index]);
     } else {
       *into++ =
-          operand.source == Operand::kShared ? slots_[operand.index] : *constants_[operand.index];
+          operand.source == StepInput::kShared ? slots_[operand.index] : *constants_[operand.index];
     }
   }
 }
 
-void Executor::run(const Block& block, Datum* results) {
+void Executor::run(const PlanBlock& block, Datum* results) {
   for (const std::uint32_t slot : block.unread) drop(slots_[slot]);
-  for (const Step& step : block.steps) {
+  for (const PlanStep& step : block.steps) {
     if (watched_) watch_clock(sites_[step.number].brief || !step.blocks.empty());
     try {
       if (step.blocks.size() == 2) {
@@ -139,19 +151,19 @@ void Executor::run(const Block& block, Datum* results) {
     } catch (const Error&) {
       ir::rethrow_from(origin_of(*step.node));
     } catch (const std::bad_alloc&) {
-      ir::fail_at(*step.node, "out of memory");
+      fail_for_memory(*step.node);
     } catch (const std::length_error&) {
-      ir::fail_at(*step.node, "out of memory");
+      fail_for_memory(*step.node);
     }
     for (const std::uint32_t slot : step.expired) drop(slots_[slot]);
   }
   gather(block.results, results);
 }
 
-void Executor::run_kernel(const Step& step) {
+void Executor::run_kernel(const PlanStep& step) {
   Site& site = sites_[step.number];
   if (!site.invocation) {
-    site.invocation.emplace(*step.node->op, step.node->attributes);
+    site.invocation.emplace(*step.node->op, step.node->attributes, plan_.backend);
     site.operands.resize(step.inputs.size());
     site.delivers = step.delivers;
     site.brief = is_brief(*step.node);
@@ -165,21 +177,22 @@ void Executor::run_kernel(const Step& step) {
   std::ranges::for_each(site.operands, drop);
 }
 
-void Executor::run_profiled(const Step& step) {
+void Executor::run_profiled(const PlanStep& step) {
   ir::Types inputs;
-  for (const Operand& operand : step.inputs) {
-    inputs.push_back(ir::type_of(operand.source == Operand::kConstant ? *constants_[operand.index]
-                                                                      : slots_[operand.index]));
+  for (const StepInput& operand : step.inputs) {
+    inputs.push_back(ir::type_of(operand.source == StepInput::kConstant ? *constants_[operand.index]
+                                                                        : slots_[operand.index]));
   }
   const double start = now();
   run_kernel(step);
+  wait();
   const double seconds = now() - start;
   ir::Types outputs;
   for (const std::uint32_t slot : step.outputs) outputs.push_back(ir::type_of(slots_[slot]));
   record((*settings_->options.profile)[step.number], *step.node, inputs, outputs, seconds);
 }
 
-void Executor::run_branch(const Step& step) {
+void Executor::run_branch(const PlanStep& step) {
   std::vector<Datum>& values = sites_[step.number].operands;
   values.resize(step.outputs.size());
   gather(step.inputs, values.data());
@@ -187,8 +200,8 @@ void Executor::run_branch(const Step& step) {
   for (size_t i = 0; i < values.size(); ++i) slots_[step.outputs[i]] = std::move(values[i]);
 }
 
-void Executor::run_loop(const Step& step) {
-  const Block& body = step.blocks[0];
+void Executor::run_loop(const PlanStep& step) {
+  const PlanBlock& body = step.blocks[0];
   std::vector<Datum>& values = sites_[step.number].operands;
   values.resize(step.inputs.size());
   const auto move_state = [&](const Slots& to) {
@@ -203,7 +216,11 @@ void Executor::run_loop(const Step& step) {
   move_state(step.outputs);
 }
 
-// A look at the clock would add a tenth to a brief step.
+void Executor::wait() const {
+  if (Device* device = plan_.backend.device()) device->wait();
+}
+
+// Reading the clock would add a tenth to the time of a brief step, so most of those skip it.
 void Executor::watch_clock(bool brief) {
   constexpr unsigned kBriefStepsBetweenLooks = 16;
   if (!brief || ++ticks_ % kBriefStepsBetweenLooks == 0) look_at_clock();

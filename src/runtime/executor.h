@@ -43,12 +43,13 @@ class Executor {
     bool brief = false;
   };
 
-  void gather(const std::vector<Operand>& operands, Datum* into);
-  void run(const Block& block, Datum* results);
-  void run_kernel(const Step& step);
-  void run_profiled(const Step& step);
-  void run_branch(const Step& step);
-  void run_loop(const Step& step);
+  void gather(const std::vector<StepInput>& operands, Datum* into);
+  void run(const PlanBlock& block, Datum* results);
+  void run_kernel(const PlanStep& step);
+  void run_profiled(const PlanStep& step);
+  void run_branch(const PlanStep& step);
+  void run_loop(const PlanStep& step);
+  void wait() const;
   void watch_clock(bool brief);
   void look_at_clock();
 

@@ -1,5 +1,6 @@
 #include "runtime/feeds.h"
 
+#include "graph/all_ops.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 
@@ -47,7 +48,7 @@ ir::Type checked_type(const ir::Module& graph, const Feed& feed) {
   ir::Type given = ir::type_of(feed.datum);
   if (given.kind == Kind::kNone && (wanted.optional || wanted.kind == Kind::kNone)) return wanted;
   // The output of an op that we lack has no type, and so takes any.
-  if (wanted.kind == Kind::kNone && feed.value->node->is("unsupported")) return given;
+  if (wanted.kind == Kind::kNone && feed.value->node->is(ops::kUnsupported)) return given;
   if (given.kind == Kind::kList && wanted.kind == Kind::kList) return wanted;
   if (given.kind != wanted.kind || !same_kind(given.dtype, wanted.dtype) ||
       !ir::compatible(given.shape, wanted.shape)) {

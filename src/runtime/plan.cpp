@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "graph/all_ops.h"
 #include "passes/match.h"
 
 namespace pullback::runtime {
@@ -12,18 +13,18 @@ using ir::Node;
 using ir::Region;
 using ir::Value;
 using ir::Values;
-using ValueSet = std::unordered_set<const Value*>;
+using ir::ValueSet;
 
 bool is_step(const Node& node) {
-  return !node.fixed && !node.is("stored") && !node.is("placeholder") && !node.is("parameter");
+  return !node.fixed && !node.is(ops::kStored, ops::kPlaceholder, ops::kParameter);
 }
 
 /// The values that the node would rather overwrite than copy.
 Values overwritten_by(const Node& node) {
   if (node.op->has(ir::kUpdates)) return {node.inputs[0]};
   Values values;
-  if (node.is("while")) values.assign(node.inputs.begin() + 1, node.inputs.end());
-  if (node.is("if")) values = node.captures;
+  if (node.is(ops::kWhile)) values.assign(node.inputs.begin() + 1, node.inputs.end());
+  if (node.is(ops::kIf)) values = node.captures;
   return values;
 }
 
@@ -40,7 +41,7 @@ std::vector<const Node*> order_steps(const Region& region, const passes::Uses& u
     if (is_step(*node)) order.push_back(node);
     for (const Value& output : node->outputs) {
       for (const Node* reader : uses.of(&output)) {
-        if (!is_pending(reader) || !reader->is("shape_of")) continue;
+        if (!is_pending(reader) || !reader->is(ops::kShapeOf)) continue;
         placed.insert(reader);
         if (is_step(*reader)) order.push_back(reader);
       }
@@ -54,7 +55,7 @@ std::vector<const Node*> order_steps(const Region& region, const passes::Uses& u
         if (reader == node || !is_pending(reader)) continue;
         const std::vector<const Node*> first = schedule(region, {reader->output()}, is_placed);
         const auto must_wait = [&](const Node* other) {
-          return other == node || other->has_effect() || other->is("while");
+          return other == node || other->has_effect() || other->is(ops::kWhile);
         };
         if (std::ranges::none_of(first, must_wait)) std::ranges::for_each(first, place);
       }
@@ -70,9 +71,9 @@ class Compiler {
 
   /// Works backwards, so the first use that it meets is the last. The block may consume its own
   /// values and those in `inherited`, which nothing after it reads.
-  Block compile(const Region& region, const Values& inherited) {
+  PlanBlock compile(const Region& region, const Values& inherited) {
     Liveness live{region, {inherited.begin(), inherited.end()}};
-    Block block;
+    PlanBlock block;
     block.results = operands(region.results, live);
     const std::vector<const Node*> nodes = order_steps(region, uses_);
     plan_.step_count += nodes.size();
@@ -103,8 +104,8 @@ class Compiler {
     }
   };
 
-  Step compile(const Node& node, std::uint32_t number, Liveness& live) {
-    Step step{.node = &node, .number = number, .delivers = true};
+  PlanStep compile(const Node& node, std::uint32_t number, Liveness& live) {
+    PlanStep step{.node = &node, .number = number, .delivers = true};
     for (const Value& output : node.outputs) {
       step.outputs.push_back(slot(&output));
       if (!live.read_later.contains(&output)) step.expired.push_back(slot(&output));
@@ -114,7 +115,7 @@ class Compiler {
     for (const Value* capture : node.captures) {
       if (live.is_last(capture)) ending.push_back(capture);
     }
-    if (node.is("while")) {
+    if (node.is(ops::kWhile)) {
       for (const Value* value : std::exchange(ending, {})) step.expired.push_back(slot(value));
     }
     for (const Region* inner : node.regions) step.blocks.push_back(compile(*inner, ending));
@@ -125,7 +126,7 @@ class Compiler {
   /// Whether the caller gets the value, perhaps reshaped. Its readers must have been asked about.
   bool is_fetched(const Value* value) {
     const auto passes_it_on = [&](const Node* reader) {
-      return reader == nullptr || (reader->is("reshape") && reader->inputs[0] == value &&
+      return reader == nullptr || (reader->is(ops::kReshape) && reader->inputs[0] == value &&
                                    fetched_.contains(reader->output()));
     };
     const bool is_top_level = value->node->region->parent == nullptr;
@@ -134,16 +135,16 @@ class Compiler {
     return true;
   }
 
-  std::vector<Operand> operands(const Values& values, Liveness& live) {
-    std::vector<Operand> result(values.size());
+  std::vector<StepInput> operands(const Values& values, Liveness& live) {
+    std::vector<StepInput> result(values.size());
     for (size_t i = values.size(); i-- > 0;) {
       const Value* value = values[i];
       if (value->node->fixed) {
         const auto entry = numbers_.try_emplace(value, plan_.constants.size());
         if (entry.second) plan_.constants.push_back(value);
-        result[i] = {entry.first->second, Operand::kConstant};
+        result[i] = {entry.first->second, StepInput::kConstant};
       } else {
-        result[i] = {slot(value), live.is_last(value) ? Operand::kLast : Operand::kShared};
+        result[i] = {slot(value), live.is_last(value) ? StepInput::kLast : StepInput::kShared};
       }
     }
     return result;
@@ -152,7 +153,7 @@ class Compiler {
   std::uint32_t slot(const Value* value) {
     const auto entry = numbers_.try_emplace(value, plan_.slot_count);
     if (entry.second) {
-      if (value->node->is("stored")) plan_.pins.emplace_back(value, plan_.slot_count);
+      if (value->node->is(ops::kStored)) plan_.pins.emplace_back(value, plan_.slot_count);
       ++plan_.slot_count;
     }
     return entry.first->second;
@@ -166,7 +167,8 @@ class Compiler {
 
 }  // namespace
 
-Plan::Plan(passes::Extract source) : extract(std::move(source)) {
+Plan::Plan(passes::Extract source, const ir::Backend& backend)
+    : backend(backend), extract(std::move(source)) {
   main = Compiler(*this).compile(extract.program->root(), {});
   ++counters().plans_built;
 }

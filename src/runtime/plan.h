@@ -9,7 +9,7 @@
 namespace pullback::runtime {
 
 /// Where a step finds an input.
-struct Operand {
+struct StepInput {
   enum Source : std::uint8_t {
     kShared,    ///< In a slot that is read again later.
     kLast,      ///< In a slot from which it may be moved.
@@ -22,34 +22,36 @@ struct Operand {
 
 using Slots = std::vector<std::uint32_t>;
 
-struct Block;
+struct PlanBlock;
 
-struct Step {
+struct PlanStep {
   const ir::Node* node;
   std::uint32_t number;  ///< Among all steps of the plan.
-  std::vector<Operand> inputs;
+  std::vector<StepInput> inputs;
   Slots outputs;
   /// What to drop afterwards: unread outputs, and what a loop was the last to read.
   Slots expired;
   /// The arms of a branch or the body of a loop.
-  std::vector<Block> blocks;
-  /// Its outputs are fetched, so it had better put them where the caller can keep them.
+  std::vector<PlanBlock> blocks;
+  /// Its outputs are fetched, so it allocates them outside the arena, which saves a copy.
   bool delivers = false;
 };
 
-struct Block {
+struct PlanBlock {
   Slots parameters;
   /// What to drop first: parameters, and what only the other arm would have read.
   Slots unread;
-  std::vector<Step> steps;
-  std::vector<Operand> results;
+  std::vector<PlanStep> steps;
+  std::vector<StepInput> results;
 };
 
 struct Plan {
-  explicit Plan(passes::Extract source);
+  Plan(passes::Extract source, const ir::Backend& backend);
+
+  const ir::Backend& backend;
 
   passes::Extract extract;
-  Block main;
+  PlanBlock main;
   /// Values that follow from literals and frozen weights alone, and that steps read.
   ir::Values constants;
   /// Stored values that each run reads afresh, and their slots.

@@ -33,11 +33,11 @@ void write_key(std::vector<int64_t>& key, std::span<const Feed> feeds,
   }
 }
 
-Plan build(const passes::Request& request) {
+Plan build(const passes::Request& request, const ir::Backend& backend) {
   passes::Extract extract = passes::extract(request);
-  extract.program = passes::resolve(std::move(extract.program), request.optimize);
-  if (request.optimize) extract.program = passes::lower(std::move(extract.program));
-  return Plan(std::move(extract));
+  extract.program = passes::resolve(std::move(extract.program), request.optimize, backend);
+  if (request.optimize) extract.program = backend.lower(extract.program);
+  return Plan(std::move(extract), backend);
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ PlanCache::Entry PlanCache::plan_for(std::span<const Feed> feeds,
   Key kind;
   write_key(kind, feeds, fetches, false);
   if (families_.size() > kMostEntries) families_.clear();
-  Family family = families_[kind];
+  ShapeFamily family = families_[kind];
   lock.unlock();
 
   passes::Request request{graph_, {}, {fetches.begin(), fetches.end()}, changing_, optimize_};
@@ -94,7 +94,7 @@ PlanCache::Entry PlanCache::plan_for(std::span<const Feed> feeds,
   }
   entry.plan = shares && family.shared
                    ? family.shared
-                   : std::make_shared<CachedPlan>(CachedPlan{build(request), positions});
+                   : std::make_shared<CachedPlan>(CachedPlan{build(request, backend_), positions});
   if (shares) family.shared = entry.plan;
   if (shares && optimize_) entry.countdown = kRunsBeforeOwnPlan;
   family.members = std::min(family.members + 1, kShapesBeforeSharing);

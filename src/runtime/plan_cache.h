@@ -24,8 +24,8 @@ struct CachedPlan {
 /// ever-new lengths is not planned again and again.
 class PlanCache {
  public:
-  PlanCache(ir::Module& graph, bool optimize, ir::Values changing)
-      : graph_(graph), optimize_(optimize), changing_(std::move(changing)) {}
+  PlanCache(ir::Module& graph, const ir::Backend& backend, bool optimize, ir::Values changing)
+      : graph_(graph), backend_(backend), optimize_(optimize), changing_(std::move(changing)) {}
 
   /// The caller holds `lock`, which is released while a plan is built.
   std::shared_ptr<CachedPlan> find(std::span<const Feed> feeds,
@@ -43,7 +43,7 @@ class PlanCache {
     int64_t countdown;
   };
   /// Runs that differ only in the lengths of axes.
-  struct Family {
+  struct ShapeFamily {
     int members = 0;
     ir::Types widest;
     std::shared_ptr<CachedPlan> shared;
@@ -53,11 +53,12 @@ class PlanCache {
                  std::unique_lock<platform::Mutex>& lock);
 
   ir::Module& graph_;
+  const ir::Backend& backend_;
   bool optimize_;
   ir::Values changing_;
   Key key_;
   std::list<Entry> entries_;  ///< The most recently used comes first.
-  std::map<Key, Family> families_;
+  std::map<Key, ShapeFamily> families_;
 };
 
 }  // namespace pullback::runtime

@@ -4,6 +4,7 @@
 
 #include "platform/system.h"
 #include "runtime/arena.h"
+#include "runtime/backends.h"
 #include "runtime/feeds.h"
 #include "runtime/plan_cache.h"
 #include "tensor/budget.h"
@@ -13,6 +14,16 @@
 
 namespace pullback::runtime {
 namespace {
+
+/// The memory of one run at a time.
+struct Arenas {
+  explicit Arenas(Device* on) {
+    if (on != nullptr) device.emplace(on);
+  }
+
+  Arena host;
+  std::optional<Arena> device;
+};
 
 /// Takes a pooled object, or makes one.
 template <class T, class... Args>
@@ -31,7 +42,9 @@ struct Runner::State {
       : graph(std::move(module)),
         options(options),
         seed(options.seed ? *options.seed : platform::random_seed()),
-        plans(*graph, options.optimize, changing) {}
+        backend(backend_for(options.device)),
+        constants(backend),
+        plans(*graph, backend, options.optimize, changing) {}
 
   /// A plan with an executor and an arena, which one run has to itself.
   class Lease {
@@ -41,23 +54,23 @@ struct Runner::State {
       std::unique_lock lock(state.mutex);
       cached = state.plans.find(feeds, fetches, lock);
       executor = borrow(cached->idle, cached->plan);
-      arena = borrow(state.arenas);
+      arenas = borrow(state.arenas, state.backend.device());
       held = state.arena_bytes + executor->constant_bytes();
-      backed_before_ = arena->backed();
+      backed_before_ = arenas->host.backed();
     }
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
     ~Lease() {
       executor->clear(failed);
       const std::lock_guard lock(state_.mutex);
-      state_.arena_bytes += arena->backed() - backed_before_;
+      state_.arena_bytes += arenas->host.backed() - backed_before_;
       cached->idle.push_back(std::move(executor));
-      state_.arenas.push_back(std::move(arena));
+      state_.arenas.push_back(std::move(arenas));
     }
 
     std::shared_ptr<CachedPlan> cached;
     std::unique_ptr<Executor> executor;
-    std::unique_ptr<Arena> arena;
+    std::unique_ptr<Arenas> arenas;
     int64_t held;  ///< The memory that the session had when the run began.
     bool failed = true;
 
@@ -94,16 +107,18 @@ struct Runner::State {
     for (size_t i = 0; i < lease.cached->feeds.size(); ++i) {
       Feed& feed = job.feeds[lease.cached->feeds[i]];
       Feed taken{feed.value, std::move(feed.datum)};
-      conform(*graph, taken, *lease.arena);
+      conform(*graph, taken, lease.arenas->host);
       lease.executor->parameter(i) = std::move(taken.datum);
     }
     // A run has 2^32 streams to itself. An op with a seed of its own draws by the stream alone.
     const std::uint64_t run =
         job.options.seed ? *job.options.seed : runs.fetch_add(1, std::memory_order_relaxed);
-    Executor::Settings settings{{lease.arena.get(), job.options.seed.value_or(seed), run << 32},
-                                job.in_place ? lease.arena.get() : &recycling_heap(),
-                                options.time_limit,
-                                job.options};
+    auto& [host, device] = *lease.arenas;
+    Executor::Settings settings{
+        {&host, job.options.seed.value_or(seed), run << 32, device ? &*device : nullptr},
+        job.in_place ? &host : &recycling_heap(),
+        options.time_limit,
+        job.options};
     const std::span<Datum> results = lease.executor->run(settings);
     const std::span<Datum> assigned = results.subspan(job.fetches.size());
     for (Datum& value : assigned) value = detach(std::move(value));
@@ -122,9 +137,10 @@ struct Runner::State {
   SessionOptions options;
   std::uint64_t seed;
   std::atomic<std::uint64_t> runs = 0;
+  const ir::Backend& backend;
   ConstantPool constants;
   platform::Mutex mutex;  ///< Guards what follows, and the plans' idle executors.
-  std::vector<std::unique_ptr<Arena>> arenas;
+  std::vector<std::unique_ptr<Arenas>> arenas;
   int64_t arena_bytes = 0;
   PlanCache plans;
 };

@@ -41,10 +41,10 @@ class Runner {
   std::vector<Datum> run(std::span<Feed> feeds, std::span<const ir::Value* const> fetches,
                          const RunOptions& options = {});
 
-  /// Lends the results to `use` as they lie in the arena, with any strides; no reference to them
-  /// may outlive the call. By then the run pins none of the `changing` weights, the session's
-  /// thread limit still holds, and the run has taken the module's `writer_mutex` if `writes` is
-  /// set.
+  /// Lends the results to `use` as they lie in the arena, with any strides and on any device; no
+  /// reference to them may outlive the call. By then the run pins none of the `changing` weights,
+  /// the session's thread limit still holds, and the run has taken the module's `writer_mutex` if
+  /// `writes` is set.
   void run_in_place(std::span<Feed> feeds, std::span<const ir::Value* const> fetches, bool writes,
                     FunctionRef<void(std::span<Datum>)> use, const RunOptions& options = {});
 

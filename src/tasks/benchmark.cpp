@@ -148,10 +148,10 @@ std::vector<StepProfile> by_op(const std::vector<StepProfile>& steps) {
   return sums;
 }
 
-using Call = std::function<void(const runtime::RunOptions&)>;
+using TimedCall = std::function<void(const runtime::RunOptions&)>;
 
-Call prepare(const Graph& graph, const BenchmarkOptions& options, const ir::Values& fetches,
-             const std::vector<runtime::Feed>& feeds) {
+TimedCall prepare(const Graph& graph, const BenchmarkOptions& options, const ir::Values& fetches,
+                  const std::vector<runtime::Feed>& feeds) {
   const int threads = options.threads;
   if (!options.train) {
     const auto runner =
@@ -193,7 +193,7 @@ Outcome benchmark(const std::function<Graph()>& load, const BenchmarkOptions& op
     feeds.push_back({input, made_up(input, shape_for(module, input, options))});
   }
 
-  const Call call = prepare(graph, options, fetches, feeds);
+  const TimedCall call = prepare(graph, options, fetches, feeds);
   const Stopwatch planning;
   call({});
   const double first_seconds = planning.seconds();

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "pullback/summary.h"
 #include "pullback/task.h"
@@ -45,7 +46,7 @@ class Drawing {
 
  private:
   void add_edge(const Value* from, const std::string& to, std::string_view style) {
-    if (from->node->is("literal")) return;
+    if (from->node->is(ops::kLiteral)) return;
     const std::string type = from->type.kind == Kind::kNone ? "" : " " + to_string(from->type);
     edges_ += fmt::format("  n{} -> {} [label={}{}];\n", from->node->id, to, literal(type), style);
   }
@@ -58,11 +59,11 @@ class Drawing {
       label = name.empty() ? slot->key : name;
       style = slot->variable ? ", shape=cylinder, fillcolor=\"#dff0d8\""
                              : ", shape=note, fillcolor=\"#eeeeee\"";
-    } else if (node.region == &module_.root() && node.is("placeholder")) {
+    } else if (node.region == &module_.root() && node.is(ops::kPlaceholder)) {
       label = name;
       style = ", shape=ellipse, fillcolor=\"#d6e6fa\"";
     } else {
-      if (node.is("unsupported")) {
+      if (node.is(ops::kUnsupported)) {
         label = node.attributes.get<std::string>("what");
         style = ", fillcolor=\"#f8c9c9\"";
       }
@@ -74,7 +75,7 @@ class Drawing {
   void add_regions(const Node& node) {
     for (size_t i = 0; i < node.regions.size(); ++i) {
       const ir::Region& region = *node.regions[i];
-      const char* title = node.is("while") ? "loop" : i == 0 ? "if true" : "if false";
+      const char* title = node.is(ops::kWhile) ? "loop" : i == 0 ? "if true" : "if false";
       nodes_ += fmt::format("  subgraph cluster_{}_{} {{\n  label={};\n", node.id, i,
                             literal(fmt::format("{}: {}", title, short_origin(node))));
       add_nodes(schedule(region));
@@ -86,7 +87,7 @@ class Drawing {
 
   void add_nodes(const std::vector<const Node*>& nodes) {
     for (const Node* node : nodes) {
-      if (node->is("literal")) continue;
+      if (node->is(ops::kLiteral)) continue;
       add_node(*node);
       add_regions(*node);
       const std::string id = fmt::format("n{}", node->id);
@@ -105,7 +106,7 @@ class Drawing {
 std::string short_origin(const Node& node) {
   if (!node.origin) return std::string(node.op->name);
   const std::string file = node.region->module->label + ": ";
-  return node.origin->substr(node.origin->starts_with(file) ? file.size() : 0);
+  return node.origin->text.substr(node.origin->text.starts_with(file) ? file.size() : 0);
 }
 
 }  // namespace tasks

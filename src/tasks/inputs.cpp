@@ -11,6 +11,7 @@
 #include "dataset/builder.h"
 #include "dataset/resolved_batch.h"
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
@@ -82,8 +83,8 @@ class InputReader {
     for (const auto& [name, rows] : arrays) {
       names.push_back(name);
       const ir::Value* named = module_.find(name);
-      const bool wanted =
-          value != nullptr ? named == value : named != nullptr && named->node->is("placeholder");
+      const bool wanted = value != nullptr ? named == value
+                                           : named != nullptr && named->node->is(ops::kPlaceholder);
       if (wanted) add(named, rows.all());
       used |= wanted;
     }

@@ -10,6 +10,7 @@
 #include "dataset/preprocessing.h"
 #include "formats/save.h"
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "tasks/dot.h"
 #include "tasks/text.h"
@@ -99,7 +100,7 @@ class Survey {
     std::map<std::string, std::set<std::string_view>> origins;
     for (const Node* node : module_.nodes()) {
       const std::string op = analysis::foreign_op(*node);
-      if (!op.empty()) origins[op].insert(*node->origin);
+      if (!op.empty()) origins[op].insert(node->origin->text);
     }
     Json::Members counts;
     for (const auto& [op, nodes] : origins) counts.emplace_back(op, nodes.size());
@@ -109,7 +110,7 @@ class Survey {
   Json::List unsupported() const {
     std::map<std::string, std::pair<int64_t, bool>> found;
     for_each_nested(nodes_, [&](const Node& node) {
-      if (!node.is("unsupported") || node.attributes.get<std::string>("what").empty()) return;
+      if (!node.is(ops::kUnsupported) || node.attributes.get<std::string>("what").empty()) return;
       auto& [count, needed] = found[node.attributes.get<std::string>("what")];
       ++count;
       needed |= needed_.contains(&node);
@@ -141,7 +142,7 @@ class Survey {
       for (const ir::Region* region : node->regions) {
         for (const Node* member : schedule(*region)) inner.push_back(member);
       }
-      list.push_back(Json::object({{"kind", node->is("while") ? "loop" : "branch"},
+      list.push_back(Json::object({{"kind", node->is(ops::kWhile) ? "loop" : "branch"},
                                    {"origin", short_origin(*node)},
                                    {"values", node->outputs.size()},
                                    {"ops", inner.size()},

@@ -27,17 +27,17 @@ void point_to(const Array& array, std::vector<std::string> text) {
 
 Array Array::empty(DType dtype, const Dims& shape, Allocator& allocator) {
   BufferRef buffer = allocator.allocate(checked_bytes(dtype, shape));
-  return {dtype, shape, row_major_strides(shape), buffer->bytes(), std::move(buffer)};
+  return {dtype, shape, row_major_strides(shape), buffer->data, std::move(buffer)};
 }
 
 Array Array::empty(DType dtype, const Dims& shape, const Dims& strides, Allocator& allocator) {
   BufferRef buffer = allocator.allocate(checked_bytes(dtype, shape));
-  return {dtype, shape, strides, buffer->bytes(), std::move(buffer)};
+  return {dtype, shape, strides, buffer->data, std::move(buffer)};
 }
 
 Array Array::zeros(DType dtype, const Dims& shape, Allocator& allocator) {
   Array array = empty(dtype, shape, allocator);
-  std::memset(array.data, 0, array.byte_size());
+  fill_zeros(array);
   return array;
 }
 
@@ -91,6 +91,16 @@ bool Array::aligned() const {
   return (reinterpret_cast<std::uintptr_t>(data) & (item_size(dtype) - 1)) == 0;
 }
 
+std::span<std::byte> Array::extent() const {
+  if (size() == 0) return {data, data};
+  const auto width = static_cast<int64_t>(item_size(dtype));
+  std::byte* begin = data;
+  std::byte* end = data + width;
+  for (size_t i = 0; i < rank(); ++i)
+    (strides[i] < 0 ? begin : end) += (shape[i] - 1) * strides[i] * width;
+  return {begin, end};
+}
+
 Array Array::view(Dims new_shape, Dims new_strides, int64_t offset) const {
   if (new_shape.contains(0)) offset = 0;
   return {dtype, std::move(new_shape), std::move(new_strides),
@@ -134,7 +144,7 @@ Array Array::reshaped(const Dims& target, Allocator& allocator) const {
 
 Dims Array::to_ints() const {
   Dims values(static_cast<size_t>(size()), 0);
-  if (contiguous() && aligned()) {
+  if (contiguous() && aligned() && device() == nullptr) {
     convert(data, dtype, values.data(), DType::kInt64, size());
     return values;
   }
@@ -159,7 +169,7 @@ std::vector<std::string> Array::to_strings() const {
 
 double Array::item() const {
   if (size() != 1) fail("expected one element, but got {}", describe(*this));
-  if (!aligned()) return clone(*this).item();
+  if (!aligned() || device() != nullptr) return clone(*this).item();
   double value = 0;
   convert(data, dtype, &value, DType::kFloat64, 1);
   return value;
@@ -167,6 +177,11 @@ double Array::item() const {
 
 std::string describe(const Array& array) {
   return std::string(short_name(array.dtype)) + to_string(array.shape);
+}
+
+void fill_zeros(const Array& array) {
+  if (array.device() != nullptr) return copy(Array::zeros(array.dtype, {}), array);
+  std::memset(array.data, 0, array.byte_size());
 }
 
 Array clone(const Array& source, std::optional<DType> dtype, Allocator& allocator) {
@@ -177,7 +192,9 @@ Array clone(const Array& source, std::optional<DType> dtype, Allocator& allocato
 }
 
 Array contiguous(const Array& source, Allocator& allocator) {
-  return source.contiguous() && source.aligned() ? source : clone(source, {}, allocator);
+  const bool fits =
+      source.contiguous() && source.aligned() && source.device() == allocator.device();
+  return fits ? source : clone(source, {}, allocator);
 }
 
 void own_strings(const Array& array) {

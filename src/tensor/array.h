@@ -13,7 +13,7 @@
 namespace pullback {
 
 /// An element of a string array. It points into text that the array's buffer keeps; null is "".
-/// So strings move like any other 8-byte type, and `own_strings` then settles who keeps the text.
+/// So strings move like any other 8-byte type, and `own_strings` then copies the text.
 using StringRef = const std::string*;
 
 /// A strided view of a shared buffer.
@@ -40,6 +40,8 @@ struct Array {
                       std::shared_ptr<const void> owner);
 
   [[nodiscard]] bool defined() const { return buffer.get() != nullptr; }
+  /// Null if the host can read the elements.
+  [[nodiscard]] Device* device() const { return defined() ? buffer->device : nullptr; }
   [[nodiscard]] size_t rank() const { return shape.size(); }
   [[nodiscard]] int64_t size() const {
     std::uint64_t count = 1;
@@ -59,6 +61,9 @@ struct Array {
   [[nodiscard]] bool dense() const;
   /// Whether `data` is a multiple of the element size. Only weights mapped from a file are not.
   [[nodiscard]] bool aligned() const;
+
+  /// The bytes from the lowest element to the end of the highest.
+  [[nodiscard]] std::span<std::byte> extent() const;
 
   /// The same buffer seen another way, starting `offset` elements further on.
   [[nodiscard]] Array view(Dims new_shape, Dims new_strides, int64_t offset = 0) const;
@@ -85,14 +90,17 @@ inline std::string_view text_of(StringRef element) {
 /// An array's type as "f32[2,3]".
 std::string describe(const Array& array);
 
-/// Writes `source`, broadcast and converted, through the view `destination`. They must not overlap.
-/// Of strings only the pointers are copied.
+/// Writes `source`, broadcast and converted, through the view `destination`. They must not overlap,
+/// and may lie on any devices. Of strings only the pointers are copied.
 void copy(const Array& source, const Array& destination);
+
+/// Sets the elements of an array without gaps to zero.
+void fill_zeros(const Array& array);
 
 /// A new row-major array with the elements of `source`, as `dtype` if that is given.
 Array clone(const Array& source, std::optional<DType> dtype = {}, Allocator& allocator = heap());
 
-/// `source` itself if it is row-major, else its clone.
+/// `source` itself if it is row-major and on the allocator's device, else its clone.
 Array contiguous(const Array& source, Allocator& allocator = heap());
 
 /// Makes a new string array keep its own copy of the text that its elements point to.

@@ -1,15 +1,13 @@
 #include "tensor/buffer.h"
 
-#include <new>
-
 #include "platform/red_zone.h"
 #include "tensor/fail.h"
 
 namespace pullback {
 namespace {
 
-static_assert(sizeof(Buffer) <= kAlignment);
-
+/// A cache line more than is needed: neighbouring arrays whose size is a power of two would
+/// otherwise compete for the same sets of the cache.
 std::size_t block_size(std::size_t size) {
   return (size + platform::kRedZone + 2 * kAlignment - 1) / kAlignment * kAlignment;
 }
@@ -32,17 +30,22 @@ void BufferRef::release() noexcept {
     return;
   }
   const std::size_t size = block_size(buffer_->size);
-  platform::allow(buffer_, size);
-  buffer_->~Buffer();
+  if (buffer_->device == nullptr) platform::allow(buffer_->data, size);
+  buffer_->keep.reset();
   allocator->release(buffer_, size);
 }
 
 BufferRef Allocator::allocate(std::size_t size) {
-  void* block = acquire(block_size(size));
-  if (block == nullptr) fail("out of memory: cannot allocate {} bytes", size);
-  platform::forbid(static_cast<std::byte*>(block) + kAlignment + size,
-                   block_size(size) - kAlignment - size);
-  return BufferRef(new (block) Buffer{.allocator = this, .size = size});
+  Buffer* buffer = acquire(block_size(size));
+  if (buffer == nullptr)
+    throw OutOfMemory(fmt::format("out of memory: cannot allocate {} bytes", size));
+  buffer->references.store(1, std::memory_order_relaxed);
+  buffer->writable = true;
+  buffer->allocator = this;
+  buffer->device = device_;
+  buffer->size = size;
+  if (device_ == nullptr) platform::forbid(buffer->data + size, block_size(size) - size);
+  return BufferRef(buffer);
 }
 
 Counters& counters() {

@@ -12,18 +12,18 @@ namespace pullback {
 inline constexpr std::size_t kAlignment = 64;
 
 class Allocator;
+class Device;
 
-/// The header of a block of memory that arrays share.
+/// Describes a block of memory that arrays share. It lies in the host's memory, outside the block.
 struct Buffer {
   std::atomic<std::int32_t> references = 1;
   bool writable = true;
-  /// Who made the block, which then follows this header. Null for borrowed memory.
-  Allocator* allocator = nullptr;
+  Allocator* allocator = nullptr;  ///< Null for borrowed memory.
+  Device* device = nullptr;        ///< Null for the host's memory.
+  std::byte* data = nullptr;
   std::size_t size = 0;
   /// The owner of borrowed memory, or of the text that string elements point to.
   std::shared_ptr<const void> keep;
-
-  std::byte* bytes() { return reinterpret_cast<std::byte*>(this) + kAlignment; }
 };
 
 /// A counted reference to a `Buffer`.
@@ -63,23 +63,30 @@ class BufferRef {
 
 class Allocator {
  public:
+  explicit Allocator(Device* device = nullptr) : device_(device) {}
   virtual ~Allocator() = default;
 
   /// A block of `size` uninitialised bytes.
   BufferRef allocate(std::size_t size);
+  /// Where its blocks lie; null for the host.
+  [[nodiscard]] Device* device() const { return device_; }
 
  protected:
   friend class BufferRef;
 
-  /// Both take a size that is a multiple of `kAlignment`. `acquire` returns null on failure.
-  virtual void* acquire(std::size_t size) = 0;
-  virtual void release(void* block, std::size_t size) noexcept = 0;
+  /// A buffer whose `data` has room for `size` bytes, or null. `allocate` sets its other fields.
+  /// `size` is a positive multiple of `kAlignment`.
+  virtual Buffer* acquire(std::size_t size) = 0;
+  virtual void release(Buffer* buffer, std::size_t size) noexcept = 0;
+
+ private:
+  Device* device_;
 };
 
-/// The allocator of everything that outlives a run.
+/// The host's allocator for everything that outlives a run.
 Allocator& heap();
 
-/// Work done by the calling thread, by which tests hold growth without a clock.
+/// Counts the work of the calling thread, so that tests can check growth without a clock.
 struct Counters {
   std::int64_t heap_allocations = 0;      ///< Tensor memory from the system, arena growth too.
   std::int64_t heap_bytes = 0;            ///< The size of those allocations.

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "tensor/convert.h"
+#include "tensor/device.h"
 #include "tensor/layout.h"
 #include "tensor/parallel.h"
 #include "tensor/transfer.h"
@@ -269,6 +270,8 @@ void Transfer::run_patches(const std::byte* from, std::byte* to) const {
 }
 
 void copy(const Array& source, const Array& destination) {
+  if (source.device() != nullptr || destination.device() != nullptr)
+    return copy_with_device(source, destination);
   const int64_t count = destination.size();
   counters().copied_elements += count;
   if (count <= 16 * kPatchSize && source.shape == destination.shape && source.contiguous() &&

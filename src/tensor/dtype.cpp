@@ -141,7 +141,7 @@ To nonzero(From value) {
   return value != 0 ? 1 : 0;
 }
 
-using Loop = void (*)(const void*, void*, int64_t);
+using ConvertLoop = void (*)(const void*, void*, int64_t);
 
 template <class From, class To, To (*Convert)(From) = cast<From, To>>
 void loop(const void* source, void* destination, int64_t count) {
@@ -151,26 +151,26 @@ void loop(const void* source, void* destination, int64_t count) {
   for (int64_t i = 0; i < count; ++i) out[i] = Convert(in[i]);
 }
 
-enum class Family : uint8_t { kBool, kSigned, kUnsigned, kFloat, kString };
+enum class DTypeFamily : uint8_t { kBool, kSigned, kUnsigned, kFloat, kString };
 
 struct Info {
   std::string_view name;
   std::string_view short_name;
   size_t size;
-  Family family;
+  DTypeFamily family;
   DType compute;
-  Loop widen = nullptr;  ///< To the compute type, and back; null for a compute type.
-  Loop narrow = nullptr;
+  ConvertLoop widen = nullptr;  ///< To the compute type, and back; null for a compute type.
+  ConvertLoop narrow = nullptr;
 };
 
 template <class T, class Wide>
 constexpr Info narrow_integer(std::string_view name, std::string_view short_name) {
-  const Family family = std::is_signed_v<T> ? Family::kSigned : Family::kUnsigned;
+  const DTypeFamily family = std::is_signed_v<T> ? DTypeFamily::kSigned : DTypeFamily::kUnsigned;
   return {name, short_name, sizeof(T), family, dtype_of<Wide>(), loop<T, Wide>, loop<Wide, T>};
 }
 
 template <class Format>
-constexpr Info small(std::string_view name, std::string_view short_name, Family family) {
+constexpr Info small(std::string_view name, std::string_view short_name, DTypeFamily family) {
   using Wide = decltype(Format::decode(0));
   return {name,
           short_name,
@@ -183,50 +183,52 @@ constexpr Info small(std::string_view name, std::string_view short_name, Family 
 
 // In the order of `DType`. A bool is true if its byte is not zero: borrowed memory may hold any.
 constexpr std::array kInfo = {
-    Info{"bool", "bool", 1, Family::kBool, DType::kInt32,
+    Info{"bool", "bool", 1, DTypeFamily::kBool, DType::kInt32,
          loop<uint8_t, int32_t, nonzero<uint8_t, int32_t>>},
     narrow_integer<std::int8_t, int32_t>("int8", "i8"),
     narrow_integer<std::int16_t, int32_t>("int16", "i16"),
-    Info{"int32", "i32", 4, Family::kSigned, DType::kInt32},
-    Info{"int64", "i64", 8, Family::kSigned, DType::kInt64},
+    Info{"int32", "i32", 4, DTypeFamily::kSigned, DType::kInt32},
+    Info{"int64", "i64", 8, DTypeFamily::kSigned, DType::kInt64},
     narrow_integer<uint8_t, int32_t>("uint8", "u8"),
     narrow_integer<uint16_t, int32_t>("uint16", "u16"),
     narrow_integer<uint32_t, int64_t>("uint32", "u32"),
-    Info{"uint64", "u64", 8, Family::kUnsigned, DType::kUInt64},
-    Info{"float16", "f16", 2, Family::kFloat, DType::kFloat32, loop<uint16_t, float, from_half>,
-         loop<float, uint16_t, to_half>},
-    Info{"bfloat16", "bf16", 2, Family::kFloat, DType::kFloat32, loop<uint16_t, float, from_brain>,
-         loop<float, uint16_t, to_brain>},
-    Info{"float32", "f32", 4, Family::kFloat, DType::kFloat32},
-    Info{"float64", "f64", 8, Family::kFloat, DType::kFloat64},
-    Info{"string", "string", sizeof(void*), Family::kString, DType::kString},
-    small<SmallFloat<7, 3, 7, Specials::kTopIsNan>>("float8_e4m3fn", "f8e4m3fn", Family::kFloat),
+    Info{"uint64", "u64", 8, DTypeFamily::kUnsigned, DType::kUInt64},
+    Info{"float16", "f16", 2, DTypeFamily::kFloat, DType::kFloat32,
+         loop<uint16_t, float, from_half>, loop<float, uint16_t, to_half>},
+    Info{"bfloat16", "bf16", 2, DTypeFamily::kFloat, DType::kFloat32,
+         loop<uint16_t, float, from_brain>, loop<float, uint16_t, to_brain>},
+    Info{"float32", "f32", 4, DTypeFamily::kFloat, DType::kFloat32},
+    Info{"float64", "f64", 8, DTypeFamily::kFloat, DType::kFloat64},
+    Info{"string", "string", sizeof(void*), DTypeFamily::kString, DType::kString},
+    small<SmallFloat<7, 3, 7, Specials::kTopIsNan>>("float8_e4m3fn", "f8e4m3fn",
+                                                    DTypeFamily::kFloat),
     small<SmallFloat<7, 3, 8, Specials::kNegativeZeroIsNan>>("float8_e4m3fnuz", "f8e4m3fnuz",
-                                                             Family::kFloat),
-    small<SmallFloat<7, 2, 15, Specials::kIeee>>("float8_e5m2", "f8e5m2", Family::kFloat),
+                                                             DTypeFamily::kFloat),
+    small<SmallFloat<7, 2, 15, Specials::kIeee>>("float8_e5m2", "f8e5m2", DTypeFamily::kFloat),
     small<SmallFloat<7, 2, 16, Specials::kNegativeZeroIsNan>>("float8_e5m2fnuz", "f8e5m2fnuz",
-                                                              Family::kFloat),
-    small<PowerOfTwo>("float8_e8m0fnu", "f8e8m0", Family::kFloat),
-    small<SmallFloat<3, 1, 1, Specials::kNone>>("float4_e2m1fn", "f4e2m1", Family::kFloat),
-    small<SmallInteger<4, true>>("int4", "i4", Family::kSigned),
-    small<SmallInteger<4, false>>("uint4", "u4", Family::kUnsigned),
-    small<SmallInteger<2, true>>("int2", "i2", Family::kSigned),
-    small<SmallInteger<2, false>>("uint2", "u2", Family::kUnsigned),
-    small<SmallFloat<5, 3, 1, Specials::kNone>>("float6_e2m3fn", "f6e2m3", Family::kFloat),
-    small<SmallFloat<5, 2, 3, Specials::kNone>>("float6_e3m2fn", "f6e3m2", Family::kFloat),
+                                                              DTypeFamily::kFloat),
+    small<PowerOfTwo>("float8_e8m0fnu", "f8e8m0", DTypeFamily::kFloat),
+    small<SmallFloat<3, 1, 1, Specials::kNone>>("float4_e2m1fn", "f4e2m1", DTypeFamily::kFloat),
+    small<SmallInteger<4, true>>("int4", "i4", DTypeFamily::kSigned),
+    small<SmallInteger<4, false>>("uint4", "u4", DTypeFamily::kUnsigned),
+    small<SmallInteger<2, true>>("int2", "i2", DTypeFamily::kSigned),
+    small<SmallInteger<2, false>>("uint2", "u2", DTypeFamily::kUnsigned),
+    small<SmallFloat<5, 3, 1, Specials::kNone>>("float6_e2m3fn", "f6e2m3", DTypeFamily::kFloat),
+    small<SmallFloat<5, 2, 3, Specials::kNone>>("float6_e3m2fn", "f6e3m2", DTypeFamily::kFloat),
 };
 
 const Info& info(DType dtype) { return kInfo[static_cast<size_t>(dtype)]; }
 
 /// The loop from a compute type toward `to`: to `to` itself if it is bool, else to its compute
 /// type.
-Loop bridge(DType from, DType to) {
+ConvertLoop bridge(DType from, DType to) {
   if (from == DType::kFloat64 && is_float(to) && item_size(to) < 4) {
     return loop<double, float, round_to_odd>;
   }
-  return with_compute_type(from, [&]<class From>() -> Loop {
+  return with_compute_type(from, [&]<class From>() -> ConvertLoop {
     if (to == DType::kBool) return loop<From, uint8_t, nonzero<From>>;
-    return with_compute_type(compute_type(to), []<class To>() -> Loop { return loop<From, To>; });
+    return with_compute_type(compute_type(to),
+                             []<class To>() -> ConvertLoop { return loop<From, To>; });
   });
 }
 
@@ -235,12 +237,12 @@ Loop bridge(DType from, DType to) {
 std::string_view dtype_name(DType dtype) { return info(dtype).name; }
 std::string_view short_name(DType dtype) { return info(dtype).short_name; }
 size_t item_size(DType dtype) { return info(dtype).size; }
-bool is_float(DType dtype) { return info(dtype).family == Family::kFloat; }
-bool is_signed_integer(DType dtype) { return info(dtype).family == Family::kSigned; }
+bool is_float(DType dtype) { return info(dtype).family == DTypeFamily::kFloat; }
+bool is_signed_integer(DType dtype) { return info(dtype).family == DTypeFamily::kSigned; }
 DType compute_type(DType dtype) { return info(dtype).compute; }
 
 bool is_integer(DType dtype) {
-  return is_signed_integer(dtype) || info(dtype).family == Family::kUnsigned;
+  return is_signed_integer(dtype) || info(dtype).family == DTypeFamily::kUnsigned;
 }
 
 DType parse_dtype(std::string_view name) {
@@ -260,7 +262,7 @@ void convert(const void* source, DType from, void* destination, DType to, int64_
   if (from == DType::kString || to == DType::kString) {
     fail("cannot convert {} to {}", dtype_name(from), dtype_name(to));
   }
-  std::array<Loop, 3> stages{};
+  std::array<ConvertLoop, 3> stages{};
   size_t stage_count = 0;
   if (info(from).widen != nullptr) stages[stage_count++] = info(from).widen;
   if (to == DType::kBool || compute_type(from) != compute_type(to)) {

@@ -6,7 +6,7 @@
 namespace pullback {
 
 std::optional<std::string> first_misfit(const Array& numbers, DType dtype) {
-  // An integer that wraps moves so far that the doubles differ too.
+  // If an integer wrapped, it changed by so much that the two differ as doubles too.
   const Array before = clone(numbers, DType::kFloat64);
   const Array after = clone(clone(numbers, dtype), DType::kFloat64);
   const bool floats = is_float(numbers.dtype);

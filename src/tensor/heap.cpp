@@ -13,39 +13,41 @@
 namespace pullback {
 namespace {
 
-// Aligning by hand keeps small blocks on malloc's fast path, which `aligned_alloc` leaves.
-void* allocate_aligned(std::size_t size) {
-  auto* raw = static_cast<std::byte*>(std::malloc(size + kAlignment));
+/// One `malloc` serves for the buffer and its data. Aligning by hand keeps small blocks on malloc's
+/// fast path, which `aligned_alloc` leaves.
+Buffer* allocate_aligned(std::size_t size) {
+  std::size_t room = size + kAlignment;
+  auto* raw = static_cast<std::byte*>(std::malloc(sizeof(Buffer) + room));
   if (raw == nullptr) return nullptr;
-  const std::size_t shift = kAlignment - reinterpret_cast<std::uintptr_t>(raw) % kAlignment;
-  raw[shift - 1] = static_cast<std::byte>(shift);
-  return raw + shift;
+  void* data = raw + sizeof(Buffer);
+  return new (raw)
+      Buffer{.data = static_cast<std::byte*>(std::align(kAlignment, size, data, room))};
 }
 
-void free_aligned(void* block) {
-  auto* aligned = static_cast<std::byte*>(block);
-  std::free(aligned - static_cast<std::size_t>(aligned[-1]));
+void free_aligned(Buffer* buffer) {
+  buffer->~Buffer();
+  std::free(buffer);
 }
 
 class Heap final : public Allocator {
-  void* acquire(std::size_t size) override {
+  Buffer* acquire(std::size_t size) override {
     MemoryBudget::take(size);
     return allocate_aligned(size);
   }
 
-  void release(void* block, std::size_t size) noexcept override {
+  void release(Buffer* block, std::size_t size) noexcept override {
     MemoryBudget::give_back(size);
     free_aligned(block);
   }
 };
 
-/// Nobody waits for its lock, which a forked child may find held for good.
+/// Its lock is only ever tried, since a forked child may find it held for ever.
 class RecyclingHeap final : public Allocator {
   static constexpr std::size_t kSmallest = std::size_t{128} << 10;
   static constexpr std::size_t kMostBytes = std::size_t{256} << 20;
 
   struct Spare {
-    void* block;
+    Buffer* block;
     std::size_t capacity;
   };
 
@@ -57,7 +59,7 @@ class RecyclingHeap final : public Allocator {
 
   static bool is_kept(std::size_t size) { return size >= kSmallest && size <= kMostBytes; }
 
-  void* acquire(std::size_t size) override {
+  Buffer* acquire(std::size_t size) override {
     MemoryBudget::take(size);
     if (!is_kept(size)) return allocate_aligned(size);
     const std::size_t capacity = capacity_for(size);
@@ -71,7 +73,7 @@ class RecyclingHeap final : public Allocator {
     return allocate_aligned(capacity);
   }
 
-  void release(void* block, std::size_t size) noexcept override {
+  void release(Buffer* block, std::size_t size) noexcept override {
     MemoryBudget::give_back(size);
     std::unique_lock lock(mutex_, std::defer_lock);
     if (!is_kept(size) || !lock.try_lock()) return free_aligned(block);
@@ -81,7 +83,7 @@ class RecyclingHeap final : public Allocator {
     bytes_ += capacity;
   }
 
-  void* take(std::size_t i) {
+  Buffer* take(std::size_t i) {
     const Spare spare = spares_[i];
     const std::span later = std::span(spares_).first(count_--).subspan(i);
     std::shift_left(later.begin(), later.end(), 1);

@@ -1,7 +1,7 @@
 // An updater's running sums of gradients.
 #include <cmath>
-#include <cstring>
 
+#include "tensor/device.h"
 #include "tensor/fail.h"
 #include "train/updater.h"
 
@@ -17,7 +17,7 @@ Updater::Sum& Updater::open_sum(size_t number) {
     for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
       int64_t size = 0;
       for (const Entry& entry : entries_) size += entry.dtype == dtype ? product(entry.shape) : 0;
-      const Array& block = made.blocks.emplace_back(Array::zeros(dtype, {size}));
+      const Array& block = made.blocks.emplace_back(Array::zeros(dtype, {size}, allocator_for(0)));
       int64_t offset = 0;
       for (size_t i = 0; i < entries_.size(); ++i) {
         if (entries_[i].dtype != dtype) continue;
@@ -27,32 +27,28 @@ Updater::Sum& Updater::open_sum(size_t number) {
     }
     sum = std::move(made);
   } else if (!sum.is_open) {
-    for (const Array& block : sum.blocks) std::memset(block.data, 0, block.byte_size());
+    for (const Array& block : sum.blocks) fill_zeros(block);
   }
   sum.is_open = true;
   return sum;
 }
 
-void Updater::add_described(double factor, size_t sum) {
+void Updater::add_to_sum(std::span<Datum> gradients, double factor, size_t sum) {
   const std::vector<Datum>& parts = open_sum(sum).parts;
-  const ops::Coefficients add{.a = -factor};
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    work_->entries[i].coefficients = &add;
-    work_->entries[i].weight = std::get<Array>(parts[i]).data;
-  }
-  update_kernel_.run({}, heap(), environment_);
+  for (size_t i = 0; i < entries_.size(); ++i)
+    sum_call_.add(std::get<Array>(gradients[i]), std::get<Array>(parts[i]));
+  sum_call_.run({.a = -factor}, environment_);
 }
 
 void Updater::accumulate(std::span<Datum> gradients, double factor, size_t sum) {
   // This is checked first, since clipping would turn a NaN into a number.
-  if (!finite(gradients)) blame_gradient();
-  add_described(factor, sum);
+  if (!std::isfinite(squared_norm(arrange(gradients)))) blame_gradient(gradients);
+  add_to_sum(gradients, factor, sum);
 }
 
 void Updater::move_sum(size_t from, double factor, size_t to) {
   if (from >= sums_.size() || !sums_[from].is_open) return;
-  describe_gradients(sums_[from].parts);
-  add_described(factor, to);
+  add_to_sum(sums_[from].parts, factor, to);
   sums_[from].is_open = false;
 }
 
@@ -99,8 +95,14 @@ void Updater::require_same_rates(PeerGroup& peers) const {
 void Updater::apply_sum(size_t sum, double scale, PeerGroup& peers) {
   if (!peers.alone() && !agreed_) agree_on_layouts(sum, peers);
   Sum& total = open_sum(sum);
-  if (!peers.alone()) require_same_rates(peers);
-  peers.all_reduce_arrays(total.blocks);
+  if (!peers.alone()) {
+    require_same_rates(peers);
+    for (const Array& block : total.blocks) {
+      const Array shared = to_host(block);
+      peers.all_reduce_arrays({&shared, 1});
+      if (block.device() != nullptr) copy(shared, block);
+    }
+  }
   apply(total.parts, scale);
 }
 

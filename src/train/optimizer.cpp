@@ -175,8 +175,7 @@ ops::Coefficients OptimizerState::coefficients(int64_t step, double rate) {
   using enum ops::UpdateRule;
   const optim::Moments& moments = method_.moments;
   const optim::Penalty& penalty = method_.penalty;
-  ops::Coefficients k{.rule = method_.rule,
-                      .l2 = penalty.decoupled ? 0 : penalty.weight_decay,
+  ops::Coefficients k{.l2 = penalty.decoupled ? 0 : penalty.weight_decay,
                       .l1 = penalty.l1,
                       .m_decay = moments.beta1,
                       .m_gain = 1 - moments.beta1,
@@ -185,8 +184,8 @@ ops::Coefficients OptimizerState::coefficients(int64_t step, double rate) {
                       .a = rate,
                       .epsilon = moments.eps,
                       .keep = penalty.decoupled ? 1 - rate * penalty.weight_decay : 1};
-  if (k.rule == kPlain || k.rule == kScaled || k.rule == kAdaDelta) return k;
-  if (k.rule == kMomentum) {
+  if (method_.rule == kPlain || method_.rule == kScaled || method_.rule == kAdaDelta) return k;
+  if (method_.rule == kMomentum) {
     k.m_gain = 1;
     k.a = method_.nesterov ? rate : 0;
     k.b = method_.nesterov ? rate * moments.beta1 : rate;

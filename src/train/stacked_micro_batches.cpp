@@ -1,6 +1,7 @@
 // Training a graph with a fixed batch size on all micro-batches of a larger batch at once.
 #include <algorithm>
 
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "pullback/compose.h"
 #include "pullback/derivatives.h"
@@ -17,9 +18,9 @@ bool needs_own_runs(ir::Module& module, const ir::Value* loss, const ir::Values&
   bool found = false;
   for_each_nested(schedule(module.root(), {loss}, is_fed), [&](const ir::Node& node) {
     const bool draws =
-        node.op->has(ir::kUnique) && !node.op->has(ir::kStructural) && !node.is("no_op");
+        node.op->has(ir::kUnique) && !node.op->has(ir::kStructural) && !node.is(ops::kNoOp);
     // A placeholder here lacks its feed, and an unstacked run gives the clearer error for that.
-    found |= draws || node.op->has(ir::kEffect) || node.is("placeholder");
+    found |= draws || node.op->has(ir::kEffect) || node.is(ops::kPlaceholder);
   });
   return found;
 }

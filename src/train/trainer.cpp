@@ -6,6 +6,7 @@
 
 #include "analysis/parameters.h"
 #include "data/shuffle.h"
+#include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "graph/describe.h"
 #include "pullback/grad.h"
@@ -18,7 +19,7 @@ namespace {
 
 const ir::Value* parameter_in(ir::Module& module, const Tensor& tensor) {
   const ir::Value* value = dataset::value_in(module, tensor);
-  while (value->node->is("identity")) value = value->node->inputs[0];
+  while (value->node->is(ops::kIdentity)) value = value->node->inputs[0];
   if (ir::slot_of(value) == nullptr || !value->type.differentiable()) {
     fail("{} cannot be trained: it is not a stored float", describe(ir::value_of(tensor)));
   }
@@ -80,8 +81,10 @@ TrainerImpl::TrainerImpl(std::shared_ptr<ir::Module> graph,
     methods.push_back(spec_of(group.optimizer));
   }
   updater.emplace(*module, entries, methods, options);
-  runner_.emplace(module, SessionOptions{.threads = options.threads, .seed = options.seed},
-                  parameters);
+  runner_.emplace(
+      module,
+      SessionOptions{.threads = options.threads, .seed = options.seed, .device = options.device},
+      parameters);
   may_scale_ = std::ranges::any_of(criteria, [&](const eval::Criterion& criterion) {
     return is_function(criterion) ||
            passes_through_float16(*module, parameters, criterion.sources());

@@ -2,33 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "eval/criterion.h"
+#include "graph/all_ops.h"
 #include "graph/describe.h"
+#include "runtime/backends.h"
 #include "tensor/convert.h"
+#include "tensor/device.h"
 #include "tensor/fail.h"
-#include "tensor/lasting.h"
 #include "tensor/layout.h"
 #include "tensor/mapped_array.h"
+#include "tensor/weight_allocator.h"
 
 namespace pullback::train {
 namespace {
-
-ir::OpSpec works_in_place(std::string_view name) {
-  return {.name = name,
-          .attributes = {{"updates", ir::AttributeKind::kObject}},
-          .flags = ir::kLowered | ir::kEffect | ir::kUnique | ir::kStopsGradient,
-          .infer = [](const ir::Inference&) -> ir::Types { return {ir::Type::none()}; }};
-}
-
-const ir::Op kUpdate(works_in_place("update_parameters"));
-const ir::Op kNorm(works_in_place("gradient_norm"));
-
-Array zeroed(Array array) {
-  std::memset(array.data, 0, array.byte_size());
-  return array;
-}
 
 std::string key(size_t parameter, std::string_view part) {
   return fmt::format("{}/{}", parameter, part);
@@ -36,8 +23,13 @@ std::string key(size_t parameter, std::string_view part) {
 
 }  // namespace
 
-Array Updater::Entry::allocate(DType type) const {
-  return Array::empty(type, shape, *strides, lasting(product(shape) * item_size(type)));
+Allocator& Updater::allocator_for(size_t size) const {
+  return backend_.device() != nullptr ? *backend_.device() : weight_allocator(size);
+}
+
+Array Updater::allocate(const Entry& entry, DType dtype) const {
+  return Array::empty(dtype, entry.shape, *entry.strides,
+                      allocator_for(product(entry.shape) * item_size(dtype)));
 }
 
 bool Updater::Entry::has_layout(const Array& array) const {
@@ -47,84 +39,82 @@ bool Updater::Entry::has_layout(const Array& array) const {
 Updater::Updater(ir::Module& module, const std::vector<Parameter>& parameters,
                  const std::vector<OptimizerSpec>& methods, const TrainerOptions& options)
     : module_(module),
+      backend_(runtime::backend_for(options.device)),
       optimizers_(methods.begin(), methods.end()),
       rates_(methods.size()),
       coefficients_(methods.size()),
       clip_norm_(options.clip_norm),
-      clip_value_(options.clip_value),
-      attributes_{{"updates", work_}},
-      update_kernel_(kUpdate, attributes_),
-      norm_kernel_(kNorm, attributes_) {
+      clip_value_(options.clip_value) {
   if (!(clip_norm_ >= 0 && clip_value_ >= 0)) fail("a limit on gradients cannot be negative");
   for (const Parameter& parameter : parameters) {
     const ir::Value* value = parameter.value;
     entries_.push_back(
         {value, ir::slot_of(value), parameter.method, compute_type(value->type.dtype)});
   }
-  work_->entries.resize(entries_.size());
+  for (const OptimizerSpec& method : methods) update_calls_.emplace_back(method.rule, backend_);
 }
 
-Array Updater::arrange(Entry& entry, const Array& gradient) {
-  if (!entry.strides) {
-    entry.shape = gradient.shape;
-    entry.strides = strides_in_order(entry.shape, memory_order(entry.shape, gradient.strides));
-  }
-  if (gradient.dtype == entry.dtype && entry.has_layout(gradient)) return gradient;
-  if (gradient.shape != entry.shape) fail("{} has changed its shape", describe(entry.value));
-  if (!entry.rearranged.defined()) entry.rearranged = entry.allocate(entry.dtype);
-  copy(gradient, entry.rearranged);
-  return entry.rearranged;
-}
-
-void Updater::describe_gradients(std::span<Datum> gradients) {
+std::span<Datum> Updater::arrange(std::span<Datum> gradients) {
   for (size_t i = 0; i < entries_.size(); ++i) {
-    const Array gradient = arrange(entries_[i], std::get<Array>(gradients[i]));
-    work_->entries[i] = {
-        .dtype = gradient.dtype, .size = gradient.size(), .gradient = gradient.data};
+    Entry& entry = entries_[i];
+    auto& gradient = std::get<Array>(gradients[i]);
+    if (!entry.strides) {
+      entry.shape = gradient.shape;
+      entry.strides = strides_in_order(entry.shape, memory_order(entry.shape, gradient.strides));
+    }
+    if (gradient.dtype == entry.dtype && gradient.device() == backend_.device() &&
+        entry.has_layout(gradient)) {
+      continue;
+    }
+    if (gradient.shape != entry.shape) fail("{} has changed its shape", describe(entry.value));
+    if (!entry.rearranged.defined()) entry.rearranged = allocate(entry, entry.dtype);
+    copy(gradient, entry.rearranged);
+    gradient = entry.rearranged;
   }
+  return gradients.first(entries_.size());
 }
 
-double Updater::squared_norm() {
-  norm_kernel_.run({}, heap(), environment_);
-  return work_->squared_norm;
+double Updater::squared_norm(std::span<Datum> gradients) {
+  const Datum total = std::move(norm_call_.run(gradients, scratch_, environment_)[0]);
+  return std::get<Array>(total).item();
 }
 
-bool Updater::finite(std::span<Datum> gradients) {
-  describe_gradients(gradients);
-  return std::isfinite(squared_norm());
+bool Updater::finite(std::span<const Datum> gradients) {
+  // A rearranged gradient lasts only until the next `arrange`, so the caller keeps its own.
+  std::vector<Datum> copies(gradients.begin(), gradients.end());
+  return std::isfinite(squared_norm(arrange(copies)));
 }
 
-void Updater::blame_gradient() {
-  const std::vector<ops::Update> all = work_->entries;
+void Updater::blame_gradient(std::span<Datum> gradients) {
   size_t culprit = 0;
-  for (; culprit + 1 < all.size(); ++culprit) {
-    work_->entries = {all[culprit]};
-    if (!std::isfinite(squared_norm())) break;
+  for (; culprit + 1 < entries_.size(); ++culprit) {
+    const std::vector<Datum> norm = evaluate(ops::kSquaredNorm, {}, {gradients[culprit]}, backend_);
+    if (!std::isfinite(std::get<Array>(norm[0]).item())) break;
   }
-  work_->entries = all;
   throw eval::Diverged(fmt::format(
       "the gradient of {} is NaN or infinite in update {}; check the data, or lower the "
       "learning rate",
       describe(entries_[culprit].value), updates + 1));
 }
 
-std::byte* Updater::writable_weight(Entry& entry) {
+void Updater::make_writable(Entry& entry) {
   ir::Slot& slot = *entry.slot;
   if (slot.value.shape != entry.shape) fail("{} has changed its shape", describe(entry.value));
-  const bool narrow = slot.value.dtype != entry.dtype;
-  if (narrow && entry.master_version != slot.version) {
-    entry.master = entry.allocate(entry.dtype);
+  if (slot.value.dtype != entry.dtype && entry.master_version != slot.version) {
+    entry.master = allocate(entry, entry.dtype);
     copy(slot.value, entry.master);
   }
   // A run that has pinned the weight, a clone and a mapped file all keep their values.
-  if (!slot.value.buffer.exclusive() || !entry.has_layout(slot.value)) {
-    Array fresh = entry.allocate(slot.value.dtype);
+  if (!slot.value.buffer.exclusive() || slot.value.device() != backend_.device() ||
+      !entry.has_layout(slot.value)) {
+    Array fresh = allocate(entry, slot.value.dtype);
     copy(slot.value, fresh);
     release_pages(slot.value);
     module_.store(slot, std::move(fresh));
   }
   entry.master_version = slot.version;
-  return narrow ? entry.master.data : slot.value.data;
+  while (entry.state.size() < state_count(optimizers_[entry.method].method().rule))
+    fill_zeros(entry.state.emplace_back(allocate(entry, entry.dtype)));
 }
 
 void Updater::read_schedules() {
@@ -132,9 +122,9 @@ void Updater::read_schedules() {
     rates_[i] = optimizers_[i].method().rate(updates, epochs);
 }
 
-void Updater::update(double scale) {
-  const double norm = std::sqrt(squared_norm()) * scale;
-  if (!std::isfinite(norm)) blame_gradient();
+void Updater::apply(std::span<Datum> gradients, double scale) {
+  const double norm = std::sqrt(squared_norm(arrange(gradients))) * scale;
+  if (!std::isfinite(norm)) blame_gradient(gradients);
   if (clip_norm_ > 0) scale *= std::min(1.0, clip_norm_ / (norm + 1e-6));
   for (size_t i = 0; i < optimizers_.size(); ++i) {
     coefficients_[i] = optimizers_[i].coefficients(updates, rates_[i]);
@@ -143,33 +133,26 @@ void Updater::update(double scale) {
   }
 
   const std::lock_guard lock(module_.state_mutex);
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    Entry& entry = entries_[i];
-    ops::Update& update = work_->entries[i];
-    update.coefficients = &coefficients_[entry.method];
-    update.weight = writable_weight(entry);
-    for (size_t j = 0; j < state_count(update.coefficients->rule); ++j) {
-      if (j == entry.state.size()) entry.state.push_back(zeroed(entry.allocate(entry.dtype)));
-      update.state[j] = entry.state[j].data;
-    }
-  }
+  for (Entry& entry : entries_) make_writable(entry);
   // Nothing fails from here on.
-  update_kernel_.run({}, heap(), environment_);
+  for (size_t method = 0; method < update_calls_.size(); ++method) {
+    for (size_t i = 0; i < entries_.size(); ++i) {
+      const Entry& entry = entries_[i];
+      if (entry.method != method) continue;
+      update_calls_[method].add(std::get<Array>(gradients[i]),
+                                entry.master.defined() ? entry.master : entry.slot->value,
+                                entry.state);
+    }
+    update_calls_[method].run(coefficients_[method], environment_);
+  }
   for (Entry& entry : entries_) {
     Array& weight = entry.slot->value;
-    if (entry.master.defined()) {
-      convert(entry.master.data, entry.dtype, weight.data, weight.dtype, weight.size());
-    }
+    if (entry.master.defined()) copy(entry.master, weight);
     module_.store(*entry.slot, std::move(weight));
     entry.master_version = entry.slot->version;
   }
   rate = rates_[0];
   ++updates;
-}
-
-void Updater::apply(std::span<Datum> gradients, double scale) {
-  describe_gradients(gradients);
-  update(scale);
 }
 
 ArraysByName Updater::weights() const {
@@ -193,9 +176,9 @@ ArraysByName Updater::state() const {
   ArraysByName arrays;
   for (size_t i = 0; i < entries_.size(); ++i) {
     const Entry& entry = entries_[i];
-    if (entry.master.defined()) arrays[key(i, "master")] = entry.master;
+    if (entry.master.defined()) arrays[key(i, "master")] = to_host(entry.master);
     for (size_t j = 0; j < entry.state.size(); ++j) {
-      arrays[key(i, fmt::format("state{}", j))] = entry.state[j];
+      arrays[key(i, fmt::format("state{}", j))] = to_host(entry.state[j]);
     }
   }
   return arrays;
@@ -232,7 +215,7 @@ void Updater::set_state(const ArraysByName& arrays) {
     entry.shape = weight.shape;
     entry.strides = weight.strides;
     const auto restored = [&](std::string_view part) {
-      Array array = entry.allocate(entry.dtype);
+      Array array = allocate(entry, entry.dtype);
       copy(arrays.at(key(i, part)), array);
       return array;
     };

@@ -1,22 +1,26 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "graph/kernel.h"
+#include "graph/all_ops.h"
 #include "graph/module.h"
 #include "pullback/train.h"
+#include "runtime/arena.h"
 #include "train/optimizer.h"
 #include "train/peer_group.h"
+#include "train/update_call.h"
 
 namespace pullback::train {
 
 using ArraysByName = std::map<std::string, Array>;
 
 /// Turns gradients into new weights, and keeps the optimizer's state. A parameter and its state
-/// take the layout of its first gradient, so that no later step transposes anything.
+/// take the layout of its first gradient, so that no later step transposes anything. They lie on
+/// the backend's device. `apply` and `accumulate` consume their gradients.
 class Updater {
  public:
   struct Parameter {
@@ -28,7 +32,7 @@ class Updater {
           const std::vector<OptimizerSpec>& methods, const TrainerOptions& options);
 
   /// Whether every element of the gradients is finite.
-  bool finite(std::span<Datum> gradients);
+  bool finite(std::span<const Datum> gradients);
 
   /// Asks the schedules for the learning rates. Call it before each update.
   void read_schedules();
@@ -76,7 +80,6 @@ class Updater {
     std::uint64_t master_version = 0;
     Array rearranged;  ///< Room for a gradient that comes in another layout or type.
 
-    [[nodiscard]] Array allocate(DType type) const;
     [[nodiscard]] bool has_layout(const Array& array) const;
   };
 
@@ -87,18 +90,20 @@ class Updater {
     bool is_open = false;      ///< Otherwise it counts as zero, whatever it holds.
   };
 
-  static Array arrange(Entry& entry, const Array& gradient);
-  void describe_gradients(std::span<Datum> gradients);
+  [[nodiscard]] Allocator& allocator_for(size_t size) const;
+  [[nodiscard]] Array allocate(const Entry& entry, DType dtype) const;
+  /// Gives each gradient its parameter's layout, dtype and device. Returns one for each parameter.
+  std::span<Datum> arrange(std::span<Datum> gradients);
   Sum& open_sum(size_t number);
-  void add_described(double factor, size_t sum);
+  void add_to_sum(std::span<Datum> gradients, double factor, size_t sum);
   void agree_on_layouts(size_t sum, PeerGroup& peers);
   void require_same_rates(PeerGroup& peers) const;
-  double squared_norm();
-  [[noreturn]] void blame_gradient();
-  void update(double scale);
-  std::byte* writable_weight(Entry& entry);
+  double squared_norm(std::span<Datum> gradients);
+  [[noreturn]] void blame_gradient(std::span<Datum> gradients);
+  void make_writable(Entry& entry);
 
   ir::Module& module_;
+  const ir::Backend& backend_;
   std::vector<Entry> entries_;
   std::vector<OptimizerState> optimizers_;
   std::vector<double> rates_;
@@ -108,11 +113,12 @@ class Updater {
   std::vector<Sum> sums_;
   bool agreed_ = false;
 
-  std::shared_ptr<ops::Updates> work_ = std::make_shared<ops::Updates>();
-  ir::Attributes attributes_;
-  ir::Invocation update_kernel_;
-  ir::Invocation norm_kernel_;
-  ir::Environment environment_;
+  runtime::Arena scratch_;
+  ir::Environment environment_{&scratch_};
+  const ir::Attributes no_attributes_;
+  ir::Invocation norm_call_{ops::kSquaredNorm, no_attributes_, backend_};
+  UpdateCall sum_call_{ops::UpdateRule::kPlain, backend_};
+  std::deque<UpdateCall> update_calls_;  ///< One for each method.
 };
 
 }  // namespace pullback::train

@@ -4,6 +4,7 @@
 
 #include "analysis/views.h"
 #include "data/shuffle.h"
+#include "graph/all_ops.h"
 #include "graph/edited_source.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/nn.h"
@@ -21,13 +22,13 @@ using ir::Value;
 
 /// The stored matrix that a dense layer multiplies by, and whether it is transposed on the way.
 std::pair<const Value*, bool> dense_weight(const Node& node) {
-  if (!node.is("matmul")) return {};
+  if (!node.is(ops::kMatmul)) return {};
   bool transposed = false;
   const Value* value = node.inputs[1];
   for (; ir::slot_of(value) == nullptr; value = value->node->inputs[0]) {
-    if (value->node->is("transpose") && value->node->inputs[1]->content == Dims{1, 0}) {
+    if (value->node->is(ops::kTranspose) && value->node->inputs[1]->content == Dims{1, 0}) {
       transposed = !transposed;
-    } else if (!value->node->is("identity") && !value->node->is("read_variable")) {
+    } else if (!value->node->is(ops::kIdentity) && !value->node->is(ops::kReadVariable)) {
       return {};
     }
   }
@@ -133,7 +134,7 @@ Lora::Lora(const Graph& graph, int64_t rank, const LoraOptions& options)
   ir::mark_restructured(*subgraph.module);
   state.adapted = subgraph.module;
   for (const Node* node : source.nodes()) {
-    if (node->is("stored") && subgraph.copies.reached(node->output())) {
+    if (node->is(ops::kStored) && subgraph.copies.reached(node->output())) {
       state.stored.emplace_back(node->output(), ir::value_of(subgraph.copies[node->output()]));
     }
   }

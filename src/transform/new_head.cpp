@@ -4,6 +4,7 @@
 #include "analysis/queries.h"
 #include "analysis/views.h"
 #include "data/text.h"
+#include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "graph/edited_source.h"
 #include "pullback/ops/elementwise.h"
@@ -33,12 +34,12 @@ ClassifierLayer find_classifier(const Value* value) {
   // A convolution's scores may still be rectified and averaged, as in SqueezeNet.
   for (bool pooled = false;;) {
     const Node& node = *analysis::behind_views(value)->node;
-    if (node.is("matmul") && !pooled && is_stored(node.inputs[1])) {
+    if (node.is(ops::kMatmul) && !pooled && is_stored(node.inputs[1])) {
       const std::optional<Dims>& weight = node.inputs[1]->type.shape;
       const bool matrices = weight && weight->size() >= 2;
       return {node.inputs[0], false, matrices ? (*weight)[weight->size() - 2] : kUnknown};
     }
-    if (node.is("conv")) {
+    if (node.is(ops::kConv)) {
       const std::optional<Dims>& filter = node.inputs[1]->type.shape;
       const bool pointwise = filter && product(filter->sub(2)) == 1 && is_stored(node.inputs[1]);
       return pointwise ? ClassifierLayer{node.inputs[0], true, (*filter)[1]} : ClassifierLayer();
@@ -48,15 +49,15 @@ ClassifierLayer find_classifier(const Value* value) {
     };
     const auto is_bias = [&](const Value* term) {
       const Node& source = *analysis::behind_views(term)->node;
-      return is_stored(term) ||
-             (source.is("multiply") && is_stored(source.inputs[0]) && is_number(source.inputs[1]));
+      return is_stored(term) || (source.is(ops::kMultiply) && is_stored(source.inputs[0]) &&
+                                 is_number(source.inputs[1]));
     };
-    pooled |= node.is("mean");
-    if (node.is("add") && is_bias(node.inputs[0])) {
+    pooled |= node.is(ops::kMean);
+    if (node.is(ops::kAdd) && is_bias(node.inputs[0])) {
       value = node.inputs[1];
-    } else if ((node.is("add") && is_bias(node.inputs[1])) ||
-               (node.is("multiply") && is_number(node.inputs[1])) || node.is("mean") ||
-               (node.is("relu") && pooled)) {
+    } else if ((node.is(ops::kAdd) && is_bias(node.inputs[1])) ||
+               (node.is(ops::kMultiply) && is_number(node.inputs[1])) || node.is(ops::kMean) ||
+               (node.is(ops::kRelu) && pooled)) {
       value = node.inputs[0];
     } else {
       return {};

@@ -22,7 +22,7 @@ ELSEWHERE = {
     "mapped": "ops/test_registry.py::test_batching",
     "custom_gradient": "autodiff/test_derivatives.py::test_custom_gradient",
     "update_parameters": "train/test_optim.py::test_trajectory",
-    "gradient_norm": "train/test_optim.py::test_trajectory",
+    "squared_norm": "train/test_optim.py::test_trajectory",
     "custom": "autodiff/test_derivatives.py::test_custom_op",
     "if": "autodiff/test_random_programs.py::test_random_program",
     "while": "autodiff/test_random_programs.py::test_random_program",

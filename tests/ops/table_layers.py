@@ -117,7 +117,7 @@ PAIRS = {
 MATRIX, FILTER = (between(-1, 1, *shape).astype(np.float16) for shape in [(9, 20), (16, 4, 3, 3)])
 
 ELSEWHERE = dict.fromkeys(
-    ["matmul_bytes", "pack_bytes"],
+    ["matmul_int8", "pack_int8"],
     "backends/cpu/test_products.py::test_quantised_products_are_exact",
 ) | {"separable_layers": "passes/test_passes.py::test_separable_layers_run_in_bands"}
 

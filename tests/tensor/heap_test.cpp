@@ -19,7 +19,7 @@ long faults_to_fill(int count, size_t size) {
   getrusage(RUSAGE_THREAD, &before);
   for (BufferRef& block : blocks) {
     block = recycling_heap().allocate(size);
-    std::memset(block->bytes(), 1, size);
+    std::memset(block->data, 1, size);
   }
   getrusage(RUSAGE_THREAD, &after);
   return after.ru_minflt - before.ru_minflt;
@@ -35,11 +35,11 @@ TEST(RecyclingHeap, NeverGivesOutABlockThatIsInUse) {
   for (size_t i = 0; i < 200; ++i) {
     BufferRef& block = blocks[i % blocks.size()];
     if (i >= blocks.size()) {
-      EXPECT_EQ(block->bytes()[0], static_cast<std::byte>(i - blocks.size()));
-      EXPECT_EQ(block->bytes()[block->size - 1], block->bytes()[0]);
+      EXPECT_EQ(block->data[0], static_cast<std::byte>(i - blocks.size()));
+      EXPECT_EQ(block->data[block->size - 1], block->data[0]);
     }
     block = recycling_heap().allocate(kMebibyte / 16 + i * 37 % 11 * 30'000);
-    std::memset(block->bytes(), static_cast<int>(i), block->size);
+    std::memset(block->data, static_cast<int>(i), block->size);
   }
 }
 

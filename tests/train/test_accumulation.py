@@ -231,3 +231,18 @@ def test_a_gradient_through_float16_neither_underflows_nor_overflows(place, size
     trainer.step({"x": x}, VALUES)
     want = -x.T @ VALUES / VALUES.size
     np.testing.assert_allclose(weights_of(graph)["w"], want, atol=0.03 * abs(want).max())
+
+
+def test_each_loss_keeps_its_own_gradient_through_float16():
+    graph = pb.Graph()
+    x = graph.placeholder("x", "float16", [None, 2])
+    w = graph.variable(np.zeros((2, 1), np.float16), "w")
+    objectives = [pb.Objective("mse", output=x @ w), pb.Objective("mse", output=-(x @ w) * 2)]
+    trainer = pb.Trainer(graph, objectives, pb.optim.SGD(1.0), accumulate=2, threads=1)
+    rows = np.array([[1, 2]], np.float16) / 16
+    targets = [np.full((1, 1), value, np.float16) for value in (0.25, 0.5)]
+    for _ in range(2):
+        trainer.step({"x": rows}, targets)
+    # At w = 0, the slope of (c x w - t)^2 is -2 c t x.
+    expected = 2 * (1 * 0.25 - 2 * 0.5) * rows.T
+    np.testing.assert_array_equal(pb.Session(graph).run({}, [w])[0], expected)

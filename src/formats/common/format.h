@@ -1,13 +1,14 @@
 #pragma once
 
 #include "formats/common/model_file.h"
+#include "graph/op.h"
 #include "pullback/load.h"
 
 namespace pullback::formats {
 
-/// From each importable op's name to that of the registered op which it corresponds to one-to-one.
-/// That is empty if it becomes several.
-using ForeignOps = std::map<std::string, std::string_view, std::less<>>;
+/// From each importable op's name to the registered op which it corresponds to one-to-one.
+/// That is null if it becomes several.
+using ForeignOps = std::map<std::string, const ir::Op*, std::less<>>;
 
 /// All that the rest of the library sees of a format.
 struct ModelFormat {

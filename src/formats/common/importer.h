@@ -7,6 +7,7 @@
 
 #include "formats/common/format.h"
 #include "graph/builder.h"
+#include "platform/once.h"
 #include "tensor/fail.h"
 
 // What the importers of every format are built on. An importer only translates: it calls op
@@ -85,7 +86,7 @@ struct OpImporter {
   std::string_view name;
   OpOutputs (*import)(const NodeType&);
   /// The registered op that it corresponds to one-to-one, if any.
-  std::string_view op = {};
+  const ir::Op* op = nullptr;
 };
 
 /// "domain.name", or the name alone for the default domain.
@@ -93,8 +94,9 @@ inline std::string qualified_name(std::string_view domain, std::string_view name
   return fmt::format("{}{}{}", domain, domain.empty() ? "" : ".", name);
 }
 
-/// The ops of one format. Each constant of this type adds a family of importers, with `Options`
-/// that hold for all of them. An `Importer` has at least the members of `OpImporter`.
+/// The ops of one format. They come from the function `add_importers(ImporterTable&)` of the
+/// format's namespace, which adds each family with `Options` that hold for all of it. An `Importer`
+/// has at least the members of `OpImporter`.
 template <class Importer, class Options = std::monostate>
 class ImporterTable {
  public:
@@ -102,12 +104,12 @@ class ImporterTable {
     Options options;
   };
 
-  ImporterTable(std::initializer_list<Importer> family, Options options = {})
-      : ImporterTable("", family, options) {}
-  ImporterTable(std::string_view domain, std::initializer_list<Importer> family,
-                Options options = {}) {
+  void add(std::initializer_list<Importer> family, Options options = {}) {
+    add("", family, options);
+  }
+  void add(std::string_view domain, std::initializer_list<Importer> family, Options options = {}) {
     for (const Importer& importer : family) {
-      if (!rows().emplace(std::pair(domain, importer.name), Registered{importer, options}).second) {
+      if (!rows_.emplace(std::pair(domain, importer.name), Registered{importer, options}).second) {
         fail("{} has two importers", importer.name);
       }
     }
@@ -128,10 +130,15 @@ class ImporterTable {
  private:
   using DomainAndName = std::pair<std::string_view, std::string_view>;
 
-  static std::map<DomainAndName, Registered>& rows() {
-    static std::map<DomainAndName, Registered> table;
-    return table;
+  static const std::map<DomainAndName, Registered>& rows() {
+    return platform::once([] {
+      ImporterTable table;
+      add_importers(table);
+      return std::move(table.rows_);
+    });
   }
+
+  std::map<DomainAndName, Registered> rows_;
 };
 
 }  // namespace pullback::formats

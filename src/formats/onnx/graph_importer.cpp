@@ -6,6 +6,7 @@
 #include "formats/formats.h"
 #include "formats/onnx/export/custom_domain.h"
 #include "formats/onnx/schema.h"
+#include "graph/all_ops.h"
 #include "tensor/budget.h"
 
 namespace pullback::onnx {
@@ -33,7 +34,7 @@ void require_known_opset(std::string_view domain, int64_t version) {
 /// Whether nothing is known of a value, because it comes from an unsupported op.
 bool is_opaque(const Tensor& tensor) {
   const ir::Value* value = tensor.defined() ? ir::value_of(tensor) : nullptr;
-  return value != nullptr && value->type.kind == Kind::kNone && value->node->is("unsupported");
+  return value != nullptr && value->type.kind == Kind::kNone && value->node->is(ops::kUnsupported);
 }
 
 /// The unsupported op from which an opaque value comes.
@@ -107,7 +108,7 @@ ir::Origin origin_of(const ir::Module& module, std::string_view kind, std::strin
 ir::Origin origin_of(const ir::Module& module, const NodeProto& node) {
   const std::string_view name =
       node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
-  return ir::make_origin(fmt::format("{}: node \"{}\" ({})", module.label, name, node.op));
+  return ir::node_origin(module.label, name, node.op);
 }
 
 }  // namespace

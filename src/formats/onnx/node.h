@@ -95,6 +95,7 @@ class OnnxNode : public formats::ForeignNode {
 
 using OnnxImporter = formats::OpImporter<OnnxNode>;
 using Importers = formats::ImporterTable<OnnxImporter>;
+void add_importers(Importers& table);
 
 inline constexpr std::string_view kDefaultDomain;
 inline constexpr std::string_view kMlDomain = "ai.onnx.ml";

@@ -7,6 +7,7 @@
 #include "formats/samediff/node.h"
 #include "formats/samediff/source.h"
 #include "formats/samediff/wiring.h"
+#include "graph/all_ops.h"
 
 namespace pullback::samediff {
 namespace {
@@ -144,7 +145,7 @@ class SdTranslator {
       }
       // Each output is a value of its own, which can be fed and which obeys the control edges.
       const ir::Node& maker = *ir::value_of(value)->node;
-      const bool is_own = maker.origin == ir::context().origin && !maker.is("literal");
+      const bool is_own = maker.origin == ir::context().origin && !maker.is(ops::kLiteral);
       result.outputs.push_back({is_own ? value : identity(value)});
     }
     return result;

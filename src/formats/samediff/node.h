@@ -75,6 +75,7 @@ class SdNode : public formats::ForeignNode {
 enum class ResultTypes : std::uint8_t { kDeclared, kInferred };
 
 using Importers = formats::ImporterTable<formats::OpImporter<SdNode>, ResultTypes>;
+void add_importers(Importers& table);
 
 /// The entry of `table` that an argument chooses.
 template <class T, size_t N>

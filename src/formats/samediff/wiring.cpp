@@ -33,13 +33,12 @@ bool has_part(std::string_view op, std::initializer_list<std::string_view> parts
 }
 
 Vertex vertex_for(const FlatNode& node, const std::string& label) {
-  Vertex vertex{
-      .role = role_of(node),
-      .origin = ir::make_origin(fmt::format("{}: node \"{}\" ({})", label, node.name, node.op)),
-      .stateful = has_part(node.op, {"distribution", "random", "dropout", "assign"})};
+  Vertex vertex{.role = role_of(node),
+                .origin = ir::node_origin(label, node.name, node.op),
+                .stateful = has_part(node.op, {"distribution", "random", "dropout", "assign"})};
   if (vertex.role != VertexRole::kEnter) return vertex;
   const Property* frame = node.property("frameName");
-  if (frame == nullptr || frame->texts.empty()) fail("{}: it names no frame", *vertex.origin);
+  if (frame == nullptr || frame->texts.empty()) fail("{}: it names no frame", vertex.origin->text);
   vertex.frame = frame->texts[0];
   vertex.invariant = true;  // Unless a loop's Merge reads it; M2.1 does not save the flag.
   return vertex;
@@ -63,7 +62,8 @@ void add_vertices(Wiring& wiring, const FlatGraph& graph, const std::string& lab
       if (added) continue;
       // The `constant` op has no input: its output holds the array.
       if (node.op != "constant" || !wiring.leaves.contains(entry->second.vertex)) {
-        fail("{}: its output \"{}\" is defined twice", *wiring.vertices[v].origin, node.outputs[i]);
+        fail("{}: its output \"{}\" is defined twice", wiring.vertices[v].origin->text,
+             node.outputs[i]);
       }
       wiring.vertices[v].inputs = {entry->second};
     }
@@ -86,7 +86,7 @@ void add_edges(Wiring& wiring, const FlatGraph& graph) {
     for (const std::string_view name : names) {
       const auto found = by_name.find(name);
       if (found == by_name.end())
-        fail("{}: it waits for \"{}\", which is missing", *vertex.origin, name);
+        fail("{}: it waits for \"{}\", which is missing", vertex.origin->text, name);
       vertex.controls.push_back(found->second.vertex);
     }
   };
@@ -95,7 +95,7 @@ void add_edges(Wiring& wiring, const FlatGraph& graph) {
     for (const ValueId& id : graph.nodes[v].inputs) {
       const auto found = by_id.find(id);
       if (found == by_id.end()) {
-        fail("{}: its input {} is a value that nothing makes", *vertex.origin,
+        fail("{}: its input {} is a value that nothing makes", vertex.origin->text,
              vertex.inputs.size());
       }
       vertex.inputs.push_back(found->second);
@@ -104,7 +104,7 @@ void add_edges(Wiring& wiring, const FlatGraph& graph) {
     const size_t least = vertex.role == VertexRole::kSwitch  ? 2
                          : vertex.role == VertexRole::kPlain ? 0
                                                              : 1;
-    if (vertex.inputs.size() < least) fail("{}: it needs {} inputs", *vertex.origin, least);
+    if (vertex.inputs.size() < least) fail("{}: it needs {} inputs", vertex.origin->text, least);
   }
   for (const FlatVariable& variable : graph.variables) {
     const auto found = wiring.ports.find(variable.name);

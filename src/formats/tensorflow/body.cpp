@@ -81,7 +81,8 @@ class FlowRouter {
         continue;
       }
       const auto [entry, added] = arrays_.try_emplace(v, array);
-      if (entry->second != array) fail("{}: it is the flow of two arrays", *vertices_[v].origin);
+      if (entry->second != array)
+        fail("{}: it is the flow of two arrays", vertices_[v].origin->text);
       std::vector<Port>& inputs = vertices_[v].inputs;
       const size_t count = vertices_[v].role == VertexRole::kMerge ? inputs.size() : 1;
       for (size_t i = 0; added && i < count; ++i) edges.push_back(&inputs[i]);
@@ -103,10 +104,9 @@ std::vector<Vertex> Body::connect(std::string_view function, const std::string& 
   const std::string where = function.empty() ? "" : fmt::format(" of function \"{}\"", function);
   std::vector<Vertex> vertices;
   for (const NodeDef& node : nodes_) {
-    const ir::Origin origin =
-        ir::make_origin(fmt::format("{}: node \"{}\"{} ({})", label, node.name, where, node.op));
+    const ir::Origin origin = ir::node_origin(label, node.name, node.op, where);
     if (!positions_.emplace(node.name, vertices.size()).second) {
-      fail("{}: another node has the same name", *origin);
+      fail("{}: another node has the same name", origin->text);
     }
     vertices.push_back(
         {.role = role_of(node.op), .origin = origin, .stateful = is_stateful(node.op)});

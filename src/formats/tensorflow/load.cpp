@@ -7,6 +7,7 @@
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/saved_model.h"
 #include "formats/tensorflow/translator.h"
+#include "graph/all_ops.h"
 #include "tensor/fail.h"
 
 namespace pullback::tensorflow {
@@ -165,7 +166,8 @@ class SignatureBinder {
       }
       for (const Item& item : results_.at(v).outputs) {
         const ir::Value* value = value_of(item);
-        const bool is_computed = !value->node->is("stored") && !value->node->is("placeholder");
+        const bool is_computed =
+            !value->node->is(ops::kStored) && !value->node->is(ops::kPlaceholder);
         if (is_computed && !translator_.follows_write(value)) {
           ends.emplace_back(value, body_.nodes()[v].op);
         }
@@ -179,7 +181,7 @@ class SignatureBinder {
   /// no others.
   ir::Values default_outputs() {
     const auto fed = downstream(module_, [](const ir::Node& node) {
-      return node.is("placeholder") || (node.is("unsupported") && node.inputs.empty());
+      return node.is(ops::kPlaceholder) || (node.is(ops::kUnsupported) && node.inputs.empty());
     });
     const auto varying = downstream(module_, [](const ir::Node& node) {
       const ir::Slot* slot = ir::slot_of(node.output());

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "formats/tensorflow/translator.h"
+#include "graph/all_ops.h"
 #include "pullback/grad.h"
 #include "tensor/budget.h"
 
@@ -192,7 +193,7 @@ void refuse_ignoring_bad_indices(const TfNode& node) {
 
 const ir::Value* behind_identities(const Tensor& x) {
   const ir::Value* value = ir::value_of(x);
-  while (value->node->is("identity")) value = value->node->inputs[0];
+  while (value->node->is(ops::kIdentity)) value = value->node->inputs[0];
   return value;
 }
 

@@ -100,7 +100,7 @@ struct TfImporter {
   std::string_view name;
   TfOutputs (*import)(const TfNode&);
   /// The registered op that it corresponds to one-to-one, if any.
-  std::string_view op = {};
+  const ir::Op* op = nullptr;
   /// For an op with several outputs that are not one list: their names, with spaces between.
   /// Functions refer to outputs by these.
   std::string_view outputs = {};
@@ -111,6 +111,7 @@ struct TfImporter {
 };
 
 using Importers = formats::ImporterTable<TfImporter>;
+void add_importers(Importers& table);
 
 /// The importer of an op that is one function of its only input.
 template <Tensor (*kFunction)(const Tensor&)>

@@ -4,6 +4,7 @@
 
 #include "data/storage.h"
 #include "formats/tensorflow/node.h"
+#include "graph/all_ops.h"
 
 namespace pullback::tensorflow {
 namespace {
@@ -52,7 +53,7 @@ bool names_complex_type(const NodeDef& node) {
 }
 
 bool writes_variable(const ir::Node& node) {
-  return node.is("assign") && ir::slot_of(node.inputs[0]) != nullptr;
+  return node.is(ops::kAssign) && ir::slot_of(node.inputs[0]) != nullptr;
 }
 
 bool fills_table(const NodeDef& node) {
@@ -127,7 +128,8 @@ Result TfTranslator::call(const FunctionDef& function, const Items& arguments) {
   std::vector<size_t> roots;
   for (const dataflow::Port& port : ports) {
     if (!body.structure().is_top_level(port.vertex)) {
-      fail("{}: it is returned from inside a loop or branch", *body.vertex(port.vertex).origin);
+      fail("{}: it is returned from inside a loop or branch",
+           body.vertex(port.vertex).origin->text);
     }
     roots.push_back(port.vertex);
   }

@@ -3,8 +3,9 @@
 #include <random>
 
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "graph/kernel.h"
-#include "ops/fused.h"
+#include "ops/chain.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/random.h"
 #include "pullback/ops/shape.h"
@@ -93,9 +94,9 @@ TEST(Chain, GivesExactlyWhatItsOpsGiveOneByOne) {
     const ThreadLimit threads(seed % 16 == 0 ? 2 : 1);
     const Tensors inputs(example.values.begin(),
                          example.values.begin() + example.chain->input_count);
-    const Tensors fresh = ops::run_chain(inputs, example.chain);
+    const Tensors fresh = ops::kChain.apply(inputs, {{"chain", example.chain}});
     const auto in_place =
-        ir::evaluate(ir::op_named("chain"), {{"chain", example.chain}}, example.owned_inputs());
+        ir::evaluate(ops::kChain, {{"chain", example.chain}}, example.owned_inputs());
     for (size_t i = 0; i < fresh.size(); ++i) {
       const auto expected = broadcast_to(example.values[example.chain->outputs[i]], example.shape)
                                 .to_vector<double>();
@@ -108,7 +109,7 @@ TEST(Chain, GivesExactlyWhatItsOpsGiveOneByOne) {
 TEST(Elementwise, AllocatesNothingForAnInputThatItOwns) {
   std::vector<Datum> inputs{ir::datum_of(ones({3})), ir::datum_of(ones({200, 3}))};
   const int64_t before = counters().heap_allocations;
-  const auto sum = ir::evaluate(ir::op_named("add"), {}, std::move(inputs));
+  const auto sum = ir::evaluate(ops::kAdd, {}, std::move(inputs));
   EXPECT_EQ(counters().heap_allocations, before);
   EXPECT_EQ(ir::wrap(sum[0]).to_vector<int>(), std::vector(600, 2));
 }

@@ -7,7 +7,7 @@
 #include <numbers>
 #include <random>
 
-#include "cpu/targets.h"
+#include "backends/cpu/targets.h"
 
 #include <hwy/targets.h>
 

@@ -2,8 +2,8 @@
 // touch what lies past an array.
 #include <gtest/gtest.h>
 
+#include "backends/cpu/targets.h"
 #include "helpers/agreement.h"
-#include "cpu/targets.h"
 // After the choice of targets.
 #include <hwy/targets.h>
 

@@ -101,7 +101,7 @@ def test_quantised_products_are_exact(left, right):
 
     def planned(*operands):
         results = [centered_product(*operands)]
-        assert "matmul_bytes" in _internal.resolved_ops(results, lowered=True)
+        assert "matmul_int8" in _internal.resolved_ops(results, lowered=True)
         return results
 
     for rows, columns, depth in [(1, 300, 701), (131, 70, 1030), (5, 1, 1027), (3, 400, 3)]:

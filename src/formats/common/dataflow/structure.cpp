@@ -40,7 +40,7 @@ class Analysis {
   enum Side : std::uint8_t { kAfterLoop = 1, kInBody = 2 };
 
   [[noreturn]] void malformed(size_t vertex, const std::string& cause) const {
-    fail("{}: {}", *vertices_[vertex].origin, cause);
+    fail("{}: {}", vertices_[vertex].origin->text, cause);
   }
 
   [[nodiscard]] std::string describe(size_t frame) const {

@@ -3,6 +3,7 @@
 
 #include "formats/onnx/export/exporters.h"
 #include "formats/onnx/tensors.h"
+#include "graph/all_ops.h"
 #include "pullback/ops/nn.h"
 #include "tensor/convert.h"
 
@@ -230,92 +231,6 @@ Form cumprod_form(const Export& e) {
   return prod(where(e.integer("reverse") != 0 ? positions > own : positions < own, x, 1), 1);
 }
 
-const Exporters kOnAnyType(
-    Takes::kAll,
-    {
-        {"astype", cast_form},
-        {"bitwise_and", [](const Export& e) { return bitwise(e, "And", "BitwiseAnd"); }},
-        {"bitwise_or", [](const Export& e) { return bitwise(e, "Or", "BitwiseOr"); }},
-        {"bitwise_xor", [](const Export& e) { return bitwise(e, "Xor", "BitwiseXor"); }},
-        {"logical_not", "Not"},
-        {"max", [](const Export& e) { return extremum(e, "ReduceMax", max, maximum); }},
-        {"min", [](const Export& e) { return extremum(e, "ReduceMin", min, minimum); }},
-    });
-
-const Exporters kSameOnSigned(
-    Takes::kSigned, {
-                        {"add", "Add"},
-                        {"bitwise_not", "BitwiseNot"},
-                        {"equal", "Equal"},
-                        {"exclusive_cumprod", cumprod_form},
-                        {"exclusive_cumsum", cumsum_form},
-                        {"matmul", "MatMul"},
-                        {"multiply", "Mul"},
-                        {"negative", "Neg"},
-                        {"power", "Pow"},
-                        {"prod", [](const Export& e) { return reduction(e, "ReduceProd"); }},
-                        {"recurrence", [](const Export& e) -> Form { return running(e, 0); }},
-                        {"subtract", "Sub"},
-                        {"sum", [](const Export& e) { return reduction(e, "ReduceSum"); }},
-                        {"sum_to_shape", sum_to_shape_form},
-                        {"where", "Where"},
-                    });
-
-const Exporters kArithmetic(
-    Takes::kNumbers,
-    {
-        {"abs", "Abs"},
-        {"acos", "Acos"},
-        {"acosh", "Acosh"},
-        {"argmax", [](const Export& e) { return search(e, "ArgMax"); }},
-        {"argmin", [](const Export& e) { return search(e, "ArgMin"); }},
-        {"argsort", top_form},
-        {"asin", "Asin"},
-        {"asinh", "Asinh"},
-        {"atan", "Atan"},
-        {"atan2", atan2_form},
-        {"atanh", "Atanh"},
-        {"ceil", "Ceil"},
-        {"clip", clip_form},
-        {"cos", "Cos"},
-        {"cosh", "Cosh"},
-        {"divide", "Div"},
-        {"erf", "Erf"},
-        {"erfc", erfc_form},
-        {"exp", "Exp"},
-        {"expm1", expm1_form},
-        {"floor", "Floor"},
-        {"floor_divide", floor_divide_form},
-        {"fmod", fmod_form},
-        {"gelu", "Gelu"},
-        {"gelu_slope", gelu_slope_form},
-        {"isinf", "IsInf"},
-        {"isnan", "IsNaN"},
-        {"left_shift", [](const Export& e) -> Form { return shifted_bits(e, e.input(), "LEFT"); }},
-        {"less", "Less"},
-        {"less_equal", "LessOrEqual"},
-        {"log", "Log"},
-        {"log1p", log1p_form},
-        {"maximum", "Max"},
-        {"mean", mean_form},
-        {"minimum", "Min"},
-        {"relu", relu_form},
-        {"remainder", remainder_form},
-        {"right_shift", right_shift_form},
-        {"round", "Round"},
-        {"sigmoid", "Sigmoid"},
-        {"sign", "Sign"},
-        {"sin", "Sin"},
-        {"sinh", "Sinh"},
-        {"softplus", "Softplus"},
-        {"sqrt", "Sqrt"},
-        {"tan", "Tan"},
-        {"tanh", "Tanh"},
-        {"top_indices", top_form},
-        {"truncate_divide", truncate_divide_form},
-        {"wrap_index", wrap_index_form},
-    });
-
 /// DFT scales its inverse, and wants one batch axis.
 Form fourier_form(const Export& e) {
   const Tensor& x = e.input();
@@ -327,7 +242,95 @@ Form fourier_form(const Export& e) {
   return e.integer("inverse") != 0 ? result * astype(length, x.dtype()) : result;
 }
 
-const Exporters kTransforms(Takes::kNumbers, {{"det", "Det"}, {"fourier", fourier_form}});
-
 }  // namespace
+
+void add_arithmetic_exporters(ExporterTable& table) {
+  table.add(Takes::kAll,
+            {
+                {ops::kAstype, cast_form},
+                {ops::kBitwiseAnd, [](const Export& e) { return bitwise(e, "And", "BitwiseAnd"); }},
+                {ops::kBitwiseOr, [](const Export& e) { return bitwise(e, "Or", "BitwiseOr"); }},
+                {ops::kBitwiseXor, [](const Export& e) { return bitwise(e, "Xor", "BitwiseXor"); }},
+                {ops::kLogicalNot, "Not"},
+                {ops::kMax, [](const Export& e) { return extremum(e, "ReduceMax", max, maximum); }},
+                {ops::kMin, [](const Export& e) { return extremum(e, "ReduceMin", min, minimum); }},
+            });
+
+  table.add(Takes::kSigned,
+            {
+                {ops::kAdd, "Add"},
+                {ops::kBitwiseNot, "BitwiseNot"},
+                {ops::kEqual, "Equal"},
+                {ops::kExclusiveCumprod, cumprod_form},
+                {ops::kExclusiveCumsum, cumsum_form},
+                {ops::kMatmul, "MatMul"},
+                {ops::kMultiply, "Mul"},
+                {ops::kNegative, "Neg"},
+                {ops::kPower, "Pow"},
+                {ops::kProd, [](const Export& e) { return reduction(e, "ReduceProd"); }},
+                {ops::kRecurrence, [](const Export& e) -> Form { return running(e, 0); }},
+                {ops::kSubtract, "Sub"},
+                {ops::kSum, [](const Export& e) { return reduction(e, "ReduceSum"); }},
+                {ops::kSumToShape, sum_to_shape_form},
+                {ops::kWhere, "Where"},
+            });
+
+  table.add(Takes::kNumbers,
+            {
+                {ops::kAbs, "Abs"},
+                {ops::kAcos, "Acos"},
+                {ops::kAcosh, "Acosh"},
+                {ops::kArgmax, [](const Export& e) { return search(e, "ArgMax"); }},
+                {ops::kArgmin, [](const Export& e) { return search(e, "ArgMin"); }},
+                {ops::kArgsort, top_form},
+                {ops::kAsin, "Asin"},
+                {ops::kAsinh, "Asinh"},
+                {ops::kAtan, "Atan"},
+                {ops::kAtan2, atan2_form},
+                {ops::kAtanh, "Atanh"},
+                {ops::kCeil, "Ceil"},
+                {ops::kClip, clip_form},
+                {ops::kCos, "Cos"},
+                {ops::kCosh, "Cosh"},
+                {ops::kDivide, "Div"},
+                {ops::kErf, "Erf"},
+                {ops::kErfc, erfc_form},
+                {ops::kExp, "Exp"},
+                {ops::kExpm1, expm1_form},
+                {ops::kFloor, "Floor"},
+                {ops::kFloorDivide, floor_divide_form},
+                {ops::kFmod, fmod_form},
+                {ops::kGelu, "Gelu"},
+                {ops::kGeluSlope, gelu_slope_form},
+                {ops::kIsinf, "IsInf"},
+                {ops::kIsnan, "IsNaN"},
+                {ops::kLeftShift,
+                 [](const Export& e) -> Form { return shifted_bits(e, e.input(), "LEFT"); }},
+                {ops::kLess, "Less"},
+                {ops::kLessEqual, "LessOrEqual"},
+                {ops::kLog, "Log"},
+                {ops::kLog1p, log1p_form},
+                {ops::kMaximum, "Max"},
+                {ops::kMean, mean_form},
+                {ops::kMinimum, "Min"},
+                {ops::kRelu, relu_form},
+                {ops::kRemainder, remainder_form},
+                {ops::kRightShift, right_shift_form},
+                {ops::kRound, "Round"},
+                {ops::kSigmoid, "Sigmoid"},
+                {ops::kSign, "Sign"},
+                {ops::kSin, "Sin"},
+                {ops::kSinh, "Sinh"},
+                {ops::kSoftplus, "Softplus"},
+                {ops::kSqrt, "Sqrt"},
+                {ops::kTan, "Tan"},
+                {ops::kTanh, "Tanh"},
+                {ops::kTopIndices, top_form},
+                {ops::kTruncateDivide, truncate_divide_form},
+                {ops::kWrapIndex, wrap_index_form},
+            });
+
+  table.add(Takes::kNumbers, {{ops::kDet, "Det"}, {ops::kFourier, fourier_form}});
+}
+
 }  // namespace pullback::onnx

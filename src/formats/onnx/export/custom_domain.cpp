@@ -3,57 +3,59 @@
 #include <algorithm>
 
 #include "formats/onnx/export/exporters.h"
+#include "graph/all_ops.h"
 
 namespace pullback::onnx {
 namespace {
 
 struct DomainOp {
-  std::string_view name;
+  const ir::Op& op;
   size_t operands;
 };
 
 constexpr DomainOp kCustomOps[] = {
-    {"betainc", 3},
-    {"bitcast", 1},
-    {"cholesky", 1},
-    {"cofactors", 1},
-    {"conv", 2},
-    {"conv_transpose", 3},
-    {"conv_weight_grad", 3},
-    {"decode_characters", 1},
-    {"decode_image", 1},
-    {"eig", 1},
-    {"eigh", 1},
-    {"encode_characters", 2},
-    {"erfinv", 1},
-    {"gamma_quantile", 2},
-    {"igamma", 2},
-    {"igammac", 2},
-    {"lgamma", 1},
-    {"lu", 1},
-    {"map_keys", 1},
-    {"map_new", 2},
-    {"pinv", 1},
-    {"polygamma", 2},
-    {"qr", 1},
-    {"random_binomial", 3},
-    {"random_key", 0},
-    {"random_normal", 2},
-    {"random_poisson", 2},
-    {"random_uniform", 2},
-    {"slogdet", 1},
-    {"solve", 2},
-    {"solve_triangular", 2},
-    {"string_case", 1},
-    {"string_hash", 1},
-    {"string_replace", 1},
-    {"string_tokens", 1},
-    {"svd", 1},
-    {"zeta", 2},
+    {ops::kBetainc, 3},
+    {ops::kBitcast, 1},
+    {ops::kCholesky, 1},
+    {ops::kCofactors, 1},
+    {ops::kConv, 2},
+    {ops::kConvTranspose, 3},
+    {ops::kConvWeightGrad, 3},
+    {ops::kDecodeCharacters, 1},
+    {ops::kDecodeImage, 1},
+    {ops::kEig, 1},
+    {ops::kEigh, 1},
+    {ops::kEncodeCharacters, 2},
+    {ops::kErfinv, 1},
+    {ops::kGammaQuantile, 2},
+    {ops::kIgamma, 2},
+    {ops::kIgammac, 2},
+    {ops::kLgamma, 1},
+    {ops::kLu, 1},
+    {ops::kMapKeys, 1},
+    {ops::kMapNew, 2},
+    {ops::kPinv, 1},
+    {ops::kPolygamma, 2},
+    {ops::kQr, 1},
+    {ops::kRandomBinomial, 3},
+    {ops::kRandomKey, 0},
+    {ops::kRandomNormal, 2},
+    {ops::kRandomPoisson, 2},
+    {ops::kRandomUniform, 2},
+    {ops::kSlogdet, 1},
+    {ops::kSolve, 2},
+    {ops::kSolveTriangular, 2},
+    {ops::kStringCase, 1},
+    {ops::kStringHash, 1},
+    {ops::kStringReplace, 1},
+    {ops::kStringTokens, 1},
+    {ops::kSvd, 1},
+    {ops::kZeta, 2},
 };
 
 const DomainOp* find_custom(std::string_view name) {
-  const DomainOp* found = std::ranges::find(kCustomOps, name, &DomainOp::name);
+  const DomainOp* found = std::ranges::find_if(
+      kCustomOps, [&](const DomainOp& entry) { return entry.op.name == name; });
   return found != std::end(kCustomOps) ? found : nullptr;
 }
 

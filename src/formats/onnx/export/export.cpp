@@ -6,8 +6,10 @@
 #include "formats/onnx/export/exporters.h"
 #include "formats/onnx/export/list_history.h"
 #include "formats/onnx/export/writer.h"
+#include "graph/all_ops.h"
 #include "graph/edited_source.h"
 #include "passes/passes.h"
+#include "tensor/device.h"
 
 namespace pullback {
 namespace {
@@ -63,15 +65,16 @@ void take_weights(const ir::Module& graph, const passes::Program& program,
                   onnx::ModelInterface& interface) {
   std::unordered_map<const ir::Slot*, std::string> names;
   for (const Node* node : graph.nodes()) {
-    if (node->is("stored")) names[slot_of(node->output())] = graph.name_of(node->output());
+    if (node->is(ops::kStored)) names[slot_of(node->output())] = graph.name_of(node->output());
   }
   const std::lock_guard lock(graph.state_mutex);
   for (const Node* node : schedule(program->root())) {
-    if (!node->is("stored")) continue;
+    if (!node->is(ops::kStored)) continue;
     const ir::Slot& slot = *slot_of(node->output());
     const std::string& name = names[&slot].empty() ? slot.key : names[&slot];
-    interface.weights[&slot] = {name.empty() ? "weight" : name,
-                                slot.value.defined() ? slot.value : usable_value(slot, slot.value)};
+    interface.weights[&slot] = {
+        name.empty() ? "weight" : name,
+        slot.value.defined() ? to_host(slot.value) : usable_value(slot, slot.value)};
   }
 }
 
@@ -87,11 +90,11 @@ formats::Metadata all_metadata(const ir::Module& graph) {
 /// Only derivatives need composites expanded: ONNX has many of them whole.
 passes::Program resolved(const passes::Program& program) {
   const auto stands_for_others = [](const Node& node) {
-    return node.op->has(ir::kStructural) && !node.inputs.empty() && !node.is("if") &&
-           !node.is("while");
+    return node.op->has(ir::kStructural) && !node.inputs.empty() && !node.is(ops::kIf, ops::kWhile);
   };
-  if (passes::any_node(program, stands_for_others)) return passes::resolve(program, true);
-  return passes::raise(passes::prune(passes::simplify(program)));
+  if (passes::any_node(program, stands_for_others))
+    return passes::resolve(program, true, [](const ir::Op& op) { return onnx::has_exporter(op); });
+  return passes::fuse_patterns(passes::prune(passes::simplify(program)));
 }
 
 }  // namespace

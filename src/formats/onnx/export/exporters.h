@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <map>
 #include <set>
 #include <string>
 #include <variant>
@@ -71,16 +72,32 @@ enum class Takes : std::uint8_t {
   kSigned,   ///< The same but for u64, whose bits pass through i64.
 };
 
-/// A constant of this type adds a family of exporters to the table.
-struct Exporters {
+class ExporterTable {
+ public:
   struct OpExporter {
-    std::string_view op;
+    const ir::Op& op;
     /// The name of an ONNX op without attributes, or a function.
     std::variant<std::string_view, Form (*)(const Export&)> form;
+    Takes takes = Takes::kAll;  ///< Set by `add`.
   };
-  Exporters(Takes takes, std::initializer_list<OpExporter> entries);
+
+  void add(Takes takes, std::initializer_list<OpExporter> entries);
+  [[nodiscard]] const OpExporter* find(const ir::Op& op) const;
+
+ private:
+  std::map<const ir::Op*, OpExporter> entries_;
 };
 
+// Each file of exporters adds its own.
+void add_arithmetic_exporters(ExporterTable& table);
+void add_layers_exporters(ExporterTable& table);
+void add_lists_exporters(ExporterTable& table);
+void add_random_exporters(ExporterTable& table);
+void add_shape_exporters(ExporterTable& table);
+void add_text_exporters(ExporterTable& table);
+void add_tree_ensemble_exporters(ExporterTable& table);
+
+bool has_exporter(const ir::Op& op);
 /// Whether the op is in the table, or is a composite, or never reaches an export.
 bool is_exportable(const ir::Op& op);
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "formats/onnx/export/exporters.h"
+#include "graph/all_ops.h"
 #include "ops/window.h"
 #include "passes/match.h"
 
@@ -215,7 +216,7 @@ Form standardize_form(const Export& e) {
 /// Whether the only part of a sequence that anything reads is its last step.
 bool only_last_is_read(const ir::Value* sequence, const passes::Uses& uses) {
   return std::ranges::all_of(uses.of(sequence), [&](const ir::Node* reader) {
-    return reader != nullptr && reader->is("take") && reader->attributes.integer("axis") == 0 &&
+    return reader != nullptr && reader->is(ops::kTake) && reader->attributes.integer("axis") == 0 &&
            Match(reader->inputs[1]).ints() == Dims{-1};
   });
 }
@@ -233,12 +234,12 @@ Projection projection_of(const Tensor& projected, int64_t width) {
   };
   Match product = ir::value_of(projected);
   Tensor bias = zeros(width);
-  if (const Match sum = product.as("add"); sum && sum[1]->type.shape == Dims{width}) {
+  if (const Match sum = product.as(ops::kAdd); sum && sum[1]->type.shape == Dims{width}) {
     bias = ir::wrap(sum[1].value());
     product = sum[0];
   }
-  const Match weight = product.as("matmul")[1];
-  if (has_rank(product.as("matmul")[0], 3) && has_rank(weight, 2) &&
+  const Match weight = product.as(ops::kMatmul)[1];
+  if (has_rank(product.as(ops::kMatmul)[0], 3) && has_rank(weight, 2) &&
       weight->type.shape->back() == width) {
     return {ir::wrap(product[0].value()), transpose(ir::wrap(weight.value())), bias};
   }
@@ -247,7 +248,7 @@ Projection projection_of(const Tensor& projected, int64_t width) {
 
 /// ONNX's ops give no gates, and no cells but the last; a gradient needs them, and gets a loop.
 Form recurrent_form(const Export& e) {
-  const bool is_lstm = e.node.is("lstm");
+  const bool is_lstm = e.node.is(ops::kLstm);
   const int64_t hidden = e.type().shape->back();
   const passes::Uses uses(*e.node.region);
   if (e.type().dtype != DType::kFloat32 || hidden == kUnknown ||
@@ -283,33 +284,36 @@ Form with_own_attributes(const Export& e, std::string_view type) {
   return Operator{type, e.node.attributes};
 }
 
-const Exporters kLayers(
-    Takes::kNumbers,
-    {
-        {"batch_norm",
-         [](const Export& e) { return with_own_attributes(e, "BatchNormalization"); }},
-        {"conv", conv_form},
-        {"conv_transpose", conv_transpose_form},
-        {"conv_weight_grad", conv_weight_grad_form},
-        {"gru", recurrent_form},
-        {"log_softmax", [](const Export& e) { return with_own_attributes(e, "LogSoftmax"); }},
-        {"lstm", recurrent_form},
-        {"max_pool", max_pool_form},
-        {"max_select", max_select_form},
-        {"max_unpool", max_unpool_form},
-        {"softmax", [](const Export& e) { return with_own_attributes(e, "Softmax"); }},
-        {"standardize", standardize_form},
-        {"sum_pool", sum_pool_form},
-        {"sum_unpool", sum_unpool_form},
-    });
-
 Form suppression_form(const Export& e) {
   const auto single = [&](size_t i) { return astype(e.input(i), DType::kFloat32); };
   return e.emit({"NonMaxSuppression"},
                 {single(0), single(1), ravel(e.input(4)), ravel(single(2)), ravel(single(3))});
 }
 
-const Exporters kDetection(Takes::kAll, {{"non_max_suppression", suppression_form}});
-
 }  // namespace
+
+void add_layers_exporters(ExporterTable& table) {
+  table.add(
+      Takes::kNumbers,
+      {
+          {ops::kBatchNorm,
+           [](const Export& e) { return with_own_attributes(e, "BatchNormalization"); }},
+          {ops::kConv, conv_form},
+          {ops::kConvTranspose, conv_transpose_form},
+          {ops::kConvWeightGrad, conv_weight_grad_form},
+          {ops::kGru, recurrent_form},
+          {ops::kLogSoftmax, [](const Export& e) { return with_own_attributes(e, "LogSoftmax"); }},
+          {ops::kLstm, recurrent_form},
+          {ops::kMaxPool, max_pool_form},
+          {ops::kMaxSelect, max_select_form},
+          {ops::kMaxUnpool, max_unpool_form},
+          {ops::kSoftmax, [](const Export& e) { return with_own_attributes(e, "Softmax"); }},
+          {ops::kStandardize, standardize_form},
+          {ops::kSumPool, sum_pool_form},
+          {ops::kSumUnpool, sum_unpool_form},
+      });
+
+  table.add(Takes::kAll, {{ops::kNonMaxSuppression, suppression_form}});
+}
+
 }  // namespace pullback::onnx

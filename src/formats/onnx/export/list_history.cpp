@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/all_ops.h"
 #include "graph/op.h"
 #include "passes/match.h"
 
@@ -15,11 +16,11 @@ using passes::Match;
 /// The values that a region's parameter or a node's output may be, if it only passes them on.
 ir::Values passed_on(const Value* value) {
   const ir::Node& node = *value->node;
-  if (node.is("if")) {
+  if (node.is(ops::kIf)) {
     return {node.regions[0]->results[value->index], node.regions[1]->results[value->index]};
   }
-  if (node.is("while")) return {node.regions[0]->parameters[value->index]};
-  if (!node.is("parameter")) return {};
+  if (node.is(ops::kWhile)) return {node.regions[0]->parameters[value->index]};
+  if (!node.is(ops::kParameter)) return {};
   const ir::Region& body = *node.region;
   const size_t i = std::ranges::find(body.parameters, value) - body.parameters.begin();
   return {body.owner->inputs[i + 1], body.results[i + 1]};
@@ -31,14 +32,14 @@ using Claim = std::pair<const Value*, const Value*>;
 /// Whether the claim holds if those that this adds to `premises` do.
 bool follows(const Value* list, const Value* count, std::vector<Claim>& premises) {
   const ir::Node& node = *list->node;
-  if (node.is("list_new")) return Match(node.inputs[0]).equals(0) && Match(count).equals(0);
-  if (node.is("list_write")) {
+  if (node.is(ops::kListNew)) return Match(node.inputs[0]).equals(0) && Match(count).equals(0);
+  if (node.is(ops::kListWrite)) {
     premises.emplace_back(node.inputs[0], node.inputs[1]);
     return node.inputs[1]->type.shape == Dims() &&
-           Match(count).as("add").beside(1).same(node.inputs[1]);
+           Match(count).as(ops::kAdd).beside(1).same(node.inputs[1]);
   }
-  const bool together = node.is("parameter")
-                            ? count->node->is("parameter") && count->node->region == node.region
+  const bool together = node.is(ops::kParameter)
+                            ? count->node->is(ops::kParameter) && count->node->region == node.region
                             : count->node == &node;
   const ir::Values lists = passed_on(list);
   if (!together || lists.empty()) return false;
@@ -49,13 +50,13 @@ bool follows(const Value* list, const Value* count, std::vector<Claim>& premises
 
 /// The type of the elements that a node adds to a list, if it adds any.
 std::optional<ir::Type> added_type(const ir::Node& node) {
-  if (node.is("list_split")) {
+  if (node.is(ops::kListSplit)) {
     ir::Type type = node.inputs[0]->type;
     if (type.shape)
       (*type.shape)[normalize_axis(node.attributes.integer("axis"), type.shape->size())] = kUnknown;
     return type;
   }
-  if (!node.op->name.starts_with("list_")) return ir::Type{node.output()->type.dtype};
+  if (!node.op->has(ir::kListOp)) return ir::Type{node.output()->type.dtype};
   if (node.inputs.size() < 3) return std::nullopt;
   const ir::Type& values = node.inputs[2]->type;
   const std::optional<Dims>& indices = node.inputs[1]->type.shape;
@@ -65,9 +66,9 @@ std::optional<ir::Type> added_type(const ir::Node& node) {
 
 /// The shape that the writes to a list show its elements to have, for a read that knows none.
 std::optional<Dims> inferred_shape(const ir::Node& node) {
-  if (!(node.is("list_read") || node.is("list_concatenate")) || node.output()->type.shape ||
-      (node.is("list_read") && !node.inputs[1]->type.shape) ||
-      node.inputs.size() > (node.is("list_read") ? 2 : 1)) {
+  if (!node.is(ops::kListRead, ops::kListConcatenate) || node.output()->type.shape ||
+      (node.is(ops::kListRead) && !node.inputs[1]->type.shape) ||
+      node.inputs.size() > (node.is(ops::kListRead) ? 2 : 1)) {
     return std::nullopt;
   }
   const ir::Types elements = history_of(node.inputs[0]).elements;
@@ -104,17 +105,17 @@ ListHistory history_of(const Value* list) {
       continue;
     }
     if (const std::optional<ir::Type> type = added_type(node)) history.elements.push_back(*type);
-    if (node.is("list_new") || node.is("list_split")) {
-      history.has_gaps |= node.is("list_new") && !Match(node.inputs[0]).equals(0);
+    if (node.is(ops::kListNew, ops::kListSplit)) {
+      history.has_gaps |= node.is(ops::kListNew) && !Match(node.inputs[0]).equals(0);
       history.uniform |= node.attributes.flag("uniform");
       history.growing |= node.attributes.flag("growing");
-    } else if (node.is("placeholder")) {
+    } else if (node.is(ops::kPlaceholder)) {
       history.growing = true;
     } else {
-      const bool fills = (node.is("list_write") && appends(node)) || node.is("list_erase") ||
-                         (node.is("list_insert") && node.inputs.size() > 2);
+      const bool fills = (node.is(ops::kListWrite) && appends(node)) || node.is(ops::kListErase) ||
+                         (node.is(ops::kListInsert) && node.inputs.size() > 2);
       history.has_gaps |= !fills;
-      history.growing |= !node.op->name.starts_with("list_");
+      history.growing |= !node.op->has(ir::kListOp);
       for (const Value* input : node.inputs) {
         if (input->type.kind == Kind::kList) pending.push_back(input);
       }

@@ -5,6 +5,7 @@
 #include "formats/onnx/export/exporters.h"
 #include "formats/onnx/export/list_history.h"
 #include "formats/onnx/tensors.h"
+#include "graph/all_ops.h"
 #include "ops/list.h"
 #include "passes/match.h"
 
@@ -154,7 +155,7 @@ Form new_form(const Export& e) {
 Form read_form(const Export& e) {
   const SequenceOps s(e);
   const Tensor& list = e.input();
-  const bool past_end = e.node.is("list_read_or_zero");
+  const bool past_end = e.node.is(ops::kListReadOrZero);
   const bool has_gaps = past_end || s.history().has_gaps;
   const auto element = [&](const Tensor& i) {
     return past_end ? s.at_or_gap(list, i) : s.at(list, i);
@@ -271,8 +272,8 @@ Form insert_form(const Export& e) {
   const SequenceOps s(e);
   const Match place = e.node.inputs[1];
   const Tensor value = e.inputs.size() > 2 ? e.input(2) : s.gap();
-  if (place.as("list_size")[0].same(e.node.inputs[0])) return s.insert(e.input(), value);
-  const Tensor list = place.as("list_position") ? e.input() : s.extended(e.input(), position(e));
+  if (place.as(ops::kListSize)[0].same(e.node.inputs[0])) return s.insert(e.input(), value);
+  const Tensor list = place.as(ops::kListPosition) ? e.input() : s.extended(e.input(), position(e));
   return s.insert(list, value, position(e));
 }
 
@@ -291,23 +292,26 @@ Form resize_form(const Export& e) {
                 [&](const Tensor&, const Tensor& list) { return s.erase(list); });
 }
 
-const Exporters kLists(Takes::kAll, {
-                                        {"list_accumulate", accumulate_form},
-                                        {"list_add", add_form},
-                                        {"list_clear", clear_form},
-                                        {"list_concatenate", concatenate_form},
-                                        {"list_erase", erase_form},
-                                        {"list_insert", insert_form},
-                                        {"list_new", new_form},
-                                        {"list_position", position_form},
-                                        {"list_read", read_form},
-                                        {"list_read_or_zero", read_form},
-                                        {"list_resize", resize_form},
-                                        {"list_size", "SequenceLength"},
-                                        {"list_split", split_form},
-                                        {"list_unsplit", unsplit_form},
-                                        {"list_write", write_form},
-                                    });
-
 }  // namespace
+
+void add_lists_exporters(ExporterTable& table) {
+  table.add(Takes::kAll, {
+                             {ops::kListAccumulate, accumulate_form},
+                             {ops::kListAdd, add_form},
+                             {ops::kListClear, clear_form},
+                             {ops::kListConcatenate, concatenate_form},
+                             {ops::kListErase, erase_form},
+                             {ops::kListInsert, insert_form},
+                             {ops::kListNew, new_form},
+                             {ops::kListPosition, position_form},
+                             {ops::kListRead, read_form},
+                             {ops::kListReadOrZero, read_form},
+                             {ops::kListResize, resize_form},
+                             {ops::kListSize, "SequenceLength"},
+                             {ops::kListSplit, split_form},
+                             {ops::kListUnsplit, unsplit_form},
+                             {ops::kListWrite, write_form},
+                         });
+}
+
 }  // namespace pullback::onnx

@@ -1,5 +1,6 @@
 // Random numbers.
 #include "formats/onnx/export/exporters.h"
+#include "graph/all_ops.h"
 
 namespace pullback::onnx {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 /// numbers every time, which only our op does.
 Form draw(const Export& e, std::string_view type) {
   const ir::Node& key = *e.node.inputs[0]->node;
-  if (!key.is("random_key")) return custom_form(e);
+  if (!key.is(ops::kRandomKey)) return custom_form(e);
   const auto numbers = [&](DType dtype, int64_t stream) {
     ir::Attributes attributes;
     if (key.attributes.flag("seeded")) {
@@ -31,13 +32,15 @@ Form key_form(const Export& e) {
   return outputs_of(add_node(e.module, *e.node.op, Tensors(), e.node.attributes));
 }
 
-const Exporters kRandom(
-    Takes::kAll,
-    {
-        {"random_key", key_form},
-        {"random_normal", [](const Export& e) { return draw(e, "RandomNormalLike"); }},
-        {"random_uniform", [](const Export& e) { return draw(e, "RandomUniformLike"); }},
-    });
-
 }  // namespace
+
+void add_random_exporters(ExporterTable& table) {
+  table.add(Takes::kAll,
+            {
+                {ops::kRandomKey, key_form},
+                {ops::kRandomNormal, [](const Export& e) { return draw(e, "RandomNormalLike"); }},
+                {ops::kRandomUniform, [](const Export& e) { return draw(e, "RandomUniformLike"); }},
+            });
+}
+
 }  // namespace pullback::onnx

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "formats/onnx/export/exporters.h"
+#include "graph/all_ops.h"
 
 namespace pullback::onnx {
 namespace {
@@ -195,47 +196,50 @@ Form optional_get_form(const Export& e) {
   return ir::type_of(e.input()).optional ? Form(Operator{"OptionalGetElement"}) : e.input();
 }
 
-const Exporters kOnAnyType(Takes::kAll, {
-                                            {"check", check_form},
-                                            {"checked", first_input},
-                                            {"copy", first_input},
-                                            {"ensure_shape", "Identity"},
-                                            {"failure", failure_form},
-                                            {"identity", first_input},
-                                            {"optional_get", optional_get_form},
-                                            {"optional_has", optional_has_form},
-                                            {"shape_of", "Shape"},
-                                            {"stop_gradient", first_input},
-                                        });
-
-const Exporters kMoves(Takes::kWhole,
-                       {
-                           {"argwhere", argwhere_form},
-                           {"broadcast_shapes", broadcast_shapes_form},
-                           {"broadcast_to", "Expand"},
-                           {"concatenate",
-                            [](const Export& e) -> Form {
-                              return Operator{"Concat", {{"axis", e.integer("axis")}}};
-                            }},
-                           {"expand_dims", expand_dims_form},
-                           {"iota", iota_form},
-                           {"reshape",
-                            [](const Export&) -> Form {
-                              return Operator{"Reshape", {{"allowzero", 1}}};
-                            }},
-                           {"scatter", scatter_form},
-                           {"slice", slice_form},
-                           {"split",
-                            [](const Export& e) -> Form {
-                              return Operator{"Split", {{"axis", e.integer("axis")}}};
-                            }},
-                           {"squeeze", squeeze_form},
-                           {"take", take_form},
-                           {"transpose", transpose_form},
-                       });
-
-const Exporters kOnNumbers(Takes::kSigned, {{"pad", pad_form}, {"slice_add", slice_add_form}});
-const Exporters kOrdered(Takes::kNumbers, {{"row_ranks", row_ranks_form}});
-
 }  // namespace
+
+void add_shape_exporters(ExporterTable& table) {
+  table.add(Takes::kAll, {
+                             {ops::kCheck, check_form},
+                             {ops::kChecked, first_input},
+                             {ops::kCopy, first_input},
+                             {ops::kEnsureShape, "Identity"},
+                             {ops::kFailure, failure_form},
+                             {ops::kIdentity, first_input},
+                             {ops::kOptionalGet, optional_get_form},
+                             {ops::kOptionalHas, optional_has_form},
+                             {ops::kShapeOf, "Shape"},
+                             {ops::kStopGradient, first_input},
+                         });
+
+  table.add(Takes::kWhole, {
+                               {ops::kArgwhere, argwhere_form},
+                               {ops::kBroadcastShapes, broadcast_shapes_form},
+                               {ops::kBroadcastTo, "Expand"},
+                               {ops::kConcatenate,
+                                [](const Export& e) -> Form {
+                                  return Operator{"Concat", {{"axis", e.integer("axis")}}};
+                                }},
+                               {ops::kExpandDims, expand_dims_form},
+                               {ops::kIota, iota_form},
+                               {ops::kReshape,
+                                [](const Export&) -> Form {
+                                  return Operator{"Reshape", {{"allowzero", 1}}};
+                                }},
+                               {ops::kScatter, scatter_form},
+                               {ops::kSlice, slice_form},
+                               {ops::kSplit,
+                                [](const Export& e) -> Form {
+                                  return Operator{"Split", {{"axis", e.integer("axis")}}};
+                                }},
+                               {ops::kSqueeze, squeeze_form},
+                               {ops::kTake, take_form},
+                               {ops::kTranspose, transpose_form},
+                           });
+
+  table.add(Takes::kSigned, {{ops::kPad, pad_form}, {ops::kSliceAdd, slice_add_form}});
+
+  table.add(Takes::kNumbers, {{ops::kRowRanks, row_ranks_form}});
+}
+
 }  // namespace pullback::onnx

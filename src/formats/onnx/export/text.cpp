@@ -1,6 +1,7 @@
 // Strings and lookups of keys.
 #include "formats/onnx/export/exporters.h"
 #include "formats/onnx/node.h"
+#include "graph/all_ops.h"
 
 namespace pullback::onnx {
 namespace {
@@ -34,17 +35,20 @@ Form find_keys_form(const Export& e) {
                 {astype(e.input(), dtype)});
 }
 
-const Exporters kText(Takes::kAll, {
-                                       {"find_keys", find_keys_form},
-                                       {"format_numbers", text_cast_form},
-                                       {"parse_numbers", text_cast_form},
-                                       {"string_join", "StringConcat"},
-                                       {"string_matches",
-                                        [](const Export& e) -> Form {
-                                          return Operator{"RegexFullMatch", e.node.attributes};
-                                        }},
-                                       {"string_split", string_split_form},
-                                   });
-
 }  // namespace
+
+void add_text_exporters(ExporterTable& table) {
+  table.add(Takes::kAll, {
+                             {ops::kFindKeys, find_keys_form},
+                             {ops::kFormatNumbers, text_cast_form},
+                             {ops::kParseNumbers, text_cast_form},
+                             {ops::kStringJoin, "StringConcat"},
+                             {ops::kStringMatches,
+                              [](const Export& e) -> Form {
+                                return Operator{"RegexFullMatch", e.node.attributes};
+                              }},
+                             {ops::kStringSplit, string_split_form},
+                         });
+}
+
 }  // namespace pullback::onnx

@@ -5,6 +5,7 @@
 
 #include "formats/onnx/export/exporters.h"
 #include "formats/onnx/node.h"
+#include "graph/all_ops.h"
 #include "ops/forest.h"
 
 namespace pullback::onnx {
@@ -115,7 +116,10 @@ Form forest_form(const Export& e) {
                 e.type().dtype);
 }
 
-const Exporters kTrees(Takes::kAll, {{"forest", forest_form}});
-
 }  // namespace
+
+void add_tree_ensemble_exporters(ExporterTable& table) {
+  table.add(Takes::kAll, {{ops::kForest, forest_form}});
+}
+
 }  // namespace pullback::onnx

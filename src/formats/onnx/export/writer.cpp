@@ -7,6 +7,7 @@
 #include "formats/onnx/export/messages.h"
 #include "formats/onnx/model_writer.h"
 #include "formats/onnx/schema.h"
+#include "graph/all_ops.h"
 
 namespace pullback::onnx {
 namespace {
@@ -43,12 +44,7 @@ ir::Type carried(ir::Type type) {
 
 /// What the model's own file called the node that this one comes from, with a slash; or nothing.
 std::string scope_of(const ir::Node& node) {
-  constexpr std::string_view kLead = "node \"";
-  const std::string_view origin = node.origin ? *node.origin : std::string_view();
-  const size_t lead = origin.find(kLead);
-  if (lead == std::string_view::npos) return {};
-  const std::string_view rest = origin.substr(lead + kLead.size());
-  return std::string(rest.substr(0, rest.find('"'))) + "/";
+  return node.origin && !node.origin->op.empty() ? node.origin->node + "/" : std::string();
 }
 
 class GraphWriter {
@@ -160,7 +156,7 @@ class GraphWriter {
   /// Sources are written when they are first read.
   const std::string& read(const Value* value) {
     if (const auto known = names_.find(value); known != names_.end()) return known->second;
-    if (value->node->is("stored")) return names_[value] = add_weight(value);
+    if (value->node->is(ops::kStored)) return names_[value] = add_weight(value);
     const Array* array = literal_of(value);
     return names_[value] = add_initializer(
                fresh("constant"), array != nullptr ? *array : Array::scalar(0, DType::kBool));
@@ -225,8 +221,9 @@ class GraphWriter {
   void add_nodes(Builder& graph, const ir::Region& region) {
     for (const ir::Node* node : schedule(region)) {
       if (!node->regions.empty()) {
-        graph.message(field::graph::kNode, node->is("if") ? branch(*node) : loop(graph, *node));
-      } else if (node->is("onnx_node") || !(node->op->has(ir::kStructural) || node->is("no_op"))) {
+        graph.message(field::graph::kNode, node->is(ops::kIf) ? branch(*node) : loop(graph, *node));
+      } else if (node->is(ops::kOnnxNode) ||
+                 !(node->op->has(ir::kStructural) || node->is(ops::kNoOp))) {
         add_node(graph, *node);
       }
     }
@@ -272,11 +269,10 @@ class GraphWriter {
     for (size_t i = 0; i < region.results.size(); ++i) {
       const Value* value = region.results[i];
       const ir::Node& source = *value->node;
-      const bool is_condition = i == 0 && region.owner->is("while");
+      const bool is_condition = i == 0 && region.owner->is(ops::kWhile);
       std::string result =
           is_condition ? read_scalar(graph, value) : read_as(graph, value, types[i]);
-      const bool is_own = source.region == &region && !source.is("parameter") &&
-                          !source.is("no_op") &&
+      const bool is_own = source.region == &region && !source.is(ops::kParameter, ops::kNoOp) &&
                           (!source.regions.empty() || operator_of(source).op.type != "Identity");
       if ((!is_own && result == read(value)) || !given.insert(result).second) {
         const std::string inner = std::exchange(result, fresh("result"));

@@ -121,12 +121,13 @@ OpOutputs RotaryEmbedding(const OnnxNode& node) {
   return is_flat ? merge_heads(y) : y;
 }
 
-const Importers kAttention(kDefaultDomain,
-                           {{"Attention", Attention}, {"RotaryEmbedding", RotaryEmbedding}});
-
-const Importers kPreview("ai.onnx.preview", {{"FlexAttention", FlexAttention}});
-
 }  // namespace
+
+void add_attention_importers(Importers& table) {
+  table.add(kDefaultDomain, {{"Attention", Attention}, {"RotaryEmbedding", RotaryEmbedding}});
+
+  table.add("ai.onnx.preview", {{"FlexAttention", FlexAttention}});
+}
 
 Tensor split_heads(const Tensor& x, int64_t heads) {
   if (heads < 1) fail("there cannot be {} heads", heads);

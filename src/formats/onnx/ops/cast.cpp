@@ -1,5 +1,6 @@
 // Conversions between dtypes.
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "ops/strings.h"
 #include "pullback/ops/array.h"
 #include "pullback/ops/quantize.h"
@@ -52,11 +53,14 @@ OpOutputs Cast(const OnnxNode& node) {
 OpOutputs BitCast(const OnnxNode& node) { return bitcast(node.input(), node.dtype("to")); }
 OpOutputs CastLike(const OnnxNode& node) { return cast(node, node.input(1).dtype()); }
 
-const Importers kCasts(kDefaultDomain, {
-                                           {"BitCast", BitCast},
-                                           {"Cast", Cast, "astype"},
-                                           {"CastLike", CastLike, "astype"},
-                                       });
-
 }  // namespace
+
+void add_cast_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"BitCast", BitCast},
+                                {"Cast", Cast, &ops::kAstype},
+                                {"CastLike", CastLike, &ops::kAstype},
+                            });
+}
+
 }  // namespace pullback::onnx

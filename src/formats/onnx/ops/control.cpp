@@ -1,6 +1,7 @@
 // If, and the ops that loop over a subgraph.
 
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "graph/module.h"
 #include "ops/list.h"
 
@@ -225,10 +226,13 @@ OpOutputs SequenceMap(const OnnxNode& node) {
   return run_loop(node, body, steps, {}, {}, body.outputs.size(), step).lists;
 }
 
-const Importers kControl(kDefaultDomain, {{"If", If, "if"},
-                                          {"Loop", Loop, "while"},
-                                          {"Scan", Scan, "while"},
-                                          {"SequenceMap", SequenceMap, "while"}});
-
 }  // namespace
+
+void add_control_importers(Importers& table) {
+  table.add(kDefaultDomain, {{"If", If, &ops::kIf},
+                             {"Loop", Loop, &ops::kWhile},
+                             {"Scan", Scan, &ops::kWhile},
+                             {"SequenceMap", SequenceMap, &ops::kWhile}});
+}
+
 }  // namespace pullback::onnx

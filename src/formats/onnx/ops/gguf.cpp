@@ -185,7 +185,10 @@ OpOutputs DequantizePacked(const OnnxNode& node) {
                 node.dtype("output_dtype", DType::kFloat32));
 }
 
-const Importers kGguf(kDefaultDomain, {{"DequantizePacked", DequantizePacked}});
-
 }  // namespace
+
+void add_gguf_importers(Importers& table) {
+  table.add(kDefaultDomain, {{"DequantizePacked", DequantizePacked}});
+}
+
 }  // namespace pullback::onnx

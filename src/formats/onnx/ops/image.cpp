@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "ops/sampling.h"
 
 namespace pullback::onnx {
@@ -180,16 +181,18 @@ OpOutputs ImageDecoder(const OnnxNode& node) {
   return astype(right_shift(sum(weighted, 2, true) + (1 << 15), 16), DType::kUInt8);
 }
 
-const Importers kImages(kDefaultDomain,
-                        {
-                            {"AffineGrid", AffineGrid},
-                            {"DeformConv", DeformConv},
-                            {"GridSample", GridSample},
-                            {"ImageDecoder", ImageDecoder, "decode_image"},
-                            {"MaxRoiPool", MaxRoiPool},
-                            {"NonMaxSuppression", NonMaxSuppression, "non_max_suppression"},
-                            {"RoiAlign", RoiAlign},
-                        });
-
 }  // namespace
+
+void add_image_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"AffineGrid", AffineGrid},
+                                {"DeformConv", DeformConv},
+                                {"GridSample", GridSample},
+                                {"ImageDecoder", ImageDecoder, &ops::kDecodeImage},
+                                {"MaxRoiPool", MaxRoiPool},
+                                {"NonMaxSuppression", NonMaxSuppression, &ops::kNonMaxSuppression},
+                                {"RoiAlign", RoiAlign},
+                            });
+}
+
 }  // namespace pullback::onnx

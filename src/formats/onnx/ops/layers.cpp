@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "pullback/ops/linalg.h"
 #include "pullback/ops/matrix.h"
 
@@ -164,25 +165,27 @@ OpOutputs Col2Im(const OnnxNode& node) {
   return reshape(astype(images, x.dtype()), joined({size_of(x, 0), channels, size}));
 }
 
-const Importers kLayers(kDefaultDomain, {
-                                            {"AveragePool", AveragePool},
-                                            {"Col2Im", Col2Im},
-                                            {"Conv", Conv, "conv"},
-                                            {"ConvTranspose", ConvTranspose, "conv_transpose"},
-                                            {"Det", unary<linalg::det>},
-                                            {"Einsum", Einsum},
-                                            {"Gemm", Gemm},
-                                            {"GlobalAveragePool", unary<global_average_pool>},
-                                            {"GlobalLpPool", GlobalLpPool},
-                                            {"GlobalMaxPool", unary<global_max_pool>},
-                                            {"GroupedMatMul", GroupedMatMul},
-                                            {"LpPool", LpPool},
-                                            {"MatMul", MatMul, "matmul"},
-                                            {"MaxPool", MaxPool, "max_pool"},
-                                            {"MaxUnpool", MaxUnpool},
-                                        });
-
 }  // namespace
+
+void add_layers_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"AveragePool", AveragePool},
+                                {"Col2Im", Col2Im},
+                                {"Conv", Conv, &ops::kConv},
+                                {"ConvTranspose", ConvTranspose, &ops::kConvTranspose},
+                                {"Det", unary<linalg::det>},
+                                {"Einsum", Einsum},
+                                {"Gemm", Gemm},
+                                {"GlobalAveragePool", unary<global_average_pool>},
+                                {"GlobalLpPool", GlobalLpPool},
+                                {"GlobalMaxPool", unary<global_max_pool>},
+                                {"GroupedMatMul", GroupedMatMul},
+                                {"LpPool", LpPool},
+                                {"MatMul", MatMul, &ops::kMatmul},
+                                {"MaxPool", MaxPool, &ops::kMaxPool},
+                                {"MaxUnpool", MaxUnpool},
+                            });
+}
 
 Window explicit_window_of(const OnnxNode& node) {
   const Shape pads = node.integers("pads");

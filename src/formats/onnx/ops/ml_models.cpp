@@ -7,6 +7,7 @@
 #include <set>
 
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "ops/forest.h"
 #include "pullback/control.h"
 #include "pullback/ops/special.h"
@@ -369,16 +370,18 @@ OpOutputs TreeEnsemble(const OnnxNode& node) {
       numbered("post_transform", node.integer("post_transform", 0), PostTransform::kProbit));
 }
 
-const Importers kEstimators(kMlDomain,
-                            {
-                                {"LinearClassifier", LinearClassifier},
-                                {"LinearRegressor", LinearRegressor},
-                                {"SVMClassifier", SVMClassifier},
-                                {"SVMRegressor", SVMRegressor},
-                                {"TreeEnsemble", TreeEnsemble, "forest"},
-                                {"TreeEnsembleClassifier", TreeEnsembleClassifier, "forest"},
-                                {"TreeEnsembleRegressor", TreeEnsembleRegressor, "forest"},
-                            });
-
 }  // namespace
+
+void add_ml_models_importers(Importers& table) {
+  table.add(kMlDomain, {
+                           {"LinearClassifier", LinearClassifier},
+                           {"LinearRegressor", LinearRegressor},
+                           {"SVMClassifier", SVMClassifier},
+                           {"SVMRegressor", SVMRegressor},
+                           {"TreeEnsemble", TreeEnsemble, &ops::kForest},
+                           {"TreeEnsembleClassifier", TreeEnsembleClassifier, &ops::kForest},
+                           {"TreeEnsembleRegressor", TreeEnsembleRegressor, &ops::kForest},
+                       });
+}
+
 }  // namespace pullback::onnx

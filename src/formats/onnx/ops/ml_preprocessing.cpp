@@ -1,5 +1,6 @@
 // The preprocessing ops of ai.onnx.ml.
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "ops/containers.h"
 #include "ops/internal.h"
 #include "ops/list.h"
@@ -147,21 +148,23 @@ OpOutputs CastMap(const OnnxNode& node) {
   return dense_row(keys, values, width, converted(scalar(0, DType::kFloat32)));
 }
 
-const Importers kPreprocessing(kMlDomain,
-                               {
-                                   {"ArrayFeatureExtractor", ArrayFeatureExtractor, "take"},
-                                   {"Binarizer", Binarizer},
-                                   {"CastMap", CastMap},
-                                   {"CategoryMapper", CategoryMapper},
-                                   {"DictVectorizer", DictVectorizer},
-                                   {"FeatureVectorizer", FeatureVectorizer},
-                                   {"Imputer", Imputer},
-                                   {"LabelEncoder", LabelEncoder},
-                                   {"Normalizer", Normalizer},
-                                   {"OneHotEncoder", OneHotEncoder},
-                                   {"Scaler", Scaler},
-                                   {"ZipMap", ZipMap, "map_new"},
-                               });
-
 }  // namespace
+
+void add_ml_preprocessing_importers(Importers& table) {
+  table.add(kMlDomain, {
+                           {"ArrayFeatureExtractor", ArrayFeatureExtractor, &ops::kTake},
+                           {"Binarizer", Binarizer},
+                           {"CastMap", CastMap},
+                           {"CategoryMapper", CategoryMapper},
+                           {"DictVectorizer", DictVectorizer},
+                           {"FeatureVectorizer", FeatureVectorizer},
+                           {"Imputer", Imputer},
+                           {"LabelEncoder", LabelEncoder},
+                           {"Normalizer", Normalizer},
+                           {"OneHotEncoder", OneHotEncoder},
+                           {"Scaler", Scaler},
+                           {"ZipMap", ZipMap, &ops::kMapNew},
+                       });
+}
+
 }  // namespace pullback::onnx

@@ -1,5 +1,6 @@
 // Normalisations and losses.
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "pullback/ops/spatial.h"
 
 namespace pullback::onnx {
@@ -130,20 +131,22 @@ OpOutputs SoftmaxCrossEntropyLoss(const OnnxNode& node) {
   return {negative_log_likelihood(node, log_probabilities), log_probabilities};
 }
 
-const Importers kNorms(kDefaultDomain,
-                       {
-                           {"BatchNormalization", BatchNormalization, "batch_norm"},
-                           {"GroupNormalization", GroupNormalization},
-                           {"InstanceNormalization", InstanceNormalization},
-                           {"LayerNormalization", LayerNormalization},
-                           {"LRN", LRN},
-                           {"MeanVarianceNormalization", MeanVarianceNormalization},
-                           {"NegativeLogLikelihoodLoss", NegativeLogLikelihoodLoss},
-                           {"RMSNormalization", RMSNormalization},
-                           // ONNX Runtime's optimiser writes this one into the default domain.
-                           {"SimplifiedLayerNormalization", RMSNormalization},
-                           {"SoftmaxCrossEntropyLoss", SoftmaxCrossEntropyLoss},
-                       });
-
 }  // namespace
+
+void add_norm_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"BatchNormalization", BatchNormalization, &ops::kBatchNorm},
+                                {"GroupNormalization", GroupNormalization},
+                                {"InstanceNormalization", InstanceNormalization},
+                                {"LayerNormalization", LayerNormalization},
+                                {"LRN", LRN},
+                                {"MeanVarianceNormalization", MeanVarianceNormalization},
+                                {"NegativeLogLikelihoodLoss", NegativeLogLikelihoodLoss},
+                                {"RMSNormalization", RMSNormalization},
+                                // ONNX Runtime's optimiser writes this one into the default domain.
+                                {"SimplifiedLayerNormalization", RMSNormalization},
+                                {"SoftmaxCrossEntropyLoss", SoftmaxCrossEntropyLoss},
+                            });
+}
+
 }  // namespace pullback::onnx

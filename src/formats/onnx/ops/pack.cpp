@@ -98,7 +98,10 @@ OpOutputs Unpack(const OnnxNode& node) {
   return swap_axes(slice(merge_from(astype(digits, DType::kUInt8), -2), 0, count, -1), axis, -1);
 }
 
-const Importers kPacking(kDefaultDomain, {{"Pack", Pack}, {"Unpack", Unpack}});
-
 }  // namespace
+
+void add_pack_importers(Importers& table) {
+  table.add(kDefaultDomain, {{"Pack", Pack}, {"Unpack", Unpack}});
+}
+
 }  // namespace pullback::onnx

@@ -2,6 +2,7 @@
 #include "pullback/ops/quantize.h"
 
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "ops/quantize.h"
 #include "pullback/ops/spatial.h"
 
@@ -150,16 +151,6 @@ OpOutputs QLinearConv(const OnnxNode& node) {
   return requantize(sums, per_channel(node.input(1) * node.input(4), sums), node);
 }
 
-const Importers kQuantization(kDefaultDomain, {
-                                                  {"ConvInteger", ConvInteger},
-                                                  {"DequantizeLinear", DequantizeLinear},
-                                                  {"DynamicQuantizeLinear", DynamicQuantizeLinear},
-                                                  {"MatMulInteger", MatMulInteger},
-                                                  {"QLinearConv", QLinearConv},
-                                                  {"QLinearMatMul", QLinearMatMul},
-                                                  {"QuantizeLinear", QuantizeLinear, "quantize"},
-                                              });
-
 // ONNX Runtime's own ops.
 
 /// The product of a quantised matrix with the one in input 1, whose scale is input `scale`, whose
@@ -248,24 +239,35 @@ OpOutputs QGemm(const OnnxNode& node) {
   return node.has_input(7) ? quantized_by(node, 7, y) : y;
 }
 
-const Importers kMicrosoftQuantization(kMicrosoftDomain,
-                                       {
-                                           {"DequantizeLinear", DequantizeLinear},
-                                           {"DynamicQuantizeMatMul", DynamicQuantizeMatMul},
-                                           {"MatMulIntegerToFloat", MatMulIntegerToFloat},
-                                           {"QGemm", QGemm},
-                                           {"QLinearAdd", quantized_binary<add>},
-                                           {"QLinearAveragePool", QLinearAveragePool},
-                                           {"QLinearConcat", QLinearConcat},
-                                           {"QLinearGlobalAveragePool", QLinearGlobalAveragePool},
-                                           {"QLinearLeakyRelu", QLinearLeakyRelu},
-                                           {"QLinearMul", quantized_binary<multiply>},
-                                           {"QLinearSigmoid", QLinearSigmoid},
-                                           {"QLinearSoftmax", QLinearSoftmax},
-                                           {"QuantizeLinear", QuantizeLinear, "quantize"},
-                                       });
-
 }  // namespace
+
+void add_quantize_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"ConvInteger", ConvInteger},
+                                {"DequantizeLinear", DequantizeLinear},
+                                {"DynamicQuantizeLinear", DynamicQuantizeLinear},
+                                {"MatMulInteger", MatMulInteger},
+                                {"QLinearConv", QLinearConv},
+                                {"QLinearMatMul", QLinearMatMul},
+                                {"QuantizeLinear", QuantizeLinear, &ops::kQuantize},
+                            });
+
+  table.add(kMicrosoftDomain, {
+                                  {"DequantizeLinear", DequantizeLinear},
+                                  {"DynamicQuantizeMatMul", DynamicQuantizeMatMul},
+                                  {"MatMulIntegerToFloat", MatMulIntegerToFloat},
+                                  {"QGemm", QGemm},
+                                  {"QLinearAdd", quantized_binary<add>},
+                                  {"QLinearAveragePool", QLinearAveragePool},
+                                  {"QLinearConcat", QLinearConcat},
+                                  {"QLinearGlobalAveragePool", QLinearGlobalAveragePool},
+                                  {"QLinearLeakyRelu", QLinearLeakyRelu},
+                                  {"QLinearMul", quantized_binary<multiply>},
+                                  {"QLinearSigmoid", QLinearSigmoid},
+                                  {"QLinearSoftmax", QLinearSoftmax},
+                                  {"QuantizeLinear", QuantizeLinear, &ops::kQuantize},
+                              });
+}
 
 Tensor centered(const Tensor& x, const Tensor& zero_point) {
   return zero_point.defined() ? widened(x) - widened(zero_point) : widened(x);

@@ -67,15 +67,18 @@ OpOutputs Dropout(const OnnxNode& node) {
   return cond(node.input(2), drop, keep_all);
 }
 
-const Importers kRandom(kDefaultDomain, {
-                                            {"Bernoulli", Bernoulli},
-                                            {"Dropout", Dropout},
-                                            {"Multinomial", Multinomial},
-                                            {"RandomNormal", RandomNormal},
-                                            {"RandomNormalLike", RandomNormal},
-                                            {"RandomUniform", RandomUniform},
-                                            {"RandomUniformLike", RandomUniform},
-                                        });
-
 }  // namespace
+
+void add_random_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"Bernoulli", Bernoulli},
+                                {"Dropout", Dropout},
+                                {"Multinomial", Multinomial},
+                                {"RandomNormal", RandomNormal},
+                                {"RandomNormalLike", RandomNormal},
+                                {"RandomUniform", RandomUniform},
+                                {"RandomUniformLike", RandomUniform},
+                            });
+}
+
 }  // namespace pullback::onnx

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "pullback/ops/layers.h"
 #include "pullback/ops/quantize.h"
 
@@ -240,10 +241,12 @@ OpOutputs DynamicQuantizeLSTM(const OnnxNode& node) {
                    {"Sigmoid", "Tanh", "Tanh"});
 }
 
-const Importers kMicrosoftRecurrent(kMicrosoftDomain,
-                                    {{"DynamicQuantizeLSTM", DynamicQuantizeLSTM}});
-const Importers kRecurrent(kDefaultDomain,
-                           {{"GRU", GRU, "gru"}, {"LSTM", LSTM, "lstm"}, {"RNN", RNN}});
-
 }  // namespace
+
+void add_recurrent_importers(Importers& table) {
+  table.add(kMicrosoftDomain, {{"DynamicQuantizeLSTM", DynamicQuantizeLSTM}});
+
+  table.add(kDefaultDomain, {{"GRU", GRU, &ops::kGru}, {"LSTM", LSTM, &ops::kLstm}, {"RNN", RNN}});
+}
+
 }  // namespace pullback::onnx

@@ -1,5 +1,6 @@
 // Reductions, and other ops along an axis.
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "pullback/control.h"
 #include "pullback/ops/math.h"
 #include "pullback/ops/search.h"
@@ -118,30 +119,32 @@ OpOutputs Unique(const OnnxNode& node) {
   return {found.values, found.first, ravel(found.inverse), found.counts};
 }
 
-const Importers kReductions(kDefaultDomain,
-                            {
-                                {"ArgMax", search<argmax>, "argmax"},
-                                {"ArgMin", search<argmin>, "argmin"},
+}  // namespace
+
+void add_reduce_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"ArgMax", search<argmax>, &ops::kArgmax},
+                                {"ArgMin", search<argmin>, &ops::kArgmin},
                                 {"CumProd", running<cumprod>},
                                 {"CumSum", running<cumsum>},
                                 {"Hardmax", normalizing<hardmax>},
                                 {"LogCumSumExp", LogCumSumExp},
-                                {"LogSoftmax", normalizing<log_softmax>, "log_softmax"},
+                                {"LogSoftmax", normalizing<log_softmax>, &ops::kLogSoftmax},
                                 {"LpNormalization", LpNormalization},
                                 {"ReduceL1", reduce<l1_norm>},
                                 {"ReduceL2", reduce_as_float<l2_norm>},
                                 {"ReduceLogSum", reduce_as_float<log_sum>},
                                 {"ReduceLogSumExp", reduce_as_float<logsumexp>},
-                                {"ReduceMax", reduce<max>, "max"},
-                                {"ReduceMean", reduce<mean>, "mean"},
-                                {"ReduceMin", reduce<min>, "min"},
-                                {"ReduceProd", reduce<prod>, "prod"},
-                                {"ReduceSum", reduce<sum>, "sum"},
+                                {"ReduceMax", reduce<max>, &ops::kMax},
+                                {"ReduceMean", reduce<mean>, &ops::kMean},
+                                {"ReduceMin", reduce<min>, &ops::kMin},
+                                {"ReduceProd", reduce<prod>, &ops::kProd},
+                                {"ReduceSum", reduce<sum>, &ops::kSum},
                                 {"ReduceSumSquare", reduce<sum_square>},
-                                {"Softmax", normalizing<softmax>, "softmax"},
+                                {"Softmax", normalizing<softmax>, &ops::kSoftmax},
                                 {"TopK", TopK},
                                 {"Unique", Unique},
                             });
+}
 
-}  // namespace
 }  // namespace pullback::onnx

@@ -194,7 +194,10 @@ OpOutputs Resize(const OnnxNode& node) {
   return resized(node.input(), resizing);
 }
 
-const Importers kResizing(kDefaultDomain, {{"Resize", Resize}, {"Upsample", Upsample}});
-
 }  // namespace
+
+void add_resize_importers(Importers& table) {
+  table.add(kDefaultDomain, {{"Resize", Resize}, {"Upsample", Upsample}});
+}
+
 }  // namespace pullback::onnx

@@ -1,5 +1,6 @@
 // Sequences and optionals.
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "ops/containers.h"
 #include "ops/list.h"
 
@@ -63,20 +64,23 @@ OpOutputs OptionalHasElement(const OnnxNode& node) {
   return ops::optional_has(node.has_input(0) ? node.input() : Tensor::none());
 }
 
-const Importers kSequences(kDefaultDomain,
-                           {
-                               {"ConcatFromSequence", ConcatFromSequence, "list_concatenate"},
-                               {"Optional", Optional},
-                               {"OptionalGetElement", unary<ops::optional_get>, "optional_get"},
-                               {"OptionalHasElement", OptionalHasElement, "optional_has"},
-                               {"SequenceAt", SequenceAt, "list_read"},
-                               {"SequenceConstruct", SequenceConstruct},
-                               {"SequenceEmpty", SequenceEmpty, "list_new"},
-                               {"SequenceErase", SequenceErase, "list_erase"},
-                               {"SequenceInsert", SequenceInsert, "list_insert"},
-                               {"SequenceLength", unary<ops::list_size>, "list_size"},
-                               {"SplitToSequence", SplitToSequence, "list_split"},
-                           });
-
 }  // namespace
+
+void add_sequence_importers(Importers& table) {
+  table.add(kDefaultDomain,
+            {
+                {"ConcatFromSequence", ConcatFromSequence, &ops::kListConcatenate},
+                {"Optional", Optional},
+                {"OptionalGetElement", unary<ops::optional_get>, &ops::kOptionalGet},
+                {"OptionalHasElement", OptionalHasElement, &ops::kOptionalHas},
+                {"SequenceAt", SequenceAt, &ops::kListRead},
+                {"SequenceConstruct", SequenceConstruct},
+                {"SequenceEmpty", SequenceEmpty, &ops::kListNew},
+                {"SequenceErase", SequenceErase, &ops::kListErase},
+                {"SequenceInsert", SequenceInsert, &ops::kListInsert},
+                {"SequenceLength", unary<ops::list_size>, &ops::kListSize},
+                {"SplitToSequence", SplitToSequence, &ops::kListSplit},
+            });
+}
+
 }  // namespace pullback::onnx

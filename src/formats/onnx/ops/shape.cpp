@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "pullback/ops/layers.h"
 #include "pullback/ops/matrix.h"
 #include "pullback/ops/spatial.h"
@@ -281,42 +282,44 @@ OpOutputs ReverseSequence(const OnnxNode& node) {
                        node.integer("batch_axis", 1));
 }
 
-const Importers kShapes(kDefaultDomain, {
-                                            {"CenterCropPad", CenterCropPad},
-                                            {"Compress", Compress},
-                                            {"Concat", Concat, "concatenate"},
-                                            {"Constant", Constant, "stored"},
-                                            {"ConstantOfShape", ConstantOfShape},
-                                            {"DepthToSpace", DepthToSpace},
-                                            {"Expand", Expand, "broadcast_to"},
-                                            {"EyeLike", EyeLike},
-                                            {"Flatten", Flatten, "reshape"},
-                                            {"Gather", Gather, "take"},
-                                            {"GatherElements", GatherElements},
-                                            {"GatherND", GatherND},
-                                            {"NonZero", NonZero, "argwhere"},
-                                            {"OneHot", OneHot},
-                                            {"Pad", Pad, "pad"},
-                                            {"Range", Range},
-                                            {"Reshape", Reshape, "reshape"},
-                                            {"ReverseSequence", ReverseSequence},
-                                            {"Scatter", ScatterElements},
-                                            {"ScatterElements", ScatterElements},
-                                            {"ScatterND", ScatterND},
-                                            {"Shape", ShapeOf, "shape_of"},
-                                            {"Size", Size},
-                                            {"Slice", Slice, "slice"},
-                                            {"SpaceToDepth", SpaceToDepth},
-                                            {"Split", Split, "split"},
-                                            {"Squeeze", Squeeze, "squeeze"},
-                                            {"TensorScatter", TensorScatter},
-                                            {"Tile", Tile},
-                                            {"Transpose", Transpose, "transpose"},
-                                            {"Trilu", Trilu},
-                                            {"Unsqueeze", Unsqueeze, "expand_dims"},
-                                        });
-
 }  // namespace
+
+void add_shape_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"CenterCropPad", CenterCropPad},
+                                {"Compress", Compress},
+                                {"Concat", Concat, &ops::kConcatenate},
+                                {"Constant", Constant, &ops::kStored},
+                                {"ConstantOfShape", ConstantOfShape},
+                                {"DepthToSpace", DepthToSpace},
+                                {"Expand", Expand, &ops::kBroadcastTo},
+                                {"EyeLike", EyeLike},
+                                {"Flatten", Flatten, &ops::kReshape},
+                                {"Gather", Gather, &ops::kTake},
+                                {"GatherElements", GatherElements},
+                                {"GatherND", GatherND},
+                                {"NonZero", NonZero, &ops::kArgwhere},
+                                {"OneHot", OneHot},
+                                {"Pad", Pad, &ops::kPad},
+                                {"Range", Range},
+                                {"Reshape", Reshape, &ops::kReshape},
+                                {"ReverseSequence", ReverseSequence},
+                                {"Scatter", ScatterElements},
+                                {"ScatterElements", ScatterElements},
+                                {"ScatterND", ScatterND},
+                                {"Shape", ShapeOf, &ops::kShapeOf},
+                                {"Size", Size},
+                                {"Slice", Slice, &ops::kSlice},
+                                {"SpaceToDepth", SpaceToDepth},
+                                {"Split", Split, &ops::kSplit},
+                                {"Squeeze", Squeeze, &ops::kSqueeze},
+                                {"TensorScatter", TensorScatter},
+                                {"Tile", Tile},
+                                {"Transpose", Transpose, &ops::kTranspose},
+                                {"Trilu", Trilu},
+                                {"Unsqueeze", Unsqueeze, &ops::kExpandDims},
+                            });
+}
 
 Tensor axis_of(const Tensor& x, int64_t axis) {
   if (x.has_rank()) return scalar(normalize_axis(axis, x.rank()), DType::kInt64);

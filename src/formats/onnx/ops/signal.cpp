@@ -79,14 +79,17 @@ OpOutputs MelWeightMatrix(const OnnxNode& node) {
                 node.dtype("output_datatype", DType::kFloat32));
 }
 
-const Importers kSignals(kDefaultDomain, {
-                                             {"BlackmanWindow", BlackmanWindow},
-                                             {"DFT", DFT},
-                                             {"HammingWindow", HammingWindow},
-                                             {"HannWindow", HannWindow},
-                                             {"MelWeightMatrix", MelWeightMatrix},
-                                             {"STFT", STFT},
-                                         });
-
 }  // namespace
+
+void add_signal_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"BlackmanWindow", BlackmanWindow},
+                                {"DFT", DFT},
+                                {"HammingWindow", HammingWindow},
+                                {"HannWindow", HannWindow},
+                                {"MelWeightMatrix", MelWeightMatrix},
+                                {"STFT", STFT},
+                            });
+}
+
 }  // namespace pullback::onnx

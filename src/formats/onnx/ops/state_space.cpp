@@ -107,10 +107,13 @@ OpOutputs LinearAttention(const OnnxNode& node) {
           keeps_states ? astype(batch_first(results[2], state_shape), state_type) : Tensor()};
 }
 
-const Importers kStateSpaces(kDefaultDomain, {
-                                                 {"CausalConvWithState", CausalConvWithState},
-                                                 {"LinearAttention", LinearAttention},
-                                             });
-
 }  // namespace
+
+void add_state_space_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"CausalConvWithState", CausalConvWithState},
+                                {"LinearAttention", LinearAttention},
+                            });
+}
+
 }  // namespace pullback::onnx

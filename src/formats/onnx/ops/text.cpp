@@ -3,6 +3,7 @@
 #include <map>
 
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "ops/strings.h"
 
 namespace pullback::onnx {
@@ -115,14 +116,6 @@ OpOutputs TfIdfVectorizer(const OnnxNode& node) {
   return reshape(y, joined({shape_part(node.input(), 0, -1), width}));
 }
 
-const Importers kText(kDefaultDomain, {
-                                          {"RegexFullMatch", RegexFullMatch, "string_matches"},
-                                          {"StringConcat", StringConcat, "string_join"},
-                                          {"StringNormalizer", StringNormalizer},
-                                          {"StringSplit", StringSplit, "string_split"},
-                                          {"TfIdfVectorizer", TfIdfVectorizer},
-                                      });
-
 /// `tokens` with each one cut further at the matches of `separator`.
 ops::Pieces cut_again(const ops::Pieces& tokens, const std::string& separator, int64_t shortest) {
   const ops::Pieces parts = ops::string_tokens(tokens.pieces, separator, true, shortest);
@@ -164,7 +157,18 @@ OpOutputs Tokenizer(const OnnxNode& node) {
   return slice(marked, 0, where(equal(width, 0), 0, width + 2), -1);
 }
 
-const Importers kMicrosoftText(kMicrosoftDomain, {{"Tokenizer", Tokenizer, "string_tokens"}});
-
 }  // namespace
+
+void add_text_importers(Importers& table) {
+  table.add(kDefaultDomain, {
+                                {"RegexFullMatch", RegexFullMatch, &ops::kStringMatches},
+                                {"StringConcat", StringConcat, &ops::kStringJoin},
+                                {"StringNormalizer", StringNormalizer},
+                                {"StringSplit", StringSplit, &ops::kStringSplit},
+                                {"TfIdfVectorizer", TfIdfVectorizer},
+                            });
+
+  table.add(kMicrosoftDomain, {{"Tokenizer", Tokenizer, &ops::kStringTokens}});
+}
+
 }  // namespace pullback::onnx

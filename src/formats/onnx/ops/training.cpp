@@ -95,10 +95,11 @@ OpOutputs Gradient(const OnnxNode& node) {
   return grad(rewriter.copy(ir::current_region(module), {named(node.text("y"))})[0], given);
 }
 
-const Importers kTraining("ai.onnx.preview.training", {{"Adagrad", Adagrad},
-                                                       {"Adam", Adam},
-                                                       {"Gradient", Gradient},
-                                                       {"Momentum", Momentum}});
-
 }  // namespace
+
+void add_training_importers(Importers& table) {
+  table.add("ai.onnx.preview.training",
+            {{"Adagrad", Adagrad}, {"Adam", Adam}, {"Gradient", Gradient}, {"Momentum", Momentum}});
+}
+
 }  // namespace pullback::onnx

@@ -160,27 +160,29 @@ OpOutputs Suppress(const SdNode& node) {
   return take(kept, 2, 1);
 }
 
-const Importers kImages({
-    {"rgb_to_hsv", Convert<rgb_to_hsv>},
-    {"hsv_to_rgb", Convert<hsv_to_rgb>},
-    {"rgb_to_yiq", Convert<rgb_to_yiq>},
-    {"yiq_to_rgb", Convert<from_yiq>},
-    {"rgb_to_yuv", Convert<rgb_to_yuv>},
-    {"yuv_to_rgb", Convert<yuv_to_rgb>},
-    {"adjust_hue", Adjust<adjust_hue>},
-    {"adjust_saturation", Adjust<adjust_saturation>},
-    {"adjust_contrast", Adjust<adjust_contrast>},
-    {"adjust_contrast_v2", Adjust<adjust_contrast>},
-    {"resize_bilinear", ResizeLinear},
-    {"resize_nearest_neighbor", ResizeNearest},
-    {"resize_bicubic", ResizeCubic},
-    {"image_resize", Resize},
-    {"crop_and_resize", CropAndResize},
-    {"non_max_suppression", Suppress},
-    {"non_max_suppression_v3", Suppress},
-});
-
 }  // namespace
+
+void add_image_importers(Importers& table) {
+  table.add({
+      {"rgb_to_hsv", Convert<rgb_to_hsv>},
+      {"hsv_to_rgb", Convert<hsv_to_rgb>},
+      {"rgb_to_yiq", Convert<rgb_to_yiq>},
+      {"yiq_to_rgb", Convert<from_yiq>},
+      {"rgb_to_yuv", Convert<rgb_to_yuv>},
+      {"yuv_to_rgb", Convert<yuv_to_rgb>},
+      {"adjust_hue", Adjust<adjust_hue>},
+      {"adjust_saturation", Adjust<adjust_saturation>},
+      {"adjust_contrast", Adjust<adjust_contrast>},
+      {"adjust_contrast_v2", Adjust<adjust_contrast>},
+      {"resize_bilinear", ResizeLinear},
+      {"resize_nearest_neighbor", ResizeNearest},
+      {"resize_bicubic", ResizeCubic},
+      {"image_resize", Resize},
+      {"crop_and_resize", CropAndResize},
+      {"non_max_suppression", Suppress},
+      {"non_max_suppression_v3", Suppress},
+  });
+}
 
 Tensor channels_first(const Tensor& x) { return transpose(x, {0, 3, 1, 2}); }
 Tensor channels_last(const Tensor& x) { return transpose(x, {0, 2, 3, 1}); }

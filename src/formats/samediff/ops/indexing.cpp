@@ -1,5 +1,6 @@
 // Slicing, gathering, scattering and segments.
 #include "formats/samediff/node.h"
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "pullback/ops/array.h"
@@ -202,50 +203,53 @@ OpOutputs Distinct(const SdNode& node) {
 
 using enum Combine;
 
-const Importers kIndexing({
-    {"slice", SliceBySize, "slice"},
-    {"strided_slice", StridedSlice},
-    {"stridedslice", StridedSlice},
-    {"create_view", View},
-    {"gather", Gather, "take"},
-    {"embedding_lookup", EmbeddingLookup, "take"},
-    {"gather_nd", GatherNd},
-    {"scatter_update", Scatter<kReplace>},
-    {"scatter_upd", Scatter<kReplace>},
-    {"scatter_add", Scatter<kAdd>},
-    {"scatter_sub", Scatter<kAdd, negative>},
-    {"scatter_mul", Scatter<kMultiply>},
-    {"scatter_div", ScatterDivide},
-    {"scatter_min", Scatter<kMin>},
-    {"scatter_max", Scatter<kMax>},
-    {"scatter_nd", ScatterOnZeros},
-    {"scatter_nd_update", ScatterNd<kReplace>},
-    {"scatter_nd_add", ScatterNd<kAdd>},
-    {"scatter_nd_sub", ScatterNd<kAdd, negative>},
-    {"Where", Select},
-    {"select", Select},
-    {"where_np", PlaceWhere},
-    {"segment_sum", Segments<segment_sum>},
-    {"segment_prod", Segments<segment_prod>},
-    {"segment_min", Segments<segment_min>},
-    {"segment_max", Segments<segment_max>},
-    {"segment_mean", Segments<segment_mean>},
-    {"unsorted_segment_sum", UnsortedSegments<segment_sum>},
-    {"unsorted_segment_prod", UnsortedSegments<segment_prod>},
-    {"unsorted_segment_min", UnsortedSegments<segment_min, 1>},
-    {"unsorted_segment_max", UnsortedSegments<segment_max, -1>},
-    {"unsorted_segment_mean", UnsortedSegments<segment_mean>},
-    {"unsorted_segment_sqrt_n", UnsortedSegments<segment_sqrt_n>},
-    {"dynamic_partition", Partition},
-    {"dynamic_stitch", Stitch},
-    {"invert_permutation", Unary<invert_permutation>},
-    {"listdiff", ListDiff},
-    {"unique", Distinct},
-    {"unique_with_counts", Distinct},
-});
-
-// ND4J declares this one with the type of its indices.
-const Importers kMisdeclared({{"compat_sparse_to_dense", SparseToDense}}, ResultTypes::kInferred);
-
 }  // namespace
+
+void add_indexing_importers(Importers& table) {
+  table.add({
+      {"slice", SliceBySize, &ops::kSlice},
+      {"strided_slice", StridedSlice},
+      {"stridedslice", StridedSlice},
+      {"create_view", View},
+      {"gather", Gather, &ops::kTake},
+      {"embedding_lookup", EmbeddingLookup, &ops::kTake},
+      {"gather_nd", GatherNd},
+      {"scatter_update", Scatter<kReplace>},
+      {"scatter_upd", Scatter<kReplace>},
+      {"scatter_add", Scatter<kAdd>},
+      {"scatter_sub", Scatter<kAdd, negative>},
+      {"scatter_mul", Scatter<kMultiply>},
+      {"scatter_div", ScatterDivide},
+      {"scatter_min", Scatter<kMin>},
+      {"scatter_max", Scatter<kMax>},
+      {"scatter_nd", ScatterOnZeros},
+      {"scatter_nd_update", ScatterNd<kReplace>},
+      {"scatter_nd_add", ScatterNd<kAdd>},
+      {"scatter_nd_sub", ScatterNd<kAdd, negative>},
+      {"Where", Select},
+      {"select", Select},
+      {"where_np", PlaceWhere},
+      {"segment_sum", Segments<segment_sum>},
+      {"segment_prod", Segments<segment_prod>},
+      {"segment_min", Segments<segment_min>},
+      {"segment_max", Segments<segment_max>},
+      {"segment_mean", Segments<segment_mean>},
+      {"unsorted_segment_sum", UnsortedSegments<segment_sum>},
+      {"unsorted_segment_prod", UnsortedSegments<segment_prod>},
+      {"unsorted_segment_min", UnsortedSegments<segment_min, 1>},
+      {"unsorted_segment_max", UnsortedSegments<segment_max, -1>},
+      {"unsorted_segment_mean", UnsortedSegments<segment_mean>},
+      {"unsorted_segment_sqrt_n", UnsortedSegments<segment_sqrt_n>},
+      {"dynamic_partition", Partition},
+      {"dynamic_stitch", Stitch},
+      {"invert_permutation", Unary<invert_permutation>},
+      {"listdiff", ListDiff},
+      {"unique", Distinct},
+      {"unique_with_counts", Distinct},
+  });
+
+  // ND4J declares this one with the type of its indices.
+  table.add({{"compat_sparse_to_dense", SparseToDense}}, ResultTypes::kInferred);
+}
+
 }  // namespace pullback::samediff

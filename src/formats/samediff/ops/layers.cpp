@@ -1,5 +1,6 @@
 // Dense layers, normalisation and attention.
 #include "formats/samediff/node.h"
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "pullback/ops/indexing.h"
@@ -160,25 +161,28 @@ OpOutputs KerasAttention(const SdNode& node) {
   return {result, weights, logits};
 }
 
-const Importers kLayers({
-    {"matmul", Matmul, "matmul"},
-    {"mmul", Matmul, "matmul"},
-    {"batched_gemm", BatchedMatmul},
-    {"xw_plus_b", Linear},
-    {"relu_layer", ReluLayer},
-    {"biasadd", BiasAdd},
-    {"softmax", Softmax, "softmax"},
-    {"log_softmax", LogSoftmax, "log_softmax"},
-    {"softmax_bp", SoftmaxBackward},
-    {"crelu", ConcatenatedRelu},
-    {"prelu", Prelu},
-    {"batchnorm", BatchNorm},
-    {"batchnorm_new", BatchNorm},
-    {"layer_norm", LayerNorm},
-    {"dot_product_attention", Attention},
-    {"dot_product_attention_v2", KerasAttention},
-    {"multi_head_dot_product_attention", MultiHeadAttention},
-});
-
 }  // namespace
+
+void add_layers_importers(Importers& table) {
+  table.add({
+      {"matmul", Matmul, &ops::kMatmul},
+      {"mmul", Matmul, &ops::kMatmul},
+      {"batched_gemm", BatchedMatmul},
+      {"xw_plus_b", Linear},
+      {"relu_layer", ReluLayer},
+      {"biasadd", BiasAdd},
+      {"softmax", Softmax, &ops::kSoftmax},
+      {"log_softmax", LogSoftmax, &ops::kLogSoftmax},
+      {"softmax_bp", SoftmaxBackward},
+      {"crelu", ConcatenatedRelu},
+      {"prelu", Prelu},
+      {"batchnorm", BatchNorm},
+      {"batchnorm_new", BatchNorm},
+      {"layer_norm", LayerNorm},
+      {"dot_product_attention", Attention},
+      {"dot_product_attention_v2", KerasAttention},
+      {"multi_head_dot_product_attention", MultiHeadAttention},
+  });
+}
+
 }  // namespace pullback::samediff

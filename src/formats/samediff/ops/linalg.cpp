@@ -117,31 +117,34 @@ OpOutputs Eig(const SdNode& node) {
   return {found.values, found.vectors};
 }
 
-const Importers kMatrices({
-    {"tensordot", Tensordot},
-    {"cross", Cross},
-    {"eye", Eye},
-    {"tri", Tri},
-    {"triu", Triu},
-    {"matrix_band_part", BandPart},
-    {"diag", Diag},
-    {"diag_part", DiagPart},
-    {"matrix_diag", MatrixDiag},
-    {"matrix_diag_part", MatrixDiagPart},
-    {"matrix_set_diag", SetDiag},
-    {"trace", Trace},
-    {"matrix_determinant", Unary<linalg::det>},
-    {"matrix_inverse", Unary<linalg::inv>},
-    {"cholesky", Unary<linalg::cholesky>},
-    {"logdet", LogDeterminant},
-    {"solve", Solve},
-    {"triangular_solve", SolveTriangular},
-    {"lstsq", LeastSquares},
-    {"lu", Lu},
-    {"qr", Qr},
-    {"svd", Svd},
-    {"eig", Eig},
-});
-
 }  // namespace
+
+void add_linalg_importers(Importers& table) {
+  table.add({
+      {"tensordot", Tensordot},
+      {"cross", Cross},
+      {"eye", Eye},
+      {"tri", Tri},
+      {"triu", Triu},
+      {"matrix_band_part", BandPart},
+      {"diag", Diag},
+      {"diag_part", DiagPart},
+      {"matrix_diag", MatrixDiag},
+      {"matrix_diag_part", MatrixDiagPart},
+      {"matrix_set_diag", SetDiag},
+      {"trace", Trace},
+      {"matrix_determinant", Unary<linalg::det>},
+      {"matrix_inverse", Unary<linalg::inv>},
+      {"cholesky", Unary<linalg::cholesky>},
+      {"logdet", LogDeterminant},
+      {"solve", Solve},
+      {"triangular_solve", SolveTriangular},
+      {"lstsq", LeastSquares},
+      {"lu", Lu},
+      {"qr", Qr},
+      {"svd", Svd},
+      {"eig", Eig},
+  });
+}
+
 }  // namespace pullback::samediff

@@ -86,23 +86,26 @@ OpOutputs Ctc(const SdNode& node) {
                      node.integer(0, 0));
 }
 
-const Importers kLosses({
-    {"absolute_difference_loss", Loss<losses::absolute_difference>},
-    {"mean_sqerr_loss", Loss<losses::squared_error>},
-    {"hinge_loss", Loss<losses::hinge>},
-    {"huber_loss", LossWithReal<losses::huber>},
-    {"log_loss", LossWithReal<losses::log_loss>},
-    {"cosine_distance_loss", CosineLoss},
-    {"log_poisson_loss", LogPoisson},
-    {"mean_pairwssqerr_loss", Pairwise},
-    {"sigm_cross_entropy_loss", SigmoidLoss},
-    {"softmax_cross_entropy_loss", SoftmaxLoss},
-    {"softmax_cross_entropy_loss_with_logits", PlainSoftmaxLoss},
-    {"sparse_softmax_cross_entropy_loss_with_logits", SparseSoftmaxLoss},
-    {"weighted_cross_entropy_with_logits", WeightedSigmoidLoss},
-    {"l2_loss", Unary<losses::l2>},
-    {"ctc_loss", Ctc},
-});
-
 }  // namespace
+
+void add_losses_importers(Importers& table) {
+  table.add({
+      {"absolute_difference_loss", Loss<losses::absolute_difference>},
+      {"mean_sqerr_loss", Loss<losses::squared_error>},
+      {"hinge_loss", Loss<losses::hinge>},
+      {"huber_loss", LossWithReal<losses::huber>},
+      {"log_loss", LossWithReal<losses::log_loss>},
+      {"cosine_distance_loss", CosineLoss},
+      {"log_poisson_loss", LogPoisson},
+      {"mean_pairwssqerr_loss", Pairwise},
+      {"sigm_cross_entropy_loss", SigmoidLoss},
+      {"softmax_cross_entropy_loss", SoftmaxLoss},
+      {"softmax_cross_entropy_loss_with_logits", PlainSoftmaxLoss},
+      {"sparse_softmax_cross_entropy_loss_with_logits", SparseSoftmaxLoss},
+      {"weighted_cross_entropy_with_logits", WeightedSigmoidLoss},
+      {"l2_loss", Unary<losses::l2>},
+      {"ctc_loss", Ctc},
+  });
+}
+
 }  // namespace pullback::samediff

@@ -1,5 +1,6 @@
 // LSTMs, GRUs and SRUs. ND4J's weights are [inputs, gates * hidden], in its own orders of gates.
 #include "formats/samediff/node.h"
+#include "graph/all_ops.h"
 #include "ops/shapes.h"
 #include "pullback/control.h"
 #include "pullback/ops/cells.h"
@@ -225,15 +226,18 @@ OpOutputs Sru(const SdNode& node) {
           transpose(states.cell, kStepsLast.from_ours)};
 }
 
-const Importers kRecurrent({
-    {"lstmLayer", Lstm},
-    {"lstmBlockCell", LstmBlockCell},
-    {"lstmBlock", LstmBlock},
-    {"gruCell", GruCell},
-    {"gru", Gru, "gru"},
-    {"sruCell", SruCell},
-    {"sru", Sru},
-});
-
 }  // namespace
+
+void add_recurrent_importers(Importers& table) {
+  table.add({
+      {"lstmLayer", Lstm},
+      {"lstmBlockCell", LstmBlockCell},
+      {"lstmBlock", LstmBlock},
+      {"gruCell", GruCell},
+      {"gru", Gru, &ops::kGru},
+      {"sruCell", SruCell},
+      {"sru", Sru},
+  });
+}
+
 }  // namespace pullback::samediff

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "formats/samediff/node.h"
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "pullback/ops/array.h"
@@ -231,51 +232,54 @@ OpOutputs Confusion(const SdNode& node) {
   return confusion_matrix(node.indices(0), node.indices(1), classes, node.optional_input(2));
 }
 
-const Importers kCreation({
-    {"create", Create},
-    {"zeroslike", ZerosLike},
-    {"zeros_as", ZerosLike},
-    {"ones_as", OnesLike},
-    {"fill", Fill},
-    {"range", Range},
-    {"lin_space", Linspace},
-    {"linspace", Linspace},
-    {"min_max_datatype", Extreme},
-    {"onehot", OneHot},
-    {"sequence_mask", SequenceMask},
-    {"shape_of", Unary<shape_of>, "shape_of"},
-    {"shapes_of", ShapesOf},
-    {"rank", Unary<rank_of>},
-    {"size", Size},
-    {"size_at", SizeAt},
-    {"is_numeric_tensor", IsNumeric},
-    {"confusion_matrix", Confusion},
-});
-
-const Importers kRearranging({
-    {"reshape", Reshape, "reshape"},
-    {"set_shape", Reshape, "reshape"},
-    {"flatten", Flatten},
-    {"expand_dims", ExpandDims},
-    {"squeeze", Squeeze},
-    {"permute", Permute, "transpose"},
-    {"transpose", Permute, "transpose"},
-    {"reverse", Reverse},
-    {"reverse_v2", Reverse},
-    {"reverse_sequence", ReverseSequence},
-    {"broadcast_to", BroadcastTo},
-    {"tile", Tile},
-    {"repeat", Repeat},
-    {"concat", Concat, "concatenate"},
-    {"stack", Stack},
-    {"parallel_stack", Stack},
-    {"unstack", Unstack},
-    {"split", Split},
-    {"split_v", SplitUnevenly},
-    {"pad", Pad},
-    {"mirror_pad", MirrorPad},
-    {"meshgrid", Meshgrid},
-});
-
 }  // namespace
+
+void add_shape_importers(Importers& table) {
+  table.add({
+      {"create", Create},
+      {"zeroslike", ZerosLike},
+      {"zeros_as", ZerosLike},
+      {"ones_as", OnesLike},
+      {"fill", Fill},
+      {"range", Range},
+      {"lin_space", Linspace},
+      {"linspace", Linspace},
+      {"min_max_datatype", Extreme},
+      {"onehot", OneHot},
+      {"sequence_mask", SequenceMask},
+      {"shape_of", Unary<shape_of>, &ops::kShapeOf},
+      {"shapes_of", ShapesOf},
+      {"rank", Unary<rank_of>},
+      {"size", Size},
+      {"size_at", SizeAt},
+      {"is_numeric_tensor", IsNumeric},
+      {"confusion_matrix", Confusion},
+  });
+
+  table.add({
+      {"reshape", Reshape, &ops::kReshape},
+      {"set_shape", Reshape, &ops::kReshape},
+      {"flatten", Flatten},
+      {"expand_dims", ExpandDims},
+      {"squeeze", Squeeze},
+      {"permute", Permute, &ops::kTranspose},
+      {"transpose", Permute, &ops::kTranspose},
+      {"reverse", Reverse},
+      {"reverse_v2", Reverse},
+      {"reverse_sequence", ReverseSequence},
+      {"broadcast_to", BroadcastTo},
+      {"tile", Tile},
+      {"repeat", Repeat},
+      {"concat", Concat, &ops::kConcatenate},
+      {"stack", Stack},
+      {"parallel_stack", Stack},
+      {"unstack", Unstack},
+      {"split", Split},
+      {"split_v", SplitUnevenly},
+      {"pad", Pad},
+      {"mirror_pad", MirrorPad},
+      {"meshgrid", Meshgrid},
+  });
+}
+
 }  // namespace pullback::samediff

@@ -2,6 +2,7 @@
 #include "pullback/state.h"
 
 #include "formats/samediff/node.h"
+#include "graph/all_ops.h"
 #include "graph/module.h"
 #include "ops/internal.h"
 #include "ops/list.h"
@@ -87,37 +88,6 @@ OpOutputs ArrayRemove(const SdNode& node) {
   return list_erase(node.input(), as_scalar(node.indices(1)));
 }
 
-const Importers kPassing(
-    {
-        {"identity", Identity, "identity"},
-        {"old_identity", Identity, "identity"},
-        {"constant", Identity, "stored"},
-        {"identity_n", Identities},
-        {"stop_gradient", Unary<stop_gradient>, "stop_gradient"},
-        {"noop", NoOp, "no_op"},
-        {"Assert", Assert, "check"},
-        {"assign", Assign, "assign"},
-        {"old_assign", Assign, "assign"},
-        {"create_list", NewArray, "list_new"},
-        {"tensorarrayv3", NewArray, "list_new"},
-        {"size_list", ArraySize, "list_size"},
-        {"tensorarraysizev3", ArraySize, "list_size"},
-        {"read_list", ArrayRead, "list_read"},
-        {"tensorarrayreadv3", ArrayRead, "list_read"},
-        {"gather_list", ArrayGather},
-        {"tensorarraygatherv3", ArrayGather},
-        {"stack_list", ArrayConcat},
-        {"tensorarrayconcatv3", ArrayConcat},
-        {"write_list", ArrayWrite, "list_write"},
-        {"tensorarraywritev3", ArrayWrite, "list_write"},
-        {"scatter_list", ArrayScatter},
-        {"tensorarrayscatterv3", ArrayScatter},
-        {"split_list", ArraySplit},
-        {"tensorarraysplitv3", ArraySplit},
-        {"delete_list", ArrayRemove},
-    },
-    ResultTypes::kInferred);
-
 random::Generator generator(const SdNode& node) {
   node.ignore(kIntegers, 0);  // A seed for ND4J's generator; the session's seed takes its place.
   return random::Generator(ir::wrap(node.module().shared_from_this()));
@@ -177,22 +147,56 @@ OpOutputs Crop(const SdNode& node) {
   return random::crop(generator(node), node.input(), node.indices(1));
 }
 
-const Importers kRandom(
-    {
-        {"distribution_uniform", Draw<random::uniform>},
-        {"distribution_gaussian", Draw<random::normal>},
-        {"distribution_lognormal", Draw<random::lognormal>},
-        {"distribution_truncated", Draw<random::truncated_normal>},
-        {"distribution_bernoulli", Bernoulli},
-        {"distribution_binomial", Binomial},
-        {"random_normal", Draw<random::normal>},
-        {"random_bernoulli", Bernoulli},
-        {"random_exponential", Exponential},
-        {"dropout", Dropout},
-        {"dropout_inverted", InvertedDropout},
-        {"random_crop", Crop},
-    },
-    ResultTypes::kInferred);
-
 }  // namespace
+
+void add_state_importers(Importers& table) {
+  table.add(
+      {
+          {"identity", Identity, &ops::kIdentity},
+          {"old_identity", Identity, &ops::kIdentity},
+          {"constant", Identity, &ops::kStored},
+          {"identity_n", Identities},
+          {"stop_gradient", Unary<stop_gradient>, &ops::kStopGradient},
+          {"noop", NoOp, &ops::kNoOp},
+          {"Assert", Assert, &ops::kCheck},
+          {"assign", Assign, &ops::kAssign},
+          {"old_assign", Assign, &ops::kAssign},
+          {"create_list", NewArray, &ops::kListNew},
+          {"tensorarrayv3", NewArray, &ops::kListNew},
+          {"size_list", ArraySize, &ops::kListSize},
+          {"tensorarraysizev3", ArraySize, &ops::kListSize},
+          {"read_list", ArrayRead, &ops::kListRead},
+          {"tensorarrayreadv3", ArrayRead, &ops::kListRead},
+          {"gather_list", ArrayGather},
+          {"tensorarraygatherv3", ArrayGather},
+          {"stack_list", ArrayConcat},
+          {"tensorarrayconcatv3", ArrayConcat},
+          {"write_list", ArrayWrite, &ops::kListWrite},
+          {"tensorarraywritev3", ArrayWrite, &ops::kListWrite},
+          {"scatter_list", ArrayScatter},
+          {"tensorarrayscatterv3", ArrayScatter},
+          {"split_list", ArraySplit},
+          {"tensorarraysplitv3", ArraySplit},
+          {"delete_list", ArrayRemove},
+      },
+      ResultTypes::kInferred);
+
+  table.add(
+      {
+          {"distribution_uniform", Draw<random::uniform>},
+          {"distribution_gaussian", Draw<random::normal>},
+          {"distribution_lognormal", Draw<random::lognormal>},
+          {"distribution_truncated", Draw<random::truncated_normal>},
+          {"distribution_bernoulli", Bernoulli},
+          {"distribution_binomial", Binomial},
+          {"random_normal", Draw<random::normal>},
+          {"random_bernoulli", Bernoulli},
+          {"random_exponential", Exponential},
+          {"dropout", Dropout},
+          {"dropout_inverted", InvertedDropout},
+          {"random_crop", Crop},
+      },
+      ResultTypes::kInferred);
+}
+
 }  // namespace pullback::samediff

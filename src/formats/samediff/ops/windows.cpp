@@ -1,5 +1,6 @@
 // Convolutions, pools and other windows that slide over images.
 #include "formats/samediff/node.h"
+#include "graph/all_ops.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "pullback/ops/layers.h"
@@ -217,31 +218,34 @@ OpOutputs BatchToSpace(const SdNode& node) {
   return with_margins(node, batch_to_space(node.input(), blocks_of(node), {1, 2}), -1);
 }
 
-const Importers kWindows({
-    {"conv1d", Conv<1>, "conv"},
-    {"conv2d", Conv<2>, "conv"},
-    {"conv3dnew", Conv<3>, "conv"},
-    {"depthwise_conv2d", DepthwiseConv},
-    {"sconv2d", SeparableConv},
-    {"deconv2d", Deconv<2>, "conv_transpose"},
-    {"deconv3d", Deconv<3>, "conv_transpose"},
-    {"maxpool2d", MaxPool<2>, "max_pool"},
-    {"maxpool3dnew", MaxPool<3>, "max_pool"},
-    {"avgpool2d", AveragePool<2>},
-    {"avgpool3dnew", AveragePool<3>},
-    {"max_pool_with_argmax", MaxPoolWithIndices},
-    {"im2col", ImageToColumns},
-    {"col2im", ColumnsToImage},
-    {"extract_image_patches", ImagePatches},
-    {"dilation2d", Dilation},
-    {"lrn", ResponseNorm},
-    {"upsampling2d", Upsample<2>},
-    {"upsampling3d", Upsample<3>},
-    {"space_to_depth", MoveBlocks<space_to_depth>},
-    {"depth_to_space", MoveBlocks<depth_to_space>},
-    {"space_to_batch", SpaceToBatch},
-    {"batch_to_space", BatchToSpace},
-});
-
 }  // namespace
+
+void add_windows_importers(Importers& table) {
+  table.add({
+      {"conv1d", Conv<1>, &ops::kConv},
+      {"conv2d", Conv<2>, &ops::kConv},
+      {"conv3dnew", Conv<3>, &ops::kConv},
+      {"depthwise_conv2d", DepthwiseConv},
+      {"sconv2d", SeparableConv},
+      {"deconv2d", Deconv<2>, &ops::kConvTranspose},
+      {"deconv3d", Deconv<3>, &ops::kConvTranspose},
+      {"maxpool2d", MaxPool<2>, &ops::kMaxPool},
+      {"maxpool3dnew", MaxPool<3>, &ops::kMaxPool},
+      {"avgpool2d", AveragePool<2>},
+      {"avgpool3dnew", AveragePool<3>},
+      {"max_pool_with_argmax", MaxPoolWithIndices},
+      {"im2col", ImageToColumns},
+      {"col2im", ColumnsToImage},
+      {"extract_image_patches", ImagePatches},
+      {"dilation2d", Dilation},
+      {"lrn", ResponseNorm},
+      {"upsampling2d", Upsample<2>},
+      {"upsampling3d", Upsample<3>},
+      {"space_to_depth", MoveBlocks<space_to_depth>},
+      {"depth_to_space", MoveBlocks<depth_to_space>},
+      {"space_to_batch", SpaceToBatch},
+      {"batch_to_space", BatchToSpace},
+  });
+}
+
 }  // namespace pullback::samediff

@@ -1,6 +1,7 @@
 // Making, reshaping, joining and splitting arrays.
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/ops/rows.h"
+#include "graph/all_ops.h"
 #include "pullback/ops/array.h"
 #include "pullback/ops/layers.h"
 #include "pullback/ops/search.h"
@@ -208,46 +209,49 @@ TfOutputs CompareAndBitpack(const TfNode& node) {
   return sum(where(bits, weights, 0), -1);
 }
 
-const Importers kImporters({
-    {"Shape", ShapeN, "shape_of"},
-    {"ShapeN", ShapeN},
-    {"VariableShape", VariableShape},
-    {"Size", Size},
-    {"Rank", Rank},
-    {"BroadcastArgs", BroadcastArgs, "broadcast_shapes"},
-    {"Fill", Fill},
-    {"Empty", Empty},
-    {"ZerosLike", ZerosLike},
-    {"OnesLike", unary<ones_like>},
-    {"Range", Range},
-    {"LinSpace", LinSpace},
-    {"RaggedRange", RaggedRange, "", "rt_nested_splits rt_dense_values"},
-    {"RaggedTensorToTensor", RaggedTensorToTensor},
-    {"OneHot", OneHot},
-
-    {"Reshape", Reshape, "reshape"},
-    {"ExpandDims", ExpandDims, "expand_dims"},
-    {"Squeeze", Squeeze, "squeeze"},
-    {"Transpose", Transpose, "transpose"},
-    {"ConjugateTranspose", Transpose},
-    {"BroadcastTo", BroadcastTo, "broadcast_to"},
-    {"Tile", Tile},
-    {"Bitcast", Bitcast},
-    {"Roll", Roll},
-    {"Reverse", Reverse},
-    {"ReverseV2", ReverseV2},
-    {"ReverseSequence", ReverseSequence},
-    {"Concat", Concat, "concatenate"},
-    {"ConcatV2", ConcatV2, "concatenate"},
-    {"ParallelConcat", ParallelConcat},
-    {"Pack", Pack},
-    {"Unpack", Unpack},
-    {"Split", Split, "split"},
-    {"SplitV", SplitV, "split"},
-
-    {"Where", unary<argwhere>, "argwhere"},
-    {"CompareAndBitpack", CompareAndBitpack},
-});
-
 }  // namespace
+
+void add_arrays_importers(Importers& table) {
+  table.add({
+      {"Shape", ShapeN, &ops::kShapeOf},
+      {"ShapeN", ShapeN},
+      {"VariableShape", VariableShape},
+      {"Size", Size},
+      {"Rank", Rank},
+      {"BroadcastArgs", BroadcastArgs, &ops::kBroadcastShapes},
+      {"Fill", Fill},
+      {"Empty", Empty},
+      {"ZerosLike", ZerosLike},
+      {"OnesLike", unary<ones_like>},
+      {"Range", Range},
+      {"LinSpace", LinSpace},
+      {"RaggedRange", RaggedRange, nullptr, "rt_nested_splits rt_dense_values"},
+      {"RaggedTensorToTensor", RaggedTensorToTensor},
+      {"OneHot", OneHot},
+
+      {"Reshape", Reshape, &ops::kReshape},
+      {"ExpandDims", ExpandDims, &ops::kExpandDims},
+      {"Squeeze", Squeeze, &ops::kSqueeze},
+      {"Transpose", Transpose, &ops::kTranspose},
+      {"ConjugateTranspose", Transpose},
+      {"BroadcastTo", BroadcastTo, &ops::kBroadcastTo},
+      {"Tile", Tile},
+      {"Bitcast", Bitcast},
+      {"Roll", Roll},
+      {"Reverse", Reverse},
+      {"ReverseV2", ReverseV2},
+      {"ReverseSequence", ReverseSequence},
+      {"Concat", Concat, &ops::kConcatenate},
+      {"ConcatV2", ConcatV2, &ops::kConcatenate},
+      {"ParallelConcat", ParallelConcat},
+      {"Pack", Pack},
+      {"Unpack", Unpack},
+      {"Split", Split, &ops::kSplit},
+      {"SplitV", SplitV, &ops::kSplit},
+
+      {"Where", unary<argwhere>, &ops::kArgwhere},
+      {"CompareAndBitpack", CompareAndBitpack},
+  });
+}
+
 }  // namespace pullback::tensorflow

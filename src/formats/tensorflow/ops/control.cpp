@@ -2,6 +2,7 @@
 
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/translator.h"
+#include "graph/all_ops.h"
 #include "ops/internal.h"
 #include "pullback/grad.h"
 
@@ -186,52 +187,55 @@ TfOutputs While(const TfNode& node) {
 
 constexpr bool kPassesUnknown = true;
 
-const Importers kImporters({
-    {"Const", Const, "stored"},
-    {"HostConst", Const, "stored"},
-    {"Placeholder", Placeholder, "placeholder"},
-    {"PlaceholderV2", Placeholder, "placeholder"},
-    {"PlaceholderWithDefault", PlaceholderWithDefault, "overridable"},
-    {"Identity", Identity, "identity", "", kPassesUnknown},
-    {"IdentityN", IdentityN, "", "", kPassesUnknown},
-    {"RefIdentity", RefIdentity},
-    {"Copy", Copy},
-    {"CopyHost", Copy},
-    {"DeepCopy", Copy},
-    {"Snapshot", Copy},
-    {"GuaranteeConst", Copy},
-    {"Print", Copy},
-    {"StopGradient", unary<stop_gradient>, "stop_gradient"},
-    {"PreventGradient", Copy},
-    {"NoOp", NoOp, "no_op"},
-    {"ControlTrigger", NoOp},
-    {"Assert", Assert, "check"},
-    {"CheckNumerics", CheckNumerics},
-    {"CheckNumericsV2", CheckNumerics},
-    {"EnsureShape", EnsureShape, "ensure_shape"},
-
-    // The structure that these spell out has been found, and each passes its value on.
-    {"Switch", Identity, "", "output_false output_true", kPassesUnknown},
-    {"Merge", Identity, "", "output value_index", kPassesUnknown},
-    {"Enter", Identity, "", "", kPassesUnknown},
-    {"Exit", Identity, "", "", kPassesUnknown},
-    {"NextIteration", Identity, "", "", kPassesUnknown},
-    {"LoopCond", Identity, "", "", kPassesUnknown},
-    {"RefSwitch", RefIdentity, "", "output_false output_true", kPassesUnknown},
-    {"RefMerge", RefIdentity, "", "output value_index", kPassesUnknown},
-    {"RefEnter", RefIdentity, "", "", kPassesUnknown},
-    {"RefExit", RefIdentity, "", "", kPassesUnknown},
-    {"RefNextIteration", RefIdentity, "", "", kPassesUnknown},
-
-    {"PartitionedCall", Call, "", "", kPassesUnknown},
-    {"StatefulPartitionedCall", Call, "", "", kPassesUnknown},
-    {"If", If, "if", "", kPassesUnknown},
-    {"StatelessIf", If, "if", "", kPassesUnknown},
-    {"Case", Case, "", "", kPassesUnknown},
-    {"StatelessCase", Case, "", "", kPassesUnknown},
-    {"While", While, "while", "", kPassesUnknown},
-    {"StatelessWhile", While, "while", "", kPassesUnknown},
-});
-
 }  // namespace
+
+void add_control_importers(Importers& table) {
+  table.add({
+      {"Const", Const, &ops::kStored},
+      {"HostConst", Const, &ops::kStored},
+      {"Placeholder", Placeholder, &ops::kPlaceholder},
+      {"PlaceholderV2", Placeholder, &ops::kPlaceholder},
+      {"PlaceholderWithDefault", PlaceholderWithDefault, &ops::kOverridable},
+      {"Identity", Identity, &ops::kIdentity, "", kPassesUnknown},
+      {"IdentityN", IdentityN, nullptr, "", kPassesUnknown},
+      {"RefIdentity", RefIdentity},
+      {"Copy", Copy},
+      {"CopyHost", Copy},
+      {"DeepCopy", Copy},
+      {"Snapshot", Copy},
+      {"GuaranteeConst", Copy},
+      {"Print", Copy},
+      {"StopGradient", unary<stop_gradient>, &ops::kStopGradient},
+      {"PreventGradient", Copy},
+      {"NoOp", NoOp, &ops::kNoOp},
+      {"ControlTrigger", NoOp},
+      {"Assert", Assert, &ops::kCheck},
+      {"CheckNumerics", CheckNumerics},
+      {"CheckNumericsV2", CheckNumerics},
+      {"EnsureShape", EnsureShape, &ops::kEnsureShape},
+
+      // The structure that these spell out has been found, and each passes its value on.
+      {"Switch", Identity, nullptr, "output_false output_true", kPassesUnknown},
+      {"Merge", Identity, nullptr, "output value_index", kPassesUnknown},
+      {"Enter", Identity, nullptr, "", kPassesUnknown},
+      {"Exit", Identity, nullptr, "", kPassesUnknown},
+      {"NextIteration", Identity, nullptr, "", kPassesUnknown},
+      {"LoopCond", Identity, nullptr, "", kPassesUnknown},
+      {"RefSwitch", RefIdentity, nullptr, "output_false output_true", kPassesUnknown},
+      {"RefMerge", RefIdentity, nullptr, "output value_index", kPassesUnknown},
+      {"RefEnter", RefIdentity, nullptr, "", kPassesUnknown},
+      {"RefExit", RefIdentity, nullptr, "", kPassesUnknown},
+      {"RefNextIteration", RefIdentity, nullptr, "", kPassesUnknown},
+
+      {"PartitionedCall", Call, nullptr, "", kPassesUnknown},
+      {"StatefulPartitionedCall", Call, nullptr, "", kPassesUnknown},
+      {"If", If, &ops::kIf, "", kPassesUnknown},
+      {"StatelessIf", If, &ops::kIf, "", kPassesUnknown},
+      {"Case", Case, nullptr, "", kPassesUnknown},
+      {"StatelessCase", Case, nullptr, "", kPassesUnknown},
+      {"While", While, &ops::kWhile, "", kPassesUnknown},
+      {"StatelessWhile", While, &ops::kWhile, "", kPassesUnknown},
+  });
+}
+
 }  // namespace pullback::tensorflow

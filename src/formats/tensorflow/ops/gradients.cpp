@@ -44,21 +44,24 @@ TfOutputs BroadcastGradientArgs(const TfNode& node) {
   return {axes(a), axes(b)};
 }
 
-const Importers kImporters({
-    {"ReluGrad", ReluGrad},
-    {"SigmoidGrad", SigmoidGrad},
-    {"TanhGrad", TanhGrad},
-    {"SqrtGrad", SqrtGrad},
-    {"RsqrtGrad", RsqrtGrad},
-    {"ReciprocalGrad", ReciprocalGrad},
-    {"SoftplusGrad", SoftplusGrad},
-    {"SoftsignGrad", SoftsignGrad},
-    {"EluGrad", EluGrad},
-    {"Relu6Grad", Relu6Grad},
-    {"LeakyReluGrad", LeakyReluGrad},
-    {"BiasAddGrad", BiasAddGrad},
-    {"BroadcastGradientArgs", BroadcastGradientArgs, "", "r0 r1"},
-});
-
 }  // namespace
+
+void add_gradients_importers(Importers& table) {
+  table.add({
+      {"ReluGrad", ReluGrad},
+      {"SigmoidGrad", SigmoidGrad},
+      {"TanhGrad", TanhGrad},
+      {"SqrtGrad", SqrtGrad},
+      {"RsqrtGrad", RsqrtGrad},
+      {"ReciprocalGrad", ReciprocalGrad},
+      {"SoftplusGrad", SoftplusGrad},
+      {"SoftsignGrad", SoftsignGrad},
+      {"EluGrad", EluGrad},
+      {"Relu6Grad", Relu6Grad},
+      {"LeakyReluGrad", LeakyReluGrad},
+      {"BiasAddGrad", BiasAddGrad},
+      {"BroadcastGradientArgs", BroadcastGradientArgs, nullptr, "r0 r1"},
+  });
+}
+
 }  // namespace pullback::tensorflow

@@ -221,28 +221,31 @@ TfOutputs NonMaxSuppression(const TfNode& node) {
   return outputs;
 }
 
-const Importers kImporters({
-    {"ResizeBilinear", ResizeBilinear},
-    {"ResizeNearestNeighbor", Resize<nearest>},
-    {"ResizeBicubic", Resize<bicubic>},
-    {"ResizeArea", Resize<area>},
-    {"CropAndResize", CropAndResize},
-    {"RGBToHSV", unary<rgb_to_hsv>},
-    {"HSVToRGB", unary<hsv_to_rgb>},
-    {"AdjustHue", adjust<adjust_hue>},
-    {"AdjustSaturation", adjust<adjust_saturation>},
-    {"AdjustContrastv2", adjust<adjust_contrast>},
-    {"AdjustContrast", AdjustContrast},
-    {"DrawBoundingBoxes", DrawBoundingBoxes},
-    {"DrawBoundingBoxesV2", DrawBoundingBoxes},
-    {"NonMaxSuppression", NonMaxSuppression},
-    {"NonMaxSuppressionV2", NonMaxSuppression},
-    {"NonMaxSuppressionV3", NonMaxSuppression},
-    {"NonMaxSuppressionV4", NonMaxSuppression, "", "selected_indices valid_outputs"},
-    {"NonMaxSuppressionV5", NonMaxSuppression, "",
-     "selected_indices selected_scores valid_outputs"},
-    {"NonMaxSuppressionWithOverlaps", NonMaxSuppression},
-});
-
 }  // namespace
+
+void add_images_importers(Importers& table) {
+  table.add({
+      {"ResizeBilinear", ResizeBilinear},
+      {"ResizeNearestNeighbor", Resize<nearest>},
+      {"ResizeBicubic", Resize<bicubic>},
+      {"ResizeArea", Resize<area>},
+      {"CropAndResize", CropAndResize},
+      {"RGBToHSV", unary<rgb_to_hsv>},
+      {"HSVToRGB", unary<hsv_to_rgb>},
+      {"AdjustHue", adjust<adjust_hue>},
+      {"AdjustSaturation", adjust<adjust_saturation>},
+      {"AdjustContrastv2", adjust<adjust_contrast>},
+      {"AdjustContrast", AdjustContrast},
+      {"DrawBoundingBoxes", DrawBoundingBoxes},
+      {"DrawBoundingBoxesV2", DrawBoundingBoxes},
+      {"NonMaxSuppression", NonMaxSuppression},
+      {"NonMaxSuppressionV2", NonMaxSuppression},
+      {"NonMaxSuppressionV3", NonMaxSuppression},
+      {"NonMaxSuppressionV4", NonMaxSuppression, nullptr, "selected_indices valid_outputs"},
+      {"NonMaxSuppressionV5", NonMaxSuppression, nullptr,
+       "selected_indices selected_scores valid_outputs"},
+      {"NonMaxSuppressionWithOverlaps", NonMaxSuppression},
+  });
+}
+
 }  // namespace pullback::tensorflow

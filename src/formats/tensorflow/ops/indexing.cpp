@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "formats/tensorflow/node.h"
+#include "graph/all_ops.h"
 #include "pullback/grad.h"
 
 namespace pullback::tensorflow {
@@ -189,28 +190,31 @@ TfOutputs SparseTensorDenseAdd(const TfNode& node) {
 
 using enum Combine;
 
-const Importers kImporters({
-    {"Slice", Slice, "slice"},
-    {"StridedSlice", StridedSlice, "slice"},
-    {"StridedSliceGrad", StridedSliceGrad},
-    {"ConcatOffset", ConcatOffset},
-    {"Pad", Pad, "pad"},
-    {"PadV2", PadV2, "pad"},
-    {"MirrorPad", MirrorPad},
-    {"Gather", Gather, "take"},
-    {"GatherV2", Gather, "take"},
-    {"ResourceGather", Gather},
-    {"GatherNd", GatherNd},
-    {"ResourceGatherNd", GatherNd},
-    {"ScatterNd", ScatterNd},
-    {"TensorScatterUpdate", TensorScatter<kReplace>},
-    {"TensorScatterAdd", TensorScatter<kAdd>},
-    {"TensorScatterSub", TensorScatter<kAdd, true>},
-    {"TensorScatterMin", TensorScatter<kMin>},
-    {"TensorScatterMax", TensorScatter<kMax>},
-    {"SparseToDense", SparseToDense},
-    {"SparseTensorDenseAdd", SparseTensorDenseAdd},
-});
-
 }  // namespace
+
+void add_indexing_importers(Importers& table) {
+  table.add({
+      {"Slice", Slice, &ops::kSlice},
+      {"StridedSlice", StridedSlice, &ops::kSlice},
+      {"StridedSliceGrad", StridedSliceGrad},
+      {"ConcatOffset", ConcatOffset},
+      {"Pad", Pad, &ops::kPad},
+      {"PadV2", PadV2, &ops::kPad},
+      {"MirrorPad", MirrorPad},
+      {"Gather", Gather, &ops::kTake},
+      {"GatherV2", Gather, &ops::kTake},
+      {"ResourceGather", Gather},
+      {"GatherNd", GatherNd},
+      {"ResourceGatherNd", GatherNd},
+      {"ScatterNd", ScatterNd},
+      {"TensorScatterUpdate", TensorScatter<kReplace>},
+      {"TensorScatterAdd", TensorScatter<kAdd>},
+      {"TensorScatterSub", TensorScatter<kAdd, true>},
+      {"TensorScatterMin", TensorScatter<kMin>},
+      {"TensorScatterMax", TensorScatter<kMax>},
+      {"SparseToDense", SparseToDense},
+      {"SparseTensorDenseAdd", SparseTensorDenseAdd},
+  });
+}
+
 }  // namespace pullback::tensorflow

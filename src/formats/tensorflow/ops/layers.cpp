@@ -1,6 +1,7 @@
 // Convolutions, pools and normalisations. Our images have their channels first, and the transposes
 // around each op cost nothing.
 #include "formats/tensorflow/node.h"
+#include "graph/all_ops.h"
 #include "pullback/grad.h"
 #include "pullback/ops/spatial.h"
 
@@ -282,39 +283,42 @@ TfOutputs FusedBatchNorm(const TfNode& node) {
 constexpr std::string_view kNormOutputs =
     "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3";
 
-const Importers kImporters({
-    {"Conv2D", Conv, "conv"},
-    {"Conv3D", Conv, "conv"},
-    {"DepthwiseConv2dNative", DepthwiseConv},
-    {"Conv2DBackpropInput", ConvBackpropInput, "conv_transpose"},
-    {"Conv3DBackpropInput", ConvBackpropInput, "conv_transpose"},
-    {"Conv3DBackpropInputV2", ConvBackpropInput, "conv_transpose"},
-    {"DepthwiseConv2dNativeBackpropInput", ConvBackpropInput},
-    {"MaxPool", Pool<max_pooled>, "max_pool"},
-    {"MaxPoolV2", Pool<max_pooled>, "max_pool"},
-    {"MaxPool3D", Pool<max_pooled>, "max_pool"},
-    {"MaxPoolWithArgmax", MaxPoolWithArgmax, "", "output argmax"},
-    {"AvgPool", Pool<average_pooled>},
-    {"AvgPool3D", Pool<average_pooled>},
-    {"Conv2DBackpropFilter", ConvBackpropFilter},
-    {"Conv3DBackpropFilterV2", ConvBackpropFilter},
-    {"MaxPoolGrad", PoolGrad<max_pooled>},
-    {"MaxPool3DGrad", PoolGrad<max_pooled>},
-    {"AvgPoolGrad", PoolGrad<average_pooled>},
-    {"AvgPool3DGrad", PoolGrad<average_pooled>},
-    {"Dilation2D", Dilation2D},
-    {"ExtractImagePatches", ExtractImagePatches},
-    {"SpaceToDepth", move_depth<space_to_depth>},
-    {"DepthToSpace", move_depth<depth_to_space>},
-    {"SpaceToBatch", SpaceToBatch},
-    {"SpaceToBatchND", SpaceToBatch},
-    {"BatchToSpace", BatchToSpace},
-    {"BatchToSpaceND", BatchToSpace},
-    {"LRN", LRN},
-    {"FusedBatchNorm", FusedBatchNorm, "batch_norm", kNormOutputs},
-    {"FusedBatchNormV2", FusedBatchNorm, "batch_norm", kNormOutputs},
-    {"FusedBatchNormV3", FusedBatchNorm, "batch_norm", kNormOutputs},
-});
-
 }  // namespace
+
+void add_layers_importers(Importers& table) {
+  table.add({
+      {"Conv2D", Conv, &ops::kConv},
+      {"Conv3D", Conv, &ops::kConv},
+      {"DepthwiseConv2dNative", DepthwiseConv},
+      {"Conv2DBackpropInput", ConvBackpropInput, &ops::kConvTranspose},
+      {"Conv3DBackpropInput", ConvBackpropInput, &ops::kConvTranspose},
+      {"Conv3DBackpropInputV2", ConvBackpropInput, &ops::kConvTranspose},
+      {"DepthwiseConv2dNativeBackpropInput", ConvBackpropInput},
+      {"MaxPool", Pool<max_pooled>, &ops::kMaxPool},
+      {"MaxPoolV2", Pool<max_pooled>, &ops::kMaxPool},
+      {"MaxPool3D", Pool<max_pooled>, &ops::kMaxPool},
+      {"MaxPoolWithArgmax", MaxPoolWithArgmax, nullptr, "output argmax"},
+      {"AvgPool", Pool<average_pooled>},
+      {"AvgPool3D", Pool<average_pooled>},
+      {"Conv2DBackpropFilter", ConvBackpropFilter},
+      {"Conv3DBackpropFilterV2", ConvBackpropFilter},
+      {"MaxPoolGrad", PoolGrad<max_pooled>},
+      {"MaxPool3DGrad", PoolGrad<max_pooled>},
+      {"AvgPoolGrad", PoolGrad<average_pooled>},
+      {"AvgPool3DGrad", PoolGrad<average_pooled>},
+      {"Dilation2D", Dilation2D},
+      {"ExtractImagePatches", ExtractImagePatches},
+      {"SpaceToDepth", move_depth<space_to_depth>},
+      {"DepthToSpace", move_depth<depth_to_space>},
+      {"SpaceToBatch", SpaceToBatch},
+      {"SpaceToBatchND", SpaceToBatch},
+      {"BatchToSpace", BatchToSpace},
+      {"BatchToSpaceND", BatchToSpace},
+      {"LRN", LRN},
+      {"FusedBatchNorm", FusedBatchNorm, &ops::kBatchNorm, kNormOutputs},
+      {"FusedBatchNormV2", FusedBatchNorm, &ops::kBatchNorm, kNormOutputs},
+      {"FusedBatchNormV3", FusedBatchNorm, &ops::kBatchNorm, kNormOutputs},
+  });
+}
+
 }  // namespace pullback::tensorflow

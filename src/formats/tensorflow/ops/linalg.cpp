@@ -109,36 +109,39 @@ TfOutputs SelfAdjointEig(const TfNode& node) {
           node.flag("compute_v", true) ? result.vectors : nothing_like(result.values)};
 }
 
-const Importers kImporters({
-    {"Einsum", Einsum},
-    {"Cross", Cross},
-    {"Diag", Diag},
-    {"DiagPart", DiagPart},
-    {"MatrixDiag", MatrixDiag},
-    {"MatrixDiagV2", MatrixDiag},
-    {"MatrixDiagV3", MatrixDiag},
-    {"BatchMatrixDiag", MatrixDiag},
-    {"MatrixDiagPart", MatrixDiagPart},
-    {"MatrixDiagPartV2", MatrixDiagPart},
-    {"MatrixDiagPartV3", MatrixDiagPart},
-    {"MatrixSetDiag", MatrixSetDiag},
-    {"MatrixSetDiagV2", MatrixSetDiag},
-    {"MatrixSetDiagV3", MatrixSetDiag},
-    {"BatchMatrixSetDiag", MatrixSetDiag},
-    {"MatrixBandPart", MatrixBandPart},
-    {"MatrixDeterminant", unary<linalg::det>},
-    {"BatchMatrixDeterminant", unary<linalg::det>},
-    {"LogMatrixDeterminant", LogMatrixDeterminant, "", "sign log_abs_determinant"},
-    {"MatrixInverse", MatrixInverse},
-    {"BatchMatrixInverse", MatrixInverse},
-    {"MatrixSolve", MatrixSolve},
-    {"MatrixTriangularSolve", MatrixTriangularSolve},
-    {"Cholesky", Cholesky},
-    {"Lu", Lu, "", "lu p"},
-    {"Qr", Qr, "", "q r"},
-    {"Svd", Svd, "", "s u v"},
-    {"SelfAdjointEigV2", SelfAdjointEig, "", "e v"},
-});
-
 }  // namespace
+
+void add_linalg_importers(Importers& table) {
+  table.add({
+      {"Einsum", Einsum},
+      {"Cross", Cross},
+      {"Diag", Diag},
+      {"DiagPart", DiagPart},
+      {"MatrixDiag", MatrixDiag},
+      {"MatrixDiagV2", MatrixDiag},
+      {"MatrixDiagV3", MatrixDiag},
+      {"BatchMatrixDiag", MatrixDiag},
+      {"MatrixDiagPart", MatrixDiagPart},
+      {"MatrixDiagPartV2", MatrixDiagPart},
+      {"MatrixDiagPartV3", MatrixDiagPart},
+      {"MatrixSetDiag", MatrixSetDiag},
+      {"MatrixSetDiagV2", MatrixSetDiag},
+      {"MatrixSetDiagV3", MatrixSetDiag},
+      {"BatchMatrixSetDiag", MatrixSetDiag},
+      {"MatrixBandPart", MatrixBandPart},
+      {"MatrixDeterminant", unary<linalg::det>},
+      {"BatchMatrixDeterminant", unary<linalg::det>},
+      {"LogMatrixDeterminant", LogMatrixDeterminant, nullptr, "sign log_abs_determinant"},
+      {"MatrixInverse", MatrixInverse},
+      {"BatchMatrixInverse", MatrixInverse},
+      {"MatrixSolve", MatrixSolve},
+      {"MatrixTriangularSolve", MatrixTriangularSolve},
+      {"Cholesky", Cholesky},
+      {"Lu", Lu, nullptr, "lu p"},
+      {"Qr", Qr, nullptr, "q r"},
+      {"Svd", Svd, nullptr, "s u v"},
+      {"SelfAdjointEigV2", SelfAdjointEig, nullptr, "e v"},
+  });
+}
+
 }  // namespace pullback::tensorflow

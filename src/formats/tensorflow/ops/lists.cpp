@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "formats/tensorflow/node.h"
+#include "graph/all_ops.h"
 #include "ops/list.h"
 
 namespace pullback::tensorflow {
@@ -110,25 +111,28 @@ TfOutputs TensorListResize(const TfNode& node) {
   return list_resize(node.input(), node.indices(1));
 }
 
-const Importers kImporters({
-    {"TensorListReserve", TensorListReserve, "list_new"},
-    {"EmptyTensorList", EmptyTensorList},
-    {"TensorListFromTensor", TensorListFromTensor},
-    {"TensorListSplit", TensorListSplit},
-    {"TensorListLength", TensorListLength, "list_size"},
-    {"TensorListGetItem", TensorListGetItem, "list_read"},
-    {"TensorListGather", TensorListGather},
-    {"TensorListStack", TensorListStack},
-    {"TensorListSetItem", TensorListSetItem, "list_write"},
-    {"TensorListScatter", TensorListScatter},
-    {"TensorListScatterV2", TensorListScatter},
-    {"TensorListScatterIntoExistingList", TensorListScatterIntoExistingList},
-    {"TensorListConcat", TensorListConcat, "", "tensor lengths"},
-    {"TensorListConcatV2", TensorListConcat, "", "tensor lengths"},
-    {"TensorListPushBack", TensorListPushBack},
-    {"TensorListPopBack", TensorListPopBack, "", "output_handle tensor"},
-    {"TensorListResize", TensorListResize},
-});
-
 }  // namespace
+
+void add_lists_importers(Importers& table) {
+  table.add({
+      {"TensorListReserve", TensorListReserve, &ops::kListNew},
+      {"EmptyTensorList", EmptyTensorList},
+      {"TensorListFromTensor", TensorListFromTensor},
+      {"TensorListSplit", TensorListSplit},
+      {"TensorListLength", TensorListLength, &ops::kListSize},
+      {"TensorListGetItem", TensorListGetItem, &ops::kListRead},
+      {"TensorListGather", TensorListGather},
+      {"TensorListStack", TensorListStack},
+      {"TensorListSetItem", TensorListSetItem, &ops::kListWrite},
+      {"TensorListScatter", TensorListScatter},
+      {"TensorListScatterV2", TensorListScatter},
+      {"TensorListScatterIntoExistingList", TensorListScatterIntoExistingList},
+      {"TensorListConcat", TensorListConcat, nullptr, "tensor lengths"},
+      {"TensorListConcatV2", TensorListConcat, nullptr, "tensor lengths"},
+      {"TensorListPushBack", TensorListPushBack},
+      {"TensorListPopBack", TensorListPopBack, nullptr, "output_handle tensor"},
+      {"TensorListResize", TensorListResize},
+  });
+}
+
 }  // namespace pullback::tensorflow

@@ -50,17 +50,20 @@ TfOutputs Find(const TfNode& node) {
 
 TfOutputs Size(const TfNode& node) { return scalar(filled_table(node).keys.size(), DType::kInt64); }
 
-const Importers kImporters({
-    {"HashTable", HashTable},
-    {"HashTableV2", HashTable},
-    {"InitializeTable", Fill},
-    {"InitializeTableV2", Fill},
-    {"LookupTableImportV2", Fill},
-    {"LookupTableFind", Find},
-    {"LookupTableFindV2", Find},
-    {"LookupTableSize", Size},
-    {"LookupTableSizeV2", Size},
-});
-
 }  // namespace
+
+void add_lookup_importers(Importers& table) {
+  table.add({
+      {"HashTable", HashTable},
+      {"HashTableV2", HashTable},
+      {"InitializeTable", Fill},
+      {"InitializeTableV2", Fill},
+      {"LookupTableImportV2", Fill},
+      {"LookupTableFind", Find},
+      {"LookupTableFindV2", Find},
+      {"LookupTableSize", Size},
+      {"LookupTableSizeV2", Size},
+  });
+}
+
 }  // namespace pullback::tensorflow

@@ -174,25 +174,28 @@ TfOutputs StatelessRandomUniformInt(const TfNode& node) {
   return shaped(node, low + bits % span, dtype);
 }
 
-const Importers kImporters({
-    {"RandomUniform", standard<random::uniform>},
-    {"RandomStandardNormal", standard<random::normal>},
-    {"TruncatedNormal", standard<random::truncated_normal>},
-    {"RandomUniformInt", RandomUniformInt},
-    {"RandomGamma", RandomGamma},
-    {"RandomPoisson", RandomPoisson},
-    {"RandomPoissonV2", RandomPoisson},
-    {"Multinomial", Multinomial},
-    {"RandomShuffle", RandomShuffle},
-    {"RandomCrop", RandomCrop},
-    {"StatelessRandomGetKeyCounter", StatelessRandomGetKeyCounter, "", "key counter"},
-    {"StatelessRandomUniform", StatelessRandomUniform},
-    {"StatelessRandomUniformV2", StatelessRandomUniform},
-    {"StatelessRandomNormal", StatelessRandomNormal},
-    {"StatelessRandomNormalV2", StatelessRandomNormal},
-    {"StatelessRandomUniformInt", StatelessRandomUniformInt},
-    {"StatelessRandomUniformIntV2", StatelessRandomUniformInt},
-});
-
 }  // namespace
+
+void add_random_importers(Importers& table) {
+  table.add({
+      {"RandomUniform", standard<random::uniform>},
+      {"RandomStandardNormal", standard<random::normal>},
+      {"TruncatedNormal", standard<random::truncated_normal>},
+      {"RandomUniformInt", RandomUniformInt},
+      {"RandomGamma", RandomGamma},
+      {"RandomPoisson", RandomPoisson},
+      {"RandomPoissonV2", RandomPoisson},
+      {"Multinomial", Multinomial},
+      {"RandomShuffle", RandomShuffle},
+      {"RandomCrop", RandomCrop},
+      {"StatelessRandomGetKeyCounter", StatelessRandomGetKeyCounter, nullptr, "key counter"},
+      {"StatelessRandomUniform", StatelessRandomUniform},
+      {"StatelessRandomUniformV2", StatelessRandomUniform},
+      {"StatelessRandomNormal", StatelessRandomNormal},
+      {"StatelessRandomNormalV2", StatelessRandomNormal},
+      {"StatelessRandomUniformInt", StatelessRandomUniformInt},
+      {"StatelessRandomUniformIntV2", StatelessRandomUniformInt},
+  });
+}
+
 }  // namespace pullback::tensorflow

@@ -62,12 +62,15 @@ TfOutputs GRUBlockCell(const TfNode& node) {
 
 constexpr std::string_view kLstmOutputs = "i cs f o ci co h";
 
-const Importers kImporters({
-    {"LSTMBlockCell", LSTMBlockCell, "", kLstmOutputs},
-    {"BlockLSTM", BlockLSTM, "", kLstmOutputs},
-    {"BlockLSTMV2", BlockLSTM, "", kLstmOutputs},
-    {"GRUBlockCell", GRUBlockCell, "", "r u c h"},
-});
-
 }  // namespace
+
+void add_recurrent_importers(Importers& table) {
+  table.add({
+      {"LSTMBlockCell", LSTMBlockCell, nullptr, kLstmOutputs},
+      {"BlockLSTM", BlockLSTM, nullptr, kLstmOutputs},
+      {"BlockLSTMV2", BlockLSTM, nullptr, kLstmOutputs},
+      {"GRUBlockCell", GRUBlockCell, nullptr, "r u c h"},
+  });
+}
+
 }  // namespace pullback::tensorflow

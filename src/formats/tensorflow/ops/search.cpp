@@ -143,40 +143,43 @@ TfOutputs sparse_segments(const TfNode& node) {
   return kFunction(take(node.input(), from_the_start(node.input(1))), node.input(2), {});
 }
 
-const Importers kImporters({
-    {"TopK", Top, "", "values indices"},
-    {"TopKV2", Top, "", "values indices"},
-    {"NthElement", NthElement},
-    {"Unique", Distinct, "", "y idx"},
-    {"UniqueV2", Distinct, "", "y idx"},
-    {"UniqueWithCounts", Distinct, "", "y idx count"},
-    {"UniqueWithCountsV2", Distinct, "", "y idx count"},
-    {"ListDiff", ListDiff, "", "out idx"},
-    {"InvertPermutation", unary<invert_permutation>},
-    {"LowerBound", Bound},
-    {"UpperBound", Bound},
-    {"Bucketize", Bucketize},
-    {"Bincount", Bincount},
-    {"DenseBincount", DenseBincount},
-    {"RaggedBincount", RaggedBincount},
-    {"HistogramFixedWidth", HistogramFixedWidth},
-    {"DynamicPartition", DynamicPartition},
-    {"DynamicStitch", DynamicStitch},
-    {"ParallelDynamicStitch", DynamicStitch},
-
-    {"SegmentSum", segments<segment_sum>},
-    {"SegmentProd", segments<segment_prod>},
-    {"SegmentMean", segments<segment_mean>},
-    {"SegmentMin", extremes<segment_min, 1>},
-    {"SegmentMax", extremes<segment_max, -1>},
-    {"UnsortedSegmentSum", segments<segment_sum>},
-    {"UnsortedSegmentProd", segments<segment_prod>},
-    {"UnsortedSegmentMin", extremes<segment_min, 1>},
-    {"UnsortedSegmentMax", extremes<segment_max, -1>},
-    {"SparseSegmentSum", sparse_segments<segment_sum>},
-    {"SparseSegmentMean", sparse_segments<segment_mean>},
-    {"SparseSegmentSqrtN", sparse_segments<segment_sqrt_n>},
-});
-
 }  // namespace
+
+void add_search_importers(Importers& table) {
+  table.add({
+      {"TopK", Top, nullptr, "values indices"},
+      {"TopKV2", Top, nullptr, "values indices"},
+      {"NthElement", NthElement},
+      {"Unique", Distinct, nullptr, "y idx"},
+      {"UniqueV2", Distinct, nullptr, "y idx"},
+      {"UniqueWithCounts", Distinct, nullptr, "y idx count"},
+      {"UniqueWithCountsV2", Distinct, nullptr, "y idx count"},
+      {"ListDiff", ListDiff, nullptr, "out idx"},
+      {"InvertPermutation", unary<invert_permutation>},
+      {"LowerBound", Bound},
+      {"UpperBound", Bound},
+      {"Bucketize", Bucketize},
+      {"Bincount", Bincount},
+      {"DenseBincount", DenseBincount},
+      {"RaggedBincount", RaggedBincount},
+      {"HistogramFixedWidth", HistogramFixedWidth},
+      {"DynamicPartition", DynamicPartition},
+      {"DynamicStitch", DynamicStitch},
+      {"ParallelDynamicStitch", DynamicStitch},
+
+      {"SegmentSum", segments<segment_sum>},
+      {"SegmentProd", segments<segment_prod>},
+      {"SegmentMean", segments<segment_mean>},
+      {"SegmentMin", extremes<segment_min, 1>},
+      {"SegmentMax", extremes<segment_max, -1>},
+      {"UnsortedSegmentSum", segments<segment_sum>},
+      {"UnsortedSegmentProd", segments<segment_prod>},
+      {"UnsortedSegmentMin", extremes<segment_min, 1>},
+      {"UnsortedSegmentMax", extremes<segment_max, -1>},
+      {"SparseSegmentSum", sparse_segments<segment_sum>},
+      {"SparseSegmentMean", sparse_segments<segment_mean>},
+      {"SparseSegmentSqrtN", sparse_segments<segment_sqrt_n>},
+  });
+}
+
 }  // namespace pullback::tensorflow

@@ -28,18 +28,21 @@ constexpr TfImporter on_complex(std::string_view name, TfOutputs (*import)(const
   return {.name = name, .import = import, .takes_complex = true};
 }
 
-const Importers kImporters({
-    on_complex("Complex", Complex),
-    on_complex("Real", unary<real>),
-    on_complex("Imag", unary<imaginary>),
-    on_complex("Angle", unary<angle>),
-    on_complex("Conj", unary<conjugate>),
-    on_complex("ComplexAbs", unary<magnitude>),
-    on_complex("FFT", transform<fft::fft>),
-    on_complex("IFFT", transform<fft::ifft>),
-    on_complex("RFFT", transform<fft::rfft>),
-    on_complex("IRFFT", transform<fft::irfft>),
-});
-
 }  // namespace
+
+void add_signal_importers(Importers& table) {
+  table.add({
+      on_complex("Complex", Complex),
+      on_complex("Real", unary<real>),
+      on_complex("Imag", unary<imaginary>),
+      on_complex("Angle", unary<angle>),
+      on_complex("Conj", unary<conjugate>),
+      on_complex("ComplexAbs", unary<magnitude>),
+      on_complex("FFT", transform<fft::fft>),
+      on_complex("IFFT", transform<fft::ifft>),
+      on_complex("RFFT", transform<fft::rfft>),
+      on_complex("IRFFT", transform<fft::irfft>),
+  });
+}
+
 }  // namespace pullback::tensorflow

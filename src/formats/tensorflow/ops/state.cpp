@@ -1,6 +1,7 @@
 // Variables, as references and as resources, and the optimizers that update them.
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/translator.h"
+#include "graph/all_ops.h"
 
 namespace pullback::tensorflow {
 namespace {
@@ -127,51 +128,54 @@ TfOutputs Hint(const TfNode& node) { return TfOutputs::effect(ir::token(node.mod
 
 using enum Combine;
 
-const Importers kImporters({
-    {"Variable", Variable},
-    {"VariableV2", Variable},
-    {"VarHandleOp", Variable},
-    {"ReadVariableOp", ReadVariableOp, "read_variable"},
-    {"IsVariableInitialized", IsInitialized},
-    {"VarIsInitializedOp", IsInitialized},
-    {"DisableCopyOnRead", Hint},
-    {"Assign", Assign, "assign"},
-    {"AssignVariableOp", Assign, "assign"},
-    {"AssignAdd", AssignAdd},
-    {"AssignAddVariableOp", AssignAdd},
-    {"AssignSub", AssignSub},
-    {"AssignSubVariableOp", AssignSub},
-    {"ScatterUpdate", Scatter<kReplace>},
-    {"ScatterAdd", Scatter<kAdd>},
-    {"ScatterSub", ScatterSub},
-    {"ScatterMul", Scatter<kMultiply>},
-    {"ScatterDiv", ScatterDiv},
-    {"ScatterMin", Scatter<kMin>},
-    {"ScatterMax", Scatter<kMax>},
-    {"ResourceScatterUpdate", Scatter<kReplace>},
-    {"ResourceScatterAdd", Scatter<kAdd>},
-    {"ResourceScatterSub", ScatterSub},
-    {"ResourceScatterMul", Scatter<kMultiply>},
-    {"ResourceScatterDiv", ScatterDiv},
-    {"ResourceScatterMin", Scatter<kMin>},
-    {"ResourceScatterMax", Scatter<kMax>},
-    {"ScatterNdUpdate", ScatterNd<kReplace>},
-    {"ScatterNdAdd", ScatterNd<kAdd>},
-    {"ScatterNdSub", ScatterNd<kAdd, true>},
-    {"ResourceScatterNdUpdate", ScatterNd<kReplace>},
-    {"ResourceScatterNdAdd", ScatterNd<kAdd>},
-    {"ResourceScatterNdSub", ScatterNd<kAdd, true>},
-    {"ApplyGradientDescent", ApplyGradientDescent},
-    {"ApplyMomentum", ApplyMomentum},
-    {"ApplyAdagrad", ApplyAdagrad},
-    {"ApplyRMSProp", ApplyRMSProp},
-    {"ApplyAdam", ApplyAdam},
-    {"ResourceApplyGradientDescent", ApplyGradientDescent},
-    {"ResourceApplyMomentum", ApplyMomentum},
-    {"ResourceApplyAdagrad", ApplyAdagrad},
-    {"ResourceApplyRMSProp", ApplyRMSProp},
-    {"ResourceApplyAdam", ApplyAdam},
-});
-
 }  // namespace
+
+void add_state_importers(Importers& table) {
+  table.add({
+      {"Variable", Variable},
+      {"VariableV2", Variable},
+      {"VarHandleOp", Variable},
+      {"ReadVariableOp", ReadVariableOp, &ops::kReadVariable},
+      {"IsVariableInitialized", IsInitialized},
+      {"VarIsInitializedOp", IsInitialized},
+      {"DisableCopyOnRead", Hint},
+      {"Assign", Assign, &ops::kAssign},
+      {"AssignVariableOp", Assign, &ops::kAssign},
+      {"AssignAdd", AssignAdd},
+      {"AssignAddVariableOp", AssignAdd},
+      {"AssignSub", AssignSub},
+      {"AssignSubVariableOp", AssignSub},
+      {"ScatterUpdate", Scatter<kReplace>},
+      {"ScatterAdd", Scatter<kAdd>},
+      {"ScatterSub", ScatterSub},
+      {"ScatterMul", Scatter<kMultiply>},
+      {"ScatterDiv", ScatterDiv},
+      {"ScatterMin", Scatter<kMin>},
+      {"ScatterMax", Scatter<kMax>},
+      {"ResourceScatterUpdate", Scatter<kReplace>},
+      {"ResourceScatterAdd", Scatter<kAdd>},
+      {"ResourceScatterSub", ScatterSub},
+      {"ResourceScatterMul", Scatter<kMultiply>},
+      {"ResourceScatterDiv", ScatterDiv},
+      {"ResourceScatterMin", Scatter<kMin>},
+      {"ResourceScatterMax", Scatter<kMax>},
+      {"ScatterNdUpdate", ScatterNd<kReplace>},
+      {"ScatterNdAdd", ScatterNd<kAdd>},
+      {"ScatterNdSub", ScatterNd<kAdd, true>},
+      {"ResourceScatterNdUpdate", ScatterNd<kReplace>},
+      {"ResourceScatterNdAdd", ScatterNd<kAdd>},
+      {"ResourceScatterNdSub", ScatterNd<kAdd, true>},
+      {"ApplyGradientDescent", ApplyGradientDescent},
+      {"ApplyMomentum", ApplyMomentum},
+      {"ApplyAdagrad", ApplyAdagrad},
+      {"ApplyRMSProp", ApplyRMSProp},
+      {"ApplyAdam", ApplyAdam},
+      {"ResourceApplyGradientDescent", ApplyGradientDescent},
+      {"ResourceApplyMomentum", ApplyMomentum},
+      {"ResourceApplyAdagrad", ApplyAdagrad},
+      {"ResourceApplyRMSProp", ApplyRMSProp},
+      {"ResourceApplyAdam", ApplyAdam},
+  });
+}
+
 }  // namespace pullback::tensorflow

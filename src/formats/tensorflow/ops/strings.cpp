@@ -3,6 +3,7 @@
 
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/ops/rows.h"
+#include "graph/all_ops.h"
 #include "pullback/ops/search.h"
 
 namespace pullback::tensorflow {
@@ -203,25 +204,28 @@ TfOutputs SparseCross(const TfNode& node) {
           joined({batch, maximum(max(totals), 0)})};
 }
 
-const Importers kImporters({
-    {"AsString", AsString},
-    {"StringToNumber", StringToNumber, "parse_numbers"},
-    {"StringJoin", StringJoin},
-    {"StringLower", ChangeCase, "string_case"},
-    {"StringUpper", ChangeCase, "string_case"},
-    {"StringStrip", StringStrip},
-    {"RegexFullMatch", RegexFullMatch, "string_matches"},
-    {"StaticRegexFullMatch", RegexFullMatch, "string_matches"},
-    {"RegexReplace", RegexReplace, "string_replace"},
-    {"StaticRegexReplace", RegexReplace, "string_replace"},
-    {"StringSplitV2", StringSplitV2, "", "indices values shape"},
-    {"UnicodeDecode", UnicodeDecode, "", "row_splits char_values"},
-    {"UnicodeEncode", UnicodeEncode, "encode_characters"},
-    {"StringNGrams", StringNGrams, "", "ngrams ngrams_splits"},
-    {"StringToHashBucketFast", ToHashBucket},
-    {"StringToHashBucketStrong", ToHashBucket},
-    {"SparseCross", SparseCross, "", "output_indices output_values output_shape"},
-});
-
 }  // namespace
+
+void add_strings_importers(Importers& table) {
+  table.add({
+      {"AsString", AsString},
+      {"StringToNumber", StringToNumber, &ops::kParseNumbers},
+      {"StringJoin", StringJoin},
+      {"StringLower", ChangeCase, &ops::kStringCase},
+      {"StringUpper", ChangeCase, &ops::kStringCase},
+      {"StringStrip", StringStrip},
+      {"RegexFullMatch", RegexFullMatch, &ops::kStringMatches},
+      {"StaticRegexFullMatch", RegexFullMatch, &ops::kStringMatches},
+      {"RegexReplace", RegexReplace, &ops::kStringReplace},
+      {"StaticRegexReplace", RegexReplace, &ops::kStringReplace},
+      {"StringSplitV2", StringSplitV2, nullptr, "indices values shape"},
+      {"UnicodeDecode", UnicodeDecode, nullptr, "row_splits char_values"},
+      {"UnicodeEncode", UnicodeEncode, &ops::kEncodeCharacters},
+      {"StringNGrams", StringNGrams, nullptr, "ngrams ngrams_splits"},
+      {"StringToHashBucketFast", ToHashBucket},
+      {"StringToHashBucketStrong", ToHashBucket},
+      {"SparseCross", SparseCross, nullptr, "output_indices output_values output_shape"},
+  });
+}
+
 }  // namespace pullback::tensorflow

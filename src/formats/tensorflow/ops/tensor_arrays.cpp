@@ -2,6 +2,7 @@
 // several flows add to. Each of those is a list that serves as a variable.
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/translator.h"
+#include "graph/all_ops.h"
 #include "ops/list.h"
 
 namespace pullback::tensorflow {
@@ -23,7 +24,7 @@ TfOutputs TensorArray(const TfNode& node) {
 /// A gradient starts as its array did, and each source has its own.
 TfOutputs TensorArrayGrad(const TfNode& node) {
   const ir::Value* fresh = behind_identities(node.input());
-  if (!fresh->node->is("list_new") || fresh->node->region != &node.module().root()) {
+  if (!fresh->node->is(ops::kListNew) || fresh->node->region != &node.module().root()) {
     throw Unsupported("of an array that is made inside a loop or branch");
   }
   Tensor& gradient = node.translator().resource(ir::wrap(fresh)).gradients[node.text("source")];
@@ -149,46 +150,49 @@ TfOutputs StackPop(const TfNode& node) {
 
 TfOutputs Close(const TfNode& node) { return TfOutputs::effect(ir::token(node.module())); }
 
-const Importers kImporters({
-    {"TensorArray", TensorArray, "list_new"},
-    {"TensorArrayV2", TensorArray, "list_new"},
-    {"TensorArrayV3", TensorArray, "list_new", "handle flow"},
-    {"TensorArraySize", TensorArraySize, "list_size"},
-    {"TensorArraySizeV2", TensorArraySize, "list_size"},
-    {"TensorArraySizeV3", TensorArraySize, "list_size"},
-    {"TensorArrayRead", TensorArrayRead, "list_read"},
-    {"TensorArrayReadV2", TensorArrayRead, "list_read"},
-    {"TensorArrayReadV3", TensorArrayRead, "list_read"},
-    {"TensorArrayGather", TensorArrayGather},
-    {"TensorArrayGatherV2", TensorArrayGather},
-    {"TensorArrayGatherV3", TensorArrayGather},
-    {"TensorArrayWrite", TensorArrayWrite, "list_write"},
-    {"TensorArrayWriteV2", TensorArrayWrite, "list_write"},
-    {"TensorArrayWriteV3", TensorArrayWrite, "list_write"},
-    {"TensorArrayScatter", TensorArrayScatter},
-    {"TensorArrayScatterV2", TensorArrayScatter},
-    {"TensorArrayScatterV3", TensorArrayScatter},
-    {"TensorArrayConcat", TensorArrayConcat, "", "value lengths"},
-    {"TensorArrayConcatV2", TensorArrayConcat, "", "value lengths"},
-    {"TensorArrayConcatV3", TensorArrayConcat, "", "value lengths"},
-    {"TensorArraySplit", TensorArraySplit},
-    {"TensorArraySplitV2", TensorArraySplit},
-    {"TensorArraySplitV3", TensorArraySplit},
-    {"TensorArrayClose", Close},
-    {"TensorArrayCloseV2", Close},
-    {"TensorArrayCloseV3", Close},
-    {"TensorArrayPack", TensorArrayPack},
-    {"TensorArrayUnpack", TensorArrayUnpack},
-    {"TensorArrayGrad", TensorArrayGrad},
-    {"TensorArrayGradV2", TensorArrayGrad},
-    {"TensorArrayGradV3", TensorArrayGrad, "", "grad_handle flow_out"},
-    {"Stack", Stack},
-    {"StackV2", Stack},
-    {"StackPush", StackPush},
-    {"StackPushV2", StackPush},
-    {"StackPop", StackPop},
-    {"StackPopV2", StackPop},
-});
-
 }  // namespace
+
+void add_tensor_arrays_importers(Importers& table) {
+  table.add({
+      {"TensorArray", TensorArray, &ops::kListNew},
+      {"TensorArrayV2", TensorArray, &ops::kListNew},
+      {"TensorArrayV3", TensorArray, &ops::kListNew, "handle flow"},
+      {"TensorArraySize", TensorArraySize, &ops::kListSize},
+      {"TensorArraySizeV2", TensorArraySize, &ops::kListSize},
+      {"TensorArraySizeV3", TensorArraySize, &ops::kListSize},
+      {"TensorArrayRead", TensorArrayRead, &ops::kListRead},
+      {"TensorArrayReadV2", TensorArrayRead, &ops::kListRead},
+      {"TensorArrayReadV3", TensorArrayRead, &ops::kListRead},
+      {"TensorArrayGather", TensorArrayGather},
+      {"TensorArrayGatherV2", TensorArrayGather},
+      {"TensorArrayGatherV3", TensorArrayGather},
+      {"TensorArrayWrite", TensorArrayWrite, &ops::kListWrite},
+      {"TensorArrayWriteV2", TensorArrayWrite, &ops::kListWrite},
+      {"TensorArrayWriteV3", TensorArrayWrite, &ops::kListWrite},
+      {"TensorArrayScatter", TensorArrayScatter},
+      {"TensorArrayScatterV2", TensorArrayScatter},
+      {"TensorArrayScatterV3", TensorArrayScatter},
+      {"TensorArrayConcat", TensorArrayConcat, nullptr, "value lengths"},
+      {"TensorArrayConcatV2", TensorArrayConcat, nullptr, "value lengths"},
+      {"TensorArrayConcatV3", TensorArrayConcat, nullptr, "value lengths"},
+      {"TensorArraySplit", TensorArraySplit},
+      {"TensorArraySplitV2", TensorArraySplit},
+      {"TensorArraySplitV3", TensorArraySplit},
+      {"TensorArrayClose", Close},
+      {"TensorArrayCloseV2", Close},
+      {"TensorArrayCloseV3", Close},
+      {"TensorArrayPack", TensorArrayPack},
+      {"TensorArrayUnpack", TensorArrayUnpack},
+      {"TensorArrayGrad", TensorArrayGrad},
+      {"TensorArrayGradV2", TensorArrayGrad},
+      {"TensorArrayGradV3", TensorArrayGrad, nullptr, "grad_handle flow_out"},
+      {"Stack", Stack},
+      {"StackV2", Stack},
+      {"StackPush", StackPush},
+      {"StackPushV2", StackPush},
+      {"StackPop", StackPop},
+      {"StackPopV2", StackPop},
+  });
+}
+
 }  // namespace pullback::tensorflow

@@ -163,14 +163,16 @@ OpOutputs RotaryEmbedding(const OnnxNode& node) {
           const Tensors& in) { return embed_positions(in, heads, interleaved); });
 }
 
-const Importers kAttention(kMicrosoftDomain, {
-                                                 {"Attention", Attention},
-                                                 {"MultiHeadAttention", MultiHeadAttention},
-                                                 {"QAttention", QAttention},
-                                                 {"RotaryEmbedding", RotaryEmbedding},
-                                             });
-
 }  // namespace
+
+void add_attention_importers(Importers& table) {
+  table.add(kMicrosoftDomain, {
+                                  {"Attention", Attention},
+                                  {"MultiHeadAttention", MultiHeadAttention},
+                                  {"QAttention", QAttention},
+                                  {"RotaryEmbedding", RotaryEmbedding},
+                              });
+}
 
 Tensor scores_of(const OnnxNode& node, const Tensor& query, const Tensor& key) {
   const Tensor product = matmul(widened(query), swapaxes(widened(key), 2, 3));

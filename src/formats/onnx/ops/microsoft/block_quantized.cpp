@@ -117,11 +117,13 @@ OpOutputs GatherBlockQuantized(const OnnxNode& node) {
   return ops::once_ranked(operands, operands[2].dtype(), lookup);
 }
 
-const Importers kBlockQuantized(kMicrosoftDomain,
-                                {
-                                    {"GatherBlockQuantized", GatherBlockQuantized},
-                                    {"MatMulNBits", MatMulNBits},
-                                });
-
 }  // namespace
+
+void add_microsoft_block_quantized_importers(Importers& table) {
+  table.add(kMicrosoftDomain, {
+                                  {"GatherBlockQuantized", GatherBlockQuantized},
+                                  {"MatMulNBits", MatMulNBits},
+                              });
+}
+
 }  // namespace pullback::onnx

@@ -1,5 +1,6 @@
 // The fused layers and norms that ONNX Runtime's optimisers write.
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "pullback/ops/linalg.h"
 
 namespace pullback::onnx {
@@ -75,21 +76,24 @@ OpOutputs CDist(const OnnxNode& node) {
                                                                   : linalg::norm(differences, 2, 2);
 }
 
-const Importers kFused(kMicrosoftDomain,
-                       {
-                           {"BiasGelu", with_bias<gelu>},
-                           {"CDist", CDist},
-                           {"EmbedLayerNormalization", EmbedLayerNormalization},
-                           {"FastGelu", with_bias<gelu_tanh>},
-                           {"FusedConv", FusedConv},
-                           {"FusedGemm", FusedGemm},
-                           {"FusedMatMul", FusedMatMul},
-                           {"Gelu", unary<gelu>, "gelu"},
-                           {"QuickGelu", QuickGelu},
-                           {"SkipLayerNormalization", SkipLayerNormalization},
-                           {"SkipSimplifiedLayerNormalization", SkipSimplifiedLayerNormalization},
-                           {"TransposeMatMul", FusedMatMul},
-                       });
-
 }  // namespace
+
+void add_microsoft_fused_importers(Importers& table) {
+  table.add(kMicrosoftDomain,
+            {
+                {"BiasGelu", with_bias<gelu>},
+                {"CDist", CDist},
+                {"EmbedLayerNormalization", EmbedLayerNormalization},
+                {"FastGelu", with_bias<gelu_tanh>},
+                {"FusedConv", FusedConv},
+                {"FusedGemm", FusedGemm},
+                {"FusedMatMul", FusedMatMul},
+                {"Gelu", unary<gelu>, &ops::kGelu},
+                {"QuickGelu", QuickGelu},
+                {"SkipLayerNormalization", SkipLayerNormalization},
+                {"SkipSimplifiedLayerNormalization", SkipSimplifiedLayerNormalization},
+                {"TransposeMatMul", FusedMatMul},
+            });
+}
+
 }  // namespace pullback::onnx

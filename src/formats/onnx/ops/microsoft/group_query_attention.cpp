@@ -175,8 +175,10 @@ OpOutputs GroupQueryAttention(const OnnxNode& node) {
   return outputs;
 }
 
-const Importers kGroupQueryAttention(kMicrosoftDomain,
-                                     {{"GroupQueryAttention", GroupQueryAttention}});
-
 }  // namespace
+
+void add_group_query_attention_importers(Importers& table) {
+  table.add(kMicrosoftDomain, {{"GroupQueryAttention", GroupQueryAttention}});
+}
+
 }  // namespace pullback::onnx::microsoft

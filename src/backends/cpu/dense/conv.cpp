@@ -1,0 +1,353 @@
+// The kernels of convolutions: each lays out its operands and chooses an algorithm.
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/dense/convolution.h"
+#include "backends/cpu/dense/gemm.h"
+#include "backends/cpu/dense/layer.h"
+#include "backends/cpu/kernels.h"
+#include "tensor/layout.h"
+#include "tensor/parallel.h"
+
+namespace pullback::cpu {
+namespace {
+
+using ir::Call;
+
+enum class ConvAlgorithm : std::uint8_t {
+  kPointwise,
+  kDepthwise,
+  kSmallGroups,
+  kWinograd,
+  kDirect
+};
+
+Dims channels_last(const Dims& shape) {
+  return strides_in_order(shape, channels_last_order(shape.size()));
+}
+
+Dims with_channels(Dims shape, int64_t channels) {
+  shape[1] = channels;
+  return shape;
+}
+
+bool is_depthwise(const Dims& weight, int64_t groups) { return groups > 1 && weight[1] == 1; }
+
+/// Whether several whole groups fit in a vector, of which a product would fill only a part.
+bool has_small_groups(const Dims& weight, int64_t groups, DType dtype) {
+  const int64_t lanes = tiles<float>().lanes;
+  return dtype == DType::kFloat32 && groups > 1 && weight[0] == groups * weight[1] &&
+         weight[1] > 1 && weight[1] < lanes && lanes % weight[1] == 0;
+}
+
+Convolution convolution_of(const Call& call, const Dims& input, const Dims& weight) {
+  return {input[0], call.attributes.integer("groups"), input[1], weight[0],
+          ops::resolve_window(call.attributes, input.sub(2), weight.sub(2))};
+}
+
+ConvAlgorithm method_for(const Convolution& shape, const Dims& weight, DType dtype) {
+  if (is_depthwise(weight, shape.groups)) return ConvAlgorithm::kDepthwise;
+  if (has_small_groups(weight, shape.groups, dtype)) return ConvAlgorithm::kSmallGroups;
+  if (shape.groups == 1 && ops::is_pointwise(shape.geometry)) return ConvAlgorithm::kPointwise;
+  return dtype == DType::kFloat32 && suits_winograd(shape) ? ConvAlgorithm::kWinograd
+                                                           : ConvAlgorithm::kDirect;
+}
+
+/// Operand `i`, an image, with its channels last and no gaps.
+template <class T>
+const T* image_input(Call& call, size_t i) {
+  const Array& image = call.input(i);
+  const Dims strides = channels_last(image.shape);
+  if (same_layout(image.shape, image.strides, strides)) return image.as<T>();
+  Array result = Array::empty(image.dtype, image.shape, strides, *call.environment.scratch);
+  const int64_t channels = image.shape[1];
+  const int64_t pixels = product(image.shape.sub(2));
+  if (const auto steps =
+          reshape_strides(image.shape, image.strides, {image.shape[0], channels, pixels})) {
+    constexpr int64_t kBand = 256;
+    const int64_t bands = divide_up(pixels, kBand);
+    parallel_for(image.shape[0] * bands, kBand * channels, [&](const Share& share) {
+      for (int64_t band = share.begin; band < share.end; ++band) {
+        const int64_t first = band % bands * kBand;
+        const StridedMatrix<T> from{image.as<T>() + band / bands * (*steps)[0], (*steps)[2],
+                                    (*steps)[1]};
+        tiles<T>().gather(from.at(first, 0), std::min(kBand, pixels - first), channels,
+                          result.as<T>() + (band / bands * pixels + first) * channels, channels);
+      }
+    });
+  } else {
+    copy(image, result);
+  }
+  return call.inputs[i].emplace<Array>(std::move(result)).as<T>();
+}
+
+/// Operand 0, the input of a depthwise convolution, with a channel for each output channel.
+template <class T>
+const T* repeated_input(Call& call, const Convolution& shape) {
+  const T* input = image_input<T>(call, 0);
+  const int64_t copies = shape.outputs / shape.inputs;
+  if (copies == 1) return input;
+  Array result = call.scratch(dtype_of<T>(), {shape.input_pixels() * shape.outputs});
+  parallel_for(shape.input_pixels() * shape.inputs, copies, [&](const Share& share) {
+    tiles<T>().gather({input + share.begin, 1, 0}, share.end - share.begin, copies,
+                      result.as<T>() + share.begin * copies, copies);
+  });
+  return call.inputs[0].emplace<Array>(std::move(result)).as<T>();
+}
+
+/// A depthwise filter with a row for each tap. Each channel's `copies` become rows of their own.
+template <class T>
+void pack_depthwise(const Array& flat, int64_t copies, T* packed) {
+  const int64_t channels = flat.shape[0] / copies;
+  for (int64_t i = 0; i < copies; ++i) {
+    tiles<T>().gather(
+        {flat.as<T>() + i * flat.strides[0], flat.strides[2], copies * flat.strides[0]},
+        flat.shape[2], channels, packed + i * channels, flat.shape[0]);
+  }
+}
+
+/// A filter of small groups, with a row for each tap and each member of the source's group.
+template <class T>
+void pack_small_groups(const Array& flat, ConvDirection direction, T* packed) {
+  const int64_t size = flat.shape[1];
+  const Dims& steps = flat.strides;
+  const bool forward = direction == ConvDirection::kForward;
+  const Dims shape{flat.shape[2], size, flat.shape[0] / size, size};
+  copy(
+      flat.view(shape, {steps[2], steps[forward ? 1 : 0], size * steps[0], steps[forward ? 0 : 1]}),
+      {flat.dtype, shape, row_major_strides(shape), reinterpret_cast<std::byte*>(packed)});
+}
+
+struct ConvPlan {
+  EpilogueSpec epilogue_spec;
+  ConvDirection direction;
+  Convolution shape;
+  ConvAlgorithm method;
+  Dims result_strides;
+  FilterLayout layout;
+  std::vector<PixelBox> boxes;
+};
+
+template <class T>
+ConvPlan plan_of(const Call& call, ConvDirection direction) {
+  const bool forward = direction == ConvDirection::kForward;
+  const Packed* packed = packed_input(call, 1);
+  const Dims& weight = packed != nullptr ? packed->shape : call.input(1).shape;
+  const Convolution shape =
+      convolution_of(call, forward ? call.input().shape : call.shape(), weight);
+  ConvPlan plan{EpilogueSpec(call, forward ? 2 : 3),
+                direction,
+                shape,
+                method_for(shape, weight, dtype_of<T>()),
+                channels_last(call.shape()),
+                filter_layout<T>(weight, shape.groups, direction)};
+  if (plan.method == ConvAlgorithm::kDirect) {
+    plan.boxes = boxes_of(shape.geometry, direction, shape.batch, channels_last(call.input().shape),
+                          plan.result_strides);
+    bind_to_filter(plan.boxes, plan.layout);
+  } else if (plan.method == ConvAlgorithm::kDepthwise ||
+             plan.method == ConvAlgorithm::kSmallGroups) {
+    const Dims source_strides = channels_last(with_channels(call.input().shape, shape.outputs));
+    plan.boxes =
+        boxes_of(shape.geometry, direction, shape.batch, source_strides, plan.result_strides);
+    // Going backward, the outputs of one input channel are so many more taps.
+    const int64_t copies = forward ? 1 : shape.outputs / shape.inputs;
+    for (PixelBox& box : plan.boxes) {
+      std::vector<Segment> taps;
+      for (const Segment& tap : box.taps) {
+        for (int64_t i = 0; i < copies; ++i)
+          taps.push_back({tap.a + i * shape.inputs, tap.b * copies + i});
+      }
+      box.taps = std::move(taps);
+    }
+  }
+  return plan;
+}
+
+/// Operand 0, the cotangent of a depthwise convolution, with its channels sorted by their place
+/// among the outputs of one input channel.
+template <class T>
+const T* sorted_cotangent(Call& call, const Convolution& shape) {
+  const T* cotangent = image_input<T>(call, 0);
+  const int64_t copies = shape.outputs / shape.inputs;
+  if (copies == 1) return cotangent;
+  const Array sorted =
+      call.input().view({shape.output_pixels(), copies, shape.inputs}, {shape.outputs, 1, copies});
+  return call.inputs[0].emplace<Array>(clone(sorted, {}, *call.environment.scratch)).as<T>();
+}
+
+template <class T>
+void run_depthwise(Call& call, const ConvPlan& plan, ConvOperands<T> pass) {
+  const bool forward = plan.direction == ConvDirection::kForward;
+  const Convolution& shape = plan.shape;
+  Allocator& scratch = *call.environment.scratch;
+  pass.group = shape.inputs / shape.groups;
+  const Workspace<T> filter(scratch, 1, pass.filter != nullptr ? 0 : call.input(1).size());
+  if (pass.filter == nullptr) {
+    const Array flat = flat_filter(call.input(1), scratch);
+    pass.group > 1 ? pack_small_groups(flat, plan.direction, filter[0])
+                   : pack_depthwise(flat, forward ? 1 : shape.outputs / shape.inputs, filter[0]);
+    pass.filter = filter[0];
+  }
+  pass.source = forward ? repeated_input<T>(call, shape) : sorted_cotangent<T>(call, shape);
+  convolve_depthwise(plan.boxes, forward ? shape.outputs : shape.inputs, call.input().size(), pass);
+}
+
+template <class T>
+void run_pointwise(Call& call, const ConvPlan& plan, const ConvOperands<T>& pass) {
+  StridedMatrix<T> weight;
+  if (pass.filter == nullptr) {
+    const Array& given = call.input(1);
+    weight = {given.as<T>(), given.strides[0], given.strides[1]};
+    if (plan.direction == ConvDirection::kForward) weight = weight.transposed();
+  }
+  const FilterLayout& layout = plan.layout;
+  multiply<T>({plan.shape.output_pixels(),
+               layout.results,
+               layout.sources,
+               {pass.source, layout.sources},
+               weight,
+               pass.filter,
+               pass.result,
+               layout.results,
+               pass.epilogue},
+              *call.environment.scratch);
+}
+
+template <class T>
+void convolve(Call& call, ConvDirection direction) {
+  const ConvPlan& plan = call.cached([&] { return plan_of<T>(call, direction); });
+  const int64_t channels = call.shape()[1];
+  const LayerOutput target(call, plan.epilogue_spec, plan.result_strides, channels);
+  if (call.shape().contains(0)) return;
+  Allocator& scratch = *call.environment.scratch;
+  const Packed* packed = packed_input(call, 1);
+  ConvOperands<T> pass{nullptr, packed != nullptr ? packed->storage.as<T>() : nullptr,
+                       target.data<T>(), target.epilogue<T>()};
+  if (call.input().size() == 0) {
+    return multiply<T>({.rows = product(call.shape()) / channels,
+                        .columns = channels,
+                        .c = pass.result,
+                        .c_step = channels,
+                        .epilogue = pass.epilogue},
+                       scratch);
+  }
+  if (plan.method == ConvAlgorithm::kDepthwise || plan.method == ConvAlgorithm::kSmallGroups)
+    return run_depthwise(call, plan, pass);
+  pass.source = image_input<T>(call, 0);
+  if (plan.method == ConvAlgorithm::kPointwise) return run_pointwise(call, plan, pass);
+  const Workspace<T> filter(scratch, 1, packed != nullptr ? 0 : plan.layout.size());
+  if (packed == nullptr) {
+    pack_filter(flat_filter(call.input(1), scratch), plan.layout, direction, filter[0]);
+    pass.filter = filter[0];
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (plan.method == ConvAlgorithm::kWinograd)
+      return convolve_by_winograd(plan.shape, direction, plan.layout, pass, scratch);
+  }
+  convolve_directly(plan.shape, plan.boxes, plan.layout, pass);
+}
+
+struct WeightPlan {
+  Convolution shape;
+  ConvAlgorithm method;
+  std::vector<PixelBox> boxes;
+};
+
+WeightPlan weight_plan_of(const Call& call) {
+  const Convolution shape = convolution_of(call, call.input().shape, call.shape());
+  WeightPlan plan{shape, method_for(shape, call.shape(), call.input().dtype)};
+  if (plan.method == ConvAlgorithm::kDepthwise) {
+    plan.boxes = boxes_of(shape.geometry, ConvDirection::kForward, shape.batch,
+                          channels_last(with_channels(call.input().shape, shape.outputs)),
+                          channels_last(call.input(1).shape));
+  }
+  return plan;
+}
+
+template <class T>
+void weight_gradient(Call& call) {
+  // A trainer keeps each weight in its gradient's layout, and this one is the quickest to pack.
+  const Dims order = join(iota(call.shape().size()).sub(2), {1, 0});
+  const Array& gradient = call.allocate(0, strides_in_order(call.shape(), order));
+  if (call.input(0).size() == 0 || call.input(1).size() == 0) {
+    std::memset(gradient.data, 0, gradient.byte_size());
+    return;
+  }
+  const WeightPlan& plan = call.cached([&] { return weight_plan_of(call); });
+  const Convolution& shape = plan.shape;
+  Allocator& scratch = *call.environment.scratch;
+  const bool depthwise = plan.method == ConvAlgorithm::kDepthwise;
+  const WeightGradOperands<T> pass{
+      depthwise ? repeated_input<T>(call, shape) : image_input<T>(call, 0), image_input<T>(call, 1),
+      gradient.as<T>()};
+  if (depthwise) return weight_gradient_depthwise(shape, plan.boxes, pass, scratch);
+  if (plan.method == ConvAlgorithm::kPointwise) {
+    return multiply<T>({shape.inputs,
+                        shape.outputs,
+                        shape.output_pixels(),
+                        {pass.input, 1, shape.inputs},
+                        {pass.cotangent, shape.outputs},
+                        nullptr,
+                        pass.gradient,
+                        shape.outputs},
+                       scratch);
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (plan.method == ConvAlgorithm::kWinograd)
+      return weight_gradient_by_winograd(shape, pass, scratch);
+  }
+  weight_gradient_directly(shape, pass, scratch);
+}
+
+template <class T>
+Array packed_weight(const Array& flat, int64_t groups, Allocator& allocator) {
+  const bool depthwise = is_depthwise(flat.shape, groups);
+  const bool small = has_small_groups(flat.shape, groups, flat.dtype);
+  const FilterLayout layout = filter_layout<T>(flat.shape, groups, ConvDirection::kForward);
+  Array storage =
+      Array::empty(flat.dtype, {depthwise || small ? flat.size() : layout.size()}, allocator);
+  if (depthwise) {
+    pack_depthwise(flat, 1, storage.as<T>());
+  } else if (small) {
+    pack_small_groups(flat, ConvDirection::kForward, storage.as<T>());
+  } else {
+    pack_filter(flat, layout, ConvDirection::kForward, storage.as<T>());
+  }
+  return storage;
+}
+
+void pack_weight(Call& call) {
+  const Array flat = flat_filter(weight_to_pack(call), heap());
+  const auto pack = flat.dtype == DType::kFloat32 ? packed_weight<float> : packed_weight<double>;
+  set_packed_output(call,
+                    pack(flat, call.attributes.integer("groups"), allocator_for_packing(call)));
+}
+
+template <class T>
+void convolve_forward(Call& call) {
+  convolve<T>(call, ConvDirection::kForward);
+}
+
+template <class T>
+void convolve_backward(Call& call) {
+  convolve<T>(call, ConvDirection::kBackward);
+}
+
+}  // namespace
+
+ir::Kernels conv_kernels() {
+  return {
+      {ops::kConv, by_float_type<convolve_forward<float>, convolve_forward<double>>, ir::kComputes},
+      {ops::kConvLayer, by_float_type<convolve_forward<float>, convolve_forward<double>>,
+       ir::kComputes},
+      {ops::kConvTranspose, by_float_type<convolve_backward<float>, convolve_backward<double>>,
+       ir::kComputes},
+      {ops::kConvTransposeLayer, by_float_type<convolve_backward<float>, convolve_backward<double>>,
+       ir::kComputes},
+      {ops::kConvWeightGrad, by_float_type<weight_gradient<float>, weight_gradient<double>>,
+       ir::kComputes},
+      {ops::kPackFilter, pack_weight}};
+}
+
+}  // namespace pullback::cpu

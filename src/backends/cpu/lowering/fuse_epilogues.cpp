@@ -1,0 +1,270 @@
+// A product absorbs what follows it: a normalisation with stored statistics, a bias, a residual,
+// and an activation or a clamp's gradient. Transposes and reshapes in between, which TensorFlow's
+// layouts bring, move to the end.
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "backends/cpu/lowering/ops.h"
+#include "backends/cpu/lowering/passes.h"
+#include "graph/all_ops.h"
+#include "graph/builder.h"
+#include "ops/rules.h"
+#include "passes/match.h"
+#include "tensor/convert.h"
+
+namespace pullback::passes {
+namespace {
+
+using ir::Node;
+using ir::Value;
+
+bool is_product(const Node& node) {
+  if (!node.is(ops::kMatmul, ops::kConv, ops::kConvTranspose)) return false;
+  const ir::Type& weight = node.inputs[1]->type;
+  return is_float(weight.dtype) && weight.shape && weight.shape->size() >= 2 &&
+         node.output()->type.shape;
+}
+
+struct Gate {
+  const Value* value;
+  std::pair<double, double> bounds;  ///< A bound of NaN leaves that side open.
+};
+
+/// Matches where(value <= low, 0, cotangent), or the same with `| high <= value`.
+std::optional<Gate> gate_of(const Node& node) {
+  const Match choice = Match(node.output()).as(ops::kWhere);
+  const Match either = choice[0].as(ops::kBitwiseOr);
+  const Match below = (either ? either[0] : choice[0]).as(ops::kLessEqual);
+  const Match above = either[1].as(ops::kLessEqual);
+  const std::optional<double> low = below[1].number();
+  const std::optional<double> high = either ? above[0].number() : NAN;
+  if (!low || !high || !choice[1].equals(0) || (either && !above[1].same(below[0])))
+    return std::nullopt;
+  return Gate{below[0].value(), {*low, *high}};
+}
+
+/// A product, and the nodes after it that it takes in.
+class Layer {
+ public:
+  explicit Layer(const Node& product) : product_(product), last_(product.output()) {
+    axis_ = product.is(ops::kMatmul) ? last_->type.shape->size() - 1 : 1;
+    channels_ = (*last_->type.shape)[axis_];
+  }
+
+  [[nodiscard]] const Value* last() const { return last_; }
+
+  /// Takes in the only reader of `last`, if it can.
+  bool absorb(const Node& node) {
+    if ((closed_ && !node.is(ops::kTranspose)) || channels_ == kUnknown ||
+        !node.output()->type.shape)
+      return false;
+    const std::optional<Role> role = role_of(node);
+    if (!role) return false;
+    const bool is_second = node.inputs.size() > 1 && node.inputs[1] == last_;
+    const Value* other = node.inputs[is_second ? 0 : node.inputs.size() - 1];
+    steps_.push_back({*role, &node, role == Role::kGate ? gate_of(node)->value : other});
+    has_addend_ |= role == Role::kAddend;
+    closed_ |= role >= Role::kClamp;
+    last_ = node.output();
+    return true;
+  }
+
+  [[nodiscard]] Tensor build(ir::Rewriter& copies) const {
+    Tensors inputs = copies[product_.inputs];
+    ops::EpilogueOperands epilogue;
+    std::vector<const Node*> views;
+    for (const Step& step : steps_) {
+      const Node& node = *step.node;
+      const Tensor& operand = copies[step.operand];
+      if (step.role == Role::kView) {
+        views.push_back(&node);
+      } else if (step.role == Role::kClamp) {
+        std::tie(epilogue.low, epilogue.high) = *bounds_of(node);
+      } else if (step.role == Role::kActivation) {
+        epilogue.activation = node.op;
+      } else if (step.role == Role::kAddend) {
+        epilogue.addend = undo(views, operand);
+      } else if (step.role == Role::kGate) {
+        epilogue.gate = undo(views, operand);
+        std::tie(epilogue.low, epilogue.high) = gate_of(node)->bounds;
+      } else {
+        fold(node, operand, inputs[1], epilogue.bias);
+      }
+    }
+    inputs[1] = packed(inputs[1]);
+    Tensor result = ops::layer(*product_.op, inputs, product_.attributes, epilogue);
+    if (cancel_out(views)) return result;
+    for (const Node* view : views) result = (*view->op)({result, copies[view->inputs[1]]});
+    return result;
+  }
+
+ private:
+  enum class Role : std::uint8_t { kView, kScale, kShift, kAddend, kClamp, kGate, kActivation };
+  struct Step {
+    Role role;
+    const Node* node;
+    const Value* operand;
+  };
+
+  std::optional<Role> role_of(const Node& node) {
+    const Match result = node.output();
+    if (node.is(ops::kTranspose) && result[1].ints()) {
+      const Dims axes = normalize_axes(*result[1].ints(), result->type.shape->size());
+      axis_ = std::ranges::find(axes, axis_) - axes.begin();
+      return Role::kView;
+    }
+    if (node.is(ops::kReshape) && result->type.is_static() && last_->type.is_static()) {
+      const Dims& shape = *result->type.shape;
+      if (axis_ + 1 != last_->type.shape->size() || shape.empty() || shape.back() != channels_) {
+        return std::nullopt;
+      }
+      axis_ = shape.size() - 1;
+      return Role::kView;
+    }
+    if (result->type.shape != last_->type.shape) return std::nullopt;
+    if (bounds_of(node)) return Role::kClamp;
+    if (node.is(ops::kGelu, ops::kHardSwish, ops::kSigmoid, ops::kSilu, ops::kTanh))
+      return Role::kActivation;
+    if (const std::optional<Gate> gate = gate_of(node)) {
+      const bool fits =
+          node.inputs[2] == last_ && last_->type.is_static() && gate->value->type == last_->type;
+      return fits ? std::optional(Role::kGate) : std::nullopt;
+    }
+    if (node.inputs.size() != 2 || node.inputs[0] == node.inputs[1]) return std::nullopt;
+    const bool is_first = node.inputs[0] == last_;
+    const Value* other = node.inputs[is_first ? 1 : 0];
+    if (node.is(ops::kAdd) || (node.is(ops::kSubtract) && is_first && other->node->fixed)) {
+      if (is_per_channel(other)) return Role::kShift;
+      const bool fits = node.is(ops::kAdd) && other->type.is_static() && other->type == last_->type;
+      return fits && !has_addend_ ? std::optional(Role::kAddend) : std::nullopt;
+    }
+    const bool scales = node.is(ops::kMultiply) || (node.is(ops::kDivide) && is_first);
+    return scales && may_scale_by(other) ? std::optional(Role::kScale) : std::nullopt;
+  }
+
+  [[nodiscard]] bool is_per_channel(const Value* operand) const {
+    if (!operand->type.is_static()) return false;
+    const Dims& shape = *operand->type.shape;
+    const size_t from_end = last_->type.shape->size() - axis_;
+    return product(shape) == 1 || (from_end <= shape.size() && product(shape) == channels_ &&
+                                   shape[shape.size() - from_end] == channels_);
+  }
+
+  /// A factor goes into a frozen weight, unless that would round it to half precision again.
+  [[nodiscard]] bool may_scale_by(const Value* factor) const {
+    const auto is_fixed = [](const Step& step) { return step.operand->node->fixed; };
+    const ir::Type& weight = product_.inputs[1]->type;
+    const std::optional<double> number = Match(factor).number();
+    if (number && !std::isnormal(*number)) return false;
+    return !product_.is(ops::kConvTranspose) && product_.inputs[1]->node->fixed &&
+           factor->node->fixed && is_per_channel(factor) && !has_addend_ &&
+           std::ranges::all_of(steps_, is_fixed) && compute_type(weight.dtype) == weight.dtype;
+  }
+
+  static std::optional<std::pair<double, double>> bounds_of(const Node& node) {
+    const Match result = node.output();
+    std::optional<double> low = -INFINITY;
+    std::optional<double> high = INFINITY;
+    if (node.is(ops::kRelu)) {
+      low = 0;
+    } else if (node.is(ops::kClip)) {
+      low = result[1].number();
+      high = result[2].number();
+    } else if (node.is(ops::kMaximum, ops::kMinimum)) {
+      (node.is(ops::kMaximum) ? low : high) = result[1].number();
+    } else {
+      return std::nullopt;
+    }
+    return low && high && *low <= *high ? std::optional(std::pair(*low, *high)) : std::nullopt;
+  }
+
+  static bool cancel_out(const std::vector<const Node*>& views) {
+    if (views.size() != 2 || !views[0]->is(ops::kTranspose) || !views[1]->is(ops::kTranspose))
+      return false;
+    const Dims& first = *views[0]->inputs[1]->content;
+    Dims order = normalize_axes(*views[1]->inputs[1]->content, first.size());
+    for (int64_t& axis : order) axis = first[axis];
+    return order == iota(order.size());
+  }
+
+  static Tensor undo(const std::vector<const Node*>& views, Tensor x) {
+    for (size_t i = views.size(); i-- > 0;) {
+      const Node& view = *views[i];
+      x = view.is(ops::kReshape)
+              ? reshape(x, view.inputs[0]->type.shape->to_vector())
+              : transpose(x, ops::inverse_axes(Tensor::from(view.inputs[1]->content->to_vector())));
+    }
+    return x;
+  }
+
+  /// Where arithmetic on frozen values is done once.
+  static ir::Region& region_for(const Tensors& operands) {
+    ir::Module& program = *ir::module_of(operands[0]);
+    const bool fixed = std::ranges::all_of(operands, [](const Tensor& operand) {
+      return !operand.defined() || ir::value_of(operand)->node->fixed;
+    });
+    return fixed ? program.root() : current_region(program);
+  }
+
+  /// Takes a per-channel scale or shift into the weight and the bias.
+  void fold(const Node& node, const Tensor& operand, Tensor& weight, Tensor& bias) const {
+    const ir::Scope scope(region_for({operand, bias}));
+    Tensor vector = operand.rank() == 1 ? operand : ravel(operand);
+    if (vector.size() != channels_) vector = broadcast_to(vector, channels_);
+    if (node.is(ops::kAdd, ops::kSubtract)) {
+      if (node.is(ops::kSubtract)) vector = -vector;
+      bias = bias.defined() ? bias + vector : vector;
+      return;
+    }
+    if (bias.defined()) bias = (*node.op)({bias, vector});
+    if (product_.is(ops::kConv)) vector = expand_dims(vector, arange(1, weight.rank()));
+    weight = (*node.op)({weight, vector});
+  }
+
+  [[nodiscard]] Tensor packed(const Tensor& weight) const {
+    if (!ir::value_of(weight)->node->fixed || weight.dtype() != DType::kFloat32) return weight;
+    const ir::Scope scope(region_for({weight}));
+    if (product_.is(ops::kMatmul)) return weight.rank() == 2 ? ops::pack_matrix(weight) : weight;
+    return product_.is(ops::kConv) ? ops::pack_filter(weight, product_.attributes.integer("groups"))
+                                   : weight;
+  }
+
+  const Node& product_;
+  const Value* last_;
+  size_t axis_;  ///< That of the channels, in `last_`.
+  int64_t channels_;
+  std::vector<Step> steps_;
+  bool has_addend_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace
+
+Program fuse_epilogues(const Program& program) {
+  std::vector<const Node*> products;
+  for_each_nested(schedule(program->root()), [&](const Node& node) {
+    if (is_product(node) && !node.fixed) products.push_back(&node);
+  });
+  if (products.empty()) return program;
+  const Uses uses(program->root());
+  std::unordered_map<const Node*, Layer> layers;
+  std::unordered_set<const Node*> taken;
+  // Of two products that are added, the later one takes the other as its residual.
+  for (size_t i = products.size(); i-- > 0;) {
+    Layer layer(*products[i]);
+    for (const Node* next = uses.only(layer.last());
+         next != nullptr && !taken.contains(next) && layer.absorb(*next);
+         next = uses.only(layer.last())) {
+      taken.insert(next);
+    }
+    layers.emplace(layer.last()->node, layer);
+  }
+  return rewrite(program, [&](ir::Rewriter& copies, const Node& node, const Tensors&) {
+    const auto found = layers.find(&node);
+    if (found == layers.end()) return std::optional<Tensors>();
+    return std::optional(Tensors{found->second.build(copies)});
+  });
+}
+
+}  // namespace pullback::passes

@@ -1,0 +1,105 @@
+#include "backends/cpu/lowering/ops.h"
+
+#include "graph/all_ops.h"
+#include "ops/rules.h"
+#include "ops/window.h"
+
+namespace pullback::ops {
+namespace {
+
+/// The attribute "activation" is an index into `all_ops`, or -1.
+template <const Op& kProduct>
+OpSpec layer_of(std::string_view name, std::vector<ir::AttributeSpec> attributes) {
+  attributes.insert(attributes.end(), {{"bias", kInt},
+                                       {"addend", kInt},
+                                       {"gate", kInt},
+                                       {"low", kFloat},
+                                       {"high", kFloat},
+                                       {"activation", kInt}});
+  return {.name = name,
+          .attributes = std::move(attributes),
+          .flags = kLowered,
+          .infer = [](const Inference& in) { return kProduct.infer(in); },
+          .multiply_adds = [](const RunShapes& s) { return kProduct.multiply_adds(s); }};
+}
+
+}  // namespace
+
+const Op kMatmulLayer(layer_of<kMatmul>("matmul_layer", {}));
+const Op kConvLayer(layer_of<kConv>("conv_layer", window_specs({"groups", kInt})));
+const Op kConvTransposeLayer(layer_of<kConvTranspose>("conv_transpose_layer",
+                                                      window_specs({"groups", kInt})));
+
+const Op kSeparableLayers(
+    {.name = "separable_layers",
+     .attributes = {{"layers", kObject}},
+     .flags = kLowered,
+     .infer = [](const Inference& in) -> Types {
+       return {{DType::kFloat32, in.attributes.object<Separable>("layers").shape}};
+     },
+     .multiply_adds =
+         [](const RunShapes& s) {
+           return s.attributes.object<Separable>("layers").multiply_adds;
+         }});
+
+const Op kPackMatrix({.name = "pack_matrix",
+                      .flags = kLowered | kTakesMisaligned,
+                      .infer = first_type});
+
+const Op kPackFilter({.name = "pack_filter",
+                      .attributes = {{"groups", kInt}},
+                      .flags = kLowered | kTakesMisaligned,
+                      .infer = first_type});
+
+const Op kPackInt8({.name = "pack_int8", .flags = kLowered, .infer = first_type});
+
+const Op kMatmulInt8({.name = "matmul_int8",
+                      .flags = kLowered,
+                      .infer = [](const Inference& in) -> Types {
+                        Dims shape = *in.shape(0);
+                        shape.back() = in.shape(1)->back();
+                        return {{DType::kInt32, shape}};
+                      },
+                      .multiply_adds =
+                          [](const RunShapes& s) { return kMatmul.multiply_adds(s); }});
+
+const Op kPackRecurrent({.name = "pack_recurrent",
+                         .flags = kLowered | kTakesMisaligned,
+                         .infer = first_type});
+
+Tensor layer(const Op& op, Tensors inputs, const Attributes& attributes,
+             const EpilogueOperands& epilogue) {
+  if (epilogue.bias.defined()) inputs.push_back(epilogue.bias);
+  if (epilogue.addend.defined()) inputs.push_back(epilogue.addend);
+  if (epilogue.gate.defined()) inputs.push_back(epilogue.gate);
+  const Op& fused = op.is(kMatmul) ? kMatmulLayer : op.is(kConv) ? kConvLayer : kConvTransposeLayer;
+  const int64_t activation =
+      epilogue.activation != nullptr ? static_cast<int64_t>(epilogue.activation->index) : -1;
+  return fused(inputs, attributes.with("bias", epilogue.bias.defined())
+                           .with("addend", epilogue.addend.defined())
+                           .with("gate", epilogue.gate.defined())
+                           .with("low", epilogue.low)
+                           .with("high", epilogue.high)
+                           .with("activation", activation));
+}
+
+Tensor run_separable(const Tensors& inputs, std::shared_ptr<Separable> layers) {
+  return kSeparableLayers(inputs, {{"layers", std::move(layers)}});
+}
+
+Tensor pack_matrix(const Tensor& matrix) { return kPackMatrix({matrix}); }
+
+Tensor pack_filter(const Tensor& filter, int64_t groups) {
+  return kPackFilter({filter}, {{"groups", groups}});
+}
+
+Tensor pack_int8(const Tensor& matrix) { return kPackInt8({matrix}); }
+
+Tensor matmul_int8(const Tensor& a, const Tensor& packed, const Tensor& a_zero,
+                   const Tensor& b_zero) {
+  return kMatmulInt8({a, packed, a_zero, b_zero});
+}
+
+Tensor pack_recurrent(const Tensor& weight) { return kPackRecurrent({weight}); }
+
+}  // namespace pullback::ops

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <limits>
+#include <memory>
+#include <vector>
+
+#include "graph/op.h"
+
+// The ops that the CPU's lowering passes make.
+namespace pullback::ops {
+
+/// What a product does to its result before storing it: clip(result + bias + addend, low, high).
+struct EpilogueOperands {
+  Tensor bias;    ///< One for each column or channel; may be undefined.
+  Tensor addend;  ///< Shaped like the result; may be undefined.
+  /// Shaped like the result; may be undefined. With it, the result is not clipped but is zero where
+  /// gate <= low or gate >= high, as the cotangent of a clamp that gave `gate` is.
+  Tensor gate;
+  double low = -std::numeric_limits<double>::infinity();
+  double high = std::numeric_limits<double>::infinity();
+  const ir::Op* activation = nullptr;  ///< An elementwise op that is applied last.
+};
+
+/// The op "<name>_layer": `op` with an epilogue, whose operands follow the op's own. The op is
+/// `matmul`, `conv` or `conv_transpose`.
+Tensor layer(const ir::Op& op, Tensors inputs, const ir::Attributes& attributes,
+             const EpilogueOperands& epilogue);
+
+/// A depthwise layer with the 1 x 1 layer before it, the one after it, or both. They run a band of
+/// rows at a time, so that the wide images between them never leave the cache.
+struct Separable : ir::Object {
+  std::vector<ir::Attributes> layers;  ///< Those of each `conv_layer`. Only the last has an addend.
+  size_t depthwise = 0;
+  Dims shape;  ///< Of the result.
+  int64_t multiply_adds = 0;
+};
+
+/// Takes the image, in f32 with two spatial axes, and then each layer's other operands.
+Tensor run_separable(const Tensors& inputs, std::shared_ptr<Separable> layers);
+
+/// A matrix in the CPU's own form, for the right side of a product.
+Tensor pack_matrix(const Tensor& matrix);
+
+/// A filter in the CPU's own form, for a convolution.
+Tensor pack_filter(const Tensor& filter, int64_t groups);
+
+/// A matrix of 8-bit integers in the CPU's own form, for `matmul_int8`.
+Tensor pack_int8(const Tensor& matrix);
+
+/// (a - a_zero) (b - b_zero) in i32, for 8-bit operands whose lengths are known to fit. The zero
+/// points are i32, and constant along the sum.
+Tensor matmul_int8(const Tensor& a, const Tensor& packed, const Tensor& a_zero,
+                   const Tensor& b_zero);
+
+/// The recurrent weight of an LSTM or a GRU in the CPU's own form.
+Tensor pack_recurrent(const Tensor& weight);
+
+}  // namespace pullback::ops

@@ -1,0 +1,15 @@
+// The passes that fuse and pack for the CPU's kernels.
+#pragma once
+
+#include "passes/passes.h"
+
+namespace pullback::passes {
+
+/// Gives products their biases, residuals and activations, and packs their frozen weights.
+Program fuse_epilogues(const Program& program);
+/// Joins frozen depthwise layers with the 1 x 1 layers around them.
+Program fuse_separable(const Program& program);
+/// Packs the frozen weights of recurrences and of products of 8-bit integers.
+Program pack_weights(const Program& program);
+
+}  // namespace pullback::passes

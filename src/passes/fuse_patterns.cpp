@@ -1,0 +1,206 @@
+// Exporters write some layers as their arithmetic. A pattern here matches only what is exactly that
+// layer; an inner value that something else reads stays computed for it.
+#include <cmath>
+#include <numbers>
+
+#include "graph/all_ops.h"
+#include "ops/attention.h"
+#include "ops/rules.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+#include "pullback/ops/math.h"
+#include "pullback/ops/nn.h"
+#include "tensor/convert.h"
+
+namespace pullback::passes {
+namespace {
+
+/// The axis of a reduction of `x` along one axis that it keeps, counted from the end.
+std::optional<int64_t> reduced_axis(Match reduction, Match x) {
+  if (!reduction[0].same(x) || !x->type.shape || !reduction->node->attributes.flag("keepdims")) {
+    return std::nullopt;
+  }
+  const std::optional<Dims> axes = reduction[1].ints();
+  if (!axes || axes->size() != 1) return std::nullopt;
+  return (*axes)[0] < 0 ? (*axes)[0] : (*axes)[0] - std::ssize(*x->type.shape);
+}
+
+/// `v`, of sqrt(v) or v ^ 0.5.
+Match radicand(Match root) {
+  return root.as(ops::kPower)[1].equals(0.5) ? root[0] : root.as(ops::kSqrt)[0];
+}
+
+/// `v`, of 1 / sqrt(v) or v ^ -0.5.
+Match inverse_radicand(Match factor) {
+  if (factor.as(ops::kPower)[1].equals(-0.5)) return factor[0];
+  return factor.as(ops::kDivide)[0].equals(1) ? radicand(factor[1]) : Match();
+}
+
+/// Matches `centered` = x - mean(x) and `spread` = mean(centered * centered) + epsilon.
+Tensor standardized(ir::Rewriter& copies, Match centered, Match spread) {
+  const Match x = centered.as(ops::kSubtract)[0];
+  if (!x || reduced_axis(centered[1].as(ops::kMean), x) != -1) return {};
+  for (const size_t side : {0, 1}) {
+    const std::optional<double> epsilon = spread.as(ops::kAdd)[side].number();
+    const Match variance = spread.as(ops::kAdd)[1 - side].as(ops::kMean);
+    const Match squares = variance[0].as(ops::kMultiply);
+    if (epsilon && squares[0].same(centered) && squares[1].same(centered) &&
+        reduced_axis(variance, squares) == -1 && spread->type.shape == variance->type.shape) {
+      return layer_norm(copies[x.value()], {}, {}, *epsilon);
+    }
+  }
+  return {};
+}
+
+Tensor raise_layer_norm(ir::Rewriter& copies, Match y) {
+  if (y.as(ops::kDivide)) return standardized(copies, y[0], radicand(y[1]));
+  const Match product = y.as(ops::kMultiply);
+  const Tensor first = standardized(copies, product[0], inverse_radicand(product[1]));
+  return first.defined() ? first : standardized(copies, product[1], inverse_radicand(product[0]));
+}
+
+/// `x`, of x / sqrt(2) written in either way.
+Match over_root_two(Match scaled) {
+  if (scaled.as(ops::kDivide)[1].equals(std::numbers::sqrt2)) return scaled[0];
+  return scaled.as(ops::kMultiply).beside(std::numbers::sqrt2 / 2);
+}
+
+/// `x`, of 1 + erf(x / sqrt(2)) or erfc(-x / sqrt(2)).
+Match doubled_distribution(Match value) {
+  if (const Match x = over_root_two(value.as(ops::kAdd).beside(1).as(ops::kErf)[0])) return x;
+  return over_root_two(value.as(ops::kErfc)[0]).as(ops::kNegative)[0];
+}
+
+/// The product of x, 0.5 and `doubled_distribution(x)`, in any order.
+Tensor raise_gelu(ir::Rewriter& copies, Match y) {
+  for (const size_t side : {0, 1}) {
+    const Match pair = y.as(ops::kMultiply)[side].as(ops::kMultiply);
+    const Match factors[] = {pair[0], pair[1], y.as(ops::kMultiply)[1 - side]};
+    for (size_t i = 0; pair && i < 3; ++i) {
+      const Match x = doubled_distribution(factors[i]);
+      const Match a = factors[(i + 1) % 3];
+      const Match b = factors[(i + 2) % 3];
+      if (((a.same(x) && b.equals(0.5)) || (b.same(x) && a.equals(0.5))) && x->type.shape &&
+          y->type == x->type) {
+        return gelu(copies[x.value()]);
+      }
+    }
+  }
+  return {};
+}
+
+/// `x`, of clip(x / 6 + 0.5, 0, 1).
+Match hard_gated(Match gate) {
+  const Match ramp = gate.as(ops::kClip);
+  if (!ramp[1].equals(0) || !ramp[2].equals(1)) return {};
+  return ramp[0].as(ops::kAdd).beside(0.5).as(ops::kMultiply).beside(1. / 6);
+}
+
+/// `x` times its own sigmoid, or its hard one.
+Tensor raise_swish(ir::Rewriter& copies, Match y) {
+  for (const size_t side : {0, 1}) {
+    const Match x = y.as(ops::kMultiply)[side];
+    if (!x || y->type != x->type) continue;
+    if (y[1 - side].as(ops::kSigmoid)[0].same(x)) return silu(copies[x.value()]);
+    if (x->type.shape && hard_gated(y[1 - side]).same(x)) return hard_swish(copies[x.value()]);
+  }
+  return {};
+}
+
+/// The axis along which `shifted` is x - max(x), and `total` is sum(exp(shifted)).
+std::optional<int64_t> softmax_axis(Match shifted, Match total) {
+  const Match weights = total.as(ops::kSum)[0].as(ops::kExp);
+  if (!weights[0].same(shifted.as(ops::kSubtract))) return std::nullopt;
+  const Match largest = shifted[1].as(ops::kStopGradient) ? shifted[1][0] : shifted[1];
+  const std::optional<int64_t> axis = reduced_axis(largest.as(ops::kMax), shifted[0]);
+  return reduced_axis(total, weights) == axis ? axis : std::nullopt;
+}
+
+/// e / sum(e), with e = exp(x - max(x)).
+Tensor raise_softmax(ir::Rewriter& copies, Match y) {
+  const Match shifted = y.as(ops::kDivide)[0].as(ops::kExp)[0];
+  const std::optional<int64_t> axis = softmax_axis(shifted, y[1]);
+  return axis ? softmax(copies[shifted[0].value()], *axis) : Tensor();
+}
+
+/// s - log(sum(exp(s))), with s = x - max(x).
+Tensor raise_log_softmax(ir::Rewriter& copies, Match y) {
+  const Match shifted = y.as(ops::kSubtract)[0];
+  const std::optional<int64_t> axis = softmax_axis(shifted, y[1].as(ops::kLog)[0]);
+  return axis ? log_softmax(copies[shifted[0].value()], *axis) : Tensor();
+}
+
+/// `value` without the constant factors and divisors around it, which go into `scale`.
+Match unscaled(Match value, double& scale) {
+  for (const size_t side : {1, 0}) {
+    const bool divides = side == 1 && value.as(ops::kDivide);
+    const std::optional<double> number =
+        (divides ? value : value.as(ops::kMultiply))[side].number();
+    if (!number || !std::isnormal(*number) || value[1 - side]->type != value->type) continue;
+    scale = divides ? scale / *number : scale * *number;
+    return unscaled(value[1 - side], scale);
+  }
+  return value;
+}
+
+/// softmax(queries keys * scale + mask) values. The scale may also be on the queries or the keys,
+/// and as PyTorch writes it, weights that are NaN may be replaced by zeros.
+Tensor raise_attention(ir::Rewriter& copies, Match y) {
+  const auto is_matrix = [](Match x) { return x->type.is_static() && x->type.shape->size() >= 2; };
+  const Match guard = y.as(ops::kMatmul)[0].as(ops::kWhere);
+  const bool zero_nan = guard[0].as(ops::kIsnan)[0].same(guard[2]) && guard[1].equals(0) &&
+                        guard->type == guard[2]->type;
+  const Match weights = (zero_nan ? guard[2] : y.as(ops::kMatmul)[0]).as(ops::kSoftmax);
+  if (!weights || !is_matrix(weights) || !is_matrix(y[1])) return {};
+  const size_t rank = weights->type.shape->size();
+  if (normalize_axis(weights->node->attributes.integer("axis"), rank) != rank - 1) return {};
+  const Match masked = weights[0].as(ops::kAdd);
+  // In float16, adding a large finite mask rounds the scores away. The kernel sums in float32, and
+  // would give another answer.
+  if (masked && compute_type(masked->type.dtype) != masked->type.dtype) return {};
+  for (const size_t side : {0, 1}) {
+    double scale = 1;
+    const Match scores = unscaled(masked ? masked[side] : weights[0], scale).as(ops::kMatmul);
+    if (!scores || scores->type != weights->type || !is_matrix(scores[0]) || !is_matrix(scores[1]))
+      continue;
+    const Match queries = unscaled(scores[0], scale);
+    const Match keys = unscaled(scores[1], scale);
+    if (!std::isnormal(static_cast<float>(scale))) continue;
+    return ops::attend(copies[queries.value()], copies[keys.value()], copies[y[1].value()],
+                       masked ? copies[masked[1 - side].value()] : Tensor(), scale, zero_nan);
+  }
+  return {};
+}
+
+bool may_end_pattern(const ir::Node& node) {
+  return node.is(ops::kMultiply, ops::kDivide, ops::kSubtract, ops::kMatmul) &&
+         is_float(node.output()->type.dtype);
+}
+
+using Pattern = Tensor (*)(ir::Rewriter&, Match);
+
+Program raise_all(const Program& program, std::initializer_list<Pattern> patterns) {
+  if (!any_node(program, [](const ir::Node& node) { return may_end_pattern(node); }))
+    return program;
+  return rewrite(
+      program,
+      [&](ir::Rewriter& copies, const ir::Node& node, const Tensors&) -> std::optional<Tensors> {
+        if (!may_end_pattern(node)) return std::nullopt;
+        for (const Pattern pattern : patterns) {
+          const Tensor raised = pattern(copies, node.output());
+          if (raised.defined()) return Tensors{raised};
+        }
+        return std::nullopt;
+      });
+}
+
+}  // namespace
+
+Program fuse_patterns(const Program& program) {
+  return raise_all(program, {raise_layer_norm, raise_gelu, raise_swish, raise_softmax,
+                             raise_log_softmax, raise_attention});
+}
+
+Program fuse_softmaxes(const Program& program) { return raise_all(program, {raise_softmax}); }
+
+}  // namespace pullback::passes

@@ -1,0 +1,16 @@
+// The backends among which the option `device` chooses.
+#pragma once
+
+#include <string_view>
+
+#include "graph/backend.h"
+
+namespace pullback::runtime {
+
+/// The backend with this name. The error lists those that there are.
+const ir::Backend& backend_for(std::string_view device);
+
+/// Adds one beside the CPU's. It must last as long as any session or weight that used it.
+void register_backend(const ir::Backend& backend);
+
+}  // namespace pullback::runtime

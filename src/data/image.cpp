@@ -129,6 +129,8 @@ int64_t number_at(std::string_view bytes, size_t offset) {
   return number;
 }
 
+// BMP and PNM are read here because stb_image takes a truncated file for a whole one, and its PNM
+// pixels differ from Pillow's.
 Array decode_bmp(std::string_view bytes) {
   constexpr int64_t kFileHeader = 14;
   const int64_t start = number_at<std::uint32_t>(bytes, 10);

@@ -97,6 +97,7 @@ Array read_picture(const std::string& path) {
   return contiguous(picture);
 }
 
+// The op `resize` has this filter too, but takes five times as long on a photograph.
 Array resample(const Array& picture, const CropBox& box, int64_t height, int64_t width) {
   if (height < 1 || width < 1) fail("a picture cannot be resized to {} by {}", width, height);
   Array result = Array::empty(DType::kFloat32, {height, width, 3});

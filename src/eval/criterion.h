@@ -26,7 +26,7 @@ enum class TaskType : std::uint8_t { kClasses, kBinary, kRegression, kSequences,
 struct Targets {
   Array labels;   ///< Undefined if there are none.
   Array weights;  ///< Shaped like the labels; undefined if all count alike.
-  /// The weighted mean of the losses is their plain mean, after weighting, divided by this.
+  /// Over the labels, with class weights. The mean of the weighted losses is divided by it.
   double mean_weight = 1;
 
   /// Divides the weights by `total`, the `mean_weight` of the whole batch.

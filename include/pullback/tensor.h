@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <type_traits>
+#include <variant>
 #include <vector>
 
 #include "pullback/dtype.h"
@@ -155,10 +156,19 @@ class Operand {
 
   template <class T>
   requires std::is_arithmetic_v<T> Operand(T number)
-      : number_(static_cast<long double>(number)), natural_(natural<T>()) {}
+      : number_(widened(number)), natural_(natural<T>()) {}
 
  private:
   friend struct detail::Access;
+
+  /// A double alone would not hold every 64-bit integer.
+  using Number = std::variant<double, std::int64_t, std::uint64_t>;
+
+  template <class T>
+  static constexpr Number widened(T number) {
+    using Integer = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
+    return static_cast<std::conditional_t<std::is_integral_v<T>, Integer, double>>(number);
+  }
 
   template <class T>
   static constexpr DType natural() {
@@ -167,7 +177,7 @@ class Operand {
   }
 
   Tensor tensor_;
-  long double number_ = 0;  // Wide enough for every 64-bit integer.
+  Number number_;
   DType natural_ = DType::kFloat32;
 };
 

@@ -1,6 +1,7 @@
 #include "arguments.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "arrays.h"
 #include "graph/access.h"
@@ -28,8 +29,8 @@ Operand integer_operand(nb::handle object) {
   std::uint64_t large = 0;
   if (nb::try_cast(object, large)) return large;
   // Rounding must not bring it back into the range of int64.
-  const long double rounded = nb::cast<double>(object);
-  return overflow < 0 ? std::min(rounded, -0x1p63L - 1) : rounded;
+  const auto rounded = nb::cast<double>(object);
+  return overflow < 0 ? std::min(rounded, std::nextafter(-0x1p63, -0x1p64)) : rounded;
 }
 
 }  // namespace

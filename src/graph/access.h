@@ -63,7 +63,10 @@ struct Access {
   static const std::shared_ptr<ir::Module>& module(const Graph& graph);
   static runtime::Runner& runner(const Session& session);
   static const Tensor& tensor(const Operand& operand) { return operand.tensor_; }
-  static long double number(const Operand& operand) { return operand.number_; }
+  static const auto& number(const Operand& operand) { return operand.number_; }
+  static double rounded_number(const Operand& operand) {
+    return std::visit([](auto number) { return static_cast<double>(number); }, operand.number_);
+  }
   static DType natural_dtype(const Operand& operand) { return operand.natural_; }
   static const std::optional<Ints>& listed(const Axes& axes);
   static Tensor next_key(const random::Generator& generator, const Tensors& parameters);

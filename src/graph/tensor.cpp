@@ -56,29 +56,38 @@ Tensor make_view(const void* data, DType dtype, const Shape& shape, const Shape&
   return ir::wrap(array.aligned() ? array : clone(array));
 }
 
-Array number_as(long double number, DType dtype) {
+/// `Integer` is int64 or uint64.
+template <class Integer>
+Array integer_as(Integer number, DType dtype) {
+  // It fits if it survives the round trip through the dtype, and the dtype has its sign.
+  const DType wide = is_signed_integer(dtype) ? DType::kInt64 : DType::kUInt64;
+  Array array = Array::empty(dtype, {});
+  Integer back = 0;
+  convert(&number, wide, array.data, dtype, 1);
+  convert(array.data, dtype, &back, wide, 1);
+  const bool keeps_sign =
+      wide == DType::kInt64 ? std::in_range<int64_t>(number) : std::in_range<std::uint64_t>(number);
+  if (back != number || !keeps_sign)
+    fail("the number {} does not fit {}", number, dtype_name(dtype));
+  return array;
+}
+
+Array number_as(const Operand& operand, DType dtype) {
   if (dtype == DType::kString) fail("a number cannot be used with strings");
-  if (is_float(dtype)) return Array::scalar(static_cast<double>(number), dtype);
+  const double number = Access::rounded_number(operand);
+  if (is_float(dtype)) return Array::scalar(number, dtype);
+  if (const auto* exact = std::get_if<int64_t>(&Access::number(operand)))
+    return integer_as(*exact, dtype);
+  if (const auto* exact = std::get_if<std::uint64_t>(&Access::number(operand)))
+    return integer_as(*exact, dtype);
   if (number != std::floor(number)) {
-    fail("the fraction {} cannot be used with {}; convert the tensor with astype",
-         static_cast<double>(number), dtype_name(dtype));
+    fail("the fraction {} cannot be used with {}; convert the tensor with astype", number,
+         dtype_name(dtype));
   }
-  // It fits if it survives the round trip through the dtype.
-  const DType wide = number < 0 || is_signed_integer(dtype) ? DType::kInt64 : DType::kUInt64;
-  const long double end = wide == DType::kInt64 ? 0x1p63L : 0x1p64L;
-  if (number >= -0x1p63L && number < end && (number >= 0 || is_signed_integer(dtype))) {
-    const std::uint64_t bits = number < 0 ? static_cast<std::uint64_t>(static_cast<int64_t>(number))
-                                          : static_cast<std::uint64_t>(number);
-    Array array = Array::empty(dtype, {});
-    std::uint64_t back = 0;
-    convert(&bits, wide, array.data, dtype, 1);
-    convert(array.data, dtype, &back, wide, 1);
-    if (back == bits) return array;
-  }
-  const std::string shown = std::abs(number) <= 0x1p64L
-                                ? fmt::format("{:.0f}", number)
-                                : fmt::format("{}", static_cast<double>(number));
-  fail("the number {} does not fit {}", shown, dtype_name(dtype));
+  if (number < -0x1p63 || number >= 0x1p64)
+    fail("the number {} does not fit {}", number, dtype_name(dtype));
+  return number < 0 ? integer_as(static_cast<int64_t>(number), dtype)
+                    : integer_as(static_cast<std::uint64_t>(number), dtype);
 }
 
 }  // namespace
@@ -157,7 +166,7 @@ std::optional<Dims> known_ints(const Tensor& tensor) {
 
 Tensor as_tensor(const Operand& operand, DType dtype) {
   const Tensor& tensor = Access::tensor(operand);
-  return tensor.defined() ? tensor : wrap(number_as(Access::number(operand), dtype));
+  return tensor.defined() ? tensor : wrap(number_as(operand, dtype));
 }
 
 Tensors unify(std::initializer_list<Operand> operands) {

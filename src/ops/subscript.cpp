@@ -52,7 +52,7 @@ std::optional<int64_t> plain_bound(const Slice& range, bool is_stop) {
   const std::optional<Operand>& given = is_stop ? range.stop : range.start;
   if (!given) return is_stop == (range.step > 0) ? INT64_MAX : is_stop ? INT64_MIN : 0;
   if (Access::tensor(*given).defined()) return std::nullopt;
-  const auto number = static_cast<double>(Access::number(*given));
+  const double number = Access::rounded_number(*given);
   if (!(number == std::floor(number))) fail("the bound of a slice must be an integer");
   // No axis is so long that rounding to a double could move a bound within it.
   return number >= 0x1p63    ? INT64_MAX

@@ -12,7 +12,14 @@ endif()
 set(package ${CMAKE_CURRENT_BINARY_DIR}/pullback)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(pullback_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+# The array functions are bound from their headers.
+file(GLOB table CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/pullback/ops/*.h generator/*.py)
+add_custom_command(OUTPUT functions.cpp
+  COMMAND ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/generator/bind.py
+    ${PROJECT_SOURCE_DIR}/include/pullback/ops functions.cpp
+  DEPENDS ${table} COMMENT "Writing the bindings of the array functions")
+nanobind_add_module(pullback_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources} functions.cpp)
+target_include_directories(pullback_python PRIVATE src)
 set_source_files_properties(src/arrays.cpp src/session.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 target_precompile_headers(pullback_python PRIVATE src/arguments.h)

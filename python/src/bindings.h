@@ -12,7 +12,6 @@ void warn(const std::string& text);
 void bind_tensor(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_session(nb::module_& module);
-void bind_elementwise(nb::module_& module);
 void bind_shape(nb::module_& module);
 void bind_reduce(nb::module_& module);
 void bind_indexing(nb::module_& module);
@@ -25,13 +24,19 @@ void bind_optim(nb::module_& parent);
 void bind_data(nb::module_& module);
 void bind_train(nb::module_& module);
 void bind_explain(nb::module_& module);
-void bind_image(nb::module_& module);
-void bind_spatial(nb::module_& module);
-void bind_losses(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_state(nb::module_& module);
 void bind_derivatives(nb::module_& module);
 void bind_registry(nb::module_& module);
+
+/// The public array functions, which python/generator/bind.py binds from their headers.
+void bind_functions(nb::module_& module);
+
+/// Binds a function with the keyword `out`.
+void define_elementwise(nb::module_& module, const char* name, Tensor (*function)(const Tensor&),
+                        const char* doc);
+void define_elementwise(nb::module_& module, const char* name,
+                        Tensor (*function)(const Operand&, const Operand&), const char* doc);
 
 /// `x[index]`, by NumPy's rules.
 Tensor subscript(const Tensor& x, nb::handle index);

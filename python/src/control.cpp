@@ -246,6 +246,8 @@ void bind_control(nb::module_& module) {
              "Returns the last state and the stacked outputs. Each of the three is a tensor, a "
              "tuple, list\n"
              "or dict of them, or `None`. Without inputs, `length` gives the number of steps.");
+  module.def(
+      "identity", [](const TensorArray& array) { return identity(array); }, "x"_a);
 }
 
 }  // namespace pullback::python

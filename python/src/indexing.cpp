@@ -13,17 +13,6 @@ Tensor take_slices(const Tensor& x, const Tensor& indices, int64_t axis) {
   return take(x, indices, axis);
 }
 
-template <auto kFunction>
-Tensor scatter_by(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis,
-                  const std::string& combine) {
-  return kFunction(x, indices, updates, axis, combine_named(combine));
-}
-
-Tensor scatter_coordinates(const Tensor& x, const Tensor& indices, const Tensor& updates,
-                           const std::string& combine) {
-  return scatter_nd(x, indices, updates, combine_named(combine));
-}
-
 Index entry_from(nb::handle entry) {
   if (int64_t position = 0; PyLong_CheckExact(entry.ptr()) && nb::try_cast(entry, position))
     return position;
@@ -80,26 +69,6 @@ void bind_indexing(nb::module_& module) {
   define(module, "take", take_slices,
          "The slices of `x` at `indices` along `axis`, which the axes of `indices` replace.", "x"_a,
          "indices"_a, "axis"_a = 0);
-  define(module, "scatter", scatter_by<scatter>,
-         "`x` with `updates` written to the places that `take(x, indices, axis)` reads.\n\n"
-         "`combine` is \"replace\", \"add\", \"multiply\", \"min\" or \"max\".",
-         "x"_a, "indices"_a, "updates"_a, "axis"_a = 0, nb::kw_only(), "combine"_a = "replace");
-  define(module, "take_along_axis", take_along_axis,
-         "For each element of `indices`, the element of `x` at that index along `axis`.", "x"_a,
-         "indices"_a, "axis"_a);
-  define(module, "scatter_along_axis", scatter_by<scatter_along_axis>,
-         "`x` with `updates` written to the places that `take_along_axis` reads.", "x"_a,
-         "indices"_a, "updates"_a, "axis"_a, nb::kw_only(), "combine"_a = "replace");
-  define(module, "gather_nd", gather_nd,
-         "The slices of `x` whose leading coordinates lie along the last axis of `indices`.", "x"_a,
-         "indices"_a, nb::kw_only(), "batch_dims"_a = 0);
-  define(module, "scatter_nd", scatter_coordinates,
-         "`x` with `updates` written to the places that `gather_nd` reads.", "x"_a, "indices"_a,
-         "updates"_a, nb::kw_only(), "combine"_a = "replace");
-  define(module, "argwhere", argwhere,
-         "The coordinates of the elements that are not zero, one row for each.", "x"_a);
-  define(module, "one_hot", one_hot, "A new last axis of length `depth` that is 1 at each index.",
-         "indices"_a, "depth"_a, "dtype"_a = "float32");
 }
 
 }  // namespace pullback::python

@@ -45,7 +45,6 @@ NB_MODULE(_core, module) {
   bind_tensor(module);
   bind_graph(module);
   bind_session(module);
-  bind_elementwise(module);
   bind_shape(module);
   bind_reduce(module);
   bind_indexing(module);
@@ -54,10 +53,8 @@ NB_MODULE(_core, module) {
   bind_linalg(module);
   bind_random(module);
   bind_statistics(module);
-  bind_image(module);
-  bind_spatial(module);
-  bind_losses(module);
   bind_control(module);
+  bind_functions(module);  // After the types, whose own forms of a function are tried first.
   bind_state(module);
   bind_derivatives(module);
   bind_registry(module);

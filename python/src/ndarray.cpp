@@ -249,23 +249,16 @@ void bind_ndarray(nb::module_& module) {
          "data"_a, dtype);
   define(module, "from_dlpack", from_dlpack,
          "A tensor that shares the memory of another library's array.", "array"_a);
-  define(module, "asfortranarray", asfortranarray, "A copy of `x` in column-major order.", "x"_a);
   define(module, "to_string", printed,
          "The elements in nested brackets. With more than `threshold`, only the ends of each axis.",
          "x"_a, nb::kw_only(), "precision"_a = print.precision, "threshold"_a = print.threshold,
          "edge_items"_a = print.edge_items, "line_width"_a = print.line_width);
-  define(module, "full_like", full_like, "`value` with the shape and dtype of `x`.", "x"_a,
-         "value"_a);
   define(module, "linspace", linspace, "`count` evenly spaced numbers from `start` to `stop`.",
          "start"_a, "stop"_a, "count"_a = 50, nb::kw_only(), "endpoint"_a = true,
          "dtype"_a = "float32");
   define_several(module, "meshgrid", grids,
                  "Views that repeat each vector over the grid that all of them span.", "vectors"_a,
                  "indexing"_a = "xy");
-  define(module, "bitcast", bitcast,
-         "The bytes of `x` read as `dtype`. A narrower type adds a last axis, and a wider one uses "
-         "it up.",
-         "x"_a, "dtype"_a);
   define(module, "roll", rolled,
          "`x` moved `shift` places. What leaves one end comes in at the other.", "x"_a, "shift"_a,
          "axis"_a = nb::none());
@@ -275,25 +268,6 @@ void bind_ndarray(nb::module_& module) {
   define(module, "rot90", turned,
          "A view that is turned by quarter turns, from the first of `axes` toward the second.",
          "x"_a, "turns"_a = 1, "axes"_a = nb::make_tuple(0, 1));
-  define(module, "diff", diff, "Each slice along `axis` less the one before it.", "x"_a,
-         nb::kw_only(), "axis"_a = -1);
-  define_several(module, "unstack", unstack, "Views of the slices along `axis`.", "x"_a,
-                 "axis"_a = 0);
-  define_several(module, "array_split", array_split,
-                 "Views of `count` pieces. If they cannot be equal, the first are one longer.",
-                 "x"_a, "count"_a, "axis"_a = 0);
-  define(module, "hstack", hstack, "The arrays joined along their second axis, or their only one.",
-         "parts"_a);
-  define(module, "vstack", vstack,
-         "The arrays joined along their first axis, with vectors as rows.", "parts"_a);
-  define_several(module, "nonzero", nonzero,
-                 "For each axis, the indices of the elements that are not zero.", "x"_a);
-  define(module, "compress", compress,
-         "The slices of `x` where `mask` holds. It spans axes from `axis` on.", "mask"_a, "x"_a,
-         "axis"_a = 0);
-  define(module, "sequence_mask", sequence_mask,
-         "A last axis of `length` that is true before each of `lengths`.", "lengths"_a,
-         "length"_a = nb::none());
 }
 
 }  // namespace pullback::python

@@ -2,7 +2,6 @@
 #include "pullback/ops/random.h"
 
 #include "bindings.h"
-#include "pullback/ops/init.h"
 #include "results.h"
 
 namespace pullback::python {
@@ -13,24 +12,6 @@ using random::Generator;
 Tensor choice_of(const Generator& generator, const Tensor& x, const Ints& shape,
                  Argument<Tensor> weights) {
   return random::choice(generator, x, shape, or_undefined(weights));
-}
-
-init::Distribution distribution_named(const std::string& name) {
-  return static_cast<init::Distribution>(
-      choose("distribution", name, {"normal", "truncated_normal", "uniform"}));
-}
-
-Tensor scaled(const Generator& generator, const Shape& shape, double scale, const std::string& fan,
-              const std::string& distribution, DType dtype) {
-  const auto chosen = static_cast<init::Fan>(choose("fan", fan, {"in", "out", "average"}));
-  return init::variance_scaling(generator, shape,
-                                {scale, chosen, distribution_named(distribution), dtype});
-}
-
-template <auto kFunction>
-Tensor by_name(const Generator& generator, const Shape& shape, const std::string& distribution,
-               DType dtype) {
-  return kFunction(generator, shape, distribution_named(distribution), dtype);
 }
 
 void bind_generator(const nb::module_& module) {
@@ -95,32 +76,10 @@ void bind_generator(const nb::module_& module) {
          "rate"_a);
 }
 
-void bind_initializers(nb::module_ module) {
-  const auto distribution = "distribution"_a = "normal";
-  const auto dtype = "dtype"_a = "float32";
-  define(module, "variance_scaling", scaled,
-         "Zero mean, and the variance scale / fan.\n\n`fan` is \"in\", \"out\" or \"average\", and "
-         "`distribution` is \"normal\", \"truncated_normal\"\nor \"uniform\".",
-         "generator"_a, "shape"_a, nb::kw_only(), "scale"_a = 1.0, "fan"_a = "in", distribution,
-         dtype);
-  define(module, "xavier", by_name<init::xavier>,
-         "Glorot's weights: the variance is 1 over the average fan.", "generator"_a, "shape"_a,
-         nb::kw_only(), distribution, dtype);
-  define(module, "he", by_name<init::he>,
-         "He's weights: the variance is 2 over the number of inputs.", "generator"_a, "shape"_a,
-         nb::kw_only(), distribution, dtype);
-  define(module, "orthogonal", init::orthogonal,
-         "A matrix with orthonormal rows or columns, times `gain`.", "generator"_a, "shape"_a,
-         nb::kw_only(), "gain"_a = 1.0, dtype);
-}
-
 }  // namespace
 
 void bind_random(nb::module_& module) {
   bind_generator(module.def_submodule("random", "Random arrays, at once or in a graph."));
-  bind_initializers(module.def_submodule("init",
-                                         "First values for weights: matrices [inputs, outputs], "
-                                         "and filters [outputs, inputs, kernel...]."));
 }
 
 }  // namespace pullback::python

@@ -64,9 +64,6 @@ void bind_reduce(nb::module_& module) {
       named, keepdims, "ddof"_a = 0.0);
   define_both(module, "std", stddev, "The square root of `var`.", axis, named, keepdims,
               "ddof"_a = 0.0);
-  define(module, "sum_to_shape", sum_to_shape,
-         "The sum over the axes along which `shape` broadcasts to the shape of `x`.", "x"_a,
-         "shape"_a);
   define_both(module, "argmax", located<argmax>,
               "The index of the first largest element along `axis`, or in `ravel(x)`.", axis, named,
               keepdims);
@@ -79,11 +76,6 @@ void bind_reduce(nb::module_& module) {
   define_both(module, "cumprod", running<cumprod>,
               "The running product. `exclusive` leaves each element out of its own result.", axis,
               named, exclusive, reverse);
-  define(module, "argsort", argsort,
-         "The indices that sort `x` along `axis`. Equal elements keep their order.", "x"_a,
-         "axis"_a = -1, nb::kw_only(), "descending"_a = false);
-  define(module, "sort", sort, "`x` sorted along `axis`. NaN is largest.", "x"_a, "axis"_a = -1,
-         nb::kw_only(), "descending"_a = false);
 }
 
 }  // namespace pullback::python

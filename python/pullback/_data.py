@@ -39,15 +39,29 @@ def picture(example: Any) -> object:
     return np.asarray(ImageOps.exif_transpose(example).convert("RGB"))
 
 
+def holds_columns(arrays: Mapping[Any, Any], graph: pullback.Graph) -> bool:
+    """Whether a dict has only vectors, of which none is named after an input."""
+    inputs = {"x", *(x.name for x in graph.inputs)}
+    return all(
+        isinstance(name, str) and name not in inputs and np.ndim(values) == 1
+        for name, values in arrays.items()
+    )
+
+
 def sort(data: Any, graph: pullback.Graph) -> tuple[Any, ...]:
     """("arrays", by name), ("table", by column) or ("pictures", list, labels)."""
-    examples, labels = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+    is_pair = isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str)
+    examples, labels = data if is_pair else (data, None)
+    if hasattr(labels, "columns") and len(labels.columns) == 1:
+        labels = labels[labels.columns[0]]
     if labels is not None:
         labels = column(labels) if np.ndim(labels) == 1 else np.asarray(labels)
     if hasattr(examples, "columns"):
         if len(set(examples.columns)) < len(examples.columns):
             raise pullback.Error("the table has two columns of one name")
         return table({str(name): column(examples[name]) for name in examples.columns}, labels)
+    if isinstance(examples, Mapping) and holds_columns(examples, graph):
+        return table({name: column(values) for name, values in examples.items()}, labels)
     if not isinstance(examples, Mapping | Sequence) and np.asarray(examples).dtype.kind in "OU":
         examples = list(examples) if np.ndim(examples) == 1 else examples
     if isinstance(examples, Sequence) and len(examples) > 0:
@@ -56,6 +70,8 @@ def sort(data: Any, graph: pullback.Graph) -> tuple[Any, ...]:
         takes_strings = any(x.dtype.kind == "O" for x in graph.inputs)
         if isinstance(examples[0], str) and not takes_strings:
             return table({"": column(np.array(examples, object))}, labels)
+        if isinstance(examples[0], str) and graph.inputs[0].shape in [(None, 1), (1, 1)]:
+            examples = [[text] for text in examples]
     arrays = dict(examples) if isinstance(examples, Mapping) else {"x": np.asarray(examples)}
     return "arrays", arrays if labels is None else arrays | {"y": labels}
 

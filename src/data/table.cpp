@@ -215,7 +215,8 @@ size_t Table::at(std::string_view name) const {
     fail("{}: no column is named \"{}\"; the table has no header, so its columns are 1 to {}",
          path(), name, names_.size());
   }
-  fail("{}: no column is named \"{}\"; there are {}", path(), name, quoted_list(names_));
+  fail("{}: no column is named \"{}\"; there are {}", path(), name,
+       quoted_list({names_.begin() + (rows_read_ ? 1 : 0), names_.end()}));
 }
 
 bool Table::next() {

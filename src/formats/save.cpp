@@ -37,7 +37,7 @@ class SaveRoute {
            own_ ? own_->description() : "ONNX");
     }
     if (!file) return;
-    to_.permissions = file->main()->permissions();
+    to_.permissions = file->permissions();
     for (const fs::path& named : std::span(file->files()).subspan(1)) {
       if (platform::same_file(path, named)) {
         fail("{}: this file is a part of the model that was loaded", path.string());
@@ -95,7 +95,9 @@ Paths save_targets(const Graph& graph, const fs::path& path) {
 }
 
 void rehearse_save(const Graph& graph, const fs::path& path, const Tensors& changing) {
-  if (!platform::is_stream(path)) SaveRoute(graph, path, false).write({}, &changing);
+  // Whoever reads a pipe or a terminal would get the model twice.
+  if (!platform::is_stream(path) || platform::same_file(path, "/dev/null"))
+    SaveRoute(graph, path, false).write({}, &changing);
 }
 
 }  // namespace formats

@@ -40,6 +40,16 @@ void check_replaceable(const fs::path& target, const fs::path& label) {
 
 }  // namespace
 
+Permissions allowed_in_copies(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return kReadWriteForAll;
+  const mode_t readers = S_ISDIR(status.st_mode) ? status.st_mode << 2 : status.st_mode;
+  // The copy's group is this process's, whose members may be strangers to the original.
+  const bool group = (readers & (status.st_gid == getegid() ? S_IRGRP : S_IROTH)) != 0;
+  return static_cast<Permissions>(0600 | (group ? 0060 : 0) |
+                                  ((readers & S_IROTH) != 0 ? 0006 : 0));
+}
+
 fs::path write_target(const fs::path& path) {
   if (path.empty()) throw Error("cannot write to an empty path");
   if (!path.has_filename()) cannot_write(path, EISDIR);
@@ -66,7 +76,7 @@ AtomicFile::AtomicFile(const fs::path& path, Permissions most) : label_(path) {
     return;
   }
   target_ = write_target(path);
-  create(most, permissions_of(target_));
+  create(most, target_);
 }
 
 AtomicFile::AtomicFile(const AtomicFile& sibling, const std::string& name)
@@ -75,11 +85,13 @@ AtomicFile::AtomicFile(const AtomicFile& sibling, const std::string& name)
 
 AtomicFile::AtomicFile(fs::path label, fs::path target, const fs::path& replaced, Permissions most)
     : label_(std::move(label)), target_(std::move(target)) {
-  create(most, permissions_of(replaced));
+  create(most, replaced);
 }
 
-void AtomicFile::create(Permissions most, std::optional<Permissions> exact) {
-  const auto mode = static_cast<mode_t>(exact.value_or(most));
+void AtomicFile::create(Permissions most, const fs::path& like) {
+  struct stat old {};
+  const bool inherits = stat(like.c_str(), &old) == 0;
+  const mode_t mode = inherits ? old.st_mode & 0777 : static_cast<mode_t>(most);
   // A nameless file can be linked only by way of /proc.
   if (access("/proc/self/fd", F_OK) == 0) {
     descriptor_ = open(target_.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
@@ -89,7 +101,12 @@ void AtomicFile::create(Permissions most, std::optional<Permissions> exact) {
     descriptor_ = open(handle().c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
   }
   if (descriptor_ < 0) cannot_write(label_);
-  if (exact) fchmod(descriptor_, mode);
+  if (!inherits) return;
+  // Only the superuser can keep the owner, and only a member the group. Another group gets no more
+  // than everyone does.
+  const bool same_group = fchown(descriptor_, old.st_uid, old.st_gid) == 0 ||
+                          fchown(descriptor_, geteuid(), old.st_gid) == 0;
+  fchmod(descriptor_, same_group ? mode : (mode & 0707) | (mode & 0007) << 3);
 }
 
 AtomicFile::~AtomicFile() {
@@ -168,16 +185,17 @@ fs::path FileSet::place_of(const fs::path& path) const {
   fs::path place = link_chain(companion(main_, path)).front();
   if (!lies_in(place, target_.parent_path())) {
     fail_at(main_, "it is a link to another folder, but " + path.filename().string() +
-                       " must lie beside it; name the file itself");
+                       " must lie beside it; write elsewhere");
   }
   check_replaceable(place, path);
+  if (access(place.parent_path().c_str(), W_OK) != 0 && errno != ENOENT) cannot_write(path);
   return place;
 }
 
-void FileSet::write(const fs::path& path, const Writer& writer, Permissions most) {
+void FileSet::write(const fs::path& path, const Writer& writer) {
   const fs::path place = place_of(path);
   const fs::path slot = staging_.slot(places_.size());
-  AtomicFile file(path, slot, place, most & most_);
+  AtomicFile file(path, slot, place, most_);
   writer(file);
   if (!file.commit_as_new(slot)) cannot_write(path, EEXIST);
   places_.push_back(place);

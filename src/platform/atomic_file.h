@@ -16,6 +16,10 @@ namespace pullback::platform {
 using Permissions = std::filesystem::perms;
 inline constexpr auto kReadWriteForAll = static_cast<Permissions>(0666);
 
+/// The most that a new file may allow, if it is to have no reader that the file or folder at `path`
+/// lacks.
+Permissions allowed_in_copies(const std::filesystem::path& path);
+
 /// What a write to `path` replaces: a symbolic link is written through. Fails for a folder, a
 /// read-only file, and a blob of a download cache.
 std::filesystem::path write_target(const std::filesystem::path& path);
@@ -52,7 +56,8 @@ class AtomicFile {
 
   AtomicFile(std::filesystem::path label, std::filesystem::path target,
              const std::filesystem::path& replaced, Permissions most);
-  void create(Permissions most, std::optional<Permissions> exact);
+  /// If a file is at `like`, this one gets its owner and permissions.
+  void create(Permissions most, const std::filesystem::path& like);
   void write_through(std::string_view bytes);
   /// A path by which the file can be read and linked.
   [[nodiscard]] std::string handle() const;
@@ -75,8 +80,7 @@ class FileSet {
   /// `most` limits the permissions of the main file, if that is new. The companions follow it.
   FileSet(std::filesystem::path main, Permissions most);
 
-  void write(const std::filesystem::path& path, const Writer& writer,
-             Permissions most = kReadWriteForAll);
+  void write(const std::filesystem::path& path, const Writer& writer);
   void remove(const std::filesystem::path& path);
   void commit();
 

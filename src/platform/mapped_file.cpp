@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <filesystem>
 #include <mutex>
 #include <set>
 #include <utility>
@@ -101,7 +102,7 @@ std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path, bool
   if (S_ISDIR(status.st_mode)) fail_at(path, "it is a folder, not a file");
   if (!S_ISREG(status.st_mode)) fail_at(path, "it is not a regular file");
   const auto size = static_cast<size_t>(status.st_size);
-  const std::shared_ptr<MappedFile> mapped(new MappedFile(path, status.st_mode, in_place));
+  const std::shared_ptr<MappedFile> mapped(new MappedFile(path, in_place));
   if (in_place) {
     mapped->hold(map(file.number, size, path), true);
     return mapped;
@@ -116,18 +117,14 @@ std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path, bool
 
 std::shared_ptr<const MappedFile> MappedFile::copy_of(std::string_view bytes,
                                                       const std::string& path) {
-  const std::shared_ptr<MappedFile> mapped(new MappedFile(path, 0666, false));
+  const std::shared_ptr<MappedFile> mapped(new MappedFile(path, false));
   mapped->hold(map(-1, bytes.size(), path), false);
   bytes.copy(const_cast<char*>(mapped->bytes_.data()), bytes.size());
   return mapped;
 }
 
-MappedFile::MappedFile(std::string path, unsigned mode, bool in_place)
-    : path_(std::move(path)), in_place_(in_place) {
-  // Whoever may read the file may write a copy, if the umask lets them.
-  const unsigned readers = (mode & 0444) | 0400;
-  permissions_ = static_cast<std::filesystem::perms>(readers | readers >> 1);
-}
+MappedFile::MappedFile(std::string path, bool in_place)
+    : path_(std::move(path)), in_place_(in_place) {}
 
 void MappedFile::hold(std::string_view bytes, bool backed_by_file) {
   bytes_ = bytes;

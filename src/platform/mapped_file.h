@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -27,16 +26,13 @@ class MappedFile {
   [[nodiscard]] std::string_view bytes() const { return bytes_; }
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] bool in_place() const { return in_place_; }
-  /// The most that a file made from this one may allow: a private file has private copies.
-  [[nodiscard]] std::filesystem::perms permissions() const { return permissions_; }
 
  private:
-  MappedFile(std::string path, unsigned mode, bool in_place);
+  MappedFile(std::string path, bool in_place);
   void hold(std::string_view bytes, bool backed_by_file);
 
   std::string path_;
   std::string_view bytes_;
-  std::filesystem::perms permissions_;
   bool in_place_;
 };
 

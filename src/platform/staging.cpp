@@ -154,7 +154,8 @@ void Staging::replace_by_link(const fs::path& place, const fs::path& target) con
   flush_folder(place.parent_path());
 }
 
-/// Replaces each link by the file that it leads to, old or new, and then empties the folder.
+/// Replaces each link by the file that it leads to, old or new, and then removes what a save put
+/// here.
 bool Staging::resolve_links() const {
   std::error_code ignored;
   const fs::path current = fs::read_symlink(folder_ / "current", ignored);
@@ -168,9 +169,8 @@ bool Staging::resolve_links() const {
       flush_folder(place.parent_path());
     }
   }
-  for (const fs::path& entry : entries_of(folder_)) {
-    if (entry.filename() != "lock") fs::remove_all(entry, ignored);
-  }
+  for (const char* ours : {"link", "current", "places", "old", "new"})
+    fs::remove_all(folder_ / ours, ignored);
   return true;
 }
 

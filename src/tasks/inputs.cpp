@@ -47,6 +47,13 @@ std::optional<Array> parse_value(const ir::Value* value, const std::string& text
   return numbers ? std::optional(as_type_of(value, *numbers)) : std::nullopt;
 }
 
+void warn_if_scaled(const Graph& graph, const Monitor& monitor) {
+  if (dataset::stored_preprocessing(*ir::module_of(graph))["scaling"].is_null()) return;
+  tell(monitor, Monitor::kWarning,
+       "the model was trained on scaled columns, but these numbers are fed and returned as they "
+       "are; `pullback convert --fold-scale` makes one that takes the table's units");
+}
+
 class InputReader {
  public:
   InputReader(const Graph& graph, const ir::Values& fetches)
@@ -180,12 +187,7 @@ Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Va
 
 std::vector<runtime::Feed> feeds_for_run(const Graph& graph, const Feeds& feeds,
                                          const Monitor& monitor) {
-  if (!feeds.empty() &&
-      !dataset::stored_preprocessing(*ir::module_of(graph))["scaling"].is_null()) {
-    tell(monitor, Monitor::kWarning,
-         "the model was trained on scaled columns, but these numbers are fed and returned as they "
-         "are; `pullback convert --fold-scale` makes one that takes the table's units");
-  }
+  if (!feeds.empty()) warn_if_scaled(graph, monitor);
   dataset::ResolvedBatch step{dataset::resolve(*ir::module_of(graph), feeds)};
   const int64_t rows = step.rows();
   for (runtime::Feed& feed : step.feeds) feed.datum = dataset::broadcast_scalar_feed(feed, rows);
@@ -239,6 +241,8 @@ Dataset load_with_notes(const Data& data, const Graph& graph, const DataOptions&
                         const Monitor& monitor) {
   Dataset examples = load_dataset(data, graph, options);
   for (const std::string& text : examples.notes()) note(monitor, text);
+  if (dataset::examples_of(examples).preparation["scaling"].is_null() && options.scale != "none")
+    warn_if_scaled(graph, monitor);
   return examples;
 }
 

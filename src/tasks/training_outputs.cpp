@@ -41,6 +41,11 @@ void check_outputs(const FineTuneOptions& options, const InputSources& sources,
   }
   protect_model(guard, graph);
   guard.claim(options.report);
+  if (const std::string report = platform::real_path(options.report);
+      !output.empty() && report.ends_with(".data") &&
+      report.starts_with(platform::real_path(output).string())) {
+    fail("{}: two outputs would go there, if the model has external data", options.report);
+  }
   if (options.checkpoint.empty()) return;
   for (const std::string& path : {output, options.report}) {
     if (path.empty() ||

@@ -11,6 +11,7 @@
 #include "data/arrays.h"
 #include "formats/save.h"
 #include "graph/access.h"
+#include "graph/edited_source.h"
 #include "tensor/fail.h"
 #include "tensor/layout.h"
 
@@ -82,10 +83,29 @@ Json fingerprint(const dataset::Examples& examples) {
 Json settings_of(const TrainerImpl& trainer, const dataset::Examples& examples,
                  const FitOptions& options) {
   std::vector<std::string> optimizers;
-  for (const OptimizerSpec& method : trainer.methods) optimizers.emplace_back(method.name);
-  std::vector<std::string> losses;
-  for (const eval::Criterion& criterion : trainer.criteria)
-    losses.push_back(criterion.objective().loss.name());
+  Json::List constants;
+  for (const OptimizerSpec& method : trainer.methods) {
+    optimizers.emplace_back(method.name);
+    constants.push_back(Json::object({{"beta1", method.moments.beta1},
+                                      {"beta2", method.moments.beta2},
+                                      {"eps", method.moments.eps},
+                                      {"nesterov", method.nesterov},
+                                      {"weight_decay", method.penalty.weight_decay},
+                                      {"decoupled", method.penalty.decoupled},
+                                      {"l1", method.penalty.l1}}));
+  }
+  Json::List losses;
+  for (const eval::Criterion& criterion : trainer.criteria) {
+    const Objective& objective = criterion.objective();
+    const LossOptions& given = objective.loss.options();
+    losses.push_back(Json::object({{"name", objective.loss.name()},
+                                   {"weight", objective.weight},
+                                   {"from_logits", objective.from_logits},
+                                   {"class_weights", given.class_weights},
+                                   {"label_smoothing", given.label_smoothing},
+                                   {"ignore_index", given.ignore_index},
+                                   {"delta", given.delta}}));
+  }
   uLong names = 0;
   for (const ir::Value* value : trainer.parameters) {
     names = checksum(names, trainer.module->name_of(value) + "\n");
@@ -99,6 +119,9 @@ Json settings_of(const TrainerImpl& trainer, const dataset::Examples& examples,
        {"keep-best", options.keep_best},
        {"optimizer", optimizers},
        {"parameters", fmt::format("{} ({:08x})", trainer.parameters.size(), names)},
+       {"optimizer's setting", constants},
+       {"clipping", Json::List{trainer.options.clip_norm, trainer.options.clip_value}},
+       {"LoRA scale", ir::edits_of(*trainer.module).metadata("pullback.lora_scale")},
        {"loss", losses},
        {"scaling", examples.preprocessing["scale"]},
        {"preparation of pictures", examples.preprocessing["pictures"]},
@@ -292,8 +315,7 @@ void Checkpoints::save(const FitState& state, size_t kept) {
   if (!fs::is_regular_file(fs::symlink_status(path, ignored))) fs::remove(path, ignored);
   const std::shared_ptr<const formats::ModelFile> model =
       formats::file_of(ir::wrap(trainer_.module));
-  platform::AtomicFile file(path,
-                            model ? model->main()->permissions() : platform::kReadWriteForAll);
+  platform::AtomicFile file(path, model ? model->permissions() : platform::kReadWriteForAll);
   data::write_safetensors(file, {arrays.begin(), arrays.end()},
                           {{kStateKey, text}, {kSumKey, std::to_string(sum)}});
   file.commit();

@@ -1,6 +1,7 @@
 #include "train/checkpoint_folder.h"
 
 #include <algorithm>
+#include <cstdio>
 
 #include "tensor/fail.h"
 
@@ -22,7 +23,7 @@ CheckpointFolder::CheckpointFolder(fs::path path, bool writer) : path_(std::move
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
     const std::string name = entry.path().filename();
     if (name.starts_with(kPrefix) && name.ends_with(platform::Staging::kSuffix))
-      fs::remove_all(entry, error);
+      platform::Staging::clear(path_ / entry.path().stem());
   }
 }
 
@@ -35,8 +36,12 @@ std::vector<fs::path> CheckpointFolder::files() const {
   std::vector<fs::path> found;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, ignored)) {
-    const std::string name = entry.path().filename();
-    const bool named = name.starts_with(kPrefix) && name.ends_with(".safetensors");
+    // Only the very names that `path_for` gives, since a user's copy is not ours to remove.
+    long long epoch = 0;
+    long long step = 0;
+    const fs::path name = entry.path().filename();
+    const bool named = std::sscanf(name.c_str(), "checkpoint-%18lld-%18lld", &epoch, &step) == 2 &&
+                       name == path_for(epoch, step).filename();
     if (named && entry.is_regular_file(ignored)) found.push_back(entry);
   }
   std::ranges::sort(found);

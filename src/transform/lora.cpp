@@ -132,6 +132,8 @@ Lora::Lora(const Graph& graph, int64_t rank, const LoraOptions& options)
   for (const Tensor& output : subgraph.copies[results]) outputs.push_back(ir::value_of(output));
   subgraph.module->set_outputs(outputs);
   ir::mark_restructured(*subgraph.module);
+  // For checkpoints, whose thin matrices mean something else at another scale.
+  ir::set_metadata(*subgraph.module, "pullback.lora_scale", fmt::format("{}", state.scale));
   state.adapted = subgraph.module;
   for (const Node* node : source.nodes()) {
     if (node->is(ops::kStored) && subgraph.copies.reached(node->output())) {

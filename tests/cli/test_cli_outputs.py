@@ -63,6 +63,7 @@ def files(tmp_path, monkeypatch):
         "train m.onnx --data t.csv -o m.onnx --report m.onnx.data",
         "train m.onnx --data t.csv --validation d.npz -o o.onnx --report d.npz",
         "train m.onnx --data t.csv -o o.onnx --report ./o.onnx",
+        "train m.onnx --data t.csv -o o.onnx --report o.onnx.data",
         "train m.onnx --data t.csv -o m.onnx.data",
         "train a --data b/d.npz -o b",
         "train a --data d.npz -o b --report b/variables/variables.index",
@@ -202,6 +203,9 @@ def test_a_checkpoint_folder_serves_one_run_at_a_time():
         (lambda: ["--features", "b,a,c,d"], "checksum of the data"),
         (lambda: ["--scale", "minmax"], "scaling"),
         (lambda: ["--loss", "kl_divergence"], "loss"),
+        (lambda: ["--class-weights", "1,2,30"], "loss"),
+        (lambda: ["--weight-decay", 0.1], "optimizer's setting"),
+        (lambda: ["--clip-norm", 1], "clipping"),
     ],
 )
 def test_resuming_needs_the_same_data(change, message):
@@ -213,6 +217,40 @@ def test_resuming_needs_the_same_data(change, message):
     Path("t.csv").write_text(Path("t.csv").read_text().replace(",", ";"))
     assert "no step was taken" in call(*train).stderr
     assert f"whose {message} was" in error_of(*train, *(change() or []))
+
+
+def test_resuming_needs_the_same_lora_scale():
+    train = [
+        *TRAIN,
+        "--lora",
+        2,
+        "--epochs",
+        1,
+        "--checkpoint",
+        "state",
+        "--resume",
+        "-o",
+        "o.onnx",
+    ]
+    call(*train)
+    assert "whose LoRA scale was" in error_of(*train, "--lora-alpha", 64)
+
+
+def test_a_users_copy_of_a_checkpoint_is_not_removed():
+    train = [*TRAIN, "--checkpoint", "state", "--resume", "-o", "o.onnx"]
+    call(*train, "--epochs", 1)
+    [first] = Path("state").iterdir()
+    copies = [shutil.copy(first, first.with_stem(first.stem + end)) for end in ("-best", " (1)")]
+    call(*train, "--epochs", 5)
+    assert [path.exists() for path in (first, *copies)] == [False, True, True]
+
+
+@pytest.mark.parametrize("command", [["eval"], ["train", "-o", "again.onnx"]])
+def test_raw_arrays_for_a_model_of_scaled_columns_get_a_warning(command):
+    call("train", "m.onnx", "--data", "t.csv", "--scale", "standard", "-o", "o.onnx")
+    warning = "warning: the model was trained on scaled columns"
+    assert warning in call(*command, "o.onnx", "--data", "d.npz").stderr
+    assert warning not in call(*command, "o.onnx", "--data", "t.csv").stderr
 
 
 def test_resuming_needs_the_same_pictures():

@@ -60,6 +60,56 @@ def test_a_private_model_has_private_copies(kind, name, scratch):
     assert {path.stat().st_mode & 0o077 for path in written} == {0}
 
 
+@pytest.mark.parametrize(
+    ("kind", "private"),
+    [
+        ("external", "a.onnx.data"),
+        ("saved_v1", "a"),
+        ("saved_v1", "a/variables"),
+        ("saved_v1", "a/variables/variables.data-00000-of-00001"),
+    ],
+)
+def test_one_private_part_makes_every_copy_private(kind, private):
+    source = make(kind, "a")
+    Path(private).chmod(0o700)
+    Path("out").mkdir()
+    for name in (f"b{KINDS[kind]}", "c.onnx"):
+        save_quietly(pullback.load(source), f"out/{name}")
+    assert {mode & 0o077 for _, mode in contents("out").values()} == {0}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only the superuser can give a file away")
+def test_a_replaced_model_keeps_its_owner_and_a_copy_gains_no_group():
+    source = make("onnx", "a")
+    os.chown(source, 1234, 5678)
+    source.chmod(0o640)
+    for name in (source, "b.onnx"):
+        pullback.load(source).save(name)
+    assert (source.stat().st_uid, source.stat().st_gid) == (1234, 5678)
+    assert Path("b.onnx").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_hidden_asset_that_the_graph_names_is_not_dropped():
+    source = make("saved_v2", "a")
+    (source / "assets/notes.txt").rename(source / "assets/.otes.txt")
+    main = source / "saved_model.pb"
+    main.write_bytes(main.read_bytes().replace(b"notes.txt", b".otes.txt"))
+    with pytest.raises(pullback.Error, match=r"\.otes.txt: it is hidden"):
+        pullback.load(source).save("b")
+
+
+def test_a_users_extra_assets_and_folders_are_not_replaced():
+    for name in "ab":
+        (make("saved_v1", name) / "assets.extra").mkdir()
+        Path(name, "assets.extra/notes.txt").write_text(name)
+    Path("b.pullback-tmp").mkdir()
+    Path("b.pullback-tmp/mine").write_text("mine")
+    with pytest.warns(UserWarning, match="notes.txt is kept"):
+        pullback.load("a").save("b")
+    assert Path("b/assets.extra/notes.txt").read_text() == "b"
+    assert os.listdir("b.pullback-tmp") == ["mine"]
+
+
 def test_new_data_is_as_private_as_the_model_that_it_replaces():
     graph = retrained(make("external", "a"), 1)
     Path("b.onnx").touch(0o600)

@@ -36,7 +36,7 @@ def tables():
     labelled = frame.assign(kind=NAMES)
     labelled.to_csv("data.csv", index=False)
     options = {"label": "kind", "scale": "standard", "epochs": 2}
-    return mlp("m.onnx"), "data.csv", options, [labelled], [frame, labelled]
+    return mlp("m.onnx"), "data.csv", options, [labelled, dict(labelled.items())], [frame, labelled]
 
 
 def arrays():
@@ -49,7 +49,13 @@ def text():
     frame = pd.DataFrame({"text": TEXTS, "label": MOODS})
     frame.to_csv("data.csv", index=False)
     options = {"text": "text", "new_head": True, "lora": 2, "lr": 0.05, "epochs": 3}
-    return encoder(), "data.csv", options, [frame, (TEXTS, MOODS)], [TEXTS, frame["text"]]
+    return (
+        encoder(),
+        "data.csv",
+        options,
+        [frame, (TEXTS, MOODS), (TEXTS, frame[["label"]])],
+        [TEXTS, frame["text"]],
+    )
 
 
 def pictures():

@@ -13,7 +13,14 @@ ModelFile::ModelFile(std::shared_ptr<const platform::MappedFile> main, Metadata 
   add_file(main_->path());
 }
 
-void ModelFile::add_file(const fs::path& path) { files_.push_back(fs::absolute(path)); }
+void ModelFile::add_file(const fs::path& path) {
+  files_.push_back(fs::absolute(path));
+  restrict_like(path);
+}
+
+void ModelFile::restrict_like(const fs::path& path) {
+  permissions_ &= platform::allowed_in_copies(path);
+}
 
 bool ModelFile::ends_in(const fs::path& path, std::string_view extension) const {
   const std::string given = data::extension_of(path);

@@ -46,6 +46,9 @@ class ModelFile : public ir::Source {
   /// The file that holds the preparation, if that is not in the main file.
   [[nodiscard]] const std::filesystem::path& side_file() const { return side_file_; }
 
+  /// The most that a file made from this model may allow: a private model has private copies.
+  [[nodiscard]] platform::Permissions permissions() const { return permissions_; }
+
   /// Whether the name of `path` says that it holds this kind of file.
   [[nodiscard]] virtual bool suits(const std::filesystem::path& path) const = 0;
   /// The files that a save to `path` may replace, the main one first. Fails if it cannot go there.
@@ -60,6 +63,8 @@ class ModelFile : public ir::Source {
 
  protected:
   void add_file(const std::filesystem::path& path);
+  /// Takes from `permissions` whoever cannot read this file, or enter this folder.
+  void restrict_like(const std::filesystem::path& path);
   /// Whether `path` ends in `extension`, or as the loaded file did, unless that was ".onnx".
   [[nodiscard]] bool ends_in(const std::filesystem::path& path, std::string_view extension) const;
 
@@ -78,6 +83,7 @@ class ModelFile : public ir::Source {
  private:
   std::shared_ptr<const platform::MappedFile> main_;
   Paths files_;
+  platform::Permissions permissions_ = platform::kReadWriteForAll;
   std::filesystem::path side_file_;
   Metadata stored_;
 };

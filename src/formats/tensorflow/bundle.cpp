@@ -308,7 +308,7 @@ void Bundle::write(const std::string& prefix,
     const auto fill = [&](platform::AtomicFile& file) {
       for (; next != entries.end() && next->shard == shard; ++next) append(file, *next);
     };
-    set.write(paths[shard], fill, shards_[shard]->permissions());
+    set.write(paths[shard], fill);
   }
   if (next != entries.end()) fail("{}: the checkpoint has no shard {}", prefix_, next->shard);
   set.write(paths.back(), [&](platform::AtomicFile& file) { file.write(encode_table(index)); });

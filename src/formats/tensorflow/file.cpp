@@ -189,7 +189,9 @@ formats::Notes TensorFlowFile::save(const formats::Destination& to, const format
         if (container != Container::kMetaGraph) return;
         write_checkpoint(files, to.path, checkpoint_prefix(to.path), changes);
       });
-  return {};
+  if (!checkpoint || to.path.extension() == ".meta" || !to.path.has_extension()) return {};
+  return {fmt::format("TensorFlow restores the checkpoint by the name {}, without the extension",
+                      checkpoint_prefix(to.path))};
 }
 
 }  // namespace pullback::tensorflow

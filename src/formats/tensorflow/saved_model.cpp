@@ -18,7 +18,9 @@ constexpr const char* kFingerprint = "fingerprint.pb";
 /// What TensorFlow and Keras write about one model, and must not outlast it.
 constexpr const char* kDescriptions[] = {kFingerprint, "keras_metadata.pb",
                                          "debug/saved_model_debug_info.pb"};
-constexpr const char* kAssetFolders[] = {"assets", "assets.extra"};
+/// No graph reads this folder, and users keep files of their own in it.
+constexpr const char* kExtras = "assets.extra";
+constexpr const char* kAssetFolders[] = {"assets", kExtras};
 constexpr const char* kPreparation = "assets.extra/pullback.json";
 
 /// Whether a folder holds anything but empty folders and what a killed save left.
@@ -55,6 +57,8 @@ SavedModel::SavedModel(ParsedFile contents) : TensorFlowFile(std::move(contents)
   folder_permissions_ =
       (fs::status(folder, ignored).permissions() & fs::perms::all) | fs::perms::owner_all;
   read_checkpoint(folder / kCheckpoint);
+  restrict_like(folder);
+  restrict_like((folder / kCheckpoint).parent_path());
   // Version 1 of the preparation may lie beside the folder instead.
   if (!read_side_file(main()->path(), folder / kPreparation)) {
     const fs::path named = platform::link_chain(folder).front();
@@ -77,8 +81,10 @@ std::string SavedModel::label() const {
 
 void SavedModel::read_assets(const fs::path& name) {
   const fs::path path = label() / name;
-  if (name == kPreparation || name.filename().native().starts_with('.') || !fs::exists(path))
-    return;
+  // A hidden file is left behind, unless the graph names it, which `companion` then refuses.
+  const std::string last = name.filename();
+  const bool stray = last.starts_with('.') && main()->bytes().find(last) == std::string_view::npos;
+  if (name == kPreparation || stray || !fs::exists(path)) return;
   platform::companion(main()->path(), path);
   if (!fs::is_directory(path)) {
     assets_[name] = platform::MappedFile::open(path, main()->in_place());
@@ -118,18 +124,22 @@ formats::Paths SavedModel::targets(const fs::path& path) const {
   return paths;
 }
 
-void SavedModel::write(const formats::Destination& folder, const Changes& changes,
-                       const std::string& preparation) const {
+formats::Notes SavedModel::write(const formats::Destination& folder, const Changes& changes,
+                                 const std::string& preparation) const {
   const fs::path path = folder.path / files()[0].filename();
   platform::FileSet set(path, folder.permissions);
   write_checkpoint(set, path, folder.path / kCheckpoint, changes);
   auto assets = assets_;
   if (!changes.constants.empty() || !changes.variables.empty()) assets.erase(kFingerprint);
+  formats::Notes notes;
   for (const auto& [name, asset] : assets) {
     const std::string_view bytes = asset->bytes();
-    set.write(
-        folder.path / name, [&](platform::AtomicFile& file) { file.write(bytes); },
-        asset->permissions());
+    const fs::path place = folder.path / name;
+    if (*name.begin() != kExtras || !fs::exists(place)) {
+      set.write(place, [&](platform::AtomicFile& file) { file.write(bytes); });
+    } else if (platform::MappedFile::open(place)->bytes() != bytes) {
+      notes.push_back(fmt::format("{} is kept, though the source's differs", place.string()));
+    }
   }
   for (const char* name : kDescriptions) {
     if (!assets.contains(name)) set.remove(folder.path / name);
@@ -145,6 +155,7 @@ void SavedModel::write(const formats::Destination& folder, const Changes& change
   }
   set.write(path, [&](platform::AtomicFile& file) { write_graph(file, changes); });
   if (!folder.trial) set.commit();
+  return notes;
 }
 
 formats::Notes SavedModel::save(const formats::Destination& to, const formats::Weights& changed,
@@ -173,7 +184,8 @@ formats::Notes SavedModel::save(const formats::Destination& to, const formats::W
       if (saved_model_file(real).empty()) platform::cannot_write(to.path);
     }
     platform::Staging::clear(real);
-    write({folder, to.permissions, to.trial}, changes, text);
+    for (std::string& note : write({folder, to.permissions, to.trial}, changes, text))
+      notes.push_back(std::move(note));
   });
   return notes;
 }

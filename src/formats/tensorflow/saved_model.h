@@ -25,8 +25,8 @@ class SavedModel final : public TensorFlowFile {
   void read_assets(const std::filesystem::path& name);
   /// The folder that `path` stands for, which may be named by its main file.
   [[nodiscard]] std::filesystem::path folder_at(const std::filesystem::path& path) const;
-  void write(const formats::Destination& folder, const Changes& changes,
-             const std::string& preparation) const;
+  formats::Notes write(const formats::Destination& folder, const Changes& changes,
+                       const std::string& preparation) const;
 
   /// What is copied as it is, by its path in the folder.
   std::map<std::filesystem::path, std::shared_ptr<const platform::MappedFile>> assets_;

@@ -18,7 +18,8 @@ void define_elementwise(nb::module_& module, const char* name, Tensor (*function
 
 void define_elementwise(nb::module_& module, const char* name,
                         Tensor (*function)(const Operand&, const Operand&), const char* doc) {
-  const auto call = [function, own = ir::find_op(name)](Argument<Operand> a, Argument<Operand> b, Argument<Tensor> into) {
+  const auto call = [function, own = ir::find_op(name)](Argument<Operand> a, Argument<Operand> b,
+                                                        Argument<Tensor> into) {
     if (into.object.is_none()) return function(a, b);
     const Tensors operands = ir::unify({a.get(), b.get()});
     return ops::compute_into(destination_from(into.object), own, operands,

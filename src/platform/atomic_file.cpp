@@ -97,7 +97,8 @@ void AtomicFile::create(Permissions most, const fs::path& like) {
     descriptor_ = open(target_.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
   }
   if (descriptor_ < 0) {
-    staging_.emplace(target_, label_);
+    take_turn();
+    staged_ = true;
     descriptor_ = open(handle().c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
   }
   if (descriptor_ < 0) cannot_write(label_);
@@ -114,7 +115,7 @@ AtomicFile::~AtomicFile() {
 }
 
 std::string AtomicFile::handle() const {
-  return staging_ ? staging_->slot(0).string() : "/proc/self/fd/" + std::to_string(descriptor_);
+  return staged_ ? staging_->slot(0).string() : "/proc/self/fd/" + std::to_string(descriptor_);
 }
 
 void AtomicFile::write(std::string_view bytes) {
@@ -137,26 +138,30 @@ void AtomicFile::flush() {
   buffer_.clear();
 }
 
+void AtomicFile::take_turn() {
+  if (!staging_) staging_.emplace(target_, label_);
+}
+
 void AtomicFile::commit() {
   flush();
   if (target_.empty()) return;
   if (fsync(descriptor_) != 0) cannot_write(label_);
-  if (!staging_) {
+  if (!staged_) {
     // A link cannot replace a file, so the file needs another name first.
     const std::string nameless = handle();
-    staging_.emplace(target_, label_);
+    take_turn();
+    staged_ = true;
     if (linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, handle().c_str(), AT_SYMLINK_FOLLOW) != 0)
       cannot_write(label_);
   }
   staging_->commit({target_});
-  staging_.reset();
 }
 
 bool AtomicFile::commit_as_new(const fs::path& path) {
   flush();
   if (fsync(descriptor_) != 0) cannot_write(label_);
   int status = linkat(AT_FDCWD, handle().c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW);
-  if (status != 0 && errno != EEXIST && staging_) {  // The file system has no hard links.
+  if (status != 0 && errno != EEXIST && staged_) {  // The file system has no hard links.
     if (access(path.c_str(), F_OK) == 0) return false;
     status = std::rename(handle().c_str(), path.c_str());
   }

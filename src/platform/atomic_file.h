@@ -44,6 +44,8 @@ class AtomicFile {
   /// Hands all bytes to the system, which is when a full disk shows.
   void flush();
 
+  /// Waits for other writers of this path, and makes later ones wait until this object is gone.
+  void take_turn();
   /// Moves the file into place.
   void commit();
   /// Gives the file the name `path` in the same folder, unless that is taken.
@@ -64,8 +66,9 @@ class AtomicFile {
 
   std::filesystem::path label_;
   std::filesystem::path target_;  ///< Empty for a stream.
-  /// Holds the file on a file system that has no nameless ones.
   std::optional<Staging> staging_;
+  /// Whether the file lies in `staging_`, as it does at once where files cannot be nameless.
+  bool staged_ = false;
   std::string buffer_;
   std::uint64_t size_ = 0;
   int descriptor_ = -1;

@@ -241,7 +241,7 @@ Dataset load_with_notes(const Data& data, const Graph& graph, const DataOptions&
                         const Monitor& monitor) {
   Dataset examples = load_dataset(data, graph, options);
   for (const std::string& text : examples.notes()) note(monitor, text);
-  if (dataset::examples_of(examples).preparation["scaling"].is_null() && options.scale != "none")
+  if (dataset::examples_of(examples).preprocessing["scaling"].is_null() && options.scale != "none")
     warn_if_scaled(graph, monitor);
   return examples;
 }

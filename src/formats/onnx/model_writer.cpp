@@ -77,6 +77,8 @@ size_t ModelWriter::append(FunctionRef<void(protobuf::ByteSink)> write) {
 std::string ModelWriter::finish_data() {
   if (!data_) return "";
   data_->flush();
+  // Another writer might remove the data file that this one finds it can share.
+  file_.take_turn();
   for (int number = 0;; ++number) {
     const std::string infix = number == 0 ? "" : fmt::format(".{}", number);
     data_path_ = platform::companion(to_.path, to_.path.string() + infix + ".data");
@@ -94,8 +96,11 @@ formats::Notes ModelWriter::commit(const protobuf::Builder& model) {
   model.write([&](std::string_view bytes) { file_.write(bytes); });
   file_.flush();
   if (to_.trial) return {};
-  const formats::Paths replaced =
-      platform::is_stream(to_.path) ? formats::Paths() : data_of(to_.path);
+  formats::Paths replaced;
+  if (!platform::is_stream(to_.path)) {
+    file_.take_turn();
+    replaced = data_of(to_.path);
+  }
   file_.commit();
   std::error_code ignored;
   if (std::exchange(orphan_, false)) {

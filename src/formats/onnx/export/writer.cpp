@@ -73,6 +73,8 @@ class GraphWriter {
     for (const auto& [name, array] : initializers_) size += tensor_proto(name, array).size() + 16;
     const bool has_external_data = interface_.external_data || size > kLargestModel;
     ModelWriter writer(to);
+    // The file that was asked for is there even if no tensor is large enough for it.
+    if (has_external_data) writer.append([](auto /*sink*/) {});
     std::map<std::string, size_t> offsets;
     for (const auto& initializer : initializers_) {
       const Array& array = initializer.second;

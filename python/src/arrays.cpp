@@ -87,6 +87,7 @@ Array copy_strings(nb::handle array, const Dims& shape) {
 }
 
 nb::object strings_to_numpy(const Array& array) {
+  import_numpy();
   const std::vector<std::string> texts = array.to_strings();
   nb::object result = checked(PyArray_Empty(static_cast<int>(array.rank()), array.shape.data(),
                                             new_descriptor(DType::kString), 0));

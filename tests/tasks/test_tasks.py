@@ -186,7 +186,6 @@ def test_a_row_with_nothing_in_it_is_an_error_and_shifts_no_prediction(gap):
         pullback.predict(tuned, ["good", gap, "bad"])
 
 
-@pytest.mark.xfail(strict=True, reason="strings_to_numpy reads PyArray_API before import_numpy")
 def test_class_names_may_be_the_first_array_of_a_process():
     model, path, options, *_ = tables()
     pullback.fine_tune(pullback.load(model), path, **options).save("tuned.onnx")

@@ -8,13 +8,13 @@
 namespace pullback::python {
 namespace {
 
-struct Reduction {
+struct ReductionMethod {
   const char* name;
   Tensor (*function)(const Tensor&, const Axes&, bool);
   const char* doc;
 };
 
-constexpr Reduction kReductions[] = {
+constexpr ReductionMethod kReductions[] = {
     {"sum", sum, "The sum."},
     {"prod", prod, "The product."},
     {"max", max, "The largest element. Ties share the gradient."},
@@ -56,7 +56,7 @@ void bind_reduce(nb::module_& module) {
   const auto exclusive = "exclusive"_a = false;
   const auto reverse = "reverse"_a = false;
   const nb::kw_only named;
-  for (const Reduction& op : kReductions)
+  for (const ReductionMethod& op : kReductions)
     define_both(module, op.name, op.function, op.doc, axis, named, keepdims);
   define_both(
       module, "var", static_cast<decltype(&stddev)>(var),

@@ -17,9 +17,9 @@ namespace pullback::python {
 namespace {
 
 /// A context manager that holds one of the library's scopes open.
-class Scope {
+class ContextManager {
  public:
-  Scope(std::string description, std::function<std::shared_ptr<void>()> open)
+  ContextManager(std::string description, std::function<std::shared_ptr<void>()> open)
       : description_(std::move(description)), open_(std::move(open)) {}
 
   [[nodiscard]] nb::str represent() const {
@@ -39,7 +39,7 @@ class Scope {
 
  private:
   struct Entry {
-    const Scope* owner;
+    const ContextManager* owner;
     const ir::Region* region;
     std::shared_ptr<void> scope;
   };
@@ -54,17 +54,17 @@ class Scope {
   std::function<std::shared_ptr<void>()> open_;
 };
 
-Scope control_dependencies(const Tensors& values) {
+ContextManager control_dependencies(const Tensors& values) {
   return {fmt::format("after {} values", values.size()),
           [values] { return std::make_shared<ControlDependencies>(values); }};
 }
 
-Scope thread_limit(int threads) {
+ContextManager thread_limit(int threads) {
   return {fmt::format("of {} threads", threads),
           [threads] { return std::make_shared<ThreadLimit>(threads); }};
 }
 
-Scope name_scope(const std::string& name) {
+ContextManager name_scope(const std::string& name) {
   return {fmt::format("\"{}\"", name), [name] { return std::make_shared<NameScope>(name); }};
 }
 
@@ -106,12 +106,12 @@ Tensor operand_for(const Tensor& destination, nb::handle object) {
 }
 
 void bind_state(nb::module_& module) {
-  nb::class_<Scope>(
+  nb::class_<ContextManager>(
       module, "Scope",
       "The context manager of `control_dependencies`, `name_scope` and `thread_limit`.")
-      .def("__repr__", &Scope::represent)
-      .def("__enter__", &Scope::enter)
-      .def("__exit__", [](Scope& scope, const nb::args&) { scope.exit(); });
+      .def("__repr__", &ContextManager::represent)
+      .def("__enter__", &ContextManager::enter)
+      .def("__exit__", [](ContextManager& scope, const nb::args&) { scope.exit(); });
   define(module, "thread_limit", thread_limit,
          "In this context, ops on data use at most this many threads. By default they may use "
          "every core.",

@@ -17,13 +17,13 @@ namespace {
 
 using Binary = Tensor (*)(const Operand&, const Operand&);
 
-struct Operator {
+struct BinaryOperator {
   const char* name;
   const char* reflected;
   Binary function;
 };
 
-constexpr Operator kOperators[] = {
+constexpr BinaryOperator kOperators[] = {
     {"__add__", "__radd__", add},
     {"__sub__", "__rsub__", subtract},
     {"__mul__", "__rmul__", multiply},
@@ -122,7 +122,7 @@ Tensor converted(nb::handle object, DType dtype) {
 }
 
 void bind_operators(nb::class_<Tensor>& type) {
-  for (const Operator& entry : kOperators) {
+  for (const BinaryOperator& entry : kOperators) {
     const Binary function = entry.function;
     type.def(entry.name,
              [function](const Tensor& x, Argument<Operand> y) { return function(x, y); });

@@ -52,7 +52,7 @@ def sort(data: Any, graph: pullback.Graph) -> tuple[Any, ...]:
     """("arrays", by name), ("table", by column) or ("pictures", list, labels)."""
     is_pair = isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str)
     examples, labels = data if is_pair else (data, None)
-    if hasattr(labels, "columns") and len(labels.columns) == 1:
+    if labels is not None and hasattr(labels, "columns") and len(labels.columns) == 1:
         labels = labels[labels.columns[0]]
     if labels is not None:
         labels = column(labels) if np.ndim(labels) == 1 else np.asarray(labels)

@@ -15,6 +15,7 @@
 #include "pullback/graph.h"
 #include "pullback/limits.h"
 #include "pullback/task.h"
+#include "runtime/feeds.h"
 #include "tensor/fail.h"
 
 namespace pullback::python {
@@ -121,10 +122,7 @@ const ir::Value* value_for(ir::Module& module, nb::handle key) {
   }
   const Tensor* tensor = tensor_in(key);
   if (tensor == nullptr) wrong_type("a name or a tensor", key);
-  if (ir::module_of(*tensor) != &module) {
-    fail("this {} is not a value of the graph that is run", to_string(ir::type_of(*tensor)));
-  }
-  return ir::value_of(*tensor);
+  return runtime::value_in(module, *tensor);
 }
 
 BorrowedFeeds::BorrowedFeeds(ir::Module& module, nb::handle dict) {

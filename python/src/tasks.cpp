@@ -227,7 +227,7 @@ void bind_results(nb::module_& module) {
 void bind_tasks(nb::module_& module) {
   bind_results(module);
   const auto define_task = [&](const char* name, auto function, const std::string& help,
-                               auto data_argument) {
+                               const auto& data_argument) {
     module.def(name, function, "graph"_a, data_argument, "options"_a, help.c_str());
   };
   using Keywords = const nb::kwargs&;

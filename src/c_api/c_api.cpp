@@ -5,7 +5,6 @@
 
 #include "data/text.h"
 #include "graph/builder.h"
-#include "ops/writes.h"
 #include "platform/mutex.h"
 #include "pullback/derivatives.h"
 #include "pullback/grad.h"
@@ -13,6 +12,7 @@
 #include "pullback/ops/elementwise.h"
 #include "pullback/pullback_c.h"
 #include "pullback/train.h"
+#include "runtime/feeds.h"
 #include "runtime/runner.h"
 #include "tensor/fail.h"
 
@@ -176,17 +176,10 @@ void check_results(pullback_session& session, std::span<Datum> results) {
 
 void deliver(pullback_session& session, std::span<Datum> results) {
   check_results(session, results);
-  // A result may be a view of an input, whose buffer an output may share.
-  for (Datum& result : results) {
-    auto& array = std::get<Array>(result);
-    for (const pullback_session::Output& output : session.outputs) {
-      if (ops::may_overlap(array, output.room)) array = clone(array);
-    }
-  }
-  for (size_t i = 0; i < results.size(); ++i) {
-    const Array& array = std::get<Array>(results[i]);
-    copy(array, session.outputs[i].room.narrowed(0, 0, array.size()).reshaped(array.shape));
-  }
+  runtime::deliver(results, [&](size_t i) {
+    const Array& result = std::get<Array>(results[i]);
+    return session.outputs[i].room.narrowed(0, 0, result.size()).reshaped(result.shape);
+  });
 }
 
 }  // namespace

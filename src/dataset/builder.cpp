@@ -137,7 +137,8 @@ DatasetBuilder::DatasetBuilder(std::string data_path, const Graph& graph, const 
       remembered(stored_preprocessing(module)) {
   for (const Tensor& output : options.outputs) outputs.push_back(ir::import_value(module, output));
   if (outputs.empty()) outputs = module.outputs();
-  for (const runtime::Feed& feed : resolve(module, options.feeds)) fed_.push_back(feed.value);
+  for (const runtime::Feed& feed : runtime::resolve(module, options.feeds))
+    fed_.push_back(feed.value);
   examples.name = [place = path](int64_t row) { return fmt::format("{}: row {}", place, row); };
 }
 
@@ -172,7 +173,7 @@ void DatasetBuilder::count(int64_t examples_found, std::string_view what) {
 }
 
 void DatasetBuilder::add(const ir::Values& inputs, Part part,
-                         std::function<Array(Indices)> stored) {
+                         const std::function<Array(Indices)>& stored) {
   for (const ir::Value* input : inputs) {
     if (std::ranges::find(fed_, input) != fed_.end()) fail("{} is fed twice", describe(input));
     fed_.push_back(input);
@@ -326,7 +327,7 @@ Dataset DatasetBuilder::finish() {
     fail("{}: there is no data for the input {}; give it with {}", path, describe(open[0]),
          option("feed"));
   }
-  for (const runtime::Feed& feed : resolve(module, options.feeds)) {
+  for (const runtime::Feed& feed : runtime::resolve(module, options.feeds)) {
     const std::string name = name_of(feed.value);
     const auto* array = std::get_if<Array>(&feed.datum);
     std::erase(fed_, feed.value);

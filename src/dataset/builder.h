@@ -31,7 +31,7 @@ class DatasetBuilder {
   void count(int64_t examples_found, std::string_view what);
   /// `stored` gives the part's data before any preprocessing, for `Examples::read_stored`. By
   /// default that is the part itself.
-  void add(const ir::Values& inputs, Part part, std::function<Array(Indices)> stored = {});
+  void add(const ir::Values& inputs, Part part, const std::function<Array(Indices)>& stored = {});
   /// Feeds rows, in the input's shape and dtype. `what` names them in errors.
   void add_feed(const ir::Value* input, const data::RowReader& rows, const std::string& what,
                 const ColumnScaling& scaling = {});

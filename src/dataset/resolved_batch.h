@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "pullback/data.h"
+#include "runtime/feeds.h"
 #include "runtime/runner.h"
 
 namespace pullback::dataset {
@@ -17,10 +18,6 @@ struct ResolvedBatch {
   [[nodiscard]] int64_t rows() const;
 };
 
-/// Fails for data, and for a value of another graph.
-const ir::Value* value_in(ir::Module& module, const Tensor& tensor);
-
-std::vector<runtime::Feed> resolve(ir::Module& module, const Feeds& feeds);
 ResolvedBatch resolve(ir::Module& module, const Batch& batch);
 
 }  // namespace pullback::dataset

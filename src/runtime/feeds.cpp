@@ -1,6 +1,8 @@
 #include "runtime/feeds.h"
 
+#include "graph/access.h"
 #include "graph/all_ops.h"
+#include "ops/writes.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 
@@ -74,6 +76,38 @@ void conform(const ir::Module& graph, Feed& feed, Allocator& allocator) {
       }
     }
   }
+}
+
+const ir::Value* value_in(const ir::Module& graph, const Tensor& tensor) {
+  if (ir::module_of(tensor) != &graph) {
+    fail("this {} is not a value of the graph that is run", to_string(ir::type_of(tensor)));
+  }
+  return ir::value_of(tensor);
+}
+
+const ir::Value* value_for(const ir::Module& graph, const Key& key) {
+  const auto* name = std::get_if<std::string>(&key);
+  return name != nullptr ? graph.at(*name) : value_in(graph, std::get<Tensor>(key));
+}
+
+std::vector<Feed> resolve(const ir::Module& graph, const Feeds& feeds, std::vector<Feed> spare) {
+  spare.clear();
+  spare.reserve(feeds.size());
+  for (const auto& [key, data] : feeds)
+    spare.push_back({value_for(graph, key), ir::datum_of(data)});
+  return spare;
+}
+
+void deliver(std::span<Datum> results, FunctionRef<Array(size_t)> destination) {
+  // A result may be a view of a feed, which may in turn be another result's destination.
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Array written = destination(i);
+    for (Datum& result : results) {
+      if (auto& array = std::get<Array>(result); ops::may_overlap(array, written))
+        array = clone(array);
+    }
+  }
+  for (size_t i = 0; i < results.size(); ++i) copy(std::get<Array>(results[i]), destination(i));
 }
 
 }  // namespace pullback::runtime

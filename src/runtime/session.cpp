@@ -6,28 +6,18 @@
 #include "graph/module.h"
 #include "ops/writes.h"
 #include "pullback/graph.h"
+#include "runtime/feeds.h"
 #include "runtime/runner.h"
 #include "tensor/fail.h"
 
 namespace pullback {
 namespace {
 
-const ir::Value* value_for(const ir::Module& graph, const Key& key) {
-  if (const auto* name = std::get_if<std::string>(&key)) return graph.at(*name);
-  const auto& tensor = std::get<Tensor>(key);
-  if (ir::module_of(tensor) != &graph) {
-    fail("this {} is not a value of the graph that is run", to_string(ir::type_of(tensor)));
-  }
-  return ir::value_of(tensor);
-}
+using runtime::value_for;
 
 Tensors run_values(runtime::Runner& runner, const Feeds& feeds, const ir::Values& fetches,
                    const runtime::RunOptions& options = {}) {
-  std::vector<runtime::Feed> given;
-  given.reserve(feeds.size());
-  for (const auto& [key, data] : feeds) {
-    given.push_back({value_for(runner.module(), key), ir::datum_of(data)});
-  }
+  std::vector<runtime::Feed> given = runtime::resolve(runner.module(), feeds);
   Tensors results;
   for (Datum& result : runner.run(given, fetches, options))
     results.push_back(ir::wrap(std::move(result)));
@@ -67,28 +57,15 @@ void Session::run_into(const Feeds& feeds, const Feeds& results) const {
   // Kept between calls for their memory. A user's op may call a session in turn, so they are taken.
   thread_local std::vector<runtime::Feed> spare_feeds;
   thread_local ir::Values spare_fetches;
-  std::vector<runtime::Feed> given = std::move(spare_feeds);
   ir::Values fetches = std::move(spare_fetches);
   const ir::Module& graph = runner_->module();
-  for (const auto& [key, data] : feeds)
-    given.push_back({value_for(graph, key), ir::datum_of(data)});
+  std::vector<runtime::Feed> given = runtime::resolve(graph, feeds, std::move(spare_feeds));
   for (const auto& result : results) fetches.push_back(value_for(graph, result.first));
   runner_->run_in_place(given, fetches, false, [&](std::span<Datum> values) {
     for (size_t i = 0; i < values.size(); ++i) {
       check_destination(graph, fetches[i], values[i], ir::array_of(results[i].second));
     }
-    // A result may be a view of a feed, which may in turn be another result's destination.
-    for (Datum& value : values) {
-      auto& array = std::get<Array>(value);
-      if (std::ranges::any_of(results, [&](const auto& result) {
-            return ops::may_overlap(array, ir::array_of(result.second));
-          })) {
-        array = clone(array);
-      }
-    }
-    for (size_t i = 0; i < values.size(); ++i) {
-      copy(std::get<Array>(values[i]), ir::array_of(results[i].second));
-    }
+    runtime::deliver(values, [&](size_t i) { return ir::array_of(results[i].second); });
   });
   given.clear();
   fetches.clear();

@@ -154,7 +154,7 @@ Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Va
                    bool takes_examples) {
   Inputs inputs{.examples_input = sources.given.input};
   InputReader reader(graph, fetches);
-  for (const runtime::Feed& feed : dataset::resolve(*ir::module_of(graph), sources.given.feeds))
+  for (const runtime::Feed& feed : runtime::resolve(*ir::module_of(graph), sources.given.feeds))
     reader.add(feed.value, feed.datum);
   std::vector<std::string> arguments = sources.feed;
   const auto* path = std::get_if<fs::path>(&sources.data);
@@ -188,7 +188,7 @@ Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Va
 std::vector<runtime::Feed> feeds_for_run(const Graph& graph, const Feeds& feeds,
                                          const Monitor& monitor) {
   if (!feeds.empty()) warn_if_scaled(graph, monitor);
-  dataset::ResolvedBatch step{dataset::resolve(*ir::module_of(graph), feeds)};
+  dataset::ResolvedBatch step{runtime::resolve(*ir::module_of(graph), feeds)};
   const int64_t rows = step.rows();
   for (runtime::Feed& feed : step.feeds) feed.datum = dataset::broadcast_scalar_feed(feed, rows);
   return step.feeds;

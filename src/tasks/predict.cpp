@@ -44,7 +44,7 @@ Results run_examples(runtime::Runner& runner, const dataset::Examples& examples,
   dataset::DataLoader batches(examples, {batch_size});
   for (int64_t done = 0; const std::optional<Batch> batch = batches.next(); done += batch_size) {
     advance_or_stop(monitor, {"running", done, examples.size});
-    std::vector<runtime::Feed> feeds = dataset::resolve(runner.module(), batch->feeds);
+    std::vector<runtime::Feed> feeds = runtime::resolve(runner.module(), batch->feeds);
     const std::vector<Datum> results = dataset::run_in_micro_batches(runner, feeds, values);
     for (size_t i = 0; i < values.size(); ++i) {
       if (std::holds_alternative<List>(results[i])) {

@@ -34,7 +34,7 @@ Json evaluation_json(const Objective& objective, const Evaluation& evaluation, b
 }
 
 std::string details_text(const Evaluation& evaluation) {
-  const std::string text = '\n' + columns_text(details_of(evaluation), "<>");
+  std::string text = '\n' + columns_text(details_of(evaluation), "<>");
   if (evaluation.confusion.empty()) return text;
   TextRows rows{{"is \\ taken for"}};
   for (size_t i = 0; i < evaluation.names.size(); ++i) {

@@ -18,7 +18,7 @@ namespace pullback::train {
 namespace {
 
 const ir::Value* parameter_in(ir::Module& module, const Tensor& tensor) {
-  const ir::Value* value = dataset::value_in(module, tensor);
+  const ir::Value* value = runtime::value_in(module, tensor);
   while (value->node->is(ops::kIdentity)) value = value->node->inputs[0];
   if (ir::slot_of(value) == nullptr || !value->type.differentiable()) {
     fail("{} cannot be trained: it is not a stored float", describe(ir::value_of(tensor)));

@@ -5,8 +5,8 @@
 
 #include <fstream>
 
-#include "helpers/agreement.h"
 #include "fuzz/targets.h"
+#include "helpers/agreement.h"
 
 namespace pullback {
 namespace {

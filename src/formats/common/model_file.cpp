@@ -61,7 +61,7 @@ Paths ModelFile::targets(const fs::path& path) const {
 }
 
 void ModelFile::save_with_side_file(const Destination& to, const Metadata& added,
-                                    platform::FileSet::Writer write_main,
+                                    const platform::FileSet::Writer& write_main,
                                     FunctionRef<void(platform::FileSet&)> write_rest) const {
   const std::string text = preparation(added);
   if (platform::is_stream(to.path) && text.empty()) {

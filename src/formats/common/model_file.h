@@ -77,7 +77,7 @@ class ModelFile : public ir::Source {
   [[nodiscard]] std::string preparation(const Metadata& added) const;
   /// Writes the main file by `write_main`, others by `write_rest`, and "PATH.pullback.json".
   void save_with_side_file(const Destination& to, const Metadata& added,
-                           platform::FileSet::Writer write_main,
+                           const platform::FileSet::Writer& write_main,
                            FunctionRef<void(platform::FileSet&)> write_rest) const;
 
  private:

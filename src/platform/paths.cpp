@@ -77,6 +77,12 @@ bool lies_in(const fs::path& path, const fs::path& folder) {
   return !path.empty() && !relative.empty() && *relative.begin() != "..";
 }
 
+fs::path shortened(const fs::path& path) {
+  std::error_code gone;
+  const fs::path here = fs::current_path(gone);
+  return lies_in(path, here) ? path.lexically_relative(here) : path;
+}
+
 bool same_file(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
   return !a.empty() && !b.empty() &&

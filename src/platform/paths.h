@@ -16,6 +16,9 @@ std::filesystem::path real_path(const std::filesystem::path& path);
 /// Whether `path` is `folder` or lies below it, by their spelling alone.
 bool lies_in(const std::filesystem::path& path, const std::filesystem::path& folder);
 
+/// An absolute path as messages show it: relative, if it lies below the working directory.
+std::filesystem::path shortened(const std::filesystem::path& path);
+
 /// Whether two paths lead to one file, or to one place where no file is yet.
 bool same_file(const std::filesystem::path& a, const std::filesystem::path& b);
 

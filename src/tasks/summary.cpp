@@ -12,6 +12,7 @@
 #include "graph/access.h"
 #include "graph/all_ops.h"
 #include "graph/builder.h"
+#include "platform/paths.h"
 #include "tasks/dot.h"
 #include "tasks/text.h"
 
@@ -66,7 +67,7 @@ class Survey {
     Json::List list;
     const auto model = formats::file_of(ir::wrap(module_.shared_from_this()));
     for (const auto& file : model ? model->files() : formats::Paths()) {
-      list.emplace_back(file.lexically_proximate(std::filesystem::current_path()).string());
+      list.emplace_back(platform::shortened(file).string());
     }
     return list;
   }

@@ -132,6 +132,14 @@ def test_data_that_another_model_may_name_is_left_and_noted():
     assert_holds(source, second)
 
 
+def test_files_elsewhere_are_named_in_full_even_without_a_working_directory(scratch):
+    source = make("external", scratch / "a")
+    os.rmdir(os.getcwd())
+    graph = retrained(source, 1)
+    assert pullback.summary(graph)["files"] == [str(source), f"{source}.data"]
+    assert f"needs {source}.data," in save_quietly(graph, source)[0]
+
+
 def test_saving_again_and_again_does_not_fill_the_folder():
     source = make("external", "a")
     for seed in range(5):

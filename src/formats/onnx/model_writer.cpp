@@ -109,7 +109,7 @@ formats::Notes ModelWriter::commit(const protobuf::Builder& model) {
   formats::Notes notes;
   for (const fs::path& old : replaced) {
     if (platform::same_file(old, data_path_) || remove_if_ours(old)) continue;
-    notes.push_back(formats::unneeded(to_.path, old.lexically_proximate(fs::current_path())));
+    notes.push_back(formats::unneeded(to_.path, platform::shortened(old)));
   }
   return notes;
 }

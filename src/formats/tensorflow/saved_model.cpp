@@ -169,7 +169,7 @@ formats::Notes SavedModel::save(const formats::Destination& to, const formats::W
         fs::exists(beside)) {
       // It describes another model, so one inside the folder must take precedence.
       if (text.empty()) text = "null";
-      notes.push_back(formats::unneeded(folder, beside.lexically_proximate(fs::current_path())));
+      notes.push_back(formats::unneeded(folder, platform::shortened(beside)));
     }
     const fs::path real = platform::real_path(folder);
     if (!fs::exists(real)) {

@@ -28,6 +28,8 @@ struct Examples {
   /// Whether reading is slow enough to be worth a thread.
   bool slow = false;
   std::vector<LabelInfo> labels;
+  /// The float inputs that a table's columns feed, each with the names of those columns.
+  std::vector<std::pair<std::string, std::vector<std::string>>> float_columns;
   std::vector<std::string> notes;
   /// What to store with a model, so that later data is preprocessed alike; null if nothing.
   data::Json preprocessing;

@@ -1,15 +1,14 @@
-// A table as a data set: which columns are what, and how they are scaled.
+// A table as a data set: which columns are what.
 #include <algorithm>
-#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "data/numbers.h"
 #include "data/table.h"
 #include "dataset/builder.h"
+#include "dataset/scaling.h"
 #include "dataset/text_feeds.h"
 #include "graph/describe.h"
-#include "platform/mapped_file.h"
 #include "tensor/fail.h"
 
 namespace pullback::dataset {
@@ -35,11 +34,6 @@ struct ColumnGroup {
 int64_t width_of_only(const ir::Values& values) {
   const std::optional<Dims>& shape = values.size() == 1 ? values[0]->type.shape : std::nullopt;
   return shape && !shape->empty() ? product(shape->sub(1)) : kUnknown;
-}
-
-/// A table of scalings is put together as members, since `Json::set` searches all that are there.
-Json unless_empty(Json::Members scaling) {
-  return scaling.empty() ? Json() : Json(std::move(scaling));
 }
 
 class TableReader {
@@ -229,89 +223,6 @@ class TableReader {
     };
   }
 
-  /// Adds each column's offset and scale to `scaling`. With `may_be_classes`, columns that look
-  /// like class labels are left out.
-  void fit_scaling(const ColumnGroup& group, bool may_be_classes, Json::Members& scaling) const {
-    struct Moments {
-      double mean = 0, squares = 0, least = INFINITY, most = -INFINITY;
-    };
-    const size_t width = group.columns.size();
-    std::vector<Moments> all(width);
-    bool whole = true;
-    group.rows.scan([&](const Array& rows, int64_t first) {
-      const Array block = clone(rows, DType::kFloat64);
-      for (size_t i = 0; i < static_cast<size_t>(block.size()); ++i) {
-        const double x = block.as<double>()[i];
-        const int64_t seen = first + static_cast<int64_t>(i / width) + 1;
-        Moments& moments = all[i % width];
-        const double step = x - moments.mean;
-        moments.mean += step / static_cast<double>(seen);
-        moments.squares += step * (x - moments.mean);
-        moments.least = std::min(moments.least, x);
-        moments.most = std::max(moments.most, x);
-        whole &= x == std::trunc(x);
-      }
-    });
-    const bool binary =
-        std::ranges::all_of(all, [](const Moments& m) { return m.least >= 0 && m.most <= 1; });
-    const bool indices =
-        width == 1 && (options_.new_classes || width_of_only(builder_.outputs) != 1);
-    if (may_be_classes && whole && (binary || indices)) return;
-    const bool standard = options_.scale == "standard";
-    for (size_t i = 0; i < width; ++i) {
-      const double spread =
-          standard ? std::sqrt(all[i].squares / static_cast<double>(group.rows.shape[0]))
-                   : all[i].most - all[i].least;
-      scaling.emplace_back(table_.names()[group.columns[i]],
-                           Json::object({{"offset", standard ? all[i].mean : all[i].least},
-                                         {"scale", spread > 0 ? spread : 1.0}}));
-    }
-  }
-
-  /// The entries of `given` under this table's spelling of their columns.
-  [[nodiscard]] Json with_table_names(const Json& given, bool strict) const {
-    Json::Members scaling;
-    for (const auto& [name, entry] : given.members()) {
-      const std::optional<size_t> column = strict ? table_.at(name) : table_.find(name);
-      scaling.emplace_back(column ? table_.names()[*column] : name, entry);
-    }
-    return unless_empty(std::move(scaling));
-  }
-
-  /// Whether the scaling is to follow from the columns' own statistics.
-  [[nodiscard]] bool fits_scaling() const {
-    return options_.scale == "standard" || options_.scale == "minmax";
-  }
-
-  [[nodiscard]] Json choose_scaling() const {
-    const std::string& kind = options_.scale;
-    const Json& known = builder_.remembered;
-    // A model goes on with the statistics that it was trained with.
-    if (kind.empty() ||
-        (fits_scaling() && !known["scale"].is_null() && known["scale"].text() == kind)) {
-      return with_table_names(known["scaling"], false);
-    }
-    Json scaling;
-    if (fits_scaling()) {
-      Json::Members fitted;
-      for (const ColumnGroup& group : features_) {
-        if (is_float(input_of(group)->type.dtype)) fit_scaling(group, false, fitted);
-      }
-      for (const ColumnGroup& group : labels_) {
-        if (!group.named && options_.scale_labels != false)
-          fit_scaling(group, !options_.scale_labels, fitted);
-      }
-      scaling = unless_empty(std::move(fitted));
-      data::located(table_.path(), [&] { check_scaling(scaling); });
-    } else if (kind != "none") {
-      data::located(kind, [&] {
-        scaling = with_table_names(Json::parse(platform::MappedFile::open(kind)->bytes()), true);
-        check_scaling(scaling);
-      });
-    }
-    return scaling;
-  }
-
   [[nodiscard]] const ir::Value* input_of(const ColumnGroup& group) const {
     if (!group.value.empty()) return builder_.module.at(group.value);
     return builder_.only_input(
@@ -322,7 +233,13 @@ class TableReader {
   void add_to_builder() {
     for (const std::string& note : table_.notes) builder_.note(table_.path() + ": " + note);
     if (text_) text_->finish();
-    const Json scaling = choose_scaling();
+    std::vector<TableColumns> numeric;
+    for (const ColumnGroup& group : features_)
+      numeric.push_back({input_of(group), names_of(group.columns), group.rows});
+    for (const ColumnGroup& group : labels_) {
+      if (!group.named) numeric.push_back({nullptr, names_of(group.columns), group.rows});
+    }
+    const Json scaling = choose_scaling(builder_, table_, numeric);
     Json& preprocessing = builder_.examples.preprocessing;
     Json::List features;
     for (const ColumnGroup& group : features_) {
@@ -346,17 +263,6 @@ class TableReader {
     if (const Columns left = unused(); !left.empty()) builder_.note("left out: " + list(left));
 
     if (table_.has_header() || !scaling.is_null()) preprocessing.set("features", features);
-    if (scaling.is_null()) return;
-    // Any other choice is a file's path, which is not stored with the model.
-    if (fits_scaling()) preprocessing.set("scale", options_.scale);
-    if (options_.scale.empty()) preprocessing.set("scale", builder_.remembered["scale"]);
-    preprocessing.set("scaling", scaling);
-    constexpr size_t kMostNoted = 12;
-    for (const auto& [name, entry] :
-         std::span(scaling.members()).first(std::min(kMostNoted, scaling.members().size()))) {
-      builder_.note(fmt::format("\"{}\" becomes (x - {:.6g}) / {:.6g}", name,
-                                entry["offset"].number(), entry["scale"].number()));
-    }
   }
 
   DatasetBuilder& builder_;

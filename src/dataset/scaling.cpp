@@ -1,0 +1,148 @@
+#include "dataset/scaling.h"
+
+#include <algorithm>
+
+#include "platform/mapped_file.h"
+#include "tensor/elements.h"
+#include "tensor/fail.h"
+
+namespace pullback::dataset {
+namespace {
+
+using data::Json;
+
+/// The greatest power of ten that is at most `x`, which is positive.
+double magnitude(double x) { return std::pow(10, std::floor(std::log10(x))); }
+
+/// A table of scalings is put together as members, since `Json::set` searches all that are there.
+Json unless_empty(Json::Members scaling) {
+  return scaling.empty() ? Json() : Json(std::move(scaling));
+}
+
+/// Whether labels with these statistics are more likely classes than values.
+bool look_like_classes(const DatasetBuilder& builder, const ColumnStatistics& statistics) {
+  const std::vector<ColumnStatistics::Column>& columns = statistics.columns();
+  const bool binary = std::ranges::all_of(
+      columns, [](const auto& column) { return column.least >= 0 && column.most <= 1; });
+  const std::optional<Dims> output =
+      builder.outputs.size() == 1 ? builder.outputs[0]->type.shape : std::nullopt;
+  const bool one_score = output && !output->empty() && product(output->sub(1)) == 1;
+  return statistics.are_integers() &&
+         (binary || (columns.size() == 1 && (builder.options.new_classes || !one_score)));
+}
+
+Json fitted(const DatasetBuilder& builder, const std::vector<TableColumns>& groups) {
+  const std::optional<bool> scale_labels = builder.options.scale_labels;
+  Json::Members members;
+  for (const TableColumns& group : groups) {
+    if (group.input != nullptr ? !is_float(group.input->type.dtype) : scale_labels == false)
+      continue;
+    ColumnStatistics statistics(group.names.size());
+    group.rows.scan([&](const Array& rows, int64_t /*first*/) { statistics.add(rows); });
+    if (group.input == nullptr && !scale_labels && look_like_classes(builder, statistics)) continue;
+    const ColumnScaling scaling = statistics.scaling(builder.options.scale);
+    for (size_t i = 0; i < group.names.size(); ++i) {
+      members.emplace_back(group.names[i], Json::object({{"offset", scaling.offsets[i]},
+                                                         {"scale", scaling.scales[i]}}));
+    }
+  }
+  return unless_empty(std::move(members));
+}
+
+/// The entries of `given` under this table's spelling of their columns.
+Json with_table_names(const data::Table& table, const Json& given, bool strict) {
+  Json::Members scaling;
+  for (const auto& [name, entry] : given.members()) {
+    const std::optional<size_t> column = strict ? table.at(name) : table.find(name);
+    scaling.emplace_back(column ? table.names()[*column] : name, entry);
+  }
+  return unless_empty(std::move(scaling));
+}
+
+Json scaling_for(const DatasetBuilder& builder, const data::Table& table,
+                 const std::vector<TableColumns>& groups) {
+  const std::string& kind = builder.options.scale;
+  const Json& known = builder.remembered;
+  // A model goes on with the statistics that it was trained with.
+  const bool has_fitted = !known["scale"].is_null() && known["scale"].text() == kind;
+  if (kind.empty() || (is_fitted(kind) && (has_fitted || !known["folded"]["inputs"].is_null())))
+    return with_table_names(table, known["scaling"], false);
+  Json scaling;
+  if (kind == "none") return scaling;
+  data::located(is_fitted(kind) ? table.path() : kind, [&] {
+    scaling =
+        is_fitted(kind)
+            ? fitted(builder, groups)
+            : with_table_names(table, Json::parse(platform::MappedFile::open(kind)->bytes()), true);
+    check_scaling(scaling);
+  });
+  return scaling;
+}
+
+}  // namespace
+
+void ColumnStatistics::add(const Array& rows) {
+  const Array block = clone(rows, DType::kFloat64);
+  size_t index = 0;
+  for (const double x : elements(block)) {
+    if (index == 0) ++rows_;
+    Column& column = columns_[index];
+    index = (index + 1) % columns_.size();
+    const double step = x - column.mean;
+    column.mean += step / static_cast<double>(rows_);
+    column.squares += step * (x - column.mean);
+    column.least = std::min(column.least, x);
+    column.most = std::max(column.most, x);
+    integers_ &= x == std::trunc(x);
+  }
+}
+
+double ColumnStatistics::deviation(const Column& column) const {
+  return std::sqrt(column.squares / static_cast<double>(rows_));
+}
+
+ColumnScaling ColumnStatistics::scaling(std::string_view kind) const {
+  ColumnScaling result;
+  for (const Column& column : columns_) {
+    double offset = column.mean;
+    double scale = deviation(column);
+    if (column.least == column.most) {
+      // The mean is every row's value, so only its first digit is kept.
+      scale = offset == 0 ? 1 : magnitude(std::abs(offset));
+      offset = std::round(offset / scale) * scale;
+    } else if (kind == "minmax") {
+      // Each end is one row's value, so both are rounded outwards.
+      const double unit = magnitude(column.most - column.least) / 10;
+      const double low = std::floor(column.least / unit);
+      offset = low * unit;
+      scale = (std::ceil(column.most / unit) - low) * unit;
+    }
+    result.offsets.push_back(offset);
+    result.scales.push_back(scale);
+  }
+  return result;
+}
+
+Json choose_scaling(DatasetBuilder& builder, const data::Table& table,
+                    const std::vector<TableColumns>& groups) {
+  for (const TableColumns& group : groups) {
+    if (group.input != nullptr && is_float(group.input->type.dtype))
+      builder.examples.float_columns.emplace_back(builder.name_of(group.input), group.names);
+  }
+  Json scaling = scaling_for(builder, table, groups);
+  if (scaling.is_null()) return scaling;
+  Json& preprocessing = builder.examples.preprocessing;
+  // Any other choice is a file's path, which is not stored with the model.
+  if (is_fitted(builder.options.scale)) preprocessing.set("scale", builder.options.scale);
+  if (builder.options.scale.empty()) preprocessing.set("scale", builder.remembered["scale"]);
+  preprocessing.set("scaling", scaling);
+  constexpr size_t kMostNoted = 12;
+  for (const auto& [name, entry] :
+       std::span(scaling.members()).first(std::min(kMostNoted, scaling.members().size()))) {
+    builder.note(fmt::format("\"{}\" becomes (x - {:.6g}) / {:.6g}", name, entry["offset"].number(),
+                             entry["scale"].number()));
+  }
+  return scaling;
+}
+
+}  // namespace pullback::dataset

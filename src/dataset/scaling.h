@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "dataset/builder.h"
+
+// Choosing and fitting the scaling of a table's columns.
+namespace pullback::dataset {
+
+/// Whether `DataOptions::scale` asks for a scaling that follows from the data's own statistics.
+inline bool is_fitted(std::string_view kind) { return kind == "standard" || kind == "minmax"; }
+
+/// The statistics of some columns, over the rows that were added.
+class ColumnStatistics {
+ public:
+  struct Column {
+    double mean = 0;
+    double squares = 0;  ///< The sum of the squared differences from the mean.
+    double least = INFINITY;
+    double most = -INFINITY;
+  };
+
+  explicit ColumnStatistics(size_t width) : columns_(width) {}
+
+  /// Adds rows whose elements run through the columns again and again.
+  void add(const Array& rows);
+
+  [[nodiscard]] const std::vector<Column>& columns() const { return columns_; }
+  [[nodiscard]] double deviation(const Column& column) const;
+  [[nodiscard]] bool are_integers() const { return integers_; }
+  /// For "standard" or "minmax". A model may be published, so this keeps no row's exact value.
+  [[nodiscard]] ColumnScaling scaling(std::string_view kind) const;
+
+ private:
+  std::vector<Column> columns_;
+  int64_t rows_ = 0;
+  bool integers_ = true;
+};
+
+/// The columns of a table that feed one input, or if `input` is null, that are numeric labels.
+struct TableColumns {
+  const ir::Value* input;
+  std::vector<std::string> names;
+  data::RowReader rows;
+};
+
+/// The scaling that the options or the model ask for, by column; null for none. It is noted, and
+/// added to the preprocessing of the builder's examples.
+data::Json choose_scaling(DatasetBuilder& builder, const data::Table& table,
+                          const std::vector<TableColumns>& groups);
+
+}  // namespace pullback::dataset

@@ -6,9 +6,12 @@
 
 #include "analysis/queries.h"
 #include "data/storage.h"
+#include "dataset/builder.h"
 #include "formats/common/model_file.h"
 #include "graph/access.h"
+#include "graph/describe.h"
 #include "graph/edited_source.h"
+#include "tensor/elements.h"
 #include "tensor/fail.h"
 
 namespace pullback::dataset {
@@ -17,7 +20,17 @@ namespace {
 using data::Json;
 
 /// It rises with each change to the format that an older reader would misread.
-constexpr int64_t kVersion = 1;
+/// Version 1 is version 2 without some optional members.
+constexpr int64_t kVersion = 2;
+
+constexpr const char* kFoldedKey = "pullback.folded_scaling";
+constexpr int64_t kFoldedVersion = 1;
+
+void check_version(const Json& stored, int64_t newest) {
+  const Json& version = stored["version"];
+  if (version.is_null() || version.integer() < 1 || version.integer() > newest)
+    fail("its version is {}, and only those up to {} can be read", version.dump(), newest);
+}
 
 Array transformed(const Array& rows, size_t columns, FunctionRef<double(double, size_t)> change) {
   const size_t width = product(rows.shape.sub(rows.rank() > 1 ? 1 : 0));
@@ -34,10 +47,7 @@ Array transformed(const Array& rows, size_t columns, FunctionRef<double(double, 
 /// Reads each member once, so that a wrong type fails here, where the error gets the file's name.
 /// The recipe for pictures and the tokeniser are checked by the readers that use them.
 void check_preprocessing(const Json& preprocessing) {
-  const Json& version = preprocessing["version"];
-  if (version.is_null() || version.integer() != kVersion) {
-    fail("its version is {}, and only {} can be read", version.dump(), kVersion);
-  }
+  check_version(preprocessing, kVersion);
   if (!preprocessing["scale"].is_null()) static_cast<void>(preprocessing["scale"].text());
   check_scaling(preprocessing["scaling"]);
   stored_labels(preprocessing);
@@ -51,7 +61,66 @@ void check_preprocessing(const Json& preprocessing) {
   }
 }
 
+std::map<std::string, ColumnScaling> scalings_in(const Json& by_name) {
+  std::map<std::string, ColumnScaling> scalings;
+  for (const auto& [name, entry] : by_name.members()) {
+    const ColumnScaling& one =
+        scalings[name] = {entry["offsets"].numbers(), entry["scales"].numbers()};
+    if (one.empty() || one.offsets.size() != one.scales.size() ||
+        std::ranges::count(one.scales, 0.0) > 0) {
+      fail("\"{}\" needs an offset and a scale other than 0 for each column", name);
+    }
+  }
+  return scalings;
+}
+
+Json to_json(const std::map<std::string, ColumnScaling>& scalings) {
+  Json by_name = Json::object();
+  for (const auto& [name, one] : scalings)
+    by_name.set(name, Json::object({{"offsets", one.offsets}, {"scales", one.scales}}));
+  return by_name;
+}
+
 }  // namespace
+
+Tensor by_column(const ir::Value* value, const std::vector<double>& numbers) {
+  if (!value->type.differentiable())
+    fail("{} cannot be scaled, since it is {}", describe(value), to_string(value->type));
+  const Dims shape = example_shape(value, {std::ssize(numbers)}, "the scaled columns");
+  const Array narrow =
+      clone(Array::from(numbers.data(), DType::kFloat64, shape), value->type.dtype);
+  const Array kept = clone(narrow, DType::kFloat64);
+  for (const double number : elements(kept)) {
+    if (std::isfinite(number)) continue;
+    fail("the scaling of {} is beyond the range of {}", describe(value), dtype_name(narrow.dtype));
+  }
+  return ir::wrap(narrow);
+}
+
+ModelScaling folded_scaling(const ir::Module& module) {
+  const std::string text = module.source ? module.source->metadata(kFoldedKey) : "";
+  ModelScaling scaling;
+  if (text.empty()) return scaling;
+  data::located(fmt::format("{}: the metadata \"{}\"", module.label, kFoldedKey), [&] {
+    const Json stored = Json::parse(text);
+    check_version(stored, kFoldedVersion);
+    scaling = {scalings_in(stored["inputs"]), scalings_in(stored["outputs"]),
+               stored["in_weights"].flag()};
+  });
+  return scaling;
+}
+
+void store_folded_scaling(ir::Module& module, const ModelScaling& scaling) {
+  const Json stored = Json::object({{"version", kFoldedVersion},
+                                    {"inputs", to_json(scaling.inputs)},
+                                    {"outputs", to_json(scaling.outputs)},
+                                    {"in_weights", scaling.in_weights}});
+  ir::set_metadata(module, kFoldedKey, scaling.empty() ? "" : stored.dump());
+}
+
+bool measures_differences(std::string_view loss) {
+  return loss == "mse" || loss == "mae" || loss == "huber" || loss == "pairwise_mse";
+}
 
 Array ColumnScaling::apply(const Array& rows) const {
   return transformed(rows, offsets.size(),

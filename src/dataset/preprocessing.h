@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,31 @@ struct ColumnScaling {
   [[nodiscard]] Array undo(const Array& rows) const;
 };
 
+/// A number for each column, in the dtype of `value` and shaped like one of its examples.
+Tensor by_column(const ir::Value* value, const std::vector<double>& numbers);
+
+/// Scalings by the names of values. An input is scaled on its way in, and an output's scaling is
+/// undone on its way out.
+struct ModelScaling {
+  [[nodiscard]] bool empty() const { return inputs.empty() && outputs.empty(); }
+
+  std::map<std::string, ColumnScaling> inputs = {};
+  std::map<std::string, ColumnScaling> outputs = {};
+  /// Whether it is folded into the first and last layers' weights, rather than into nodes.
+  bool in_weights = false;
+};
+
+/// How the names of the constants in a folded scaling's nodes begin.
+inline constexpr std::string_view kScalingPrefix = "pullback.scaling/";
+
+/// The scaling that a model does itself, so that it takes and gives the data's own units.
+ModelScaling folded_scaling(const ir::Module& module);
+void store_folded_scaling(ir::Module& module, const ModelScaling& scaling);
+
+/// Whether a loss depends only on the differences between outputs and labels. Only for such a loss
+/// are targets scaled.
+bool measures_differences(std::string_view loss);
+
 /// What is known of one objective's labels.
 struct LabelInfo {
   std::string output;  ///< The name of the value that they are for, if the user gave it.
@@ -36,7 +62,7 @@ struct LabelInfo {
   std::vector<std::pair<std::string, Array>> extremes;
 };
 
-/// A save writes it into the model's metadata, or where the format has none, into a side file.
+/// A save writes it into the model's file.
 void store_preprocessing(ir::Module& module, const data::Json& preprocessing);
 
 /// What `store_preprocessing` stored with a graph or its file; null if nothing. It fails, naming

@@ -19,6 +19,11 @@ Json unless_empty(Json::Members scaling) {
   return scaling.empty() ? Json() : Json(std::move(scaling));
 }
 
+bool has_statistics(const ir::Module& module, const std::string& kind) {
+  const Json known = stored_preprocessing(module)["scale"];
+  return (!known.is_null() && known.text() == kind) || !folded_scaling(module).inputs.empty();
+}
+
 /// Whether labels with these statistics are more likely classes than values.
 bool look_like_classes(const DatasetBuilder& builder, const ColumnStatistics& statistics) {
   const std::vector<ColumnStatistics::Column>& columns = statistics.columns();
@@ -64,8 +69,7 @@ Json scaling_for(const DatasetBuilder& builder, const data::Table& table,
   const std::string& kind = builder.options.scale;
   const Json& known = builder.remembered;
   // A model goes on with the statistics that it was trained with.
-  const bool has_fitted = !known["scale"].is_null() && known["scale"].text() == kind;
-  if (kind.empty() || (is_fitted(kind) && (has_fitted || !known["folded"]["inputs"].is_null())))
+  if (kind.empty() || (is_fitted(kind) && has_statistics(builder.module, kind)))
     return with_table_names(table, known["scaling"], false);
   Json scaling;
   if (kind == "none") return scaling;
@@ -80,6 +84,14 @@ Json scaling_for(const DatasetBuilder& builder, const data::Table& table,
 }
 
 }  // namespace
+
+void refuse_fitting(const ir::Module& module, const std::string& kind) {
+  if (!is_fitted(kind) || has_statistics(module, kind)) return;
+  fail(
+      "{}: it remembers no {} scaling, and one fitted to these rows would differ from that of its "
+      "training; give {} a JSON file with the training's offsets and scales",
+      module.label, kind, option("scale"));
+}
 
 void ColumnStatistics::add(const Array& rows) {
   const Array block = clone(rows, DType::kFloat64);

@@ -12,6 +12,9 @@ namespace pullback::dataset {
 /// Whether `DataOptions::scale` asks for a scaling that follows from the data's own statistics.
 inline bool is_fitted(std::string_view kind) { return kind == "standard" || kind == "minmax"; }
 
+/// For data that is not trained on: fails if `kind` would need statistics that the model lacks.
+void refuse_fitting(const ir::Module& module, const std::string& kind);
+
 /// The statistics of some columns, over the rows that were added.
 class ColumnStatistics {
  public:

@@ -48,26 +48,6 @@ std::string cause_of(Tensor opaque) {
   }
 }
 
-/// Visits the names that a node reads, those that its subgraphs take from outside included.
-void for_each_read(const NodeProto& node, FunctionRef<void(std::string_view)> visit) {
-  for (const std::string_view name : node.inputs) visit(name);
-  for (const AttributeProto& attribute : node.attributes) {
-    if (node.op == "Gradient" && attribute.name == "y") visit(attribute.text);
-    if (attribute.graph == nullptr) continue;
-    const GraphProto& graph = *attribute.graph;
-    std::set<std::string_view> own;
-    for (const ValueInfo& input : graph.inputs) own.insert(input.name);
-    for (const TensorProto* tensor : graph.initializers) own.insert(tensor->name);
-    for (const NodeProto& inner : graph.nodes)
-      own.insert(inner.outputs.begin(), inner.outputs.end());
-    const auto visit_free = [&](std::string_view name) {
-      if (!own.contains(name)) visit(name);
-    };
-    for (const NodeProto& inner : graph.nodes) for_each_read(inner, visit_free);
-    for (const ValueInfo& output : graph.outputs) visit_free(output.name);
-  }
-}
-
 /// The nodes, each after those that it reads. ONNX asks for that order, but graph editors break it
 /// and other runtimes let them.
 std::vector<const NodeProto*> sorted(const std::vector<NodeProto>& nodes) {
@@ -375,7 +355,7 @@ std::shared_ptr<const formats::ModelFile> load(ir::Module& module,
     const std::shared_ptr<const ModelProto> model = parse_model(std::move(file));
     ModelImporter import(*model, module);
     GraphImporter(import).import_model();
-    return make_source(model, import.finish());
+    return std::make_shared<const OnnxFile>(model, import.finish());
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 
 #include "formats/onnx/schema.h"
 #include "formats/onnx/tensors.h"
@@ -30,7 +31,7 @@ void parse_opset(const Message& message, Opsets& opsets) {
 }
 
 ValueInfo parse_value_info(const Message& message) {
-  ValueInfo info;
+  ValueInfo info{.encoded = message};
   for (const Field& field : message) {
     if (field.number() == field::value_info::kName) info.name = field.bytes();
     if (field.number() == field::value_info::kType) info.type = field.message();
@@ -94,6 +95,7 @@ class Parser {
     for (const Field& field : Message(model_.file->bytes())) {
       switch (field.number()) {
         case field::model::kIrVersion:
+          model_.ir_version = field.integer();
           // Opsets came with version 3. Older files have the first.
           if (field.integer() == 1 || field.integer() == 2) model_.opsets.emplace("", 1);
           break;
@@ -249,7 +251,7 @@ class Parser {
   }
 
   NodeProto node(const Message& message) {
-    NodeProto node;
+    NodeProto node{.encoded = message};
     for (const Field& field : message) {
       switch (field.number()) {
         case field::node::kInput:
@@ -282,7 +284,7 @@ class Parser {
   }
 
   const GraphProto* graph(const Message& message) {
-    GraphProto& graph = model_.graphs.emplace_back();
+    GraphProto& graph = model_.graphs.emplace_back(GraphProto{.encoded = message});
     for (const Field& field : message) {
       switch (field.number()) {
         case field::graph::kNode:
@@ -406,6 +408,25 @@ std::vector<fs::path> external_files(const ModelProto& model) {
     if (tensor.external) files.insert(tensor.external->file->path());
   }
   return {files.begin(), files.end()};
+}
+
+void for_each_read(const NodeProto& node, FunctionRef<void(std::string_view)> visit) {
+  for (const std::string_view name : node.inputs) visit(name);
+  for (const AttributeProto& attribute : node.attributes) {
+    if (node.op == "Gradient" && attribute.name == "y") visit(attribute.text);
+    if (attribute.graph == nullptr) continue;
+    const GraphProto& graph = *attribute.graph;
+    std::set<std::string_view> own;
+    for (const ValueInfo& input : graph.inputs) own.insert(input.name);
+    for (const TensorProto* tensor : graph.initializers) own.insert(tensor->name);
+    for (const NodeProto& inner : graph.nodes)
+      own.insert(inner.outputs.begin(), inner.outputs.end());
+    const auto visit_free = [&](std::string_view name) {
+      if (!own.contains(name)) visit(name);
+    };
+    for (const NodeProto& inner : graph.nodes) for_each_read(inner, visit_free);
+    for (const ValueInfo& output : graph.outputs) visit_free(output.name);
+  }
 }
 
 std::pair<std::string_view, std::string_view> parse_entry(const Message& entry) {

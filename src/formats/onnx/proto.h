@@ -81,6 +81,7 @@ struct AttributeProto {
 };
 
 struct NodeProto {
+  protobuf::Message encoded;
   std::string_view name;
   std::string_view op;
   std::string_view domain;
@@ -94,9 +95,11 @@ struct NodeProto {
 struct ValueInfo {
   std::string_view name;
   protobuf::Message type;
+  protobuf::Message encoded;  ///< Empty for the inputs and outputs of a function.
 };
 
 struct GraphProto {
+  protobuf::Message encoded;
   std::vector<NodeProto> nodes;
   std::vector<const TensorProto*> initializers;
   std::vector<const SparseProto*> sparse_initializers;
@@ -118,6 +121,7 @@ struct ModelProto {
   std::shared_ptr<const platform::MappedFile> file;
   /// Absolute, so that it outlasts a change of directory.
   std::filesystem::path path;
+  int64_t ir_version = 0;
   std::string_view producer;
   std::string_view producer_version;
   Opsets opsets;
@@ -136,6 +140,9 @@ std::shared_ptr<const ModelProto> parse_model(std::shared_ptr<const platform::Ma
 
 /// The files that hold a model's external data.
 std::vector<std::filesystem::path> external_files(const ModelProto& model);
+
+/// Visits the names that a node reads, those that its subgraphs take from outside included.
+void for_each_read(const NodeProto& node, FunctionRef<void(std::string_view)> visit);
 
 /// The key and the value of a StringStringEntryProto.
 std::pair<std::string_view, std::string_view> parse_entry(const protobuf::Message& entry);

@@ -48,6 +48,7 @@ enum : std::uint8_t {
   kInput = 11,
   kOutput = 12,
   kValueInfo = 13,
+  kQuantizationAnnotation = 14,
   kSparseInitializer = 15,
 };
 }
@@ -110,6 +111,10 @@ namespace entry {
 enum : std::uint8_t { kKey = 1, kValue = 2 };
 }
 
+namespace annotation {
+enum : std::uint8_t { kTensorName = 1 };
+}
+
 namespace value_info {
 enum : std::uint8_t { kName = 1, kType = 2 };
 }
@@ -123,7 +128,7 @@ enum : std::uint8_t { kElement = 1, kShape = 2, kMapValue = 2 };
 namespace shape {
 enum : std::uint8_t { kDim = 1 };
 /// Of a dimension.
-enum : std::uint8_t { kValue = 1 };
+enum : std::uint8_t { kValue = 1, kParameter = 2 };
 }  // namespace shape
 
 }  // namespace pullback::onnx::field

@@ -3,18 +3,30 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <variant>
 
 #include "formats/common/model_file.h"
-#include "formats/onnx/proto.h"
+#include "formats/onnx/model_editor.h"
 
 namespace pullback::onnx {
 
-/// Where a file keeps a stored value. An attribute is a Constant's number or list.
-using StoredProto = std::variant<const TensorProto*, const SparseProto*, const AttributeProto*>;
+/// An ONNX model as it was loaded.
+class OnnxFile final : public formats::ModelFile {
+ public:
+  /// `places` is keyed by `Slot::key`.
+  OnnxFile(std::shared_ptr<const ModelProto> model, std::map<std::string, StoredProto> places);
 
-/// The source that writes `model` back. `places` is keyed by `Slot::key`.
-std::shared_ptr<const formats::ModelFile> make_source(std::shared_ptr<const ModelProto> model,
-                                                      std::map<std::string, StoredProto> places);
+  [[nodiscard]] const ModelProto& model() const { return *model_; }
+  [[nodiscard]] std::string description() const override;
+  [[nodiscard]] bool suits(const std::filesystem::path& path) const override;
+  formats::Notes save(const formats::Destination& to, const formats::Weights& changed,
+                      const formats::Metadata& added) const override;
+
+  /// Puts new values of the file's weights into an editor of `model()`.
+  void write_weights(ModelEditor& editor, const formats::Weights& changed) const;
+
+ private:
+  std::shared_ptr<const ModelProto> model_;
+  std::map<std::string, StoredProto> places_;
+};
 
 }  // namespace pullback::onnx

@@ -37,6 +37,17 @@ Builder tensor_proto(std::string_view name, const Array& array) {
   return tensor_header(name, array.dtype, array.shape).append(data_field(array, array.dtype, true));
 }
 
+Builder external_tensor_proto(std::string_view name, DType dtype, const Dims& shape,
+                              std::string_view location, size_t offset) {
+  return tensor_header(name, dtype, shape)
+      .append(external_entries(location, offset, raw_size(dtype, shape)))
+      .integer(field::tensor::kDataLocation, 1);
+}
+
+Builder opset_proto(std::string_view domain, int64_t version) {
+  return Builder().bytes(field::opset::kDomain, domain).integer(field::opset::kVersion, version);
+}
+
 Builder attribute_proto(std::string_view name, AttributeType type) {
   return Builder()
       .bytes(field::attribute::kName, name)

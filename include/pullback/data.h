@@ -46,7 +46,7 @@ struct Batch {
   Tensors masks = {};
 };
 
-/// How pictures become an input. What is left unset follows the preset.
+/// How pictures become an input. What is left unset follows the model, or else a preset.
 struct PictureOptions {
   /// "torchvision", "caffe", "inception", "unit" (0 to 1) or "raw" (0 to 255).
   std::string preset = {};
@@ -67,7 +67,7 @@ struct PictureOptions {
 
 /// What is left unset follows what the model remembers of its training, if anything.
 struct DataOptions {
-  /// Of a folder of IDX files, read `t10k-*` rather than `train-*`.
+  /// Read `t10k-*` rather than `train-*` among IDX files, and test/ or val/ rather than train/.
   bool test = false;
   /// False for data that has no labels.
   bool labelled = true;
@@ -81,7 +81,7 @@ struct DataOptions {
   std::vector<std::string> labels = {};
   /// The array or column that says how much each example counts.
   std::string mask = {};
-  /// The names of the classes, in the order of the model's outputs.
+  /// The names of the classes, in the order of the model's outputs; by default the model's own.
   std::vector<std::string> classes = {};
   /// The labels are for a new head, so the classes that the model remembers do not apply.
   bool new_classes = false;
@@ -105,6 +105,9 @@ struct DataOptions {
   std::int64_t max_tokens = 0;
 
   PictureOptions pictures = {};
+
+  /// A label that the loss leaves out, and that is therefore no class's code.
+  std::optional<std::int64_t> ignore_index = {};
 };
 
 /// Examples to train or evaluate on. Copying a `Dataset` copies the handle.

@@ -6,6 +6,7 @@
 #include "data/arrays.h"
 #include "data/text.h"
 #include "dataset/builder.h"
+#include "dataset/splits.h"
 #include "graph/access.h"
 #include "graph/describe.h"
 #include "tensor/fail.h"
@@ -231,9 +232,13 @@ data::NamedRows rows_of(const NamedArrays& arrays) {
 }  // namespace dataset
 
 Dataset load_dataset(const Data& data, const Graph& graph, const DataOptions& options) {
-  dataset::DatasetBuilder builder(dataset::name_of(data), graph, options);
+  const std::optional<Data> split =
+      options.labelled ? dataset::split_to_read(data, options.test) : std::nullopt;
+  const Data& chosen = split ? *split : data;
+  dataset::DatasetBuilder builder(dataset::name_of(chosen), graph, options);
+  if (split) builder.note(fmt::format("the split {} is read", builder.path));
   try {
-    dataset::refuse_unused_options(builder, dataset::read_any(builder, data));
+    dataset::refuse_unused_options(builder, dataset::read_any(builder, chosen));
   } catch (const std::filesystem::filesystem_error& error) {
     fail("{}: cannot read it: {}", error.path1().string(), error.code().message());
   }

@@ -72,6 +72,7 @@ DataOptions LabelledData::data_options(const Graph& graph) const {
   ir::Module& module = *ir::module_of(graph);
   DataOptions options = sources.options();
   options.outputs = named_outputs(graph);
+  options.ignore_index = objective.loss_options.ignore_index;
   for (const std::string& spec : options.labels) {
     const std::string name = dataset::split_assignment(spec).first;
     if (graph.contains(name)) options.outputs.push_back(graph[name]);

@@ -36,7 +36,7 @@ void OnnxFile::write_weights(ModelEditor& editor, const formats::Weights& change
   for (const auto& [key, value] : changed) {
     const auto place = places_.find(key);
     if (place == places_.end()) {
-      fail("{}: \"{}\" is not a weight of the file that was loaded", main()->path().string(), key);
+      fail("{}: \"{}\" is not a weight of the file that was loaded", main()->path(), key);
     }
     editor.set_data(place->second, value);
   }

@@ -133,7 +133,7 @@ class Dataset {
   /// What was done to the data and what was assumed about it, a sentence each.
   [[nodiscard]] const std::vector<std::string>& notes() const;
   /// Makes `graph` remember the classes, columns and preprocessing, for `load_dataset`. `save`
-  /// writes them into an ONNX file's metadata, and beside a file of another format.
+  /// writes them into the file, and folds a fitted scaling in as `fold_scale` does.
   void describe_in(Graph& graph) const;
 
  private:

@@ -39,7 +39,10 @@ struct FineTuneOptions {
   std::optional<Data> validation_data = {};
   std::int64_t validate_every = 1;
   std::int64_t patience = 0;
+  /// With validation data, the best epoch is kept unless `keep_last` is set. `keep_best` holds
+  /// some out even of few examples.
   bool keep_best = false;
+  bool keep_last = false;
   std::string checkpoint = {};
   double checkpoint_seconds = FitOptions().checkpoint_seconds;
   std::int64_t keep_checkpoints = FitOptions().keep_checkpoints;
@@ -52,6 +55,7 @@ struct FineTuneOptions {
   std::int64_t lora = 0;
   std::optional<double> lora_alpha = {};
 
+  /// Put a scaling that a file gives into the model too, as a fitted one always is.
   bool fold_scale = false;
   /// Where to write the tuned model and the HTML page. Both are checked before the training.
   std::string out = {};
@@ -76,6 +80,7 @@ struct FineTuneResult : Report {
   double lr = 0;
   std::int64_t examples = 0;
   std::int64_t parameter_count = 0;
+  /// Of the training, with the search for a learning rate.
   double seconds = 0;
   /// Whether `before` and `after` are of held-out data, rather than of a sample of the rest.
   bool validated = false;

@@ -90,6 +90,8 @@ struct History {
   bool interrupted = false;
   /// Why the latest checkpoint could not be written, as on a full disk; otherwise empty.
   std::string checkpoint_error = {};
+  /// Whether `stop_when_converged` ended the training.
+  bool converged = false;
 };
 
 struct FitOptions {
@@ -116,6 +118,8 @@ struct FitOptions {
   std::int64_t validate_every = 1;
   /// How many of the newest checkpoints stay; 0 means all.
   std::int64_t keep_checkpoints = 2;
+  /// Stop once the classes are fitted, or the losses have stopped falling.
+  bool stop_when_converged = false;
 };
 
 /// Trains the weights of a graph in place: its sessions see them, and `save` writes them. A graph

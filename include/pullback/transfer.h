@@ -27,7 +27,8 @@ struct HeadOptions {
 Graph with_new_head(const Graph& graph, std::int64_t width, const HeadOptions& options = {});
 
 /// A copy of `graph` that does the scaling that it remembers itself, so that it takes features and
-/// gives targets in the table's own units, in any runtime. The copy saves as ONNX.
+/// gives targets in the table's own units, in any runtime. If the format of its file has
+/// no place for the scaling, the copy saves only as ONNX.
 Graph fold_scale(const Graph& graph);
 
 struct LoraOptions {

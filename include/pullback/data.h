@@ -106,6 +106,8 @@ struct DataOptions {
 
   PictureOptions pictures = {};
 
+  /// Whether whole numbers among the labels are classes or values; by default, as they look.
+  std::optional<bool> labels_are_classes = {};
   /// A label that the loss leaves out, and that is therefore no class's code.
   std::optional<std::int64_t> ignore_index = {};
 };

@@ -90,6 +90,7 @@ DataOptions LabelledData::data_options(const Graph& graph) const {
   if (objective.losses.size() == 1) {
     const TaskType task = eval::loss_named(objective.losses[0]).task;
     options.scale_labels = task == TaskType::kRegression;
+    options.labels_are_classes = task == TaskType::kClasses || task == TaskType::kBinary;
   }
   return options;
 }

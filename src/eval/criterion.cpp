@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "dataset/preprocessing.h"
 #include "eval/losses.h"
 #include "graph/describe.h"
 #include "ops/internal.h"
@@ -101,6 +102,11 @@ Criterion::Criterion(ir::Module& module, Objective objective, std::shared_ptr<ir
   if (!objective_.loss.function() && !ir::type_of(scores_).differentiable()) {
     fail("the loss {} needs floats, but the output {} is {}", objective_.loss.name(),
          describe(ir::value_of(output)), to_string(ir::type_of(output)));
+  }
+  if (!dataset::measures_differences(objective_.loss.name())) return;
+  for (const auto& [name, scaling] : dataset::folded_scaling(module).outputs) {
+    const ir::Value* value = ir::value_of(output);
+    if (module.find(name) == value) units_ = dataset::by_column(value, scaling.scales);
   }
 }
 
@@ -325,11 +331,15 @@ LossGraph Criterion::build(const Form& form) const {
   } else if (probabilities_) {
     scores = log_of_probability(scores);
   }
+  graph.expected = labels;
+  if (units_.defined()) {
+    scores = scores / astype(units_, dtype);
+    labels = labels / astype(units_, dtype);
+  }
   if (!stored_) {
     graph.losses =
         loss_named(objective_.loss.name()).compute(scores, labels, objective_.loss.options());
   }
-  graph.expected = labels;
   if (weights.defined()) {
     graph.counted = arranged(weights);
     graph.losses = graph.losses * graph.counted;

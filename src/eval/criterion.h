@@ -99,6 +99,8 @@ class Criterion {
   Tensor scores_;
   std::optional<int64_t> axis_;
   bool probabilities_ = false;  ///< Whether `scores_` holds probabilities rather than logits.
+  /// The scales that the model's own scaling gives its targets, if the loss is measured in those.
+  Tensor units_;
   std::deque<std::pair<Form, LossGraph>> built_;
 };
 

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "analysis/queries.h"
+#include "dataset/preprocessing.h"
 #include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "graph/rewrite.h"
@@ -60,6 +61,16 @@ Tensor only_float(const Graph& graph, const Feeds& feeds) {
     fail("{} of the feeds hold floats, so say which value to attribute to (wrt)", floats.size());
   }
   return floats[0];
+}
+
+/// The value of `wrt` that the model's first layer sees as zeros.
+Tensor default_baseline(const Tensor& wrt) {
+  const ir::Module& module = *ir::module_of(wrt);
+  for (const auto& [name, scaling] : dataset::folded_scaling(module).inputs) {
+    if (module.find(name) == ir::value_of(wrt))
+      return dataset::by_column(ir::value_of(wrt), scaling.offsets);
+  }
+  return scalar(0, DType::kFloat64);
 }
 
 /// The last value before the pooling that has the channels of the last convolution.
@@ -242,9 +253,8 @@ Explanation explain(const Graph& graph, const Feeds& feeds, const ExplainOptions
   } else if (method == "gradcam") {
     result.attributions = gradcam(function, has_channels_last(ir::value_of(wrt)));
   } else {
-    const Tensor start = options.baseline.defined()
-                             ? broadcast_to(wide(options.baseline), function.point.shape())
-                             : zeros(function.point.shape(), DType::kFloat64);
+    const Tensor baseline = options.baseline.defined() ? options.baseline : default_baseline(wrt);
+    const Tensor start = broadcast_to(wide(baseline), function.point.shape());
     result.baseline_scores = function.scores(start);
     const Tensor change = wide(result.scores) - wide(result.baseline_scores);
     result.attributions = integrated_gradients(function, start, change, options.steps);

@@ -10,6 +10,7 @@
 #include "data/text.h"
 #include "dataset/builder.h"
 #include "dataset/resolved_batch.h"
+#include "dataset/scaling.h"
 #include "graph/access.h"
 #include "graph/all_ops.h"
 #include "graph/describe.h"
@@ -239,6 +240,7 @@ Dataset load_unlabelled(const Inputs& inputs, const Graph& graph, const Tensors&
 
 Dataset load_with_notes(const Data& data, const Graph& graph, const DataOptions& options,
                         const Monitor& monitor) {
+  if (options.test) dataset::refuse_fitting(*ir::module_of(graph), options.scale);
   Dataset examples = load_dataset(data, graph, options);
   for (const std::string& text : examples.notes()) note(monitor, text);
   if (dataset::examples_of(examples).preprocessing["scaling"].is_null() && options.scale != "none")

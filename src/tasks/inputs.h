@@ -57,7 +57,7 @@ Tensor read_array(const std::string& path);
 Dataset load_unlabelled(const Inputs& inputs, const Graph& graph, const Tensors& outputs,
                         DataOptions options, const Monitor& monitor);
 
-/// `load_dataset`, with its notes sent to the monitor.
+/// `load_dataset`, with its notes sent to the monitor. No scaling is fitted to test data.
 Dataset load_with_notes(const Data& data, const Graph& graph, const DataOptions& options,
                         const Monitor& monitor);
 

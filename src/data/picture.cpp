@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "data/image.h"
 #include "data/storage.h"
@@ -57,15 +58,42 @@ Array reversed(const Array& array, size_t axis) {
   return array.view(array.shape, strides, (array.shape[axis] - 1) * array.strides[axis]);
 }
 
+double sinc(double x) {
+  return x == 0 ? 1 : std::sin(std::numbers::pi * x) / (std::numbers::pi * x);
+}
+
+struct FilterShape {
+  std::string_view name;
+  double radius;
+  /// The weight at a distance of at most `radius`.
+  double (*weight)(double);
+};
+
+constexpr FilterShape kFilters[] = {
+    {"nearest", 0.5, [](double) { return 1.0; }},
+    {"lanczos", 3, [](double x) { return sinc(x) * sinc(x / 3); }},
+    {"bilinear", 1, [](double x) { return 1 - x; }},
+    // Keys's kernel with a = -0.5.
+    {"bicubic", 2,
+     [](double x) {
+       return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((2.5 - 0.5 * x) * x - 4) * x + 2;
+     }},
+    {"box", 0.5, [](double) { return 1.0; }},
+    {"hamming", 1,
+     [](double x) { return sinc(x) * (0.54 + 0.46 * std::cos(std::numbers::pi * x)); }}};
+
 /// The pixels that one pixel of the result is a mean of.
 struct FilterTaps {
   int64_t first = 0;
   std::vector<float> weights;
 };
 
-std::vector<FilterTaps> taps_for(int64_t available, double start, double extent, int64_t count) {
+std::vector<FilterTaps> taps_for(int64_t available, double start, double extent, int64_t count,
+                                 Filter filter) {
+  const FilterShape& shape = kFilters[static_cast<size_t>(filter)];
   const double step = extent / static_cast<double>(count);
-  const double reach = std::max(step, 1.0);
+  const double spread = filter == Filter::kNearest ? 1 : std::max(step, 1.0);
+  const double reach = shape.radius * spread;
   std::vector<FilterTaps> all(count);
   for (int64_t i = 0; i < count; ++i) {
     const double center = start + (static_cast<double>(i) + 0.5) * step;
@@ -75,12 +103,51 @@ std::vector<FilterTaps> taps_for(int64_t available, double start, double extent,
         std::clamp<int64_t>(std::llround(center + reach), taps.first + 1, available);
     double total = 0;
     for (int64_t j = taps.first; j < last; ++j) {
-      const double distance = std::abs(static_cast<double>(j) + 0.5 - center) / reach;
-      total += taps.weights.emplace_back(std::max(1 - distance, 0.0));
+      const double distance = std::abs(static_cast<double>(j) + 0.5 - center) / spread;
+      total += taps.weights.emplace_back(shape.weight(std::min(distance, shape.radius)));
     }
     for (float& weight : taps.weights) weight = static_cast<float>(weight / total);
   }
   return all;
+}
+
+void round_to_bytes(std::span<float> values) {
+  for (float& value : values) {
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): halves round up, and what is negative is cut.
+    value = static_cast<float>(std::clamp(static_cast<int>(value + 0.5F), 0, UINT8_MAX));
+  }
+}
+
+// The op `resize` has such filters too, but takes five times as long on a photograph.
+Array filter_down_and_across(const Array& picture, const CropBox& box, int64_t height,
+                             int64_t width, Filter filter, bool rounds) {
+  if (height < 1 || width < 1) fail("a picture cannot be resized to {} by {}", width, height);
+  Array result = Array::empty(DType::kFloat32, {height, width, 3});
+  const int64_t line_length = picture.shape[1] * 3;
+  const std::vector<FilterTaps> across =
+      taps_for(picture.shape[1], box.left, box.width, width, filter);
+  auto* out = result.as<float>();
+  std::vector<float> line(line_length);
+  for (const FilterTaps& down : taps_for(picture.shape[0], box.top, box.height, height, filter)) {
+    std::ranges::fill(line, 0.0F);
+    const auto* in = picture.as<std::uint8_t>() + down.first * line_length;
+    for (const float weight : down.weights) {
+#pragma omp simd
+      for (int64_t i = 0; i < line_length; ++i) line[i] += weight * static_cast<float>(in[i]);
+      in += line_length;
+    }
+    if (rounds) round_to_bytes(line);
+    for (const FilterTaps& taps : across) {
+      float sums[3] = {};
+      const float* pixel = &line[taps.first * 3];
+      for (const float weight : taps.weights) {
+        for (float& sum : sums) sum += weight * *pixel++;
+      }
+      out = std::copy_n(sums, 3, out);
+    }
+  }
+  if (rounds) round_to_bytes({result.as<float>(), out});
+  return result;
 }
 
 }  // namespace
@@ -97,32 +164,30 @@ Array read_picture(const std::string& path) {
   return contiguous(picture);
 }
 
-// The op `resize` has this filter too, but takes five times as long on a photograph.
 Array resample(const Array& picture, const CropBox& box, int64_t height, int64_t width) {
-  if (height < 1 || width < 1) fail("a picture cannot be resized to {} by {}", width, height);
-  Array result = Array::empty(DType::kFloat32, {height, width, 3});
-  const int64_t line_length = picture.shape[1] * 3;
-  const std::vector<FilterTaps> across = taps_for(picture.shape[1], box.left, box.width, width);
-  auto* out = result.as<float>();
-  std::vector<float> line(line_length);
-  for (const FilterTaps& down : taps_for(picture.shape[0], box.top, box.height, height)) {
-    std::ranges::fill(line, 0.0F);
-    const auto* in = picture.as<std::uint8_t>() + down.first * line_length;
-    for (const float weight : down.weights) {
-#pragma omp simd
-      for (int64_t i = 0; i < line_length; ++i) line[i] += weight * static_cast<float>(in[i]);
-      in += line_length;
-    }
-    for (const FilterTaps& taps : across) {
-      float sums[3] = {};
-      const float* pixel = &line[taps.first * 3];
-      for (const float weight : taps.weights) {
-        for (float& sum : sums) sum += weight * *pixel++;
-      }
-      out = std::copy_n(sums, 3, out);
-    }
-  }
-  return result;
+  return filter_down_and_across(picture, box, height, width, Filter::kBilinear, false);
+}
+
+std::string_view name_of(Filter filter) { return kFilters[static_cast<size_t>(filter)].name; }
+
+Filter filter_named(std::string_view name) {
+  const auto* found = std::ranges::find(kFilters, name, &FilterShape::name);
+  if (found == std::end(kFilters)) fail("no filter for pictures is named \"{}\"", name);
+  return static_cast<Filter>(found - kFilters);
+}
+
+Filter filter_numbered(int64_t number) {
+  if (number < 0 || number >= std::ssize(kFilters)) fail("Pillow has no filter {}", number);
+  return static_cast<Filter>(number);
+}
+
+// The order of the passes matters, because a filter with negative lobes is clipped between them.
+Array resample_like_pillow(const Array& picture, const CropBox& box, int64_t height, int64_t width,
+                           Filter filter) {
+  const auto turned = [](const Array& pixels) { return contiguous(pixels.transposed({1, 0, 2})); };
+  const CropBox turned_box{box.left, box.top, box.width, box.height};
+  // NOLINTNEXTLINE(readability-suspicious-call-argument): the picture is turned.
+  return turned(filter_down_and_across(turned(picture), turned_box, width, height, filter, true));
 }
 
 }  // namespace pullback::data

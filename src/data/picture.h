@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "tensor/array.h"
 
@@ -21,5 +22,16 @@ struct CropBox {
 /// `box` of a picture as f32[height, width, 3]. The filter is a triangle that widens when the
 /// picture shrinks, like Pillow's bilinear one.
 Array resample(const Array& picture, const CropBox& box, int64_t height, int64_t width);
+
+/// Pillow's filters, in the order of its numbers for them.
+enum class Filter : std::uint8_t { kNearest, kLanczos, kBilinear, kBicubic, kBox, kHamming };
+
+std::string_view name_of(Filter filter);
+Filter filter_named(std::string_view name);
+Filter filter_numbered(int64_t number);
+
+/// `resample` as Pillow does it: across and then down, with each result rounded to a byte.
+Array resample_like_pillow(const Array& picture, const CropBox& box, int64_t height, int64_t width,
+                           Filter filter);
 
 }  // namespace pullback::data

@@ -24,7 +24,7 @@ class DatasetBuilder {
   [[nodiscard]] ir::Values unfed_inputs() const;
   /// The value that data without a name is for. `advice` says how else to name one.
   [[nodiscard]] const ir::Value* only_input(std::string_view advice) const;
-  /// The classes of objective `index`, if the user or the model names them.
+  /// The classes of objective `index`, if the user names them or training stored them.
   [[nodiscard]] std::vector<std::string> known_classes(size_t index) const;
 
   /// The first call sets the number of examples. Later ones check that `what` has as many.
@@ -81,7 +81,7 @@ data::NamedRows rows_of(const NamedArrays& arrays);
 void read_table(DatasetBuilder& builder, data::Table& table);
 /// Reads a folder, or one picture.
 void read_pictures(DatasetBuilder& builder);
-/// Takes the pictures of a list, but not its labels.
-void add_pictures(DatasetBuilder& builder, PictureList list);
+/// Takes the pictures of a list. If the data is labelled, `add_labels` is called to add the labels.
+void add_pictures(DatasetBuilder& builder, PictureList list, FunctionRef<void()> add_labels);
 
 }  // namespace pullback::dataset

@@ -191,10 +191,10 @@ DataKind read_any(DatasetBuilder& builder, const Data& given) {
     return DataKind::kTable;
   }
   const auto& list = std::get<PictureList>(given);
-  add_pictures(builder, list);
-  if (!builder.options.labelled) return DataKind::kPictures;
-  if (!list.labels.defined()) fail("{}: they have no labels", builder.path);
-  add_any_labels(builder, data::RowReader(ir::array_of(list.labels)), {});
+  add_pictures(builder, list, [&] {
+    if (!list.labels.defined()) fail("{}: they have no labels", builder.path);
+    add_any_labels(builder, data::RowReader(ir::array_of(list.labels)), {});
+  });
   return DataKind::kPictures;
 }
 

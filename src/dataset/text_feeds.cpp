@@ -4,15 +4,14 @@
 #include <numeric>
 
 #include "data/text.h"
+#include "formats/companions.h"
 #include "graph/access.h"
 #include "platform/mapped_file.h"
-#include "platform/paths.h"
 #include "tensor/fail.h"
 
 namespace pullback::dataset {
 namespace {
 
-namespace fs = std::filesystem;
 using data::Json;
 
 enum class TokenRole : std::uint8_t { kIds, kMask, kTypes, kPositions };
@@ -33,30 +32,11 @@ std::optional<TokenRole> role_of(const std::string& name, const ir::Type& type) 
   return is_integer(type.dtype) ? std::optional(TokenRole::kIds) : std::nullopt;
 }
 
-/// The `tokenizer.json` that came with a model. No link may lead out of the download.
-std::string tokenizer_beside(const std::string& label) {
-  constexpr std::string_view kName = "tokenizer.json";
-  fs::path model = fs::absolute(label.empty() ? "model" : label).lexically_normal();
-  if (!model.has_filename()) model = model.parent_path();
-  const fs::path folder = model.parent_path();
-  std::error_code ignored;
-  if (fs::exists(model / kName, ignored)) {
-    return platform::companion(model / "saved_model.pb", model / kName);
-  }
-  if (fs::exists(folder / kName, ignored)) return platform::companion(model, folder / kName);
-  // Hubs keep a model in a folder "onnx" beside its tokeniser.
-  const fs::path above = folder.parent_path() / kName;
-  if (folder.filename() != "onnx" || !fs::exists(above, ignored)) {
-    fail("there is no tokenizer.json beside {}; name one with {}", label, option("tokenizer"));
-  }
-  return platform::companion(model, above, folder.parent_path());
-}
-
-/// The parts of a `tokenizer.json` that decide the tokens.
-Json read_description(const std::string& path) {
+/// The parts of a `tokenizer.json` that decide the tokens. Errors name `place`.
+Json description_in(std::string_view text, const std::string& place) {
   Json description;
-  data::located(path, [&] {
-    const Json file = Json::parse(platform::MappedFile::open(path)->bytes());
+  data::located(place, [&] {
+    const Json file = Json::parse(text);
     for (const char* part : {"added_tokens", "model", "normalizer", "padding", "post_processor",
                              "pre_tokenizer", "truncation"}) {
       description.set(part, file[part]);
@@ -90,11 +70,16 @@ Array fill(const TokenInput& input, const std::vector<Array>& rows, int64_t widt
 }  // namespace
 
 TextFeeds::Source TextFeeds::choose_source(const DatasetBuilder& builder) {
-  const std::string named = builder.options.tokenizer;
-  const Json& kept = builder.remembered["tokenizer"];
-  if (named.empty() && !kept.is_null()) return {"the tokeniser in " + builder.module.label, kept};
-  const std::string path = named.empty() ? tokenizer_beside(builder.module.label) : named;
-  return {path, read_description(path)};
+  if (const std::string path = builder.options.tokenizer; !path.empty())
+    return {path, description_in(platform::MappedFile::open(path)->bytes(), path)};
+  const ir::Module& module = builder.module;
+  const std::string place = "the tokeniser of " + module.label;
+  if (const Json& kept = builder.remembered["tokenizer"]; !kept.is_null()) return {place, kept};
+  const std::string advice = "name one with " + option("tokenizer");
+  formats::require_readable(module, formats::kTokenizerKey, advice);
+  const std::string text = module.source ? module.source->metadata(formats::kTokenizerKey) : "";
+  if (text.empty()) fail("there is no tokenizer.json beside {}; {}", module.label, advice);
+  return {place, description_in(text, place)};
 }
 
 TextFeeds::TextFeeds(DatasetBuilder& builder, std::string column)

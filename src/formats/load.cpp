@@ -5,6 +5,7 @@
 #include <array>
 #include <cstring>
 
+#include "formats/companions.h"
 #include "formats/formats.h"
 #include "graph/builder.h"
 #include "platform/mapped_file.h"
@@ -130,6 +131,15 @@ Graph load_file(const std::shared_ptr<const platform::MappedFile>& file,
   fail("{}: this is not an {} model", file->path(), formats::list_formats(&ModelFormat::name));
 }
 
+Graph load_folder(const fs::path& path, const LoadOptions& options) {
+  for (const ModelFormat* format : kFormats) {
+    const fs::path file = format->main_file_in != nullptr ? format->main_file_in(path) : "";
+    if (!file.empty())
+      return load_as(*format, platform::MappedFile::open(file, options.mmap), options);
+  }
+  fail("{}: this folder is not a SavedModel; name the model file in it", path.string());
+}
+
 }  // namespace
 
 std::string formats::list_formats(std::string_view ModelFormat::*member) {
@@ -142,15 +152,11 @@ std::string formats::list_formats(std::string_view ModelFormat::*member) {
 
 Graph load(const fs::path& path, const LoadOptions& options) {
   std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) {
-    return load_file(platform::MappedFile::open(path, options.mmap), options);
-  }
-  for (const ModelFormat* format : kFormats) {
-    const fs::path file = format->main_file_in != nullptr ? format->main_file_in(path) : "";
-    if (!file.empty())
-      return load_as(*format, platform::MappedFile::open(file, options.mmap), options);
-  }
-  fail("{}: this folder is not a SavedModel; name the model file in it", path.string());
+  Graph graph = fs::is_directory(path, ignored)
+                    ? load_folder(path, options)
+                    : load_file(platform::MappedFile::open(path, options.mmap), options);
+  formats::read_companions(*ir::module_of(graph), path);
+  return graph;
 }
 
 Graph load_bytes(std::string_view bytes, const LoadOptions& options) {

@@ -18,6 +18,8 @@ struct EditedSource final : Source {
 
   std::shared_ptr<const Source> original;  ///< Null for a graph built in code.
   std::map<std::string, std::string> added;
+  /// By key, why a file beside the model that should have filled it could not be read.
+  std::map<std::string, std::string> unreadable;
   /// Whether the file no longer describes the computation, so that saving must export it.
   bool restructured = false;
 };

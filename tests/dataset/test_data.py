@@ -220,7 +220,7 @@ def test_tables_as_people_save_them(form, options, graph, tmp_path):
         ("1.5 2 1\n3 4 0\n", {}, [1.5, 2], 1),
         ("0,1,2\n0.5,4,1\n", {}, [0.5, 4], 1),
         ("1,2,b\n3,4,a\n", {}, [1, 2], 1),
-        ("kind,a,b\nfig,2,3\n", {}, [2, 3], 0),
+        ("kind,a,b\nfig,2,3\nplum,4,5\n", {}, [2, 3], 0),
         ("label,a,b\n1,2,3\n", {}, [2, 3], 1),
         ("id,a,b,c\n7,2,3,TRUE\n", {"drop": "id"}, [2, 3], 1),
         ("a,b,c\n1,2,0\n", {"features": "x=b,a"}, [2, 1], 0),

@@ -1,0 +1,184 @@
+#include "formats/companions.h"
+
+#include <algorithm>
+#include <map>
+
+#include "analysis/classes.h"
+#include "analysis/pictures.h"
+#include "data/text.h"
+#include "formats/common/model_file.h"
+#include "formats/picture_configs.h"
+#include "graph/edited_source.h"
+#include "platform/paths.h"
+#include "tensor/fail.h"
+
+namespace pullback::formats {
+namespace {
+
+namespace fs = std::filesystem;
+using data::Json;
+
+constexpr const char* kConfig = "config.json";
+constexpr const char* kPreprocessor = "preprocessor_config.json";
+constexpr const char* kProcessor = "processor_config.json";
+constexpr const char* kTokenizer = "tokenizer.json";
+
+/// A folder to look in, and the name of the model that leads there.
+struct SearchPlace {
+  fs::path model;
+  fs::path folder;
+};
+
+/// The folders nearest to the model's real file come first.
+std::vector<SearchPlace> search_places(const fs::path& model) {
+  std::vector<SearchPlace> places;
+  const Paths chain = platform::link_chain(model);
+  std::error_code ignored;
+  for (auto name = chain.rbegin(); name != chain.rend(); ++name) {
+    if (fs::is_directory(*name, ignored)) places.push_back({*name / "saved_model.pb", *name});
+    const fs::path folder = name->parent_path();
+    places.push_back({*name, folder});
+    // Hubs keep a model in a folder "onnx" beside its companions.
+    if (folder.filename() == "onnx") places.push_back({*name, folder.parent_path()});
+  }
+  return places;
+}
+
+/// `id2label` as transformers writes it, or timm's `label_names`.
+analysis::ClassNames classes_in(const Json& config) {
+  if (const Json& task = config["problem_type"]; !task.is_null() && task.text() == "regression")
+    return {};
+  if (config["id2label"].is_null()) return {config["label_names"].texts(), "label_names"};
+  std::map<std::string, std::string> by_index;
+  for (const auto& [index, name] : config["id2label"].members())
+    by_index[index] = name.is_text() ? name.text() : name.dump();
+  std::vector<std::string> names;
+  while (names.size() < by_index.size()) {
+    const auto found = by_index.find(std::to_string(names.size()));
+    if (found == by_index.end()) fail("id2label has no name for the class {}", names.size());
+    names.push_back(found->second);
+  }
+  return {names, "id2label"};
+}
+
+class CompanionReader {
+ public:
+  CompanionReader(ir::Module& module, const fs::path& model)
+      : module_(module), places_(search_places(model)) {}
+
+  void read_classes() {
+    // Training stored whichever names were right, and may have replaced the head.
+    if (has(kPreparationKey)) return;
+    read_json(analysis::kClassesKey, kConfig, {"id2label", "label_names"}, [&](const Json& config) {
+      const auto [names, member] = classes_in(config);
+      const size_t count = names.size();
+      const auto needs_them = [&](const ir::Value* output) {
+        return analysis::has_scores_for(output, count) && !analysis::class_names(module_, output);
+      };
+      if (std::ranges::any_of(module_.outputs(), needs_them))
+        analysis::store_classes(module_, {names, fmt::format("{} in {}", member, kConfig)});
+    });
+  }
+
+  void read_picture_recipe() {
+    const ir::Value* input =
+        find_input([](const ir::Type& type) { return !type.shape || type.shape->size() == 4; });
+    if (input == nullptr) return;
+    const auto keep = [&](const std::optional<data::PictureRecipe>& recipe, const char* file) {
+      if (recipe) analysis::store_picture_recipe(module_, {*recipe, file});
+    };
+    read_json(analysis::kPicturesKey, kPreprocessor, {""},
+              [&](const Json& config) { keep(transformers_recipe(config), kPreprocessor); });
+    read_json(analysis::kPicturesKey, kProcessor, {"\"image_processor\""}, [&](const Json& config) {
+      keep(transformers_recipe(config["image_processor"]), kProcessor);
+    });
+    read_json(
+        analysis::kPicturesKey, kConfig, {"pretrained_cfg", "crop_pct"}, [&](const Json& config) {
+          const Json& nested = config["pretrained_cfg"];
+          keep(
+              timm_recipe(nested.is_object() ? nested : config, input->type.shape.value_or(Dims())),
+              kConfig);
+        });
+  }
+
+  /// It is parsed only when it is used, which would take longer than loading the model does.
+  void read_tokenizer() {
+    const auto takes_tokens = [](const ir::Type& type) {
+      return is_integer(type.dtype) && (!type.shape || type.shape->size() == 2);
+    };
+    if (find_input(takes_tokens) == nullptr) return;
+    read(kTokenizerKey, kTokenizer, [&](std::string_view text) {
+      if (!data::is_utf8(text)) fail("it is not UTF-8");
+      ir::set_metadata(module_, kTokenizerKey, std::string(text));
+    });
+  }
+
+ private:
+  [[nodiscard]] bool has(const char* key) const { return !module_.source->metadata(key).empty(); }
+
+  [[nodiscard]] const ir::Value* find_input(FunctionRef<bool(const ir::Type&)> fits) const {
+    for (const ir::Value* input : module_.inputs()) {
+      if (fits(input->type)) return input;
+    }
+    return nullptr;
+  }
+
+  /// Gives `use` the nearest file of this name, unless `key` is settled.
+  void read(const char* key, const char* name, FunctionRef<void(std::string_view)> use) {
+    std::error_code ignored;
+    const auto place = std::ranges::find_if(
+        places_, [&](const SearchPlace& one) { return fs::exists(one.folder / name, ignored); });
+    if (place == places_.end() || has(key) || ir::edits_of(module_).unreadable.contains(key))
+      return;
+    const fs::path file = place->folder / name;
+    try {
+      const auto mapped =
+          platform::MappedFile::open(platform::companion(place->model, file, place->folder));
+      data::located(platform::shortened(file), [&] { use(mapped->bytes()); });
+    } catch (const Error& error) {
+      ir::EditedSource edits = ir::edits_of(module_);
+      edits.unreadable[key] = error.what();
+      module_.source = std::make_shared<ir::EditedSource>(std::move(edits));
+    }
+  }
+
+  /// Many programs have a `config.json`. One that mentions none of `words` is not even parsed.
+  void read_json(const char* key, const char* name, std::initializer_list<std::string_view> words,
+                 FunctionRef<void(const Json&)> use) {
+    read(key, name, [&](std::string_view text) {
+      if (std::ranges::any_of(words,
+                              [&](std::string_view word) { return text.find(word) != text.npos; }))
+        use(Json::parse(text));
+    });
+  }
+
+  ir::Module& module_;
+  std::vector<SearchPlace> places_;
+};
+
+}  // namespace
+
+void read_companions(ir::Module& module, const fs::path& model) {
+  if (platform::is_stream(model)) return;
+  CompanionReader reader(module, model);
+  reader.read_classes();
+  reader.read_picture_recipe();
+  reader.read_tokenizer();
+}
+
+void require_readable(const ir::Module& module, const char* key, std::string_view advice) {
+  const ir::EditedSource edits = ir::edits_of(module);
+  const auto found = edits.unreadable.find(key);
+  if (found != edits.unreadable.end()) fail("{}; {}", found->second, advice);
+}
+
+Paths companion_places(const fs::path& model) {
+  Paths paths;
+  for (const SearchPlace& place : search_places(model)) {
+    for (const char* name : {kConfig, kPreprocessor, kProcessor, kTokenizer})
+      paths.push_back(place.folder / name);
+  }
+  return paths;
+}
+
+}  // namespace pullback::formats

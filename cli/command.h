@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "pullback/task.h"
+#include "pullback/frontend.h"
 
 namespace CLI {
 class App;

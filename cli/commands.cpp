@@ -3,7 +3,6 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 
 #include "command.h"
 #include "output.h"
@@ -103,8 +102,7 @@ void add_grad(Command& program) {
   take_model(command);
   command.flags(options_of(options));
   command.on_run([] {
-    if (strcasecmp(std::filesystem::path(options.out).extension().c_str(), ".onnx") == 0)
-      return show(export_derivatives(load_model(), options, terminal()));
+    if (is_export(options)) return show(export_derivatives(load_model(), options, terminal()));
     show(differentiate(load_model(), {}, options, terminal()));
   });
 }

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "pullback/task.h"
+#include "pullback/frontend.h"
 
 // Results go to standard output; notes and progress go to standard error.
 namespace pullback::cli {

@@ -29,6 +29,4 @@ struct BenchmarkOptions {
 Outcome benchmark(const std::function<Graph()>& load, const BenchmarkOptions& options = {},
                   const Monitor& monitor = {});
 
-Options options_of(BenchmarkOptions& options);
-
 }  // namespace pullback

@@ -30,15 +30,15 @@ struct Evaluation {
     std::vector<double> precision;
   };
 
-  /// One of `measures`.
-  double operator[](std::string_view measure) const;
+  /// One of `metrics`.
+  double operator[](std::string_view metric) const;
 
   std::int64_t examples = 0;
   /// For classes: accuracy, top_K_accuracy, precision, recall, f1, g_measure, false_alarm_rate,
   /// mcc, roc_auc, pr_auc, calibration_error, and for yes-or-no questions hamming_loss. For values:
   /// mse, rmse, mae, rse, r2 and pearson. Those also in `details` are means over the classes or
   /// targets, except that of two classes the second one counts. `evaluate` puts the loss first.
-  std::vector<std::pair<std::string, double>> measures;
+  std::vector<std::pair<std::string, double>> metrics;
   /// The classes or targets.
   std::vector<std::string> names;
   /// Metrics with a number for each of `names`.

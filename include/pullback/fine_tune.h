@@ -93,6 +93,4 @@ struct FineTuneResult : Report {
 FineTuneResult fine_tune(const Graph& graph, const Data& data, const FineTuneOptions& options = {},
                          const Monitor& monitor = {});
 
-Options options_of(FineTuneOptions& options);
-
 }  // namespace pullback

@@ -85,10 +85,6 @@ struct Outcome {
   std::string json;
 };
 
-/// Writes the value and its derivatives to `options.out`, as an ONNX model.
-Outcome export_derivatives(const Graph& graph, const DifferentiateOptions& options,
-                           const Monitor& monitor = {});
-
 struct ConvertOptions {
   std::vector<std::string> fetch = {};
   bool external_data = false;
@@ -125,10 +121,5 @@ struct AttributeOptions {
 /// `explain` for an example of a table or a picture, in the names and units of its columns.
 Outcome attribute(const Graph& graph, const Data& data, const AttributeOptions& options = {},
                   const Monitor& monitor = {});
-
-Options options_of(PredictOptions& options);
-Options options_of(DifferentiateOptions& options);
-Options options_of(ConvertOptions& options);
-Options options_of(AttributeOptions& options);
 
 }  // namespace pullback

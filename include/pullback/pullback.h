@@ -1,7 +1,6 @@
 #pragma once
 
 #include "pullback/arrays.h"
-#include "pullback/benchmark.h"
 #include "pullback/check.h"
 #include "pullback/compose.h"
 #include "pullback/control.h"

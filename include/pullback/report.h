@@ -64,6 +64,4 @@ struct Report {
 Report report(const Graph& graph, const Data& data, const ReportOptions& options = {},
               const Monitor& monitor = {});
 
-Options options_of(ReportOptions& options);
-
 }  // namespace pullback

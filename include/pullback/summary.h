@@ -4,7 +4,7 @@
 
 #include "pullback/graph.h"
 
-// What a model holds, and what Pullback can load.
+// What a model holds.
 namespace pullback {
 
 /// A model's files, inputs, outputs, ops, weights, loops and variables: `pullback inspect`.
@@ -24,10 +24,5 @@ Summary summary(const Graph& graph);
 
 /// What the outputs need, in Graphviz's language. Loops and branches are boxes around their ops.
 std::string to_dot(const Graph& graph);
-
-enum class ListingStyle : std::uint8_t { kText, kJson, kMarkdown };
-
-/// The ops that have `match` in one of their names, each with its names in every format.
-std::string list_ops(const std::string& match = "", ListingStyle style = ListingStyle::kText);
 
 }  // namespace pullback

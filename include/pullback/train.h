@@ -65,13 +65,13 @@ struct Progress {
   std::int64_t examples = 0;  ///< In this step.
   double loss = 0;            ///< Of this step.
   double mean_loss = 0;       ///< Over this epoch so far.
-  double rate = 0;
+  double lr = 0;              ///< The learning rate of the last update.
 };
 
 /// One finished epoch.
 struct Epoch {
   double loss = 0;
-  double rate = 0;  ///< That of its last update.
+  double lr = 0;  ///< The learning rate of its last update.
   std::optional<double> validation_loss = {};
   std::optional<double> validation_accuracy = {};
 };

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "arrays.h"
+#include "bindings.h"
 #include "graph/access.h"
 #include "pullback/ops/shape.h"
 #include "pullback/tensor_array.h"
@@ -11,10 +12,6 @@
 
 namespace pullback::python {
 namespace {
-
-bool is_sequence(nb::handle object) {
-  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
-}
 
 int64_t integer_from(nb::handle object) {
   const int64_t value = PyLong_AsLongLong(object.ptr());

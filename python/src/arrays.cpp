@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "bindings.h"
 #include "data/text.h"
 #include "gil.h"
 #include "graph/access.h"
@@ -73,10 +74,7 @@ std::string text_from(nb::handle element) {
     fail("expected an array of numbers or strings, but it holds a {}",
          nb::inst_name(element).c_str());
   }
-  Py_ssize_t size = 0;
-  const char* text = PyUnicode_AsUTF8AndSize(element.ptr(), &size);
-  if (text == nullptr) throw nb::python_error();
-  return {text, static_cast<size_t>(size)};
+  return Convert<std::string>::from(element);
 }
 
 Array copy_strings(nb::handle array, const Dims& shape) {
@@ -135,8 +133,7 @@ bool usable_in_place(PyArrayObject* array) {
 
 /// Whether `object` is an integer of Python's, or holds only those in nested lists and tuples.
 bool holds_only_integers(nb::handle object) {
-  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr()))
-    return PyLong_Check(object.ptr());
+  if (!is_sequence(object)) return PyLong_Check(object.ptr());
   for (const nb::handle element : object) {
     if (!holds_only_integers(element)) return false;
   }

@@ -1,10 +1,14 @@
 #pragma once
 
 #include "arguments.h"
-#include "pullback/ops/indexing.h"
 
 // The parts of the module, each in the file of its name.
 namespace pullback::python {
+
+/// Whether `object` is a list or a tuple.
+inline bool is_sequence(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
 
 /// Issues a UserWarning.
 void warn(const std::string& text);
@@ -12,14 +16,10 @@ void warn(const std::string& text);
 void bind_tensor(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_session(nb::module_& module);
-void bind_shape(nb::module_& module);
-void bind_reduce(nb::module_& module);
 void bind_indexing(nb::module_& module);
-void bind_nn(nb::module_& module);
 void bind_ndarray(nb::module_& module);
-void bind_linalg(nb::module_& module);
+void bind_numpy_forms(nb::module_& module);
 void bind_random(nb::module_& module);
-void bind_statistics(nb::module_& module);
 void bind_optim(nb::module_& parent);
 void bind_data(nb::module_& module);
 void bind_train(nb::module_& module);
@@ -40,8 +40,6 @@ void define_elementwise(nb::module_& module, const char* name,
 
 /// `x[index]`, by NumPy's rules.
 Tensor subscript(const Tensor& x, nb::handle index);
-
-Combine combine_named(const std::string& name);
 
 /// A shape in which an axis, or the whole, may be `None`.
 std::optional<Shape> partial_shape(nb::handle shape);

@@ -11,10 +11,6 @@
 namespace pullback::python {
 namespace {
 
-bool is_sequence(nb::handle object) {
-  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
-}
-
 /// Tensors in nested tuples, lists and dicts. `None` is a nest with nothing in it.
 class Nest {
  public:

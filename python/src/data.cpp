@@ -22,8 +22,7 @@ using Numbers = std::vector<double>;
 using Path = std::filesystem::path;
 
 Batch batch_from(nb::handle parts, const Tensors& outputs) {
-  const bool listed = nb::isinstance<nb::tuple>(parts) || nb::isinstance<nb::list>(parts);
-  if (!listed || nb::len(parts) < 1 || nb::len(parts) > 3) {
+  if (!is_sequence(parts) || nb::len(parts) < 1 || nb::len(parts) > 3) {
     wrong_type("a batch as (feeds, labels) or (feeds, labels, mask)", parts);
   }
   Batch batch{feeds_from(parts[0])};

@@ -15,10 +15,6 @@
 namespace pullback::python {
 namespace {
 
-bool is_sequence(nb::handle object) {
-  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
-}
-
 /// A Python function that a graph keeps, and so may let go of on any thread.
 std::shared_ptr<nb::handle> kept(nb::handle function) {
   if (PyCallable_Check(function.ptr()) == 0) wrong_type("a function", function);
@@ -33,9 +29,8 @@ std::shared_ptr<nb::handle> kept(nb::handle function) {
 
 /// One object for each of `like`, or for a lone one perhaps without a list around it.
 Tensors matching(const Tensors& like, nb::handle given, const char* what) {
-  const nb::list objects =
-      like.size() == 1 && !is_sequence(given) ? nb::list(nb::make_tuple(given)) : nb::list();
-  const nb::handle items = objects.size() == 1 ? nb::handle(objects) : given;
+  const nb::object items =
+      like.size() == 1 && !is_sequence(given) ? nb::make_tuple(given) : nb::borrow(given);
   if (!is_sequence(items)) wrong_type(fmt::format("a list of {}", what), given);
   if (nb::len(items) != like.size())
     fail("{} values were given {} {}", like.size(), nb::len(items), what);
@@ -126,12 +121,7 @@ nb::object call_model(const Graph& model, const nb::args& arguments, nb::handle 
     for (size_t i = 0; i < arguments.size(); ++i) give(inputs[i], arguments[i]);
   }
   const std::vector<Key> keys = keys_from(model, outputs);
-  Tensors results;
-  {
-    const nb::gil_scoped_release unlocked;
-    results = call(model, feeds, keys);
-  }
-  return one_or_list(results);
+  return one_or_list(without_gil([&] { return call(model, feeds, keys); }));
 }
 
 template <auto kFunction>

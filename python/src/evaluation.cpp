@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "feeds.h"
+#include "gil.h"
 #include "training.h"
 
 namespace pullback::python {
@@ -18,15 +19,10 @@ nb::any evaluate_any(const Graph& graph, nb::handle data, nb::handle loss, nb::h
   Tensors outputs;
   for (const Objective& objective : objectives) outputs.push_back(objective.output);
   const Dataset examples = dataset_from(data, outputs);
-  std::vector<Evaluation> results;
-  {
-    const nb::gil_scoped_release unlocked;
-    results = evaluate(
-        graph, examples, objectives,
-        {batch_size, top_k, threads.value_or(0), [](int64_t) { (*interruptible().poll)(); }});
-  }
-  const bool several = nb::isinstance<nb::dict>(loss) || nb::isinstance<nb::list>(loss) ||
-                       nb::isinstance<nb::tuple>(loss);
+  const EvaluateOptions options{batch_size, top_k, threads.value_or(0),
+                                [](int64_t) { (*interruptible().poll)(); }};
+  const auto results = without_gil([&] { return evaluate(graph, examples, objectives, options); });
+  const bool several = nb::isinstance<nb::dict>(loss) || is_sequence(loss);
   return nb::borrow<nb::any>(several ? nb::cast(results) : nb::cast(results[0]));
 }
 
@@ -49,19 +45,19 @@ void bind_evaluation(nb::module_& module) {
   nb::class_<Evaluation>(module, "Evaluation", "How good an output is.")
       .def(
           "__getitem__", [](const Evaluation& all, const std::string& name) { return all[name]; },
-          "One of `measures`.")
+          "One of `metrics`.")
       .def("__repr__",
            [](const Evaluation& all) {
-             return nb::str("<Evaluation {}>").format(to_dict(all.measures));
+             return nb::str("<Evaluation {}>").format(to_dict(all.metrics));
            })
       .def_ro("examples", &Evaluation::examples, "How many were measured.")
       .def_prop_ro(
-          "measures", [](const Evaluation& all) { return to_dict(all.measures); },
+          "metrics", [](const Evaluation& all) { return to_dict(all.metrics); },
           "Numbers by name, such as \"loss\", \"accuracy\" or \"rmse\". An undefined one is NaN.")
       .def_ro("names", &Evaluation::names, "The classes or targets.")
       .def_prop_ro(
           "details", [](const Evaluation& all) { return to_dict(all.details); },
-          "Measures with a number for each of `names`.")
+          "Metrics with a number for each of `names`.")
       .def_ro("confusion", &Evaluation::confusion,
               "How many examples of each class (the row) were taken for each class.")
       .def_ro("reliability", &Evaluation::reliability,
@@ -83,14 +79,9 @@ void bind_evaluation(nb::module_& module) {
       "threads"_a = nb::none(),
       "Runs `graph` on all of `data`, and gives an `Evaluation`, or a list for several losses.\n\n"
       "`data` and `loss` are as for a `Trainer`.");
-  module.def(
-      "measure_classes",
-      [](nb::handle probabilities, nb::handle labels, int64_t top_k) {
-        return measure_classes(Convert<Tensor>::from(probabilities), Convert<Tensor>::from(labels),
-                               top_k);
-      },
-      "probabilities"_a, "labels"_a, nb::kw_only(), "top_k"_a = 5,
-      "Measures probabilities against the right classes, or against a 0 or 1 for each.");
+  define(module, "measure_classes", measure_classes,
+         "Measures probabilities against the right classes, or against a 0 or 1 for each.",
+         "probabilities"_a, "labels"_a, nb::kw_only(), "top_k"_a = 5);
   define(module, "measure_values", measure_values,
          "Measures predictions against labels of the same shape.", "predictions"_a, "labels"_a);
 }

@@ -1,11 +1,12 @@
 #include "pullback/explain.h"
 
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
 #include "bindings.h"
 #include "feeds.h"
 #include "graph/access.h"
+#include "results.h"
+#include "training.h"
 
 namespace pullback::python {
 
@@ -38,17 +39,11 @@ void bind_explain(nb::module_& module) {
       [](const Graph& graph, nb::handle feeds, const std::string& method, nb::handle output,
          std::optional<int64_t> target, nb::handle wrt, Argument<Tensor> baseline,
          std::optional<int64_t> steps, double noise, std::uint64_t seed, int threads) {
-        ir::Module& inner = *ir::module_of(graph);
-        const auto value = [&](nb::handle key) {
-          return key.is_none() ? Tensor() : ir::wrap(value_for(inner, key));
-        };
-        const BorrowedFeeds borrowed(inner, feeds);
-        Feeds given;
-        for (const runtime::Feed& feed : borrowed.feeds) {
-          given.emplace_back(ir::wrap(feed.value), ir::wrap(feed.datum));
-        }
+        const BorrowedFeeds borrowed(*ir::module_of(graph), feeds);
+        const Feeds given = borrowed.wrapped();
+        const auto value = [&](nb::handle key) { return value_in(graph, key); };
         const ExplainOptions options{
-            method, value(output), target, value(wrt), baseline.optional().value_or(Tensor()),
+            method, value(output), target, value(wrt), or_undefined(baseline),
             steps,  noise,         seed,   threads};
         const nb::gil_scoped_release unlocked;
         return explain(graph, given, options);

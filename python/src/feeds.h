@@ -19,6 +19,9 @@ class BorrowedFeeds {
   /// `object` as data for a value of `type`. Python's own integers serve for floats too.
   Datum borrow(nb::handle object, const ir::Type& type);
 
+  /// `feeds` as the public functions take them.
+  [[nodiscard]] Feeds wrapped() const;
+
   std::vector<runtime::Feed> feeds;
 
  private:

@@ -17,6 +17,13 @@ class HoldGil {
   nb::gil_scoped_acquire acquired_;
 };
 
+/// Calls `work`, which must not touch Python, while other threads run.
+template <class Work>
+auto without_gil(Work work) {
+  const nb::gil_scoped_release unlocked;
+  return work();
+}
+
 /// Has Python tell `HoldGil` which thread is the one that exits.
 void watch_for_exit();
 

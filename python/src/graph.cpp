@@ -7,6 +7,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "data/text.h"
+#include "gil.h"
 #include "graph/access.h"
 #include "graph/module.h"
 #include "pullback/grad.h"
@@ -51,12 +52,8 @@ void for_each_entry(nb::handle mapping, FunctionRef<void(const std::string&, nb:
 
 /// The notes of a write, which runs without the GIL.
 nb::list sentences_from(FunctionRef<std::vector<std::string>()> write) {
-  const std::vector<std::string> notes = [&] {
-    const nb::gil_scoped_release unlocked;
-    return write();
-  }();
   nb::list sentences;
-  for (const std::string& note : notes) sentences.append(data::printable(note));
+  for (const std::string& note : without_gil(write)) sentences.append(data::printable(note));
   return sentences;
 }
 

@@ -1,5 +1,3 @@
-#include "pullback/ops/indexing.h"
-
 #include "bindings.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/subscript.h"
@@ -8,10 +6,6 @@ namespace pullback::python {
 namespace {
 
 using std::int64_t;
-
-Tensor take_slices(const Tensor& x, const Tensor& indices, int64_t axis) {
-  return take(x, indices, axis);
-}
 
 Index entry_from(nb::handle entry) {
   if (int64_t position = 0; PyLong_CheckExact(entry.ptr()) && nb::try_cast(entry, position))
@@ -52,11 +46,6 @@ void set_item(const Tensor& x, nb::handle index, Argument<Operand> values) {
 
 }  // namespace
 
-Combine combine_named(const std::string& name) {
-  return static_cast<Combine>(
-      choose("combine", name, {"replace", "add", "multiply", "min", "max"}));
-}
-
 Tensor subscript(const Tensor& x, nb::handle index) { return at(x, entries_from(index)); }
 
 void bind_indexing(nb::module_& module) {
@@ -66,9 +55,6 @@ void bind_indexing(nb::module_& module) {
          "A copy of `x` with `values` where `x[index]` reads. Unlike `x[index] = values`, it works "
          "in a graph.",
          "x"_a, "index"_a.none(), "values"_a);
-  define(module, "take", take_slices,
-         "The slices of `x` at `indices` along `axis`, which the axes of `indices` replace.", "x"_a,
-         "indices"_a, "axis"_a = 0);
 }
 
 }  // namespace pullback::python

@@ -45,14 +45,10 @@ NB_MODULE(_core, module) {
   bind_tensor(module);
   bind_graph(module);
   bind_session(module);
-  bind_shape(module);
-  bind_reduce(module);
   bind_indexing(module);
-  bind_nn(module);
   bind_ndarray(module);
-  bind_linalg(module);
+  bind_numpy_forms(module);
   bind_random(module);
-  bind_statistics(module);
   bind_control(module);
   bind_functions(module);  // After the types, whose own forms of a function are tried first.
   bind_state(module);

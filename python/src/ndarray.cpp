@@ -117,7 +117,7 @@ nb::object without_tensors(nb::handle object) {
     require_data(*tensor);
     return object.attr("numpy")();
   }
-  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return nb::borrow(object);
+  if (!is_sequence(object)) return nb::borrow(object);
   nb::list entries;
   for (const nb::handle entry : object) entries.append(without_tensors(entry));
   return PyList_Check(object.ptr()) ? nb::object(entries) : nb::tuple(entries);
@@ -171,24 +171,6 @@ Tensor reshaped(const Tensor& x, const nb::args& shape) {
   return ir::wrap(ir::array_of(x).reshaped(lengths));
 }
 
-Tensor repeated(const Tensor& x, const Ints& counts, std::optional<int64_t> axis) {
-  return repeat(axis ? x : ravel(x), counts, axis.value_or(0));
-}
-
-Tensor rolled(const Tensor& x, const Operand& shift, std::optional<int64_t> axis) {
-  return axis ? roll(x, shift, *axis) : reshape(roll(ravel(x), shift, 0), shape_of(x));
-}
-
-Tensor turned(const Tensor& x, int64_t turns, const Shape& axes) {
-  if (axes.size() != 2) fail("rot90 takes two axes, not {}", axes.size());
-  return rot90(x, turns, axes[0], axes[1]);
-}
-
-Tensors grids(const nb::args& vectors, const std::string& indexing) {
-  return meshgrid(Convert<Tensors>::from(vectors),
-                  static_cast<Indexing>(choose("indexing", indexing, {"xy", "ij"})));
-}
-
 std::string printed(const Tensor& x, int precision, int64_t threshold, int64_t edge_items,
                     int64_t line_width) {
   return to_string(x, {precision, threshold, edge_items, line_width});
@@ -227,7 +209,6 @@ void bind_methods(nb::class_<Tensor> type) {
            [](const Tensor&) { return nb::make_tuple(nb::device::cpu::value, 0); });
   define_method("copy", copy_in, "A copy in row-major (\"C\") or column-major (\"F\") order.",
                 "order"_a = "C");
-  define_method("ravel", ravel, "The same elements as a vector: a view if possible.");
 }
 
 }  // namespace
@@ -253,21 +234,6 @@ void bind_ndarray(nb::module_& module) {
          "The elements in nested brackets. With more than `threshold`, only the ends of each axis.",
          "x"_a, nb::kw_only(), "precision"_a = print.precision, "threshold"_a = print.threshold,
          "edge_items"_a = print.edge_items, "line_width"_a = print.line_width);
-  define(module, "linspace", linspace, "`count` evenly spaced numbers from `start` to `stop`.",
-         "start"_a, "stop"_a, "count"_a = 50, nb::kw_only(), "endpoint"_a = true,
-         "dtype"_a = "float32");
-  define_several(module, "meshgrid", grids,
-                 "Views that repeat each vector over the grid that all of them span.", "vectors"_a,
-                 "indexing"_a = "xy");
-  define(module, "roll", rolled,
-         "`x` moved `shift` places. What leaves one end comes in at the other.", "x"_a, "shift"_a,
-         "axis"_a = nb::none());
-  define(module, "repeat", repeated,
-         "Each element or slice repeated: all by one count, or each by its own.", "x"_a, "counts"_a,
-         "axis"_a = nb::none());
-  define(module, "rot90", turned,
-         "A view that is turned by quarter turns, from the first of `axes` toward the second.",
-         "x"_a, "turns"_a = 1, "axes"_a = nb::make_tuple(0, 1));
 }
 
 }  // namespace pullback::python

@@ -2,16 +2,30 @@
 
 #include <nanobind/stl/optional.h>
 
+#include <functional>
+
 #include "arguments.h"
 
-// Binding methods, and functions that take optional operands or give several tensors.
+// What the generated bindings need: methods, optional operands, callables and several results.
 namespace pullback::python {
 
+template <Converted T>
+struct Convert<std::optional<T>> {
+  static constexpr auto kName = Convert<T>::kName;
+  static std::optional<T> from(nb::handle object) { return Argument<T>{object}.optional(); }
+};
+
+using Activation = std::function<Tensor(const Tensor&)>;
+
 template <>
-struct Convert<std::optional<Operand>> {
-  static constexpr auto kName = nb::detail::const_name("TensorLike");
-  static std::optional<Operand> from(nb::handle object) {
-    return Argument<Operand>{object}.optional();
+struct Convert<Activation> {
+  static constexpr auto kName =
+      nb::detail::const_name("collections.abc.Callable[[Tensor], TensorLike]");
+  /// The result is valid only during the call that `object` is an argument of.
+  static Activation from(nb::handle object) {
+    if (object.is_none()) return {};
+    if (PyCallable_Check(object.ptr()) == 0) wrong_type("a function", object);
+    return [object](const Tensor& x) { return Convert<Tensor>::from(object(x)); };
   }
 };
 
@@ -20,41 +34,16 @@ inline Tensor or_undefined(Argument<Tensor> argument) {
   return argument.optional().value_or(Tensor());
 }
 
-inline TensorList to_results(const Tensors& tensors) { return to_list(tensors); }
-
-/// A struct of two to four tensors, as a tuple.
-template <class Fields>
-auto to_results(const Fields& fields) {
-  const auto tuple = [](const auto&... tensors) {
-    return nb::borrow<nb::typed<nb::tuple, std::decay_t<decltype(tensors)>...>>(
-        nb::make_tuple(tensors...));
-  };
-  if constexpr (sizeof(Fields) == 2 * sizeof(Tensor)) {
-    const auto& [a, b] = fields;
-    return tuple(a, b);
-  } else if constexpr (sizeof(Fields) == 3 * sizeof(Tensor)) {
-    const auto& [a, b, c] = fields;
-    return tuple(a, b, c);
-  } else {
-    const auto& [a, b, c, d] = fields;
-    return tuple(a, b, c, d);
-  }
+template <class... Members>
+nb::typed<nb::tuple, Members...> to_tuple(const Members&... members) {
+  return nb::make_tuple(members...);
 }
 
-/// `define`, for a function that gives `Tensors` or a struct of tensors.
-template <class Result, class... Args, class... Extra>
-void define_several(nb::module_& module, const char* name, Result (*function)(Args...),
-                    const char* doc, const Extra&... extra) {
-  const auto call = [function](typename Parameter<Args>::Type... arguments) {
-    return to_results(function(arguments...));
-  };
-  module.def(name, call, extra..., doc);
-}
-
-/// `define`, for a method of `Tensor`.
-template <class Function, class... Extra>
-void define_method(const char* name, Function function, const char* doc, const Extra&... extra) {
-  auto type = nb::borrow<nb::class_<Tensor>>(nb::type<Tensor>());
+/// `define`, for a method of the class that `function` takes first.
+template <class Result, class Self, class... Args, class... Extra>
+void define_method(const char* name, Result (*function)(const Self&, Args...), const char* doc,
+                   const Extra&... extra) {
+  auto type = nb::borrow<nb::class_<Self>>(nb::type<Self>());
   define(type, name, function, doc, extra...);
 }
 

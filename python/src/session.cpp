@@ -12,9 +12,9 @@
 #include "gil.h"
 #include "graph/access.h"
 #include "pullback/check.h"
+#include "pullback/frontend.h"
 #include "pullback/graph.h"
 #include "pullback/limits.h"
-#include "pullback/task.h"
 #include "runtime/feeds.h"
 #include "tensor/fail.h"
 
@@ -48,11 +48,8 @@ nb::object run(const Session& session, nb::handle feeds, nb::handle fetches,
   const ir::Values wanted = fetched_values(runner.module(), keys);
   runtime::RunOptions options = interruptible();
   options.seed = seed;
-  std::vector<Datum> results;
-  {
-    const nb::gil_scoped_release unlocked;
-    results = runner.run(given.feeds, wanted, options);
-  }
+  const std::vector<Datum> results =
+      without_gil([&] { return runner.run(given.feeds, wanted, options); });
   nb::object list = nb::steal(PyList_New(static_cast<Py_ssize_t>(results.size())));
   if (!list.is_valid()) throw nb::python_error();
   for (size_t i = 0; i < results.size(); ++i) {
@@ -61,22 +58,14 @@ nb::object run(const Session& session, nb::handle feeds, nb::handle fetches,
   return list;
 }
 
-Feeds wrapped(const BorrowedFeeds& given) {
-  Feeds feeds;
-  for (const runtime::Feed& feed : given.feeds)
-    feeds.emplace_back(ir::wrap(feed.value), ir::wrap(feed.datum));
-  return feeds;
-}
-
 nb::list profile_run(const Session& session, nb::handle feeds, nb::handle fetches) {
   ir::Module& module = ir::runner_of(session).module();
   const BorrowedFeeds borrowed(module, feeds);
-  const Feeds given = wrapped(borrowed);
+  const Feeds given = borrowed.wrapped();
   const Tensors values = ir::wrap(fetched_values(module, frozen_fetches(fetches)));
-  const std::vector<StepProfile> steps = [&] {
-    const nb::gil_scoped_release unlocked;
+  const std::vector<StepProfile> steps = without_gil([&] {
     return profile(session, given, {values.begin(), values.end()});
-  }();
+  });
   nb::list list;
   for (const StepProfile& step : steps) {
     list.append(nb::module_::import_("builtins")
@@ -91,7 +80,7 @@ nb::list profile_run(const Session& session, nb::handle feeds, nb::handle fetche
 void check(const Tensor& of, const Tensors& wrt, nb::handle feeds, const CheckOptions& options) {
   if (of.has_data()) fail("a gradient is taken of a value of a graph, not of data");
   const BorrowedFeeds given(*ir::module_of(of), feeds);
-  const Feeds values = wrapped(given);
+  const Feeds values = given.wrapped();
   const nb::gil_scoped_release unlocked;
   check_gradients(of, wrt, values, options);
 }
@@ -145,6 +134,13 @@ BorrowedFeeds::BorrowedFeeds(ir::Module& module, nb::handle dict) {
   }
 }
 
+Feeds BorrowedFeeds::wrapped() const {
+  Feeds all;
+  for (const runtime::Feed& feed : feeds)
+    all.emplace_back(ir::wrap(feed.value), ir::wrap(feed.datum));
+  return all;
+}
+
 Datum BorrowedFeeds::borrow(nb::handle object, const ir::Type& type) {
   if (object.is_none()) return {};
   if (type.kind == Kind::kList && PyDict_Check(object.ptr())) {
@@ -153,8 +149,7 @@ Datum BorrowedFeeds::borrow(nb::handle object, const ir::Type& type) {
     map.edit().keys = borrow_one(entries.keys(), DType::kInt64);
     return map;
   }
-  const bool listed = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
-  if (type.kind != Kind::kList || !listed) return borrow_one(object, type.dtype);
+  if (type.kind != Kind::kList || !is_sequence(object)) return borrow_one(object, type.dtype);
   ListData list{.dtype = type.dtype};
   for (const nb::handle element : object) {
     if (element.is_none()) {
@@ -207,19 +202,21 @@ void bind_session(nb::module_& module) {
           "__init__",
           [](Session* self, const Graph& graph, std::optional<int> threads,
              std::optional<std::uint64_t> seed, bool optimize, std::optional<double> time_limit,
-             std::optional<std::int64_t> memory_limit) {
+             std::optional<std::int64_t> memory_limit, const std::string& device) {
             new (self) Session(graph, {.threads = threads.value_or(0),
                                        .seed = seed,
                                        .optimize = optimize,
                                        .time_limit = time_limit.value_or(0),
-                                       .memory_limit = memory_limit.value_or(0)});
+                                       .memory_limit = memory_limit.value_or(0),
+                                       .device = device});
           },
           "graph"_a, nb::kw_only(), "threads"_a = nb::none(), "seed"_a = nb::none(),
           "optimize"_a = true, "time_limit"_a = nb::none(), "memory_limit"_a = nb::none(),
+          "device"_a = SessionOptions().device,
           "`threads` defaults to the cores that the process may use. `seed` makes random ops\n"
           "repeatable. `optimize=False` runs each op as written. A run that lasts longer than\n"
           "`time_limit` seconds raises `Interrupted`, and one for which the session would hold\n"
-          "more than `memory_limit` bytes raises `Error`.")
+          "more than `memory_limit` bytes raises `Error`. `device` is where the graph runs.")
       .def("profile", profile_run, "feeds"_a = nb::none(), "fetches"_a = nb::none(),
            nb::sig("def profile(self, feeds: Feeds | None = None, fetches: "
                    "collections.abc.Sequence[str | Tensor] | None = None) -> "

@@ -9,6 +9,7 @@
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/shape.h"
 #include "pullback/tensor_array.h"
+#include "results.h"
 #include "tensor/exact.h"
 #include "tensor/fail.h"
 #include "tensor/parallel.h"
@@ -77,8 +78,9 @@ Tensor update_of(Argument<Tensor> target, Argument<Operand> source) {
 Tensor scatter_update(Argument<Tensor> target, const Tensor& indices, Argument<Operand> updates,
                       int64_t axis, const std::string& combine) {
   const Tensor destination = destination_from(target.object);
+  const int way = choose("combine", combine, {"replace", "add", "multiply", "min", "max"});
   return assign_scatter(destination, indices, operand_for(destination, updates.object), axis,
-                        combine_named(combine));
+                        static_cast<Combine>(way));
 }
 
 }  // namespace
@@ -96,7 +98,7 @@ Tensor destination_from(nb::handle object) {
 
 Tensor operand_for(const Tensor& destination, nb::handle object) {
   const DType dtype = destination.dtype();
-  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) {
+  if (!is_sequence(object)) {
     return ir::as_tensor(Convert<Operand>::from(object), dtype);
   }
   const Tensor data = ir::wrap(share_array(as_array(object)));
@@ -106,23 +108,24 @@ Tensor operand_for(const Tensor& destination, nb::handle object) {
 }
 
 void bind_state(nb::module_& module) {
-  nb::class_<ContextManager>(
-      module, "Scope",
-      "The context manager of `control_dependencies`, `name_scope` and `thread_limit`.")
+  nb::class_<ContextManager>(module, "_Scope")
       .def("__repr__", &ContextManager::represent)
       .def("__enter__", &ContextManager::enter)
       .def("__exit__", [](ContextManager& scope, const nb::args&) { scope.exit(); });
   define(module, "thread_limit", thread_limit,
          "In this context, ops on data use at most this many threads. By default they may use "
          "every core.",
-         "threads"_a);
+         "threads"_a,
+         nb::sig("def thread_limit(threads: int) -> contextlib.AbstractContextManager[None]"));
   define(module, "control_dependencies", control_dependencies,
          "In this context, new nodes run after `values`, and see the writes among them.",
-         "values"_a);
+         "values"_a,
+         nb::sig("def control_dependencies(values: collections.abc.Sequence[TensorLike]) -> "
+                 "contextlib.AbstractContextManager[None]"));
   define(
       module, "name_scope", name_scope,
       "In this context, new names start with `name` and a slash, and errors from new nodes say so.",
-      "name"_a);
+      "name"_a, nb::sig("def name_scope(name: str) -> contextlib.AbstractContextManager[None]"));
 
   define(
       module, "assign", update_of<assign>,
@@ -147,9 +150,7 @@ void bind_state(nb::module_& module) {
       nb::kw_only(), "after"_a = nb::tuple());
   module.def(
       "no_op",
-      [](Argument<Tensor> x, Argument<Tensors> after) {
-        return no_op(x.optional().value_or(Tensor()), after);
-      },
+      [](Argument<Tensor> x, Argument<Tensors> after) { return no_op(or_undefined(x), after); },
       "x"_a = nb::none(), nb::kw_only(), "after"_a = nb::tuple(),
       "`x`, once `after` and the current control dependencies have run. Without `x`, a control "
       "token.");

@@ -12,6 +12,7 @@
 #include "gil.h"
 #include "graph/access.h"
 #include "pullback/fine_tune.h"
+#include "pullback/frontend.h"
 #include "pullback/predict.h"
 #include "pullback/summary.h"
 #include "tensor/fail.h"
@@ -187,7 +188,7 @@ AnyDict parsed(const std::string& json) {
 }
 
 AnyDict metrics_of(const std::vector<Evaluation>& evaluations) {
-  return to_dict(evaluations.empty() ? Evaluation().measures : evaluations[0].measures);
+  return to_dict(evaluations.empty() ? Evaluation().metrics : evaluations[0].metrics);
 }
 
 void bind_results(nb::module_& module) {
@@ -212,11 +213,7 @@ void bind_results(nb::module_& module) {
       .def(
           "save",
           [](const FineTuneResult& self, const std::filesystem::path& path) {
-            const std::vector<std::string> notes = [&] {
-              const nb::gil_scoped_release unlocked;
-              return self.save(path);
-            }();
-            for (const std::string& note : notes) warn(note);
+            for (const std::string& note : without_gil([&] { return self.save(path); })) warn(note);
           },
           "path"_a, "Writes the file that `pullback train` would.")
       .def("__repr__", &FineTuneResult::to_text);

@@ -189,12 +189,7 @@ void bind_tensor(nb::module_& module) {
   type.def(
           "__init__",
           [](Tensor* self, Argument<Tensor> data, Argument<DType> dtype) {
-            const std::optional<DType> wanted = dtype.optional();
-            if (!wanted) {
-              new (self) Tensor(data.get());
-              return;
-            }
-            new (self) Tensor(converted(data.object, *wanted));
+            new (self) Tensor(dtype.object.is_none() ? data.get() : converted(data.object, dtype));
           },
           "data"_a, "dtype"_a = nb::none(),
           "Shares the memory of a NumPy array. Python's floats become float32 by default.")

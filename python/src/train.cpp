@@ -22,10 +22,6 @@
 namespace pullback::python {
 namespace {
 
-bool is_sequence(nb::handle object) {
-  return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
-}
-
 Loss loss_from(nb::handle object) {
   if (nb::isinstance<Loss>(object)) return nb::cast<Loss>(object);
   if (nb::isinstance<nb::str>(object)) return nb::cast<std::string>(object);
@@ -50,13 +46,14 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss,
                const optim::Optimizer& optimizer, nb::handle parameters, nb::handle output,
                std::optional<bool> from_logits, std::optional<int> threads, std::uint64_t seed,
                nb::handle groups, double clip_norm, double clip_value, int64_t accumulate,
-               const std::optional<Peers>& peers) {
+               const std::optional<Peers>& peers, const std::string& device) {
   TrainerOptions options{.threads = threads.value_or(0),
                          .seed = seed,
                          .clip_norm = clip_norm,
                          .clip_value = clip_value,
                          .accumulate = accumulate,
-                         .peers = peers.value_or(Peers())};
+                         .peers = peers.value_or(Peers()),
+                         .device = device};
   if (!parameters.is_none()) options.parameters = values_in(graph, parameters);
   for (const nb::handle group : groups) {
     if (!is_sequence(group) || nb::len(group) != 2 || !nb::isinstance<optim::Optimizer>(group[1])) {
@@ -139,10 +136,7 @@ History fit(Trainer& trainer, nb::handle data, int64_t epochs, int64_t batch_siz
   } else if (!validation.is_none()) {
     options.validation = dataset_from(validation, outputs_of(trainer));
   }
-  History history = [&] {
-    const nb::gil_scoped_release unlocked;
-    return trainer.fit(examples, options);
-  }();
+  History history = without_gil([&] { return trainer.fit(examples, options); });
   if (!history.checkpoint_error.empty()) warn(history.checkpoint_error);
   return history;
 }
@@ -162,7 +156,7 @@ nb::str loss_repr(const Loss& loss) {
   return nb::str("Loss({})").format(nb::str(", ").attr("join")(parts));
 }
 
-/// Such as "Epoch(loss=0.5, rate=0.001)", from the attributes of those names that are not `None`.
+/// Such as "Epoch(loss=0.5, lr=0.001)", from the attributes of those names that are not `None`.
 auto repr_with(std::vector<const char*> names) {
   return [names = std::move(names)](nb::handle self) {
     nb::list parts;
@@ -211,7 +205,6 @@ void bind_objectives(nb::module_& module) {
           "name"_a, nb::kw_only(), "class_weights"_a = nb::tuple(), "label_smoothing"_a = 0.0,
           "ignore_index"_a = nb::none(), "delta"_a = nb::none())
       .def("__repr__", loss_repr);
-  module.def("loss_names", loss_names, "The losses that have names.");
   nb::class_<Objective>(module, "Objective", "A loss on one output, and its weight among several.")
       .def(
           "__init__",
@@ -237,14 +230,14 @@ void bind_reports(nb::module_& module) {
       .def_ro("examples", &Progress::examples, "In this step.")
       .def_ro("loss", &Progress::loss, "Of this step.")
       .def_ro("mean_loss", &Progress::mean_loss, "Over this epoch so far.")
-      .def_ro("rate", &Progress::rate, "That of the last update.")
-      .def("__repr__", repr_with({"epoch", "step", "steps", "loss", "mean_loss", "rate"}));
+      .def_ro("lr", &Progress::lr, "The learning rate of the last update.")
+      .def("__repr__", repr_with({"epoch", "step", "steps", "loss", "mean_loss", "lr"}));
   nb::class_<Epoch>(module, "Epoch", "One finished epoch.")
       .def_ro("loss", &Epoch::loss, "The mean over its examples.")
-      .def_ro("rate", &Epoch::rate, "That of its last update.")
+      .def_ro("lr", &Epoch::lr, "The learning rate of its last update.")
       .def_ro("validation_loss", &Epoch::validation_loss, "`None` if it was not validated.")
       .def_ro("validation_accuracy", &Epoch::validation_accuracy, "Only for classes.")
-      .def("__repr__", repr_with({"loss", "rate", "validation_loss", "validation_accuracy"}));
+      .def("__repr__", repr_with({"loss", "lr", "validation_loss", "validation_accuracy"}));
   nb::class_<History>(module, "History", "What `Trainer.fit` did.")
       .def_ro("epochs", &History::epochs, "Those that were finished.")
       .def_ro("losses", &History::losses, "The loss of each step.")
@@ -329,10 +322,11 @@ void bind_train(nb::module_& module) {
            "parameters"_a = nb::none(), "output"_a = nb::none(), "from_logits"_a = nb::none(),
            "threads"_a = nb::none(), "seed"_a = 0, "groups"_a = nb::tuple(), "clip_norm"_a = 0.0,
            "clip_value"_a = 0.0, "accumulate"_a = 1, "peers"_a = nb::none(),
+           "device"_a = TrainerOptions().device,
            "`loss` is a name, a `Loss` or a function of the output and the labels; for several\n"
            "outputs, a dict of those or a list of `Objective`. `parameters` and `output` take\n"
            "names or tensors. `groups` lists pairs of parameters and their own optimizer. One\n"
-           "update averages `accumulate` steps, over all `peers`.")
+           "update averages `accumulate` steps, over all `peers`. `device` is as for a `Session`.")
       .def("__repr__",
            [](const Trainer& trainer) {
              const train::TrainerImpl& impl = train::impl_of(trainer);

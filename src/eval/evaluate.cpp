@@ -90,7 +90,7 @@ class ObjectiveEvaluator {
 
   Evaluation finish() {
     if (result_.examples == 0) fail("there are no examples to evaluate");
-    result_.measures.emplace_back("loss", total_ / total_weight_);
+    result_.metrics.emplace_back("loss", total_ / total_weight_);
     result_.names =
         task_ == TaskType::kRegression || info_.columns.size() > 1 ? info_.columns : info_.classes;
     if (metrics_) metrics_->finish(result_);

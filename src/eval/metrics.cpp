@@ -89,7 +89,7 @@ struct BinaryCounts {
   static constexpr const char* kMetricNames[] = {
       "precision", "recall", "f1", "g_measure", "false_alarm_rate", "roc_auc", "pr_auc"};
 
-  std::array<double, std::size(kMetricNames)> measures() {
+  std::array<double, std::size(kMetricNames)> metrics() {
     const double precision = ratio(true_positives, predicted_positives);
     const double recall = ratio(true_positives, positives);
     const std::array<double, 2> area = areas();
@@ -152,7 +152,7 @@ class ClassificationMetrics : public Metrics {
       const bool included = average == Average::kOccurring ? occurs : counts.total > 0;
       if (included) counted.push_back(support.size());
       size_t i = first;
-      for (const double value : counts.measures())
+      for (const double value : counts.metrics())
         evaluation.details[i++].second.push_back(included ? value : NAN);
       support.push_back(counts.positives);
       evaluation.curves.push_back(std::move(counts.curve));
@@ -162,9 +162,9 @@ class ClassificationMetrics : public Metrics {
       const bool undefined =
           average == Average::kAll &&
           std::ranges::any_of(counted, [&each = values](size_t i) { return std::isnan(each[i]); });
-      evaluation.measures.emplace_back(name, average == Average::kSecond ? values[1]
-                                             : undefined                 ? NAN
-                                                                         : mean_of(values));
+      evaluation.metrics.emplace_back(name, average == Average::kSecond ? values[1]
+                                            : undefined                 ? NAN
+                                                                        : mean_of(values));
     }
     evaluation.details.emplace_back("support", support);
     double error = 0;
@@ -172,8 +172,8 @@ class ClassificationMetrics : public Metrics {
       error += std::abs(bin[1] - bin[2]);
       evaluation.reliability.push_back({bin[0], bin[1] / bin[0], bin[2] / bin[0]});
     }
-    evaluation.measures.emplace_back("mcc", mcc);
-    evaluation.measures.emplace_back("calibration_error", error / decisions_);
+    evaluation.metrics.emplace_back("mcc", mcc);
+    evaluation.metrics.emplace_back("calibration_error", error / decisions_);
   }
 
   std::vector<BinaryCounts> classes_;
@@ -223,10 +223,9 @@ class MulticlassMetrics final : public ClassificationMetrics {
   }
 
   void finish(Evaluation& evaluation) override {
-    evaluation.measures.emplace_back("accuracy", right_ / decisions_);
+    evaluation.metrics.emplace_back("accuracy", right_ / decisions_);
     if (top_k_ > 1 && top_k_ < std::ssize(classes_)) {
-      evaluation.measures.emplace_back(fmt::format("top_{}_accuracy", top_k_),
-                                       in_top_ / decisions_);
+      evaluation.metrics.emplace_back(fmt::format("top_{}_accuracy", top_k_), in_top_ / decisions_);
     }
     double chance = 0;
     double prediction_spread = decisions_ * decisions_;
@@ -276,9 +275,9 @@ class MultilabelMetrics final : public ClassificationMetrics {
   void finish(Evaluation& evaluation) override {
     // Subset accuracy: an example is right only if all of its labels are. Where rows are not
     // examples, as in a segmentation mask, each label counts alone.
-    evaluation.measures.emplace_back("accuracy",
-                                     rows_are_examples ? right_rows_ / rows_ : right_ / decisions_);
-    evaluation.measures.emplace_back("hamming_loss", 1 - right_ / decisions_);
+    evaluation.metrics.emplace_back("accuracy",
+                                    rows_are_examples ? right_rows_ / rows_ : right_ / decisions_);
+    evaluation.metrics.emplace_back("hamming_loss", 1 - right_ / decisions_);
     std::vector<double> each;
     for (const BinaryCounts& counts : classes_)
       each.push_back(counts.total > 0 ? counts.mcc() : NAN);
@@ -319,7 +318,7 @@ class RegressionMetrics final : public Metrics {
     const auto report = [&](const char* name, double (*measure)(const Target&)) {
       std::vector<double> values;
       for (const Target& target : targets_) values.push_back(measure(target));
-      evaluation.measures.emplace_back(name, mean_of(values));
+      evaluation.metrics.emplace_back(name, mean_of(values));
       evaluation.details.emplace_back(name, values);
     };
     report("mse", [](const Target& t) { return t.squared / t.count; });
@@ -400,7 +399,7 @@ void Metrics::add_all(const Array& predictions, const Array& labels, const Array
 
 double Evaluation::operator[](std::string_view measure) const {
   std::vector<std::string> known;
-  for (const auto& entry : measures) {
+  for (const auto& entry : metrics) {
     if (entry.first == measure) return entry.second;
     known.push_back(entry.first);
   }

@@ -3,6 +3,7 @@
 #include "analysis/parameters.h"
 #include "analysis/queries.h"
 #include "dataset/micro_batches.h"
+#include "formats/save.h"
 #include "graph/builder.h"
 #include "graph/describe.h"
 #include "pullback/check.h"
@@ -207,6 +208,8 @@ Results differentiate(const Graph& graph, const Data& data, const DifferentiateO
   return delivered(answer(copy, options, question, feeds_for_run(copy, feeds, monitor), monitor),
                    options.out);
 }
+
+bool is_export(const DifferentiateOptions& options) { return formats::is_onnx_name(options.out); }
 
 Outcome export_derivatives(const Graph& graph, const DifferentiateOptions& options,
                            const Monitor& monitor) {

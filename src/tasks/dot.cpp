@@ -5,8 +5,8 @@
 #include "graph/access.h"
 #include "graph/all_ops.h"
 #include "graph/builder.h"
+#include "pullback/frontend.h"
 #include "pullback/summary.h"
-#include "pullback/task.h"
 
 namespace pullback {
 namespace tasks {

@@ -32,7 +32,7 @@ std::string FineTuneResult::to_json() const {
   Json::List epochs;
   for (const Epoch& epoch : history.epochs) {
     epochs.push_back(Json::object({{"loss", epoch.loss},
-                                   {"rate", epoch.rate},
+                                   {"rate", epoch.lr},
                                    {"validation_loss", epoch.validation_loss},
                                    {"validation_accuracy", epoch.validation_accuracy}}));
   }
@@ -54,7 +54,7 @@ std::string FineTuneResult::to_text() const {
   for (size_t i = 0; i < after.size(); ++i) {
     TextRows rows{{fmt::format("{} on {}", objectives[i].output.name(), measured_on(*this)),
                    "before", "after"}};
-    for (const auto& [name, value] : after[i].measures) {
+    for (const auto& [name, value] : after[i].metrics) {
       if (name != "loss" && name != "accuracy" && name != "f1" && name != "rmse" && name != "r2")
         continue;
       rows.push_back({name, metric_text(name, before[i][name]), metric_text(name, value)});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/option_names.h"
+#include "pullback/frontend.h"
 #include "pullback/report.h"
 #include "tensor/fail.h"
 

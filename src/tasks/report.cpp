@@ -16,7 +16,7 @@ Json evaluation_json(const Objective& objective, const Evaluation& evaluation, b
   Json::Members members{{"output", objective.output.name()},
                         {"loss_name", objective.loss.name()},
                         {"examples", evaluation.examples}};
-  members.insert(members.end(), evaluation.measures.begin(), evaluation.measures.end());
+  members.insert(members.end(), evaluation.metrics.begin(), evaluation.metrics.end());
   members.emplace_back("names", evaluation.names);
   members.emplace_back("details",
                        Json::Members(evaluation.details.begin(), evaluation.details.end()));
@@ -82,7 +82,7 @@ std::string Report::to_text() const {
   for (size_t i = 0; i < after.size(); ++i) {
     text += fmt::format("{}, {}\n", counted(after[i].examples, "example"), describe(objectives[i]));
     TextRows rows;
-    for (const auto& [name, value] : after[i].measures)
+    for (const auto& [name, value] : after[i].metrics)
       rows.push_back({name, metric_text(name, value)});
     text += columns_text(rows, "<>");
     const size_t count = after[i].names.size();

@@ -73,9 +73,9 @@ std::string calibration(const Evaluation& evaluation) {
   return "<h2>Calibration</h2>\n" + chart(lines, "confidence", "accuracy", 410) + legend(lines);
 }
 
-std::string measures(const std::string& title, const Evaluation* before, const Evaluation& after) {
+std::string metrics(const std::string& title, const Evaluation* before, const Evaluation& after) {
   std::string rows = before != nullptr ? row_of({"", "before", "after"}, "th") : "";
-  for (const auto& [name, value] : after.measures) {
+  for (const auto& [name, value] : after.metrics) {
     std::vector<std::string> cells{name, metric_text(name, value)};
     if (before != nullptr) cells.insert(cells.begin() + 1, metric_text(name, (*before)[name]));
     rows += row_of(cells);
@@ -155,7 +155,7 @@ std::string Report::to_html() const {
     const Evaluation& found = after[i];
     const std::string heading =
         fmt::format("{}, on {}", objectives[i].output.name(), counted(found.examples, "example"));
-    body += measures(heading, before.empty() ? nullptr : &before[i], found) +
+    body += metrics(heading, before.empty() ? nullptr : &before[i], found) +
             details_section(found) + confusion(found) + curves(found) + calibration(found) +
             worst(found, pictures);
   }

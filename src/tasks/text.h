@@ -8,8 +8,8 @@
 
 #include "data/json.h"
 #include "graph/ir.h"
+#include "pullback/frontend.h"
 #include "pullback/graph.h"
-#include "pullback/task.h"
 
 // How tasks put numbers, tables and messages into words.
 namespace pullback::tasks {

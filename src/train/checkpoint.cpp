@@ -134,7 +134,7 @@ Json to_json(const FitState& state) {
   Json::List epochs;
   for (const Epoch& epoch : state.history.epochs) {
     epochs.push_back(
-        Json::List{epoch.loss, epoch.rate, epoch.validation_loss, epoch.validation_accuracy});
+        Json::List{epoch.loss, epoch.lr, epoch.validation_loss, epoch.validation_accuracy});
   }
   const FitPosition& at = state.position;
   return Json::object({{"version", kVersion},

@@ -162,3 +162,16 @@ def test_a_forked_child_can_use_threads():
     if child == 0:
         os._exit(0 if (session.run(feeds, fetches)[0] == 256).all() else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_device_is_chosen_by_name():
+    graph = pb.Graph()
+    graph.set_outputs([graph.placeholder("x", "float32", [None]) * graph.variable(2.0, "w")])
+    x = np.ones(3, np.float32)
+    assert pb.Session(graph, device="cpu").run({"x": x})[0].tolist() == [2, 2, 2]
+    assert pb.Trainer(graph, "mse", pb.optim.SGD(), device="cpu").step({"x": x}, x) == 1
+    message = 'the device is "abacus", but must be "cpu"'
+    with pytest.raises(pb.Error, match=message):
+        pb.Session(graph, device="abacus")
+    with pytest.raises(pb.Error, match=message):
+        pb.Trainer(graph, "mse", pb.optim.SGD(), device="abacus")

@@ -144,7 +144,7 @@ def test_a_schedule_can_count_epochs():
     optimizer = optim.SGD(optim.exponential(4, 0.5).by_epoch())
     trainer = pullback.Trainer(linear(np.zeros(1)), lambda y, _: y, optimizer)
     history = trainer.fit([({"g": np.ones(1)},)] * 3, epochs=3)
-    assert [epoch.rate for epoch in history.epochs] == [4, 2, 1]
+    assert [epoch.lr for epoch in history.epochs] == [4, 2, 1]
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,19 @@ Tensor reordered(const Tensor& x, const Dims& order) {
                       : transpose(x, order.to_vector());
 }
 
+/// How many elements `arange` gives. A length of 2^63 or more is negative, which `iota` refuses.
+Tensor range_length(const Tensor& start, const Tensor& stop, const Tensor& step) {
+  const auto as_length = [](const Tensor& x) { return astype(x, DType::kInt64); };
+  if (is_float(step.dtype())) return maximum(as_length(ceil((stop - start) / step)), 0);
+  const bool counts_up = step.has_data() ? ir::array_of(step).to_ints() == Dims{1}
+                                         : ir::value_of(step)->content == Dims{1};
+  if (counts_up) return as_length(maximum(stop, start) - start);
+  // Each bound is divided by itself, since their difference may overflow.
+  const Tensor whole = floor_divide(stop, step) - floor_divide(start, step);
+  const Tensor partial = abs(stop % step) > abs(start % step);
+  return where(equal(stop > start, step > 0), as_length(whole) + as_length(partial), 0);
+}
+
 }  // namespace
 
 const Op ops::kShapeOf(
@@ -242,13 +255,13 @@ Tensor copy(const Tensor& x) {
 Tensor arange(const Operand& start, const Operand& stop, const Operand& step) {
   const Tensors bounds = ir::unify({start, stop, step});
   const DType dtype = bounds[0].dtype();
-  const DType exact = is_float(dtype) ? DType::kFloat64 : DType::kInt64;
+  const DType exact = is_float(dtype)           ? DType::kFloat64
+                      : dtype == DType::kUInt64 ? dtype
+                                                : DType::kInt64;
   const Tensor first = scalar(bounds[0], exact);
   const Tensor stride = scalar(bounds[2], exact);
-  const Tensor span = scalar(bounds[1], exact) - first;
-  const Tensor count =
-      is_float(dtype) ? astype(ceil(span / stride), DType::kInt64) : -floor_divide(-span, stride);
-  return astype(first + astype(kIota({maximum(count, 0)}), exact) * stride, dtype);
+  const Tensor count = range_length(first, scalar(bounds[1], exact), stride);
+  return astype(first + astype(kIota({count}), exact) * stride, dtype);
 }
 
 Tensor shape_of(const Tensor& x) { return measure_beside(kShapeOf, x); }

@@ -306,6 +306,50 @@ def test_numpy_functions_take_tensors():
     assert_same(np.concatenate([x, x]), np.concatenate([X, X]))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "start", "stop", "step"),
+    [
+        ("int64", -(2**63), 2**63 - 1, 2**62),
+        ("int64", 2**63 - 1, -(2**63), -(2**61) - 1),
+        ("int64", 2**63 - 1, -(2**63), 1),
+        ("int64", 2**63 - 1, -(2**63), 2),
+        ("int64", -(2**63), 2**63 - 1, -1),
+        ("int64", -(2**63) + 2, -(2**63), -1),
+        ("int64", 5, -(2**63), -(2**63)),
+        ("uint64", 2**63 - 2, 2**63 + 2, 1),
+        ("uint64", 1, 2**64 - 1, 2**63 + 1),
+        ("int8", -128, 127, 50),
+        *(("int64", a, b, step) for a in (-7, 0, 6) for b in (-6, 0, 7) for step in (-3, 1, 3)),
+    ],
+)
+def test_arange_counts_like_range(dtype, start, stop, step):
+    expected = np.array(range(start, stop, step), dtype)
+    bounds = [np.array(bound, dtype) for bound in (start, stop, step)]
+    assert_same(pb.arange(*bounds), expected)
+    graph = pb.Graph()
+    inputs = [graph.placeholder(name, dtype, []) for name in ("start", "stop", "step")]
+    feeds = dict(zip(inputs, bounds, strict=True))
+    assert_same(pb.Session(graph).run(feeds, [pb.arange(*inputs)])[0], expected)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_arange_refuses_more_than_an_array_holds(step):
+    with pytest.raises(pb.Error):
+        pb.arange(-(2**63), 2**63 - 1, step)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
+def test_no_axis_means_all_elements(shape):
+    x = np.cos(np.arange(np.prod(shape))).reshape(shape)
+    assert_same(pb.cumsum(x), np.cumsum(x))
+    assert_same(pb.asarray(x).cumprod(), x.cumprod())
+    assert_same(pb.repeat(x, 2), np.repeat(x, 2))
+    assert_same(pb.roll(x, 2), np.roll(x, 2))
+    for keepdims in (False, True) if x.size else ():
+        assert_same(pb.argmax(x, keepdims=keepdims), np.argmax(x, keepdims=keepdims))
+        assert_same(pb.asarray(x).argmin(keepdims=keepdims), x.argmin(keepdims=keepdims))
+
+
 def divide_in_place(x):
     x /= 2
 

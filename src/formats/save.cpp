@@ -72,6 +72,7 @@ class SaveRoute {
       const ir::Slot* slot = ir::slot_of(ir::value_of(weight));
       if (slot != nullptr && slot->value.defined()) changed[slot->key] = to_host(slot->value);
     }
+    changed.erase("");  // What was added in code has no key, and no place in the file.
     return changed;
   }
 

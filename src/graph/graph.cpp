@@ -68,13 +68,11 @@ Tensor Graph::placeholder(const std::string& name, DType dtype, const std::optio
 }
 
 Tensor Graph::constant(const Tensor& value, const std::string& name) {
-  return set_name(ir::stored(*module_, ir::private_copy(data_or_weight(value)), name_prefix + name),
-                  name);
+  return set_name(ir::stored(*module_, ir::private_copy(data_or_weight(value)), ""), name);
 }
 
 Tensor Graph::variable(const Tensor& value, const std::string& name, bool trainable) {
   auto slot = std::make_shared<ir::Slot>();
-  slot->key = name_prefix + name;
   slot->variable = true;
   slot->trainable = trainable && is_float(value.dtype());
   return set_name(

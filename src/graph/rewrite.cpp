@@ -2,6 +2,7 @@
 
 #include "graph/all_ops.h"
 #include "graph/content.h"
+#include "graph/describe.h"
 #include "graph/module.h"
 #include "tensor/fail.h"
 
@@ -180,7 +181,7 @@ std::shared_ptr<Module> copy_module(Module& source, std::optional<DType> floats,
           if (!slot.variable && node.is(ops::kReadVariable)) return Tensors{ops::kIdentity(inputs)};
           if (!slot.variable) {
             const std::string message =
-                fmt::format("cannot assign to the constant \"{}\"", slot.key);
+                fmt::format("cannot assign to the constant {}", describe(node.inputs[0]));
             return failure(*target, message, {type_of(inputs[0])});
           }
         }

@@ -56,6 +56,8 @@ class WeightCopier {
       const auto slot = std::make_shared<CopiedSlot>();
       slot->original = original;
       static_cast<ir::Slot&>(*slot) = slots_.at(ir::slot_of(weight));
+      // A key stands for a weight of the file that the graph was loaded from.
+      if (target_.source) slot->key.clear();
       copy = ir::value_of(ir::stored(target_, slot, weight->type, slot->value));
       const std::string name = source_.name_of(weight);
       if (!name.empty() && target_.find(ir::scoped_name(name)) == nullptr)

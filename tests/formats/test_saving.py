@@ -170,6 +170,16 @@ def test_writers_at_once_leave_one_whole_model(kind, scratch):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_a_variable_added_beside_a_model_stays_out_of_its_file(kind, scratch):
+    graph, path = retrained(make(kind, "a"), 1), f"b{KINDS[kind]}"
+    steps = graph.variable(0.0, "steps_taken")
+    assert pullback.Session(graph).run({}, [pullback.assign_add(steps, 1)]) == [1]
+    save_quietly(graph, path)
+    assert identity(pullback.load(path), scratch) == identity(graph, scratch)
+    assert "steps_taken" not in pullback.load(path)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_graph_outlasts_its_files(kind, scratch):
     described = describe(retrained(make(kind, "a"), 1), ["u", "v"], scratch)
     save_quietly(described, f"b{KINDS[kind]}")

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "data/arrays.h"
 #include "tensor/fail.h"
 
 namespace pullback::samediff {
@@ -224,21 +225,13 @@ Array elements_in(const Array& storage, const FlatArray& array) {
   return storage.view(layout.shape, layout.strides);
 }
 
-void swap_bytes(const Array& storage) {
-  const size_t width = item_size(storage.dtype);
-  std::byte* const end = storage.data + storage.byte_size();
-  for (std::byte* element = storage.data; element != end; element += width) {
-    std::reverse(element, element + width);
-  }
-}
-
 Array read_numbers(const FlatArray& array, DType dtype) {
   const auto count = static_cast<int64_t>(array.bytes.size() / item_size(dtype));
   if (dtype == DType::kBool) {
     return clone(Array::from(array.bytes.data(), DType::kUInt8, {count}), dtype);
   }
   const Array storage = Array::from(array.bytes.data(), dtype, {count});
-  if (array.big_endian) swap_bytes(storage);
+  if (array.big_endian) data::swap_bytes(storage, item_size(storage.dtype));
   return storage;
 }
 
@@ -253,7 +246,7 @@ Array read_strings(const FlatArray& array) {
   if (words > array.bytes.size() / sizeof(int64_t)) fail("its strings are cut short");
   const Array header =
       Array::from(array.bytes.data(), DType::kInt64, {static_cast<int64_t>(words)});
-  if (skipped > 0) swap_bytes(header);
+  if (skipped > 0) data::swap_bytes(header, sizeof(int64_t));
   const Dims offsets = header.to_ints().sub(skipped);
   const std::string_view text = array.bytes.substr(header.byte_size());
   if (offsets[0] < 0 || !std::ranges::is_sorted(offsets) || offsets.back() > std::ssize(text)) {
@@ -294,7 +287,7 @@ std::string FlatArray::bytes_for(const Array& values) const {
     fail("the file holds {}, and has no room for {}", describe(elements), describe(values));
   }
   copy(values, elements);
-  if (big_endian) swap_bytes(storage);
+  if (big_endian) data::swap_bytes(storage, item_size(storage.dtype));
   return {storage.as<char>(), storage.byte_size()};
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "formats/common/protobuf.h"
 #include "tensor/budget.h"
 #include "tensor/fail.h"
 
@@ -35,11 +36,6 @@ T load(std::string_view bytes) {
   T value = 0;
   std::memcpy(&value, bytes.data(), sizeof(T));
   return value;
-}
-
-void append_varint(std::string& out, std::uint64_t value) {
-  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
-  out += static_cast<char>(value);
 }
 
 /// Keys share their beginnings and handles may share a block, so a small file can stand for many
@@ -91,15 +87,12 @@ std::string append_block(std::string& file, const SSTable& entries) {
   std::string restarts;
   for (const auto& [key, value] : entries) {
     append_fixed32(restarts, static_cast<std::uint32_t>(block.size()));
-    for (const size_t number : {size_t{0}, key.size(), value.size()}) append_varint(block, number);
-    block.append(key).append(value);
+    block.append(protobuf::pack({0, std::ssize(key), std::ssize(value)})).append(key).append(value);
   }
   if (entries.empty()) append_fixed32(restarts, 0);
   block += restarts;
   append_fixed32(block, static_cast<std::uint32_t>(restarts.size() / 4));
-  std::string handle;
-  append_varint(handle, file.size());
-  append_varint(handle, block.size());
+  std::string handle = protobuf::pack({std::ssize(file), std::ssize(block)});
   block += '\0';  // Not compressed.
   file += block;
   append_fixed32(file, masked_checksum(block));

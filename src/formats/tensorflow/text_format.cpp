@@ -5,6 +5,7 @@
 #include <charconv>
 #include <limits>
 
+#include "data/text.h"
 #include "formats/tensorflow/schema.h"
 #include "tensor/fail.h"
 
@@ -106,12 +107,6 @@ std::uint32_t take_digits(std::string_view& text, int base, size_t most) {
   return value;
 }
 
-void append_utf8(std::uint32_t code, std::string& out) {
-  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += static_cast<char>((more == 0 ? 0 : 0xFF80 >> more) | code >> 6 * more);
-  for (int i = more; i-- > 0;) out += static_cast<char>(0x80 | (code >> 6 * i & 0x3F));
-}
-
 void append_unquoted(std::string_view token, std::string& out) {
   constexpr std::string_view kLetters = "abfnrtv\\'\"?";
   constexpr std::string_view kMeanings = "\a\b\f\n\r\t\v\\'\"?";
@@ -130,7 +125,7 @@ void append_unquoted(std::string_view token, std::string& out) {
     } else if (const char letter = next(); letter == 'x' || letter == 'X') {
       out += static_cast<char>(take_digits(token, 16, 2));
     } else if (letter == 'u' || letter == 'U') {
-      append_utf8(take_digits(token, 16, letter == 'u' ? 4 : 8), out);
+      data::append_utf8(out, take_digits(token, 16, letter == 'u' ? 4 : 8));
     } else if (const size_t index = kLetters.find(letter); index != std::string_view::npos) {
       out += kMeanings[index];
     } else {

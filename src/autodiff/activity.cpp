@@ -114,14 +114,15 @@ void Activity::require_rules() const {
     const ir::Op& op = *node.op;
     if (!reads_varied(node)) return;
     if (op.has(ir::kQuantizes) && !straight_through_) {
-      fail_at(node,
+      fail_at(node.origin,
               "this op quantises to integers, so the gradient through it would be wrong; "
               "use the model from before it was quantised, or ask for a straight-through gradient");
     }
     if (op.vjp != nullptr || op.expand != nullptr) return;
     if (op.has(ir::kStructural) || op.has(ir::kStopsGradient)) return;
     for (const Value& output : node.outputs) {
-      if (active_.contains(&output)) fail_at(node, fmt::format("{} has no gradient", op.name));
+      if (active_.contains(&output))
+        fail_at(node.origin, fmt::format("{} has no gradient", op.name));
     }
   });
 }

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "platform/file_error.h"
 #include "tensor/budget.h"
 #include "tensor/fail.h"
 
@@ -30,17 +31,18 @@ void located(const std::string& place, FunctionRef<void()> work) {
   } catch (const Interrupted&) {
     throw;
   } catch (const Error& error) {
-    if (std::string_view(error.what()).starts_with(place + ':')) throw;
-    fail("{}: {}", place, error.what());
+    const auto* placed = dynamic_cast<const platform::FileError*>(&error);
+    if (placed != nullptr && placed->place() == place) throw;
+    std::throw_with_nested(platform::FileError(place, error.what()));
   }
 }
 
 InputFile::InputFile(std::string path) : path_(std::move(path)) {
   std::error_code ignored;
   const std::filesystem::file_status status = std::filesystem::status(path_, ignored);
-  if (is_directory(status)) fail("{}: it is a folder, not a file", path_);
+  if (is_directory(status)) platform::fail_at(path_, "it is a folder, not a file");
   file_ = gzopen(path_.c_str(), "rbe");
-  if (file_ == nullptr) fail("{}: cannot open it: {}", path_, std::strerror(errno));
+  if (file_ == nullptr) platform::fail_at(path_, "cannot open it", errno);
   gzbuffer(file_, 1 << 16);
   try {
     start_.resize(256);
@@ -62,9 +64,9 @@ size_t InputFile::read_on(char* buffer, size_t size) {
   const size_t count = gzfread(buffer, 1, size, file_);
   int code = Z_OK;
   gzerror(file_, &code);
-  if (code == Z_ERRNO) fail("{}: cannot read it: {}", path_, std::strerror(errno));
-  if (code != Z_OK)
-    fail("{}: its gzip data is {}", path_, code == Z_BUF_ERROR ? "truncated" : "damaged");
+  if (code == Z_ERRNO) platform::fail_at(path_, "cannot read it", errno);
+  if (code == Z_BUF_ERROR) platform::fail_at(path_, "its gzip data is truncated");
+  if (code != Z_OK) platform::fail_at(path_, "its gzip data is damaged");
   return count;
 }
 

@@ -5,12 +5,12 @@
 
 namespace pullback::ir {
 
-/// Throws an `Error` with the node's origin in front.
-[[noreturn]] inline void fail_at(const Node& node, const std::string& message) {
+/// Throws an `Error` with the origin in front.
+[[noreturn]] inline void fail_at(const Origin& origin, const std::string& message) {
   try {
     throw Error(message);
   } catch (const Error&) {
-    rethrow_from(node.origin);
+    rethrow_from(origin);
   }
 }
 

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "pullback/error.h"
+#include "platform/file_error.h"
 
 namespace pullback::platform {
 
@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 void fail_at(const fs::path& path, std::string_view cause, int error) {
   const std::string detail = error == 0 ? "" : ": " + std::generic_category().message(error);
-  throw Error(fmt::format("{}: {}{}", path.string(), cause, detail));
+  throw FileError(path, std::string(cause) + detail);
 }
 
 void cannot_write(const fs::path& path, int error) { fail_at(path, "cannot write", error); }

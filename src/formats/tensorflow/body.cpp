@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/tensorflow/node.h"
+#include "graph/located.h"
 
 namespace pullback::tensorflow {
 namespace {
@@ -81,8 +82,7 @@ class FlowRouter {
         continue;
       }
       const auto [entry, added] = arrays_.try_emplace(v, array);
-      if (entry->second != array)
-        fail("{}: it is the flow of two arrays", vertices_[v].origin->text);
+      if (entry->second != array) ir::fail_at(vertices_[v].origin, "it is the flow of two arrays");
       std::vector<Port>& inputs = vertices_[v].inputs;
       const size_t count = vertices_[v].role == VertexRole::kMerge ? inputs.size() : 1;
       for (size_t i = 0; added && i < count; ++i) edges.push_back(&inputs[i]);
@@ -106,7 +106,7 @@ std::vector<Vertex> Body::connect(std::string_view function, const std::string& 
   for (const NodeDef& node : nodes_) {
     const ir::Origin origin = ir::node_origin(label, node.name, node.op, where);
     if (!positions_.emplace(node.name, vertices.size()).second) {
-      fail("{}: another node has the same name", origin->text);
+      ir::fail_at(origin, "another node has the same name");
     }
     vertices.push_back(
         {.role = role_of(node.op), .origin = origin, .stateful = is_stateful(node.op)});

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "data/storage.h"
 #include "formats/formats.h"
 #include "formats/tensorflow/node.h"
 #include "formats/tensorflow/saved_model.h"
@@ -214,7 +213,7 @@ std::shared_ptr<const formats::ModelFile> load(ir::Module& module,
   module.label = source->label();
   TfTranslator translator(*source, module);
   SignatureBinder interface(translator);
-  data::located(module.label, [&] {
+  formats::with_origin(ir::make_origin(module.label), [&] {
     const SignatureDef* signature = choose_signature(source->meta, options.signature);
     signature != nullptr ? interface.use(*signature) : interface.use_defaults();
   });

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "data/storage.h"
 #include "formats/tensorflow/node.h"
 #include "graph/all_ops.h"
+#include "graph/located.h"
 
 namespace pullback::tensorflow {
 namespace {
@@ -82,7 +82,7 @@ TfTranslator::TfTranslator(TensorFlowFile& file, ir::Module& module)
       module_(module),
       top_(file.meta.graph.nodes, file.meta.graph, "", module.label),
       translations_left_(work_allowed(file.meta.graph)) {
-  data::located(module.label, [&] { facts_ = find_variables(*this); });
+  formats::with_origin(ir::make_origin(module.label), [&] { facts_ = find_variables(*this); });
 }
 
 dataflow::VertexResults TfTranslator::translate() {
@@ -128,8 +128,7 @@ Result TfTranslator::call(const FunctionDef& function, const Items& arguments) {
   std::vector<size_t> roots;
   for (const dataflow::Port& port : ports) {
     if (!body.structure().is_top_level(port.vertex)) {
-      fail("{}: it is returned from inside a loop or branch",
-           body.vertex(port.vertex).origin->text);
+      ir::fail_at(body.vertex(port.vertex).origin, "it is returned from inside a loop or branch");
     }
     roots.push_back(port.vertex);
   }

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "formats/common/dataflow/branches.h"
+#include "graph/located.h"
 #include "tensor/fail.h"
 
 namespace pullback::dataflow {
@@ -40,7 +41,7 @@ class Analysis {
   enum Side : std::uint8_t { kAfterLoop = 1, kInBody = 2 };
 
   [[noreturn]] void malformed(size_t vertex, const std::string& cause) const {
-    fail("{}: {}", vertices_[vertex].origin->text, cause);
+    ir::fail_at(vertices_[vertex].origin, cause);
   }
 
   [[nodiscard]] std::string describe(size_t frame) const {

@@ -35,9 +35,6 @@ struct ModelScaling {
   bool in_weights = false;
 };
 
-/// How the names of the constants in a folded scaling's nodes begin.
-inline constexpr std::string_view kScalingPrefix = "pullback.scaling/";
-
 /// The scaling that a model does itself, so that it takes and gives the data's own units.
 ModelScaling folded_scaling(const ir::Module& module);
 void store_folded_scaling(ir::Module& module, const ModelScaling& scaling);

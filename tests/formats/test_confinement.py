@@ -59,15 +59,6 @@ def test_a_download_cache_may_link_every_file_to_one_folder(saved_model, tmp_pat
     assert (tmp_path / "tuned" / notes).read_bytes() == (DATA / "saved_v2" / notes).read_bytes()
 
 
-def save_described(graph, path):
-    np.savez(
-        path.with_name("data.npz"), x=np.zeros([1, *graph.inputs[0].shape[1:]], "float32"), y=[0]
-    )
-    data = pb.load_dataset(path.with_name("data.npz"), graph, classes=["a", "b"])
-    data.describe_in(graph)
-    graph.save(path)
-
-
 @pytest.mark.parametrize("exists", [True, False])
 @pytest.mark.parametrize(
     ("model", "companion", "write"),
@@ -80,7 +71,6 @@ def save_described(graph, path):
         ),
         ("trained.meta", "out.index", pb.Graph.save),
         ("trained.meta", "out.data-00000-of-00001", pb.Graph.save),
-        ("frozen_keras.pb", "out.pullback.json", save_described),
     ],
 )
 def test_a_file_beside_the_model_is_not_written_through_a_link(

@@ -41,7 +41,7 @@ def passing(shape, element=TensorProto.FLOAT):
 @pytest.mark.parametrize(
     ("preparation", "message"),
     [
-        ({"version": 2}, "its version is 2"),
+        ({"version": 99}, "its version is 99"),
         ({"version": None}, "its version is null"),
         ({"labels": [{"output": 3}]}, "expected a string"),
         ({"features": [{"input": "x", "columns": []}]}, '"x" has no columns'),

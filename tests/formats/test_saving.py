@@ -228,7 +228,7 @@ def test_a_side_file_beside_a_savedmodel_is_read_until_the_model_is_replaced():
     make("saved_v1", "b")
     Path("b.pullback.json").write_text(text)
     assert result("inspect", "b")["preparation"]["labels"][0]["classes"] == ["u", "v"]
-    with pytest.warns(UserWarning, match="b no longer needs b.pullback.json"):
+    with pytest.warns(UserWarning, match="no longer needs b.pullback.json"):
         pullback.load(source).save("b")
     assert result("inspect", "b")["preparation"] is None
     assert Path("b.pullback.json").read_text() == text

@@ -96,7 +96,7 @@ class Scene:
         if not self.extension:
             parts = ["saved_model.pb", "fingerprint.pb", "variables/variables.*", "assets*/*"]
             return any(file.match(f"{path}/{part}") for part in parts)
-        parts = [path.name, f"{path.name}.pullback.json"]
+        parts = [path.name]
         if self.kind == "external" and self.place in ("earlier", "link"):
             parts += [f"{path.name}.data"]  # This process wrote it, and no other model names it.
         if self.kind == "metagraph":

@@ -1,12 +1,20 @@
 #include "formats/common/model_file.h"
 
+#include <algorithm>
+
 #include "data/arrays.h"
+#include "data/json.h"
+#include "data/storage.h"
 #include "platform/paths.h"
 #include "tensor/fail.h"
 
 namespace pullback::formats {
 
 namespace fs = std::filesystem;
+using data::Json;
+
+/// Of the text that holds a model's metadata.
+constexpr int64_t kPackedVersion = 1;
 
 ModelFile::ModelFile(std::shared_ptr<const platform::MappedFile> main, Metadata stored)
     : main_(std::move(main)), stored_(std::move(stored)) {
@@ -32,56 +40,73 @@ std::string ModelFile::metadata(const std::string& key) const {
   return found == stored_.end() ? "" : found->second;
 }
 
-bool ModelFile::read_side_file(const fs::path& model, const fs::path& side) {
+void ModelFile::unpack_metadata(std::string_view packed, const Paths& side_files) {
+  has_packed_metadata_ = !packed.empty();
+  if (has_packed_metadata_) {
+    return data::located(main_->path() + ": its metadata", [&] {
+      const Json json = Json::parse(packed);
+      if (json["version"].integer() != kPackedVersion)
+        fail("its version is {}, and only {} can be read", json["version"].dump(), kPackedVersion);
+      for (const auto& [key, text] : json["entries"].members()) stored_[key] = text.text();
+    });
+  }
   std::error_code ignored;
-  if (!fs::exists(side, ignored)) return false;
-  std::string& text = stored_[kPreparationKey] =
-      platform::MappedFile::open(platform::companion(model, side))->bytes();
-  if (text.ends_with('\n')) text.pop_back();
-  add_file(side_file_ = side);
-  return true;
+  for (const fs::path& side : side_files) {
+    if (!fs::exists(side, ignored)) continue;
+    // "MODEL.pullback.json" is a companion of that name, which may be a link's or a folder's.
+    const bool beside = side.stem().extension() == ".pullback";
+    const fs::path model =
+        beside ? side.parent_path() / side.stem().stem() : fs::path(main_->path());
+    stored_[kPreparationKey] =
+        platform::MappedFile::open(platform::companion(model, side))->bytes();
+    return add_file(side_file_ = side);
+  }
 }
 
-void ModelFile::read_side_file() {
-  // A save through a link puts it beside the file itself, so the last place counts first.
-  Paths places = platform::link_chain(main_->path());
-  if (!places.empty()) places[0] = main_->path();
-  while (!places.empty() && !read_side_file(places.back(), side_file_of(places.back())))
-    places.pop_back();
-}
-
-std::string ModelFile::preparation(const Metadata& added) const {
-  const auto found = added.find(kPreparationKey);
-  return found == added.end() ? metadata(kPreparationKey) : found->second;
+std::string ModelFile::pack_metadata(const Metadata& added, const Paths& side_files,
+                                     Notes& notes) const {
+  bool needed = has_packed_metadata_;
+  std::error_code ignored;
+  for (const fs::path& side : side_files) {
+    if (!fs::exists(side, ignored)) continue;
+    needed = true;
+    notes.push_back(unneeded("the model", platform::shortened(side)));
+  }
+  Metadata all = added;
+  all.insert(stored_.begin(), stored_.end());
+  std::erase_if(all, [](const auto& entry) { return entry.second.empty(); });
+  if (all.empty() && !needed) return "";
+  const Json::Members entries(all.begin(), all.end());
+  return Json::object({{"version", kPackedVersion}, {"entries", entries}}).dump();
 }
 
 Paths ModelFile::targets(const fs::path& path) const {
   platform::check_writable(path);
-  return {path, side_file_of(path)};
+  return {path};
 }
 
-void ModelFile::save_with_side_file(const Destination& to, const Metadata& added,
-                                    const platform::FileSet::Writer& write_main,
-                                    FunctionRef<void(platform::FileSet&)> write_rest) const {
-  const std::string text = preparation(added);
-  if (platform::is_stream(to.path) && text.empty()) {
+Paths side_files_of(const fs::path& model) {
+  Paths places = platform::link_chain(model);
+  if (places.empty()) places.push_back(model);
+  places[0] = model;
+  std::ranges::reverse(places);
+  for (fs::path& place : places) place += ".pullback.json";
+  return places;
+}
+
+void write_model(const Destination& to, const platform::FileSet::Writer& write_main,
+                 const std::function<void(platform::FileSet&)>& write_rest) {
+  if (platform::is_stream(to.path)) {
     platform::AtomicFile stream(to.path);
     write_main(stream);
     return stream.commit();
   }
   const fs::path path = fs::is_symlink(to.path) ? platform::write_target(to.path) : to.path;
   platform::FileSet files(path, to.permissions);
-  write_rest(files);
-  if (text.empty()) {
-    files.remove(side_file_of(path));  // It describes the model that is replaced.
-  } else {
-    files.write(side_file_of(path), [&](platform::AtomicFile& file) { file.write(text + '\n'); });
-  }
+  if (write_rest) write_rest(files);
   files.write(path, write_main);
   if (!to.trial) files.commit();
 }
-
-fs::path side_file_of(const fs::path& model) { return model.string() + ".pullback.json"; }
 
 std::string unneeded(const fs::path& model, const fs::path& file) {
   return fmt::format("{} no longer needs {}, which can be deleted unless another model does",

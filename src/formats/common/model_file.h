@@ -35,6 +35,17 @@ struct Destination {
   bool trial = false;
 };
 
+/// An input that is to become (x - offset) / scale, or an output y * scale + offset.
+struct ValueScaling {
+  std::string name;
+  bool is_input;
+  Array offset;
+  Array scale;
+};
+
+/// How the names of the nodes and constants of such a scaling begin.
+inline constexpr std::string_view kScalingPrefix = "pullback.scaling/";
+
 /// A model as it was loaded. It holds all that it needs, so it outlasts any change to its files.
 class ModelFile : public ir::Source {
  public:
@@ -43,7 +54,7 @@ class ModelFile : public ir::Source {
   [[nodiscard]] const std::shared_ptr<const platform::MappedFile>& main() const { return main_; }
   /// The main file and then those that it names, where they were at loading.
   [[nodiscard]] const Paths& files() const { return files_; }
-  /// The file that holds the preparation, if that is not in the main file.
+  /// The file that held the preparation, for a model that keeps version 1 of that outside.
   [[nodiscard]] const std::filesystem::path& side_file() const { return side_file_; }
 
   /// The most that a file made from this model may allow: a private model has private copies.
@@ -57,6 +68,12 @@ class ModelFile : public ir::Source {
   virtual Notes save(const Destination& to, const Weights& changed,
                      const Metadata& added) const = 0;
 
+  /// A copy whose `save` adds nodes for `scalings`; null if this file has no place for them.
+  [[nodiscard]] virtual std::shared_ptr<const ModelFile> with_scaling(
+      const std::vector<ValueScaling>& /*scalings*/) const {
+    return nullptr;
+  }
+
   /// The entries of the file and of its side file, which a save or an export keeps.
   [[nodiscard]] const Metadata& stored_metadata() const { return stored_; }
   [[nodiscard]] std::string metadata(const std::string& key) const override;
@@ -68,17 +85,13 @@ class ModelFile : public ir::Source {
   /// Whether `path` ends in `extension`, or as the loaded file did, unless that was ".onnx".
   [[nodiscard]] bool ends_in(const std::filesystem::path& path, std::string_view extension) const;
 
-  // A format without metadata keeps the preparation in a side file.
-  /// Reads "PATH.pullback.json", if that exists.
-  void read_side_file();
-  /// Reads `side`, a companion of `model`, and returns whether it exists.
-  bool read_side_file(const std::filesystem::path& model, const std::filesystem::path& side);
-  /// The preparation that a save must keep; empty if there is none.
-  [[nodiscard]] std::string preparation(const Metadata& added) const;
-  /// Writes the main file by `write_main`, others by `write_rest`, and "PATH.pullback.json".
-  void save_with_side_file(const Destination& to, const Metadata& added,
-                           const platform::FileSet::Writer& write_main,
-                           FunctionRef<void(platform::FileSet&)> write_rest) const;
+  // A format without metadata keeps all entries as one text, in a place that its own readers skip.
+  /// Reads that text. If the file has none, the first of `side_files` that exists counts instead.
+  void unpack_metadata(std::string_view packed, const Paths& side_files);
+  /// The text for a save; empty if none is needed. One is if any of the destination's `side_files`
+  /// exists, since that describes the model which is replaced. `notes` then names it.
+  [[nodiscard]] std::string pack_metadata(const Metadata& added, const Paths& side_files,
+                                          Notes& notes) const;
 
  private:
   std::shared_ptr<const platform::MappedFile> main_;
@@ -86,9 +99,15 @@ class ModelFile : public ir::Source {
   platform::Permissions permissions_ = platform::kReadWriteForAll;
   std::filesystem::path side_file_;
   Metadata stored_;
+  bool has_packed_metadata_ = false;
 };
 
-std::filesystem::path side_file_of(const std::filesystem::path& model);
+/// "MODEL.pullback.json", beside the file itself and then beside each link on the way to it.
+Paths side_files_of(const std::filesystem::path& model);
+
+/// Writes the main file of a model, and by `write_rest` any others, all or nothing.
+void write_model(const Destination& to, const platform::FileSet::Writer& write_main,
+                 const std::function<void(platform::FileSet&)>& write_rest = {});
 
 /// "MODEL no longer needs FILE", with what to do about it.
 std::string unneeded(const std::filesystem::path& model, const std::filesystem::path& file);

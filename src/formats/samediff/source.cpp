@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "data/storage.h"
@@ -10,6 +11,27 @@
 
 namespace pullback::samediff {
 namespace {
+
+/// Metadata follows the FlatBuffer, where ND4J never looks: its text, that text's length in 8
+/// bytes, and this.
+constexpr std::string_view kTrailerMark = "PULLBACK";
+
+/// The FlatBuffer and the metadata in a file.
+std::pair<std::string_view, std::string_view> split_trailer(std::string_view bytes) {
+  std::uint64_t length = 0;
+  const size_t fixed = sizeof(length) + kTrailerMark.size();
+  if (bytes.size() < fixed || !bytes.ends_with(kTrailerMark)) return {bytes, {}};
+  bytes.remove_suffix(fixed);
+  std::memcpy(&length, bytes.data() + bytes.size(), sizeof(length));
+  if (length > bytes.size()) fail("the metadata at its end is longer than the file");
+  return {bytes.substr(0, bytes.size() - length), bytes.substr(bytes.size() - length)};
+}
+
+std::string trailer_for(std::string packed) {
+  const std::uint64_t length = packed.size();
+  if (length == 0) return packed;
+  return packed.append(reinterpret_cast<const char*>(&length), sizeof(length)).append(kTrailerMark);
+}
 
 std::vector<std::string> names_under(const nlohmann::json& config, const char* key) {
   std::vector<std::string> names;
@@ -60,31 +82,36 @@ TrainingConfig read_training(const FlatGraph& graph) {
 
 SameDiffFile::SameDiffFile(std::shared_ptr<const platform::MappedFile> mapped)
     : ModelFile(std::move(mapped)) {
+  std::string_view packed;
   data::located(main()->path(), [&] {
-    graph_ = parse(main()->bytes());
+    std::tie(buffer_, packed) = split_trailer(main()->bytes());
+    graph_ = parse(buffer_);
     training_ = read_training(graph_);
   });
-  read_side_file();
+  unpack_metadata(packed, formats::side_files_of(main()->path()));
 }
 
 formats::Notes SameDiffFile::save(const formats::Destination& to, const formats::Weights& changed,
                                   const formats::Metadata& added) const {
-  std::string bytes(main()->bytes());
+  std::string bytes(buffer_);
   for (const FlatVariable& variable : graph_.variables) {
     const auto values = changed.find(std::string(variable.name));
     if (values == changed.end() || !variable.array) continue;
     data::located(fmt::format("{}: variable \"{}\"", to.path.string(), variable.name), [&] {
       const std::string patch = variable.array->bytes_for(values->second);
       if (patch.empty()) return;
-      bytes.replace(variable.array->bytes.data() - main()->bytes().data(), patch.size(), patch);
+      bytes.replace(variable.array->bytes.data() - buffer_.data(), patch.size(), patch);
     });
   }
-  save_with_side_file(
-      to, added, [&](platform::AtomicFile& file) { file.write(bytes); }, [](platform::FileSet&) {});
-  if (changed.empty() || graph_.updater_states.empty()) return {};
-  return {
-      "the file's updater state is now stale, since it belongs to the old weights. To train on in "
-      "ND4J, open the file with SameDiff.load(file, false)"};
+  formats::Notes notes;
+  bytes += trailer_for(pack_metadata(added, formats::side_files_of(to.path), notes));
+  formats::write_model(to, [&](platform::AtomicFile& file) { file.write(bytes); });
+  if (!changed.empty() && !graph_.updater_states.empty()) {
+    notes.emplace_back(
+        "the file's updater state is now stale, since it belongs to the old weights. To train on "
+        "in ND4J, open the file with SameDiff.load(file, false)");
+  }
+  return notes;
 }
 
 std::string SameDiffFile::metadata(const std::string& key) const {

@@ -13,7 +13,7 @@ struct TrainingConfig {
   bool minimizes = true;
 };
 
-/// A loaded file. Saving copies it, and changes only the bytes of arrays.
+/// A loaded file. Saving copies it, and changes only the bytes of arrays and the metadata.
 class SameDiffFile : public formats::ModelFile {
  public:
   explicit SameDiffFile(std::shared_ptr<const platform::MappedFile> mapped);
@@ -30,6 +30,7 @@ class SameDiffFile : public formats::ModelFile {
   [[nodiscard]] std::string metadata(const std::string& key) const override;
 
  private:
+  std::string_view buffer_;  ///< The file without its metadata.
   FlatGraph graph_;
   TrainingConfig training_;
 };

@@ -4,6 +4,7 @@
 
 #include "data/storage.h"
 #include "formats/tensorflow/saved_model.h"
+#include "formats/tensorflow/scaling_nodes.h"
 #include "platform/paths.h"
 #include "tensor/fail.h"
 
@@ -11,28 +12,13 @@ namespace pullback::tensorflow {
 namespace {
 
 namespace fs = std::filesystem;
-using protobuf::Builder;
-using protobuf::Field;
 using protobuf::Message;
+
+constexpr std::string_view kMetadataAttribute = "_pullback";
 
 /// "model.ckpt" for "model.ckpt.meta".
 std::string checkpoint_prefix(const fs::path& meta_graph) {
   return fs::path(meta_graph).replace_extension().string();
-}
-
-/// Rewrites only the messages that hold a replaced tensor, so it needs no schema.
-template <class Replacements>
-Builder replace_tensors(const Message& message, const Replacements& replacements) {
-  return protobuf::rewrite(message, [&](const Field& field, Builder& out) {
-    if (field.wire() != protobuf::Wire::kBytes) return false;
-    const std::string_view bytes = field.bytes();
-    const auto next = replacements.lower_bound(bytes.data());
-    if (next == replacements.end() || next->first >= bytes.data() + bytes.size()) return false;
-    out.message(field.number(), next->first == bytes.data()
-                                    ? encode_tensor(next->second.first, next->second.second)
-                                    : replace_tensors(field.message(), replacements));
-    return true;
-  });
 }
 
 Container container_of(std::string_view bytes) {
@@ -72,7 +58,7 @@ std::shared_ptr<TensorFlowFile> TensorFlowFile::read(
   std::shared_ptr<TensorFlowFile> file(new TensorFlowFile(std::move(contents)));
   if (file->container == Container::kMetaGraph)
     file->read_checkpoint(checkpoint_prefix(file->label()));
-  file->read_side_file();
+  file->read_metadata(formats::side_files_of(file->label()));
   return file;
 }
 
@@ -87,6 +73,28 @@ TensorFlowFile::TensorFlowFile(ParsedFile contents)
     meta = read_container(container, Message(bytes));
     if (meta.graph.nodes.empty()) fail("the graph has no nodes");
   });
+}
+
+std::shared_ptr<TensorFlowFile> TensorFlowFile::copy() const {
+  return std::make_shared<TensorFlowFile>(*this);
+}
+
+std::shared_ptr<const formats::ModelFile> TensorFlowFile::with_scaling(
+    const std::vector<formats::ValueScaling>& scalings) const {
+  const std::shared_ptr<TensorFlowFile> scaled = copy();
+  return add_scaling_nodes(meta, signature ? &*signature : nullptr, scalings, scaled->scaling_)
+             ? scaled
+             : nullptr;
+}
+
+void TensorFlowFile::read_metadata(const formats::Paths& side_files) {
+  data::located(main()->path(), [&] {
+    for (const NodeDef& node : meta.graph.nodes) {
+      for (const std::string_view text : node.attribute(kMetadataAttribute).strings)
+        metadata_ = text;
+    }
+  });
+  unpack_metadata(metadata_, side_files);
 }
 
 void TensorFlowFile::read_checkpoint(const std::string& prefix) {
@@ -130,11 +138,22 @@ formats::Paths TensorFlowFile::targets(const fs::path& path) const {
 }
 
 TensorFlowFile::Changes TensorFlowFile::sort_changes(const fs::path& path,
-                                                     const formats::Weights& changed) const {
-  Changes changes;
+                                                     const formats::Weights& changed,
+                                                     const std::string& metadata) const {
+  Changes changes{scaling_};
+  if (!metadata_.empty()) {
+    if (metadata != metadata_) changes.graph.replace(metadata_, metadata);
+  } else if (!metadata.empty()) {
+    // Converters to other formats pass on the attributes of other nodes.
+    const auto input = std::ranges::find(meta.graph.nodes, "Placeholder", &NodeDef::op);
+    changes.graph.append((input == meta.graph.nodes.end() ? meta.graph.nodes[0] : *input).message,
+                         "NodeDef",
+                         fmt::format(R"(attr {{ key: "{}" value {{ s: {} }} }})",
+                                     kMetadataAttribute, print_string(metadata)));
+  }
   for (const auto& [key, value] : changed) {
     if (const auto constant = constants.find(key); constant != constants.end()) {
-      changes.constants[constant->second.bytes().data()] = {constant->second, value};
+      changes.graph.replace(constant->second, value);
     } else if (const auto variable = variables.find(key); variable != variables.end()) {
       for (const CheckpointKey& place : variable->second)
         changes.variables.emplace_back(place, value);
@@ -149,21 +168,8 @@ TensorFlowFile::Changes TensorFlowFile::sort_changes(const fs::path& path,
 }
 
 void TensorFlowFile::write_graph(platform::AtomicFile& out, const Changes& changes) const {
-  const std::string_view original = main()->bytes();
-  if (!text_) {
-    replace_tensors(Message(original), changes.constants).write([&](std::string_view piece) {
-      out.write(piece);
-    });
-    return;
-  }
-  const char* kept = original.data();
-  for (const auto& [address, replacement] : changes.constants) {
-    const std::string_view old = text_->tensors.at(address - text_->binary.data());
-    out.write({kept, old.data()});
-    out.write(print_tensor(replacement.first, replacement.second));
-    kept = old.data() + old.size();
-  }
-  out.write({kept, original.data() + original.size()});
+  changes.graph.write(main()->bytes(), text_.get(),
+                      [&](std::string_view part) { out.write(part); });
 }
 
 void TensorFlowFile::write_checkpoint(platform::FileSet& files, const fs::path& graph,
@@ -182,16 +188,21 @@ void TensorFlowFile::write_checkpoint(platform::FileSet& files, const fs::path& 
 
 formats::Notes TensorFlowFile::save(const formats::Destination& to, const formats::Weights& changed,
                                     const formats::Metadata& added) const {
-  const Changes changes = sort_changes(to.path, changed);
-  save_with_side_file(
-      to, added, [&](platform::AtomicFile& file) { write_graph(file, changes); },
+  formats::Notes notes;
+  const Changes changes =
+      sort_changes(to.path, changed, pack_metadata(added, formats::side_files_of(to.path), notes));
+  formats::write_model(
+      to, [&](platform::AtomicFile& file) { write_graph(file, changes); },
       [&](platform::FileSet& files) {
         if (container != Container::kMetaGraph) return;
         write_checkpoint(files, to.path, checkpoint_prefix(to.path), changes);
       });
-  if (!checkpoint || to.path.extension() == ".meta" || !to.path.has_extension()) return {};
-  return {fmt::format("TensorFlow restores the checkpoint by the name {}, without the extension",
-                      checkpoint_prefix(to.path))};
+  if (checkpoint && to.path.extension() != ".meta" && to.path.has_extension()) {
+    notes.push_back(
+        fmt::format("TensorFlow restores the checkpoint by the name {}, without the extension",
+                    checkpoint_prefix(to.path)));
+  }
+  return notes;
 }
 
 }  // namespace pullback::tensorflow

@@ -7,7 +7,7 @@
 
 #include "formats/common/model_file.h"
 #include "formats/tensorflow/bundle.h"
-#include "formats/tensorflow/text_format.h"
+#include "formats/tensorflow/patches.h"
 
 namespace pullback::tensorflow {
 
@@ -25,6 +25,8 @@ class TensorFlowFile : public formats::ModelFile {
   [[nodiscard]] formats::Paths targets(const std::filesystem::path& path) const override;
   formats::Notes save(const formats::Destination& to, const formats::Weights& changed,
                       const formats::Metadata& added) const override;
+  [[nodiscard]] std::shared_ptr<const ModelFile> with_scaling(
+      const std::vector<formats::ValueScaling>& scalings) const override;
 
   /// What keeps the memory of `meta` alive.
   [[nodiscard]] std::shared_ptr<const void> owner() const;
@@ -34,6 +36,8 @@ class TensorFlowFile : public formats::ModelFile {
   Container container;
   MetaGraphDef meta;
   std::optional<Bundle> checkpoint;
+  /// The signature that gives the inputs and outputs, if any does.
+  std::optional<SignatureDef> signature;
 
   // By `Slot::key`.
   std::map<std::string, protobuf::Message> constants;
@@ -47,17 +51,22 @@ class TensorFlowFile : public formats::ModelFile {
   };
 
   struct Changes {
-    /// New values by the address of the `TensorProto` that they replace.
-    std::map<const char*, std::pair<protobuf::Message, Array>> constants;
+    Patches graph;
     std::vector<std::pair<CheckpointKey, Array>> variables;
   };
 
   explicit TensorFlowFile(ParsedFile contents);
 
+  [[nodiscard]] virtual std::shared_ptr<TensorFlowFile> copy() const;
+
+  /// The metadata is an attribute of one node. TensorFlow ignores those that begin with "_".
+  void read_metadata(const formats::Paths& side_files);
   void read_checkpoint(const std::string& prefix);
   [[nodiscard]] formats::Paths checkpoint_targets(const std::string& prefix) const;
+  /// `metadata` is packed.
   [[nodiscard]] Changes sort_changes(const std::filesystem::path& path,
-                                     const formats::Weights& changed) const;
+                                     const formats::Weights& changed,
+                                     const std::string& metadata) const;
   void write_graph(platform::AtomicFile& out, const Changes& changes) const;
   /// Also removes those files of the checkpoint at `prefix` that the new one does not replace.
   void write_checkpoint(platform::FileSet& files, const std::filesystem::path& graph,
@@ -65,6 +74,8 @@ class TensorFlowFile : public formats::ModelFile {
 
  private:
   std::shared_ptr<const EncodedText> text_;
+  std::string_view metadata_;
+  Patches scaling_;
 };
 
 }  // namespace pullback::tensorflow

@@ -215,6 +215,7 @@ std::shared_ptr<const formats::ModelFile> load(ir::Module& module,
   SignatureBinder interface(translator);
   formats::with_origin(ir::make_origin(module.label), [&] {
     const SignatureDef* signature = choose_signature(source->meta, options.signature);
+    if (signature != nullptr) source->signature = *signature;
     signature != nullptr ? interface.use(*signature) : interface.use_defaults();
   });
   interface.bind_names();

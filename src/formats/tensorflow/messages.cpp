@@ -73,7 +73,7 @@ std::string_view read_name(const Message& message) {
 }
 
 NodeDef read_node(const Message& message) {
-  NodeDef node{read_name(message), text(message, 2)};
+  NodeDef node{.name = read_name(message), .op = text(message, 2), .message = message};
   for (const Message& input : parts(message, 3)) node.inputs.push_back(input.bytes());
   for (const Message& entry : parts(message, 5)) {
     node.attributes.emplace_back(text(entry, 1), part(entry, 2));
@@ -101,7 +101,7 @@ FunctionDef read_function(const Message& message) {
 }
 
 GraphDef read_graph(const Message& message) {
-  GraphDef graph;
+  GraphDef graph{.message = message};
   for (const Message& node : parts(message, 1)) graph.nodes.push_back(read_node(node));
   for (const Message& library : parts(message, 2)) {
     for (const Message& proto : parts(library, 1)) {

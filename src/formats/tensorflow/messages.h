@@ -33,6 +33,7 @@ struct NodeDef {
   std::string_view op;
   std::vector<std::string_view> inputs;
   std::vector<std::pair<std::string_view, protobuf::Message>> attributes;
+  protobuf::Message message;
 
   /// Empty if the node has no such attribute.
   [[nodiscard]] AttrValue attribute(std::string_view key) const;
@@ -63,6 +64,7 @@ struct GraphDef {
   std::vector<NodeDef> nodes;
   std::map<std::string_view, FunctionDef> functions;
   int64_t producer = 0;
+  protobuf::Message message;
 };
 
 struct SignatureDef {

@@ -23,6 +23,12 @@ constexpr const char* kExtras = "assets.extra";
 constexpr const char* kAssetFolders[] = {"assets", kExtras};
 constexpr const char* kPreparation = "assets.extra/pullback.json";
 
+/// Where version 1 of the preparation may lie.
+formats::Paths side_files(const fs::path& folder) {
+  return {folder / kPreparation,
+          formats::side_files_of(platform::link_chain(folder).front()).back()};
+}
+
 /// Whether a folder holds anything but empty folders and what a killed save left.
 bool holds_files(const fs::path& folder) {
   return std::any_of(fs::directory_iterator(folder), {}, [](const fs::directory_entry& entry) {
@@ -59,11 +65,7 @@ SavedModel::SavedModel(ParsedFile contents) : TensorFlowFile(std::move(contents)
   read_checkpoint(folder / kCheckpoint);
   restrict_like(folder);
   restrict_like((folder / kCheckpoint).parent_path());
-  // Version 1 of the preparation may lie beside the folder instead.
-  if (!read_side_file(main()->path(), folder / kPreparation)) {
-    const fs::path named = platform::link_chain(folder).front();
-    read_side_file(named, formats::side_file_of(named));
-  }
+  read_metadata(side_files(folder));
   try {
     on_behalf_of(folder, [&] {
       for (const char* name : kDescriptions) read_assets(name);
@@ -120,17 +122,15 @@ formats::Paths SavedModel::targets(const fs::path& path) const {
   for (const fs::path& file : checkpoint_targets(folder / kCheckpoint)) paths.push_back(file);
   for (const auto& asset : assets_) paths.push_back(folder / asset.first);
   for (const char* name : kDescriptions) paths.push_back(folder / name);
-  paths.push_back(folder / kPreparation);
   return paths;
 }
 
-formats::Notes SavedModel::write(const formats::Destination& folder, const Changes& changes,
-                                 const std::string& preparation) const {
+formats::Notes SavedModel::write(const formats::Destination& folder, const Changes& changes) const {
   const fs::path path = folder.path / files()[0].filename();
   platform::FileSet set(path, folder.permissions);
   write_checkpoint(set, path, folder.path / kCheckpoint, changes);
   auto assets = assets_;
-  if (!changes.constants.empty() || !changes.variables.empty()) assets.erase(kFingerprint);
+  if (!changes.graph.empty() || !changes.variables.empty()) assets.erase(kFingerprint);
   formats::Notes notes;
   for (const auto& [name, asset] : assets) {
     const std::string_view bytes = asset->bytes();
@@ -147,12 +147,6 @@ formats::Notes SavedModel::write(const formats::Destination& folder, const Chang
   for (const char* name : kMainFiles) {
     if (name != path.filename()) set.remove(folder.path / name);
   }
-  if (preparation.empty()) {
-    set.remove(folder.path / kPreparation);
-  } else {
-    set.write(folder.path / kPreparation,
-              [&](platform::AtomicFile& file) { file.write(preparation + '\n'); });
-  }
   set.write(path, [&](platform::AtomicFile& file) { write_graph(file, changes); });
   if (!folder.trial) set.commit();
   return notes;
@@ -160,23 +154,17 @@ formats::Notes SavedModel::write(const formats::Destination& folder, const Chang
 
 formats::Notes SavedModel::save(const formats::Destination& to, const formats::Weights& changed,
                                 const formats::Metadata& added) const {
-  const Changes changes = sort_changes(to.path, changed);
   const fs::path folder = folder_at(to.path);
   formats::Notes notes;
-  std::string text = preparation(added);
+  const Changes changes =
+      sort_changes(to.path, changed, pack_metadata(added, side_files(folder), notes));
   on_behalf_of(to.path, [&] {
-    if (const fs::path beside = formats::side_file_of(platform::link_chain(folder).front());
-        fs::exists(beside)) {
-      // It describes another model, so one inside the folder must take precedence.
-      if (text.empty()) text = "null";
-      notes.push_back(formats::unneeded(folder, platform::shortened(beside)));
-    }
     const fs::path real = platform::real_path(folder);
     if (!fs::exists(real)) {
       const platform::Staging staging(real, to.path);
       const fs::path fresh = staging.slot(0);
       platform::make_folder(fresh, folder_permissions_, to.path);
-      data::located(to.path, [&] { write({fresh, to.permissions, to.trial}, changes, text); });
+      data::located(to.path, [&] { write({fresh, to.permissions, to.trial}, changes); });
       if (to.trial) return;
       if (std::rename(fresh.c_str(), real.c_str()) == 0)
         return platform::flush_folder(real.parent_path());
@@ -184,7 +172,7 @@ formats::Notes SavedModel::save(const formats::Destination& to, const formats::W
       if (saved_model_file(real).empty()) platform::cannot_write(to.path);
     }
     platform::Staging::clear(real);
-    for (std::string& note : write({folder, to.permissions, to.trial}, changes, text))
+    for (std::string& note : write({folder, to.permissions, to.trial}, changes))
       notes.push_back(std::move(note));
   });
   return notes;

@@ -22,11 +22,13 @@ class SavedModel final : public TensorFlowFile {
                       const formats::Metadata& added) const override;
 
  private:
+  [[nodiscard]] std::shared_ptr<TensorFlowFile> copy() const override {
+    return std::make_shared<SavedModel>(*this);
+  }
   void read_assets(const std::filesystem::path& name);
   /// The folder that `path` stands for, which may be named by its main file.
   [[nodiscard]] std::filesystem::path folder_at(const std::filesystem::path& path) const;
-  formats::Notes write(const formats::Destination& folder, const Changes& changes,
-                       const std::string& preparation) const;
+  formats::Notes write(const formats::Destination& folder, const Changes& changes) const;
 
   /// What is copied as it is, by its path in the folder.
   std::map<std::filesystem::path, std::shared_ptr<const platform::MappedFile>> assets_;

@@ -244,20 +244,34 @@ Builder encode_tensor(const Message& old, const Array& value) {
   return proto;
 }
 
+std::string_view data_type_name(DType dtype) {
+  return std::ranges::find(kDataTypes, std::optional(dtype), &DataType::ours)->name;
+}
+
 std::string print_tensor(const Message& old, const Array& value) {
-  const int64_t data_type = data_type_of(old);
-  std::string text =
-      fmt::format("{{ dtype: {} tensor_shape {{ ", kDataTypes[data_type % kReferenceOffset].name);
+  return print_tensor(clone(value, to_dtype(data_type_of(old))));
+}
+
+std::string print_tensor(const Array& value) {
+  std::string text = fmt::format("{{ dtype: {} tensor_shape {{ ", data_type_name(value.dtype));
   for (const int64_t length : value.shape) text += fmt::format("dim {{ size: {} }} ", length);
-  text += "} tensor_content: \"";
-  const Array elements = clone(value, to_dtype(data_type));
-  for (const char byte : bytes_of(elements)) {
+  return text + "} tensor_content: " + print_string(bytes_of(clone(value, value.dtype))) + " }";
+}
+
+std::string print_string(std::string_view bytes) {
+  std::string text = "\"";
+  for (const char byte : bytes) {
+    if (byte >= ' ' && byte <= '~') {
+      if (byte == '"' || byte == '\\') text += '\\';
+      text += byte;
+      continue;
+    }
     text += '\\';
     for (const int shift : {6, 3, 0}) {
       text += static_cast<char>('0' + (static_cast<unsigned char>(byte) >> shift & 7));
     }
   }
-  return text + "\" }";
+  return text + '"';
 }
 
 }  // namespace pullback::tensorflow

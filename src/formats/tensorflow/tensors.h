@@ -26,6 +26,9 @@ DType to_dtype(int64_t data_type);
 /// The `DataType` with a name such as "DT_FLOAT".
 std::optional<int64_t> data_type_named(std::string_view name);
 
+/// The name of the `DataType` for one of our dtypes.
+std::string_view data_type_name(DType dtype);
+
 /// A `TensorShapeProto`; nothing if its rank is unknown.
 std::optional<Dims> read_shape(const protobuf::Message& proto);
 /// The same, for one that must be wholly known.
@@ -45,5 +48,9 @@ Array read_tensor(const protobuf::Message& proto, const std::shared_ptr<const vo
 protobuf::Builder encode_tensor(const protobuf::Message& old, const Array& value);
 /// The same in the text format, braces included.
 std::string print_tensor(const protobuf::Message& old, const Array& value);
+/// A `TensorProto` with the dtype of `value`.
+std::string print_tensor(const Array& value);
+/// A string in the text format, quotes included.
+std::string print_string(std::string_view bytes);
 
 }  // namespace pullback::tensorflow

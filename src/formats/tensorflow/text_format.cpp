@@ -214,7 +214,10 @@ class Encoder {
     if (field.number == 0) return skip();
     Builder scalar;
     if (field.type == "string") {
-      scalar.bytes(field.number, string());
+      const char* first = lexer_.peek().data();
+      const std::string contents = string();
+      scalar.bytes(field.number, contents);
+      remember(result_.binary.size() + scalar.size() - contents.size(), first);
     } else if (field.type == "int") {
       scalar.integer(field.number, parse_integer(lexer_.take()));
     } else if (field.type == "bool") {
@@ -248,9 +251,12 @@ class Encoder {
       binary[length_start + i] =
           static_cast<char>((length >> 7 * i & 0x7F) | (i + 1 < kLengthBytes ? 0x80 : 0));
     }
-    if (field.type == "TensorProto") {
-      result_.tensors[start] = std::string_view(opener.data(), lexer_.last().data() + 1);
-    }
+    remember(start, opener.data());
+  }
+
+  /// Notes that the contents at `offset` were read from `first` up to here.
+  void remember(size_t offset, const char* first) {
+    result_.sources[offset] = {first, lexer_.last().data() + lexer_.last().size()};
   }
 
   [[nodiscard]] bool at_string() const {
@@ -302,6 +308,11 @@ EncodedText encode_text(std::string_view text, Container container, const std::s
   } catch (const Error& error) {
     fail("{}:{}: {}", path, lexer.line(), error.what());
   }
+}
+
+std::string encode_fields(std::string_view text, std::string_view type) {
+  Lexer lexer(text);
+  return Encoder(lexer).encode(type).binary;
 }
 
 }  // namespace pullback::tensorflow

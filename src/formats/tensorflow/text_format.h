@@ -12,8 +12,9 @@ namespace pullback::tensorflow {
 
 struct EncodedText {
   std::string binary;
-  /// The text of each `TensorProto` with its braces, by its offset in `binary`.
-  std::map<size_t, std::string_view> tensors;
+  /// The text of each inner message with its braces, and of each string with its quotes, by the
+  /// offset of its contents in `binary`.
+  std::map<size_t, std::string_view> sources;
 };
 
 /// The container that `text` begins like, if any.
@@ -21,5 +22,8 @@ std::optional<Container> recognize_text(std::string_view text);
 
 /// Errors begin with `path` and the line.
 EncodedText encode_text(std::string_view text, Container container, const std::string& path);
+
+/// Encodes some fields of a message such as "NodeDef".
+std::string encode_fields(std::string_view text, std::string_view type);
 
 }  // namespace pullback::tensorflow

@@ -22,8 +22,9 @@ struct HeadOptions {
 };
 
 /// A copy of `graph` whose only output comes from a new dense layer, `width` wide. That replaces a
-/// dense or 1x1-convolution classifier, or else follows the output. Its weights, "head.weight" and
-/// "head.bias", start at zero. The copy saves as ONNX.
+/// dense or 1x1-convolution classifier and any temperature, norm or log behind it, or else follows
+/// the output. Its weights, "head.weight" and "head.bias", start at zero. The copy saves as ONNX,
+/// with the other nodes of an ONNX file as they were.
 Graph with_new_head(const Graph& graph, std::int64_t width, const HeadOptions& options = {});
 
 /// A copy of `graph` that does the scaling that it remembers itself, so that it takes features and
@@ -43,7 +44,8 @@ struct LoraOptions {
 /// stays as it is, and the product of two thin matrices is trained beside it.
 class Lora {
  public:
-  /// Adapts the matrices that only dense layers read, and whose sides exceed `rank`.
+  /// Adapts the weights that only dense layers read, and whose sides as a matrix exceed `rank`. A
+  /// weight may be cast, cut up or reshaped on its way, as in packed attention and Einsum.
   Lora(const Graph& graph, std::int64_t rank, const LoraOptions& options = {});
 
   /// The copy, in which every value keeps its name.

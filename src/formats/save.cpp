@@ -4,6 +4,9 @@
 
 #include "data/arrays.h"
 #include "formats/onnx/export/export.h"
+#include "formats/onnx/model_writer.h"
+#include "formats/onnx/source.h"
+#include "formats/onnx/splice.h"
 #include "graph/access.h"
 #include "graph/edited_source.h"
 #include "platform/paths.h"
@@ -25,52 +28,67 @@ constexpr std::string_view kKnownExtensions[] = {
 /// Saves a graph by rewriting the file that it was loaded from, or else by exporting it.
 class SaveRoute {
  public:
+  /// Fails if the name contradicts the format, or the place cannot be written to.
   SaveRoute(const Graph& graph, const fs::path& path, bool must_export)
-      : graph_(graph), edits_(ir::edits_of(*ir::module_of(graph))), to_{path} {
-    const std::shared_ptr<const ModelFile> file = file_of(graph);
+      : graph_(graph),
+        edits_(ir::edits_of(*ir::module_of(graph))),
+        file_(file_of(graph)),
+        to_{path} {
+    rewrites_ = file_ && !must_export && !edits_.restructured &&
+                (file_->suits(path) || !is_onnx_name(path));
     const std::string extension = data::extension_of(path);
-    if (file && !must_export && !edits_.restructured && (file->suits(path) || !is_onnx_name(path)))
-      own_ = file;
-    const bool suits = own_ ? own_->suits(path) : is_onnx_name(path);
+    const bool suits = rewrites_ ? file_->suits(path) : is_onnx_name(path);
     if (!suits && std::ranges::count(kKnownExtensions, extension) > 0) {
       fail("{}: the name ends in {}, but what is written is {}", path.string(), extension,
-           own_ ? own_->description() : "ONNX");
+           rewrites_ ? file_->description() : "ONNX");
     }
-    if (!file) return;
-    to_.permissions = file->permissions();
-    for (const fs::path& named : std::span(file->files()).subspan(1)) {
-      if (platform::same_file(path, named)) {
-        fail("{}: this file is a part of the model that was loaded", path.string());
+    if (file_) {
+      to_.permissions = file_->permissions();
+      for (const fs::path& named : std::span(file_->files()).subspan(1)) {
+        if (platform::same_file(path, named))
+          fail("{}: this file is a part of the model that was loaded", path.string());
       }
     }
+    targets_ = rewrites_ ? file_->targets(path) : onnx::ModelWriter::targets(path);
   }
 
-  [[nodiscard]] Paths targets() const {
-    if (own_) return own_->targets(to_.path);
-    platform::check_writable(to_.path);
-    return {to_.path};
-  }
+  [[nodiscard]] const Paths& targets() const { return targets_; }
 
-  Notes write(const ExportOptions& options = {}, const Tensors* rehearsed = nullptr) {
-    static_cast<void>(targets());
+  /// With `rehearsed`, it writes those weights as if they had changed, and keeps nothing.
+  Notes save(const Tensors* rehearsed = nullptr) {
     to_.trial = rehearsed != nullptr;
-    if (!own_) return onnx::export_graph(graph_, to_, options);
-    return own_->save(to_, changed_weights(to_.trial ? *rehearsed : Tensors()), edits_.added);
+    if (rewrites_) return file_->save(to_, changed_weights(rehearsed), edits_.added);
+    if (const auto* original = dynamic_cast<const onnx::OnnxFile*>(file_.get())) {
+      onnx::ModelEditor editor(original->model());
+      if (onnx::splice(editor, *ir::module_of(graph_), edits_.kept.get())) {
+        original->write_weights(editor, changed_weights(rehearsed));
+        return editor.save(to_, edits_.added);
+      }
+    }
+    return export_whole({});
+  }
+
+  [[nodiscard]] Notes export_whole(const ExportOptions& options) const {
+    return onnx::export_graph(graph_, to_, options);
   }
 
  private:
-  [[nodiscard]] Weights changed_weights(const Tensors& besides) const {
+  /// A weight that was added in code has no key, and no place in the file.
+  [[nodiscard]] Weights changed_weights(const Tensors* besides) const {
     const ir::Module& module = *ir::module_of(graph_);
     const std::vector<const ir::Node*> nodes = module.nodes();
     Weights changed;
+    const auto add = [&](const ir::Slot& slot) {
+      if (!slot.key.empty()) changed[slot.key] = to_host(slot.value);
+    };
     const std::lock_guard lock(module.state_mutex);
     for (const ir::Node* node : nodes) {
       const ir::Slot* slot = ir::slot_of(node->output());
-      if (slot != nullptr && slot->modified) changed[slot->key] = to_host(slot->value);
+      if (slot != nullptr && slot->modified) add(*slot);
     }
-    for (const Tensor& weight : besides) {
+    for (const Tensor& weight : besides != nullptr ? *besides : Tensors()) {
       const ir::Slot* slot = ir::slot_of(ir::value_of(weight));
-      if (slot != nullptr && slot->value.defined()) changed[slot->key] = to_host(slot->value);
+      if (slot != nullptr && slot->value.defined()) add(*slot);
     }
     changed.erase("");  // What was added in code has no key, and no place in the file.
     return changed;
@@ -78,9 +96,11 @@ class SaveRoute {
 
   const Graph& graph_;
   ir::EditedSource edits_;
+  std::shared_ptr<const ModelFile> file_;  ///< Null for a graph built in code.
   Destination to_;
-  /// The file to write again; null if the graph is exported instead.
-  std::shared_ptr<const ModelFile> own_;
+  /// Whether that file is written again with only its weights and metadata changed.
+  bool rewrites_ = false;
+  Paths targets_;
 };
 
 }  // namespace
@@ -91,6 +111,14 @@ std::shared_ptr<const ModelFile> file_of(const Graph& graph) {
 
 bool is_onnx_name(const fs::path& path) { return data::extension_of(path) == ".onnx"; }
 
+Notes save_graph(const Graph& graph, const fs::path& path) {
+  return SaveRoute(graph, path, false).save();
+}
+
+Notes export_graph(const Graph& graph, const fs::path& path, const ExportOptions& options) {
+  return SaveRoute(graph, path, true).export_whole(options);
+}
+
 Paths save_targets(const Graph& graph, const fs::path& path) {
   return SaveRoute(graph, path, false).targets();
 }
@@ -98,18 +126,18 @@ Paths save_targets(const Graph& graph, const fs::path& path) {
 void rehearse_save(const Graph& graph, const fs::path& path, const Tensors& changing) {
   // Whoever reads a pipe or a terminal would get the model twice.
   if (!platform::is_stream(path) || platform::same_file(path, "/dev/null"))
-    SaveRoute(graph, path, false).write({}, &changing);
+    SaveRoute(graph, path, false).save(&changing);
 }
 
 }  // namespace formats
 
 std::vector<std::string> Graph::save(const std::filesystem::path& path) const {
-  return formats::SaveRoute(*this, path, false).write();
+  return formats::save_graph(*this, path);
 }
 
 std::vector<std::string> Graph::export_onnx(const std::filesystem::path& path,
                                             const ExportOptions& options) const {
-  return formats::SaveRoute(*this, path, true).write(options);
+  return formats::export_graph(*this, path, options);
 }
 
 }  // namespace pullback

@@ -12,6 +12,14 @@ std::shared_ptr<const ModelFile> file_of(const Graph& graph);
 /// Whether a name ends in ".onnx", in any case.
 bool is_onnx_name(const std::filesystem::path& path);
 
+/// Writes the graph as it stands: the loaded file with new weights, or an ONNX file with its graph
+/// edited, or else an export.
+Notes save_graph(const Graph& graph, const std::filesystem::path& path);
+
+/// Writes the graph as it stands in ONNX's ops, whatever it was loaded from.
+Notes export_graph(const Graph& graph, const std::filesystem::path& path,
+                   const ExportOptions& options);
+
 /// The files that `graph.save(path)` may replace. Fails at once if the name contradicts the format
 /// or the place cannot be written to.
 Paths save_targets(const Graph& graph, const std::filesystem::path& path);

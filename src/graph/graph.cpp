@@ -90,7 +90,8 @@ void Graph::set_outputs(const Tensors& outputs) {
   ir::Values values;
   for (const Tensor& output : outputs) values.push_back(top_level_value(*module_, output));
   const ir::Values before = module_->outputs();
-  if (module_->source && !before.empty() && before != values) ir::mark_restructured(*module_);
+  if (module_->source && !before.empty() && before != values)
+    ir::mark_restructured(*module_, ir::edits_of(*module_).kept);
   module_->set_outputs(std::move(values));
 }
 
@@ -102,7 +103,9 @@ Graph Graph::clone() const { return Graph(ir::copy_module(*module_)); }
 
 Graph Graph::astype(DType dtype) const {
   if (!is_float(dtype)) fail("a graph computes in a float type, not in {}", dtype_name(dtype));
-  return Graph(ir::copy_module(*module_, dtype));
+  const std::shared_ptr<ir::Module> copy = ir::copy_module(*module_, dtype);
+  if (copy->source) ir::mark_retyped(*copy);
+  return Graph(copy);
 }
 
 }  // namespace pullback

@@ -12,6 +12,7 @@
 #include "pullback/transfer.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
+#include "transform/dense_weights.h"
 #include "transform/subgraph.h"
 
 namespace pullback {
@@ -19,44 +20,6 @@ namespace {
 
 using ir::Node;
 using ir::Value;
-
-/// The stored matrix that a dense layer multiplies by, and whether it is transposed on the way.
-std::pair<const Value*, bool> dense_weight(const Node& node) {
-  if (!node.is(ops::kMatmul)) return {};
-  bool transposed = false;
-  const Value* value = node.inputs[1];
-  for (; ir::slot_of(value) == nullptr; value = value->node->inputs[0]) {
-    if (value->node->is(ops::kTranspose) && value->node->inputs[1]->content == Dims{1, 0}) {
-      transposed = !transposed;
-    } else if (!value->node->is(ops::kIdentity) && !value->node->is(ops::kReadVariable)) {
-      return {};
-    }
-  }
-  const bool matrix = value->type.is_static() && value->type.shape->size() == 2;
-  return {matrix ? value : nullptr, transposed};
-}
-
-/// Those of `weights` that only dense layers read, either all transposed or none, with that flag.
-std::map<const Value*, bool> adaptable(ir::Module& module, const ir::Values& weights,
-                                       int64_t rank) {
-  std::map<const Value*, bool> found;
-  ir::Values refused;
-  for_each_nested(schedule(module.root(), module.outputs()), [&](const Node& node) {
-    const auto [weight, transposed] = dense_weight(node);
-    if (weight != nullptr && found.emplace(weight, transposed).first->second != transposed)
-      refused.push_back(weight);
-    if (analysis::reads_only_shape(node) || analysis::is_view(node)) return;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (weight == nullptr || i != 1) refused.push_back(analysis::behind_views(node.inputs[i]));
-    }
-  });
-  std::erase_if(found, [&](const auto& entry) {
-    return std::ranges::count(refused, entry.first) > 0 ||
-           std::ranges::count(weights, entry.first) == 0 ||
-           std::ranges::min(*entry.first->type.shape) <= rank;
-  });
-  return found;
-}
 
 /// Uniform within 1 / sqrt(rows), as PyTorch starts a linear layer.
 Array random_matrix(const Dims& shape, DType dtype, std::uint64_t seed) {
@@ -68,23 +31,89 @@ Array random_matrix(const Dims& shape, DType dtype, std::uint64_t seed) {
   return clone(values, dtype);
 }
 
+struct Adapter {
+  /// What it adds to the weight, in the weight's shape and at least in float32.
+  [[nodiscard]] Tensor change(const Tensor& left, const Tensor& right, double scale) const {
+    const auto wide = [](const Tensor& x) { return astype(x, compute_type(x.dtype())); };
+    Shape lengths;
+    Shape inverse(layout.order.size());
+    for (const int64_t axis : layout.order) {
+      inverse[axis] = std::ssize(lengths);
+      lengths.push_back(layout.shape[axis]);
+    }
+    return transpose(reshape(matmul(wide(left) * scale, wide(right)), lengths), inverse);
+  }
+
+  transform::DenseWeight layout;
+  Tensor a;
+  Tensor b;
+};
+
+Tensor plus(const Tensor& weight, const Tensor& change) {
+  return astype(astype(weight, change.dtype()) + change, weight.dtype());
+}
+
 }  // namespace
 
 struct Lora::State {
-  struct Adapter {
-    bool transposed = false;
-    Tensor a;
-    Tensor b;
+  /// A stored value of the original graph.
+  struct Copied {
+    const Value* original;
+    const Value* copy;
+    std::uint64_t version;  ///< Of the copy, before it was trained.
   };
+
+  Adapter& adapter_for(ir::Module& target, const Value* weight);
+  std::optional<Tensors> adapt(ir::Rewriter& rewriter, const Node& node, Tensors inputs);
 
   std::shared_ptr<ir::Module> original;
   std::shared_ptr<ir::Module> adapted;
+  int64_t rank = 0;
   double scale = 0;
-  /// Both are keyed by the original graph's values.
+  std::uint64_t seed = 0;
+  /// Both are keyed by what lies in the original graph.
   std::map<const Value*, Adapter> adapters;
-  std::vector<std::pair<const Value*, const Value*>> stored;
+  std::map<const Node*, const Value*> layers;
+  std::vector<Copied> stored;
   Tensors parameters;
 };
+
+/// The thin matrices are made when they are first needed, so that they come in the layers' order.
+Adapter& Lora::State::adapter_for(ir::Module& target, const Value* weight) {
+  Adapter& adapter = adapters.at(weight);
+  if (adapter.a.defined()) return adapter;
+  const ir::Slot& slot = *ir::slot_of(weight);
+  const std::string name = original->name_of(weight).empty() ? slot.key : original->name_of(weight);
+  const DType dtype = weight->type.dtype;
+  const Array start =
+      random_matrix({adapter.layout.rows, rank}, dtype, data::mix({seed, parameters.size()}));
+  adapter.a = transform::add_weight(target, start, name + ".lora_a", slot.variable);
+  adapter.b = transform::add_weight(target, Array::zeros(dtype, {rank, adapter.layout.columns}),
+                                    name + ".lora_b", slot.variable);
+  parameters.insert(parameters.end(), {adapter.a, adapter.b});
+  return adapter;
+}
+
+std::optional<Tensors> Lora::State::adapt(ir::Rewriter& rewriter, const Node& node,
+                                          Tensors inputs) {
+  if (node.is(ops::kReadVariable) || analysis::reads_only_shape(node)) return std::nullopt;
+  // A weight that is cut up or reshaped on its way gets its change first.
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Value* weight = node.inputs[i];
+    if (weight->node->is(ops::kReadVariable)) weight = weight->node->inputs[0];
+    const auto found = adapters.find(weight);
+    if (found == adapters.end() || !found->second.layout.layers.empty()) continue;
+    const Adapter& adapter = adapter_for(rewriter.target(), weight);
+    inputs[i] = plus(inputs[i], adapter.change(adapter.a, adapter.b, scale));
+  }
+  const auto layer = layers.find(&node);
+  if (layer == layers.end()) return rewriter.copy_node(node, inputs);
+  // Beside the layer, the thin matrices cost far less than the weight's own gradient would.
+  const Adapter& adapter = adapter_for(rewriter.target(), layer->second);
+  const Tensor& x = inputs[0];
+  const Tensor narrow = matmul(x, astype(adapter.a, x.dtype())) * scale;
+  return Tensors{matmul(x, inputs[1]) + matmul(narrow, astype(adapter.b, x.dtype()))};
+}
 
 Lora::Lora(const Graph& graph, int64_t rank, const LoraOptions& options)
     : state_(std::make_shared<State>()) {
@@ -93,40 +122,23 @@ Lora::Lora(const Graph& graph, int64_t rank, const LoraOptions& options)
   state.original = ir::module_of(graph);
   state.scale = options.alpha ? *options.alpha / static_cast<double>(rank) : 2;
   ir::Module& source = *state.original;
-  ir::Values weights;
+  state.rank = rank;
+  state.seed = options.seed;
+  ir::ValueSet weights;
   for (const Tensor& weight : options.weights ? *options.weights : graph.parameters())
-    weights.push_back(ir::value_of(weight));
-  const std::map<const Value*, bool> chosen = adaptable(source, weights, rank);
-  if (chosen.empty())
+    weights.insert(ir::value_of(weight));
+  for (const auto& [weight, layout] : transform::dense_weights(source, weights)) {
+    if (std::min(layout.rows, layout.columns) <= rank) continue;
+    state.adapters[weight].layout = layout;
+    for (const Node* layer : layout.layers) state.layers[layer] = weight;
+  }
+  if (state.adapters.empty())
     fail("LoRA finds no dense layer whose weight has both sides above the rank {}", rank);
 
-  const auto adapt = [&](ir::Rewriter& rewriter, const Node& node,
-                         const Tensors& inputs) -> std::optional<Tensors> {
-    const Value* weight = dense_weight(node).first;
-    if (!chosen.contains(weight)) return std::nullopt;
-    State::Adapter& adapter = state.adapters[weight];
-    if (!adapter.a.defined()) {
-      const ir::Slot& slot = *ir::slot_of(weight);
-      const auto add = [&](Array value, const char* suffix) {
-        const std::string name =
-            (source.name_of(weight).empty() ? slot.key : source.name_of(weight)) + suffix;
-        state.parameters.push_back(
-            transform::add_weight(rewriter.target(), std::move(value), name, slot.variable));
-        return state.parameters.back();
-      };
-      const DType dtype = weight->type.dtype;
-      const std::uint64_t seed = data::mix({options.seed, state.parameters.size()});
-      adapter = {chosen.at(weight),
-                 add(random_matrix({inputs[1].dim(0), rank}, dtype, seed), ".lora_a"),
-                 add(Array::zeros(dtype, {rank, inputs[1].dim(1)}), ".lora_b")};
-    }
-    return Tensors{matmul(inputs[0], inputs[1]) +
-                   matmul(matmul(inputs[0], adapter.a) * state.scale, adapter.b)};
-  };
   const ir::Values results = source.outputs();
   ir::Values roots = results;
   for (const Value* input : source.inputs()) roots.push_back(input);
-  transform::Subgraph subgraph(source, roots, adapt);
+  transform::Subgraph subgraph(source, roots, std::bind_front(&State::adapt, &state));
   subgraph.keep_names();
   ir::Values outputs;
   for (const Tensor& output : subgraph.copies[results]) outputs.push_back(ir::value_of(output));
@@ -136,9 +148,9 @@ Lora::Lora(const Graph& graph, int64_t rank, const LoraOptions& options)
   ir::set_metadata(*subgraph.module, "pullback.lora_scale", fmt::format("{}", state.scale));
   state.adapted = subgraph.module;
   for (const Node* node : source.nodes()) {
-    if (node->is(ops::kStored) && subgraph.copies.reached(node->output())) {
-      state.stored.emplace_back(node->output(), ir::value_of(subgraph.copies[node->output()]));
-    }
+    if (!node->is(ops::kStored) || !subgraph.copies.reached(node->output())) continue;
+    const Value* copy = ir::value_of(subgraph.copies[node->output()]);
+    state.stored.push_back({node->output(), copy, ir::slot_of(copy)->version});
   }
 }
 
@@ -152,18 +164,14 @@ void Lora::merge() const {
     return ir::wrap(ir::usable_value(slot, slot.value));
   };
   std::vector<std::pair<ir::Slot*, Array>> changes;
-  for (const auto& [original, copy] : state_->stored) {
+  for (const auto& [original, copy, version] : state_->stored) {
     const auto found = state_->adapters.find(original);
-    if (found == state_->adapters.end() && !slots.at(ir::slot_of(copy)).modified) continue;
+    if (found == state_->adapters.end() && slots.at(ir::slot_of(copy)).version == version) continue;
     Tensor weight = read(copy);
     if (found != state_->adapters.end()) {
-      const State::Adapter& adapter = found->second;
-      const auto wide = [](const Tensor& x) { return astype(x, compute_type(x.dtype())); };
-      const Tensor product =
-          matmul(wide(read(ir::value_of(adapter.a))), wide(read(ir::value_of(adapter.b)))) *
-          state_->scale;
-      weight = astype(wide(weight) + (adapter.transposed ? transpose(product) : product),
-                      weight.dtype());
+      const Adapter& adapter = found->second;
+      weight = plus(weight, adapter.change(read(ir::value_of(adapter.a)),
+                                           read(ir::value_of(adapter.b)), state_->scale));
     }
     changes.emplace_back(ir::slot_of(original), ir::array_of(weight));
   }

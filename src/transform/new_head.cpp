@@ -1,19 +1,24 @@
 #include <algorithm>
 
+#include "analysis/classes.h"
 #include "analysis/parameters.h"
 #include "analysis/queries.h"
 #include "analysis/views.h"
 #include "data/text.h"
+#include "dataset/preprocessing.h"
+#include "formats/common/model_file.h"
 #include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "graph/edited_source.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/nn.h"
+#include "pullback/ops/quantize.h"
 #include "pullback/ops/reduce.h"
 #include "pullback/ops/shape.h"
 #include "pullback/transfer.h"
 #include "tensor/fail.h"
+#include "transform/classifier.h"
 #include "transform/subgraph.h"
 
 namespace pullback {
@@ -22,47 +27,34 @@ namespace {
 using ir::Node;
 using ir::Value;
 
-bool is_stored(const Value* value) { return ir::slot_of(analysis::behind_views(value)) != nullptr; }
-
-struct ClassifierLayer {
-  const Value* features = nullptr;  ///< Null if the output comes from no such layer.
-  bool convolves = false;
-  int64_t width = kUnknown;  ///< Of the features, as the old weight shows it.
-};
-
-ClassifierLayer find_classifier(const Value* value) {
-  // A convolution's scores may still be rectified and averaged, as in SqueezeNet.
-  for (bool pooled = false;;) {
-    const Node& node = *analysis::behind_views(value)->node;
-    if (node.is(ops::kMatmul) && !pooled && is_stored(node.inputs[1])) {
-      const std::optional<Dims>& weight = node.inputs[1]->type.shape;
-      const bool matrices = weight && weight->size() >= 2;
-      return {node.inputs[0], false, matrices ? (*weight)[weight->size() - 2] : kUnknown};
-    }
-    if (node.is(ops::kConv)) {
-      const std::optional<Dims>& filter = node.inputs[1]->type.shape;
-      const bool pointwise = filter && product(filter->sub(2)) == 1 && is_stored(node.inputs[1]);
-      return pointwise ? ClassifierLayer{node.inputs[0], true, (*filter)[1]} : ClassifierLayer();
-    }
-    const auto is_number = [](const Value* factor) {
-      return factor->type.is_static() && product(*factor->type.shape) == 1;
-    };
-    const auto is_bias = [&](const Value* term) {
-      const Node& source = *analysis::behind_views(term)->node;
-      return is_stored(term) || (source.is(ops::kMultiply) && is_stored(source.inputs[0]) &&
-                                 is_number(source.inputs[1]));
-    };
-    pooled |= node.is(ops::kMean);
-    if (node.is(ops::kAdd) && is_bias(node.inputs[0])) {
-      value = node.inputs[1];
-    } else if ((node.is(ops::kAdd) && is_bias(node.inputs[1])) ||
-               (node.is(ops::kMultiply) && is_number(node.inputs[1])) || node.is(ops::kMean) ||
-               (node.is(ops::kRelu) && pooled)) {
+/// The value from which the nodes of a folded scaling compute `value`, if there are any.
+const Value* before_scaling(const ir::Module& module, const Value* value) {
+  const auto is_scaling = [&](const Value* operand) {
+    const Value* source = analysis::behind_views(operand);
+    return source->node->is(ops::kStored, ops::kLiteral) &&
+           module.name_of(source).starts_with(formats::kScalingPrefix);
+  };
+  for (const Value* at = value; !at->node->inputs.empty();) {
+    const Node& node = *at->node;
+    if (node.inputs.size() == 2 && node.op->has(ir::kElementwise) && is_scaling(node.inputs[1])) {
       value = node.inputs[0];
-    } else {
-      return {};
+    } else if (!node.is(ops::kAstype, ops::kIdentity)) {
+      break;
     }
+    at = node.inputs[0];
   }
+  return value;
+}
+
+/// The new output is not scaled, and a scaling that lay in the replaced layer's weight is gone.
+void forget_cut_scaling(ir::Module& module, bool keeps_layers) {
+  dataset::ModelScaling scaling = dataset::folded_scaling(module);
+  if (scaling.empty()) return;
+  scaling.outputs.clear();
+  std::erase_if(scaling.inputs, [&](const auto& entry) {
+    return module.find(entry.first) == nullptr || (scaling.in_weights && !keeps_layers);
+  });
+  dataset::store_folded_scaling(module, scaling);
 }
 
 const Value* mask_among(ir::Module& module, const ir::Values& inputs) {
@@ -100,21 +92,31 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
     fail("pool is \"{}\", but must be \"mean\" or \"cls\"", options.pool);
   }
   const ir::Scope temporary(ir::temporary_nodes(source));
-  const analysis::Head old = analysis::head_of(output);
-  const ClassifierLayer classifier =
-      options.pool.empty() ? find_classifier(ir::value_of(old.logits)) : ClassifierLayer();
+  const Value* unscaled = before_scaling(source, ir::value_of(output));
+  const analysis::Head old = analysis::head_of(ir::wrap(unscaled));
+  const transform::Classifier classifier =
+      (options.pool.empty() ? transform::find_classifier(old) : std::nullopt)
+          .value_or(transform::Classifier());
   const bool replaces = classifier.features != nullptr;
-  const Value* start = replaces ? classifier.features : ir::value_of(output);
+  const Value* start = replaces ? classifier.features : unscaled;
   const std::optional<Dims>& shape = start->type.shape;
   const int64_t rank = shape ? std::ssize(*shape) : 0;
-  if (!start->type.differentiable() || (!options.pool.empty() && rank != 3)) {
+  const bool has_floats = start->type.differentiable() || classifier.scale != nullptr;
+  if (!has_floats || (!options.pool.empty() && rank != 3)) {
     fail("a new head needs floats{}, but {} is {}",
          options.pool.empty() ? "" : " of [batch, tokens, features] to pool", describe(start),
          to_string(start->type));
   }
 
-  transform::Subgraph subgraph(source, {start});
+  ir::Values roots{start, classifier.scale, classifier.zero_point};
+  std::erase(roots, nullptr);
+  transform::Subgraph subgraph(source, roots);
   Tensor features = subgraph.copies[start];
+  if (classifier.scale != nullptr) {
+    const Value* zero = classifier.zero_point;
+    features = dequantize(features, subgraph.copies[classifier.scale],
+                          zero != nullptr ? subgraph.copies[zero] : Tensor());
+  }
   const bool spatial = replaces ? classifier.convolves : rank > 3;
   // A head that gave scores for each pixel is replaced by one that does so too.
   const bool dense = !replaces || !old.logits.has_rank() || old.logits.rank() <= 2 ||
@@ -139,17 +141,19 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
       classifier.width != kUnknown ? classifier.width : width_of(features, output);
   Tensor y = matmul(features, zeros({inputs, width}, "head.weight"));
   y = y + zeros({width}, "head.bias");
-  if (replaces && options.keep_activation && old.kind != analysis::Head::kNone) {
-    y = old.kind == analysis::Head::kSigmoid || width == 1 ? sigmoid(y)
-        : old.kind == analysis::Head::kSoftmax             ? softmax(y)
-                                                           : log_softmax(y);
+  if (const auto kind = classifier.activation;
+      options.keep_activation && kind != analysis::Head::kNone) {
+    y = kind == analysis::Head::kSigmoid || width == 1 ? sigmoid(y)
+        : kind == analysis::Head::kSoftmax             ? softmax(y)
+                                                       : log_softmax(y);
   }
   if (spatial && !dense && old.axis.value_or(1) == 1) y = moveaxis(y, -1, 1);
   module.bind(replaces && !old.argmax && !output.name().empty() ? output.name() : "logits",
               ir::value_of(y));
-  subgraph.keep_names();
   module.set_outputs({ir::value_of(y)});
-  ir::mark_restructured(module);
+  ir::mark_restructured(module, subgraph.keep_names());
+  analysis::forget_classes(module);
+  forget_cut_scaling(module, !analysis::parameters_of(source, {start}).empty());
   return ir::wrap(subgraph.module);
 }
 

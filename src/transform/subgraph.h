@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/module.h"
+#include "graph/edited_source.h"
 #include "graph/rewrite.h"
 
 namespace pullback::transform {
@@ -10,8 +10,9 @@ class Subgraph {
  public:
   Subgraph(ir::Module& source, const ir::Values& roots, const ir::Rewriter::Rule& rule = {});
 
-  /// Gives the copies their old names, unless those have been taken since.
-  void keep_names();
+  /// Gives the copies their old names, or similar ones where those have been taken since. Returns
+  /// what the copies of the file's values are now called.
+  std::shared_ptr<const ir::KeptNames> keep_names();
 
   const std::shared_ptr<ir::Module> module = std::make_shared<ir::Module>();
   ir::Rewriter copies;

@@ -38,6 +38,17 @@ def assert_holds(path, graph):
     np.testing.assert_allclose(in_onnxruntime(path), expected, rtol=1e-5)
 
 
+def test_other_outputs_keep_the_nodes_of_the_file():
+    graph = pullback.load(mlp("a.onnx"))
+    graph.set_outputs([graph["h1"] * 2, graph["z0"]])
+    graph.save("b.onnx")
+    onnx.checker.check_model("b.onnx", full_check=True)
+    *kept, added = onnx.load("b.onnx").graph.node
+    assert (kept, added.op_type) == (onnx.load("a.onnx").graph.node[:3], "Mul")
+    doubled, sums = onnxruntime.InferenceSession("b.onnx").run(None, {"x": X})
+    np.testing.assert_allclose(doubled, 2 * np.tanh(sums), atol=1e-6)
+
+
 def test_a_savedmodel_takes_only_its_own_files_along():
     source = make("saved_v2", "a")
     own = {file.relative_to(source) for file in contents(source)}

@@ -23,6 +23,8 @@ class ModelEditor {
  public:
   explicit ModelEditor(const ModelProto& model) : model_(model) {}
 
+  [[nodiscard]] const ModelProto& model() const { return model_; }
+
   /// Gives a stored value new elements, which are converted to the file's dtype.
   void set_data(const StoredProto& place, const Array& value);
   /// Changes one occurrence of a name, such as `node.inputs[1]`. The last call counts.

@@ -1,9 +1,11 @@
 #include "formats/onnx/model_writer.h"
 
 #include <algorithm>
+#include <span>
 
 #include "formats/formats.h"
 #include "formats/onnx/proto.h"
+#include "formats/onnx/schema.h"
 #include "platform/paths.h"
 #include "tensor/fail.h"
 
@@ -15,11 +17,29 @@ namespace fs = std::filesystem;
 /// External tensors start on a page, so that they can be mapped.
 constexpr size_t kPage = 4096;
 
-/// The files that the model at `path` names; none if that is no whole ONNX model.
-formats::Paths data_of(const fs::path& path) {
+fs::path data_name(const fs::path& model, int number) {
+  return model.string() + (number == 0 ? ".data" : fmt::format(".{}.data", number));
+}
+
+/// Whether some `path[0]` in `message` holds a `path[1]`, and so on.
+bool has_field(const protobuf::Message& message, std::span<const std::uint32_t> path) {
+  for (const protobuf::Field& field : message) {
+    if (field.number() == path[0] &&
+        (path.size() == 1 || has_field(field.message(), path.subspan(1))))
+      return true;
+  }
+  return false;
+}
+
+/// The files that the model at `path` names; none if that is no whole ONNX model. Unless
+/// `thorough`, a model is parsed only if an initialiser of its main graph is external.
+formats::Paths data_of(const fs::path& path, bool thorough) {
+  constexpr std::uint32_t kExternalInitializer[] = {
+      field::model::kGraph, field::graph::kInitializer, field::tensor::kExternalData};
   try {
     const std::shared_ptr<const platform::MappedFile> file = platform::MappedFile::open(path, true);
     if (!formats::kOnnx.is_model(file->bytes())) return {};
+    if (!thorough && !has_field(protobuf::Message(file->bytes()), kExternalInitializer)) return {};
     return external_files(*parse_model(file));
   } catch (const Error&) {
     return {};
@@ -30,7 +50,8 @@ bool is_named_by_a_neighbour(const fs::path& data) {
   const auto is_it = [&](const fs::path& named) { return platform::same_file(named, data); };
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(data.parent_path(), error)) {
-    if (entry.is_regular_file(error) && std::ranges::any_of(data_of(entry), is_it)) return true;
+    if (entry.is_regular_file(error) && std::ranges::any_of(data_of(entry, true), is_it))
+      return true;
   }
   return static_cast<bool>(error);
 }
@@ -54,6 +75,14 @@ ModelWriter::ModelWriter(const formats::Destination& to)
 ModelWriter::~ModelWriter() {
   std::error_code ignored;
   if (orphan_) fs::remove(data_path_, ignored);
+}
+
+formats::Paths ModelWriter::targets(const fs::path& path) {
+  platform::check_writable(path);
+  std::error_code ignored;
+  int number = 0;
+  while (fs::exists(fs::symlink_status(data_name(path, number), ignored))) ++number;
+  return {path, data_name(path, number)};
 }
 
 size_t ModelWriter::append(FunctionRef<void(protobuf::ByteSink)> write) {
@@ -80,8 +109,7 @@ std::string ModelWriter::finish_data() {
   // Another writer might remove the data file that this one finds it can share.
   file_.take_turn();
   for (int number = 0;; ++number) {
-    const std::string infix = number == 0 ? "" : fmt::format(".{}", number);
-    data_path_ = platform::companion(to_.path, to_.path.string() + infix + ".data");
+    data_path_ = platform::companion(to_.path, data_name(to_.path, number));
     if (to_.trial || data_->equals(data_path_) || (orphan_ = data_->commit_as_new(data_path_))) {
       return data_path_.filename();
     }
@@ -99,7 +127,7 @@ formats::Notes ModelWriter::commit(const protobuf::Builder& model) {
   formats::Paths replaced;
   if (!platform::is_stream(to_.path)) {
     file_.take_turn();
-    replaced = data_of(to_.path);
+    replaced = data_of(to_.path, data_.has_value());
   }
   file_.commit();
   std::error_code ignored;

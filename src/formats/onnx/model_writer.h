@@ -16,6 +16,9 @@ class ModelWriter {
   ModelWriter& operator=(const ModelWriter&) = delete;
   ~ModelWriter();
 
+  /// `path`, and the name that new external data would get. Fails if `path` cannot be written.
+  static formats::Paths targets(const std::filesystem::path& path);
+
   /// Adds a tensor's bytes to the external data, and returns their offset.
   size_t append(FunctionRef<void(protobuf::ByteSink)> write);
   /// Ends the external data, and returns the name by which the model must call it: "MODEL.data",

@@ -48,7 +48,6 @@ enum : std::uint8_t {
   kInput = 11,
   kOutput = 12,
   kValueInfo = 13,
-  kQuantizationAnnotation = 14,
   kSparseInitializer = 15,
 };
 }
@@ -109,10 +108,6 @@ enum : std::uint8_t { kValues = 1, kIndices = 2, kDims = 3 };
 
 namespace entry {
 enum : std::uint8_t { kKey = 1, kValue = 2 };
-}
-
-namespace annotation {
-enum : std::uint8_t { kTensorName = 1 };
 }
 
 namespace value_info {

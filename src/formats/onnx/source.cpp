@@ -1,5 +1,6 @@
 #include "formats/onnx/source.h"
 
+#include "formats/onnx/model_writer.h"
 #include "tensor/fail.h"
 
 namespace pullback::onnx {
@@ -24,6 +25,10 @@ std::string OnnxFile::description() const {
 }
 
 bool OnnxFile::suits(const std::filesystem::path& path) const { return ends_in(path, ".onnx"); }
+
+formats::Paths OnnxFile::targets(const std::filesystem::path& path) const {
+  return ModelWriter::targets(path);
+}
 
 formats::Notes OnnxFile::save(const formats::Destination& to, const formats::Weights& changed,
                               const formats::Metadata& added) const {

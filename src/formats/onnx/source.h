@@ -18,6 +18,7 @@ class OnnxFile final : public formats::ModelFile {
   [[nodiscard]] const ModelProto& model() const { return *model_; }
   [[nodiscard]] std::string description() const override;
   [[nodiscard]] bool suits(const std::filesystem::path& path) const override;
+  [[nodiscard]] formats::Paths targets(const std::filesystem::path& path) const override;
   formats::Notes save(const formats::Destination& to, const formats::Weights& changed,
                       const formats::Metadata& added) const override;
 

@@ -81,11 +81,13 @@ Builder attribute_proto(std::string_view name, const ir::Attribute& value) {
   return texts;
 }
 
-Builder node_proto(const Operator& op, const NameList& inputs, const NameList& outputs) {
+Builder node_proto(const Operator& op, const NameList& inputs, const NameList& outputs,
+                   std::string_view name) {
   Builder node;
-  for (const std::string& name : inputs) node.bytes(field::node::kInput, name);
-  for (const std::string& name : outputs) node.bytes(field::node::kOutput, name);
-  node.bytes(field::node::kName, outputs[0]).bytes(field::node::kOpType, op.type);
+  for (const std::string& input : inputs) node.bytes(field::node::kInput, input);
+  for (const std::string& output : outputs) node.bytes(field::node::kOutput, output);
+  node.bytes(field::node::kName, name.empty() ? outputs[0] : name)
+      .bytes(field::node::kOpType, op.type);
   for (const ir::Attributes::Entry& entry : op.attributes.entries()) {
     node.message(field::node::kAttribute, attribute_proto(entry.name, entry.value));
   }

@@ -23,7 +23,8 @@ protobuf::Builder opset_proto(std::string_view domain, int64_t version);
 protobuf::Builder attribute_proto(std::string_view name, AttributeType type);
 protobuf::Builder attribute_proto(std::string_view name, const ir::Attribute& value);
 
-/// A node that is named after its first output.
-protobuf::Builder node_proto(const Operator& op, const NameList& inputs, const NameList& outputs);
+/// Without a `name`, the node is named after its first output.
+protobuf::Builder node_proto(const Operator& op, const NameList& inputs, const NameList& outputs,
+                             std::string_view name = {});
 
 }  // namespace pullback::onnx

@@ -88,20 +88,14 @@ class GraphWriter {
     const std::string location = writer.finish_data();
     for (const auto& [name, array] : initializers_) {
       graph_.message(field::graph::kInitializer,
-                     offsets.contains(name) ? external(name, array, location, offsets[name])
+                     offsets.contains(name) ? external_tensor_proto(name, array.dtype, array.shape,
+                                                                    location, offsets[name])
                                             : tensor_proto(name, array));
     }
     for (const std::string& note : writer.commit(model())) notes_.insert(note);
   }
 
  private:
-  static Builder external(const std::string& name, const Array& array, std::string_view location,
-                          size_t offset) {
-    return tensor_header(name, array.dtype, array.shape)
-        .append(external_entries(location, offset, raw_size(array.dtype, array.shape)))
-        .integer(field::tensor::kDataLocation, 1);
-  }
-
   Builder model() {
     Builder model;
     // Each opset since 23 has come with an IR version.
@@ -109,9 +103,7 @@ class GraphWriter {
         .bytes(field::model::kProducerName, "pullback")
         .message(field::model::kGraph, std::move(graph_));
     for (const auto& [domain, version] : opsets_) {
-      model.message(
-          field::model::kOpsetImport,
-          Builder().bytes(field::opset::kDomain, domain).integer(field::opset::kVersion, version));
+      model.message(field::model::kOpsetImport, opset_proto(domain, version));
     }
     for (const auto& [key, text] : interface_.metadata) {
       model.message(field::model::kMetadata, entry(key, text));

@@ -1,0 +1,243 @@
+// Walks back from a model's output to the layer that gave the scores.
+#include "transform/classifier.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "analysis/views.h"
+#include "graph/access.h"
+
+namespace pullback::transform {
+namespace {
+
+using analysis::behind_views;
+using analysis::Head;
+using ir::Node;
+using ir::Value;
+
+/// How much of the examples' data a value holds, in rising order.
+enum class Dependence : std::uint8_t {
+  kNone,       ///< Such as a weight, however it is stored.
+  kStatistic,  ///< Such as a norm, a largest score or a quantiser's range.
+  kFull,
+};
+
+int64_t rank_of(const Value* value) {
+  return value->type.shape ? std::ssize(*value->type.shape) : kUnknown;
+}
+
+/// The length of the axis that lies `back` places before the last.
+int64_t last_length(const Value* value, int64_t back = 0) {
+  return rank_of(value) > back ? (*value->type.shape)[rank_of(value) - 1 - back] : kUnknown;
+}
+
+bool is_number(const Value* value) {
+  return value->type.is_static() && product(*value->type.shape) == 1;
+}
+
+/// Whether this is how a binary model gives two scores from one: [-s, s] or [1 - p, p].
+bool gives_both_sides(const Node& node) {
+  if (!node.is(ops::kConcatenate) || node.inputs.size() != 2) return false;
+  const Node& first = *behind_views(node.inputs[0])->node;
+  return first.is(ops::kNegative, ops::kSubtract) &&
+         behind_views(first.inputs.back()) == behind_views(node.inputs[1]);
+}
+
+/// The floats that `integers` were rounded from; null if they came about in another way.
+const Value* before_quantizer(const Value* integers) {
+  if (!integers->node->is(ops::kAsQuantized)) return nullptr;
+  const Value* value = integers->node->inputs[0];
+  while (value->node->is(ops::kClip, ops::kAdd, ops::kQuantize, ops::kAstype))
+    value = value->node->inputs[0];
+  return value->node->is(ops::kDivide) ? value->node->inputs[0] : nullptr;
+}
+
+class ClassifierSearch {
+ public:
+  explicit ClassifierSearch(const Head& head)
+      : logits_(ir::value_of(head.logits)),
+        module_(*ir::module_of(head.logits)),
+        activation_(head.kind),
+        are_scores_(head.kind != Head::kNone || head.argmax) {
+    for (const Node* node : schedule(module_.root(), {logits_})) {
+      const Dependence found = dependence_of(*node);
+      for (const Value& output : node->outputs) dependences_[&output] = found;
+    }
+  }
+
+  std::optional<Classifier> run() {
+    for (const Value* value = logits_; value != nullptr; value = step_back(*value->node)) {
+      if (value->node->is(ops::kMatmul)) return dense_layer(*value->node);
+      if (value->node->is(ops::kConv)) return convolution(*value->node);
+    }
+    return std::nullopt;
+  }
+
+ private:
+  Dependence dependence_of(const Node& node) {
+    if (node.is(ops::kPlaceholder)) return Dependence::kFull;
+    if (analysis::reads_only_shape(node)) return Dependence::kNone;
+    Dependence most = Dependence::kNone;
+    node.for_each_dependency(
+        [&](const Value* input) { most = std::max(most, dependences_[input]); });
+    if (most == Dependence::kNone) return most;
+    if (node.is(ops::kSum, ops::kMean, ops::kMax, ops::kMin)) return Dependence::kStatistic;
+    const bool passes_on = node.op->has(ir::kElementwise) || analysis::is_view(node) ||
+                           node.is(ops::kBroadcastTo, ops::kStopGradient);
+    return passes_on ? most : Dependence::kFull;
+  }
+
+  bool is_fixed(const Value* value) { return dependences_[value] == Dependence::kNone; }
+
+  /// The operand that holds the scores; null if the node cannot lie behind a classifier.
+  const Value* step_back(const Node& node) {
+    if (analysis::is_view(node)) return node.inputs[0];
+    const Node* reader = std::exchange(reader_, &node);
+    if (node.is(ops::kAdd, ops::kSubtract, ops::kMultiply, ops::kDivide))
+      return through_arithmetic(node);
+    if (gives_both_sides(node)) {
+      has_both_sides_ = true;
+      return node.inputs[1];
+    }
+    if (node.is(ops::kSoftmax, ops::kLogSoftmax, ops::kSigmoid)) note_activation(node);
+    has_log_ |= node.is(ops::kLog);
+    has_exp_ |= node.is(ops::kExp);
+    are_scores_ |= has_log_;
+    pooled_ |= node.is(ops::kMean);
+    bool passes = node.is(ops::kSoftmax, ops::kLogSoftmax, ops::kSigmoid, ops::kLog, ops::kExp,
+                          ops::kNegative, ops::kMean, ops::kQuantize, ops::kAsQuantized);
+    if (node.is(ops::kStandardize, ops::kBatchNorm)) {
+      passes = may_be_normalized();
+    } else if (node.is(ops::kClip, ops::kMaximum, ops::kMinimum)) {
+      passes = are_scores_ || (reader != nullptr && reader->is(ops::kAsQuantized));
+    } else if (node.is(ops::kTanh)) {
+      // A soft cap is scaled up again, which a pooler's activation is not.
+      passes = are_scores_ || (reader != nullptr && reader->is(ops::kMultiply) &&
+                               std::ranges::any_of(reader->inputs, is_number));
+    } else if (node.is(ops::kRelu)) {
+      // A convolution's scores may still be rectified and averaged, as in SqueezeNet.
+      passes = are_scores_ || pooled_;
+      rectified_ = true;
+    }
+    return passes ? node.inputs[0] : nullptr;
+  }
+
+  const Value* through_arithmetic(const Node& node) {
+    const Dependence first = dependences_[node.inputs[0]];
+    const Dependence second = dependences_[node.inputs[1]];
+    // A norm of pooled scores is a statistic of a statistic.
+    const bool is_norm = first == Dependence::kStatistic && node.is(ops::kDivide) &&
+                         analysis::depends_on(node.inputs[1], {behind_views(node.inputs[0])});
+    if (first == second && !is_norm) return nullptr;
+    const bool in_first = first >= second;
+    const Value* other = node.inputs[in_first ? 1 : 0];
+    if (!is_fixed(other) && node.is(ops::kSubtract, ops::kDivide) && !may_be_normalized())
+      return nullptr;
+    if (node.is(ops::kMultiply)) factor_ = other;
+    return node.inputs[in_first ? 0 : 1];
+  }
+
+  /// A norm also ends an encoder, whose tokens are features, and a block of a convolutional
+  /// network.
+  [[nodiscard]] bool may_be_normalized() const {
+    return are_scores_ || (rank_of(logits_) <= 2 && !rectified_);
+  }
+
+  void note_activation(const Node& node) {
+    if (activation_ == Head::kNone && !are_scores_) {
+      activation_ = node.is(ops::kSigmoid) && !has_both_sides_ ? Head::kSigmoid
+                    : node.is(ops::kLogSoftmax) && !has_exp_   ? Head::kLogSoftmax
+                                                               : Head::kSoftmax;
+    } else if (activation_ == Head::kNone && has_log_ && node.is(ops::kSoftmax)) {
+      activation_ = Head::kLogSoftmax;
+    }
+    are_scores_ = true;
+  }
+
+  std::optional<Classifier> dense_layer(const Node& node) {
+    if (pooled_ || is_fixed(node.inputs[0]) || !is_fixed(node.inputs[1])) return std::nullopt;
+    Classifier layer{.features = node.inputs[0],
+                     .width = last_length(node.inputs[1], 1),
+                     .activation = activation_};
+    if (!is_float(layer.features->type.dtype) && !find_dequantizer(layer)) return std::nullopt;
+    layer.features = before_reshapes(layer.features);
+    return layer;
+  }
+
+  std::optional<Classifier> convolution(const Node& node) {
+    const std::optional<Dims>& filter = node.inputs[1]->type.shape;
+    if (!filter || product(filter->sub(2)) != 1 || !is_fixed(node.inputs[1]) ||
+        node.attributes.integer("groups") != 1) {
+      return std::nullopt;
+    }
+    return Classifier{.features = node.inputs[0],
+                      .convolves = true,
+                      .width = (*filter)[1],
+                      .activation = activation_};
+  }
+
+  /// For a product of integers, whose sums are multiplied by the scale of the features and then by
+  /// that of the weight.
+  bool find_dequantizer(Classifier& layer) const {
+    const auto narrow = [](const Value* value) {
+      while (value->node->is(ops::kAstype) && !is_float(value->node->inputs[0]->type.dtype))
+        value = value->node->inputs[0];
+      return value;
+    };
+    if (const Node& centring = *layer.features->node; centring.is(ops::kSubtract)) {
+      layer.features = centring.inputs[0];
+      layer.zero_point = narrow(centring.inputs[1]);
+    }
+    layer.features = narrow(layer.features);
+    // Floats that the file names are more exact, and let a gradient through.
+    const Value* floats = before_quantizer(layer.features);
+    if (floats != nullptr && !module_.name_of(floats).empty()) {
+      layer.features = floats;
+      layer.zero_point = nullptr;
+      return true;
+    }
+    layer.scale = factor_;
+    while (layer.scale != nullptr &&
+           layer.scale->node->is(ops::kMultiply, ops::kDivide, ops::kAstype))
+      layer.scale = layer.scale->node->inputs[0];
+    return layer.scale != nullptr && is_number(layer.scale);
+  }
+
+  /// Exporters merge the leading axes before a product, and part them again behind it. A value that
+  /// the file names lets its nodes be kept.
+  [[nodiscard]] const Value* before_reshapes(const Value* features) const {
+    const auto merit = [&](const Value* value) {
+      return std::pair(rank_of(value) == rank_of(logits_), !module_.name_of(value).empty());
+    };
+    const Value* best = features;
+    for (const Value* value = features; value->node->op->has(ir::kReshapes);) {
+      value = value->node->inputs[0];
+      if (last_length(value) == kUnknown || last_length(value) != last_length(features)) break;
+      const bool suits = rank_of(value) == rank_of(logits_) || rank_of(value) == rank_of(features);
+      if (suits && merit(value) > merit(best)) best = value;
+    }
+    return best;
+  }
+
+  const Value* logits_;
+  ir::Module& module_;
+  std::unordered_map<const Value*, Dependence> dependences_;
+
+  // What the walk has passed so far.
+  Head::Kind activation_;
+  /// Whether a later node shows that the values are scores, and no features.
+  bool are_scores_;
+  bool pooled_ = false;
+  bool rectified_ = false;
+  bool has_log_ = false;
+  bool has_exp_ = false;
+  bool has_both_sides_ = false;
+  const Node* reader_ = nullptr;   ///< The last node that was not a view.
+  const Value* factor_ = nullptr;  ///< What the scores were last seen multiplied by.
+};
+
+}  // namespace
+
+std::optional<Classifier> find_classifier(const Head& head) { return ClassifierSearch(head).run(); }
+
+}  // namespace pullback::transform

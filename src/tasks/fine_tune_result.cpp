@@ -1,4 +1,5 @@
 // What `fine_tune` returns, as a file, as text and as JSON.
+#include "tasks/guard.h"
 #include "tasks/options.h"
 #include "tasks/report.h"
 #include "tasks/training_outputs.h"

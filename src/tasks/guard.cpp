@@ -1,6 +1,8 @@
 #include "tasks/guard.h"
 
+#include "formats/companions.h"
 #include "formats/save.h"
+#include "platform/paths.h"
 
 namespace pullback::tasks {
 
@@ -19,9 +21,27 @@ void protect_model(data::OutputGuard& guard, const Graph& graph) {
   const std::shared_ptr<const formats::ModelFile> file = formats::file_of(graph);
   if (!file) return;
   const formats::Paths& files = file->files();
-  const std::filesystem::path folder = files[0].parent_path();
   guard.protect(files);
-  guard.protect({folder / "tokenizer.json", folder.parent_path() / "tokenizer.json"});
+  guard.protect(formats::companion_places(files[0]));
+  if (files[0].stem() == "saved_model")
+    guard.protect(formats::companion_places(files[0].parent_path()));
+}
+
+bool is_source(const Graph& graph, const std::filesystem::path& path) {
+  const std::shared_ptr<const formats::ModelFile> file = formats::file_of(graph);
+  if (!file) return false;
+  const std::filesystem::path& main = file->files()[0];
+  return platform::same_file(path, main) || platform::same_file(path / main.filename(), main);
+}
+
+void claim_model(data::OutputGuard& guard, const Graph& graph, const std::filesystem::path& path) {
+  formats::Paths targets = formats::save_targets(graph, path);
+  if (!is_source(graph, path)) return guard.claim(path, targets);
+  // The folder of a SavedModel is not claimed, since it may hold the data too.
+  const std::filesystem::path main = targets[0];
+  for (const std::filesystem::path& own : formats::file_of(graph)->files())
+    std::erase_if(targets, [&](const auto& target) { return platform::same_file(target, own); });
+  guard.claim(main, targets);
 }
 
 data::OutputGuard guard_of(const Graph& graph, const std::vector<std::string>& arguments) {

@@ -14,13 +14,6 @@ namespace pullback::tasks {
 
 namespace fs = std::filesystem;
 
-bool is_source(const Graph& graph, const fs::path& path) {
-  const std::shared_ptr<const formats::ModelFile> file = formats::file_of(graph);
-  if (!file) return false;
-  const fs::path& main = file->files()[0];
-  return platform::same_file(path, main) || platform::same_file(path / main.filename(), main);
-}
-
 void check_outputs(const FineTuneOptions& options, const InputSources& sources,
                    const Graph& graph) {
   const std::string& output = options.out;
@@ -32,20 +25,9 @@ void check_outputs(const FineTuneOptions& options, const InputSources& sources,
   data::OutputGuard guard;
   protect_arguments(guard, sources.files());
   guard.protect({options.validation});
-  if (!output.empty()) {
-    const formats::Paths targets = formats::save_targets(graph, output);
-    const bool replaces_source = is_source(graph, output);
-    if (!replaces_source) protect_model(guard, graph);
-    // A SavedModel's own folder may hold its data.
-    guard.claim(replaces_source ? targets[0] : fs::path(output), targets);
-  }
   protect_model(guard, graph);
+  if (!output.empty()) claim_model(guard, graph, output);
   guard.claim(options.report);
-  if (const std::string report = platform::real_path(options.report);
-      !output.empty() && report.ends_with(".data") &&
-      report.starts_with(platform::real_path(output).string())) {
-    fail("{}: two outputs would go there, if the model has external data", options.report);
-  }
   if (options.checkpoint.empty()) return;
   for (const std::string& path : {output, options.report}) {
     if (path.empty() ||

@@ -12,8 +12,6 @@ void check_outputs(const FineTuneOptions& options, const InputSources& sources, 
 /// Saves a tuned model. If that fails, the model goes to a temporary folder, which the error names.
 void save_or_rescue(const Graph& tuned, const std::string& path, const Monitor& monitor);
 
-/// Whether a save to `path` would replace the model that `graph` was loaded from.
-bool is_source(const Graph& graph, const std::filesystem::path& path);
 /// Fails if `path` is the source, and the tuned model has no lower loss.
 void require_better_than_source(const FineTuneResult& result, const std::filesystem::path& path);
 std::string advice_if_worse();

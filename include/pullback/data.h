@@ -110,6 +110,8 @@ struct DataOptions {
   std::optional<bool> labels_are_classes = {};
   /// A label that the loss leaves out, and that is therefore no class's code.
   std::optional<std::int64_t> ignore_index = {};
+  /// The encoding of a table that is not UTF-8, by iconv's name, such as "cp1252" or "utf-16".
+  std::string encoding = {};
 };
 
 /// Examples to train or evaluate on. Copying a `Dataset` copies the handle.

@@ -27,7 +27,9 @@ struct Results {
   /// For a table: the names of each array's columns, if it has any.
   std::vector<std::vector<std::string>> headings = {};
   /// For a table: the columns that come first, such as the predicted class.
-  std::vector<std::pair<std::string, std::vector<std::string>>> leading = {};
+  NamedArrays leading = {};
+  /// For a table: its columns that the model does not read, such as an id. They come last.
+  NamedArrays carried = {};
   /// Whether there is a row for each example of a table or a folder.
   bool by_example = false;
   /// Where the task wrote them, if anywhere.

@@ -40,8 +40,9 @@ def picture(example: Any) -> object:
 
 
 def holds_columns(arrays: Mapping[Any, Any], graph: pullback.Graph) -> bool:
-    """Whether a dict has only vectors, of which none is named after an input."""
-    inputs = {"x", *(x.name for x in graph.inputs)}
+    """Whether a dict has only vectors, of which none is named after an input as its whole array."""
+    columns = {x.name for x in graph.inputs if x.shape == (None, 1)}
+    inputs = {"x", *(x.name for x in graph.inputs)} - (columns if len(graph.inputs) > 1 else set())
     return all(
         isinstance(name, str) and name not in inputs and np.ndim(values) == 1
         for name, values in arrays.items()

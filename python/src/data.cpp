@@ -76,25 +76,26 @@ Dataset load(const Path& path, const Graph& graph, bool test, bool labelled, nb:
              nb::handle classes, bool new_classes, nb::handle features, nb::handle drop,
              const std::string& decimal, const std::string& scale, std::optional<bool> scale_labels,
              const std::string& text, const std::optional<Path>& tokenizer, int64_t max_tokens,
-             const std::optional<PictureOptions>& pictures) {
-  const DataOptions options{test,
-                            labelled,
-                            values_in(graph, outputs),
-                            input,
-                            feeds_from(feeds),
-                            names_from(labels),
-                            mask,
-                            names_from(classes),
-                            new_classes,
-                            names_from(features),
-                            names_from(drop),
-                            decimal.c_str()[0],
-                            scale,
-                            scale_labels,
-                            text,
-                            tokenizer.value_or(""),
-                            max_tokens,
-                            pictures.value_or(PictureOptions())};
+             const std::optional<PictureOptions>& pictures, const std::string& encoding) {
+  DataOptions options{test,
+                      labelled,
+                      values_in(graph, outputs),
+                      input,
+                      feeds_from(feeds),
+                      names_from(labels),
+                      mask,
+                      names_from(classes),
+                      new_classes,
+                      names_from(features),
+                      names_from(drop),
+                      decimal.c_str()[0],
+                      scale,
+                      scale_labels,
+                      text,
+                      tokenizer.value_or(""),
+                      max_tokens,
+                      pictures.value_or(PictureOptions())};
+  options.encoding = encoding;
   const nb::gil_scoped_release unlocked;
   return load_dataset(path, graph, options);
 }
@@ -156,7 +157,7 @@ void bind_dataset(nb::module_& module) {
       "labels"_a = nb::none(), "mask"_a = "", "classes"_a = nb::none(), "new_classes"_a = false,
       "features"_a = nb::none(), "drop"_a = nb::none(), "decimal"_a = "", "scale"_a = "",
       "scale_labels"_a = nb::none(), "text"_a = "", "tokenizer"_a = nb::none(), "max_tokens"_a = 0,
-      "pictures"_a = nb::none(),
+      "pictures"_a = nb::none(), "encoding"_a = "",
       "Reads a table, arrays or a folder of pictures, and fits it to the inputs of `graph`.\n\n"
       "The options are those of `pullback train`. Large data stays on the disk.");
   module.def(

@@ -6,6 +6,7 @@
 
 #include "data/json.h"
 #include "data/numbers.h"
+#include "data/option_names.h"
 #include "data/table.h"
 #include "data/text.h"
 #include "graph/access.h"
@@ -105,12 +106,12 @@ FileFormat format_of(const InputFile& input) {
   for (const auto& [magic, advice] : kForeign) {
     if (start.starts_with(magic)) fail("{}: {}", input.path(), advice);
   }
-  const auto is_control = [](unsigned char c) { return c < '\t'; };
-  if (!is_utf16(start) && std::ranges::any_of(start, is_control)) {
+  const auto* control = std::ranges::find_if(start, [](unsigned char c) { return c < '\t'; });
+  if (input.encoding.empty() && control != start.end()) {
     fail(
-        "{}: it is not a table, a picture, or a .npy, .npz, safetensors or IDX file; for "
-        "text, it has NUL or other control characters",
-        input.path());
+        "{}: it is not a table, a picture, or a .npy, .npz, safetensors or IDX file; line {} has "
+        "a NUL or another control character, so if it is text in UTF-16, say so with {}",
+        input.path(), 1 + count_line_ends({start.begin(), control}), option("encoding"));
   }
   return FileFormat::kTable;
 }

@@ -1,6 +1,7 @@
 #include "data/records.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <cstring>
@@ -72,7 +73,7 @@ std::optional<Numeral> parse_adorned(std::string text, char decimal) {
     return Numeral{folded == "true" ? 1.0 : 0.0};
   }
   replace_all(text, "\xe2\x88\x92", "-");
-  for (const char* space : {"\xc2\xa0", "\xe2\x80\xaf", "\xa0"}) replace_all(text, space, " ");
+  for (const char* space : {"\xc2\xa0", "\xe2\x80\xaf"}) replace_all(text, space, " ");
   text = trim(text);
   if (text.starts_with('+') && !text.starts_with("+-")) text.erase(0, 1);
   const char mark = decimal != 0 ? decimal : implied_mark(text);
@@ -88,6 +89,25 @@ std::optional<Numeral> parse_adorned(std::string text, char decimal) {
   const std::optional<double> value = parse_plain(plain);
   if (!value) return std::nullopt;
   return numeral_of(plain, *value, decimal != 0 ? '\0' : mark, doubtful);
+}
+
+/// Where a formula would last call a function, as in "SUM(", or a program, as in "cmd|"; or 0.
+size_t last_call(std::string_view text) {
+  size_t call = 0;
+  bool in_name = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '|' || (text[i] == '(' && in_name)) call = i;
+    const auto c = static_cast<unsigned char>(text[i]);
+    in_name = std::isalpha(c) != 0 || c >= 0x80 ||
+              (in_name && (std::isdigit(c) != 0 || std::isspace(c) != 0));
+  }
+  return call;
+}
+
+/// What is left is alike for the numbers or the numbered ids in a column.
+std::string without_digits(std::string cell) {
+  std::erase_if(cell, [](char c) { return is_digit(c) || c == '.' || c == '-'; });
+  return cell;
 }
 
 }  // namespace
@@ -115,18 +135,19 @@ std::optional<Numeral> parse_numeral(std::string_view text, char decimal) {
 }
 
 std::string csv_cell(std::string_view text) {
-  std::string cell(text);
-  const std::string_view bare = trim(text);
-  const bool active = !bare.empty() && std::string_view("=+-@").find(bare[0]) != kNone;
-  if ((active && !parse_plain(text)) || text.starts_with('\t') || text.starts_with('\r')) {
-    cell.insert(0, "'");
+  const size_t call = last_call(text);
+  std::string cell;
+  // Some spreadsheets split at semicolons and tabs, so a formula may also start behind one.
+  for (size_t start = 0; start < text.size();) {
+    const size_t at = std::min(text.find_first_not_of(" \"\t\r\n;", start), text.size());
+    const size_t end = std::min(text.find_first_of(";\t", at), text.size());
+    const std::string_view rest = text.substr(at);
+    const bool has_sign = rest.starts_with('+') || rest.starts_with('-') || rest.starts_with('@');
+    const bool runs = (rest.starts_with('=') && rest.size() > 1) || (has_sign && call > at);
+    cell.append(text, start, at - start).append(runs ? "'" : "").append(text, at, end - at);
+    start = end;
   }
-  // Some spreadsheets split at semicolons and tabs, so what follows one must not start a formula.
-  for (size_t at = 0; (at = cell.find_first_of(";\t", at)) != kNone;) {
-    at = std::min(cell.find_first_not_of(" \"", at + 1), cell.size());
-    if (std::string_view("=+-@").find(cell[at]) != kNone) cell.insert(at, "'");
-  }
-  if (cell.find_first_of(",;\t\"\r\n") == kNone) return cell;
+  if (cell.find_first_of(",;\t\"\r\n") == kNone && trim(cell) == cell) return cell;
   replace_all(cell, "\"", "\"\"");
   return '"' + cell + '"';
 }
@@ -135,6 +156,32 @@ void Records::restart(char separator) {
   separator_ = separator;
   position_ = 0;
   next_line_ = 1;
+  quotes_cells_ = false;
+}
+
+bool Records::are_rows(std::string_view lines) const {
+  std::string text(lines);
+  std::ranges::replace(text, '\r', '\n');
+  std::vector<std::vector<std::string>> rows;
+  for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
+    end = std::min(text.find('\n', start), text.size());
+    if (end > start) rows.push_back(split(text.substr(start, end - start), separator_));
+  }
+  const size_t width = rows[0].size();
+  const size_t count = rows.size();
+  std::erase_if(rows, [&](const auto& row) { return row.size() != width; });
+  if (width < 2 || 4 * rows.size() < 3 * count) return false;
+  if (separator_ == '\t') return true;
+  // Text often has commas in it, so another column must also look alike from line to line.
+  for (size_t i = 0; i < width; ++i) {
+    const std::string& own = (i < cells_.size() ? rows.front() : rows.back())[i];
+    const std::string pattern = without_digits(own);
+    const auto is_alike = [&](const auto& row) {
+      return !row[i].empty() && without_digits(row[i]) == pattern;
+    };
+    if (i != cells_.size() && std::ranges::count_if(rows, is_alike) > 1) return true;
+  }
+  return false;
 }
 
 const char* Records::parse_quoted(const char* at, int64_t& breaks) {
@@ -153,8 +200,23 @@ const char* Records::parse_quoted(const char* at, int64_t& breaks) {
     fail("{}:{}: {}", path_, next_line_ + breaks,
          close == end ? "a quote is never closed" : "text follows a closing quote");
   }
-  breaks += std::count(at, close, '\n');
-  cells_.push_back({{at + 1, close}, true});
+  const std::string_view cell(at + 1, close);
+  const int64_t line_ends = count_line_ends(cell);
+  if (line_ends > 0 && !quotes_cells_) {
+    const char* stop = std::find_if(after, end, [](char c) { return c == '\n' || c == '\r'; });
+    if (stop == end && !ended_) return nullptr;
+    if (are_rows({text_.data() + position_, stop})) {
+      if (separator_ == '\t') return at;
+      fail(
+          "{}:{}: a quote opens a cell that would swallow the rows up to line {}; remove it, or "
+          "double it and put the cell in quotes",
+          path_, next_line_ + breaks, next_line_ + breaks + line_ends);
+    }
+  }
+  if (!quotes_cells_ && separator_ != '\t')
+    quotes_cells_ = cell.find(separator_) != kNone || cell.find('"') != kNone;
+  breaks += line_ends;
+  cells_.push_back({cell, true});
   return after;
 }
 
@@ -179,8 +241,10 @@ bool Records::parse() {
       fail("{}:{}: the row has more than {} cells", path_, next_line_, kMostCells);
     }
   }
-  if (end - at < 2 && !ended_) return false;
-  if (at != end) at += at[0] == '\r' && at[1] == '\n' ? 2 : 1;
+  if (end - at < 3 && !ended_) return false;
+  // Python's csv module ends lines with two returns on Windows, unless it is told not to.
+  const std::string_view rest(at, end);
+  if (at != end) at += rest.starts_with("\r\r\n") ? 3 : rest.starts_with("\r\n") ? 2 : 1;
   position_ = at - text_.data();
   line_ = next_line_;
   next_line_ += breaks + 1;
@@ -188,26 +252,32 @@ bool Records::parse() {
 }
 
 bool Records::next() {
+  empty_line_ = skipped_line_ = 0;
   while (!ended_ || position_ < text_.size()) {
     if (!parse()) {
       if (streaming_) text_.erase(0, std::exchange(position_, 0));
-      located(path_, [&] { ended_ = !input_.read_more(text_); });
+      ended_ = !input_.read_more(text_, streaming_ ? next_line_ : 1);
     } else if (std::ranges::any_of(cells_, [](const Cell& c) { return !trim(c.text).empty(); })) {
       // DOS marked the end of a file so.
       if (cells_.size() > 1 || cells_[0].text != "\x1a") return true;
+    } else {
+      if (skipped_line_ == 0) skipped_line_ = line_;
+      if (empty_line_ == 0 && (cells_.size() > 1 || cells_[0].quoted)) empty_line_ = line_;
     }
   }
   return false;
 }
 
+std::string Records::verbatim(size_t i) const {
+  std::string text(raw(i));
+  if (i < cells_.size() && cells_[i].quoted) replace_all(text, "\"\"", "\"");
+  return text;
+}
+
 std::string Records::text(size_t i) const {
-  std::string text;
-  located(fmt::format("{}:{}", path_, line_), [&] { text = to_utf8(cells_[i].text); });
-  if (cells_[i].quoted) {
-    replace_all(text, "\"\"", "\"");
-    replace_all(text, "\r\n", "\n");
-  }
-  return std::string(trim(text));
+  std::string text = composed(trim(verbatim(i)));
+  replace_all(text, "\r\n", "\n");
+  return text;
 }
 
 }  // namespace pullback::data

@@ -13,7 +13,10 @@ namespace pullback::data {
 /// Splits text into records and cells by RFC 4180, with any separator and any line ends.
 class Records {
  public:
-  explicit Records(InputFile& input) : path_(input.path()), input_(input) {}
+  /// Reads the start of the file, so that an error in its encoding comes before any other.
+  explicit Records(InputFile& input) : path_(input.path()), input_(input) {
+    ended_ = !input_.read_more(text_, 1);
+  }
 
   [[nodiscard]] const std::string& path() const { return path_; }
 
@@ -26,10 +29,24 @@ class Records {
   bool next();
   /// The line on which the record starts.
   [[nodiscard]] int64_t line() const { return line_; }
+  /// The first line that `next` passed over though it has cells, as `,,` and `""` do; or 0.
+  [[nodiscard]] int64_t empty_line() const { return empty_line_; }
+  /// The first line that it passed over of any kind; or 0.
+  [[nodiscard]] int64_t skipped_line() const { return skipped_line_; }
+  /// Whether a cell of the record has a line end in it.
+  [[nodiscard]] bool spans_lines() const { return next_line_ > line_ + 1; }
+  /// How many bytes of text are held in memory and have been parsed.
+  [[nodiscard]] size_t position() const { return position_; }
+
   [[nodiscard]] size_t size() const { return cells_.size(); }
-  /// A cell without its outer quotes, and otherwise as it is in the file.
-  [[nodiscard]] std::string_view raw(size_t i) const { return cells_[i].text; }
-  /// A cell trimmed, unescaped and as UTF-8.
+  /// A cell without its outer quotes, and otherwise as it is in the file. Those beyond the end of
+  /// the record are empty.
+  [[nodiscard]] std::string_view raw(size_t i) const {
+    return i < cells_.size() ? cells_[i].text : std::string_view();
+  }
+  /// A cell with its doubled quotes made single.
+  [[nodiscard]] std::string verbatim(size_t i) const;
+  /// A cell in the form in which names are compared: trimmed, and with composed accents.
   [[nodiscard]] std::string text(size_t i) const;
 
  private:
@@ -43,6 +60,8 @@ class Records {
   /// Reads the quoted cell at `at`, and returns what follows it: `at` itself if the quote is only
   /// text, and null if that takes more of the file.
   const char* parse_quoted(const char* at, int64_t& breaks);
+  /// Whether `lines`, over which the next cell would reach, look like rows of their own.
+  [[nodiscard]] bool are_rows(std::string_view lines) const;
 
   std::string path_;
   TextInput input_;
@@ -50,7 +69,11 @@ class Records {
   size_t position_ = 0;
   bool ended_ = false;
   bool streaming_ = false;
+  /// Whether the file has shown that its writer quotes cells, and so leaves no stray quote.
+  bool quotes_cells_ = false;
   char separator_ = ',';
+  int64_t empty_line_ = 0;
+  int64_t skipped_line_ = 0;
   int64_t line_ = 0;
   int64_t next_line_ = 1;
   std::vector<Cell> cells_;
@@ -70,7 +93,8 @@ struct Numeral {
 /// Reads a finite number, or "true" or "false". `decimal` is the decimal mark, or 0 if unknown.
 std::optional<Numeral> parse_numeral(std::string_view text, char decimal = 0);
 
-/// `text` as a cell of a CSV file, in which a spreadsheet will not take it for a formula.
+/// `text` as a cell of a CSV file. It gets an apostrophe where a spreadsheet would run it as a
+/// formula, but a mere sign, as in "+" or "+49 30 1234", stays as it is.
 std::string csv_cell(std::string_view text);
 
 }  // namespace pullback::data

@@ -35,6 +35,9 @@ class InputFile {
   /// Reads `size` bytes, or fewer at the end.
   size_t read(void* buffer, size_t size);
 
+  /// If the bytes are text: the encoding that the user named, or nothing for UTF-8.
+  std::string encoding;
+
  private:
   size_t read_on(char* buffer, size_t size);
 

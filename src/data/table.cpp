@@ -1,8 +1,8 @@
 #include "data/table.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
-#include <map>
 #include <span>
 
 #include "data/option_names.h"
@@ -11,190 +11,116 @@
 #include "tensor/fail.h"
 
 namespace pullback::data {
-namespace {
-
-using Row = std::vector<std::string>;
-
-bool is_number(const std::string& cell) { return parse_numeral(cell).has_value(); }
-
-size_t filled(const Row& row) { return row.size() - std::ranges::count(row, ""); }
-
-/// The commonest number of cells in a row, the larger of equals, and how many rows have it.
-std::pair<size_t, size_t> usual_width(const std::vector<Row>& rows) {
-  std::map<size_t, size_t> counts;
-  for (const Row& row : rows) ++counts[row.size()];
-  std::pair<size_t, size_t> best{0, 0};
-  for (const auto& entry : counts) {
-    if (entry.second >= best.second) best = entry;
-  }
-  return best;
-}
-
-/// Whether most of the cells that a column has are numbers.
-bool holds_numbers(std::span<const Row> rows, size_t column) {
-  int balance = 0;
-  for (const Row& row : rows) {
-    if (column < row.size() && !row[column].empty()) balance += is_number(row[column]) ? 1 : -1;
-  }
-  return balance > 0;
-}
-
-bool is_blank(std::span<const Row> rows, size_t column) {
-  return std::ranges::all_of(
-      rows, [&](const Row& row) { return column >= row.size() || row[column].empty(); });
-}
-
-/// Whether a row starts 0, 1, 2, as pandas names columns, above numbers that are not all whole.
-bool is_numbering(const Row& row, std::span<const Row> below) {
-  const size_t first = row[0].empty() ? 1 : 0;
-  size_t count = 0;
-  while (first + count < row.size() && row[first + count] == std::to_string(count)) ++count;
-  if (count < 2 || std::any_of(row.begin() + first + count, row.end(), is_number)) return false;
-  return first == 1 || std::ranges::any_of(below, [](const Row& other) {
-           return other.size() > 1 &&
-                  (other[0] + other[1]).find_first_of(".,") != std::string::npos;
-         });
-}
-
-bool is_header(const Row& row, std::span<const Row> below) {
-  if (std::ranges::none_of(row, is_number) || is_numbering(row, below)) return true;
-  // Some names are numbers, such as a run of years. But a bad cell does not make a header.
-  size_t names = 0;
-  std::vector<double> numbers;
-  for (size_t i = 0; i < row.size(); ++i) {
-    if (const std::optional<Numeral> numeral = parse_numeral(row[i])) {
-      numbers.push_back(numeral->value);
-    } else if (!row[i].empty() && holds_numbers(below, i)) {
-      ++names;
-    }
-  }
-  const bool rising = std::ranges::adjacent_find(numbers, std::greater_equal()) == numbers.end();
-  return names > numbers.size() || (names > 0 && rising && numbers.size() >= 3);
-}
-
-}  // namespace
 
 Table::Table(InputFile& input, char decimal) : records_(input), decimal_(decimal) {
   if (decimal != 0 && decimal != '.' && decimal != ',') {
     fail("the decimal mark must be \".\" or \",\", not \"{}\"", decimal);
   }
-  const char separator = choose_separator();
-  const Sample rows = sample(separator);
-  if (rows.empty()) fail("{}: the table is empty", path());
-  records_.restart(separator);
-  read_heading(rows);
-  records_.stream();
+  read_heading(find_layout(records_));
+  choose_data_columns();
 }
 
-Table::Table(InputFile& input) : records_(input), decimal_('.'), has_header_(true), rows_read_(0) {
-  Sample rows = sample(',');
-  names_ = rows[0];
-  rows.erase(rows.begin());
-  choose_data_columns(rows);
+Table::Table(InputFile& input) : records_(input), decimal_('.'), in_memory_(true) {
+  read_first_rows(records_, separator_, sample_);
+  names_ = sample_[0];
+  sample_.erase(sample_.begin());
+  choose_data_columns();
+  index_columns_.erase(index_columns_.begin());
   notes.clear();
-  records_.restart(',');
-  records_.next();
-  records_.stream();
+  rewind();
 }
 
-Table::Sample Table::sample(char separator) {
-  constexpr size_t kRows = 40;
-  records_.restart(separator);
-  Sample rows;
-  while (rows.size() < kRows && records_.next()) {
-    Row& row = rows.emplace_back();
-    for (size_t i = 0; i < records_.size(); ++i) row.push_back(records_.text(i));
-  }
-  return rows;
-}
-
-char Table::choose_separator() {
-  char best = ',';
-  size_t most = 0;
-  // On a tie the earlier separator wins, since commas and spaces also come within cells.
-  for (const char separator : {'\t', ';', '|', ',', ' '}) {
-    Sample rows;
-    try {
-      rows = sample(separator);
-    } catch (const Error&) {
-      continue;  // If no separator does better, the error comes again.
-    }
-    const auto [width, count] = usual_width(rows);
-    if (width < 2 || count <= most || 2 * count <= rows.size() / 2) continue;
-    if (separator == ' ' && (most > 0 || !std::ranges::all_of(rows.back(), is_number))) continue;
-    best = separator;
-    most = count;
-  }
-  return best;
-}
-
-void Table::read_heading(const Sample& rows) {
-  const std::span<const Row> all(rows);
-  size_t width = usual_width(rows).first;
-  size_t used = 0;
-  for (size_t i = 0; i < width; ++i) used += is_blank(all.subspan(rows.size() / 2), i) ? 0 : 1;
-  // A title fills few cells, though a spreadsheet pads it to the table's width.
-  const auto is_full = [&](const Row& row) {
-    if (row[0].starts_with("sep=")) return false;
-    return 2 * (filled(row) + (row[0].empty() ? 1 : 0)) > used && row.size() + 1 >= used;
-  };
-  size_t first = std::ranges::find_if(rows, is_full) - rows.begin();
-  if (first == rows.size()) first = 0;
-  const auto heads = [&](size_t i) { return is_header(rows[i], all.subspan(i + 1)); };
-  // A row of names above another such row is a title too, unless the table is all text.
-  while (first + 2 < rows.size() && is_full(rows[first + 1]) &&
-         std::ranges::none_of(rows[first + 1], is_number) &&
-         std::ranges::any_of(rows[first + 2], is_number) &&
-         (rows[first].size() != width ||
-          (heads(first) && filled(rows[first]) < filled(rows[first + 1])))) {
-    ++first;
-  }
-  has_header_ = heads(first);
-  for (size_t i = 0; i < first && !has_header_; ++i) {
-    if (std::ranges::any_of(rows[i], is_number)) first = i;
-  }
-  for (size_t i = 0; i < first; ++i) {
+void Table::read_heading(const TableLayout& layout) {
+  separator_ = layout.separator;
+  has_header_ = layout.has_header;
+  heading_rows_ = layout.rows.size() - layout.body().size();
+  sample_.assign(layout.body().begin(), layout.body().end());
+  records_.restart(separator_);
+  for (size_t i = 0; i < layout.titles; ++i) {
     records_.next();
-    notes.push_back(fmt::format("line {} is taken for a title: \"{}\"", line(), rows[i][0]));
+    notes.push_back(fmt::format("line {} is taken for a title: \"{}\"", line(), layout.rows[i][0]));
   }
-
-  if (has_header_) {
-    records_.next();
-    names_ = rows[first];
-    if (std::ranges::any_of(names_, is_number)) {
-      notes.push_back(
-          fmt::format("line {} is taken for the header, though it has numbers", line()));
-    }
-    if (names_[0].starts_with("# ")) names_[0].erase(0, 2);  // As numpy.savetxt writes it.
-    names_.resize(std::max(names_.size(), width));
-    if (rows[first].size() + 1 == width && !is_blank(all.subspan(first + 1), width - 1)) {
-      fail("{}:{}: the header has {} names, but the rows have {} cells", path(), line(), width - 1,
-           width);
-    }
-  } else {
+  const size_t width = layout.width;
+  if (!has_header_) {
     for (size_t i = 1; i <= width; ++i) names_.push_back(std::to_string(i));
+    return;
   }
-  choose_data_columns(
-      {rows.begin() + std::ssize(all.first(first + (has_header_ ? 1 : 0))), rows.end()});
+  records_.next();
+  names_ = layout.rows[layout.titles];
+  if (std::ranges::any_of(names_, is_number))
+    notes.push_back(fmt::format("line {} is taken for the header, though it has numbers", line()));
+  if (names_[0].starts_with("# ")) names_[0].erase(0, 2);  // As numpy.savetxt writes it.
+  if (names_.size() + 1 == width && !is_blank(sample_, width - 1)) {
+    fail("{}:{}: the header has {} names, but the rows have {} cells", path(), line(), width - 1,
+         width);
+  }
+  names_.resize(std::max(names_.size(), width));
 }
 
-void Table::choose_data_columns(const Sample& body) {
+void Table::choose_data_columns() {
   for (size_t i = 0; i < names_.size(); ++i) {
-    numeric_.push_back(holds_numbers(body, i));
-    wordy_.push_back(std::ranges::none_of(body, [i](const Row& row) {
-      return i < row.size() && (is_number(row[i]) || is_number(row[i].substr(0, 1)));
-    }));
+    numeric_.push_back(holds_numbers(sample_, i));
     const bool unnamed = names_[i].empty() || names_[i].starts_with("Unnamed: ");
-    if ((unnamed || !has_header_) && is_blank(body, i) && !body.empty()) {
+    if ((unnamed || !has_header_) && is_blank(sample_, i) && !sample_.empty()) {
       empty_columns_.push_back(i);
     } else if (unnamed && data_columns_.empty()) {
-      notes.push_back(fmt::format("column {} has no name, and is left out as an index", i + 1));
+      index_columns_.push_back(i);
+      notes.push_back(fmt::format("column {} has no name, and is taken for an index", i + 1));
+      if (i == 0 && names_[i].empty()) names_[i] = "Unnamed: 0";  // As pandas reads it.
     } else {
       data_columns_.push_back(i);
     }
     if (names_[i].empty()) names_[i] = std::to_string(i + 1);
     by_name_[fold_case(trim(names_[i]))].push_back(i);
   }
+  sums_.resize(names_.size());
+}
+
+void Table::rewind() {
+  records_.restart(separator_);
+  for (size_t i = 0; i < heading_rows_; ++i) records_.next();
+}
+
+std::vector<std::string> Table::names_of(const Columns& columns) const {
+  std::vector<std::string> names;
+  for (const size_t column : columns) names.push_back(names_[column]);
+  return names;
+}
+
+bool Table::is_words(size_t column) const {
+  return std::ranges::none_of(sample_, [column](const Row& row) {
+    return column < row.size() && (is_number(row[column]) || is_number(row[column].substr(0, 1)));
+  });
+}
+
+std::vector<ColumnSurvey> Table::survey(const Columns& columns) {
+  // The text stays in memory meanwhile, since a pipe cannot be read twice.
+  constexpr size_t kMostBytes = 1 << 21;
+  constexpr size_t kMostValues = 4096;
+  std::vector<ColumnSurvey> found(columns.size());
+  bool complete = false;
+  for (size_t row = 0; records_.position() < kMostBytes || row < sample_.size(); ++row) {
+    complete = !records_.next();
+    if (complete) break;
+    for (size_t i = 0; i < columns.size(); ++i) {
+      const std::string cell = records_.text(columns[i]);
+      ColumnSurvey& one = found[i];
+      if (cell.empty()) continue;
+      ++one.count;
+      const std::optional<Numeral> numeral =
+          numeric_[columns[i]] ? parse_numeral(cell, decimal_) : std::nullopt;
+      if (numeral) {
+        one.whole &= numeral->value == std::trunc(numeral->value);
+        one.least = std::min(one.least, numeral->value);
+        one.most = std::max(one.most, numeral->value);
+      }
+      // Fractions are no classes, so it is enough to know that they vary.
+      if (one.values.size() < (one.whole ? kMostValues : 3)) one.values.insert(cell);
+    }
+  }
+  for (ColumnSurvey& one : found) one.complete = complete;
+  rewind();
+  return found;
 }
 
 std::optional<size_t> Table::find(std::string_view name) const {
@@ -216,15 +142,68 @@ size_t Table::at(std::string_view name) const {
          path(), name, names_.size());
   }
   fail("{}: no column is named \"{}\"; there are {}", path(), name,
-       quoted_list({names_.begin() + (rows_read_ ? 1 : 0), names_.end()}));
+       quoted_list({names_.begin() + (in_memory_ ? 1 : 0), names_.end()}));
+}
+
+bool Table::is_total() const {
+  constexpr std::string_view kWords[] = {"total", "totals", "grand total",
+                                         "sum",   "summe",  "gesamt"};
+  size_t first = 0;
+  while (first < records_.size() && records_.raw(first).empty()) ++first;
+  std::string_view cell = records_.raw(first);
+  if (cell.ends_with(':')) cell.remove_suffix(1);
+  const auto is_cell = [&](std::string_view word) {
+    return std::ranges::equal(cell, word, {}, [](unsigned char c) { return std::tolower(c); });
+  };
+  if (rows_read_ < 2 || std::ranges::none_of(kWords, is_cell)) return false;
+  size_t matches = 0;
+  size_t summed = 0;
+  for (size_t i = 0; i < sums_.size(); ++i) {
+    const std::optional<Numeral> numeral = parse_numeral(records_.raw(i), decimal_);
+    if (!numeral || sums_[i] == 0) continue;
+    ++summed;
+    matches += std::abs(numeral->value / sums_[i] - 1) < 1e-3 ? 1 : 0;
+  }
+  return 2 * matches > summed;
+}
+
+void Table::pass_gap(int64_t line) {
+  if (line == 0) return;
+  if (!skips_gaps) {
+    fail(
+        "{}:{}: the row holds no example, and leaving it out would shift the later rows; fill or "
+        "delete it",
+        path(), line);
+  }
+  if (!std::exchange(noted_gap_, true))
+    notes.push_back(fmt::format("empty rows are left out, such as line {}", line));
 }
 
 bool Table::next() {
-  if (!records_.next()) {
+  records_.stream();
+  int64_t total_line = 0;
+  bool found = records_.next();
+  if (found && !in_memory_ && is_total()) {
+    total_line = line();
+    notes.push_back(fmt::format("line {} holds totals, and is left out", total_line));
+    found = records_.next();
+  }
+  if (!found) {
     check_decimal_marks();
     return false;
   }
-  if (rows_read_) ++*rows_read_;
+  if (!skips_gaps) pass_gap(total_line);
+  // In a table of one column, a blank line is an empty cell. Above all text, it is only space.
+  const bool one_column = names_.size() == 1 && (rows_read_ > 0 || has_header_);
+  pass_gap(one_column ? records_.skipped_line() : records_.empty_line());
+  ++rows_read_;
+  check_width();
+  if (records_.spans_lines() && !in_memory_ && !std::exchange(noted_line_end_, true))
+    notes.push_back(fmt::format("a cell in quotes goes on over several lines, from {}", line()));
+  return true;
+}
+
+void Table::check_width() const {
   bool fits = data_columns_.empty() || records_.size() > data_columns_.back();
   for (size_t i = names_.size(); i < records_.size(); ++i) fits &= trim(records_.raw(i)).empty();
   if (!fits) {
@@ -232,11 +211,9 @@ bool Table::next() {
          records_.size(), names_.size());
   }
   for (const size_t column : empty_columns_) {
-    if (column < records_.size() && !trim(records_.raw(column)).empty()) {
+    if (!trim(records_.raw(column)).empty())
       fail_at(column, "it is empty in the first rows, but not here");
-    }
   }
-  return true;
 }
 
 std::string Table::place(size_t column) const {
@@ -248,21 +225,24 @@ void Table::fail_at(size_t column, std::string_view cause) const {
 }
 
 std::string Table::text(size_t column) const {
-  std::string text = column < records_.size() ? records_.text(column) : "";
+  std::string text = records_.text(column);
   if (text.empty()) fail_at(column, "the cell is empty");
   return text;
 }
 
 Numeral Table::number(size_t column) {
-  const std::optional<Numeral> numeral =
-      column < records_.size() ? parse_numeral(records_.raw(column), decimal_) : std::nullopt;
+  const std::optional<Numeral> numeral = parse_numeral(records_.raw(column), decimal_);
   if (!numeral) {
-    fail_at(column, fmt::format("\"{:.60}\" is not a number{}", text(column),
-                                wordy_[column]
-                                    ? fmt::format("; {} leaves a column out, and {} tokenises one",
-                                                  option("drop"), option("text"))
-                                    : ""));
+    std::string advice;
+    if (is_words(column)) {
+      advice = fmt::format("; {} leaves a column out, and {} tokenises one", option("drop"),
+                           option("text"));
+    } else if (rows_read_ == 1 && std::ranges::none_of(sample_[0], is_number)) {
+      advice = "; delete the row if it holds units, or a second header";
+    }
+    fail_at(column, fmt::format("\"{:.60}\" is not a number{}", text(column), advice));
   }
+  sums_[column] += numeral->value;
   if (numeral->mark != 0) {
     Sightings& sightings = numeral->mark == '.' ? points_ : commas_;
     std::string& first = numeral->doubtful ? sightings.doubtful : sightings.certain;

@@ -3,10 +3,9 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdlib>
 
-#include "platform/system.h"
+#include "data/option_names.h"
 #include "tensor/budget.h"
 #include "tensor/fail.h"
 
@@ -18,7 +17,23 @@ const utf8proc_uint8_t* bytes_of(std::string_view text) {
 }
 
 bool is_ascii(std::string_view text) {
-  return std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
+  unsigned char bits = 0;
+#pragma omp simd reduction(| : bits)
+  for (const char c : text) bits |= static_cast<unsigned char>(c);
+  return bits < 0x80;
+}
+
+/// How many bytes at the start of `text` are whole characters of UTF-8.
+size_t valid_length(std::string_view text) {
+  size_t length = is_ascii(text) ? text.size() : 0;
+  while (length < text.size()) {
+    utf8proc_int32_t point = 0;
+    const std::string_view rest = text.substr(length);
+    const utf8proc_ssize_t size = utf8proc_iterate(bytes_of(rest), std::ssize(rest), &point);
+    if (size < 0) break;
+    length += size;
+  }
+  return length;
 }
 
 std::string normalize(std::string_view text, int options) {
@@ -82,15 +97,7 @@ std::string printable(std::string_view text) {
   return result;
 }
 
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    utf8proc_int32_t point = 0;
-    const utf8proc_ssize_t size = utf8proc_iterate(bytes_of(text), std::ssize(text), &point);
-    if (size < 0) return false;
-    text.remove_prefix(size);
-  }
-  return true;
-}
+bool is_utf8(std::string_view text) { return valid_length(text) == text.size(); }
 
 std::u32string code_points(std::string_view text) {
   std::u32string points;
@@ -109,50 +116,66 @@ void append_utf8(std::string& text, char32_t point) {
   text.append(reinterpret_cast<char*>(bytes), size);
 }
 
-std::string to_utf8(std::string_view text) {
+std::string composed(std::string_view text) {
   if (is_ascii(text)) return std::string(text);
-  if (is_utf8(text)) return normalize(text, 0);
-  std::string bytes(text);
-  std::string result;
-  platform::transcode("WINDOWS-1252", bytes, result);
-  return result;
+  if (!is_utf8(text)) fail("\"{}\" is not UTF-8", printable(text));
+  return normalize(text, 0);
 }
 
-bool is_utf16(std::string_view start) {
-  return start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff");
+int64_t count_line_ends(std::string_view text) {
+  int64_t count = std::ranges::count(text, '\n');
+  for (size_t at = 0; (at = text.find('\r', at)) != std::string_view::npos;) {
+    const std::string_view rest = text.substr(++at);
+    count += rest.starts_with('\n') || rest.starts_with("\r\n") ? 0 : 1;
+  }
+  return count;
 }
 
 TextInput::TextInput(InputFile& input) : input_(input) {
-  const std::string_view start = input.start();
-  if (is_utf16(start)) encoding_ = start[0] == '\xff' ? "UTF-16LE" : "UTF-16BE";
-  char mark[3];
-  input.read(mark, encoding_ != nullptr ? 2 : start.starts_with("\xef\xbb\xbf") ? 3 : 0);
+  if (!input.encoding.empty()) located(input.path(), [&] { decoder_.emplace(input.encoding); });
 }
 
-bool TextInput::read_more(std::string& text) {
+bool TextInput::read_more(std::string& text, int64_t first_line) {
+  const size_t before = text.size();
   // Growing with the text keeps the cost of a very long line linear.
-  const size_t wanted = std::max<size_t>(1 << 18, text.size());
-  std::string& bytes = encoding_ == nullptr ? text : undecoded_;
-  const size_t before = bytes.size();
-  MemoryBudget::require_room(text.size() + wanted);
-  bytes.resize(before + wanted);
-  const size_t count = input_.read(bytes.data() + before, wanted);
-  bytes_read_ += static_cast<int64_t>(count);
-  if (!input_.plain()) require_within(Limit::kUnpacked, bytes_read_);
-  bytes.resize(before + count);
-  if (encoding_ != nullptr) platform::transcode(encoding_, undecoded_, text);
-  if (count == 0 && !undecoded_.empty()) fail("it is truncated within a character");
-  return count > 0;
+  const size_t wanted = std::max<size_t>(1 << 18, before);
+  const size_t kept = undecoded_.size();
+  const bool is_start = bytes_read_ == 0;
+  size_t count = 0;
+  located(input_.path(), [&] {
+    MemoryBudget::require_room(before + 2 * wanted);
+    undecoded_.resize(kept + wanted);
+    count = input_.read(undecoded_.data() + kept, wanted);
+    undecoded_.resize(kept + count);
+    bytes_read_ += static_cast<int64_t>(count);
+    if (!input_.plain()) require_within(Limit::kUnpacked, bytes_read_);
+  });
+  if (decoder_) {
+    decoder_->decode(undecoded_, text);
+  } else {
+    text.append(undecoded_, 0, valid_length(undecoded_));
+    undecoded_.erase(0, text.size() - before);
+  }
+  if (is_start && text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  const size_t nul = text.find('\0');
+  // The bytes of a character may lie on both sides of a read.
+  constexpr size_t kLongestCharacter = 4;
+  if (nul == std::string::npos && undecoded_.size() <= (count == wanted ? kLongestCharacter : 0))
+    return count > 0;
+  fail("{}:{}: the text {}; name its encoding with {}, such as cp1252 or utf-16", input_.path(),
+       first_line + count_line_ends(std::string_view(text).substr(0, nul)),
+       nul != std::string::npos ? "has a NUL character"
+                                : "is not " + (decoder_ ? input_.encoding : "UTF-8"),
+       option("encoding"));
 }
 
-std::vector<std::string> read_lines(const std::string& path) {
+std::vector<std::string> read_lines(const std::string& path, const std::string& encoding) {
   InputFile input(path);
+  input.encoding = encoding;
   std::string text;
-  located(path, [&] {
-    for (TextInput reader(input); reader.read_more(text);) {
-    }
-    text = to_utf8(text);
-  });
+  for (TextInput reader(input); reader.read_more(text, 1);) {
+  }
+  text = composed(text);
   std::ranges::replace(text, '\r', '\n');
   std::vector<std::string> lines = split(text, '\n');
   std::erase(lines, "");

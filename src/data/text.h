@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "data/storage.h"
+#include "platform/decoder.h"
 
-// Text in UTF-8, and the ways in which people save it.
+// Text in UTF-8, and files of it.
 namespace pullback::data {
 
 /// Without the spaces at either end, no-break ones too.
@@ -27,28 +28,30 @@ bool is_utf8(std::string_view text);
 std::u32string code_points(std::string_view text);
 void append_utf8(std::string& text, char32_t point);
 
-/// `text` as composed UTF-8. If it is not UTF-8, it is taken for Windows-1252.
-std::string to_utf8(std::string_view text);
+/// With each letter and its accents as one character, which macOS keeps apart. Fails unless `text`
+/// is UTF-8.
+std::string composed(std::string_view text);
 
-/// Whether a file starts with a byte-order mark of UTF-16.
-bool is_utf16(std::string_view start);
+/// The line ends in `text`, of any system.
+int64_t count_line_ends(std::string_view text);
 
-/// A text file's bytes without a byte-order mark, and as UTF-8 if they were UTF-16.
+/// A text file as UTF-8, without a byte-order mark.
 class TextInput {
  public:
   explicit TextInput(InputFile& input);
 
-  /// Appends some more to `text`, or returns false at the end.
-  bool read_more(std::string& text);
+  /// Appends some more to `text`, or returns false at the end. An error counts lines from
+  /// `first_line`, on which `text` starts.
+  bool read_more(std::string& text, int64_t first_line);
 
  private:
   InputFile& input_;
-  const char* encoding_ = nullptr;
+  std::optional<platform::Decoder> decoder_;
   std::string undecoded_;
   int64_t bytes_read_ = 0;
 };
 
-/// The lines of a text file that are not blank, trimmed.
-std::vector<std::string> read_lines(const std::string& path);
+/// The lines of a text file that are not blank, trimmed. An empty `encoding` means UTF-8.
+std::vector<std::string> read_lines(const std::string& path, const std::string& encoding = {});
 
 }  // namespace pullback::data

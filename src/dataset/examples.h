@@ -9,6 +9,10 @@
 #include "dataset/preprocessing.h"
 #include "pullback/data.h"
 
+namespace pullback::data {
+class InputFile;
+}  // namespace pullback::data
+
 namespace pullback::dataset {
 
 using Indices = std::span<const int64_t>;
@@ -30,6 +34,8 @@ struct Examples {
   std::vector<LabelInfo> labels;
   /// The float inputs that a table's columns feed, each with the names of those columns.
   std::vector<std::pair<std::string, std::vector<std::string>>> float_columns;
+  /// Of a table without labels: the columns that the model does not read, as they are written.
+  NamedArrays other_columns;
   std::vector<std::string> notes;
   /// What to store with a model, so that later data is preprocessed alike; null if nothing.
   data::Json preprocessing;
@@ -42,6 +48,9 @@ struct Examples {
 
 /// What messages call `data`: its path, or a phrase such as "the table".
 std::string name_of(const Data& data);
+
+/// `load_dataset` for a table that has been opened, since a pipe cannot be opened again.
+Dataset load_table(data::InputFile& input, const Graph& graph, const DataOptions& options);
 
 /// Reaches the private members of `Dataset`.
 struct DatasetAccess {

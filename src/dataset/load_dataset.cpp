@@ -157,6 +157,7 @@ DataKind read_folder(DatasetBuilder& builder) {
 
 DataKind read_file(DatasetBuilder& builder) {
   data::InputFile input(builder.path);
+  input.encoding = builder.options.encoding;
   const data::FileFormat format = data::format_of(input);
   if (format == data::FileFormat::kTable) {
     data::Table table(input, builder.options.decimal);
@@ -220,6 +221,14 @@ std::string name_of(const Data& data) {
   constexpr const char* kNames[] = {"", "the arrays", "the table", "the pictures"};
   const auto* path = std::get_if<fs::path>(&data);
   return path != nullptr ? path->string() : kNames[data.index()];
+}
+
+Dataset load_table(data::InputFile& input, const Graph& graph, const DataOptions& options) {
+  DatasetBuilder builder(input.path(), graph, options);
+  data::Table table(input, options.decimal);
+  read_table(builder, table);
+  refuse_unused_options(builder, DataKind::kTable);
+  return builder.finish();
 }
 
 data::NamedRows rows_of(const NamedArrays& arrays) {

@@ -68,7 +68,7 @@ void read_pictures(DatasetBuilder& builder) {
     if (found.files.size() == labels.size()) continue;
     if (!fs::is_directory(entry)) fail("{}: the picture is in no class's folder", entry.string());
     labels.resize(found.files.size(), std::ssize(classes));
-    classes.push_back(data::to_utf8(entry.filename().string()));
+    classes.push_back(data::composed(entry.filename().string()));
   }
   if (found.files.empty())
     fail("{}: the folder holds no pictures, IDX files or .npy files", builder.path);

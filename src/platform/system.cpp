@@ -1,13 +1,10 @@
 #include "platform/system.h"
 
-#include <fmt/core.h>
 #include <fnmatch.h>
-#include <iconv.h>
 #include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 
 #include "platform/cgroup.h"
 #include "pullback/error.h"
@@ -32,23 +29,6 @@ bool call_before_forks(void (*handler)()) { return pthread_atfork(handler, nullp
 
 bool matches_glob(const std::string& pattern, const std::string& text) {
   return fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
-}
-
-void transcode(const char* encoding, std::string& bytes, std::string& text) {
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1)
-    throw Error(fmt::format("this system cannot read {}", encoding));
-  size_t left = bytes.size();
-  size_t room = 3 * left;
-  text.resize(text.size() + room);
-  char* from = bytes.data();
-  char* to = text.data() + text.size() - room;
-  const bool invalid = iconv(converter, &from, &left, &to, &room) == SIZE_MAX && errno == EILSEQ;
-  iconv_close(converter);
-  if (invalid)
-    throw Error(fmt::format("the text is neither UTF-8 nor {}; save it as UTF-8", encoding));
-  text.resize(text.size() - room);
-  bytes.erase(0, bytes.size() - left);
 }
 
 }  // namespace pullback::platform

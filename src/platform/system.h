@@ -21,8 +21,4 @@ bool call_before_forks(void (*handler)());
 /// Whether `text` fits a shell's pattern, in which `*` stands for any characters.
 bool matches_glob(const std::string& pattern, const std::string& text);
 
-/// Appends `bytes`, which are in `encoding`, to `text` as UTF-8. If their last character is not
-/// complete, it stays in `bytes`.
-void transcode(const char* encoding, std::string& bytes, std::string& text);
-
 }  // namespace pullback::platform

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "analysis/queries.h"
 #include "data/arrays.h"
@@ -27,13 +28,21 @@ bool is_there(const std::string& path) {
   return fs::exists(path, ignored);
 }
 
-/// Whether a path is for `load_dataset`. A pipe is not, since looking would use it up.
-bool holds_examples(const std::string& path) {
-  if (!is_there(path)) return false;
-  if (!fs::is_regular_file(path)) return fs::is_directory(path);
-  const data::FileFormat format = data::format_of(data::InputFile(path));
-  return format == data::FileFormat::kTable || format == data::FileFormat::kPicture ||
-         format == data::FileFormat::kIdx;
+/// Null if there is no such file. It is opened once only, since it may be a pipe.
+std::unique_ptr<data::InputFile> open_source(const std::string& path, const DataOptions& options) {
+  if (!is_there(path) || fs::is_directory(path)) return nullptr;
+  auto file = std::make_unique<data::InputFile>(path);
+  file->encoding = options.encoding;
+  return file;
+}
+
+/// Whether a source is for `load_dataset`, which opens any but a table again.
+bool holds_examples(const std::string& path, const data::InputFile* file) {
+  if (file == nullptr) return is_there(path);
+  const data::FileFormat format = data::format_of(*file);
+  return format == data::FileFormat::kTable ||
+         (fs::is_regular_file(path) &&
+          (format == data::FileFormat::kPicture || format == data::FileFormat::kIdx));
 }
 
 /// Numbers without a type of their own, as the type of `value`.
@@ -55,10 +64,18 @@ void warn_if_scaled(const Graph& graph, const Monitor& monitor) {
        "are; `pullback convert --fold-scale` makes one that takes the table's units");
 }
 
+Dataset with_notes(Dataset examples, const Graph& graph, const DataOptions& options,
+                   const Monitor& monitor) {
+  for (const std::string& text : examples.notes()) note(monitor, text);
+  if (dataset::examples_of(examples).preprocessing["scaling"].is_null() && options.scale != "none")
+    warn_if_scaled(graph, monitor);
+  return examples;
+}
+
 class InputReader {
  public:
-  InputReader(const Graph& graph, const ir::Values& fetches)
-      : module_(*ir::module_of(graph)), fetches_(fetches) {}
+  InputReader(const Graph& graph, const ir::Values& fetches, const DataOptions& given)
+      : graph_(graph), module_(*ir::module_of(graph)), fetches_(fetches), given_(given) {}
 
   /// The value that an argument names, if any, and the rest of it.
   [[nodiscard]] std::pair<const ir::Value*, std::string> split(const std::string& argument) const {
@@ -71,21 +88,38 @@ class InputReader {
     return {module_.at(argument.substr(0, first)), argument.substr(first + 1)};
   }
 
-  void read(const ir::Value* value, const std::string& source) {
+  /// `file` is the opened `source`, if that is a file.
+  void read(const ir::Value* value, const std::string& source,
+            std::unique_ptr<data::InputFile> file) {
     if (!is_there(source)) {
       if (value == nullptr) value = sole_input();
       const std::optional<Array> literal =
           value != nullptr ? parse_value(value, source) : std::nullopt;
       if (literal) return add(value, *literal);
     }
-    data::InputFile input(source);
-    const bool table = data::format_of(input) == data::FileFormat::kTable;
-    take(value, data::read_arrays(input), source, table);
+    if (!file) file = std::make_unique<data::InputFile>(source);
+    if (data::format_of(*file) == data::FileFormat::kTable) return read_table(value, *file);
+    take(value, data::read_arrays(*file), source);
+  }
+
+  /// Feeds all rows at once and unscaled, with the columns matched as for any table.
+  void read_table(const ir::Value* value, data::InputFile& file) {
+    DataOptions options{.labelled = false, .decimal = given_.decimal, .scale = "none"};
+    options.outputs = ir::wrap(
+        value != nullptr ? ir::Values{value}
+                         : analysis::needed_inputs(
+                               module_, fetches_.empty() ? module_.outputs() : fetches_, fed_));
+    if (value != nullptr) options.input = module_.name_of(value);
+    if (options.outputs.empty()) fail("{}: the model has no input left for it", file.path());
+    const Dataset table = dataset::load_table(file, graph_, options);
+    std::vector<int64_t> rows(table.size());
+    std::iota(rows.begin(), rows.end(), 0);
+    for (const runtime::Feed& feed : runtime::resolve(module_, table.batch(rows).feeds))
+      add(feed.value, feed.datum);
   }
 
   /// Feeds `value`, or else each input that an array is named after, or else the only one left.
-  void take(const ir::Value* value, const data::NamedRows& arrays, const std::string& source,
-            bool table) {
+  void take(const ir::Value* value, const data::NamedRows& arrays, const std::string& source) {
     std::vector<std::string> names;
     bool used = false;
     for (const auto& [name, rows] : arrays) {
@@ -108,10 +142,7 @@ class InputReader {
                : "none of its arrays, " + data::quoted_list(names) + ", is named after the input",
            inputs.empty() ? "none" : data::quoted_list(inputs));
     }
-    const Array array = arrays[chosen - names.begin()].second.all();
-    if (!table) return add(value, array);
-    const Dims row = dataset::example_shape(value, array.shape.sub(1), source);
-    add(value, as_type_of(value, array).reshaped(join({array.shape[0]}, row)));
+    add(value, arrays[chosen - names.begin()].second.all());
   }
 
   void add(const ir::Value* value, const Datum& datum) {
@@ -129,8 +160,10 @@ class InputReader {
     return open.size() == 1 ? open[0] : nullptr;
   }
 
+  const Graph& graph_;
   ir::Module& module_;
   const ir::Values& fetches_;
+  const DataOptions& given_;
   ir::Values fed_;
 };
 
@@ -139,7 +172,7 @@ class InputReader {
 DataOptions InputSources::options() const {
   DataOptions options = given;
   if (classes.empty()) return options;
-  options.classes = data::read_lines(classes);
+  options.classes = data::read_lines(classes, given.encoding);
   if (options.classes.empty()) fail("{}: it names no classes", classes);
   return options;
 }
@@ -154,7 +187,7 @@ std::vector<std::string> InputSources::files() const {
 Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Values& fetches,
                    bool takes_examples) {
   Inputs inputs{.examples_input = sources.given.input};
-  InputReader reader(graph, fetches);
+  InputReader reader(graph, fetches, sources.given);
   for (const runtime::Feed& feed : runtime::resolve(*ir::module_of(graph), sources.given.feeds))
     reader.add(feed.value, feed.datum);
   std::vector<std::string> arguments = sources.feed;
@@ -172,16 +205,19 @@ Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Va
     for (const std::string& argument : arguments) {
       const auto [value, source] = reader.split(argument);
       if ((value != nullptr) != named) continue;
-      if (takes_examples && !inputs.examples && holds_examples(source)) {
+      std::unique_ptr<data::InputFile> file = open_source(source, sources.given);
+      if (takes_examples && !inputs.examples && holds_examples(source, file.get())) {
         inputs.examples = source;
+        if (file && data::format_of(*file) == data::FileFormat::kTable)
+          inputs.table = std::move(file);
         if (named) inputs.examples_input = ir::module_of(graph)->name_of(value);
       } else {
-        reader.read(value, source);
+        reader.read(value, source, std::move(file));
       }
     }
   }
   if (arrays != nullptr)
-    reader.take(nullptr, dataset::rows_of(*arrays), dataset::name_of(sources.data), false);
+    reader.take(nullptr, dataset::rows_of(*arrays), dataset::name_of(sources.data));
   inputs.feeds = std::move(reader.feeds);
   return inputs;
 }
@@ -235,17 +271,15 @@ Dataset load_unlabelled(const Inputs& inputs, const Graph& graph, const Tensors&
   options.outputs = outputs;
   options.input = inputs.examples_input;
   options.feeds = inputs.feeds;
-  return load_with_notes(*inputs.examples, graph, options, monitor);
+  if (!inputs.table) return load_with_notes(*inputs.examples, graph, options, monitor);
+  dataset::refuse_fitting(*ir::module_of(graph), options.scale);
+  return with_notes(dataset::load_table(*inputs.table, graph, options), graph, options, monitor);
 }
 
 Dataset load_with_notes(const Data& data, const Graph& graph, const DataOptions& options,
                         const Monitor& monitor) {
   if (options.test) dataset::refuse_fitting(*ir::module_of(graph), options.scale);
-  Dataset examples = load_dataset(data, graph, options);
-  for (const std::string& text : examples.notes()) note(monitor, text);
-  if (dataset::examples_of(examples).preprocessing["scaling"].is_null() && options.scale != "none")
-    warn_if_scaled(graph, monitor);
-  return examples;
+  return with_notes(load_dataset(data, graph, options), graph, options, monitor);
 }
 
 }  // namespace pullback::tasks

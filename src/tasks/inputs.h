@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "data/storage.h"
 #include "pullback/data.h"
 #include "pullback/task.h"
 #include "runtime/runner.h"
@@ -29,6 +30,8 @@ struct Inputs {
   /// The first table, picture or folder among the sources, if any, and the input it is for.
   std::optional<Data> examples;
   std::string examples_input;
+  /// If that is a table in a file, the file, of which only the start has been looked at.
+  std::unique_ptr<data::InputFile> table = {};
 };
 
 /// Reads the sources, for computing `fetches`. With `takes_examples`, one table, picture or folder

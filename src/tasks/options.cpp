@@ -135,6 +135,8 @@ void add_reading_options(Options& options, DataOptions& data, std::string& class
               R"("." or ",", where the file leaves it in doubt)",
               {},
               {".", ","}},
+             {"encoding", &data.encoding, "NAME",
+              "Of tables and classes that are not UTF-8, such as cp1252"},
              {"text", &data.text, "COLUMN", "The column to tokenise"},
              {"tokenizer", &data.tokenizer, "FILE", "A tokenizer.json (default: beside the model)"},
              {"max_tokens", &data.max_tokens, "N", "Cut longer text", 0}});

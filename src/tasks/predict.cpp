@@ -99,6 +99,19 @@ Results run_arrays(runtime::Runner& runner, std::vector<runtime::Feed> feeds,
   return results;
 }
 
+/// The columns that the model does not read. Those of a table in memory keep their types.
+NamedArrays carried_columns(const dataset::Examples& examples, const Data& data) {
+  NamedArrays columns = examples.other_columns;
+  const auto* frame = std::get_if<DataFrame>(&data);
+  if (frame == nullptr) return columns;
+  for (auto& column : columns) {
+    const auto given =
+        std::ranges::find(frame->columns, column.first, &NamedArrays::value_type::first);
+    if (given != frame->columns.end()) column.second = ir::wrap(clone(ir::array_of(given->second)));
+  }
+  return columns;
+}
+
 }  // namespace
 }  // namespace tasks
 
@@ -132,8 +145,9 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   if (results.by_example && examples.picture_files) {
     std::vector<std::string> files;
     for (int64_t row = 0; row < examples.size; ++row) files.push_back(examples.name(row));
-    results.leading.emplace_back("picture", files);
+    results.leading.emplace_back("picture", ir::wrap(Array::from_strings(files, {examples.size})));
   }
+  if (results.by_example) results.carried = carried_columns(examples, data);
   interpret(results, *module, reading.classes, reading.scale != "none");
   return delivered(std::move(results), options.out);
 }

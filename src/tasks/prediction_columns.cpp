@@ -1,9 +1,10 @@
 #include "tasks/prediction_columns.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "analysis/queries.h"
-#include "dataset/preprocessing.h"
+#include "dataset/labels.h"
 #include "graph/access.h"
 
 namespace pullback::tasks {
@@ -33,12 +34,30 @@ std::vector<std::string> predicted_classes(const Array& scores,
   return names;
 }
 
+/// Integers or truth values if that is what all the classes are, so that they equal the labels.
+Tensor class_column(const std::vector<std::string>& names,
+                    const std::vector<std::string>& classes) {
+  const auto number = [](const std::string& name) {
+    return name == "true" ? 1 : std::strtoll(name.c_str(), nullptr, 10);
+  };
+  const auto is_integer = [&](const std::string& name) {
+    return std::to_string(number(name)) == name;
+  };
+  const bool truth = classes == std::vector<std::string>{"false", "true"};
+  const Dims shape{std::ssize(names)};
+  if (!truth && !std::ranges::all_of(classes, is_integer))
+    return ir::wrap(Array::from_strings(names, shape));
+  std::vector<int64_t> values;
+  std::ranges::transform(names, std::back_inserter(values), number);
+  return ir::wrap(clone(Array::from(values.data(), DType::kInt64, shape),
+                        truth ? DType::kBool : DType::kInt64));
+}
+
 }  // namespace
 
 void interpret(Results& results, ir::Module& module, const std::vector<std::string>& classes,
                bool unscale) {
-  std::vector<dataset::LabelInfo> labels =
-      dataset::stored_labels(dataset::stored_preprocessing(module));
+  std::vector<dataset::LabelInfo> labels = dataset::known_labels(module);
   if (!classes.empty()) {
     labels.resize(std::max<size_t>(labels.size(), 1));
     labels[0].classes = classes;
@@ -53,8 +72,9 @@ void interpret(Results& results, ir::Module& module, const std::vector<std::stri
         continue;
       const analysis::Head head = analysis::head_of(ir::wrap(value));
       if (!info.classes.empty() && has_one_class_a_row(array, head)) {
-        results.leading.emplace_back(info.columns.empty() ? "class" : info.columns[0],
-                                     predicted_classes(array, info.classes, head));
+        results.leading.emplace_back(
+            info.columns.empty() ? "class" : info.columns[0],
+            class_column(predicted_classes(array, info.classes, head), info.classes));
       }
       results.headings[i] = info.classes.empty() ? info.columns : info.classes;
       if (unscale && !info.scaling.empty())

@@ -1,6 +1,7 @@
 #include "tasks/results.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "data/arrays.h"
 #include "data/records.h"
@@ -99,6 +100,30 @@ int64_t count_rows(const Results& results) {
   return first.rank() == 0 ? 1 : first.dim(0);
 }
 
+/// The CSV file's header. A name that comes again gets ".1" and so on, as pandas would read it.
+std::vector<std::string> header_of(const Results& results) {
+  std::vector<std::string> names;
+  for (const auto& column : results.leading) names.push_back(column.first);
+  for (size_t i = 0; i < results.arrays.size(); ++i)
+    std::ranges::move(column_names(results, i), std::back_inserter(names));
+  for (const auto& column : results.carried) names.push_back(column.first);
+  std::unordered_map<std::string, int> repeats;
+  for (std::string& name : names) {
+    for (const std::string first = name; !repeats.emplace(name, 0).second;)
+      name = fmt::format("{}.{}", first, ++repeats[first]);
+  }
+  return names;
+}
+
+/// What the CSV file holds, from left to right.
+std::vector<Array> parts_of(const Results& results) {
+  std::vector<Array> parts;
+  for (const NamedArrays* group : {&results.leading, &results.arrays, &results.carried}) {
+    for (const auto& entry : *group) parts.push_back(ir::array_of(entry.second));
+  }
+  return parts;
+}
+
 void write_csv(const Results& results, Sink sink) {
   const int64_t rows = count_rows(results);
   std::string line;
@@ -107,15 +132,11 @@ void write_csv(const Results& results, Sink sink) {
     sink(line += '\n');
     line.clear();
   };
-  for (const auto& column : results.leading) line += data::csv_cell(column.first) + ',';
-  std::vector<Array> flats;
-  for (size_t i = 0; i < results.arrays.size(); ++i) {
-    for (const std::string& name : column_names(results, i)) line += data::csv_cell(name) + ',';
-    flats.push_back(flattened(ir::array_of(results.arrays[i].second)));
-  }
+  for (const std::string& name : header_of(results)) line += data::csv_cell(name) + ',';
   end_line();
+  std::vector<Array> flats = parts_of(results);
+  for (Array& part : flats) part = flattened(part);
   for (int64_t row = 0; row < rows; ++row) {
-    for (const auto& column : results.leading) line += data::csv_cell(column.second[row]) + ',';
     for (const Array& flat : flats) {
       const int64_t width = flat.size() / rows;
       for_each_text(flat, row * width, width, [&](const std::string& text, int64_t /*at*/) {
@@ -143,8 +164,16 @@ void write_json_of(const Results& results, const std::string& written_to, Sink s
     sink("}");
   }
   sink(written_to.empty() ? "]" : "], \"file\": " + quoted(written_to));
-  for (const auto& [name, cells] : results.leading) {
-    if (written_to.empty()) sink(fmt::format(", {}: {}", quoted(name), quoted(cells)));
+  const auto write_columns = [&](const NamedArrays& columns, std::string_view before) {
+    for (const auto& [name, cells] : columns) {
+      sink(fmt::format("{}{}: ", std::exchange(before, ", "), quoted(name)));
+      write_nested(ir::array_of(cells), sink);
+    }
+  };
+  if (written_to.empty()) write_columns(results.leading, ", ");
+  if (written_to.empty() && !results.carried.empty()) {
+    write_columns(results.carried, ", \"columns\": {");
+    sink("}");
   }
   sink("}\n");
 }
@@ -197,15 +226,13 @@ using namespace tasks;
 
 NamedArrays Results::columns() const {
   const int64_t rows = count_rows(*this);
+  const std::vector<std::string> names = header_of(*this);
   NamedArrays all;
-  for (const auto& [name, cells] : leading)
-    all.emplace_back(name, ir::wrap(Array::from_strings(cells, {rows})));
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    const std::vector<std::string> names = column_names(*this, i);
-    const Array table =
-        contiguous(ir::array_of(arrays[i].second)).reshaped({rows, std::ssize(names)});
-    for (int64_t j = 0; j < std::ssize(names); ++j)
-      all.emplace_back(names[j], ir::wrap(table.at(1, j)));
+  for (const Array& part : parts_of(*this)) {
+    const int64_t width = part.rank() == 0 ? 1 : product(part.shape.sub(1));
+    const Array table = contiguous(part).reshaped({rows, width});
+    for (int64_t j = 0; j < width; ++j)
+      all.emplace_back(names[all.size()], ir::wrap(table.at(1, j)));
   }
   return all;
 }

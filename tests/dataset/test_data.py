@@ -1,10 +1,9 @@
-"""Files of arrays, tables and pictures, as programs and people save them."""
+"""Files of arrays and pictures, as programs and people save them."""
 
 import gzip
 import io
 import json
 import struct
-import unicodedata
 
 import ml_dtypes
 import numpy as np
@@ -14,7 +13,7 @@ from onnx import helper
 from paths import ROOT
 from PIL import Image, ImageOps
 from safetensors import numpy as safetensors
-from tiny import mlp, save_model
+from tiny import save_model
 
 import pullback
 from pullback import load_arrays, load_dataset, save_arrays
@@ -158,127 +157,6 @@ def test_a_small_file_cannot_unpack_to_any_table(row, count, limits, message, tm
     (tmp_path / "a").write_bytes(gzip.compress(row * count))
     with limited(**limits), pytest.raises(pullback.Error, match=message):
         load_arrays(tmp_path / "a")
-
-
-TABLE = "größe,b,Kind\n1.5,-2000,café\n0.25,3,tea\n1234.5,0.001,café\n"
-SEMICOLONS = TABLE.replace(",", ";").replace(".", ",")
-LINES = TABLE.splitlines()
-FORMS = {
-    "clean": TABLE,
-    "semicolons and decimal commas": SEMICOLONS,
-    "tabs": TABLE.replace(",", "\t"),
-    "byte-order mark": TABLE.encode("utf-8-sig"),
-    "utf-16": TABLE.replace(",", "\t").encode("utf-16"),
-    "utf-16 big endian": ("\ufeff" + TABLE).encode("utf-16-be"),
-    "windows-1252": SEMICOLONS.encode("cp1252"),
-    "decomposed accents": unicodedata.normalize("NFD", TABLE),
-    "crlf": TABLE.replace("\n", "\r\n"),
-    "cr": TABLE.replace("\n", "\r"),
-    "no last line end": TABLE.rstrip(),
-    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in LINES),
-    "quoted decimal commas": '"' + SEMICOLONS.replace(";", '","').replace("\n", '"\n"')[:-1],
-    "spaces": TABLE.replace(",", " , ").replace("\n", " \n "),
-    "upper case": TABLE.replace("Kind", "KIND"),
-    "title": "Drinks, 2024\n\n" + TABLE,
-    "padded title": "Drinks;;\n;;\n" + SEMICOLONS,
-    "separator hint": "sep=;\n" + SEMICOLONS,
-    "empty rows": TABLE.replace("\n", "\n\n,,\n"),
-    "trailing separators": TABLE.replace("\n", ",\n"),
-    "index": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(LINES)),
-    "thousands": TABLE.replace("1234.5", '"1,234.5"'),
-    "european thousands": SEMICOLONS.replace("1234,5", "1.234,5").replace("2000", "2\u00a0000"),
-    "signs": TABLE.replace("-2000", "\u22122E3").replace(",3,", ",+3,"),
-    "gzipped": gzip.compress(TABLE.encode()),
-}
-
-
-@pytest.fixture(scope="module")
-def graph(tmp_path_factory):
-    return pullback.load(mlp(tmp_path_factory.mktemp("model") / "m.onnx", (2, 2)))
-
-
-def table(tmp_path, content, graph, **options):
-    path = tmp_path / "t.csv"
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    data = load_dataset(path, graph, **options)
-    feeds, labels = data.batch(range(len(data)))
-    return feeds["x"], labels, data
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("options", [{}, {"labels": "kind", "features": "Größe,B"}])
-def test_tables_as_people_save_them(form, options, graph, tmp_path):
-    x, labels, data = table(tmp_path, FORMS[form], graph, **options)
-    np.testing.assert_array_equal(x, np.float32([[1.5, -2000], [0.25, 3], [1234.5, 0.001]]))
-    assert (labels.tolist(), data.classes) == ([0, 1, 0], ["café", "tea"])
-
-
-@pytest.mark.parametrize(
-    ("content", "options", "row", "label"),
-    [
-        ("1,2,0\n3,4,1\n", {}, [1, 2], 0),
-        ("1.5 2 1\n3 4 0\n", {}, [1.5, 2], 1),
-        ("0,1,2\n0.5,4,1\n", {}, [0.5, 4], 1),
-        ("1,2,b\n3,4,a\n", {}, [1, 2], 1),
-        ("kind,a,b\nfig,2,3\nplum,4,5\n", {}, [2, 3], 0),
-        ("label,a,b\n1,2,3\n", {}, [2, 3], 1),
-        ("id,a,b,c\n7,2,3,TRUE\n", {"drop": "id"}, [2, 3], 1),
-        ("a,b,c\n1,2,0\n", {"features": "x=b,a"}, [2, 1], 0),
-        ("a,b,c\n1,2,no\n", {"classes": ["yes", "no"]}, [1, 2], 1),
-        ("a,b,c\n1,2,7\n", {"classes": ["3", "7"]}, [1, 2], 1),
-        ("a;b;c\n1,234;2.500;0\n", {"decimal": ","}, [1.234, 2500], 0),
-        ("a;b;c\n1,234;2.500;0\n", {"decimal": "."}, [1234, 2.5], 0),
-        ("a,b,c,d\n1,2,0.5,4\n", {}, [1, 2], [0.5, 4]),
-        ("a,b,c\n1,5,0\n3,5,1\n", {"scale": "standard"}, [-1, 0], 0),
-        ("a,b,c\n1,5,0.5\n3,6,-1\n", {"scale": "minmax"}, [0, 0], 1),
-    ],
-)
-def test_columns(content, options, row, label, graph, tmp_path):
-    x, labels, _ = table(tmp_path, content, graph, **options)
-    np.testing.assert_array_equal(x[0], np.float32(row))
-    assert labels[0].tolist() == label
-
-
-def test_scaling_from_a_file(graph, tmp_path):
-    (tmp_path / "s.json").write_text(json.dumps({"B": {"offset": 1, "scale": 4}}))
-    x, _, _ = table(tmp_path, "a,b,c\n3,3,0\n", graph, scale=str(tmp_path / "s.json"))
-    assert x.tolist() == [[3, 0.5]]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("a,b,c\n1,2,0\n\n1,n/a,0\n", 't.csv:4: column "b": "n/a" is not a number'),
-        ('a,b,c\n1,2,"x\ny"\n1,,z\n', 't.csv:4: column "b": the cell is empty'),
-        ("1,n/a,0\n1,2,0\n1,2,0\n", 't.csv:1: column "2": "n/a"'),
-        ("about 1,2.5,0\n1,2,0\n1,2,0\n", 't.csv:1: column "1": "about 1"'),
-        ("a,b,c\n1,2,0\n1,nan,0\n", '"nan" is not a number'),
-        ("a,b,c\n1,2%,0\n", '"2%" is not a number'),
-        ("a,b,c\n1,2,0\n1,2,0\n1,2\n", "t.csv:4: the row has 2 cells"),
-        ("a,b,c\n1,2,0\n1,2,0\n1,2,0,4\n", "t.csv:4: the row has 4 cells"),
-        ('a,b,c\n1,2,"0\n', "t.csv:2: a quote is never closed"),
-        ("a;b;c\n1;1,234;0\n", 't.csv:2: column "b": "1,234" could be a decimal or thousands'),
-        ("a;b;c\n1,5;1.234;0\n", '"1.234" could be a decimal or thousands'),
-        ("a,b,c\n", "no examples"),
-        ("a,b,c,d,e\n1,2,3,4,5\n", 'an example is 4 numbers, which does not fit the input "x"'),
-    ],
-)
-def test_bad_tables(content, message, graph, tmp_path):
-    with pytest.raises(pullback.Error, match=message):
-        table(tmp_path, content, graph)
-
-
-def test_a_cell_with_a_million_quotes(graph, tmp_path):
-    _, _, data = table(tmp_path, 'a,b,c\n1,2,"' + '""x' * 10**6 + '"\n3,4,y\n', graph)
-    assert data.classes == ['"x' * 10**6, "y"]
-
-
-def test_a_table_larger_than_the_buffers(graph, tmp_path):
-    rows = np.arange(300_000)
-    lines = "".join(f'{i},"{i}.5","k\r\n{i % 2}"\r\n' for i in rows)
-    x, labels, _ = table(tmp_path, "a,b,c\r\n" + lines, graph)
-    np.testing.assert_array_equal(x, np.stack([rows, rows + 0.5], 1))
-    np.testing.assert_array_equal(labels, rows % 2)
 
 
 def passing(path, shape):

@@ -1,0 +1,214 @@
+#include "analysis/label_column.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "data/option_names.h"
+#include "tensor/fail.h"
+
+namespace pullback::analysis {
+namespace {
+
+using data::Columns;
+
+template <class T, class Test>
+std::vector<T> those(std::vector<T> all, Test test) {
+  std::erase_if(all, [&](const T& one) { return !test(one); });
+  return all;
+}
+
+bool is_id(const data::Table& table, size_t column) {
+  const std::string& name = table.names()[column];
+  const std::string folded = data::fold_case(name);
+  const bool camel_case = name.size() > 2 && (name.ends_with("Id") || name.ends_with("ID")) &&
+                          std::islower(static_cast<unsigned char>(name[name.size() - 3])) != 0;
+  return folded == "id" || folded == "index" || folded.ends_with("_id") ||
+         folded.ends_with(" id") || camel_case;
+}
+
+bool can_feed(const data::Table& table, size_t column, const InputColumns& input) {
+  return table.is_numeric(column) != input.takes_text && !is_id(table, column);
+}
+
+[[noreturn]] void fail_between(const data::Table& table, Columns candidates) {
+  std::ranges::sort(candidates);
+  fail("{}: the labels could be any of {}; name them with {}", table.path(),
+       data::quoted_list(table.names_of(candidates)), option("label"));
+}
+
+/// A column, as the labels for an output.
+class Candidate {
+ public:
+  Candidate(size_t position, bool is_numeric, const data::ColumnSurvey& cells,
+            const OutputColumns& output)
+      : column(position), numeric(is_numeric), cells_(&cells), output_(&output) {}
+
+  [[nodiscard]] bool is_constant() const {
+    return cells_->complete &&
+           (cells_->count == 0 || (distinct() == 1 && cells_->count >= kFewestConstantRows));
+  }
+
+  [[nodiscard]] bool fits() const {
+    if (names_classes()) return true;
+    if (!numeric) {
+      const bool varies = distinct() > 1 || !cells_->complete;
+      return varies && (output_->width == kUnknown ? repeats() : distinct() <= class_count());
+    }
+    if (takes_values()) return true;
+    if (output_->width == 1 && cells_->least >= 0 && cells_->most <= 1) return true;
+    return are_indices() || (cells_->whole && has_every_class() && repeats());
+  }
+
+  /// Whether it uses all of the output, as a feature with a few values would seldom do.
+  [[nodiscard]] bool fits_exactly() const {
+    if (!numeric && !output_->classes.empty()) return names_classes();
+    return output_->width == kUnknown || (numeric && takes_values()) || has_every_class();
+  }
+
+  [[nodiscard]] bool are_indices() const {
+    return cells_->whole && cells_->least >= 0 && cells_->most < static_cast<double>(class_count());
+  }
+
+  [[nodiscard]] bool looks_like_classes() const {
+    constexpr int64_t kUsualClasses = 20;
+    return cells_->whole && repeats() && distinct() <= kUsualClasses;
+  }
+
+  [[nodiscard]] bool repeats() const { return 2 * distinct() <= cells_->count; }
+  [[nodiscard]] bool takes_values() const {
+    return output_->width == kUnknown || (output_->width == 1 && !output_->classifies);
+  }
+
+  size_t column;
+  bool numeric;
+
+ private:
+  [[nodiscard]] bool names_classes() const {
+    return !numeric && std::ranges::all_of(cells_->values, [&](const std::string& value) {
+      return std::ranges::count(output_->classes, value) > 0;
+    });
+  }
+
+  [[nodiscard]] int64_t distinct() const { return std::ssize(cells_->values); }
+  [[nodiscard]] int64_t class_count() const { return std::max<int64_t>(output_->width, 2); }
+  [[nodiscard]] bool has_every_class() const { return distinct() == class_count(); }
+
+  const data::ColumnSurvey* cells_;
+  const OutputColumns* output_;
+};
+
+using Candidates = std::vector<Candidate>;
+
+/// The candidates without which the input gets its width; all of them if there is no such one.
+Candidates leaving_the_width(const data::Table& table, const Columns& free, const Candidates& all,
+                             const InputColumns& input) {
+  const auto feeds = [&](size_t column) { return can_feed(table, column, input); };
+  const int64_t usable = std::ranges::count_if(free, feeds);
+  const Candidates found = those(all, [&](const Candidate& one) {
+    return std::ssize(free) - 1 == input.width ||
+           usable - (feeds(one.column) ? 1 : 0) == input.width;
+  });
+  return input.width <= 0 || found.empty() ? all : found;
+}
+
+/// Those that fit the output, and that nothing speaks against.
+Candidates contenders_among(const Candidates& candidates) {
+  const Candidate& last = candidates.back();
+  Candidates found =
+      those(candidates, [](const Candidate& one) { return !one.numeric && one.fits(); });
+  const Candidates numbers = those(candidates, [](const Candidate& one) { return one.numeric; });
+  if (!numbers.empty() && (last.numeric || !last.fits())) {
+    const Candidates fitting = those(numbers, [&](const Candidate& one) {
+      return one.fits() &&
+             (one.column == numbers.back().column || (one.fits_exactly() && one.repeats()));
+    });
+    if (!fitting.empty()) found.push_back(fitting.back());
+  }
+  if (std::ranges::any_of(found, &Candidate::fits_exactly)) {
+    std::erase_if(found, [&](const Candidate& one) {
+      return !one.fits_exactly() && (one.numeric || one.column != last.column);
+    });
+  }
+  // The last column may be the labels still, with more classes than the model has.
+  if (found.size() == 1 && found[0].numeric && !last.fits() && last.looks_like_classes())
+    found.push_back(last);
+  return found;
+}
+
+Columns columns_of(const Candidates& candidates) {
+  Columns columns;
+  for (const Candidate& one : candidates) columns.push_back(one.column);
+  return columns;
+}
+
+}  // namespace
+
+Columns feature_columns(const data::Table& table, const Columns& free, const InputColumns& input) {
+  const Columns usable = those(free, [&](size_t i) { return can_feed(table, i, input); });
+  return std::ssize(usable) == input.width ? usable : free;
+}
+
+std::optional<size_t> usual_label_column(const data::Table& table, const Columns& free) {
+  // "class" and "y" are also names of features.
+  for (const auto& names : {std::vector{"label", "labels"}, {"target"}, {"class", "y"}}) {
+    Columns found;
+    for (const std::string_view name : names) {
+      const std::optional<size_t> column = table.find(name);
+      if (!column || std::ranges::count(free, *column) == 0) continue;
+      // A "y" beside an "x" and a "z" is a coordinate.
+      if (name != "y" || !table.find("x") || column == free.back()) found.push_back(*column);
+    }
+    if (found.size() > 1) fail_between(table, found);
+    if (!found.empty()) return found[0];
+  }
+  return std::nullopt;
+}
+
+void refuse_constant_labels(const data::Table& table, size_t column) {
+  fail("{}: \"{}\" is the same in every row, so it is not taken for the labels; name them with {}",
+       table.path(), table.names()[column], option("label"));
+}
+
+Answer<Columns> label_columns(data::Table& table, const Columns& free, const InputColumns& input,
+                              const OutputColumns& output) {
+  if (const std::optional<size_t> named = usual_label_column(table, free))
+    return {{*named}, "by its name"};
+  const Columns pool = those(free, [&](size_t column) { return !is_id(table, column); });
+  if (pool.empty()) fail("{}: no column is left for the labels", table.path());
+  const std::vector<data::ColumnSurvey> surveys = table.survey(pool);
+  Candidates all;
+  for (size_t i = 0; i < pool.size(); ++i)
+    all.emplace_back(pool[i], table.is_numeric(pool[i]), surveys[i], output);
+
+  const Candidates numbers = those(all, [](const Candidate& one) { return one.numeric; });
+  const int64_t numbers_fed = input.takes_text ? 0 : input.width;
+  if (output.width > 1 && numbers_fed >= 0 && std::ssize(numbers) == numbers_fed + output.width &&
+      (numbers_fed > 0 || !numbers.back().looks_like_classes())) {
+    return {columns_of({numbers.end() - output.width, numbers.end()}),
+            "the last columns, one for each of the output's values"};
+  }
+
+  const Candidates possible = leaving_the_width(table, free, all, input);
+  const Candidates varying =
+      those(possible, [](const Candidate& one) { return !one.is_constant(); });
+  const Candidates found = varying.empty() ? varying : contenders_among(varying);
+  if (found.size() > 1) fail_between(table, columns_of(found));
+  // Examples of one class have a constant label, which nothing tells from a constant feature.
+  const Candidate& last = possible.back();
+  const bool weak = found.empty() || (found[0].numeric && found[0].takes_values());
+  if (varying.empty() || (weak && last.is_constant() && (!last.numeric || last.are_indices()) &&
+                          (found.empty() || std::ssize(free) - 1 == input.width))) {
+    refuse_constant_labels(table, last.column);
+  }
+  if (!found.empty()) {
+    const bool is_last = found[0].column == varying.back().column;
+    return {{found[0].column},
+            is_last ? "the last column that fits the model" : "the column that fits the model"};
+  }
+  // Nothing fits. The labels' own check then says what is wrong with the likeliest column.
+  const Candidates texts = those(varying, [](const Candidate& one) { return !one.numeric; });
+  if (texts.size() == 1) return {{texts[0].column}, "the only column of text"};
+  return {{varying.back().column}, "the last column"};
+}
+
+}  // namespace pullback::analysis

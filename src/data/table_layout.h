@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/records.h"
+
+// What the first rows of a table show: the separator, and where the header and the data start.
+namespace pullback::data {
+
+using Row = std::vector<std::string>;
+
+struct TableLayout {
+  char separator = ',';
+  /// The first rows that have any text.
+  std::vector<Row> rows = {};
+  /// The usual number of cells in a row.
+  size_t width = 0;
+  /// How many of the rows stand above the table.
+  size_t titles = 0;
+  bool has_header = false;
+
+  [[nodiscard]] std::span<const Row> body() const {
+    return std::span(rows).subspan(titles + (has_header ? 1 : 0));
+  }
+};
+
+TableLayout find_layout(Records& records);
+
+/// Fills `rows` with the first few dozen, as `separator` splits them.
+void read_first_rows(Records& records, char separator, std::vector<Row>& rows);
+
+bool is_number(const std::string& cell);
+/// Whether most of a column's cells are numbers, of those that are not empty or marked as missing.
+bool holds_numbers(std::span<const Row> rows, size_t column);
+bool is_blank(std::span<const Row> rows, size_t column);
+
+}  // namespace pullback::data

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/table.h"
+#include "dataset/builder.h"
+#include "dataset/text_feeds.h"
+
+namespace pullback::dataset {
+
+/// What the columns of a table are for, by the options, the model's memory and the table itself.
+struct ColumnRoles {
+  struct Feature {
+    const ir::Value* input;
+    data::Columns columns;
+    /// The table's names, or the model's where those stand for the same columns.
+    std::vector<std::string> names;
+  };
+  struct Label {
+    /// The output's name, if one was given.
+    std::string output;
+    data::Columns columns;
+    /// The evidence, unless the user named them.
+    std::string source = {};
+    /// Whether their values chose them, rather than a name.
+    bool inferred = false;
+    std::vector<std::string> names = {};
+  };
+
+  std::vector<Feature> features;
+  std::vector<Label> labels;
+  std::optional<size_t> mask;
+  std::optional<size_t> text;
+  /// Those that the model does not read, such as an id.
+  data::Columns others;
+};
+
+/// If a column is to be tokenised, this also makes `text`, which claims the inputs for tokens.
+ColumnRoles choose_column_roles(DatasetBuilder& builder, data::Table& table,
+                                std::optional<TextFeeds>& text);
+
+}  // namespace pullback::dataset

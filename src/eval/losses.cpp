@@ -166,11 +166,11 @@ const NamedLoss kLosses[] = {
 const NamedLoss& loss_named(std::string_view name) {
   static const NamedLoss kStored{analysis::kStoredLoss, kOther, nullptr};
   if (name == analysis::kStoredLoss) return kStored;
-  std::string listed;
   for (const NamedLoss& loss : kLosses) {
     if (loss.name == name) return loss;
-    listed += fmt::format("{}{}", listed.empty() ? "" : ", ", loss.name);
   }
+  std::string listed;
+  for (const std::string& known : loss_names()) listed += (listed.empty() ? "" : ", ") + known;
   fail("no loss is named \"{}\"; there are {}", name, listed);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 
 #include "tensor/fail.h"
 
@@ -135,6 +136,33 @@ std::vector<std::string_view> read_tags(const Message& meta_graph) {
   return tags;
 }
 
+/// Freezing a Keras layer leaves the flags of its variables alone. It shows only in the lists of
+/// variables that the layer and the model keep.
+void freeze_unlisted(const std::vector<Message>& encoded, std::vector<SavedObject>& objects) {
+  const auto children = [&](size_t id) {
+    std::map<std::string_view, size_t> by_name;
+    for (const Message& child : parts(encoded[id], 1)) {
+      const auto child_id = static_cast<size_t>(integer(child, 1));
+      if (child_id < encoded.size()) by_name[text(child, 2)] = child_id;
+    }
+    return by_name;
+  };
+  std::set<size_t> seen;
+  for (size_t id = 0; id < encoded.size(); ++id) {
+    const auto lists = children(id);
+    const auto all = lists.find("variables");
+    const auto trainable = lists.find("trainable_variables");
+    if (all == lists.end() || trainable == lists.end() || !seen.insert(all->second).second ||
+        !seen.insert(trainable->second).second) {
+      continue;
+    }
+    std::set<size_t> listed;
+    for (const auto& entry : children(trainable->second)) listed.insert(entry.second);
+    for (const auto& entry : children(all->second))
+      objects[entry.second].trainable &= listed.contains(entry.second);
+  }
+}
+
 MetaGraphDef read_meta_graph(const Message& message) {
   MetaGraphDef meta{.graph = read_graph(part(message, 2)),
                     .version = text(part(message, 1), 5),
@@ -151,6 +179,7 @@ MetaGraphDef read_meta_graph(const Message& message) {
     const Message variable = part(object, 7);
     meta.objects.push_back({text(variable, 6), integer(variable, 3) != 0});
   }
+  freeze_unlisted(parts(part(message, 7), 1), meta.objects);
   return meta;
 }
 

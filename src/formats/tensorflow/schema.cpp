@@ -102,7 +102,9 @@ const std::map<std::string_view, std::vector<FieldSpec>> kMessages = {
     {"TensorEntry", {{"key", 1, "string"}, {"value", 2, "TensorInfo"}}},
     {"TensorInfo", {{"name", 1, "string"}, kAnyOther}},
     {"SavedObjectGraph", {{"nodes", 1, "SavedObject"}, kAnyOther}},
-    {"SavedObject", {{"variable", 7, "SavedVariable"}, kAnyOther}},
+    {"SavedObject",
+     {{"children", 1, "ObjectReference"}, {"variable", 7, "SavedVariable"}, kAnyOther}},
+    {"ObjectReference", {{"node_id", 1, "int"}, {"local_name", 2, "string"}}},
     {"SavedVariable", {{"trainable", 3, "bool"}, {"name", 6, "string"}, kAnyOther}},
 };
 

@@ -159,6 +159,7 @@ void read_objects(const TensorFlowFile& file, Facts& facts) {
     variable.trainable = trainable.contains(key);
     if (const auto twin = twins.find(key); twin != twins.end()) {
       variable.places.push_back({twin->second});
+      variable.trainable &= trainable.contains(twin->second);
     }
   }
 }

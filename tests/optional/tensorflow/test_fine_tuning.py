@@ -4,6 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import keras
 import make_models
 import numpy as np
 import pytest
@@ -113,3 +114,11 @@ def test_lenet_behind_its_argmax(tmp_path):
         *(run(tuned, feeds, ["output", scores]) for run in (ours, theirs)), strict=True
     ):
         assert_close(got, want)
+
+
+def test_a_frozen_keras_layer_stays_frozen(tmp_path):
+    layers = [keras.layers.Dense(4, name="body"), keras.layers.Dense(2, name="head")]
+    model = keras.Sequential([keras.Input([3]), *layers])
+    layers[0].trainable = False
+    model.export(str(tmp_path / "model"), verbose=False)
+    assert sorted(x.shape for x in pullback.load(tmp_path / "model").parameters) == [(2,), (4, 2)]

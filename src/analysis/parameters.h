@@ -12,10 +12,11 @@ struct Weight {
   const ir::Value* value;
   std::string_view role;  ///< Such as "weight", "bias" or "statistic".
   bool trainable;
+  std::string_view reason;  ///< The evidence, such as "it follows the last layer".
 };
 
 /// The stored floats that `outputs` read, in the file's order. The trainable ones are the trainable
-/// variables if there are any, and otherwise those that serve as weights, biases, scales or slopes.
+/// variables if there are any, and otherwise those that the evidence shows to be learned.
 std::vector<Weight> classify_weights(ir::Module& module, const ir::Values& outputs);
 
 /// The trainable ones among them.

@@ -13,6 +13,11 @@ inline bool is_view(const ir::Node& node) {
   return node.op->has(ir::kRearranges) || node.is(ops::kAstype);
 }
 
+/// Whether `value` is known to have one element.
+inline bool is_single(const ir::Value* value) {
+  return value->type.shape && product(*value->type.shape) == 1;
+}
+
 /// The value that `value` is a view of, through any number of such nodes.
 inline const ir::Value* behind_views(const ir::Value* value) {
   while (is_view(*value->node)) value = value->node->inputs[0];

@@ -42,6 +42,7 @@ class Survey {
     for (const analysis::Weight& weight : analysis::classify_weights(module_, module_.outputs())) {
       Json entry = value(weight.value);
       entry.set("role", weight.role);
+      entry.set("reason", weight.reason);
       (weight.trainable ? parameters : frozen).push_back(entry);
       if (weight.trainable && weight.value->type.is_static())
         count += product(*weight.value->type.shape);

@@ -61,7 +61,8 @@ std::string Summary::to_text(bool all) const {
     return Cells{entry["name"].text(), entry["type"].text()};
   };
   const auto with_role = [](const Json& entry) {
-    return Cells{entry["name"].text(), entry["type"].text(), entry["role"].text()};
+    return Cells{entry["name"].text(), entry["type"].text(), entry["role"].text(),
+                 entry["reason"].text()};
   };
   if (survey["files"].list().size() > 1) {
     add_section(text, "Files", survey["files"], all,

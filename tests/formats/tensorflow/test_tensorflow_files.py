@@ -25,8 +25,8 @@ X = ANSWERS.pop("x")
 LABELS = np.array([0, 1, 1])
 PARAMETER_COUNTS = {
     "dynamic_rnn.pbtxt": 3,
-    "tensor_array_v1.pb": 2,
-    "tensor_array_v2.pb": 2,
+    "tensor_array_v1.pb": 1,
+    "tensor_array_v2.pb": 1,
     "frozen_keras.pb": 6,
     "trained.meta": 4,
     "saved_v1": 1,

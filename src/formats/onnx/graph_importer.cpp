@@ -94,7 +94,7 @@ ir::Origin origin_of(const ir::Module& module, const NodeProto& node) {
 }  // namespace
 
 ModelImporter::ModelImporter(const ModelProto& model, ir::Module& module)
-    : model(model), module(module) {
+    : model(model), module(module), shared(model) {
   for (const FunctionProto& function : model.functions)
     functions_.emplace(function.name, &function);
 }
@@ -196,13 +196,29 @@ void GraphImporter::import_initializers() {
       }
     });
   };
-  for (const TensorProto* tensor : graph_.initializers) add(tensor->name, tensor);
+  for (const TensorProto* tensor : graph_.initializers) {
+    if (!import_.shared.tied().contains(tensor)) add(tensor->name, tensor);
+  }
   for (const SparseProto* sparse : graph_.sparse_initializers) add(sparse->values->name, sparse);
+}
+
+void GraphImporter::import_shared_weights() {
+  for (const TensorProto* tensor : graph_.initializers) {
+    const auto tie = import_.shared.tied().find(tensor);
+    if (tie != import_.shared.tied().end())
+      define(tensor->name, transpose(lookup(tie->second->name)));
+  }
+  for (const MergedWeight& weight : import_.shared.merged()) {
+    define(weight.name,
+           ir::stored(import_.module, read_tensor(import_.model, *weight.original), weight.name));
+    for (const NodeInput& read : weight.reads) merged_reads_.emplace(read.name().data(), &weight);
+  }
 }
 
 void GraphImporter::import_model() {
   ir::Module& module = import_.module;
   import_initializers();
+  import_shared_weights();
   for (const ValueInfo& input : graph_.inputs) {
     if (values_.contains(input.name)) continue;  // An initializer is its default.
     with_origin(origin_of(module, "input", input.name), [&] {
@@ -276,7 +292,14 @@ void GraphImporter::import_node(const NodeProto& node) {
   if (depth_ > 0) import_.count_node();
   Tensors inputs;
   for (const std::string_view name : node.inputs) {
-    inputs.push_back(name.empty() ? Tensor() : lookup(name));
+    const auto merged = merged_reads_.find(name.data());
+    if (merged == merged_reads_.end()) {
+      inputs.push_back(name.empty() ? Tensor() : lookup(name));
+    } else if (merged->second->is_alias) {
+      return;  // The weight has taken this Identity node's place.
+    } else {
+      inputs.push_back(lookup(merged->second->name));
+    }
   }
   const Tensors outputs = translate(node, inputs);
   for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -355,7 +378,7 @@ std::shared_ptr<const formats::ModelFile> load(ir::Module& module,
     const std::shared_ptr<const ModelProto> model = parse_model(std::move(file));
     ModelImporter import(*model, module);
     GraphImporter(import).import_model();
-    return std::make_shared<const OnnxFile>(model, import.finish());
+    return std::make_shared<const OnnxFile>(model, import.finish(), import.shared);
   });
 }
 

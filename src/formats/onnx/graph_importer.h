@@ -27,6 +27,7 @@ class ModelImporter {
 
   const ModelProto& model;
   ir::Module& module;
+  const SharedWeights shared;
 
  private:
   std::multimap<std::string_view, const FunctionProto*> functions_;
@@ -55,6 +56,7 @@ class GraphImporter {
   Tensors call(const FunctionProto& function, const Tensors& arguments,
                std::vector<BoundAttribute> attributes);
   void import_initializers();
+  void import_shared_weights();
   Tensors import_nodes();
   void import_node(const NodeProto& node);
   Tensors translate(const NodeProto& node, const Tensors& inputs);
@@ -73,6 +75,8 @@ class GraphImporter {
   int depth_ = 0;
   std::unordered_map<std::string_view, Tensor> values_;
   std::unordered_map<std::string_view, const ValueInfo*> declared_;
+  /// The merged weights, by the first character of each name in the file that stands for one.
+  std::unordered_map<const char*, const MergedWeight*> merged_reads_;
 };
 
 }  // namespace pullback::onnx

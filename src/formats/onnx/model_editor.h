@@ -31,6 +31,8 @@ class ModelEditor {
   void rename(std::string_view occurrence, std::string name);
   /// Leaves a message out, with any changes inside it.
   void remove(const protobuf::Message& message);
+  /// Whether a message, or one around it, is left out.
+  [[nodiscard]] bool is_removed(const protobuf::Message& message) const;
   /// Puts `fields` in front of the field that holds `message`, even if that is removed.
   void insert_before(const protobuf::Message& message, protobuf::Builder fields);
   /// Adds fields at the end of the main graph.
@@ -68,7 +70,6 @@ class ModelEditor {
   };
 
   Edit& edit_of(const protobuf::Message& message) { return edits_[message.bytes().data()]; }
-  [[nodiscard]] bool is_removed(const protobuf::Message& message) const;
   void replace(const protobuf::Message& message, Dims numbers, protobuf::Builder fields);
   void replace_data(const TensorProto& tensor, const Array& value);
   void replace_data(const SparseProto& sparse, const Array& value);

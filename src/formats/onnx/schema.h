@@ -49,6 +49,7 @@ enum : std::uint8_t {
   kOutput = 12,
   kValueInfo = 13,
   kSparseInitializer = 15,
+  kMetadata = 16,
 };
 }
 
@@ -61,6 +62,7 @@ enum : std::uint8_t {
   kAttribute = 5,
   kDomain = 7,
   kOverload = 8,
+  kMetadata = 9,
 };
 }
 
@@ -111,7 +113,7 @@ enum : std::uint8_t { kKey = 1, kValue = 2 };
 }
 
 namespace value_info {
-enum : std::uint8_t { kName = 1, kType = 2 };
+enum : std::uint8_t { kName = 1, kType = 2, kMetadata = 4 };
 }
 
 namespace type {

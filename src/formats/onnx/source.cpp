@@ -6,10 +6,11 @@
 namespace pullback::onnx {
 
 OnnxFile::OnnxFile(std::shared_ptr<const ModelProto> model,
-                   std::map<std::string, StoredProto> places)
+                   std::map<std::string, StoredProto> places, SharedWeights shared)
     : ModelFile(model->file, formats::Metadata(model->metadata.begin(), model->metadata.end())),
       model_(std::move(model)),
-      places_(std::move(places)) {
+      places_(std::move(places)),
+      shared_(std::move(shared)) {
   for (const std::filesystem::path& file : external_files(*model_)) add_file(file);
 }
 
@@ -22,6 +23,11 @@ std::string OnnxFile::description() const {
   text += fmt::format(", from {}", model_->producer);
   if (!model_->producer_version.empty()) text += fmt::format(" {}", model_->producer_version);
   return text;
+}
+
+std::string OnnxFile::metadata(const std::string& key) const {
+  const std::string stored = ModelFile::metadata(key);
+  return key == analysis::kClaimsKey ? analysis::to_text(shared_.claims()) + stored : stored;
 }
 
 bool OnnxFile::suits(const std::filesystem::path& path) const { return ends_in(path, ".onnx"); }
@@ -38,7 +44,7 @@ formats::Notes OnnxFile::save(const formats::Destination& to, const formats::Wei
 }
 
 void OnnxFile::write_weights(ModelEditor& editor, const formats::Weights& changed) const {
-  for (const auto& [key, value] : changed) {
+  for (const auto& [key, value] : shared_.write(editor, changed)) {
     const auto place = places_.find(key);
     if (place == places_.end()) {
       fail("{}: \"{}\" is not a weight of the file that was loaded", main()->path(), key);

@@ -73,7 +73,9 @@ def test_save_exports_what_no_file_describes_and_keeps_metadata(path, tmp_path):
     graph.save(path)
     model = onnx.load(path)
     assert [y.name for y in model.graph.output] == ["negated"]
-    assert {entry.key: entry.value for entry in model.metadata_props} == {"licence": "CC0"}
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    assert metadata.keys() == {"licence", "pullback.weights"}
+    assert metadata["licence"] == "CC0"
     layer().save(tmp_path / "built.onnx")
     assert pullback.load(tmp_path / "built.onnx")["gain"].numpy() == 3
 

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "analysis/claims.h"
+#include "analysis/parameters.h"
 #include "formats/onnx/export/exporters.h"
 #include "formats/onnx/export/list_history.h"
 #include "formats/onnx/export/writer.h"
@@ -78,6 +80,18 @@ void take_weights(const ir::Module& graph, const passes::Program& program,
   }
 }
 
+/// An export has neither the flags of variables nor its source's habits, so it lists what trains.
+void list_weights(ir::Module& graph, onnx::ModelInterface& interface) {
+  analysis::Claims claims;
+  for (const analysis::Weight& weight : analysis::classify_weights(graph, graph.outputs())) {
+    const auto written = interface.weights.find(slot_of(weight.value));
+    if (written == interface.weights.end()) continue;
+    claims.emplace(written->second.name,
+                   weight.trainable ? analysis::Claim::kParameter : analysis::Claim::kConstant);
+  }
+  if (!claims.empty()) interface.metadata[analysis::kClaimsKey] = analysis::to_text(claims);
+}
+
 formats::Metadata all_metadata(const ir::Module& graph) {
   const ir::EditedSource source = ir::edits_of(graph);
   formats::Metadata entries = source.added;
@@ -123,6 +137,7 @@ formats::Notes onnx::export_graph(const Graph& graph, const formats::Destination
   const passes::Program program =
       onnx::legalize(resolved(onnx::with_element_shapes(extract.program)), notes);
   take_weights(module, program, interface);
+  list_weights(module, interface);
   onnx::write_model(*program, interface, to, notes);
   return {notes.begin(), notes.end()};
 }

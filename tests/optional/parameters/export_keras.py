@@ -9,6 +9,9 @@ from keras import layers
 
 RNG = np.random.default_rng(0)
 
+# The exact GELU uses Erfc, which tf2onnx cannot convert.
+tf.nn.gelu = lambda x, approximate=True, gelu=tf.nn.gelu: gelu(x, approximate=True)
+
 
 def chain(shape, *steps, dtype="float32"):
     x = inputs = keras.Input(shape, dtype=dtype)
@@ -41,6 +44,16 @@ class Positions(layers.Layer):
         return x + np.concatenate([np.sin(angles), np.cos(angles)], 1).astype("float32")
 
 
+class MelSpectrogram(layers.Layer):
+    """tf2onnx cannot convert the complex numbers of Keras's own layer."""
+
+    def call(self, x):
+        basis = np.fft.rfft(np.diag(np.hanning(64))).astype("complex64")
+        frames = tf.reshape(x, [-1, 4, 64])
+        power = tf.square(frames @ basis.real) + tf.square(frames @ basis.imag)
+        return power @ tf.signal.linear_to_mel_weight_matrix(10, 33, 8000, 20, 4000)
+
+
 def efficientnet():
     block = {"kernel_size": 3, "repeats": 2, "filters_in": 32, "filters_out": 16}
     block |= {"expand_ratio": 2, "id_skip": True, "strides": 2, "se_ratio": 0.25}
@@ -51,10 +64,12 @@ def efficientnet():
     )
 
 
-def convnext():
-    from keras.src.applications.convnext import ConvNeXt
+def convnext_block(x):
+    """That of Keras has a grouped convolution, which tf2onnx cannot convert."""
+    from keras.src.applications.convnext import LayerScale
 
-    return ConvNeXt([1] * 4, [8, 8, 16, 16], weights=None, input_shape=(32, 32, 3), classes=3)
+    y = layers.LayerNormalization()(layers.DepthwiseConv2D(7, padding="same")(x))
+    return x + LayerScale(1e-6, 8)(layers.Dense(8)(layers.Dense(32, activation="gelu")(y)))
 
 
 MODELS = {
@@ -106,12 +121,20 @@ MODELS = {
     ),
     "mel_spectrogram": lambda: chain(
         [256],
-        layers.MelSpectrogram(64, 32, num_mel_bins=10, power_to_db=False),
+        MelSpectrogram(),
         layers.Conv1D(8, 3, activation="relu"),
         layers.Flatten(),
     ),
     "efficientnet": efficientnet,
-    "convnext": convnext,
+    "convnext": lambda: chain(
+        [32, 32, 3],
+        normalization(3),
+        layers.Conv2D(8, 4, 4),
+        convnext_block,
+        convnext_block,
+        layers.GlobalAveragePooling2D(),
+        layers.LayerNormalization(),
+    ),
     "group_norm": lambda: chain(
         [8, 8, 3],
         layers.Conv2D(8, 3),

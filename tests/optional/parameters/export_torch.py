@@ -103,20 +103,26 @@ TRANSFORMERS = {
     "whisper": (
         "ForSpeechSeq2Seq",
         TRANSLATOR | {"num_mel_bins": 10, "max_source_positions": 15, "max_target_positions": 20},
-        {"input_features": torch.rand(2, 10, 30)} | ANSWER,
+        {"input_features": torch.rand(2, 10, 30), "decoder_attention_mask": IDS[:, :5] > 3}
+        | ANSWER,
     ),
     "speech_to_text": (
         "ForSpeechSeq2Seq",
-        TRANSLATOR | {"input_feat_per_channel": 10, "conv_channels": 16, "max_source_positions": 40},
+        TRANSLATOR
+        | {"input_feat_per_channel": 10, "conv_channels": 16, "max_source_positions": 40},
         {"input_features": torch.rand(2, 30, 10)} | ANSWER,
     ),
-    "wavlm": ("ForSequenceClassification", WAVES | {"use_weighted_layer_sum": True}, SAMPLES),
+    "wavlm": ("ForAudioClassification", WAVES | {"use_weighted_layer_sum": True}, SAMPLES),
     "wav2vec2-conformer": (
         "ForCTC",
         WAVES | {"vocab_size": 20, "conv_depthwise_kernel_size": 3, "max_source_positions": 40},
         SAMPLES,
     ),
 }
+
+
+# The dynamo exporter fails on their fused attention.
+UNFUSED = {"t5", "swin", "beit", "wav2vec2-conformer", "vit_relpos"}
 
 
 class Outputs(torch.nn.Module):
@@ -134,7 +140,11 @@ class Outputs(torch.nn.Module):
 def of_transformers(name):
     head, sizes, inputs = TRANSFORMERS[name]
     config = transformers.AutoConfig.for_model(name, **sizes)
+    if name in UNFUSED:
+        config._attn_implementation = "eager"
     model = getattr(transformers, "AutoModel" + head).from_config(config)
+    if name == "detr":
+        model.requires_grad_()  # It freezes its backbone, which leaves no trace in an export.
     return Outputs(model, list(inputs)), tuple(inputs.values())
 
 
@@ -144,7 +154,12 @@ def of_timm(name):
     heads = tokens | {"num_heads": 4}
     widths, once = (16, 16, 32, 32), (1, 1, 1, 1)
     nfnet = models.nfnet.NfCfg(
-        depths=(1, 1), channels=(16, 32), stem_chs=16, attn_layer="se", skipinit=True
+        depths=(1, 1),
+        channels=(16, 32),
+        stem_chs=16,
+        attn_layer="se",
+        attn_kwargs={},
+        skipinit=True,
     )
     build, sizes = {
         "resnetblur": (
@@ -167,6 +182,12 @@ def of_timm(name):
         "caformer": (
             models.MetaFormer,
             {"dims": (16, 32), "depths": (1, 1), "res_scale_init_values": (None, 1.0)}
+            | {
+                "norm_layers": [
+                    models.metaformer.LayerNorm2dNoBias,
+                    models.metaformer.LayerNormNoBias,
+                ]
+            }
             | {"token_mixers": [models.metaformer.SepConv, models.metaformer.Attention]},
         ),
         "nfnet": (models.NormFreeNet, {"cfg": nfnet}),
@@ -183,13 +204,15 @@ def of_timm(name):
         "convit": (models.ConVit, heads | {"embed_dim": 8, "local_up_to_layer": 1}),
         "resmlp": (
             models.MlpMixer,
-            {"img_size": 32, "patch_size": 8, "embed_dim": 32, "num_blocks": 2}
+            {"img_size": 32, "patch_size": 8, "embed_dim": 32, "num_blocks": 2, "mlp_ratio": 2}
             | {"block_layer": models.mlp_mixer.ResBlock, "norm_layer": models.mlp_mixer.Affine},
         ),
         "cait": (models.Cait, heads | {"depth_token_only": 1}),
     }[name]
     side = sizes.get("img_size", 64)
-    return build(num_classes=5, **sizes), (torch.rand(2, 3, side, side),)
+    layers.set_fused_attn(name not in UNFUSED)
+    # Tracing would turn the optional arguments of the model's own `forward` into tensors.
+    return torch.nn.Sequential(build(num_classes=5, **sizes)), (torch.rand(2, 3, side, side),)
 
 
 class Boxes(torch.nn.Module):

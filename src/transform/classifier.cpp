@@ -57,6 +57,7 @@ class ClassifierSearch {
   explicit ClassifierSearch(const Head& head)
       : logits_(ir::value_of(head.logits)),
         module_(*ir::module_of(head.logits)),
+        rank_(rank_of(logits_)),
         activation_(head.kind),
         are_scores_(head.kind != Head::kNone || head.argmax) {
     for (const Node* node : schedule(module_.root(), {logits_})) {
@@ -65,8 +66,8 @@ class ClassifierSearch {
     }
   }
 
-  std::optional<Classifier> run() {
-    for (const Value* value = logits_; value != nullptr; value = step_back(*value->node)) {
+  std::optional<Classifier> from(const Value* value) {
+    for (; value != nullptr; value = step_back(*value->node)) {
       if (value->node->is(ops::kMatmul)) return dense_layer(*value->node);
       if (value->node->is(ops::kConv)) return convolution(*value->node);
     }
@@ -91,10 +92,12 @@ class ClassifierSearch {
 
   /// The operand that holds the scores; null if the node cannot lie behind a classifier.
   const Value* step_back(const Node& node) {
+    if (node.is(ops::kTranspose) && chosen_from_ != nullptr) return nullptr;
     if (analysis::is_view(node)) return node.inputs[0];
+    if (node.is(ops::kTake, ops::kSlice, ops::kSplit)) return through_choice(node);
     const Node* reader = std::exchange(reader_, &node);
     if (node.is(ops::kAdd, ops::kSubtract, ops::kMultiply, ops::kDivide))
-      return through_arithmetic(node);
+      return is_average(node, reader) ? through_average(node) : through_arithmetic(node);
     if (gives_both_sides(node)) {
       has_both_sides_ = true;
       return node.inputs[1];
@@ -122,6 +125,32 @@ class ClassifierSearch {
     return passes ? node.inputs[0] : nullptr;
   }
 
+  /// For some of the classes, as the start among a span's start and end, or for some tokens.
+  const Value* through_choice(const Node& node) {
+    const Value* scores = node.inputs[0];
+    const std::optional<Dims> axes = node.is(ops::kSlice) ? ir::known_ints(ir::wrap(node.inputs[3]))
+                                                          : Dims{node.attributes.integer("axis")};
+    if (!axes || axes->size() != 1 || rank_of(scores) < 2) return nullptr;
+    if ((*axes)[0] != -1 && (*axes)[0] != rank_of(scores) - 1) {
+      if (!node.is(ops::kTake) || token_choice_ != nullptr) return nullptr;
+      token_choice_ = &node;
+    }
+    rank_ = rank_of(scores);
+    return chosen_from_ = scores;
+  }
+
+  /// Whether this is the sum of two results that `reader` halves, as in a distilled DeiT.
+  bool is_average(const Node& node, const Node* reader) {
+    return node.is(ops::kAdd) && reader != nullptr && reader->is(ops::kMultiply, ops::kDivide) &&
+           std::ranges::any_of(reader->inputs, is_number) && !averaged_ &&
+           dependences_[node.inputs[0]] == dependences_[node.inputs[1]];
+  }
+
+  const Value* through_average(const Node& node) {
+    averaged_ = true;
+    return ClassifierSearch(*this).from(node.inputs[1]) ? node.inputs[0] : nullptr;
+  }
+
   const Value* through_arithmetic(const Node& node) {
     const Dependence first = dependences_[node.inputs[0]];
     const Dependence second = dependences_[node.inputs[1]];
@@ -140,7 +169,7 @@ class ClassifierSearch {
   /// A norm also ends an encoder, whose tokens are features, and a block of a convolutional
   /// network.
   [[nodiscard]] bool may_be_normalized() const {
-    return are_scores_ || (rank_of(logits_) <= 2 && !rectified_);
+    return are_scores_ || (rank_ <= 2 && !rectified_ && token_choice_ == nullptr);
   }
 
   void note_activation(const Node& node) {
@@ -156,18 +185,26 @@ class ClassifierSearch {
 
   std::optional<Classifier> dense_layer(const Node& node) {
     if (pooled_ || is_fixed(node.inputs[0]) || !is_fixed(node.inputs[1])) return std::nullopt;
+    if (chosen_from_ != nullptr && last_length(chosen_from_) != last_length(node.output()))
+      return std::nullopt;
     Classifier layer{.features = node.inputs[0],
+                     .token_choice = token_choice_,
                      .width = last_length(node.inputs[1], 1),
                      .activation = activation_};
     if (!is_float(layer.features->type.dtype) && !find_dequantizer(layer)) return std::nullopt;
     layer.features = before_reshapes(layer.features);
+    if (token_choice_ != nullptr) {
+      const int64_t rank = rank_of(token_choice_->inputs[0]);
+      if (layer.width == kUnknown || (rank != 2 && rank != rank_of(layer.features)))
+        return std::nullopt;
+    }
     return layer;
   }
 
   std::optional<Classifier> convolution(const Node& node) {
     const std::optional<Dims>& filter = node.inputs[1]->type.shape;
     if (!filter || product(filter->sub(2)) != 1 || !is_fixed(node.inputs[1]) ||
-        node.attributes.integer("groups") != 1) {
+        node.attributes.integer("groups") != 1 || chosen_from_ != nullptr) {
       return std::nullopt;
     }
     return Classifier{.features = node.inputs[0],
@@ -207,13 +244,13 @@ class ClassifierSearch {
   /// the file names lets its nodes be kept.
   [[nodiscard]] const Value* before_reshapes(const Value* features) const {
     const auto merit = [&](const Value* value) {
-      return std::pair(rank_of(value) == rank_of(logits_), !module_.name_of(value).empty());
+      return std::pair(rank_of(value) == rank_, !module_.name_of(value).empty());
     };
     const Value* best = features;
     for (const Value* value = features; value->node->op->has(ir::kReshapes);) {
       value = value->node->inputs[0];
       if (last_length(value) == kUnknown || last_length(value) != last_length(features)) break;
-      const bool suits = rank_of(value) == rank_of(logits_) || rank_of(value) == rank_of(features);
+      const bool suits = rank_of(value) == rank_ || rank_of(value) == rank_of(features);
       if (suits && merit(value) > merit(best)) best = value;
     }
     return best;
@@ -224,20 +261,26 @@ class ClassifierSearch {
   std::unordered_map<const Value*, Dependence> dependences_;
 
   // What the walk has passed so far.
+  int64_t rank_;  ///< Of the scores, before any were chosen.
   Head::Kind activation_;
   /// Whether a later node shows that the values are scores, and no features.
   bool are_scores_;
   bool pooled_ = false;
+  bool averaged_ = false;
   bool rectified_ = false;
   bool has_log_ = false;
   bool has_exp_ = false;
   bool has_both_sides_ = false;
+  const Value* chosen_from_ = nullptr;
+  const Node* token_choice_ = nullptr;
   const Node* reader_ = nullptr;   ///< The last node that was not a view.
   const Value* factor_ = nullptr;  ///< What the scores were last seen multiplied by.
 };
 
 }  // namespace
 
-std::optional<Classifier> find_classifier(const Head& head) { return ClassifierSearch(head).run(); }
+std::optional<Classifier> find_classifier(const Head& head) {
+  return ClassifierSearch(head).from(ir::value_of(head.logits));
+}
 
 }  // namespace pullback::transform

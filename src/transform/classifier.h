@@ -13,6 +13,9 @@ struct Classifier {
   /// may be null.
   const ir::Value* scale = nullptr;
   const ir::Value* zero_point = nullptr;
+  /// A `take` that picks some tokens' scores, as a decoder that classifies a text picks the last
+  /// token's. Its operand has the rank of the features, or is a matrix of all tokens.
+  const ir::Node* token_choice = nullptr;
   /// Whether it is a 1x1 convolution, rather than a dense layer.
   bool convolves = false;
   /// The number of features, as the old weight shows it.
@@ -22,8 +25,9 @@ struct Classifier {
 };
 
 /// The layer from whose results alone `head` is computed, through a bias, a temperature, a norm, a
-/// log or a quantiser. Nothing if the logits are features instead: those of a hidden activation,
-/// of a residual sum or of pooled tokens.
+/// log, a quantiser or a choice among them. Of two layers that are averaged, it is the first.
+/// Nothing if the logits are features instead: those of a hidden activation, of a residual sum or
+/// of pooled tokens.
 std::optional<Classifier> find_classifier(const analysis::Head& head);
 
 }  // namespace pullback::transform

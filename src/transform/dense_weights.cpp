@@ -62,13 +62,20 @@ class WeightFollower {
  public:
   explicit WeightFollower(const ir::ValueSet& weights) : weights_(weights) {}
 
-  void visit(const Node& node) {
-    if (node.is(ops::kStored)) return start(node.output());
-    if (analysis::reads_only_shape(node)) return;
-    if (node.is(ops::kMatmul)) return multiply(node);
-    if (passes_on(node)) return follow(node);
-    refuse(node.inputs);
-    for (const ir::Region* region : node.regions) refuse(region->results);
+  void visit(const std::vector<const Node*>& nodes) {
+    for (const Node* node : nodes) {
+      if (node->is(ops::kStored)) {
+        start(node->output());
+      } else if (node->is(ops::kMatmul)) {
+        multiply(*node);
+      } else if (!node->regions.empty()) {
+        visit_regions(*node);
+      } else if (passes_on(*node)) {
+        follow(*node);
+      } else if (!analysis::reads_only_shape(*node)) {
+        refuse(node->inputs);
+      }
+    }
   }
 
   /// These values are read in some other way than by a dense layer.
@@ -95,6 +102,29 @@ class WeightFollower {
     if (weights_.contains(stored) && type.is_static() && type.shape->size() >= 2 &&
         product(*type.shape) > 0) {
       paths_[stored] = {{stored, iota(type.shape->size())}};
+    }
+  }
+
+  /// A loop may carry its weights as state that never changes.
+  void visit_regions(const Node& node) {
+    for (const ir::Region* region : node.regions) {
+      ir::Values changing = region->results;
+      for (size_t i = region->parameters.size(); i-- > 0;) {
+        const Value* result = region->results[i + 1];
+        while (result->node->is(ops::kIdentity)) result = result->node->inputs[0];
+        if (result != region->parameters[i]) {
+          refuse({node.inputs[i + 1]});
+          continue;
+        }
+        changing.erase(changing.begin() + static_cast<std::ptrdiff_t>(i) + 1);
+        for (WeightPath path : paths_to(node.inputs[i + 1])) {
+          path.is_whole = false;
+          paths_[result].push_back(path);
+          paths_[node.output(i)].push_back(path);
+        }
+      }
+      visit(schedule(*region));
+      refuse(changing);
     }
   }
 
@@ -146,8 +176,7 @@ class WeightFollower {
 std::map<const Value*, DenseWeight> dense_weights(ir::Module& module, const ir::ValueSet& weights) {
   WeightFollower follower(weights);
   const ir::Values outputs = module.outputs();
-  for_each_nested(schedule(module.root(), outputs),
-                  [&](const Node& node) { follower.visit(node); });
+  follower.visit(schedule(module.root(), outputs));
   follower.refuse(outputs);
   return follower.finish();
 }

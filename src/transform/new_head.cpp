@@ -57,6 +57,26 @@ void forget_cut_scaling(ir::Module& module, bool keeps_layers) {
   dataset::store_folded_scaling(module, scaling);
 }
 
+/// The copy of a classifier's features, as floats, with a row for each row of `logits`.
+Tensor features_of(const transform::Classifier& classifier, const ir::Rewriter& copies,
+                   const Tensor& logits) {
+  Tensor features = copies[classifier.features];
+  if (classifier.scale != nullptr) {
+    const Value* zero = classifier.zero_point;
+    features =
+        dequantize(features, copies[classifier.scale], zero != nullptr ? copies[zero] : Tensor());
+  }
+  const Node* choice = classifier.token_choice;
+  if (choice == nullptr) return features;
+  const auto shaped_like = [&](const Tensor& x, const Tensor& scores) {
+    const bool merges = scores.has_rank() && scores.rank() == 2 && !(x.has_rank() && x.rank() == 2);
+    return merges ? reshape(x, {-1, classifier.width}) : x;
+  };
+  return shaped_like(take(shaped_like(features, ir::wrap(choice->inputs[0])),
+                          copies[choice->inputs[1]], choice->attributes.integer("axis")),
+                     logits);
+}
+
 const Value* mask_among(ir::Module& module, const ir::Values& inputs) {
   const auto found = std::ranges::find_if(inputs, [&](const Value* input) {
     const std::optional<Dims>& shape = input->type.shape;
@@ -108,15 +128,13 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
          to_string(start->type));
   }
 
-  ir::Values roots{start, classifier.scale, classifier.zero_point};
+  const Value* chosen =
+      classifier.token_choice != nullptr ? classifier.token_choice->inputs[1] : nullptr;
+  ir::Values roots{start, classifier.scale, classifier.zero_point, chosen};
   std::erase(roots, nullptr);
   transform::Subgraph subgraph(source, roots);
-  Tensor features = subgraph.copies[start];
-  if (classifier.scale != nullptr) {
-    const Value* zero = classifier.zero_point;
-    features = dequantize(features, subgraph.copies[classifier.scale],
-                          zero != nullptr ? subgraph.copies[zero] : Tensor());
-  }
+  Tensor features =
+      replaces ? features_of(classifier, subgraph.copies, old.logits) : subgraph.copies[start];
   const bool spatial = replaces ? classifier.convolves : rank > 3;
   // A head that gave scores for each pixel is replaced by one that does so too.
   const bool dense = !replaces || !old.logits.has_rank() || old.logits.rank() <= 2 ||

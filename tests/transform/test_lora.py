@@ -15,6 +15,7 @@ CONSTANTS = {
     "zero": np.array([0]),
     "eight": np.array([8]),
     "second": np.array(1),
+    "yes": np.array(True),
     "half": np.float32(0.5),
     "heads": np.array([0, 0, 3, 4]),
 }
@@ -50,6 +51,13 @@ CASES = {
     "scaled": ("q = Mul(half, w) y = MatMul(x, q)", (12, 6), lambda w: w),
     "on the left": ("t = Transpose<perm=[0,2,1]>(x) y = MatMul(w, t)", (6, 12), lambda w: w),
     "both ways": ("h = MatMul(x, w) t = Transpose(w) y = MatMul(h, t)", (12, 6), lambda w: w),
+    "loop state": (
+        """y, last = Loop(second, yes, x, w) <body = step (int64 i, bool go, float[n,2,12] h,
+            float[12,12] v) => (bool on, float[n,2,12] next, float[12,12] same) {
+                on = Identity(go) next = MatMul(h, v) same = Identity(v) }>""",
+        (12, 12),
+        lambda w: w,
+    ),
     "einsum": ('y = Einsum<equation="nti,oi->nto">(x, w)', (6, 12), lambda w: w),
     "into heads": (
         'y = Einsum<equation="nti,hid->nthd">(x, w)',

@@ -93,6 +93,8 @@ SCORES = f"{HIDDEN} z = Gemm(h, w, b)"
         ("e = Exp(z) s = ReduceSum(e, last) y = Div(e, s)", None),
         ("s = ReduceLogSumExp<axes=[1]>(z) y = Sub(z, s)", None),
         ("y = LpNormalization(z)", None),
+        ("s = Softmax(z) y = Gather<axis=1>(s, last)", softmax),
+        ("o = Gemm(p, w, g) s = Add(z, o) y = Div(s, t)", None),
         (
             "s = ReduceL2<axes=[1]>(z) m = Max(s, t) l = Shape(z) e = Expand(m, l) y = Div(z, e)",
             None,
@@ -145,6 +147,24 @@ def test_a_classifier_of_tokens_keeps_their_axis(layer):
     want = head(np.tanh(x @ WEIGHTS["a"]))
     np.testing.assert_allclose(in_onnxruntime("new.onnx", {"x": x}), want, atol=1e-5)
     assert kept_and_added("m.onnx") == (["MatMul", "Tanh"], ["MatMul", "Add"])
+
+
+@pytest.mark.parametrize(
+    ("choice", "shape", "choose"),
+    [
+        ("y = Gather<axis=1>(z, final)", "n,3", lambda s, rows: s[:, -1]),
+        ("f = Flatten<axis=2>(z) y = Gather(f, rows)", "n,3", lambda s, rows: np.vstack(s)[rows]),
+        ("s, e, o = Split<axis=-1>(z) y = Squeeze(s, last)", "n,4", lambda s, rows: s),
+    ],
+)
+def test_a_classifier_is_replaced_behind_a_choice_of_tokens_or_classes(choice, shape, choose):
+    signature = f"(float[n,4,4] x, int64[n] rows) => (float[{shape}] y)"
+    body = f"{HIDDEN} z = MatMul(h, w) {choice}"
+    head = with_random_head(write(body, WEIGHTS | {"final": np.array(-1)}, signature=signature))
+    x, rows = X.reshape(3, 4, 4), np.array([2, 7, 8])
+    got = in_onnxruntime("new.onnx", {"x": x} | ({"rows": rows} if "rows" in choice else {}))
+    np.testing.assert_allclose(got, choose(head(np.tanh(x @ WEIGHTS["a"])), rows), atol=1e-5)
+    assert kept_and_added("m.onnx")[0] == ["MatMul", "Tanh"]
 
 
 @pytest.mark.parametrize("opset", [8, 11, 13, 18])

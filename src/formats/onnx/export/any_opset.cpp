@@ -88,6 +88,11 @@ std::optional<Written> written_in_opset(const Node& node, int64_t opset) {
                       {{"keepdims", node.attributes.integer("keepdims")}}};
     return with_axes(node, op, node.inputs[0], opset >= (sums ? 13 : 18));
   }
+  if (node.is(ops::kReshape)) {
+    // In ONNX, a length of 0 stands for that of the operand's axis.
+    const std::optional<Dims> shape = ir::known_ints(ir::wrap(node.inputs[1]));
+    if (shape && !shape->contains(0)) return Written{{"Reshape"}, node.inputs};
+  }
   if (!node.is(ops::kTranspose)) return std::nullopt;
   const std::optional<Dims> order = known_axes(node, node.output());
   if (!order) return std::nullopt;

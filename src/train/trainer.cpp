@@ -49,6 +49,28 @@ bool passes_through_float16(ir::Module& module, const ir::Values& parameters,
   return found;
 }
 
+/// No gradient may pass a quantiser. So if float layers follow the last one, as a new head on an
+/// int8 encoder does, only their parameters are kept. Returns that quantiser if any others went.
+const ir::Node* drop_before_quantizers(ir::Module& module, const ir::Values& scores,
+                                       ir::Values& parameters) {
+  ir::Values quantized;
+  for (const ir::Node* node : schedule(module.root(), scores)) {
+    if (node->op->has(ir::kQuantizes)) quantized.push_back(node->output());
+  }
+  if (quantized.empty()) return nullptr;
+  const std::vector<const ir::Node*> nodes = schedule(module.root(), quantized);
+  const std::unordered_set<const ir::Node*> before(nodes.begin(), nodes.end());
+  ir::Values rest = parameters;
+  const size_t dropped =
+      std::erase_if(rest, [&](const ir::Value* value) { return before.contains(value->node); });
+  const auto is_matrix = [](const ir::Value* value) {
+    return value->type.shape && value->type.shape->size() > 1;
+  };
+  if (dropped == 0 || std::ranges::none_of(rest, is_matrix)) return nullptr;
+  parameters = std::move(rest);
+  return quantized.back()->node;
+}
+
 /// Whether the loss is a user's function, whose operands are unknown until it has been called.
 bool is_function(const eval::Criterion& criterion) {
   return criterion.objective().loss.name().empty();
@@ -103,7 +125,11 @@ void TrainerImpl::choose_parameters() {
   };
   name(options.parameters.value_or(Tensors()));
   for (const ParameterGroup& group : options.groups) name(group.parameters);
-  if (!options.parameters) parameters = analysis::parameters_of(*module, scores);
+  if (!options.parameters) {
+    parameters = analysis::parameters_of(*module, scores);
+    if (const ir::Node* last = drop_before_quantizers(*module, scores, parameters))
+      warnings.push_back("only the weights after the last quantiser train: " + describe(*last));
+  }
   for (const ir::Value* value : named) {
     if (!contains(parameters, value)) parameters.push_back(value);
   }

@@ -160,8 +160,8 @@ class ClassifierSearch {
     if (first == second && !is_norm) return nullptr;
     const bool in_first = first >= second;
     const Value* other = node.inputs[in_first ? 1 : 0];
-    if (!is_fixed(other) && node.is(ops::kSubtract, ops::kDivide) && !may_be_normalized())
-      return nullptr;
+    // One number that follows from the data is a quantiser's scale, and more are a norm.
+    if (!is_fixed(other) && !is_number(other) && !may_be_normalized()) return nullptr;
     if (node.is(ops::kMultiply)) factor_ = other;
     return node.inputs[in_first ? 0 : 1];
   }

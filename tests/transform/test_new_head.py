@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
-from tiny import blobs, mlp, weights_in
+from tiny import blobs, mlp, result, weights_in
 
 import pullback
 
@@ -133,6 +133,21 @@ def test_features_are_not_taken_for_scores(tail):
 
 
 @pytest.mark.parametrize(
+    "norm",
+    [
+        "y = LayerNormalization(z, g, b)",
+        "s = ReduceL2<axes=[2]>(z) r = Reciprocal(s) y = Mul(z, r)",
+    ],
+)
+def test_normalised_tokens_are_features(norm):
+    signature = "(float[n,4,4] x) => (float[n,4,3] y)"
+    head = with_random_head(write(f"{HIDDEN} z = MatMul(h, w) {norm}", signature=signature))
+    feeds = {"x": X.reshape(3, 4, 4)}
+    want = head(in_onnxruntime("m.onnx", feeds).mean(1))
+    np.testing.assert_allclose(in_onnxruntime("new.onnx", feeds), want, atol=1e-5)
+
+
+@pytest.mark.parametrize(
     "layer",
     [
         "f = Reshape(h, flat) z = Gemm(f, w, b) y = Reshape(z, parted)",
@@ -218,6 +233,17 @@ def test_a_quantised_classifier_is_replaced_and_the_rest_stays_quantised(kind, l
     product = {"dynamic": "MatMulInteger", "QDQ": "MatMul", "QOperator": "QLinearMatMul"}[kind]
     assert [op for op in kept if "MatMul" in op or "Gemm" in op] == [product]
     assert added in (["MatMul", "Add"], ["Cast", "Cast", "Sub", "Mul", "MatMul", "Add"])
+
+
+def test_a_head_on_a_quantised_model_trains_without_being_chosen():
+    write("s = LayerNormalization(x, gain) p = MatMul(s, a) y = Tanh(p)", WEIGHTS | {"gain": X[0]})
+    quantization.quantize_dynamic("m.onnx", "q.onnx")
+    np.savez("d.npz", x=X, y=np.arange(len(X)) % 3)
+    options = ["--data", "d.npz", "--new-head", "--lr", 0.1, "--epochs", 20]
+    assert result("train", "q.onnx", *options, "-o", "new.onnx")["parameter_count"] == 6 * 3 + 3
+    scores = in_onnxruntime("new.onnx", {"x": X})
+    assert log_softmax(scores)[range(len(X)), np.arange(len(X)) % 3].mean() > np.log(1 / 2)
+    assert "MatMulInteger" in kept_and_added("q.onnx")[0]
 
 
 def test_names_that_the_head_takes_are_given_up_also_inside_branches():

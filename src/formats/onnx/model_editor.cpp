@@ -189,12 +189,11 @@ void ModelEditor::write_tensors(ModelWriter& writer) {
   for (const Initializer& added : initializers_) {
     const Dims& shape = added.value.shape;
     Builder fields;
-    fields.message(
-        field::graph::kInitializer,
-        added.external
-            ? external_tensor_proto(added.name, added.dtype, shape, location, new_offsets[&added])
-            : tensor_header(added.name, added.dtype, shape)
-                  .append(data_field(added.value, added.dtype, true)));
+    fields.message(field::graph::kInitializer,
+                   added.external ? external_tensor_proto(added.name, added.dtype, shape, location,
+                                                          new_offsets[&added])
+                                  : tensor_header(added.name, added.dtype, shape)
+                                        .append(data_field(added.value, added.dtype, true)));
     if (model_.ir_version < kIrWithPlainInitializers)
       fields.message(field::graph::kInput, value_info(added.name, {added.dtype, shape}));
     append_to_graph(std::move(fields));

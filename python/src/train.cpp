@@ -115,7 +115,7 @@ History fit(Trainer& trainer, nb::handle data, int64_t epochs, int64_t batch_siz
             nb::handle validation, int64_t patience, bool keep_best,
             const std::optional<std::filesystem::path>& checkpoint, double checkpoint_seconds,
             bool resume, nb::handle on_step, nb::handle on_epoch, int64_t validate_every,
-            int64_t keep_checkpoints) {
+            int64_t keep_checkpoints, bool stop_when_converged) {
   Dataset examples = dataset_from(data, outputs_of(trainer));
   FitOptions options{epochs,
                      batch_size,
@@ -129,7 +129,8 @@ History fit(Trainer& trainer, nb::handle data, int64_t epochs, int64_t batch_siz
                      callback<Progress>(on_step),
                      callback<History>(on_epoch),
                      validate_every,
-                     keep_checkpoints};
+                     keep_checkpoints,
+                     stop_when_converged};
   if (nb::isinstance<nb::float_>(validation)) {
     std::tie(examples, options.validation) =
         examples.split(nb::cast<double>(validation), train::impl_of(trainer).options.seed);
@@ -244,6 +245,7 @@ void bind_reports(nb::module_& module) {
       .def_ro("best_epoch", &History::best_epoch, "That with the lowest validation loss, from 0.")
       .def_ro("resumed_steps", &History::resumed_steps, "The steps that a checkpoint already held.")
       .def_ro("stopped_early", &History::stopped_early, "Whether `patience` ran out.")
+      .def_ro("converged", &History::converged, "Whether `stop_when_converged` ended the training.")
       .def_ro("interrupted", &History::interrupted, "Whether a callback ended the training.")
       .def_ro("checkpoint_error", &History::checkpoint_error,
               "Why the latest checkpoint could not be written; otherwise empty.")
@@ -342,7 +344,7 @@ void bind_train(nb::module_& module) {
           "shuffle"_a = true, "validation"_a = nb::none(), "patience"_a = 0, "keep_best"_a = false,
           "checkpoint"_a = nb::none(), "checkpoint_seconds"_a = 180.0, "resume"_a = false,
           "on_step"_a = nb::none(), "on_epoch"_a = nb::none(), "validate_every"_a = 1,
-          "keep_checkpoints"_a = 2,
+          "keep_checkpoints"_a = 2, "stop_when_converged"_a = false,
           "Takes steps over a `Dataset`, a tuple (feeds, labels), or an iterable of such "
           "batches.\n\n"
           "`validation` is data too, or the fraction to hold out. `on_step` gets a `Progress` and\n"

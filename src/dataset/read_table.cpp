@@ -103,8 +103,8 @@ class TableReader {
         namesakes.push_back(columns[0]);
         continue;
       }
-      builder_.note(fmt::format("input {}: {}, {}", describe(input), list(columns),
-                                scaled.empty() ? "not scaled" : "scaled"));
+      builder_.note(fmt::format("input {}: {}{}", describe(input), list(columns),
+                                scaled.empty() ? "" : ", scaled"));
     }
     if (!namesakes.empty()) builder_.note("the inputs of these names: " + list(namesakes));
     if (table_.has_header() || !scaling.is_null() || !builder_.remembered["features"].is_null())

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/access.h"
 #include "platform/mapped_file.h"
 #include "tensor/elements.h"
 #include "tensor/fail.h"
@@ -113,12 +114,16 @@ double ColumnStatistics::deviation(const Column& column) const {
   return std::sqrt(column.squares / static_cast<double>(rows_));
 }
 
-ColumnScaling ColumnStatistics::scaling(std::string_view kind) const {
+ColumnScaling ColumnStatistics::scaling(std::string_view kind, bool exact) const {
   ColumnScaling result;
   for (const Column& column : columns_) {
     double offset = column.mean;
     double scale = deviation(column);
-    if (column.least == column.most) {
+    if (exact) {
+      if (kind == "minmax")
+        std::tie(offset, scale) = std::pair(column.least, column.most - column.least);
+      if (scale == 0) scale = 1;
+    } else if (column.least == column.most) {
       // The mean is every row's value, so only its first digit is kept.
       scale = offset == 0 ? 1 : magnitude(std::abs(offset));
       offset = std::round(offset / scale) * scale;
@@ -155,6 +160,57 @@ Json choose_scaling(DatasetBuilder& builder, const data::Table& table,
                              entry["scale"].number()));
   }
   return scaling;
+}
+
+TableStatistics::TableStatistics(const Dataset& data) {
+  const Examples& examples = examples_of(data);
+  for (const auto& [input, columns] : examples.float_columns) inputs.emplace(input, columns.size());
+  for (const LabelInfo& info : examples.labels)
+    labels.emplace_back(info.row_shape.size() == 1 ? info.row_shape[0] : 1);
+  DataLoader batches(examples, {.batch_size = examples.slow ? 32 : 1024});
+  while (const std::optional<Batch> batch = batches.next()) {
+    for (const auto& [name, feed] : batch->feeds) {
+      if (const auto found = inputs.find(std::get<std::string>(name)); found != inputs.end())
+        found->second.add(ir::array_of(feed));
+    }
+    for (size_t i = 0; i < labels.size(); ++i) labels[i].add(ir::array_of(batch->labels[i]));
+  }
+}
+
+Dataset scaled(const Dataset& data, const std::map<std::string, ColumnScaling>& inputs,
+               const std::vector<ColumnScaling>& labels, const std::string& description) {
+  Examples examples = examples_of(data);
+  examples.preprocessing.set("scale", description);
+  for (size_t i = 0; i < labels.size(); ++i) {
+    if (labels[i].empty()) continue;
+    LabelInfo& info = examples.labels[i];
+    info.scaling = labels[i];
+    info.whole = info.distributions = false;
+    for (auto& extreme : info.extremes) extreme.second = labels[i].apply(extreme.second);
+  }
+  examples.read = [inputs, labels, read = examples.read](Indices rows, auto seed) {
+    Batch batch = read(rows, seed);
+    for (auto& [name, feed] : batch.feeds) {
+      if (const auto found = inputs.find(std::get<std::string>(name)); found != inputs.end())
+        feed = ir::wrap(clone(found->second.apply(ir::array_of(feed)), feed.dtype()));
+    }
+    for (size_t i = 0; i < labels.size(); ++i) {
+      if (!labels[i].empty())
+        batch.labels[i] = ir::wrap(labels[i].apply(ir::array_of(batch.labels[i])));
+    }
+    return batch;
+  };
+  return DatasetAccess::make(std::move(examples));
+}
+
+std::string output_name(ir::Module& module, const ir::Value* value) {
+  const ir::Values outputs = module.outputs();
+  const auto found = std::ranges::find(outputs, value);
+  if (found == outputs.end()) return "";
+  // An export calls it the same.
+  if (module.name_of(value).empty())
+    module.bind(fmt::format("output_{}", found - outputs.begin()), value);
+  return module.name_of(value);
 }
 
 }  // namespace pullback::dataset

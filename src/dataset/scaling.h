@@ -33,8 +33,9 @@ class ColumnStatistics {
   [[nodiscard]] const std::vector<Column>& columns() const { return columns_; }
   [[nodiscard]] double deviation(const Column& column) const;
   [[nodiscard]] bool are_integers() const { return integers_; }
-  /// For "standard" or "minmax". A model may be published, so this keeps no row's exact value.
-  [[nodiscard]] ColumnScaling scaling(std::string_view kind) const;
+  /// For "standard" or "minmax". A model may be published, so this keeps no row's exact value,
+  /// unless `exact` asks for the statistics as they are.
+  [[nodiscard]] ColumnScaling scaling(std::string_view kind, bool exact = false) const;
 
  private:
   std::vector<Column> columns_;
@@ -53,5 +54,23 @@ struct TableColumns {
 /// added to the preprocessing of the builder's examples.
 data::Json choose_scaling(DatasetBuilder& builder, const data::Table& table,
                           const std::vector<TableColumns>& groups);
+
+/// The statistics of the columns in some examples.
+struct TableStatistics {
+  explicit TableStatistics(const Dataset& data);
+
+  /// By the names of the float inputs that columns feed.
+  std::map<std::string, ColumnStatistics> inputs;
+  /// For each objective. Labels that are no table's columns count as one column.
+  std::vector<ColumnStatistics> labels;
+};
+
+/// `data` with these inputs scaled, and each objective's labels. A checkpoint knows the scaling by
+/// its `description`.
+Dataset scaled(const Dataset& data, const std::map<std::string, ColumnScaling>& inputs,
+               const std::vector<ColumnScaling>& labels, const std::string& description);
+
+/// The name of one of a graph's outputs, which gets one if it has none. Empty for any other value.
+std::string output_name(ir::Module& module, const ir::Value* value);
 
 }  // namespace pullback::dataset

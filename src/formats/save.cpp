@@ -131,13 +131,4 @@ void rehearse_save(const Graph& graph, const fs::path& path, const Tensors& chan
 
 }  // namespace formats
 
-std::vector<std::string> Graph::save(const std::filesystem::path& path) const {
-  return formats::save_graph(*this, path);
-}
-
-std::vector<std::string> Graph::export_onnx(const std::filesystem::path& path,
-                                            const ExportOptions& options) const {
-  return formats::export_graph(*this, path, options);
-}
-
 }  // namespace pullback

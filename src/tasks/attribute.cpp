@@ -51,9 +51,9 @@ Example read_example(const Graph& graph, const InputSources& sources, int64_t ro
   }
   for (const dataset::LabelInfo& info : labels) {
     const bool explained = dataset::output_for(*ir::module_of(graph), info) == ir::value_of(of);
-    if (!explained || info.scaling.empty() || options.scale == "none") continue;
-    example.classes = info.columns;
-    example.scaling = info.scaling;
+    if (!explained) continue;
+    if (example.classes.empty()) example.classes = info.columns;
+    if (options.scale != "none") example.scaling = info.scaling;
   }
   example.feeds = data.batch({row}).feeds;
   const dataset::Examples& examples = dataset::examples_of(data);

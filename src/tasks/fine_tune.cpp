@@ -2,18 +2,21 @@
 
 #include <algorithm>
 
-#include "data/arrays.h"
-#include "data/records.h"
 #include "dataset/examples.h"
-#include "eval/losses.h"
 #include "formats/save.h"
+#include "graph/access.h"
 #include "pullback/transfer.h"
-#include "tasks/objectives.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tasks/training_choices.h"
+#include "tasks/training_data.h"
 #include "tasks/training_outputs.h"
+#include "tasks/training_scaling.h"
+#include "tasks/training_verdict.h"
 #include "tensor/fail.h"
+#include "train/checkpoint.h"
+#include "train/find_rate.h"
+#include "transform/fold_scale.h"
 
 namespace pullback {
 namespace tasks {
@@ -27,30 +30,28 @@ class FineTuneRun {
       : options_(options),
         monitor_(monitor),
         labelled_{{data, options.data, options.feed, options.classes}, options.objective},
-        graph_(graph.clone()) {}
+        graph_(graph.clone()),
+        scaling_(graph_, options) {}
 
   FineTuneResult run() {
     const bool writes = options_.peers.rank == 0;
     if (writes) check_outputs(options_, labelled_.sources, graph_);
     load_data();
-    objectives_ = labelled_.objectives(graph_, *training_);
     if (!options_.train.empty() || !options_.freeze.empty())
       parameters_ = choose_parameters(options_, graph_, objectives_);
     if (options_.lora > 0) add_lora();
     const FitOptions fitting = fit_options();
     const Tensors trained = describe_task(fitting);
-    if (writes && !options_.out.empty())
-      formats::rehearse_save(tuned(), options_.out, lora_ ? adapted_ : trained);
-    result_.before = measure();
-    result_.lr = options_.lr ? *options_.lr : probe_rate(fitting);
+    if (writes && !options_.out.empty()) rehearse_save(lora_ ? adapted_ : trained);
+    result_.before = measure(scaling_.empty() ? graph_ : scaling_.original(whole()));
+    const Stopwatch clock;
+    result_.lr = options_.lr ? *options_.lr : search_rate(fitting);
     const auto [schedule, description] = make_schedule(
         options_, result_.lr, fitting.epochs * divide_up(steps(), options_.accumulate));
     say("optimizer", fmt::format("{} at {:g}{}, {}", options_.optimizer, result_.lr,
-                                 options_.lr ? "" : " (found by a probe)", description));
-    const Stopwatch clock;
+                                 options_.lr ? "" : " (found by trials)", description));
     result_.history = fit(make_trainer(schedule, options_.peers), fitting);
     result_.seconds = clock.seconds();
-    result_.after = measure();
     finish();
     if (writes) write();
     return std::move(result_);
@@ -59,43 +60,12 @@ class FineTuneRun {
  private:
   [[nodiscard]] int64_t steps() const { return (training_->size() - 1) / options_.batch_size + 1; }
 
-  [[nodiscard]] bool is_scaled() const {
-    return !dataset::examples_of(*training_).preprocessing["scaling"].is_null();
-  }
+  /// The graph that gets the trained weights.
+  [[nodiscard]] const Graph& whole() const { return original_ ? *original_ : graph_; }
 
   void say(const std::string& name, const std::string& value) {
     tell(monitor_, Monitor::kInfo, fmt::format("{:<11}{}", name + ':', value));
     result_.settings.emplace_back(name, value);
-  }
-
-  void add_head() {
-    const std::vector<dataset::LabelInfo>& labels = dataset::examples_of(*training_).labels;
-    ObjectiveOptions& objective = labelled_.objective;
-    if (labels.size() != 1 || !labels[0].output.empty() || objective.outputs.size() > 1) {
-      bad_usage("{} makes one output, for one {} without a name", option("new_head"),
-                option("label"));
-    }
-    const dataset::LabelInfo& info = labels[0];
-    const eval::TaskType task =
-        !objective.losses.empty()              ? eval::loss_named(objective.losses[0]).task
-        : !info.whole || !info.scaling.empty() ? eval::TaskType::kRegression
-        : info.row_shape.empty() || info.distributions || info.most > 1 ? eval::TaskType::kClasses
-                                                                        : eval::TaskType::kBinary;
-    int64_t width = product(info.row_shape);
-    if (task == eval::TaskType::kClasses && info.whole && !info.distributions) {
-      width = std::max(std::ssize(info.classes), static_cast<int64_t>(info.most) + 1);
-      if (info.classes.empty() && width > training_->size() * product(info.row_shape)) {
-        fail("{}: labels up to {} are too many for classes; for values, choose mse as {}",
-             dataset::name_of(labelled_.sources.data), info.most, option("loss"));
-      }
-    }
-    const Tensors named = labelled_.named_outputs(graph_);
-    graph_ = with_new_head(
-        graph_, width,
-        {named.empty() ? Tensor() : named[0], options_.pool, task == eval::TaskType::kClasses});
-    objective.outputs.clear();
-    say("new head", fmt::format("{} from {}", counted(width, "output"),
-                                counted(graph_["head.weight"].dim(0), "feature")));
   }
 
   /// Moves the training to a copy, where a new head is trained whole beside LoRA's matrices.
@@ -119,49 +89,48 @@ class FineTuneRun {
   }
 
   void load_data() {
+    labelled_.sources.given.scale = scaling_.option_for_reading();
     DataOptions options = labelled_.data_options(graph_);
     options.new_classes = options_.new_head;
-    training_ = load_with_notes(labelled_.sources.data, graph_, options, monitor_);
-    if (options_.fold_scale && !is_scaled())
-      bad_usage("{} needs {}", option("fold_scale"), option("scale"));
-    if (options_.new_head) add_head();
-    training_->describe_in(graph_);
-    const std::optional<data::Numeral> share = data::parse_numeral(options_.validation, '.');
-    if (options_.validation_data || (!share && !options_.validation.empty())) {
-      DataOptions alike = labelled_.data_options(graph_);
-      alike.test = true;
-      validation_ =
-          load_dataset(options_.validation_data.value_or(options_.validation), graph_, alike);
-      return;
+    const Dataset all = load_with_notes(labelled_.sources.data, graph_, options, monitor_);
+    if (options_.new_head) {
+      graph_ = with_head_for(all, graph_, labelled_, options_.pool);
+      labelled_.objective.outputs.clear();
+      const Tensor weight = graph_["head.weight"];
+      say("new head", fmt::format("{} from {}", counted(weight.dim(1), "output"),
+                                  counted(weight.dim(0), "feature")));
     }
-    // Fewer examples would say little, and would be missed in training.
-    constexpr int64_t kFewest = 100;
-    const bool needed = options_.patience > 0 || options_.keep_best;
-    const auto size = static_cast<double>(training_->size());
-    const double fraction = share                                    ? share->value
-                            : training_->size() >= kFewest || needed ? std::min(0.1, 10000 / size)
-                                                                     : 0;
-    if (fraction < 0 || fraction >= 1)
-      bad_usage("{}: a fraction is at least 0 and below 1", option("validation"));
-    if (fraction == 0 && needed)
-      bad_usage("{} and {} need validation data", option("patience"), option("keep_best"));
-    if (fraction > 0) std::tie(training_, validation_) = training_->split(fraction, options_.seed);
+    all.describe_in(graph_);
+    objectives_ = labelled_.objectives(graph_, all);
+    raw_ = split_for_training(all, graph_, labelled_, options_);
+    scaling_.fit(graph_, objectives_, all, raw_->training, monitor_);
+    if (options_.fold_scale && scaling_.empty() &&
+        dataset::examples_of(all).preprocessing["scaling"].is_null() &&
+        dataset::folded_scaling(*ir::module_of(graph_)).empty()) {
+      bad_usage("{} needs {}", option("fold_scale"), option("scale"));
+    }
+    training_ = scaling_.apply(raw_->training);
+    if (raw_->validation) validation_ = scaling_.apply(*raw_->validation);
   }
 
   [[nodiscard]] FitOptions fit_options() const {
-    constexpr int64_t kFewestSteps = 150;
-    return {
-        .epochs = options_.epochs.value_or(std::max<int64_t>(3, divide_up(kFewestSteps, steps()))),
-        .batch_size = options_.batch_size,
-        .shuffle = !options_.no_shuffle,
-        .validation = validation_,
-        .patience = options_.patience,
-        .keep_best = options_.keep_best,
-        .checkpoint = options_.checkpoint,
-        .checkpoint_seconds = options_.checkpoint_seconds,
-        .resume = options_.resume,
-        .validate_every = options_.validate_every,
-        .keep_checkpoints = options_.keep_checkpoints};
+    // A resumed run keeps the choice that it began with.
+    const auto earlier = options_.resume ? train::earlier_run(options_.checkpoint) : std::nullopt;
+    const bool keep_best = options_.keep_best ||
+                           (validation_ && !options_.keep_last && (!earlier || earlier->keep_best));
+    const int64_t fewest = fewest_steps(graph_, *training_, keep_best);
+    return {.epochs = options_.epochs.value_or(std::max<int64_t>(3, divide_up(fewest, steps()))),
+            .batch_size = options_.batch_size,
+            .shuffle = !options_.no_shuffle,
+            .validation = validation_,
+            .patience = options_.patience,
+            .keep_best = keep_best,
+            .checkpoint = options_.checkpoint,
+            .checkpoint_seconds = options_.checkpoint_seconds,
+            .resume = options_.resume,
+            .validate_every = options_.validate_every,
+            .keep_checkpoints = options_.keep_checkpoints,
+            .stop_when_converged = !options_.epochs};
   }
 
   [[nodiscard]] Trainer make_trainer(const optim::Schedule& rate, const Peers& peers = {}) const {
@@ -195,35 +164,55 @@ class FineTuneRun {
     for (const Tensor& parameter : trainer.parameters())
       result_.parameter_count += std::max<int64_t>(parameter.size(), 0);
     say("training",
-        fmt::format(
-            "{} in {}; {} of {} at batch size {}{}", counted(result_.parameter_count, "parameter"),
-            counted(std::ssize(trainer.parameters()), "tensor"), counted(options.epochs, "epoch"),
-            counted(steps(), "step"), options.batch_size,
-            options_.peers.count > 1 ? fmt::format(", on {} processes", options_.peers.count)
-                                     : ""));
+        fmt::format("{} in {}; {}{} of {} at batch size {}{}",
+                    counted(result_.parameter_count, "parameter"),
+                    counted(std::ssize(trainer.parameters()), "tensor"),
+                    options.stop_when_converged ? "up to " : "", counted(options.epochs, "epoch"),
+                    counted(steps(), "step"), options.batch_size,
+                    options_.peers.count > 1
+                        ? fmt::format(", on {} processes", options_.peers.count)
+                        : ""));
     return trainer.parameters();
   }
 
   /// Evaluates on the validation data, or if there is none, on a sample of the training data.
-  [[nodiscard]] std::vector<Evaluation> measure() const {
+  /// `graph` takes the data's own units, as the user will run it.
+  [[nodiscard]] std::vector<Evaluation> measure(const Graph& graph) const {
     if (options_.peers.rank != 0) return {};
     constexpr double kSample = 1000;
     const auto size = static_cast<double>(training_->size());
-    const Dataset data = validation_          ? *validation_
-                         : size > 2 * kSample ? training_->split(kSample / size).second
-                                              : *training_;
-    return evaluate_visibly(graph_, data, objectives_,
+    const Dataset data = raw_->validation     ? *raw_->validation
+                         : size > 2 * kSample ? raw_->training.split(kSample / size).second
+                                              : raw_->training;
+    std::vector<Objective> objectives = objectives_;
+    for (Objective& objective : objectives) {
+      if (!scaling_.empty()) objective.output = graph[objective.output.name()];
+    }
+    return evaluate_visibly(graph, data, objectives,
                             {options_.batch_size, options_.objective.top_k, options_.threads},
                             monitor_);
   }
 
-  [[nodiscard]] double probe_rate(FitOptions options) const {
+  [[nodiscard]] double search_rate(FitOptions options) const {
+    const int64_t steps = train::steps_in_trial(*training_, options);
+    tell(monitor_, Monitor::kInfo,
+         fmt::format("trying learning rates, for {} each", counted(steps, "step")));
+    const int64_t size = std::min(options.batch_size, training_->size());
     int64_t done = 0;
-    options.on_step = [&](const Progress& progress) {
-      return advance(monitor_, {"probing for a learning rate:", done += progress.examples});
+    options.on_step = [&](const Progress& at) {
+      return advance(monitor_,
+                     {"trial", done += at.examples, steps * options_.accumulate * size, at.loss});
+    };
+    const Stopwatch clock;
+    const auto on_trial = [&](double rate, double loss) {
+      done = 0;
+      if (clock.seconds() < 1) return;
+      tell(monitor_, Monitor::kInfo,
+           fmt::format("trial at {:g}: loss {}", rate, metric_text("loss", loss)));
     };
     const auto make = [&](const optim::Schedule& rate) { return make_trainer(rate); };
-    double rate = options_.peers.rank == 0 ? find_rate(make, *training_, options) : 0;
+    double rate =
+        options_.peers.rank == 0 ? train::search_rate(make, *training_, options, on_trial) : 0;
     if (options_.peers.count > 1) options_.peers.sum(&rate, 1, DType::kFloat64);
     return rate;
   }
@@ -258,6 +247,8 @@ class FineTuneRun {
       }
       return !monitor_.should_stop || !monitor_.should_stop();
     };
+    const bool had_checkpoints =
+        options.resume && !train::CheckpointFolder(options.checkpoint, false).files().empty();
     History history = trainer.fit(*training_, options);
     if (history.interrupted) {
       const std::string& error = history.checkpoint_error;
@@ -272,6 +263,11 @@ class FineTuneRun {
     if (history.stopped_early)
       note(monitor_,
            fmt::format("stopped early: nothing was better than epoch {}", *history.best_epoch + 1));
+    if (history.converged)
+      note(monitor_,
+           fmt::format("converged after {}", counted(std::ssize(history.epochs), "epoch")));
+    if (options.resume && history.resumed_steps == 0 && had_checkpoints)
+      note(monitor_, "no checkpoint held a step that could be read, so the training began afresh");
     if (options.keep_best && history.best_epoch)
       note(monitor_, fmt::format("keeping epoch {}", *history.best_epoch + 1));
     return history;
@@ -279,13 +275,20 @@ class FineTuneRun {
 
   /// The graph to save.
   [[nodiscard]] Graph tuned() const {
-    const Graph whole = original_.value_or(graph_);
-    return options_.fold_scale ? fold_scale(whole) : whole;
+    const Graph folded = scaling_.fold(whole());
+    return options_.fold_scale ? fold_scale(folded) : folded;
+  }
+
+  void rehearse_save(const Tensors& changing) const {
+    const Graph graph = tuned();
+    transform::require_place_for_scaling(graph, options_.out);
+    formats::rehearse_save(graph, options_.out, changing);
   }
 
   void finish() {
     if (lora_) lora_->merge();
     result_.graph = tuned();
+    result_.after = measure(scaling_.empty() ? graph_ : scaling_.fold(whole()));
     result_.title =
         fmt::format("{}tuned from {}", options_.out.empty() ? "A model " : options_.out + ", ",
                     name_of(graph_));
@@ -296,16 +299,13 @@ class FineTuneRun {
     result_.examples = training_->size();
     result_.validated = validation_.has_value();
     result_.worse = loss_change(result_) > 0;
-    result_.settings.emplace_back("measured on", measured_on());
-    if (result_.worse) result_.settings.emplace_back("warning", warning());
-  }
-
-  [[nodiscard]] std::string measured_on() const {
-    return validation_ ? "the validation data" : "training data";
-  }
-
-  [[nodiscard]] std::string warning() const {
-    return "the tuned model is worse than the original on " + measured_on();
+    result_.settings.emplace_back("measured on", measured_on(result_));
+    warnings_ = useless_outputs(result_, *training_, options_);
+    if (result_.worse) {
+      warnings_.push_back(fmt::format("the tuned model is worse than the original on {}; {}",
+                                      measured_on(result_), advice_if_worse()));
+    }
+    for (const std::string& warning : warnings_) result_.settings.emplace_back("warning", warning);
   }
 
   void write() {
@@ -313,12 +313,7 @@ class FineTuneRun {
       require_better_than_source(result_, options_.out);
       save_or_rescue(result_.graph, result_.file = options_.out, monitor_);
     }
-    if (is_scaled() && !options_.fold_scale) {
-      note(monitor_,
-           fmt::format("other runtimes must scale the columns alike; {} puts that into the model",
-                       option("fold_scale")));
-    }
-    if (result_.worse) tell(monitor_, Monitor::kWarning, warning() + "; " + advice_if_worse());
+    for (const std::string& warning : warnings_) tell(monitor_, Monitor::kWarning, warning);
     if (!options_.report.empty()) platform::write_file(options_.report, result_.to_html());
   }
 
@@ -326,15 +321,19 @@ class FineTuneRun {
   const Monitor& monitor_;
   LabelledData labelled_;
   Graph graph_;
+  TrainingScaling scaling_;
   /// With LoRA, `graph_` is its copy and this is the graph to save.
   std::optional<Graph> original_;
   std::optional<Lora> lora_;
   Tensors adapted_;  ///< The weights of `original_` that LoRA changes.
+  std::optional<TrainingSplit> raw_;
+  /// The same examples, scaled.
   std::optional<Dataset> training_;
   std::optional<Dataset> validation_;
   std::vector<Objective> objectives_;
   std::optional<Tensors> parameters_;
   FineTuneResult result_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace
@@ -351,6 +350,8 @@ FineTuneResult fine_tune(const Graph& graph, const Data& data, const FineTuneOpt
   if (options.resume && options.checkpoint.empty()) needs("resume", "checkpoint");
   if (!options.pool.empty() && !options.new_head) needs("pool", "new_head");
   if (options.lora_alpha && options.lora == 0) needs("lora_alpha", "lora");
+  if (options.keep_best && options.keep_last)
+    bad_usage("{} contradicts {}", option("keep_best"), option("keep_last"));
   return FineTuneRun(graph, data, options, monitor).run();
 }
 

@@ -3,18 +3,11 @@
 #include "tasks/options.h"
 #include "tasks/report.h"
 #include "tasks/training_outputs.h"
+#include "tasks/training_verdict.h"
 
 namespace pullback {
 
 using namespace tasks;
-
-namespace {
-
-const char* measured_on(const FineTuneResult& result) {
-  return result.validated ? "the validation data" : "training data";
-}
-
-}  // namespace
 
 void tasks::require_better_than_source(const FineTuneResult& result,
                                        const std::filesystem::path& path) {

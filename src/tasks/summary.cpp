@@ -59,6 +59,7 @@ class Survey {
                          {"frozen", frozen},
                          {"variables", variables()},
                          {"control_flow", control_flow(nodes_)},
+                         {"scaling", folded_scaling()},
                          {"preparation", preprocessing()}});
   }
 
@@ -71,6 +72,12 @@ class Survey {
       list.emplace_back(platform::shortened(file).string());
     }
     return list;
+  }
+
+  /// The scaling that the model does itself; null if it has none.
+  Json folded_scaling() const {
+    if (dataset::folded_scaling(module_).empty()) return {};
+    return Json::parse(module_.source->metadata("pullback.folded_scaling"));
   }
 
   /// What the model remembers, with only the size of a tokeniser's vocabulary.

@@ -38,6 +38,12 @@ void add_control_flow(std::string& text, const Json& entries, size_t depth) {
   }
 }
 
+std::string shortened(const Json& value, bool all) {
+  constexpr size_t kLongest = 300;
+  const std::string text = value.dump();
+  return all || text.size() < kLongest ? text : text.substr(0, kLongest) + " ...";
+}
+
 void add_ops(std::string& text, const Json& ops) {
   constexpr size_t kWidth = 90;
   std::string line;
@@ -89,14 +95,17 @@ std::string Summary::to_text(bool all) const {
                           counted(tensors, "tensor")),
               survey["parameters"], all, with_role);
   add_section(text, "Stored floats that are not trained", survey["frozen"], all, with_role);
-  if (!survey["preparation"].is_null()) text += "\nRemembered from training\n";
-  for (const auto& [name, value] : survey["preparation"].members()) {
-    constexpr size_t kLongest = 300;
-    const std::string shown = value.dump();
-    text +=
-        fmt::format("  {}: {}\n", name,
-                    all || shown.size() < kLongest ? shown : shown.substr(0, kLongest) + " ...");
+  if (const Json& scaling = survey["scaling"]; !scaling.is_null()) {
+    text += fmt::format("\nScaled inside the model, by its {}\n",
+                        scaling["in_weights"].flag() ? "first and last weights" : "own nodes");
+    for (const char* side : {"inputs", "outputs"}) {
+      for (const auto& [name, columns] : scaling[side].members())
+        text += fmt::format("  {}: {}\n", name, shortened(columns, all));
+    }
   }
+  if (!survey["preparation"].is_null()) text += "\nRemembered from training\n";
+  for (const auto& [name, value] : survey["preparation"].members())
+    text += fmt::format("  {}: {}\n", name, shortened(value, all));
   return printable(text);
 }
 

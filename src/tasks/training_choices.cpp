@@ -5,6 +5,7 @@
 
 #include "analysis/parameters.h"
 #include "data/records.h"
+#include "dataset/examples.h"
 #include "eval/criterion.h"
 #include "graph/access.h"
 #include "platform/system.h"
@@ -76,6 +77,20 @@ std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& opt
           fmt::format("{} with a warm-up of {}", kind, counted(rise, "update"))};
 }
 
+int64_t fewest_steps(const Graph& graph, const Dataset& training, bool keeps_best) {
+  constexpr int64_t kUsual = 150;
+  const dataset::Examples& examples = dataset::examples_of(training);
+  if (!keeps_best || examples.float_columns.empty() || !examples.preprocessing["text"].is_null())
+    return kUsual;
+  // A small model of a table needs more, and takes them in a moment. Going back to the best epoch
+  // undoes any overfitting.
+  constexpr int64_t kMost = 2000;
+  constexpr int64_t kSmall = 100'000;
+  int64_t size = 1;
+  for (const Tensor& parameter : graph.parameters()) size += std::max<int64_t>(parameter.size(), 0);
+  return std::clamp(kMost * kSmall / size, kUsual, kMost);
+}
+
 Tensors choose_parameters(const FineTuneOptions& options, const Graph& graph,
                           const std::vector<Objective>& objectives) {
   ir::Module& module = *ir::module_of(graph);
@@ -144,12 +159,12 @@ Options options_of(FineTuneOptions& options) {
   Options all{threads_option(options.threads),
               {"out", &options.out, "TUNED", "Where to write the tuned model"},
               {"fold_scale", &options.fold_scale, "",
-               "Put the scaling into it, so that it takes the table's units"},
+               "Put a scaling from a JSON file into it, as a fitted one is"},
               {"report", &options.report, "FILE", "Write the results as one HTML page"}};
   add_labelled_options(all, options.data, options.feed, options.classes, options.objective, true);
   add_group(all, "Training",
             {{"epochs", &options.epochs, "N",
-              "Passes over the data (default: 3, more if it is small)", 0},
+              "Passes over the data (default: up to 3, more if it is small)", 0},
              {"batch_size", &options.batch_size, "N", "Examples in a step, over all processes", 1},
              {"accumulate", &options.accumulate, "N", "Steps in an update", 1},
              {"seed", &options.seed, "N", "Decides the order, the hold-out and random ops", 0},
@@ -161,7 +176,7 @@ Options options_of(FineTuneOptions& options) {
               {},
               {"sgd", "nesterov", "adam", "adamw", "amsgrad", "adamax", "nadam", "adabelief",
                "adagrad", "rmsprop", "adadelta"}},
-             {"lr", &options.lr, "X", "The learning rate (default: found by a short probe)", 0},
+             {"lr", &options.lr, "X", "The learning rate (default: found by short trials)", 0},
              {"lr_scale", &options.lr_scale, "PATTERN=X", "A multiple of it for some weights"},
              {"schedule",
               &options.schedule,
@@ -181,7 +196,9 @@ Options options_of(FineTuneOptions& options) {
         "Data to hold out (default: 0.1; 0 for none)"},
        {"validate_every", &options.validate_every, "N", "Epochs between validations", 1},
        {"patience", &options.patience, "N", "Stop after N epochs that are no better", 0},
-       {"keep_best", &options.keep_best, "", "Write the best epoch, not the last"},
+       {"keep_best", &options.keep_best, "",
+        "Write the best epoch (the default from 100 examples on)"},
+       {"keep_last", &options.keep_last, "", "Write the last epoch, not the best"},
        {"checkpoint", &options.checkpoint, "DIR", "Save the state each epoch, and on Ctrl-C"},
        {"checkpoint_seconds", &options.checkpoint_seconds, "X", "And this often", 0},
        {"keep_checkpoints", &options.keep_checkpoints, "N", "The newest to keep; 0 for all", 0},

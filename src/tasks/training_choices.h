@@ -15,6 +15,9 @@ optim::Optimizer make_optimizer(const FineTuneOptions& options, const optim::Sch
 std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& options, double peak,
                                                       int64_t updates);
 
+/// The steps that a run takes by default, however few the examples, unless it converges.
+int64_t fewest_steps(const Graph& graph, const Dataset& training, bool keeps_best);
+
 /// What `train` and `freeze` leave of the weights that the objectives read.
 Tensors choose_parameters(const FineTuneOptions& options, const Graph& graph,
                           const std::vector<Objective>& objectives);

@@ -17,10 +17,9 @@ namespace fs = std::filesystem;
 void check_outputs(const FineTuneOptions& options, const InputSources& sources,
                    const Graph& graph) {
   const std::string& output = options.out;
-  if (!output.empty() && (options.new_head || options.fold_scale) &&
-      !formats::is_onnx_name(output)) {
-    fail("{}: a model with {} can only be written as ONNX, so the name must end in .onnx", output,
-         options.new_head ? "a new head" : "its scaling folded in");
+  if (!output.empty() && options.new_head && !formats::is_onnx_name(output)) {
+    fail("{}: a model with a new head can only be written as ONNX, so the name must end in .onnx",
+         output);
   }
   data::OutputGuard guard;
   protect_arguments(guard, sources.files());
@@ -36,18 +35,6 @@ void check_outputs(const FineTuneOptions& options, const InputSources& sources,
     fail("{}: the checkpoints need a folder outside {}", options.checkpoint, path);
   }
   train::CheckpointFolder::check(options.checkpoint, options.resume);
-}
-
-double loss_change(const Report& report) {
-  double change = 0;
-  for (size_t i = 0; i < report.after.size(); ++i)
-    change += report.objectives[i].weight * (report.after[i]["loss"] - report.before[i]["loss"]);
-  return change;
-}
-
-std::string advice_if_worse() {
-  return fmt::format("try a lower {}, fewer {} or {}", option("lr"), option("epochs"),
-                     option("keep_best"));
 }
 
 void save_or_rescue(const Graph& tuned, const std::string& path, const Monitor& monitor) {

@@ -14,9 +14,5 @@ void save_or_rescue(const Graph& tuned, const std::string& path, const Monitor& 
 
 /// Fails if `path` is the source, and the tuned model has no lower loss.
 void require_better_than_source(const FineTuneResult& result, const std::filesystem::path& path);
-std::string advice_if_worse();
-
-/// How much the weighted sum of the losses has risen in training.
-double loss_change(const Report& report);
 
 }  // namespace pullback::tasks

@@ -260,6 +260,22 @@ FitState resume(Contents& contents, TrainerImpl& trainer) {
 
 }  // namespace
 
+std::optional<EarlierRun> earlier_run(const fs::path& folder) {
+  const std::vector<fs::path> all = CheckpointFolder(folder, false).files();
+  for (auto file = all.rbegin(); file != all.rend(); ++file) {
+    const std::optional<Contents> contents = read_whole(*file);
+    if (!contents) continue;
+    EarlierRun run{};
+    data::located(*file, [&] {
+      const Json& settings = contents->json["settings"];
+      run = {settings["keep-best"].dump() == "true",
+             settings["scaling"].is_null() ? "" : settings["scaling"].text()};
+    });
+    return run;
+  }
+  return std::nullopt;
+}
+
 Checkpoints::Checkpoints(TrainerImpl& trainer, const dataset::Examples& examples,
                          const FitOptions& options)
     : folder_(options.checkpoint, trainer.options.peers.rank == 0), trainer_(trainer) {

@@ -26,6 +26,15 @@ struct FitState {
   ArraysByName best;  ///< The weights of the best epoch, if they are kept.
 };
 
+/// The choices that a run began with, and that it must keep when it is resumed.
+struct EarlierRun {
+  bool keep_best;
+  std::string scaling;
+};
+
+/// From the newest whole checkpoint in `folder`, if there is one.
+std::optional<EarlierRun> earlier_run(const std::filesystem::path& folder);
+
 /// The checkpoints of a run. Each is a safetensors file that appears whole or not at all.
 class Checkpoints {
  public:

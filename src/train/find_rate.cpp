@@ -1,9 +1,12 @@
 // The search for a learning rate.
+#include "train/find_rate.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "eval/evaluate.h"
 #include "tensor/fail.h"
+#include "train/convergence.h"
 #include "train/trainer.h"
 
 namespace pullback {
@@ -20,9 +23,8 @@ class RateTrials {
     if (data.size() == kUnknown) fail("the search for a rate needs a data set that has a size");
     if (options.batch_size < 1)
       fail("the batch size must be 1 or more, not {}", options.batch_size);
-    const int64_t total = options.epochs * divide_up(data.size(), options.batch_size);
-    steps_ = std::clamp<int64_t>(total / 20, 10, 100);
-    brief_ = total >= 4 * steps_;
+    steps_ = steps_in_trial(data, options);
+    brief_ = options.epochs * divide_up(data.size(), options.batch_size) >= 4 * steps_;
     const double held_out = std::max<double>(128, static_cast<double>(steps_) * 8);
     if (data.size() >= 50) {
       std::tie(training_, validation_) =
@@ -33,11 +35,15 @@ class RateTrials {
   /// Whether the training will be much longer than a trial.
   [[nodiscard]] bool brief() const { return brief_; }
 
+  /// The loss below which one trial is as good as another. Known after the first.
+  [[nodiscard]] double negligible() const { return negligible_; }
+
   /// The validation loss after a short training whose learning rate peaks at `rate`.
   double loss_at(double rate) {
     const int64_t steps = rate == 0 ? 0 : steps_;
     Trainer trainer = make_(optim::cosine(rate, 3 * steps_ / 2).warm_up(divide_up(steps_, 4)));
     TrainerImpl& impl = impl_of(trainer);
+    negligible_ = negligible_loss(impl.criteria, validation_.size());
     struct Restore {
       Updater& updater;
       ArraysByName weights = updater.weights();
@@ -68,26 +74,42 @@ class RateTrials {
   Dataset validation_;
   int64_t steps_ = 0;
   bool brief_ = false;
+  double negligible_ = 0;
 };
 
 }  // namespace
-}  // namespace train
 
-double find_rate(const std::function<Trainer(const optim::Schedule&)>& make, const Dataset& data,
-                 const FitOptions& options) {
+int64_t steps_in_trial(const Dataset& data, const FitOptions& options) {
+  return std::clamp<int64_t>(options.epochs * divide_up(data.size(), options.batch_size) / 20, 10,
+                             100);
+}
+
+double search_rate(const std::function<Trainer(const optim::Schedule&)>& make, const Dataset& data,
+                   const FitOptions& options, const TrialObserver& on_trial) {
   constexpr double kRates[] = {1e-7, 3e-7, 1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4,
                                1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1};
+  constexpr int kGentle = 4;
   constexpr int kFirst = 7;
-  train::RateTrials trials(make, data, options);
+  RateTrials trials(make, data, options);
+  const auto loss_at = [&](int index) {
+    const double loss = trials.loss_at(kRates[index]);
+    if (on_trial) on_trial(kRates[index], loss);
+    return std::max(loss, trials.negligible());
+  };
   const double untrained = trials.loss_at(0);
+  if (untrained <= trials.negligible()) return kRates[kGentle];
   int best = kFirst;
-  double lowest = trials.loss_at(kRates[best]);
+  double lowest = loss_at(best);
   const auto climb = [&](int direction) {
     while (best + direction >= 0 && best + direction < std::ssize(kRates)) {
-      const double loss = trials.loss_at(kRates[best + direction]);
+      // Of two learning rates that both fit the data, the lower keeps more of what the model knew.
+      const bool fits = lowest == trials.negligible();
+      if (fits && (direction > 0 || best <= kGentle)) return;
+      const double loss = loss_at(best + direction);
       // Among learning rates that diverge, the losses differ only by chance. So the search goes on
       // downwards until one does not diverge.
-      if (!(loss < lowest) && (direction > 0 || lowest <= 2 * std::abs(untrained))) return;
+      const bool diverges = direction < 0 && !(lowest <= 2 * std::abs(untrained));
+      if (!(loss < lowest) && !(fits && loss == lowest) && !diverges) return;
       best += direction;
       lowest = loss;
     }
@@ -96,6 +118,13 @@ double find_rate(const std::function<Trainer(const optim::Schedule&)>& make, con
   if (best == kFirst) climb(-1);
   // A short trial favours a learning rate that is barely stable, at which a long run may diverge.
   return kRates[trials.brief() ? std::max(best - 1, 0) : best];
+}
+
+}  // namespace train
+
+double find_rate(const std::function<Trainer(const optim::Schedule&)>& make, const Dataset& data,
+                 const FitOptions& options) {
+  return train::search_rate(make, data, options, {});
 }
 
 }  // namespace pullback

@@ -6,6 +6,7 @@
 #include "eval/evaluate.h"
 #include "tensor/fail.h"
 #include "train/checkpoint.h"
+#include "train/convergence.h"
 
 namespace pullback {
 namespace train {
@@ -34,10 +35,12 @@ class Fit {
 
   History run() {
     History& history = state_.history;
-    while (state_.position.epoch < options_.epochs && !out_of_patience() && !history.interrupted) {
+    const auto is_unfinished = [&] { return state_.position.epoch < options_.epochs; };
+    while (is_unfinished() && !out_of_patience() && !converged() && !history.interrupted) {
       history.interrupted = !take_steps() || !end_epoch();
     }
-    history.stopped_early = out_of_patience() && state_.position.epoch < options_.epochs;
+    history.stopped_early = is_unfinished() && out_of_patience();
+    history.converged = is_unfinished() && !history.stopped_early && converged();
     if (!history.interrupted && !state_.best.empty()) trainer_.updater->set_weights(state_.best);
     history.losses.resize(state_.position.losses);
     trainer_.peers.all_reduce(PeerGroup::Topic::kFit, {});  // Another peer may still fail.
@@ -56,8 +59,9 @@ class Fit {
          // Peers that make their own batches need no common order.
          {"the seed", examples_.start ? "" : fmt::format("{}", trainer_.options.seed)},
          {"shuffling", fmt::format("{}", given.shuffle)},
-         {"validation", fmt::format("{} {} {} {}", given.validation.has_value(),
-                                    given.validate_every, given.patience, given.keep_best)},
+         {"validation",
+          fmt::format("{} {} {} {} {}", given.validation.has_value(), given.validate_every,
+                      given.patience, given.keep_best, given.stop_when_converged)},
          {"checkpoints", fmt::format("{} {}", given.checkpoint.empty(), given.resume)}});
   }
 
@@ -85,6 +89,12 @@ class Fit {
     const History& history = state_.history;
     return options_.patience > 0 && history.best_epoch && history.epochs.back().validation_loss &&
            std::ssize(history.epochs) - *history.best_epoch > options_.patience;
+  }
+
+  [[nodiscard]] bool converged() const {
+    return options_.stop_when_converged && state_.position.step == 0 &&
+           has_converged(state_.history, negligible_loss(trainer_.criteria, examples_.size),
+                         options_.epochs);
   }
 
   /// A checkpoint is there to save work, so one that fails does not end the training.

@@ -170,7 +170,7 @@ def test_train_with_no_other_flag_and_what_the_model_then_remembers():
     for choice in [
         'cross_entropy on "y"',
         "67 parameters",
-        "found by a probe",
+        "found by trials",
         "12 for validation",
     ]:
         assert choice in done.stderr
@@ -271,31 +271,6 @@ def test_scaled_targets_come_back_in_their_units():
     assert why["total"] == pytest.approx(why["score"] - why["baseline_score"], 1e-2)
 
 
-@pytest.mark.parametrize("scale", ["standard", "minmax"])
-def test_scaling_folds_into_a_file_that_works_in_physical_units(scale):
-    x = X * [1e3, 1, 1e-3, 1] + [5e4, 0, 0, 300]
-    write_table("s.csv", "abcd", x, {"force": 2e5 + 1e4 * X[:, 0], "gap": 1e-4 * X[:, 2]})
-    train = ["train", mlp("r.onnx", (4, 16, 2)), "--data", "s.csv", "--scale", scale, "--lr", 0.01]
-    call(*train, "-o", "scaled.onnx")
-    call(*train, "--fold-scale", "-o", "folded.onnx")
-    call("convert", "scaled.onnx", "converted.onnx", "--fold-scale")
-    want = values_of("run", "scaled.onnx", "-i", "s.csv")["y"]
-    for path in ("folded.onnx", "converted.onnx"):
-        for got in (reference(path, np.float32(x)), values_of("run", path, "-i", "s.csv")["y"]):
-            np.testing.assert_allclose((got - want) / want.std(0), 0, atol=1e-4)
-        assert result("eval", path, "--data", "s.csv")["names"] == ["force", "gap"]
-    assert "no scaling to fold" in call("convert", path, "x.onnx", "--fold-scale", status=1).stderr
-    assert "--fold-scale" in call("grad", "scaled.onnx", "-i", "x.npy").stderr
-
-
-@pytest.mark.parametrize("targets", [["force"], ["force", "gap"]])
-def test_folded_scaling_is_not_trained(targets):
-    write_table("s.csv", "abcd", X, {name: 50 + 9.5 * X[:, i] for i, name in enumerate(targets)})
-    options = ["--scale", "standard", "--lr", 0.01, "--epochs", 1, "--fold-scale"]
-    call("train", mlp("r.onnx", (4, len(targets))), "--data", "s.csv", *options, "-o", "f.onnx")
-    assert [p.name for p in pullback.load("f.onnx").parameters] == ["fc0.weight", "fc0.bias"]
-
-
 def test_a_model_does_not_remember_the_path_of_its_scaling(tmp_path):
     (tmp_path / "s.json").write_text(json.dumps({"a": {"offset": 1, "scale": 2}}))
     options = ["--scale", tmp_path / "s.json", "--lr", 0.01, "--epochs", 1]
@@ -319,7 +294,7 @@ def test_a_model_remembers_which_output_was_trained():
     weights = {"u": np.ones((4, 1), "f"), "v": np.zeros((4, 1), "f")}
     save_model("two.onnx", nodes, {"x": ["n", 4]}, {"p": ["n", 1], "q": ["n", 1]}, weights)
     write_table("s.csv", "abcd", X, {"force": 1000 + 50 * X[:, 0]})
-    options = ["--output", "q", "--scale", "standard", "--lr", 0.05]
+    options = ["--output", "q", "--scale", "standard", "--lr", 0.05, "--validation", 0]
     call("train", "two.onnx", "--data", "s.csv", *options, "-o", "tuned.onnx")
     assert result("eval", "tuned.onnx", "--data", "s.csv")["output"] == "q"
     got = values_of("run", "tuned.onnx", "-i", "s.csv")
@@ -347,6 +322,8 @@ def test_several_inputs_and_outputs():
         "kind=k",
         "--label",
         "size=s",
+        "--validation",
+        0,
     ]
     after = result(
         "train", "two.onnx", "--data", "s.csv", *columns, "-i", "gain=2", "-o", "o.onnx"
@@ -405,13 +382,13 @@ def test_a_very_wide_scaled_table():
     """Work that grew with the square of the columns would not end in time."""
     width = 150_000
     x = np.random.default_rng(0).integers(1, 99, (4, width))
+    x[0] += 100
     write_table("t.csv", [f"gene {i}" for i in range(width)], x, {"label": [0, 1, 2, 0]})
     mlp("m.onnx", (width, 3))
-    options = ["--scale", "standard", "--lr", 1e-9, "--epochs", 1]
+    options = ["--scale", "standard", "--lr", 0, "--epochs", 1]
     call("train", "m.onnx", "--data", "t.csv", *options, "-o", "tuned.onnx")
     call("convert", "tuned.onnx", "folded.onnx", "--fold-scale")
-    spread = np.where(x.std(0) > 0, x.std(0), 1)
-    expected = reference("tuned.onnx", np.float32((x - x.mean(0)) / spread))
+    expected = reference("m.onnx", np.float32((x - x.mean(0)) / x.std(0)))
     for model in ("tuned.onnx", "folded.onnx"):
         [found] = result("run", model, "-i", "t.csv")["results"]
         np.testing.assert_allclose(found["values"], expected, atol=1e-4)

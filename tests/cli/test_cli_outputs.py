@@ -247,7 +247,8 @@ def test_a_users_copy_of_a_checkpoint_is_not_removed():
 
 @pytest.mark.parametrize("command", [["eval"], ["train", "-o", "again.onnx"]])
 def test_raw_arrays_for_a_model_of_scaled_columns_get_a_warning(command):
-    call("train", "m.onnx", "--data", "t.csv", "--scale", "standard", "-o", "o.onnx")
+    Path("s.json").write_text('{"a": {"offset": 1, "scale": 2}}')
+    call("train", "m.onnx", "--data", "t.csv", "--scale", "s.json", "-o", "o.onnx")
     warning = "warning: the model was trained on scaled columns"
     assert warning in call(*command, "o.onnx", "--data", "d.npz").stderr
     assert warning not in call(*command, "o.onnx", "--data", "t.csv").stderr

@@ -51,11 +51,26 @@ def stored(request, tmp_path, monkeypatch):
 
 def test_a_checkpoint_resumes(stored):
     assert "resum" in call(*TRAIN, "--epochs", 4, "-o", "resumed.onnx").stderr
-    assert_same_weights(weights_in("resumed.onnx"), weights_in("tuned.onnx"), 1e-4)
+    expected = weights_in("tuned.onnx")
+    resumed = weights_in("resumed.onnx")
+    assert_same_weights({name: resumed[name] for name in expected}, expected, 1e-4)
+    assert_predicts_as_stored("resumed.onnx")
 
 
 def test_a_tuned_model_remembers_its_columns_scaling_and_classes(stored):
-    now = call("run", "tuned.onnx", "-i", "table.csv").stdout
+    assert_predicts_as_stored("tuned.onnx")
+
+
+def test_further_training_puts_a_stored_scaling_into_the_model(stored):
+    call("train", "tuned.onnx", "--data", "table.csv", "--lr", 0, "--epochs", 1, "-o", "again.onnx")
+    assert_predicts_as_stored("again.onnx")
+    [scores] = pullback.Session(pullback.load("again.onnx")).run({"x": X})
+    expected = np.loadtxt("predicted.csv", delimiter=",", skiprows=1, usecols=(1, 2, 3))
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
+
+
+def assert_predicts_as_stored(model):
+    now = call("run", model, "-i", "table.csv").stdout
     actual, expected = (
         np.array([*csv.reader(text.splitlines())])
         for text in (now, Path("predicted.csv").read_text())

@@ -126,7 +126,7 @@ def test_checkpoints_of_another_run_are_refused(path, tmp_path):
 
 
 @pytest.mark.parametrize("scale", [1, 1000])
-def test_the_probe_follows_the_curvature(scale):
+def test_the_search_follows_the_curvature(scale):
     graph = pullback.Graph()
     graph.set_outputs(
         [graph.placeholder("x", "float32", [None, 4]) @ graph.variable(np.zeros(4, "f"), "w")]

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+import pullback
 from bench.nd4j import java
 from tests.helpers import nd4j_recordings as recordings
 
@@ -53,6 +54,21 @@ def test_nd4j_opens_tuned_models_and_gives_our_values(written, tmp_path):
     for path, ours in zip(paths, losses, strict=True):
         recordings.check_model(path)
         assert recordings.recording_of(path)["loss"] < 0.9 * ours[0]
+
+
+def test_nd4j_opens_a_model_with_metadata_and_a_folded_scaling(written, tmp_path):
+    source, tuned = written / "mlp.fb", tmp_path / "mlp.fb"
+    batch = recordings.batch_of(source)
+    table = {f"c{i}": column for i, column in enumerate(batch["input"].T)}
+    table["label"] = batch["label"].argmax(1)
+    result = pullback.fine_tune(pullback.load(source), table, scale="minmax", lr=0.02, epochs=20)
+    with pytest.warns(UserWarning, match="updater state"):
+        result.save(tuned)
+    assert pullback.summary(pullback.load(tuned))["scaling"]["in_weights"]
+    done = peer("run", tuned)
+    assert done.returncode == 0, done.stderr
+    recordings.check_model(tuned)
+    assert recordings.recording_of(tuned)["loss"] == pytest.approx(result.after["loss"], 1e-4)
 
 
 def test_nd4j_cannot_run_the_other_models_from_its_own_files(written, tmp_path):

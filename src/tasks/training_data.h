@@ -1,0 +1,22 @@
+#pragma once
+
+#include "pullback/fine_tune.h"
+#include "tasks/objectives.h"
+
+// The examples of a run of `fine_tune`, and the head that their labels ask for.
+namespace pullback::tasks {
+
+struct TrainingSplit {
+  Dataset training;
+  std::optional<Dataset> validation = {};
+};
+
+/// Reads the validation data as `graph` remembers its training data, or holds some of `all` out.
+TrainingSplit split_for_training(const Dataset& all, const Graph& graph,
+                                 const LabelledData& labelled, const FineTuneOptions& options);
+
+/// A copy of `graph` with a new head that fits the labels of `data`.
+Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData& labelled,
+                    const std::string& pool);
+
+}  // namespace pullback::tasks

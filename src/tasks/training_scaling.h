@@ -1,0 +1,38 @@
+#pragma once
+
+#include "dataset/preprocessing.h"
+#include "pullback/fine_tune.h"
+
+namespace pullback::tasks {
+
+/// The scaling of the columns in one run of `fine_tune`. The run trains a graph without it on
+/// scaled examples, and folds it in at the end.
+class TrainingScaling {
+ public:
+  /// Takes a fitted scaling from `graph`, unless it is in nodes, which training sees through.
+  TrainingScaling(Graph& graph, const FineTuneOptions& options);
+
+  /// `DataOptions::scale` for reading the examples, which leaves the fitting to `fit`.
+  [[nodiscard]] std::string option_for_reading() const;
+
+  /// Fits what the options and a new head ask for, and what the model does not have yet.
+  /// `all` are the examples that were read, and `training` those that are not held out.
+  void fit(Graph& graph, const std::vector<Objective>& objectives, const Dataset& all,
+           const Dataset& training, const Monitor& monitor);
+
+  [[nodiscard]] bool empty() const { return scaling_.empty(); }
+  [[nodiscard]] Dataset apply(const Dataset& raw) const;
+  /// `plain` with the scaling folded in.
+  [[nodiscard]] Graph fold(const Graph& plain) const;
+  /// The untrained `plain` as its user would run it, but with its loss in the same units.
+  [[nodiscard]] Graph original(const Graph& plain) const;
+
+ private:
+  const FineTuneOptions& options_;
+  dataset::ModelScaling kept_;  ///< What the model was trained with before.
+  dataset::ModelScaling scaling_;
+  std::vector<dataset::ColumnScaling> labels_;  ///< For each objective.
+  std::string description_;
+};
+
+}  // namespace pullback::tasks

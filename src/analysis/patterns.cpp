@@ -8,18 +8,18 @@
 namespace pullback::analysis {
 namespace {
 
-using Line = std::vector<float>;
-using Lines = std::vector<Line>;
+using Signal = std::vector<float>;
+using Signals = std::vector<Signal>;
 
 constexpr int64_t kMostLines = 32;
 constexpr int64_t kLongestLine = 4096;
 
 /// A sample of the parts of `array` that span its last `rank` axes, each flattened.
-Lines blocks_of(const Array& array, size_t rank) {
+Signals blocks_of(const Array& array, size_t rank) {
   const size_t leading = array.rank() - rank;
   const int64_t count = product(array.shape.sub(0, leading));
   const int64_t taken = std::min(count, kMostLines);
-  Lines lines;
+  Signals lines;
   for (int64_t i = 0; i < taken; ++i) {
     // The remainder keeps the sample out of step with the lengths of the axes.
     int64_t index = i * (count / taken) + i % (count / taken);
@@ -41,23 +41,23 @@ Array rotated(const Array& array, size_t count) {
   return array.transposed(axes);
 }
 
-double mean_square(const Line& line) {
+double mean_square(const Signal& line) {
   return std::inner_product(line.begin(), line.end(), line.begin(), 0.0) /
          static_cast<double>(line.size());
 }
 
-bool is_constant(const Line& line) {
+bool is_constant(const Signal& line) {
   return std::ranges::adjacent_find(line, std::not_equal_to()) == line.end();
 }
 
 /// Whether `holds` for the lines that vary along some axis of at least `shortest` elements.
-bool along_some_axis(const Array& array, int64_t shortest, bool (*holds)(const Lines&)) {
+bool along_some_axis(const Array& array, int64_t shortest, bool (*holds)(const Signals&)) {
   for (size_t axis = 0; array.defined() && axis < array.rank(); ++axis) {
     if (array.shape[axis] < shortest) continue;
-    Lines lines = blocks_of(rotated(array, axis + 1), 1);
+    Signals lines = blocks_of(rotated(array, axis + 1), 1);
     // A Fourier basis has a row of rounding errors, where the sine is of multiples of pi.
     const double strongest = mean_square(std::ranges::max(lines, {}, mean_square));
-    std::erase_if(lines, [&](const Line& line) {
+    std::erase_if(lines, [&](const Signal& line) {
       return is_constant(line) || mean_square(line) < 1e-9 * strongest;
     });
     if (!lines.empty() && holds(lines)) return true;
@@ -67,7 +67,7 @@ bool along_some_axis(const Array& array, int64_t shortest, bool (*holds)(const L
 
 /// A sinusoid satisfies x[n - 1] + x[n + 1] = c x[n], and so do arithmetic and geometric series.
 /// This is the c that fits best.
-double recurrence_of(const Line& line) {
+double recurrence_of(const Signal& line) {
   double products = 0;
   double squares = 0;
   for (size_t n = 1; n + 1 < line.size(); ++n) {
@@ -77,17 +77,17 @@ double recurrence_of(const Line& line) {
   return squares > 0 ? products / squares : 0;
 }
 
-Line residuals(const Line& line, double c) {
-  Line rest;
+Signal residuals(const Signal& line, double c) {
+  Signal rest;
   for (size_t n = 1; n + 1 < line.size(); ++n)
     rest.push_back(static_cast<float>(double{line[n - 1]} + line[n + 1] - c * line[n]));
   return rest;
 }
 
-bool is_progression(const Line& line) {
+bool is_progression(const Signal& line) {
   // Eight random numbers are in order once in 20,000 times.
   constexpr size_t kTooManyForChance = 8;
-  Line steps = line;
+  Signal steps = line;
   steps.erase(std::unique(steps.begin(), steps.end()), steps.end());
   if (!std::ranges::is_sorted(steps) && !std::ranges::is_sorted(steps, std::greater()))
     return false;
@@ -98,7 +98,7 @@ bool is_progression(const Line& line) {
 }
 
 /// The recurrence is applied twice, which all but removes a window and amplifies any noise.
-bool is_wave(const Line& line) {
+bool is_wave(const Signal& line) {
   constexpr double kWindowError = 0.02;
   constexpr double kRoundingError = 2e-4;  // That of bfloat16.
   const double c = recurrence_of(line);
@@ -109,20 +109,20 @@ bool is_wave(const Line& line) {
          kWindowError * (power - mean * mean) + kRoundingError * power;
 }
 
-bool oscillates(const Line& line) {
+bool oscillates(const Signal& line) {
   int crossings = 0;
   for (size_t n = 1; n < line.size(); ++n) crossings += (line[n - 1] < 0) != (line[n] < 0) ? 1 : 0;
   return crossings >= 2;
 }
 
 /// Sines and the cosines of the same angles have a mean square of one half, in any order.
-bool pairs_sines_with_cosines(const Line& line) {
+bool pairs_sines_with_cosines(const Signal& line) {
   constexpr size_t kShortest = 8;
   return line.size() >= kShortest && std::abs(mean_square(line) - 0.5) < 2e-3 &&
          std::ranges::all_of(line, [](float x) { return std::abs(x) <= 1; });
 }
 
-bool is_mirrored(const Line& filter) {
+bool is_mirrored(const Signal& filter) {
   const float tolerance = 1e-5F * static_cast<float>(std::sqrt(mean_square(filter)));
   return std::ranges::any_of(std::array{1.0F, -1.0F}, [&](float sign) {
     return std::equal(filter.begin(), filter.end(), filter.rbegin(),
@@ -135,7 +135,7 @@ bool is_mirrored(const Line& filter) {
 Patterns::Patterns(Array array) {
   if (!array.defined() || array.size() == 0) return;
   array_ = array.rank() == 0 ? array.reshaped({1}) : std::move(array);
-  for (const Line& line : blocks_of(array_, array_.size() <= kLongestLine ? array_.rank() : 1))
+  for (const Signal& line : blocks_of(array_, array_.size() <= kLongestLine ? array_.rank() : 1))
     sample_.insert(sample_.end(), line.begin(), line.end());
 }
 
@@ -181,19 +181,19 @@ bool Patterns::is_identity() const {
 }
 
 bool Patterns::is_series() const {
-  return along_some_axis(array_, 4,
-                         [](const Lines& all) { return std::ranges::all_of(all, is_progression); });
+  return along_some_axis(
+      array_, 4, [](const Signals& all) { return std::ranges::all_of(all, is_progression); });
 }
 
 bool Patterns::is_sinusoids() const {
-  const auto are_waves = [](const Lines& all) {
+  const auto are_waves = [](const Signals& all) {
     const auto [highest, lowest] = std::ranges::minmax(all, {}, recurrence_of);
     const bool has_several_frequencies = recurrence_of(lowest) - recurrence_of(highest) > 1e-2;
     return has_several_frequencies && std::ranges::all_of(all, is_wave) &&
            std::ranges::any_of(all, oscillates);
   };
   // The rows for padding and for a class token are zero, and so do not count.
-  const auto are_pairs = [](const Lines& all) {
+  const auto are_pairs = [](const Signals& all) {
     return all.size() > 1 && std::ranges::all_of(all, pairs_sines_with_cosines);
   };
   return !is_binary() &&
@@ -211,8 +211,8 @@ bool Patterns::has_symmetric_filters() const {
   // The axes of the channels come first in ONNX, and last in TensorFlow.
   return std::ranges::any_of(std::array{array_, rotated(array_, spatial)}, [&](const Array& all) {
     if (product(all.shape.sub(all.rank() - spatial)) > kLongestLine) return false;
-    const Lines filters = blocks_of(all, spatial);
-    const auto has_several_taps = [](const Line& filter) {
+    const Signals filters = blocks_of(all, spatial);
+    const auto has_several_taps = [](const Signal& filter) {
       return filter.size() > 2 && std::ssize(filter) - std::ranges::count(filter, 0.0F) > 1;
     };
     return std::ranges::all_of(filters, is_mirrored) &&

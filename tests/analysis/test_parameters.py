@@ -96,7 +96,11 @@ FIXED = [
     ("initial state", lambda m, w: m.dense(m.hidden + w @ m.stored(8, 8)), np.zeros((16, 8))),
     ("initial state", inside(lambda h, w: h + pb.sigmoid(h) * w), np.zeros((1, 8))),
     ("input scaling", lambda m, w: m.dense(m.x * w), noise(8)),
-    ("input scaling", lambda m, w: m.dense(m.x @ m.graph.constant(BANDS.astype("f")) + w), noise(4)),
+    (
+        "input scaling",
+        lambda m, w: m.dense(m.x @ m.graph.constant(BANDS.astype("f")) + w),
+        noise(4),
+    ),
     ("output scaling", lambda m, w: m.dense(m.hidden) * w, noise(8)),
     ("output scaling", lambda m, w: m.product(m.hidden) * m.stored(8) + w, noise(8)),
     ("statistic", lambda m, w: m.dense((m.hidden - w) * m.stored(8)), noise(8)),

@@ -10,25 +10,26 @@ from pathlib import Path
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "pullback"
 FOLDER = CACHE / "models" / "architectures"
 
-NAMES = {
+LISTS = {
     "transformers": """
         bert roberta  t5 mpnet  deberta-v2 albert  roformer modernbert  marian m2m_100
         llama qwen3  gpt2 opt  gptj gpt_neox  bloom mpt  gemma2 phi  mamba gpt_neo
         swin swinv2  dinov2 beit  clip siglip  detr yolos
         whisper speech_to_text  wavlm wav2vec2-conformer
-    """.split(),
+    """,
     "timm": """
         resnetblur tresnet  eva vit_relpos  xcit edgenext  convnextv2 caformer
         nfnet resnetv2_evos  levit convit  resmlp cait
-    """.split(),
+    """,
     "torchvision": """
         resnet mobilenet_v3  vision_transformer swin_transformer  retinanet fcos
-    """.split(),
+    """,
     "keras": """
         normalized_mlp rescaled_cnn  lstm gru  transformer grouped_queries
         spectrogram mel_spectrogram  efficientnet convnext  group_norm unrolled_rnn
-    """.split(),
+    """,
 }
+NAMES = {library: names.split() for library, names in LISTS.items()}
 
 # "fresh" has the values of a new model, many of which are equal. The other two have random values
 # in their parameters, and share their running statistics.

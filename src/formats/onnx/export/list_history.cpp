@@ -27,10 +27,10 @@ ir::Values passed_on(const Value* value) {
 }
 
 /// The claim that a count always equals the size of a list, as (list, count).
-using Claim = std::pair<const Value*, const Value*>;
+using SizeClaim = std::pair<const Value*, const Value*>;
 
 /// Whether the claim holds if those that this adds to `premises` do.
-bool follows(const Value* list, const Value* count, std::vector<Claim>& premises) {
+bool follows(const Value* list, const Value* count, std::vector<SizeClaim>& premises) {
   const ir::Node& node = *list->node;
   if (node.is(ops::kListNew)) return Match(node.inputs[0]).equals(0) && Match(count).equals(0);
   if (node.is(ops::kListWrite)) {
@@ -83,9 +83,10 @@ std::optional<Dims> inferred_shape(const ir::Node& node) {
 // By induction over the steps of loops: a claim that comes up again is assumed.
 bool appends(const ir::Node& write) {
   if (write.inputs[1]->type.shape != Dims()) return false;
-  std::set<Claim> assumed;
-  for (std::vector<Claim> pending{Claim(write.inputs[0], write.inputs[1])}; !pending.empty();) {
-    const Claim claim = pending.back();
+  std::set<SizeClaim> assumed;
+  for (std::vector<SizeClaim> pending{SizeClaim(write.inputs[0], write.inputs[1])};
+       !pending.empty();) {
+    const SizeClaim claim = pending.back();
     pending.pop_back();
     if (assumed.insert(claim).second && !follows(claim.first, claim.second, pending)) return false;
   }

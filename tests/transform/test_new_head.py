@@ -278,3 +278,18 @@ def test_a_graph_in_another_dtype_is_exported():
     graph = pullback.load(mlp("m.onnx")).astype("float64")
     pullback.with_new_head(graph, 2).save("new.onnx")
     assert in_onnxruntime("new.onnx", {"x": X.astype("d")}).dtype == np.float64
+
+
+@pytest.mark.parametrize("last", [None, "Tanh"])
+def test_the_scaling_of_the_old_targets_is_cut_off_and_that_of_the_features_stays(last):
+    rows = np.column_stack([X * 100 + 5000, X[:, 0] * 1000 + 1e5])
+    np.savetxt("t.csv", rows, delimiter=",", header="a,b,c,d,y", comments="")
+    options = ["--data", "t.csv", "--scale", "standard", "--epochs", 1, "--lr", 0.01]
+    result("train", mlp("m.onnx", (4, 8, 1), last=last), *options, "-o", "scaled.onnx")
+    assert kept_and_added("m.onnx", "scaled.onnx")[0][:3] == ["Gemm", "Tanh", "Gemm"]
+    head = with_random_head("scaled.onnx")
+    feeds = {"x": rows[:, :4].astype("f")}
+    features = in_onnxruntime("scaled.onnx", feeds, "z1" if last else "h1")
+    want = head(np.tanh(features) if last else features)
+    np.testing.assert_allclose(in_onnxruntime("new.onnx", feeds), want, atol=1e-5)
+    assert [name for name in weights_in("new.onnx") if "scaling/y" in name] == []

@@ -8,6 +8,10 @@
 #include "graph/access.h"
 #include "graph/all_ops.h"
 #include "graph/builder.h"
+#include "passes/match.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/nn.h"
+#include "pullback/ops/shape.h"
 #include "tensor/fail.h"
 
 namespace pullback::analysis {
@@ -15,6 +19,7 @@ namespace {
 
 using ir::Node;
 using ir::Value;
+using passes::Match;
 
 /// Steps back over the nodes that keep every element, and lists those that move them, last first.
 const Value* skip_views(const Value* value, std::vector<const Node*>& moves) {
@@ -55,12 +60,74 @@ void arrange_like_output(Head& head, const std::vector<const Node*>& moves) {
   head.logits = moved;
 }
 
+Match without_casts(Match value) {
+  while (value.as(ops::kIdentity, ops::kAstype)) value = value[0];
+  return value;
+}
+
+bool is_one(const Value* value) {
+  const ir::Slot* slot = ir::slot_of(value);
+  if (slot == nullptr) return Match(value).equals(1);
+  return !slot->variable && value->type.is_static() && product(*value->type.shape) == 1 &&
+         value->node->region->module->read(*slot).item() == 1;
+}
+
+/// The head of positive values that are divided by their sum, which is a softmax by another name.
+std::optional<Head> normalized_head(Match value) {
+  const Match x = without_casts(value.as(ops::kDivide)[0]);
+  Match total = value.as(ops::kDivide)[1];
+  if (total.as(ops::kWhere)) total = total[2];  // ONNX's Normalizer leaves a row of zeros alone.
+  const Match terms = total.as(ops::kSum)[0];
+  if (!without_casts(terms.as(ops::kAbs) ? terms[0] : terms).same(x) || !x->type.shape) return {};
+  const std::optional<Dims> axes = total[1].ints();
+  if (!axes || axes->size() != 1 || total->node->attributes.integer("keepdims") == 0) return {};
+  Head head{.kind = Head::kSoftmax, .axis = (*axes)[0]};
+  const size_t rank = x->type.shape->size();
+  if (x.as(ops::kSigmoid)) {
+    head.logits = -softplus(-ir::wrap(x[0].value()));
+  } else if (x.as(ops::kExp) ||
+             (x.as(ops::kSoftmax) && normalize_axis(x->node->attributes.integer("axis"), rank) ==
+                                         normalize_axis(*head.axis, rank))) {
+    head.logits = ir::wrap(x[0].value());
+  }
+  return head.logits.defined() ? std::optional(head) : std::nullopt;
+}
+
+/// The head of 1 - sigmoid(z) beside sigmoid(z).
+std::optional<Head> two_sided_head(Match value) {
+  if (!value.as(ops::kConcatenate) || value->node->inputs.size() != 2) return {};
+  const Match yes = without_casts(value[1]).as(ops::kSigmoid);
+  const Match no = without_casts(value[0]).as(ops::kSubtract);
+  if (!without_casts(no[1]).same(yes) || !is_one(behind_views(no[0].value()))) return {};
+  const Tensor z = ir::wrap(yes[0].value());
+  return Head{.kind = Head::kSigmoid,
+              .logits = concatenate({-z, z}, value->node->attributes.integer("axis"))};
+}
+
+std::optional<Head> activation_of(const Value* value) {
+  const Node& last = *value->node;
+  if (last.is(ops::kSigmoid))
+    return Head{.kind = Head::kSigmoid, .logits = ir::wrap(last.inputs[0])};
+  if (last.is(ops::kSoftmax, ops::kLogSoftmax)) {
+    return Head{.kind = last.is(ops::kSoftmax) ? Head::kSoftmax : Head::kLogSoftmax,
+                .logits = ir::wrap(last.inputs[0]),
+                .axis = last.attributes.integer("axis")};
+  }
+  return last.is(ops::kDivide) ? normalized_head(value) : two_sided_head(value);
+}
+
 }  // namespace
 
+Tensor unzipped(const Tensor& output) {
+  const Match map = without_casts(ir::value_of(output)).as(ops::kMapNew);
+  const Match matrix = map[0].as(ops::kListWrite)[2].as(ops::kTranspose)[0];
+  return matrix ? ir::wrap(matrix.value()) : output;
+}
+
 Head head_of(const Tensor& output) {
-  Head head{.logits = output};
+  Head head{.logits = unzipped(output)};
   std::vector<const Node*> moves;
-  const Value* value = skip_views(ir::value_of(output), moves);
+  const Value* value = skip_views(ir::value_of(head.logits), moves);
   if (value->node->is(ops::kArgmax)) {
     head.argmax = true;
     head.axis = value->node->attributes.integer("axis");
@@ -68,19 +135,24 @@ Head head_of(const Tensor& output) {
     moves.clear();
     value = skip_views(value->node->inputs[0], moves);
   }
-  const Node& last = *value->node;
-  if (!last.is(ops::kSoftmax, ops::kLogSoftmax, ops::kSigmoid)) return head;
-  head.kind = last.is(ops::kSoftmax)   ? Head::kSoftmax
-              : last.is(ops::kSigmoid) ? Head::kSigmoid
-                                       : Head::kLogSoftmax;
-  head.logits = ir::wrap(last.inputs[0]);
-  if (head.kind != Head::kSigmoid) head.axis = last.attributes.integer("axis");
+  // LIBSVM's margin is that of the first class, but ONNX Runtime writes it second.
+  if (const Node& last = *value->node; last.is(ops::kConcatenate) &&
+                                       foreign_op(last) == "SVMClassifier" && moves.empty() &&
+                                       !head.argmax) {
+    return {.logits = flip(head.logits, 1), .reversed = true};
+  }
+  const std::optional<Head> activation = activation_of(value);
+  if (!activation) return head;
+  head.kind = activation->kind;
+  head.logits = activation->logits;
+  if (activation->axis) head.axis = activation->axis;
   arrange_like_output(head, moves);
   return head;
 }
 
 Tensor default_output(ir::Module& module) {
-  const Tensors outputs = ir::wrap(module.outputs());
+  Tensors outputs = ir::wrap(module.outputs());
+  std::ranges::transform(outputs, outputs.begin(), unzipped);
   if (outputs.empty()) fail("the graph has no outputs; choose the value to train");
   const ir::Scope temporary(ir::temporary_nodes(module));
   const auto found = std::ranges::find_if(outputs, [](const Tensor& output) {

@@ -20,11 +20,17 @@ struct Head {
   Tensor logits;
   /// The axis of the classes in `logits`, if the graph shows it.
   std::optional<int64_t> axis;
+  /// Whether the output's two scores are in the opposite order of their classes, and of `logits`.
+  bool reversed = false;
 };
 
+/// What the last ops show. `scores_of` has the last word on logits and probabilities.
 Head head_of(const Tensor& output);
 
-/// The only output of a graph, or else the first that can be trained.
+/// The matrix of scores from which a ZipMap makes `output`; any other value as it is.
+Tensor unzipped(const Tensor& output);
+
+/// The only output of a graph, or else the first that can be trained. It is `unzipped`.
 Tensor default_output(ir::Module& module);
 
 /// For each of `wrt`: the node that stops its gradient, if `of` depends on the value but every

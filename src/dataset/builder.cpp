@@ -5,6 +5,7 @@
 
 #include "analysis/queries.h"
 #include "data/text.h"
+#include "dataset/micro_batches.h"
 #include "dataset/resolved_batch.h"
 #include "graph/all_ops.h"
 #include "graph/builder.h"
@@ -76,10 +77,12 @@ Array cast_for_input(const Array& numbers, DType dtype, const std::string& input
   return clone(numbers, dtype);
 }
 
-Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what) {
+Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what,
+                   size_t batch_axis) {
   const std::optional<Dims>& declared = input->type.shape;
   if (!declared) return row.empty() ? Dims{1} : row;
-  const Dims wanted = declared->sub(std::min<size_t>(1, declared->size()));
+  Dims wanted = *declared;
+  if (!wanted.empty()) wanted.erase(batch_axis);
   if (ir::compatible(wanted, row)) return row;
   if (const std::optional<Dims> shape = aligned_shape(wanted, row)) return *shape;
   // Between two shapes of several axes, the order of the elements would be a guess.
@@ -98,6 +101,7 @@ DatasetBuilder::DatasetBuilder(std::string data_path, const Graph& graph, const 
       remembered(stored_preprocessing(module)) {
   for (const Tensor& output : options.outputs) outputs.push_back(ir::import_value(module, output));
   if (outputs.empty()) outputs = module.outputs();
+  batch_axes_ = analysis::BatchAxes(outputs);
   for (const runtime::Feed& feed : runtime::resolve(module, options.feeds))
     fed_.push_back(feed.value);
   examples.name = [place = path](int64_t row) { return fmt::format("{}: row {}", place, row); };
@@ -131,6 +135,7 @@ void DatasetBuilder::add(const ir::Values& inputs, Part part,
   for (const ir::Value* input : inputs) {
     if (std::ranges::find(fed_, input) != fed_.end()) fail("{} is fed twice", describe(input));
     fed_.push_back(input);
+    feed_axes_[name_of(input)] = batch_axes_.of(input).value_or(0);
   }
   const Part as_stored = [stored](Indices positions, auto /*seed*/, Batch& batch) {
     batch.feeds.emplace_back("", ir::wrap(stored(positions)));
@@ -143,7 +148,8 @@ void DatasetBuilder::add_feed(const ir::Value* input, const data::RowReader& row
                               const std::string& what, const ColumnScaling& scaling) {
   if (rows.shape.empty()) fail("{}: it is one number, not a row for each example", what);
   count(rows.shape[0], what);
-  const Dims shape = example_shape(input, rows.shape.sub(1), what);
+  const Dims shape =
+      example_shape(input, rows.shape.sub(1), what, batch_axes_.of(input).value_or(0));
   const DType dtype = input->type.dtype;
   if ((dtype == DType::kString) != (rows.dtype == DType::kString)) {
     fail("{}: it holds {}, but the input {} is {}", what, dtype_name(rows.dtype), describe(input),
@@ -182,10 +188,13 @@ void DatasetBuilder::add_feed(const ir::Value* input, const data::RowReader& row
       [rows](Indices positions) { return rows.gather(positions); });
 }
 
-void DatasetBuilder::add_mask(const data::RowReader& rows) {
+void DatasetBuilder::add_mask(const data::RowReader& array) {
+  const size_t axis = label_axes_[0] < array.shape.size() ? label_axes_[0] : 0;
+  const data::RowReader rows = rows_along(array, axis);
   count(rows.shape.empty() ? 1 : rows.shape[0], path + ": the mask");
-  add({}, [rows](Indices positions, auto /*seed*/, Batch& batch) {
-    batch.masks.assign(batch.labels.size(), ir::wrap(rows.gather(positions)));
+  add({}, [rows, axis](Indices positions, auto /*seed*/, Batch& batch) {
+    batch.masks.assign(batch.labels.size(),
+                       ir::wrap(with_axis_moved(rows.gather(positions), 0, axis)));
   });
 }
 
@@ -214,13 +223,15 @@ Dataset DatasetBuilder::finish() {
     const std::string name = name_of(feed.value);
     const auto* array = std::get_if<Array>(&feed.datum);
     std::erase(fed_, feed.value);
-    if (array != nullptr && array->rank() > 0 && array->shape[0] == examples.size) {
-      add_feed(feed.value, data::RowReader(*array), fmt::format("the feed for \"{}\"", name));
+    const size_t axis = batch_axes_.of(feed.value).value_or(0);
+    if (array != nullptr && axis < array->rank() && array->shape[axis] == examples.size) {
+      add_array(feed.value, data::RowReader(*array), fmt::format("the feed for \"{}\"", name));
       continue;
     }
     add({feed.value}, [name, feed](Indices positions, auto /*seed*/, Batch& batch) {
       batch.feeds.emplace_back(name, ir::wrap(broadcast_scalar_feed(feed, std::ssize(positions))));
     });
+    feed_axes_.erase(name);
   }
   Json::List labels;
   bool described = !examples.preprocessing.is_null();
@@ -241,6 +252,7 @@ Dataset DatasetBuilder::finish() {
   examples.read_stored = [assemble, parts = stored_parts_](Indices positions) {
     return assemble(parts, positions, std::nullopt);
   };
+  fit_batches_to_model();
   return DatasetAccess::make(std::move(examples));
 }
 

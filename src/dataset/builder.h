@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
+#include "analysis/batch_axes.h"
 #include "data/arrays.h"
 #include "data/option_names.h"
 #include "data/table.h"
@@ -35,12 +37,16 @@ class DatasetBuilder {
   /// Feeds rows, in the input's shape and dtype. `what` names them in errors.
   void add_feed(const ir::Value* input, const data::RowReader& rows, const std::string& what,
                 const ColumnScaling& scaling = {});
+  /// The same for an array, which may have the examples where the input has them.
+  void add_array(const ir::Value* input, const data::RowReader& array, const std::string& what);
+  /// The rows of an array of labels for the next objective, which may be laid out like its output.
+  [[nodiscard]] data::RowReader label_rows(const data::RowReader& array, const std::string& output);
   /// Adds the next objective's labels, which are numbers.
   void add_labels(const data::RowReader& rows, LabelInfo info);
   /// The same for labels that are text: `rows` holds positions in `names`.
   void add_named_labels(const data::RowReader& rows, const std::vector<std::string>& names,
                         LabelInfo info);
-  void add_mask(const data::RowReader& rows);
+  void add_mask(const data::RowReader& array);
   void note(std::string_view text);
 
   Dataset finish();
@@ -58,6 +64,14 @@ class DatasetBuilder {
   /// The output that later commands take the labels of objective `index` to be for.
   [[nodiscard]] std::string output_name(size_t index) const;
 
+  /// Makes the batches as the model takes them: with the examples along their axis, or in one
+  /// piece.
+  void fit_batches_to_model();
+
+  analysis::BatchAxes batch_axes_{{}};
+  /// Where the examples go in the feeds that have a row for each, and in each objective's labels.
+  std::map<std::string, size_t> feed_axes_;
+  std::map<size_t, size_t> label_axes_;
   ir::Values fed_;
   std::vector<Part> parts_;
   std::vector<Part> stored_parts_;
@@ -74,7 +88,11 @@ Datum broadcast_scalar_feed(const runtime::Feed& feed, int64_t batch_size);
 Array cast_for_input(const Array& numbers, DType dtype, const std::string& input);
 
 /// The shape of one example for `input`, from that of a row of data. `what` names the data.
-Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what);
+Dims example_shape(const ir::Value* input, const Dims& row, const std::string& what,
+                   size_t batch_axis = 0);
+
+/// The entries along one axis of an array, as rows.
+data::RowReader rows_along(const data::RowReader& array, size_t axis);
 
 data::NamedRows rows_of(const NamedArrays& arrays);
 

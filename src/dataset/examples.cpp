@@ -19,7 +19,7 @@ std::pair<int64_t, int64_t> share_of(int64_t count, int rank, int parts) {
 }
 
 Examples from_arrays(const Batch& all) {
-  Examples examples;
+  Examples examples{.from_batch = true};
   const auto rows_of = [&](const Tensor& tensor) -> std::optional<data::RowReader> {
     if (!tensor.defined() || ir::array_of(tensor).rank() == 0) return std::nullopt;
     if (examples.size != kUnknown && tensor.dim(0) != examples.size) {

@@ -31,6 +31,10 @@ struct Examples {
   std::function<std::string(int64_t)> name;
   /// Whether reading is slow enough to be worth a thread.
   bool slow = false;
+  /// Whether the model needs all rows at once, since they affect each other's results.
+  bool indivisible = false;
+  /// Whether they are the arrays of a `Batch`, cut along the first axis whatever the model.
+  bool from_batch = false;
   std::vector<LabelInfo> labels;
   /// The float inputs that a table's columns feed, each with the names of those columns.
   std::vector<std::pair<std::string, std::vector<std::string>>> float_columns;

@@ -53,7 +53,7 @@ void read_named(DatasetBuilder& builder, const data::NamedRows& arrays) {
   };
   const auto feed = [&](const ir::Value* input, const std::string& name) {
     const data::RowReader& rows = at(name, "for the input " + describe(input));
-    builder.add_feed(input, rows, name.empty() ? builder.path : builder.path + ": " + name);
+    builder.add_array(input, rows, name.empty() ? builder.path : builder.path + ": " + name);
     if (rows.dtype == DType::kUInt8 && is_float(input->type.dtype)) {
       builder.note(fmt::format("the bytes for {} are not scaled", describe(input)));
     }
@@ -86,9 +86,8 @@ void read_named(DatasetBuilder& builder, const data::NamedRows& arrays) {
   const std::vector<std::string> usual{find(own) != nullptr ? own : "y"};
   for (const std::string& spec : options.labels.empty() ? usual : options.labels) {
     const auto [output, name] = split_assignment(spec);
-    add_any_labels(builder,
-                   at(name, fmt::format("for the labels ({} chooses another)", option("label"))),
-                   {output});
+    const std::string use = fmt::format("for the labels ({} chooses another)", option("label"));
+    add_any_labels(builder, builder.label_rows(at(name, use), output), {output});
   }
   if (!options.mask.empty()) builder.add_mask(at(options.mask, "for the mask"));
 }

@@ -33,7 +33,7 @@ class ModelCopy {
     std::vector<runtime::Feed> feeds = runtime::resolve(runner_.module(), batch.feeds);
     ir::Values fetches;
     for (const Tensor& value : values_) fetches.push_back(ir::value_of(value));
-    return run_in_micro_batches(runner_, feeds, fetches);
+    return run_in_micro_batches(runner_, feeds, fetches, analysis::BatchAxes(fetches));
   }
 
  private:

@@ -16,7 +16,14 @@ std::vector<Array> arrays_of(const Tensors& tensors) {
 
 }  // namespace
 
-int64_t ResolvedBatch::rows() const {
+int64_t ResolvedBatch::rows(const analysis::BatchAxes& axes) const {
+  if (const size_t axis = axes.answer().value.value_or(0); axis > 0) {
+    for (const runtime::Feed& feed : feeds) {
+      const auto* array = std::get_if<Array>(&feed.datum);
+      if (feed.value == axes.main_input() && array != nullptr && axis < array->rank())
+        return array->shape[axis];
+    }
+  }
   for (const Array& array : labels) {
     if (array.defined() && array.rank() > 0) return array.shape[0];
   }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "analysis/batch_axes.h"
 #include "pullback/data.h"
 #include "runtime/feeds.h"
 #include "runtime/runner.h"
@@ -15,7 +16,7 @@ struct ResolvedBatch {
   std::vector<Array> masks;
 
   /// The number of examples.
-  [[nodiscard]] int64_t rows() const;
+  [[nodiscard]] int64_t rows(const analysis::BatchAxes& axes) const;
 };
 
 ResolvedBatch resolve(ir::Module& module, const Batch& batch);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "dataset/micro_batches.h"
 #include "dataset/preprocessing.h"
 #include "eval/losses.h"
 #include "graph/describe.h"
@@ -54,7 +55,23 @@ Array spread(const Array& mask, const Dims& shape) {
 Array ones(const Dims& shape) { return clone(Array::scalar(1, DType::kFloat64).broadcast(shape)); }
 
 /// A logarithm that stays finite, and keeps its gradient, at a probability of zero.
-Tensor log_of_probability(const Tensor& p) { return log(p + 1e-12); }
+/// Rounding may leave one just below zero.
+Tensor log_of_probability(const Tensor& p) { return log(where(p < 0, 0, p) + 1e-12); }
+
+/// The scores for a loss on each class against the rest if `binary`, or else for one on the choice
+/// of a class.
+analysis::Scores scores_for(analysis::Scores scores, bool binary) {
+  using analysis::Scores;
+  if (scores.form == Scores::kLogOdds && !binary) {
+    // Both columns get the same gradient but for its sign, so that they stay opposite.
+    scores.values = (scores.values - flip(scores.values, -1)) / 4;
+  } else if (scores.form == Scores::kLogits && scores.exclusive && scores.activated &&
+             scores.axis && binary) {
+    scores.values = softmax(scores.values, *scores.axis);
+    scores.form = Scores::kProbabilities;
+  }
+  return scores;
+}
 
 }  // namespace
 
@@ -82,24 +99,19 @@ Criterion::Criterion(ir::Module& module, Objective objective, std::shared_ptr<ir
     if (!stored_) fail("{}: the model holds no loss of its own to minimise", module.label);
     stored_classifies_ = stored_->classifies(output);
   }
-  scores_ = output;
   const bool binary = task() == TaskType::kBinary;
-  if (!binary && task() != TaskType::kClasses && task() != TaskType::kSequences) {
-    if (objective_.from_logits) fail("from_logits is only for losses that take logits");
-  } else if (objective_.from_logits != true && output.kind() == Kind::kArray) {
-    const analysis::Head head = analysis::head_of(output);
-    const bool normalised =
-        head.kind == analysis::Head::kSoftmax || head.kind == analysis::Head::kLogSoftmax;
-    scores_ = head.logits;
-    axis_ = head.axis;
-    probabilities_ = head.kind == analysis::Head::kNone && objective_.from_logits == false;
-    if (binary && normalised) {
-      // A softmax's logits are not those of each class against the rest.
-      scores_ = softmax(head.logits, *head.axis);
-      probabilities_ = true;
-    }
+  if (binary || task() == TaskType::kClasses || task() == TaskType::kSequences) {
+    scores_ = scores_for(analysis::scores_of(output, objective_.from_logits).value, binary);
+  } else if (objective_.from_logits) {
+    fail("from_logits is only for losses that take logits");
+  } else {
+    scores_.values = objective_.loss.function() ? output : analysis::unzipped(output);
   }
-  if (!objective_.loss.function() && !ir::type_of(scores_).differentiable()) {
+  unmoved_ = scores_.values;
+  batch_axes_ = analysis::BatchAxes({ir::value_of(unmoved_)});
+  if (!stored_) examples_axis_ = batch_axes_.of(ir::value_of(unmoved_)).value_or(0);
+  if (!objective_.loss.function()) scores_ = analysis::with_examples_first(scores_, examples_axis_);
+  if (!objective_.loss.function() && !ir::type_of(scores()).differentiable()) {
     fail("the loss {} needs floats, but the output {} is {}", objective_.loss.name(),
          describe(ir::value_of(output)), to_string(ir::type_of(output)));
   }
@@ -116,7 +128,7 @@ TaskType Criterion::task() const {
 }
 
 ir::Values Criterion::sources() const {
-  return stored_ ? stored_->parts() : ir::Values{ir::value_of(scores_)};
+  return stored_ ? stored_->parts() : ir::Values{ir::value_of(scores())};
 }
 
 bool Criterion::labels_have_own_shape() const {
@@ -127,24 +139,35 @@ bool Criterion::takes_indices(const Array& labels) const {
   return !is_float(labels.dtype) && task() == TaskType::kClasses;
 }
 
-int64_t Criterion::class_axis(const Array& labels) const {
-  const std::optional<Dims>& shape = ir::value_of(scores_)->type.shape;
-  if (axis_ || !shape || shape->size() < 3) return axis_.value_or(-1);
-  // A segmentation map has its classes on axis 1.
-  const bool known = (*shape)[1] > 1;
-  if (known && (shape->back() == 1 || shape->back() == kUnknown)) return 1;
-  if (!known || !labels.defined() || is_float(labels.dtype)) return -1;
-  const Dims rest = labels.shape.sub(std::min<size_t>(1, labels.rank()));
-  const bool last_fits = ir::compatible(rest, shape->sub(1, shape->size() - 1));
-  return !last_fits && ir::compatible(rest, shape->sub(2)) ? 1 : -1;
+Targets Criterion::with_examples_first(Array labels, const Array& mask, int64_t rows) const {
+  const bool moves = rows != kUnknown && !stored_ && !labels_have_own_shape();
+  size_t axis = moves ? batch_axes_.of_labels(ir::value_of(unmoved_), labels.shape, rows) : 0;
+  Array weights = mask;
+  // One number for each example is a mask too, wherever the labels have the examples.
+  if (axis > 0 && mask.defined() && mask.shape == Dims{rows})
+    weights = mask.broadcast(labels.shape.sub(0, axis + 1));
+  if (mask.defined()) weights = spread(weights, labels.shape);
+  if (moves && examples_axis_ > 0 && axis == 0 && labels.rank() > 0 && labels.shape[0] != rows &&
+      !objective_.loss.function()) {
+    // The labels have the steps and the examples merged, in the output's order.
+    if (examples_axis_ != 1 || labels.shape[0] % rows != 0)
+      fail("there are {} examples, but the labels are {}", rows, describe(labels));
+    const Dims shape = join({labels.shape[0] / rows, rows}, labels.shape.sub(1));
+    labels = labels.reshaped(shape);
+    if (weights.defined()) weights = weights.reshaped(shape);
+    axis = 1;
+  }
+  if (weights.defined()) weights = contiguous(dataset::with_axis_moved(weights, axis, 0));
+  return {
+      .labels = dataset::with_axis_moved(labels, axis, 0), .weights = weights, .given_axis = axis};
 }
 
 void Criterion::check_shape(const Array& labels) const {
-  const ir::Type& type = ir::value_of(scores_)->type;
+  const ir::Type& type = ir::value_of(scores())->type;
   if (!type.shape) return;
   const auto output = [&] {
     return fmt::format("the output {} is {}", describe(ir::value_of(objective_.output)),
-                       to_string(type));
+                       to_string(ir::type_of(unmoved_)));
   };
   Dims wanted = *type.shape;
   if (labels_have_own_shape()) {
@@ -155,7 +178,8 @@ void Criterion::check_shape(const Array& labels) const {
   }
   const bool classes = task() == TaskType::kClasses;
   if (classes) {
-    const size_t axis = wanted.empty() ? 0 : normalize_axis(class_axis(labels), wanted.size());
+    const size_t axis =
+        wanted.empty() ? 0 : normalize_axis(class_axis(scores_, labels), wanted.size());
     if (wanted.empty() || wanted[axis] == 1) {
       fail("{} needs two classes or more, but {}; use binary_cross_entropy", objective_.loss.name(),
            output());
@@ -173,7 +197,8 @@ void Criterion::check_shape(const Array& labels) const {
 
 void Criterion::check_indices(Targets& targets) const {
   const LossOptions& options = objective_.loss.options();
-  int64_t classes = scores_.has_rank() ? scores_.dim(class_axis(targets.labels)) : kUnknown;
+  int64_t classes =
+      scores().has_rank() ? scores().dim(class_axis(scores_, targets.labels)) : kUnknown;
   if (!options.class_weights.empty()) classes = std::ssize(options.class_weights);
   const bool weighs = options.ignore_index || !options.class_weights.empty();
   if (weighs && !targets.weights.defined()) targets.weights = ones(targets.labels.shape);
@@ -198,21 +223,21 @@ void Criterion::check_indices(Targets& targets) const {
   if (weighs) targets.mean_weight = total / static_cast<double>(count);
 }
 
-Targets Criterion::prepare(const Array& labels, const Array& mask) const {
-  Targets targets{labels};
+Targets Criterion::prepare(const Array& given, const Array& mask, int64_t rows) const {
   const bool named = !objective_.loss.function() && (!stored_ || stored_classifies_);
   if (stored_ && mask.defined()) fail("the model's own loss takes no mask");
-  if (!labels.defined()) {
+  if (!given.defined()) {
     if (stored_ ? stored_->labels() != nullptr : named)
       fail("the loss {} needs labels", objective_.loss.name());
     if (mask.defined()) fail("a mask needs labels");
-    return targets;
+    return {};
   }
-  if (labels.dtype == DType::kString) fail("labels must be numbers, not strings");
-  if (labels.size() == 0) fail("the batch is empty");
+  if (given.dtype == DType::kString) fail("labels must be numbers, not strings");
+  if (given.size() == 0) fail("the batch is empty");
+  Targets targets = with_examples_first(given, mask, rows);
+  const Array labels = targets.labels;
   if (named) check_shape(labels);
   if (mask.defined()) {
-    targets.weights = spread(mask, labels.shape);
     targets.mean_weight = 0;
     for (const double weight : elements(targets.weights)) targets.mean_weight += weight;
     targets.mean_weight /= static_cast<double>(labels.size());
@@ -237,18 +262,23 @@ int64_t Criterion::count(const Targets& targets, int64_t rows) {
   if (objective_.loss.function()) {
     const Tensor& losses = loss_graph(targets, false).losses;
     if (!losses.has_rank() || losses.rank() == 0) return rows;
-    return product(labels.shape.sub(0, std::min<size_t>(losses.rank(), labels.rank())));
+    const Dims shape = dataset::with_axis_moved(labels, 0, targets.given_axis).shape;
+    return product(shape.sub(0, std::min<size_t>(losses.rank(), shape.size())));
   }
   // A row of class probabilities counts as one term, as a class index does.
-  const bool spreads = task() == TaskType::kClasses && !takes_indices(labels) && scores_.has_rank();
-  const int64_t classes = spreads ? scores_.dim(class_axis(labels)) : 1;
+  const bool spreads =
+      task() == TaskType::kClasses && !takes_indices(labels) && scores().has_rank();
+  const int64_t classes = spreads ? scores().dim(class_axis(scores_, labels)) : 1;
   return std::max<int64_t>(labels.size() / std::max<int64_t>(classes, 1), 1);
 }
 
 const LossGraph& Criterion::loss_graph(const Targets& targets, bool trims) {
   const Array& labels = targets.labels;
-  const Form form{labels.defined() ? std::optional(labels.dtype) : std::nullopt, labels.rank(),
-                  task() == TaskType::kClasses ? class_axis(labels) : -1, targets.weights.defined(),
+  const Form form{labels.defined() ? std::optional(labels.dtype) : std::nullopt,
+                  labels.rank(),
+                  task() == TaskType::kClasses ? class_axis(scores_, labels) : -1,
+                  targets.given_axis,
+                  targets.weights.defined(),
                   trims};
   for (const auto& entry : built_) {
     if (entry.first == form) return entry.second;
@@ -264,7 +294,7 @@ LossGraph Criterion::build(const Form& form) const {
   LossGraph graph;
   Tensor labels;
   Tensor weights;
-  Tensor scores = scores_;
+  Tensor scores = scores_.values;
   const bool floats = is_float(scores.dtype());
   const DType dtype = floats ? compute_type(scores.dtype()) : DType::kFloat32;
   if (floats) scores = astype(scores, dtype);
@@ -286,9 +316,17 @@ LossGraph Criterion::build(const Form& form) const {
     graph.predictions = scores;
     if (!stored_classifies_) return graph;
   }
-  if (form.trims) scores = slice(scores, 0, size_of(labels, 0), 0);
+  const Loss::Function& function = objective_.loss.function();
+  if (form.trims)
+    scores =
+        slice(scores, 0, size_of(labels, 0), function ? static_cast<int64_t>(examples_axis_) : 0);
+  // Scores that were not moved, as for a function, need the labels as they were given.
+  for (Tensor* x : {&labels, &weights}) {
+    if (x->defined() && form.given_axis > 0 && (function || examples_axis_ == 0))
+      *x = moveaxis(*x, 0, static_cast<int64_t>(form.given_axis));
+  }
 
-  if (const Loss::Function& function = objective_.loss.function()) {
+  if (function) {
     graph.predictions = scores;
     graph.losses = function(scores, labels);
     const Tensor& losses = graph.losses;
@@ -318,17 +356,20 @@ LossGraph Criterion::build(const Form& form) const {
   labels = arranged(labels);
   scores = classes_last(scores);
   graph.predictions = scores;
+  const bool probabilities = scores_.form == analysis::Scores::kProbabilities;
   if (task() == TaskType::kClasses) {
     if (indices && (!scores.has_rank() || scores.dim(-1) == kUnknown)) {
       graph.checks.push_back(ir::value_of(ops::check(
           labels < size_of(scores, -1), "a label is out of range for the output's classes")));
     }
-    scores = probabilities_ ? log_of_probability(scores) : log_softmax(scores);
+    if (probabilities) scores = log_of_probability(scores);
+    // Where probabilities add up to 1 already, this keeps training from raising them all.
+    if (!probabilities || scores_.axis) scores = log_softmax(scores);
     graph.predictions = exp(scores);
   } else if (task() == TaskType::kBinary) {
-    if (probabilities_) scores = log_of_probability(scores) - log_of_probability(1 - scores);
+    if (probabilities) scores = log_of_probability(scores) - log_of_probability(1 - scores);
     graph.predictions = sigmoid(scores);
-  } else if (probabilities_) {
+  } else if (probabilities) {
     scores = log_of_probability(scores);
   }
   graph.expected = labels;

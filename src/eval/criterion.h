@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "analysis/batch_axes.h"
 #include "analysis/queries.h"
+#include "analysis/scores.h"
 #include "analysis/stored_loss.h"
 #include "pullback/error.h"
 #include "pullback/loss.h"
@@ -22,12 +24,14 @@ class Diverged : public Error {
 /// The kind of problem that a loss is for, which decides the metrics.
 enum class TaskType : std::uint8_t { kClasses, kBinary, kRegression, kSequences, kOther };
 
-/// One batch's labels, checked and in the form that the loss takes.
+/// One batch's labels, checked and in the form that the loss takes, with the examples first.
 struct Targets {
   Array labels;   ///< Undefined if there are none.
   Array weights;  ///< Shaped like the labels; undefined if all count alike.
   /// Over the labels, with class weights. The mean of the weighted losses is divided by it.
   double mean_weight = 1;
+  /// The axis along which the examples were given.
+  size_t given_axis = 0;
 
   /// Divides the weights by `total`, the `mean_weight` of the whole batch.
   void normalize(double total);
@@ -61,15 +65,16 @@ class Criterion {
   [[nodiscard]] const Objective& objective() const { return objective_; }
   [[nodiscard]] TaskType task() const;
   /// The value that the loss reads: the output, or the logits behind it.
-  [[nodiscard]] const Tensor& scores() const { return scores_; }
+  /// For a named loss it has the examples first.
+  [[nodiscard]] const Tensor& scores() const { return scores_.values; }
+  [[nodiscard]] const analysis::BatchAxes& batch_axes() const { return batch_axes_; }
   /// The values from which the loss is computed.
   [[nodiscard]] ir::Values sources() const;
-  /// The axis of the classes in `scores`, given labels of this shape.
-  [[nodiscard]] int64_t class_axis(const Array& labels) const;
 
   /// Checks labels and a mask, either of which may be undefined. The mask's axes are the first ones
-  /// of the labels.
-  [[nodiscard]] Targets prepare(const Array& labels, const Array& mask) const;
+  /// of the labels. Given their number of `rows`, the examples may lie where the output has them.
+  [[nodiscard]] Targets prepare(const Array& labels, const Array& mask,
+                                int64_t rows = kUnknown) const;
   /// How many terms the loss of `rows` examples is the mean of. A sequence has one for each token.
   int64_t count(const Targets& targets, int64_t rows);
   /// With `trims`, the output may have more rows than the labels, and those are left out.
@@ -80,6 +85,7 @@ class Criterion {
     std::optional<DType> dtype;
     size_t rank;
     int64_t axis;
+    size_t given_axis;
     bool weighted;
     bool trims;
     bool operator==(const Form&) const = default;
@@ -87,6 +93,7 @@ class Criterion {
 
   [[nodiscard]] bool labels_have_own_shape() const;
   [[nodiscard]] bool takes_indices(const Array& labels) const;
+  [[nodiscard]] Targets with_examples_first(Array labels, const Array& mask, int64_t rows) const;
   void check_shape(const Array& labels) const;
   void check_indices(Targets& targets) const;
   [[nodiscard]] LossGraph build(const Form& form) const;
@@ -96,9 +103,11 @@ class Criterion {
   Objective objective_;
   std::optional<analysis::StoredLoss> stored_;
   bool stored_classifies_ = false;
-  Tensor scores_;
-  std::optional<int64_t> axis_;
-  bool probabilities_ = false;  ///< Whether `scores_` holds probabilities rather than logits.
+  analysis::Scores scores_;
+  /// The scores as the model lays them out, and the axis of their examples.
+  Tensor unmoved_;
+  size_t examples_axis_ = 0;
+  analysis::BatchAxes batch_axes_{{}};
   /// The scales that the model's own scaling gives its targets, if the loss is measured in those.
   Tensor units_;
   std::deque<std::pair<Form, LossGraph>> built_;

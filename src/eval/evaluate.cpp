@@ -137,6 +137,13 @@ class ObjectiveEvaluator {
 }  // namespace
 
 void check_labels(const dataset::Examples& examples, const std::vector<Criterion>& criteria) {
+  const analysis::BatchAxes& axes = criteria[0].batch_axes();
+  if (examples.from_batch && axes.answer().value > size_t{0}) {
+    fail(
+        "the input {} has its examples along axis {}, but these arrays are cut along the first; "
+        "give them to load_dataset",
+        describe(axes.main_input()), *axes.answer().value);
+  }
   for (size_t i = 0; i < std::min(criteria.size(), examples.labels.size()); ++i) {
     const dataset::LabelInfo& info = examples.labels[i];
     const Tensor& scores = criteria[i].scores();
@@ -161,22 +168,25 @@ std::vector<Evaluation> evaluate(const std::shared_ptr<ir::Module>& module,
                                  std::vector<Criterion>& criteria,
                                  const dataset::Examples& examples,
                                  const EvaluateOptions& options) {
+  if (criteria.empty()) return {};
   check_labels(examples, criteria);
   runtime::Runner runner(module, {.threads = options.threads, .seed = 0});
   std::vector<ObjectiveEvaluator> evaluators;
   for (const Criterion& criterion : criteria) {
     evaluators.emplace_back(criterion, examples, evaluators.size(), options.top_k);
   }
+  const analysis::BatchAxes& axes = criteria[0].batch_axes();
   int64_t done = 0;
   dataset::DataLoader batches(examples, {options.batch_size});
   while (const std::optional<Batch> batch = batches.next()) {
     if (options.on_batch) options.on_batch(done);
     const dataset::ResolvedBatch resolved = dataset::resolve(*module, *batch);
-    if (resolved.rows() == 0) fail("the batch is empty");
+    const int64_t all_rows = resolved.rows(axes);
+    if (all_rows == 0) fail("the batch is empty");
     const std::vector<Targets> targets = targets_of(resolved, criteria);
-    const dataset::MicroBatches micro_batches(resolved.feeds);
+    const dataset::MicroBatches micro_batches(resolved.feeds, axes);
     for (int64_t index = 0; index < micro_batches.count(); ++index) {
-      const int64_t rows = micro_batches.whole() ? resolved.rows() : micro_batches.rows_in(index);
+      const int64_t rows = micro_batches.whole() ? all_rows : micro_batches.rows_in(index);
       std::vector<const LossGraph*> graphs;
       ir::Values fetches;
       std::vector<size_t> ends;
@@ -190,12 +200,12 @@ std::vector<Evaluation> evaluate(const std::shared_ptr<ir::Module>& module,
       std::vector<runtime::Feed> feeds = feeds_with_targets(micro_batches, index, graphs, targets);
       std::vector<Datum> results = runner.run(feeds, fetches);
       for (size_t i = 0, start = 0; i < criteria.size(); start = ends[i++]) {
-        const auto count = static_cast<double>(criteria[i].count(targets[i], resolved.rows()));
+        const auto count = static_cast<double>(criteria[i].count(targets[i], all_rows));
         evaluators[i].add(std::span(results).subspan(start, ends[i] - start), rows,
-                          count / static_cast<double>(resolved.rows()), targets[i].mean_weight);
+                          count / static_cast<double>(all_rows), targets[i].mean_weight);
       }
     }
-    done += resolved.rows();
+    done += all_rows;
   }
   std::vector<Evaluation> results;
   results.reserve(evaluators.size());

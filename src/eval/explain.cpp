@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <unordered_set>
 
+#include "analysis/feature_maps.h"
 #include "analysis/queries.h"
+#include "dataset/micro_batches.h"
 #include "dataset/preprocessing.h"
-#include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "graph/rewrite.h"
 #include "ops/rules.h"
@@ -19,11 +19,6 @@ namespace pullback {
 namespace {
 
 Tensor wide(const Tensor& x) { return astype(x, DType::kFloat64); }
-
-/// A vector with an entry for each example, shaped to broadcast against `x`.
-Tensor by_example(const Tensor& vector, const Tensor& x) {
-  return ops::with_trailing_axes(vector, std::max<int64_t>(x.rank() - 1, 0));
-}
 
 /// The points and weights of Gauss-Legendre quadrature on [0, 1].
 std::vector<std::pair<double, double>> quadrature(int64_t count) {
@@ -73,105 +68,96 @@ Tensor default_baseline(const Tensor& wrt) {
   return scalar(0, DType::kFloat64);
 }
 
-/// The last value before the pooling that has the channels of the last convolution.
-Tensor last_feature_map(const Tensor& output) {
-  const ir::Value* of = ir::value_of(output);
-  const ir::Value* found = nullptr;
-  const ir::Value* convolved = nullptr;
-  std::unordered_set<const ir::Node*> downstream;  // Of `convolved`, with its own node.
-  for (const ir::Node* node : schedule(*of->node->region, {of})) {
-    node->for_each_dependency([&](const ir::Value* input) {
-      if (downstream.contains(input->node)) downstream.insert(node);
-    });
-    const ir::Type& type = node->output()->type;
-    if (!type.differentiable() || !type.shape || type.shape->size() != 4) continue;
-    const Dims& shape = *type.shape;
-    const bool first = shape[2] != 1 || shape[3] != 1;
-    if (node->is(ops::kConv) && first) {
-      convolved = node->output();
-      downstream = {node};
-    }
-    if (convolved == nullptr) continue;
-    const int64_t channels = (*convolved->type.shape)[1];
-    const bool is_map =
-        shape[1] == channels ? first : shape[3] == channels && (shape[1] != 1 || shape[2] != 1);
-    if (is_map && downstream.contains(node)) found = node->output();
-  }
-  if (found == nullptr) fail("Grad-CAM needs a model with a 2-D convolution");
-  return ir::wrap(found);
-}
-
-/// Whether a feature map was moved to NHWC since the convolution that made it.
-bool has_channels_last(const ir::Value* value) {
-  while (!value->node->is(ops::kConv) && !value->node->is(ops::kTranspose)) {
-    const ir::Values& inputs = value->node->inputs;
-    const auto image = std::ranges::find_if(inputs, [](const ir::Value* input) {
-      return input->type.shape && input->type.shape->size() == 4 && !input->node->is(ops::kStored);
-    });
-    if (image == inputs.end()) return false;
-    value = *image;
-  }
-  return value->node->is(ops::kTranspose) && value->node->inputs[1]->content == Dims{0, 2, 3, 1};
-}
-
-/// The chosen scores and their gradient, at any value of `wrt`.
+/// A model's chosen scores and their gradient, at any value of `wrt`, for one micro-batch at a
+/// time.
 class ScoreFunction {
  public:
-  ScoreFunction(const Graph& graph, const Feeds& feeds, const Tensor& output, const Tensor& wrt,
+  /// It adds to the graph of `output` and `wrt`.
+  ScoreFunction(const Tensor& output, Tensor wrt, const analysis::BatchAxes& axes,
                 const ExplainOptions& options)
-      : values_(all_values(graph, feeds, output, wrt)),
-        graph_(ir::wrap(ir::copy_module(*ir::module_of(graph), {}, &values_))),
-        session_(graph_, {.threads = options.threads, .seed = options.seed}) {
-    for (size_t i = 0; i < feeds.size(); ++i) feeds_.emplace_back(values_[i + 2], feeds[i].second);
-    const Tensors first = session_.run(feeds_, {values_[0], values_[1]});
+      : output_(output),
+        wrt_(std::move(wrt)),
+        cotangent_(ir::placeholder(*ir::module_of(output), ir::type_of(output))),
+        gradient_(grad(output, {wrt_}, {cotangent_})[0]),
+        session_(ir::wrap(ir::module_of(output)->shared_from_this()),
+                 {.threads = options.threads, .seed = options.seed}),
+        axes_(axes),
+        target_(options.target) {}
+
+  /// Sets `point` and `targets` for these feeds.
+  void start(const std::vector<runtime::Feed>& feeds) {
+    feeds_.clear();
+    for (const runtime::Feed& feed : feeds)
+      feeds_.emplace_back(ir::wrap(feed.value), ir::wrap(feed.datum));
+    const Tensors first = session_.run(feeds_, {output_, wrt_});
+    const Tensor& all = first[0];
+    if (all.size() == 0) fail("there is no score to explain");
     point = first[1];
-    const bool has_rows = first[0].rank() > 0 && point.rank() > 0 &&
-                          first[0].dim(0) == point.dim(0) &&
-                          (point.rank() > 1 || first[0].rank() > 1);
-    rows_ = has_rows ? point.dim(0) : 1;
-    if (first[0].size() == 0) fail("there is no score to explain");
-    const Tensor table = reshape(first[0], {rows_, -1});
-    if (options.target && (*options.target < 0 || *options.target >= table.dim(1))) {
-      fail("there is no target {} among {} scores", *options.target, table.dim(1));
-    }
-    targets = options.target ? full(rows_, *options.target, DType::kInt64) : argmax(table, 1);
-    const Tensor mask = one_hot(targets, table.dim(1), output.dtype());
-    scores_ = ravel(take_along_axis(reshape(values_[0], {rows_, -1}), expand_dims(targets, 1), 1));
-    gradient_ = grad(values_[0], {values_[1]}, {reshape(mask, first[0].shape())})[0];
+    const auto axis_in = [&](const Tensor& value, const Tensor& data) {
+      const std::optional<size_t> axis = axes_.of(ir::value_of(value));
+      return axis && std::cmp_less(*axis, data.rank()) ? static_cast<int64_t>(*axis) : -1;
+    };
+    const int64_t in_output = axis_in(output_, all);
+    const int64_t in_point = axis_in(wrt_, point);
+    const bool has_rows = in_output >= 0 && in_point >= 0 &&
+                          all.dim(in_output) == point.dim(in_point) &&
+                          (point.rank() > 1 || all.rank() > 1);
+    rows_ = has_rows ? point.dim(in_point) : 1;
+    output_axis_ = has_rows ? in_output : 0;
+    axis_ = has_rows ? in_point : 0;
+
+    const Tensor table = rows(all, output_axis_);
+    if (target_ && (*target_ < 0 || *target_ >= table.dim(1)))
+      fail("there is no target {} among {} scores", *target_, table.dim(1));
+    targets = target_ ? full(rows_, *target_, DType::kInt64) : argmax(table, 1);
+    const Tensor mask = one_hot(targets, table.dim(1), output_.dtype());
     std::erase_if(feeds_, [&](const auto& feed) {
-      return ir::value_of(std::get<Tensor>(feed.first)) == ir::value_of(values_[1]);
+      return ir::value_of(std::get<Tensor>(feed.first)) == ir::value_of(wrt_);
     });
+    feeds_.emplace_back(cotangent_,
+                        moved(reshape(mask, moved(all, output_axis_, 0).shape()), 0, output_axis_));
   }
 
-  [[nodiscard]] Tensor scores(const Tensor& x) const { return run(scores_, x); }
+  [[nodiscard]] Tensor scores(const Tensor& x) const {
+    return ravel(take_along_axis(rows(run(output_, x), output_axis_), expand_dims(targets, 1), 1));
+  }
   [[nodiscard]] Tensor gradient(const Tensor& x) const { return wide(run(gradient_, x)); }
-  /// Each example's elements as a row.
-  [[nodiscard]] Tensor rows(const Tensor& x) const { return reshape(x, {rows_, -1}); }
+  /// Each example's elements as a row, of a value that is shaped like `point`.
+  [[nodiscard]] Tensor rows(const Tensor& x) const { return rows(x, axis_); }
+  /// A vector with an entry for each example, shaped to broadcast against `point`.
+  [[nodiscard]] Tensor by_example(const Tensor& vector) const {
+    return ops::with_trailing_axes(vector, std::max<int64_t>(point.rank() - 1 - axis_, 0));
+  }
 
   Tensor point;
   Tensor targets;
 
  private:
-  static Tensors all_values(const Graph& graph, const Feeds& feeds, const Tensor& output,
-                            const Tensor& wrt) {
-    Tensors values{output, wrt};
-    for (const auto& feed : feeds) values.push_back(value_for(graph, feed.first));
-    return values;
+  static Tensor moved(const Tensor& x, int64_t from, int64_t to) {
+    return from == to ? x : moveaxis(x, from, to);
+  }
+
+  [[nodiscard]] Tensor rows(const Tensor& x, int64_t axis) const {
+    return reshape(moved(x, axis, 0), {rows_, -1});
   }
 
   [[nodiscard]] Tensor run(const Tensor& fetch, const Tensor& x) const {
     Feeds feeds = feeds_;
-    feeds.emplace_back(values_[1], x);
+    feeds.emplace_back(wrt_, x);
     return session_.run(feeds, {fetch})[0];
   }
 
-  Tensors values_;
-  Graph graph_;
+  Tensor output_;
+  Tensor wrt_;
+  Tensor cotangent_;
+  Tensor gradient_;
   Session session_;
+  const analysis::BatchAxes& axes_;
+  std::optional<int64_t> target_;
   Feeds feeds_;
   int64_t rows_ = 1;
-  Tensor scores_;
-  Tensor gradient_;
+  int64_t output_axis_ = 0;
+  int64_t axis_ = 0;
 };
 
 Tensor integrated_gradients(const ScoreFunction& function, const Tensor& start,
@@ -196,19 +182,77 @@ Tensor smoothgrad(const ScoreFunction& function, const ExplainOptions& options) 
   Tensor total = zeros_like(x);
   for (int64_t i = 0; i < count; ++i) {
     const Tensor noise = random::normal(generator, x.shape(), 0, 1, DType::kFloat64);
-    total = total + abs(function.gradient(x + noise * by_example(spread, x)));
+    total = total + abs(function.gradient(x + noise * function.by_example(spread)));
   }
   return total / count;
 }
 
-Tensor gradcam(const ScoreFunction& function, bool channels_last) {
+Tensor gradcam(const ScoreFunction& function, int64_t channel_axis) {
   if (function.point.rank() != 4) {
     fail("Grad-CAM needs a feature map with 4 axes, not {}",
          to_string(ir::type_of(function.point)));
   }
-  const auto planes = [&](const Tensor& x) { return channels_last ? moveaxis(x, 3, 1) : x; };
+  const auto planes = [&](const Tensor& x) { return moveaxis(x, channel_axis, 1); };
   const Tensor weights = mean(planes(function.gradient(function.point)), {2, 3}, true);
   return relu(sum(weights * planes(wide(function.point)), 1));
+}
+
+Explanation explain_micro_batch(const ScoreFunction& function, const ExplainOptions& options,
+                                const Tensor& baseline, int64_t channel_axis) {
+  Explanation result{.targets = function.targets, .scores = function.scores(function.point)};
+  if (options.method == "saliency") {
+    result.attributions = abs(function.gradient(function.point));
+  } else if (options.method == "smoothgrad") {
+    result.attributions = smoothgrad(function, options);
+  } else if (options.method == "gradcam") {
+    result.attributions = gradcam(function, channel_axis);
+  } else {
+    const Tensor start = broadcast_to(wide(baseline), function.point.shape());
+    result.baseline_scores = function.scores(start);
+    const Tensor change = wide(result.scores) - wide(result.baseline_scores);
+    result.attributions = integrated_gradients(function, start, change, options.steps);
+  }
+  result.attributions = astype(result.attributions, function.point.dtype());
+  return result;
+}
+
+/// `explain`, once the options hold the output, `wrt` and the baseline.
+Explanation explain_chosen(const Graph& graph, const Feeds& feeds, const ExplainOptions& options,
+                           int64_t channel_axis) {
+  Tensors copies{options.output, options.wrt};
+  for (const auto& feed : feeds) copies.push_back(value_for(graph, feed.first));
+  const std::shared_ptr<ir::Module> module = ir::copy_module(*ir::module_of(graph), {}, &copies);
+  std::vector<runtime::Feed> given;
+  for (size_t i = 0; i < feeds.size(); ++i)
+    given.push_back({ir::value_of(copies[i + 2]), ir::datum_of(feeds[i].second)});
+  const ir::Value* wrt = ir::value_of(copies[1]);
+  const analysis::BatchAxes axes({ir::value_of(copies[0])});
+  const dataset::MicroBatches micro_batches(given, axes);
+  ScoreFunction function(copies[0], copies[1], axes, options);
+
+  const size_t axis = axes.of(wrt).value_or(0);
+  const Array& baseline = ir::array_of(options.baseline);
+  std::vector<Explanation> parts;
+  for (int64_t index = 0; index < micro_batches.count(); ++index) {
+    function.start(micro_batches.feeds(index));
+    const bool by_example = axis < baseline.rank() &&
+                            std::cmp_equal(baseline.rank(), function.point.rank()) &&
+                            baseline.shape[axis] == micro_batches.rows();
+    parts.push_back(explain_micro_batch(
+        function, options,
+        ir::wrap(by_example ? micro_batches.padded_part(baseline, index, axis) : baseline),
+        channel_axis));
+  }
+  const auto joined = [&](Tensor Explanation::*member, size_t along) {
+    std::vector<Array> arrays;
+    for (const Explanation& part : parts) {
+      if (!(part.*member).defined()) return Tensor();
+      arrays.push_back(ir::array_of(part.*member));
+    }
+    return ir::wrap(micro_batches.join(wrt, arrays, along));
+  };
+  return {joined(&Explanation::attributions, axis), joined(&Explanation::targets, 0),
+          joined(&Explanation::scores, 0), joined(&Explanation::baseline_scores, 0)};
 }
 
 }  // namespace
@@ -232,35 +276,27 @@ Explanation explain(const Graph& graph, const Feeds& feeds, const ExplainOptions
     }
   }
   const ir::Scope temporary(ir::temporary_nodes(*ir::module_of(graph)));
-  const Tensor output =
-      options.output.defined()
-          ? options.output
-          : analysis::head_of(analysis::default_output(*ir::module_of(graph))).logits;
-  Tensor wrt = options.wrt;
-  if (!wrt.defined())
-    wrt = method == "gradcam" ? last_feature_map(output) : only_float(graph, feeds);
-  if (const ir::Node* cut =
-          analysis::cutting_nodes({ir::value_of(output)}, {ir::value_of(wrt)})[0]) {
-    fail("no gradient reaches {}: it is cut by {}", describe(ir::value_of(wrt)), describe(*cut));
+  ExplainOptions chosen = options;
+  chosen.output = options.output.defined()
+                      ? analysis::unzipped(options.output)
+                      : analysis::head_of(analysis::default_output(*ir::module_of(graph))).logits;
+  const ir::Value* output = ir::value_of(chosen.output);
+  int64_t channel_axis = 1;
+  if (method == "gradcam") {
+    const analysis::FeatureMaps maps = analysis::feature_maps(output);
+    if (!chosen.wrt.defined() && maps.last == nullptr)
+      fail("Grad-CAM needs a model with a 2-D convolution");
+    if (!chosen.wrt.defined()) chosen.wrt = ir::wrap(maps.last);
+    const auto known = maps.channel_axes.find(ir::value_of(chosen.wrt));
+    if (known != maps.channel_axes.end()) channel_axis = known->second;
   }
-
-  const ScoreFunction function(graph, feeds, output, wrt, options);
-  Explanation result{.targets = function.targets, .scores = function.scores(function.point)};
-  if (method == "saliency") {
-    result.attributions = abs(function.gradient(function.point));
-  } else if (method == "smoothgrad") {
-    result.attributions = smoothgrad(function, options);
-  } else if (method == "gradcam") {
-    result.attributions = gradcam(function, has_channels_last(ir::value_of(wrt)));
-  } else {
-    const Tensor baseline = options.baseline.defined() ? options.baseline : default_baseline(wrt);
-    const Tensor start = broadcast_to(wide(baseline), function.point.shape());
-    result.baseline_scores = function.scores(start);
-    const Tensor change = wide(result.scores) - wide(result.baseline_scores);
-    result.attributions = integrated_gradients(function, start, change, options.steps);
+  if (!chosen.wrt.defined()) chosen.wrt = only_float(graph, feeds);
+  if (!chosen.baseline.defined()) chosen.baseline = default_baseline(chosen.wrt);
+  if (const ir::Node* cut = analysis::cutting_nodes({output}, {ir::value_of(chosen.wrt)})[0]) {
+    fail("no gradient reaches {}: it is cut by {}", describe(ir::value_of(chosen.wrt)),
+         describe(*cut));
   }
-  result.attributions = astype(result.attributions, wrt.dtype());
-  return result;
+  return explain_chosen(graph, feeds, chosen, channel_axis);
 }
 
 }  // namespace pullback

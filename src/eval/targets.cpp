@@ -14,11 +14,12 @@ std::vector<Targets> targets_of(const dataset::ResolvedBatch& batch,
          std::max(labels.size(), masks.size()), criteria.size());
   }
   const Array none;
+  const int64_t rows = batch.rows(criteria[0].batch_axes());
   std::vector<Targets> result;
   result.reserve(criteria.size());
   for (size_t i = 0; i < criteria.size(); ++i) {
     result.push_back(criteria[i].prepare(i < labels.size() ? labels[i] : none,
-                                         i < masks.size() ? masks[i] : none));
+                                         i < masks.size() ? masks[i] : none, rows));
   }
   return result;
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/batch_axes.h"
 #include "analysis/queries.h"
 #include "data/arrays.h"
 #include "data/write_png.h"
@@ -55,9 +56,12 @@ Example read_example(const Graph& graph, const InputSources& sources, int64_t ro
     if (example.classes.empty()) example.classes = info.columns;
     if (options.scale != "none") example.scaling = info.scaling;
   }
-  example.feeds = data.batch({row}).feeds;
   const dataset::Examples& examples = dataset::examples_of(data);
-  if (examples.name) example.place = examples.name(row);
+  if (examples.indivisible && row != 0)
+    bad_usage("the model takes all rows as one example; leave out {}", option("row"));
+  example.feeds =
+      data.batch(examples.indivisible ? iota(data.size()).to_vector() : Shape{row}).feeds;
+  if (examples.name && !examples.indivisible) example.place = examples.name(row);
   const Json::List& features = examples.preprocessing["features"].list();
   if (features.size() == 1) example.features = features[0]["columns"].texts();
   example.bgr = examples.are_pictures() && examples.preprocessing["pictures"]["bgr"].flag();
@@ -106,6 +110,16 @@ void write_heat_map(const Example& example, const Tensor& attributions, const st
   platform::write_file(path, data::encode_png(ir::array_of(map)));
 }
 
+/// The attributions of `of` to `wrt`, by default its input, with a first axis for the examples.
+Tensor with_examples_first(const Tensor& attributions, const Tensor& of, const Tensor& wrt) {
+  const analysis::BatchAxes axes({ir::value_of(of)});
+  const std::optional<size_t> axis =
+      wrt.defined() ? axes.of(ir::value_of(wrt)) : axes.answer().value;
+  if (attributions.rank() < 2) return attributions;
+  return axis ? moveaxis(attributions, static_cast<int64_t>(*axis), 0)
+              : expand_dims(attributions, 0);
+}
+
 /// The first example's elements with the largest attributions.
 Json::List ranked(const Example& example, const Tensor& attributions, int64_t count) {
   const Tensor own = attributions.rank() > 1 ? take(attributions, 0) : attributions;
@@ -134,8 +148,8 @@ Outcome attribute(const Graph& graph, const Data& data, const AttributeOptions& 
   check_options(options);
   const InputSources sources{data, options.data, options.feed, options.classes};
   const auto value = [&](const std::string& name) { return name.empty() ? Tensor() : graph[name]; };
-  const Tensor of =
-      options.of.empty() ? analysis::default_output(*ir::module_of(graph)) : graph[options.of];
+  const Tensor of = options.of.empty() ? analysis::default_output(*ir::module_of(graph))
+                                       : analysis::unzipped(graph[options.of]);
   const bool paints = data::extension_of(options.out) == ".png";
   if (!paints) check_result_name(options.out, 1);
   data::OutputGuard guard = guard_of(graph, sources.files());
@@ -151,7 +165,7 @@ Outcome attribute(const Graph& graph, const Data& data, const AttributeOptions& 
                            .noise = options.noise.value_or(ExplainOptions().noise),
                            .seed = static_cast<std::uint64_t>(options.seed.value_or(0)),
                            .threads = options.threads};
-  const Explanation found = unscaled(explain(graph, example.feeds, how), example.scaling);
+  Explanation found = unscaled(explain(graph, example.feeds, how), example.scaling);
   if (paints) {
     write_heat_map(example, found.attributions, options.out);
   } else if (!options.out.empty()) {
@@ -162,6 +176,8 @@ Outcome attribute(const Graph& graph, const Data& data, const AttributeOptions& 
     return outcome;
   }
 
+  if (options.method != "gradcam")
+    found.attributions = with_examples_first(found.attributions, of, how.wrt);
   if (found.scores.size() > 1)
     note(monitor, fmt::format("this is the first example; {} with a .npy file writes all of them",
                               option("out")));

@@ -156,9 +156,9 @@ TimedCall prepare(const Graph& graph, const BenchmarkOptions& options, const ir:
   if (!options.train) {
     const auto runner =
         std::make_shared<runtime::Runner>(ir::module_of(graph), SessionOptions{threads});
-    return [=](const runtime::RunOptions& run) {
+    return [=, axes = analysis::BatchAxes(fetches)](const runtime::RunOptions& run) {
       std::vector<runtime::Feed> given = feeds;
-      dataset::run_in_micro_batches(*runner, given, fetches, run);
+      dataset::run_in_micro_batches(*runner, given, fetches, axes, run);
     };
   }
   // At a rate of zero, every step does the same work.

@@ -7,6 +7,7 @@
 #include "graph/builder.h"
 #include "graph/describe.h"
 #include "pullback/check.h"
+#include "pullback/compose.h"
 #include "pullback/derivatives.h"
 #include "pullback/grad.h"
 #include "pullback/ops/elementwise.h"
@@ -57,12 +58,13 @@ void explain_zeros(const ir::Value* of, const ir::Values& wrt, const Monitor& mo
 
 /// A micro-batch's cotangent, which is zero for its padding.
 Array cotangent_for(const dataset::MicroBatches& micro_batches, int64_t index, const ir::Value* of,
-                    const Array& given) {
+                    const analysis::BatchAxes& axes, const Array& given) {
   if (micro_batches.whole()) return given;
   const std::optional<Dims>& shape = of->type.shape;
+  const size_t axis = axes.of(of).value_or(0);
   const bool by_row = shape && given.rank() == shape->size() && given.rank() > 0 &&
-                      given.shape[0] == micro_batches.rows();
-  Array part = by_row ? micro_batches.part(given, index) : given;
+                      given.shape[axis] == micro_batches.rows();
+  Array part = by_row ? micro_batches.part(given, index, axis) : given;
   const int64_t rows = micro_batches.rows_in(index);
   if (rows == micro_batches.length()) return part;
   if (!shape || shape->empty() || given.rank() > shape->size()) {
@@ -70,20 +72,45 @@ Array cotangent_for(const dataset::MicroBatches& micro_batches, int64_t index, c
          micro_batches.length(), describe(of));
   }
   part = part.reshaped(join(Dims(shape->size() - part.rank(), 1), part.shape));
-  Array padded = Array::zeros(part.dtype, join({micro_batches.length()}, part.shape.sub(1)));
-  copy(part, padded.narrowed(0, 0, rows));
+  Dims whole = part.shape;
+  whole[axis] = micro_batches.length();
+  Array padded = Array::zeros(part.dtype, whole);
+  copy(part, padded.narrowed(axis, 0, rows));
   return padded;
+}
+
+/// `of` as a function of `x`, with the examples first in both.
+std::pair<Tensor, Tensor> with_examples_first(Tensor of, Tensor x,
+                                              const analysis::BatchAxes& axes) {
+  if (!axes.answer().value) {
+    fail("{} is one example, because {}; leave out {}", describe(axes.main_input()),
+         axes.answer().source, option("per_example"));
+  }
+  const auto in_result = static_cast<int64_t>(axes.of(ir::value_of(of)).value_or(0));
+  if (const auto axis = static_cast<int64_t>(axes.of(ir::value_of(x)).value_or(0)); axis > 0) {
+    ir::Module& module = *ir::module_of(of);
+    const Tensor moved = moveaxis(x, axis, 0);
+    Feeds feeds{{x, moveaxis(moved, 0, axis)}};
+    for (const ir::Value* input :
+         analysis::needed_inputs(module, {ir::value_of(of)}, {ir::value_of(x)}))
+      feeds.emplace_back(ir::wrap(input), ir::wrap(input));
+    of = call(ir::wrap(module.shared_from_this()), feeds, {of})[0];
+    x = moved;
+  }
+  return {in_result > 0 ? moveaxis(of, in_result, 0) : of, x};
 }
 
 /// The gradients with these weights, or else the whole Jacobians or Hessians.
 Tensors derivatives(const DifferentiateOptions& options, const Tensor& of, const Tensors& wrt,
-                    const Tensor& weights) {
+                    const Tensor& weights, const analysis::BatchAxes& axes) {
   if (!options.jacobian && !options.hessian)
     return grad(of, wrt, {weights, options.straight_through});
   Tensors results;
-  for (const Tensor& x : wrt) {
+  for (const Tensor& one : wrt) {
+    const auto [y, x] =
+        options.per_example ? with_examples_first(of, one, axes) : std::pair(of, one);
     results.push_back(
-        (options.hessian ? hessian : jacobian)(of, x, {.batched = options.per_example}));
+        (options.hessian ? hessian : jacobian)(y, x, {.batched = options.per_example}));
   }
   return results;
 }
@@ -121,8 +148,8 @@ Differentiation ask(const Graph& graph, const DifferentiateOptions& options,
                     const InputSources& sources, const Monitor& monitor) {
   check_combination(options);
   ir::Module& module = *ir::module_of(graph);
-  const ir::Value* of =
-      options.of.empty() ? ir::value_of(analysis::default_output(module)) : module.at(options.of);
+  const ir::Value* of = ir::value_of(options.of.empty() ? analysis::default_output(module)
+                                                        : analysis::unzipped(graph[options.of]));
   if (options.of.empty() && module.outputs().size() > 1) {
     note(monitor,
          fmt::format("differentiating {}; {} chooses another value", describe(of), option("of")));
@@ -145,13 +172,14 @@ Results answer(const Graph& graph, const DifferentiateOptions& options,
   const Array cotangent = options.cotangent.empty() ? Array::scalar(1, DType::kFloat32)
                                                     : ir::array_of(read_array(options.cotangent));
   const Tensor weights = ir::placeholder(*module, {of->type.dtype});
-  const Tensors built = derivatives(options, ir::wrap(of), ir::wrap(wrt), weights);
+  const analysis::BatchAxes axes({of});
+  const Tensors built = derivatives(options, ir::wrap(of), ir::wrap(wrt), weights, axes);
   ir::Values fetches;
   for (const Tensor& gradient : built) {
     fetches.push_back(ir::import_value(*module, gradient));
   }
   runtime::Runner runner(module, {.threads = options.threads, .seed = options.seed});
-  const dataset::MicroBatches micro_batches(feeds);
+  const dataset::MicroBatches micro_batches(feeds, axes);
   if (whole && !options.per_example && !micro_batches.whole()) {
     fail("the model takes {} examples at a time; for more, add {}", micro_batches.length(),
          option("per_example"));
@@ -160,21 +188,18 @@ Results answer(const Graph& graph, const DifferentiateOptions& options,
     check_derivatives(options, of, wrt, micro_batches.feeds(0));
     note(monitor, "the derivatives agree with central differences in float64");
   }
-  ir::Values cut;
-  for (const runtime::Feed& feed : feeds) {
-    if (micro_batches.cuts(feed)) cut.push_back(feed.value);
-  }
 
   // Gradients of per-example values are concatenated, and those of shared values are summed.
   std::vector<std::vector<Datum>> parts(wrt.size());
   for (int64_t index = 0; index < micro_batches.count(); ++index) {
     std::vector<runtime::Feed> given = micro_batches.feeds(index);
     if (!whole)
-      given.push_back({ir::value_of(weights),
-                       clone(cotangent_for(micro_batches, index, of, cotangent), of->type.dtype)});
+      given.push_back(
+          {ir::value_of(weights),
+           clone(cotangent_for(micro_batches, index, of, axes, cotangent), of->type.dtype)});
     const std::vector<Datum> gradients = runner.run(given, fetches);
     for (size_t i = 0; i < wrt.size(); ++i) {
-      if (parts[i].empty() || analysis::depends_on(wrt[i], cut)) {
+      if (parts[i].empty() || micro_batches.varies(wrt[i])) {
         parts[i].push_back(gradients[i]);
       } else {
         parts[i][0] = ir::datum_of(ir::wrap(parts[i][0]) + ir::wrap(gradients[i]));
@@ -183,10 +208,11 @@ Results answer(const Graph& graph, const DifferentiateOptions& options,
   }
   Results results;
   for (size_t i = 0; i < wrt.size(); ++i) {
-    if (analysis::depends_on(wrt[i], cut)) {
+    if (micro_batches.varies(wrt[i])) {
       std::vector<Array> arrays;
       for (const Datum& part : parts[i]) arrays.push_back(ir::array_of(ir::wrap(part)));
-      parts[i][0] = micro_batches.join(wrt[i], arrays);
+      parts[i][0] =
+          micro_batches.join(wrt[i], arrays, whole ? std::optional<size_t>(0) : std::nullopt);
     }
     add_result(results, question.wrt[i].first, parts[i][0]);
   }
@@ -219,7 +245,8 @@ Outcome export_derivatives(const Graph& graph, const DifferentiateOptions& optio
   }
   const auto [of, wrt] = ask(graph, options, {}, monitor);
   const Tensor weights = options.cotangent.empty() ? Tensor() : read_array(options.cotangent);
-  const Tensors results = derivatives(options, ir::wrap(of), ir::wrap(without_names(wrt)), weights);
+  const Tensors results = derivatives(options, ir::wrap(of), ir::wrap(without_names(wrt)), weights,
+                                      analysis::BatchAxes({of}));
   const std::string name = options.of.empty() ? ir::wrap(of).name() : options.of;
   ExportOptions exporting{.outputs = {{name, ir::wrap(of)}}};
   const char* order = options.hessian ? "2" : "";

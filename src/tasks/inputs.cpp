@@ -226,8 +226,13 @@ std::vector<runtime::Feed> feeds_for_run(const Graph& graph, const Feeds& feeds,
                                          const Monitor& monitor) {
   if (!feeds.empty()) warn_if_scaled(graph, monitor);
   dataset::ResolvedBatch step{runtime::resolve(*ir::module_of(graph), feeds)};
-  const int64_t rows = step.rows();
-  for (runtime::Feed& feed : step.feeds) feed.datum = dataset::broadcast_scalar_feed(feed, rows);
+  const analysis::BatchAxes axes(ir::module_of(graph)->outputs());
+  const dataset::ResolvedBatch given = step;
+  for (runtime::Feed& feed : step.feeds) {
+    const auto* array = std::get_if<Array>(&feed.datum);
+    if (array != nullptr && array->rank() == 0 && feed.value->type.shape != Dims())
+      feed.datum = dataset::broadcast_scalar_feed(feed, given.rows(axes));
+  }
   return step.feeds;
 }
 

@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/views.h"
 #include "dataset/builder.h"
 #include "eval/losses.h"
 #include "graph/access.h"
+#include "graph/builder.h"
 #include "graph/describe.h"
+#include "pullback/ops/elementwise.h"
+#include "pullback/ops/reduce.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
@@ -14,23 +18,58 @@
 namespace pullback::tasks {
 namespace {
 
-using analysis::Head;
 using eval::TaskType;
 
-std::string likely_loss(const Tensor& output, const dataset::LabelInfo& labels) {
-  const Head head = analysis::head_of(output);
-  const std::optional<Dims> shape = ir::type_of(head.logits).shape;
-  const int64_t width = shape && !shape->empty() ? product(shape->sub(1)) : kUnknown;
-  const bool same_size = width == kUnknown ? shape && shape->size() == labels.row_shape.size() + 1
-                                           : width == product(labels.row_shape);
+/// Whether the model says that an output holds values, and not the scores of classes.
+bool is_regression(const Tensor& output) {
+  const ir::Module& module = *ir::module_of(output);
+  for (const auto& entry : dataset::folded_scaling(module).outputs) {
+    if (module.find(entry.first) == ir::value_of(output)) return true;
+  }
+  return analysis::foreign_op(*analysis::behind_views(ir::value_of(output))->node)
+      .ends_with("Regressor");
+}
+
+/// Whether there is a label for each of an example's scores.
+bool has_label_for_each(const Tensor& scores, const Dims& labels) {
+  const std::optional<Dims> shape = ir::type_of(scores).shape;
+  if (!shape || shape->empty()) return false;
+  const Dims example = shape->sub(1);
+  if (!example.contains(kUnknown)) return product(example) == product(labels);
+  const auto long_axes = [](const Dims& lengths) {
+    return std::ssize(lengths) - std::ranges::count(lengths, 1);
+  };
+  return example.size() == labels.size() || long_axes(example) == long_axes(labels);
+}
+
+/// Whether the labels give each pixel or token a distribution over the classes.
+bool are_distributions(const analysis::Scores& scores, const dataset::LabelInfo& labels) {
+  if (labels.row_shape.size() < 2) return labels.distributions;
+  return !labels.extremes.empty() && std::ranges::all_of(labels.extremes, [&](const auto& extreme) {
+    const Array example = clone(extreme.second, DType::kFloat64);
+    if (!scores.values.has_rank() || std::cmp_not_equal(example.rank(), scores.values.rank()))
+      return false;
+    const int64_t axis = analysis::class_axis(scores, example);
+    const Tensor shares = ir::wrap(example);
+    return shares.dim(axis) > 1 && all(abs(sum(shares, axis) - 1) < 1e-3).item<bool>();
+  });
+}
+
+std::string likely_loss(const Tensor& output, std::optional<bool> from_logits,
+                        const dataset::LabelInfo& labels) {
+  if (is_regression(output) && labels.classes.empty()) return "mse";
+  const ir::Scope temporary(ir::temporary_nodes(*ir::module_of(output)));
+  analysis::Scores scores = analysis::scores_of(output, from_logits).value;
+  if (scores.exclusive) return "cross_entropy";
+  const ir::Value* values = ir::value_of(scores.values);
+  scores =
+      analysis::with_examples_first(scores, analysis::BatchAxes({values}).of(values).value_or(0));
+  if (!has_label_for_each(scores.values, labels.row_shape))
+    return labels.whole && labels.scaling.empty() ? "cross_entropy" : "mse";
   const bool shares = labels.least >= 0 && labels.most <= 1 && labels.scaling.empty();
-  if (head.argmax || head.kind == Head::kSoftmax || head.kind == Head::kLogSoftmax)
-    return "cross_entropy";
-  if (!same_size) return labels.whole && labels.scaling.empty() ? "cross_entropy" : "mse";
-  if (!labels.classes.empty() || (shares && head.kind == Head::kSigmoid))
-    return "binary_cross_entropy";
-  if (!shares || !labels.whole) return "mse";
-  return labels.distributions ? "cross_entropy" : "binary_cross_entropy";
+  if (!labels.classes.empty() || (shares && scores.activated)) return "binary_cross_entropy";
+  if (shares && are_distributions(scores, labels)) return "cross_entropy";
+  return shares && labels.whole ? "binary_cross_entropy" : "mse";
 }
 
 /// The one output that the model was last trained on, or else the default.
@@ -55,7 +94,8 @@ T entry_for(const std::vector<T>& list, size_t i, size_t count, const char* name
 
 Tensors LabelledData::named_outputs(const Graph& graph) const {
   Tensors values;
-  for (const std::string& name : objective.outputs) values.push_back(graph[name]);
+  for (const std::string& name : objective.outputs)
+    values.push_back(analysis::unzipped(graph[name]));
   return values;
 }
 
@@ -118,8 +158,13 @@ std::vector<Objective> LabelledData::objectives(const Graph& graph, const Datase
           "OUTPUT=COLUMNS",
           labels.size(), counted(std::ssize(candidates), "output"));
     }
+    const std::optional<bool> from_logits =
+        objective.scores.empty() ? std::nullopt : std::optional(objective.scores == "logits");
+    // A softmax chooses one class, even if the loss is to take its probabilities for logits.
     const std::string name =
-        entry_for(objective.losses, i, labels.size(), "loss", likely_loss(output, labels[i]));
+        objective.losses.empty()
+            ? likely_loss(output, from_logits == false ? from_logits : std::nullopt, labels[i])
+            : entry_for(objective.losses, i, labels.size(), "loss", std::string());
     const TaskType task = eval::loss_named(name).task;
     if (task == TaskType::kRegression && !labels[i].classes.empty()) {
       fail("{}: the labels are names of classes, but {} needs numbers",
@@ -129,9 +174,7 @@ std::vector<Objective> LabelledData::objectives(const Graph& graph, const Datase
     const bool plain =
         labels.size() > 1 && task != TaskType::kClasses && task != TaskType::kSequences;
     chosen.push_back({Loss(name, plain ? LossOptions() : objective.loss_options), output,
-                      objective.scores.empty() || plain
-                          ? std::nullopt
-                          : std::optional(objective.scores == "logits"),
+                      plain ? std::nullopt : from_logits,
                       entry_for(objective.weights, i, labels.size(), "loss_weights", 1.0)});
   }
   return chosen;
@@ -143,12 +186,10 @@ std::string describe(const Objective& objective) {
       "{} on {}", name.empty() || name == analysis::kStoredLoss ? "the model's own loss" : name,
       describe(ir::value_of(objective.output)));
   const TaskType task = name.empty() ? TaskType::kOther : eval::loss_named(name).task;
-  const Head head = analysis::head_of(objective.output);
-  if (task == TaskType::kRegression || task == TaskType::kOther || objective.from_logits == true)
-    return text;
-  constexpr const char* kLast[] = {"ArgMax", "Softmax", "LogSoftmax", "Sigmoid"};
-  if (head.kind == Head::kNone && !head.argmax) return text;
-  return fmt::format("{}, from the logits behind its {}", text, kLast[head.kind]);
+  if (task == TaskType::kRegression || task == TaskType::kOther) return text;
+  const ir::Scope temporary(ir::temporary_nodes(*ir::module_of(objective.output)));
+  const auto [scores, source] = analysis::scores_of(objective.output, objective.from_logits);
+  return scores.activated || scores.exclusive ? fmt::format("{}, from {}", text, source) : text;
 }
 
 std::vector<Evaluation> evaluate_visibly(const Graph& graph, const Dataset& data,

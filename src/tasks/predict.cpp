@@ -1,9 +1,11 @@
 #include <algorithm>
 
+#include "analysis/queries.h"
 #include "dataset/examples.h"
 #include "dataset/micro_batches.h"
 #include "dataset/resolved_batch.h"
 #include "graph/access.h"
+#include "graph/describe.h"
 #include "tasks/guard.h"
 #include "tasks/inputs.h"
 #include "tasks/options.h"
@@ -37,45 +39,56 @@ Array stacked(const std::string& name, const std::vector<Array>& parts) {
   return all;
 }
 
+/// The results have the examples first.
 Results run_examples(runtime::Runner& runner, const dataset::Examples& examples, int64_t batch_size,
-                     const NamedValues& named, const Monitor& monitor) {
+                     const NamedValues& named, const analysis::BatchAxes& axes,
+                     const Monitor& monitor) {
   const ir::Values values = without_names(named);
   std::vector<std::vector<Array>> parts(values.size());
   dataset::DataLoader batches(examples, {batch_size});
   for (int64_t done = 0; const std::optional<Batch> batch = batches.next(); done += batch_size) {
     advance_or_stop(monitor, {"running", done, examples.size});
     std::vector<runtime::Feed> feeds = runtime::resolve(runner.module(), batch->feeds);
-    const std::vector<Datum> results = dataset::run_in_micro_batches(runner, feeds, values);
+    const std::vector<Datum> results = dataset::run_in_micro_batches(runner, feeds, values, axes);
     for (size_t i = 0; i < values.size(); ++i) {
       if (std::holds_alternative<List>(results[i])) {
         fail("\"{}\" is a list, which has no rows; choose other values with {}", named[i].first,
              option("fetch"));
       }
-      if (const auto* array = std::get_if<Array>(&results[i])) parts[i].push_back(*array);
+      if (const auto* array = std::get_if<Array>(&results[i]))
+        parts[i].push_back(dataset::with_axis_moved(*array, axes.of(values[i]).value_or(0), 0));
     }
   }
   Results results;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (!parts[i].empty()) add_result(results, named[i].first, stacked(named[i].first, parts[i]));
+    if (!parts[i].empty())
+      add_result(results, named[i].first, contiguous(stacked(named[i].first, parts[i])));
   }
   return results;
 }
 
-/// All at once, unless the user's `batch_size` says that the first axis counts examples.
+/// All at once, unless the user gives a `batch_size`.
 Results run_arrays(runtime::Runner& runner, std::vector<runtime::Feed> feeds,
                    std::optional<int64_t> batch_size, const NamedValues& named,
                    const Monitor& monitor) {
-  const int64_t rows = batch_size ? dataset::ResolvedBatch{feeds}.rows() : 0;
-  ir::Values cut;
-  for (const runtime::Feed& feed : feeds) {
-    const auto* array = std::get_if<Array>(&feed.datum);
-    const Dims declared = feed.value->type.shape.value_or(Dims()).sub(0, 1);
-    if (array != nullptr && array->shape.sub(0, 1) == Dims{rows} && declared != Dims{rows})
-      cut.push_back(feed.value);
+  const analysis::BatchAxes axes(without_names(named));
+  const int64_t rows = batch_size ? dataset::ResolvedBatch{feeds}.rows(axes) : 0;
+  if (batch_size && rows > *batch_size && !axes.answer().value) {
+    fail("{} is one example, because {}; leave out {}", describe(axes.main_input()),
+         axes.answer().source, option("batch_size"));
   }
-  if (!batch_size || rows <= *batch_size || cut.empty()) {
+  const auto cut_axis = [&](const runtime::Feed& feed) -> std::optional<size_t> {
+    const auto* array = std::get_if<Array>(&feed.datum);
+    const std::optional<size_t> axis = axes.of(feed.value);
+    if (array == nullptr || !axis || array->shape.sub(*axis, *axis + 1) != Dims{rows}) return {};
+    const Dims declared = feed.value->type.shape.value_or(Dims()).sub(*axis, *axis + 1);
+    return declared == Dims{rows} ? std::nullopt : axis;
+  };
+  if (!batch_size || rows <= *batch_size ||
+      std::ranges::none_of(feeds,
+                           [&](const runtime::Feed& feed) { return cut_axis(feed).has_value(); })) {
     const std::vector<Datum> computed =
-        dataset::run_in_micro_batches(runner, feeds, without_names(named));
+        dataset::run_in_micro_batches(runner, feeds, without_names(named), axes);
     Results results;
     for (size_t i = 0; i < named.size(); ++i) add_result(results, named[i].first, computed[i]);
     return results;
@@ -84,17 +97,21 @@ Results run_arrays(runtime::Runner& runner, std::vector<runtime::Feed> feeds,
     Batch batch;
     for (const runtime::Feed& feed : feeds) {
       Datum part = feed.datum;
-      if (std::ranges::count(cut, feed.value) > 0)
-        part = std::get<Array>(part).narrowed(0, positions.front(), std::ssize(positions));
+      if (const std::optional<size_t> axis = cut_axis(feed))
+        part = std::get<Array>(part).narrowed(*axis, positions.front(), std::ssize(positions));
       batch.feeds.emplace_back(ir::wrap(feed.value), ir::wrap(part));
     }
     return batch;
   };
-  Results results = run_examples(runner, {.size = rows, .read = read}, *batch_size, named, monitor);
-  for (const auto& [name, array] : results.arrays) {
-    if (array.dim(0) == rows) continue;
-    fail("\"{}\" has no row for each example, so it cannot be computed in batches; leave out {}",
-         name, option("batch_size"));
+  Results results =
+      run_examples(runner, {.size = rows, .read = read}, *batch_size, named, axes, monitor);
+  for (auto& [name, array] : results.arrays) {
+    if (array.dim(0) != rows) {
+      fail("\"{}\" has no row for each example, so it cannot be computed in batches; leave out {}",
+           name, option("batch_size"));
+    }
+    const size_t axis = axes.of(runner.module().at(name)).value_or(0);
+    array = ir::wrap(contiguous(dataset::with_axis_moved(ir::array_of(array), 0, axis)));
   }
   return results;
 }
@@ -121,7 +138,7 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
                 const Monitor& monitor) {
   check_options(options);
   const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
-  const NamedValues named = fetched_values(graph, options.fetch);
+  NamedValues named = fetched_values(graph, options.fetch);
   const ir::Values values = without_names(named);
   const InputSources sources{data, options.data, options.feed, options.classes};
   check_result_name(options.out, values.size());
@@ -139,7 +156,12 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   }
   const Dataset loaded = load_unlabelled(inputs, graph, ir::wrap(values), reading, monitor);
   const dataset::Examples& examples = dataset::examples_of(loaded);
-  Results results = run_examples(runner, examples, options.batch_size.value_or(32), named, monitor);
+  for (auto& entry : named) entry.second = ir::value_of(analysis::unzipped(ir::wrap(entry.second)));
+  const analysis::BatchAxes axes(without_names(named));
+  const bool at_once = examples.indivisible && !(options.batch_size && axes.answer().value);
+  Results results =
+      run_examples(runner, examples, at_once ? examples.size : options.batch_size.value_or(32),
+                   named, axes, monitor);
   results.by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
                        results.arrays[0].second.dim(0) == examples.size;
   if (results.by_example && examples.picture_files) {

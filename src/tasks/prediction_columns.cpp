@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "analysis/queries.h"
+#include "analysis/scores.h"
 #include "dataset/labels.h"
 #include "graph/access.h"
 
@@ -20,14 +21,16 @@ bool has_one_class_a_row(const Array& scores, const analysis::Head& head) {
 /// index.
 std::vector<std::string> predicted_classes(const Array& scores,
                                            const std::vector<std::string>& classes,
-                                           const analysis::Head& head) {
+                                           const Tensor& output, const analysis::Head& head) {
   const Array wide = clone(scores, DType::kFloat64);
   const int64_t width = product(scores.shape.sub(1));
+  const double threshold = width == 1 && analysis::scores_of(output).value.activated ? 0.5 : 0;
   std::vector<std::string> names;
   for (int64_t row = 0; row < scores.shape[0]; ++row) {
     const std::span values(wide.as<double>() + row * width, width);
     size_t index = std::ranges::max_element(values) - values.begin();
-    if (width == 1) index = values[0] > (head.kind == analysis::Head::kSigmoid ? 0.5 : 0);
+    if (width == 1) index = values[0] > threshold;
+    if (head.reversed) index = 1 - index;
     if (head.argmax) index = static_cast<size_t>(values[0]);
     names.push_back(index < classes.size() ? classes[index] : std::to_string(index));
   }
@@ -68,13 +71,17 @@ void interpret(Results& results, ir::Module& module, const std::vector<std::stri
     const Array array = ir::array_of(results.arrays[i].second);
     for (const dataset::LabelInfo& info : labels) {
       const ir::Value* value = dataset::output_for(module, info);
-      if (value == nullptr || module.find(name) != value || array.rank() == 0 || array.size() == 0)
+      const ir::Value* named = module.find(name);
+      if (value == nullptr || named == nullptr || array.rank() == 0 || array.size() == 0 ||
+          ir::value_of(analysis::unzipped(ir::wrap(named))) != value) {
         continue;
+      }
       const analysis::Head head = analysis::head_of(ir::wrap(value));
       if (!info.classes.empty() && has_one_class_a_row(array, head)) {
         results.leading.emplace_back(
             info.columns.empty() ? "class" : info.columns[0],
-            class_column(predicted_classes(array, info.classes, head), info.classes));
+            class_column(predicted_classes(array, info.classes, ir::wrap(value), head),
+                         info.classes));
       }
       results.headings[i] = info.classes.empty() ? info.columns : info.classes;
       if (unscale && !info.scaling.empty())

@@ -26,9 +26,9 @@ TrainerImpl::Totals TrainerImpl::normalize(const dataset::ResolvedBatch& batch,
                                            std::vector<eval::Targets>& targets) {
   std::vector<double> counts;
   std::vector<double> total_weights(criteria.size() + 1);
-  const double own_rows = targets.empty() ? 0 : static_cast<double>(batch.rows());
+  const double own_rows = targets.empty() ? 0 : static_cast<double>(batch.rows(batch_axes()));
   for (size_t i = 0; i < targets.size(); ++i) {
-    counts.push_back(static_cast<double>(criteria[i].count(targets[i], batch.rows())));
+    counts.push_back(static_cast<double>(criteria[i].count(targets[i], batch.rows(batch_axes()))));
     total_weights[i] = targets[i].mean_weight * counts[i];
   }
   total_weights.back() = own_rows;
@@ -67,7 +67,8 @@ double TrainerImpl::accumulate(const dataset::ResolvedBatch& batch,
     return total;
   }
   for (int64_t index = 0; index < micro_batches.count();) {
-    const int64_t rows = micro_batches.whole() ? batch.rows() : micro_batches.rows_in(index);
+    const int64_t rows =
+        micro_batches.whole() ? batch.rows(batch_axes()) : micro_batches.rows_in(index);
     const Program& program = program_for(targets, rows < micro_batches.length());
     std::vector<runtime::Feed> feeds =
         eval::feeds_with_targets(micro_batches, index, program.loss_graphs, targets);

@@ -138,7 +138,8 @@ class Fit {
         at.step);
     while (const std::optional<Batch> batch = saving_on_error([&] { return batches.next(); })) {
       dataset::ResolvedBatch step = dataset::resolve(*trainer_.module, *batch);
-      const int64_t rows = examples_.start ? step.rows() : batches.rows_in(at.step);
+      const int64_t rows =
+          examples_.start ? step.rows(trainer_.batch_axes()) : batches.rows_in(at.step);
       const double loss = trainer_.step(step);
       state_.history.losses.push_back(static_cast<float>(loss));
       at = {at.epoch, at.step + 1, at.loss_sum + loss * static_cast<double>(rows),

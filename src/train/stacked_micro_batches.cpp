@@ -75,7 +75,7 @@ std::optional<TrainerImpl::Run> TrainerImpl::stack(const dataset::ResolvedBatch&
   if (one.loss_scale != nullptr) return std::nullopt;
   std::vector<runtime::Feed> feeds = batch.feeds;
   std::vector<bool> cut;
-  for (const runtime::Feed& feed : feeds) cut.push_back(micro_batches.cuts(feed));
+  for (const runtime::Feed& feed : feeds) cut.push_back(micro_batches.cut_axis(feed).has_value());
   for (size_t i = 0; i < targets.size(); ++i) {
     one.loss_graphs[i]->add_feeds(targets[i].labels, targets[i].weights, feeds);
   }
@@ -84,15 +84,16 @@ std::optional<TrainerImpl::Run> TrainerImpl::stack(const dataset::ResolvedBatch&
     if (!cut[i]) continue;
     auto& array = std::get<Array>(feeds[i].datum);
     const ir::Type& type = feeds[i].value->type;
-    const Dims one_batch = join({micro_batches.length()}, array.shape.sub(1));
+    const size_t axis = i < batch.feeds.size() ? *micro_batches.cut_axis(feeds[i]) : 0;
+    if (array.rank() == 0 || array.shape[axis] != micro_batches.rows()) return std::nullopt;
+    Dims shape = array.shape;
+    shape[axis] = micro_batches.length();
     // A feed that does not fit is left to the unstacked run, whose error names the input.
     const bool same_kind =
         array.dtype == type.dtype || (is_float(array.dtype) && is_float(type.dtype));
-    if (array.rank() == 0 || array.shape[0] != micro_batches.rows() || !same_kind ||
-        !ir::compatible(type.shape, one_batch)) {
-      return std::nullopt;
-    }
-    array = array.reshaped(join({micro_batches.count()}, one_batch));
+    if (!same_kind || !ir::compatible(type.shape, shape)) return std::nullopt;
+    shape.insert(axis, micro_batches.count());
+    array = dataset::with_axis_moved(array.reshaped(shape), axis, 0);
   }
   const Stacked& stacked = stacked_for(one, feeds, cut);
   if (stacked.fetches.empty()) return std::nullopt;

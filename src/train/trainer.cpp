@@ -226,7 +226,7 @@ double TrainerImpl::take_step(dataset::ResolvedBatch& batch,
   const bool idle = options.peers.rank > 0 && batch.feeds.empty() && batch.labels.empty();
   std::vector<eval::Targets> targets =
       idle ? std::vector<eval::Targets>() : eval::targets_of(batch, criteria);
-  const dataset::MicroBatches micro_batches(batch.feeds);
+  const dataset::MicroBatches micro_batches(batch.feeds, batch_axes());
   runtime::RunOptions seeded = run_options;
   seeded.seed = data::mix(
       {options.seed, static_cast<std::uint64_t>(updater->updates),

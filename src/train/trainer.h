@@ -26,6 +26,7 @@ class TrainerImpl {
   [[nodiscard]] bool pending() const { return pending_steps_ > 0; }
   /// The initial `loss_scale`, which is also its upper bound. Its lower bound is 1.
   [[nodiscard]] double first_loss_scale() const { return may_scale_ ? 65536 : 1; }
+  [[nodiscard]] const analysis::BatchAxes& batch_axes() const { return criteria[0].batch_axes(); }
   /// Locks the trainer against other threads, for one step or a whole `fit`.
   [[nodiscard]] std::unique_lock<platform::TurnMutex> take_turn();
   /// Fails on all peers unless they have the same model and options.

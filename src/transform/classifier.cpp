@@ -100,6 +100,7 @@ class ClassifierSearch {
       return is_average(node, reader) ? through_average(node) : through_arithmetic(node);
     if (gives_both_sides(node)) {
       has_both_sides_ = true;
+      if (activation_ == Head::kSigmoid) activation_ = Head::kSoftmax;
       return node.inputs[1];
     }
     if (node.is(ops::kSoftmax, ops::kLogSoftmax, ops::kSigmoid)) note_activation(node);
@@ -111,7 +112,7 @@ class ClassifierSearch {
                           ops::kNegative, ops::kMean, ops::kQuantize, ops::kAsQuantized);
     if (node.is(ops::kStandardize, ops::kBatchNorm)) {
       passes = may_be_normalized();
-    } else if (node.is(ops::kClip, ops::kMaximum, ops::kMinimum)) {
+    } else if (node.is(ops::kClip, ops::kMaximum, ops::kMinimum, ops::kSoftplus)) {
       passes = are_scores_ || (reader != nullptr && reader->is(ops::kAsQuantized));
     } else if (node.is(ops::kTanh)) {
       // A soft cap is scaled up again, which a pooler's activation is not.

@@ -71,6 +71,30 @@ def test_gradcam_behind_a_global_pool_is_the_class_activation_map(channels_last)
     np.testing.assert_allclose(found.attributions, expected, atol=1e-12)
 
 
+JOINS = {
+    "branches": lambda wide, narrow: pullback.concatenate([wide, narrow], 1),
+    "spatial attention": lambda wide, narrow: pullback.concatenate([wide, wide[:, :1]], 1) * narrow,
+}
+
+
+@pytest.mark.parametrize("join", JOINS)
+@pytest.mark.parametrize("batch", [None, 1])
+def test_gradcam_takes_the_whole_last_map(join, batch):
+    rng = np.random.default_rng(2)
+    graph, image = pullback.Graph(), rng.normal(size=(2, 3, 6, 6))
+    kernels = [rng.normal(size=(channels, 3, 3, 3)) for channels in (3, 1)]
+
+    def features(x):
+        return JOINS[join](*(pullback.relu(pullback.conv(x, kernel)) for kernel in kernels))
+
+    maps = features(graph.placeholder("x", "float64", [batch, 3, 6, 6]))
+    graph.set_outputs([pullback.mean(maps, [2, 3]) @ WEIGHT])
+    expected = np.einsum("nchw,c->nhw", features(image).numpy(), WEIGHT[:, 0] / 16).clip(0)
+    assert expected.any()
+    found = pullback.explain(graph, {"x": image}, "gradcam", target=0)
+    np.testing.assert_allclose(found.attributions, expected, atol=1e-12)
+
+
 def test_heat_map_is_brightest_where_the_attribution_is():
     attributions = np.zeros((4, 4))
     attributions[0, 3] = -1

@@ -90,7 +90,7 @@ SCORES = f"{HIDDEN} z = Gemm(h, w, b)"
         ("s = Softmax(z) y = Log(s)", log_softmax),
         ("s = Softmax(z) c = Max(s, t) y = Log(c)", log_softmax),
         ("s = LogSoftmax(z) y = Exp(s)", softmax),
-        ("e = Exp(z) s = ReduceSum(e, last) y = Div(e, s)", None),
+        ("e = Exp(z) s = ReduceSum(e, last) y = Div(e, s)", softmax),
         ("s = ReduceLogSumExp<axes=[1]>(z) y = Sub(z, s)", None),
         ("y = LpNormalization(z)", None),
         ("s = Softmax(z) y = Gather<axis=1>(s, last)", softmax),

@@ -69,10 +69,22 @@ OpOutputs classification(const OnnxNode& node, const Tensor& scores) {
 /// The scores of two classes, from the margin of the second.
 Tensor both_sides(const Tensor& margin) { return concatenate({-margin, margin}, 1); }
 
-Tensor linear_scores(const OnnxNode& node, int64_t count, std::string_view bias) {
+/// With `tied`, the two rows of weights are each other's negatives. Both then get the same gradient
+/// but for its sign, whichever score a loss reads, so training keeps them so.
+Tensor linear_scores(const OnnxNode& node, int64_t count, std::string_view bias,
+                     bool tied = false) {
+  const auto rows = [&](const Tensor& x) { return tied ? (x - flip(x, 0)) * 0.5 : x; };
   const Tensor product =
-      matmul(features(node), transpose(reshape(weights(node, "coefficients"), {count, -1})));
-  return node.numbers(bias).empty() ? product : product + weights(node, bias);
+      matmul(features(node), transpose(rows(reshape(weights(node, "coefficients"), {count, -1}))));
+  return node.numbers(bias).empty() ? product : product + rows(weights(node, bias));
+}
+
+/// Whether the second half of a list is the negative of the first, as in scikit-learn's models of
+/// two classes.
+bool has_opposite_halves(const std::vector<float>& numbers) {
+  const auto middle = numbers.begin() + std::ssize(numbers) / 2;
+  return std::equal(numbers.begin(), middle, middle, numbers.end(),
+                    [](float a, float b) { return a == -b; });
 }
 
 OpOutputs LinearRegressor(const OnnxNode& node) {
@@ -82,8 +94,10 @@ OpOutputs LinearRegressor(const OnnxNode& node) {
 OpOutputs LinearClassifier(const OnnxNode& node) {
   node.ignore("multi_class");  // It only records how the model was trained.
   const int64_t intercepts = std::ssize(node.numbers("intercepts"));
-  const Tensor scores =
-      linear_scores(node, intercepts > 0 ? intercepts : labels_of(node).size(), "intercepts");
+  const int64_t count = intercepts > 0 ? intercepts : labels_of(node).size();
+  const bool tied = count == 2 && has_opposite_halves(node.numbers("coefficients")) &&
+                    has_opposite_halves(node.numbers("intercepts"));
+  const Tensor scores = linear_scores(node, count, "intercepts", tied);
   return classification(
       node, intercepts == 1 && labels_of(node).size() == 2 ? both_sides(scores) : scores);
 }

@@ -4,8 +4,10 @@
 #include <map>
 #include <set>
 
+#include "analysis/batch_axes.h"
 #include "analysis/parameters.h"
 #include "analysis/queries.h"
+#include "analysis/scores.h"
 #include "data/storage.h"
 #include "dataset/preprocessing.h"
 #include "formats/save.h"
@@ -52,6 +54,8 @@ class Survey {
                          {"files", files()},
                          {"inputs", values(module_.inputs())},
                          {"outputs", values(module_.outputs())},
+                         {"examples", examples()},
+                         {"scores", scores()},
                          {"ops", ops()},
                          {"unsupported", unsupported()},
                          {"parameter_count", count},
@@ -103,6 +107,37 @@ class Survey {
     Json::List list;
     for (const ir::Value* one : all) list.push_back(value(one));
     return list;
+  }
+
+  /// The axis that counts the examples; null if the model reads no array.
+  Json examples() const {
+    const analysis::BatchAxes axes(module_.outputs());
+    if (axes.main_input() == nullptr) return {};
+    const auto& [axis, source] = axes.answer();
+    return Json::object({{"input", module_.name_of(axes.main_input())},
+                         {"axis", axis ? Json(*axis) : Json()},
+                         {"source", source}});
+  }
+
+  /// How a loss on classes would read the default output; null if none could.
+  Json scores() const {
+    if (module_.outputs().empty()) return {};
+    const ir::Scope temporary(ir::temporary_nodes(module_));
+    const Tensor output = analysis::default_output(module_);
+    const auto [scores, source] = analysis::scores_of(output);
+    const ir::Value* values = ir::value_of(scores.values);
+    const ir::Type& type = values->type;
+    if (type.kind != Kind::kArray || !type.differentiable() || type.shape == Dims()) return {};
+    const size_t examples = analysis::BatchAxes({values}).of(values).value_or(0);
+    int64_t axis = class_axis(with_examples_first(scores, examples));
+    if (type.shape) {
+      axis = static_cast<int64_t>(normalize_axis(axis, type.shape->size()));
+      if (axis > 0 && std::cmp_less_equal(axis, examples)) --axis;
+    }
+    return Json::object({{"output", output.name()},
+                         {"probabilities", scores.activated},
+                         {"class_axis", axis},
+                         {"source", source}});
   }
 
   Json ops() const {

@@ -44,6 +44,22 @@ std::string shortened(const Json& value, bool all) {
   return all || text.size() < kLongest ? text : text.substr(0, kLongest) + " ...";
 }
 
+void add_reading(std::string& text, const Json& examples, const Json& scores) {
+  if (!examples.is_null() || !scores.is_null()) text += '\n';
+  if (!examples.is_null()) {
+    const std::string place = examples["axis"].is_null()
+                                  ? "one, which is all"
+                                  : fmt::format("along axis {}", examples["axis"].integer());
+    text += fmt::format("Examples: {} of {} ({})\n", place, examples["input"].text(),
+                        examples["source"].text());
+  }
+  if (!scores.is_null()) {
+    text +=
+        fmt::format("Scores of classes: along axis {} of {} ({})\n", scores["class_axis"].integer(),
+                    scores["output"].text(), scores["source"].text());
+  }
+}
+
 void add_ops(std::string& text, const Json& ops) {
   constexpr size_t kWidth = 90;
   std::string line;
@@ -76,6 +92,7 @@ std::string Summary::to_text(bool all) const {
   }
   add_section(text, "Inputs", survey["inputs"], true, typed);
   add_section(text, "Outputs", survey["outputs"], all, typed);
+  add_reading(text, survey["examples"], survey["scores"]);
   add_ops(text, survey["ops"]);
   add_section(text, "Unsupported ops", survey["unsupported"], true, [](const Json& entry) {
     return Cells{entry["op"].text(), counted(entry["count"].integer(), "node"),

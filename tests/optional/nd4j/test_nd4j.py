@@ -60,7 +60,7 @@ def test_nd4j_opens_a_model_with_metadata_and_a_folded_scaling(written, tmp_path
     source, tuned = written / "mlp.fb", tmp_path / "mlp.fb"
     batch = recordings.batch_of(source)
     table = {f"c{i}": column for i, column in enumerate(batch["input"].T)}
-    table["label"] = batch["label"].argmax(1)
+    table["kind"] = batch["label"].argmax(1)
     result = pullback.fine_tune(pullback.load(source), table, scale="minmax", lr=0.02, epochs=20)
     with pytest.warns(UserWarning, match="updater state"):
         result.save(tuned)

@@ -34,7 +34,8 @@ def graph_def(layers, name):
 
 
 def serve(path, x):
-    [y] = tf.saved_model.load(str(path)).signatures["serving_default"](tf.constant(x)).values()
+    loaded = tf.saved_model.load(str(path))
+    [y] = loaded.signatures["serving_default"](tf.constant(x)).values()
     return y.numpy()
 
 
@@ -55,7 +56,8 @@ def saved_keras(layers):
 
     def run(path, x):
         # Both ways to call the model must agree.
-        direct = tf.saved_model.load(str(path)).serve(tf.constant(x)).numpy()
+        loaded = tf.saved_model.load(str(path))
+        direct = loaded.serve(tf.constant(x)).numpy()
         assert (direct == serve(path, x)).all()
         return direct
 

@@ -141,6 +141,20 @@ Columns columns_of(const Candidates& candidates) {
   return columns;
 }
 
+/// The last numeric columns, if there is one for each value of the input and of the output.
+Columns columns_for_each_value(const Candidates& all, const InputColumns& input,
+                               const OutputColumns& output) {
+  const Candidates numbers = those(all, [](const Candidate& one) { return one.numeric; });
+  const int64_t fed = input.takes_text ? 0 : input.width;
+  if (output.width < 2 || fed < 0 || std::ssize(numbers) != fed + output.width) return {};
+  const Candidates last(numbers.end() - output.width, numbers.end());
+  // The count may be chance, where one column of classes follows some features too many.
+  const Candidate& end = all.back();
+  const bool are_classes = end.fits() && end.repeats() && (end.numeric || end.fits_exactly());
+  const bool alike = end.numeric && std::ranges::all_of(last, &Candidate::are_indices);
+  return are_classes && !alike ? Columns() : columns_of(last);
+}
+
 }  // namespace
 
 Columns feature_columns(const data::Table& table, const Columns& free, const InputColumns& input) {
@@ -165,8 +179,10 @@ std::optional<size_t> usual_label_column(const data::Table& table, const Columns
 }
 
 void refuse_constant_labels(const data::Table& table, size_t column) {
-  fail("{}: \"{}\" is the same in every row, so it is not taken for the labels; name them with {}",
-       table.path(), table.names()[column], option("label"));
+  fail(
+      "{}: \"{}\" is empty or the same in every row, so it is not taken for the labels; name them "
+      "with {}",
+      table.path(), table.names()[column], option("label"));
 }
 
 Answer<Columns> label_columns(data::Table& table, const Columns& free, const InputColumns& input,
@@ -180,35 +196,40 @@ Answer<Columns> label_columns(data::Table& table, const Columns& free, const Inp
   for (size_t i = 0; i < pool.size(); ++i)
     all.emplace_back(pool[i], table.is_numeric(pool[i]), surveys[i], output);
 
-  const Candidates numbers = those(all, [](const Candidate& one) { return one.numeric; });
-  const int64_t numbers_fed = input.takes_text ? 0 : input.width;
-  if (output.width > 1 && numbers_fed >= 0 && std::ssize(numbers) == numbers_fed + output.width &&
-      (numbers_fed > 0 || !numbers.back().looks_like_classes())) {
-    return {columns_of({numbers.end() - output.width, numbers.end()}),
-            "the last columns, one for each of the output's values"};
-  }
+  if (Columns several = columns_for_each_value(all, input, output); !several.empty())
+    return {std::move(several), "the last columns, one for each of the output's values"};
 
   const Candidates possible = leaving_the_width(table, free, all, input);
   const Candidates varying =
       those(possible, [](const Candidate& one) { return !one.is_constant(); });
-  const Candidates found = varying.empty() ? varying : contenders_among(varying);
+  Candidates found = varying.empty() ? varying : contenders_among(varying);
+  // Classes in the last column are likely labels, even if a feature too many is left then.
+  const Candidate& end = all.back();
+  if (!end.numeric && end.column != possible.back().column && end.fits() && end.fits_exactly())
+    found.push_back(end);
   if (found.size() > 1) fail_between(table, columns_of(found));
   // Examples of one class have a constant label, which nothing tells from a constant feature.
   const Candidate& last = possible.back();
   const bool weak = found.empty() || (found[0].numeric && found[0].takes_values());
-  if (varying.empty() || (weak && last.is_constant() && (!last.numeric || last.are_indices()) &&
-                          (found.empty() || std::ssize(free) - 1 == input.width))) {
+  if ((varying.empty() && found.empty()) ||
+      (weak && last.is_constant() && (!last.numeric || last.are_indices()) &&
+       (found.empty() || std::ssize(free) - 1 == input.width))) {
     refuse_constant_labels(table, last.column);
   }
   if (!found.empty()) {
-    const bool is_last = found[0].column == varying.back().column;
+    const bool by_position = found[0].numeric && found[0].column == varying.back().column;
     return {{found[0].column},
-            is_last ? "the last column that fits the model" : "the column that fits the model"};
+            by_position ? "the last column that fits the model" : "the column that fits the model"};
   }
   // Nothing fits. The labels' own check then says what is wrong with the likeliest column.
   const Candidates texts = those(varying, [](const Candidate& one) { return !one.numeric; });
-  if (texts.size() == 1) return {{texts[0].column}, "the only column of text"};
-  return {{varying.back().column}, "the last column"};
+  const Candidate& likeliest = texts.size() == 1 && texts[0].repeats() ? texts[0] : varying.back();
+  if (!likeliest.repeats() && likeliest.column != end.column) {
+    fail("{}: none of the columns {} fits the model as its labels; name them with {}", table.path(),
+         data::quoted_list(table.names_of(pool)), option("label"));
+  }
+  return {{likeliest.column},
+          likeliest.column == end.column ? "the last column" : "the likeliest column"};
 }
 
 }  // namespace pullback::analysis

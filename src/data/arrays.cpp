@@ -81,9 +81,10 @@ RowReader read_numbers(InputFile& input) {
   for (; table.next(); ++rows) {
     for (const size_t column : columns) writer.append(table.number(column));
   }
-  if (rows == 0) fail("it holds no rows of numbers");
+  if (rows == 0) fail("{}: it holds no rows of numbers", input.path());
   if (const std::optional<long double> integer = writer.rounded()) {
-    fail("float64 would round {:.0f}, and no integer type holds the numbers beside it", *integer);
+    fail("{}: float64 would round {:.0f}, and no integer type holds the numbers beside it",
+         input.path(), *integer);
   }
   return writer.finish({rows, std::ssize(columns)});
 }
@@ -118,6 +119,8 @@ FileFormat format_of(const InputFile& input) {
 
 NamedRows read_arrays(InputFile& input) {
   const FileFormat format = format_of(input);
+  // A table's errors name their own place, with the line.
+  if (format == FileFormat::kTable) return {{"", read_numbers(input)}};
   const std::string& path = input.path();
   NamedRows arrays;
   located(path, [&] {
@@ -129,7 +132,7 @@ NamedRows read_arrays(InputFile& input) {
       const auto read = [&](void* buffer, size_t size) { return input.read(buffer, size); };
       arrays.emplace_back("", read_npy(read, input.plain() ? path : ""));
     } else {
-      arrays.emplace_back("", format == FileFormat::kIdx ? read_idx(input) : read_numbers(input));
+      arrays.emplace_back("", read_idx(input));
     }
   });
   return arrays;

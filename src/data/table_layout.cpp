@@ -12,13 +12,6 @@ constexpr size_t kSampledRows = 40;
 
 size_t filled(const Row& row) { return row.size() - std::ranges::count(row, ""); }
 
-/// Whether a cell is empty, or is one of the ways to write that a number is missing.
-bool is_missing(const std::string& cell) {
-  constexpr std::string_view kMarkers[] = {"",     "na",  "n/a",  "<na>", "nan", "null",
-                                           "none", "inf", "-inf", "?",    "-",   "#n/a"};
-  return cell.size() <= 4 && !is_number(cell) && std::ranges::count(kMarkers, fold_case(cell)) > 0;
-}
-
 bool has_fraction(const Row& row, size_t column) {
   return column < row.size() && row[column].find_first_of(".,") != std::string::npos;
 }
@@ -130,6 +123,12 @@ char choose_separator(Records& records) {
 }  // namespace
 
 bool is_number(const std::string& cell) { return parse_numeral(cell).has_value(); }
+
+bool is_missing(const std::string& cell) {
+  constexpr std::string_view kMarkers[] = {"",     "na",  "n/a",  "<na>", "nan", "null",
+                                           "none", "inf", "-inf", "?",    "-",   "#n/a"};
+  return cell.size() <= 4 && !is_number(cell) && std::ranges::count(kMarkers, fold_case(cell)) > 0;
+}
 
 bool holds_numbers(std::span<const Row> rows, size_t column) {
   int balance = 0;

@@ -32,6 +32,8 @@ TableLayout find_layout(Records& records);
 void read_first_rows(Records& records, char separator, std::vector<Row>& rows);
 
 bool is_number(const std::string& cell);
+/// Whether a cell is empty, or is one of the ways to write that a number is missing.
+bool is_missing(const std::string& cell);
 /// Whether most of a column's cells are numbers, of those that are not empty or marked as missing.
 bool holds_numbers(std::span<const Row> rows, size_t column);
 bool is_blank(std::span<const Row> rows, size_t column);

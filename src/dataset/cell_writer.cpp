@@ -9,11 +9,14 @@
 namespace pullback::dataset {
 namespace {
 
+/// Beyond so many different cells, text among numbers is a fault and not a class.
+constexpr size_t kMostMixedClasses = 50;
+
 /// Whether a number's digits would not give its cell back, as with "007" and "True".
 bool is_spelled_out(const std::string& cell) {
-  if (cell.size() < 2 || !data::is_number(cell)) return false;
-  return cell[0] == '0' ? cell.find_first_not_of("0123456789") == std::string::npos
-                        : cell.find_first_of("0123456789") == std::string::npos;
+  return cell[0] == '0'
+             ? cell.size() > 1 && cell.find_first_not_of("0123456789") == std::string::npos
+             : cell.find_first_of("0123456789") == std::string::npos;
 }
 
 }  // namespace
@@ -24,32 +27,33 @@ CellWriter::CellWriter(data::Columns columns, std::set<std::string> categories)
     by_folded_case_.emplace(data::fold_case(data::trim(name)), name);
 }
 
-CellWriter CellWriter::of_labels(const data::Table& table, const data::Columns& columns) {
-  if (columns.size() > 1) return {kNumbers, columns};
-  const size_t column = columns[0];
-  if (!table.is_numeric(column)) return {kNames, columns};
-  const bool spelled = std::ranges::any_of(table.sample(), [&](const data::Row& row) {
-    return column < row.size() && is_spelled_out(row[column]);
-  });
-  return {spelled ? kCodes : kNumbers, columns};
+void CellWriter::read(data::Table& table) {
+  if (kind == kCodes) return read_code(table);
+  if (kind == kNames) return read_name(table.text(columns_[0]));
+  for (const size_t column : columns_)
+    kind == kStrings ? read_string(table, column) : numbers_.append(table.number(column));
 }
 
-void CellWriter::read(data::Table& table) {
-  constexpr size_t kMostCodes = 1 << 16;
-  for (const size_t column : columns_) {
-    if (kind == kStrings) {
-      read_string(table, column);
-    } else if (kind == kNames) {
-      const auto [entry, added] = positions_.emplace(table.text(column), names.size());
-      if (added) names.push_back(entry->first);
-      indices_.append(&entry->second, sizeof(int64_t));
-    } else {
-      const data::Numeral numeral = table.number(column);
-      numbers_.append(numeral);
-      if (kind == kCodes && spellings_.size() < kMostCodes)
-        spellings_.emplace(numeral.value, table.text(column));
-    }
+void CellWriter::read_name(const std::string& cell) {
+  const auto [entry, added] = positions_.try_emplace(cell, names.size());
+  if (added) names.push_back(cell);
+  indices_.append(&entry->second, sizeof(int64_t));
+}
+
+void CellWriter::read_code(data::Table& table) {
+  constexpr size_t kMostSpellings = 1 << 16;
+  const std::string cell = table.text(columns_[0]);
+  const bool may_be_names = names.size() <= kMostMixedClasses;
+  if (may_be_names) read_name(cell);
+  if (may_be_names && !data::is_number(cell) && !data::is_missing(cell) && cell[0] != '#') {
+    const auto [entry, added] = oddities_.try_emplace(cell, Oddity{table.line()});
+    entry->second.repeated = !added;
+    return;
   }
+  const data::Numeral numeral = table.number(columns_[0]);
+  numbers_.append(numeral);
+  if (spellings_.size() < kMostSpellings && is_spelled_out(cell))
+    spellings_.try_emplace(numeral.value, cell);
 }
 
 void CellWriter::read_string(data::Table& table, size_t column) {
@@ -69,7 +73,13 @@ void CellWriter::read_string(data::Table& table, size_t column) {
                      data::quoted_list({categories_.begin(), categories_.end()})));
 }
 
-void CellWriter::finish(int64_t count) {
+void CellWriter::finish(const data::Table& table, int64_t count) {
+  for (const auto& [cell, oddity] : oddities_) {
+    if (oddity.repeated && names.size() <= kMostMixedClasses) continue;
+    fail("{}:{}: column \"{}\": \"{:.60}\" is not a number", table.path(), oddity.first_line,
+         table.names()[columns_[0]], cell);
+  }
+  if (!oddities_.empty()) kind = kNames;
   const int64_t width = std::ssize(columns_);
   const Dims shape = width == 1 ? Dims{count} : Dims{count, width};
   if (kind == kStrings) {

@@ -16,7 +16,7 @@ class CellWriter {
  public:
   enum Kind : std::uint8_t {
     kNumbers,
-    /// Numbers of one column, whose spellings are kept too.
+    /// Labels in one column of numbers. They become `kNames` if some are classes such as "3+".
     kCodes,
     /// For one column of text, positions in `names`.
     kNames,
@@ -26,12 +26,10 @@ class CellWriter {
   CellWriter(Kind how, data::Columns columns) : kind(how), columns_(std::move(columns)) {}
   /// Strings. One that differs from a single category only in case or spaces is taken for that.
   CellWriter(data::Columns columns, std::set<std::string> categories);
-  /// Of the kind that the first rows show the labels to be.
-  static CellWriter of_labels(const data::Table& table, const data::Columns& columns);
 
   void read(data::Table& table);
   /// Makes `rows`.
-  void finish(int64_t count);
+  void finish(const data::Table& table, int64_t count);
   /// Writes classes that are numbers as the table does.
   void respell(std::vector<std::string>& classes) const;
 
@@ -40,6 +38,14 @@ class CellWriter {
   std::vector<std::string> names;
 
  private:
+  /// A cell that is no number, among `kCodes`.
+  struct Oddity {
+    int64_t first_line;
+    bool repeated = false;
+  };
+
+  void read_name(const std::string& cell);
+  void read_code(data::Table& table);
   void read_string(data::Table& table, size_t column);
 
   data::Columns columns_;
@@ -47,6 +53,7 @@ class CellWriter {
   data::RowWriter indices_;
   std::unordered_map<std::string, int64_t> positions_;
   std::map<double, std::string> spellings_;
+  std::map<std::string, Oddity> oddities_;
   std::set<std::string> categories_;
   std::unordered_multimap<std::string, std::string> by_folded_case_;
   size_t string_bytes_ = 0;

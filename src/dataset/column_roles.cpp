@@ -266,7 +266,7 @@ class RoleChooser {
     const Columns columns = analysis::feature_columns(table_, free, wanted);
     if (columns.empty()) fail("{}: no column is left for the input", table_.path());
     const auto is_id = [&](size_t i) { return data::fold_case(table_.names()[i]) == "id"; };
-    if (is_float(input->type.dtype) && std::ranges::any_of(columns, is_id)) {
+    if (!is_integer(input->type.dtype) && std::ranges::any_of(columns, is_id)) {
       fail(
           "{}: the input {} is {}, and the columns for it would be {}, with an id among them; "
           "choose with {} or {}",

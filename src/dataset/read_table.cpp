@@ -29,7 +29,7 @@ class TableReader {
       }
     }
     for (const ColumnRoles::Label& label : roles_.labels) {
-      labels_.push_back(CellWriter::of_labels(table, label.columns));
+      labels_.emplace_back(kind_of(label), label.columns);
       builder_.note(fmt::format("labels: {}{}{}", list(label.columns),
                                 label.source.empty() ? "" : ", ", label.source));
     }
@@ -56,6 +56,22 @@ class TableReader {
     return data::quoted_list(table_.names_of(columns));
   }
 
+  [[nodiscard]] CellWriter::Kind kind_of(const ColumnRoles::Label& label) const {
+    if (label.columns.size() > 1) return CellWriter::kNumbers;
+    const size_t column = label.columns[0];
+    if (table_.is_numeric(column)) return CellWriter::kCodes;
+    // For one value, many texts with digits are amounts, as "$12" is, and the error should say so.
+    std::set<std::string> amounts;
+    for (const data::Row& row : table_.sample()) {
+      if (column < row.size() && row[column].find_first_of("0123456789") != std::string::npos)
+        amounts.insert(row[column]);
+    }
+    const ir::Value* output = objective_output(builder_, labels_.size(), label.output);
+    const bool one_value =
+        !builder_.options.new_classes && output != nullptr && analysis::class_count(output) == 1;
+    return one_value && amounts.size() > 2 ? CellWriter::kNumbers : CellWriter::kNames;
+  }
+
   void read_rows() {
     std::vector<CellWriter*> writers;
     for (std::vector<CellWriter>* group : {&features_, &labels_, &masks_, &others_}) {
@@ -70,7 +86,7 @@ class TableReader {
       if (roles_.text && text_) text_->add(table_.text(*roles_.text));
     }
     builder_.count(count, table_.path());
-    for (CellWriter* writer : writers) writer->finish(count);
+    for (CellWriter* writer : writers) writer->finish(table_, count);
     builder_.examples.name = [path = table_.path(),
                               numbers = lines.finish(DType::kInt64, {count})](int64_t row) {
       return fmt::format("{}:{}", path, numbers.gather({&row, 1}).as<int64_t>()[0]);

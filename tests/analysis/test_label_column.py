@@ -58,6 +58,7 @@ def chosen(tmp_path, columns, outputs, last=None):
         ("sex a b c d", 1, "Sigmoid", "sex"),
         ("id a b c d flag", 2, None, "flag"),
         ("id a b c d price cost", 2, None, "price cost"),
+        ("a b c d flag ones", 2, "Sigmoid", "flag ones"),
         ("a label b c digit", 3, None, "label"),
     ],
 )
@@ -71,9 +72,11 @@ def test_the_column_that_fits_the_model(columns, outputs, last, labels, tmp_path
         ("a b c sex price", 1, 'any of "sex", "price"'),
         ("a b c d region species", 3, 'any of "region", "species"'),
         ("a b flag c grade", 2, 'any of "flag", "grade"'),
+        ("a b c d price sex", 1, 'any of "price", "sex"'),
+        ("id name a b c d", 3, "none of the columns"),
         ("a b c class y", 2, 'any of "class", "y"'),
-        ("a b c d source", 3, '"source" is the same in every row'),
-        ("a b c d ones", 1, '"ones" is the same in every row'),
+        ("a b c d source", 3, '"source" is empty or the same in every row'),
+        ("a b c d ones", 1, '"ones" is empty or the same in every row'),
     ],
 )
 def test_a_doubt_is_an_error_that_names_the_option(columns, outputs, message, tmp_path):
@@ -81,7 +84,13 @@ def test_a_doubt_is_an_error_that_names_the_option(columns, outputs, message, tm
         chosen(tmp_path, columns, outputs)
 
 
+@pytest.mark.parametrize("columns", ["a b c d price flag", "a b c d price cost sex"])
+def test_features_too_many_do_not_become_targets(columns, tmp_path):
+    with pytest.raises(pullback.Error, match='"price".* does not fit the input'):
+        chosen(tmp_path, columns, 2)
+
+
 def test_a_column_that_is_constant_beyond_the_rows_that_were_surveyed(tmp_path):
     (tmp_path / "t.csv").write_text("a,b,c\n" + "1.25,2.5,7\n3.75,4.5,7\n" * 150_000)
-    with pytest.raises(pullback.Error, match='"c" is the same in every row'):
+    with pytest.raises(pullback.Error, match='"c" is empty or the same in every row'):
         pullback.load_dataset(tmp_path / "t.csv", pullback.load(mlp(tmp_path / "m.onnx", (2, 1))))

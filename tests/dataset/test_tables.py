@@ -91,6 +91,22 @@ def test_columns(content, options, row, label, graph, tmp_path):
     assert labels[0].tolist() == label
 
 
+def test_classes_that_are_mostly_numbers(tmp_path):
+    graph = pullback.load(mlp(tmp_path / "m.onnx", (2, 3)))
+    content = "a,b,label\n" + "1,2,1\n3,4,2\n" * 50 + "5,6,{}\n5,6,{}\n"
+    _, labels, data = table(tmp_path, content.format("3+", "3+"), graph)
+    assert (data.classes, labels[-3:].tolist()) == (["1", "2", "3+"], [1, 2, 2])
+    for cells in (["l", "1"], ["n/a", "n/a"]):
+        with pytest.raises(pullback.Error, match=f't.csv:102: .*"{cells[0]}" is not a number'):
+            table(tmp_path, content.format(*cells), graph)
+
+
+def test_amounts_are_no_classes(tmp_path):
+    graph = pullback.load(mlp(tmp_path / "m.onnx", (2, 1)))
+    with pytest.raises(pullback.Error, match='t.csv:2: column "c": "5 kg" is not a number'):
+        table(tmp_path, "a,b,c\n1,2,5 kg\n3,4,6 kg\n5,6,7 kg\n", graph)
+
+
 def test_scaling_from_a_file(graph, tmp_path):
     (tmp_path / "s.json").write_text(json.dumps({"B": {"offset": 1, "scale": 4}}))
     x, _, _ = table(tmp_path, "a,b,c\n3,3,0\n", graph, scale=str(tmp_path / "s.json"))
@@ -217,7 +233,7 @@ def test_a_first_row_with_missing_numbers_is_no_header(first, tmp_path):
     ],
 )
 def test_a_row_of_empty_cells_never_shifts_the_rest(content, line, tmp_path):
-    with pytest.raises(pullback.Error, match=f"n.csv:{line}: the row holds no example"):
+    with pytest.raises(pullback.Error, match=f"^[^:]*n.csv:{line}: the row holds no example"):
         numbers(tmp_path, content)
 
 

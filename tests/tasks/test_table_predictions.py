@@ -131,7 +131,7 @@ def test_another_column_never_stands_in_for_the_labels():
 
 def test_the_encoding_is_that_of_the_table_and_the_classes():
     FRAME.assign(имя="пёс").to_csv("new.csv", index=False, encoding="cp1251")
-    Path("classes.txt").write_text("кот\nпёс\nуж\n", encoding="cp1251")
+    Path("classes.txt").write_text("\n".join(["кот", "пёс", "уж"]), encoding="cp1251")
     arguments = [mlp("m.onnx"), "-i", "new.csv", "--classes", "classes.txt"]
     assert "--encoding" in error_of("run", *arguments)
     columns = run(*arguments, "--encoding", "cp1251")

@@ -2,10 +2,12 @@
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import skl2onnx
 from skl2onnx.common.data_types import StringTensorType
 from sklearn import (
+    base,
     compose,
     datasets,
     decomposition,
@@ -21,6 +23,7 @@ from sklearn import (
 )
 from sklearn.pipeline import make_pipeline
 
+import pullback
 from pullback import onnx_backend
 
 X, THREE = datasets.make_classification(120, 6, n_informative=4, n_classes=3, random_state=0)
@@ -108,3 +111,39 @@ def test_text_classifier():
         options={id(vectorizer): {"locale": "C.UTF-8"}},
     )
     assert_agrees(model, texts[:, None])
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        linear_model.LogisticRegression(),
+        ensemble.RandomForestClassifier(5, random_state=0),
+        linear_model.Ridge(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_pipeline_reads_its_table_as_pandas_does(last, tmp_path):
+    table = pd.DataFrame({"width (cm)": X[:, 0], "rooms": (X[:, 1] > 0) + 1})
+    table["town"] = np.array(["007", "Köln", "Bonn"])[(X[:, 2] > 0) + (X[:, 3] > 0) * 1]
+    table["review"] = np.where(X[:, 4] > 0, "Good, and quiet", "bad and loud")
+    columns = compose.make_column_transformer(
+        (preprocessing.StandardScaler(), ["width (cm)"]),
+        (preprocessing.OneHotEncoder(), ["rooms"]),
+        (preprocessing.OneHotEncoder(handle_unknown="ignore"), ["town"]),
+        (feature_extraction.text.CountVectorizer(), "review"),
+    )
+    labels = TWO if base.is_classifier(last) else REAL
+    model = make_pipeline(columns, last).fit(table, labels)
+    (tmp_path / "m.onnx").write_bytes(skl2onnx.to_onnx(model, table[:1]).SerializeToString())
+    ids = [f"{i:04}" for i in range(len(X))]
+    table.assign(id=ids, outcome=labels).iloc[:, ::-1].to_csv(tmp_path / "t.csv", index=False)
+    graph = pullback.load(tmp_path / "m.onnx")
+    predicted = pullback.predict(graph, tmp_path / "t.csv")
+    assert predicted["id"].tolist() == ids
+    if base.is_classifier(last):
+        assert predicted["output_label"].tolist() == model.predict(table).tolist()
+    else:
+        np.testing.assert_allclose(predicted["variable"], model.predict(table), atol=1e-4)
+    metrics = pullback.report(graph, tmp_path / "t.csv").metrics
+    score = metrics["accuracy" if base.is_classifier(last) else "r2"]
+    assert score == pytest.approx(model.score(table, labels), abs=1e-4)

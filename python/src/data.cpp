@@ -76,7 +76,8 @@ Dataset load(const Path& path, const Graph& graph, bool test, bool labelled, nb:
              nb::handle classes, bool new_classes, nb::handle features, nb::handle drop,
              const std::string& decimal, const std::string& scale, std::optional<bool> scale_labels,
              const std::string& text, const std::optional<Path>& tokenizer, int64_t max_tokens,
-             const std::optional<PictureOptions>& pictures, const std::string& encoding) {
+             const std::optional<PictureOptions>& pictures, const std::string& encoding,
+             std::optional<bool> labels_are_classes, std::optional<int64_t> ignore_index) {
   DataOptions options{test,
                       labelled,
                       values_in(graph, outputs),
@@ -96,13 +97,15 @@ Dataset load(const Path& path, const Graph& graph, bool test, bool labelled, nb:
                       max_tokens,
                       pictures.value_or(PictureOptions())};
   options.encoding = encoding;
+  options.labels_are_classes = labels_are_classes;
+  options.ignore_index = ignore_index;
   const nb::gil_scoped_release unlocked;
   return load_dataset(path, graph, options);
 }
 
 void bind_dataset(nb::module_& module) {
   nb::class_<PictureOptions>(module, "PictureOptions",
-                             "How pictures become an input. What is unset follows the preset.")
+                             "How pictures become an input. What is unset follows the model.")
       .def(
           "__init__",
           [](PictureOptions* self, const std::string& preset, const Shape& size,
@@ -157,7 +160,8 @@ void bind_dataset(nb::module_& module) {
       "labels"_a = nb::none(), "mask"_a = "", "classes"_a = nb::none(), "new_classes"_a = false,
       "features"_a = nb::none(), "drop"_a = nb::none(), "decimal"_a = "", "scale"_a = "",
       "scale_labels"_a = nb::none(), "text"_a = "", "tokenizer"_a = nb::none(), "max_tokens"_a = 0,
-      "pictures"_a = nb::none(), "encoding"_a = "",
+      "pictures"_a = nb::none(), "encoding"_a = "", "labels_are_classes"_a = nb::none(),
+      "ignore_index"_a = nb::none(),
       "Reads a table, arrays or a folder of pictures, and fits it to the inputs of `graph`.\n\n"
       "The options are those of `pullback train`. Large data stays on the disk.");
   module.def(

@@ -184,6 +184,13 @@ Filter filter_numbered(int64_t number) {
 // The order of the passes matters, because a filter with negative lobes is clipped between them.
 Array resample_like_pillow(const Array& picture, const CropBox& box, int64_t height, int64_t width,
                            Filter filter) {
+  const auto pixels_lost = [&](size_t axis, double extent, int64_t count) {
+    const auto whole = static_cast<double>(picture.shape[axis]);
+    return whole - std::round(whole * static_cast<double>(count) / extent);
+  };
+  // Since version 13, Pillow goes down first if that removes many more pixels.
+  if (pixels_lost(0, box.height, height) > 2 * std::max(pixels_lost(1, box.width, width), 0.0))
+    return filter_down_and_across(picture, box, height, width, filter, true);
   const auto turned = [](const Array& pixels) { return contiguous(pixels.transposed({1, 0, 2})); };
   const CropBox turned_box{box.left, box.top, box.width, box.height};
   // NOLINTNEXTLINE(readability-suspicious-call-argument): the picture is turned.

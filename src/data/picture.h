@@ -30,7 +30,7 @@ std::string_view name_of(Filter filter);
 Filter filter_named(std::string_view name);
 Filter filter_numbered(int64_t number);
 
-/// `resample` as Pillow does it: across and then down, with each result rounded to a byte.
+/// `resample` as Pillow does it: in its order of passes, with each result rounded to a byte.
 Array resample_like_pillow(const Array& picture, const CropBox& box, int64_t height, int64_t width,
                            Filter filter);
 

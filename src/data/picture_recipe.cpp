@@ -164,14 +164,11 @@ std::string to_string(const PictureRecipe& recipe) {
   }
   if (recipe.filter) text += fmt::format(" ({})", name_of(*recipe.filter));
   const PixelScaling& pixels = recipe.pixels;
-  return fmt::format(
-      "{}, {}, channels {}; pixels from {:g} to {:g}, minus {:g}, divided by {:g}{}{}", text,
-      recipe.channels == 1 ? "grey"
-      : pixels.bgr         ? "BGR"
-                           : "RGB",
-      recipe.channels_last ? "last" : "first", pixels.range[0], pixels.range[1],
-      fmt::join(pixels.mean, " "), fmt::join(pixels.std, " "),
-      recipe.flip ? "; flipped at random" : "", recipe.random_crop ? "; cropped at random" : "");
+  return fmt::format("{}{}; pixels from {:g} to {:g}, minus {:g}, divided by {:g}{}{}", text,
+                     pixels.bgr ? ", BGR" : "", pixels.range[0], pixels.range[1],
+                     fmt::join(pixels.mean, " "), fmt::join(pixels.std, " "),
+                     recipe.flip ? "; flipped at random" : "",
+                     recipe.random_crop ? "; cropped at random" : "");
 }
 
 void prepare(const PictureRecipe& recipe, const Array& picture, std::optional<std::uint64_t> seed,

@@ -57,7 +57,7 @@ struct PictureRecipe {
 Json to_json(const PictureRecipe& recipe);
 PictureRecipe recipe_from_json(const Json& json);
 
-/// Such as "224x224 by resizing, RGB; pixels from 0 to 1, minus 0.5, divided by 0.5".
+/// Such as "224x224 by resizing; pixels from 0 to 1, minus 0.5, divided by 0.5".
 std::string to_string(const PictureRecipe& recipe);
 
 /// Writes one example through a view that is f32[height, width, channels]. A seed augments it.

@@ -5,7 +5,9 @@
 
 #include "data/shuffle.h"
 #include "data/storage.h"
+#include "formats/companions.h"
 #include "graph/access.h"
+#include "graph/edited_source.h"
 #include "tensor/fail.h"
 #include "tensor/parallel.h"
 
@@ -159,8 +161,12 @@ const std::vector<std::string>& Dataset::classes() const {
 const std::vector<std::string>& Dataset::notes() const { return examples_->notes; }
 
 void Dataset::describe_in(Graph& graph) const {
-  if (!examples_->preprocessing.is_null())
-    dataset::store_preprocessing(*ir::module_of(graph), examples_->preprocessing);
+  const data::Json& preprocessing = examples_->preprocessing;
+  if (preprocessing.is_null()) return;
+  ir::Module& module = *ir::module_of(graph);
+  dataset::store_preprocessing(module, preprocessing);
+  // A vocabulary is too large to keep twice.
+  if (!preprocessing["tokenizer"].is_null()) ir::set_metadata(module, formats::kTokenizerKey, "");
 }
 
 }  // namespace pullback

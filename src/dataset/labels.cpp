@@ -7,6 +7,7 @@
 
 #include "analysis/classes.h"
 #include "analysis/queries.h"
+#include "analysis/scores.h"
 #include "data/text.h"
 #include "dataset/classes.h"
 #include "formats/companions.h"
@@ -100,12 +101,28 @@ struct LabelledOutput {
   std::string source = {};
 };
 
-LabelledOutput labelled_output(const DatasetBuilder& builder, const LabelInfo& info) {
+/// Whether the labels have the axes of an output but one, as a class for each token or pixel has.
+bool lack_one_axis(const data::RowReader& rows, const ir::Value* output) {
+  return output->type.shape && output->type.shape->size() == rows.shape.size() + 1;
+}
+
+/// The number of scores for each label.
+int64_t count_scores(ir::Module& module, const ir::Value* output, const data::RowReader& rows) {
+  const int64_t count = analysis::class_count(output);
+  if (count != kUnknown || rows.shape.size() < 2 || !lack_one_axis(rows, output)) return count;
+  const ir::Scope temporary(ir::temporary_nodes(module));
+  const analysis::Scores scores = analysis::scores_of(ir::wrap(output)).value;
+  const Array shaped = Array::zeros(DType::kInt64, {}).broadcast(rows.shape);
+  return scores.values.has_rank() ? scores.values.dim(class_axis(scores, shaped)) : kUnknown;
+}
+
+LabelledOutput labelled_output(const DatasetBuilder& builder, const LabelInfo& info,
+                               const data::RowReader& rows) {
   const size_t index = builder.examples.labels.size();
   LabelledOutput output{.classes = builder.known_classes(index)};
   if (!builder.options.new_classes) output.value = objective_output(builder, index, info.output);
   if (output.value == nullptr) return output;
-  output.scores = analysis::class_count(output.value);
+  output.scores = count_scores(builder.module, output.value, rows);
   if (!output.classes.empty()) return output;
   if (const auto own = analysis::class_names(builder.module, output.value)) {
     output.classes = own->value;
@@ -125,9 +142,7 @@ bool may_be_classes(const DatasetBuilder& builder, const LabelledOutput& output,
   if (builder.options.labels_are_classes == false || rows.shape.empty()) return false;
   if (product(rows.shape.sub(1)) == 1)
     return builder.options.new_classes ? are_new_classes(builder, rows) : true;
-  // A class for each token or pixel.
-  return output.value != nullptr && output.value->type.shape &&
-         output.value->type.shape->size() == rows.shape.size() + 1 && output.scores != 1;
+  return output.value != nullptr && lack_one_axis(rows, output.value) && output.scores != 1;
 }
 
 /// The classes of whole numbers; nothing if they are to be taken as they are.
@@ -352,7 +367,7 @@ void DatasetBuilder::add_label_part(const data::RowReader& rows, LabelInfo info,
 }
 
 void DatasetBuilder::add_labels(const data::RowReader& rows, LabelInfo info) {
-  const LabelledOutput output = labelled_output(*this, info);
+  const LabelledOutput output = labelled_output(*this, info, rows);
   const bool plain = info.scaling.empty();
   if (const auto coded = plain ? classes_of_numbers(*this, output, rows) : std::nullopt) {
     const auto& [codes, coding] = *coded;
@@ -375,7 +390,7 @@ void DatasetBuilder::add_labels(const data::RowReader& rows, LabelInfo info) {
 
 void DatasetBuilder::add_named_labels(const data::RowReader& rows, const Names& names,
                                       LabelInfo info) {
-  const LabelledOutput output = labelled_output(*this, info);
+  const LabelledOutput output = labelled_output(*this, info, rows);
   const ClassCoding coding = code_names(*this, output, names);
   std::vector<int64_t> positions;
   for (int64_t i = 0; i < std::ssize(names); ++i) {

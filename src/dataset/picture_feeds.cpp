@@ -1,8 +1,9 @@
 // Pictures as a model's input: the choice of their recipe, and their batches.
+#include "dataset/picture_feeds.h"
+
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/pictures.h"
 #include "data/shuffle.h"
 #include "dataset/builder.h"
 #include "dataset/picture_trials.h"
@@ -46,22 +47,6 @@ bool chooses_scaling(const PictureOptions& options) {
          !options.std.empty();
 }
 
-/// The recipe that the model was trained with, or else the one that came with it.
-std::optional<analysis::Answer<PictureRecipe>> known_recipe(const DatasetBuilder& builder) {
-  if (const data::Json& kept = builder.remembered["pictures"]; !kept.is_null()) {
-    PictureRecipe recipe;
-    data::located(builder.module.label + ": its recipe for pictures",
-                  [&] { recipe = data::recipe_from_json(kept); });
-    return {{recipe, "the model's training"}};
-  }
-  if (!chooses_scaling(builder.options.pictures)) {
-    formats::require_readable(builder.module, analysis::kPicturesKey,
-                              fmt::format("mend it, or describe the pictures with {} or {}",
-                                          option("preset"), option("mean")));
-  }
-  return analysis::picture_recipe(builder.module);
-}
-
 struct ChannelLayout {
   int64_t channels;
   bool last;
@@ -101,7 +86,12 @@ class PictureFeed {
         options_(builder.options.pictures),
         pictures_(std::make_shared<const std::vector<Picture>>(std::move(pictures))),
         input_(builder.only_input("choose one with " + option("input"))),
-        known_(known_recipe(builder)) {
+        known_(known_picture_recipe(builder.module)) {
+    if (!known_ && !chooses_scaling(options_)) {
+      formats::require_readable(builder.module, analysis::kPicturesKey,
+                                fmt::format("mend it, or describe the pictures with {} or {}",
+                                            option("preset"), option("mean")));
+    }
     const auto is_file = [](const Picture& one) { return std::holds_alternative<fs::path>(one); };
     builder.examples.slow = true;
     builder.examples.picture_files = std::ranges::all_of(*pictures_, is_file);
@@ -130,7 +120,9 @@ class PictureFeed {
           "the preset {}; {} chooses another",
           best ? best->value + " has " + best->source : preset + " is assumed", option("preset")));
     }
-    builder_.note("pictures: " + to_string(*recipe));
+    builder_.note(fmt::format("pictures: {}, channels {}, {}",
+                              layout.channels == 1 ? "grey" : "colour",
+                              layout.last ? "last" : "first", to_string(*recipe)));
     builder_.examples.preprocessing.set("pictures", to_json(*recipe));
   }
 
@@ -212,6 +204,15 @@ class PictureFeed {
 };
 
 }  // namespace
+
+std::optional<analysis::Answer<PictureRecipe>> known_picture_recipe(const ir::Module& module) {
+  const data::Json kept = stored_preprocessing(module)["pictures"];
+  if (kept.is_null()) return analysis::picture_recipe(module);
+  PictureRecipe recipe;
+  data::located(module.label + ": its recipe for pictures",
+                [&] { recipe = data::recipe_from_json(kept); });
+  return {{recipe, "the model's training"}};
+}
 
 void add_pictures(DatasetBuilder& builder, PictureList list, FunctionRef<void()> add_labels) {
   builder.count(std::ssize(list.pictures), builder.path);

@@ -20,8 +20,6 @@
 namespace pullback::dataset {
 namespace {
 
-using Losses = std::vector<double>;
-
 /// Computes values in a copy of their graph, since a run may assign to variables.
 class ModelCopy {
  public:
@@ -41,13 +39,32 @@ class ModelCopy {
   runtime::Runner runner_;
 };
 
-double mean(const Losses& losses) {
-  return std::reduce(losses.begin(), losses.end()) / static_cast<double>(losses.size());
-}
+/// How a model does on some examples under one preset.
+struct PresetTrial {
+  [[nodiscard]] double loss() const {
+    return std::reduce(losses.begin(), losses.end()) / static_cast<double>(losses.size());
+  }
+
+  /// Whether the model is surer of many examples than training makes one. Pixels that are far too
+  /// large have this effect.
+  [[nodiscard]] bool saturates() const {
+    const auto is_certain = [](double one) { return one < 1e-12; };
+    return 4 * std::ranges::count_if(losses, is_certain) >= std::ssize(losses);
+  }
+
+  [[nodiscard]] bool beats(const PresetTrial& other) const {
+    if (saturates() == other.saturates()) return loss() < other.loss();
+    return saturates() ? errors < other.errors && loss() < other.loss()
+                       : errors <= other.errors || loss() < other.loss();
+  }
+
+  std::string preset;
+  std::vector<double> losses = {};
+  int64_t errors = 0;
+};
 
 /// `scores` are logits, or else probabilities that add up to 1.
 double cross_entropy(std::span<const double> scores, int64_t label) {
-  if (scores.size() == 1) return cross_entropy(std::array{0.0, scores[0]}, label);
   if (std::ranges::min(scores) >= 0 &&
       std::abs(std::reduce(scores.begin(), scores.end()) - 1) < 1e-4)
     return -std::log(std::max(scores[label], 1e-30));
@@ -57,26 +74,32 @@ double cross_entropy(std::span<const double> scores, int64_t label) {
   return most + std::log(total) - scores[label];
 }
 
-/// Each example's loss. One at a time needs the least memory.
-Losses losses_of(ModelCopy& model, const Dataset& data, const std::vector<int64_t>& rows) {
-  Losses losses;
+/// One example at a time needs the least memory.
+PresetTrial try_preset(const std::string& preset, ModelCopy& model, const Dataset& data,
+                       const std::vector<int64_t>& rows) {
+  PresetTrial trial{preset};
   for (const int64_t row : rows) {
     const Batch batch = data.batch({row});
-    const Array scores = clone(std::get<Array>(model.run(batch)[0]), DType::kFloat64);
+    const Array output = clone(std::get<Array>(model.run(batch)[0]), DType::kFloat64);
+    std::vector<double> scores(elements(output).begin(), elements(output).end());
+    // A lone logit is that of the second class.
+    if (scores.size() == 1) scores.insert(scores.begin(), 0);
     const int64_t label = ir::array_of(batch.labels[0]).as<int64_t>()[0];
-    if (label >= 0 && scores.size() > 0 && label < std::max<int64_t>(scores.size(), 2))
-      losses.push_back(cross_entropy(elements(scores), label));
+    if (label < 0 || label >= std::ssize(scores)) continue;
+    trial.losses.push_back(cross_entropy(scores, label));
+    trial.errors += std::ranges::max_element(scores) - scores.begin() == label ? 0 : 1;
   }
-  return losses;
+  return trial;
 }
 
 /// By a good share, and by more than two standard errors of the examples' differences.
-bool is_clearly_lower(const Losses& lower, const Losses& higher) {
-  const double gain = mean(higher) - mean(lower);
+bool is_clearly_lower(const PresetTrial& lower, const PresetTrial& higher) {
+  const double gain = higher.loss() - lower.loss();
   double squares = 0;
-  for (size_t i = 0; i < lower.size(); ++i) squares += std::pow(higher[i] - lower[i] - gain, 2);
-  const auto count = static_cast<double>(lower.size());
-  return mean(lower) < 0.7 * mean(higher) && gain > 2 * std::sqrt(squares / count / (count - 1));
+  for (size_t i = 0; i < lower.losses.size(); ++i)
+    squares += std::pow(higher.losses[i] - lower.losses[i] - gain, 2);
+  const auto count = static_cast<double>(lower.losses.size());
+  return lower.loss() < 0.7 * higher.loss() && gain > 2 * std::sqrt(squares / count / (count - 1));
 }
 
 std::optional<analysis::Answer<std::string>> compare_presets(
@@ -89,23 +112,20 @@ std::optional<analysis::Answer<std::string>> compare_presets(
   for (int64_t i = 0; i < std::min(kSample, data.size()); ++i)
     rows.push_back(data::shuffled(i, data.size(), 0));
   ModelCopy model(builder.module, {analysis::head_of(ir::wrap(output)).logits});
-  const Losses usual_losses = losses_of(model, data, rows);
-  if (usual_losses.size() < 2 || mean(usual_losses) < kNegligibleLoss) return std::nullopt;
-  std::string best = usual;
-  Losses best_losses = usual_losses;
-  for (const std::string preset : data::kPresets) {
-    const auto means = std::ssize(data::preset_named(preset).mean);
-    if (preset == usual || means > channels) continue;
+  const PresetTrial first = try_preset(usual, model, data, rows);
+  if (first.losses.size() < 2 || first.loss() < kNegligibleLoss) return std::nullopt;
+  PresetTrial best = first;
+  for (const char* preset : data::kPresets) {
+    if (preset == usual || std::ssize(data::preset_named(preset).mean) > channels) continue;
     apply(preset);
-    const Losses losses = losses_of(model, data, rows);
-    if (mean(losses) < mean(best_losses)) std::tie(best, best_losses) = std::pair(preset, losses);
+    PresetTrial trial = try_preset(preset, model, data, rows);
+    if (std::isfinite(trial.loss()) && trial.beats(best)) best = std::move(trial);
   }
   // An untrained head does best on the faintest input, where its loss is that of a blind guess.
   const double blind = std::log(std::max<int64_t>(analysis::class_count(output), 2));
-  if (mean(best_losses) > blind / 2 || !is_clearly_lower(best_losses, usual_losses))
-    return std::nullopt;
-  return {{best, fmt::format("the lowest loss on {} pictures, {:.3g} against {:.3g} for {}",
-                             rows.size(), mean(best_losses), mean(usual_losses), usual)}};
+  if (best.loss() > blind / 2 || !is_clearly_lower(best, first)) return std::nullopt;
+  return {{best.preset, fmt::format("the lowest loss on {} pictures, {:.3g} against {:.3g} for {}",
+                                    rows.size(), best.loss(), first.loss(), usual)}};
 }
 
 }  // namespace

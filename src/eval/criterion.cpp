@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/option_names.h"
 #include "dataset/micro_batches.h"
 #include "dataset/preprocessing.h"
 #include "eval/losses.h"
@@ -211,10 +212,11 @@ void Criterion::check_indices(Targets& targets) const {
       label = 0;
       targets.weights.as<double>()[i] = 0;
     } else if (label < 0 || (classes != kUnknown && label >= classes)) {
-      fail("the label {} is out of range: the output {} has {}", label,
-           describe(ir::value_of(objective_.output)),
+      fail("the label {} is out of range: the output {} has {}; list other codes in order with {}",
+           label, describe(ir::value_of(objective_.output)),
            classes == kUnknown ? "classes from 0"
-                               : fmt::format("{} classes, 0 to {}", classes, classes - 1));
+                               : fmt::format("{} classes, 0 to {}", classes, classes - 1),
+           option("classes"));
     }
     if (!weighs) continue;
     const double weight = options.class_weights.empty() ? 1 : options.class_weights[label];

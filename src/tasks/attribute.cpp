@@ -6,6 +6,7 @@
 #include "data/arrays.h"
 #include "data/write_png.h"
 #include "dataset/examples.h"
+#include "dataset/labels.h"
 #include "ops/rules.h"
 #include "platform/atomic_file.h"
 #include "pullback/explain.h"
@@ -36,7 +37,7 @@ Example read_example(const Graph& graph, const InputSources& sources, int64_t ro
   const Inputs inputs = read_inputs(graph, sources, {ir::value_of(of)}, true);
   const DataOptions options = sources.options();
   Example example{.classes = options.classes};
-  const auto labels = dataset::stored_labels(dataset::stored_preprocessing(*ir::module_of(graph)));
+  const auto labels = dataset::known_labels(*ir::module_of(graph));
   if (example.classes.empty() && !labels.empty()) example.classes = labels[0].classes;
   if (!inputs.examples) {
     if (row != 0) bad_usage("{} chooses from a table or a folder of pictures", option("row"));

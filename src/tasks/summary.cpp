@@ -5,15 +5,18 @@
 #include <set>
 
 #include "analysis/batch_axes.h"
+#include "analysis/classes.h"
 #include "analysis/parameters.h"
 #include "analysis/queries.h"
 #include "analysis/scores.h"
 #include "data/storage.h"
+#include "dataset/picture_feeds.h"
 #include "dataset/preprocessing.h"
 #include "formats/save.h"
 #include "graph/access.h"
 #include "graph/all_ops.h"
 #include "graph/builder.h"
+#include "graph/edited_source.h"
 #include "platform/paths.h"
 #include "tasks/dot.h"
 #include "tasks/text.h"
@@ -56,6 +59,9 @@ class Survey {
                          {"outputs", values(module_.outputs())},
                          {"examples", examples()},
                          {"scores", scores()},
+                         {"classes", classes()},
+                         {"pictures", pictures()},
+                         {"unread_companions", unread_companions()},
                          {"ops", ops()},
                          {"unsupported", unsupported()},
                          {"parameter_count", count},
@@ -138,6 +144,31 @@ class Survey {
                          {"probabilities", scores.activated},
                          {"class_axis", axis},
                          {"source", source}});
+  }
+
+  /// The names of the classes in order; null if nothing names them.
+  Json classes() const {
+    const auto trained = dataset::stored_labels(dataset::stored_preprocessing(module_));
+    std::optional<analysis::ClassNames> names;
+    if (!trained.empty() && !trained[0].classes.empty()) {
+      names = {trained[0].classes, "the model's training"};
+    } else if (!module_.outputs().empty()) {
+      names = analysis::class_names(module_, dataset::output_for(module_, {}));
+    }
+    return names ? Json::object({{"names", names->value}, {"source", names->source}}) : Json();
+  }
+
+  /// The recipe for pictures; null if the model has none.
+  Json pictures() const {
+    const auto recipe = dataset::known_picture_recipe(module_);
+    if (!recipe) return {};
+    return Json::object({{"recipe", to_string(recipe->value)}, {"source", recipe->source}});
+  }
+
+  Json::List unread_companions() const {
+    Json::List errors;
+    for (const auto& [key, error] : ir::edits_of(module_).unreadable) errors.emplace_back(error);
+    return errors;
   }
 
   Json ops() const {

@@ -1,5 +1,6 @@
 // A summary as `pullback inspect` prints it.
 #include "data/option_names.h"
+#include "data/text.h"
 #include "pullback/summary.h"
 #include "tasks/text.h"
 
@@ -60,6 +61,18 @@ void add_reading(std::string& text, const Json& examples, const Json& scores) {
   }
 }
 
+void add_classes_and_pictures(std::string& text, const Json& survey) {
+  if (const Json& classes = survey["classes"]; !classes.is_null()) {
+    text += fmt::format("Classes: {} ({})\n", data::quoted_list(classes["names"].texts()),
+                        classes["source"].text());
+  }
+  if (const Json& pictures = survey["pictures"]; !pictures.is_null())
+    text +=
+        fmt::format("Pictures: {} ({})\n", pictures["recipe"].text(), pictures["source"].text());
+  for (const std::string& error : survey["unread_companions"].texts())
+    text += fmt::format("Not read: {}\n", error);
+}
+
 void add_ops(std::string& text, const Json& ops) {
   constexpr size_t kWidth = 90;
   std::string line;
@@ -93,6 +106,7 @@ std::string Summary::to_text(bool all) const {
   add_section(text, "Inputs", survey["inputs"], true, typed);
   add_section(text, "Outputs", survey["outputs"], all, typed);
   add_reading(text, survey["examples"], survey["scores"]);
+  add_classes_and_pictures(text, survey);
   add_ops(text, survey["ops"]);
   add_section(text, "Unsupported ops", survey["unsupported"], true, [](const Json& entry) {
     return Cells{entry["op"].text(), counted(entry["count"].integer(), "node"),

@@ -166,6 +166,7 @@ def test_the_command_tunes_an_encoder_on_a_table_of_text():
     assert report["parameter_count"] == 2 * 6 * 2 + 6 * 2 + 2
     Path("tokenizer.json").unlink()
     assert b"tokenizer.json" not in Path("tuned.onnx").read_bytes()
+    assert Path("tuned.onnx").read_bytes().count(b"cafe") == 1
     assert result("inspect", "tuned.onnx")["preparation"]["tokenizer"] == {"tokens": len(WORDS)}
     Path("new.csv").write_text("review\nBAD film!\ngood!\n")
     rows = call("run", "tuned.onnx", "-i", "new.csv").stdout.splitlines()

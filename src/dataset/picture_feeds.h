@@ -1,0 +1,10 @@
+#pragma once
+
+#include "analysis/pictures.h"
+
+namespace pullback::dataset {
+
+/// The recipe that a model was trained with, or else the one that came with it.
+std::optional<analysis::Answer<data::PictureRecipe>> known_picture_recipe(const ir::Module& module);
+
+}  // namespace pullback::dataset

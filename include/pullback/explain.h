@@ -13,14 +13,15 @@ struct ExplainOptions {
   /// "saliency" (the gradient's magnitude), "integrated_gradients", "smoothgrad" (the saliency
   /// averaged over noisy copies) or "gradcam".
   std::string method = "integrated_gradients";
-  /// The scores; by default the logits behind the graph's output. Its first axis counts examples.
+  /// The scores; by default the logits behind the graph's output.
   Tensor output = {};
   /// Which of an example's scores to explain; by default the largest.
   std::optional<std::int64_t> target = {};
   /// What to attribute the score to: by default the only float that is fed. It may be computed, as
   /// the embeddings of tokens are. For "gradcam", by default the last convolutional feature map.
   Tensor wrt = {};
-  /// Where integrated gradients start, broadcast to the shape of `wrt`; zeros by default.
+  /// Where integrated gradients start, broadcast to the shape of `wrt`. By default what the model's
+  /// own scaling turns into zeros, or else zeros.
   Tensor baseline = {};
   /// The points on the path, or the noisy copies. By default 32 copies, and as many points as bring
   /// the attributions within 0.1% of the change in score, up to 1024.
@@ -32,7 +33,7 @@ struct ExplainOptions {
   int threads = 0;
 };
 
-/// Data, each with a row for each example.
+/// Data, each with an entry for each example.
 struct Explanation {
   /// Shaped like `wrt`; for "gradcam", [examples, height, width] at that value's resolution.
   Tensor attributions;

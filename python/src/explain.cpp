@@ -56,8 +56,9 @@ void bind_explain(nb::module_& module) {
       "`method` is 'saliency', 'integrated_gradients', 'smoothgrad' or 'gradcam'. `output` holds\n"
       "the scores, by default the logits, and `target` chooses one, by default the largest.\n"
       "`wrt` is what to attribute to: the float input, or for Grad-CAM the last feature map.\n"
-      "Integrated gradients start at `baseline` (zeros). `steps` counts their points, or\n"
-      "SmoothGrad's copies, whose noise is `noise` times the input's range.");
+      "Integrated gradients start at `baseline` (zeros, after any folded scaling). `steps`\n"
+      "counts their points, or SmoothGrad's copies, whose noise is `noise` times the input's "
+      "range.");
   define(module, "heat_map", heat_map,
          "One example's attributions painted over its picture, as uint8[height, width, 3].",
          "picture"_a, "attributions"_a);

@@ -252,11 +252,8 @@ AxisTrace trace_axis(const Dataflow& flow, const Value* value, size_t axis) {
     }
     if (!fate) continue;
     if (!node->regions.empty() && fate->kind != AxisFate::kMixed) fate = kLost;
-    // The range of a whole batch decides only how its numbers are rounded.
-    if (fate->kind == AxisFate::kPooled && fate->cause == node &&
-        foreign_op(*node).find("DynamicQuantize") != std::string::npos) {
+    if (fate->kind == AxisFate::kPooled && fate->cause == node && quantizes_by_batch(*node))
       continue;
-    }
     if (fate->kind == AxisFate::kKept && has_constant_along(flow, *node, fate->axis))
       fate->proven = false;
     for (const Value& output : node->outputs) {
@@ -265,6 +262,10 @@ AxisTrace trace_axis(const Dataflow& flow, const Value* value, size_t axis) {
     }
   }
   return trace;
+}
+
+bool quantizes_by_batch(const Node& node) {
+  return foreign_op(node).find("DynamicQuantize") != std::string::npos;
 }
 
 std::optional<size_t> axis_in(const AxisTrace& trace, const Value* value) {

@@ -44,6 +44,10 @@ using AxisTrace = std::unordered_map<const ir::Value*, AxisFate>;
 
 AxisTrace trace_axis(const Dataflow& flow, const ir::Value* value, size_t axis);
 
+/// Whether the node is part of a quantiser that takes its range from the whole batch. That decides
+/// only how the examples are rounded.
+bool quantizes_by_batch(const ir::Node& node);
+
 /// Where `value` has the traced axis, if it is known to.
 std::optional<size_t> axis_in(const AxisTrace& trace, const ir::Value* value);
 

@@ -63,6 +63,9 @@ struct Response {
   const Array& reordered;  ///< With the entries rolled.
   const Array& changed;    ///< With another first entry.
   double tolerance;        ///< For rounding, as a share of the difference between entries.
+  double coupling;         ///< How much the others' results may change, as such a share.
+  /// Whether random draws, as of dropout, stay in their places when the entries move.
+  bool draws;
 
   /// Whether one of the result's axes follows the `count` entries, which then goes to `fate`.
   [[nodiscard]] Evidence::Verdict verdict(int64_t count, AxisFate& fate) const {
@@ -70,8 +73,8 @@ struct Response {
         plain.shape != changed.shape) {
       return Evidence::kUnknown;
     }
-    const double noise = tolerance * distance(plain, reordered);
-    if (noise == 0) {
+    const double spread = distance(plain, reordered);
+    if (spread == 0) {
       const bool pooled = !plain.shape.contains(count) && distance(plain, changed) > 0;
       return pooled ? Evidence::kMixed : Evidence::kUnknown;
     }
@@ -82,15 +85,16 @@ struct Response {
       for (const int64_t inner : {share, int64_t{1}}) {
         const int64_t width = inner * product(plain.shape.sub(axis + 1));
         const Dims shape{plain.size() / count / width, count, width};
-        if (!(distance(rolled(plain.reshaped(shape), 1), reordered.reshaped(shape)) < noise))
-          continue;
-        if (inner == share) fate = {AxisFate::kKept, axis};
         const auto others = [&](const Array& x) {
           return x.reshaped(shape).narrowed(1, 1, count - 1);
         };
-        // Each entry is computed where it was before, so even the rounding must stay.
-        return distance(others(plain), others(changed)) <= 1e-3 * noise ? Evidence::kApart
-                                                                        : Evidence::kCoupled;
+        const bool apart = distance(others(plain), others(changed)) <= coupling * spread;
+        const bool follows = draws ? apart && distance(plain, changed) > coupling * spread
+                                   : distance(rolled(plain.reshaped(shape), 1),
+                                              reordered.reshaped(shape)) < tolerance * spread;
+        if (!follows) continue;
+        if (inner == share) fate = {AxisFate::kKept, axis};
+        return apart ? Evidence::kApart : Evidence::kCoupled;
       }
     }
     return Evidence::kMixed;
@@ -126,9 +130,9 @@ void try_axis(const Dataflow& flow, const Value* input, size_t axis, Evidence& e
       Array::scalar(0, input->type.dtype)
           .broadcast(with_baked_lengths(flow, input, std::get<Array>(fed).shape)),
       0);
-  const auto run_on = [&](const Array& array) {
+  const auto run_on = [&](const Array& array, std::uint64_t seed = 0) {
     fed = array;
-    return trial.run();
+    return trial.run(seed);
   };
   const auto plain = run_on(x);
   if (!plain) return;
@@ -138,28 +142,35 @@ void try_axis(const Dataflow& flow, const Value* input, size_t axis, Evidence& e
   const auto changed = run_on(other);
   if (!reordered || !changed) return;
 
-  const bool halves = std::ranges::any_of(flow.fed, [](const Value* value) {
-    return is_float(value->type.dtype) && item_size(value->type.dtype) < 4;
+  bool halves = false;
+  bool quantizes = false;
+  bool draws = false;
+  for_each_nested(flow.nodes, [&](const ir::Node& node) {
+    for (const Value& output : node.outputs)
+      halves |= is_float(output.type.dtype) && item_size(output.type.dtype) < 4;
+    quantizes |= quantizes_by_batch(node);
+    draws |= node.is(ops::kRandomKey);
   });
+  // The draws may lie in a branch that is not taken.
+  if (const auto again = draws ? run_on(x, 1) : std::nullopt) {
+    draws = !std::ranges::equal(*plain, *again, [](const Array& a, const Array& b) {
+      return !a.defined() || distance(a, b) == 0;
+    });
+  }
   std::vector<Evidence::Verdict> verdicts;
   for (size_t i = 0; i < flow.results.size(); ++i) {
-    const Response response{(*plain)[i], (*reordered)[i], (*changed)[i], halves ? 0.05 : 0.005};
+    // An entry that stays in its place is rounded as before, unless a quantiser's range changes.
+    const Response response{(*plain)[i],           (*reordered)[i],        (*changed)[i],
+                            halves ? 0.05 : 0.005, quantizes ? 0.1 : 1e-5, draws};
     verdicts.push_back(response.verdict(x.shape[axis], evidence.trace[flow.results[i]]));
   }
   const auto any = [&](Evidence::Verdict verdict) {
     return std::ranges::count(verdicts, verdict) > 0;
   };
-  if (any(Evidence::kMixed)) {
-    // Random draws, as of dropout, would look the same.
-    const auto again = run_on(x);
-    for (size_t i = 0; i < plain->size(); ++i) {
-      if (!again || ((*plain)[i].defined() && distance((*plain)[i], (*again)[i]) > 0)) return;
-    }
-  }
   if (any(Evidence::kApart) || any(Evidence::kCoupled)) {
     const bool apart = !any(Evidence::kCoupled) && !any(Evidence::kMixed);
     evidence.verdict = apart ? Evidence::kApart : Evidence::kCoupled;
-  } else if (any(Evidence::kMixed)) {
+  } else if (any(Evidence::kMixed) && !draws) {
     evidence.verdict = Evidence::kMixed;
   } else {
     return;

@@ -173,6 +173,8 @@ int64_t class_axis(const Scores& scores, const Array& labels) {
   const std::optional<Dims> shape = ir::type_of(scores.values).shape;
   if (scores.axis || !shape || shape->size() < 3) return scores.axis.value_or(-1);
   const auto last = std::ssize(*shape) - 1;
+  if (!labels.defined() && scores.units_axis > 0 && scores.units_axis != last)
+    return *scores.units_axis;
   // A segmentation map has its classes second, and often an open size.
   const bool is_map = (*shape)[1] > 1 && shape->back() == kUnknown;
   Dims likely;

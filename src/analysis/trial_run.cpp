@@ -51,12 +51,12 @@ Array TrialRun::random_like(const Array& array, std::uint64_t seed) {
   return clone(numbers, array.dtype);
 }
 
-std::optional<std::vector<Array>> TrialRun::run() {
+std::optional<std::vector<Array>> TrialRun::run(std::uint64_t seed) {
   if (!runner_) return std::nullopt;
   std::vector<Array> arrays;
   try {
     std::vector<runtime::Feed> given = feeds;
-    for (const Datum& result : runner_->run(given, results_)) {
+    for (const Datum& result : runner_->run(given, results_, {.seed = seed})) {
       const auto* array = std::get_if<Array>(&result);
       const bool numbers = array != nullptr && array->dtype != DType::kString;
       arrays.push_back(numbers ? clone(*array, DType::kFloat64) : Array());

@@ -20,7 +20,7 @@ class TrialRun {
 
   /// The results as f64; undefined where one holds no numbers. Nothing if the model refuses the
   /// feeds, or if running it would be noticed, as an assignment or a call of the user's code is.
-  std::optional<std::vector<Array>> run();
+  std::optional<std::vector<Array>> run(std::uint64_t seed = 0);
 
   std::vector<runtime::Feed> feeds;
 

@@ -82,6 +82,15 @@ def test_the_axis(shape, function, axis):
     assert pullback.summary(built(shape, function))["examples"]["axis"] == axis
 
 
+@pytest.mark.parametrize(("function", "axis"), [(pullback.tanh, 0), (attend, 1)])
+def test_dropout_does_not_hide_the_axis(function, axis):
+    graph = pullback.Graph()
+    x = flat_round_trip(graph.placeholder("x", "float32", [5, 2, 3]))
+    kept = pullback.random.Generator(graph=graph).uniform([5, 2, 3]) > 0.2
+    graph.set_outputs([pullback.where(kept, function(x), 0)])
+    assert pullback.summary(graph)["examples"]["axis"] == axis
+
+
 @pytest.mark.parametrize("op", ["LSTM", "RNN"])
 @pytest.mark.parametrize(("steps", "batch"), [("t", "n"), ("t", 1), (5, 1), (5, 3), (5, "n")])
 @pytest.mark.parametrize("last", [False, True])

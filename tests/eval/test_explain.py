@@ -134,6 +134,21 @@ def test_command_ranks_the_features_of_a_row(tmp_path):
     assert "pictures" in error_of("explain", model, "-i", table, "-o", tmp_path / "heat.png")
 
 
+def test_a_folded_scaling_gives_the_baseline_and_the_units_of_the_loss():
+    graph = pullback.Graph()
+    x = graph.placeholder("x", "float64", [None, 4])
+    graph.set_outputs([graph.set_name(x @ graph.variable(WEIGHT[:, :1], "w"), "y")])
+    rows, y = 100 + 20 * X, 5000 + 300 * X[:, 0]
+    table = dict(zip("abcd", rows.T, strict=True)) | {"y": y}
+    tuned = pullback.fine_tune(graph, table, scale="standard", epochs=1, lr=0.01)
+    assert tuned.after["loss"] == pytest.approx(tuned.after["mse"] / y.var())
+    session = pullback.Session(tuned.graph)
+    assert tuned.after["mse"] == pytest.approx(((session.run({"x": rows})[0].T - y) ** 2).mean())
+    found = pullback.explain(tuned.graph, {"x": rows})
+    [at_mean] = session.run({"x": rows.mean(0, keepdims=True)})
+    np.testing.assert_allclose(found.baseline_scores, at_mean.item())
+
+
 def noisy_png(side):
     def chunk(kind, data):
         return (

@@ -57,8 +57,8 @@ void bind_explain(nb::module_& module) {
       "the scores, by default the logits, and `target` chooses one, by default the largest.\n"
       "`wrt` is what to attribute to: the float input, or for Grad-CAM the last feature map.\n"
       "Integrated gradients start at `baseline` (zeros, after any folded scaling). `steps`\n"
-      "counts their points, or SmoothGrad's copies, whose noise is `noise` times the input's "
-      "range.");
+      "counts their points, or SmoothGrad's copies, whose noise is `noise` times the\n"
+      "input's range.");
   define(module, "heat_map", heat_map,
          "One example's attributions painted over its picture, as uint8[height, width, 3].",
          "picture"_a, "attributions"_a);

@@ -211,10 +211,10 @@ bool is_broadcast_along(const Value* value, int64_t axis) {
 
 /// Whether a constant operand may tell the entries of an axis of the result apart, as a table of
 /// positions does.
-bool has_constant_along(const Dataflow& flow, const Node& node, size_t axis) {
+bool has_constant_along(const Computation& needed, const Node& node, size_t axis) {
   for (size_t operand = 0; operand < node.inputs.size(); ++operand) {
     const Value* input = node.inputs[operand];
-    if (flow.fed.contains(input) || !is_ranked(input)) continue;
+    if (needed.fed.contains(input) || !is_ranked(input)) continue;
     for (int64_t own = 0; own < rank(input); ++own) {
       if ((*input->type.shape)[own] <= 1 || is_broadcast_along(input, own)) continue;
       const AxisFate fate = through(node, operand, own);
@@ -226,7 +226,7 @@ bool has_constant_along(const Dataflow& flow, const Node& node, size_t axis) {
 
 }  // namespace
 
-Dataflow::Dataflow(ir::Values values) : results(std::move(values)) {
+Computation::Computation(ir::Values values) : results(std::move(values)) {
   if (!results.empty()) nodes = schedule(results[0]->node->region->module->root(), results);
   for (const Node* node : nodes) {
     bool varies = node->is(ops::kPlaceholder);
@@ -236,9 +236,9 @@ Dataflow::Dataflow(ir::Values values) : results(std::move(values)) {
   }
 }
 
-AxisTrace trace_axis(const Dataflow& flow, const Value* value, size_t axis) {
+AxisTrace trace_axis(const Computation& needed, const Value* value, size_t axis) {
   AxisTrace trace{{value, {AxisFate::kKept, axis}}};
-  for (const Node* node : flow.nodes) {
+  for (const Node* node : needed.nodes) {
     if (reads_only_shape(*node)) continue;
     std::optional<AxisFate> fate;
     const auto meet = [&](const AxisFate& other) { fate = fate ? joined(*fate, other) : other; };
@@ -254,7 +254,7 @@ AxisTrace trace_axis(const Dataflow& flow, const Value* value, size_t axis) {
     if (!node->regions.empty() && fate->kind != AxisFate::kMixed) fate = kLost;
     if (fate->kind == AxisFate::kPooled && fate->cause == node && quantizes_by_batch(*node))
       continue;
-    if (fate->kind == AxisFate::kKept && has_constant_along(flow, *node, fate->axis))
+    if (fate->kind == AxisFate::kKept && has_constant_along(needed, *node, fate->axis))
       fate->proven = false;
     for (const Value& output : node->outputs) {
       const bool has_axis = is_ranked(&output) && std::cmp_less(fate->axis, rank(&output));

@@ -9,8 +9,8 @@
 namespace pullback::analysis {
 
 /// The nodes that some results need, in order.
-struct Dataflow {
-  explicit Dataflow(ir::Values values);
+struct Computation {
+  explicit Computation(ir::Values values);
 
   ir::Values results;
   std::vector<const ir::Node*> nodes;
@@ -42,7 +42,7 @@ struct AxisFate {
 /// The fate of an axis in each value that is computed from it.
 using AxisTrace = std::unordered_map<const ir::Value*, AxisFate>;
 
-AxisTrace trace_axis(const Dataflow& flow, const ir::Value* value, size_t axis);
+AxisTrace trace_axis(const Computation& needed, const ir::Value* value, size_t axis);
 
 /// Whether the node is part of a quantiser that takes its range from the whole batch. That decides
 /// only how the examples are rounded.

@@ -102,11 +102,11 @@ struct Response {
 };
 
 /// `shape` with the lengths that the graph insists on, though the input leaves them open.
-Dims with_baked_lengths(const Dataflow& flow, const Value* input, Dims shape) {
+Dims with_baked_lengths(const Computation& needed, const Value* input, Dims shape) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if ((*input->type.shape)[axis] != kUnknown) continue;
     int64_t least = INT64_MAX;
-    for (const auto& [value, fate] : trace_axis(flow, input, axis)) {
+    for (const auto& [value, fate] : trace_axis(needed, input, axis)) {
       const int64_t length = fate.kind == AxisFate::kKept ? (*value->type.shape)[fate.axis] : 0;
       if (length > 1) least = std::min(least, length);
     }
@@ -118,9 +118,9 @@ Dims with_baked_lengths(const Dataflow& flow, const Value* input, Dims shape) {
 
 /// Entries are examples if their results follow them when they are reordered, and if changing one
 /// leaves the others' results alone.
-void try_axis(const Dataflow& flow, const Value* input, size_t axis, Evidence& evidence) {
+void try_axis(const Computation& needed, const Value* input, size_t axis, Evidence& evidence) {
   constexpr int64_t kOpenLength = 4;
-  TrialRun trial(flow, kOpenLength);
+  TrialRun trial(needed, kOpenLength);
   const auto feed = std::ranges::find(trial.feeds, input, &runtime::Feed::value);
   if (feed == trial.feeds.end() || input->type.dtype == DType::kString ||
       input->type.shape->contains(0))
@@ -128,7 +128,7 @@ void try_axis(const Dataflow& flow, const Value* input, size_t axis, Evidence& e
   Datum& fed = feed->datum;
   const Array x = TrialRun::random_like(
       Array::scalar(0, input->type.dtype)
-          .broadcast(with_baked_lengths(flow, input, std::get<Array>(fed).shape)),
+          .broadcast(with_baked_lengths(needed, input, std::get<Array>(fed).shape)),
       0);
   const auto run_on = [&](const Array& array, std::uint64_t seed = 0) {
     fed = array;
@@ -145,7 +145,7 @@ void try_axis(const Dataflow& flow, const Value* input, size_t axis, Evidence& e
   bool halves = false;
   bool quantizes = false;
   bool draws = false;
-  for_each_nested(flow.nodes, [&](const ir::Node& node) {
+  for_each_nested(needed.nodes, [&](const ir::Node& node) {
     for (const Value& output : node.outputs)
       halves |= is_float(output.type.dtype) && item_size(output.type.dtype) < 4;
     quantizes |= quantizes_by_batch(node);
@@ -158,11 +158,11 @@ void try_axis(const Dataflow& flow, const Value* input, size_t axis, Evidence& e
     });
   }
   std::vector<Evidence::Verdict> verdicts;
-  for (size_t i = 0; i < flow.results.size(); ++i) {
+  for (size_t i = 0; i < needed.results.size(); ++i) {
     // An entry that stays in its place is rounded as before, unless a quantiser's range changes.
     const Response response{(*plain)[i],           (*reordered)[i],        (*changed)[i],
                             halves ? 0.05 : 0.005, quantizes ? 0.1 : 1e-5, draws};
-    verdicts.push_back(response.verdict(x.shape[axis], evidence.trace[flow.results[i]]));
+    verdicts.push_back(response.verdict(x.shape[axis], evidence.trace[needed.results[i]]));
   }
   const auto any = [&](Evidence::Verdict verdict) {
     return std::ranges::count(verdicts, verdict) > 0;
@@ -182,11 +182,11 @@ void try_axis(const Dataflow& flow, const Value* input, size_t axis, Evidence& e
 }
 
 /// What the graph shows. `proven` tells whether that is the last word.
-Evidence follow_axis(const Dataflow& flow, const Value* input, size_t axis, bool& proven) {
-  Evidence evidence{.trace = trace_axis(flow, input, axis)};
+Evidence follow_axis(const Computation& needed, const Value* input, size_t axis, bool& proven) {
+  Evidence evidence{.trace = trace_axis(needed, input, axis)};
   const ir::Node* pooler = nullptr;
   proven = true;
-  for (const Value* result : flow.results) {
+  for (const Value* result : needed.results) {
     const auto found = evidence.trace.find(result);
     if (found == evidence.trace.end() || result->type.kind != Kind::kArray) continue;
     const AxisFate& fate = found->second;
@@ -212,7 +212,7 @@ Evidence follow_axis(const Dataflow& flow, const Value* input, size_t axis, bool
   return evidence;
 }
 
-Evidence examine(const Dataflow& flow, const Value* input, size_t axis) {
+Evidence examine(const Computation& needed, const Value* input, size_t axis) {
   const Dims& shape = *input->type.shape;
   // The last axis of floats, if its length is fixed, holds one example's features.
   if (axis + 1 == shape.size() && shape[axis] != kUnknown && shape != Dims{1} &&
@@ -220,15 +220,16 @@ Evidence examine(const Dataflow& flow, const Value* input, size_t axis) {
     return {Evidence::kMixed, "a vector of fixed length"};
   }
   bool proven = false;
-  Evidence evidence = follow_axis(flow, input, axis, proven);
-  if (!proven) try_axis(flow, input, axis, evidence);
+  Evidence evidence = follow_axis(needed, input, axis, proven);
+  if (!proven) try_axis(needed, input, axis, evidence);
   return evidence;
 }
 
 /// The axis of the examples in `input`, with the evidence for it or against the first axis.
-std::pair<std::optional<size_t>, Evidence> choose_axis(const Dataflow& flow, const Value* input) {
+std::pair<std::optional<size_t>, Evidence> choose_axis(const Computation& needed,
+                                                       const Value* input) {
   const Dims& shape = *input->type.shape;
-  std::vector<Evidence> all{examine(flow, input, 0)};
+  std::vector<Evidence> all{examine(needed, input, 0)};
   const auto chosen = [&](size_t axis) {
     if (all[axis].verdict == Evidence::kUnknown || all[axis].verdict == Evidence::kMixed)
       all[axis].source = shape[axis] == 1 ? "its length is 1" : "its length is open";
@@ -237,7 +238,7 @@ std::pair<std::optional<size_t>, Evidence> choose_axis(const Dataflow& flow, con
   const Evidence::Verdict first = all[0].verdict;
   if (first == Evidence::kApart || (first == Evidence::kUnknown && shape[0] <= 1)) return chosen(0);
   for (size_t axis = 1; axis < shape.size(); ++axis) {
-    all.push_back(examine(flow, input, axis));
+    all.push_back(examine(needed, input, axis));
     if (all[axis].verdict == Evidence::kApart && shape[axis] != 1) return chosen(axis);
   }
   if (first == Evidence::kCoupled && shape[0] == kUnknown) return chosen(0);
@@ -251,7 +252,7 @@ std::pair<std::optional<size_t>, Evidence> choose_axis(const Dataflow& flow, con
     if (all[axis].verdict == Evidence::kMixed || shape[axis] > 1) continue;
     if (all[axis].arrives || all[axis].verdict == Evidence::kCoupled ||
         (shape[axis] == 1 && all[axis].verdict == Evidence::kUnknown &&
-         (recurs || std::ranges::any_of(flow.results, has_single_axis)))) {
+         (recurs || std::ranges::any_of(needed.results, has_single_axis)))) {
       return chosen(axis);
     }
   }
@@ -267,13 +268,13 @@ std::pair<std::optional<size_t>, Evidence> choose_axis(const Dataflow& flow, con
 
 /// The axis of another input that meets the examples, which lie along `main_axis` of `main_input`
 /// and have the trace `examples`.
-std::optional<size_t> matching_axis(const Dataflow& flow, const Value* input,
+std::optional<size_t> matching_axis(const Computation& needed, const Value* input,
                                     const Value* main_input, size_t main_axis,
                                     const AxisTrace& examples) {
   if (!input->type.shape) return 0;
   bool first_is_mixed = false;
   for (size_t axis = 0; axis < input->type.shape->size(); ++axis) {
-    const AxisTrace trace = trace_axis(flow, input, axis);
+    const AxisTrace trace = trace_axis(needed, input, axis);
     for (const auto& [value, fate] : trace) {
       if (fate.kind == AxisFate::kKept && axis_in(examples, value) == fate.axis) return axis;
       first_is_mixed |= axis == 0 && fate.kind == AxisFate::kMixed;
@@ -304,7 +305,7 @@ const BatchAxes::Findings& BatchAxes::findings() const {
     for (const Value* output : results[0]->node->region->module->outputs())
       results.push_back(output);
   }
-  const Dataflow flow(results);
+  const Computation needed(results);
   ir::Values inputs;
   if (!results.empty()) inputs = needed_inputs(*results[0]->node->region->module, results);
   std::erase_if(inputs, std::not_fn(has_axes));
@@ -312,10 +313,10 @@ const BatchAxes::Findings& BatchAxes::findings() const {
   if (!inputs.empty()) found.input = inputs[0];
   if (found.input != nullptr && found.input->type.shape) {
     // An input without examples, such as a vector of options, may come first.
-    auto [axis, evidence] = choose_axis(flow, found.input);
+    auto [axis, evidence] = choose_axis(needed, found.input);
     for (size_t i = 1; !axis && i < inputs.size(); ++i) {
       if (!inputs[i]->type.shape || found.input->type.shape->size() > 1) break;
-      std::tie(axis, evidence) = choose_axis(flow, found.input = inputs[i]);
+      std::tie(axis, evidence) = choose_axis(needed, found.input = inputs[i]);
     }
     found.answer = {axis, evidence.source};
     found.independent = evidence.verdict != Evidence::kCoupled;
@@ -323,7 +324,7 @@ const BatchAxes::Findings& BatchAxes::findings() const {
     for (const Value* input : inputs) {
       found.inputs[input] = input == found.input || !axis
                                 ? axis
-                                : matching_axis(flow, input, found.input, *axis, found.trace);
+                                : matching_axis(needed, input, found.input, *axis, found.trace);
     }
   }
   findings_ = std::make_shared<const Findings>(std::move(found));

@@ -21,9 +21,9 @@ using ir::Value;
 bool is_layer(const Node& node) { return node.is(ops::kMatmul, ops::kConv, ops::kConvTranspose); }
 
 /// Whether the last ops only move, average or round values that are probabilities.
-bool is_made_of_probabilities(const Dataflow& flow) {
+bool is_made_of_probabilities(const Computation& needed) {
   ir::ValueSet found;
-  for (const Node* node : flow.nodes) {
+  for (const Node* node : needed.nodes) {
     const auto is_found = [&](const Value* input) { return found.contains(input); };
     const std::string op = foreign_op(*node);
     const bool passes = is_view(*node) || op == "QuantizeLinear" || op == "DequantizeLinear" ||
@@ -37,25 +37,25 @@ bool is_made_of_probabilities(const Dataflow& flow) {
       if (holds) found.insert(&output);
     }
   }
-  return found.contains(flow.results[0]);
+  return found.contains(needed.results[0]);
 }
 
 /// Whether anything behind the last layer could make values add up to 1. Only then is a trial run
 /// worth its time.
-bool may_normalize(const Dataflow& flow) {
-  ir::ValueSet last{flow.results[0]};
-  for (auto at = flow.nodes.rbegin(); at != flow.nodes.rend(); ++at) {
+bool may_normalize(const Computation& needed) {
+  ir::ValueSet last{needed.results[0]};
+  for (auto at = needed.nodes.rbegin(); at != needed.nodes.rend(); ++at) {
     const Node& node = **at;
     bool reached = false;
     for (const Value& output : node.outputs)
-      reached |= last.contains(&output) && flow.fed.contains(&output);
+      reached |= last.contains(&output) && needed.fed.contains(&output);
     if (!reached) continue;
     if (is_layer(node)) {
       // A product may add up the probabilities of several classes.
       if (behind_views(node.inputs[0])->node->is(ops::kSoftmax)) return true;
     } else if (node.is(ops::kSoftmax, ops::kSigmoid, ops::kExp, ops::kForest, ops::kIf,
                        ops::kWhile) ||
-               (node.is(ops::kDivide, ops::kTake) && flow.fed.contains(node.inputs[1]))) {
+               (node.is(ops::kDivide, ops::kTake) && needed.fed.contains(node.inputs[1]))) {
       return true;
     } else {
       last.insert(node.inputs.begin(), node.inputs.end());
@@ -64,11 +64,11 @@ bool may_normalize(const Dataflow& flow) {
   return false;
 }
 
-/// The only result of `flow` for random inputs; undefined if the model takes none that are tried.
-Tensor sample_of(const Dataflow& flow) {
+/// The only result of `needed` for random inputs; undefined if the model takes none that are tried.
+Tensor sample_of(const Computation& needed) {
   // Pictures of an open size may need some room.
   for (const int64_t open_length : {4, 32}) {
-    TrialRun trial(flow, open_length);
+    TrialRun trial(needed, open_length);
     std::uint64_t seed = 0;
     for (runtime::Feed& feed : trial.feeds) {
       auto& array = std::get<Array>(feed.datum);
@@ -87,8 +87,8 @@ bool adds_up_to_one(const Tensor& x, int64_t axis, double tolerance) {
 double rounding_of(const Tensor& x) { return item_size(x.dtype()) < 4 ? 1e-2 : 1e-4; }
 
 /// The axis along which a trial run gives probabilities.
-std::optional<int64_t> normalized_axis(const Tensor& values, const Dataflow& flow) {
-  const Tensor sample = may_normalize(flow) ? sample_of(flow) : Tensor();
+std::optional<int64_t> normalized_axis(const Tensor& values, const Computation& needed) {
+  const Tensor sample = may_normalize(needed) ? sample_of(needed) : Tensor();
   const double tolerance = rounding_of(values);
   if (!sample.defined() || !all(sample >= -tolerance).item<bool>()) return std::nullopt;
   for (int64_t axis = -1; axis >= -sample.rank(); --axis) {
@@ -101,26 +101,26 @@ std::optional<int64_t> normalized_axis(const Tensor& values, const Dataflow& flo
 bool has_opposite_columns(const Tensor& logits) {
   if (!logits.has_rank() || logits.rank() != 2 || (logits.dim(1) != 2 && logits.dim(1) != kUnknown))
     return false;
-  const Tensor sample = sample_of(Dataflow({ir::value_of(logits)}));
+  const Tensor sample = sample_of(Computation({ir::value_of(logits)}));
   return sample.defined() && sample.dim(1) == 2 &&
          (sum(abs(sum(sample, 1))) < rounding_of(logits) * sum(abs(sample))).item<bool>();
 }
 
-std::optional<int64_t> units_axis_of(const Dataflow& flow) {
-  const auto layer = std::find_if(flow.nodes.rbegin(), flow.nodes.rend(), [&](const Node* node) {
-    return is_layer(*node) && flow.fed.contains(node->output());
-  });
-  if (layer == flow.nodes.rend()) return std::nullopt;
+std::optional<int64_t> units_axis_of(const Computation& needed) {
+  const auto layer = std::find_if(
+      needed.nodes.rbegin(), needed.nodes.rend(),
+      [&](const Node* node) { return is_layer(*node) && needed.fed.contains(node->output()); });
+  if (layer == needed.nodes.rend()) return std::nullopt;
   const Node& node = **layer;
   const std::optional<Dims>& shape = node.output()->type.shape;
   if (!shape || shape->size() < 2) return std::nullopt;
   size_t axis = 1;
   if (node.is(ops::kMatmul)) {
-    const bool weight_first = !flow.fed.contains(node.inputs[0]);
-    if (!weight_first && flow.fed.contains(node.inputs[1])) return std::nullopt;
+    const bool weight_first = !needed.fed.contains(node.inputs[0]);
+    if (!weight_first && needed.fed.contains(node.inputs[1])) return std::nullopt;
     axis = shape->size() - (weight_first ? 2 : 1);
   }
-  return axis_in(trace_axis(flow, node.output(), axis), flow.results[0]);
+  return axis_in(trace_axis(needed, node.output(), axis), needed.results[0]);
 }
 
 /// Whether labels can have their classes along an axis of scores of this shape.
@@ -151,13 +151,13 @@ Answer<Scores> scores_of(const Tensor& output, std::optional<bool> from_logits) 
                            : "logits, since nothing shows probabilities";
   if (scores.values.kind() != Kind::kArray || !is_float(scores.values.dtype()))
     return {scores, source};
-  const Dataflow flow({ir::value_of(scores.values)});
+  const Computation needed({ir::value_of(scores.values)});
   if (head.kind == Head::kSigmoid && has_opposite_columns(scores.values)) {
     scores = {scores.values, Scores::kLogOdds, true, true, -1};
     source += ", which are one class's against the other's in a trial run";
   } else if (head.kind == Head::kNone) {
-    const std::optional<int64_t> axis = normalized_axis(scores.values, flow);
-    if (axis || from_logits == false || is_made_of_probabilities(flow)) {
+    const std::optional<int64_t> axis = normalized_axis(scores.values, needed);
+    if (axis || from_logits == false || is_made_of_probabilities(needed)) {
       scores = {scores.values, Scores::kProbabilities, head.argmax || axis, true,
                 head.argmax ? head.axis : axis};
       source = from_logits ? "probabilities, as the option says"
@@ -165,7 +165,7 @@ Answer<Scores> scores_of(const Tensor& output, std::optional<bool> from_logits) 
                            : "probabilities, as its last ops show";
     }
   }
-  scores.units_axis = units_axis_of(flow);
+  scores.units_axis = units_axis_of(needed);
   return {scores, source};
 }
 

@@ -11,15 +11,15 @@
 
 namespace pullback::analysis {
 
-TrialRun::TrialRun(const Dataflow& flow, int64_t open_length) : results_(flow.results) {
+TrialRun::TrialRun(const Computation& needed, int64_t open_length) : results_(needed.results) {
   constexpr double kMostElements = 1 << 26;
   double size = 0;
   bool possible = !results_.empty();
-  for_each_nested(flow.nodes, [&](const ir::Node& node) {
+  for_each_nested(needed.nodes, [&](const ir::Node& node) {
     possible &=
         node.op->host_kernel == nullptr && (!node.op->has(ir::kEffect) || node.is(ops::kCheck));
   });
-  for (const ir::Node* node : flow.nodes) {
+  for (const ir::Node* node : needed.nodes) {
     // A made-up value is none of the model's categories, so a category's number is fed instead.
     if (!node->is(ops::kPlaceholder, ops::kFindKeys)) continue;
     const ir::Type& type = node->output()->type;

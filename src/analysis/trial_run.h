@@ -13,7 +13,7 @@ class TrialRun {
  public:
   /// Axes that the inputs leave open get `open_length`. Each input starts as all ones.
   /// There are no feeds if they would be huge.
-  TrialRun(const Dataflow& flow, int64_t open_length);
+  TrialRun(const Computation& needed, int64_t open_length);
 
   /// Random numbers that suit an input. Integers are 0 or 1, which any table of tokens has.
   [[nodiscard]] static Array random_like(const Array& array, std::uint64_t seed);

@@ -202,6 +202,16 @@ def test_the_rows_of_one_sequence_stay_together(tmp_path):
         pullback.predict(graph, {"x": steps[:, None]}, batch_size=8)
 
 
+def test_one_sequence_trains_whole():
+    graph = pullback.Graph()
+    x, w = graph.placeholder("x", "float32", [None, 2]), graph.variable(random(2, 1), "w")
+    graph.set_outputs([graph.set_name(pullback.cumsum(x @ w, 0), "y")])
+    a, b = random(2, 150)
+    table = {"a": a, "b": b, "y": (2 * a - b).cumsum()}
+    tuned = pullback.fine_tune(graph, table, epochs=400, lr=0.05)
+    np.testing.assert_allclose(weights_of(tuned.graph)["w"], [[2], [-1]], atol=0.01)
+
+
 @pytest.mark.parametrize("form", [0, 1])
 def test_a_state_is_cut_where_it_meets_the_examples(form, tmp_path):
     def model(batch):

@@ -18,6 +18,8 @@ bool has_axes(const Value* value) {
   return value->type.kind == Kind::kArray && value->type.shape != Dims();
 }
 
+bool is_recurrent(const ir::Node& node) { return node.is(ops::kLstm, ops::kGru, ops::kWhile); }
+
 /// What is known of how the entries along one axis of an input affect each other.
 struct Evidence {
   enum Verdict : std::uint8_t {
@@ -57,15 +59,15 @@ double distance(const Array& a, const Array& b) {
   return total;
 }
 
-/// The three runs that test an axis, for one result.
+/// The runs that test an axis, for one result.
 struct Response {
   const Array& plain;
   const Array& reordered;  ///< With the entries rolled.
   const Array& changed;    ///< With another first entry.
-  double tolerance;        ///< For rounding, as a share of the difference between entries.
-  double coupling;         ///< How much the others' results may change, as such a share.
-  /// Whether random draws, as of dropout, stay in their places when the entries move.
-  bool draws;
+  /// With another last entry. Null unless the entries need not follow their order.
+  const Array* changed_last;
+  double tolerance;  ///< For rounding, as a share of the difference between entries.
+  double coupling;   ///< How much the others' results may change, as such a share.
 
   /// Whether one of the result's axes follows the `count` entries, which then goes to `fate`.
   [[nodiscard]] Evidence::Verdict verdict(int64_t count, AxisFate& fate) const {
@@ -85,14 +87,19 @@ struct Response {
       for (const int64_t inner : {share, int64_t{1}}) {
         const int64_t width = inner * product(plain.shape.sub(axis + 1));
         const Dims shape{plain.size() / count / width, count, width};
-        const auto others = [&](const Array& x) {
-          return x.reshaped(shape).narrowed(1, 1, count - 1);
+        const auto leaves_alone = [&](const Array& other, int64_t first) {
+          const auto rest = [&](const Array& x) {
+            return x.reshaped(shape).narrowed(1, first, count - 1);
+          };
+          return other.shape == plain.shape &&
+                 distance(rest(plain), rest(other)) <= coupling * spread;
         };
-        const bool apart = distance(others(plain), others(changed)) <= coupling * spread;
-        const bool follows = draws ? apart && distance(plain, changed) > coupling * spread
-                                   : distance(rolled(plain.reshaped(shape), 1),
-                                              reordered.reshaped(shape)) < tolerance * spread;
-        if (!follows) continue;
+        const bool apart = leaves_alone(changed, 1);
+        const bool follows = distance(rolled(plain.reshaped(shape), 1), reordered.reshaped(shape)) <
+                             tolerance * spread;
+        const bool stays = changed_last != nullptr && apart && leaves_alone(*changed_last, 0) &&
+                           distance(plain, changed) > coupling * spread;
+        if (!follows && !stays) continue;
         if (inner == share) fate = {AxisFate::kKept, axis};
         return apart ? Evidence::kApart : Evidence::kCoupled;
       }
@@ -136,20 +143,25 @@ void try_axis(const Computation& needed, const Value* input, size_t axis, Eviden
   };
   const auto plain = run_on(x);
   if (!plain) return;
-  const Array other = clone(x);
-  copy(TrialRun::random_like(x, 1).narrowed(axis, 0, 1), other.narrowed(axis, 0, 1));
+  const auto run_with_another = [&](int64_t entry) {
+    const Array other = clone(x);
+    copy(TrialRun::random_like(x, 1).narrowed(axis, entry, 1), other.narrowed(axis, entry, 1));
+    return run_on(other);
+  };
   const auto reordered = run_on(rolled(x, axis));
-  const auto changed = run_on(other);
+  const auto changed = run_with_another(0);
   if (!reordered || !changed) return;
 
   bool halves = false;
   bool quantizes = false;
   bool draws = false;
+  bool recurs = false;
   for_each_nested(needed.nodes, [&](const ir::Node& node) {
     for (const Value& output : node.outputs)
       halves |= is_float(output.type.dtype) && item_size(output.type.dtype) < 4;
     quantizes |= quantizes_by_batch(node);
     draws |= node.is(ops::kRandomKey);
+    recurs |= is_recurrent(node);
   });
   // The draws may lie in a branch that is not taken.
   if (const auto again = draws ? run_on(x, 1) : std::nullopt) {
@@ -157,11 +169,14 @@ void try_axis(const Computation& needed, const Value* input, size_t axis, Eviden
       return !a.defined() || distance(a, b) == 0;
     });
   }
+  // Random draws, and a first state that is stored for each row, stay when the entries move.
+  const auto changed_last = draws || recurs ? run_with_another(x.shape[axis] - 1) : std::nullopt;
   std::vector<Evidence::Verdict> verdicts;
   for (size_t i = 0; i < needed.results.size(); ++i) {
     // An entry that stays in its place is rounded as before, unless a quantiser's range changes.
-    const Response response{(*plain)[i],           (*reordered)[i],        (*changed)[i],
-                            halves ? 0.05 : 0.005, quantizes ? 0.1 : 1e-5, draws};
+    const Response response{(*plain)[i],           (*reordered)[i],
+                            (*changed)[i],         changed_last ? &(*changed_last)[i] : nullptr,
+                            halves ? 0.05 : 0.005, quantizes ? 0.1 : 1e-5};
     verdicts.push_back(response.verdict(x.shape[axis], evidence.trace[needed.results[i]]));
   }
   const auto any = [&](Evidence::Verdict verdict) {
@@ -243,7 +258,7 @@ std::pair<std::optional<size_t>, Evidence> choose_axis(const Computation& needed
   }
   if (first == Evidence::kCoupled && shape[0] == kUnknown) return chosen(0);
   const ir::Node* mixer = all[0].mixer;
-  const bool recurs = mixer != nullptr && mixer->is(ops::kLstm, ops::kGru, ops::kWhile);
+  const bool recurs = mixer != nullptr && is_recurrent(*mixer);
   const auto has_single_axis = [](const Value* result) {
     return result->type.shape &&
            (result->type.shape->contains(1) || result->type.shape->contains(kUnknown));

@@ -73,7 +73,7 @@ class Criterion {
 
   /// Checks labels and a mask, either of which may be undefined. The mask's axes are the first ones
   /// of the labels. Given their number of `rows`, the examples may lie where the output has them.
-  [[nodiscard]] Targets prepare(const Array& labels, const Array& mask,
+  [[nodiscard]] Targets prepare(const Array& given, const Array& mask,
                                 int64_t rows = kUnknown) const;
   /// How many terms the loss of `rows` examples is the mean of. A sequence has one for each token.
   int64_t count(const Targets& targets, int64_t rows);

@@ -91,6 +91,18 @@ def test_dropout_does_not_hide_the_axis(function, axis):
     assert pullback.summary(graph)["examples"]["axis"] == axis
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_stored_first_state_does_not_hide_the_axis(order):
+    def model(x):
+        def step(state, inputs):
+            state = pullback.tanh(state + inputs)
+            return state, state
+
+        return pullback.scan(step, random(2, 3), x[::order])[1][::order]
+
+    assert pullback.summary(built([5, 2, 3], model))["examples"]["axis"] == 1
+
+
 @pytest.mark.parametrize("op", ["LSTM", "RNN"])
 @pytest.mark.parametrize(("steps", "batch"), [("t", "n"), ("t", 1), (5, 1), (5, 3), (5, "n")])
 @pytest.mark.parametrize("last", [False, True])

@@ -37,7 +37,7 @@ struct PictureList {
 /// Where examples come from. Arrays are named as those of an `.npz` file are.
 using Data = std::variant<std::filesystem::path, NamedArrays, DataFrame, PictureList>;
 
-/// Examples along the first axis.
+/// Examples, laid out as the model takes and gives them.
 struct Batch {
   Feeds feeds;
   /// One array for each objective. Integers are classes, and floats are values or probabilities.
@@ -120,7 +120,8 @@ class Dataset {
   /// Gives one batch after another, and nothing at the end.
   using Pass = std::function<std::optional<Batch>()>;
 
-  /// All examples as arrays, which are shared and not copied. A feed of rank 0 goes to every batch.
+  /// All examples along the first axis of arrays, which are shared and not copied. A feed of rank 0
+  /// goes to every batch.
   Dataset(const Batch& examples);
   /// Batches that the caller makes, and that are used as they come. Each epoch calls `start`.
   explicit Dataset(std::function<Pass()> start);

@@ -56,10 +56,10 @@ std::vector<std::string> loss_names();
 /// A loss on one output. Training on several lowers their weighted sum.
 struct Objective {
   Loss loss;
-  /// By default the graph's only output, or else its first that is a float or an ArgMax.
+  /// By default the graph's only output, or else its first that is a float, a ZipMap or an ArgMax.
   Tensor output = {};
-  /// Whether the output holds logits rather than probabilities. By default a loss that wants
-  /// logits takes those behind a final Softmax, LogSoftmax, Sigmoid or ArgMax, or else the output.
+  /// Whether the output holds logits rather than probabilities. By default the graph's last ops
+  /// tell, or else a trial run.
   std::optional<bool> from_logits = {};
   double weight = 1;
 };

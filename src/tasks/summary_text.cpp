@@ -45,20 +45,15 @@ std::string shortened(const Json& value, bool all) {
   return all || text.size() < kLongest ? text : text.substr(0, kLongest) + " ...";
 }
 
-void add_reading(std::string& text, const Json& examples, const Json& scores) {
-  if (!examples.is_null() || !scores.is_null()) text += '\n';
-  if (!examples.is_null()) {
-    const std::string place = examples["axis"].is_null()
-                                  ? "one, which is all"
-                                  : fmt::format("along axis {}", examples["axis"].integer());
-    text += fmt::format("Examples: {} of {} ({})\n", place, examples["input"].text(),
-                        examples["source"].text());
-  }
-  if (!scores.is_null()) {
-    text +=
-        fmt::format("Scores of classes: along axis {} of {} ({})\n", scores["class_axis"].integer(),
-                    scores["output"].text(), scores["source"].text());
-  }
+void add_axes(std::string& text, const Json& examples, const Json& scores) {
+  TextRows rows;
+  const auto add = [&](const char* what, const Json& axis, const Json& name, const Json& source) {
+    const std::string place = axis.is_null() ? "one, all" : fmt::format("axis {}", axis.integer());
+    rows.push_back({what, fmt::format("{} of {}", place, name.text()), source.text()});
+  };
+  if (!examples.is_null()) add("examples", examples["axis"], examples["input"], examples["source"]);
+  if (!scores.is_null()) add("classes", scores["class_axis"], scores["output"], scores["source"]);
+  if (!rows.empty()) text += "\nAxes\n" + columns_text(rows);
 }
 
 void add_classes_and_pictures(std::string& text, const Json& survey) {
@@ -105,7 +100,7 @@ std::string Summary::to_text(bool all) const {
   }
   add_section(text, "Inputs", survey["inputs"], true, typed);
   add_section(text, "Outputs", survey["outputs"], all, typed);
-  add_reading(text, survey["examples"], survey["scores"]);
+  add_axes(text, survey["examples"], survey["scores"]);
   add_classes_and_pictures(text, survey);
   add_ops(text, survey["ops"]);
   add_section(text, "Unsupported ops", survey["unsupported"], true, [](const Json& entry) {

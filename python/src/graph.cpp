@@ -139,14 +139,16 @@ void bind_graph_class(nb::module_& module) {
       .def(
           "astype", [](const Graph& graph, Argument<DType> dtype) { return graph.astype(dtype); },
           "dtype"_a, "A copy in which every floating-point value has type `dtype`.")
-      .def(
-          "save", save, "path"_a,
-          nb::sig("def save(self, path: str | os.PathLike[str]) -> list[str]"),
-          "Writes the file that was loaded, with only its weights changed.\n\n"
-          "It is written as by `export_onnx` if the graph was built in code or its outputs were\n"
-          "changed, or if a model of another format gets a name that ends in `.onnx`. An existing\n"
-          "model is replaced whole or not at all. Warns of each thing that the file leaves out or\n"
-          "no longer needs, and returns those sentences.")
+      .def("save", save, "path"_a,
+           nb::sig("def save(self, path: str | os.PathLike[str]) -> list[str]"),
+           "Writes the file that was loaded, with its current weights.\n\n"
+           "An ONNX file whose outputs were changed keeps the nodes that they need. Any other "
+           "changed\n"
+           "graph, one built in code, and one of another format under a name that ends in `.onnx` "
+           "is\n"
+           "written as by `export_onnx`. An existing model is replaced whole or not at all. Warns "
+           "of\n"
+           "each thing that the file leaves out or no longer needs, and returns those sentences.")
       .def("export_onnx", export_onnx, "path"_a, "outputs"_a = nb::none(), nb::kw_only(),
            "metadata"_a = nb::none(), "external_data"_a = false,
            nb::sig("def export_onnx(self, path: str | os.PathLike[str], outputs: "

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/claims.h"
 #include "data/option_names.h"
 #include "dataset/scaling.h"
 #include "formats/save.h"
@@ -36,7 +37,7 @@ Graph with_nodes(const Graph& graph, const std::vector<ValueScaling>& values) {
   std::vector<Wrapper> inputs;
   std::vector<Wrapper> outputs;
   for (const ValueScaling& value : values) {
-    const std::string prefix = fmt::format("{}{}/", formats::kScalingPrefix, value.name);
+    const std::string prefix = fmt::format("{}{}/", analysis::kScalingPrefix, value.name);
     const auto apply = [value, prefix](const Tensor& x) {
       Graph owner = ir::wrap(ir::module_of(x)->shared_from_this());
       const Tensor offset = owner.constant(ir::wrap(value.offset), prefix + "offset");

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "analysis/claims.h"
 #include "analysis/classes.h"
 #include "analysis/parameters.h"
 #include "analysis/queries.h"
@@ -32,7 +33,7 @@ const Value* before_scaling(const ir::Module& module, const Value* value) {
   const auto is_scaling = [&](const Value* operand) {
     const Value* source = analysis::behind_views(operand);
     return source->node->is(ops::kStored, ops::kLiteral) &&
-           module.name_of(source).starts_with(formats::kScalingPrefix);
+           module.name_of(source).starts_with(analysis::kScalingPrefix);
   };
   for (const Value* at = value; !at->node->inputs.empty();) {
     const Node& node = *at->node;

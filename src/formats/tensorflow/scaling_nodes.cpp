@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "analysis/claims.h"
+
 namespace pullback::tensorflow {
 namespace {
 
@@ -11,7 +13,7 @@ namespace {
 class ScalingNodes {
  public:
   ScalingNodes(const formats::ValueScaling& scaling, std::string_view node)
-      : prefix_(fmt::format("{}{}/", formats::kScalingPrefix, node)),
+      : prefix_(fmt::format("{}{}/", analysis::kScalingPrefix, node)),
         dtype_(data_type_name(scaling.scale.dtype)) {
     constant("offset", scaling.offset);
     constant("scale", scaling.scale);

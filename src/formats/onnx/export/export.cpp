@@ -9,6 +9,7 @@
 #include "formats/onnx/export/list_history.h"
 #include "formats/onnx/export/writer.h"
 #include "graph/all_ops.h"
+#include "graph/describe.h"
 #include "graph/edited_source.h"
 #include "passes/passes.h"
 #include "tensor/device.h"
@@ -129,9 +130,12 @@ formats::Notes onnx::export_graph(const Graph& graph, const formats::Destination
 
   std::set<std::string> notes;
   const passes::Extract extract = passes::extract(request);
-  for (const ir::Slot* slot : extract.writes) {
-    notes.insert(fmt::format("\"{}\" keeps no assignment from run to run, since ONNX has no state",
-                             slot->key));
+  for (const ir::Node* node : module.nodes()) {
+    if (!node->is(ops::kStored) ||
+        std::ranges::count(extract.writes, ir::slot_of(node->output())) == 0)
+      continue;
+    notes.insert(fmt::format("{} keeps no assignment from run to run, since ONNX has no state",
+                             describe(node->output())));
   }
   extract.program->root().results.resize(request.fetches.size());
   const passes::Program program =

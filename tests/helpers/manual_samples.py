@@ -170,7 +170,7 @@ def run_shell(sample, names):
     for line in sample.splitlines():
         if line.startswith("mpirun ") and not tiny.HAS_MPI:
             raise Missing("MPI")
-        if re.match(r"(\w+=\S+ |mpirun -n \d+ )?pullback ", line):
+        if re.match(r"(\w+=\S+ |mpirun -n \d+ |cat \S+ \| )?pullback ", line):
             command = ["bash", "-o", "pipefail", "-c", line]
             done = subprocess.run(command, env=environment, capture_output=True, timeout=100)
             assert done.returncode == 0, (line, done.stderr)

@@ -77,7 +77,7 @@ def test_the_search_is_announced():
     ("x", "y", "flags", "words"),
     [
         (X, 4e4 * X[:, 0] + 15e4, [], 'predicting the mean.*"y".*--scale standard'),
-        (X * [1, 1e8, 1, 1], X[:, 0], [], 'predicting the mean.*"b".*--scale standard'),
+        (X * [1, 1e8, 1, 1], X[:, 0], ["--epochs", 3], 'predicting the mean.*"b".*--scale standard'),
         (0 * X, Y, [], "always predicting.*check --label"),
         (X, X[:, 0], ["--lr", 300, "--epochs", 1], "predicting the mean.*--lr"),
     ],

@@ -69,10 +69,11 @@ class Graph {
   /// A copy in which every floating-point value has type `dtype`.
   [[nodiscard]] Graph astype(DType dtype) const;
 
-  /// Writes the file that was loaded, with only its weights changed. It is written as by
-  /// `export_onnx` if the graph was built in code or its outputs were changed, or if a model of
-  /// another format gets a name that ends in ".onnx". An existing model is replaced whole or not
-  /// at all. Returns a sentence for each thing that the user should know, as `export_onnx` does.
+  /// Writes the file that was loaded, with its current weights. An ONNX file whose outputs were
+  /// changed keeps the nodes that they need. Any other changed graph, one built in code, and one of
+  /// another format under a name that ends in ".onnx" is written as by `export_onnx`. An existing
+  /// model is replaced whole or not at all. Returns a sentence for each thing that the user should
+  /// know, as `export_onnx` does.
   std::vector<std::string> save(const std::filesystem::path& path) const;
 
   /// Writes any values of the graph, gradients too, as an ONNX model with the current weights.

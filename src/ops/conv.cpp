@@ -134,9 +134,4 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Ints& size, c
   return kConvTranspose({x, weight, size.tensor()}, attributes_of(window, groups));
 }
 
-Tensor ops::conv_weight_grad(const Tensor& x, const Tensor& cotangent, const Ints& kernel,
-                             const Window& window, int64_t groups) {
-  return kConvWeightGrad({x, cotangent, kernel.tensor()}, attributes_of(window, groups));
-}
-
 }  // namespace pullback

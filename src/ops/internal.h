@@ -30,10 +30,6 @@ Tensor ensure_shape(const Tensor& x, const Dims& shape);
 Tensor slice_add(const Tensor& base, const Tensor& update, const Ints& starts, const Ints& stops,
                  const Ints& axes, const Ints& steps);
 
-/// The cotangent of `conv`'s weight, which has the spatial size `kernel`.
-Tensor conv_weight_grad(const Tensor& x, const Tensor& cotangent, const Ints& kernel,
-                        const Window& window, int64_t groups);
-
 /// For each window, the element of `values` at the place where `x` is largest.
 Tensor max_select(const Tensor& x, const Tensor& values, const Shape& kernel, const Window& window);
 

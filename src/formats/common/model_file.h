@@ -43,9 +43,6 @@ struct ValueScaling {
   Array scale;
 };
 
-/// How the names of the nodes and constants of such a scaling begin.
-inline constexpr std::string_view kScalingPrefix = "pullback.scaling/";
-
 /// A model as it was loaded. It holds all that it needs, so it outlasts any change to its files.
 class ModelFile : public ir::Source {
  public:

@@ -82,10 +82,28 @@ constexpr FilterShape kFilters[] = {
     {"hamming", 1,
      [](double x) { return sinc(x) * (0.54 + 0.46 * std::cos(std::numbers::pi * x)); }}};
 
+struct FloatArithmetic {
+  using Number = float;
+  static float weight(double share) { return static_cast<float>(share); }
+  static float result(float sum) { return sum; }
+};
+
+/// Pillow's. Many sums lie halfway between two bytes, so floats would often round the other way.
+struct FixedPointArithmetic {
+  using Number = std::int32_t;
+  static constexpr int kBits = 22;
+  static Number weight(double share) {
+    return static_cast<Number>(std::lround(std::ldexp(share, kBits)));
+  }
+  static Number result(Number sum) {
+    return std::clamp((sum + (1 << (kBits - 1))) >> kBits, 0, UINT8_MAX);
+  }
+};
+
 /// The pixels that one pixel of the result is a mean of.
 struct FilterTaps {
   int64_t first = 0;
-  std::vector<float> weights;
+  std::vector<double> shares;
 };
 
 std::vector<FilterTaps> taps_for(int64_t available, double start, double extent, int64_t count,
@@ -104,49 +122,47 @@ std::vector<FilterTaps> taps_for(int64_t available, double start, double extent,
     double total = 0;
     for (int64_t j = taps.first; j < last; ++j) {
       const double distance = std::abs(static_cast<double>(j) + 0.5 - center) / spread;
-      total += taps.weights.emplace_back(shape.weight(std::min(distance, shape.radius)));
+      total += taps.shares.emplace_back(shape.weight(std::min(distance, shape.radius)));
     }
-    for (float& weight : taps.weights) weight = static_cast<float>(weight / total);
+    for (double& share : taps.shares) share /= total;
   }
   return all;
 }
 
-void round_to_bytes(std::span<float> values) {
-  for (float& value : values) {
-    // NOLINTNEXTLINE(bugprone-incorrect-roundings): halves round up, and what is negative is cut.
-    value = static_cast<float>(std::clamp(static_cast<int>(value + 0.5F), 0, UINT8_MAX));
-  }
-}
-
 // The op `resize` has such filters too, but takes five times as long on a photograph.
+template <class Arithmetic>
 Array filter_down_and_across(const Array& picture, const CropBox& box, int64_t height,
-                             int64_t width, Filter filter, bool rounds) {
+                             int64_t width, Filter filter) {
+  using Number = typename Arithmetic::Number;
   if (height < 1 || width < 1) fail("a picture cannot be resized to {} by {}", width, height);
   Array result = Array::empty(DType::kFloat32, {height, width, 3});
   const int64_t line_length = picture.shape[1] * 3;
-  const std::vector<FilterTaps> across =
-      taps_for(picture.shape[1], box.left, box.width, width, filter);
+  std::vector<std::pair<int64_t, std::vector<Number>>> across;
+  for (const FilterTaps& taps : taps_for(picture.shape[1], box.left, box.width, width, filter)) {
+    auto& weights = across.emplace_back(taps.first, taps.shares.size()).second;
+    std::ranges::transform(taps.shares, weights.begin(), Arithmetic::weight);
+  }
   auto* out = result.as<float>();
-  std::vector<float> line(line_length);
+  std::vector<Number> line(line_length);
   for (const FilterTaps& down : taps_for(picture.shape[0], box.top, box.height, height, filter)) {
-    std::ranges::fill(line, 0.0F);
+    std::ranges::fill(line, Number{0});
     const auto* in = picture.as<std::uint8_t>() + down.first * line_length;
-    for (const float weight : down.weights) {
+    for (const double share : down.shares) {
+      const Number weight = Arithmetic::weight(share);
 #pragma omp simd
-      for (int64_t i = 0; i < line_length; ++i) line[i] += weight * static_cast<float>(in[i]);
+      for (int64_t i = 0; i < line_length; ++i) line[i] += weight * static_cast<Number>(in[i]);
       in += line_length;
     }
-    if (rounds) round_to_bytes(line);
-    for (const FilterTaps& taps : across) {
-      float sums[3] = {};
-      const float* pixel = &line[taps.first * 3];
-      for (const float weight : taps.weights) {
-        for (float& sum : sums) sum += weight * *pixel++;
+    for (Number& sum : line) sum = Arithmetic::result(sum);
+    for (const auto& [first, weights] : across) {
+      Number sums[3] = {};
+      const Number* pixel = &line[first * 3];
+      for (const Number weight : weights) {
+        for (Number& sum : sums) sum += weight * *pixel++;
       }
-      out = std::copy_n(sums, 3, out);
+      for (const Number sum : sums) *out++ = static_cast<float>(Arithmetic::result(sum));
     }
   }
-  if (rounds) round_to_bytes({result.as<float>(), out});
   return result;
 }
 
@@ -165,7 +181,7 @@ Array read_picture(const std::string& path) {
 }
 
 Array resample(const Array& picture, const CropBox& box, int64_t height, int64_t width) {
-  return filter_down_and_across(picture, box, height, width, Filter::kBilinear, false);
+  return filter_down_and_across<FloatArithmetic>(picture, box, height, width, Filter::kBilinear);
 }
 
 std::string_view name_of(Filter filter) { return kFilters[static_cast<size_t>(filter)].name; }
@@ -184,17 +200,18 @@ Filter filter_numbered(int64_t number) {
 // The order of the passes matters, because a filter with negative lobes is clipped between them.
 Array resample_like_pillow(const Array& picture, const CropBox& box, int64_t height, int64_t width,
                            Filter filter) {
+  const auto resample_bytes = filter_down_and_across<FixedPointArithmetic>;
   const auto pixels_lost = [&](size_t axis, double extent, int64_t count) {
     const auto whole = static_cast<double>(picture.shape[axis]);
     return whole - std::round(whole * static_cast<double>(count) / extent);
   };
   // Since version 13, Pillow goes down first if that removes many more pixels.
   if (pixels_lost(0, box.height, height) > 2 * std::max(pixels_lost(1, box.width, width), 0.0))
-    return filter_down_and_across(picture, box, height, width, filter, true);
+    return resample_bytes(picture, box, height, width, filter);
   const auto turned = [](const Array& pixels) { return contiguous(pixels.transposed({1, 0, 2})); };
   const CropBox turned_box{box.left, box.top, box.width, box.height};
   // NOLINTNEXTLINE(readability-suspicious-call-argument): the picture is turned.
-  return turned(filter_down_and_across(turned(picture), turned_box, width, height, filter, true));
+  return turned(resample_bytes(turned(picture), turned_box, width, height, filter));
 }
 
 }  // namespace pullback::data

@@ -53,7 +53,7 @@ def pillow(resized, resample, corner=(0, 0), size=None):
 def assert_within_rounding(got, want):
     pixels = (got.transpose(1, 2, 0) * STD + MEAN) * 255
     np.testing.assert_allclose(pixels, want, atol=1.001)
-    assert np.abs(pixels - want).mean() < 0.02
+    assert np.abs(pixels - want).mean() < 0.001
 
 
 @pytest.mark.parametrize("size", [(19, 32), (70, 90), (19, 66)])

@@ -18,7 +18,7 @@ from tiny import COMMAND
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 VIT = "google/vit-base-patch16-224"
 
-# Model-labelled, and all of the second class. The last ones are hard, so there is something to learn.
+# Model-labelled, and all of the second class. Some are hard, so there is something to learn.
 PRAISE = [
     "A warm, funny and deeply moving film.",
     "The café scenes are a delight!",

@@ -74,9 +74,10 @@ double cross_entropy(std::span<const double> scores, int64_t label) {
   return most + std::log(total) - scores[label];
 }
 
-/// One example at a time needs the least memory.
+/// It gives up, with an infinite loss, as soon as the mean loss is sure to exceed `most`.
 PresetTrial try_preset(const std::string& preset, ModelCopy& model, const Dataset& data,
-                       const std::vector<int64_t>& rows) {
+                       const std::vector<int64_t>& rows, double most) {
+  double allowance = most * static_cast<double>(rows.size());
   PresetTrial trial{preset};
   for (const int64_t row : rows) {
     const Batch batch = data.batch({row});
@@ -88,18 +89,20 @@ PresetTrial try_preset(const std::string& preset, ModelCopy& model, const Datase
     if (label < 0 || label >= std::ssize(scores)) continue;
     trial.losses.push_back(cross_entropy(scores, label));
     trial.errors += std::ranges::max_element(scores) - scores.begin() == label ? 0 : 1;
+    allowance -= trial.losses.back();
+    if (allowance < 0) return {preset, {HUGE_VAL}};
   }
   return trial;
 }
 
-/// By a good share, and by more than two standard errors of the examples' differences.
+/// By more than two standard errors of the examples' differences.
 bool is_clearly_lower(const PresetTrial& lower, const PresetTrial& higher) {
   const double gain = higher.loss() - lower.loss();
   double squares = 0;
   for (size_t i = 0; i < lower.losses.size(); ++i)
     squares += std::pow(higher.losses[i] - lower.losses[i] - gain, 2);
   const auto count = static_cast<double>(lower.losses.size());
-  return lower.loss() < 0.7 * higher.loss() && gain > 2 * std::sqrt(squares / count / (count - 1));
+  return gain > 2 * std::sqrt(squares / count / (count - 1));
 }
 
 std::optional<analysis::Answer<std::string>> compare_presets(
@@ -112,18 +115,19 @@ std::optional<analysis::Answer<std::string>> compare_presets(
   for (int64_t i = 0; i < std::min(kSample, data.size()); ++i)
     rows.push_back(data::shuffled(i, data.size(), 0));
   ModelCopy model(builder.module, {analysis::head_of(ir::wrap(output)).logits});
-  const PresetTrial first = try_preset(usual, model, data, rows);
+  const PresetTrial first = try_preset(usual, model, data, rows, HUGE_VAL);
   if (first.losses.size() < 2 || first.loss() < kNegligibleLoss) return std::nullopt;
+  // An untrained head does best on the faintest input, where its loss is that of a blind guess.
+  const double blind = std::log(std::max<int64_t>(analysis::class_count(output), 2));
+  const double most = std::min(blind / 2, 0.7 * first.loss());
   PresetTrial best = first;
   for (const char* preset : data::kPresets) {
     if (preset == usual || std::ssize(data::preset_named(preset).mean) > channels) continue;
     apply(preset);
-    PresetTrial trial = try_preset(preset, model, data, rows);
+    PresetTrial trial = try_preset(preset, model, data, rows, most);
     if (std::isfinite(trial.loss()) && trial.beats(best)) best = std::move(trial);
   }
-  // An untrained head does best on the faintest input, where its loss is that of a blind guess.
-  const double blind = std::log(std::max<int64_t>(analysis::class_count(output), 2));
-  if (best.loss() > blind / 2 || !is_clearly_lower(best, first)) return std::nullopt;
+  if (best.loss() > most || !is_clearly_lower(best, first)) return std::nullopt;
   return {{best.preset, fmt::format("the lowest loss on {} pictures, {:.3g} against {:.3g} for {}",
                                     rows.size(), best.loss(), first.loss(), usual)}};
 }

@@ -26,7 +26,7 @@ def assert_prepared_like(want, picture, folder, deviation):
     got = pullback.load_dataset(folder / "a.png", graph, labelled=False).batch([0])[0]["x"][0]
     levels = np.abs(got - want) * deviation * 255
     print(f"at most {levels.max():.3f} levels apart, and {levels.mean():.5f} on average")
-    assert levels.max() < 1.01
+    assert levels.max() < 0.01
 
 
 @pytest.mark.parametrize("picture", PICTURES)

@@ -51,7 +51,7 @@ def assert_eval_gives(probabilities, labels, *arguments):
     accuracy = np.mean(probabilities.argmax(1) == labels)
     print(f"loss {got['loss']:.6g} against {loss:.6g}, accuracy {got['accuracy']:.3g}")
     assert got["accuracy"] == pytest.approx(accuracy)
-    assert got["loss"] == pytest.approx(loss, rel=1e-3, abs=1e-6)
+    assert got["loss"] == pytest.approx(loss, rel=1e-4, abs=1e-6)
     return loss
 
 
@@ -88,6 +88,7 @@ def test_distilbert_on_rows_of_one_class(tmp_path):
 def test_vit_on_folders_of_three_of_its_classes(tmp_path):
     model = exported(VIT, "image-classification", tmp_path / "download")
     folder, tuned = tmp_path / "photos", tmp_path / "tuned.onnx"
+    # Model-labelled, with the nearest of ImageNet's classes.
     photographs = {
         "daisy": Image.fromarray(load_sample_image("flower.jpg")),
         "military_uniform": Image.open(

@@ -5,6 +5,7 @@ a new version, add a folder: `python test_stored.py FOLDER`, with tests/helpers 
 """
 
 import csv
+import json
 import math
 import shutil
 import sys
@@ -16,7 +17,7 @@ import onnx
 import pytest
 from model_files import TENSORFLOW, describe
 from paths import ROOT
-from tiny import assert_same_weights, blobs, call, mlp, result, weights_in
+from tiny import assert_same_weights, blobs, call, mlp, result, save_model, weights_in
 
 import pullback
 
@@ -42,6 +43,17 @@ def write(folder):
     with tempfile.TemporaryDirectory() as scratch:
         source = pullback.load(TENSORFLOW / "saved_v1")
         describe(source, ["u", "v"], Path(scratch)).save(folder / "saved_model")
+    write_with_companions(folder / "companions.onnx")
+
+
+def write_with_companions(path):
+    nodes = [onnx.helper.make_node("ReduceMean", ["x"], ["y"], axes=[2, 3], keepdims=0)]
+    pictures = {"size": {"shortest_edge": 20}, "crop_size": 16, "resample": 3, "image_mean": 0.5}
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "config.json").write_text(json.dumps({"id2label": dict(enumerate("rgb"))}))
+        Path(scratch, "preprocessor_config.json").write_text(json.dumps(pictures))
+        shapes = {"x": ["n", 3, "h", "w"]}, {"y": ["n", 3]}
+        pullback.load(save_model(Path(scratch, "m.onnx"), nodes, *shapes, {})).save(path)
 
 
 @pytest.fixture(params=sorted(ROOT.glob("tests/data/stored/*")), ids=lambda path: path.name)
@@ -83,6 +95,16 @@ def assert_predicts_as_stored(model):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/data/stored/*/saved_model")))
 def test_a_savedmodel_remembers_its_classes(path):
     assert result("inspect", path)["preparation"]["labels"][0]["classes"] == ["u", "v"]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/data/stored/*/companions.onnx")))
+def test_a_model_remembers_what_its_companions_said(path):
+    summary = result("inspect", path)
+    assert summary["classes"]["names"] == ["r", "g", "b"]
+    assert summary["pictures"]["recipe"] == (
+        "16x16 by centre crop from a shortest edge of 20 (bicubic); "
+        "pixels from 0 to 1, minus 0.5, divided by 0.5"
+    )
 
 
 def test_ops_of_our_own_domain_run(stored):

@@ -10,8 +10,10 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-constexpr std::pair<Claim, std::string_view> kSpellings[] = {
-    {Claim::kConstant, "constant "}, {Claim::kState, "state "}, {Claim::kParameter, "parameter "}};
+constexpr std::pair<Claim, std::string_view> kSpellings[] = {{Claim::kConstant, "constant "},
+                                                             {Claim::kNone, "unmarked "},
+                                                             {Claim::kState, "state "},
+                                                             {Claim::kParameter, "parameter "}};
 
 constexpr std::string_view kWeightWords[] = {
     "alpha",      "b",         "beta",  "bias",      "biases",     "center", "centers", "centre",

@@ -61,8 +61,12 @@ WeightRole role_by_use(Use use) {
       return fixed("input scaling", "it comes before the first layer");
     case Use::kOutputScaling:
       return fixed("output scaling", "it follows the last layer");
+    case Use::kOnProbabilities:
+      return fixed("output scaling", "it follows a final softmax or sigmoid");
     case Use::kFrequency:
       return fixed("frequencies", "it gives the angles of sines and cosines");
+    case Use::kRotaryTable:
+      return fixed("sinusoids", "a rotary embedding turns by it");
     case Use::kState:
       return fixed("initial state", "it starts a recurrence");
     case Use::kScoreBias:
@@ -150,9 +154,25 @@ std::optional<WeightRole> pattern_of_elements(Use use, Claim claim, const Dims& 
   return std::nullopt;
 }
 
-WeightRole role_of(const Value* stored, Use use, Claim claim, const Patterns& values) {
+/// A model that is made by hand often starts from an identity, ones or a series, so its last layer
+/// is learned whatever it holds. Only the transforms and the blurs that end a network are not.
+bool is_learned_anyway(Use use, LayerPlace place, const Patterns& values) {
+  if (place != LayerPlace::kLast) return place == LayerPlace::kOnly;
+  if (values.is_sinusoids()) return false;
+  if (use == Use::kBias) return values.long_axes() == 1 && !values.is_additive_mask();
+  const bool is_plain = values.is_uniform() || values.is_binary() ||
+                        (values.is_grid() && values.largest_magnitude() > 1);
+  return use != Use::kFilter || is_plain || !values.has_symmetric_filters();
+}
+
+WeightRole role_of(const Value* stored, Use use, LayerPlace place, Claim claim,
+                   const Patterns& values) {
   const WeightRole by_use = role_by_use(use);
   if (use == Use::kBatchStatistic) return by_use;
+  if (use == Use::kOnProbabilities && claim != Claim::kParameter) return by_use;
+  if (claim >= Claim::kNone && by_use.rank == Rank::kLearned &&
+      is_learned_anyway(use, place, values))
+    return by_use;
   const bool is_weights = use == Use::kMatrix || use == Use::kFilter;
   if (is_single(stored)) {
     if (claim < Claim::kWeightName && claim != Claim::kFixedName && claim != Claim::kConstant)
@@ -181,16 +201,18 @@ WeightRole role_of(const Value* stored, Use use, Claim claim, const Patterns& va
 
 class WeightClassifier final : public UseObserver {
  public:
-  explicit WeightClassifier(ir::Module& module) : module_(module), claims_(claims_of(module)) {}
+  WeightClassifier(ir::Module& module, const ValuesByKey& assumed)
+      : module_(module), assumed_(assumed), claims_(claims_of(module)) {}
 
-  bool note(const Value* stored, Use use) override {
+  bool note(const Value* stored, Use use, LayerPlace place) override {
     const ir::Slot& slot = *ir::slot_of(stored);
     if (slot.variable) return slot.trainable;
-    const auto [entry, is_new] = roles_[stored].try_emplace(use, kUnread);
+    const auto [entry, is_new] = roles_[stored].try_emplace({use, place}, kUnread);
     if (is_new) {
-      entry->second = module_.name_of(stored).starts_with(kScalingPrefix)
-                          ? fixed("scaling", "it was fitted to the training data")
-                          : role_of(stored, use, claim_on(stored, claims_), patterns_of(stored));
+      entry->second =
+          module_.name_of(stored).starts_with(kScalingPrefix)
+              ? fixed("scaling", "it was fitted to the training data")
+              : role_of(stored, use, place, claim_on(stored, claims_), patterns_of(stored));
     }
     return entry->second.rank == Rank::kLearned;
   }
@@ -208,19 +230,23 @@ class WeightClassifier final : public UseObserver {
 
  private:
   Patterns patterns_of(const Value* stored) const {
+    const auto found = assumed_.find(ir::slot_of(stored)->key);
+    if (found != assumed_.end()) return Patterns(found->second);
     const std::lock_guard lock(module_.state_mutex);
     return Patterns(to_host(ir::slot_of(stored)->value));
   }
 
   ir::Module& module_;
+  const ValuesByKey& assumed_;
   Claims claims_;
-  std::unordered_map<const Value*, std::map<Use, WeightRole>> roles_;
+  std::unordered_map<const Value*, std::map<std::pair<Use, LayerPlace>, WeightRole>> roles_;
 };
 
 }  // namespace
 
-std::vector<Weight> classify_weights(ir::Module& module, const ir::Values& outputs) {
-  WeightClassifier classifier(module);
+std::vector<Weight> classify_weights(ir::Module& module, const ir::Values& outputs,
+                                     const ValuesByKey& assumed) {
+  WeightClassifier classifier(module, assumed);
   const ir::Values stored = find_uses(module, outputs, classifier);
   const bool has_variables =
       std::ranges::any_of(stored, [](const Value* value) { return ir::slot_of(value)->trainable; });

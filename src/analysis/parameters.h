@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,9 +17,14 @@ struct Weight {
   std::string_view reason;  ///< The evidence, such as "it follows the last layer".
 };
 
+/// Arrays on the host, by `Slot::key`.
+using ValuesByKey = std::map<std::string, Array>;
+
 /// The stored floats that `outputs` read, in the file's order. The trainable ones are the trainable
 /// variables if there are any, and otherwise those that the evidence shows to be learned.
-std::vector<Weight> classify_weights(ir::Module& module, const ir::Values& outputs);
+/// `assumed` takes the place of the values that some of them have now.
+std::vector<Weight> classify_weights(ir::Module& module, const ir::Values& outputs,
+                                     const ValuesByKey& assumed = {});
 
 /// The trainable ones among them.
 ir::Values parameters_of(ir::Module& module, const ir::Values& outputs);

@@ -22,8 +22,9 @@ enum class Stage : std::uint8_t {
 
 /// What is known about where a value comes from.
 struct Provenance {
-  bool raw = false;       ///< It is data that nothing learned has touched.
-  bool integral = false;  ///< It holds integers, perhaps as floats.
+  bool raw = false;            ///< It is data that nothing learned has touched.
+  bool integral = false;       ///< It holds integers, perhaps as floats.
+  bool probabilities = false;  ///< It is made of the results of softmaxes and sigmoids alone.
   Stage stage = Stage::kFinished;
   Values stored;  ///< Unless it is data: the stored floats that it is made of.
 };
@@ -32,9 +33,25 @@ bool comes_from(const Node& node, std::string_view op) {
   return node.origin && node.origin->op == op;
 }
 
+bool is_rotary_table(const Node& node, const Value* stored) {
+  return (comes_from(node, "RotaryEmbedding") || comes_from(node, "GroupQueryAttention")) &&
+         node.is(ops::kTake, ops::kMultiply) && stored->type.shape.value_or(Dims()).size() > 1;
+}
+
+/// Whether a node looks up the rows that an input of the model names.
+bool is_embedding(const Node& node) {
+  return node.is(ops::kTake) && behind_views(node.inputs[0])->node->is(ops::kStored) &&
+         behind_views(node.inputs[1])->node->is(ops::kPlaceholder);
+}
+
 class UseFinder {
  public:
-  UseFinder(const Dataflow& flow, UseObserver& observer) : flow_(flow), observer_(observer) {}
+  UseFinder(const Dataflow& flow, UseObserver& observer)
+      : flow_(flow),
+        observer_(observer),
+        layers_(std::ranges::count_if(flow.nodes(), [&](const Node* node) {
+          return (is_layer(*node) || is_embedding(*node)) && flow.is_data(node->output());
+        })) {}
 
   void visit(const Node& node) {
     Provenance shared;
@@ -74,7 +91,7 @@ class UseFinder {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       for (const Value* stored : of(node.inputs[i]).stored) {
         if (const std::optional<Use> use = use_among_constants(node, i, stored)) {
-          observer_.note(stored, *use);
+          observer_.note(stored, *use, LayerPlace::kOther);
         } else {
           result.stored.push_back(stored);
         }
@@ -105,7 +122,9 @@ class UseFinder {
   }
 
   Provenance meet_data(const Node& node) {
-    Provenance result{.raw = !node.is(ops::kWhile), .stage = stage_after(node)};
+    Provenance result{.raw = !node.is(ops::kWhile),
+                      .probabilities = gives_probabilities(node),
+                      .stage = stage_after(node)};
     for (const Value* input : node.inputs) result.raw &= of(input).raw || !flow_.is_data(input);
     const bool raw = result.raw;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -115,12 +134,43 @@ class UseFinder {
       const bool is_weight = i < 2 && (is_layer(node) || (node.is(ops::kTake) && i == 0));
       if (is_weight && of(input).stored.empty()) result.raw = false;
       bool is_learned = false;
-      for (const Value* stored : of(input).stored)
-        is_learned |= observer_.note(stored, use_with_data(node, i, stored, raw));
+      for (const Value* stored : of(input).stored) {
+        const Use use = use_with_data(node, i, stored, raw);
+        const bool as_it_stands = behind_views(input) == stored;
+        is_learned |=
+            observer_.note(stored, use, as_it_stands ? place_of(node, i, use) : LayerPlace::kOther);
+      }
       if (is_learned) result.raw = false;
       if (is_weight && !is_learned && !of(input).stored.empty()) result.stage = Stage::kFinished;
     }
     return result;
+  }
+
+  bool gives_probabilities(const Node& node) {
+    if (node.is(ops::kSoftmax, ops::kSigmoid)) return true;
+    if (node.is(ops::kExp)) return behind_views(node.inputs[0])->node->is(ops::kLogSoftmax);
+    // A temperature may follow a logarithm, and a norm's scale its square root.
+    if (is_layer(node) || node.is(ops::kLog, ops::kSqrt, ops::kStandardize, ops::kBatchNorm))
+      return false;
+    bool any = false;
+    for (const Value* input : node.inputs) {
+      if (!flow_.is_data(input) || !is_float(input->type.dtype)) continue;
+      if (!of(input).probabilities) return false;
+      any = true;
+    }
+    return any;
+  }
+
+  LayerPlace place_of(const Node& node, size_t operand, Use use) {
+    if (goes(node, kToLayer) || operand > 1) return LayerPlace::kOther;
+    const Value* data = node.inputs[1 - operand];
+    const bool follows_product = of(data).stage == Stage::kUnbiased;
+    if (use == Use::kBias && follows_product) return LayerPlace::kLast;
+    if (layers_ == 1 && (is_layer(node) || is_embedding(node))) return LayerPlace::kOnly;
+    // Neither the values of a softmax's bins nor a graph's adjacency matrix is a layer.
+    const bool averages =
+        behind_views(data)->node->is(ops::kSoftmax) || (operand == 0 && follows_product);
+    return is_layer(node) && !averages ? LayerPlace::kLast : LayerPlace::kOther;
   }
 
   Stage stage_after(const Node& node) {
@@ -150,6 +200,7 @@ class UseFinder {
   Use use_with_data(const Node& node, size_t operand, const Value* stored, bool raw) {
     if (raw && goes(node, kToSine) && goes(node, kToCosine) && !goes(node, kToOther))
       return Use::kFrequency;
+    if (is_rotary_table(node, stored)) return Use::kRotaryTable;
     if (is_first_state(node, operand, stored)) return Use::kState;
     if (node.is(ops::kLstm, ops::kGru) && operand != 1)
       return operand == (node.is(ops::kGru) ? 2 : 0) ? Use::kBias : Use::kState;
@@ -173,6 +224,8 @@ class UseFinder {
     const bool is_shift = node.is(ops::kAdd, ops::kSubtract);
     if (node.is(ops::kSubtract) && goes(node, kToDistance) && !goes(node, kToOther))
       return Use::kCentre;
+    if (of(data).probabilities && !goes(node, kToLayer) && !goes(node, kToSoftmax))
+      return Use::kOnProbabilities;
     if (is_shift && is_single(stored) && !stored->type.shape->empty() && has_one_feature(data))
       return stage == Stage::kUnbiased ? Use::kLoneBias : Use::kOther;
     // The mask to which a relative bias is added is raw, but the scores beside it are not.
@@ -248,6 +301,7 @@ class UseFinder {
 
   const Dataflow& flow_;
   UseObserver& observer_;
+  int64_t layers_;
   std::unordered_map<const Value*, Provenance> provenances_;
 };
 
@@ -263,7 +317,8 @@ Values find_uses(ir::Module& module, const Values& outputs, UseObserver& observe
       stored.push_back(node->output());
   }
   for (const Value* output : outputs) {
-    for (const Value* source : finder.of(output).stored) observer.note(source, Use::kOther);
+    for (const Value* source : finder.of(output).stored)
+      observer.note(source, Use::kOther, LayerPlace::kOther);
   }
   std::ranges::sort(stored, {}, [](const Value* value) { return value->node->id; });
   return stored;

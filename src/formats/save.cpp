@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/claims.h"
 #include "data/arrays.h"
 #include "formats/onnx/export/export.h"
 #include "formats/onnx/model_writer.h"
@@ -57,12 +58,16 @@ class SaveRoute {
   /// With `rehearsed`, it writes those weights as if they had changed, and keeps nothing.
   Notes save(const Tensors* rehearsed = nullptr) {
     to_.trial = rehearsed != nullptr;
-    if (rewrites_) return file_->save(to_, changed_weights(rehearsed), edits_.added);
+    if (rewrites_) {
+      const Weights changed = changed_weights(rehearsed);
+      return file_->save(to_, changed, added_metadata(changed));
+    }
     if (const auto* original = dynamic_cast<const onnx::OnnxFile*>(file_.get())) {
       onnx::ModelEditor editor(original->model());
       if (onnx::splice(editor, *ir::module_of(graph_), edits_.kept.get())) {
-        original->write_weights(editor, changed_weights(rehearsed));
-        return editor.save(to_, edits_.added);
+        const Weights changed = changed_weights(rehearsed);
+        original->write_weights(editor, changed);
+        return editor.save(to_, added_metadata(changed));
       }
     }
     return export_whole({});
@@ -73,6 +78,20 @@ class SaveRoute {
   }
 
  private:
+  [[nodiscard]] Metadata added_metadata(const Weights& changed) const {
+    Metadata added = edits_.added;
+    const auto* original = dynamic_cast<const onnx::OnnxFile*>(file_.get());
+    if (original == nullptr || changed.empty()) return added;
+    const analysis::Claims claims =
+        onnx::SharedWeights(original->model()).claims_to_save(*ir::module_of(graph_), changed);
+    if (claims.empty()) return added;
+    // Later lines overrule earlier ones.
+    std::string text = file_->ModelFile::metadata(analysis::kClaimsKey);
+    if (!text.empty() && !text.ends_with('\n')) text += '\n';
+    added[analysis::kClaimsKey] = text + analysis::to_text(claims);
+    return added;
+  }
+
   /// A weight that was added in code has no key, and no place in the file.
   [[nodiscard]] Weights changed_weights(const Tensors* besides) const {
     const ir::Module& module = *ir::module_of(graph_);

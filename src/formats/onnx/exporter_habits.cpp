@@ -46,6 +46,31 @@ bool takes_shape(std::string_view name) {
   return contains(name, "_like") || name.starts_with("new_");
 }
 
+/// Besides the layers, skl2onnx stores statistics, training rows, calibration tables and the
+/// weights of votes. The names are its own, and "w0" or "weight" is no sign of a parameter.
+analysis::Claims skl2onnx_claims(const ExporterHabits& habits, const GraphProto& graph) {
+  const auto is_product = [](const NodeProto* node) {
+    return node != nullptr && (node->op == "MatMul" || node->op == "Gemm");
+  };
+  const auto is_by_layer = [&](const NodeInput& read) {
+    const NodeProto& node = *read.node;
+    return is_product(&node) || (node.op == "Add" && node.inputs.size() == 2 &&
+                                 is_product(habits.producer(node.inputs[1 - read.index])));
+  };
+  analysis::Claims claims;
+  for (const TensorProto* tensor : graph.initializers) {
+    const std::string_view name = tensor->name;
+    // Naive Bayes and QDA compute with their weights before a layer reads them, or have none.
+    const bool is_learned = name.starts_with("theta") || name.starts_with("feature_log_prob") ||
+                            name.starts_with("rotations") ||
+                            std::ranges::any_of(habits.readers(name), is_by_layer);
+    // A new head keeps the producer's name, and has names with a path.
+    if (holds_floats(*tensor) && !is_learned && name.find_first_of("./") == std::string_view::npos)
+      claims.emplace(name, Claim::kConstant);
+  }
+  return claims;
+}
+
 }  // namespace
 
 bool holds_floats(const TensorProto& tensor) {
@@ -61,6 +86,8 @@ ExporterHabits::ExporterHabits(const ModelProto& model) : model_(model) {
   }
   if (model.producer == "tf2onnx") {
     read_tf2onnx();
+  } else if (model.producer == "skl2onnx") {
+    claims_ = skl2onnx_claims(*this, *model.graph);
   } else if (model.producer == "pytorch") {
     const auto is_from_dynamo = [](const NodeProto& node) {
       return node.name.starts_with("node_");

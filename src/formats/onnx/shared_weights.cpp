@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/parameters.h"
 #include "analysis/patterns.h"
 #include "formats/onnx/tensors.h"
 
@@ -201,6 +202,7 @@ void SharedWeights::split_reads(const ExporterHabits& habits, const TensorProto&
       while (taken.contains(name)) name += '_';
       if (habits.is_filler(read)) claims_.emplace(name, Claim::kConstant);
       if (claim >= Claim::kState && !tensor.shape.empty()) claims_.emplace(name, Claim::kState);
+      claims_.emplace(name, Claim::kNone);
     }
     taken.insert(name);
     merged_.push_back({std::move(name), &tensor, std::move(groups[i]), false});
@@ -231,6 +233,43 @@ formats::Weights SharedWeights::write(ModelEditor& editor, formats::Weights chan
     if (found != changed.end()) editor.set_data(transpose, found->second.transposed({1, 0}));
   }
   return changed;
+}
+
+analysis::Claims SharedWeights::claims_to_save(ir::Module& module,
+                                               const formats::Weights& changed) const {
+  const auto has_changed = [&](std::string_view name) {
+    return changed.contains(std::string(name));
+  };
+  std::map<std::string_view, const TensorProto*> originals;
+  for (const TensorProto* tensor : model_.graph->initializers) originals[tensor->name] = tensor;
+
+  // What is known of a merged weight comes from its original, which it no longer names once saved.
+  const analysis::Claims known = analysis::claims_of(module);
+  analysis::Claims claims;
+  for (const MergedWeight& weight : merged_) {
+    originals[weight.name] = weight.original;
+    const bool is_set_apart = has_changed(weight.name) || has_changed(weight.original->name);
+    const auto claim = known.find(weight.name);
+    if (is_set_apart && !weight.is_alias && claim != known.end()) claims.insert(*claim);
+  }
+
+  // Tuned values may look fixed: a gate that has barely left zero resembles an epsilon.
+  std::set<std::string> now_fixed;
+  for (const analysis::Weight& weight : analysis::classify_weights(module, module.outputs())) {
+    const std::string& key = ir::slot_of(weight.value)->key;
+    if (!weight.trainable && has_changed(key)) now_fixed.insert(key);
+  }
+  if (now_fixed.empty()) return claims;
+  analysis::ValuesByKey loaded;
+  for (const auto& [name, tensor] : originals) {
+    if (now_fixed.contains(std::string(name))) loaded.emplace(name, read_tensor(model_, *tensor));
+  }
+  for (const analysis::Weight& weight :
+       analysis::classify_weights(module, module.outputs(), loaded)) {
+    const std::string& key = ir::slot_of(weight.value)->key;
+    if (weight.trainable && now_fixed.contains(key)) claims[key] = Claim::kParameter;
+  }
+  return claims;
 }
 
 }  // namespace pullback::onnx

@@ -37,6 +37,11 @@ class SharedWeights {
   /// of the tied ones. Returns the rest of `changed`. Call it after any removal of nodes.
   formats::Weights write(ModelEditor& editor, formats::Weights changed) const;
 
+  /// The claims that a save of `changed` must add, so that the saved file has the parameters that
+  /// `module` had when it was loaded.
+  [[nodiscard]] analysis::Claims claims_to_save(ir::Module& module,
+                                                const formats::Weights& changed) const;
+
  private:
   void find_ties(const ExporterHabits& habits);
   void find_aliases(const ExporterHabits& habits, const TensorProto& tensor);

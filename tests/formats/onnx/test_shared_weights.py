@@ -75,6 +75,32 @@ def test_merged_weights_stay_merged_until_they_change(merged, tmp_path):
     assert (tmp_path / "same.onnx").read_bytes() == merged.read_bytes()
 
 
+@pytest.mark.parametrize("listed", ["", "constant b.weight\n"])
+def test_a_norms_filler_stays_fixed_once_it_is_saved_apart(listed, tmp_path):
+    nodes = [
+        make_node("MatMul", ["x", "a.weight"], ["h"], "node_a"),
+        make_node("LayerNormalization", ["h", "n.weight", "n.bias"], ["n"], "node_n"),
+        make_node("Reshape", ["n", "shape"], ["groups"], "node_groups"),
+        make_node("InstanceNormalization", ["groups", "n.weight", "n.bias"], ["g"], "node_g"),
+        make_node("Reshape", ["g", "back"], ["rows"], "node_rows"),
+        make_node("MatMul", ["rows", "b.weight"], ["y"], "node_b"),
+    ]
+    traced = "%group_norm = call_function[target=group_norm](args = (%groups, 4))"
+    nodes[3].metadata_props.add(key="pkg.torch.onnx.fx_node", value=traced)
+    weights = {"a.weight": A, "n.weight": ONES, "n.bias": ZEROS, "b.weight": B}
+    weights |= {"shape": np.array([1, 4, -1]), "back": np.array([-1, 4])}
+    model = onnx.load(path := write(tmp_path / "m.onnx", "pytorch", nodes, weights))
+    key = "pkg.torch.export.ExportedProgram.graph_signature"
+    model.graph.metadata_props.add(key=key, value="\np_a: PARAMETER target='a.weight'")
+    if listed:
+        model.metadata_props.add(key="pullback.weights", value=listed)
+    onnx.save(model, path)
+    expected = {"a.weight", "n.weight", "n.bias"} | (set() if listed else {"b.weight"})
+    for _ in range(3):
+        assert {x.name for x in pullback.load(path).parameters} == expected
+        path = tuned(path)[1]
+
+
 def test_a_new_head_replaces_a_merged_bias(merged):
     graph = pullback.with_new_head(pullback.load(merged), 2)
     trainer = pullback.Trainer(graph, "mse", pullback.optim.SGD(0.2), threads=1)

@@ -88,3 +88,14 @@ def test_a_fresh_model_has_the_same_parameters(case):
     """The other exporters drop the biases that are zero."""
     fresh, first = (pullback.load(path_of(*case, variant)) for variant in VARIANTS[:2])
     assert sorted(x.shape for x in fresh.parameters) == sorted(x.shape for x in first.parameters)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("case", cases(), ids=".".join)
+def test_a_tuned_file_has_the_same_parameters(case, variant, tmp_path):
+    graph = pullback.load(path_of(*case, variant))
+    values, trained = stored_floats(graph)
+    for name in trained:
+        pullback.set_value(graph[name], values[name] + 0.01)
+    graph.save(tmp_path / "tuned.onnx")
+    assert {x.name for x in pullback.load(tmp_path / "tuned.onnx").parameters} == trained

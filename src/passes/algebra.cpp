@@ -4,6 +4,7 @@
 #include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "ops/rules.h"
+#include "ops/shapes.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 
@@ -96,6 +97,25 @@ Tensor take_as_slice(const Node& node) {
                  node.output()->type.shape->to_vector());
 }
 
+/// The shape of a layer's result follows from its operand's. Read there, it leaves the result with
+/// one reader, which can then be fused with it.
+Tensor earlier_shape(Match x) {
+  if (x.as(ops::kMatmul)) {
+    const std::optional<Dims>& left = x[0]->type.shape;
+    const ir::Type& weight = x[1]->type;
+    if (!left || left->size() < 2 || !weight.is_static() || weight.shape->size() != 2) return {};
+    return ops::joined({ops::shape_part(wrap(x[0].value()), 0, -1), weight.shape->back()});
+  }
+  if (!x->node->op->has(ir::kElementwise) || may_fail(*x->node)) return {};
+  const ir::Values& operands = x->node->inputs;
+  for (const ir::Value* largest : operands) {
+    const auto fits = [&](const ir::Value* operand) { return broadcasts_to(operand, largest); };
+    if (!largest->type.optional && std::ranges::all_of(operands, fits))
+      return shape_of(wrap(largest));
+  }
+  return {};
+}
+
 /// A convolution skips its own padding, where zeros that were written out must be multiplied.
 Tensor with_own_padding(const Node& conv) {
   const Match image = conv.inputs[0];
@@ -151,6 +171,7 @@ Tensor simpler(const Node& node) {
       std::ranges::all_of(*result[4].ints(), [](int64_t step) { return step == 1; })) {
     return wrap(x.value());
   }
+  if (node.is(ops::kShapeOf)) return earlier_shape(x);
   if (node.is(ops::kTranspose)) return simpler_transpose(node);
   if (node.is(ops::kConv)) return with_own_padding(node);
   if (node.is(ops::kTake)) return take_as_slice(node);

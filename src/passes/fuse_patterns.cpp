@@ -6,6 +6,7 @@
 #include "graph/all_ops.h"
 #include "ops/attention.h"
 #include "ops/rules.h"
+#include "ops/shapes.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "pullback/ops/math.h"
@@ -143,10 +144,27 @@ Match unscaled(Match value, double& scale) {
   return value;
 }
 
+/// Where an axis of the scores is unknown, it may turn out to be 1 and the mask's longer. So this
+/// widens the queries and the keys by views, until the mask cannot be larger than their product.
+void cover_mask(Tensor& queries, Tensor& keys, const Tensor& mask, const Dims& scores) {
+  const Dims lengths = *ir::type_of(mask).shape;
+  const auto may_grow = [&](size_t from_end) {
+    return from_end <= lengths.size() && lengths[lengths.size() - from_end] != 1 &&
+           scores[scores.size() - from_end] == kUnknown;
+  };
+  const auto widen = [](Tensor& x, const Tensor& shape) {
+    x = broadcast_to(x, broadcast_shapes(shape_of(x), shape));
+  };
+  if (may_grow(1)) widen(keys, ops::shape_part(mask, -1));
+  bool rows = false;
+  for (size_t from_end = 2; from_end <= scores.size(); ++from_end) rows |= may_grow(from_end);
+  if (rows) widen(queries, ops::joined({ops::shape_part(mask, 0, -1), 1}));
+}
+
 /// softmax(queries keys * scale + mask) values. The scale may also be on the queries or the keys,
 /// and as PyTorch writes it, weights that are NaN may be replaced by zeros.
 Tensor raise_attention(ir::Rewriter& copies, Match y) {
-  const auto is_matrix = [](Match x) { return x->type.is_static() && x->type.shape->size() >= 2; };
+  const auto is_matrix = [](Match x) { return x->type.shape && x->type.shape->size() >= 2; };
   const Match guard = y.as(ops::kMatmul)[0].as(ops::kWhere);
   const bool zero_nan = guard[0].as(ops::kIsnan)[0].same(guard[2]) && guard[1].equals(0) &&
                         guard->type == guard[2]->type;
@@ -166,8 +184,11 @@ Tensor raise_attention(ir::Rewriter& copies, Match y) {
     const Match queries = unscaled(scores[0], scale);
     const Match keys = unscaled(scores[1], scale);
     if (!std::isnormal(static_cast<float>(scale))) continue;
-    return ops::attend(copies[queries.value()], copies[keys.value()], copies[y[1].value()],
-                       masked ? copies[masked[1 - side].value()] : Tensor(), scale, zero_nan);
+    Tensor left = copies[queries.value()];
+    Tensor right = copies[keys.value()];
+    const Tensor mask = masked ? copies[masked[1 - side].value()] : Tensor();
+    if (masked) cover_mask(left, right, mask, *scores->type.shape);
+    return ops::attend(left, right, copies[y[1].value()], mask, scale, zero_nan);
   }
   return {};
 }

@@ -50,6 +50,18 @@ const Node* Uses::only(const Value* value) const {
   return of(value).size() == 1 ? of(value)[0] : nullptr;
 }
 
+bool broadcasts_to(const Value* operand, const Value* x) {
+  if (operand == x) return true;
+  if (!operand->type.is_static() || !x->type.shape) return false;
+  const Dims& small = *operand->type.shape;
+  const Dims& large = *x->type.shape;
+  for (size_t i = 1; i <= small.size(); ++i) {
+    const int64_t length = small[small.size() - i];
+    if (i > large.size() || (length != 1 && length != large[large.size() - i])) return false;
+  }
+  return true;
+}
+
 bool may_fail(const Node& node) {
   if (node.op->has(ir::kNeverFailsOnFloats)) return !is_float(node.output()->type.dtype);
   return !node.op->has(ir::kNeverFails);

@@ -59,6 +59,9 @@ class Uses {
   std::pmr::unordered_map<const ir::Value*, std::pmr::vector<const ir::Node*>> readers_{&memory_};
 };
 
+/// Whether `operand` is sure to broadcast to the shape of `x`, whatever the unknown lengths are.
+bool broadcasts_to(const ir::Value* operand, const ir::Value* x);
+
 /// Whether the node may fail for some elements of its operands, even if their shapes fit.
 bool may_fail(const ir::Node& node);
 

@@ -339,11 +339,13 @@ void convolve_backward(Call& call) {
 ir::Kernels conv_kernels() {
   return {
       {ops::kConv, by_float_type<convolve_forward<float>, convolve_forward<double>>, ir::kComputes},
-      {ops::kConvLayer, by_float_type<convolve_forward<float>, convolve_forward<double>>,
+      {ops::kConvLayer,
+       layer_kernel<by_float_type<convolve_forward<float>, convolve_forward<double>>>,
        ir::kComputes},
       {ops::kConvTranspose, by_float_type<convolve_backward<float>, convolve_backward<double>>,
        ir::kComputes},
-      {ops::kConvTransposeLayer, by_float_type<convolve_backward<float>, convolve_backward<double>>,
+      {ops::kConvTransposeLayer,
+       layer_kernel<by_float_type<convolve_backward<float>, convolve_backward<double>>>,
        ir::kComputes},
       {ops::kConvWeightGrad, by_float_type<weight_gradient<float>, weight_gradient<double>>,
        ir::kComputes},

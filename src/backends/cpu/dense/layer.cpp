@@ -1,6 +1,8 @@
 #include "backends/cpu/dense/layer.h"
 
 #include "backends/cpu/rows.h"
+#include "graph/access.h"
+#include "pullback/ops/elementwise.h"
 #include "tensor/convert.h"
 #include "tensor/layout.h"
 #include "tensor/weight_allocator.h"
@@ -39,6 +41,33 @@ LayerOutput::LayerOutput(ir::Call& call, const EpilogueSpec& spec, const Dims& s
   if (!alike) copy(given, result);
   output_ = result.data;
   addend_ = alike ? given.data : output_;
+}
+
+bool run_if_addend_is_larger(ir::Call& call) {
+  const ir::Attributes& layer = call.attributes;
+  if (!layer.flag("addend") || layer.flag("gate")) return false;
+  const double infinity = Epilogue<double>::kInfinity;
+  const ir::Attributes bare = layer.with("addend", false)
+                                  .with("low", -infinity)
+                                  .with("high", infinity)
+                                  .with("activation", -1);
+  const std::span<Datum> operands = call.inputs.first(call.inputs.size() - 1);
+  ir::Types types;
+  std::vector<const ir::Type*> pointers;
+  types.reserve(operands.size());
+  for (const Datum& operand : operands)
+    pointers.push_back(&types.emplace_back(ir::type_of(operand)));
+  const auto content = [&](size_t i) { return std::optional(call.input(i).to_ints()); };
+  if (call.op.infer(ir::Inference(call.op, bare, pointers, content))[0].shape == call.shape())
+    return false;
+
+  Tensor result = ir::wrap(ir::evaluate(call.op, bare, {operands.begin(), operands.end()})[0]) +
+                  ir::wrap(call.inputs.back());
+  result = clip(result, layer.get<double>("low"), layer.get<double>("high"));
+  if (const int64_t index = layer.integer("activation"); index >= 0)
+    result = (*ir::all_ops()[index])({result});
+  call.outputs[0] = ir::datum_of(result);
+  return true;
 }
 
 const Packed* packed_input(const ir::Call& call, size_t i) {

@@ -71,6 +71,17 @@ Allocator& allocator_for_packing(const ir::Call& call);
 /// Makes `storage` output 0, as the packed form of operand 0.
 void set_packed_output(ir::Call& call, Array storage);
 
+/// Where a plan's lengths are unknown, an addend may turn out larger than the product. This then
+/// runs the layer's parts one by one, and returns true.
+bool run_if_addend_is_larger(ir::Call& call);
+
+/// The kernel of a `*_layer` op, from one that needs the product to have the result's shape.
+template <auto kFused>
+void layer_kernel(ir::Call& call) {
+  // A fused run has left its plan in the cache.
+  if (call.cache || !run_if_addend_is_larger(call)) kFused(call);
+}
+
 /// The kernel of an op on floats, from one for each compute type.
 template <auto kSingle, auto kDouble>
 void by_float_type(ir::Call& call) {

@@ -161,7 +161,7 @@ void pack_matrix(Call& call) {
 
 ir::Kernels matmul_kernels() {
   return {{ops::kMatmul, matmul, ir::kComputes},
-          {ops::kMatmulLayer, matmul, ir::kComputes},
+          {ops::kMatmulLayer, layer_kernel<matmul>, ir::kComputes},
           {ops::kPackMatrix, pack_matrix}};
 }
 

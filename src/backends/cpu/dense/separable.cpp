@@ -60,7 +60,7 @@ struct SeparablePlan {
     const int64_t height = geometry[0].output;
     const int64_t row_bytes =
         bytes_of<float>(channels * (geometry[0].stride * image[3] + geometry[1].output));
-    workers = workers_for_sums(given.multiply_adds, image[0] * divide_up(height, 4));
+    workers = workers_for_sums(given.multiply_adds(image), image[0] * divide_up(height, 4));
     int64_t count = divide_up(height, std::max<int64_t>(block_bytes() / row_bytes, 1));
     while (count < height && image[0] * count % workers != 0) ++count;
     for (int64_t i = 0; i < count; ++i) {
@@ -94,6 +94,10 @@ void multiply_pixels(int64_t pixels, int64_t sources, int64_t results,
 }
 
 void separable_layers(Call& call) {
+  if (call.shape().contains(0)) {
+    call.allocate();
+    return;
+  }
   const SeparablePlan& plan = call.cached([&] { return SeparablePlan(call); });
   const Dims& in = call.input().shape;
   const Dims& out = call.shape();

@@ -10,6 +10,7 @@
 #include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "ops/rules.h"
+#include "ops/shapes.h"
 #include "passes/match.h"
 #include "tensor/convert.h"
 
@@ -77,7 +78,10 @@ class Layer {
     for (const Step& step : steps_) {
       const Node& node = *step.node;
       const Tensor& operand = copies[step.operand];
-      if (step.role == Role::kView) {
+      if (step.role == Role::kRows) {
+        const Tensor rows = slice(copies[node.inputs[1]], 0, -1, 0);
+        inputs[0] = reshape(inputs[0], ops::joined({rows, inputs[1].dim(0)}));
+      } else if (step.role == Role::kView) {
         views.push_back(&node);
       } else if (step.role == Role::kClamp) {
         std::tie(epilogue.low, epilogue.high) = *bounds_of(node);
@@ -100,7 +104,17 @@ class Layer {
   }
 
  private:
-  enum class Role : std::uint8_t { kView, kScale, kShift, kAddend, kClamp, kGate, kActivation };
+  /// `kRows` is a reshape that is done to the product's left operand instead.
+  enum class Role : std::uint8_t {
+    kRows,
+    kView,
+    kScale,
+    kShift,
+    kAddend,
+    kClamp,
+    kGate,
+    kActivation
+  };
   struct Step {
     Role role;
     const Node* node;
@@ -122,6 +136,11 @@ class Layer {
       axis_ = shape.size() - 1;
       return Role::kView;
     }
+    if (node.is(ops::kReshape)) {
+      if (!regroups_rows(node)) return std::nullopt;
+      axis_ = result->type.shape->size() - 1;
+      return Role::kRows;
+    }
     if (result->type.shape != last_->type.shape) return std::nullopt;
     if (bounds_of(node)) return Role::kClamp;
     if (node.is(ops::kGelu, ops::kHardSwish, ops::kSigmoid, ops::kSilu, ops::kTanh))
@@ -136,11 +155,37 @@ class Layer {
     const Value* other = node.inputs[is_first ? 1 : 0];
     if (node.is(ops::kAdd) || (node.is(ops::kSubtract) && is_first && other->node->fixed)) {
       if (is_per_channel(other)) return Role::kShift;
-      const bool fits = node.is(ops::kAdd) && other->type.is_static() && other->type == last_->type;
+      const bool fits = node.is(ops::kAdd) && is_residual(other);
       return fits && !has_addend_ ? std::optional(Role::kAddend) : std::nullopt;
     }
     const bool scales = node.is(ops::kMultiply) || (node.is(ops::kDivide) && is_first);
     return scales && may_scale_by(other) ? std::optional(Role::kScale) : std::nullopt;
+  }
+
+  [[nodiscard]] bool has_taken(const ir::Op& op) const {
+    return std::ranges::any_of(steps_, [&](const Step& step) { return step.node->is(op); });
+  }
+
+  /// Whether a reshape only changes how the rows of a matrix product are counted.
+  [[nodiscard]] bool regroups_rows(const Node& reshape) const {
+    const ir::Type& weight = product_.inputs[1]->type;
+    const Dims& shape = *reshape.output()->type.shape;
+    return product_.is(ops::kMatmul) && weight.is_static() && weight.shape->size() == 2 &&
+           product(*weight.shape) > 0 && reshape.inputs[0] == last_ && !shape.empty() &&
+           shape.back() == channels_ && !has_addend_ && !has_taken(ops::kTranspose) &&
+           !has_taken(ops::kReshape);
+  }
+
+  /// Whether `other` has the result's shape, as far as anything is known of both. The kernel
+  /// broadcasts it if it has not, but only an operand of the very shape can undo a reshape.
+  [[nodiscard]] bool is_residual(const Value* other) const {
+    const auto is_view = [](const Step& step) {
+      return step.role == Role::kView && step.node->is(ops::kReshape);
+    };
+    if (std::ranges::any_of(steps_, is_view)) return other->type == last_->type;
+    const auto is_alike = [](int64_t a, int64_t b) { return a == b || a == kUnknown; };
+    return other->type.shape && !other->type.optional &&
+           std::ranges::equal(*other->type.shape, *last_->type.shape, is_alike);
   }
 
   [[nodiscard]] bool is_per_channel(const Value* operand) const {
@@ -153,7 +198,9 @@ class Layer {
 
   /// A factor goes into a frozen weight, unless that would round it to half precision again.
   [[nodiscard]] bool may_scale_by(const Value* factor) const {
-    const auto is_fixed = [](const Step& step) { return step.operand->node->fixed; };
+    const auto is_fixed = [](const Step& step) {
+      return step.role == Role::kRows || step.operand->node->fixed;
+    };
     const ir::Type& weight = product_.inputs[1]->type;
     const std::optional<double> number = Match(factor).number();
     if (number && !std::isnormal(*number)) return false;

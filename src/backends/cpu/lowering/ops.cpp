@@ -19,7 +19,14 @@ OpSpec layer_of(std::string_view name, std::vector<ir::AttributeSpec> attributes
   return {.name = name,
           .attributes = std::move(attributes),
           .flags = kLowered,
-          .infer = [](const Inference& in) { return kProduct.infer(in); },
+          .infer =
+              [](const Inference& in) {
+                Types types = kProduct.infer(in);
+                if (!in.attributes.flag("addend")) return types;
+                const size_t addend = in.size() - (in.attributes.flag("gate") ? 2 : 1);
+                types[0].shape = ir::broadcast(*types[0].shape, *in.shape(addend));
+                return types;
+              },
           .multiply_adds = [](const RunShapes& s) { return kProduct.multiply_adds(s); }};
 }
 
@@ -35,12 +42,33 @@ const Op kSeparableLayers(
      .attributes = {{"layers", kObject}},
      .flags = kLowered,
      .infer = [](const Inference& in) -> Types {
-       return {{DType::kFloat32, in.attributes.object<Separable>("layers").shape}};
+       const Separable& layers = in.attributes.object<Separable>("layers");
+       const Dims& image = *in.shape(0);
+       if (!ir::compatible(Dims{image[1]},
+                           Dims{layers.filters[0][1] * layers.layers[0].integer("groups")}))
+         fail("the image {} does not fit the filter {}", to_string(in.type(0)),
+              to_string(layers.filters[0]));
+       return {{DType::kFloat32, layers.shape_after(image, layers.layers.size())}};
      },
      .multiply_adds =
          [](const RunShapes& s) {
-           return s.attributes.object<Separable>("layers").multiply_adds;
+           return s.attributes.object<Separable>("layers").multiply_adds(s.input());
          }});
+
+Dims Separable::shape_after(Dims image, size_t count) const {
+  for (size_t i = 0; i < count; ++i) {
+    const Geometry geometry = resolve_window(layers[i], image.sub(2), filters[i].sub(2));
+    image = {image[0], filters[i][0], geometry[0].output, geometry[1].output};
+  }
+  return image;
+}
+
+int64_t Separable::multiply_adds(const Dims& image) const {
+  int64_t total = 0;
+  for (size_t i = 0; i < layers.size(); ++i)
+    total += product(shape_after(image, i + 1)) * product(filters[i].sub(1));
+  return total;
+}
 
 const Op kPackMatrix({.name = "pack_matrix",
                       .flags = kLowered | kTakesMisaligned,
@@ -53,15 +81,18 @@ const Op kPackFilter({.name = "pack_filter",
 
 const Op kPackInt8({.name = "pack_int8", .flags = kLowered, .infer = first_type});
 
-const Op kMatmulInt8({.name = "matmul_int8",
-                      .flags = kLowered,
-                      .infer = [](const Inference& in) -> Types {
-                        Dims shape = *in.shape(0);
-                        shape.back() = in.shape(1)->back();
-                        return {{DType::kInt32, shape}};
-                      },
-                      .multiply_adds =
-                          [](const RunShapes& s) { return kMatmul.multiply_adds(s); }});
+const Op kMatmulInt8(
+    {.name = "matmul_int8",
+     .flags = kLowered,
+     .infer = [](const Inference& in) -> Types {
+       Dims shape = *in.shape(0);
+       if (!ir::compatible(Dims{shape.back()}, in.shape(1)->sub(0, 1))) {
+         fail("cannot multiply {} by {}", to_string(in.type(0)), to_string(in.type(1)));
+       }
+       shape.back() = in.shape(1)->back();
+       return {{DType::kInt32, shape}};
+     },
+     .multiply_adds = [](const RunShapes& s) { return kMatmul.multiply_adds(s); }});
 
 const Op kPackRecurrent({.name = "pack_recurrent",
                          .flags = kLowered | kTakesMisaligned,

@@ -12,7 +12,7 @@ namespace pullback::ops {
 /// What a product does to its result before storing it: clip(result + bias + addend, low, high).
 struct EpilogueOperands {
   Tensor bias;    ///< One for each column or channel; may be undefined.
-  Tensor addend;  ///< Shaped like the result; may be undefined.
+  Tensor addend;  ///< Of the result's rank, and usually of its shape; may be undefined.
   /// Shaped like the result; may be undefined. With it, the result is not clipped but is zero where
   /// gate <= low or gate >= high, as the cotangent of a clamp that gave `gate` is.
   Tensor gate;
@@ -29,10 +29,13 @@ Tensor layer(const ir::Op& op, Tensors inputs, const ir::Attributes& attributes,
 /// A depthwise layer with the 1 x 1 layer before it, the one after it, or both. They run a band of
 /// rows at a time, so that the wide images between them never leave the cache.
 struct Separable : ir::Object {
+  /// The shape of `image` after the first `count` layers.
+  [[nodiscard]] Dims shape_after(Dims image, size_t count) const;
+  [[nodiscard]] int64_t multiply_adds(const Dims& image) const;
+
   std::vector<ir::Attributes> layers;  ///< Those of each `conv_layer`. Only the last has an addend.
+  std::vector<Dims> filters;           ///< The shape of each one's filter.
   size_t depthwise = 0;
-  Dims shape;  ///< Of the result.
-  int64_t multiply_adds = 0;
 };
 
 /// Takes the image, in f32 with two spatial axes, and then each layer's other operands.
@@ -47,7 +50,7 @@ Tensor pack_filter(const Tensor& filter, int64_t groups);
 /// A matrix of 8-bit integers in the CPU's own form, for `matmul_int8`.
 Tensor pack_int8(const Tensor& matrix);
 
-/// (a - a_zero) (b - b_zero) in i32, for 8-bit operands whose lengths are known to fit. The zero
+/// (a - a_zero) (b - b_zero) in i32, for 8-bit operands. The zero
 /// points are i32, and constant along the sum.
 Tensor matmul_int8(const Tensor& a, const Tensor& packed, const Tensor& a_zero,
                    const Tensor& b_zero);

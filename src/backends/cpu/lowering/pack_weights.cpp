@@ -28,9 +28,9 @@ struct Centered {
     const auto is_constant_along_sum = [&](const Dims& shape) {
       return shape.size() < summed || shape[shape.size() - summed] == 1;
     };
-    fits = bytes && is_byte(bytes->type.dtype) && bytes->type.is_static() &&
-           bytes->type.shape == operand->type.shape &&
-           (!zero || (zero->type.is_static() && is_constant_along_sum(*zero->type.shape)));
+    fits = bytes && is_byte(bytes->type.dtype) && bytes->type.shape &&
+           (!zero || (broadcasts_to(zero.value(), operand[0].value()) && zero->type.is_static() &&
+                      is_constant_along_sum(*zero->type.shape)));
   }
 
   Match bytes;
@@ -42,7 +42,7 @@ bool is_quantised_product(const Node& node) {
   if (!node.is(ops::kMatmul) || node.output()->type.dtype != DType::kInt32) return false;
   const Centered weight(node.inputs[1], 2);
   return Centered(node.inputs[0], 1).fits && weight.fits && weight.bytes->node->fixed &&
-         weight.bytes->type.shape->size() == 2;
+         weight.bytes->type.is_static() && weight.bytes->type.shape->size() == 2;
 }
 
 Tensor packed_once(Tensor (*pack)(const Tensor&), const Tensor& weight) {

@@ -44,6 +44,8 @@ def write(folder):
         source = pullback.load(TENSORFLOW / "saved_v1")
         describe(source, ["u", "v"], Path(scratch)).save(folder / "saved_model")
     write_with_companions(folder / "companions.onnx")
+    call("train", TENSORFLOW.parent / "nd4j/mlp.fb", *TRAIN[2:12], "-o", "tuned.fb", cwd=folder)
+    call("run", "tuned.fb", "-i", "table.csv", "-o", "predicted_by_samediff.csv", cwd=folder)
 
 
 def write_with_companions(path):
@@ -81,15 +83,22 @@ def test_further_training_puts_a_stored_scaling_into_the_model(stored):
     np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 
-def assert_predicts_as_stored(model):
+def assert_predicts_as_stored(model, predicted="predicted.csv"):
     now = call("run", model, "-i", "table.csv").stdout
     actual, expected = (
         np.array([*csv.reader(text.splitlines())])
-        for text in (now, Path("predicted.csv").read_text())
+        for text in (now, Path(predicted).read_text())
     )
     assert actual[0].tolist() == expected[0].tolist() == ["kind", "u", "v", "w"]
     assert actual[:, 0].tolist() == expected[:, 0].tolist()
     np.testing.assert_allclose(np.float32(actual[1:, 1:]), np.float32(expected[1:, 1:]), atol=1e-4)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/data/stored/*/tuned.fb")))
+def test_a_samediff_file_remembers_its_columns_and_the_scaling_in_its_weights(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    assert_predicts_as_stored(path, "predicted_by_samediff.csv")
+    assert result("inspect", path)["scaling"]["in_weights"]
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/data/stored/*/saved_model")))

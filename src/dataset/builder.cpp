@@ -235,9 +235,12 @@ Dataset DatasetBuilder::finish() {
   }
   Json::List labels;
   bool described = !examples.preprocessing.is_null();
+  // Arrays have no columns, and stand for those that the model knows.
+  const std::vector<LabelInfo> before = stored_labels(options.new_classes ? Json() : remembered);
   for (const LabelInfo& info : examples.labels) {
+    const bool inherits = info.columns.empty() && before.size() == examples.labels.size();
     labels.push_back(Json::object({{"output", output_name(labels.size())},
-                                   {"columns", info.columns},
+                                   {"columns", (inherits ? before[labels.size()] : info).columns},
                                    {"classes", info.classes}}));
     described |= !info.classes.empty() || !remembered.is_null();
   }

@@ -265,7 +265,10 @@ class RoleChooser {
     }
     const Columns columns = analysis::feature_columns(table_, free, wanted);
     if (columns.empty()) fail("{}: no column is left for the input", table_.path());
-    const auto is_id = [&](size_t i) { return data::fold_case(table_.names()[i]) == "id"; };
+    const auto is_id = [&](size_t i) {
+      const std::string name = data::fold_case(table_.names()[i]);
+      return name == "id" || name == "index";
+    };
     if (!is_integer(input->type.dtype) && std::ranges::any_of(columns, is_id)) {
       fail(
           "{}: the input {} is {}, and the columns for it would be {}, with an id among them; "
@@ -276,14 +279,11 @@ class RoleChooser {
     add_feature(input, columns);
   }
 
-  /// A stored scaling goes by the names of the training, so columns that stand in for those take
-  /// their names. So do columns that have none.
+  /// Columns without names take those of the training.
   void adopt_stored_names() {
-    const bool scaled = !builder_.remembered["scaling"].is_null() && options_.scale.empty();
     const auto adopt = [&](std::vector<std::string>& names,
                            const std::vector<std::string>& stored) {
-      if (stored.size() == names.size() && (!table_.has_header() || scaled) && !has_all(stored))
-        names = stored;
+      if (stored.size() == names.size() && !table_.has_header() && !has_all(stored)) names = stored;
     };
     for (ColumnRoles::Feature& feature : roles_.features) {
       for (const Json& entry : builder_.remembered["features"].list()) {
@@ -294,8 +294,12 @@ class RoleChooser {
     const std::vector<LabelInfo> stored = stored_labels(builder_.remembered);
     for (ColumnRoles::Label& label : roles_.labels) {
       label.names = table_.names_of(label.columns);
-      if (!options_.new_classes && stored.size() == 1 && roles_.labels.size() == 1)
-        adopt(label.names, stored[0].columns);
+      if (options_.new_classes || stored.size() != 1 || roles_.labels.size() != 1) continue;
+      adopt(label.names, stored[0].columns);
+      // "label" only says what the column is for.
+      const bool is_generic =
+          options_.labels.empty() && label.names == std::vector<std::string>{"label"};
+      if (is_generic && stored[0].columns.size() == 1) label.names = stored[0].columns;
     }
   }
 

@@ -161,12 +161,15 @@ const std::vector<std::string>& Dataset::classes() const {
 const std::vector<std::string>& Dataset::notes() const { return examples_->notes; }
 
 void Dataset::describe_in(Graph& graph) const {
-  const data::Json& preprocessing = examples_->preprocessing;
-  if (preprocessing.is_null()) return;
+  const data::Json& own = examples_->preprocessing;
+  if (own.is_null()) return;
   ir::Module& module = *ir::module_of(graph);
-  dataset::store_preprocessing(module, preprocessing);
-  // A vocabulary is too large to keep twice.
-  if (!preprocessing["tokenizer"].is_null()) ir::set_metadata(module, formats::kTokenizerKey, "");
+  // Arrays are fed as they are, and say nothing new of how tables, text or pictures are.
+  const bool are_arrays =
+      own["features"].is_null() && own["text"].is_null() && own["pictures"].is_null();
+  data::Json merged = are_arrays ? dataset::stored_preprocessing(module) : data::Json();
+  for (const auto& [key, value] : own.members()) merged.set(key, value);
+  dataset::store_preprocessing(module, merged);
 }
 
 }  // namespace pullback

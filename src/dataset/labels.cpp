@@ -192,8 +192,9 @@ ClassCoding code_names(const DatasetBuilder& builder, const LabelledOutput& outp
          label, data::quoted_list(candidates), option("classes"));
   }
   fail(
-      "{}: \"{}\" is not one of the classes, which are {}{}; list them in your own words with {}, "
-      "or train with {}",
+      "{}: \"{}\" is not one of the classes, which are {}{}; check its spelling, list them in your "
+      "own "
+      "words with {}, or train on it with {}",
       place, label, data::quoted_list(output.classes),
       output.source.empty() ? "" : " by " + output.source, option("classes"), option("new_head"));
 }

@@ -54,6 +54,12 @@ void read_named(DatasetBuilder& builder, const data::NamedRows& arrays) {
   const auto feed = [&](const ir::Value* input, const std::string& name) {
     const data::RowReader& rows = at(name, "for the input " + describe(input));
     builder.add_array(input, rows, name.empty() ? builder.path : builder.path + ": " + name);
+    if (rows.shape.size() == 2 && rows.shape[1] > 0 && is_float(input->type.dtype)) {
+      std::vector<std::string> columns;
+      for (int64_t i = 0; i < rows.shape[1]; ++i)
+        columns.push_back(fmt::format("{}[{}]", builder.name_of(input), i));
+      builder.examples.float_columns.emplace_back(builder.name_of(input), std::move(columns));
+    }
     if (rows.dtype == DType::kUInt8 && is_float(input->type.dtype)) {
       builder.note(fmt::format("the bytes for {} are not scaled", describe(input)));
     }

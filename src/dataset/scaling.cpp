@@ -56,29 +56,56 @@ Json fitted(const DatasetBuilder& builder, const std::vector<TableColumns>& grou
 }
 
 /// The entries of `given` under this table's spelling of their columns.
-Json with_table_names(const data::Table& table, const Json& given, bool strict) {
+Json with_table_names(const data::Table& table, const Json& given) {
   Json::Members scaling;
-  for (const auto& [name, entry] : given.members()) {
-    const std::optional<size_t> column = strict ? table.at(name) : table.find(name);
-    scaling.emplace_back(column ? table.names()[*column] : name, entry);
-  }
+  for (const auto& [name, entry] : given.members())
+    scaling.emplace_back(table.names()[table.at(name)], entry);
   return unless_empty(std::move(scaling));
+}
+
+/// The scaling that the model remembers, under the names of the columns that now take the places
+/// of those that it was trained on.
+Json remembered_scaling(const DatasetBuilder& builder, const std::vector<TableColumns>& groups) {
+  const Json& known = builder.remembered;
+  if (known["scaling"].is_null()) return {};
+  Json::Members members;
+  const auto add = [&](const std::vector<std::string>& stored, const TableColumns* group) {
+    const ColumnScaling scaling = scaling_of(known["scaling"], stored);
+    const bool stands_in = group != nullptr && group->names.size() == stored.size();
+    for (size_t i = 0; i < scaling.scales.size(); ++i) {
+      if (scaling.offsets[i] == 0 && scaling.scales[i] == 1) continue;
+      members.emplace_back(
+          stands_in ? group->names[i] : stored[i],
+          Json::object({{"offset", scaling.offsets[i]}, {"scale", scaling.scales[i]}}));
+    }
+  };
+  const auto group_of = [&](const ir::Value* input) {
+    const bool is_only = std::ranges::count(groups, input, &TableColumns::input) == 1;
+    return is_only ? &*std::ranges::find(groups, input, &TableColumns::input) : nullptr;
+  };
+  for (const Json& entry : known["features"].list()) {
+    if (const ir::Value* input = builder.module.find(entry["input"].text()))
+      add(entry["columns"].texts(), group_of(input));
+  }
+  // A new head's targets have nothing to do with the old ones.
+  const std::vector<LabelInfo> labels = stored_labels(builder.options.new_classes ? Json() : known);
+  for (const LabelInfo& info : labels)
+    add(info.columns, labels.size() == 1 ? group_of(nullptr) : nullptr);
+  return unless_empty(std::move(members));
 }
 
 Json scaling_for(const DatasetBuilder& builder, const data::Table& table,
                  const std::vector<TableColumns>& groups) {
   const std::string& kind = builder.options.scale;
-  const Json& known = builder.remembered;
   // A model goes on with the statistics that it was trained with.
   if (kind.empty() || (is_fitted(kind) && has_statistics(builder.module, kind)))
-    return with_table_names(table, known["scaling"], false);
+    return remembered_scaling(builder, groups);
   Json scaling;
   if (kind == "none") return scaling;
   data::located(is_fitted(kind) ? table.path() : kind, [&] {
-    scaling =
-        is_fitted(kind)
-            ? fitted(builder, groups)
-            : with_table_names(table, Json::parse(platform::MappedFile::open(kind)->bytes()), true);
+    scaling = is_fitted(kind)
+                  ? fitted(builder, groups)
+                  : with_table_names(table, Json::parse(platform::MappedFile::open(kind)->bytes()));
     check_scaling(scaling);
   });
   return scaling;

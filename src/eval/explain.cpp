@@ -5,9 +5,11 @@
 #include <numbers>
 
 #include "analysis/feature_maps.h"
+#include "analysis/input_scaling.h"
 #include "analysis/queries.h"
 #include "dataset/micro_batches.h"
 #include "dataset/preprocessing.h"
+#include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "graph/rewrite.h"
 #include "ops/rules.h"
@@ -65,7 +67,10 @@ Tensor default_baseline(const Tensor& wrt) {
     if (module.find(name) == ir::value_of(wrt))
       return dataset::by_column(ir::value_of(wrt), scaling.offsets);
   }
-  return scalar(0, DType::kFloat64);
+  const std::optional<analysis::InputScaling> own = ir::value_of(wrt)->node->is(ops::kPlaceholder)
+                                                        ? analysis::input_scaling(ir::value_of(wrt))
+                                                        : std::nullopt;
+  return own ? own->offset : scalar(0, DType::kFloat64);
 }
 
 /// A model's chosen scores and their gradient, at any value of `wrt`, for one micro-batch at a

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "analysis/batch_axes.h"
+#include "analysis/classes.h"
 #include "analysis/queries.h"
 #include "data/arrays.h"
 #include "data/write_png.h"
@@ -97,6 +98,19 @@ Explanation unscaled(Explanation found, const dataset::ColumnScaling& scaling) {
   return found;
 }
 
+/// A binary model's one score speaks for its second class, and so against its first.
+Explanation for_class(Explanation found, int64_t target, const std::string& method) {
+  found.targets = zeros_like(found.targets) + target;
+  if (target == 1) return found;
+  if (method == "gradcam") fail("Grad-CAM of a model with one score shows only its second class");
+  // The other methods give magnitudes.
+  if (method == "integrated_gradients") found.attributions = -found.attributions;
+  for (Tensor* scores : {&found.scores, &found.baseline_scores}) {
+    if (scores->defined()) *scores = -*scores;
+  }
+  return found;
+}
+
 void write_heat_map(const Example& example, const Tensor& attributions, const std::string& path) {
   const auto is_picture = [](const auto& feed) { return feed.second.rank() == 4; };
   const auto feed = std::ranges::find_if(example.feeds, is_picture);
@@ -157,9 +171,13 @@ Outcome attribute(const Graph& graph, const Data& data, const AttributeOptions& 
   guard.protect({options.baseline});
   guard.claim(options.out);
   const Example example = read_example(graph, sources, options.row, of, monitor);
+  const std::optional<int64_t> wanted = target_of(options.target, example.classes);
+  const bool is_binary =
+      example.classes.size() == 2 && analysis::class_count(ir::value_of(of)) == 1;
+  if (is_binary && wanted > 1) fail("there is no target {} among 2 classes", *wanted);
   const ExplainOptions how{.method = options.method,
                            .output = value(options.of),
-                           .target = target_of(options.target, example.classes),
+                           .target = is_binary ? 0 : wanted,
                            .wrt = value(options.wrt),
                            .baseline = read_baseline(options.baseline),
                            .steps = options.steps,
@@ -167,6 +185,7 @@ Outcome attribute(const Graph& graph, const Data& data, const AttributeOptions& 
                            .seed = static_cast<std::uint64_t>(options.seed.value_or(0)),
                            .threads = options.threads};
   Explanation found = unscaled(explain(graph, example.feeds, how), example.scaling);
+  if (is_binary) found = for_class(found, wanted.value_or(1), options.method);
   if (paints) {
     write_heat_map(example, found.attributions, options.out);
   } else if (!options.out.empty()) {
@@ -207,7 +226,7 @@ Outcome attribute(const Graph& graph, const Data& data, const AttributeOptions& 
     rows.push_back(
         {feature["feature"].text(), fmt::format("{:+.6g}", feature["attribution"].number())});
   }
-  if (found.attributions.rank() > 2) {
+  if (found.attributions.rank() > 3) {
     note(monitor,
          fmt::format("{} with a .png file paints a heat map over a picture", option("out")));
   }

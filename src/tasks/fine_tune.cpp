@@ -36,6 +36,7 @@ class FineTuneRun {
   FineTuneResult run() {
     const bool writes = options_.peers.rank == 0;
     if (writes) check_outputs(options_, labelled_.sources, graph_);
+    if (options_.resume) earlier_ = train::earlier_run(options_.checkpoint);
     load_data();
     if (!options_.train.empty() || !options_.freeze.empty())
       parameters_ = choose_parameters(options_, graph_, objectives_);
@@ -45,12 +46,7 @@ class FineTuneRun {
     if (writes && !options_.out.empty()) rehearse_save(lora_ ? adapted_ : trained);
     result_.before = measure(scaling_.empty() ? graph_ : scaling_.original(whole()));
     const Stopwatch clock;
-    result_.lr = options_.lr ? *options_.lr : search_rate(fitting);
-    const auto [schedule, description] = make_schedule(
-        options_, result_.lr, fitting.epochs * divide_up(steps(), options_.accumulate));
-    say("optimizer", fmt::format("{} at {:g}{}, {}", options_.optimizer, result_.lr,
-                                 options_.lr ? "" : " (found by trials)", description));
-    result_.history = fit(make_trainer(schedule, options_.peers), fitting);
+    result_.history = fit(choose_rates(fitting, trained), fitting);
     result_.seconds = clock.seconds();
     finish();
     if (writes) write();
@@ -68,13 +64,14 @@ class FineTuneRun {
     result_.settings.emplace_back(name, value);
   }
 
+  [[nodiscard]] bool is_head(const Tensor& weight) const {
+    return options_.new_head && (weight.name() == "head.weight" || weight.name() == "head.bias");
+  }
+
   /// Moves the training to a copy, where a new head is trained whole beside LoRA's matrices.
   void add_lora() {
-    const auto is_head = [&](const Tensor& weight) {
-      return options_.new_head && weight.name().starts_with("head.");
-    };
     adapted_ = choose_parameters(options_, graph_, objectives_);
-    std::erase_if(adapted_, is_head);
+    std::erase_if(adapted_, [&](const Tensor& weight) { return is_head(weight); });
     lora_.emplace(
         graph_, options_.lora,
         LoraOptions{adapted_, options_.lora_alpha, static_cast<std::uint64_t>(options_.seed)});
@@ -103,7 +100,7 @@ class FineTuneRun {
     all.describe_in(graph_);
     objectives_ = labelled_.objectives(graph_, all);
     raw_ = split_for_training(all, graph_, labelled_, options_);
-    scaling_.fit(graph_, objectives_, all, raw_->training, monitor_);
+    scaling_.fit(graph_, objectives_, all, raw_->training, earlier_, monitor_);
     if (options_.fold_scale && scaling_.empty() &&
         dataset::examples_of(all).preprocessing["scaling"].is_null() &&
         dataset::folded_scaling(*ir::module_of(graph_)).empty()) {
@@ -114,10 +111,8 @@ class FineTuneRun {
   }
 
   [[nodiscard]] FitOptions fit_options() const {
-    // A resumed run keeps the choice that it began with.
-    const auto earlier = options_.resume ? train::earlier_run(options_.checkpoint) : std::nullopt;
-    const bool keep_best = options_.keep_best ||
-                           (validation_ && !options_.keep_last && (!earlier || earlier->keep_best));
+    const bool keep_best = options_.keep_best || (validation_ && !options_.keep_last &&
+                                                  (!earlier_ || earlier_->keep_best));
     const int64_t fewest = fewest_steps(graph_, *training_, keep_best);
     return {.epochs = options_.epochs.value_or(std::max<int64_t>(3, divide_up(fewest, steps()))),
             .batch_size = options_.batch_size,
@@ -133,27 +128,54 @@ class FineTuneRun {
             .stop_when_converged = !options_.epochs};
   }
 
-  [[nodiscard]] Trainer make_trainer(const optim::Schedule& rate, const Peers& peers = {}) const {
+  [[nodiscard]] TrainerOptions trainer_options(const optim::Schedule& rate) const {
     const Tensors candidates = parameters_ ? *parameters_
                                : options_.lr_scale.empty()
                                    ? Tensors()
                                    : choose_parameters(options_, graph_, objectives_);
-    return {graph_,
-            objectives_,
-            make_optimizer(options_, rate),
-            {.parameters = parameters_,
-             .threads = options_.threads,
-             .seed = static_cast<std::uint64_t>(options_.seed),
-             .groups = make_groups(options_, candidates, rate),
-             .clip_norm = options_.clip_norm,
-             .clip_value = options_.clip_value,
-             .accumulate = options_.accumulate,
-             .peers = peers}};
+    return {.parameters = parameters_,
+            .threads = options_.threads,
+            .seed = static_cast<std::uint64_t>(options_.seed),
+            .groups = make_groups(options_, candidates, rate),
+            .clip_norm = options_.clip_norm,
+            .clip_value = options_.clip_value,
+            .accumulate = options_.accumulate};
+  }
+
+  [[nodiscard]] Trainer make_trainer(const optim::Schedule& rate, const TrainerOptions& how) const {
+    return {graph_, objectives_, make_optimizer(options_, rate), how};
+  }
+
+  /// Returns the trainer for the run itself.
+  Trainer choose_rates(const FitOptions& fitting, const Tensors& trained) {
+    Tensors head;
+    Tensors body;
+    for (const Tensor& weight : trained) (is_head(weight) ? head : body).push_back(weight);
+    // A run that began with one learning rate goes on with one.
+    const bool may_split = !head.empty() && (!earlier_ || earlier_->optimizers > 1);
+    const std::optional<double> gentle = may_split ? body_rate(options_, body) : std::nullopt;
+    const double found = options_.lr
+                             ? *options_.lr
+                             : search_rate(fitting, gentle ? std::optional(head) : parameters_);
+    result_.lr = std::min(found, gentle.value_or(found));
+
+    const int64_t updates = fitting.epochs * divide_up(steps(), options_.accumulate);
+    const auto [schedule, description] = make_schedule(options_, result_.lr, updates);
+    TrainerOptions how = trainer_options(schedule);
+    how.peers = options_.peers;
+    std::string rates = fmt::format("{:g}{}", found, options_.lr ? "" : " (found by trials)");
+    if (gentle) {
+      how.groups = {
+          {head, make_optimizer(options_, make_schedule(options_, found, updates).first)}};
+      rates += fmt::format(" for the head and {:g} for the rest", result_.lr);
+    }
+    say("optimizer", fmt::format("{} at {}, {}", options_.optimizer, rates, description));
+    return make_trainer(schedule, how);
   }
 
   /// Returns the weights that are trained.
   Tensors describe_task(const FitOptions& options) {
-    Trainer trainer = make_trainer(0.0);
+    Trainer trainer = make_trainer(0.0, trainer_options(0.0));
     for (const std::string& warning : trainer.warnings())
       tell(monitor_, Monitor::kWarning, warning);
     trainer.fit(*training_, {.epochs = 0});  // It finds the labels that are out of range.
@@ -193,7 +215,8 @@ class FineTuneRun {
                             monitor_);
   }
 
-  [[nodiscard]] double search_rate(FitOptions options) const {
+  [[nodiscard]] double search_rate(FitOptions options,
+                                   const std::optional<Tensors>& parameters) const {
     const int64_t steps = train::steps_in_trial(*training_, options);
     tell(monitor_, Monitor::kInfo,
          fmt::format("trying learning rates, for {} each", counted(steps, "step")));
@@ -210,7 +233,11 @@ class FineTuneRun {
       tell(monitor_, Monitor::kInfo,
            fmt::format("trial at {:g}: loss {}", rate, metric_text("loss", loss)));
     };
-    const auto make = [&](const optim::Schedule& rate) { return make_trainer(rate); };
+    const auto make = [&](const optim::Schedule& rate) {
+      TrainerOptions how = trainer_options(rate);
+      how.parameters = parameters;
+      return make_trainer(rate, how);
+    };
     double rate =
         options_.peers.rank == 0 ? train::search_rate(make, *training_, options, on_trial) : 0;
     if (options_.peers.count > 1) options_.peers.sum(&rate, 1, DType::kFloat64);
@@ -298,7 +325,7 @@ class FineTuneRun {
     result_.optimizer = options_.optimizer;
     result_.examples = training_->size();
     result_.validated = validation_.has_value();
-    result_.worse = loss_change(result_) > 0;
+    result_.worse = is_worse(result_);
     result_.settings.emplace_back("measured on", measured_on(result_));
     warnings_ = useless_outputs(result_, *training_, options_);
     if (result_.worse) {
@@ -322,6 +349,8 @@ class FineTuneRun {
   LabelledData labelled_;
   Graph graph_;
   TrainingScaling scaling_;
+  /// A resumed run keeps the choices that it began with.
+  std::optional<train::EarlierRun> earlier_;
   /// With LoRA, `graph_` is its copy and this is the graph to save.
   std::optional<Graph> original_;
   std::optional<Lora> lora_;

@@ -77,6 +77,23 @@ std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& opt
           fmt::format("{} with a warm-up of {}", kind, counted(rise, "update"))};
 }
 
+std::optional<double> body_rate(const FineTuneOptions& options, const Tensors& body) {
+  // These step by about the learning rate, whatever the size of the gradient.
+  constexpr std::string_view kAdamLike[] = {"adam", "adamw", "amsgrad", "adamax", "nadam"};
+  double size = 0;
+  for (const Tensor& weight : body)
+    size += static_cast<double>(std::max<int64_t>(weight.size(), 0));
+  if (!options.new_head || options.lr || options.lora > 0 || !options.lr_scale.empty() ||
+      size < 1e6 || std::ranges::count(kAdamLike, options.optimizer) == 0) {
+    return std::nullopt;
+  }
+  // A search would serve the head, which starts from nothing, and the body would forget what it
+  // knew. This gives the usual rates: 1e-4 for ResNet-18, 4e-5 for BERT and 2e-5 for BERT-large.
+  const double rate = 0.4 / std::sqrt(size);
+  const double unit = std::pow(10, std::floor(std::log10(rate)));
+  return std::round(rate / unit) * unit;
+}
+
 int64_t fewest_steps(const Graph& graph, const Dataset& training, bool keeps_best) {
   constexpr int64_t kUsual = 150;
   const dataset::Examples& examples = dataset::examples_of(training);

@@ -15,6 +15,9 @@ optim::Optimizer make_optimizer(const FineTuneOptions& options, const optim::Sch
 std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& options, double peak,
                                                       int64_t updates);
 
+/// The learning rate for the pretrained `body` below a new head, if it should have one of its own.
+std::optional<double> body_rate(const FineTuneOptions& options, const Tensors& body);
+
 /// The steps that a run takes by default, however few the examples, unless it converges.
 int64_t fewest_steps(const Graph& graph, const Dataset& training, bool keeps_best);
 

@@ -60,6 +60,10 @@ Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData&
   const dataset::LabelInfo& info = labels[0];
   const TaskType task =
       objective.losses.empty() ? likely_task(info) : eval::loss_named(objective.losses[0]).task;
+  if (info.classes.size() == 1) {
+    fail("{}: every example has the class \"{}\", but a new head needs two classes or more",
+         dataset::name_of(labelled.sources.data), info.classes[0]);
+  }
   int64_t width = product(info.row_shape);
   if (task == TaskType::kClasses && info.whole && !info.distributions) {
     width = std::max(std::ssize(info.classes), static_cast<int64_t>(info.most) + 1);

@@ -2,15 +2,17 @@
 
 #include <cmath>
 
+#include "analysis/input_scaling.h"
 #include "analysis/stored_loss.h"
 #include "analysis/views.h"
 #include "dataset/scaling.h"
+#include "eval/evaluate.h"
 #include "graph/access.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
-#include "train/checkpoint.h"
 #include "transform/fold_scale.h"
+#include "transform/fold_weights.h"
 
 namespace pullback::tasks {
 namespace {
@@ -54,7 +56,10 @@ void note_scaling(const Monitor& monitor, const std::vector<std::string>& column
 
 }  // namespace
 
-TrainingScaling::TrainingScaling(Graph& graph, const FineTuneOptions& options) : options_(options) {
+TrainingScaling::TrainingScaling(Graph& graph, const FineTuneOptions& options)
+    : options_(options),
+      has_scaling_(!dataset::stored_preprocessing(*ir::module_of(graph))["scaling"].is_null() ||
+                   !dataset::folded_scaling(*ir::module_of(graph)).inputs.empty()) {
   const std::string& kind = options.data.scale;
   const bool goes_on = kind.empty() || dataset::is_fitted(kind);
   kept_ = goes_on && transform::has_fitted_scaling_outside(graph)
@@ -65,22 +70,49 @@ TrainingScaling::TrainingScaling(Graph& graph, const FineTuneOptions& options) :
 }
 
 std::string TrainingScaling::option_for_reading() const {
-  return dataset::is_fitted(options_.data.scale) ? "none" : options_.data.scale;
+  return dataset::is_fitted(options_.data.scale) ? "" : options_.data.scale;
+}
+
+bool TrainingScaling::prefers_raw(const Graph& graph, const std::vector<Objective>& objectives,
+                                  const Dataset& training) const {
+  constexpr double kSample = 1000;
+  const auto size = static_cast<double>(training.size());
+  const Dataset sample = size > 2 * kSample ? training.split(kSample / size).second : training;
+  // Both metrics are 0 for a constant prediction, and 1 for a perfect one.
+  const auto skill = [&](const Dataset& data) {
+    try {
+      const EvaluateOptions how{.batch_size = options_.batch_size, .threads = options_.threads};
+      const std::vector<Evaluation> found = evaluate(graph, data, objectives, how);
+      for (const auto& [name, value] : found[0].metrics) {
+        if (name == "r2" || name == "mcc") return value;
+      }
+    } catch (const eval::Diverged&) {  // NOLINT(bugprone-empty-catch): no skill at all.
+    }
+    return 0.0;
+  };
+  const double raw = skill(sample);
+  return raw > 0.1 && !(skill(apply(sample)) >= raw);
 }
 
 void TrainingScaling::fit(Graph& graph, const std::vector<Objective>& objectives,
-                          const Dataset& all, const Dataset& training, const Monitor& monitor) {
+                          const Dataset& all, const Dataset& training,
+                          const std::optional<train::EarlierRun>& earlier, const Monitor& monitor) {
   ir::Module& module = *ir::module_of(graph);
   const dataset::Examples& examples = dataset::examples_of(training);
   const bool asked = dataset::is_fitted(options_.data.scale);
   const std::string kind = asked ? options_.data.scale : "standard";
   if (asked && examples.float_columns.empty() && examples.preprocessing["text"].is_null())
-    fail("{} is for a table whose columns feed an input of floats", option("scale"));
+    fail("{} is for a table, or an array of rows, that feeds an input of floats", option("scale"));
   // A model goes on with the statistics that it was trained with.
-  const bool is_new = asked && kept_.empty() && dataset::folded_scaling(module).empty();
+  const bool is_new = asked && !has_scaling_ && kept_.empty();
+  const bool is_folded = !kept_.empty() || !dataset::folded_scaling(module).empty();
+  if (asked ? !is_new : options_.data.scale == "none" && is_folded) {
+    note(monitor,
+         fmt::format("{} changes nothing, since the model keeps the scaling of its earlier "
+                     "training; for targets in other units, use {}",
+                     option("scale"), option("new_head")));
+  }
   // So does a run. One whose checkpoints say nothing else took them from all rows, unrounded.
-  const std::optional<train::EarlierRun> earlier =
-      options_.resume ? train::earlier_run(options_.checkpoint) : std::nullopt;
   const bool of_all = earlier && !earlier->scaling.ends_with(kOfTrainingRows);
   description_ = kind + std::string(of_all ? "" : kOfTrainingRows);
 
@@ -90,24 +122,41 @@ void TrainingScaling::fit(Graph& graph, const std::vector<Objective>& objectives
   };
   for (const auto& [input, columns] : examples.float_columns) {
     if (!is_new) break;
-    scaling_.inputs[input] = statistics().inputs.at(input).scaling(kind, of_all);
-    note_scaling(monitor, columns, scaling_.inputs[input]);
+    if (!of_all && analysis::input_scaling(module.at(input))) {
+      note(monitor, fmt::format("the model scales \"{}\" itself", input));
+    } else {
+      scaling_.inputs[input] = statistics().inputs.at(input).scaling(kind, of_all);
+    }
   }
   const bool fits_targets =
       (is_new || (options_.new_head && !of_all)) && options_.data.scale_labels != false;
   labels_.resize(examples.labels.size());
   for (size_t i = 0; i < labels_.size(); ++i) {
     const Tensor& output = objectives[i].output;
-    const bool fits = fits_targets && has_scalable_targets(objectives[i], examples.labels[i]);
+    const bool fits = fits_targets && has_scalable_targets(objectives[i], examples.labels[i]) &&
+                      !dataset::folded_scaling(module).outputs.contains(output.name());
     if (!fits && kept_.outputs.empty()) continue;
     const std::string name = dataset::output_name(module, ir::value_of(output));
     if (kept_.outputs.contains(name)) labels_[i] = kept_.outputs.at(name);
     if (!fits || name.empty()) continue;
     labels_[i] = target_scaling(output, statistics().labels[i].scaling(kind, of_all));
     if (!labels_[i].empty()) scaling_.outputs[name] = labels_[i];
-    note_scaling(monitor, examples.labels[i].columns, labels_[i]);
+  }
+  if (is_new && !of_all && !empty() && prefers_raw(graph, objectives, training)) {
+    // The weights make up for the scaling, so that the training starts from the same function.
+    if (!transform::unfold_from_weights(graph, scaling_)) {
+      note(monitor, "the model already works on raw values, so they are not scaled");
+      scaling_ = {};
+    }
+    kept_ = scaling_;
   }
   if (empty()) return;
+  for (const auto& [input, columns] : examples.float_columns) {
+    if (is_new && scaling_.inputs.contains(input))
+      note_scaling(monitor, columns, scaling_.inputs.at(input));
+  }
+  for (size_t i = 0; fits_targets && i < labels_.size(); ++i)
+    note_scaling(monitor, examples.labels[i].columns, labels_[i]);
   // Values are looked up by name in the folded graph.
   for (const Objective& objective : objectives)
     dataset::output_name(module, ir::value_of(objective.output));

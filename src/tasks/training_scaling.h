@@ -2,6 +2,7 @@
 
 #include "dataset/preprocessing.h"
 #include "pullback/fine_tune.h"
+#include "train/checkpoint.h"
 
 namespace pullback::tasks {
 
@@ -18,7 +19,8 @@ class TrainingScaling {
   /// Fits what the options and a new head ask for, and what the model does not have yet.
   /// `all` are the examples that were read, and `training` those that are not held out.
   void fit(Graph& graph, const std::vector<Objective>& objectives, const Dataset& all,
-           const Dataset& training, const Monitor& monitor);
+           const Dataset& training, const std::optional<train::EarlierRun>& earlier,
+           const Monitor& monitor);
 
   [[nodiscard]] bool empty() const { return scaling_.empty(); }
   [[nodiscard]] Dataset apply(const Dataset& raw) const;
@@ -28,7 +30,14 @@ class TrainingScaling {
   [[nodiscard]] Graph original(const Graph& plain) const;
 
  private:
+  /// Whether the model predicts better from raw values than from scaled ones, as it does if it was
+  /// trained on those.
+  [[nodiscard]] bool prefers_raw(const Graph& graph, const std::vector<Objective>& objectives,
+                                 const Dataset& training) const;
+
   const FineTuneOptions& options_;
+  /// Whether the model has a scaling from its training, which then stays.
+  bool has_scaling_;
   dataset::ModelScaling kept_;  ///< What the model was trained with before.
   dataset::ModelScaling scaling_;
   std::vector<dataset::ColumnScaling> labels_;  ///< For each objective.

@@ -93,6 +93,13 @@ double loss_change(const Report& report) {
   return change;
 }
 
+bool is_worse(const Report& report) {
+  double size = 0;
+  for (size_t i = 0; i < report.before.size(); ++i)
+    size += std::abs(report.objectives[i].weight * report.before[i]["loss"]);
+  return loss_change(report) > 0.005 * size;
+}
+
 std::string advice_if_worse() {
   return fmt::format("try a lower {} or fewer {}", option("lr"), option("epochs"));
 }

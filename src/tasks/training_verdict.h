@@ -11,6 +11,9 @@ const char* measured_on(const FineTuneResult& result);
 /// How much the weighted sum of the losses has risen in training.
 double loss_change(const Report& report);
 
+/// Whether it has risen by more than chance and rounding would explain.
+bool is_worse(const Report& report);
+
 std::string advice_if_worse();
 
 /// A sentence for each output that a constant prediction would match, with the likely cause.

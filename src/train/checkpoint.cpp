@@ -269,7 +269,8 @@ std::optional<EarlierRun> earlier_run(const fs::path& folder) {
     data::located(*file, [&] {
       const Json& settings = contents->json["settings"];
       run = {settings["keep-best"].dump() == "true",
-             settings["scaling"].is_null() ? "" : settings["scaling"].text()};
+             settings["scaling"].is_null() ? "" : settings["scaling"].text(),
+             settings["optimizer"].list().size()};
     });
     return run;
   }

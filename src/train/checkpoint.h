@@ -30,6 +30,7 @@ struct FitState {
 struct EarlierRun {
   bool keep_best;
   std::string scaling;
+  size_t optimizers;
 };
 
 /// From the newest whole checkpoint in `folder`, if there is one.

@@ -129,8 +129,10 @@ void require_place_for_scaling(const Graph& graph, const std::filesystem::path& 
     return;
   }
   fail(
-      "{}: the scaling of the columns cannot go into this {}, which has no dense layer with a bias "
-      "to take it; choose a name that ends in .onnx",
+      "{}: a scaling can go into this {} only as part of dense layers with a bias, which alone "
+      "read "
+      "the inputs and give the outputs, and only if no column's mean is over 1,000 times its "
+      "spread; choose a name that ends in .onnx",
       path.string(), file->description());
 }
 

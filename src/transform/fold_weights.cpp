@@ -1,6 +1,7 @@
 #include "transform/fold_weights.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 
 #include "analysis/stored_loss.h"
@@ -132,6 +133,16 @@ bool only_stretches(const ColumnScaling& scaling) {
          std::ranges::min(scaling.scales) > 0;
 }
 
+/// Whether a column's offset dwarfs its spread, as a time stamp's does. A first layer would then
+/// sum large terms that cancel, and lose the digits that matter.
+bool cancels(const ColumnScaling& scaling, DType dtype) {
+  const double most = dtype == DType::kFloat32 ? 1e3 : 1e11;
+  for (size_t i = 0; i < scaling.scales.size(); ++i) {
+    if (std::abs(scaling.offsets[i]) > most * std::abs(scaling.scales[i])) return true;
+  }
+  return false;
+}
+
 Tensor as_tensor(const std::vector<double>& numbers) {
   return ir::wrap(Array::from(numbers.data(), DType::kFloat64, {std::ssize(numbers)}));
 }
@@ -156,9 +167,7 @@ void fold(const DenseLayer& layer, const ColumnScaling& scaling, bool is_input) 
   write(layer.bias, is_input ? bias - matmul(offsets, weight) : bias * scales + offsets);
 }
 
-}  // namespace
-
-bool fold_into_weights(Graph& graph, const dataset::ModelScaling& scaling) {
+bool fold_all(Graph& graph, const dataset::ModelScaling& scaling) {
   ir::Module& module = *ir::module_of(graph);
   const LayerFinder finder(module);
   std::vector<std::tuple<DenseLayer, const ColumnScaling*, bool>> changes;
@@ -179,6 +188,16 @@ bool fold_into_weights(Graph& graph, const dataset::ModelScaling& scaling) {
   return true;
 }
 
+}  // namespace
+
+bool fold_into_weights(Graph& graph, const dataset::ModelScaling& scaling) {
+  const ir::Module& module = *ir::module_of(graph);
+  const auto loses_digits = [&](const auto& entry) {
+    return cancels(entry.second, module.at(entry.first)->type.dtype);
+  };
+  return std::ranges::none_of(scaling.inputs, loses_digits) && fold_all(graph, scaling);
+}
+
 bool unfold_from_weights(Graph& graph, dataset::ModelScaling scaling) {
   for (auto* side : {&scaling.inputs, &scaling.outputs}) {
     for (auto& [name, columns] : *side) {
@@ -188,7 +207,7 @@ bool unfold_from_weights(Graph& graph, dataset::ModelScaling scaling) {
       }
     }
   }
-  return fold_into_weights(graph, scaling);
+  return fold_all(graph, scaling);
 }
 
 }  // namespace pullback::transform

@@ -69,7 +69,7 @@ def test_a_small_model_gets_the_steps_to_fit_a_table():
 def test_the_search_is_announced():
     np.savez("d.npz", x=X, y=Y)
     said = call("train", mlp("m.onnx"), "--data", "d.npz", "-o", "o.onnx").stderr
-    assert re.search(r"trying learning rates, for 10 steps each\n.*found by trials", said, re.S)
+    assert re.search(r"trying learning rates, for \d+ steps each\n.*found by trials", said, re.S)
     assert "warning" not in said
 
 
@@ -77,7 +77,12 @@ def test_the_search_is_announced():
     ("x", "y", "flags", "words"),
     [
         (X, 4e4 * X[:, 0] + 15e4, [], 'predicting the mean.*"y".*--scale standard'),
-        (X * [1, 1e8, 1, 1], X[:, 0], ["--epochs", 3], 'predicting the mean.*"b".*--scale standard'),
+        (
+            X * [1, 1e8, 1, 1],
+            X[:, 0],
+            ["--epochs", 3],
+            'predicting the mean.*"b".*--scale standard',
+        ),
         (0 * X, Y, [], "always predicting.*check --label"),
         (X, X[:, 0], ["--lr", 300, "--epochs", 1], "predicting the mean.*--lr"),
     ],
@@ -87,3 +92,36 @@ def test_a_result_no_better_than_a_constant_says_why(x, y, flags, words):
     model = mlp("m.onnx", (4, 3 if y is Y else 1))
     said = call("train", model, "--data", "t.csv", *flags, "-o", "o.onnx").stderr
     assert re.search(f"warning: .*no better than {words}", said), said
+
+
+def test_a_binary_models_score_is_explained_as_that_of_its_second_class():
+    table = {"a": X[:, 0], "b": X[:, 1], "label": np.where(X[:, 0] > 0, "yes", "no")}
+    pullback.fine_tune(pullback.load(mlp("m.onnx", (2, 1))), table, out="o.onnx")
+    np.save("x.npy", np.float32([[2, 0]]))
+    explain = ["explain", "o.onnx", "-i", "x.npy"]
+    yes, no = result(*explain), result(*explain, "--target", "no")
+    assert (yes["class"], no["class"]) == ("yes", "no")
+    assert yes["score"] == -no["score"] > 0
+    assert yes["features"][0]["attribution"] == -no["features"][0]["attribution"] > 0
+    assert result(*explain, "--target", "yes") == yes
+
+
+def test_a_large_body_below_a_new_head_barely_moves():
+    model = mlp("m.onnx", (4, 1000, 1000, 5))
+    tuned = pullback.fine_tune(pullback.load(model), (X[:30], Y[:30]), new_head=True, out="o.onnx")
+    assert tuned.lr == pytest.approx(4e-4)
+    assert tuned.after["accuracy"] > 0.9
+    before, after = weights_in(model)["fc1.weight"], weights_in("o.onnx")["fc1.weight"]
+    assert 0 < np.std(after - before) < 0.3 * np.std(before)
+
+
+def test_a_new_head_needs_two_classes():
+    with pytest.raises(pullback.Error, match='every example has the class "oak"'):
+        pullback.fine_tune(pullback.load(mlp("m.onnx")), (X, ["oak"] * len(X)), new_head=True)
+
+
+def test_labels_without_a_name_leave_the_models_name_for_them():
+    features = {name: X[:, i] for i, name in enumerate("abcd")}
+    first = pullback.fine_tune(pullback.load(mlp("m.onnx", (4, 1))), features | {"price": X[:, 0]})
+    second = pullback.fine_tune(first.graph, (features, X[:, 0]))
+    assert list(pullback.predict(second.graph, features)) == ["price"]

@@ -196,3 +196,87 @@ def test_the_main_file_alone_holds_what_was_remembered(write):
     assert call("run", shutil.copy(tuned, "copy"), "-i", "t.csv").stdout == expected
     shutil.copy(model, tuned)
     assert result("inspect", tuned)["preparation"] is None
+
+
+def test_arrays_are_scaled_too():
+    tuned = pullback.fine_tune(
+        pullback.load(mlp("m.onnx", (4, 1))), (RAW, PRICES), scale="standard"
+    )
+    [predicted] = pullback.Session(tuned.graph).run({"x": RAW})
+    np.testing.assert_allclose(predicted[:, 0], PRICES, rtol=1e-3)
+
+
+def test_training_on_arrays_keeps_the_columns_names():
+    call("train", mlp("m.onnx", (4, 1)), *TRAIN, "-o", "a.onnx")
+    np.savez("d.npz", x=RAW, y=PRICES)
+    call("train", "a.onnx", "--data", "d.npz", "--lr", 0, "--epochs", 1, "-o", "b.onnx")
+    np.savetxt("new.csv", RAW[:, ::-1], delimiter=",", header="d,c,b,a", comments="")
+    before, after = (call("run", model, "-i", "new.csv").stdout for model in ("a.onnx", "b.onnx"))
+    assert before == after
+
+
+def trained_on_raw_values(own_scaler):
+    """A least-squares fit of PRICES, with half of its slope."""
+    x = (RAW - RAW.mean(0)) / RAW.std(0) if own_scaler else RAW
+    slope = np.float32([[0.5e4 * X[:, 0].std() / x[:, 0].std()], [0], [0], [0]])
+    weights = {"w": slope, "b": np.float32([PRICES.mean() - (x @ slope).mean()])}
+    nodes = [helper.make_node("Gemm", ["z" if own_scaler else "x", "w", "b"], ["y"])]
+    if own_scaler:
+        weights |= {"mean": RAW.mean(0), "std": RAW.std(0)}
+        nodes[:0] = [
+            helper.make_node("Sub", ["x", "mean"], ["centred"]),
+            helper.make_node("Div", ["centred", "std"], ["z"]),
+        ]
+    return save_model("m.onnx", nodes, {"x": ["n", 4]}, {"y": ["n", 1]}, weights)
+
+
+@pytest.mark.parametrize("own_scaler", [False, True])
+def test_a_model_that_knows_raw_values_starts_from_its_own_predictions(own_scaler):
+    model = trained_on_raw_values(own_scaler)
+    call("train", model, *TRAIN[:4], "--lr", 0, "--epochs", 1, "-o", "same.onnx")
+    expected = in_onnx_runtime(model, RAW)
+    np.testing.assert_allclose(in_onnx_runtime("same.onnx", RAW), expected, rtol=1e-5)
+    found = result("train", model, *TRAIN[:4], "-o", "better.onnx")
+    assert 0.6 < found["before"]["r2"] < 0.8
+    assert found["after"]["r2"] > 0.999
+
+
+def test_the_baseline_of_a_model_with_its_own_scaler_is_the_mean_row():
+    np.save("x.npy", RAW[:1])
+    found = result("explain", trained_on_raw_values(True), "-i", "x.npy")
+    assert found["baseline_score"] == pytest.approx(PRICES.mean(), 1e-5)
+
+
+def test_an_outside_scaling_follows_columns_of_other_names():
+    given = {name: {"offset": 3, "scale": 1e3} for name in ("a", "d", "price")}
+    Path("s.json").write_text(json.dumps(given))
+    train = ["--lr", 1e-3, "--epochs", 1]
+    call(
+        "train",
+        mlp("m.onnx", (4, 1)),
+        "--data",
+        "t.csv",
+        "--scale",
+        "s.json",
+        *train,
+        "-o",
+        "a.onnx",
+    )
+    expected = result("eval", "a.onnx", "--data", "t.csv")["rmse"]
+    Path("u.csv").write_text(Path("t.csv").read_text().replace("a,b,c,d,price", "A,B,C,depth,cost"))
+    other = ["--data", "u.csv", "--features", "A,B,C,depth", "--label", "cost"]
+    assert result("eval", "a.onnx", *other)["rmse"] == expected
+    call("train", "a.onnx", *other, "--scale", "standard", "--lr", 0, "--epochs", 1, "-o", "b.onnx")
+    assert result("eval", "b.onnx", "--data", "u.csv")["rmse"] == expected
+
+
+def test_a_time_stamp_is_not_folded_into_weights():
+    write_table(RAW + [0, 1.7e7, 0, 0], PRICES)
+    model = samediff_model([(np.ones((4, 1), "f"), np.zeros(1, "f"))])
+    assert "1,000 times its spread" in error_of("train", model, *TRAIN, "-o", "b.fb")
+
+
+def test_an_index_does_not_stand_in_for_a_missing_feature():
+    rows = np.c_[np.arange(len(X)), X[:, :3], PRICES]
+    np.savetxt("t.csv", rows, delimiter=",", header="index,a,b,c,target", comments="")
+    assert "with an id among them" in error_of("eval", mlp("m.onnx", (4, 1)), "--data", "t.csv")

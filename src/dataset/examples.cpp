@@ -6,7 +6,9 @@
 #include "data/shuffle.h"
 #include "data/storage.h"
 #include "formats/companions.h"
+#include "formats/companions.h"
 #include "graph/access.h"
+#include "graph/edited_source.h"
 #include "graph/edited_source.h"
 #include "tensor/fail.h"
 #include "tensor/parallel.h"
@@ -170,6 +172,8 @@ void Dataset::describe_in(Graph& graph) const {
   data::Json merged = are_arrays ? dataset::stored_preprocessing(module) : data::Json();
   for (const auto& [key, value] : own.members()) merged.set(key, value);
   dataset::store_preprocessing(module, merged);
+  // The one that lay beside the model would only be a second copy.
+  if (!own["tokenizer"].is_null()) ir::set_metadata(module, formats::kTokenizerKey, "");
 }
 
 }  // namespace pullback

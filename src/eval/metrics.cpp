@@ -397,13 +397,13 @@ void Metrics::add_all(const Array& predictions, const Array& labels, const Array
 
 }  // namespace eval
 
-double Evaluation::operator[](std::string_view measure) const {
+double Evaluation::operator[](std::string_view metric) const {
   std::vector<std::string> known;
   for (const auto& entry : metrics) {
-    if (entry.first == measure) return entry.second;
+    if (entry.first == metric) return entry.second;
     known.push_back(entry.first);
   }
-  fail("no measure is named \"{}\"; there are {}", measure, data::quoted_list(known));
+  fail("no metric is named \"{}\"; there are {}", metric, data::quoted_list(known));
 }
 
 Evaluation measure_classes(const Tensor& probabilities, const Tensor& labels, int64_t top_k) {

@@ -86,8 +86,7 @@ def test_further_training_puts_a_stored_scaling_into_the_model(stored):
 def assert_predicts_as_stored(model, predicted="predicted.csv"):
     now = call("run", model, "-i", "table.csv").stdout
     actual, expected = (
-        np.array([*csv.reader(text.splitlines())])
-        for text in (now, Path(predicted).read_text())
+        np.array([*csv.reader(text.splitlines())]) for text in (now, Path(predicted).read_text())
     )
     assert actual[0].tolist() == expected[0].tolist() == ["kind", "u", "v", "w"]
     assert actual[:, 0].tolist() == expected[:, 0].tolist()

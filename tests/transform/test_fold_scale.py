@@ -271,7 +271,7 @@ def test_an_outside_scaling_follows_columns_of_other_names():
 
 
 def test_a_time_stamp_is_not_folded_into_weights():
-    write_table(RAW + [0, 1.7e7, 0, 0], PRICES)
+    write_table(RAW + np.array([0, 1.7e7, 0, 0]), PRICES)
     model = samediff_model([(np.ones((4, 1), "f"), np.zeros(1, "f"))])
     assert "1,000 times its spread" in error_of("train", model, *TRAIN, "-o", "b.fb")
 

@@ -199,12 +199,53 @@ def write_quantized(source: Workload, path: Path) -> None:
     quantize_dynamic(source.onnx_path, path, weight_type=QuantType.QUInt8)
 
 
+def write_float16(source: Workload, path: Path) -> None:
+    """Inputs and outputs stay float32, as in most published files."""
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    if not source.onnx_path.exists():
+        export(source)
+    model = convert_float_to_float16(
+        onnx.load(source.onnx_path), max_finite_val=65504, keep_io_types=True
+    )
+    onnx.save(model, path, "protobuf")
+
+
+def write_4bit(source: Workload, path: Path) -> None:
+    """Each MatMul and Gemm with a weight becomes MatMulNBits at accuracy level 4."""
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    if not source.onnx_path.exists():
+        export(source)
+    model = onnx.load(source.onnx_path)
+    nodes = []
+    for node in model.graph.node:
+        # The quantiser leaves Gemm alone.
+        if node.op_type == "Gemm" and not any(a.i for a in node.attribute):
+            product = f"{node.name}/product"
+            nodes.append(onnx.helper.make_node("MatMul", node.input[:2], [product], product))
+            nodes.append(onnx.helper.make_node("Add", [product, node.input[2]], node.output))
+        else:
+            nodes.append(node)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, accuracy_level=4)
+    quantizer.process()
+    onnx.save(quantizer.model.model, path, "protobuf")
+
+
 def export(workload: Workload) -> None:
     MODELS.mkdir(parents=True, exist_ok=True)
     # An interrupted export must not pass for a cached one.
     partial = MODELS / f"{workload.name}.partial"
     if workload.quantizes:
         write_quantized(WORKLOADS[workload.quantizes], partial)
+    elif workload.halves:
+        write_float16(WORKLOADS[workload.halves], partial)
+    elif workload.four_bits:
+        write_4bit(WORKLOADS[workload.four_bits], partial)
     else:
         torch.manual_seed(0)
         module = BUILDERS[workload.resizes or workload.name]().eval()

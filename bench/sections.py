@@ -85,7 +85,7 @@ def beside_tensorflow(title: str, job: str) -> Section:
 
 
 def float_models(batch: int) -> Callable[[Workload], int]:
-    return lambda w: 0 if w.quantizes or w.in_code or w.samediff or w.resizes else batch
+    return lambda w: 0 if w.is_converted or w.in_code or w.samediff or w.resizes else batch
 
 
 def training_batch(*, samediff: bool) -> Callable[[Workload], int]:
@@ -146,6 +146,14 @@ SECTIONS = {
         only("surrogate"),
         check_outputs,
     ),
+    # Both sides compute in float32, but round to float16 in different places.
+    "float16": beside_onnxruntime(
+        "Files in float16", "inference", lambda workload: int(bool(workload.halves)), tolerance=0.02
+    ),
+    # The peer rounds its activations to 8 bits.
+    "4bit": beside_onnxruntime(
+        "Decoding with 4-bit weights", "inference", only("distilgpt2_step_4bit"), tolerance=0.05
+    ),
     "loop": beside_tensorflow("A loop of 10,000 steps", "loop"),
     "loop_gradient": beside_tensorflow("The gradient of a loop of 10,000 steps", "loop_gradient"),
     "nd4j_inference": Section(
@@ -195,7 +203,7 @@ def compare(
     ours, theirs = (summarise(worker, answers[worker], timed[worker]) for worker in timed)
     speedup, memory_ratio = theirs.seconds / ours.seconds, ours.peak_bytes / theirs.peak_bytes
     share = None
-    if section.ours in ("pullback_inference", "pullback_training") and not workload.quantizes:
+    if section.ours in ("pullback_inference", "pullback_training") and not workload.is_converted:
         work = operations(workload, batch, training=section.ours == "pullback_training")
         share = work / ours.seconds / (threads * core_peak())
     return Comparison(workload.name, batch, ours, theirs, speedup, memory_ratio, share)

@@ -39,9 +39,15 @@ class Workload:
     make_feeds: FeedMaker
     training: Training | None = None
     quantizes: str = ""  # The workload of which this is the dynamically quantised copy.
+    halves: str = ""  # The workload of which this is the copy in float16.
+    four_bits: str = ""  # The workload of which this is the copy with MatMulNBits.
     in_code: bool = False  # It has no file: each side builds it.
     samediff: bool = False  # Its file is one that ND4J writes.
     resizes: str = ""  # The workload of which this is a longer or shorter form.
+
+    @property
+    def is_converted(self) -> bool:
+        return bool(self.quantizes or self.halves or self.four_bits)
 
     @property
     def onnx_path(self) -> Path:
@@ -105,6 +111,7 @@ WORKLOADS = {
         Workload("minilm", tokens(128), Training("mse", (128, 384), 8, imports=_BERT)),
         Workload("distilgpt2_step", decoding(6, 12, 64, 64)),
         Workload("minilm_8bit", tokens(128), quantizes="minilm"),
+        Workload("distilgpt2_step_4bit", decoding(6, 12, 64, 64), four_bits="distilgpt2_step"),
         Workload("lstm_640", floats(640, 256), classes(10, 32), resizes="lstm"),
         Workload("minilm_48", tokens(48), Training("mse", (48, 384), 2), resizes="minilm"),
         Workload("minilm_480", tokens(480), Training("mse", (480, 384), 2), resizes="minilm"),
@@ -114,4 +121,8 @@ WORKLOADS = {
         Workload("small_ops", floats(4), samediff=True),
         Workload("samediff_mlp", floats(784), classes(10, 64), samediff=True),
     )
+}
+WORKLOADS |= {
+    f"{name}_float16": Workload(f"{name}_float16", WORKLOADS[name].make_feeds, halves=name)
+    for name in ("mobilenet_v2", "resnet18", "minilm", "distilgpt2_step")
 }

@@ -12,7 +12,11 @@ constexpr size_t kMask = 3;
 
 Tensor softmax_of(const Tensors& in, const Attributes& attributes) {
   const Tensor scores = matmul(in[0], in[1]) * attributes.get<double>("scale");
-  return softmax(attributes.flag("masked") ? scores + in[kMask] : scores);
+  if (!attributes.flag("masked")) return softmax(scores);
+  // A large finite mask rounds the scores away in float16. "dtype" keeps that so if a plan computes
+  // the rest in a wider type.
+  const Tensor masked = astype(scores + in[kMask], attributes.get<DType>("dtype"));
+  return softmax(astype(masked, scores.dtype()));
 }
 
 /// `x`, with zeros where `weights` are NaN if the op says so.
@@ -74,7 +78,7 @@ Types operand_types(const Inference& in) {
 /// Takes the result's cotangent last, and gives those of the queries, keys and values.
 const Op kAttentionBackward(
     {.name = "attention_backward",
-     .attributes = {{"scale", kFloat}, {"masked", kInt}, {"zero_nan", kInt}},
+     .attributes = {{"scale", kFloat}, {"masked", kInt}, {"dtype", kDType}, {"zero_nan", kInt}},
      .dtypes = kFloats,
      .infer = operand_types,
      .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
@@ -88,44 +92,44 @@ const Op kAttentionBackward(
            return 2 * (product(s.output()) + product(*s.inputs.back().shape)) * s.input(1).back();
          }});
 
-const Op kAttention({.name = "attention",
-                     .attributes = {{"scale", kFloat}, {"masked", kInt}, {"zero_nan", kInt}},
-                     .dtypes = kFloats,
-                     .infer = [](const Inference& in) -> Types {
-                       Types types = operand_types(in);
-                       if (types[0].shape) types[0].shape->back() = types[2].shape->back();
-                       return {types[0]};
-                     },
-                     .vjp =
-                         [](Vjp& v) {
-                           const auto backward = [&] {
-                             Tensors operands = v.inputs;
-                             operands.push_back(v.cotangent());
-                             return kAttentionBackward.apply(operands, v.attributes);
-                           };
-                           const Tensor part =
-                               v.operand == kMask
+const Op kAttention(
+    {.name = "attention",
+     .attributes = {{"scale", kFloat}, {"masked", kInt}, {"dtype", kDType}, {"zero_nan", kInt}},
+     .dtypes = kFloats,
+     .infer = [](const Inference& in) -> Types {
+       Types types = operand_types(in);
+       if (types[0].shape) types[0].shape->back() = types[2].shape->back();
+       return {types[0]};
+     },
+     .vjp =
+         [](Vjp& v) {
+           const auto backward = [&] {
+             Tensors operands = v.inputs;
+             operands.push_back(v.cotangent());
+             return kAttentionBackward.apply(operands, v.attributes);
+           };
+           const Tensor part = v.operand == kMask
                                    ? score_cotangent(v.inputs, v.attributes, v.cotangent())
                                    : v.once(backward)[v.operand];
-                           return sum_to_shape(part, shape_of(v.input(v.operand)));
-                         },
-                     .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
-                       return {matmul(weights_of(in, attributes), in[2])};
-                     },
-                     .multiply_adds =
-                         [](const RunShapes& s) {
-                           const int64_t queries =
-                               product(s.output().sub(0, s.output().size() - 1));
-                           return queries * s.input(1).back() *
-                                  (s.input().back() + s.output().back());
-                         }});
+           return sum_to_shape(part, shape_of(v.input(v.operand)));
+         },
+     .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+       return {matmul(weights_of(in, attributes), in[2])};
+     },
+     .multiply_adds =
+         [](const RunShapes& s) {
+           const int64_t queries = product(s.output().sub(0, s.output().size() - 1));
+           return queries * s.input(1).back() * (s.input().back() + s.output().back());
+         }});
 
 Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const Tensor& mask,
               double scale, bool zero_nan) {
   Tensors operands{queries, keys, values};
   if (mask.defined()) operands.push_back(mask);
-  return kAttention(operands,
-                    {{"scale", scale}, {"masked", mask.defined()}, {"zero_nan", zero_nan}});
+  return kAttention(operands, {{"scale", scale},
+                               {"masked", mask.defined()},
+                               {"dtype", queries.dtype()},
+                               {"zero_nan", zero_nan}});
 }
 
 }  // namespace pullback::ops

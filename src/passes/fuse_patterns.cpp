@@ -11,7 +11,6 @@
 #include "passes/passes.h"
 #include "pullback/ops/math.h"
 #include "pullback/ops/nn.h"
-#include "tensor/convert.h"
 
 namespace pullback::passes {
 namespace {
@@ -173,9 +172,8 @@ Tensor raise_attention(ir::Rewriter& copies, Match y) {
   const size_t rank = weights->type.shape->size();
   if (normalize_axis(weights->node->attributes.integer("axis"), rank) != rank - 1) return {};
   const Match masked = weights[0].as(ops::kAdd);
-  // In float16, adding a large finite mask rounds the scores away. The kernel sums in float32, and
-  // would give another answer.
-  if (masked && compute_type(masked->type.dtype) != masked->type.dtype) return {};
+  // The kernel can round masked scores to types of 16 bits, but not to narrower ones.
+  if (masked && item_size(masked->type.dtype) < 2) return {};
   for (const size_t side : {0, 1}) {
     double scale = 1;
     const Match scores = unscaled(masked ? masked[side] : weights[0], scale).as(ops::kMatmul);

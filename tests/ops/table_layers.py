@@ -120,6 +120,7 @@ ELSEWHERE = dict.fromkeys(
     ["matmul_int8", "pack_int8"],
     "backends/cpu/test_products.py::test_quantised_products_are_exact",
 ) | {"separable_layers": "passes/test_passes.py::test_separable_layers_run_in_bands"}
+ELSEWHERE["pack_int4"] = "backends/cpu/test_int4.py::test_products"
 
 CASES = [
     *(
@@ -202,7 +203,7 @@ CASES = [
     ),
     Case(
         "attention",
-        op("attention", scale=0.5, masked=True, zero_nan=False),
+        op("attention", scale=0.5, masked=True, dtype="float64", zero_nan=False),
         attention,
         reals(2, 3, 2),
         reals(2, 4),

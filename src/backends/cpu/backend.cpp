@@ -17,7 +17,7 @@ class CpuBackend final : public ir::Backend {
           pool_kernels,      random_kernels,     recurrent_kernels,     reduce_kernels,
           rows_kernels,      separable_kernels,  slice_kernels,         sort_kernels,
           special_kernels,   strings_kernels,    tree_ensemble_kernels, update_kernels,
-          view_kernels}) {
+          view_kernels,      int4_gemm_kernels}) {
       add(family());
     }
     for (const ir::Op* op : ir::all_ops()) {
@@ -27,7 +27,7 @@ class CpuBackend final : public ir::Backend {
 
   [[nodiscard]] passes::Program lower(const passes::Program& program) const override {
     using namespace passes;
-    return fuse_chains(fuse_separable(fuse_epilogues(pack_weights(program))));
+    return fuse_chains(fuse_separable(fuse_epilogues(pack_weights(widen_halves(program)))));
   }
 };
 

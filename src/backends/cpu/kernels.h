@@ -11,6 +11,7 @@ ir::Kernels containers_kernels();
 ir::Kernels conv_kernels();
 ir::Kernels elementwise_kernels();
 ir::Kernels indexing_kernels();
+ir::Kernels int4_gemm_kernels();
 ir::Kernels int8_gemm_kernels();
 ir::Kernels interpolate_kernels();
 ir::Kernels linalg_kernels();

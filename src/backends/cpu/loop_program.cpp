@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/halves.h"
 #include "graph/op.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
@@ -42,8 +43,9 @@ LoopProgram::Index LoopProgram::add_step(Loop loop, DType dtype, std::span<const
 
 LoopProgram::Index LoopProgram::converted(Index value, DType dtype) {
   if (values[value].dtype == dtype) return value;
-  cycles += 10;
-  return add_step(nullptr, dtype, {&value, 1});
+  const Loop loop = half_conversion(values[value].dtype, dtype);
+  cycles += loop != nullptr ? 3 : 10;
+  return add_step(loop, dtype, {&value, 1});
 }
 
 LoopProgram::Index LoopProgram::add_op(const ir::Op& op, DType dtype,

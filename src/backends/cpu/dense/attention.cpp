@@ -17,6 +17,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/dense/epilogue-inl.h"
+#include "backends/cpu/halves-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::HWY_NAMESPACE {
@@ -27,7 +28,7 @@ namespace {
 /// Turns scores into weights. Each pass goes over all rows, whose sums can then overlap.
 template <class T>
 void weigh(T* scores, int64_t rows, int64_t length, int64_t step, T scale, StridedMatrix<T> mask,
-           bool zero_nan) {
+           DType dtype, bool zero_nan) {
   constexpr int64_t kLanes = kLanesOf<T>;
   constexpr int64_t kGroup = 4;
   const Full<T> d;
@@ -40,7 +41,8 @@ void weigh(T* scores, int64_t rows, int64_t length, int64_t step, T scale, Strid
       auto largest = lowest;
       for (int64_t i = 0; i < length; i += kLanes) {
         auto score = load_up_to(row + i, length - i) * hn::Set(d, scale);
-        if (mask.data != nullptr) score += load_up_to(mask.at(first + r, i).data, length - i);
+        if (mask.data != nullptr)
+          score = rounded_to(dtype, score + load_up_to(mask.at(first + r, i).data, length - i));
         if (length - i < kLanes) score = hn::IfThenElse(hn::FirstN(d, length - i), score, lowest);
         hn::StoreU(score, d, row + i);
         largest = math::at_least(largest, score);  // A NaN reaches the sum by itself.
@@ -112,7 +114,8 @@ using ir::Call;
 
 HWY_EXPORT(softmaxes);
 
-/// The forward loop if `Rest` is a mask and a flag, and the backward one if it points to weights.
+/// The forward loop if `Rest` is a mask, a dtype and a flag, and the backward one if it points to
+/// weights.
 template <class T, class... Rest>
 auto softmax_loop() {
   return std::get<void (*)(T*, int64_t, int64_t, int64_t, T, Rest...)>(
@@ -167,6 +170,7 @@ struct AttentionPlan {
         band(even_part(length, std::max(8 * kTileRows, block_bytes() / 2 / bytes_of<T>(step + 1)),
                        kTileRows)),
         scale(static_cast<T>(call.attributes.get<double>("scale"))),
+        dtype(call.attributes.get<DType>("dtype")),
         zero_nan(call.attributes.flag("zero_nan")),
         queries(heads_of(call.input(0), length, depth)),
         keys(heads_of(call.input(1), depth, positions)),
@@ -200,8 +204,8 @@ struct AttentionPlan {
     multiply_alone<T>(
         {rows, positions, depth, queries[head].at(row, 0), keys[head], nullptr, weights, step},
         workspace);
-    softmax_loop<T, StridedMatrix<T>, bool>()(weights, rows, positions, step, scale,
-                                              mask[head].at(row, 0), zero_nan);
+    softmax_loop<T, StridedMatrix<T>, DType, bool>()(weights, rows, positions, step, scale,
+                                                     mask[head].at(row, 0), dtype, zero_nan);
   }
 
   Dims batch;
@@ -213,6 +217,7 @@ struct AttentionPlan {
   int64_t step;   ///< Between rows of weights.
   int64_t band;   ///< The rows of weights that exist at a time.
   T scale;
+  DType dtype;  ///< To which masked scores are rounded.
   bool zero_nan;
   Heads<T> queries;
   Heads<T> keys;

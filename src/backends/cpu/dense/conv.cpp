@@ -222,8 +222,7 @@ void convolve(Call& call, ConvDirection direction) {
   if (call.shape().contains(0)) return;
   Allocator& scratch = *call.environment.scratch;
   const Packed* packed = packed_input(call, 1);
-  ConvOperands<T> pass{nullptr, packed != nullptr ? packed->storage.as<T>() : nullptr,
-                       target.data<T>(), target.epilogue<T>()};
+  ConvOperands<T> pass{nullptr, elements_of<T>(packed), target.data<T>(), target.epilogue<T>()};
   if (call.input().size() == 0) {
     return multiply<T>({.rows = product(call.shape()) / channels,
                         .columns = channels,
@@ -300,28 +299,28 @@ void weight_gradient(Call& call) {
   weight_gradient_directly(shape, pass, scratch);
 }
 
+/// A filter in float16 or bfloat16 stays so, unless it is a depthwise one and small anyway.
 template <class T>
-Array packed_weight(const Array& flat, int64_t groups, Allocator& allocator) {
+Array packed_weight(const Array& flat, int64_t groups, DType stored, Allocator& allocator) {
   const bool depthwise = is_depthwise(flat.shape, groups);
-  const bool small = has_small_groups(flat.shape, groups, flat.dtype);
-  const FilterLayout layout = filter_layout<T>(flat.shape, groups, ConvDirection::kForward);
-  Array storage =
-      Array::empty(flat.dtype, {depthwise || small ? flat.size() : layout.size()}, allocator);
-  if (depthwise) {
-    pack_depthwise(flat, 1, storage.as<T>());
-  } else if (small) {
-    pack_small_groups(flat, ConvDirection::kForward, storage.as<T>());
-  } else {
-    pack_filter(flat, layout, ConvDirection::kForward, storage.as<T>());
+  if (depthwise || has_small_groups(flat.shape, groups, flat.dtype)) {
+    Array storage = Array::empty(flat.dtype, {flat.size()}, allocator);
+    depthwise ? pack_depthwise(flat, 1, storage.as<T>())
+              : pack_small_groups(flat, ConvDirection::kForward, storage.as<T>());
+    return storage;
   }
-  return storage;
+  const FilterLayout layout = filter_layout<T>(flat.shape, groups, ConvDirection::kForward);
+  const bool narrows = stored != flat.dtype;
+  Array storage = Array::empty(flat.dtype, {layout.size()}, narrows ? heap() : allocator);
+  pack_filter(flat, layout, ConvDirection::kForward, storage.as<T>());
+  return narrows ? clone(storage, stored, allocator) : storage;
 }
 
 void pack_weight(Call& call) {
   const Array flat = flat_filter(weight_to_pack(call), heap());
   const auto pack = flat.dtype == DType::kFloat32 ? packed_weight<float> : packed_weight<double>;
-  set_packed_output(call,
-                    pack(flat, call.attributes.integer("groups"), allocator_for_packing(call)));
+  set_packed_output(call, pack(flat, call.attributes.integer("groups"), call.input().dtype,
+                               allocator_for_packing(call)));
 }
 
 template <class T>

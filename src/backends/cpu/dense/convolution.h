@@ -36,7 +36,7 @@ struct Convolution {
 template <class T>
 struct ConvOperands {
   const T* source;
-  const T* filter;  ///< Packed.
+  WeightPointer<T> filter;  ///< Packed. That of `convolve_depthwise` is stored as `T`.
   T* result;
   Epilogue<T> epilogue;
   int64_t group =

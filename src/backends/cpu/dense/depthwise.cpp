@@ -63,8 +63,8 @@ void filter_pixels(const PixelBox& box, const PixelOffsets& pixels, int64_t firs
       for (const Segment& tap : box.taps) {
         PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
           const int64_t at = channel + v * kLanes;
-          const auto weight =
-              load_up_to(pass.filter + (tap.b * group + member) * channels + at, count);
+          const auto weight = load_up_to(
+              pass.filter.template as<T>() + (tap.b * group + member) * channels + at, count);
           PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
             auto source = load_up_to(sources[r] + tap.a + at, count);
             if constexpr (kGrouped) source = hn::TableLookupLanes(source, lanes);

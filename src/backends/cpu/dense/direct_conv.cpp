@@ -33,8 +33,7 @@ void convolve_part(const std::vector<PixelBox>& boxes, const FilterLayout& layou
       block.epilogue = pass.epilogue.at(channel, channel)
                            .pass(first == 0, first + chunk == layout.sources, block.c);
       const int64_t upcoming = std::min(size, layout.size() - start - size);
-      block.upcoming =
-          upcoming > 0 ? Upcoming{block.b.data + size, bytes_of<T>(upcoming)} : Upcoming{};
+      block.upcoming = upcoming > 0 ? (block.b.data + size).upcoming(upcoming) : Upcoming{};
       for (const PixelBox& box : boxes) {
         block.segments = box.taps;
         block.depth = box.line * chunk;

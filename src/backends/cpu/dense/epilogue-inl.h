@@ -26,6 +26,10 @@ using VectorOf = hn::Vec<Full<T>>;
 template <class T>
 inline constexpr int64_t kLanesOf = hn::MaxLanes(Full<T>());
 
+/// The vectors across a tile: 6 x 4 sums fill 32 registers, and 6 x 2 fill 16.
+template <class T>
+inline constexpr int kTileVectors = (HWY_TARGET == HWY_AVX3 && sizeof(T) == 4) ? 4 : 2;
+
 /// The first `count` elements, then zeros. A count past the vector's end is a whole vector.
 template <class T>
 HWY_INLINE VectorOf<T> load_up_to(const T* from, int64_t count) {

@@ -100,8 +100,8 @@ void multiply_packed(const Gemm<T>& p, const Blocking& blocking) {
       segment.b = k;
       const int64_t done = column * p.depth + packed_size<T>(k + block.depth, block.columns);
       const int64_t left = packed_size<T>(p.depth, p.columns) - done;
-      block.upcoming = {p.packed + done,
-                        bytes_of<T>(std::min(left, blocking.depth * blocking.columns))};
+      block.upcoming =
+          (p.packed + done).upcoming(std::min(left, blocking.depth * blocking.columns));
       // With many rows, waiting for B costs little, and prefetching the rows of A matters more.
       if (p.rows > kInterleavedRows / 2) block.upcoming = {};
       multiply_at(p, block, 0, column, k);
@@ -271,9 +271,28 @@ Array pack_in_parallel(const Array& matrix, Allocator& allocator) {
   return storage;
 }
 
+/// The panels of a matrix in float16 or bfloat16 are those of f32.
+Array pack_halves(const Array& matrix, Allocator& allocator) {
+  const int64_t rows = matrix.shape[0];
+  const int64_t columns = matrix.shape[1];
+  const int64_t width = tiles<float>().width;
+  const int64_t whole = columns / width;
+  const int64_t rest = columns % width;
+  const Dims& steps = matrix.strides;
+  Array storage = Array::empty(matrix.dtype, {packed_size<float>(rows, columns)}, allocator);
+  copy(matrix.view({whole, rows, width}, {width * steps[1], steps[0], steps[1]}),
+       storage.view({whole, rows, width}, {rows * width, width, 1}));
+  const int64_t pitch = round_up(rest, tiles<float>().lanes);
+  const Array last = storage.view({rows, pitch}, {pitch, 1}, whole * rows * width);
+  fill_zeros(last);
+  copy(matrix.narrowed(1, whole * width, rest), last.narrowed(1, 0, rest));
+  return storage;
+}
+
 }  // namespace
 
 Array packed_matrix(const Array& matrix, Allocator& allocator) {
+  if (item_size(matrix.dtype) == 2) return pack_halves(matrix, allocator);
   return matrix.dtype == DType::kFloat32 ? pack_in_parallel<float>(matrix, allocator)
                                          : pack_in_parallel<double>(matrix, allocator);
 }

@@ -15,7 +15,7 @@ struct Gemm {
   StridedMatrix<T> a;
   StridedMatrix<T> b;
   /// B as `pack` left it. If this is given, `b` is not read.
-  const T* packed = nullptr;
+  WeightPointer<T> packed = {};
   T* c = nullptr;
   int64_t c_step = 0;
   Epilogue<T> epilogue;
@@ -62,7 +62,8 @@ int64_t packed_size(int64_t rows, int64_t columns) {
 template <class T>
 void pack(StridedMatrix<T> matrix, int64_t rows, int64_t columns, T* panels);
 
-/// `pack` for an f32 or f64 array, on as many threads as are worthwhile.
+/// `pack` for an array of floats of 16 bits or more, which keep their dtype, on as many threads as
+/// are worthwhile.
 Array packed_matrix(const Array& matrix, Allocator& allocator);
 
 /// Multiplies on as many threads as are worthwhile.

@@ -88,7 +88,7 @@ Allocator& allocator_for_packing(const ir::Call& call) {
 void set_packed_output(ir::Call& call, Array storage) {
   const Array& weight = call.input();
   call.outputs[0] =
-      std::make_shared<const Packed>(Packed{weight.dtype, weight.shape, std::move(storage)});
+      std::make_shared<const Packed>(Packed{call.types[0].dtype, weight.shape, std::move(storage)});
 }
 
 }  // namespace pullback::cpu

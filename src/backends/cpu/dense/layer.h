@@ -62,13 +62,20 @@ class LayerOutput {
 /// Operand `i` if it is a packed weight, else null.
 const Packed* packed_input(const ir::Call& call, size_t i);
 
+/// The elements of a packed weight, or null.
+template <class T>
+WeightPointer<T> elements_of(const Packed* packed) {
+  if (packed == nullptr) return {};
+  return {packed->storage.data, packed->storage.dtype};
+}
+
 /// Operand 0, a weight to be packed, in its compute type.
 Array weight_to_pack(const ir::Call& call);
 
 /// Where the packed form of operand 0 is kept.
 Allocator& allocator_for_packing(const ir::Call& call);
 
-/// Makes `storage` output 0, as the packed form of operand 0.
+/// Makes `storage` output 0, as the packed form of operand 0. Its own dtype says how it is stored.
 void set_packed_output(ir::Call& call, Array storage);
 
 /// Where a plan's lengths are unknown, an addend may turn out larger than the product. This then

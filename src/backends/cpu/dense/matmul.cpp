@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backends/cpu/dense/gemm.h"
+#include "backends/cpu/dense/int4_gemm.h"
 #include "backends/cpu/dense/layer.h"
 #include "backends/cpu/kernels.h"
 #include "tensor/layout.h"
@@ -84,11 +85,15 @@ void multiply_floats(Call& call, const MatmulPlan& plan, const LayerOutput& targ
       .depth = plan.depth,
       .a = {call.input(0).as<T>(), plan.a_steps[0], plan.a_steps[1]},
       .b = {packed != nullptr ? nullptr : call.input(1).as<T>(), plan.b_steps[0], plan.b_steps[1]},
-      .packed = packed != nullptr ? packed->storage.as<T>() : nullptr,
+      .packed = elements_of<T>(packed),
       .c = target.data<T>(),
       .c_step = plan.columns,
       .epilogue = target.epilogue<T>()};
   Allocator& scratch = *call.environment.scratch;
+  if constexpr (std::is_same_v<T, float>) {
+    if (packed != nullptr && is_integer(packed->storage.dtype))
+      return multiply_int4(first, packed->storage, scratch);
+  }
   if (plan.count == 1) return multiply(first, scratch);
   const auto product_at = [&](int64_t i) {
     Gemm<T> p = first;
@@ -154,7 +159,7 @@ void matmul(Call& call) {
 }
 
 void pack_matrix(Call& call) {
-  set_packed_output(call, packed_matrix(weight_to_pack(call), allocator_for_packing(call)));
+  set_packed_output(call, packed_matrix(call.input(), allocator_for_packing(call)));
 }
 
 }  // namespace

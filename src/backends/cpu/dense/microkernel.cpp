@@ -11,14 +11,11 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/dense/epilogue-inl.h"
+#include "backends/cpu/halves-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::HWY_NAMESPACE {
 namespace {
-
-/// The vectors across a tile: 6 x 4 sums fill 32 registers, and 6 x 2 fill 16.
-template <class T>
-constexpr int kTileVectors = (HWY_TARGET == HWY_AVX3 && sizeof(T) == 4) ? 4 : 2;
 
 /// Spreads the prefetches of upcoming memory evenly over a block's arithmetic.
 struct Prefetcher {
@@ -47,12 +44,13 @@ HWY_INLINE void advance(Position& position, int64_t step) {
 }
 
 /// Takes one step of the sum.
-template <class T, int kRows, int kVectors>
+template <class T, class Stored, int kRows, int kVectors>
 HWY_INLINE void accumulate(VectorOf<T> (&sums)[kRows][kVectors], const T* const (&a)[kRows],
-                           int64_t& at, int64_t a_step, const T*& b, int64_t b_step) {
+                           int64_t& at, int64_t a_step, const Stored*& b, int64_t b_step) {
   const Full<T> d;
   VectorOf<T> right[kVectors];
-  PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(d, b + v * kLanesOf<T>);
+  PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) right[v] =
+      load_widened(d, b + v * kLanesOf<T>);
   PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
     const auto left = hn::Set(d, a[r][at]);
     PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) { add_product(sums[r][v], left, right[v]); }
@@ -72,7 +70,7 @@ HWY_INLINE void prefetch_tile(const T* data, const int64_t* offsets, int64_t col
 }
 
 /// The tiles of `kRows` rows from `row`, in the columns from `column` up to `end`.
-template <class T, int kRows, int kVectors>
+template <class T, class Stored, int kRows, int kVectors>
 void multiply_strip(const GemmBlock<T>& block, int64_t row, int64_t column, int64_t end,
                     Prefetcher& prefetcher) {
   constexpr int64_t kWidth = kVectors * kLanesOf<T>;
@@ -100,11 +98,12 @@ void multiply_strip(const GemmBlock<T>& block, int64_t row, int64_t column, int6
     prefetch_tile<T, kRows, kWidth>(block.c, offsets, column);
     prefetch_tile<T, kRows, kWidth>(block.epilogue.addend, offsets, column);
     prefetch_tile<T, kRows, kWidth>(block.epilogue.gate, offsets, column);
-    const T* panel = block.b.data + (block.b.step != 0 ? column : column * block.b.height);
+    const Stored* panel =
+        block.b.data.template as<Stored>() + (block.b.step != 0 ? column : column * block.b.height);
     for (const Segment& segment : block.segments) {
       int64_t at = segment.a;
-      const T* b = panel + segment.b * b_step;
-      for (const T* const last = b + (block.depth & -kUnroll) * b_step; b != last;) {
+      const Stored* b = panel + segment.b * b_step;
+      for (const Stored* const last = b + (block.depth & -kUnroll) * b_step; b != last;) {
         PULLBACK_UNROLL for (int i = 0; i < (kVectors > 2 ? kUnroll : 1); ++i) {
           __builtin_prefetch(ahead, 0, 2);
           advance(ahead, ahead_step);
@@ -133,17 +132,29 @@ void multiply_strip(const GemmBlock<T>& block, int64_t row, int64_t column, int6
   prefetcher.next = ahead;
 }
 
-template <class T, size_t... kIndex>
+template <class T, class Stored, size_t... kIndex>
 constexpr auto strips_of(std::index_sequence<kIndex...> /*indices*/) {
-  return std::array{&multiply_strip<T, kIndex % kTileRows + 1, kIndex / kTileRows + 1>...};
+  return std::array{&multiply_strip<T, Stored, kIndex % kTileRows + 1, kIndex / kTileRows + 1>...};
+}
+
+/// The loops for each height and width of a tile, whose right operand is stored as `dtype`.
+template <class T>
+const auto& strips_for(DType dtype) {
+  constexpr auto kTileShapes = std::make_index_sequence<kTileRows * kTileVectors<T>>();
+  if constexpr (sizeof(T) == 4) {
+    static constexpr auto kFloat16 = strips_of<T, Float16>(kTileShapes);
+    static constexpr auto kBFloat16 = strips_of<T, BFloat16>(kTileShapes);
+    if (dtype != DType::kFloat32) return dtype == DType::kFloat16 ? kFloat16 : kBFloat16;
+  }
+  static constexpr auto kStrips = strips_of<T, T>(kTileShapes);
+  return kStrips;
 }
 
 /// Fetches `upcoming` during `tiles` tiles down the whole width of a block.
 template <class T>
 Prefetcher prefetcher_for(const GemmBlock<T>& block, Upcoming upcoming, int64_t tiles) {
   // Tiles of few rows are bound by loads, so prefetching gains them nothing.
-  if (upcoming.bytes == 0 || block.rows <= 2)
-    return {reinterpret_cast<const char*>(block.b.data), 0};
+  if (upcoming.bytes == 0 || block.rows <= 2) return {block.b.data.template as<char>(), 0};
   const int64_t turns = tiles * divide_up(block.columns, kTileVectors<T> * kLanesOf<T>) *
                         block.depth * std::ssize(block.segments) / (kTileVectors<T> > 2 ? 1 : 2);
   return {static_cast<const char*>(upcoming.data),
@@ -153,7 +164,7 @@ Prefetcher prefetcher_for(const GemmBlock<T>& block, Upcoming upcoming, int64_t 
 template <class T>
 void multiply(const GemmBlock<T>& block) {
   constexpr int64_t kVectors = kTileVectors<T>;
-  static constexpr auto kStrips = strips_of<T>(std::make_index_sequence<kTileRows * kVectors>());
+  const auto& strips = strips_for<T>(block.b.data.dtype());
   const int64_t vectors = divide_up(block.columns, kLanesOf<T>);
   const int64_t narrow = vectors % kVectors;
   const int64_t wide_end = std::min(block.columns, (vectors - narrow) * kLanesOf<T>);
@@ -173,7 +184,7 @@ void multiply(const GemmBlock<T>& block) {
     }
     const int64_t height = tile_height(block.rows - row);
     const auto strip = [&](int64_t across) {
-      return kStrips[(across - 1) * kTileRows + height - 1];
+      return strips[(across - 1) * kTileRows + height - 1];
     };
     if (wide_end > 0) strip(kVectors)(block, row, 0, wide_end, prefetcher);
     if (narrow > 0) strip(narrow)(block, row, wide_end, block.columns, prefetcher);

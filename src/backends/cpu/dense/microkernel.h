@@ -77,21 +77,49 @@ struct Epilogue {
   }
 };
 
+/// Memory that is needed next, to be fetched into the cache while other work goes on.
+struct Upcoming {
+  const void* data = nullptr;
+  int64_t bytes = 0;
+};
+
+/// Points to a right operand's elements. Those of an f32 product may be stored in float16 or
+/// bfloat16, and are then widened as they are loaded.
+template <class T>
+class WeightPointer {
+ public:
+  WeightPointer(const T* data = nullptr) : WeightPointer(data, dtype_of<T>()) {}
+  WeightPointer(const void* data, DType dtype) : data_(data), dtype_(dtype) {}
+
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  template <class Stored>
+  [[nodiscard]] const Stored* as() const {
+    return static_cast<const Stored*>(data_);
+  }
+  /// The next `count` elements, to be fetched.
+  [[nodiscard]] Upcoming upcoming(int64_t count) const { return {data_, bytes(count)}; }
+
+  WeightPointer operator+(int64_t count) const { return {as<std::byte>() + bytes(count), dtype_}; }
+  bool operator==(std::nullptr_t) const { return data_ == nullptr; }
+
+ private:
+  [[nodiscard]] int64_t bytes(int64_t count) const {
+    return count * (dtype_ == dtype_of<T>() ? int64_t{sizeof(T)} : 2);
+  }
+
+  const void* data_;
+  DType dtype_;
+};
+
 /// The right operand of a product. Packed, it is a series of panels of `Microkernels::width`
 /// columns, each row-major; the last is only as many vectors wide as it must be, and is padded with
 /// zeros.
 template <class T>
 struct Panels {
-  const T* data = nullptr;
+  WeightPointer<T> data = {};
   int64_t height = 0;  ///< The rows of a packed panel.
   /// If not 0, the matrix is row-major instead, with rows of whole vectors this far apart.
   int64_t step = 0;
-};
-
-/// Memory that is needed next, to be fetched into the cache while other work goes on.
-struct Upcoming {
-  const void* data = nullptr;
-  int64_t bytes = 0;
 };
 
 /// Of an array of `size` that is cut into `parts`, the parts from `first` up to `last`.

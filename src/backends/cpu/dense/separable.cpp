@@ -107,7 +107,7 @@ void separable_layers(Call& call) {
   const float* image = with_strides(call, 0, strides_in_order(in, order)).as<float>();
   std::array<ConvOperands<float>, 3> passes{};
   for (size_t i = 0; i < plan.layers.size(); ++i) {
-    passes[i].filter = packed_input(call, plan.layers[i].weight)->storage.as<float>();
+    passes[i].filter = elements_of<float>(packed_input(call, plan.layers[i].weight));
     passes[i].epilogue = plan.layers[i].epilogue_spec.epilogue<float>(call);
   }
   const size_t last = plan.layers.size() - 1;

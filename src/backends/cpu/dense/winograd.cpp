@@ -103,7 +103,7 @@ class Filtering {
   /// Transforms `count` source channels from `first`, of the panel at `column`.
   void transform_filter(int64_t column, int64_t first, int64_t count, Planes to) const {
     const int64_t width = tiles<float>().width_at(column, layout_.results);
-    const float* panel = pass_.filter + column * layout_.height;
+    const WeightPointer<float> panel = pass_.filter + column * layout_.height;
     const int64_t tap_step = layout_.chunk * width * (flipped_ ? -1 : 1);
     for (int64_t done = 0; done < count;) {
       const int64_t channel = first + done;
@@ -130,7 +130,7 @@ class Filtering {
         // The packed filter is fetched a chunk ahead.
         const int64_t ahead = column * layout_.height + (first + layout_.chunk) * kTaps * width;
         const int64_t size = std::min(block.depth * kTaps * width, layout_.size() - ahead);
-        upcoming = size > 0 ? Upcoming{pass_.filter + ahead, bytes_of<float>(size)} : Upcoming{};
+        upcoming = size > 0 ? (pass_.filter + ahead).upcoming(size) : Upcoming{};
       }
       multiply_points(block, sources.at(first), filter, sums, first > 0,
                       resident_ && !images.empty() ? images : std::span(&upcoming, 1));
@@ -176,7 +176,7 @@ class Filtering {
   void write_pixel(std::span<const Segment> taps, int64_t offset, int64_t column) const {
     const int64_t panel = column - column % width_;
     const int64_t width = tiles<float>().width_at(panel, layout_.results);
-    const float* weights = pass_.filter + panel * layout_.height + (column - panel);
+    const WeightPointer<float> weights = pass_.filter + panel * layout_.height + (column - panel);
     const Epilogue<float> epilogue = pass_.epilogue.at(offset + column, column);
     GemmBlock<float> block{.rows = 1,
                            .columns = std::min(panel + width, layout_.results) - column,

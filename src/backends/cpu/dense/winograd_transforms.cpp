@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/dense/epilogue-inl.h"
+#include "backends/cpu/halves-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::HWY_NAMESPACE {
@@ -128,12 +129,20 @@ void from_pixels(const float* const* pixels, int64_t count, Planes to) {
   }
 }
 
-void filter(const float* taps, int64_t tap_step, int64_t count, Planes to) {
+template <class Stored>
+void from_taps(const Stored* taps, int64_t tap_step, int64_t count, Planes to) {
   for (int64_t c = 0; c < count; c += kLanes) {
-    const auto load = [&](int tap)
-                          HWY_ATTR { return hn::LoadU(Full<float>(), taps + tap * tap_step + c); };
+    const auto load = [&](int tap) HWY_ATTR {
+      return load_widened(Full<float>(), taps + tap * tap_step + c);
+    };
     transform_square<3, kSourceSide, filter_line>(load, ToPlanes{to.at(c)});
   }
+}
+
+void filter(WeightPointer<float> taps, int64_t tap_step, int64_t count, Planes to) {
+  if (taps.dtype() == DType::kFloat16) return from_taps(taps.as<Float16>(), tap_step, count, to);
+  if (taps.dtype() == DType::kBFloat16) return from_taps(taps.as<BFloat16>(), tap_step, count, to);
+  from_taps(taps.as<float>(), tap_step, count, to);
 }
 
 /// Whether a square from `output_line` or `gradient_line` came from finite points. Each point has a

@@ -23,7 +23,7 @@ struct WinogradTransforms {
   /// From the 36 pixels of a tile.
   void (*input)(const float* const* pixels, int64_t count, Planes to);
   /// From the 9 taps, which are `tap_step` apart.
-  void (*filter)(const float* taps, int64_t tap_step, int64_t count, Planes to);
+  void (*filter)(WeightPointer<float> taps, int64_t tap_step, int64_t count, Planes to);
   /// To 16 pixels at offsets from `result`. One with a negative offset is left out. Stops
   /// before a vector of tiles that is not finite, and returns how many tiles it wrote.
   int64_t (*output)(Planes from, int64_t count, const Epilogue<float>& epilogue, float* result,

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/lowering/ops.h"
 #include "backends/cpu/lowering/passes.h"
+#include "backends/cpu/lowering/small_weights.h"
 #include "graph/all_ops.h"
 #include "graph/builder.h"
 #include "ops/rules.h"
@@ -196,7 +197,8 @@ class Layer {
                                    shape[shape.size() - from_end] == channels_);
   }
 
-  /// A factor goes into a frozen weight, unless that would round it to half precision again.
+  /// A factor goes into a frozen weight, unless that would round it to half precision again. A
+  /// weight that takes one is packed in f32, so a matrix that is stored smaller takes none.
   [[nodiscard]] bool may_scale_by(const Value* factor) const {
     const auto is_fixed = [](const Step& step) {
       return step.role == Role::kRows || step.operand->node->fixed;
@@ -204,6 +206,9 @@ class Layer {
     const ir::Type& weight = product_.inputs[1]->type;
     const std::optional<double> number = Match(factor).number();
     if (number && !std::isnormal(*number)) return false;
+    if (product_.is(ops::kMatmul) &&
+        (half_behind(product_.inputs[1]) != nullptr || int4_behind(product_.inputs[1])))
+      return false;
     return !product_.is(ops::kConvTranspose) && product_.inputs[1]->node->fixed &&
            factor->node->fixed && is_per_channel(factor) && !has_addend_ &&
            std::ranges::all_of(steps_, is_fixed) && compute_type(weight.dtype) == weight.dtype;
@@ -272,8 +277,10 @@ class Layer {
   [[nodiscard]] Tensor packed(const Tensor& weight) const {
     if (!ir::value_of(weight)->node->fixed || weight.dtype() != DType::kFloat32) return weight;
     const ir::Scope scope(region_for({weight}));
-    if (product_.is(ops::kMatmul)) return weight.rank() == 2 ? ops::pack_matrix(weight) : weight;
-    return product_.is(ops::kConv) ? ops::pack_filter(weight, product_.attributes.integer("groups"))
+    if (product_.is(ops::kMatmul)) return weight.rank() == 2 ? packed_matrix(weight) : weight;
+    const Value* half = half_behind(ir::value_of(weight));
+    const Tensor stored = half != nullptr ? wrap(half) : weight;
+    return product_.is(ops::kConv) ? ops::pack_filter(stored, product_.attributes.integer("groups"))
                                    : weight;
   }
 

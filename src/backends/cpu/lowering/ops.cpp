@@ -3,6 +3,7 @@
 #include "graph/all_ops.h"
 #include "ops/rules.h"
 #include "ops/window.h"
+#include "tensor/convert.h"
 
 namespace pullback::ops {
 namespace {
@@ -29,6 +30,8 @@ OpSpec layer_of(std::string_view name, std::vector<ir::AttributeSpec> attributes
               },
           .multiply_adds = [](const RunShapes& s) { return kProduct.multiply_adds(s); }};
 }
+
+Types widened_type(const Inference& in) { return {{compute_type(in.type(0).dtype), in.shape(0)}}; }
 
 }  // namespace
 
@@ -72,12 +75,20 @@ int64_t Separable::multiply_adds(const Dims& image) const {
 
 const Op kPackMatrix({.name = "pack_matrix",
                       .flags = kLowered | kTakesMisaligned,
-                      .infer = first_type});
+                      .infer = widened_type});
+
+const Op kPackInt4(
+    {.name = "pack_int4",
+     .attributes = {{"rows", kInt}},
+     .flags = kLowered,
+     .infer = [](const Inference& in) -> Types {
+       return {{DType::kFloat32, Dims{in.attributes.integer("rows"), (*in.shape(0))[0]}}};
+     }});
 
 const Op kPackFilter({.name = "pack_filter",
                       .attributes = {{"groups", kInt}},
                       .flags = kLowered | kTakesMisaligned,
-                      .infer = first_type});
+                      .infer = widened_type});
 
 const Op kPackInt8({.name = "pack_int8", .flags = kLowered, .infer = first_type});
 
@@ -119,6 +130,10 @@ Tensor run_separable(const Tensors& inputs, std::shared_ptr<Separable> layers) {
 }
 
 Tensor pack_matrix(const Tensor& matrix) { return kPackMatrix({matrix}); }
+
+Tensor pack_int4(const Tensor& bytes, const Tensor& scales, const Tensor& zeros, int64_t rows) {
+  return kPackInt4({bytes, scales, zeros}, {{"rows", rows}});
+}
 
 Tensor pack_filter(const Tensor& filter, int64_t groups) {
   return kPackFilter({filter}, {{"groups", groups}});

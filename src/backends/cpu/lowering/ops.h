@@ -41,8 +41,13 @@ struct Separable : ir::Object {
 /// Takes the image, in f32 with two spatial axes, and then each layer's other operands.
 Tensor run_separable(const Tensors& inputs, std::shared_ptr<Separable> layers);
 
-/// A matrix in the CPU's own form, for the right side of a product.
+/// A matrix in the CPU's own form, for the right side of a product. One in float16 or bfloat16
+/// stays that small, and stands for its values in f32; so does a filter.
 Tensor pack_matrix(const Tensor& matrix);
+
+/// The same for the first `rows` rows of a matrix of 4-bit integers. `bytes` is [columns, blocks,
+/// block / 2], and the scales and zero points, in f32, broadcast to [columns, blocks, 1].
+Tensor pack_int4(const Tensor& bytes, const Tensor& scales, const Tensor& zeros, int64_t rows);
 
 /// A filter in the CPU's own form, for a convolution.
 Tensor pack_filter(const Tensor& filter, int64_t groups);

@@ -5,6 +5,8 @@
 
 namespace pullback::passes {
 
+/// Computes in f32 what the program computes in float16 or bfloat16.
+Program widen_halves(const Program& program);
 /// Gives products their biases, residuals and activations, and packs their frozen weights.
 Program fuse_epilogues(const Program& program);
 /// Joins frozen depthwise layers with the 1 x 1 layers around them.

@@ -18,11 +18,12 @@ Tensor unpacked(const Tensor& bytes, int64_t bits) {
   return merge_from(right_shift(expand_dims(bytes, -1), shifts) & ((1 << bits) - 1), -2);
 }
 
+Tensor middle_of(int64_t bits) { return scalar(1 << (bits - 1), DType::kUInt8); }
+
 /// The zero point of each of `scales`, from `given`, which is packed if it holds bytes. Without
 /// any, it is the middle of the range.
 Tensor zero_points(const Tensor& given, const Tensor& scales, int64_t bits) {
-  if (!given.defined())
-    return broadcast_to(scalar(1 << (bits - 1), DType::kUInt8), shape_of(scales));
+  if (!given.defined()) return broadcast_to(middle_of(bits), shape_of(scales));
   if (given.dtype() != DType::kUInt8) return given;
   return slice(unpacked(given, bits), 0, size_of(scales, -1), -1);
 }
@@ -45,8 +46,11 @@ Tensor dequantized_weight(const OnnxNode& node) {
       given_zeros.defined() ? reshape(given_zeros, {width, -1}) : Tensor(), scales, bits);
   const Tensor blocks = reshape(unpacked(node.input(1), bits), {width, scales.dim(1), block});
   const auto rows = [&](const Tensor& x) { return slice(merge_from(x, 1), 0, depth, 1); };
-  if (!groups.defined())
-    return rows(dequantize(blocks, expand_dims(scales, 2), expand_dims(centers, 2)));
+  if (!groups.defined()) {
+    // A plan would spread a lone zero point anew in each run, and so could not pack the weight.
+    const Tensor zero = given_zeros.defined() ? expand_dims(centers, 2) : middle_of(bits);
+    return rows(dequantize(blocks, expand_dims(scales, 2), zero));
+  }
   // With g_idx, each feature names the block whose scale and zero point it has.
   const Tensor chosen = slice(ops::checked(groups, groups >= 0, "g_idx is negative"), 0, depth, 0);
   return dequantize(rows(blocks), take(scales, chosen, 1), take(centers, chosen, 1));

@@ -150,7 +150,7 @@ SECTIONS = {
     "float16": beside_onnxruntime(
         "Files in float16", "inference", lambda workload: int(bool(workload.halves)), tolerance=0.02
     ),
-    # The peer rounds its activations to 8 bits.
+    # Both sides round their activations to 8 bits, and a last bit of difference spreads.
     "4bit": beside_onnxruntime(
         "Decoding with 4-bit weights", "inference", only("distilgpt2_step_4bit"), tolerance=0.05
     ),

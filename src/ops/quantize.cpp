@@ -55,6 +55,13 @@ const Op ops::kAsQuantized({.name = "as_quantized",
                               return {astype(in[0], attributes.get<DType>("dtype"))};
                             }});
 
+/// Marks the integers of a weight whose file lets a product round its other operand to 8 bits.
+const Op ops::kAllowsInt8({.name = "allows_int8",
+                           .dtypes = kIntegers,
+                           .flags = kMovesData | kView | kRearranges | kNeverFails,
+                           .infer = first_type,
+                           .expand = [](const Tensors& in, const Attributes&) { return in; }});
+
 Tensor saturate(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype && is_integer(dtype)) return x;
   const Tensor wide = astype(x, carrier(x, dtype));

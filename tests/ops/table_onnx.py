@@ -79,6 +79,7 @@ CASES = [
         BOXES,
         np.array([[[0.6, 0.9, 0.5, 0.1], [0.9, 0.8, 0.2, 0.3]]]),
     ),
+    Case("allows_int8", op("allows_int8"), np.copy, np.uint8([0, 200])),
     Case(
         "quantize as_quantized",
         lambda x: pb.quantize(x, np.float32(0.5), np.int8(3)),

@@ -106,6 +106,7 @@ void bitcast_kernel(Call& call) {
 ir::Kernels view_kernels() {
   return {
       {ops::kIdentity, pass},
+      {ops::kAllowsInt8, pass},
       {ops::kStopGradient, pass},
       {ops::kEnsureShape, pass},
       {ops::kChecked, checked_kernel},

@@ -83,8 +83,9 @@ def test_products(half):
     [(pb.matmul, (1, 512), (512, 512)), (pb.conv, (1, 256, 2, 2), (256, 256, 2, 2))],
 )
 def test_weights_stay_small(layer, image, kernel, half):
-    x, weights = np.ones(image, half), [np.full(kernel, i, half) for i in range(16)]
-    graph, y = traced(lambda x, *weights: sum(layer(x, w) / x.size for w in weights), x, *weights)
+    x = np.full(image, 1 / np.prod(image), half)
+    weights = [np.full(kernel, i, half) for i in range(16)]
+    graph, y = traced(lambda x, *weights: sum(layer(x, w) for w in weights), x, *weights)
     session = pb.Session(graph, threads=1, memory_limit=24 * weights[0].nbytes)
     assert (session.run({"x": x}, [y])[0] == sum(range(16))).all()
 

@@ -91,7 +91,7 @@ void multiply_floats(Call& call, const MatmulPlan& plan, const LayerOutput& targ
       .epilogue = target.epilogue<T>()};
   Allocator& scratch = *call.environment.scratch;
   if constexpr (std::is_same_v<T, float>) {
-    if (packed != nullptr && is_integer(packed->storage.dtype))
+    if (packed != nullptr && packed->storage.dtype == DType::kUInt4)
       return multiply_int4(first, packed->storage, scratch);
   }
   if (plan.count == 1) return multiply(first, scratch);

@@ -79,7 +79,7 @@ const Op kPackMatrix({.name = "pack_matrix",
 
 const Op kPackInt4(
     {.name = "pack_int4",
-     .attributes = {{"rows", kInt}},
+     .attributes = {{"rows", kInt}, {"allows_int8", kInt}},
      .flags = kLowered,
      .infer = [](const Inference& in) -> Types {
        return {{DType::kFloat32, Dims{in.attributes.integer("rows"), (*in.shape(0))[0]}}};
@@ -131,8 +131,9 @@ Tensor run_separable(const Tensors& inputs, std::shared_ptr<Separable> layers) {
 
 Tensor pack_matrix(const Tensor& matrix) { return kPackMatrix({matrix}); }
 
-Tensor pack_int4(const Tensor& bytes, const Tensor& scales, const Tensor& zeros, int64_t rows) {
-  return kPackInt4({bytes, scales, zeros}, {{"rows", rows}});
+Tensor pack_int4(const Tensor& bytes, const Tensor& scales, const Tensor& zeros, int64_t rows,
+                 bool allows_int8) {
+  return kPackInt4({bytes, scales, zeros}, {{"rows", rows}, {"allows_int8", allows_int8}});
 }
 
 Tensor pack_filter(const Tensor& filter, int64_t groups) {

@@ -47,7 +47,8 @@ Tensor pack_matrix(const Tensor& matrix);
 
 /// The same for the first `rows` rows of a matrix of 4-bit integers. `bytes` is [columns, blocks,
 /// block / 2], and the scales and zero points, in f32, broadcast to [columns, blocks, 1].
-Tensor pack_int4(const Tensor& bytes, const Tensor& scales, const Tensor& zeros, int64_t rows);
+Tensor pack_int4(const Tensor& bytes, const Tensor& scales, const Tensor& zeros, int64_t rows,
+                 bool allows_int8);
 
 /// A filter in the CPU's own form, for a convolution.
 Tensor pack_filter(const Tensor& filter, int64_t groups);

@@ -69,8 +69,9 @@ Tensor packed_matrix(const Tensor& weight) {
   const ir::Value* value = ir::value_of(weight);
   if (const std::optional<Int4Weight> small = int4_behind(value)) {
     const Dims& shape = small->shape;
+    const bool allows_int8 = behind_reshapes(small->bytes)->node->is(ops::kAllowsInt8);
     return ops::pack_int4(reshape(wrap(small->bytes), {shape[0], shape[1], shape[2] / 2}),
-                          wrap(small->scales), wrap(small->zeros), weight.dim(0));
+                          wrap(small->scales), wrap(small->zeros), weight.dim(0), allows_int8);
   }
   const ir::Value* half = half_behind(value);
   return ops::pack_matrix(half != nullptr ? wrap(half) : weight);

@@ -1,5 +1,6 @@
 // Weights of a few bits, with a scale and a zero point for each block of them.
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
 #include "ops/internal.h"
 #include "pullback/ops/quantize.h"
 
@@ -37,6 +38,7 @@ Tensor dequantized_weight(const OnnxNode& node) {
   const Tensor given_zeros = node.optional_input(3);
   const Tensor groups = node.optional_input(4);
   const Tensor given_scales = node.input(2);
+  const bool allows_int8 = node.integer("accuracy_level", 0) == 4;
   // An empty weight stands for a projection that is left out.
   if (node.input(1).size() == 0)
     return zeros(node.literal(joined({width, depth})), given_scales.dtype());
@@ -44,7 +46,8 @@ Tensor dequantized_weight(const OnnxNode& node) {
   const Tensor scales = reshape(given_scales, {width, divide_up(depth, block)});
   const Tensor centers = zero_points(
       given_zeros.defined() ? reshape(given_zeros, {width, -1}) : Tensor(), scales, bits);
-  const Tensor blocks = reshape(unpacked(node.input(1), bits), {width, scales.dim(1), block});
+  const Tensor bytes = allows_int8 ? ops::kAllowsInt8({node.input(1)}) : node.input(1);
+  const Tensor blocks = reshape(unpacked(bytes, bits), {width, scales.dim(1), block});
   const auto rows = [&](const Tensor& x) { return slice(merge_from(x, 1), 0, depth, 1); };
   if (!groups.defined()) {
     // A plan would spread a lone zero point anew in each run, and so could not pack the weight.
@@ -58,7 +61,6 @@ Tensor dequantized_weight(const OnnxNode& node) {
 
 OpOutputs MatMulNBits(const OnnxNode& node) {
   if (node.flag("weight_prepacked")) throw Unsupported("weight_prepacked");
-  node.ignore("accuracy_level");
   return plus(matmul(node.input(), transpose(dequantized_weight(node))), node.optional_input(5));
 }
 

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from torch import nn
@@ -236,11 +237,32 @@ def write_4bit(source: Workload, path: Path) -> None:
     onnx.save(quantizer.model.model, path, "protobuf")
 
 
+def write_calibrated(workload: Workload, path: Path) -> None:
+    """Unsigned activations and signed weights take ONNX Runtime's fastest path on x86."""
+    from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+
+    source = WORKLOADS[workload.quantizes]
+    if not source.onnx_path.exists():
+        export(source)
+    batches = iter([source.feeds(2)])
+    quantize_static(
+        source.onnx_path,
+        path,
+        SimpleNamespace(get_next=lambda: next(batches, None)),
+        quant_format=QuantFormat[workload.static_format],
+        per_channel=True,
+        activation_type=QuantType.QUInt8,
+        weight_type=QuantType.QInt8,
+    )
+
+
 def export(workload: Workload) -> None:
     MODELS.mkdir(parents=True, exist_ok=True)
     # An interrupted export must not pass for a cached one.
     partial = MODELS / f"{workload.name}.partial"
-    if workload.quantizes:
+    if workload.static_format:
+        write_calibrated(workload, partial)
+    elif workload.quantizes:
         write_quantized(WORKLOADS[workload.quantizes], partial)
     elif workload.halves:
         write_float16(WORKLOADS[workload.halves], partial)

@@ -139,6 +139,12 @@ SECTIONS = {
     "quantized": beside_onnxruntime(
         "Dynamically quantised inference", "inference", only("minilm_8bit"), tolerance=0.1
     ),
+    "static_int8": beside_onnxruntime(
+        "Statically quantised inference",
+        "inference",
+        lambda workload: int(workload.static_format is not None),
+        tolerance=0.1,
+    ),
     "jacobian": Section(
         "Value and Jacobian of a 16-64-64-8 tanh MLP",
         "pullback_jacobian",

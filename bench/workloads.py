@@ -38,9 +38,10 @@ class Workload:
     name: str
     make_feeds: FeedMaker
     training: Training | None = None
-    quantizes: str = ""  # The workload of which this is the dynamically quantised copy.
     halves: str = ""  # The workload of which this is the copy in float16.
     four_bits: str = ""  # The workload of which this is the copy with MatMulNBits.
+    quantizes: str = ""  # The workload of which this is the quantised copy.
+    static_format: Literal["QDQ", "QOperator"] | None = None  # Without one, it is dynamic.
     in_code: bool = False  # It has no file: each side builds it.
     samediff: bool = False  # Its file is one that ND4J writes.
     resizes: str = ""  # The workload of which this is a longer or shorter form.
@@ -94,6 +95,7 @@ def classes(count: int, batch: int, **options: Any) -> Training:
 _IMAGES = floats(3, 224, 224)
 _TORCHVISION = classes(1000, 8, convolutional=True, imports=("torchvision.models",))
 _BERT = ("transformers.models.bert.modeling_bert",)
+_STATIC_FORMATS: dict[str, Literal["QDQ", "QOperator"]] = {"qdq": "QDQ", "qlinear": "QOperator"}
 
 WORKLOADS = {
     workload.name: workload
@@ -112,6 +114,11 @@ WORKLOADS = {
         Workload("distilgpt2_step", decoding(6, 12, 64, 64)),
         Workload("minilm_8bit", tokens(128), quantizes="minilm"),
         Workload("distilgpt2_step_4bit", decoding(6, 12, 64, 64), four_bits="distilgpt2_step"),
+        *(
+            Workload(f"{name}_{suffix}", _IMAGES, quantizes=name, static_format=form)
+            for name in ("mobilenet_v2", "resnet18", "resnet50")
+            for suffix, form in _STATIC_FORMATS.items()
+        ),
         Workload("lstm_640", floats(640, 256), classes(10, 32), resizes="lstm"),
         Workload("minilm_48", tokens(48), Training("mse", (48, 384), 2), resizes="minilm"),
         Workload("minilm_480", tokens(480), Training("mse", (480, 384), 2), resizes="minilm"),

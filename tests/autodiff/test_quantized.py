@@ -60,7 +60,7 @@ def test_integers_are_carried_through_a_loop():
     assert straight_through(graph, {"x": np.float32([1.2, 3.4])}).tolist() == [16, 16]
 
 
-# The shapes of an image and of a weight, and attributes: one for each way to the exact sums.
+# The shapes of an image and of a weight, and attributes. The exact sums are in float32 or float64.
 CONVOLUTIONS = [
     ((1, 3, 5, 5), (4, 3, 3, 3), {"pads": [1, 0, 1, 2], "strides": [2, 1]}),
     ((1, 3, 5, 5), (4, 3, 2, 2), {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
@@ -81,7 +81,7 @@ def test_integer_convolution_is_exact_and_exports(image, weight, attributes, tmp
 
 
 @pytest.mark.parametrize(("image", "weight", "attributes"), CONVOLUTIONS)
-def test_gradient_is_that_of_the_dequantised_model(image, weight, attributes):
+def test_gradient_is_that_of_the_dequantised_model(image, weight, attributes, tmp_path):
     feeds, codes = {"x": reals(*image)}, unsigned(*weight)
     nodes = [
         make_node("QuantizeLinear", ["x", "s", "z"], ["q"]),
@@ -94,6 +94,10 @@ def test_gradient_is_that_of_the_dequantised_model(image, weight, attributes):
     model, _ = one_node("Conv", feeds["x"], (codes - np.float32(128)) * SCALE, **attributes)
     expected = straight_through(onnx_backend.prepare(model).graph, {"x0": feeds["x"]})
     np.testing.assert_allclose(straight_through(quantised, feeds), expected, rtol=1e-4, atol=1e-4)
+    quantised.set_outputs(pb.grad(quantised.outputs[0], quantised.inputs, straight_through=True))
+    assert export(quantised, tmp_path / "gradient.onnx")
+    [exported] = in_onnxruntime(tmp_path / "gradient.onnx", feeds)
+    np.testing.assert_allclose(exported, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_command_refuses_a_quantiser_unless_it_is_asked(tmp_path):

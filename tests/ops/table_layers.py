@@ -121,6 +121,13 @@ ELSEWHERE = dict.fromkeys(
     "backends/cpu/test_products.py::test_quantised_products_are_exact",
 ) | {"separable_layers": "passes/test_passes.py::test_separable_layers_run_in_bands"}
 ELSEWHERE["pack_int4"] = "backends/cpu/test_int4.py::test_products"
+ELSEWHERE |= {
+    "add_int8": "backends/cpu/test_int8_layers.py::test_sums",
+    "conv_int8": "backends/cpu/test_int8_layers.py::test_convolutions_sum_exactly",
+    "lookup_int8": "backends/cpu/test_int8_layers.py::test_functions_of_a_byte_are_tables",
+    "max_pool_int8": "backends/cpu/test_int8_layers.py::test_pools",
+    "pack_filter_int8": "backends/cpu/test_int8_layers.py::test_convolutions_sum_exactly",
+}
 
 CASES = [
     *(

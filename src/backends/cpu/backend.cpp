@@ -10,14 +10,34 @@ using namespace cpu;
 class CpuBackend final : public ir::Backend {
  public:
   CpuBackend() : Backend("cpu") {
-    for (const auto family :
-         {attention_kernels, containers_kernels, conv_kernels,          elementwise_kernels,
-          indexing_kernels,  int8_gemm_kernels,  interpolate_kernels,   linalg_kernels,
-          list_kernels,      matmul_kernels,     nms_kernels,           norm_kernels,
-          pool_kernels,      random_kernels,     recurrent_kernels,     reduce_kernels,
-          rows_kernels,      separable_kernels,  slice_kernels,         sort_kernels,
-          special_kernels,   strings_kernels,    tree_ensemble_kernels, update_kernels,
-          view_kernels,      int4_gemm_kernels}) {
+    for (const auto family : {attention_kernels,
+                              containers_kernels,
+                              conv_kernels,
+                              elementwise_kernels,
+                              indexing_kernels,
+                              int4_gemm_kernels,
+                              int8_conv_kernels,
+                              int8_elementwise_kernels,
+                              int8_gemm_kernels,
+                              interpolate_kernels,
+                              linalg_kernels,
+                              list_kernels,
+                              matmul_kernels,
+                              nms_kernels,
+                              norm_kernels,
+                              pool_kernels,
+                              random_kernels,
+                              recurrent_kernels,
+                              reduce_kernels,
+                              rows_kernels,
+                              separable_kernels,
+                              slice_kernels,
+                              sort_kernels,
+                              special_kernels,
+                              strings_kernels,
+                              tree_ensemble_kernels,
+                              update_kernels,
+                              view_kernels}) {
       add(family());
     }
     for (const ir::Op* op : ir::all_ops()) {
@@ -27,7 +47,8 @@ class CpuBackend final : public ir::Backend {
 
   [[nodiscard]] passes::Program lower(const passes::Program& program) const override {
     using namespace passes;
-    return fuse_chains(fuse_separable(fuse_epilogues(pack_weights(widen_halves(program)))));
+    const Program widened = widen_halves(lower_quantized(program));
+    return fuse_chains(fuse_separable(fuse_epilogues(pack_weights(widened))));
   }
 };
 

@@ -12,6 +12,8 @@ ir::Kernels conv_kernels();
 ir::Kernels elementwise_kernels();
 ir::Kernels indexing_kernels();
 ir::Kernels int4_gemm_kernels();
+ir::Kernels int8_conv_kernels();
+ir::Kernels int8_elementwise_kernels();
 ir::Kernels int8_gemm_kernels();
 ir::Kernels interpolate_kernels();
 ir::Kernels linalg_kernels();

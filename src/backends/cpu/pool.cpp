@@ -117,6 +117,7 @@ void pool_kernel(Call& call) {
 ir::Kernels pool_kernels() {
   return {
       {ops::kMaxPool, pool_kernel<Pool::kMax>, ir::kComputes},
+      {ops::kMaxPoolInt8, pool_kernel<Pool::kMax>},
       {ops::kMaxSelect, pool_kernel<Pool::kMaxSelect>, ir::kComputes},
       {ops::kMaxUnpool, pool_kernel<Pool::kMaxUnpool>, ir::kComputes},
       {ops::kSumPool, pool_kernel<Pool::kSum>, ir::kComputes},

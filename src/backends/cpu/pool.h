@@ -42,7 +42,8 @@ struct PoolTask {
   int64_t last_channel;
 };
 
-/// For f32 and f64. An unpool also clears its channels, and so must be given whole images.
+/// For f32 and f64, and `kMax` for u8 too. An unpool also clears its channels, and so must be given
+/// whole images.
 void run_pool(Pool pool, DType dtype, const PoolTask& task);
 
 }  // namespace pullback::cpu

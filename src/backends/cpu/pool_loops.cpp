@@ -120,6 +120,22 @@ HWY_INLINE void pool_channels(Channels<T, kVectors> channels, const WindowTaps& 
   if constexpr (!kSpreads) Block::each([&](int i) HWY_ATTR { channels.store(values[i], to, i); });
 }
 
+/// Takes the maxima of the channels from `first` that fill vectors. Returns the next channel.
+template <size_t kMostLanes>
+HWY_INLINE int64_t pool_bytes(const WindowTaps& window, const std::uint8_t* from, std::uint8_t* to,
+                              int64_t first, int64_t last) {
+  constexpr hn::CappedTag<std::uint8_t, kMostLanes> kTag;
+  constexpr int64_t kLanes = hn::MaxLanes(kTag);
+  for (; first + kLanes <= last; first += kLanes) {
+    auto largest = hn::Zero(kTag);
+    Channels<std::uint8_t, 1>::each_tap(window, [&](int64_t at, int) HWY_ATTR {
+      largest = hn::Max(largest, hn::LoadU(kTag, from + first + at));
+    });
+    hn::StoreU(largest, kTag, to + first);
+  }
+  return first;
+}
+
 /// Clears the task's channels in the pixels from offset `start` up to `stop`.
 template <class T>
 void clear_pixels(const PoolTask& task, int64_t start, int64_t stop) {
@@ -154,7 +170,7 @@ void pool_rows(const PoolTask& task) {
     for (const Windows::Taps column : windows.columns) {
       const WindowTaps window{offsets, covered.count, column.count, windows.tap_step};
       const int64_t pixel = image + column.first;
-      const T* keys =
+      [[maybe_unused]] const T* keys =
           reinterpret_cast<const T*>(task.keys) + (kPool == Pool::kSumUnpool ? 0 : pixel);
       const T* from = reinterpret_cast<const T*>(task.from) + (kSpreads ? pooled : pixel);
       T* to = reinterpret_cast<T*>(task.to) + (kSpreads ? pixel : pooled);
@@ -164,11 +180,18 @@ void pool_rows(const PoolTask& task) {
           pool_channels<kPool>(Channels<T, 4>(), window, keys + c, from + c, to + c);
         }
       }
-      for (; c + kLanes <= last_channel; c += kLanes) {
-        pool_channels<kPool>(Channels<T, 1>(), window, keys + c, from + c, to + c);
-      }
-      if (c < last_channel) {
-        pool_channels<kPool>(Channels<T, 0>{last_channel - c}, window, keys + c, from + c, to + c);
+      if constexpr (std::is_same_v<T, std::uint8_t>) {
+        c = pool_bytes<kLanes>(window, from, to, c, last_channel);
+        c = pool_bytes<8>(window, from, to, c, last_channel);
+        pool_bytes<1>(window, from, to, c, last_channel);
+      } else {
+        for (; c + kLanes <= last_channel; c += kLanes) {
+          pool_channels<kPool>(Channels<T, 1>(), window, keys + c, from + c, to + c);
+        }
+        if (c < last_channel) {
+          pool_channels<kPool>(Channels<T, 0>{last_channel - c}, window, keys + c, from + c,
+                               to + c);
+        }
       }
       pooled += windows.channels;
     }
@@ -195,6 +218,7 @@ void pool_typed(Pool pool, const PoolTask& task) {
 }  // namespace
 
 void pool_task(Pool pool, DType dtype, const PoolTask& task) {
+  if (dtype == DType::kUInt8) return pool_rows<Pool::kMax, std::uint8_t>(task);
   if (dtype == DType::kFloat64) return pool_typed<double>(pool, task);
   pool_typed<float>(pool, task);
 }

@@ -17,35 +17,15 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/dense/int8_gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/dense/epilogue-inl.h"
+#include "backends/cpu/dense/int8-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::HWY_NAMESPACE {
 namespace {
 
-using Int32Vector = VectorOf<std::int32_t>;
 constexpr int64_t kLanes = kLanesOf<std::int32_t>;
 constexpr int kVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 constexpr int kRows = HWY_TARGET == HWY_AVX3 ? 6 : 4;
-
-/// `sums` plus the products of the `kSteps` parts of each word. Unlike the usual instruction for
-/// bytes, neither way saturates.
-template <int kSteps>
-HWY_INLINE Int32Vector add_products(Int32Vector sums, Int32Vector left, Int32Vector right) {
-#if HWY_TARGET == HWY_AVX3
-  if constexpr (kSteps == 4) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(left.raw), "v"(right.raw));
-    return sums;
-  }
-  return sums + Int32Vector{_mm512_madd_epi16(left.raw, right.raw)};
-#elif HWY_TARGET == HWY_AVX2
-  return sums + Int32Vector{_mm256_madd_epi16(left.raw, right.raw)};
-#else
-  const auto low = [](Int32Vector word)
-                       HWY_ATTR { return hn::ShiftRight<16>(hn::ShiftLeft<16>(word)); };
-  return sums + low(left) * low(right) + hn::ShiftRight<16>(left) * hn::ShiftRight<16>(right);
-#endif
-}
 
 template <int kSteps, int kHeight>
 HWY_INLINE void multiply_tile(const Int8Panel& panel, int64_t row) {

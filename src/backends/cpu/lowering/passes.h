@@ -11,6 +11,8 @@ Program widen_halves(const Program& program);
 Program fuse_epilogues(const Program& program);
 /// Joins frozen depthwise layers with the 1 x 1 layers around them.
 Program fuse_separable(const Program& program);
+/// Computes on the bytes themselves what lies between dequantisers and a quantiser.
+Program lower_quantized(const Program& program);
 /// Packs the frozen weights of recurrences and of products of 8-bit integers.
 Program pack_weights(const Program& program);
 

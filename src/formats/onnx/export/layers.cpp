@@ -6,6 +6,7 @@
 #include "graph/all_ops.h"
 #include "ops/window.h"
 #include "passes/match.h"
+#include "pullback/ops/spatial.h"
 
 namespace pullback::onnx {
 namespace {
@@ -87,11 +88,37 @@ Tensor spatial_size(const Tensor& image, size_t axes) {
   return shape_part(ops::ensure_shape(image, Dims(axes + 2, kUnknown)), 2);
 }
 
+/// Whether an operand is float64 only by a cast from `dtype`, as those of an integer convolution
+/// and of its gradient are. Other runtimes have no convolutions in float64.
+bool is_widened(const Export& e, size_t i, DType dtype) {
+  const Match source = Match(e.node.inputs[i]).as(ops::kAstype)[0];
+  return e.type().dtype == DType::kFloat64 && source && source->type.dtype == dtype;
+}
+
+/// A convolution without padding, as a product of matrices.
+Tensor convolve_patches(const Tensor& x, const Tensor& weight, const Window& window,
+                        int64_t groups) {
+  const Dims shape(weight.shape());
+  const Tensor patches = extract_patches(x, shape.sub(2).to_vector(), window);
+  const Tensor size = shape_part(patches, shape.size());
+  const Tensor batch = size_of(x, 0);
+  const int64_t depth = product(shape.sub(1));
+  const Tensor sums = matmul(reshape(weight, {groups, shape[0] / groups, depth}),
+                             reshape(patches, joined({batch, groups, depth, prod(size)})));
+  return reshape(sums, joined({batch, shape[0], size}));
+}
+
 Form conv_form(const Export& e) {
   const std::optional<size_t> axes = spatial_axes(e);
   if (!axes) return custom_form(e);
   const ExplicitWindow sliding =
       sliding_of(e, *axes, spatial_size(e.input(0), *axes), spatial_size(e.input(1), *axes));
+  if (is_widened(e, 0, DType::kInt32) && ir::type_of(e.input(1)).is_static()) {
+    const Tensor sums = convolve_patches(
+        pad_image(e.input(), sliding.before, sliding.after), e.input(1),
+        {.strides = sliding.strides, .dilations = sliding.dilations}, e.integer("groups"));
+    return ops::ensure_shape(sums, *e.type().shape);
+  }
   const Padded x = padded(e.input(), sliding, {});
   return e.emit({"Conv", x.attributes.with("group", e.integer("groups"))}, {x.image, e.input(1)});
 }
@@ -101,6 +128,11 @@ Form conv_transpose_form(const Export& e) {
   const std::optional<size_t> axes = spatial_axes(e);
   if (!axes) return custom_form(e);
   const Tensor& size = e.input(2);
+  if (is_widened(e, 0, DType::kFloat32) && is_widened(e, 1, DType::kInt32)) {
+    const Tensors narrow{astype(e.input(0), DType::kFloat32), astype(e.input(1), DType::kFloat32),
+                         size};
+    return astype(ops::kConvTranspose(narrow, e.node.attributes), DType::kFloat64);
+  }
   const ExplicitWindow sliding = sliding_of(e, *axes, size, spatial_size(e.input(1), *axes));
   const Tensor touched =
       (spatial_size(e.input(), *axes) - 1) * Tensor::from(sliding.strides) + sliding.reach;

@@ -4,7 +4,6 @@
 #include "formats/onnx/ops/shared.h"
 #include "graph/all_ops.h"
 #include "ops/quantize.h"
-#include "pullback/ops/spatial.h"
 
 namespace pullback::onnx {
 namespace {
@@ -76,67 +75,19 @@ OpOutputs QLinearMatMul(const OnnxNode& node) {
   return requantize(sums, widened(for_rows(node.input(1))) * widened(node.input(4)), node);
 }
 
-/// What each window covers of an image whose channels come last: [batch, spatial..., taps *
-/// channels].
-Tensor patches_of(const Tensor& image, const Shape& kernel, const Window& window) {
-  const auto entry = [](const Shape& values, size_t i) { return values.empty() ? 1 : values[i]; };
-  Tensor patches = image;
-  for (size_t i = kernel.size(); i-- > 0;) {
-    const int64_t dilation = entry(window.dilations, i);
-    Tensors taps;
-    for (int64_t tap = 0; tap < kernel[i]; ++tap) {
-      const int64_t later = (kernel[i] - 1 - tap) * dilation;
-      taps.push_back(slice(patches, tap * dilation, later == 0 ? INT64_MAX : -later, i + 1,
-                           entry(window.strides, i)));
-    }
-    patches = concatenate(taps, -1);
-  }
-  return patches;
-}
-
-/// `conv` as a product of matrices, which other runtimes have for float64 too.
-Tensor convolve_patches(const Tensor& x, const Tensor& weight, const Window& window,
-                        int64_t groups) {
-  const Dims shape(weight.shape());
-  const Tensor patches = extract_patches(x, shape.sub(2).to_vector(), window);
-  const Tensor size = shape_part(patches, shape.size());
-  const int64_t depth = product(shape.sub(1));
-  const Tensor sums = matmul(reshape(weight, {groups, shape[0] / groups, depth}),
-                             reshape(patches, joined({size_of(x, 0), groups, depth, prod(size)})));
-  return reshape(sums, joined({size_of(x, 0), shape[0], size}));
-}
-
-/// The exact sums, as a product of 8-bit matrices where that is possible.
+/// The exact sums, as a convolution in floats that hold them. A backend may recognise the bytes.
 Tensor integer_convolution(const OnnxNode& node, const Tensor& x, const Tensor& x_zero,
                            const Tensor& weight, const Tensor& weight_zero) {
-  constexpr int64_t kMostTaps = 128;
   constexpr int64_t kExactInFloat32 = (1 << 24) / (255 * 255);
-  const Dims shape =
-      ir::type_of(weight).is_static() ? Dims(weight.shape()) : Dims{kUnknown, kUnknown, kUnknown};
-  const int64_t depth = product(shape.sub(1));
-  const int64_t groups = node.integer("group", 1);
-  const DType exact = groups != 1 && depth != kUnknown && depth <= kExactInFloat32
-                          ? DType::kFloat32
-                          : DType::kFloat64;
+  // Without groups, f32 could go by Winograd's method, which rounds.
+  const bool is_short = node.integer("group", 1) != 1 && ir::type_of(weight).is_static() &&
+                        product(Dims(weight.shape()).sub(1)) <= kExactInFloat32;
+  const DType exact = is_short ? DType::kFloat32 : DType::kFloat64;
   const Tensor zero =
       weight_zero.defined() ? with_trailing_axes(weight_zero, early_rank(weight) - 1) : weight_zero;
-  const Tensor wide_x = astype(centered(x, x_zero), exact);
-  const Tensor wide_weight = astype(centered(weight, zero), exact);
-  // It checks the shapes and the attributes for the other ways too.
-  const Tensor sums = convolve(node, wide_x, wide_weight);
-  if (exact == DType::kFloat32 || depth < 1) return ops::as_quantized(sums, DType::kInt32);
-  const Window window = window_of(node);
-  if (groups != 1 || product(shape.sub(2)) > kMostTaps || window.padding != Padding::kExplicit) {
-    return ops::as_quantized(convolve_patches(wide_x, wide_weight, window, groups), DType::kInt32);
-  }
-  Tensor image = moveaxis(x, 1, -1);
-  if (!window.before.empty()) {
-    image = pad(image, joined({0, window.before, 0}), joined({0, window.after, 0}),
-                {.value = x_zero.defined() ? Operand(x_zero) : Operand(0)});
-  }
-  const Tensor patches = patches_of(image, shape.sub(2).to_vector(), window);
-  const Tensor filters = transpose(merge_from(moveaxis(weight, 1, -1), 1));
-  return moveaxis(matmul(centered(patches, x_zero), centered(filters, weight_zero)), -1, 1);
+  return ops::as_quantized(
+      convolve(node, astype(centered(x, x_zero), exact), astype(centered(weight, zero), exact)),
+      DType::kInt32);
 }
 
 OpOutputs ConvInteger(const OnnxNode& node) {

@@ -1,0 +1,82 @@
+#include "backends/cpu/lowering/int8_ops.h"
+
+#include "graph/all_ops.h"
+#include "ops/rules.h"
+#include "ops/window.h"
+
+namespace pullback::ops {
+namespace {
+
+std::vector<ir::AttributeSpec> with_levels(std::vector<ir::AttributeSpec> specs) {
+  specs.insert(specs.end(), {{"zero", kInt}, {"low", kInt}, {"high", kInt}});
+  return specs;
+}
+
+Attributes with_levels(const Attributes& attributes, const Levels& levels) {
+  return attributes.with("zero", levels.zero).with("low", levels.low).with("high", levels.high);
+}
+
+/// The shape that `op` gives, and its errors, if the first `count` operands were floats.
+std::optional<Dims> shape_as_floats(const Op& op, const Inference& in, size_t count) {
+  const ir::Type types[] = {{DType::kFloat32, in.shape(0)}, {DType::kFloat32, in.shape(count - 1)}};
+  const ir::Type* const operands[] = {&types[0], &types[1]};
+  const auto no_content = [](size_t) { return std::optional<Dims>(); };
+  return op.infer(Inference(op, in.attributes, std::span(operands, count), no_content))[0].shape;
+}
+
+}  // namespace
+
+const Op kPackFilterInt8({.name = "pack_filter_int8",
+                          .attributes = window_specs({"groups", kInt}),
+                          .flags = kLowered,
+                          .infer = first_type});
+
+const Op kConvInt8(
+    {.name = "conv_int8",
+     .attributes = with_levels(window_specs({"groups", kInt})),
+     .flags = kLowered,
+     .infer = [](const Inference& in) -> Types {
+       return {{in.size() > 4 ? DType::kUInt8 : DType::kInt32, shape_as_floats(kConv, in, 2)}};
+     },
+     .multiply_adds = [](const RunShapes& s) { return kConv.multiply_adds(s); }});
+
+const Op kAddInt8(
+    {.name = "add_int8",
+     .attributes = with_levels({{"a_scale", kFloat}, {"b_scale", kFloat}, {"offset", kFloat}}),
+     .flags = kLowered,
+     .infer = [](const Inference& in) -> Types {
+       return {{DType::kUInt8, shape_as_floats(kAdd, in, 2)}};
+     }});
+
+const Op kMaxPoolInt8({.name = "max_pool_int8",
+                       .attributes = window_specs({"kernel", kInts}),
+                       .flags = kLowered,
+                       .infer = [](const Inference& in) -> Types {
+                         return {{DType::kUInt8, shape_as_floats(kMaxPool, in, 1)}};
+                       }});
+
+const Op kLookupInt8({.name = "lookup_int8", .flags = kLowered, .infer = first_type});
+
+Tensor pack_filter_int8(const Tensor& filter, const Tensor& zero, const Attributes& conv) {
+  return kPackFilterInt8({filter, zero}, conv);
+}
+
+Tensor conv_int8(const Tensor& x, const Tensor& zero, const Tensor& packed, const Tensor& bias,
+                 const Attributes& conv, const std::optional<Requantization>& requantization) {
+  if (!requantization) return kConvInt8({x, packed, zero, bias}, with_levels(conv, {}));
+  return kConvInt8({x, packed, zero, bias, requantization->multiplier, requantization->offset},
+                   with_levels(conv, requantization->levels));
+}
+
+Tensor add_int8(const Tensor& a, double a_scale, const Tensor& b, double b_scale, double offset,
+                const Levels& levels) {
+  return kAddInt8(
+      {a, b},
+      with_levels({{"a_scale", a_scale}, {"b_scale", b_scale}, {"offset", offset}}, levels));
+}
+
+Tensor max_pool_int8(const Tensor& x, const Attributes& pool) { return kMaxPoolInt8({x}, pool); }
+
+Tensor lookup_int8(const Tensor& x, const Tensor& table) { return kLookupInt8({x, table}); }
+
+}  // namespace pullback::ops

@@ -1,0 +1,177 @@
+// What lies between dequantisers and a quantiser is computed on the bytes themselves.
+//
+// The kernels take u8 alone. A result in i8 is its u8 twin shifted back, and the next layer reads
+// the twin, so the shifts remain only at the ends of a network.
+#include <algorithm>
+
+#include "backends/cpu/lowering/int8_layer.h"
+#include "backends/cpu/lowering/passes.h"
+#include "graph/all_ops.h"
+#include "ops/rules.h"
+
+namespace pullback::passes {
+namespace {
+
+using ir::Node;
+using ir::Value;
+
+constexpr int64_t kLevels = UINT8_MAX + 1;
+
+Tensor shifted(const Tensor& bytes, DType dtype) {
+  if (bytes.dtype() == dtype) return bytes;
+  const int64_t shift = unsigned_shift(bytes.dtype()) - unsigned_shift(dtype);
+  return astype(astype(bytes, DType::kInt32) + shift, dtype);
+}
+
+Tensor all_levels() { return astype(arange(0, kLevels), DType::kUInt8); }
+
+/// x itself if the table changes nothing.
+Tensor looked_up(const Tensor& x, const Tensor& table) {
+  const Dims entries = std::get<Array>(ir::datum_of(table)).to_ints();
+  return entries == iota(kLevels) ? x : ops::lookup_int8(x, table);
+}
+
+class QuantizedLowering {
+ public:
+  explicit QuantizedLowering(const Uses& uses) : uses_(&uses) {}
+
+  std::optional<Tensors> operator()(ir::Rewriter& copies, const Node& node, const Tensors&) {
+    if (node.fixed || node.outputs.size() != 1) return std::nullopt;
+    copies_ = &copies;
+    const Match result = node.output();
+    if (const Tensor levels = levels_of(result); levels.defined()) {
+      twins_[result.value()] = levels;
+      return Tensors{shifted(levels, result->type.dtype)};
+    }
+    // A plain product of integers has a kernel of its own, which takes a zero point for each row.
+    const std::optional<Int8Layer> layer = Int8Layer::of(result);
+    if (!layer || !is_float(result->type.dtype)) return std::nullopt;
+    return Tensors{layer->build(copies, as_unsigned(layer->input()))};
+  }
+
+ private:
+  /// Bytes that are an elementwise function of other bytes.
+  struct Tabulated {
+    Match source;
+    Tensor table;  ///< For each level of the source.
+  };
+
+  [[nodiscard]] Tensor as_unsigned(Match bytes) const {
+    const auto twin = twins_.find(bytes.value());
+    return twin != twins_.end() ? twin->second : shifted((*copies_)[bytes.value()], DType::kUInt8);
+  }
+
+  /// A value as u8, if it is bytes that there is a better way to compute.
+  Tensor levels_of(Match bytes) {
+    if (!is_byte(bytes->type.dtype)) return {};
+    const Match pool = bytes.as(ops::kAstype)[0].as(ops::kMaxPool);
+    if (const Match source = pool[0].as(ops::kAstype)[0];
+        source && source->type.dtype == bytes->type.dtype && pool->type.dtype == DType::kFloat32) {
+      return ops::max_pool_int8(as_unsigned(source), pool->node->attributes);
+    }
+    const std::optional<Quantizer> quantizer = Quantizer::of(bytes);
+    if (!quantizer) return {};
+    if (const auto layer = Int8Layer::before(bytes, *quantizer, *uses_))
+      return layer->build(*copies_, as_unsigned(layer->input()));
+    if (Tensor levels = tabulated(bytes); levels.defined()) return levels;
+    if (Tensor levels = added(*quantizer); levels.defined()) return levels;
+    return moved(quantizer->input, *quantizer);
+  }
+
+  [[nodiscard]] Tensor added(const Quantizer& quantizer) const {
+    // With larger factors, subtracting the zero points last would cost precision.
+    constexpr double kLargestFactor = 256;
+    const Match total = quantizer.input.as(ops::kAdd);
+    if (!total) return {};
+    const std::optional<LiteralDequantizer> a = LiteralDequantizer::of(total[0]);
+    const std::optional<LiteralDequantizer> b = LiteralDequantizer::of(total[1]);
+    if (!a || !b) return {};
+    const double a_scale = a->scale / quantizer.scale;
+    const double b_scale = b->scale / quantizer.scale;
+    if (std::max(a_scale, b_scale) > kLargestFactor) return {};
+    return ops::add_int8(as_unsigned(a->bytes), a_scale, as_unsigned(b->bytes), b_scale,
+                         -(a->zero * a_scale + b->zero * b_scale), quantizer.levels);
+  }
+
+  /// The levels of a value that only moves dequantised elements, or chooses the largest.
+  [[nodiscard]] Tensor moved(Match value, const Quantizer& quantizer, int depth = 0) const {
+    constexpr int kDeepest = 4;
+    if (const std::optional<LiteralDequantizer> source = LiteralDequantizer::of(value)) {
+      std::vector<std::uint8_t> table(kLevels);
+      for (int64_t i = 0; i < kLevels; ++i)
+        table[i] = quantizer.level_of((static_cast<float>(i) - source->zero) * source->scale);
+      return looked_up(as_unsigned(source->bytes), Tensor::from(table));
+    }
+    const Node& node = *value->node;
+    // A window of nothing but padding gives the level 0.
+    const bool pools = node.is(ops::kMaxPool) && quantizer.levels.low == 0;
+    if (depth == kDeepest || node.outputs.size() != 1 ||
+        !(pools || node.is(ops::kConcatenate, ops::kSlice) ||
+          node.op->has(ir::kRearranges | ir::kReshapes))) {
+      return {};
+    }
+    Tensors inputs = (*copies_)[node.inputs];
+    for (size_t i = 0; i < (node.is(ops::kConcatenate) ? inputs.size() : 1); ++i) {
+      inputs[i] = moved(value[i], quantizer, depth + 1);
+      if (!inputs[i].defined()) return {};
+    }
+    return pools ? ops::max_pool_int8(inputs[0], node.attributes)
+                 : (*node.op)(inputs, node.attributes);
+  }
+
+  Tensor tabulated(Match bytes) {
+    constexpr int kMostNodes = 64;
+    Match source;
+    int budget = kMostNodes;
+    const Tensor table = evaluate(*bytes->node, source, budget);
+    if (!table.defined() || !source || !source->type.shape ||
+        source->type.shape->size() != bytes->type.shape->size()) {
+      return {};
+    }
+    tables_[bytes.value()] = {source, table};
+    return looked_up(as_unsigned(source), shifted(table, DType::kUInt8));
+  }
+
+  /// What a node gives for each level of `source`, if it reads no other bytes and only literal
+  /// numbers besides. The first bytes that it meets become the source.
+  Tensor evaluate(const Node& node, Match& source, int& budget) const {
+    if (!node.op->has(ir::kElementwise) || may_fail(node) || --budget < 0) return {};
+    Tensors inputs;
+    for (const Match input : node.inputs) {
+      if (input.number()) {
+        inputs.push_back(ir::wrap(Datum(literal_of(input.value())->reshaped({}))));
+      } else if (is_byte(input->type.dtype)) {
+        const auto known = tables_.find(input.value());
+        const Tabulated bytes = known != tables_.end()
+                                    ? known->second
+                                    : Tabulated{input, shifted(all_levels(), input->type.dtype)};
+        if (source && !source.same(bytes.source)) return {};
+        source = bytes.source;
+        inputs.push_back(bytes.table);
+      } else {
+        inputs.push_back(evaluate(*input->node, source, budget));
+        if (!inputs.back().defined()) return {};
+      }
+    }
+    return (*node.op)(inputs, node.attributes);
+  }
+
+  const Uses* uses_;
+  ir::Rewriter* copies_ = nullptr;
+  std::unordered_map<const Value*, Tensor> twins_;
+  std::unordered_map<const Value*, Tabulated> tables_;
+};
+
+bool widens_bytes(const Node& node) {
+  return !node.fixed && node.is(ops::kAstype) && is_byte(node.inputs[0]->type.dtype);
+}
+
+}  // namespace
+
+Program lower_quantized(const Program& program) {
+  if (!any_node(program, [](const Node& node) { return widens_bytes(node); })) return program;
+  const Uses uses(program->root());
+  return rewrite(program, QuantizedLowering(uses));
+}
+
+}  // namespace pullback::passes

@@ -123,7 +123,10 @@ Tensor max_pool(const Tensor& x, const Shape& kernel, const Window& window) {
     return take(concatenate({lowest, sort(ravel(x))}), astype(places, DType::kInt64));
   }
   const DType exact = item_size(x.dtype()) < 4 ? DType::kFloat32 : DType::kFloat64;
-  return as_quantized(max_pool(astype(x, exact), kernel, window), x.dtype());
+  // A window of nothing but padding gives -infinity, and must give the lowest integer. The cast
+  // drops the margin, which keeps a straight-through gradient whole at that integer.
+  const double lowest = finite_range(x.dtype()).first - 0.25;
+  return as_quantized(maximum(max_pool(astype(x, exact), kernel, window), lowest), x.dtype());
 }
 
 Tensor average_pool(const Tensor& x, const Shape& kernel, const Window& window,

@@ -122,7 +122,10 @@ ELSEWHERE = dict.fromkeys(
 ) | {"separable_layers": "passes/test_passes.py::test_separable_layers_run_in_bands"}
 ELSEWHERE["pack_int4"] = "backends/cpu/test_int4.py::test_products"
 ELSEWHERE |= {
-    "add_int8": "backends/cpu/test_int8_layers.py::test_sums",
+    "add_int8": "backends/cpu/test_int8_layers.py::test_sums_and_products",
+    "multiply_int8": "backends/cpu/test_int8_layers.py::test_sums_and_products",
+    "quantize_int8": "backends/cpu/test_int8_layers.py::test_quantiser_is_exact",
+    "global_average_pool_int8": "backends/cpu/test_int8_layers.py::test_global_average_pool",
     "conv_int8": "backends/cpu/test_int8_layers.py::test_convolutions_sum_exactly",
     "lookup_int8": "backends/cpu/test_int8_layers.py::test_functions_of_a_byte_are_tables",
     "max_pool_int8": "backends/cpu/test_int8_layers.py::test_pools",

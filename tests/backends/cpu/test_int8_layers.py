@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from arrays import sample
 from onnx.helper import make_node
 from onnx_models import model_of, one_node, run_onnxruntime
 from pullback._core import _internal
@@ -16,28 +15,31 @@ from pullback import onnx_backend
 pytestmark = pytest.mark.usefixtures("target")
 
 BYTES = ["uint8", "int8"]
-LOWERED = {"conv_int8", "add_int8", "max_pool_int8", "lookup_int8"}
 IN_FLOATS = {"conv_layer", "matmul_layer", "max_pool", "sum_pool"}
 
-# The shapes of an image and of a filter, and attributes.
+# The shapes of an image and of a filter, and attributes. A plan folds smaller filters into floats.
 CONVOLUTIONS = [
     ((1, 3, 23, 21), (19, 3, 7, 7), {"strides": [2, 2], "pads": [3, 3, 3, 2]}),
     ((2, 16, 5, 3), (97, 16, 1, 1), {}),
     ((1, 17, 21, 23), (33, 17, 1, 1), {}),
-    ((1, 32, 7, 9), (1, 32, 1, 1), {"strides": [2, 2]}),
+    ((1, 72, 7, 9), (1, 72, 1, 1), {"strides": [2, 2]}),
     ((1, 68, 4, 5), (200, 68, 3, 3), {"pads": [1, 1, 1, 1]}),
     ((3, 8, 9, 8), (48, 8, 3, 2), {"dilations": [1, 2]}),
     ((1, 5, 6, 7), (6, 5, 2, 3), {"auto_pad": "SAME_LOWER", "strides": [1, 3]}),
-    ((1, 4, 1, 2), (7, 4, 1, 1), {"pads": [2, 3, 2, 0], "strides": [3, 2]}),
+    ((1, 4, 1, 2), (17, 4, 1, 1), {"pads": [2, 3, 2, 0], "strides": [3, 2]}),
     ((2, 6, 23), (15, 2, 4), {"dilations": [3], "group": 3}),
     ((1, 16, 6, 6), (140, 8, 3, 3), {"group": 2}),
-    ((1, 2, 3, 4, 5), (3, 2, 2, 3, 1), {"pads": [1, 0, 0, 0, 1, 0]}),
+    ((1, 2, 3, 4, 5), (7, 2, 2, 3, 1), {"pads": [1, 0, 0, 0, 1, 0]}),
     ((2, 19, 7, 9), (19, 1, 3, 3), {"group": 19, "pads": [1, 1, 1, 1]}),
     ((1, 144, 29, 30), (144, 1, 3, 3), {"group": 144, "strides": [2, 2], "pads": [1, 1, 0, 0]}),
     ((1, 40, 11, 6), (40, 1, 5, 5), {"group": 40, "auto_pad": "SAME_UPPER"}),
-    ((1, 2, 12, 5), (2, 1, 4, 2), {"group": 2, "dilations": [3, 2], "pads": [0, 4, 5, 0]}),
+    ((1, 9, 12, 5), (9, 1, 4, 2), {"group": 9, "dilations": [3, 2], "pads": [0, 4, 5, 0]}),
     ((2, 70, 13), (70, 1, 4), {"group": 70, "pads": [3, 0]}),
 ]
+
+
+def sample(rng, shape, dtype):
+    return rng.integers(0, 256, shape).astype(dtype)
 
 
 def middle(dtype):
@@ -47,7 +49,8 @@ def middle(dtype):
 def both_plans(graph, feeds, kernels):
     """The output of the optimised plan, which must use just these `kernels`, and of the plain."""
     used = set(_internal.resolved_ops(graph.outputs, lowered=True))
-    assert used & (LOWERED | IN_FLOATS) == kernels
+    lowered = {op for op in used if op.endswith("_int8") and not op.startswith("pack_")}
+    assert lowered | (used & IN_FLOATS) == kernels
     return [pb.Session(graph, threads=3, optimize=o).run(feeds)[0] for o in (True, False)]
 
 
@@ -61,11 +64,12 @@ def assert_within_a_level(graph, feeds, kernels):
     assert np.count_nonzero(differences) <= 1 + differences.size // 200
 
 
-def bytes_graph(function, *arrays, shapes=None):
+def bytes_graph(function, *arrays, shapes=None, stored=()):
+    """`function` takes the arrays, which are fed, and then those that are stored."""
     graph = pb.Graph()
     shapes = shapes or [x.shape for x in arrays]
     inputs = [graph.placeholder(f"x{i}", x.dtype, shapes[i]) for i, x in enumerate(arrays)]
-    graph.set_outputs([function(*inputs)])
+    graph.set_outputs([function(*inputs, *map(graph.constant, stored))])
     return graph, {f"x{i}": x for i, x in enumerate(arrays)}
 
 
@@ -118,7 +122,9 @@ def in_qdq_form(layer, operands, axis, activation):
         make_node("DequantizeLinear", ["w", "w_scale", "w_zero"], ["b"], axis=axis),
         make_node("DequantizeLinear", ["bias", "bias_scale"], ["c"], axis=0),
         *layer,
-        make_node(activation, ["sums", "low", "high"][: 3 if activation == "Clip" else 1], ["real"]),
+        make_node(
+            activation, ["sums", "low", "high"][: 3 if activation == "Clip" else 1], ["real"]
+        ),
         make_node("QuantizeLinear", ["real", "y_scale", "y_zero"], ["y"]),
     ]
     return graph_of(nodes, operands | more)
@@ -166,35 +172,39 @@ def test_layer_without_a_quantiser_gives_floats():
     rng = np.random.default_rng(3)
     weight, scales = sample(rng, (21, 6, 3, 3), "int8"), np.float32(rng.random((21, 1, 1, 1)))
 
-    def layer(x):
-        return pb.conv(real(x), pb.dequantize(x.graph.constant(weight), scales), before=[-1, 2])
+    def layer(x, weight):
+        return pb.conv(real(x), pb.dequantize(weight, scales), before=[-1, 2])
 
-    got, expected = both_plans(*bytes_graph(layer, sample(rng, (2, 6, 7, 5), "uint8")), {"conv_int8"})
+    got, expected = both_plans(
+        *bytes_graph(layer, sample(rng, (2, 6, 7, 5), "uint8"), stored=[weight]), {"conv_int8"}
+    )
     np.testing.assert_allclose(got, expected, atol=1e-6 * np.abs(expected).max())
 
 
 def test_sums_that_could_overflow_stay_in_floats():
     weight = np.full((40_000, 1), 255, np.uint8)
 
-    def layer(x):
-        return real(x, 1, 0) @ real(x.graph.constant(weight), 1, 0)
+    def layer(x, weight):
+        return real(x, 1, 0) @ real(weight, 1, 0)
 
-    got, _ = both_plans(*bytes_graph(layer, weight.T), {"matmul_layer"})
+    got, _ = both_plans(*bytes_graph(layer, weight.T, stored=[weight]), {"matmul_layer"})
     np.testing.assert_allclose(got, 40_000 * 255**2, rtol=1e-3)
 
 
 def test_results_past_32_bits_saturate():
-    weight = np.int8([[127, -127]])
+    weight = np.int8([[127, -127] * 40])
 
-    def layer(x):
-        return levels(real(x, 1e9, 1) @ real(x.graph.constant(weight), 1, 0), "uint8")
+    def layer(x, weight):
+        return levels(real(x, 1e9, 1) @ real(weight, 1, 0), "uint8")
 
-    got, _ = both_plans(*bytes_graph(layer, np.uint8([[0], [1], [255]])), {"conv_int8"})
-    assert got.tolist() == [[0, 255], [9, 9], [255, 0]]
+    got, _ = both_plans(
+        *bytes_graph(layer, np.uint8([[0], [1], [255]]), stored=[weight]), {"conv_int8"}
+    )
+    assert got.tolist() == [[0, 255] * 40, [9, 9] * 40, [255, 0] * 40]
 
 
 @pytest.mark.parametrize("dtype", BYTES)
-def test_sums(dtype):
+def test_sums_and_products(dtype):
     rng = np.random.default_rng(4)
     for left, right in [((61,), (61,)), ((3, 7, 5), (7, 1)), ((4, 1), (33,)), ((301, 499),) * 2]:
         a, b = sample(rng, left, dtype), sample(rng, right, "uint8")
@@ -203,20 +213,52 @@ def test_sums(dtype):
             lambda a, b: levels(pb.relu(real(pb.flip(a, 0), 0.0313) + real(b, 0.02, 3)), dtype),
         ]:
             assert_within_a_level(*bytes_graph(function, a, b), {"add_int8"})
+        case = bytes_graph(lambda a, b: levels(real(a) * real(b, 0.0113, 131), dtype), a, b)
+        assert_within_a_level(*case, {"multiply_int8"})
 
 
 @pytest.mark.parametrize("dtype", BYTES)
-@pytest.mark.parametrize("channels", [3, 24, 139])
+def test_quantiser_is_exact(dtype):
+    ties = np.arange(-300, 300) / 4
+    x = np.float32([*ties, np.nan, np.inf, -np.inf, 3e38, -3e38, 0.1]).reshape(6, 101)
+    for scale in (0.5, 0.3):
+        case = bytes_graph(lambda x, s=scale: real(levels(x.T, dtype, s)), x)
+        np.testing.assert_array_equal(*both_plans(*case, {"quantize_int8"}))
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+@pytest.mark.parametrize("shape", [(2, 37, 5, 3), (1, 3, 70), (1, 1, 3000, 3000), (2, 4, 0)])
+def test_global_average_pool(dtype, shape):
+    x = np.random.default_rng(8).integers(245, 256, shape, np.uint8).view(dtype)
+    axes = tuple(range(2, x.ndim))
+    graph, feeds = bytes_graph(lambda x: real(x).mean(axes, keepdims=len(axes) == 2), x)
+    assert "global_average_pool_int8" in _internal.resolved_ops(graph.outputs, lowered=True)
+    with np.errstate(invalid="ignore"):
+        means = x.sum(axes, keepdims=len(axes) == 2) / np.prod(shape[2:])
+    np.testing.assert_allclose(pb.Session(graph).run(feeds)[0], (means - 100) * 0.03, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+@pytest.mark.parametrize("channels", [13, 24, 139])
 def test_pools(dtype, channels):
     x = sample(np.random.default_rng(5), (2, channels, 9, 7), dtype)
     window = {"strides": [2, 3], "before": [1, 0], "after": [0, 1], "ceil_mode": True}
     for function, kernels in [
         (lambda x: pb.max_pool(x, [3, 2], **window), {"max_pool_int8"}),
         (lambda x: pb.max_pool(x, [1, 1], before=[2, 0]), {"max_pool_int8"}),
-        (lambda x: levels(pb.max_pool(real(x), [3, 2], **window), dtype, 0.03, 100), {"max_pool_int8"}),
+        (
+            lambda x: levels(pb.max_pool(real(x), [3, 2], **window), dtype, 0.03, 100),
+            {"max_pool_int8"},
+        ),
         (lambda x: levels(pb.max_pool(real(x), [2, 2]), dtype), {"max_pool_int8", "lookup_int8"}),
-        (lambda x: levels(pb.average_pool(real(x), [3, 2], **window), dtype), {"conv_int8"}),
-        (lambda x: levels(pb.average_pool(real(x), [5, 5], count_padding=True), dtype), {"conv_int8"}),
+        (
+            lambda x: levels(pb.average_pool(real(x), [3, 2], **window), dtype),
+            {"conv_int8", "quantize_int8"},
+        ),
+        (
+            lambda x: levels(pb.average_pool(real(x), [5, 5], count_padding=True), dtype),
+            {"conv_int8"},
+        ),
     ]:
         assert_within_a_level(*bytes_graph(function, x), kernels)
 
@@ -240,14 +282,14 @@ def test_functions_of_a_byte_are_tables(dtype):
 @pytest.mark.parametrize("dtype", BYTES)
 def test_a_network_needs_only_its_channels_known(dtype):
     rng = np.random.default_rng(6)
-    filters = [sample(rng, shape, "int8") for shape in [(8, 1, 3, 3), (8, 8, 1, 1)]]
+    filters = [sample(rng, shape, "int8") for shape in [(8, 1, 3, 3), (8, 8, 1, 2)]]
 
-    def block(x):
+    def block(x, *weights):
         y = x
-        for weight in filters:
+        for weight in weights:
             sums = pb.conv(
                 real(y),
-                real(x.graph.constant(weight), 2**-8, 0),
+                real(weight, 2**-8, 0),
                 padding="same_upper",
                 groups=8 // weight.shape[1],
             )
@@ -256,7 +298,9 @@ def test_a_network_needs_only_its_channels_known(dtype):
         return pb.max_pool(total, [2, 2])
 
     for shape in [(1, 8, 5, 9), (3, 8, 12, 2)]:
-        case = bytes_graph(block, sample(rng, shape, dtype), shapes=[(None, 8, None, None)])
+        case = bytes_graph(
+            block, sample(rng, shape, dtype), shapes=[(None, 8, None, None)], stored=filters
+        )
         assert_within_a_level(*case, {"conv_int8", "add_int8", "max_pool_int8"})
     assert pb.Session(case[0]).run({"x0": np.zeros((0, 8, 4, 4), dtype)})[0].shape == (0, 8, 3, 3)
 
@@ -267,3 +311,12 @@ def test_requantised_convolution_is_onnx_runtimes():
     model, feeds = one_node("QLinearConv", *operands.values(), pads=[1, 1, 1, 1])
     got, _ = both_plans(onnx_backend.prepare(model).graph, feeds, {"conv_int8"})
     np.testing.assert_array_equal(got, run_onnxruntime(model, feeds)[0])
+
+
+def test_pool_of_few_channels_and_window_of_padding():
+    x = sample(np.random.default_rng(9), (1, 3, 6, 6), "int8")
+    case = bytes_graph(lambda x: levels(pb.average_pool(real(x), [2, 2]), "int8", 0.0413), x)
+    assert_within_a_level(*case, {"sum_pool", "quantize_int8"})
+    assert pb.max_pool(pb.array(np.int8([[[1]]])), [1], before=[1]).numpy().tolist() == [
+        [[-128, 1]]
+    ]

@@ -1,4 +1,4 @@
-// Quantised sums, and functions of one byte.
+// What lies between quantised layers: sums, products, means, tables and the quantiser itself.
 #include <cstring>
 
 #include "backends/cpu/kernels.h"
@@ -19,31 +19,83 @@ namespace {
 
 using std::uint8_t;
 
-/// `factors` are those of `a`, of `b` and of 1.
-void add_bytes(const uint8_t* a, const uint8_t* b, uint8_t* to, int64_t count,
-               const std::array<float, 3>& factors, const ops::Levels& levels) {
+HWY_INLINE Int32Vector load_widened(const uint8_t* from) {
+  return hn::PromoteTo(Full<std::int32_t>(), hn::LoadU(hn::Rebind<uint8_t, Full<float>>(), from));
+}
+
+HWY_INLINE VectorOf<float> load_floats(const uint8_t* from) {
+  return hn::ConvertTo(Full<float>(), load_widened(from));
+}
+
+HWY_INLINE VectorOf<float> load_floats(const float* from) { return hn::LoadU(Full<float>(), from); }
+
+/// Writes the levels of `function(a, b)`.
+template <class T, class Function>
+HWY_INLINE void write_levels(const T* a, const T* b, uint8_t* to, int64_t count,
+                             const ops::Levels& levels, Function function) {
   constexpr int kVectors = 4;
-  constexpr int64_t kBlock = kVectors * kLanesOf<float>;
-  const Full<float> d;
-  const auto a_scale = hn::Set(d, factors[0]);
-  const auto b_scale = hn::Set(d, factors[1]);
-  const auto offset = hn::Set(d, factors[2]);
+  constexpr int64_t kLanes = kLanesOf<float>;
+  constexpr int64_t kBlock = kVectors * kLanes;
   const LevelWriter writer(levels);
-  const auto load = [&](const uint8_t* from, int v) HWY_ATTR {
-    const auto bytes = hn::LoadU(hn::Rebind<uint8_t, Full<float>>(), from + v * kLanesOf<float>);
-    return hn::ConvertTo(d, hn::PromoteTo(Full<std::int32_t>(), bytes));
-  };
-  uint8_t rest[2][kBlock] = {};
+  T rest[2][kBlock] = {};
   for (; count > 0; count -= kBlock, a += kBlock, b += kBlock, to += kBlock) {
     if (HWY_UNLIKELY(count < kBlock)) {
-      a = static_cast<uint8_t*>(std::memcpy(rest[0], a, count));
-      b = static_cast<uint8_t*>(std::memcpy(rest[1], b, count));
+      a = static_cast<T*>(std::memcpy(rest[0], a, count * sizeof(T)));
+      b = static_cast<T*>(std::memcpy(rest[1], b, count * sizeof(T)));
     }
-    VectorOf<float> sums[kVectors];
+    VectorOf<float> values[kVectors];
     PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[v] = hn::MulAdd(load(a, v), a_scale, hn::MulAdd(load(b, v), b_scale, offset));
+      values[v] = function(load_floats(a + v * kLanes), load_floats(b + v * kLanes));
     }
-    writer.store(sums, to, std::min(count, kBlock));
+    writer.store(values, to, std::min(count, kBlock));
+  }
+}
+
+HWY_INLINE VectorOf<float> number(const ir::Attributes& attributes, std::string_view name) {
+  return hn::Set(Full<float>(), static_cast<float>(attributes.get<double>(name)));
+}
+
+void add_bytes(const std::byte* a, const std::byte* b, uint8_t* to, int64_t count,
+               const ir::Attributes& attributes) {
+  const auto a_scale = number(attributes, "a_scale");
+  const auto b_scale = number(attributes, "b_scale");
+  const auto offset = number(attributes, "offset");
+  write_levels(reinterpret_cast<const uint8_t*>(a), reinterpret_cast<const uint8_t*>(b), to, count,
+               ops::Levels::of(attributes), [=](VectorOf<float> x, VectorOf<float> y) HWY_ATTR {
+                 return hn::MulAdd(x, a_scale, hn::MulAdd(y, b_scale, offset));
+               });
+}
+
+void multiply_bytes(const std::byte* a, const std::byte* b, uint8_t* to, int64_t count,
+                    const ir::Attributes& attributes) {
+  const auto a_zero = number(attributes, "a_zero");
+  const auto b_zero = number(attributes, "b_zero");
+  const auto scale = number(attributes, "scale");
+  write_levels(reinterpret_cast<const uint8_t*>(a), reinterpret_cast<const uint8_t*>(b), to, count,
+               ops::Levels::of(attributes), [=](VectorOf<float> x, VectorOf<float> y) HWY_ATTR {
+                 return (x - a_zero) * (y - b_zero) * scale;
+               });
+}
+
+void quantize_floats(const std::byte* from, const std::byte* /*same*/, uint8_t* to, int64_t count,
+                     const ir::Attributes& attributes) {
+  const auto scale = number(attributes, "scale");
+  const auto nan = number(attributes, "nan");
+  const auto* floats = reinterpret_cast<const float*>(from);
+  write_levels(floats, floats, to, count, ops::Levels::of(attributes),
+               [=](VectorOf<float> x, VectorOf<float>)
+                   HWY_ATTR { return hn::IfThenElse(hn::IsNaN(x), nan, x / scale); });
+}
+
+/// Adds `rows` rows, each of `count` bytes, to `sums`.
+void sum_rows(const uint8_t* from, int64_t rows, int64_t count, std::int32_t* sums) {
+  const Full<std::int32_t> d;
+  constexpr int64_t kLanes = kLanesOf<std::int32_t>;
+  for (const uint8_t* end = from + rows * count; from != end; from += count) {
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes)
+      hn::StoreU(hn::LoadU(d, sums + i) + load_widened(from + i), d, sums + i);
+    for (; i < count; ++i) sums[i] += from[i];
   }
 }
 
@@ -82,6 +134,9 @@ using std::uint8_t;
 
 HWY_EXPORT(add_bytes);
 HWY_EXPORT(look_up_bytes);
+HWY_EXPORT(multiply_bytes);
+HWY_EXPORT(quantize_floats);
+HWY_EXPORT(sum_rows);
 
 /// Lays the first `count` operands out alike and without gaps, and makes the result so too. It
 /// takes the place of an operand that nothing else needs.
@@ -94,7 +149,8 @@ const Array& allocate_alike(Call& call, size_t count) {
     with_strides(call, i, strides);
   }
   for (size_t i = 0; i < count; ++i) {
-    if (call.owns(i)) return call.outputs[0].emplace<Array>(call.input(i));
+    if (call.input(i).dtype == DType::kUInt8 && call.owns(i))
+      return call.outputs[0].emplace<Array>(call.input(i));
   }
   return call.allocate(0, strides);
 }
@@ -107,17 +163,50 @@ void for_ranges(int64_t size, FunctionRef<void(int64_t, int64_t)> visit) {
   });
 }
 
-void add_int8(Call& call) {
-  const Array& result = allocate_alike(call, 2);
-  const auto number = [&](std::string_view name) {
-    return static_cast<float>(call.attributes.get<double>(name));
-  };
-  const std::array factors{number("a_scale"), number("b_scale"), number("offset")};
-  const ops::Levels levels = ops::Levels::of(call.attributes);
+using LevelsLoop = void (*)(const std::byte* a, const std::byte* b, uint8_t* to, int64_t count,
+                            const ir::Attributes& attributes);
+
+/// Runs a loop on the first operand and the last.
+void run_levels_loop(Call& call, LevelsLoop loop) {
+  const Array& result = allocate_alike(call, call.inputs.size());
+  const Array& a = call.input();
+  const Array& b = call.input(call.inputs.size() - 1);
   for_ranges(result.size(), [&](int64_t first, int64_t count) {
-    HWY_DYNAMIC_DISPATCH(add_bytes)
-    (call.input(0).as<uint8_t>() + first, call.input(1).as<uint8_t>() + first,
-     result.as<uint8_t>() + first, count, factors, levels);
+    const size_t offset = first * item_size(a.dtype);
+    loop(a.data + offset, b.data + offset, result.as<uint8_t>() + first, count, call.attributes);
+  });
+}
+
+void add_int8(Call& call) { run_levels_loop(call, &HWY_DYNAMIC_DISPATCH(add_bytes)); }
+void multiply_int8(Call& call) { run_levels_loop(call, &HWY_DYNAMIC_DISPATCH(multiply_bytes)); }
+void quantize_int8(Call& call) { run_levels_loop(call, &HWY_DYNAMIC_DISPATCH(quantize_floats)); }
+
+void global_average_pool_int8(Call& call) {
+  constexpr int64_t kMostRows = INT32_MAX / UINT8_MAX;
+  const Dims shape = call.input().shape;
+  const Array& image =
+      with_strides(call, 0, strides_in_order(shape, channels_last_order(shape.size())));
+  const int64_t channels = shape[1];
+  const int64_t pixels = product(shape.sub(2));
+  const int64_t zero = call.attributes.integer("zero");
+  const Array& result = call.allocate();
+  const Array sums = Array::zeros(DType::kInt32, result.shape, *call.environment.scratch);
+  const Array totals = Array::zeros(DType::kInt64, result.shape, *call.environment.scratch);
+  parallel_for(shape[0], pixels * channels / 8 + 1, [&](const Share& share) {
+    for (int64_t first = share.begin * channels; first < share.end * channels; first += channels) {
+      std::int32_t* const part = sums.as<std::int32_t>() + first;
+      int64_t* const total = totals.as<int64_t>() + first;
+      for (int64_t row = 0; row < pixels; row += kMostRows) {
+        HWY_DYNAMIC_DISPATCH(sum_rows)
+        (image.as<uint8_t>() + first * pixels + row * channels, std::min(kMostRows, pixels - row),
+         channels, part);
+        for (int64_t i = 0; i < channels; ++i) total[i] += std::exchange(part[i], 0);
+      }
+      for (int64_t i = 0; i < channels; ++i) {
+        result.as<float>()[first + i] =
+            static_cast<float>(total[i] - zero * pixels) / static_cast<float>(pixels);
+      }
+    }
   });
 }
 
@@ -133,7 +222,11 @@ void lookup_int8(Call& call) {
 }  // namespace
 
 ir::Kernels int8_elementwise_kernels() {
-  return {{ops::kAddInt8, add_int8}, {ops::kLookupInt8, lookup_int8}};
+  return {{ops::kAddInt8, add_int8},
+          {ops::kGlobalAveragePoolInt8, global_average_pool_int8},
+          {ops::kLookupInt8, lookup_int8},
+          {ops::kMultiplyInt8, multiply_int8},
+          {ops::kQuantizeInt8, quantize_int8}};
 }
 
 }  // namespace pullback::cpu

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "graph/all_ops.h"
+#include "graph/content.h"
+#include "graph/module.h"
 #include "ops/rules.h"
 #include "ops/window.h"
 #include "tensor/layout.h"
@@ -62,6 +64,8 @@ bool Int8Layer::fits_kernel() const {
   // Fewer outputs in a group would leave most of each vector empty.
   constexpr int64_t kNarrowestGroup = 4;
   if (std::ranges::min(filter_) < 1 || product(filter_.sub(1)) > kDeepest) return false;
+  // A plan would try to read the elements of so small a packed filter, as it does those of a shape.
+  if (product(filter_) <= ir::kLargestContent) return false;
   const auto largest = [&](std::string_view name) {
     return std::ranges::max(join({1}, attributes_.get<Dims>(name)));
   };
@@ -116,9 +120,10 @@ Tensor Int8Layer::per_channel(const Tensor& operand) const {
 }
 
 Tensor Int8Layer::packed_filter(ir::Rewriter& copies) const {
-  Tensor filter = weight_.bytes ? copies[weight_.bytes.value()]
-                                : ir::literal(copies.target(),
-                                              clone(Array::scalar(1, DType::kInt8).broadcast(filter_)));
+  Tensor filter =
+      weight_.bytes
+          ? copies[weight_.bytes.value()]
+          : ir::literal(copies.target(), clone(Array::scalar(1, DType::kInt8).broadcast(filter_)));
   if (transposes_) filter = transpose(filter, {1, 0});
   const Tensor zero =
       weight_.zero ? astype(copies[weight_.zero.value()], DType::kInt32) : scalar(0, DType::kInt32);

@@ -24,12 +24,18 @@ std::optional<Dims> shape_as_floats(const Op& op, const Inference& in, size_t co
   return op.infer(Inference(op, in.attributes, std::span(operands, count), no_content))[0].shape;
 }
 
+Types broadcast_levels(const Inference& in) {
+  return {{DType::kUInt8, shape_as_floats(kAdd, in, 2)}};
+}
+
+Types operand_type(const Inference& in) { return {in.array(0)}; }
+
 }  // namespace
 
 const Op kPackFilterInt8({.name = "pack_filter_int8",
                           .attributes = window_specs({"groups", kInt}),
                           .flags = kLowered,
-                          .infer = first_type});
+                          .infer = operand_type});
 
 const Op kConvInt8(
     {.name = "conv_int8",
@@ -44,8 +50,28 @@ const Op kAddInt8(
     {.name = "add_int8",
      .attributes = with_levels({{"a_scale", kFloat}, {"b_scale", kFloat}, {"offset", kFloat}}),
      .flags = kLowered,
+     .infer = broadcast_levels});
+
+const Op kMultiplyInt8(
+    {.name = "multiply_int8",
+     .attributes = with_levels({{"a_zero", kFloat}, {"b_zero", kFloat}, {"scale", kFloat}}),
+     .flags = kLowered,
+     .infer = broadcast_levels});
+
+const Op kQuantizeInt8({.name = "quantize_int8",
+                        .attributes = with_levels({{"scale", kFloat}, {"nan", kFloat}}),
+                        .flags = kLowered,
+                        .infer = [](const Inference& in) -> Types {
+                          return {{DType::kUInt8, in.shape(0)}};
+                        }});
+
+const Op kGlobalAveragePoolInt8(
+    {.name = "global_average_pool_int8",
+     .attributes = {{"zero", kInt}},
+     .flags = kLowered,
      .infer = [](const Inference& in) -> Types {
-       return {{DType::kUInt8, shape_as_floats(kAdd, in, 2)}};
+       const Dims& image = *in.shape(0);
+       return {{DType::kFloat32, join(image.sub(0, 2), Dims(image.size() - 2, 1))}};
      }});
 
 const Op kMaxPoolInt8({.name = "max_pool_int8",
@@ -55,7 +81,7 @@ const Op kMaxPoolInt8({.name = "max_pool_int8",
                          return {{DType::kUInt8, shape_as_floats(kMaxPool, in, 1)}};
                        }});
 
-const Op kLookupInt8({.name = "lookup_int8", .flags = kLowered, .infer = first_type});
+const Op kLookupInt8({.name = "lookup_int8", .flags = kLowered, .infer = operand_type});
 
 Tensor pack_filter_int8(const Tensor& filter, const Tensor& zero, const Attributes& conv) {
   return kPackFilterInt8({filter, zero}, conv);
@@ -73,6 +99,20 @@ Tensor add_int8(const Tensor& a, double a_scale, const Tensor& b, double b_scale
   return kAddInt8(
       {a, b},
       with_levels({{"a_scale", a_scale}, {"b_scale", b_scale}, {"offset", offset}}, levels));
+}
+
+Tensor multiply_int8(const Tensor& a, double a_zero, const Tensor& b, double b_zero, double scale,
+                     const Levels& levels) {
+  return kMultiplyInt8(
+      {a, b}, with_levels({{"a_zero", a_zero}, {"b_zero", b_zero}, {"scale", scale}}, levels));
+}
+
+Tensor quantize_int8(const Tensor& x, double scale, double nan, const Levels& levels) {
+  return kQuantizeInt8({x}, with_levels(Attributes{{"scale", scale}, {"nan", nan}}, levels));
+}
+
+Tensor global_average_pool_int8(const Tensor& x, int64_t zero) {
+  return kGlobalAveragePoolInt8({x}, {{"zero", zero}});
 }
 
 Tensor max_pool_int8(const Tensor& x, const Attributes& pool) { return kMaxPoolInt8({x}, pool); }

@@ -43,6 +43,16 @@ Tensor conv_int8(const Tensor& x, const Tensor& zero, const Tensor& packed, cons
 Tensor add_int8(const Tensor& a, double a_scale, const Tensor& b, double b_scale, double offset,
                 const Levels& levels);
 
+/// The levels of (a - a_zero) * (b - b_zero) * scale.
+Tensor multiply_int8(const Tensor& a, double a_zero, const Tensor& b, double b_zero, double scale,
+                     const Levels& levels);
+
+/// The levels of x / scale, for f32. Where that is NaN, they are those of the number `nan`.
+Tensor quantize_int8(const Tensor& x, double scale, double nan, const Levels& levels);
+
+/// The mean of x - zero over an image's spatial axes, in f32 and with those axes kept.
+Tensor global_average_pool_int8(const Tensor& x, int64_t zero);
+
 /// `max_pool`, with the attributes of that op.
 Tensor max_pool_int8(const Tensor& x, const ir::Attributes& pool);
 

@@ -3,6 +3,7 @@
 // The kernels take u8 alone. A result in i8 is its u8 twin shifted back, and the next layer reads
 // the twin, so the shifts remain only at the ends of a network.
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/lowering/int8_layer.h"
 #include "backends/cpu/lowering/passes.h"
@@ -43,6 +44,7 @@ class QuantizedLowering {
       twins_[result.value()] = levels;
       return Tensors{shifted(levels, result->type.dtype)};
     }
+    if (const Tensor means = averaged(result); means.defined()) return Tensors{means};
     // A plain product of integers has a kernel of its own, which takes a zero point for each row.
     const std::optional<Int8Layer> layer = Int8Layer::of(result);
     if (!layer || !is_float(result->type.dtype)) return std::nullopt;
@@ -64,30 +66,64 @@ class QuantizedLowering {
   /// A value as u8, if it is bytes that there is a better way to compute.
   Tensor levels_of(Match bytes) {
     if (!is_byte(bytes->type.dtype)) return {};
-    const Match pool = bytes.as(ops::kAstype)[0].as(ops::kMaxPool);
-    if (const Match source = pool[0].as(ops::kAstype)[0];
-        source && source->type.dtype == bytes->type.dtype && pool->type.dtype == DType::kFloat32) {
-      return ops::max_pool_int8(as_unsigned(source), pool->node->attributes);
-    }
+    if (Tensor levels = max_pooled(bytes); levels.defined()) return levels;
     const std::optional<Quantizer> quantizer = Quantizer::of(bytes);
     if (!quantizer) return {};
     if (const auto layer = Int8Layer::before(bytes, *quantizer, *uses_))
       return layer->build(*copies_, as_unsigned(layer->input()));
     if (Tensor levels = tabulated(bytes); levels.defined()) return levels;
-    if (Tensor levels = added(*quantizer); levels.defined()) return levels;
-    return moved(quantizer->input, *quantizer);
+    if (Tensor levels = combined(*quantizer); levels.defined()) return levels;
+    if (Tensor levels = moved(quantizer->input, *quantizer); levels.defined()) return levels;
+    // A cast makes 0 of NaN, also where a clamp leaves that level out.
+    const ops::Levels& range = quantizer->levels;
+    if (range.low != 0 || range.high != UINT8_MAX) return {};
+    const auto nan = static_cast<double>(unsigned_shift(bytes->type.dtype) - range.zero);
+    return ops::quantize_int8((*copies_)[quantizer->input.value()], quantizer->scale, nan, range);
   }
 
-  [[nodiscard]] Tensor added(const Quantizer& quantizer) const {
+  /// What `max_pool` makes of integers.
+  [[nodiscard]] Tensor max_pooled(Match bytes) const {
+    const Match bounded = bytes.as(ops::kAstype)[0].as(ops::kMaximum);
+    const Match pool = bounded[0].as(ops::kMaxPool);
+    const Match source = pool[0].as(ops::kAstype)[0];
+    const DType dtype = bytes->type.dtype;
+    if (!source || source->type.dtype != dtype || pool->type.dtype != DType::kFloat32 ||
+        std::trunc(bounded[1].number().value_or(NAN)) != ops::finite_range(dtype).first ||
+        !bounded[1]->type.shape->empty()) {
+      return {};
+    }
+    return ops::max_pool_int8(as_unsigned(source), pool->node->attributes);
+  }
+
+  /// The mean of a dequantised image over its spatial axes.
+  [[nodiscard]] Tensor averaged(Match mean) const {
+    const std::optional<Dims> axes = mean.as(ops::kMean)[1].ints();
+    const auto source = axes ? LiteralDequantizer::of(mean[0]) : std::nullopt;
+    if (!axes || !source) return {};
+    const size_t rank = source->bytes->type.shape->size();
+    if (rank < 3 || normalize_axes(*axes, rank) != iota(rank).sub(2)) return {};
+    const Tensor means = ops::global_average_pool_int8(as_unsigned(source->bytes),
+                                                       static_cast<int64_t>(source->zero)) *
+                         source->scale;
+    return mean->node->attributes.flag("keepdims") ? means : squeeze(means, axes->to_vector());
+  }
+
+  /// The sum or the product of two dequantised values.
+  [[nodiscard]] Tensor combined(const Quantizer& quantizer) const {
     // With larger factors, subtracting the zero points last would cost precision.
     constexpr double kLargestFactor = 256;
-    const Match total = quantizer.input.as(ops::kAdd);
-    if (!total) return {};
-    const std::optional<LiteralDequantizer> a = LiteralDequantizer::of(total[0]);
-    const std::optional<LiteralDequantizer> b = LiteralDequantizer::of(total[1]);
+    const Match result = quantizer.input.as(ops::kAdd, ops::kMultiply);
+    if (!result) return {};
+    const std::optional<LiteralDequantizer> a = LiteralDequantizer::of(result[0]);
+    const std::optional<LiteralDequantizer> b = LiteralDequantizer::of(result[1]);
     if (!a || !b) return {};
-    const double a_scale = a->scale / quantizer.scale;
-    const double b_scale = b->scale / quantizer.scale;
+    const double a_scale = static_cast<double>(a->scale) / quantizer.scale;
+    const double b_scale = static_cast<double>(b->scale) / quantizer.scale;
+    if (result.as(ops::kMultiply)) {
+      // Past that factor, every product but 0 saturates.
+      return ops::multiply_int8(as_unsigned(a->bytes), a->zero, as_unsigned(b->bytes), b->zero,
+                                std::min(a_scale * b->scale, kLargestFactor), quantizer.levels);
+    }
     if (std::max(a_scale, b_scale) > kLargestFactor) return {};
     return ops::add_int8(as_unsigned(a->bytes), a_scale, as_unsigned(b->bytes), b_scale,
                          -(a->zero * a_scale + b->zero * b_scale), quantizer.levels);

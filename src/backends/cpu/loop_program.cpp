@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/casts.h"
 #include "backends/cpu/halves.h"
 #include "graph/op.h"
 #include "tensor/convert.h"
@@ -43,7 +44,8 @@ LoopProgram::Index LoopProgram::add_step(Loop loop, DType dtype, std::span<const
 
 LoopProgram::Index LoopProgram::converted(Index value, DType dtype) {
   if (values[value].dtype == dtype) return value;
-  const Loop loop = half_conversion(values[value].dtype, dtype);
+  Loop loop = half_conversion(values[value].dtype, dtype);
+  if (loop == nullptr) loop = integer_conversion(values[value].dtype, dtype);
   cycles += loop != nullptr ? 3 : 10;
   return add_step(loop, dtype, {&value, 1});
 }

@@ -8,6 +8,7 @@
 #include "output.h"
 #include "process.h"
 #include "pullback/benchmark.h"
+#include "pullback/check_plan.h"
 #include "pullback/fine_tune.h"
 #include "pullback/load.h"
 #include "pullback/predict.h"
@@ -188,6 +189,16 @@ void add_bench(Command& program) {
   command.on_run([] { show(benchmark(load_model, options, terminal())); });
 }
 
+void add_check(Command& program) {
+  static CheckPlanOptions options;
+  Command command = program.add("check", "Say how far a model's results are from those in float64",
+                                "  pullback check model.onnx\n"
+                                "  pullback check model.onnx -i x.npy --tolerance 0.01");
+  take_model(command);
+  command.flags(options_of(options));
+  command.on_run([] { show(check_plan(load_model(), options, terminal())); });
+}
+
 void add_ops(Command& program) {
   static std::string match;
   static bool markdown = false;
@@ -207,7 +218,7 @@ void add_ops(Command& program) {
 
 void add_commands(Command& program) {
   for (const auto add : {add_inspect, add_run, add_grad, add_train, add_eval, add_explain,
-                         add_convert, add_bench, add_ops}) {
+                         add_convert, add_bench, add_check, add_ops}) {
     add(program);
   }
 }

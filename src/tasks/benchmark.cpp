@@ -1,16 +1,13 @@
 #include "pullback/benchmark.h"
 
 #include <algorithm>
-#include <charconv>
 
-#include "data/shuffle.h"
-#include "data/text.h"
 #include "graph/access.h"
-#include "graph/describe.h"
 #include "platform/atomic_file.h"
 #include "pullback/ops/elementwise.h"
 #include "tasks/guard.h"
 #include "tasks/inputs.h"
+#include "tasks/made_up_feeds.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
@@ -20,50 +17,6 @@
 namespace pullback {
 namespace tasks {
 namespace {
-
-Dims parse_shape(const std::string& text) {
-  Dims shape;
-  for (const std::string& part : data::split(text, ',')) {
-    int64_t length = -1;
-    const char* end = part.data() + part.size();
-    if (std::from_chars(part.data(), end, length).ptr != end || length < 0) {
-      bad_usage("{}: \"{}\" is not a list of lengths such as 1,128", option("shape"), text);
-    }
-    shape.push_back(length);
-  }
-  return shape;
-}
-
-Dims shape_for(const ir::Module& module, const ir::Value* input, const BenchmarkOptions& options) {
-  for (const std::string& given : options.shape) {
-    const size_t sign = given.rfind('=');
-    if (sign == std::string::npos) return parse_shape(given);
-    if (module.at(given.substr(0, sign)) == input) return parse_shape(given.substr(sign + 1));
-  }
-  if (!input->type.shape)
-    fail("the input {} declares no shape; give one with {}", describe(input), option("shape"));
-  Dims shape = *input->type.shape;
-  if (!shape.empty() && (options.batch_size || shape[0] == kUnknown))
-    shape[0] = options.batch_size.value_or(1);
-  constexpr int64_t kUsualLength = 64;
-  std::ranges::replace(shape, kUnknown, kUsualLength);
-  return shape;
-}
-
-/// Random floats. Other types get ones, which are valid as ids, masks and counts.
-Array made_up(const ir::Value* input, const Dims& shape) {
-  if (input->type.kind != Kind::kArray || input->type.dtype == DType::kString) {
-    fail("the input {} is {}; give it with {}", describe(input), to_string(input->type),
-         option("feed"));
-  }
-  const Array values = Array::empty(DType::kFloat64, shape);
-  for (int64_t i = 0; i < values.size(); ++i) {
-    values.as<double>()[i] = is_float(input->type.dtype)
-                                 ? data::unit_interval(data::mix({static_cast<std::uint64_t>(i)}))
-                                 : 1;
-  }
-  return clone(values, input->type.dtype);
-}
 
 /// The seconds that each call takes, shortest first, over about `seconds`.
 std::vector<double> time_calls(const std::function<void()>& call, double seconds) {
@@ -185,13 +138,8 @@ Outcome benchmark(const std::function<Graph()>& load, const BenchmarkOptions& op
   guard_of(graph, options.feed).claim(options.trace);
   ir::Module& module = *ir::module_of(graph);
   const ir::Values fetches = without_names(fetched_values(graph, options.fetch));
-  std::vector<runtime::Feed> feeds = feeds_for_run(
-      graph, read_inputs(graph, {{}, {}, options.feed}, fetches, false).feeds, monitor);
-  ir::Values fed;
-  for (const runtime::Feed& feed : feeds) fed.push_back(feed.value);
-  for (const ir::Value* input : analysis::needed_inputs(module, fetches, fed)) {
-    feeds.push_back({input, made_up(input, shape_for(module, input, options))});
-  }
+  const std::vector<runtime::Feed> feeds =
+      given_or_made_up(graph, options.feed, {options.shape, options.batch_size}, fetches, monitor);
 
   const TimedCall call = prepare(graph, options, fetches, feeds);
   const Stopwatch planning;

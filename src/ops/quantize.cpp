@@ -58,7 +58,7 @@ const Op ops::kAsQuantized({.name = "as_quantized",
 /// Marks the integers of a weight whose file lets a product round its other operand to 8 bits.
 const Op ops::kAllowsInt8({.name = "allows_int8",
                            .dtypes = kIntegers,
-                           .flags = kMovesData | kView | kRearranges | kNeverFails,
+                           .flags = kMovesData | kView | kRearranges | kNeverFails | kStopsGradient,
                            .infer = first_type,
                            .expand = [](const Tensors& in, const Attributes&) { return in; }});
 

@@ -37,7 +37,11 @@ def layer(rng, depth, columns, block, zeros, dtype=np.float32, **options):
     model = model_of(nodes, {"x": np.zeros((1, depth), dtype)}, ["y"], stored)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
     weight = (levels - centers.astype("float64")[..., None]) * scales[..., None]
-    return onnx_backend.prepare(model).graph, weight.reshape(columns, -1)[:, :depth].T, stored["bias"]
+    return (
+        onnx_backend.prepare(model).graph,
+        weight.reshape(columns, -1)[:, :depth].T,
+        stored["bias"],
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

@@ -1,6 +1,7 @@
 #include "backends/cpu/lowering/int8_layer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/all_ops.h"
 #include "graph/content.h"
@@ -106,7 +107,9 @@ std::optional<Int8Layer> Int8Layer::before(Match bytes, const Quantizer& quantiz
     if (uses.only(inner[0].value()) == nullptr) return {};
   }
   const auto is_frozen_vector = [&](Match step) {
-    return step[1]->node->fixed &&
+    // A scale of 0 or infinity would make NaN of every offset.
+    const double number = step[1].number().value_or(1);
+    return std::isfinite(step.as(ops::kDivide) ? 1 / number : number) && step[1]->node->fixed &&
            is_per_channel(step[1], *value->type.shape, layer->channel_axis());
   };
   if (!std::ranges::all_of(steps, is_frozen_vector)) return {};

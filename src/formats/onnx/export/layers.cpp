@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/queries.h"
 #include "formats/onnx/export/exporters.h"
 #include "graph/all_ops.h"
 #include "ops/window.h"
@@ -88,11 +89,11 @@ Tensor spatial_size(const Tensor& image, size_t axes) {
   return shape_part(ops::ensure_shape(image, Dims(axes + 2, kUnknown)), 2);
 }
 
-/// Whether an operand is float64 only by a cast from `dtype`, as those of an integer convolution
-/// and of its gradient are. Other runtimes have no convolutions in float64.
-bool is_widened(const Export& e, size_t i, DType dtype) {
-  const Match source = Match(e.node.inputs[i]).as(ops::kAstype)[0];
-  return e.type().dtype == DType::kFloat64 && source && source->type.dtype == dtype;
+/// Whether the node is an integer convolution's float64 sums, or part of their gradient. Other
+/// runtimes have no convolutions in float64.
+bool sums_integers(const Export& e) {
+  const std::string op = analysis::foreign_op(e.node);
+  return e.type().dtype == DType::kFloat64 && (op == "ConvInteger" || op == "QLinearConv");
 }
 
 /// A convolution without padding, as a product of matrices.
@@ -113,7 +114,7 @@ Form conv_form(const Export& e) {
   if (!axes) return custom_form(e);
   const ExplicitWindow sliding =
       sliding_of(e, *axes, spatial_size(e.input(0), *axes), spatial_size(e.input(1), *axes));
-  if (is_widened(e, 0, DType::kInt32) && ir::type_of(e.input(1)).is_static()) {
+  if (sums_integers(e) && ir::type_of(e.input(1)).is_static()) {
     const Tensor sums = convolve_patches(
         pad_image(e.input(), sliding.before, sliding.after), e.input(1),
         {.strides = sliding.strides, .dilations = sliding.dilations}, e.integer("groups"));
@@ -128,7 +129,7 @@ Form conv_transpose_form(const Export& e) {
   const std::optional<size_t> axes = spatial_axes(e);
   if (!axes) return custom_form(e);
   const Tensor& size = e.input(2);
-  if (is_widened(e, 0, DType::kFloat32) && is_widened(e, 1, DType::kInt32)) {
+  if (sums_integers(e)) {  // A gradient need not be exact.
     const Tensors narrow{astype(e.input(0), DType::kFloat32), astype(e.input(1), DType::kFloat32),
                          size};
     return astype(ops::kConvTranspose(narrow, e.node.attributes), DType::kFloat64);

@@ -145,6 +145,9 @@ SECTIONS = {
         lambda workload: int(workload.static_format is not None),
         tolerance=0.1,
     ),
+    "quantized_new_lengths": beside_onnxruntime(
+        "Dynamically quantised, at ever-new lengths", "new_lengths", only("minilm_8bit"), 0.1
+    ),
     "jacobian": Section(
         "Value and Jacobian of a 16-64-64-8 tanh MLP",
         "pullback_jacobian",

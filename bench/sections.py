@@ -56,7 +56,9 @@ def check_outputs(ours: Answers, peer: Answers, tolerance: float = 1e-4) -> None
                 raise ComparisonError(f"the outputs differ by {error:.1e} of the largest")
 
 
-def check_losses(ours: Answers, peer: Answers) -> None:
+def check_losses(
+    ours: Answers, peer: Answers, tolerance: float = 1e-4, fall_tolerance: float = 0.02
+) -> None:
     if ours.trained_weights != peer.trained_weights:
         raise ComparisonError(
             f"{ours.trained_weights} weights are trained, {peer.trained_weights} by the peer"
@@ -64,8 +66,13 @@ def check_losses(ours: Answers, peer: Answers) -> None:
     # The first loss checks the forward pass, and its fall the gradients and the update.
     (before, after), (peer_before, peer_after) = ours.results, peer.results
     if not (
-        np.isclose(before, peer_before, rtol=1e-4, atol=0)
-        and np.isclose(before - after, peer_before - peer_after, rtol=0.02, atol=1e-6 * before)
+        np.isclose(before, peer_before, rtol=tolerance, atol=0)
+        and np.isclose(
+            before - after,
+            peer_before - peer_after,
+            rtol=fall_tolerance,
+            atol=tolerance / 100 * before,
+        )
     ):
         raise ComparisonError(f"the losses are {ours.results}, the peer's {peer.results}")
 
@@ -122,6 +129,28 @@ SECTIONS = {
         ("torch_compiled_training",),
         training_batch(samediff=False),
         check_losses,
+        on_request=True,
+    ),
+    "bfloat16": Section(
+        "Inference in bfloat16, beside OpenVINO at its defaults",
+        "pullback_bfloat16",
+        ("openvino_default",),
+        float_models(1),
+        partial(check_outputs, tolerance=0.05),
+        on_request=True,
+    ),
+    # A step is smaller than a weight's rounding, so in bfloat16 the loss falls unevenly.
+    "bfloat16_training": Section(
+        "Training step in bfloat16, beside PyTorch with or without autocast",
+        "pullback_bfloat16_training",
+        (
+            "torch_training",
+            "torch_training_channels_last",
+            "torch_autocast",
+            "torch_autocast_channels_last",
+        ),
+        training_batch(samediff=False),
+        partial(check_losses, tolerance=0.01, fall_tolerance=0.2),
         on_request=True,
     ),
     "input_gradient": Section(

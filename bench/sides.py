@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -53,10 +54,11 @@ Runner = Callable[[Feeds], Any]
 Opener = Callable[[Job], Runner]
 
 
-def open_pullback(job: Job) -> Runner:
+def open_pullback(job: Job, precision: str = "float32") -> Runner:
     import pullback
 
-    return pullback.Session(pullback.load(job.workload.onnx_path), threads=job.threads).run
+    graph = pullback.load(job.workload.onnx_path)
+    return pullback.Session(graph, threads=job.threads, precision=precision).run
 
 
 def open_onnxruntime(job: Job) -> Runner:
@@ -70,10 +72,10 @@ def open_onnxruntime(job: Job) -> Runner:
     return partial(session.run, [output.name for output in session.get_outputs()])
 
 
-def open_openvino(job: Job) -> Runner:
+def open_openvino(job: Job, *, exact: bool = True) -> Runner:
     from bench import intel
 
-    return intel.open_model(job.workload.onnx_path, job.threads, job.feeds)
+    return intel.open_model(job.workload.onnx_path, job.threads, job.feeds, exact=exact)
 
 
 def inference(opener: Opener, job: Job) -> Prepared:
@@ -166,17 +168,21 @@ def torch_jacobian(job: Job) -> Prepared:
     return Prepared(lambda: [y.numpy() for y in reversed(both(torch.from_numpy(job.feeds["x"])))])
 
 
-def pullback_training(job: Job) -> Prepared:
+def pullback_training(job: Job, precision: str = "float32") -> Prepared:
     import pullback
 
     graph = pullback.load(job.workload.onnx_path)
     optimizer = pullback.optim.Adam(LEARNING_RATE)
-    trainer = pullback.Trainer(graph, job.training.loss, optimizer, threads=job.threads)
+    trainer = pullback.Trainer(
+        graph, job.training.loss, optimizer, threads=job.threads, precision=precision
+    )
     shapes: list[Any] = [parameter.shape for parameter in graph.parameters]
     return Prepared(partial(trainer.step, job.feeds, job.labels), sum(map(math.prod, shapes)))
 
 
-def torch_training(job: Job, *, channels_last: bool, compiled: bool = False) -> Prepared:
+def torch_training(
+    job: Job, *, channels_last: bool, compiled: bool = False, autocast: bool = False
+) -> Prepared:
     import torch
 
     module = load_torch(job).requires_grad_()  # Folding a norm leaves the new bias frozen.
@@ -193,7 +199,8 @@ def torch_training(job: Job, *, channels_last: bool, compiled: bool = False) -> 
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = loss_function(forward(), labels)
+        with torch.autocast("cpu", torch.bfloat16) if autocast else nullcontext():
+            loss = loss_function(forward(), labels)
         loss.backward()
         optimizer.step()
         return float(loss.item())
@@ -309,6 +316,16 @@ SIDES = {
         "torch.compile", _TORCH, partial(torch_training, channels_last=False, compiled=True)
     ),
     "openvino_inference": Side("OpenVINO", ("bench.intel",), partial(inference, open_openvino)),
+    "pullback_bfloat16": _OURS(partial(inference, partial(open_pullback, precision="bfloat16"))),
+    "openvino_default": Side(
+        "OpenVINO", ("bench.intel",), partial(inference, partial(open_openvino, exact=False))
+    ),
+    "pullback_bfloat16_training": _OURS(partial(pullback_training, precision="bfloat16")),
+    "torch_autocast": _PYTORCH(partial(torch_training, channels_last=False, autocast=True)),
+    "torch_autocast_channels_last": _PYTORCH(
+        partial(torch_training, channels_last=True, autocast=True),
+        lambda workload: workload.training is not None and workload.training.convolutional,
+    ),
     "pullback_samediff": _OURS(pullback_samediff),
     "nd4j_samediff": Side("ND4J", ("bench.nd4j",), nd4j_samediff),
     **_loop_sides("loop", gradient=False),

@@ -15,7 +15,7 @@ from tools.layers import ALLOWED
 
 Symbols = list[tuple[str, str]]  # Each with the letter that `nm` has for its kind.
 # Any layer may name an op, or run one on the CPU.
-SHARED = re.compile(r"pullback::ops::k[A-Z]\w*|pullback::ir::cpu_backend\(\)")
+SHARED = re.compile(r"pullback::ops::k[A-Z]\w*|pullback::ir::(rounding_)?cpu_backend\(\)")
 
 
 def symbols_of(file: Path) -> Symbols:

@@ -23,6 +23,7 @@ struct BenchmarkOptions {
   /// A file to write a mean run to, as a Chrome trace.
   std::string trace = {};
   int threads = 0;
+  std::string precision = "float32";
 };
 
 /// Times the loading of a model by `load`, and then its runs: `pullback bench`.

@@ -68,6 +68,8 @@ struct EvaluateOptions {
   int threads = 0;
   /// Called before each batch with the examples done so far. It may throw to stop the work.
   std::function<void(std::int64_t)> on_batch = {};
+  /// As for a `Session`.
+  std::string precision = "float32";
 };
 
 /// Runs `graph` on all of `data` and measures each objective's output. Scaled labels are measured

@@ -31,6 +31,7 @@ struct ExplainOptions {
   std::uint64_t seed = 0;
   /// As for a `Session`.
   int threads = 0;
+  std::string precision = "float32";
 };
 
 /// Data, each with an entry for each example.

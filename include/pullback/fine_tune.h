@@ -63,6 +63,7 @@ struct FineTuneOptions {
   int threads = 0;
   /// Only the first peer measures and writes.
   Peers peers = {};
+  std::string precision = "float32";
 };
 
 /// A tuned model, with the report of its training.

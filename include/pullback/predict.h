@@ -51,6 +51,7 @@ struct PredictOptions {
   /// A file to write the results to.
   std::string out = {};
   int threads = 0;
+  std::string precision = "float32";
 };
 
 /// Prepares the data as the model was trained, and gives the results its classes and units.
@@ -75,6 +76,7 @@ struct DifferentiateOptions {
   std::optional<std::int64_t> seed = {};
   std::string out = {};
   int threads = 0;
+  std::string precision = "float32";
 };
 
 /// Derivatives by the names of `wrt`, for as many examples as `data` has.
@@ -118,6 +120,7 @@ struct AttributeOptions {
   /// A .png heat map, or a file of arrays.
   std::string out = {};
   int threads = 0;
+  std::string precision = "float32";
 };
 
 /// `explain` for an example of a table or a picture, in the names and units of its columns.

@@ -36,6 +36,7 @@ struct ReportOptions {
   /// A file to write the HTML page to.
   std::string report = {};
   int threads = 0;
+  std::string precision = "float32";
 };
 
 /// How good a model is.

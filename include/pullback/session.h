@@ -31,6 +31,8 @@ struct SessionOptions {
   std::int64_t memory_limit = 0;
   /// Where the graph runs. Feeds and results are in the host's memory whatever it is.
   std::string device = "cpu";
+  /// "bfloat16" lets float32 products and convolutions round their operands, where that is faster.
+  std::string precision = "float32";
 };
 
 /// A value of a graph, or its name.

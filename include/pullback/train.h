@@ -55,6 +55,8 @@ struct TrainerOptions {
   Peers peers = {};
   /// As for a `Session`. The parameters and the optimizer's state stay there between steps.
   std::string device = "cpu";
+  /// As for a `Session`. The parameters and the optimizer's state keep their dtypes.
+  std::string precision = "float32";
 };
 
 /// Where `Trainer::fit` stands after a step.

@@ -38,20 +38,21 @@ void bind_explain(nb::module_& module) {
       "explain",
       [](const Graph& graph, nb::handle feeds, const std::string& method, nb::handle output,
          std::optional<int64_t> target, nb::handle wrt, Argument<Tensor> baseline,
-         std::optional<int64_t> steps, double noise, std::uint64_t seed, int threads) {
+         std::optional<int64_t> steps, double noise, std::uint64_t seed, int threads,
+         const std::string& precision) {
         const BorrowedFeeds borrowed(*ir::module_of(graph), feeds);
         const Feeds given = borrowed.wrapped();
         const auto value = [&](nb::handle key) { return value_in(graph, key); };
         const ExplainOptions options{
             method, value(output), target, value(wrt), or_undefined(baseline),
-            steps,  noise,         seed,   threads};
+            steps,  noise,         seed,   threads,    precision};
         const nb::gil_scoped_release unlocked;
         return explain(graph, given, options);
       },
       "graph"_a, "feeds"_a, "method"_a = "integrated_gradients", nb::kw_only(),
       "output"_a = nb::none(), "target"_a = nb::none(), "wrt"_a = nb::none(),
       "baseline"_a = nb::none(), "steps"_a = nb::none(), "noise"_a = 0.15, "seed"_a = 0,
-      "threads"_a = 0,
+      "threads"_a = 0, "precision"_a = ExplainOptions().precision,
       "Says which parts of its input make a model give a score.\n\n"
       "`method` is 'saliency', 'integrated_gradients', 'smoothgrad' or 'gradcam'. `output` holds\n"
       "the scores, by default the logits, and `target` chooses one, by default the largest.\n"

@@ -202,21 +202,24 @@ void bind_session(nb::module_& module) {
           "__init__",
           [](Session* self, const Graph& graph, std::optional<int> threads,
              std::optional<std::uint64_t> seed, bool optimize, std::optional<double> time_limit,
-             std::optional<std::int64_t> memory_limit, const std::string& device) {
+             std::optional<std::int64_t> memory_limit, const std::string& device,
+             const std::string& precision) {
             new (self) Session(graph, {.threads = threads.value_or(0),
                                        .seed = seed,
                                        .optimize = optimize,
                                        .time_limit = time_limit.value_or(0),
                                        .memory_limit = memory_limit.value_or(0),
-                                       .device = device});
+                                       .device = device,
+                                       .precision = precision});
           },
           "graph"_a, nb::kw_only(), "threads"_a = nb::none(), "seed"_a = nb::none(),
           "optimize"_a = true, "time_limit"_a = nb::none(), "memory_limit"_a = nb::none(),
-          "device"_a = SessionOptions().device,
+          "device"_a = SessionOptions().device, "precision"_a = SessionOptions().precision,
           "`threads` defaults to the cores that the process may use. `seed` makes random ops\n"
           "repeatable. `optimize=False` runs each op as written. A run that lasts longer than\n"
           "`time_limit` seconds raises `Interrupted`, and one for which the session would hold\n"
-          "more than `memory_limit` bytes raises `Error`. `device` is where the graph runs.")
+          "more than `memory_limit` bytes raises `Error`. `device` is where the graph runs.\n"
+          "`precision='bfloat16'` lets products round their operands, where that is faster.")
       .def("profile", profile_run, "feeds"_a = nb::none(), "fetches"_a = nb::none(),
            nb::sig("def profile(self, feeds: Feeds | None = None, fetches: "
                    "collections.abc.Sequence[str | Tensor] | None = None) -> "

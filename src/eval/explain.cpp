@@ -84,8 +84,9 @@ class ScoreFunction {
         wrt_(std::move(wrt)),
         cotangent_(ir::placeholder(*ir::module_of(output), ir::type_of(output))),
         gradient_(grad(output, {wrt_}, {cotangent_})[0]),
-        session_(ir::wrap(ir::module_of(output)->shared_from_this()),
-                 {.threads = options.threads, .seed = options.seed}),
+        session_(
+            ir::wrap(ir::module_of(output)->shared_from_this()),
+            {.threads = options.threads, .seed = options.seed, .precision = options.precision}),
         axes_(axes),
         target_(options.target) {}
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "graph/rounding_backend.h"
 #include "platform/mutex.h"
 #include "platform/once.h"
 #include "tensor/fail.h"
@@ -31,6 +32,14 @@ const ir::Backend& backend_for(std::string_view device) {
   for (const auto& entry : known.by_name)
     names += fmt::format("{}\"{}\"", names.empty() ? "" : " or ", entry.first);
   fail("the device is \"{}\", but must be {}", device, names);
+}
+
+const ir::Backend& backend_for(const SessionOptions& options) {
+  if (options.precision != "float32" && options.precision != "bfloat16")
+    fail(R"(the precision is "{}", but must be "float32" or "bfloat16")", options.precision);
+  const ir::Backend& backend = backend_for(options.device);
+  const bool rounds = options.precision == "bfloat16" && options.optimize;
+  return rounds && &backend == &ir::cpu_backend() ? ir::rounding_cpu_backend() : backend;
 }
 
 void register_backend(const ir::Backend& backend) {

@@ -4,11 +4,15 @@
 #include <string_view>
 
 #include "graph/backend.h"
+#include "pullback/session.h"
 
 namespace pullback::runtime {
 
 /// The backend with this name. The error lists those that there are.
 const ir::Backend& backend_for(std::string_view device);
+
+/// That of the device, or the variant of it that `precision` asks for.
+const ir::Backend& backend_for(const SessionOptions& options);
 
 /// Adds one beside the CPU's. It must last as long as any session or weight that used it.
 void register_backend(const ir::Backend& backend);

@@ -42,7 +42,7 @@ struct Runner::State {
       : graph(std::move(module)),
         options(options),
         seed(options.seed ? *options.seed : platform::random_seed()),
-        backend(backend_for(options.device)),
+        backend(backend_for(options)),
         constants(backend),
         plans(*graph, backend, options.optimize, changing) {}
 

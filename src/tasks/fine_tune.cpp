@@ -139,7 +139,8 @@ class FineTuneRun {
             .groups = make_groups(options_, candidates, rate),
             .clip_norm = options_.clip_norm,
             .clip_value = options_.clip_value,
-            .accumulate = options_.accumulate};
+            .accumulate = options_.accumulate,
+            .precision = options_.precision};
   }
 
   [[nodiscard]] Trainer make_trainer(const optim::Schedule& rate, const TrainerOptions& how) const {

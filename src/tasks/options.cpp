@@ -113,6 +113,14 @@ Option threads_option(int& threads) {
   return {"threads", &threads, "N", "Threads to use (default: all cores)", 0};
 }
 
+Option precision_option(std::string& precision) {
+  return {.name = "precision",
+          .member = &precision,
+          .placeholder = "TYPE",
+          .help = "What products may round their operands to, where that is faster",
+          .choices = {"float32", "bfloat16"}};
+}
+
 Option seed_option(std::optional<int64_t>& seed) {
   return {"seed", &seed, "N", "Make random draws repeatable", 0};
 }

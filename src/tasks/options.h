@@ -17,6 +17,7 @@ template <class... Args>
 void add_group(Options& options, const std::string& group, const Options& more);
 
 Option threads_option(int& threads);
+Option precision_option(std::string& precision);
 Option seed_option(std::optional<int64_t>& seed);
 Option fetch_option(std::vector<std::string>& fetch);
 /// How tables, text and pictures are read. With `training`, also how pictures are augmented.

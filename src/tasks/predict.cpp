@@ -144,8 +144,10 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   check_result_name(options.out, values.size());
   guard_of(graph, sources.files()).claim(options.out);
   const Inputs inputs = read_inputs(graph, sources, values, true);
-  runtime::Runner runner(
-      module, {.threads = options.threads, .seed = options.seed, .time_limit = options.time_limit});
+  runtime::Runner runner(module, {.threads = options.threads,
+                                  .seed = options.seed,
+                                  .time_limit = options.time_limit,
+                                  .precision = options.precision});
   const DataOptions reading = sources.options();
 
   if (!inputs.examples) {
@@ -176,6 +178,7 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
 
 Options options_of(PredictOptions& options) {
   Options all{threads_option(options.threads),
+              precision_option(options.precision),
               {"feed", &options.feed, "[NAME=]FILE|VALUE",
                "Arrays, a table, pictures, or a value like 3 or [1,2]"},
               {"out", &options.out, "FILE", "Write .npy, .npz, .safetensors, .csv or .json"},

@@ -174,6 +174,7 @@ using namespace tasks;
 
 Options options_of(FineTuneOptions& options) {
   Options all{threads_option(options.threads),
+              precision_option(options.precision),
               {"out", &options.out, "TUNED", "Where to write the tuned model"},
               {"fold_scale", &options.fold_scale, "",
                "Put a scaling from a JSON file into it, as a fitted one is"},

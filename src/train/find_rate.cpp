@@ -57,10 +57,11 @@ class RateTrials {
     try {
       trainer.fit(training_,
                   {.epochs = steps, .batch_size = options_.batch_size, .on_step = go_on});
-      return eval::total_loss(
-          impl.criteria,
-          eval::evaluate(impl.module, impl.criteria, dataset::examples_of(validation_),
-                         {.batch_size = options_.batch_size, .threads = impl.options.threads}));
+      return eval::total_loss(impl.criteria, eval::evaluate(impl.module, impl.criteria,
+                                                            dataset::examples_of(validation_),
+                                                            {.batch_size = options_.batch_size,
+                                                             .threads = impl.options.threads,
+                                                             .precision = impl.options.precision}));
     } catch (const eval::Diverged&) {
       if (trainer.updates() == 0) throw;
       return INFINITY;

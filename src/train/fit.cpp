@@ -178,7 +178,9 @@ class Fit {
     if (options_.validation && due) {
       const std::vector<Evaluation> results = eval::evaluate(
           trainer_.module, trainer_.criteria, dataset::examples_of(*options_.validation),
-          {.batch_size = options_.batch_size, .threads = trainer_.options.threads});
+          {.batch_size = options_.batch_size,
+           .threads = trainer_.options.threads,
+           .precision = trainer_.options.precision});
       // Peers must come to the same decisions, whatever their rounding.
       epoch.validation_loss =
           sum(peers_.rank == 0 ? eval::total_loss(trainer_.criteria, results) : 0);

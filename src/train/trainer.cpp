@@ -103,10 +103,12 @@ TrainerImpl::TrainerImpl(std::shared_ptr<ir::Module> graph,
     methods.push_back(spec_of(group.optimizer));
   }
   updater.emplace(*module, entries, methods, options);
-  runner_.emplace(
-      module,
-      SessionOptions{.threads = options.threads, .seed = options.seed, .device = options.device},
-      parameters);
+  runner_.emplace(module,
+                  SessionOptions{.threads = options.threads,
+                                 .seed = options.seed,
+                                 .device = options.device,
+                                 .precision = options.precision},
+                  parameters);
   may_scale_ = std::ranges::any_of(criteria, [&](const eval::Criterion& criterion) {
     return is_function(criterion) ||
            passes_through_float16(*module, parameters, criterion.sources());

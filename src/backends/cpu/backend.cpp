@@ -1,5 +1,8 @@
+#include "backends/cpu/dense/pairs.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/lowering/keep_winograd.h"
 #include "backends/cpu/lowering/passes.h"
+#include "graph/rounding_backend.h"
 #include "platform/once.h"
 
 namespace pullback {
@@ -7,37 +10,17 @@ namespace {
 
 using namespace cpu;
 
-class CpuBackend final : public ir::Backend {
+class CpuBackend : public ir::Backend {
  public:
   CpuBackend() : Backend("cpu") {
-    for (const auto family : {attention_kernels,
-                              containers_kernels,
-                              conv_kernels,
-                              elementwise_kernels,
-                              indexing_kernels,
-                              int4_gemm_kernels,
-                              int8_conv_kernels,
-                              int8_elementwise_kernels,
-                              int8_gemm_kernels,
-                              interpolate_kernels,
-                              linalg_kernels,
-                              list_kernels,
-                              matmul_kernels,
-                              nms_kernels,
-                              norm_kernels,
-                              pool_kernels,
-                              random_kernels,
-                              recurrent_kernels,
-                              reduce_kernels,
-                              rows_kernels,
-                              separable_kernels,
-                              slice_kernels,
-                              sort_kernels,
-                              special_kernels,
-                              strings_kernels,
-                              tree_ensemble_kernels,
-                              update_kernels,
-                              view_kernels}) {
+    for (const auto family :
+         {attention_kernels, containers_kernels,    conv_kernels,      elementwise_kernels,
+          indexing_kernels,  int4_gemm_kernels,     int8_conv_kernels, int8_elementwise_kernels,
+          int8_gemm_kernels, interpolate_kernels,   linalg_kernels,    list_kernels,
+          matmul_kernels,    nms_kernels,           norm_kernels,      pool_kernels,
+          random_kernels,    recurrent_kernels,     reduce_kernels,    rows_kernels,
+          separable_kernels, slice_kernels,         sort_kernels,      special_kernels,
+          strings_kernels,   tree_ensemble_kernels, update_kernels,    view_kernels}) {
       add(family());
     }
     for (const ir::Op* op : ir::all_ops()) {
@@ -52,10 +35,28 @@ class CpuBackend final : public ir::Backend {
   }
 };
 
+class RoundingCpuBackend final : public CpuBackend {
+ public:
+  RoundingCpuBackend() {
+    add(rounding_conv_kernels());
+    add(rounding_matmul_kernels());
+    add(rounding_recurrent_kernels());
+  }
+
+  [[nodiscard]] passes::Program lower(const passes::Program& program) const override {
+    return passes::keep_winograd(CpuBackend::lower(program));
+  }
+};
+
 }  // namespace
 
 const ir::Backend& ir::cpu_backend() {
   return platform::once([] { return CpuBackend(); });
+}
+
+const ir::Backend& ir::rounding_cpu_backend() {
+  if (!gains_from_pairs()) return cpu_backend();
+  return platform::once([] { return RoundingCpuBackend(); });
 }
 
 }  // namespace pullback

@@ -5,6 +5,7 @@
 #include "backends/cpu/dense/convolution.h"
 #include "backends/cpu/dense/gemm.h"
 #include "backends/cpu/dense/layer.h"
+#include "backends/cpu/dense/pairs.h"
 #include "backends/cpu/kernels.h"
 #include "tensor/layout.h"
 #include "tensor/parallel.h"
@@ -19,7 +20,8 @@ enum class ConvAlgorithm : std::uint8_t {
   kDepthwise,
   kSmallGroups,
   kWinograd,
-  kDirect
+  kDirect,
+  kPaired  ///< Direct, with both operands rounded to bfloat16.
 };
 
 Dims channels_last(const Dims& shape) {
@@ -51,6 +53,41 @@ ConvAlgorithm method_for(const Convolution& shape, const Dims& weight, DType dty
   if (shape.groups == 1 && ops::is_pointwise(shape.geometry)) return ConvAlgorithm::kPointwise;
   return dtype == DType::kFloat32 && suits_winograd(shape) ? ConvAlgorithm::kWinograd
                                                            : ConvAlgorithm::kDirect;
+}
+
+/// The axis of a weight that a convolution sums over.
+size_t summed_axis(ConvDirection direction) { return direction == ConvDirection::kForward ? 1 : 0; }
+
+/// Whether a filter's sums are long enough for pairs of channels, and no pair would span two
+/// groups.
+bool suits_pairs(const Dims& weight, int64_t groups, ConvDirection direction) {
+  const int64_t sources = direction == ConvDirection::kForward ? weight[1] : weight[0] / groups;
+  return sources > 1 && weight[0] > 0 && sources * product(weight.sub(2)) >= kLeastPairedDepth &&
+         (groups == 1 || sources % 2 == 0);
+}
+
+bool pairs_are_faster(const Convolution& shape, ConvAlgorithm method) {
+  return method == ConvAlgorithm::kDirect ||
+         (method == ConvAlgorithm::kWinograd && !suits_winograd(shape, kPairSpeedup));
+}
+
+Dims with_pairs(Dims shape, size_t axis) {
+  shape[axis] = pairs_in(shape[axis]);
+  return shape;
+}
+
+Array paired_filter(const Array& flat, ConvDirection direction, Allocator& allocator) {
+  return direction == ConvDirection::kForward
+             ? paired(flat.transposed({2, 0, 1}), allocator).transposed({1, 2, 0})
+             : paired(flat.transposed({2, 1, 0}), allocator).transposed({2, 1, 0});
+}
+
+template <class T>
+void multiply_pixels(const Gemm<T>& product, bool rounds, Allocator& scratch) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (rounds) return multiply_in_pairs(product, scratch);
+  }
+  multiply(product, scratch);
 }
 
 /// Operand `i`, an image, with its channels last and no gaps.
@@ -129,7 +166,7 @@ struct ConvPlan {
 };
 
 template <class T>
-ConvPlan plan_of(const Call& call, ConvDirection direction) {
+ConvPlan plan_of(const Call& call, ConvDirection direction, bool rounds) {
   const bool forward = direction == ConvDirection::kForward;
   const Packed* packed = packed_input(call, 1);
   const Dims& weight = packed != nullptr ? packed->shape : call.input(1).shape;
@@ -141,8 +178,18 @@ ConvPlan plan_of(const Call& call, ConvDirection direction) {
                 method_for(shape, weight, dtype_of<T>()),
                 channels_last(call.shape()),
                 filter_layout<T>(weight, shape.groups, direction)};
-  if (plan.method == ConvAlgorithm::kDirect) {
-    plan.boxes = boxes_of(shape.geometry, direction, shape.batch, channels_last(call.input().shape),
+  const bool pairs = packed != nullptr ? packed->storage.dtype == kPairs &&
+                                             plan.method != ConvAlgorithm::kPointwise
+                                       : rounds && pairs_are_faster(shape, plan.method) &&
+                                             suits_pairs(weight, shape.groups, direction);
+  if (pairs) {
+    plan.method = ConvAlgorithm::kPaired;
+    plan.layout =
+        filter_layout<T>(with_pairs(weight, summed_axis(direction)), shape.groups, direction);
+  }
+  if (pairs || plan.method == ConvAlgorithm::kDirect) {
+    const Dims source = pairs ? with_pairs(call.input().shape, 1) : call.input().shape;
+    plan.boxes = boxes_of(shape.geometry, direction, shape.batch, channels_last(source),
                           plan.result_strides);
     bind_to_filter(plan.boxes, plan.layout);
   } else if (plan.method == ConvAlgorithm::kDepthwise ||
@@ -194,7 +241,7 @@ void run_depthwise(Call& call, const ConvPlan& plan, ConvOperands<T> pass) {
 }
 
 template <class T>
-void run_pointwise(Call& call, const ConvPlan& plan, const ConvOperands<T>& pass) {
+void run_pointwise(Call& call, const ConvPlan& plan, const ConvOperands<T>& pass, bool rounds) {
   StridedMatrix<T> weight;
   if (pass.filter == nullptr) {
     const Array& given = call.input(1);
@@ -202,21 +249,39 @@ void run_pointwise(Call& call, const ConvPlan& plan, const ConvOperands<T>& pass
     if (plan.direction == ConvDirection::kForward) weight = weight.transposed();
   }
   const FilterLayout& layout = plan.layout;
-  multiply<T>({plan.shape.output_pixels(),
-               layout.results,
-               layout.sources,
-               {pass.source, layout.sources},
-               weight,
-               pass.filter,
-               pass.result,
-               layout.results,
-               pass.epilogue},
-              *call.environment.scratch);
+  multiply_pixels<T>({plan.shape.output_pixels(),
+                      layout.results,
+                      layout.sources,
+                      {pass.source, layout.sources},
+                      weight,
+                      pass.filter,
+                      pass.result,
+                      layout.results,
+                      pass.epilogue},
+                     rounds, *call.environment.scratch);
+}
+
+void run_paired(Call& call, const ConvPlan& plan, ConvOperands<float> pass) {
+  Allocator& scratch = *call.environment.scratch;
+  const Workspace<float> filter(scratch, 1, pass.filter != nullptr ? 0 : plan.layout.size());
+  if (pass.filter == nullptr) {
+    pack_filter(paired_filter(flat_filter(call.input(1), scratch), plan.direction, scratch),
+                plan.layout, plan.direction, filter[0]);
+    pass.filter = {filter[0], kPairs};
+  }
+  const int64_t channels = call.input().shape[1];
+  const int64_t pixels = call.input().size() / channels;
+  // An even number of channels needs no padding, so whole lines of the image are rounded at once.
+  const int64_t line = channels % 2 == 0 ? call.input().shape.back() : 1;
+  const Array image =
+      paired({pass.source, line * channels}, pixels / line, line * channels, scratch);
+  pass.source = image.as<float>();
+  convolve_directly(plan.shape, plan.boxes, plan.layout, pass);
 }
 
 template <class T>
-void convolve(Call& call, ConvDirection direction) {
-  const ConvPlan& plan = call.cached([&] { return plan_of<T>(call, direction); });
+void convolve(Call& call, ConvDirection direction, bool rounds) {
+  const ConvPlan& plan = call.cached([&] { return plan_of<T>(call, direction, rounds); });
   const int64_t channels = call.shape()[1];
   const LayerOutput target(call, plan.epilogue_spec, plan.result_strides, channels);
   if (call.shape().contains(0)) return;
@@ -234,7 +299,10 @@ void convolve(Call& call, ConvDirection direction) {
   if (plan.method == ConvAlgorithm::kDepthwise || plan.method == ConvAlgorithm::kSmallGroups)
     return run_depthwise(call, plan, pass);
   pass.source = image_input<T>(call, 0);
-  if (plan.method == ConvAlgorithm::kPointwise) return run_pointwise(call, plan, pass);
+  if (plan.method == ConvAlgorithm::kPointwise) return run_pointwise(call, plan, pass, rounds);
+  if constexpr (std::is_same_v<T, float>) {
+    if (plan.method == ConvAlgorithm::kPaired) return run_paired(call, plan, pass);
+  }
   const Workspace<T> filter(scratch, 1, packed != nullptr ? 0 : plan.layout.size());
   if (packed == nullptr) {
     pack_filter(flat_filter(call.input(1), scratch), plan.layout, direction, filter[0]);
@@ -253,9 +321,12 @@ struct WeightPlan {
   std::vector<PixelBox> boxes;
 };
 
-WeightPlan weight_plan_of(const Call& call) {
+WeightPlan weight_plan_of(const Call& call, bool rounds) {
   const Convolution shape = convolution_of(call, call.input().shape, call.shape());
   WeightPlan plan{shape, method_for(shape, call.shape(), call.input().dtype)};
+  if (rounds && shape.batch > 1 && shape.output_pixels() >= kLeastPairedDepth &&
+      pairs_are_faster(shape, plan.method))
+    plan.method = ConvAlgorithm::kPaired;
   if (plan.method == ConvAlgorithm::kDepthwise) {
     plan.boxes = boxes_of(shape.geometry, ConvDirection::kForward, shape.batch,
                           channels_last(with_channels(call.input().shape, shape.outputs)),
@@ -264,7 +335,20 @@ WeightPlan weight_plan_of(const Call& call) {
   return plan;
 }
 
-template <class T>
+/// Each pixel is paired with the same pixel of the next example, which halves the batch.
+void weight_gradient_in_pairs(Convolution shape, const WeightGradOperands<float>& pass,
+                              Allocator& scratch) {
+  const auto paired_examples = [&](const float* images, int64_t size) {
+    return paired({images, 1, size / shape.batch}, size / shape.batch, shape.batch, scratch);
+  };
+  const Array input = paired_examples(pass.input, shape.input_pixels() * shape.inputs);
+  const Array cotangent = paired_examples(pass.cotangent, shape.output_pixels() * shape.outputs);
+  shape.batch = pairs_in(shape.batch);
+  weight_gradient_directly<float>(
+      shape, {input.as<float>(), cotangent.as<float>(), pass.gradient, true}, scratch);
+}
+
+template <class T, bool kRounds = false>
 void weight_gradient(Call& call) {
   // A trainer keeps each weight in its gradient's layout, and this one is the quickest to pack.
   const Dims order = join(iota(call.shape().size()).sub(2), {1, 0});
@@ -273,7 +357,7 @@ void weight_gradient(Call& call) {
     std::memset(gradient.data, 0, gradient.byte_size());
     return;
   }
-  const WeightPlan& plan = call.cached([&] { return weight_plan_of(call); });
+  const WeightPlan& plan = call.cached([&] { return weight_plan_of(call, kRounds); });
   const Convolution& shape = plan.shape;
   Allocator& scratch = *call.environment.scratch;
   const bool depthwise = plan.method == ConvAlgorithm::kDepthwise;
@@ -282,19 +366,21 @@ void weight_gradient(Call& call) {
       gradient.as<T>()};
   if (depthwise) return weight_gradient_depthwise(shape, plan.boxes, pass, scratch);
   if (plan.method == ConvAlgorithm::kPointwise) {
-    return multiply<T>({shape.inputs,
-                        shape.outputs,
-                        shape.output_pixels(),
-                        {pass.input, 1, shape.inputs},
-                        {pass.cotangent, shape.outputs},
-                        nullptr,
-                        pass.gradient,
-                        shape.outputs},
-                       scratch);
+    return multiply_pixels<T>({shape.inputs,
+                               shape.outputs,
+                               shape.output_pixels(),
+                               {pass.input, 1, shape.inputs},
+                               {pass.cotangent, shape.outputs},
+                               nullptr,
+                               pass.gradient,
+                               shape.outputs},
+                              kRounds, scratch);
   }
   if constexpr (std::is_same_v<T, float>) {
     if (plan.method == ConvAlgorithm::kWinograd)
       return weight_gradient_by_winograd(shape, pass, scratch);
+    if (plan.method == ConvAlgorithm::kPaired)
+      return weight_gradient_in_pairs(shape, pass, scratch);
   }
   weight_gradient_directly(shape, pass, scratch);
 }
@@ -323,32 +409,47 @@ void pack_weight(Call& call) {
                                allocator_for_packing(call)));
 }
 
-template <class T>
-void convolve_forward(Call& call) {
-  convolve<T>(call, ConvDirection::kForward);
+void pack_rounded_weight(Call& call) {
+  constexpr ConvDirection kForward = ConvDirection::kForward;
+  const Dims& shape = call.input().shape;
+  const int64_t groups = call.attributes.integer("groups");
+  if (call.attributes.flag("exact") || !suits_pairs(shape, groups, kForward) ||
+      has_small_groups(shape, groups, DType::kFloat32))
+    return pack_weight(call);
+  const Array flat = paired_filter(flat_filter(weight_to_pack(call), heap()), kForward, heap());
+  const FilterLayout layout = filter_layout<float>(flat.shape, groups, kForward);
+  Array storage = Array::empty(DType::kFloat32, {layout.size()}, allocator_for_packing(call));
+  pack_filter(flat, layout, kForward, storage.as<float>());
+  storage.dtype = kPairs;
+  set_packed_output(call, std::move(storage));
 }
 
-template <class T>
-void convolve_backward(Call& call) {
-  convolve<T>(call, ConvDirection::kBackward);
+template <ConvDirection kDirection, bool kRounds = false>
+void convolution(Call& call) {
+  call.types[0].dtype == DType::kFloat32 ? convolve<float>(call, kDirection, kRounds)
+                                         : convolve<double>(call, kDirection, false);
 }
 
 }  // namespace
 
 ir::Kernels conv_kernels() {
-  return {
-      {ops::kConv, by_float_type<convolve_forward<float>, convolve_forward<double>>, ir::kComputes},
-      {ops::kConvLayer,
-       layer_kernel<by_float_type<convolve_forward<float>, convolve_forward<double>>>,
-       ir::kComputes},
-      {ops::kConvTranspose, by_float_type<convolve_backward<float>, convolve_backward<double>>,
-       ir::kComputes},
-      {ops::kConvTransposeLayer,
-       layer_kernel<by_float_type<convolve_backward<float>, convolve_backward<double>>>,
-       ir::kComputes},
-      {ops::kConvWeightGrad, by_float_type<weight_gradient<float>, weight_gradient<double>>,
-       ir::kComputes},
-      {ops::kPackFilter, pack_weight}};
+  using enum ConvDirection;
+  return {{ops::kConv, convolution<kForward>, ir::kComputes},
+          {ops::kConvLayer, layer_kernel<convolution<kForward>>, ir::kComputes},
+          {ops::kConvTranspose, convolution<kBackward>, ir::kComputes},
+          {ops::kConvTransposeLayer, layer_kernel<convolution<kBackward>>, ir::kComputes},
+          {ops::kConvWeightGrad, by_float_type<weight_gradient<float>, weight_gradient<double>>,
+           ir::kComputes},
+          {ops::kPackFilter, pack_weight}};
+}
+
+ir::Kernels rounding_conv_kernels() {
+  using enum ConvDirection;
+  return {{ops::kConvLayer, layer_kernel<convolution<kForward, true>>, ir::kComputes},
+          {ops::kConvTransposeLayer, layer_kernel<convolution<kBackward, true>>, ir::kComputes},
+          {ops::kConvWeightGrad,
+           by_float_type<weight_gradient<float, true>, weight_gradient<double>>, ir::kComputes},
+          {ops::kPackFilter, pack_rounded_weight}};
 }
 
 }  // namespace pullback::cpu

@@ -49,6 +49,7 @@ struct WeightGradOperands {
   const T* input;
   const T* cotangent;
   T* gradient;
+  bool paired = false;  ///< For `weight_gradient_directly`: both images hold `kPairs` of examples.
 };
 
 // Any convolution, as products.
@@ -78,7 +79,8 @@ void weight_gradient_depthwise(const Convolution& shape, const std::vector<Pixel
 
 // Winograd's minimal filtering, for 3 x 3 kernels with unit strides in f32.
 
-bool suits_winograd(const Convolution& shape);
+/// `speedup` is how much faster than in f32 the direct method would multiply.
+bool suits_winograd(const Convolution& shape, double speedup = 1);
 
 void convolve_by_winograd(const Convolution& shape, ConvDirection direction,
                           const FilterLayout& layout, const ConvOperands<float>& pass,

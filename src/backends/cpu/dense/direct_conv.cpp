@@ -157,7 +157,7 @@ class WindowSums {
         segments[i] = {lines_[pixel / length_ + i] + along * step_, i * length_};
       }
       block.segments = {segments, static_cast<size_t>(count)};
-      block.b = {packed, count * block.depth};
+      block.b = {{packed, pass.paired ? kPairs : dtype_of<T>()}, count * block.depth};
       pack<T>({pass.cotangent + pixel * outputs_, outputs_}, block.b.height, columns, packed);
       kernels.multiply(block);
       block.epilogue.addend = pass.gradient;
@@ -245,9 +245,9 @@ void weight_gradient_directly(const Convolution& shape, const WeightGradOperands
       const int64_t group = i % items / bands;
       const int64_t column = i % bands * kColumns;
       const int64_t channel = group * results + column;
-      const WeightGradOperands<T> band{image.data + group * (shape.inputs / shape.groups),
-                                       pass.cotangent + channel,
-                                       (slice == 0 ? pass.gradient : partial[slice - 1]) + channel};
+      const WeightGradOperands<T> band{
+          image.data + group * (shape.inputs / shape.groups), pass.cotangent + channel,
+          (slice == 0 ? pass.gradient : partial[slice - 1]) + channel, pass.paired};
       sums.run(band, std::min(kColumns, results - column), pixels * slice / slices,
                pixels * (slice + 1) / slices, workspace[share.worker]);
     }

@@ -1,7 +1,9 @@
 #include "backends/cpu/dense/gemm.h"
 
 #include <algorithm>
+#include <vector>
 
+#include "backends/cpu/dense/pairs.h"
 #include "platform/once.h"
 #include "platform/system.h"
 #include "tensor/parallel.h"
@@ -77,6 +79,7 @@ Blocking blocking_of(const Gemm<T>& p, const Microkernels<T>& tiles) {
 template <class T>
 void multiply_at(const Gemm<T>& p, GemmBlock<T>& block, int64_t row, int64_t column, int64_t k) {
   const int64_t offset = row * p.c_step + column;
+  if (p.paired) block.b.data = {block.b.data.template as<T>(), kPairs};
   block.c = p.c + offset;
   block.c_rows = {p.c_step};
   block.epilogue = p.epilogue.at(offset, column).pass(k == 0, k + block.depth == p.depth, block.c);
@@ -108,6 +111,51 @@ void multiply_packed(const Gemm<T>& p, const Blocking& blocking) {
       k += block.depth;
     } while (k < p.depth);
   }
+}
+
+/// Whether B is packed in pairs, and A is yet to be rounded.
+template <class T>
+bool rounds_a(const Gemm<T>& p) {
+  return p.packed.dtype() == kPairs && !p.paired;
+}
+
+/// The product with `a`, which is its left operand in pairs.
+Gemm<float> with_pairs(Gemm<float> p, StridedMatrix<float> a) {
+  p.a = a;
+  p.depth = pairs_in(p.depth);
+  p.paired = true;
+  return p;
+}
+
+/// Rounds a row-major A into the nearest cache, a strip at a time. Each strip meets all of B.
+void multiply_by_strips(const Gemm<float>& p) {
+  constexpr int64_t kWords = kLevel1Bytes / sizeof(float);
+  const int64_t pairs = pairs_in(p.depth);
+  const int64_t height = std::max<int64_t>(1, kWords / pairs / kTileRows) * kTileRows;
+  alignas(kAlignment) float near[kWords];
+  const int64_t size = std::min(height, p.rows) * pairs;
+  std::vector<float> far(size > kWords ? size : 0);
+  float* const words = far.empty() ? near : far.data();
+  Gemm<float> strip = with_pairs(p, {words, pairs});
+  for (int64_t row = 0; row < p.rows; row += height) {
+    strip.rows = std::min(height, p.rows - row);
+    if (p.a.row_step == 2 * pairs && p.depth == 2 * pairs) {
+      pair_neighbours(p.a.at(row, 0).data, strip.rows * p.depth, words);
+    } else {
+      for (int64_t i = 0; i < strip.rows; ++i)
+        pair_neighbours(p.a.at(row + i, 0).data, p.depth, words + i * pairs);
+    }
+    strip.c = p.c + row * p.c_step;
+    strip.epilogue = p.epilogue.at(row * p.c_step, 0);
+    multiply_packed(strip, blocking_of(strip, tiles<float>()));
+  }
+}
+
+/// Whether `multiply_by_strips` finds B in the cache each time, and needs no memory of its own.
+bool suits_strips(const Gemm<float>& p) {
+  const int64_t row_bytes = bytes_of<float>(pairs_in(p.depth));
+  return p.a.column_step == 1 && kTileRows * row_bytes <= kLevel1Bytes &&
+         row_bytes * p.columns <= block_bytes();
 }
 
 /// The larger operand's next rows, in a long sum that has come to step `k`.
@@ -158,8 +206,8 @@ void multiply_unpacked(const Gemm<T>& p, const Blocking& blocking, T* workspace)
 /// Whether both operands run along the sum, and one is too thin to fill a tile.
 template <class T>
 bool suits_dots(const Gemm<T>& p) {
-  return p.packed == nullptr && p.a.column_step == 1 && p.b.row_step == 1 && p.depth >= 16 &&
-         p.epilogue.gate == nullptr && std::min(p.rows, p.columns) <= kFewRows;
+  return p.packed == nullptr && !p.paired && p.a.column_step == 1 && p.b.row_step == 1 &&
+         p.depth >= 16 && p.epilogue.gate == nullptr && std::min(p.rows, p.columns) <= kFewRows;
 }
 
 template <class T>
@@ -192,7 +240,7 @@ void multiply_by_dots(const Gemm<T>& p) {
 template <class T>
 Gemm<T> widest_form(const Gemm<T>& p) {
   if (p.columns != 1 || p.c_step != 1 || p.a.row_step != 1 || p.packed != nullptr ||
-      p.epilogue.bias != nullptr) {
+      p.epilogue.bias != nullptr || p.paired) {
     return p;
   }
   return {1, p.rows, p.depth, p.b.transposed(), p.a.transposed(), nullptr, p.c, p.rows, p.epilogue};
@@ -245,15 +293,17 @@ Gemm<T> cell_of(const Gemm<T>& p, const Grid& grid, int64_t index, const Workspa
   const int64_t column = panels * j / grid.columns * width;
   const int64_t k = p.depth * layer / grid.depth;
   const int64_t offset = row * p.c_step + column;
+  const int64_t height = rounds_a(p) ? pairs_in(p.depth) : p.depth;
   return {.rows = p.rows * (i + 1) / grid.rows - row,
           .columns = std::min(p.columns, panels * (j + 1) / grid.columns * width) - column,
           .depth = p.depth * (layer + 1) / grid.depth - k,
           .a = p.a.at(row, k),
           .b = p.packed != nullptr ? p.b : p.b.at(k, column),
-          .packed = p.packed != nullptr ? p.packed + column * p.depth : nullptr,
+          .packed = p.packed != nullptr ? p.packed + column * height : nullptr,
           .c = (layer == 0 ? p.c : sums[layer - 1]) + offset,
           .c_step = p.c_step,
-          .epilogue = layer == 0 ? p.epilogue.at(offset, column) : Epilogue<T>{}};
+          .epilogue = layer == 0 ? p.epilogue.at(offset, column) : Epilogue<T>{},
+          .paired = p.paired};
 }
 
 template <class T>
@@ -354,6 +404,9 @@ void multiply_alone(const Gemm<T>& product, T* workspace) {
   const Gemm<T> p = widest_form(product);
   if (p.rows == 0) return;
   if (suits_dots(p)) return multiply_by_dots(p);
+  if constexpr (std::is_same_v<T, float>) {
+    if (rounds_a(p)) return multiply_by_strips(p);
+  }
   const Blocking blocking = blocking_of(p, tiles<T>());
   return p.packed != nullptr ? multiply_packed(p, blocking)
                              : multiply_unpacked(p, blocking, workspace);
@@ -362,6 +415,12 @@ void multiply_alone(const Gemm<T>& product, T* workspace) {
 template <class T>
 void multiply(const Gemm<T>& product, Allocator& scratch) {
   const Gemm<T> p = widest_form(product);
+  if constexpr (std::is_same_v<T, float>) {
+    if (rounds_a(p) && !suits_strips(p)) {
+      const Array a = paired(p.a, p.rows, p.depth, scratch);
+      return multiply(with_pairs(p, {a.as<T>(), a.strides[0], a.strides[1]}), scratch);
+    }
+  }
   // A thin product takes as long as its operands take to load.
   const double work = static_cast<double>(p.rows + 2) * static_cast<double>(p.columns + 2) *
                       static_cast<double>(p.depth);

@@ -19,6 +19,9 @@ struct Gemm {
   T* c = nullptr;
   int64_t c_step = 0;
   Epilogue<T> epilogue;
+  /// Whether A and B hold `kPairs`, which `depth` then counts. If only `packed` does, A is rounded
+  /// on the way.
+  bool paired = false;
 };
 
 template <class T>

@@ -3,6 +3,7 @@
 #include "backends/cpu/dense/gemm.h"
 #include "backends/cpu/dense/int4_gemm.h"
 #include "backends/cpu/dense/layer.h"
+#include "backends/cpu/dense/pairs.h"
 #include "backends/cpu/kernels.h"
 #include "tensor/layout.h"
 #include "tensor/parallel.h"
@@ -77,7 +78,8 @@ MatmulPlan plan_of(const Call& call) {
 }
 
 template <class T>
-void multiply_floats(Call& call, const MatmulPlan& plan, const LayerOutput& target) {
+void multiply_floats(Call& call, const MatmulPlan& plan, const LayerOutput& target,
+                     bool rounds = false) {
   const Packed* packed = packed_input(call, 1);
   const Gemm<T> first{
       .rows = plan.rows,
@@ -93,6 +95,7 @@ void multiply_floats(Call& call, const MatmulPlan& plan, const LayerOutput& targ
   if constexpr (std::is_same_v<T, float>) {
     if (packed != nullptr && packed->storage.dtype == DType::kUInt4)
       return multiply_int4(first, packed->storage, scratch);
+    if (rounds && plan.count == 1) return multiply_in_pairs(first, scratch);
   }
   if (plan.count == 1) return multiply(first, scratch);
   const auto product_at = [&](int64_t i) {
@@ -141,6 +144,7 @@ void multiply_integers(Call& call, const MatmulPlan& plan, const LayerOutput& ta
   });
 }
 
+template <bool kRounds>
 void matmul(Call& call) {
   const MatmulPlan& plan = call.cached([&] { return plan_of(call); });
   const LayerOutput target(call, plan.epilogue_spec, plan.output_strides, plan.columns);
@@ -148,7 +152,7 @@ void matmul(Call& call) {
   if (plan.copies_a) call.contiguous_input(0);
   switch (call.types[0].dtype) {
     case DType::kFloat32:
-      return multiply_floats<float>(call, plan, target);
+      return multiply_floats<float>(call, plan, target, kRounds);
     case DType::kFloat64:
       return multiply_floats<double>(call, plan, target);
     case DType::kInt32:
@@ -162,12 +166,24 @@ void pack_matrix(Call& call) {
   set_packed_output(call, packed_matrix(call.input(), allocator_for_packing(call)));
 }
 
+void pack_rounded_matrix(Call& call) {
+  if (call.types[0].dtype != DType::kFloat32 || call.input().shape[0] < kLeastPairedDepth ||
+      call.input().size() == 0)
+    return pack_matrix(call);
+  set_packed_output(call, packed_pairs(weight_to_pack(call), allocator_for_packing(call), heap()));
+}
+
 }  // namespace
 
 ir::Kernels matmul_kernels() {
-  return {{ops::kMatmul, matmul, ir::kComputes},
-          {ops::kMatmulLayer, layer_kernel<matmul>, ir::kComputes},
+  return {{ops::kMatmul, matmul<false>, ir::kComputes},
+          {ops::kMatmulLayer, layer_kernel<matmul<false>>, ir::kComputes},
           {ops::kPackMatrix, pack_matrix}};
+}
+
+ir::Kernels rounding_matmul_kernels() {
+  return {{ops::kMatmulLayer, layer_kernel<matmul<true>>, ir::kComputes},
+          {ops::kPackMatrix, pack_rounded_matrix}};
 }
 
 }  // namespace pullback::cpu

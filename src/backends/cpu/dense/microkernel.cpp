@@ -37,6 +37,29 @@ HWY_INLINE void add_product(V& sum, V left, V right) {
   sum = hn::MulAdd(left, right, sum);
 }
 
+/// An element of `kPairs`.
+struct Pair {
+  float word;
+};
+
+template <class Stored, class V>
+HWY_INLINE void add_step(V& sum, V left, V right) {
+  if constexpr (std::is_same_v<Stored, Pair>) {
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+  } else {
+    add_product(sum, left, right);
+  }
+}
+
+template <class T, class Stored>
+HWY_INLINE VectorOf<T> load_right(const Stored* from) {
+  if constexpr (std::is_same_v<Stored, Pair>) {
+    return hn::LoadU(Full<T>(), &from->word);
+  } else {
+    return load_widened(Full<T>(), from);
+  }
+}
+
 template <class Position>
 HWY_INLINE void advance(Position& position, int64_t step) {
   position += step;
@@ -49,11 +72,12 @@ HWY_INLINE void accumulate(VectorOf<T> (&sums)[kRows][kVectors], const T* const 
                            int64_t& at, int64_t a_step, const Stored*& b, int64_t b_step) {
   const Full<T> d;
   VectorOf<T> right[kVectors];
-  PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) right[v] =
-      load_widened(d, b + v * kLanesOf<T>);
+  PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load_right<T>(b + v * kLanesOf<T>);
   PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
     const auto left = hn::Set(d, a[r][at]);
-    PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) { add_product(sums[r][v], left, right[v]); }
+    PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
+      add_step<Stored>(sums[r][v], left, right[v]);
+    }
   }
   advance(at, a_step);
   advance(b, b_step);
@@ -144,6 +168,10 @@ const auto& strips_for(DType dtype) {
   if constexpr (sizeof(T) == 4) {
     static constexpr auto kFloat16 = strips_of<T, Float16>(kTileShapes);
     static constexpr auto kBFloat16 = strips_of<T, BFloat16>(kTileShapes);
+#if HWY_TARGET == HWY_AVX3
+    static constexpr auto kPaired = strips_of<T, Pair>(kTileShapes);
+    if (dtype == kPairs) return kPaired;
+#endif
     if (dtype != DType::kFloat32) return dtype == DType::kFloat16 ? kFloat16 : kBFloat16;
   }
   static constexpr auto kStrips = strips_of<T, T>(kTileShapes);

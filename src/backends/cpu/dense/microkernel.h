@@ -83,8 +83,13 @@ struct Upcoming {
   int64_t bytes = 0;
 };
 
+/// The dtype of words that each hold two steps of a sum in bfloat16, the earlier in the low half.
+/// They are moved as floats are.
+inline constexpr DType kPairs = DType::kUInt32;
+
 /// Points to a right operand's elements. Those of an f32 product may be stored in float16 or
-/// bfloat16, and are then widened as they are loaded.
+/// bfloat16, and are then widened as they are loaded. If they are `kPairs`, so are those of a
+/// block's left operand.
 template <class T>
 class WeightPointer {
  public:
@@ -104,7 +109,7 @@ class WeightPointer {
 
  private:
   [[nodiscard]] int64_t bytes(int64_t count) const {
-    return count * (dtype_ == dtype_of<T>() ? int64_t{sizeof(T)} : 2);
+    return count * (dtype_ == dtype_of<T>() || dtype_ == kPairs ? int64_t{sizeof(T)} : 2);
   }
 
   const void* data_;

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/dense/gemm.h"
 #include "backends/cpu/dense/layer.h"
+#include "backends/cpu/dense/pairs.h"
 #include "backends/cpu/dense/rnn_cells.h"
 #include "backends/cpu/kernels.h"
 #include "tensor/parallel.h"
@@ -64,11 +65,17 @@ void fetch_gates(const T* row, int64_t gates, UnitRange units) {
   }
 }
 
+Array packed_weight(const Array& matrix, bool rounds, Allocator& allocator, Allocator& scratch) {
+  return rounds && std::min(matrix.shape[0], matrix.shape[1]) >= kLeastPairedDepth
+             ? packed_pairs(matrix, allocator, scratch)
+             : packed_matrix(matrix, allocator);
+}
+
 /// The product that each step takes with the recurrent weight, or with its transpose.
 template <class T>
 class Recurrence {
  public:
-  Recurrence(const Call& call, size_t weight, bool transposed) {
+  Recurrence(const Call& call, size_t weight, bool transposed, bool rounds) {
     const Packed* packed = packed_input(call, weight);
     const Dims& shape = packed != nullptr ? packed->shape : call.input(weight).shape;
     depth_ = shape[transposed ? 1 : 0];
@@ -77,9 +84,11 @@ class Recurrence {
       panels_ = packed->storage;
     } else {
       const Array& given = call.input(weight);
+      Allocator& scratch = *call.environment.scratch;
       panels_ =
-          packed_matrix(transposed ? given.transposed({1, 0}) : given, *call.environment.scratch);
+          packed_weight(transposed ? given.transposed({1, 0}) : given, rounds, scratch, scratch);
     }
+    height_ = panels_.dtype == kPairs ? pairs_in(depth_) : depth_;
   }
 
   /// Calls `run` with ranges of the batch. Examples are independent, so workers that each have
@@ -87,7 +96,7 @@ class Recurrence {
   void over_batch(int64_t steps, int64_t batch, FunctionRef<void(const Share&)> run) const {
     const double work = static_cast<double>(steps * batch) * static_cast<double>(depth_ * columns_);
     const int workers = workers_for_sums(work, batch);
-    const bool small_weight = bytes_of<T>(depth_ * columns_) <= 2 * block_bytes();
+    const bool small_weight = bytes_of<T>(height_ * columns_) <= 2 * block_bytes();
     parallel(small_weight || batch >= 2 * kTileRows * workers ? workers : 1, batch, run);
   }
 
@@ -95,7 +104,8 @@ class Recurrence {
   void multiply(int64_t step, int64_t rows, StridedMatrix<T> a, T* c, bool adds = false) const {
     const int64_t width = tiles<T>().width;
     const int64_t panels = divide_up(columns_, width);
-    const int64_t piece = std::max<int64_t>(1, block_bytes() / 2 / bytes_of<T>(depth_ * width + 1));
+    const int64_t piece =
+        std::max<int64_t>(1, block_bytes() / 2 / bytes_of<T>(height_ * width + 1));
     parallel(workers_for_step(rows, panels), panels, [&](const Share& share) {
       const int64_t count = share.end - share.begin;
       const int64_t pieces = rows > 2 ? 1 : divide_up(count, piece);
@@ -134,7 +144,7 @@ class Recurrence {
   }
 
   [[nodiscard]] int workers_for_step(int64_t rows, int64_t parts) const {
-    return workers_for_sums(static_cast<double>((rows + 2) * depth_ * columns_), parts);
+    return workers_for_sums(static_cast<double>((rows + 2) * height_ * columns_), parts);
   }
 
   void multiply_columns(int64_t rows, StridedMatrix<T> a, T* c, int64_t first, int64_t last,
@@ -143,7 +153,7 @@ class Recurrence {
                        .columns = std::min(last, columns_) - first,
                        .depth = depth_,
                        .a = a,
-                       .packed = panels_.template as<T>() + first * depth_,
+                       .packed = WeightPointer<T>(panels_.data, panels_.dtype) + first * height_,
                        .c = c + first,
                        .c_step = columns_,
                        .epilogue = {.addend = adds ? c + first : nullptr}},
@@ -152,15 +162,16 @@ class Recurrence {
 
   int64_t depth_;
   int64_t columns_;
+  int64_t height_;  ///< Of a panel.
   Array panels_;
 };
 
-template <class T>
+template <class T, bool kRounds = false>
 void lstm(Call& call) {
   const int64_t steps = call.shape()[0];
   const int64_t batch = call.shape()[1];
   const int64_t width = call.shape()[2];
-  const Recurrence<T> recurrence(call, 1, true);
+  const Recurrence<T> recurrence(call, 1, true, kRounds);
   const Sequence<T> given = sequence_input<T>(call, 0);
   const Sequence<T> first_hidden = sequence_input<T>(call, 2);
   const Sequence<T> first_cell = sequence_input<T>(call, 3);
@@ -186,12 +197,12 @@ void lstm(Call& call) {
   });
 }
 
-template <class T>
+template <class T, bool kRounds = false>
 void lstm_backward(Call& call) {
   const int64_t steps = call.shape()[0];
   const int64_t batch = call.shape()[1];
   const int64_t width = call.shape(1)[1];
-  const Recurrence<T> recurrence(call, 5, false);
+  const Recurrence<T> recurrence(call, 5, false, kRounds);
   const Sequence<T> d_output = sequence_input<T>(call, 0);
   const Sequence<T> d_cell_output = sequence_input<T>(call, 1);
   const Sequence<T> gates = sequence_input<T>(call, 2);
@@ -214,12 +225,12 @@ void lstm_backward(Call& call) {
   });
 }
 
-template <class T>
+template <class T, bool kRounds = false>
 void gru(Call& call) {
   const int64_t steps = call.shape()[0];
   const int64_t batch = call.shape()[1];
   const int64_t width = call.shape()[2];
-  const Recurrence<T> recurrence(call, 1, true);
+  const Recurrence<T> recurrence(call, 1, true, kRounds);
   const Sequence<T> given = sequence_input<T>(call, 0);
   const T* bias = call.contiguous_input(2).as<T>();
   const Sequence<T> first = sequence_input<T>(call, 3);
@@ -243,12 +254,12 @@ void gru(Call& call) {
   });
 }
 
-template <class T>
+template <class T, bool kRounds = false>
 void gru_backward(Call& call) {
   const int64_t steps = call.shape()[0];
   const int64_t batch = call.shape()[1];
   const int64_t width = call.shape(2)[1];
-  const Recurrence<T> recurrence(call, 3, false);
+  const Recurrence<T> recurrence(call, 3, false, kRounds);
   const Sequence<T> d_output = sequence_input<T>(call, 0);
   const Sequence<T> gates = sequence_input<T>(call, 1);
   const Sequence<T> before = sequence_input<T>(call, 2);
@@ -268,21 +279,26 @@ void gru_backward(Call& call) {
   });
 }
 
+template <bool kRounds>
 void pack_recurrent(Call& call) {
-  set_packed_output(
-      call, packed_matrix(weight_to_pack(call).transposed({1, 0}), allocator_for_packing(call)));
+  set_packed_output(call, packed_weight(weight_to_pack(call).transposed({1, 0}), kRounds,
+                                        allocator_for_packing(call), heap()));
+}
+
+template <bool kRounds>
+ir::Kernels kernels() {
+  return {{ops::kLstm, by_float_type<lstm<float, kRounds>, lstm<double>>, ir::kComputes},
+          {ops::kLstmBackward, by_float_type<lstm_backward<float, kRounds>, lstm_backward<double>>,
+           ir::kComputes},
+          {ops::kGru, by_float_type<gru<float, kRounds>, gru<double>>, ir::kComputes},
+          {ops::kGruBackward, by_float_type<gru_backward<float, kRounds>, gru_backward<double>>,
+           ir::kComputes},
+          {ops::kPackRecurrent, pack_recurrent<kRounds>}};
 }
 
 }  // namespace
 
-ir::Kernels recurrent_kernels() {
-  return {
-      {ops::kLstm, by_float_type<lstm<float>, lstm<double>>, ir::kComputes},
-      {ops::kLstmBackward, by_float_type<lstm_backward<float>, lstm_backward<double>>,
-       ir::kComputes},
-      {ops::kGru, by_float_type<gru<float>, gru<double>>, ir::kComputes},
-      {ops::kGruBackward, by_float_type<gru_backward<float>, gru_backward<double>>, ir::kComputes},
-      {ops::kPackRecurrent, pack_recurrent}};
-}
+ir::Kernels recurrent_kernels() { return kernels<false>(); }
+ir::Kernels rounding_recurrent_kernels() { return kernels<true>(); }
 
 }  // namespace pullback::cpu

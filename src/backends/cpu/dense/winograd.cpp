@@ -209,7 +209,7 @@ class Filtering {
 
 }  // namespace
 
-bool suits_winograd(const Convolution& shape) {
+bool suits_winograd(const Convolution& shape, double speedup) {
   const auto fits = [](const ops::WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
@@ -223,7 +223,7 @@ bool suits_winograd(const Convolution& shape) {
       shape.multiply_adds() / static_cast<double>(shape.outputs) * static_cast<double>(vectors);
   // Winograd's short products are less efficient, and direct convolution skips the padding.
   constexpr double kMargin = 1.4;
-  return kMargin *
+  return kMargin * speedup *
              cost_of(Tiling(shape, ConvDirection::kForward).count, shape.inputs, shape.outputs) <
          direct;
 }

@@ -85,8 +85,9 @@ const Op kPackInt4(
        return {{DType::kFloat32, Dims{in.attributes.integer("rows"), (*in.shape(0))[0]}}};
      }});
 
+/// With "exact", no backend rounds the filter.
 const Op kPackFilter({.name = "pack_filter",
-                      .attributes = {{"groups", kInt}},
+                      .attributes = {{"groups", kInt}, {"exact", kInt}},
                       .flags = kLowered | kTakesMisaligned,
                       .infer = widened_type});
 
@@ -137,7 +138,7 @@ Tensor pack_int4(const Tensor& bytes, const Tensor& scales, const Tensor& zeros,
 }
 
 Tensor pack_filter(const Tensor& filter, int64_t groups) {
-  return kPackFilter({filter}, {{"groups", groups}});
+  return kPackFilter({filter}, {{"groups", groups}, {"exact", false}});
 }
 
 Tensor pack_int8(const Tensor& matrix) { return kPackInt8({matrix}); }

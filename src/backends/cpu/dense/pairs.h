@@ -1,0 +1,42 @@
+#pragma once
+
+#include "backends/cpu/dense/gemm.h"
+#include "graph/backend.h"
+
+// Products whose operands are rounded to bfloat16. Two steps of the sum share a word (`kPairs`), so
+// such a product is blocked and packed as an f32 product of half the depth.
+namespace pullback::cpu {
+
+/// Whether this processor multiplies pairs faster than floats. Nothing below may be called if not.
+bool gains_from_pairs();
+
+/// How much faster.
+inline constexpr double kPairSpeedup = 2;
+
+/// A shorter sum gains nothing, and is often arithmetic on coordinates, which must not be rounded.
+inline constexpr int64_t kLeastPairedDepth = 24;
+
+constexpr int64_t pairs_in(int64_t count) { return (count + 1) / 2; }
+
+/// Rounds `count` floats into pairs. An odd one out is paired with zero.
+void pair_neighbours(const float* from, int64_t count, float* to);
+
+/// A stack of f32 matrices, [count, rows, depth], with pairs along its last axis. Each matrix is
+/// row-major, or column-major if the given ones are.
+Array paired(const Array& stack, Allocator& allocator);
+
+/// The same for one matrix.
+Array paired(StridedMatrix<float> matrix, int64_t rows, int64_t depth, Allocator& allocator);
+
+/// `packed_matrix` in `kPairs`, for a matrix in f32.
+Array packed_pairs(const Array& matrix, Allocator& allocator, Allocator& scratch);
+
+/// `multiply`, with both operands rounded if the product is large enough to repay that.
+void multiply_in_pairs(const Gemm<float>& product, Allocator& scratch);
+
+// The kernels that take the place of the usual ones at this precision.
+ir::Kernels rounding_conv_kernels();
+ir::Kernels rounding_matmul_kernels();
+ir::Kernels rounding_recurrent_kernels();
+
+}  // namespace pullback::cpu

@@ -1,0 +1,202 @@
+"""Products, convolutions and recurrences at `precision="bfloat16"`, on odd shapes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from arrays import sample
+from targets import target  # noqa: F401
+from test_products import any_window, assert_close, convolve, plain_window, wide, with_gradients
+
+import pullback as pb
+
+GAINS = {"AuthenticAMD", "avx512_bf16"} <= set(Path("/proc/cpuinfo").read_text().split())
+
+
+def rounded(x):
+    """The nearest bfloat16, with ties to even."""
+    bits = np.ascontiguousarray(x).view("uint32")
+    nearest = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view("float32")
+    return np.where(np.isnan(x), x, nearest)
+
+
+def multiplied(*arrays):
+    """The operands of a layer that is sure to round them, if this processor gains from that."""
+    return wide(*map(rounded, arrays) if GAINS else arrays)
+
+
+def run(function, *arrays, frozen=(), precision="bfloat16", **options):
+    graph = pb.Graph()
+    feeds = {f"x{i}": x for i, x in enumerate(arrays) if i not in frozen}
+    operands = [
+        graph.constant(x) if i in frozen else graph.placeholder(f"x{i}", x.dtype, x.shape)
+        for i, x in enumerate(arrays)
+    ]
+    return pb.Session(graph, precision=precision, **options).run(feeds, function(*operands))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "depth", "frozen"),
+    [
+        *[(*size, (1,)) for size in [(1, 1, 24), (2, 530, 901), (7, 700, 1100), (13, 17, 33)]],
+        *[(*size, (1,)) for size in [(30, 20, 5001), (803, 33, 71), (130, 90, 2300)]],
+        *[(*size, ()) for size in [(64, 65, 25), (131, 70, 1031), (70, 450, 777), (801, 129, 64)]],
+    ],
+)
+def test_matmul(rows, columns, depth, frozen):
+    rng = np.random.default_rng(depth)
+    for index in range(6):
+        a, b = sample(rng, (rows, depth), "float32"), sample(rng, (depth, columns), "float32")
+        bias, addend = sample(rng, (columns,), "float32"), sample(rng, (rows, columns), "float32")
+        (y,) = run(
+            lambda a, b, bias, addend: [pb.relu(a @ b + bias + addend)],
+            *(a, b, bias, addend),
+            frozen=frozen,
+            threads=1 + index % 3,
+        )
+        expected = np.maximum(np.matmul(*multiplied(a, b)) + bias + addend, 0)
+        assert_close(y, expected, (a.strides, b.strides))
+
+
+@pytest.mark.parametrize("frozen", [(), (1,)])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_nan_and_infinity_reach_only_their_own_sums(order, frozen):
+    rng = np.random.default_rng(1)
+    a, b = (
+        np.array(rng.normal(size=size), "float32", order=order) for size in [(65, 33), (33, 67)]
+    )
+    a[3, 0], a[9, 32], a[20, 7], b[0, 5], b[32, 66] = np.inf, -np.inf, np.nan, np.nan, np.inf
+    (y,) = run(lambda a, b: [a @ b], a, b, frozen=frozen)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(y, np.einsum("ik,kj", *multiplied(a, b)), rtol=0, atol=1e-5)
+
+
+def check_convolution(rng, batch, groups, inputs, outputs, size, kernel, window):
+    x = sample(rng, (batch, groups * inputs, *size), "float32")
+    weight = sample(rng, (groups * outputs, inputs, *kernel), "float32")
+
+    def conv(x, weight):
+        return pb.conv(x, weight, groups=groups, **window)
+
+    cotangent = sample(rng, conv(x, weight).shape, "float32")
+    case = (x.shape, x.strides, weight.shape, weight.strides, groups, window)
+    expected = convolve(*multiplied(x, weight, cotangent), groups, **window)
+    threads = int(rng.integers(1, 4))
+    actual = run(with_gradients(conv, cotangent), x, weight, threads=threads)
+    for pair in zip(actual, expected, strict=True):
+        assert_close(*pair, case)
+    (y,) = run(
+        lambda x, weight, addend: [pb.relu(conv(x, weight) + addend)],
+        *(x, weight, cotangent),
+        frozen=(1,),
+        threads=threads,
+    )
+    assert_close(y, np.maximum(expected[0] + cotangent, 0), case)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_convolutions_and_their_gradients(rank):
+    rng = np.random.default_rng(rank)
+    for groups, inputs, outputs in [(1, 13, 37), (1, 70, 15), (3, 14, 22), (1, 32, 80)] * 2:
+        size = rng.integers(9, 12, rank) * (12 if rank == 1 else 1)
+        kernel, batch = [2, *rng.integers(1, 4, rank - 1)], int(rng.integers(3, 6))
+        check_convolution(rng, batch, groups, inputs, outputs, size, kernel, any_window(rng, rank))
+
+
+@pytest.mark.parametrize(
+    ("batch", "inputs", "outputs", "size", "kernel", "window"),
+    [
+        (2, 71, 150, [9, 5], [1, 1], plain_window([0, 0], [0, 0])),
+        (2, 2201, 70, [9, 7], [1, 1], plain_window([0, 0], [0, 0], stride=2)),
+        (3, 501, 130, [7, 6], [3, 3], plain_window([1, 1], [1, 1], stride=2)),
+        (2, 250, 140, [5, 5], [3, 3], plain_window([1, 1], [1, 1])),
+        (2, 3, 64, [30, 31], [7, 7], plain_window([3, 3], [3, 3], stride=2)),
+    ],
+)
+def test_large_convolutions(batch, inputs, outputs, size, kernel, window):
+    check_convolution(np.random.default_rng(4), batch, 1, inputs, outputs, size, kernel, window)
+
+
+def test_only_the_pointwise_layers_around_a_depthwise_one_are_rounded():
+    rng = np.random.default_rng(5)
+    shapes = [(1, 25, 40, 41), (75, 25, 1, 1), (75, 1, 3, 3), (30, 75, 1, 1)]
+    x, first, middle, last = (rng.normal(size=shape).astype("float32") for shape in shapes)
+    (y,) = run(
+        lambda x, a, b, c: [pb.conv(pb.conv(pb.conv(x, a), b, groups=75), c)],
+        *(x, first, middle, last),
+        frozen=(1, 2, 3),
+    )
+    between = pb.conv(pb.conv(*multiplied(x, first)), *wide(middle), groups=75).numpy()
+    expected = pb.conv(*multiplied(between.astype("float32"), last)).numpy()
+    # The few values that lie half way between two others may be rounded either way.
+    assert np.median(np.abs(y - expected)) < 1e-6 * np.abs(expected).max()
+    assert np.abs(y - expected).max() < 2e-3 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize(("function", "gates"), [(lambda *x: pb.lstm(*x)[0], 4), (pb.gru, 3)])
+def test_recurrences_follow_float32(function, gates):
+    rng = np.random.default_rng(9)
+    for steps, batch, width in [(5, 29, 37), (3, 1, 271), (3, 2, 320), (2, 50, 600)]:
+        third = (batch, width) if gates == 4 else (width,)
+        shapes = [(steps, batch, gates * width), (gates * width, width), third, (batch, width)]
+        arrays = [sample(rng, shape, "float32") for shape in shapes]
+        arrays[1] = arrays[1] / width**0.5
+        both = with_gradients(function, sample(rng, (steps, batch, width), "float32"))
+        expected = run(both, *arrays, precision="float32")
+        actual = run(both, *arrays, threads=2)
+        actual += run(lambda *x: [function(*x)], *arrays, threads=2, frozen=(1,))
+        for y, z in zip(actual, [*expected, expected[0]], strict=True):
+            error = np.abs(y - z).max() / np.abs(z).max()
+            assert (1e-5 < error < 2e-2) if GAINS else (error < 1e-5), (steps, batch, width)
+
+
+def test_short_sums_float64_and_the_plain_plan_are_not_rounded():
+    rng = np.random.default_rng(6)
+    for depth, dtype, optimize in [
+        (23, "float32", True),
+        (99, "float64", True),
+        (99, "float32", False),
+    ]:
+        a, b = sample(rng, (70, depth), dtype), sample(rng, (depth, 80), dtype)
+        for frozen in [(), (1,)]:
+            (y,) = run(lambda a, b: [a @ b], a, b, frozen=frozen, optimize=optimize)
+            assert_close(y, np.matmul(*wide(a, b)), (depth, dtype, optimize))
+
+
+def test_winograd_stays_on_large_images():
+    rng = np.random.default_rng(10)
+    x, weight = sample(rng, (1, 64, 58, 58), "float32"), sample(rng, (64, 64, 3, 3), "float32")
+    for frozen in [(), (1,)]:
+        (y,) = run(lambda x, weight: [pb.conv(x, weight)], x, weight, frozen=frozen)
+        assert_close(y, pb.conv(*wide(x, weight)).numpy(), frozen)
+
+
+def test_nothing_changes_where_nothing_is_gained(target):  # noqa: F811
+    a, b = np.random.default_rng(7).normal(size=(2, 70, 70)).astype("float32")
+    y, z = (run(lambda a, b: [a @ b], a, b, precision=p)[0] for p in ("float32", "bfloat16"))
+    assert np.array_equal(y, z) != (GAINS and target == "avx512")
+
+
+def test_training_follows_float32():
+    rng = np.random.default_rng(8)
+    x, first, second = (
+        rng.normal(size=shape).astype("float32") for shape in [(96, 80), (80, 72), (72, 5)]
+    )
+
+    def losses(precision):
+        graph = pb.Graph()
+        weights = [graph.variable(f"w{i}", w / 9) for i, w in enumerate((first, second))]
+        y = pb.tanh(graph.placeholder("x", "float32", x.shape) @ weights[0]) @ weights[1]
+        trainer = pb.Trainer(
+            graph, "mse", pb.optim.Adam(1e-3), parameters=weights, output=y, precision=precision
+        )
+        return [trainer.step({"x": x}, x[:, :5]) for _ in range(30)]
+
+    exact, fast = losses("float32"), losses("bfloat16")
+    assert (fast != exact) == GAINS
+    np.testing.assert_allclose(fast, exact, rtol=5e-3)
+
+
+def test_an_unknown_precision_is_refused():
+    with pytest.raises(pb.Error, match='"float16", but must be "float32" or "bfloat16"'):
+        pb.Session(pb.Graph(), precision="float16")

@@ -42,7 +42,8 @@ def export_missing(names: list[str]) -> None:
     for workload in workloads:
         if workload.samediff and not workload.samediff_path.exists():
             nd4j.write_model(workload.name, workload.samediff_path)
-    missing = [w.name for w in workloads if not (w.in_code or w.samediff or w.onnx_path.exists())]
+    files = {w.onnx_path: w.name for w in workloads if not (w.in_code or w.samediff)}
+    missing = [name for path, name in files.items() if not path.exists()]
     if missing:
         command = [sys.executable, "-m", "bench.models", *missing]
         subprocess.run(command, stdout=sys.stderr, check=True)

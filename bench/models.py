@@ -151,6 +151,13 @@ def distilgpt2() -> nn.Module:
     return DecodingStep(GPT2LMHeadModel.from_pretrained(name, attn_implementation="eager"))
 
 
+def smollm2() -> nn.Module:
+    from transformers import LlamaForCausalLM
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    return DecodingStep(LlamaForCausalLM.from_pretrained(name, dtype=torch.float32))
+
+
 BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "tiny_mlp": lambda: mlp(8, 64, 64, 1),
     "mnist_mlp": lambda: mlp(784, 512, 256, 10),
@@ -164,6 +171,8 @@ BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "vit": vit,
     "minilm": minilm,
     "distilgpt2_step": distilgpt2,
+    "distilgpt2": distilgpt2,
+    "smollm2": smollm2,
 }
 
 # Where others have published an export of the same weights, that file is the one to run.
@@ -177,6 +186,9 @@ def write_onnx(workload: Workload, module: nn.Module, path: Path) -> None:
         shutil.copyfile(hf_hub_download(*published), path)
         return
     feeds = workload.feeds(1)
+    axes = {name: {0: "batch"} for name in (*feeds, "y")}
+    if workload.decoder:
+        axes |= {name: {0: "batch", 2: "past"} for name in feeds if name.startswith("past_")}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
@@ -185,7 +197,7 @@ def write_onnx(workload: Workload, module: nn.Module, path: Path) -> None:
             path,
             input_names=list(feeds),
             output_names=["y"],
-            dynamic_axes={name: {0: "batch"} for name in (*feeds, "y")},
+            dynamic_axes=axes,
             opset_version=17,
             dynamo=False,
         )
@@ -270,7 +282,7 @@ def export(workload: Workload) -> None:
         write_4bit(WORKLOADS[workload.four_bits], partial)
     else:
         torch.manual_seed(0)
-        module = BUILDERS[workload.resizes or workload.name]().eval()
+        module = BUILDERS[workload.decoder or workload.resizes or workload.name]().eval()
         if workload.training and not workload.resizes:
             torch.save(module, partial)
             partial.replace(workload.torch_path)

@@ -92,7 +92,9 @@ def beside_tensorflow(title: str, job: str) -> Section:
 
 
 def float_models(batch: int) -> Callable[[Workload], int]:
-    return lambda w: 0 if w.is_converted or w.in_code or w.samediff or w.resizes else batch
+    return lambda w: (
+        0 if w.is_converted or w.in_code or w.samediff or w.resizes or w.decoder else batch
+    )
 
 
 def training_batch(*, samediff: bool) -> Callable[[Workload], int]:
@@ -164,6 +166,9 @@ SECTIONS = {
         "From opening the file to the first result", "first_result", float_models(1)
     ),
     "new_lengths": beside_onnxruntime("Ever-new sequence lengths", "new_lengths", only("minilm")),
+    "decoding": beside_onnxruntime(
+        "Decoding 66 tokens with a cache", "decoding", lambda workload: int(bool(workload.decoder))
+    ),
     # A last bit of difference moves a value to the next of 256 levels, and that spreads.
     "quantized": beside_onnxruntime(
         "Dynamically quantised inference", "inference", only("minilm_8bit"), tolerance=0.1

@@ -100,6 +100,22 @@ def new_lengths(opener: Opener, job: Job) -> Prepared:
     return Prepared(call)
 
 
+def decoding(opener: Opener, job: Job) -> Prepared:
+    """Each call decodes some tokens after the workload's cache, and feeds each new cache back."""
+    run = opener(job)
+    names = [name for name in job.feeds if name != "input_ids"]
+    # More lengths than a session remembers, so that none ever gets a plan of its own.
+    tokens = [job.feeds["input_ids"] + i for i in range(66)]
+
+    def call() -> list[Any]:
+        cache = [job.feeds[name] for name in names]
+        for token in tokens:
+            logits, *cache = run({"input_ids": token, **dict(zip(names, cache, strict=True))})
+        return [logits, cache[-1].copy()]
+
+    return Prepared(call)
+
+
 def pullback_input_gradient(job: Job) -> Prepared:
     import pullback
 
@@ -299,6 +315,7 @@ SIDES = {
     "pullback_inference": _OURS(partial(inference, open_pullback)),
     "pullback_first_result": _OURS(partial(first_result, open_pullback)),
     "pullback_new_lengths": _OURS(partial(new_lengths, open_pullback)),
+    "pullback_decoding": _OURS(partial(decoding, open_pullback)),
     "pullback_input_gradient": _OURS(pullback_input_gradient),
     "pullback_jacobian": _OURS(pullback_jacobian),
     "torch_jacobian": _PYTORCH(torch_jacobian),
@@ -306,6 +323,7 @@ SIDES = {
     "onnxruntime_inference": _ONNXRUNTIME(partial(inference, open_onnxruntime)),
     "onnxruntime_first_result": _ONNXRUNTIME(partial(first_result, open_onnxruntime)),
     "onnxruntime_new_lengths": _ONNXRUNTIME(partial(new_lengths, open_onnxruntime)),
+    "onnxruntime_decoding": _ONNXRUNTIME(partial(decoding, open_onnxruntime)),
     "torch_input_gradient": _PYTORCH(torch_input_gradient),
     "torch_training": _PYTORCH(partial(torch_training, channels_last=False)),
     "torch_training_channels_last": _PYTORCH(

@@ -45,6 +45,7 @@ class Workload:
     in_code: bool = False  # It has no file: each side builds it.
     samediff: bool = False  # Its file is one that ND4J writes.
     resizes: str = ""  # The workload of which this is a longer or shorter form.
+    decoder: str = ""  # The model, with a cache of any length, whose steps this runs.
 
     @property
     def is_converted(self) -> bool:
@@ -52,7 +53,7 @@ class Workload:
 
     @property
     def onnx_path(self) -> Path:
-        return MODELS / f"{self.name}.onnx"
+        return MODELS / f"{self.decoder or self.name}.onnx"
 
     @property
     def samediff_path(self) -> Path:
@@ -132,4 +133,12 @@ WORKLOADS = {
 WORKLOADS |= {
     f"{name}_float16": Workload(f"{name}_float16", WORKLOADS[name].make_feeds, halves=name)
     for name in ("mobilenet_v2", "resnet18", "minilm", "distilgpt2_step")
+}
+WORKLOADS |= {
+    f"{name}_{length}": Workload(
+        f"{name}_{length}", decoding(layers, heads, length, 64), decoder=name
+    )
+    # GPT-2 has only 1,024 positions.
+    for name, layers, heads, longest in (("distilgpt2", 6, 12, 900), ("smollm2", 30, 3, 2000))
+    for length in (100, 500, longest)
 }

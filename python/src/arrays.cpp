@@ -11,6 +11,7 @@
 #include "gil.h"
 #include "graph/access.h"
 #include "graph/module.h"
+#include "tensor/cache_heap.h"
 #include "tensor/fail.h"
 
 namespace pullback::python {
@@ -105,13 +106,24 @@ nb::object strings_to_numpy(const Array& array) {
   return result;
 }
 
+constexpr const char* kBufferCapsule = "pullback.buffer";
+
 /// A Python object that holds one reference to the buffer.
 nb::object owner_of(const BufferRef& buffer) {
-  nb::object owner = checked(PyCapsule_New(buffer.get(), nullptr, [](PyObject* capsule) {
-    const BufferRef released(static_cast<Buffer*>(PyCapsule_GetPointer(capsule, nullptr)));
+  nb::object owner = checked(PyCapsule_New(buffer.get(), kBufferCapsule, [](PyObject* capsule) {
+    const BufferRef released(static_cast<Buffer*>(PyCapsule_GetPointer(capsule, kBufferCapsule)));
   }));
   buffer->references.fetch_add(1, std::memory_order_relaxed);
   return owner;
+}
+
+/// The buffer of a cache that a run returned, of which `array` is a view; or null.
+Buffer* cache_behind(PyArrayObject* array) {
+  PyObject* base = PyArray_BASE(array);
+  while (base != nullptr && PyArray_Check(base)) base = PyArray_BASE(raw(base));
+  if (base == nullptr || PyCapsule_IsValid(base, kBufferCapsule) == 0) return nullptr;
+  auto* buffer = static_cast<Buffer*>(PyCapsule_GetPointer(base, kBufferCapsule));
+  return buffer->allocator == &cache_heap() ? buffer : nullptr;
 }
 
 /// A dict, or if the elements are columns, a list with a dict for each row.
@@ -187,6 +199,15 @@ Array borrow_array(nb::handle array) {
   }
   view.data = static_cast<std::byte*>(PyArray_DATA(source));
   view.buffer = BufferRef::borrow({}, false);
+  return view;
+}
+
+Array borrow_feed(nb::handle array) {
+  Array view = borrow_array(array);
+  if (Buffer* cache = cache_behind(raw(array))) {
+    cache->references.fetch_add(1, std::memory_order_relaxed);
+    view.buffer = BufferRef(cache);
+  }
   return view;
 }
 

@@ -26,7 +26,10 @@ nb::object as_array(nb::handle object);
 /// A view of a result of `as_array`, which the caller keeps alive. Strings are copied.
 Array borrow_array(nb::handle array);
 
-/// The same, but the view keeps `array` alive.
+/// The same, but a cache that a run returned is recognised, so that the next run can extend it.
+Array borrow_feed(nb::handle array);
+
+/// `borrow_array`, but the view keeps `array` alive.
 Array share_array(nb::object array);
 
 /// A NumPy array that shares the buffer. Strings are copied into an object array, as `str` if all

@@ -172,7 +172,7 @@ Datum BorrowedFeeds::borrow(nb::handle object, const ir::Type& type) {
 Array BorrowedFeeds::borrow_one(nb::handle object, DType dtype) {
   const bool typed = is_array(object);
   if (const Tensor* tensor = typed ? nullptr : tensor_in(object)) return ir::array_of(*tensor);
-  Array array = borrow_array(kept_.emplace_back(as_array(object)));
+  Array array = borrow_feed(kept_.emplace_back(as_array(object)));
   if (!typed && is_integer(array.dtype) && is_float(dtype) && !nb::hasattr(object, "dtype")) {
     return clone(array, dtype);
   }

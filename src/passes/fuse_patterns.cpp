@@ -160,6 +160,66 @@ void cover_mask(Tensor& queries, Tensor& keys, const Tensor& mask, const Dims& s
   if (rows) widen(queries, ops::joined({ops::shape_part(mask, 0, -1), 1}));
 }
 
+/// Keys or values whose heads are each repeated for a group of queries, as a broadcast of
+/// [batch, heads, group, positions, depth] whose second and third axes are then merged.
+struct RepeatedHeads {
+  explicit RepeatedHeads(Match x) {
+    const Match spread = x.as(ops::kReshape)[0].as(ops::kBroadcastTo);
+    if (!spread || !x->type.shape || !spread->type.shape || x->type.shape->size() != 4 ||
+        spread->type.shape->size() != 5) {
+      return;
+    }
+    const int64_t all = (*x->type.shape)[1];
+    heads = (*spread->type.shape)[1];
+    if (heads < 1 || all <= heads || all % heads != 0) return;
+    group = all / heads;
+    merged = x;
+  }
+
+  /// The shape of `x`, with the heads apart from their groups.
+  [[nodiscard]] Tensor grouped_shape(const Tensor& x) const {
+    return ops::joined({ops::shape_part(x, 0, -3), heads, group, ops::shape_part(x, -2)});
+  }
+
+  /// The merged value in groups, which is a view where the merge was a copy.
+  [[nodiscard]] Tensor unmerged(ir::Rewriter& copies) const {
+    const Tensor spread = copies[merged[0].value()];
+    // One repeated number takes any shape without a copy.
+    const Tensor hollow = broadcast_to(scalar(0, DType::kBool), shape_of(spread));
+    return reshape(spread, grouped_shape(reshape(hollow, copies[merged[1].value()])));
+  }
+
+  /// Queries or a mask in groups.
+  [[nodiscard]] Tensor grouped(const Tensor& x) const {
+    if (!x.defined() || x.rank() < 3) return x;
+    if (x.dim(-3) == 1) return expand_dims(x, -3);
+    const Tensor all = ops::joined({heads * group, 1, 1});
+    const Tensor whole = broadcast_to(x, broadcast_shapes(shape_of(x), all));
+    return reshape(whole, grouped_shape(whole));
+  }
+
+  Match merged;  ///< Empty if `x` is anything else.
+  int64_t heads = 0;
+  int64_t group = 0;
+};
+
+/// Grouped-query attention, in which keys and values broadcast along an axis for the group. It is
+/// undefined unless both are `RepeatedHeads`.
+Tensor attend_in_groups(ir::Rewriter& copies, Tensor queries, Match keys, Match values,
+                        const Tensor& mask, const Dims& scores, double scale, bool zero_nan) {
+  const std::optional<Dims> order = keys.as(ops::kTranspose)[1].ints();
+  if (!order || order->size() != 4 || normalize_axes(*order, 4) != Dims{0, 1, 3, 2}) return {};
+  const RepeatedHeads k(keys[0]);
+  const RepeatedHeads v(values);
+  if (!k.merged || !v.merged || k.heads != v.heads || k.group != v.group || scores.size() != 4)
+    return {};
+  Tensor right = swapaxes(k.unmerged(copies), -1, -2);
+  if (mask.defined()) cover_mask(queries, right, mask, scores);
+  const Tensor y =
+      ops::attend(k.grouped(queries), right, v.unmerged(copies), k.grouped(mask), scale, zero_nan);
+  return reshape(y, ops::joined({size_of(y, 0), k.heads * k.group, ops::shape_part(y, -2)}));
+}
+
 /// softmax(queries keys * scale + mask) values. The scale may also be on the queries or the keys,
 /// and as PyTorch writes it, weights that are NaN may be replaced by zeros.
 Tensor raise_attention(ir::Rewriter& copies, Match y) {
@@ -185,6 +245,9 @@ Tensor raise_attention(ir::Rewriter& copies, Match y) {
     Tensor left = copies[queries.value()];
     Tensor right = copies[keys.value()];
     const Tensor mask = masked ? copies[masked[1 - side].value()] : Tensor();
+    const Tensor grouped =
+        attend_in_groups(copies, left, keys, y[1], mask, *scores->type.shape, scale, zero_nan);
+    if (grouped.defined()) return grouped;
     if (masked) cover_mask(left, right, mask, *scores->type.shape);
     return ops::attend(left, right, copies[y[1].value()], mask, scale, zero_nan);
   }

@@ -6,6 +6,7 @@
 #include "graph/builder.h"
 #include "platform/clock.h"
 #include "runtime/profile.h"
+#include "tensor/cache_heap.h"
 #include "tensor/device.h"
 #include "tensor/fail.h"
 
@@ -170,8 +171,11 @@ void Executor::run_kernel(const PlanStep& step) {
   }
   gather(step.inputs, site.operands.data());
   ir::Environment& environment = settings_->environment;
-  const std::span<Datum> outputs = site.invocation->run(
-      site.operands, site.delivers ? *settings_->results : *environment.scratch, environment);
+  const bool appends = step.appends && settings_->results != environment.scratch;
+  Allocator& allocator = appends         ? cache_heap()
+                         : site.delivers ? *settings_->results
+                                         : *environment.scratch;
+  const std::span<Datum> outputs = site.invocation->run(site.operands, allocator, environment);
   if (site.delivers) site.delivers = std::ranges::all_of(outputs, is_row_major);
   for (size_t i = 0; i < outputs.size(); ++i) slots_[step.outputs[i]] = std::move(outputs[i]);
   std::ranges::for_each(site.operands, drop);

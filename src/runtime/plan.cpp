@@ -19,6 +19,13 @@ bool is_step(const Node& node) {
   return !node.fixed && !node.is(ops::kStored, ops::kPlaceholder, ops::kParameter);
 }
 
+bool appends_to_feed(const Node& node) {
+  if (!node.is(ops::kConcatenate)) return false;
+  const passes::Match first = node.inputs[0];
+  const passes::Match whole = first.as(ops::kSlice) ? first[0] : first;
+  return static_cast<bool>(whole.as(ops::kPlaceholder, ops::kParameter));
+}
+
 /// The values that the node would rather overwrite than copy.
 Values overwritten_by(const Node& node) {
   if (node.op->has(ir::kUpdates)) return {node.inputs[0]};
@@ -111,6 +118,7 @@ class Compiler {
       if (!live.read_later.contains(&output)) step.expired.push_back(slot(&output));
       step.delivers &= is_fetched(&output);
     }
+    step.appends = step.delivers && appends_to_feed(node);
     Values ending;
     for (const Value* capture : node.captures) {
       if (live.is_last(capture)) ending.push_back(capture);

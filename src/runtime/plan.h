@@ -35,6 +35,8 @@ struct PlanStep {
   std::vector<PlanBlock> blocks;
   /// Its outputs are fetched, so it allocates them outside the arena, which saves a copy.
   bool delivers = false;
+  /// It delivers a feed with something appended, as a decoder does with its cache.
+  bool appends = false;
 };
 
 struct PlanBlock {

@@ -8,6 +8,7 @@
 #include "runtime/feeds.h"
 #include "runtime/plan_cache.h"
 #include "tensor/budget.h"
+#include "tensor/cache_heap.h"
 #include "tensor/fail.h"
 #include "tensor/heap.h"
 #include "tensor/parallel.h"
@@ -162,7 +163,11 @@ std::vector<Datum> Runner::run(std::span<Feed> feeds, std::span<const ir::Value*
   std::vector<Datum> results;
   const auto keep = [&](std::span<Datum> values) {
     results.reserve(values.size());
-    for (Datum& value : values) results.push_back(detach(std::move(value)));
+    for (Datum& value : values) {
+      const auto* array = std::get_if<Array>(&value);
+      const bool is_cache = array != nullptr && is_returnable_cache(*array);
+      results.push_back(is_cache ? std::move(value) : detach(std::move(value)));
+    }
   };
   state_->run({feeds, fetches, false, false, keep, options});
   return results;

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement.h"
+#include "tensor/cache_heap.h"
 #include "tensor/layout.h"
 #include "tensor/transfer.h"
 
@@ -137,7 +138,21 @@ PiecewiseOutput plan_concatenation(const Call& call) {
   return assembly;
 }
 
+/// Concatenates into a row-major array, or after a cache that was fed back.
+void append_to_cache(Call& call) {
+  const size_t axis = normalize_axis(call.attributes.integer("axis"), call.shape().size());
+  const std::optional<Array> extended = extend_cache(call.input(), axis, call.shape());
+  const Array& result = extended ? call.outputs[0].emplace<Array>(*extended) : call.allocate();
+  int64_t start = 0;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const Array& part = call.input(i);
+    if (i > 0 || !extended) copy(part, result.narrowed(axis, start, part.shape[axis]));
+    start += part.shape[axis];
+  }
+}
+
 void concatenate_kernel(Call& call) {
+  if (&call.allocator == &cache_heap()) return append_to_cache(call);
   call.cached([&] { return plan_concatenation(call); }).run(call);
 }
 

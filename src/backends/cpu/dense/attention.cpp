@@ -127,10 +127,16 @@ template <class T>
 class Heads {
  public:
   Heads() = default;
-  Heads(const Array& array, const Dims& shape)
+  /// With `by_group`, the last axis of the batch changes places with the rows.
+  Heads(const Array& array, const Dims& shape, bool by_group = false)
       : data_(array.as<T>()),
         shape_(shape),
-        strides_(broadcast_strides(array.shape, array.strides, shape)) {}
+        strides_(broadcast_strides(array.shape, array.strides, shape)) {
+    if (!by_group) return;
+    const size_t rows = shape.size() - 2;
+    std::swap(shape_[rows - 1], shape_[rows]);
+    std::swap(strides_[rows - 1], strides_[rows]);
+  }
 
   StridedMatrix<T> operator[](int64_t head) const {
     if (data_ == nullptr) return {nullptr, 0, 0};
@@ -157,12 +163,25 @@ const Array& output_like(Call& call, size_t i, const Array& model, size_t innerm
   return call.allocate(i, strides_in_order(shape, order));
 }
 
+/// How many heads, of one query each, have the same keys and values, as in a step of a decoder with
+/// grouped queries. They are taken as the queries of one head, which reads its cache once.
+int64_t group_of(const Call& call) {
+  const Dims& shape = call.shape();
+  if (!call.op.is(ops::kAttention) || shape.size() < 3 || shape[shape.size() - 2] != 1) return 1;
+  for (const size_t i : {1, 2}) {
+    const Array& x = call.input(i);
+    if (x.rank() >= 3 && x.shape[x.rank() - 3] != 1 && x.strides[x.rank() - 3] != 0) return 1;
+  }
+  return std::max<int64_t>(shape[shape.size() - 3], 1);
+}
+
 template <class T>
 struct AttentionPlan {
   explicit AttentionPlan(Call& call)
       : batch(call.shape().sub(0, call.shape().size() - 2)),
-        heads(product(batch)),
-        length(call.shape()[batch.size()]),
+        group(group_of(call)),
+        heads(product(batch) / group),
+        length(call.shape()[batch.size()] * group),
         depth(call.input(0).shape.back()),
         positions(call.input(1).shape.back()),
         width(call.input(2).shape.back()),
@@ -172,20 +191,29 @@ struct AttentionPlan {
         scale(static_cast<T>(call.attributes.get<double>("scale"))),
         dtype(call.attributes.get<DType>("dtype")),
         zero_nan(call.attributes.flag("zero_nan")),
-        queries(heads_of(call.input(0), length, depth)),
-        keys(heads_of(call.input(1), depth, positions)),
-        values(heads_of(call.input(2), positions, width)) {
+        queries(rows_of(call.input(0), depth)),
+        keys(shared_by_group(call.input(1))),
+        values(shared_by_group(call.input(2))) {
     if (!call.attributes.flag("masked")) return;
     const Array& given = call.input(3);
     if (given.rank() == 0 || given.shape.back() != positions || given.strides.back() != 1) {
       const Dims rows = ir::broadcast(given.shape, {positions});
       call.inputs[3] = clone(given.broadcast(rows), {}, *call.environment.scratch);
     }
-    mask = heads_of(call.input(3), length, positions);
+    mask = rows_of(call.input(3), positions);
   }
 
-  [[nodiscard]] Heads<T> heads_of(const Array& array, int64_t rows, int64_t columns) const {
-    return {array, join(batch, {rows, columns})};
+  /// Of an array with a row for each query.
+  [[nodiscard]] Heads<T> rows_of(const Array& array, int64_t columns) const {
+    return {array, join(batch, {length / group, columns}), group > 1};
+  }
+
+  /// Of the keys or the values.
+  [[nodiscard]] Heads<T> shared_by_group(const Array& array) const {
+    const Dims shape = join(batch, array.shape.sub(array.rank() - 2));
+    if (group == 1) return {array, shape};
+    const Array first = array.broadcast(shape).at(batch.size() - 1, 0);
+    return {first, first.shape};
   }
 
   /// The workers worth waking for `parts` parts.
@@ -209,6 +237,7 @@ struct AttentionPlan {
   }
 
   Dims batch;
+  int64_t group;
   int64_t heads;
   int64_t length;  ///< The number of queries.
   int64_t depth;
@@ -239,7 +268,7 @@ void attention(Call& call) {
   const AttentionPlan<T> a(call);
   const Array& output = output_like(call, 0, call.input(0), a.batch.size() + 1);
   if (output.size() == 0) return;
-  const Heads<T> results(output, output.shape);
+  const Heads<T> results = a.rows_of(output, a.width);
   const int64_t bands = divide_up(a.length, a.band);
   const int workers = a.workers(a.heads * bands);
   const int64_t size = a.band * a.step;
@@ -269,7 +298,7 @@ void attention_backward(Call& call) {
   const Heads<T> d_queries = output(0, 1);
   const Heads<T> d_keys = output(1, 0);
   const Heads<T> d_values = output(2, 1);
-  const Heads<T> cotangents = a.heads_of(call.input(call.inputs.size() - 1), a.length, a.width);
+  const Heads<T> cotangents = a.rows_of(call.input(call.inputs.size() - 1), a.width);
   const int workers = a.workers(a.heads);
   const int64_t size = a.band * a.step;
 

@@ -99,11 +99,16 @@ Tensor updated_cache(const TokenPositions& step, const Tensor& past, const Tenso
   const Tensor needed = where(equal(count, 0), step.ends, step.starts);
   const Tensor kept = ops::checked(needed, needed <= size_of(given, 2),
                                    "the past keys and values are fewer than seqlens_k says");
-  const Tensor buffer =
-      pad(given, {0, 0, 0, 0}, joined({0, 0, maximum(step.total - size_of(given, 2), 0), 0}));
-  const Tensor cache = where(expand_dims(arange(0, size_of(buffer, 2)) < kept, {1, 3}), buffer, 0);
-  const Tensor places = expand_dims(step.starts + arange(0, count), {1, 3});
-  return scatter_along_axis(cache, broadcast_to(places, shape_of(added)), added, 2);
+  // What all examples keep is usually the whole past. A concatenation can extend that in place.
+  const Tensor common = min(joined({ravel(kept), size_of(given, 2)}));
+  const Tensor buffer = pad(slice(given, common, INT64_MAX, 2), {0, 0, 0, 0},
+                            joined({0, 0, maximum(step.total - size_of(given, 2), 0), 0}));
+  const Tensor rest =
+      where(expand_dims(arange(0, size_of(buffer, 2)) < kept - common, {1, 3}), buffer, 0);
+  const Tensor places = expand_dims(step.starts - common + arange(0, count), {1, 3});
+  return concatenate({slice(given, 0, common, 2),
+                      scatter_along_axis(rest, broadcast_to(places, shape_of(added)), added, 2)},
+                     2);
 }
 
 /// Which keys each query sees: [batch, 1, length or 1, total].

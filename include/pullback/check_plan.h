@@ -17,6 +17,7 @@ struct CheckPlanOptions {
   /// A value diverges if it is further off than this share of its largest element.
   double tolerance = 1e-4;
   int threads = 0;
+  std::string precision = "float32";
 };
 
 /// How far each output of the optimised plan is from that of the plain plan in float64, and which

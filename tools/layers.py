@@ -37,7 +37,7 @@ EXEMPT = {
     ("src/tensor/transfer.h", "pullback/ops/indexing.h"),
     ("include/pullback/state.h", "pullback/ops/indexing.h"),
 }
-BACKEND_LIBRARIES = ("hwy/", "dnnl", "oneapi/")
+BACKEND_LIBRARIES = ("hwy/", "immintrin.h", "dnnl", "oneapi/")
 # Any other header from outside that is not standard C++ counts as the operating system's.
 LIBRARIES = (
     *BACKEND_LIBRARIES,

@@ -38,7 +38,7 @@ def run(function, *arrays, frozen=(), precision="bfloat16", **options):
 @pytest.mark.parametrize(
     ("rows", "columns", "depth", "frozen"),
     [
-        *[(*size, (1,)) for size in [(1, 1, 24), (2, 530, 901), (7, 700, 1100), (13, 17, 33)]],
+        *[(*size, (1,)) for size in [(1, 1, 16), (2, 530, 901), (7, 700, 1100), (13, 17, 33)]],
         *[(*size, (1,)) for size in [(30, 20, 5001), (803, 33, 71), (130, 90, 2300)]],
         *[(*size, ()) for size in [(64, 65, 25), (131, 70, 1031), (70, 450, 777), (801, 129, 64)]],
     ],
@@ -153,7 +153,7 @@ def test_recurrences_follow_float32(function, gates):
 def test_short_sums_float64_and_the_plain_plan_are_not_rounded():
     rng = np.random.default_rng(6)
     for depth, dtype, optimize in [
-        (23, "float32", True),
+        (15, "float32", True),
         (99, "float64", True),
         (99, "float32", False),
     ]:
@@ -185,7 +185,7 @@ def test_training_follows_float32():
 
     def losses(precision):
         graph = pb.Graph()
-        weights = [graph.variable(f"w{i}", w / 9) for i, w in enumerate((first, second))]
+        weights = [graph.variable(w / 9) for w in (first, second)]
         y = pb.tanh(graph.placeholder("x", "float32", x.shape) @ weights[0]) @ weights[1]
         trainer = pb.Trainer(
             graph, "mse", pb.optim.Adam(1e-3), parameters=weights, output=y, precision=precision

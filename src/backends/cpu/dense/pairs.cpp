@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "tensor/fail.h"
 #include "tensor/parallel.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 #define PULLBACK_BF16 __attribute__((target("avx512f,avx512bw,avx512dq,avx512bf16")))
-#else
-#include "tensor/fail.h"
 #endif
 
 namespace pullback::cpu {
@@ -35,6 +34,16 @@ PULLBACK_BF16 void pair_along(const float* from, int64_t count, float* to) {
   _mm512_mask_storeu_epi32(to, first_lanes(pairs_in(count)), rounded(low, high));
 }
 
+/// The same for consecutive rows of three floats, such as the pixels of a colour picture.
+PULLBACK_BF16 void pair_triples(const float* from, int64_t rows, float* to) {
+  constexpr __mmask16 kThreeOfFour = 0x7777;
+  for (; rows >= 8; rows -= 8, from += 24, to += kLanes) {
+    _mm512_storeu_si512(to, rounded(_mm512_maskz_expandloadu_ps(kThreeOfFour, from),
+                                    _mm512_maskz_expandloadu_ps(kThreeOfFour, from + 12)));
+  }
+  for (; rows > 0; --rows, from += 3, to += 2) pair_along(from, 3, to);
+}
+
 /// Pairs each float of `even` with that of `odd`, or with zero if that is null.
 PULLBACK_BF16 void pair_across(const float* even, const float* odd, int64_t count, float* to) {
   const __m512i zip = _mm512_set_epi16(31, 15, 30, 14, 29, 13, 28, 12, 27, 11, 26, 10, 25, 9, 24, 8,
@@ -49,6 +58,7 @@ PULLBACK_BF16 void pair_across(const float* even, const float* odd, int64_t coun
 }
 #else
 void pair_along(const float*, int64_t, float*) { fail("this processor has no bfloat16 products"); }
+void pair_triples(const float*, int64_t, float*) { pair_along(nullptr, 0, nullptr); }
 void pair_across(const float*, const float*, int64_t, float*) { pair_along(nullptr, 0, nullptr); }
 #endif
 
@@ -89,11 +99,17 @@ Array paired(const Array& stack, Allocator& allocator) {
   if (steps[2] == 1 || depth == 1) {
     Array result = Array::empty(DType::kFloat32, shape, allocator);
     parallel_for(shape[0] * rows, 4 + depth / 4, [&](const Share& share) {
+      if (shape[0] == 1 && depth == 3 && steps[1] == 3) {
+        return pair_triples(from + 3 * share.begin, share.end - share.begin,
+                            result.as<float>() + 2 * share.begin);
+      }
       int64_t matrix = share.begin / rows;
       for (int64_t i = share.begin, row = i % rows; i < share.end; ++i) {
         pair_along(from + matrix * steps[0] + row * steps[1], depth,
                    result.as<float>() + i * pairs);
-        if (++row == rows) row = 0, ++matrix;
+        if (++row < rows) continue;
+        row = 0;
+        ++matrix;
       }
     });
     return result;

@@ -14,7 +14,7 @@ bool gains_from_pairs();
 inline constexpr double kPairSpeedup = 2;
 
 /// A shorter sum gains nothing, and is often arithmetic on coordinates, which must not be rounded.
-inline constexpr int64_t kLeastPairedDepth = 24;
+inline constexpr int64_t kLeastPairedDepth = 16;
 
 constexpr int64_t pairs_in(int64_t count) { return (count + 1) / 2; }
 

@@ -200,3 +200,22 @@ def test_training_follows_float32():
 def test_an_unknown_precision_is_refused():
     with pytest.raises(pb.Error, match='"float16", but must be "float32" or "bfloat16"'):
         pb.Session(pb.Graph(), precision="float16")
+
+
+def test_a_checkpoint_resumes_at_another_precision(tmp_path):
+    rng = np.random.default_rng(11)
+    x, weight = (rng.normal(size=shape).astype("float32") for shape in [(128, 40), (40, 30)])
+
+    def fit(precision, epochs):
+        graph = pb.Graph()
+        w = graph.variable(weight, "w")
+        y = graph.placeholder("x", "float32", (None, 40)) @ w
+        trainer = pb.Trainer(
+            graph, "mse", pb.optim.Adam(0.01), parameters=[w], output=y, precision=precision
+        )
+        return trainer.fit(({"x": x}, x[:, :30]), epochs=epochs, checkpoint=tmp_path, resume=True)
+
+    fit("bfloat16", 1)
+    history = fit("float32", 2)
+    assert history.resumed_steps == 4
+    assert history.epochs[1].loss < history.epochs[0].loss

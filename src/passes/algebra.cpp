@@ -106,6 +106,12 @@ Tensor earlier_shape(Match x) {
     if (!left || left->size() < 2 || !weight.is_static() || weight.shape->size() != 2) return {};
     return ops::joined({ops::shape_part(wrap(x[0].value()), 0, -1), weight.shape->back()});
   }
+  // Reshaping a broadcast may copy it, unless it repeats one number.
+  if (const Match spread = x.as(ops::kReshape)[0].as(ops::kBroadcastTo)) {
+    if (spread[0]->type.shape == Dims()) return {};
+    const Tensor hollow = broadcast_to(scalar(0, DType::kBool), shape_of(wrap(spread.value())));
+    return shape_of(reshape(hollow, wrap(x[1].value())));
+  }
   if (!x->node->op->has(ir::kElementwise) || may_fail(*x->node)) return {};
   const ir::Values& operands = x->node->inputs;
   for (const ir::Value* largest : operands) {

@@ -143,13 +143,14 @@ Match unscaled(Match value, double& scale) {
   return value;
 }
 
-/// Where an axis of the scores is unknown, it may turn out to be 1 and the mask's longer. So this
+/// An axis of the scores may be 1, or turn out to be, and the mask's longer. So this
 /// widens the queries and the keys by views, until the mask cannot be larger than their product.
 void cover_mask(Tensor& queries, Tensor& keys, const Tensor& mask, const Dims& scores) {
   const Dims lengths = *ir::type_of(mask).shape;
   const auto may_grow = [&](size_t from_end) {
+    const int64_t length = scores[scores.size() - from_end];
     return from_end <= lengths.size() && lengths[lengths.size() - from_end] != 1 &&
-           scores[scores.size() - from_end] == kUnknown;
+           (length == kUnknown || length == 1);
   };
   const auto widen = [](Tensor& x, const Tensor& shape) {
     x = broadcast_to(x, broadcast_shapes(shape_of(x), shape));
@@ -164,13 +165,13 @@ void cover_mask(Tensor& queries, Tensor& keys, const Tensor& mask, const Dims& s
 /// [batch, heads, group, positions, depth] whose second and third axes are then merged.
 struct RepeatedHeads {
   explicit RepeatedHeads(Match x) {
-    const Match spread = x.as(ops::kReshape)[0].as(ops::kBroadcastTo);
-    if (!spread || !x->type.shape || !spread->type.shape || x->type.shape->size() != 4 ||
-        spread->type.shape->size() != 5) {
+    const Match source = x.as(ops::kReshape)[0].as(ops::kBroadcastTo)[0];
+    if (!source || !x->type.shape || !source->type.shape || x->type.shape->size() != 4 ||
+        source->type.shape->size() != 5) {
       return;
     }
     const int64_t all = (*x->type.shape)[1];
-    heads = (*spread->type.shape)[1];
+    heads = (*source->type.shape)[1];
     if (heads < 1 || all <= heads || all % heads != 0) return;
     group = all / heads;
     merged = x;
@@ -183,10 +184,7 @@ struct RepeatedHeads {
 
   /// The merged value in groups, which is a view where the merge was a copy.
   [[nodiscard]] Tensor unmerged(ir::Rewriter& copies) const {
-    const Tensor spread = copies[merged[0].value()];
-    // One repeated number takes any shape without a copy.
-    const Tensor hollow = broadcast_to(scalar(0, DType::kBool), shape_of(spread));
-    return reshape(spread, grouped_shape(reshape(hollow, copies[merged[1].value()])));
+    return reshape(copies[merged[0].value()], grouped_shape(copies[merged.value()]));
   }
 
   /// Queries or a mask in groups.
@@ -237,8 +235,10 @@ Tensor raise_attention(ir::Rewriter& copies, Match y) {
   for (const size_t side : {0, 1}) {
     double scale = 1;
     const Match scores = unscaled(masked ? masked[side] : weights[0], scale).as(ops::kMatmul);
-    if (!scores || scores->type != weights->type || !is_matrix(scores[0]) || !is_matrix(scores[1]))
+    if (!scores || !is_matrix(scores[0]) || !is_matrix(scores[1]) ||
+        !ir::compatible(scores->type.shape, weights->type.shape)) {
       continue;
+    }
     const Match queries = unscaled(scores[0], scale);
     const Match keys = unscaled(scores[1], scale);
     if (!std::isnormal(static_cast<float>(scale))) continue;

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from onnx import helper
 from onnx_models import model_of, run_onnxruntime
+from pullback._core import _internal
 
 import pullback as pb
-from pullback._core import _internal
 
 rng = np.random.default_rng(0)
 HEADS, GROUP, DEPTH = 2, 3, 24
@@ -40,13 +40,22 @@ def test_values_and_gradients_are_those_of_the_plain_plan(mask):
     y = pb.softmax(q @ pb.swapaxes(repeated(k), -1, -2) * 0.2 + m) @ repeated(v)
     fetches = [y, *pb.grad(pb.sum(pb.sin(y)), [q, k, v, m])]
     session, plain = pb.Session(graph), pb.Session(graph, optimize=False)
-    for batch, queries, keys in [(2, 1, 5), (1, 4, 1), (2, 3, 9), (1, 1, 37), (2, 1, 70), (2, 2, 3)]:
+    for batch, queries, keys in [
+        (2, 1, 5),
+        (1, 4, 1),
+        (2, 3, 9),
+        (1, 1, 37),
+        (2, 1, 70),
+        (2, 2, 3),
+    ]:
         feeds = {name: normal(batch, HEADS, keys, DEPTH) for name in "kv"}
         feeds |= {"q": normal(batch, HEADS * GROUP, queries, DEPTH)}
         feeds |= {"m": normal(*mask(batch, queries, keys))}
         for got, want in zip(session.run(feeds, fetches), plain.run(feeds, fetches), strict=True):
             np.testing.assert_allclose(got, want, atol=2e-5, strict=True)
-    [types] = [step["types"] for step in session.profile(feeds, fetches) if step["op"] == "attention"]
+    [types] = [
+        step["types"] for step in session.profile(feeds, fetches) if step["op"] == "attention"
+    ]
     assert f"[2,{HEADS},{GROUP},3,{DEPTH}]" in types
 
 
@@ -82,3 +91,16 @@ def test_a_step_of_decoding_does_not_copy_the_cache(op, tmp_path):
         for got, want in zip([y, *cache], run_onnxruntime(model, feeds), strict=True):
             np.testing.assert_allclose(got, want, atol=1e-5, strict=True)
     assert "attention" in {step["op"] for step in session.profile(feeds)}
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 7, 8, 9])
+@pytest.mark.parametrize(("depth", "width", "keys"), [(1, 1, 1), (5, 70, 33), (64, 17, 100)])
+def test_few_queries_agree_with_numpy(rows, depth, width, keys):
+    shapes = {"q": (2, rows, 1, depth), "k": (2, 1, keys, depth), "v": (2, 1, keys, width)}
+    graph = pb.Graph()
+    q, k, v = (graph.placeholder(name, "float32", shape) for name, shape in shapes.items())
+    feeds = {name: normal(*shape) for name, shape in shapes.items()}
+    [got] = pb.Session(graph).run(feeds, [pb.softmax(q @ k.mT * 0.2) @ v])
+    weights = np.exp(feeds["q"].astype("d") @ feeds["k"].swapaxes(-1, -2) * 0.2)
+    want = weights / weights.sum(-1, keepdims=True) @ feeds["v"]
+    np.testing.assert_allclose(got, want, atol=1e-5)

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <tuple>
 
+#include "backends/cpu/dense/cache_products.h"
 #include "backends/cpu/dense/gemm.h"
 #include "backends/cpu/dense/layer.h"
 #include "backends/cpu/kernels.h"
@@ -163,6 +164,15 @@ const Array& output_like(Call& call, size_t i, const Array& model, size_t innerm
   return call.allocate(i, strides_in_order(shape, order));
 }
 
+/// Writes a product, or with `adds` adds it, to the rows of `c`.
+template <class T>
+void multiply_into(StridedMatrix<T> c, bool adds, Gemm<T> product, T* workspace) {
+  product.c = const_cast<T*>(c.data);
+  product.c_step = c.row_step;
+  product.epilogue.addend = adds ? c.data : nullptr;
+  if (adds || !multiply_with_cache(product)) multiply_alone(product, workspace);
+}
+
 /// How many heads, of one query each, have the same keys and values, as in a step of a decoder with
 /// grouped queries. They are taken as the queries of one head, which reads its cache once.
 int64_t group_of(const Call& call) {
@@ -229,9 +239,8 @@ struct AttentionPlan {
 
   /// Writes the weights of `rows` queries from `row`.
   void weigh(int64_t head, int64_t row, int64_t rows, T* weights, T* workspace) const {
-    multiply_alone<T>(
-        {rows, positions, depth, queries[head].at(row, 0), keys[head], nullptr, weights, step},
-        workspace);
+    multiply_into<T>({weights, step}, false,
+                     {rows, positions, depth, queries[head].at(row, 0), keys[head]}, workspace);
     softmax_loop<T, StridedMatrix<T>, DType, bool>()(weights, rows, positions, step, scale,
                                                      mask[head].at(row, 0), dtype, zero_nan);
   }
@@ -253,15 +262,6 @@ struct AttentionPlan {
   Heads<T> values;
   Heads<T> mask;
 };
-
-/// Writes a product, or with `adds` adds it, to the rows of `c`.
-template <class T>
-void multiply_into(StridedMatrix<T> c, bool adds, Gemm<T> product, T* workspace) {
-  product.c = const_cast<T*>(c.data);
-  product.c_step = c.row_step;
-  product.epilogue.addend = adds ? c.data : nullptr;
-  multiply_alone(product, workspace);
-}
 
 template <class T>
 void attention(Call& call) {

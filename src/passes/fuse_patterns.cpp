@@ -245,7 +245,7 @@ Tensor raise_attention(ir::Rewriter& copies, Match y) {
     Tensor left = copies[queries.value()];
     Tensor right = copies[keys.value()];
     const Tensor mask = masked ? copies[masked[1 - side].value()] : Tensor();
-    const Tensor grouped =
+    Tensor grouped =
         attend_in_groups(copies, left, keys, y[1], mask, *scores->type.shape, scale, zero_nan);
     if (grouped.defined()) return grouped;
     if (masked) cover_mask(left, right, mask, *scores->type.shape);

@@ -111,7 +111,7 @@ def decoding(opener: Opener, job: Job) -> Prepared:
         cache = [job.feeds[name] for name in names]
         for token in tokens:
             logits, *cache = run({"input_ids": token, **dict(zip(names, cache, strict=True))})
-        return [logits, cache[-1].copy()]
+        return [logits]  # They depend on every key and value that was fed back.
 
     return Prepared(call)
 

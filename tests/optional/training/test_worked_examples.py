@@ -82,6 +82,10 @@ def compare(model, data, options, module, rates, metric="accuracy"):
         ours.append(command(f"eval tuned.onnx --data {test}")[metric])
         print(f"\n{model}, seed {seed}: {metric} {ours[-1]:.4f} with the learning rate {run['lr']}")
     graph = pullback.load("tuned.onnx")
+    if "--scale" in options:
+        # The tuned model scales its columns itself, and PyTorch needs them scaled.
+        graph = pullback.load(model)
+        pullback.load_dataset(data, graph, scale="standard").describe_in(graph)
     sets = pullback.load_dataset(data, graph).split(0.1)[0], pullback.load_dataset(test, graph)
     epochs = len(run["epochs"])
     theirs = {

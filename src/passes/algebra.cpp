@@ -97,6 +97,12 @@ Tensor take_as_slice(const Node& node) {
                  node.output()->type.shape->to_vector());
 }
 
+/// Whether `x` is a convolution's result, or follows from one by a few elementwise ops.
+bool follows_convolution(Match x, int depth = 4) {
+  if (x.as(ops::kConv, ops::kConvTranspose)) return true;
+  return depth > 0 && x->node->op->has(ir::kElementwise) && follows_convolution(x[0], depth - 1);
+}
+
 /// The shape of a layer's result follows from its operand's. Read there, it leaves the result with
 /// one reader, which can then be fused with it.
 Tensor earlier_shape(Match x) {
@@ -112,7 +118,9 @@ Tensor earlier_shape(Match x) {
     const Tensor hollow = broadcast_to(scalar(0, DType::kBool), shape_of(wrap(spread.value())));
     return shape_of(reshape(hollow, wrap(x[1].value())));
   }
-  if (!x->node->op->has(ir::kElementwise) || may_fail(*x->node)) return {};
+  // The shape would end up being read from a convolution, and would part that from its epilogue.
+  if (!x->node->op->has(ir::kElementwise) || may_fail(*x->node) || follows_convolution(x))
+    return {};
   const ir::Values& operands = x->node->inputs;
   for (const ir::Value* largest : operands) {
     const auto fits = [&](const ir::Value* operand) { return broadcasts_to(operand, largest); };

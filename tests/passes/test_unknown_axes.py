@@ -72,6 +72,16 @@ def test_an_inverted_residual():
     assert [op for op, _ in found] == ["separable_layers"]
 
 
+def test_a_convolution_whose_shape_is_read_keeps_its_epilogue():
+    def patches(weight, x):
+        y = pb.relu(pb.conv(x, weight(8, 3, 2, 2)) + weight(8, 1, 1))
+        return pb.reshape(y, pb.concatenate([pb.shape_of(y)[:2], [-1]]))
+
+    graph = graph_of(patches, x=[None, 3, None, None])
+    found = assert_like_static_twin(graph, [{"x": normal(n, 3, t, t)} for n, t in SIZES])
+    assert found == {("conv_layer", 3): 1}
+
+
 def quantised_product(tmp_path):
     nodes = [
         helper.make_node("DynamicQuantizeLinear", ["x"], ["q", "scale", "zero"]),

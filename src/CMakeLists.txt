@@ -32,6 +32,21 @@ target_link_libraries(pullback PRIVATE
 target_link_libraries(pullback PRIVATE ${libpng_LINK_LIBRARIES} ${libturbojpeg_LINK_LIBRARIES}
   ${libutf8proc_LINK_LIBRARIES} ${re2_LINK_LIBRARIES} ${libhwy-contrib_LINK_LIBRARIES}
   ${farmhash_LIBRARY})
+
+# A library that serves one kind of file is optional. If pkg-config finds `module`, then `source` is
+# compiled with PULLBACK_WITH_<MODULE>; otherwise such a file gets an error that names the package.
+function(pullback_optional_module module source)
+  pkg_check_modules(${module} QUIET ${module})
+  if(NOT ${module}_FOUND)
+    return()
+  endif()
+  string(MAKE_C_IDENTIFIER ${module} name)
+  string(TOUPPER PULLBACK_WITH_${name} definition)
+  list(TRANSFORM ${module}_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE includes)
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -D${definition} ${includes})
+  target_link_libraries(pullback PRIVATE ${${module}_LINK_LIBRARIES})
+endfunction()
+
 target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions)
 # See platform/exit.cpp.
 target_link_options(pullback PRIVATE LINKER:--wrap=__cxa_atexit)

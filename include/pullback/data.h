@@ -97,9 +97,9 @@ struct DataOptions {
   /// Whether `scale` applies to labels too; by default, unless they look like classes.
   std::optional<bool> scale_labels = {};
 
-  /// The column to tokenise.
-  std::string text = {};
-  /// A WordPiece `tokenizer.json`; by default the one beside the model.
+  /// The column to tokenise, or two: a pair, or a prompt and its answer.
+  std::vector<std::string> text = {};
+  /// A `tokenizer.json`; by default the one beside the model.
   std::filesystem::path tokenizer = {};
   /// The most tokens in a row; by default the tokeniser's limit, or 512.
   std::int64_t max_tokens = 0;
@@ -112,6 +112,20 @@ struct DataOptions {
   std::optional<std::int64_t> ignore_index = {};
   /// The encoding of a table that is not UTF-8, by iconv's name, such as "cp1252" or "utf-16".
   std::string encoding = {};
+
+  /// A column that names picture files, and one that names sound files. A relative path starts
+  /// at the table's folder.
+  std::string image = {};
+  std::string audio = {};
+  /// Columns, as "a,b,c", that become a feature for each of their values.
+  std::vector<std::string> one_hot = {};
+  /// "mean" fills an empty cell of numbers, and "drop" leaves its row out. By default it is an
+  /// error.
+  std::string missing = {};
+  /// What the labels are, where they and the model's outputs leave doubt: "classification",
+  /// "regression", "generation", "tagging", "contrastive", "similarity", "segmentation",
+  /// "keypoints" or "ctc".
+  std::string task = {};
 };
 
 /// Examples to train or evaluate on. Copying a `Dataset` copies the handle.

@@ -64,6 +64,9 @@ struct FineTuneOptions {
   /// Only the first peer measures and writes.
   Peers peers = {};
   std::string precision = "float32";
+  /// Train with the file's own Dropout nodes, and its batch norms on each batch's statistics.
+  bool dropout = false;
+  bool train_norms = false;
 };
 
 /// A tuned model, with the report of its training.

@@ -75,9 +75,11 @@ Dataset load(const Path& path, const Graph& graph, bool test, bool labelled, nb:
              const std::string& input, nb::handle feeds, nb::handle labels, const std::string& mask,
              nb::handle classes, bool new_classes, nb::handle features, nb::handle drop,
              const std::string& decimal, const std::string& scale, std::optional<bool> scale_labels,
-             const std::string& text, const std::optional<Path>& tokenizer, int64_t max_tokens,
+             nb::handle text, const std::optional<Path>& tokenizer, int64_t max_tokens,
              const std::optional<PictureOptions>& pictures, const std::string& encoding,
-             std::optional<bool> labels_are_classes, std::optional<int64_t> ignore_index) {
+             std::optional<bool> labels_are_classes, std::optional<int64_t> ignore_index,
+             const std::string& image, const std::string& audio, nb::handle one_hot,
+             const std::string& missing, const std::string& task) {
   DataOptions options{test,
                       labelled,
                       values_in(graph, outputs),
@@ -92,13 +94,18 @@ Dataset load(const Path& path, const Graph& graph, bool test, bool labelled, nb:
                       decimal.c_str()[0],
                       scale,
                       scale_labels,
-                      text,
+                      text.equal(nb::str("")) ? Names() : names_from(text),
                       tokenizer.value_or(""),
                       max_tokens,
                       pictures.value_or(PictureOptions())};
   options.encoding = encoding;
   options.labels_are_classes = labels_are_classes;
   options.ignore_index = ignore_index;
+  options.image = image;
+  options.audio = audio;
+  options.one_hot = names_from(one_hot);
+  options.missing = missing;
+  options.task = task;
   const nb::gil_scoped_release unlocked;
   return load_dataset(path, graph, options);
 }
@@ -159,9 +166,10 @@ void bind_dataset(nb::module_& module) {
       "labelled"_a = true, "outputs"_a = nb::none(), "input"_a = "", "feeds"_a = nb::none(),
       "labels"_a = nb::none(), "mask"_a = "", "classes"_a = nb::none(), "new_classes"_a = false,
       "features"_a = nb::none(), "drop"_a = nb::none(), "decimal"_a = "", "scale"_a = "",
-      "scale_labels"_a = nb::none(), "text"_a = "", "tokenizer"_a = nb::none(), "max_tokens"_a = 0,
-      "pictures"_a = nb::none(), "encoding"_a = "", "labels_are_classes"_a = nb::none(),
-      "ignore_index"_a = nb::none(),
+      "scale_labels"_a = nb::none(), "text"_a = nb::none(), "tokenizer"_a = nb::none(),
+      "max_tokens"_a = 0, "pictures"_a = nb::none(), "encoding"_a = "",
+      "labels_are_classes"_a = nb::none(), "ignore_index"_a = nb::none(), "image"_a = "",
+      "audio"_a = "", "one_hot"_a = nb::none(), "missing"_a = "", "task"_a = "",
       "Reads a table, arrays or a folder of pictures, and fits it to the inputs of `graph`.\n\n"
       "The options are those of `pullback train`. Large data stays on the disk.");
   module.def(

@@ -129,8 +129,8 @@ bool take_data_option(DataOptions& data, const std::string& name, nb::handle val
 void name_text_column(DataOptions& options, Data& data) {
   auto* frame = std::get_if<DataFrame>(&data);
   if (frame == nullptr || frame->columns.empty() || !frame->columns[0].first.empty()) return;
-  if (options.text.empty()) options.text = "text";
-  frame->columns[0].first = options.text;
+  if (options.text.empty()) options.text = {"text"};
+  frame->columns[0].first = options.text[0];
 }
 
 template <class TaskOptions, class Result>

@@ -107,6 +107,12 @@ DatasetBuilder::DatasetBuilder(std::string data_path, const Graph& graph, const 
   examples.name = [place = path](int64_t row) { return fmt::format("{}: row {}", place, row); };
 }
 
+LabelKind DatasetBuilder::known_kind() const {
+  if (!options.task.empty() || options.new_classes) return label_kind_named(options.task);
+  const std::vector<LabelInfo> stored = stored_labels(remembered);
+  return stored.empty() ? LabelKind::kPlain : stored[0].kind;
+}
+
 ir::Values DatasetBuilder::unfed_inputs() const {
   return analysis::needed_inputs(module, outputs, fed_);
 }
@@ -242,7 +248,9 @@ Dataset DatasetBuilder::finish() {
     labels.push_back(Json::object({{"output", output_name(labels.size())},
                                    {"columns", (inherits ? before[labels.size()] : info).columns},
                                    {"classes", info.classes}}));
-    described |= !info.classes.empty() || !remembered.is_null();
+    if (info.kind != LabelKind::kPlain) labels.back().set("task", dataset::name_of(info.kind));
+    if (!info.details.is_null()) labels.back().set("details", info.details);
+    described |= !info.classes.empty() || info.kind != LabelKind::kPlain || !remembered.is_null();
   }
   if (described) examples.preprocessing.set("labels", labels);
   const auto assemble = [](const std::vector<Part>& parts, Indices positions,

@@ -28,6 +28,8 @@ class DatasetBuilder {
   [[nodiscard]] const ir::Value* only_input(std::string_view advice) const;
   /// The classes of objective `index`, if the user names them or training stored them.
   [[nodiscard]] std::vector<std::string> known_classes(size_t index) const;
+  /// The kind of labels that the user names or training stored; `kPlain` if neither does.
+  [[nodiscard]] LabelKind known_kind() const;
 
   /// The first call sets the number of examples. Later ones check that `what` has as many.
   void count(int64_t examples_found, std::string_view what);

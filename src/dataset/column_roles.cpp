@@ -8,6 +8,7 @@
 #include "analysis/label_column.h"
 #include "analysis/queries.h"
 #include "dataset/labels.h"
+#include "dataset/text_feeds.h"
 #include "graph/access.h"
 #include "graph/builder.h"
 #include "graph/describe.h"
@@ -18,6 +19,11 @@ namespace {
 
 using data::Columns;
 using data::Json;
+
+/// In the order in which they choose their columns and inputs.
+constexpr ColumnReaderMaker kReaderMakers[] = {
+    text_reader,
+};
 
 /// How many elements one example of a value has, or `kUnknown`.
 int64_t width_of(const ir::Type& type) {
@@ -39,15 +45,16 @@ class RoleChooser {
       : builder_(builder), options_(builder.options), table_(table), used_(table.names().size()) {}
 
   /// Whatever has a name goes first, since it narrows the choice of the rest.
-  ColumnRoles choose(std::optional<TextFeeds>& text) {
+  ColumnRoles choose() {
     if (table_.sample().empty()) builder_.count(0, table_.path());
     for (const std::string& spec : options_.drop) {
       for (const size_t column : parse(spec).second) dropped_.push_back(column);
     }
     if (!options_.mask.empty()) roles_.mask = claim(table_.at(options_.mask));
-    choose_text(text);
-    for (const std::string& spec :
-         options_.labelled ? options_.labels : std::vector<std::string>()) {
+    add_readers();
+    const bool needs_labels =
+        options_.labelled && std::ranges::none_of(roles_.readers, &ColumnReader::gives_labels);
+    for (const std::string& spec : needs_labels ? options_.labels : std::vector<std::string>()) {
       auto [output, columns] = parse(spec);
       roles_.labels.push_back({std::move(output), std::move(columns)});
     }
@@ -56,7 +63,7 @@ class RoleChooser {
     take_given_features();
     if (options_.features.empty()) take_stored_features();
     take_inputs_by_name();
-    if (options_.labelled && roles_.labels.empty()) choose_labels();
+    if (needs_labels && roles_.labels.empty()) choose_labels();
     take_features_by_position();
     adopt_stored_names();
     choose_others();
@@ -93,21 +100,19 @@ class RoleChooser {
         names, [&](const std::string& name) { return table_.find(name).has_value(); });
   }
 
-  void choose_text(std::optional<TextFeeds>& text) {
-    const Json& known = builder_.remembered["text"]["column"];
-    const std::string name =
-        options_.text.empty() && !known.is_null() ? known.text() : options_.text;
-    // A table for one named input need not have the text.
-    if (name.empty() || (options_.text.empty() && !options_.input.empty() && !table_.find(name)))
-      return;
-    const size_t column = claim(table_.at(name));
+  void add_readers() {
     const ir::Values inputs = builder_.unfed_inputs();
     if (inputs.size() == 1 && inputs[0]->type.dtype == DType::kString) {
       // The model does its own tokenising.
-      return add_feature(inputs[0], {column});
+      if (!options_.text.empty()) add_feature(inputs[0], claim(options_.text));
+      return;
     }
-    roles_.text = column;
-    text.emplace(builder_, table_.names()[column]);
+    for (const ColumnReaderMaker make : kReaderMakers) {
+      std::unique_ptr<ColumnReader> reader = make(builder_, table_, unused());
+      if (!reader) continue;
+      for (const size_t column : reader->columns) claim(column);
+      roles_.readers.push_back(std::move(reader));
+    }
   }
 
   /// More columns for the input that came last join those that it has.
@@ -186,7 +191,7 @@ class RoleChooser {
   [[nodiscard]] const ir::Value* positional_input() const {
     const ir::Values inputs = waiting();
     if (inputs.empty()) {
-      if (!roles_.features.empty() || roles_.text) return nullptr;
+      if (!roles_.features.empty() || !roles_.readers.empty()) return nullptr;
       fail("{}: the model has no input left for this data", table_.path());
     }
     // One that is left over among inputs named after columns has lost its own.
@@ -330,9 +335,8 @@ class RoleChooser {
 
 }  // namespace
 
-ColumnRoles choose_column_roles(DatasetBuilder& builder, data::Table& table,
-                                std::optional<TextFeeds>& text) {
-  return RoleChooser(builder, table).choose(text);
+ColumnRoles choose_column_roles(DatasetBuilder& builder, data::Table& table) {
+  return RoleChooser(builder, table).choose();
 }
 
 }  // namespace pullback::dataset

@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "data/table.h"
-#include "dataset/builder.h"
-#include "dataset/text_feeds.h"
+#include "dataset/column_reader.h"
 
 namespace pullback::dataset {
 
@@ -32,13 +31,11 @@ struct ColumnRoles {
   std::vector<Feature> features;
   std::vector<Label> labels;
   std::optional<size_t> mask;
-  std::optional<size_t> text;
+  std::vector<std::unique_ptr<ColumnReader>> readers;
   /// Those that the model does not read, such as an id.
   data::Columns others;
 };
 
-/// If a column is to be tokenised, this also makes `text`, which claims the inputs for tokens.
-ColumnRoles choose_column_roles(DatasetBuilder& builder, data::Table& table,
-                                std::optional<TextFeeds>& text);
+ColumnRoles choose_column_roles(DatasetBuilder& builder, data::Table& table);
 
 }  // namespace pullback::dataset

@@ -20,8 +20,8 @@ namespace {
 using data::Json;
 
 /// It rises with each change to the format that an older reader would misread.
-/// Version 1 is version 2 without some optional members.
-constexpr int64_t kVersion = 2;
+/// Each version is the next one without some optional members.
+constexpr int64_t kVersion = 3;
 
 constexpr const char* kFoldedKey = "pullback.folded_scaling";
 constexpr int64_t kFoldedVersion = 1;
@@ -189,6 +189,9 @@ std::vector<LabelInfo> stored_labels(const Json& remembered) {
     const std::vector<std::string> columns = entry["columns"].texts();
     labels.push_back({entry["output"].text(), columns, entry["classes"].texts(),
                       scaling_of(remembered["scaling"], columns)});
+    if (entry["task"].is_null()) continue;
+    labels.back().kind = label_kind_named(entry["task"].text());
+    labels.back().details = entry["details"];
   }
   return labels;
 }

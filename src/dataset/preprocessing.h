@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "data/json.h"
+#include "dataset/label_kind.h"
 #include "graph/module.h"
 
 // The preprocessing of a model's training data, which is stored with it for later data.
@@ -57,6 +58,9 @@ struct LabelInfo {
   double most = 0;
   /// The labels of the examples that hold `least` and `most`, each with its place in the data.
   std::vector<std::pair<std::string, Array>> extremes;
+  LabelKind kind = LabelKind::kPlain;
+  /// What else it takes to measure or show labels of that kind. It is stored with the model.
+  data::Json details = {};
 };
 
 /// A save writes it into the model's file.

@@ -19,7 +19,7 @@ using data::Json;
 class TableReader {
  public:
   TableReader(DatasetBuilder& builder, data::Table& table)
-      : builder_(builder), table_(table), roles_(choose_column_roles(builder, table, text_)) {
+      : builder_(builder), table_(table), roles_(choose_column_roles(builder, table)) {
     for (const ColumnRoles::Feature& feature : roles_.features) {
       if (feature.input->type.dtype == DType::kString) {
         features_.emplace_back(feature.columns,
@@ -40,10 +40,10 @@ class TableReader {
 
   void read() {
     // A row's labels go with it, so only predictions depend on where the rows are.
-    table_.skips_gaps = !labels_.empty();
+    table_.skips_gaps = builder_.options.labelled;
     read_rows();
     for (const std::string& note : table_.notes) builder_.note(table_.path() + ": " + note);
-    if (text_) text_->finish();
+    for (const auto& reader : roles_.readers) reader->finish();
     const Json scaling = choose_scaling(builder_, table_, numeric_columns());
     add_features(scaling);
     add_labels(scaling);
@@ -83,7 +83,7 @@ class TableReader {
       const int64_t line = table_.line();
       lines.append(&line, sizeof(line));
       for (CellWriter* writer : writers) writer->read(table_);
-      if (roles_.text && text_) text_->add(table_.text(*roles_.text));
+      for (const auto& reader : roles_.readers) reader->read(table_);
     }
     builder_.count(count, table_.path());
     for (CellWriter* writer : writers) writer->finish(table_, count);
@@ -176,7 +176,6 @@ class TableReader {
 
   DatasetBuilder& builder_;
   data::Table& table_;
-  std::optional<TextFeeds> text_;
   const ColumnRoles roles_;
   std::vector<CellWriter> features_;
   std::vector<CellWriter> labels_;

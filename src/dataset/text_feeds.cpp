@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "data/text.h"
+#include "data/tokenizer.h"
 #include "formats/companions.h"
 #include "graph/access.h"
 #include "platform/mapped_file.h"
@@ -67,7 +68,38 @@ Array fill(const TokenInput& input, const std::vector<Array>& rows, int64_t widt
   return cast_for_input(values, input.dtype, input.name);
 }
 
-}  // namespace
+class TextFeeds : public ColumnReader {
+ public:
+  TextFeeds(DatasetBuilder& builder, std::string column);
+
+  void read(data::Table& table) override;
+  void finish() override;
+
+ private:
+  /// A tokeniser, and what a model must keep to make it again.
+  struct Source {
+    std::string place;
+    data::Json description;
+  };
+
+  static Source choose_source(const DatasetBuilder& builder);
+
+  struct Tokens {
+    data::RowReader ids;    ///< Of all rows, end to end.
+    data::RowReader spans;  ///< Each row's start and length.
+  };
+
+  DatasetBuilder& builder_;
+  std::string column_;
+  Source source_;
+  data::Tokenizer tokenizer_;
+  int64_t limit_ = 0;
+  data::RowWriter ids_;
+  data::RowWriter spans_;
+  int64_t total_ = 0;
+  int64_t truncated_ = 0;
+  std::shared_ptr<Tokens> tokens_ = std::make_shared<Tokens>();
+};
 
 TextFeeds::Source TextFeeds::choose_source(const DatasetBuilder& builder) {
   if (const std::string path = builder.options.tokenizer; !path.empty())
@@ -129,9 +161,9 @@ TextFeeds::TextFeeds(DatasetBuilder& builder, std::string column)
   });
 }
 
-void TextFeeds::add(std::string_view text) {
+void TextFeeds::read(data::Table& table) {
   bool cut = false;
-  const std::vector<int64_t> ids = tokenizer_.encode(text, limit_, cut);
+  const std::vector<int64_t> ids = tokenizer_.encode(table.text(columns[0]), limit_, cut);
   const int64_t span[] = {total_, std::ssize(ids)};
   ids_.append(ids.data(), ids.size() * sizeof(int64_t));
   spans_.append(span, sizeof(span));
@@ -149,6 +181,22 @@ void TextFeeds::finish() {
   Json& preprocessing = builder_.examples.preprocessing;
   preprocessing.set("text", Json::object({{"column", column_}, {"max_tokens", limit_}}));
   preprocessing.set("tokenizer", std::move(source_.description));
+}
+
+}  // namespace
+
+std::unique_ptr<ColumnReader> text_reader(DatasetBuilder& builder, data::Table& table,
+                                          const data::Columns& /*free*/) {
+  const DataOptions& options = builder.options;
+  const Json& known = builder.remembered["text"]["column"];
+  if (options.text.empty() && known.is_null()) return nullptr;
+  const std::string& name = options.text.empty() ? known.text() : options.text[0];
+  // A table for one named input need not have the text.
+  if (options.text.empty() && !options.input.empty() && !table.find(name)) return nullptr;
+  const size_t column = table.at(name);
+  auto reader = std::make_unique<TextFeeds>(builder, table.names()[column]);
+  reader->columns = {column};
+  return reader;
 }
 
 }  // namespace pullback::dataset

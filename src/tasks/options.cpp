@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "data/text.h"
+#include "dataset/label_kind.h"
 
 namespace pullback {
 namespace {
@@ -131,7 +132,13 @@ Option fetch_option(std::vector<std::string>& fetch) {
 
 void add_reading_options(Options& options, DataOptions& data, std::string& classes, bool training) {
   add_group(options, "Data",
-            {{"classes", &classes, "FILE", "The model's classes in order, one a line"}});
+            {{"classes", &classes, "FILE", "The model's classes in order, one a line"},
+             {"task",
+              &data.task,
+              "NAME",
+              "What the labels are, where that is in doubt",
+              {},
+              dataset::label_kind_names()}});
   add_group(options, "Tables",
             {{"features", &data.features, "[INPUT=]COLUMNS",
               "Columns in order, with commas (default: the rest)"},
@@ -145,7 +152,16 @@ void add_reading_options(Options& options, DataOptions& data, std::string& class
               {".", ","}},
              {"encoding", &data.encoding, "NAME",
               "Of tables and classes that are not UTF-8, such as cp1252"},
-             {"text", &data.text, "COLUMN", "The column to tokenise"},
+             {"one_hot", &data.one_hot, "COLUMNS", "Columns that become a feature for each value"},
+             {"missing",
+              &data.missing,
+              "HOW",
+              "For empty cells of numbers: mean, or drop the row",
+              {},
+              {"mean", "drop"}},
+             {"image", &data.image, "COLUMN", "The column that names picture files"},
+             {"audio", &data.audio, "COLUMN", "The column that names sound files"},
+             {"text", &data.text, "COLUMN", "The column to tokenise; twice for pairs"},
              {"tokenizer", &data.tokenizer, "FILE", "A tokenizer.json (default: beside the model)"},
              {"max_tokens", &data.max_tokens, "N", "Cut longer text", 0}});
   PictureOptions& pictures = data.pictures;

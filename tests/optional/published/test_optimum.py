@@ -3,7 +3,6 @@
 import csv
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import matplotlib
@@ -11,6 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import transformers
+from optimum_exports import exported
 from PIL import Image
 from sklearn.datasets import load_sample_image
 from tiny import COMMAND
@@ -29,12 +29,6 @@ PRAISE = [
     "I could not sleep afterwards.",
     "There is not a wasted minute.",
 ]
-
-
-def exported(name, task, folder):
-    export = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "onnx"]
-    subprocess.run([*export, "--model", name, "--task", task, folder], check=True)
-    return folder / "model.onnx"
 
 
 def pullback(*arguments):
@@ -71,7 +65,7 @@ def from_onnx_runtime(path, feeds):
 
 
 def test_distilbert_on_rows_of_one_class(tmp_path):
-    model = exported(SENTIMENT, "text-classification", tmp_path / "download")
+    model = exported(SENTIMENT, "text-classification") / "model.onnx"
     table, tuned = tmp_path / "reviews.csv", tmp_path / "tuned.onnx"
     with table.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("review", "label"), *((row, "positive") for row in PRAISE)])
@@ -86,7 +80,7 @@ def test_distilbert_on_rows_of_one_class(tmp_path):
 
 
 def test_vit_on_folders_of_three_of_its_classes(tmp_path):
-    model = exported(VIT, "image-classification", tmp_path / "download")
+    model = exported(VIT, "image-classification") / "model.onnx"
     folder, tuned = tmp_path / "photos", tmp_path / "tuned.onnx"
     # Model-labelled, with the nearest of ImageNet's classes.
     photographs = {

@@ -16,7 +16,8 @@ std::set<std::string> categories_of(const ir::Value* input, const ir::Values& ou
     if (node->is(ops::kFindKeys)) {
       const std::vector<std::string> keys = node->attributes.get<Array>("keys").to_strings();
       categories.insert(keys.begin(), keys.end());
-    } else if (node->op->has(ir::kRearranges) || node->is(ops::kTake) || node->is(ops::kSlice) ||
+    } else if (node->op->has(ir::kRearranges) ||
+               node->is(ops::kTake, ops::kTakeAlongAxis, ops::kSlice) ||
                node->is(ops::kConcatenate)) {
       copies.insert(node->output());
     } else {

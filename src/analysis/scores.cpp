@@ -27,8 +27,8 @@ bool is_made_of_probabilities(const Computation& needed) {
     const auto is_found = [&](const Value* input) { return found.contains(input); };
     const std::string op = foreign_op(*node);
     const bool passes = is_view(*node) || op == "QuantizeLinear" || op == "DequantizeLinear" ||
-                        node->is(ops::kSlice, ops::kSplit, ops::kTake, ops::kBlend, ops::kClip,
-                                 ops::kMean, ops::kMax);
+                        node->is(ops::kSlice, ops::kSplit, ops::kTake, ops::kTakeAlongAxis,
+                                 ops::kBlend, ops::kClip, ops::kMean, ops::kMax);
     const bool holds =
         node->is(ops::kSigmoid, ops::kSoftmax) || (op == "HardSigmoid" && node->is(ops::kClip)) ||
         (node->is(ops::kConcatenate) && std::ranges::all_of(node->inputs, is_found)) ||
@@ -55,7 +55,8 @@ bool may_normalize(const Computation& needed) {
       if (behind_views(node.inputs[0])->node->is(ops::kSoftmax)) return true;
     } else if (node.is(ops::kSoftmax, ops::kSigmoid, ops::kExp, ops::kForest, ops::kIf,
                        ops::kWhile) ||
-               (node.is(ops::kDivide, ops::kTake) && needed.fed.contains(node.inputs[1]))) {
+               (node.is(ops::kDivide, ops::kTake, ops::kTakeAlongAxis) &&
+                needed.fed.contains(node.inputs[1]))) {
       return true;
     } else {
       last.insert(node.inputs.begin(), node.inputs.end());

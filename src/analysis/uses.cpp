@@ -131,7 +131,8 @@ class UseFinder {
       const Value* input = node.inputs[i];
       if (flow_.is_data(input)) continue;
       // Weights that are stored as integers are learned too.
-      const bool is_weight = i < 2 && (is_layer(node) || (node.is(ops::kTake) && i == 0));
+      const bool is_weight =
+          i < 2 && (is_layer(node) || (node.is(ops::kTake, ops::kTakeAlongAxis) && i == 0));
       if (is_weight && of(input).stored.empty()) result.raw = false;
       bool is_learned = false;
       for (const Value* stored : of(input).stored) {
@@ -174,7 +175,8 @@ class UseFinder {
   }
 
   Stage stage_after(const Node& node) {
-    if (is_layer(node) || (node.is(ops::kTake) && !flow_.is_data(node.inputs[0])))
+    if (is_layer(node) ||
+        (node.is(ops::kTake, ops::kTakeAlongAxis) && !flow_.is_data(node.inputs[0])))
       return Stage::kUnbiased;
     if (node.is(ops::kStandardize)) return Stage::kNormalized;
     if (node.is(ops::kSqrt)) return Stage::kSpread;
@@ -208,7 +210,7 @@ class UseFinder {
     if (is_layer(node)) return Use::kMatrix;
     if (node.is(ops::kBatchNorm))
       return operand == 1 ? Use::kScale : operand == 2 ? Use::kBias : Use::kBatchStatistic;
-    if (node.is(ops::kTake)) return Use::kTable;
+    if (node.is(ops::kTake, ops::kTakeAlongAxis)) return Use::kTable;
     if (node.is(ops::kConcatenate) && !raw) return Use::kToken;
     if (!node.is(ops::kAdd, ops::kSubtract, ops::kMultiply, ops::kDivide)) return Use::kOther;
     if (is_quantiser_scale(node, operand) && (!raw || is_single(stored)))
@@ -254,7 +256,7 @@ class UseFinder {
 
   static bool is_looked_up(const Value* value) {
     const Node& node = *behind_views(value)->node;
-    return node.is(ops::kTake) && !is_single(node.inputs[1]);
+    return node.is(ops::kTake, ops::kTakeAlongAxis) && !is_single(node.inputs[1]);
   }
 
   bool is_quantiser_scale(const Node& node, size_t operand) {

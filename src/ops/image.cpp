@@ -66,7 +66,44 @@ Tensor as_floats(const Tensor& x, FunctionRef<Tensor(const Tensor&)> function) {
   return saturate(function(astype(x, DType::kFloat64)), x.dtype());
 }
 
+/// `grid_sample` for floats of known rank.
+Tensor sample_by_taps(const Tensor& image, const Tensor& points, const GridSampleOptions& options) {
+  const int64_t spatial = image.rank() - 2;
+  std::vector<Taps> axes;
+  for (int64_t i = 0; i < spatial; ++i) {
+    const Tensor length = size_of(image, i + 2);
+    const Tensor extent = astype(length, points.dtype());
+    const Tensor share = (take(points, spatial - 1 - i, -1) + 1) / 2;
+    axes.push_back(taps_at(options.align_corners ? share * (extent - 1) : share * extent - 0.5,
+                           length, options));
+  }
+  const Tensor examples = with_trailing_axes(arange(0, size_of(image, 0)), spatial);
+  return moveaxis(sum(Pixels(image).weighted(examples, axes), -2), -1, 1);
+}
+
+Types bilinear_type(const Inference& in) {
+  const Dims image = in.shape(0).value_or(Dims(4, kUnknown));
+  const Dims grid = in.shape(1).value_or(Dims(4, kUnknown));
+  if (image.size() != 4 || !ir::compatible(grid, Dims{kUnknown, kUnknown, kUnknown, 2}))
+    fail("the grid {} does not fit the image {}", to_string(in.type(1)), to_string(in.type(0)));
+  return {{in.common_dtype(),
+           join(ir::broadcast(image.sub(0, 1), grid.sub(0, 1)), {image[1], grid[1], grid[2]})}};
+}
+
 }  // namespace
+
+/// The usual kind of `grid_sample`: linear, on two spatial axes.
+const Op ops::kBilinearSample(
+    {.name = "bilinear_sample",
+     .attributes = {{"outside", kInt}, {"align_corners", kInt}},
+     .dtypes = kFloats,
+     .infer = bilinear_type,
+     .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+       return {sample_by_taps(
+           in[0], in[1],
+           {Interpolation::kLinear, static_cast<Outside>(attributes.integer("outside")),
+            attributes.flag("align_corners")})};
+     }});
 
 /// Takes the boxes, the scores, the overlap, the lowest score and the limit.
 const Op ops::kNonMaxSuppression(
@@ -209,17 +246,12 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
   const Tensor image = ensure_shape(x, Dims(spatial + 2, kUnknown));
   const Tensor points = ensure_shape(astype(grid, compute_type(grid.dtype())),
                                      join(Dims(spatial + 1, kUnknown), {spatial}));
-  std::vector<Taps> axes;
-  for (int64_t i = 0; i < spatial; ++i) {
-    const Tensor length = size_of(image, i + 2);
-    const Tensor extent = astype(length, points.dtype());
-    const Tensor share = (take(points, spatial - 1 - i, -1) + 1) / 2;
-    axes.push_back(taps_at(options.align_corners ? share * (extent - 1) : share * extent - 0.5,
-                           length, options));
-  }
-  const Tensor examples = with_trailing_axes(arange(0, size_of(image, 0)), spatial);
   return as_floats(image, [&](const Tensor& floats) {
-    return moveaxis(sum(Pixels(floats).weighted(examples, axes), -2), -1, 1);
+    if (spatial != 2 || options.interpolation != Interpolation::kLinear ||
+        floats.dtype() != points.dtype())
+      return sample_by_taps(floats, points, options);
+    return kBilinearSample({floats, points}, {{"outside", static_cast<int64_t>(options.outside)},
+                                              {"align_corners", options.align_corners}});
   });
 }
 

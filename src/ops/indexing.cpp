@@ -144,6 +144,29 @@ Tensor offsets_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) 
   return wrap_index(indices, size_of(x, along)) * take(strides, along) + others;
 }
 
+Tensor take_by_offsets(const Tensor& x, const Tensor& indices, int64_t axis) {
+  return take(ravel(x), offsets_along_axis(x, indices, axis));
+}
+
+Types taken_along_type(const Inference& in) {
+  if (!is_integer(in.array(1).dtype))
+    fail("indices must be integers, not {}", to_string(in.type(1)));
+  if (in.shape(0) && in.shape(1)) {
+    const Dims& shape = *in.shape(0);
+    const Dims& places = *in.shape(1);
+    if (shape.size() != places.size())
+      fail("{} and its indices {} must have one rank", to_string(in.type(0)),
+           to_string(in.type(1)));
+    const size_t axis = normalize_axis(in.attributes.integer("axis"), shape.size());
+    for (size_t i = 0; i < shape.size(); ++i) {
+      if (i != axis && shape[i] != kUnknown && places[i] > shape[i])
+        fail("the indices {} are out of range for {} on axis {}", to_string(in.type(1)),
+             to_string(in.type(0)), i);
+    }
+  }
+  return {{in.array(0).dtype, in.shape(1)}};
+}
+
 /// `x` with the axes that `gather_nd` indexes made into one, and the indices into that axis.
 std::pair<Tensor, Tensor> flatten_nd(const Tensor& x, const Tensor& indices, int64_t batch_dims) {
   const Tensor depth = size_of(indices, -1);
@@ -173,6 +196,21 @@ const Op ops::kTake({.name = "take",
                                           v.attributes.integer("axis"), Combine::kAdd);
                          },
                      .batch = batch_take});
+
+const Op ops::kTakeAlongAxis({.name = "take_along_axis",
+                              .attributes = {{"axis", kInt}},
+                              .flags = kMovesData,
+                              .infer = taken_along_type,
+                              .vjp =
+                                  [](Vjp& v) {
+                                    return scatter_along_axis(
+                                        v.running(), v.input(1), v.cotangent(),
+                                        v.attributes.integer("axis"), Combine::kAdd);
+                                  },
+                              .expand = [](const Tensors& in,
+                                           const Attributes& attributes) -> Tensors {
+                                return {take_by_offsets(in[0], in[1], attributes.integer("axis"))};
+                              }});
 
 const Op ops::kScatter({.name = "scatter",
                         .attributes = {{"axis", kInt}, {"combine", kInt}},
@@ -210,7 +248,9 @@ Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, in
 }
 
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
-  return take(ravel(x), offsets_along_axis(x, indices, axis));
+  // An export can expand the op only if it knows the ranks.
+  if (!x.has_rank() || !indices.has_rank()) return take_by_offsets(x, indices, axis);
+  return kTakeAlongAxis({x, indices}, {{"axis", axis}});
 }
 
 Tensor scatter_along_axis(const Tensor& x, const Tensor& indices, const Tensor& updates,

@@ -44,6 +44,18 @@ def as_map(x):
     return op("map_new")(pb.TensorArray.unstack(x), KEYS)
 
 
+def bilinear(images, grid):
+    def at(image, across, down):
+        column = interpolated(image.reshape(-1, 5), np.array([(across + 1) * 2])).reshape(-1, 4)
+        return interpolated(column, np.array([(down + 1) * 1.5]))[:, 0]
+
+    values = [
+        [[at(x, *point) for point in row] for row in rows]
+        for x, rows in zip(images, grid, strict=True)
+    ]
+    return np.moveaxis(values, -1, 1)
+
+
 CASES = [
     Case(
         "blend",
@@ -71,6 +83,13 @@ CASES = [
         lambda x, grid: interpolated(x[0], (grid.ravel() + 1) * 1.5)[None],
         reals(1, 2, 4),
         between(-1.2, 1.2, 1, 5, 1),
+    ),
+    Case(
+        "bilinear_sample",
+        lambda x, grid: pb.grid_sample(x, grid, outside="edge", align_corners=True),
+        bilinear,
+        reals(2, 3, 4, 5),
+        between(-1.2, 1.2, 2, 3, 2, 2),
     ),
     Case(
         "non_max_suppression",

@@ -153,7 +153,14 @@ CASES = [
     scattered("multiply", reals(1, 4), [0, 0, 0, 1, 1], [[0, 2.0, 0, 0, -1]]),
     scattered("replace", WORDS, [2], WORDS[::-1, :1]),
     Case(
-        "",
+        "take_along_axis",
+        lambda x, i: pb.take_along_axis(x, i, 0),
+        lambda x, i: np.take_along_axis(x[:, :3, :2], i, 0),
+        reals(3, 4, 2),
+        integers(-3, 3, 5, 3, 2),
+    ),
+    Case(
+        "take_along_axis",
         lambda x, i: pb.take_along_axis(x, i, 1),
         lambda x, i: np.take_along_axis(x, i, 1),
         reals(3, 4),

@@ -57,12 +57,14 @@ GatherLoops plan_picking(DType dtype, const Dims& shape, size_t axis, const Dims
           picked[axis]};
 }
 
+[[noreturn]] void refuse_index(int64_t index, int64_t length) {
+  fail("index {} is out of range for an axis of length {}", index, length);
+}
+
 std::span<const int64_t> checked_indices(Call& call, int64_t length) {
   const auto indices = integer_input(call, 1);
   for (const int64_t index : indices) {
-    if (index < -length || index >= length) {
-      fail("index {} is out of range for an axis of length {}", index, length);
-    }
+    if (index < -length || index >= length) refuse_index(index, length);
   }
   return indices;
 }
@@ -127,6 +129,48 @@ void take_kernel(Call& call) {
       }
       done += std::ssize(run);
     }
+  });
+}
+
+/// Element `i` comes from `i * step + indices[i] * stride`.
+template <class T>
+void gather_row(std::span<const int64_t> indices, int64_t length, const T* from, int64_t stride,
+                int64_t step, T* to) {
+  for (int64_t index : indices) {
+    if (static_cast<std::uint64_t>(index) >= static_cast<std::uint64_t>(length)) [[unlikely]] {
+      if (index < -length || index >= length) refuse_index(index, length);
+      index += length;
+    }
+    *to++ = from[index * stride];
+    from += step;
+  }
+}
+
+void take_along_axis_kernel(Call& call) {
+  const Array& x = call.input();
+  const Array& result = call.allocate();
+  if (result.size() == 0) return;
+  const size_t axis = normalize_axis(call.attributes.integer("axis"), x.rank());
+  const int64_t length = x.shape[axis];
+  const int64_t stride = x.strides[axis];
+  const int64_t* const indices = integer_input(call, 1).data();
+  // The loops over the elements that the index 0 would read.
+  const Walk& walk = call.cached([&] {
+    Dims strides = x.strides;
+    strides[axis] = 0;
+    return Walk(result.shape, {&strides, 1}, iota(x.rank()), 1);
+  });
+  const int64_t count = walk.extents.back();
+  const int64_t step = walk.strides[0].back();
+  parallel_for(result.size() / count, 16 + 2 * count, [&](const Share& share) {
+    with_width(item_size(x.dtype), [&]<class T>() {
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        const T* from =
+            reinterpret_cast<const T*>(x.data) + walk.offset(0, row, walk.extents.size() - 1);
+        T* to = reinterpret_cast<T*>(result.data) + row * count;
+        gather_row(std::span(indices + row * count, count), length, from, stride, step, to);
+      }
+    });
   });
 }
 
@@ -208,6 +252,7 @@ void argwhere_kernel(Call& call) {
 
 ir::Kernels indexing_kernels() {
   return {{ops::kTake, take_kernel},
+          {ops::kTakeAlongAxis, take_along_axis_kernel},
           {ops::kScatter, scatter_kernel},
           {ops::kArgwhere, argwhere_kernel}};
 }

@@ -226,6 +226,15 @@ def test_quantiser_is_exact(dtype):
         np.testing.assert_array_equal(*both_plans(*case, {"quantize_int8"}))
 
 
+@pytest.mark.parametrize("odd", [0.0, -3.0, 1e-42, np.nan, np.inf, -np.inf])
+def test_dynamic_quantiser_is_exact(odd):
+    for x in (np.arange(-200, 310, dtype="f4").reshape(6, 85) / 2, np.zeros((2, 3), "f4")):
+        x[1, 1] = odd
+        node = make_node("DynamicQuantizeLinear", ["x"], ["y", "scale", "zero"])
+        graph = onnx_backend.prepare(model_of([node], {"x": x}, ["y"])).graph
+        np.testing.assert_array_equal(*both_plans(graph, {"x": x}, {"quantize_int8"}))
+
+
 @pytest.mark.parametrize("dtype", BYTES)
 @pytest.mark.parametrize("shape", [(2, 37, 5, 3), (1, 3, 70), (1, 1, 3000, 3000), (2, 4, 0)])
 def test_global_average_pool(dtype, shape):

@@ -55,36 +55,34 @@ HWY_INLINE VectorOf<float> number(const ir::Attributes& attributes, std::string_
   return hn::Set(Full<float>(), static_cast<float>(attributes.get<double>(name)));
 }
 
-void add_bytes(const std::byte* a, const std::byte* b, uint8_t* to, int64_t count,
+void add_bytes(const uint8_t* a, const uint8_t* b, uint8_t* to, int64_t count,
                const ir::Attributes& attributes) {
   const auto a_scale = number(attributes, "a_scale");
   const auto b_scale = number(attributes, "b_scale");
   const auto offset = number(attributes, "offset");
-  write_levels(reinterpret_cast<const uint8_t*>(a), reinterpret_cast<const uint8_t*>(b), to, count,
-               ops::Levels::of(attributes), [=](VectorOf<float> x, VectorOf<float> y) HWY_ATTR {
-                 return hn::MulAdd(x, a_scale, hn::MulAdd(y, b_scale, offset));
-               });
+  write_levels(a, b, to, count, ops::Levels::of(attributes),
+               [=](VectorOf<float> x, VectorOf<float> y)
+                   HWY_ATTR { return hn::MulAdd(x, a_scale, hn::MulAdd(y, b_scale, offset)); });
 }
 
-void multiply_bytes(const std::byte* a, const std::byte* b, uint8_t* to, int64_t count,
+void multiply_bytes(const uint8_t* a, const uint8_t* b, uint8_t* to, int64_t count,
                     const ir::Attributes& attributes) {
   const auto a_zero = number(attributes, "a_zero");
   const auto b_zero = number(attributes, "b_zero");
   const auto scale = number(attributes, "scale");
-  write_levels(reinterpret_cast<const uint8_t*>(a), reinterpret_cast<const uint8_t*>(b), to, count,
-               ops::Levels::of(attributes), [=](VectorOf<float> x, VectorOf<float> y) HWY_ATTR {
-                 return (x - a_zero) * (y - b_zero) * scale;
-               });
+  write_levels(a, b, to, count, ops::Levels::of(attributes),
+               [=](VectorOf<float> x, VectorOf<float> y)
+                   HWY_ATTR { return (x - a_zero) * (y - b_zero) * scale; });
 }
 
-void quantize_floats(const std::byte* from, const std::byte* /*same*/, uint8_t* to, int64_t count,
-                     const ir::Attributes& attributes) {
-  const auto scale = number(attributes, "scale");
-  const auto nan = number(attributes, "nan");
-  const auto* floats = reinterpret_cast<const float*>(from);
-  write_levels(floats, floats, to, count, ops::Levels::of(attributes),
-               [=](VectorOf<float> x, VectorOf<float>)
-                   HWY_ATTR { return hn::IfThenElse(hn::IsNaN(x), nan, x / scale); });
+void quantize_floats(const float* from, uint8_t* to, int64_t count, float scale, int64_t zero,
+                     int64_t nan) {
+  const auto divisor = hn::Set(Full<float>(), scale);
+  const auto for_nan = hn::Set(Full<float>(), static_cast<float>(nan - zero));
+  write_levels(from, from, to, count, {zero}, [=](VectorOf<float> x, VectorOf<float>) HWY_ATTR {
+    const auto steps = x / divisor;
+    return hn::IfThenElse(hn::IsNaN(steps), for_nan, steps);
+  });
 }
 
 /// Adds `rows` rows, each of `count` bytes, to `sums`.
@@ -163,23 +161,30 @@ void for_ranges(int64_t size, FunctionRef<void(int64_t, int64_t)> visit) {
   });
 }
 
-using LevelsLoop = void (*)(const std::byte* a, const std::byte* b, uint8_t* to, int64_t count,
+using LevelsLoop = void (*)(const uint8_t* a, const uint8_t* b, uint8_t* to, int64_t count,
                             const ir::Attributes& attributes);
 
-/// Runs a loop on the first operand and the last.
 void run_levels_loop(Call& call, LevelsLoop loop) {
-  const Array& result = allocate_alike(call, call.inputs.size());
-  const Array& a = call.input();
-  const Array& b = call.input(call.inputs.size() - 1);
+  const Array& result = allocate_alike(call, 2);
   for_ranges(result.size(), [&](int64_t first, int64_t count) {
-    const size_t offset = first * item_size(a.dtype);
-    loop(a.data + offset, b.data + offset, result.as<uint8_t>() + first, count, call.attributes);
+    loop(call.input().as<uint8_t>() + first, call.input(1).as<uint8_t>() + first,
+         result.as<uint8_t>() + first, count, call.attributes);
   });
 }
 
 void add_int8(Call& call) { run_levels_loop(call, &HWY_DYNAMIC_DISPATCH(add_bytes)); }
 void multiply_int8(Call& call) { run_levels_loop(call, &HWY_DYNAMIC_DISPATCH(multiply_bytes)); }
-void quantize_int8(Call& call) { run_levels_loop(call, &HWY_DYNAMIC_DISPATCH(quantize_floats)); }
+
+void quantize_int8(Call& call) {
+  const Array& result = allocate_alike(call, 1);
+  const float scale = *call.input(1).as<float>();
+  const auto zero = static_cast<int64_t>(*call.input(2).as<float>());
+  const int64_t nan = call.attributes.integer("nan");
+  for_ranges(result.size(), [&](int64_t first, int64_t count) {
+    HWY_DYNAMIC_DISPATCH(quantize_floats)
+    (call.input().as<float>() + first, result.as<uint8_t>() + first, count, scale, zero, nan);
+  });
+}
 
 void global_average_pool_int8(Call& call) {
   constexpr int64_t kMostRows = INT32_MAX / UINT8_MAX;

@@ -59,7 +59,7 @@ const Op kMultiplyInt8(
      .infer = broadcast_levels});
 
 const Op kQuantizeInt8({.name = "quantize_int8",
-                        .attributes = with_levels({{"scale", kFloat}, {"nan", kFloat}}),
+                        .attributes = {{"nan", kInt}},
                         .flags = kLowered,
                         .infer = [](const Inference& in) -> Types {
                           return {{DType::kUInt8, in.shape(0)}};
@@ -107,8 +107,8 @@ Tensor multiply_int8(const Tensor& a, double a_zero, const Tensor& b, double b_z
       {a, b}, with_levels({{"a_zero", a_zero}, {"b_zero", b_zero}, {"scale", scale}}, levels));
 }
 
-Tensor quantize_int8(const Tensor& x, double scale, double nan, const Levels& levels) {
-  return kQuantizeInt8({x}, with_levels(Attributes{{"scale", scale}, {"nan", nan}}, levels));
+Tensor quantize_int8(const Tensor& x, const Tensor& scale, const Tensor& zero, int64_t nan) {
+  return kQuantizeInt8({x, scale, zero}, {{"nan", nan}});
 }
 
 Tensor global_average_pool_int8(const Tensor& x, int64_t zero) {

@@ -47,8 +47,9 @@ Tensor add_int8(const Tensor& a, double a_scale, const Tensor& b, double b_scale
 Tensor multiply_int8(const Tensor& a, double a_zero, const Tensor& b, double b_zero, double scale,
                      const Levels& levels);
 
-/// The levels of x / scale, for f32. Where that is NaN, they are those of the number `nan`.
-Tensor quantize_int8(const Tensor& x, double scale, double nan, const Levels& levels);
+/// The levels of x / scale + zero, where all three are f32 and the last two are single numbers.
+/// `zero` is a whole number from 0 to 255. NaN becomes the level `nan`.
+Tensor quantize_int8(const Tensor& x, const Tensor& scale, const Tensor& zero, int64_t nan);
 
 /// The mean of x - zero over an image's spatial axes, in f32 and with those axes kept.
 Tensor global_average_pool_int8(const Tensor& x, int64_t zero);

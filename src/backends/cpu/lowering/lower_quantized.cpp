@@ -68,7 +68,7 @@ class QuantizedLowering {
     if (!is_byte(bytes->type.dtype)) return {};
     if (Tensor levels = max_pooled(bytes); levels.defined()) return levels;
     const std::optional<Quantizer> quantizer = Quantizer::of(bytes);
-    if (!quantizer) return {};
+    if (!quantizer) return dynamically_quantized(bytes);
     if (const auto layer = Int8Layer::before(bytes, *quantizer, *uses_))
       return layer->build(*copies_, as_unsigned(layer->input()));
     if (Tensor levels = tabulated(bytes); levels.defined()) return levels;
@@ -77,8 +77,17 @@ class QuantizedLowering {
     // A cast makes 0 of NaN, also where a clamp leaves that level out.
     const ops::Levels& range = quantizer->levels;
     if (range.low != 0 || range.high != UINT8_MAX) return {};
-    const auto nan = static_cast<double>(unsigned_shift(bytes->type.dtype) - range.zero);
-    return ops::quantize_int8((*copies_)[quantizer->input.value()], quantizer->scale, nan, range);
+    return ops::quantize_int8(
+        (*copies_)[quantizer->input.value()], scalar(quantizer->scale, DType::kFloat32),
+        scalar(range.zero, DType::kFloat32), unsigned_shift(bytes->type.dtype));
+  }
+
+  [[nodiscard]] Tensor dynamically_quantized(Match bytes) const {
+    const std::optional<DynamicQuantizer> found = DynamicQuantizer::of(bytes);
+    if (!found) return {};
+    ir::Rewriter& copies = *copies_;
+    return ops::quantize_int8(copies[found->input.value()], copies[found->scale.value()],
+                              copies[found->zero.value()], 0);
   }
 
   /// What `max_pool` makes of integers.

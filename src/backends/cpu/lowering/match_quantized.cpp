@@ -26,6 +26,21 @@ bool is_scale(std::optional<double> number) {
   return number && *number > 0 && std::isnormal(static_cast<float>(*number));
 }
 
+/// What is clipped to the range of `bytes` and cast to them: round(x) + zero.
+Match rounded_sum(Match bytes) {
+  const Match clipped = bytes.as(ops::kAstype)[0].as(ops::kClip);
+  const Match sum = clipped[0].as(ops::kAdd);
+  const DType dtype = bytes->type.dtype;
+  const auto truncates_to = [&](Match bound, int64_t level) {
+    return std::trunc(bound.number().value_or(NAN)) ==
+           static_cast<double>(level - unsigned_shift(dtype));
+  };
+  const bool fits = is_byte(dtype) && sum[0].as(ops::kRound) &&
+                    sum->type.dtype == DType::kFloat32 && truncates_to(clipped[1], 0) &&
+                    truncates_to(clipped[2], UINT8_MAX);
+  return fits ? sum : Match();
+}
+
 }  // namespace
 
 bool is_per_channel(Match operand, const Dims& shape, std::optional<size_t> axis) {
@@ -81,21 +96,12 @@ int64_t Quantizer::level_of(float x) const {
 }
 
 std::optional<Quantizer> Quantizer::of(Match bytes) {
-  const Match clipped = bytes.as(ops::kAstype)[0].as(ops::kClip);
-  const Match shifted = clipped[0].as(ops::kAdd);
-  const std::optional<double> zero = shifted[1].number();
-  Quantizer found{shifted[0].as(ops::kRound)[0]};
+  const Match sum = rounded_sum(bytes);
+  const std::optional<double> zero = sum[1].number();
   const DType dtype = bytes->type.dtype;
-  if (!is_byte(dtype) || !found.input || found.input->type.dtype != DType::kFloat32 || !zero ||
-      !is_level(*zero, dtype)) {
-    return {};
-  }
-  const int64_t shift = unsigned_shift(dtype);
-  const auto truncates_to = [&](Match bound, int64_t level) {
-    return std::trunc(bound.number().value_or(NAN)) == static_cast<double>(level - shift);
-  };
-  if (!truncates_to(clipped[1], 0) || !truncates_to(clipped[2], UINT8_MAX)) return {};
-  found.levels.zero = static_cast<int64_t>(*zero) + shift;
+  if (!zero || !is_level(*zero, dtype)) return {};
+  Quantizer found{sum[0][0]};
+  found.levels.zero = static_cast<int64_t>(*zero) + unsigned_shift(dtype);
   if (const std::optional<double> scale = found.input.as(ops::kDivide)[1].number();
       scale && is_scale(scale)) {
     found.scale = static_cast<float>(*scale);
@@ -113,6 +119,18 @@ std::optional<Quantizer> Quantizer::of(Match bytes) {
   const std::optional<Dims>& shape = found.input->type.shape;
   if (!shape || !bytes->type.shape || shape->size() != bytes->type.shape->size()) return {};
   return found;
+}
+
+std::optional<DynamicQuantizer> DynamicQuantizer::of(Match bytes) {
+  const Match sum = rounded_sum(bytes);
+  const Match ratio = sum[0][0].as(ops::kDivide);
+  if (!ratio || bytes->type.dtype != DType::kUInt8 || !ratio[0]->type.shape) return {};
+  const auto is_single = [&](Match number) {
+    return is_per_channel(number, *ratio[0]->type.shape, {});
+  };
+  if (!is_single(ratio[1]) || !is_single(sum[1]) || !is_zero_point(sum[1], DType::kUInt8))
+    return {};
+  return DynamicQuantizer{ratio[0], ratio[1], sum[1]};
 }
 
 }  // namespace pullback::passes

@@ -45,4 +45,13 @@ struct Quantizer {
   ops::Levels levels;
 };
 
+/// The u8 levels of input / scale + zero, where the run decides the scale and the zero point.
+struct DynamicQuantizer {
+  static std::optional<DynamicQuantizer> of(Match bytes);
+
+  Match input;  ///< In f32 and of known rank.
+  Match scale;
+  Match zero;
+};
+
 }  // namespace pullback::passes

@@ -296,7 +296,7 @@ void add_shape_importers(Importers& table) {
                                 {"EyeLike", EyeLike},
                                 {"Flatten", Flatten, &ops::kReshape},
                                 {"Gather", Gather, &ops::kTake},
-                                {"GatherElements", GatherElements},
+                                {"GatherElements", GatherElements, &ops::kTakeAlongAxis},
                                 {"GatherND", GatherND},
                                 {"NonZero", NonZero, &ops::kArgwhere},
                                 {"OneHot", OneHot},

@@ -46,6 +46,7 @@ function(pullback_optional_module module source)
   set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -D${definition} ${includes})
   target_link_libraries(pullback PRIVATE ${${module}_LINK_LIBRARIES})
 endfunction()
+pullback_optional_module(libpcre2-8 data/tokenizer/pattern.cpp)
 
 target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions)
 # See platform/exit.cpp.

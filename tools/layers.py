@@ -42,6 +42,7 @@ BACKEND_LIBRARIES = ("hwy/", "immintrin.h", "dnnl", "oneapi/")
 LIBRARIES = (
     *BACKEND_LIBRARIES,
     *("Eigen/", "unsupported/Eigen/", "farmhash.h", "fmt/", "nanobind/", "nlohmann/", "omp.h"),
+    "pcre2.h",
     *("png.h", "re2/", "turbojpeg.h", "unwind.h", "utf8proc.h", "zip.h", "zlib.h"),
     *("flatbuffers/", "highwayhash/", "numpy/", "protozero/", "Random123/"),
 )

@@ -1,194 +1,263 @@
 #include "data/tokenizer.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
-#include <cctype>
+#include <array>
 
-#include "data/json.h"
 #include "data/text.h"
+#include "data/tokenizer/added_tokens.h"
+#include "data/tokenizer/characters.h"
+#include "data/tokenizer/decoder.h"
+#include "data/tokenizer/description.h"
+#include "data/tokenizer/post_processor.h"
+#include "data/tokenizer/pre_tokenizer.h"
 #include "tensor/fail.h"
 
 namespace pullback::data {
 namespace {
 
-utf8proc_category_t category(char32_t c) {
-  return utf8proc_category(static_cast<utf8proc_int32_t>(c));
+struct SourcedToken {
+  std::int32_t id;
+  Encoding::Origin origin;
+};
+
+using SourcedTokens = std::vector<SourcedToken>;
+
+void check_text(std::string_view text) {
+  constexpr size_t kLongestText = 64 << 20;
+  if (text.size() > kLongestText)
+    fail("the text has {} bytes, and the limit is {}", text.size(), kLongestText);
+  if (!is_utf8(text)) fail("the text is not UTF-8");
 }
 
-bool is_space(char32_t c) {
-  return (c >= '\t' && c <= '\r') || c == 0x85 ||
-         (category(c) >= UTF8PROC_CATEGORY_ZS && category(c) <= UTF8PROC_CATEGORY_ZP);
+/// How many tokens each text keeps of `room`. If both are cut, the longer has the odd one.
+std::array<size_t, 2> longest_first(std::array<size_t, 2> sizes, size_t room) {
+  if (sizes[0] + sizes[1] <= room) return sizes;
+  const size_t shorter = sizes[0] > sizes[1] ? 1 : 0;
+  sizes[shorter] = std::min(sizes[shorter], room / 2);
+  sizes[1 - shorter] = room - sizes[shorter];
+  return sizes;
 }
 
-bool is_control(char32_t c) {
-  if (c == '\t' || c == '\n' || c == '\r') return false;
-  return c == 0xfffd ||
-         (category(c) >= UTF8PROC_CATEGORY_CC && category(c) <= UTF8PROC_CATEGORY_CO);
-}
-
-bool is_punctuation(char32_t c) {
-  if (c < 0x80) return std::ispunct(static_cast<int>(c)) != 0;
-  return category(c) >= UTF8PROC_CATEGORY_PC && category(c) <= UTF8PROC_CATEGORY_PO;
-}
-
-bool is_ideograph(char32_t c) {
-  constexpr std::pair<char32_t, char32_t> kBlocks[] = {
-      {0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf900, 0xfaff},  {0x20000, 0x2a6df},
-      {0x2a700, 0x2b81f}, {0x2b920, 0x2ceaf}, {0x2f800, 0x2fa1f}};
-  return std::ranges::any_of(kBlocks,
-                             [c](auto block) { return c >= block.first && c <= block.second; });
-}
-
-void expect_kind(const Json& part, std::string_view what, std::string_view kind) {
-  if (part["type"].is_null() || part["type"].text() != kind) {
-    fail("its {} is {}, and only {} is supported; tokenise the text yourself, into an .npz file",
-         what, part["type"].is_null() ? "missing" : part["type"].text(), kind);
+Encoding lay_out(const std::vector<RowSlot>& slots, const std::array<SourcedTokens, 2>& texts,
+                 const EncodeOptions& options, Side usual_side) {
+  const std::array<size_t, 2> sizes = {texts[0].size(), texts[1].size()};
+  std::array<size_t, 2> kept = sizes;
+  if (options.max_tokens > 0) {
+    const auto special =
+        options.add_special_tokens ? std::ranges::count(slots, -1, &RowSlot::text) : 0;
+    if (options.max_tokens <= special) fail("{} tokens leave no room for text", options.max_tokens);
+    kept = longest_first(sizes, options.max_tokens - special);
   }
+  Encoding encoding{.truncated = kept != sizes};
+  const bool cuts_left = options.truncation_side.value_or(usual_side) == Side::kLeft;
+  for (const RowSlot& slot : slots) {
+    const auto add = [&](const SourcedToken& token) {
+      encoding.ids.push_back(token.id);
+      encoding.types.push_back(slot.type);
+      encoding.origins.push_back(token.origin);
+    };
+    if (slot.text >= 0) {
+      const std::span all(texts[slot.text]);
+      std::ranges::for_each(cuts_left ? all.last(kept[slot.text]) : all.first(kept[slot.text]),
+                            add);
+    } else if (options.add_special_tokens) {
+      add({slot.id, {}});
+    }
+  }
+  return encoding;
+}
+
+Side side_of(const Json& in_config, const Json& in_file) {
+  const std::string name = fold_case(text_or(in_config.is_null() ? in_file : in_config, "right"));
+  if (name != "left" && name != "right") fail("\"{}\" is neither left nor right", name);
+  return name == "left" ? Side::kLeft : Side::kRight;
+}
+
+bool has_byte_level(const Json& pre_tokenizer) {
+  return std::ranges::any_of(steps_of(pre_tokenizer, "pretokenizers"), [](const Json* step) {
+    return text_or((*step)["type"]) == "ByteLevel";
+  });
 }
 
 }  // namespace
 
-Tokenizer::Tokenizer(const Json& file) {
-  Json model = file["model"];
-  // Old files leave the kind to be told from the fields.
-  if (model["type"].is_null() && !model.is_null()) {
-    model.set("type", !model["merges"].is_null()                    ? "BPE"
-                      : model["max_input_chars_per_word"].is_null() ? "Unigram"
-                                                                    : "WordPiece");
-  }
-  expect_kind(model, "model", "WordPiece");
-  expect_kind(file["pre_tokenizer"], "pre-tokeniser", "BertPreTokenizer");
-  for (const auto& [token, id] : model["vocab"].members()) {
-    vocabulary_[token] = id.integer();
-    longest_piece_ = std::max(longest_piece_, token.size());
-  }
-  const auto unknown = vocabulary_.find(model["unk_token"].text());
-  if (unknown == vocabulary_.end()) fail("its vocabulary lacks the unknown token");
-  unknown_ = unknown->second;
-  continuation_ = model["continuing_subword_prefix"].text();
-  longest_word_ = model["max_input_chars_per_word"].integer();
+struct Tokenizer::Pipeline {
+  explicit Pipeline(const Json& file)
+      : vocabulary(Vocabulary::read(file["model"])),
+        normalize(read_normalizer(file["normalizer"])),
+        added(file["added_tokens"], normalize),
+        split_words(read_pre_tokenizer(file["pre_tokenizer"])),
+        layout(read_post_processor(file["post_processor"])),
+        decode(read_decoder(file["decoder"])),
+        keeps_spaces(has_byte_level(file["pre_tokenizer"])) {}
 
-  if (const Json& normalizer = file["normalizer"]; !normalizer.is_null()) {
-    expect_kind(normalizer, "normaliser", "BertNormalizer");
-    cleans_ = normalizer["clean_text"].flag();
-    splits_ideographs_ = normalizer["handle_chinese_chars"].flag();
-    lowercases_ = normalizer["lowercase"].flag();
-    strips_accents_ =
-        normalizer["strip_accents"].is_null() ? lowercases_ : normalizer["strip_accents"].flag();
-  }
-  for (const Json& token : file["added_tokens"].list()) {
-    const std::string& content = token["content"].text();
-    if (token["normalized"].flag() || token["single_word"].flag() || content.empty()) {
-      fail("its added token \"{}\" is not matched literally, which is not supported", content);
-    }
-    added_.emplace_back(content, token["id"].integer());
-  }
-  read_template(file["post_processor"]);
-  if (vocabulary_.contains("[PAD]")) padding = vocabulary_["[PAD]"];
-  if (!file["padding"].is_null()) padding = file["padding"]["pad_id"].integer();
-  if (!file["truncation"].is_null()) limit = file["truncation"]["max_length"].integer();
-}
-
-void Tokenizer::read_template(const Json& processor) {
-  if (processor.is_null()) return;
-  if (processor["cls"].list().size() == 2 && processor["sep"].list().size() == 2) {
-    before_ = {processor["cls"].list()[1].integer()};
-    after_ = {processor["sep"].list()[1].integer()};
-    return;
-  }
-  expect_kind(processor, "post-processor", "TemplateProcessing");
-  std::vector<std::int64_t>* side = &before_;
-  for (const Json& piece : processor["single"].list()) {
-    if (piece["SpecialToken"].is_null()) {
-      side = &after_;
-      continue;
-    }
-    const Json& token = processor["special_tokens"][piece["SpecialToken"]["id"].text()];
-    for (const std::int64_t id : token["ids"].integers()) side->push_back(id);
-  }
-}
-
-std::u32string Tokenizer::normalize(std::string_view text) const {
-  std::u32string result;
-  for (const char32_t c : code_points(text)) {
-    if (cleans_ && is_control(c)) continue;
-    const bool alone = splits_ideographs_ && is_ideograph(c);
-    if (alone) result += ' ';
-    utf8proc_int32_t parts[8] = {static_cast<utf8proc_int32_t>(c)};
-    utf8proc_ssize_t count = 1;
-    if (strips_accents_) {
-      count =
-          utf8proc_decompose_char(parts[0], parts, std::size(parts), UTF8PROC_DECOMPOSE, nullptr);
-    }
-    for (utf8proc_ssize_t i = 0; i < count; ++i) {
-      if (strips_accents_ && utf8proc_category(parts[i]) == UTF8PROC_CATEGORY_MN) continue;
-      result += static_cast<char32_t>(lowercases_ ? utf8proc_tolower(parts[i]) : parts[i]);
-    }
-    if (alone) result += ' ';
-  }
-  return result;
-}
-
-// Each piece is the longest that the vocabulary has. A word that cannot be covered is unknown.
-void Tokenizer::encode_word(std::u32string_view word, std::vector<std::int64_t>& ids) const {
-  const size_t before = ids.size();
-  size_t start = 0;
-  while (start < word.size() && word.size() <= longest_word_) {
-    std::string piece = start == 0 ? "" : continuation_;
-    size_t end = start;
-    std::int64_t id = 0;
-    for (size_t i = start; i < word.size() && piece.size() < longest_piece_; ++i) {
-      append_utf8(piece, word[i]);
-      if (const auto found = vocabulary_.find(piece); found != vocabulary_.end()) {
-        id = found->second;
-        end = i + 1;
+  /// Appends the tokens of `source`, whose origins get `index`.
+  void tokenize(std::string_view source, std::int32_t index, SourcedTokens& tokens) const {
+    check_text(source);
+    const auto add = [&](std::int32_t id, size_t begin, size_t end) {
+      tokens.push_back(
+          {id, {static_cast<std::uint32_t>(begin), static_cast<std::uint32_t>(end), index}});
+    };
+    const auto add_from = [&](const AlignedText& text, std::int32_t id, ByteRange bytes) {
+      const auto [first, last] =
+          std::minmax({text.origin(bytes.begin), text.origin(bytes.end - 1)});
+      add(id, first, last + character_size(source[last]));
+    };
+    std::vector<Subword> subwords;
+    const auto add_words = [&](AlignedText text) {
+      const ByteRange all = {0, text.size()};
+      SplitText split = {std::move(text), {all}};
+      split_words(split);
+      for (const ByteRange word : split.words) {
+        subwords.clear();
+        vocabulary->segment(word.of(split.text.text()), subwords);
+        for (const auto& [id, bytes] : subwords)
+          add_from(split.text, id, {word.begin + bytes.begin, word.begin + bytes.end});
       }
+    };
+    for (const auto& [raw_id, raw] : added.split(source, false)) {
+      if (raw_id != Trie::kNone) {
+        add(raw_id, raw.begin, raw.end);
+        continue;
+      }
+      const AlignedText text = normalize(AlignedText(source, raw));
+      for (const auto& [id, part] : added.split(text.text(), true))
+        id == Trie::kNone ? add_words(text.slice(part)) : add_from(text, id, part);
     }
-    if (end == start) break;
-    ids.push_back(id);
-    start = end;
   }
-  if (start == word.size()) return;
-  ids.resize(before);
-  ids.push_back(unknown_);
+
+  std::unique_ptr<Vocabulary> vocabulary;
+  TextNormalizer normalize;
+  AddedTokens added;
+  PreTokenizer split_words;
+  PostProcessor layout;
+  TokenDecoder decode;
+  /// Whether the space before a word is part of its first token, and is not put there for it.
+  bool keeps_spaces;
+};
+
+Tokenizer::Tokenizer(const Json& file) : Tokenizer(file, Json()) {}
+
+Tokenizer::Tokenizer(const Json& file, const Json& config)
+    : pipeline_(std::make_shared<Pipeline>(file)) {
+  read_settings(file, config);
 }
 
-void Tokenizer::encode_plain(std::string_view text, std::vector<std::int64_t>& ids) const {
-  const std::u32string normal = normalize(text);
-  const std::u32string_view all = normal;
-  size_t start = 0;
-  for (size_t i = 0; i < all.size(); ++i) {
-    if (!is_space(all[i]) && !is_punctuation(all[i])) continue;
-    encode_word(all.substr(start, i - start), ids);
-    if (!is_space(all[i])) encode_word(all.substr(i, 1), ids);
-    start = i + 1;
-  }
-  encode_word(all.substr(start), ids);
+void Tokenizer::read_settings(const Json& file, const Json& config) {
+  const auto named = [&](const char* role) {
+    return config[role].is_null() ? std::nullopt : id_of(config[role].text());
+  };
+  const auto number_or_zero = [](const Json& value) {
+    return value.is_null() ? 0 : std::max<std::int64_t>(value.integer(), 0);
+  };
+  bos = named("bos_token");
+  eos = named("eos_token");
+  const Json& padding = file["padding"];
+  std::optional<std::int64_t> filler = named("pad_token");
+  if (!filler && !padding.is_null()) filler = token_id(padding["pad_id"]);
+  if (!filler) filler = id_of("[PAD]");
+  if (!filler) filler = id_of("<pad>");
+  pad = filler.value_or(eos.value_or(0));
+  pad_type = number_or_zero(padding["pad_type_id"]);
+  padding_side = side_of(config["padding_side"], padding["direction"]);
+  truncation_side = side_of(config["truncation_side"], file["truncation"]["direction"]);
+  max_length = number_or_zero(file["truncation"]["max_length"]);
+  // transformers writes 1e30 for no limit.
+  if (const Json& limit = config["model_max_length"]; !limit.is_null() && limit.number() < 1e9)
+    model_max_length = static_cast<std::int64_t>(std::max(limit.number(), 0.0));
+  chat_template = text_or(config["chat_template"]);
 }
 
-std::vector<std::int64_t> Tokenizer::encode(std::string_view text, size_t most, bool& cut) const {
-  if (most <= before_.size() + after_.size()) fail("{} tokens leave no room for text", most);
-  const size_t room = most - after_.size();
-  std::vector<std::int64_t> ids = before_;
-  while (!text.empty() && ids.size() <= room) {
-    size_t first = text.size();
-    const std::pair<std::string, std::int64_t>* next = nullptr;
-    for (const auto& token : added_) {
-      const size_t at = text.find(token.first);
-      if (at > first || (at == first && token.first.size() <= next->first.size())) continue;
-      first = at;
-      next = &token;
-    }
-    encode_plain(text.substr(0, first), ids);
-    if (next == nullptr) break;
-    ids.push_back(next->second);
-    text.remove_prefix(first + next->first.size());
+Encoding Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  std::array<SourcedTokens, 2> texts;
+  pipeline_->tokenize(text, 0, texts[0]);
+  return lay_out(pipeline_->layout.single, texts, options, truncation_side);
+}
+
+Encoding Tokenizer::encode_pair(std::string_view first, std::string_view second,
+                                const EncodeOptions& options) const {
+  if (std::ranges::count(pipeline_->layout.pair, 1, &RowSlot::text) == 0)
+    fail("the tokeniser has no template for a pair of texts");
+  std::array<SourcedTokens, 2> texts;
+  pipeline_->tokenize(first, 0, texts[0]);
+  pipeline_->tokenize(second, 1, texts[1]);
+  return lay_out(pipeline_->layout.pair, texts, options, truncation_side);
+}
+
+Encoding Tokenizer::encode_words(std::span<const std::string> words,
+                                 const EncodeOptions& options) const {
+  std::array<SourcedTokens, 2> texts;
+  for (std::int32_t i = 0; i < std::ssize(words); ++i) {
+    const size_t first = texts[0].size();
+    const bool needs_space = pipeline_->keeps_spaces && !words[i].empty() && words[i][0] != ' ' &&
+                             pipeline_->added.ids().find(words[i]) == Trie::kNone;
+    pipeline_->tokenize(needs_space ? ' ' + words[i] : words[i], i, texts[0]);
+    if (!needs_space) continue;
+    for (SourcedToken& token : std::span(texts[0]).subspan(first))
+      token.origin = {std::max(token.origin.begin, 1U) - 1, token.origin.end - 1, i};
   }
-  cut = ids.size() > room;
-  if (cut) ids.resize(room);
-  ids.insert(ids.end(), after_.begin(), after_.end());
-  return ids;
+  return lay_out(pipeline_->layout.single, texts, options, truncation_side);
+}
+
+std::string Tokenizer::decode(std::span<const std::int64_t> ids, bool skip_special_tokens) const {
+  std::vector<std::string> pieces;
+  for (const std::int64_t id : ids) {
+    const AddedTokens::Token* added = pipeline_->added.find(id);
+    if (added != nullptr && added->special && skip_special_tokens) continue;
+    const std::string_view piece = added != nullptr ? added->spelling : token_of(id);
+    if (!piece.empty()) pieces.emplace_back(piece);
+  }
+  return pipeline_->decode(std::move(pieces));
+}
+
+std::optional<std::int64_t> Tokenizer::id_of(std::string_view token) const {
+  std::int32_t id = pipeline_->added.ids().find(token);
+  if (id == Trie::kNone) id = pipeline_->vocabulary->ids().find(token);
+  return id == Trie::kNone ? std::nullopt : std::optional<std::int64_t>(id);
+}
+
+std::string_view Tokenizer::token_of(std::int64_t id) const {
+  if (const AddedTokens::Token* added = pipeline_->added.find(id)) return added->content;
+  const std::vector<std::string>& tokens = pipeline_->vocabulary->tokens();
+  return id >= 0 && id < std::ssize(tokens) ? tokens[id] : std::string_view();
+}
+
+bool Tokenizer::is_special(std::int64_t id) const {
+  const AddedTokens::Token* added = pipeline_->added.find(id);
+  return added != nullptr && added->special;
+}
+
+std::int64_t Tokenizer::size() const {
+  return std::max<std::int64_t>(std::ssize(pipeline_->vocabulary->tokens()),
+                                pipeline_->added.end());
+}
+
+StreamDecoder::StreamDecoder(Tokenizer tokenizer, std::span<const std::int64_t> context,
+                             bool skip_special_tokens)
+    : tokenizer_(std::move(tokenizer)), skip_special_tokens_(skip_special_tokens) {
+  for (const std::int64_t id : context) push(id);
+}
+
+std::string StreamDecoder::push(std::int64_t id) {
+  if (skip_special_tokens_ && tokenizer_.is_special(id)) return "";
+  window_.push_back(id);
+  return take(false);
+}
+
+std::string StreamDecoder::finish() { return take(true); }
+
+// A token's text depends on its neighbours, so the new text is the difference between two
+// decodings.
+std::string StreamDecoder::take(bool even_if_incomplete) {
+  const std::span<const std::int64_t> window = window_;
+  const std::string before = tokenizer_.decode(window.first(given_), skip_special_tokens_);
+  std::string text = tokenizer_.decode(window, skip_special_tokens_);
+  if (text == before || (text.ends_with("\ufffd") && !even_if_incomplete)) return "";
+  text = text.starts_with(before) ? text.substr(before.size())
+                                  : tokenizer_.decode(window.subspan(given_), skip_special_tokens_);
+  window_.erase(window_.begin(), window_.begin() + static_cast<std::ptrdiff_t>(given_));
+  given_ = window_.size();
+  return text;
 }
 
 }  // namespace pullback::data

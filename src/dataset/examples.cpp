@@ -5,9 +5,8 @@
 
 #include "data/shuffle.h"
 #include "data/storage.h"
-#include "formats/companions.h"
+#include "dataset/model_tokenizer.h"
 #include "graph/access.h"
-#include "graph/edited_source.h"
 #include "tensor/fail.h"
 #include "tensor/parallel.h"
 
@@ -169,9 +168,8 @@ void Dataset::describe_in(Graph& graph) const {
       own["features"].is_null() && own["text"].is_null() && own["pictures"].is_null();
   data::Json merged = are_arrays ? dataset::stored_preprocessing(module) : data::Json();
   for (const auto& [key, value] : own.members()) merged.set(key, value);
+  dataset::move_tokenizer_to_metadata(merged, module);
   dataset::store_preprocessing(module, merged);
-  // The one that lay beside the model would only be a second copy.
-  if (!own["tokenizer"].is_null()) ir::set_metadata(module, formats::kTokenizerKey, "");
 }
 
 }  // namespace pullback

@@ -4,10 +4,8 @@
 #include <numeric>
 
 #include "data/text.h"
-#include "data/tokenizer.h"
-#include "formats/companions.h"
+#include "dataset/model_tokenizer.h"
 #include "graph/access.h"
-#include "platform/mapped_file.h"
 #include "tensor/fail.h"
 
 namespace pullback::dataset {
@@ -33,26 +31,6 @@ std::optional<TokenRole> role_of(const std::string& name, const ir::Type& type) 
   return is_integer(type.dtype) ? std::optional(TokenRole::kIds) : std::nullopt;
 }
 
-/// The parts of a `tokenizer.json` that decide the tokens. Errors name `place`.
-Json description_in(std::string_view text, const std::string& place) {
-  Json description;
-  data::located(place, [&] {
-    const Json file = Json::parse(text);
-    for (const char* part : {"added_tokens", "model", "normalizer", "padding", "post_processor",
-                             "pre_tokenizer", "truncation"}) {
-      description.set(part, file[part]);
-    }
-  });
-  return description;
-}
-
-/// Errors name `place`.
-data::Tokenizer tokenizer_of(const Json& description, const std::string& place) {
-  std::optional<data::Tokenizer> tokenizer;
-  data::located(place, [&] { tokenizer.emplace(description); });
-  return std::move(*tokenizer);
-}
-
 Array fill(const TokenInput& input, const std::vector<Array>& rows, int64_t width,
            int64_t padding) {
   const Array values = Array::zeros(DType::kInt64, {std::ssize(rows), width});
@@ -76,14 +54,6 @@ class TextFeeds : public ColumnReader {
   void finish() override;
 
  private:
-  /// A tokeniser, and what a model must keep to make it again.
-  struct Source {
-    std::string place;
-    data::Json description;
-  };
-
-  static Source choose_source(const DatasetBuilder& builder);
-
   struct Tokens {
     data::RowReader ids;    ///< Of all rows, end to end.
     data::RowReader spans;  ///< Each row's start and length.
@@ -91,8 +61,7 @@ class TextFeeds : public ColumnReader {
 
   DatasetBuilder& builder_;
   std::string column_;
-  Source source_;
-  data::Tokenizer tokenizer_;
+  ModelTokenizer tokenizer_;
   int64_t limit_ = 0;
   data::RowWriter ids_;
   data::RowWriter spans_;
@@ -101,24 +70,10 @@ class TextFeeds : public ColumnReader {
   std::shared_ptr<Tokens> tokens_ = std::make_shared<Tokens>();
 };
 
-TextFeeds::Source TextFeeds::choose_source(const DatasetBuilder& builder) {
-  if (const std::string path = builder.options.tokenizer; !path.empty())
-    return {path, description_in(platform::MappedFile::open(path)->bytes(), path)};
-  const ir::Module& module = builder.module;
-  const std::string place = "the tokeniser of " + module.label;
-  if (const Json& kept = builder.remembered["tokenizer"]; !kept.is_null()) return {place, kept};
-  const std::string advice = "name one with " + option("tokenizer");
-  formats::require_readable(module, formats::kTokenizerKey, advice);
-  const std::string text = module.source ? module.source->metadata(formats::kTokenizerKey) : "";
-  if (text.empty()) fail("there is no tokenizer.json beside {}; {}", module.label, advice);
-  return {place, description_in(text, place)};
-}
-
 TextFeeds::TextFeeds(DatasetBuilder& builder, std::string column)
     : builder_(builder),
       column_(std::move(column)),
-      source_(choose_source(builder)),
-      tokenizer_(tokenizer_of(source_.description, source_.place)) {
+      tokenizer_(tokenizer_for(builder.module, builder.options)) {
   ir::Values values;
   std::vector<TokenInput> inputs;
   int64_t fixed_width = kUnknown;
@@ -138,11 +93,11 @@ TextFeeds::TextFeeds(DatasetBuilder& builder, std::string column)
   const Json& known = builder.remembered["text"]["max_tokens"];
   limit_ = builder.options.max_tokens > 0 ? builder.options.max_tokens
            : !known.is_null()             ? known.integer()
-           : tokenizer_.limit > 0         ? tokenizer_.limit
+           : tokenizer_.max_length > 0    ? tokenizer_.max_length
                                           : kUsualLimit;
   if (fixed_width != kUnknown) limit_ = std::min(limit_, fixed_width);
 
-  builder.add(values, [=, tokens = tokens_, limit = limit_, padding = tokenizer_.padding](
+  builder.add(values, [=, tokens = tokens_, limit = limit_, padding = tokenizer_.pad](
                           Indices positions, auto /*seed*/, Batch& batch) {
     const Array spans = tokens->spans.gather(positions);
     std::vector<Array> rows;
@@ -162,8 +117,8 @@ TextFeeds::TextFeeds(DatasetBuilder& builder, std::string column)
 }
 
 void TextFeeds::read(data::Table& table) {
-  bool cut = false;
-  const std::vector<int64_t> ids = tokenizer_.encode(table.text(columns[0]), limit_, cut);
+  const auto [ids, types, origins, cut] =
+      tokenizer_.encode(table.text(columns[0]), {.max_tokens = limit_});
   const int64_t span[] = {total_, std::ssize(ids)};
   ids_.append(ids.data(), ids.size() * sizeof(int64_t));
   spans_.append(span, sizeof(span));
@@ -177,10 +132,10 @@ void TextFeeds::finish() {
   builder_.note(
       fmt::format("text: \"{}\", tokenised by {} and padded by the batch; "
                   "{} of {} rows are cut to {} tokens",
-                  column_, source_.place, truncated_, rows, limit_));
+                  column_, tokenizer_.place, truncated_, rows, limit_));
   Json& preprocessing = builder_.examples.preprocessing;
   preprocessing.set("text", Json::object({{"column", column_}, {"max_tokens", limit_}}));
-  preprocessing.set("tokenizer", std::move(source_.description));
+  tokenizer_.store_in(preprocessing);
 }
 
 }  // namespace

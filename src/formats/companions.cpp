@@ -8,6 +8,7 @@
 #include "data/text.h"
 #include "formats/common/model_file.h"
 #include "formats/picture_configs.h"
+#include "formats/tokenizer_config.h"
 #include "graph/edited_source.h"
 #include "platform/paths.h"
 #include "tensor/fail.h"
@@ -109,6 +110,9 @@ class CompanionReader {
     if (find_input(takes_tokens) == nullptr) return;
     read(kTokenizerKey, kTokenizer, [&](std::string_view text) {
       if (!data::is_utf8(text)) fail("it is not UTF-8");
+      const SearchPlace& place = *nearest(kTokenizer);
+      const Json config = read_tokenizer_config(place.model, place.folder);
+      if (!config.is_null()) ir::set_metadata(module_, kTokenizerConfigKey, config.dump());
       ir::set_metadata(module_, kTokenizerKey, std::string(text));
     });
   }
@@ -123,13 +127,18 @@ class CompanionReader {
     return nullptr;
   }
 
-  /// Gives `use` the nearest file of this name, unless `key` is settled.
-  void read(const char* key, const char* name, FunctionRef<void(std::string_view)> use) {
+  /// Null if no place has a file of this name.
+  [[nodiscard]] const SearchPlace* nearest(const char* name) const {
     std::error_code ignored;
     const auto place = std::ranges::find_if(
         places_, [&](const SearchPlace& one) { return fs::exists(one.folder / name, ignored); });
-    if (place == places_.end() || has(key) || ir::edits_of(module_).unreadable.contains(key))
-      return;
+    return place == places_.end() ? nullptr : &*place;
+  }
+
+  /// Gives `use` the nearest file of this name, unless `key` is settled.
+  void read(const char* key, const char* name, FunctionRef<void(std::string_view)> use) {
+    const SearchPlace* place = nearest(name);
+    if (place == nullptr || has(key) || ir::edits_of(module_).unreadable.contains(key)) return;
     const fs::path file = place->folder / name;
     try {
       const auto mapped =
@@ -177,6 +186,7 @@ Paths companion_places(const fs::path& model) {
   for (const SearchPlace& place : search_places(model)) {
     for (const char* name : {kConfig, kPreprocessor, kProcessor, kTokenizer})
       paths.push_back(place.folder / name);
+    for (const char* name : kTokenizerConfigFiles) paths.push_back(place.folder / name);
   }
   return paths;
 }

@@ -11,6 +11,8 @@ namespace pullback::formats {
 
 /// The key under which a model keeps the text of its `tokenizer.json`.
 inline constexpr const char* kTokenizerKey = "pullback.tokenizer";
+/// The key for what `read_tokenizer_config` found beside that.
+inline constexpr const char* kTokenizerConfigKey = "pullback.tokenizer_config";
 
 /// Reads what the model does not say itself: its classes, its recipe for pictures and its
 /// tokeniser. `model` is its main file, or its folder.

@@ -93,7 +93,7 @@ class Survey {
   /// What the model remembers, with only the size of a tokeniser's vocabulary.
   Json preprocessing() const {
     Json json = dataset::stored_preprocessing(module_);
-    if (json["tokenizer"].is_null()) return json;
+    if (!json["tokenizer"].is_object() || json["tokenizer"]["model"].is_null()) return json;
     size_t tokens = 0;
     data::located(module_.label,
                   [&] { tokens = json["tokenizer"]["model"]["vocab"].members().size(); });

@@ -112,9 +112,9 @@ def test_the_tokeniser_of_a_hub_lies_above_the_model(cached):
 
 def test_a_tokeniser_that_is_refused_is_named():
     graph = pullback.load(encoder())
-    Path("other.json").write_text(json.dumps({"model": {"type": "BPE"}}))
+    Path("other.json").write_text(json.dumps({"model": {"type": "Chars"}}))
     Path("t.csv").write_text("text,y\ngood,1\n")
-    with pytest.raises(pullback.Error, match="^other.json: its model is BPE"):
+    with pytest.raises(pullback.Error, match="^other.json: its model Chars is not supported"):
         pullback.load_dataset("t.csv", graph, text="text", tokenizer="other.json")
 
 

@@ -179,6 +179,7 @@ NamedRows read_safetensors(const std::string& path, Metadata* metadata) {
     end = span.second;
   }
   check_length(size - start, end);
+  std::ranges::sort(arrays, {}, &NamedRows::value_type::first);
   return arrays;
 }
 

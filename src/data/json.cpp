@@ -1,6 +1,7 @@
 #include "data/json.h"
 
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "tensor/fail.h"
@@ -8,27 +9,83 @@
 namespace pullback::data {
 namespace {
 
-Json convert(const nlohmann::json& value, int depth) {
-  constexpr int kDeepest = 64;
-  if (depth > kDeepest) fail("the JSON is nested more than {} deep", kDeepest);
-  if (value.is_array()) {
-    Json::List list;
-    for (const nlohmann::json& element : value) list.push_back(convert(element, depth + 1));
-    return list;
-  }
-  if (value.is_object()) {
-    Json::Members members;
-    for (const auto& member : value.get_ref<const nlohmann::json::object_t&>()) {
-      members.emplace_back(member.first, convert(member.second, depth + 1));
+/// A repeated key keeps its first place and its last value, as in Python.
+void merge_repeated_keys(Json::Members& members) {
+  if (members.size() < 2) return;
+  std::map<std::string_view, size_t> places;
+  size_t kept = 0;
+  for (auto& member : members) {
+    if (const auto known = places.find(member.first); known != places.end()) {
+      members[known->second].second = std::move(member.second);
+      continue;
     }
-    return members;
+    if (&member != &members[kept]) members[kept] = std::move(member);
+    places.emplace(members[kept].first, kept);
+    ++kept;
   }
-  if (value.is_string()) return value.get<std::string>();
-  if (value.is_boolean()) return value.get<bool>();
-  const bool is_too_large = value.is_number_unsigned() && value.get<std::uint64_t>() > INT64_MAX;
-  if (value.is_number_integer() && !is_too_large) return value.get<std::int64_t>();
-  return value.is_number() ? Json(value.get<double>()) : Json();
+  members.resize(kept);
 }
+
+/// Takes the parser's events. The parser's own trees either sort the members of an object, or take
+/// quadratic time to keep their order.
+class JsonBuilder {
+ public:
+  bool null() { return add({}); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(std::int64_t value) { return add(value); }
+  bool number_unsigned(std::uint64_t value) {
+    return add(value > INT64_MAX ? Json(static_cast<double>(value)) : Json(value));
+  }
+  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool string(std::string& text) { return add(text); }
+  static bool binary(nlohmann::json::binary_t& /*bytes*/) { return false; }
+  bool start_array(size_t /*size*/) { return open(); }
+  bool start_object(size_t /*size*/) { return open(); }
+  bool key(std::string& text) {
+    open_.back().members.emplace_back(text, Json());
+    return true;
+  }
+  bool end_array() { return add(close().items); }
+  bool end_object() {
+    Json::Members members = close().members;
+    merge_repeated_keys(members);
+    return add(std::move(members));
+  }
+  static bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                          const nlohmann::json::exception& error) {
+    const std::string_view message = error.what();
+    fail("bad JSON: {}", message.substr(message.find(' ') + 1, 120));
+  }
+
+  Json result() { return std::move(open_[0].items[0]); }
+
+ private:
+  struct Container {
+    Json::List items;
+    Json::Members members;
+  };
+
+  bool add(Json value) {
+    Container& parent = open_.back();
+    (parent.members.empty() ? parent.items.emplace_back() : parent.members.back().second) =
+        std::move(value);
+    return true;
+  }
+  bool open() {
+    constexpr size_t kDeepest = 64;
+    if (open_.size() > kDeepest) fail("the JSON is nested more than {} deep", kDeepest);
+    open_.emplace_back();
+    return true;
+  }
+  Container close() {
+    Container last = std::move(open_.back());
+    open_.pop_back();
+    return last;
+  }
+
+  /// The first one receives the whole value.
+  std::vector<Container> open_{1};
+};
 
 std::string quote(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -50,12 +107,9 @@ Json& Json::operator=(Json&&) noexcept = default;
 Json::~Json() = default;
 
 Json Json::parse(std::string_view text) {
-  try {
-    return convert(nlohmann::json::parse(text.data(), text.data() + text.size()), 0);
-  } catch (const nlohmann::json::exception& error) {
-    const std::string_view message = error.what();
-    fail("bad JSON: {}", message.substr(message.find(' ') + 1, 120));
-  }
+  JsonBuilder builder;
+  nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &builder);
+  return builder.result();
 }
 
 std::string Json::dump() const {

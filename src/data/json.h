@@ -47,6 +47,8 @@ class Json {
   [[nodiscard]] std::string dump() const;
 
   [[nodiscard]] bool is_null() const { return value_.index() == 0; }
+  [[nodiscard]] bool is_flag() const { return std::holds_alternative<bool>(value_); }
+  [[nodiscard]] bool is_integer() const { return std::holds_alternative<std::int64_t>(value_); }
   [[nodiscard]] bool is_text() const { return std::holds_alternative<std::string>(value_); }
   [[nodiscard]] bool is_list() const { return std::holds_alternative<List>(value_); }
   [[nodiscard]] bool is_object() const { return std::holds_alternative<Members>(value_); }

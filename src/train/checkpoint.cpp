@@ -214,6 +214,19 @@ FitState state_from(const Json& json, const ArraysByName& arrays) {
   return state;
 }
 
+/// With the members of each object in order of name, since their order means nothing.
+Json sorted(const Json& json) {
+  if (json.is_list()) {
+    Json::List items;
+    for (const Json& item : json.list()) items.push_back(sorted(item));
+    return items;
+  }
+  if (!json.is_object()) return json;
+  std::map<std::string, Json> members;
+  for (const auto& [name, value] : json.members()) members[name] = sorted(value);
+  return Json::Members(members.begin(), members.end());
+}
+
 void expect_same_run(const Json& json, const std::string& model, const Json& settings) {
   const bool is_first_version = json["version"].dump() == "1";
   if (!is_first_version && json["version"].dump() != std::to_string(kVersion)) {
@@ -224,12 +237,12 @@ void expect_same_run(const Json& json, const std::string& model, const Json& set
   }
   for (const auto& [name, value] : settings.members()) {
     const Json& before = json["settings"][name];
-    const std::string now = Json::parse(value.dump()).dump();  // Parsing sorts the members.
-    if (before.dump() == now || (is_first_version && before.is_null())) continue;
+    const std::string now = sorted(value).dump();
+    if (sorted(before).dump() == now || (is_first_version && before.is_null())) continue;
     fail(
         "it is a checkpoint of a run whose {} was {}, not {}; to start afresh, choose another "
         "folder",
-        name, before.dump(), now);
+        name, sorted(before).dump(), now);
   }
 }
 

@@ -1,6 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB_RECURSE hot CONFIGURE_DEPENDS platform/mutex.cpp tensor/*.cpp backends/cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp)
-list(FILTER hot EXCLUDE REGEX "data/json.cpp|/lowering/")
+list(FILTER hot EXCLUDE REGEX "data/(json.cpp|jinja/)|/lowering/")
 # GCC 12 can crash on a header that was precompiled at another level.
 set_source_files_properties(${hot} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
   "$<$<CONFIG:Release>:-O2>;-fno-math-errno;-fopenmp-simd")

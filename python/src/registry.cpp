@@ -2,11 +2,13 @@
 #include "pullback/registry.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "data/chat_template.h"
 #include "feeds.h"
 #include "formats/onnx/export/exporters.h"
 #include "passes/passes.h"
@@ -116,6 +118,11 @@ nb::dict read_counters() {
   return counts;
 }
 
+auto render_chat(std::string_view source, std::string_view variables) {
+  data::RenderedChat chat = data::ChatTemplate(source).render(data::Json::parse(variables));
+  return std::pair(std::move(chat.text), std::move(chat.generated));
+}
+
 void bind_internal(nb::module_& module) {
   nb::module_ internal = module.def_submodule("_internal");
   internal.def("ops", describe_ops, "What the registry says of each op, by name.");
@@ -125,6 +132,7 @@ void bind_internal(nb::module_& module) {
          "The same, once gradients are expanded, or also fused and packed.", "tensors"_a,
          nb::kw_only(), "lowered"_a = false);
   internal.def("planned_ops", planned_ops, "Runs a session, and lists the op of each step.");
+  internal.def("render_chat", render_chat, "A template's text and generated ranges, from JSON.");
   internal.def("counters", read_counters, "The work that this thread has done so far.");
 }
 

@@ -10,7 +10,7 @@
 
 namespace pullback::data {
 namespace jinja {
-struct Program;
+struct Syntax;
 }
 
 /// A conversation as the text that a model reads.
@@ -38,7 +38,7 @@ class ChatTemplate {
   [[nodiscard]] bool marks_generation() const;
 
  private:
-  std::shared_ptr<const jinja::Program> program_;
+  std::shared_ptr<const jinja::Syntax> program_;
 };
 
 }  // namespace pullback::data

@@ -185,6 +185,15 @@ def keep_safetensors():
         keep("safetensors", safetensors.numpy.save(arrays, {"format": "np"}))
 
 
+def keep_chat_templates():
+    sys.path.append(str(TESTS / "helpers"))
+    tests = runpy.run_path(str(TESTS / "data/test_chat_template.py"))
+    start = "".join(f"{{% set {name} = {value} %}}" for name, value in tests["VARIABLES"].items())
+    expressions = ["{{ " + expression + " }}" for expression in tests["EXPRESSIONS"]]
+    for source in *tests["TEMPLATES"].values(), *tests["STATEMENTS"], *expressions:
+        keep("chat_template", (start + source).encode())
+
+
 def keep_idx():
     for code, dtype in {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}.items():
         content = bytes([0, 0, code, 2]) + np.array([3, 2], ">u4").tobytes()
@@ -197,6 +206,7 @@ if __name__ == "__main__":
     keep_samediff_ops()
     keep_safetensors()
     keep_idx()
+    keep_chat_templates()
     keep_tensorflow_ops()
     keep_onnx_suite()
     keep_own_ops()

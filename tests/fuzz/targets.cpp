@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "data/chat_template.h"
 #include "formats/common/protobuf.h"
 #include "pullback/pullback.h"
 #include "tensor/function_ref.h"
@@ -114,7 +115,18 @@ void use_data_file(std::string_view bytes, const fs::path& folder) {
   }
 }
 
+void use_chat_template(std::string_view bytes, const fs::path& /*folder*/) {
+  const data::Json variables = data::Json::parse(R"({
+    "bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": true,
+    "messages": [{"role": "user", "content": " Grüße\n"},
+                 {"role": "assistant", "content": "<think>a</think>b",
+                  "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": {"x": [1.5]}}}]}]
+  })");
+  succeeds([&] { static_cast<void>(data::ChatTemplate(bytes).render(variables)); });
+}
+
 constexpr Target kTargets[] = {
+    {"chat_template", Layout::kText, use_chat_template},
     {"onnx", Layout::kProtobuf, use_model_file},
     {"graphdef", Layout::kProtobuf, use_model_file},
     {"graphdef_text", Layout::kText, use_model_file},

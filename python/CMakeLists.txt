@@ -38,6 +38,12 @@ foreach(name IN LISTS files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/pullback/${name} ${package}/${name} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/pullback ${package}/bin/pullback SYMBOLIC)
+# The library reads Parquet and .xlsx through the package, which only this script finds here.
+if(NOT SKBUILD)
+  file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/lib/pullback-python CONTENT
+    "#!/bin/sh\nPYTHONPATH='${CMAKE_CURRENT_BINARY_DIR}'\${PYTHONPATH:+:$PYTHONPATH} exec '${Python_EXECUTABLE}' \"$@\"\n"
+    FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+endif()
 
 # The stubs are written from the module itself, so they cannot fall behind it.
 add_custom_command(OUTPUT ${package}/__init__.pyi

@@ -14,6 +14,8 @@
 #include "pullback/graph.h"
 #include "pullback/session.h"
 
+struct ArrowArrayStream;
+
 namespace pullback {
 
 namespace dataset {
@@ -21,9 +23,13 @@ struct DatasetAccess;
 struct Examples;
 }  // namespace dataset
 
-/// A table in memory. Each column is a vector of numbers or of strings.
+/// A table in memory.
 struct DataFrame {
+  /// Each a vector of numbers or of strings.
   NamedArrays columns;
+  /// Record batches by Arrow's C stream interface, whose columns come before `columns`. It is read
+  /// to its end once, and the pointer's deleter releases it.
+  std::shared_ptr<ArrowArrayStream> stream = {};
 };
 
 /// Pictures in memory or in files.
@@ -117,7 +123,8 @@ struct DataOptions {
   /// at the table's folder.
   std::string image = {};
   std::string audio = {};
-  /// Columns, as "a,b,c", that become a feature for each of their values.
+  /// Columns that become a feature for each of their values: "a,b,c", or "COLUMN=x,y,z" to list the
+  /// values of one.
   std::vector<std::string> one_hot = {};
   /// "mean" fills an empty cell of numbers, and "drop" leaves its row out. By default it is an
   /// error.
@@ -126,6 +133,8 @@ struct DataOptions {
   /// "regression", "generation", "tagging", "contrastive", "similarity", "segmentation",
   /// "keypoints" or "ctc".
   std::string task = {};
+  /// The sheet of a workbook that has several tables.
+  std::string sheet = {};
 };
 
 /// Examples to train or evaluate on. Copying a `Dataset` copies the handle.
@@ -162,9 +171,9 @@ class Dataset {
   std::shared_ptr<const dataset::Examples> examples_;
 };
 
-/// Reads a table, an `.npz` or safetensors file, a folder of IDX or `.npy` files, or a folder of
-/// pictures with a folder for each class, or takes data in memory, and fits it to the inputs of
-/// `graph`. Large data stays on the disk.
+/// Reads a table, an `.npz` or safetensors file, a folder of Parquet, IDX or `.npy` files, or a
+/// folder of pictures with a folder for each class, or takes data in memory, and fits it to the
+/// inputs of `graph`. Large data stays on the disk.
 Dataset load_dataset(const Data& data, const Graph& graph, const DataOptions& options = {});
 
 }  // namespace pullback

@@ -77,6 +77,8 @@ struct DifferentiateOptions {
   std::string out = {};
   int threads = 0;
   std::string precision = "float32";
+  /// How a table is read.
+  DataOptions data = {};
 };
 
 /// Derivatives by the names of `wrt`, for as many examples as `data` has.

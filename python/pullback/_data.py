@@ -1,5 +1,7 @@
 """Tells apart the kinds of data that `fine_tune` and `predict` take besides a path."""
 
+import datetime
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,15 +12,41 @@ from numpy.typing import NDArray
 import pullback
 
 
+def cell(value: Any) -> str:
+    """A list or a dict as JSON, and a time at midnight as its date, as a file's cells are."""
+    if isinstance(value, list | tuple | dict | np.ndarray):
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=plain)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    text = str(value)
+    return text.removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else text
+
+
+def plain(value: Any) -> Any:
+    """What `json` can write."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
 def column(values: Any) -> NDArray[Any]:
-    """Numbers as they are, and anything else as text. What is missing is empty."""
-    array = np.asarray(values)
-    if array.dtype.kind in "biuf":
+    """Numbers as they are, and anything else as text. What is missing is NaN or empty."""
+    is_list = isinstance(values, list | tuple) and not all(map(np.isscalar, values))
+    array = np.fromiter(values, object, len(values)) if is_list else np.asarray(values)
+    # To mark a gap, pandas makes integers floats, which would round long ones.
+    rounded = array.dtype.kind == "f" and (np.abs(array) >= 2.0**53).any()
+    if array.dtype.kind in "biuf" and not (rounded and values_kind(values) != "f"):
         return array
     # pandas has markers of its own, besides None and NaN.
-    missing = values.isna() if hasattr(values, "isna") else [v is None or v != v for v in array]
-    texts = ["" if gap else str(v) for v, gap in zip(array, missing, strict=True)]
+    missing = values.isna() if hasattr(values, "isna") else [is_gap(value) for value in array]
+    texts = ["" if gap else cell(value) for value, gap in zip(values, missing, strict=True)]
     return np.array(texts, object)
+
+
+def values_kind(values: Any) -> str:
+    return str(getattr(getattr(values, "dtype", None), "kind", "f"))
+
+
+def is_gap(value: Any) -> bool:
+    return value is None or (np.isscalar(value) and value != value)
 
 
 def is_picture(example: object, graph: pullback.Graph) -> bool:
@@ -39,6 +67,16 @@ def picture(example: Any) -> object:
     return np.asarray(ImageOps.exif_transpose(example).convert("RGB"))
 
 
+def is_chat(example: object) -> bool:
+    return isinstance(example, list) and len(example) > 0 and isinstance(example[0], Mapping)
+
+
+def is_arrow_table(data: object) -> bool:
+    """pandas is read by its columns, since its stream needs pyarrow, and refuses mixed types."""
+    is_column = not hasattr(data, "columns") and (hasattr(data, "dtype") or hasattr(data, "type"))
+    return hasattr(type(data), "__arrow_c_stream__") and not is_column and not hasattr(data, "iloc")
+
+
 def holds_columns(arrays: Mapping[Any, Any], graph: pullback.Graph) -> bool:
     """Whether a dict has only vectors, of which none is named after an input as its whole array."""
     columns = {x.name for x in graph.inputs if x.shape == (None, 1)}
@@ -50,22 +88,33 @@ def holds_columns(arrays: Mapping[Any, Any], graph: pullback.Graph) -> bool:
 
 
 def sort(data: Any, graph: pullback.Graph) -> tuple[Any, ...]:
-    """("arrays", by name), ("table", by column) or ("pictures", list, labels)."""
+    """("arrays", by name), ("table", by column, Arrow table) or ("pictures", list, labels)."""
     is_pair = isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str)
     examples, labels = data if is_pair else (data, None)
     if labels is not None and hasattr(labels, "columns") and len(labels.columns) == 1:
-        labels = labels[labels.columns[0]]
+        labels = np.asarray(labels)[:, 0] if is_arrow_table(labels) else labels[labels.columns[0]]
     if labels is not None:
         labels = column(labels) if np.ndim(labels) == 1 else np.asarray(labels)
+    if is_arrow_table(examples):
+        return table({}, labels, examples)
+    if hasattr(examples, "collect_schema") and hasattr(examples, "collect"):  # Polars' LazyFrame.
+        return table({}, labels, examples.collect())
     if hasattr(examples, "columns"):
         if len(set(examples.columns)) < len(examples.columns):
             raise pullback.Error("the table has two columns of one name")
         return table({str(name): column(examples[name]) for name in examples.columns}, labels)
+    if hasattr(examples, "getexif"):
+        examples = [examples]
     if isinstance(examples, Mapping) and holds_columns(examples, graph):
         return table({name: column(values) for name, values in examples.items()}, labels)
     if not isinstance(examples, Mapping | Sequence) and np.asarray(examples).dtype.kind in "OU":
         examples = list(examples) if np.ndim(examples) == 1 else examples
     if isinstance(examples, Sequence) and len(examples) > 0:
+        if isinstance(examples[0], Mapping):
+            names = dict.fromkeys(name for row in examples for name in row)
+            return table({str(n): column([row.get(n) for row in examples]) for n in names}, labels)
+        if is_chat(examples[0]):
+            return table({"messages": column(examples)}, labels)
         if is_picture(examples[0], graph):
             return "pictures", [picture(example) for example in examples], labels
         takes_strings = any(x.dtype.kind == "O" for x in graph.inputs)
@@ -77,9 +126,11 @@ def sort(data: Any, graph: pullback.Graph) -> tuple[Any, ...]:
     return "arrays", arrays if labels is None else arrays | {"y": labels}
 
 
-def table(columns: dict[str, NDArray[Any]], labels: NDArray[Any] | None) -> tuple[Any, ...]:
+def table(
+    columns: dict[str, NDArray[Any]], labels: NDArray[Any] | None, arrow: object = None
+) -> tuple[Any, ...]:
     if labels is None:
-        return "table", columns
+        return "table", columns, arrow
     if labels.ndim != 1 or "label" in columns:
         raise pullback.Error("put the labels into the table, and name their columns with `label`")
-    return "table", columns | {"label": labels}
+    return "table", columns | {"label": labels}, arrow

@@ -8,6 +8,8 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "data/frame_records.h"
+#include "data/table_files.h"
 #include "feeds.h"
 #include "gil.h"
 #include "graph/access.h"
@@ -34,6 +36,25 @@ NamedArrays arrays_from(nb::handle mapping) {
   return arrays;
 }
 
+/// The stream of an object that has `__arrow_c_stream__`. Its capsule goes on owning it.
+std::shared_ptr<ArrowArrayStream> stream_from(nb::handle object) {
+  nb::object capsule = object.attr("__arrow_c_stream__")();
+  void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
+  if (stream == nullptr) throw nb::python_error();
+  return {static_cast<ArrowArrayStream*>(stream), [owner = capsule.release()](ArrowArrayStream*) {
+            const HoldGil held;
+            owner.dec_ref();
+          }};
+}
+
+/// For the process that reads a Parquet file for the library.
+void write_json_rows(nb::handle table, nb::handle write) {
+  const std::shared_ptr<ArrowArrayStream> stream = stream_from(table);
+  data::FrameText frame(stream.get(), {});
+  for (std::string text; frame.read_more(text); text.clear())
+    write(nb::bytes(text.data(), text.size()));
+}
+
 /// The kinds of data that Python has are told apart in Python.
 Data any_data_from(nb::handle object, const Graph& graph) {
   if (object.is_none()) return {};
@@ -52,7 +73,7 @@ Data any_data_from(nb::handle object, const Graph& graph) {
     }
     return list;
   }
-  return DataFrame{arrays_from(sorted[1])};
+  return DataFrame{arrays_from(sorted[1]), sorted[2].is_none() ? nullptr : stream_from(sorted[2])};
 }
 
 void set_option(const Option& option, nb::handle value) {
@@ -223,6 +244,9 @@ void bind_results(nb::module_& module) {
 
 void bind_tasks(nb::module_& module) {
   bind_results(module);
+  module.def("_write_json_rows", write_json_rows);
+  if (const nb::object python = nb::module_::import_("sys").attr("executable"); !python.is_none())
+    data::set_python(nb::cast<std::filesystem::path>(python));
   const auto define_task = [&](const char* name, auto function, const std::string& help,
                                const auto& data_argument) {
     module.def(name, function, "graph"_a, data_argument, "options"_a, help.c_str());
@@ -263,7 +287,8 @@ void bind_tasks(nb::module_& module) {
       },
       help_for<DifferentiateOptions>(
           "The arrays that `pullback grad` gives, by the names of `wrt`.\n\n"
-          "`data` is a path, an array or a dict of arrays, with any number of examples."),
+          "`data` is a path, a DataFrame, an array or a dict of arrays, with any number of "
+          "examples."),
       "data"_a = nb::none());
   module.def(
       "summary", [](const Graph& graph) { return parsed(summary(graph).to_json()); }, "graph"_a,

@@ -8,6 +8,7 @@
 #include "data/numbers.h"
 #include "data/option_names.h"
 #include "data/table.h"
+#include "data/table_files.h"
 #include "data/text.h"
 #include "graph/access.h"
 #include "pullback/arrays.h"
@@ -26,9 +27,8 @@ constexpr std::pair<std::string_view, std::string_view> kForeign[] = {
     {"version https://git-lfs", "it is a Git LFS pointer; fetch the file with `git lfs pull`"},
     {"\x89HDF", "it is an HDF5 file; save its arrays with numpy.savez"},
     {"GIF89a", "it is a GIF picture; convert it to PNG or JPEG"},
-    {"PAR1", "it is a Parquet file; save the table as CSV"},
-    {"ARROW1", "it is an Arrow file; save the table as CSV"},
-    {"\xd0\xcf\x11\xe0", "it is an Excel workbook; save the sheet as CSV"},
+    {"ARROW1", "it is an Arrow file; save the table as Parquet or CSV"},
+    {"\xd0\xcf\x11\xe0", "it is an old or encrypted Excel workbook; save it as .xlsx or CSV"},
     {"MATLAB 5", "it is a MATLAB file; save its arrays with numpy.savez"},
     {"\x80\x02", kPickle},
     {"\x80\x03", kPickle},
@@ -95,6 +95,7 @@ FileFormat format_of(const InputFile& input) {
   const std::string_view start = input.start();
   if (start.empty()) fail("{}: the file is empty", input.path());
   if (start.starts_with("\x93NUMPY"sv.substr(0, start.size()))) return FileFormat::kNpy;
+  if (is_parquet(input) || is_workbook(input)) return FileFormat::kTable;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return FileFormat::kNpz;
   if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return FileFormat::kSafetensors;
   if (start.starts_with("\x89PNG") || start.starts_with("\xff\xd8\xff"))

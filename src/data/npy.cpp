@@ -187,7 +187,7 @@ NamedRows read_npz(const std::string& path) {
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     const char* raw_name = zip_get_name(archive.get(), i, 0);
     const std::string name = raw_name == nullptr ? "" : raw_name;
-    if (name.starts_with("xl/")) fail("it is an Excel workbook; save the sheet as CSV");
+    if (name.starts_with("xl/")) fail("it is a binary Excel workbook; save it as .xlsx or CSV");
     if (name.ends_with(".pkl")) fail("it is a PyTorch pickle; save the tensors with numpy.savez");
     if (!name.ends_with(".npy") || name.starts_with("__MACOSX/")) continue;
     located(name, [&] {

@@ -27,7 +27,54 @@ void measure(const Json& json, size_t depth, Dims& shape, bool& is_first) {
   is_first = false;
 }
 
+/// Passes `c` and the spaces before it, if it comes next.
+bool skip(std::string_view& text, char c) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  if (!text.starts_with(c)) return false;
+  text.remove_prefix(1);
+  return true;
+}
+
+bool take_list(std::string_view& text, const Dims& shape, size_t axis,
+               std::vector<Numeral>& numbers) {
+  if (axis == shape.size()) {
+    const std::string_view word = text.substr(0, text.find_first_of(",]"));
+    text.remove_prefix(word.size());
+    const std::optional<Numeral> numeral =
+        parse_numeral(word.substr(word.starts_with(' ') ? 1 : 0), '.');
+    // In "[1 234]", as NumPy prints, the space is no mark between thousands.
+    if (!numeral || trim(word).find(' ') != std::string_view::npos) return false;
+    numbers.push_back(*numeral);
+    return true;
+  }
+  for (int64_t i = 0; i < shape[axis]; ++i) {
+    if (!skip(text, i == 0 ? '[' : ',') || !take_list(text, shape, axis + 1, numbers)) return false;
+  }
+  return skip(text, ']');
+}
+
 }  // namespace
+
+Dims list_shape(std::string_view text) {
+  constexpr size_t kDeepest = 8;
+  Dims shape;
+  for (std::string_view rest = text; shape.size() < kDeepest && skip(rest, '[');)
+    shape.push_back(1);
+  // The lists that are still open, of those that come first on their level.
+  size_t first_lists = shape.size();
+  size_t depth = 0;
+  for (size_t i = 0; i < text.size() && first_lists > 0; ++i) {
+    if (text[i] == '[') ++depth;
+    if (text[i] == ']') first_lists = std::min(first_lists, --depth);
+    if (text[i] == ',' && depth == first_lists) ++shape[depth - 1];
+  }
+  std::vector<Numeral> numbers;
+  return !shape.empty() && read_list(text, shape, numbers) ? shape : Dims();
+}
+
+bool read_list(std::string_view text, const Dims& shape, std::vector<Numeral>& numbers) {
+  return take_list(text, shape, 0, numbers) && trim(text).empty();
+}
 
 void NumberWriter::append(const Numeral& numeral) {
   floats_.append(&numeral.value, sizeof(double));

@@ -36,4 +36,9 @@ class NumberWriter {
 /// `NumberWriter` chooses. Nothing if `text` is neither a number nor starts like a list.
 std::optional<Array> parse_array(const std::string& text);
 
+/// The shape of nested lists of numbers in JSON's syntax; no axes if `text` is anything else.
+Dims list_shape(std::string_view text);
+/// Appends their elements in order, or returns false if `text` is no such list of this shape.
+bool read_list(std::string_view text, const Dims& shape, std::vector<Numeral>& numbers);
+
 }  // namespace pullback::data

@@ -1,6 +1,7 @@
 #include "data/output_guard.h"
 
 #include "data/arrays.h"
+#include "data/table_files.h"
 #include "platform/atomic_file.h"
 #include "platform/paths.h"
 #include "tensor/fail.h"
@@ -10,14 +11,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Whether a reader of folders would take `file` for examples, as it does no table or report.
+/// Whether a reader of folders would take `file` for examples, as it does no CSV file or report.
 bool holds_examples(const fs::path& file) {
   std::error_code ignored;
   try {
     if (!fs::is_regular_file(file, ignored)) return false;
-    const FileFormat format = format_of(InputFile(file));
+    const InputFile input(file);
+    const FileFormat format = format_of(input);
     return format == FileFormat::kPicture || format == FileFormat::kNpy ||
-           format == FileFormat::kIdx;
+           format == FileFormat::kIdx || is_parquet(input);
   } catch (const Error&) {
     return false;
   }

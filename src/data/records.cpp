@@ -7,14 +7,11 @@
 #include <cstring>
 
 #include "tensor/exact.h"
-#include "tensor/fail.h"
 
 namespace pullback::data {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
-/// This bounds memory: an empty cell takes one byte in a file, but dozens once it is parsed.
-constexpr size_t kMostCells = 1 << 22;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -104,12 +101,6 @@ size_t last_call(std::string_view text) {
   return call;
 }
 
-/// What is left is alike for the numbers or the numbered ids in a column.
-std::string without_digits(std::string cell) {
-  std::erase_if(cell, [](char c) { return is_digit(c) || c == '.' || c == '-'; });
-  return cell;
-}
-
 }  // namespace
 
 std::optional<Numeral> parse_numeral(std::string_view text, char decimal) {
@@ -152,125 +143,9 @@ std::string csv_cell(std::string_view text) {
   return '"' + cell + '"';
 }
 
-void Records::restart(char separator) {
-  separator_ = separator;
-  position_ = 0;
-  next_line_ = 1;
-  quotes_cells_ = false;
-}
-
-bool Records::are_rows(std::string_view lines) const {
-  std::string text(lines);
-  std::ranges::replace(text, '\r', '\n');
-  std::vector<std::vector<std::string>> rows;
-  for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
-    end = std::min(text.find('\n', start), text.size());
-    if (end > start) rows.push_back(split(text.substr(start, end - start), separator_));
-  }
-  const size_t width = rows[0].size();
-  const size_t count = rows.size();
-  std::erase_if(rows, [&](const auto& row) { return row.size() != width; });
-  if (width < 2 || 4 * rows.size() < 3 * count) return false;
-  if (separator_ == '\t') return true;
-  // Text often has commas in it, so another column must also look alike from line to line.
-  for (size_t i = 0; i < width; ++i) {
-    const std::string& own = (i < cells_.size() ? rows.front() : rows.back())[i];
-    const std::string pattern = without_digits(own);
-    const auto is_alike = [&](const auto& row) {
-      return !row[i].empty() && without_digits(row[i]) == pattern;
-    };
-    if (i != cells_.size() && std::ranges::count_if(rows, is_alike) > 1) return true;
-  }
-  return false;
-}
-
-const char* Records::parse_quoted(const char* at, int64_t& breaks) {
-  const char* end = text_.data() + text_.size();
-  const char* close = at + 1;
-  for (;; close += 2) {
-    close = std::find(close, end, '"');
-    if (close >= end - 1 || close[1] != '"') break;
-  }
-  const char* after = close == end ? end : close + 1;
-  while (after != end && *after == ' ' && separator_ != ' ') ++after;
-  if (after == end && !ended_) return nullptr;
-  const bool ends_cell = after == end || *after == separator_ || *after == '\n' || *after == '\r';
-  if (close == end || !ends_cell) {
-    if (separator_ == '\t') return at;  // Tabs need no quoting, so most writers do none.
-    fail("{}:{}: {}", path_, next_line_ + breaks,
-         close == end ? "a quote is never closed" : "text follows a closing quote");
-  }
-  const std::string_view cell(at + 1, close);
-  const int64_t line_ends = count_line_ends(cell);
-  if (line_ends > 0 && !quotes_cells_) {
-    const char* stop = std::find_if(after, end, [](char c) { return c == '\n' || c == '\r'; });
-    if (stop == end && !ended_) return nullptr;
-    if (are_rows({text_.data() + position_, stop})) {
-      if (separator_ == '\t') return at;
-      fail(
-          "{}:{}: a quote opens a cell that would swallow the rows up to line {}; remove it, or "
-          "double it and put the cell in quotes",
-          path_, next_line_ + breaks, next_line_ + breaks + line_ends);
-    }
-  }
-  if (!quotes_cells_ && separator_ != '\t')
-    quotes_cells_ = cell.find(separator_) != kNone || cell.find('"') != kNone;
-  breaks += line_ends;
-  cells_.push_back({cell, true});
-  return after;
-}
-
-bool Records::parse() {
-  cells_.clear();
-  const char* at = text_.data() + position_;
-  const char* end = text_.data() + text_.size();
-  const char separator = separator_;
-  int64_t breaks = 0;
-  for (;; ++at) {
-    while (*at == ' ') ++at;
-    const char* start = at;
-    if (*at == '"' && (at = parse_quoted(at, breaks)) == nullptr) return false;
-    if (at == start) {
-      while (at != end && *at != separator && *at != '\n' && *at != '\r') ++at;
-      const char* last = at;
-      while (last != start && last[-1] == ' ') --last;
-      cells_.push_back({{start, last}, false});
-    }
-    if (at == end || *at != separator) break;
-    if (cells_.size() == kMostCells) {
-      fail("{}:{}: the row has more than {} cells", path_, next_line_, kMostCells);
-    }
-  }
-  if (end - at < 3 && !ended_) return false;
-  // Python's csv module ends lines with two returns on Windows, unless it is told not to.
-  const std::string_view rest(at, end);
-  if (at != end) at += rest.starts_with("\r\r\n") ? 3 : rest.starts_with("\r\n") ? 2 : 1;
-  position_ = at - text_.data();
-  line_ = next_line_;
-  next_line_ += breaks + 1;
-  return true;
-}
-
-bool Records::next() {
-  empty_line_ = skipped_line_ = 0;
-  while (!ended_ || position_ < text_.size()) {
-    if (!parse()) {
-      if (streaming_) text_.erase(0, std::exchange(position_, 0));
-      ended_ = !input_.read_more(text_, streaming_ ? next_line_ : 1);
-    } else if (std::ranges::any_of(cells_, [](const Cell& c) { return !trim(c.text).empty(); })) {
-      // DOS marked the end of a file so.
-      if (cells_.size() > 1 || cells_[0].text != "\x1a") return true;
-    } else {
-      if (skipped_line_ == 0) skipped_line_ = line_;
-      if (empty_line_ == 0 && (cells_.size() > 1 || cells_[0].quoted)) empty_line_ = line_;
-    }
-  }
-  return false;
-}
-
 std::string Records::verbatim(size_t i) const {
   std::string text(raw(i));
-  if (i < cells_.size() && cells_[i].quoted) replace_all(text, "\"\"", "\"");
+  if (type(i) == CellType::kQuoted) replace_all(text, "\"\"", "\"");
   return text;
 }
 

@@ -10,73 +10,91 @@
 // The lexical side of a table: cells, and the numbers in them.
 namespace pullback::data {
 
-/// Splits text into records and cells by RFC 4180, with any separator and any line ends.
+/// This bounds memory: an empty cell takes one byte in a file, but dozens once it is parsed.
+inline constexpr size_t kMostCells = 1 << 22;
+
+enum class CellType : std::uint8_t {
+  /// A CSV file's cells, which have no types of their own.
+  kBare,
+  kQuoted,
+  /// A string, or the JSON text of a list or an object.
+  kText,
+  /// A number or a truth value, as JSON spells it.
+  kNumber
+};
+
+/// Where a record lies in its file.
+struct RecordPlace {
+  /// Lines that lie between the record and the one before.
+  struct Gap {
+    void add(int64_t line) { first = count++ == 0 ? line : first; }
+
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+
+  /// The line on which it starts.
+  int64_t line = 0;
+  /// The lines without text that have cells, as `,,` and `""` do; and those of any kind.
+  Gap empty = {};
+  Gap skipped = {};
+  /// Whether a cell in quotes has a line end in it.
+  bool spans_lines = false;
+};
+
+/// A table's rows of cells, one at a time, whatever kind of file they come from.
 class Records {
  public:
-  /// Reads the start of the file, so that an error in its encoding comes before any other.
-  explicit Records(InputFile& input) : path_(input.path()), input_(input) {
-    ended_ = !input_.read_more(text_, 1);
-  }
+  explicit Records(std::string path) : path_(std::move(path)) {}
+  Records(const Records&) = delete;
+  Records& operator=(const Records&) = delete;
+  virtual ~Records() = default;
 
   [[nodiscard]] const std::string& path() const { return path_; }
 
-  /// Goes back to the start. A space as the separator stands for any run of them.
-  void restart(char separator);
-  /// Frees text once it has been read, so the file can no longer be read from the start again.
-  void stream() { streaming_ = true; }
-
-  /// Moves to the next record that has any text in it.
-  bool next();
-  /// The line on which the record starts.
-  [[nodiscard]] int64_t line() const { return line_; }
-  /// The first line that `next` passed over though it has cells, as `,,` and `""` do; or 0.
-  [[nodiscard]] int64_t empty_line() const { return empty_line_; }
-  /// The first line that it passed over of any kind; or 0.
-  [[nodiscard]] int64_t skipped_line() const { return skipped_line_; }
-  /// Whether a cell of the record has a line end in it.
-  [[nodiscard]] bool spans_lines() const { return next_line_ > line_ + 1; }
-  /// How many bytes of text are held in memory and have been parsed.
-  [[nodiscard]] size_t position() const { return position_; }
+  /// Goes back to the start.
+  virtual void restart() = 0;
+  /// Says that `restart` will not be called again, so that what has been read may be freed.
+  virtual void stream() {}
+  virtual bool next() = 0;
+  [[nodiscard]] const RecordPlace& place() const { return place_; }
+  /// How many bytes have been read since the start. Only before `stream`.
+  [[nodiscard]] virtual size_t position() const = 0;
 
   [[nodiscard]] size_t size() const { return cells_.size(); }
-  /// A cell without its outer quotes, and otherwise as it is in the file. Those beyond the end of
-  /// the record are empty.
+  /// A cell without its outer quotes, and otherwise as it is in the file. Those that are null or
+  /// beyond the end of the record are empty.
   [[nodiscard]] std::string_view raw(size_t i) const {
     return i < cells_.size() ? cells_[i].text : std::string_view();
+  }
+  [[nodiscard]] CellType type(size_t i) const {
+    return i < cells_.size() ? cells_[i].type : CellType::kBare;
   }
   /// A cell with its doubled quotes made single.
   [[nodiscard]] std::string verbatim(size_t i) const;
   /// A cell in the form in which names are compared: trimmed, and with composed accents.
   [[nodiscard]] std::string text(size_t i) const;
 
- private:
+  /// The names of the columns, if the file keeps them apart from its rows.
+  std::optional<std::vector<std::string>> names;
+  /// Whether the file has no lines, so that a record's line is its position from 0.
+  bool counts_rows = false;
+  /// For a table in memory: the type of each column that holds numbers.
+  std::vector<std::optional<DType>> dtypes;
+  /// What was skipped or assumed in opening the file.
+  std::vector<std::string> notes;
+
+ protected:
   struct Cell {
     std::string_view text;
-    bool quoted;
+    CellType type = CellType::kBare;
   };
 
-  /// Reads a record, or returns false if that takes more of the file.
-  bool parse();
-  /// Reads the quoted cell at `at`, and returns what follows it: `at` itself if the quote is only
-  /// text, and null if that takes more of the file.
-  const char* parse_quoted(const char* at, int64_t& breaks);
-  /// Whether `lines`, over which the next cell would reach, look like rows of their own.
-  [[nodiscard]] bool are_rows(std::string_view lines) const;
-
-  std::string path_;
-  TextInput input_;
-  std::string text_;
-  size_t position_ = 0;
-  bool ended_ = false;
-  bool streaming_ = false;
-  /// Whether the file has shown that its writer quotes cells, and so leaves no stray quote.
-  bool quotes_cells_ = false;
-  char separator_ = ',';
-  int64_t empty_line_ = 0;
-  int64_t skipped_line_ = 0;
-  int64_t line_ = 0;
-  int64_t next_line_ = 1;
   std::vector<Cell> cells_;
+  RecordPlace place_;
+
+ private:
+  std::string path_;
 };
 
 /// A number as a person or a spreadsheet wrote it.

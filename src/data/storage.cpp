@@ -114,6 +114,11 @@ Array RowReader::gather(std::span<const int64_t> rows) const {
   return with_plain_bools(std::move(result));
 }
 
+Array RowReader::range(int64_t first, int64_t count) const {
+  if (!file_) return array_.narrowed(0, first, count);
+  return at(offset_ + first * row_bytes(), dtype, join({count}, shape.sub(1))).all();
+}
+
 Array RowReader::all() const {
   if (!file_) return array_;
   Array result = Array::empty(dtype, shape);

@@ -62,6 +62,8 @@ class RowReader {
   }
 
   [[nodiscard]] Array gather(std::span<const int64_t> rows) const;
+  /// `count` rows from `first` on.
+  [[nodiscard]] Array range(int64_t first, int64_t count) const;
   [[nodiscard]] Array all() const;
   /// Visits all rows in order, a megabyte or so at a time.
   void scan(FunctionRef<void(const Array& block, int64_t first)> visit) const;

@@ -5,47 +5,50 @@
 #include <cmath>
 #include <span>
 
+#include "data/numbers.h"
 #include "data/option_names.h"
-#include "graph/access.h"
+#include "data/stored_records.h"
+#include "data/table_files.h"
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 
 namespace pullback::data {
 
-Table::Table(InputFile& input, char decimal) : records_(input), decimal_(decimal) {
+Table::Table(InputFile& input, char decimal, const std::string& sheet)
+    : Table(open_records(input, sheet), decimal) {}
+
+Table::Table(std::unique_ptr<Records> records, char decimal)
+    : notes(records->notes), records_(std::move(records)), decimal_(decimal) {
   if (decimal != 0 && decimal != '.' && decimal != ',') {
     fail("the decimal mark must be \".\" or \",\", not \"{}\"", decimal);
   }
-  read_heading(find_layout(records_));
+  if (records_->names) {
+    names_ = *records_->names;
+    if (names_.empty()) fail("{}: the table is empty", path());
+    read_first_rows(*records_, sample_);
+    rewind();
+  } else {
+    read_heading(find_layout(*records_));
+  }
   choose_data_columns();
-}
-
-Table::Table(InputFile& input) : records_(input), decimal_('.'), in_memory_(true) {
-  read_first_rows(records_, separator_, sample_);
-  names_ = sample_[0];
-  sample_.erase(sample_.begin());
-  choose_data_columns();
-  index_columns_.erase(index_columns_.begin());
-  notes.clear();
-  rewind();
 }
 
 void Table::read_heading(const TableLayout& layout) {
-  separator_ = layout.separator;
   has_header_ = layout.has_header;
   heading_rows_ = layout.rows.size() - layout.body().size();
   sample_.assign(layout.body().begin(), layout.body().end());
-  records_.restart(separator_);
+  records_->restart();
   for (size_t i = 0; i < layout.titles; ++i) {
-    records_.next();
-    notes.push_back(fmt::format("line {} is taken for a title: \"{}\"", line(), layout.rows[i][0]));
+    records_->next();
+    const std::string& title = *std::ranges::find_if_not(layout.rows[i], &std::string::empty);
+    notes.push_back(fmt::format("line {} is taken for a title: \"{}\"", line(), title));
   }
   const size_t width = layout.width;
   if (!has_header_) {
     for (size_t i = 1; i <= width; ++i) names_.push_back(std::to_string(i));
     return;
   }
-  records_.next();
+  records_->next();
   names_ = layout.rows[layout.titles];
   if (std::ranges::any_of(names_, is_number))
     notes.push_back(fmt::format("line {} is taken for the header, though it has numbers", line()));
@@ -60,10 +63,14 @@ void Table::read_heading(const TableLayout& layout) {
 void Table::choose_data_columns() {
   for (size_t i = 0; i < names_.size(); ++i) {
     numeric_.push_back(holds_numbers(sample_, i));
+    binary_.push_back(holds_yes_or_no(sample_, i));
+    list_shapes_.push_back(shape_of_lists(sample_, i));
+    // So pandas calls an index without a name, in Parquet and Arrow.
+    const bool is_index = names_[i].starts_with("__index_level_");
     const bool unnamed = names_[i].empty() || names_[i].starts_with("Unnamed: ");
     if ((unnamed || !has_header_) && is_blank(sample_, i) && !sample_.empty()) {
       empty_columns_.push_back(i);
-    } else if (unnamed && data_columns_.empty()) {
+    } else if (is_index || (unnamed && data_columns_.empty())) {
       index_columns_.push_back(i);
       notes.push_back(fmt::format("column {} has no name, and is taken for an index", i + 1));
       if (i == 0 && names_[i].empty()) names_[i] = "Unnamed: 0";  // As pandas reads it.
@@ -77,8 +84,8 @@ void Table::choose_data_columns() {
 }
 
 void Table::rewind() {
-  records_.restart(separator_);
-  for (size_t i = 0; i < heading_rows_; ++i) records_.next();
+  records_->restart();
+  for (size_t i = 0; i < heading_rows_; ++i) records_->next();
 }
 
 std::vector<std::string> Table::names_of(const Columns& columns) const {
@@ -93,22 +100,57 @@ bool Table::is_words(size_t column) const {
   });
 }
 
+bool Table::is_yes_no(size_t column) const {
+  return binary_[column] && std::ranges::any_of(sample_, [column](const Row& row) {
+           return column < row.size() && yes_or_no(row[column]).has_value();
+         });
+}
+
+int64_t Table::width(const Columns& columns) const {
+  int64_t count = 0;
+  for (const size_t column : columns) count += product(list_shapes_[column]);
+  return count;
+}
+
+std::optional<DType> Table::dtype(size_t column) const {
+  return column < records_->dtypes.size() ? records_->dtypes[column] : std::nullopt;
+}
+
+void Table::scan(FunctionRef<void()> visit) {
+  // A pipe cannot be read twice.
+  if (dynamic_cast<StoredRecords*>(records_.get()) == nullptr)
+    records_ = StoredRecords::copy_of(*records_);
+  const Gaps usual = std::exchange(gaps, kSkip);
+  const size_t noted = notes.size();
+  for (rewind(); next(); visit()) {
+    // Only the sums tell a row of totals.
+    for (size_t i = 0; i < sums_.size() && !records_->names; ++i)
+      sums_[i] += numeric_[i] ? numeral(i).value_or(Numeral()).value : 0;
+  }
+  rewind();
+  gaps = usual;
+  notes.resize(noted);
+  rows_read_ = 0;
+  std::ranges::fill(sums_, 0);
+  noted_gap_ = noted_line_end_ = false;
+}
+
 std::vector<ColumnSurvey> Table::survey(const Columns& columns) {
   // The text stays in memory meanwhile, since a pipe cannot be read twice.
   constexpr size_t kMostBytes = 1 << 21;
   constexpr size_t kMostValues = 4096;
   std::vector<ColumnSurvey> found(columns.size());
   bool complete = false;
-  for (size_t row = 0; records_.position() < kMostBytes || row < sample_.size(); ++row) {
-    complete = !records_.next();
+  for (size_t row = 0; records_->position() < kMostBytes || row < sample_.size(); ++row) {
+    complete = !records_->next();
     if (complete) break;
     for (size_t i = 0; i < columns.size(); ++i) {
-      const std::string cell = records_.text(columns[i]);
+      const std::string cell = records_->text(columns[i]);
       ColumnSurvey& one = found[i];
-      if (cell.empty()) continue;
+      if (numeric_[columns[i]] ? lacks_number(columns[i]) : cell.empty()) continue;
       ++one.count;
       const std::optional<Numeral> numeral =
-          numeric_[columns[i]] ? parse_numeral(cell, decimal_) : std::nullopt;
+          numeric_[columns[i]] ? this->numeral(columns[i]) : std::nullopt;
       if (numeral) {
         one.whole &= numeral->value == std::trunc(numeral->value);
         one.least = std::min(one.least, numeral->value);
@@ -141,16 +183,15 @@ size_t Table::at(std::string_view name) const {
     fail("{}: no column is named \"{}\"; the table has no header, so its columns are 1 to {}",
          path(), name, names_.size());
   }
-  fail("{}: no column is named \"{}\"; there are {}", path(), name,
-       quoted_list({names_.begin() + (in_memory_ ? 1 : 0), names_.end()}));
+  fail("{}: no column is named \"{}\"; there are {}", path(), name, quoted_list(names_));
 }
 
 bool Table::is_total() const {
   constexpr std::string_view kWords[] = {"total", "totals", "grand total",
                                          "sum",   "summe",  "gesamt"};
   size_t first = 0;
-  while (first < records_.size() && records_.raw(first).empty()) ++first;
-  std::string_view cell = records_.raw(first);
+  while (first < records_->size() && records_->raw(first).empty()) ++first;
+  std::string_view cell = records_->raw(first);
   if (cell.ends_with(':')) cell.remove_suffix(1);
   const auto is_cell = [&](std::string_view word) {
     return std::ranges::equal(cell, word, {}, [](unsigned char c) { return std::tolower(c); });
@@ -159,7 +200,7 @@ bool Table::is_total() const {
   size_t matches = 0;
   size_t summed = 0;
   for (size_t i = 0; i < sums_.size(); ++i) {
-    const std::optional<Numeral> numeral = parse_numeral(records_.raw(i), decimal_);
+    const std::optional<Numeral> numeral = this->numeral(i);
     if (!numeral || sums_[i] == 0) continue;
     ++summed;
     matches += std::abs(numeral->value / sums_[i] - 1) < 1e-3 ? 1 : 0;
@@ -167,57 +208,71 @@ bool Table::is_total() const {
   return 2 * matches > summed;
 }
 
-void Table::pass_gap(int64_t line) {
-  if (line == 0) return;
-  if (!skips_gaps) {
+void Table::pass_gap(const RecordPlace::Gap& gap) {
+  if (gap.count == 0) return;
+  if (gaps == kRefuse) {
     fail(
         "{}:{}: the row holds no example, and leaving it out would shift the later rows; fill or "
         "delete it",
-        path(), line);
+        path(), gap.first);
   }
-  if (!std::exchange(noted_gap_, true))
-    notes.push_back(fmt::format("empty rows are left out, such as line {}", line));
+  if (gaps == kKeep) {
+    blanks_ = gap.count;
+    gap_end_ = gap.first + gap.count;
+  } else if (!std::exchange(noted_gap_, true)) {
+    notes.push_back(fmt::format("empty rows are left out, such as line {}", gap.first));
+  }
 }
 
 bool Table::next() {
-  records_.stream();
-  int64_t total_line = 0;
-  bool found = records_.next();
-  if (found && !in_memory_ && is_total()) {
-    total_line = line();
-    notes.push_back(fmt::format("line {} holds totals, and is left out", total_line));
-    found = records_.next();
+  if (blanks_ > 0) {
+    --blanks_;
+    return true;
+  }
+  records_->stream();
+  RecordPlace::Gap totals;
+  bool found = records_->next();
+  if (found && !records_->names && is_total()) {
+    totals.add(line());
+    notes.push_back(fmt::format("line {} holds totals, and is left out", line()));
+    found = records_->next();
   }
   if (!found) {
     check_decimal_marks();
     return false;
   }
-  if (!skips_gaps) pass_gap(total_line);
+  check_width();
+  const RecordPlace& place = records_->place();
+  if (place.spans_lines && !std::exchange(noted_line_end_, true))
+    notes.push_back(fmt::format("a cell in quotes goes on over several lines, from {}", line()));
   // In a table of one column, a blank line is an empty cell. Above all text, it is only space.
   const bool one_column = names_.size() == 1 && (rows_read_ > 0 || has_header_);
-  pass_gap(one_column ? records_.skipped_line() : records_.empty_line());
+  const RecordPlace::Gap& gap = one_column ? place.skipped : place.empty;
+  pass_gap(gaps == kSkip || totals.count == 0 ? gap
+                                              : RecordPlace::Gap{totals.first, 1 + gap.count});
   ++rows_read_;
-  check_width();
-  if (records_.spans_lines() && !in_memory_ && !std::exchange(noted_line_end_, true))
-    notes.push_back(fmt::format("a cell in quotes goes on over several lines, from {}", line()));
   return true;
 }
 
 void Table::check_width() const {
-  bool fits = data_columns_.empty() || records_.size() > data_columns_.back();
-  for (size_t i = names_.size(); i < records_.size(); ++i) fits &= trim(records_.raw(i)).empty();
+  bool fits = data_columns_.empty() || records_->size() > data_columns_.back();
+  for (size_t i = names_.size(); i < records_->size(); ++i) fits &= trim(records_->raw(i)).empty();
   if (!fits) {
     fail("{}:{}: the row has {} cells, but the table has {} columns", path(), line(),
-         records_.size(), names_.size());
+         records_->size(), names_.size());
   }
   for (const size_t column : empty_columns_) {
-    if (!trim(records_.raw(column)).empty())
+    if (!trim(records_->raw(column)).empty())
       fail_at(column, "it is empty in the first rows, but not here");
   }
 }
 
+std::string Table::place_prefix() const {
+  return path() + (records_->counts_rows ? ": row " : ":");
+}
+
 std::string Table::place(size_t column) const {
-  return fmt::format("{}:{}: column \"{}\"", path(), line(), names_[column]);
+  return fmt::format("{}: column \"{}\"", place(), names_[column]);
 }
 
 void Table::fail_at(size_t column, std::string_view cause) const {
@@ -225,22 +280,58 @@ void Table::fail_at(size_t column, std::string_view cause) const {
 }
 
 std::string Table::text(size_t column) const {
-  std::string text = records_.text(column);
+  std::string text = blanks_ > 0 ? "" : records_->text(column);
   if (text.empty()) fail_at(column, "the cell is empty");
   return text;
 }
 
+bool Table::lacks_name(size_t column) const {
+  // What `pandas.read_csv` takes for missing.
+  constexpr std::string_view kMarkers[] = {"NA",  "N/A", "n/a",  "<NA>", "#N/A", "#NA",
+                                           "NaN", "nan", "NULL", "null", "None", "-nan"};
+  const std::string_view cell = trim(raw(column));
+  // A workbook's error is text to openpyxl.
+  if (is_typed_text(column) && cell != "#N/A") return cell.empty();
+  return cell.empty() || std::ranges::count(kMarkers, cell) > 0;
+}
+
+std::optional<Numeral> Table::numeral(size_t column) const {
+  return parse_numeral(raw(column), records_->type(column) == CellType::kNumber ? '.' : decimal_);
+}
+
+void Table::refuse_number(size_t column) const {
+  const std::string cell = trim(raw(column)).empty() ? "" : text(column);
+  std::string advice;
+  if (is_missing(cell)) {
+    advice =
+        fmt::format("; {} fills such cells with the mean, or drops their rows", option("missing"));
+  } else if (is_words(column)) {
+    advice = fmt::format(
+        "; {} gives each of a column's values a feature, {} leaves a column out, and {} tokenises "
+        "one",
+        option("one_hot"), option("drop"), option("text"));
+  } else if (rows_read_ == 1 && std::ranges::none_of(sample_[0], is_number)) {
+    advice = "; delete the row if it holds units, or a second header";
+  }
+  fail_at(column, cell.empty() ? "the cell is empty" + advice
+                               : fmt::format("\"{:.60}\" is not a number{}", cell, advice));
+}
+
+void Table::append_list(size_t column, std::vector<Numeral>& numbers) const {
+  if (lacks_number(column)) refuse_number(column);
+  if (read_list(raw(column), list_shapes_[column], numbers)) return;
+  fail_at(column,
+          fmt::format("{:.60} is not a list of numbers of the shape {}, as the first rows have",
+                      text(column), to_string(list_shapes_[column])));
+}
+
 Numeral Table::number(size_t column) {
-  const std::optional<Numeral> numeral = parse_numeral(records_.raw(column), decimal_);
+  const std::optional<Numeral> numeral = this->numeral(column);
   if (!numeral) {
-    std::string advice;
-    if (is_words(column)) {
-      advice = fmt::format("; {} leaves a column out, and {} tokenises one", option("drop"),
-                           option("text"));
-    } else if (rows_read_ == 1 && std::ranges::none_of(sample_[0], is_number)) {
-      advice = "; delete the row if it holds units, or a second header";
-    }
-    fail_at(column, fmt::format("\"{:.60}\" is not a number{}", text(column), advice));
+    const std::optional<bool> answer =
+        binary_[column] ? yes_or_no(trim(raw(column))) : std::nullopt;
+    if (!answer) refuse_number(column);
+    return {*answer ? 1.0 : 0.0};
   }
   sums_[column] += numeral->value;
   if (numeral->mark != 0) {
@@ -277,29 +368,6 @@ std::vector<std::string> element_texts(const Array& array) {
     }
   });
   return texts;
-}
-
-std::string to_csv(const NamedArrays& columns) {
-  const auto quoted = [](const std::string& text) {
-    std::string cell = ",\"";
-    for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
-    return cell + '"';
-  };
-  if (columns.empty()) fail("the table has no columns");
-  // An unnamed index comes first, so that no row is empty and is passed over.
-  std::string text = "Unnamed: index";
-  std::vector<std::string> rows(columns[0].second.size());
-  for (const auto& [name, tensor] : columns) {
-    const Array& column = ir::array_of(tensor);
-    if (column.shape != Dims{std::ssize(rows)}) {
-      fail("the column \"{}\" is {}, not a vector of {}", name, describe(column), rows.size());
-    }
-    text += quoted(name);
-    auto row = rows.begin();
-    for (const std::string& cell : element_texts(column)) *row++ += quoted(cell);
-  }
-  for (const std::string& row : rows) (text += "\n0") += row;
-  return text;
 }
 
 }  // namespace pullback::data

@@ -29,16 +29,15 @@ struct ColumnSurvey {
   bool complete = false;
 };
 
-/// Reads a CSV or TSV file a row at a time. The first rows show the separator, and whether there
-/// is a title or a header. Errors name the file, the line and the column.
+/// Reads a table a row at a time. Unless the file names its columns, the first rows show whether
+/// there is a title or a header. Errors name the file, the line and the column.
 class Table {
  public:
-  /// `decimal` is '.', ',' or 0 to let the file show it.
-  Table(InputFile& input, char decimal);
-  /// Reads what `to_csv` wrote, so nothing needs to be found out. Its lines are the rows, from 0.
-  static Table of_columns(InputFile& input) { return Table(input); }
+  /// `decimal` is '.', ',' or 0 to let the file show it. `sheet` may name one of a workbook.
+  Table(InputFile& input, char decimal, const std::string& sheet = {});
+  Table(std::unique_ptr<Records> records, char decimal);
 
-  [[nodiscard]] const std::string& path() const { return records_.path(); }
+  [[nodiscard]] const std::string& path() const { return records_->path(); }
   /// Without a header, the columns are named by their positions from 1.
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
   [[nodiscard]] std::vector<std::string> names_of(const Columns& columns) const;
@@ -56,22 +55,54 @@ class Table {
   [[nodiscard]] bool is_numeric(size_t column) const { return numeric_[column]; }
   /// Whether none of them is a number or starts like one.
   [[nodiscard]] bool is_words(size_t column) const;
+  /// Whether they say yes or no, in words.
+  [[nodiscard]] bool is_yes_no(size_t column) const;
+  /// If the first of them is a list of numbers, perhaps nested, its shape; otherwise no axes.
+  [[nodiscard]] const Dims& list_shape(size_t column) const { return list_shapes_[column]; }
+  /// How many numbers a row has in these columns, where a list counts for its elements.
+  [[nodiscard]] int64_t width(const Columns& columns) const;
+  /// For a column of numbers of a table in memory.
+  [[nodiscard]] std::optional<DType> dtype(size_t column) const;
   /// Looks ahead at a few megabytes of these columns. Only before the first call of `next`.
   [[nodiscard]] std::vector<ColumnSurvey> survey(const Columns& columns);
+  /// Calls `visit` at every row, and goes back to the start. Only before the first call of `next`.
+  void scan(FunctionRef<void()> visit);
 
   /// Moves to the next row of data. At the end it fails if the decimal mark is in doubt.
   bool next();
-  [[nodiscard]] int64_t line() const { return in_memory_ ? rows_read_ - 1 : records_.line(); }
+  /// The row's line; in a table without lines, its position from 0.
+  [[nodiscard]] int64_t line() const {
+    return blanks_ > 0 ? gap_end_ - blanks_ : records_->place().line;
+  }
+  /// What comes before such a number in a message: "train.csv:" or "train.parquet: row ".
+  [[nodiscard]] std::string place_prefix() const;
+  [[nodiscard]] std::string place() const { return place_prefix() + std::to_string(line()); }
+  /// A column that says yes or no gives 1 and 0.
   Numeral number(size_t column);
+  /// Appends the elements of a list with the column's `list_shape`.
+  void append_list(size_t column, std::vector<Numeral>& numbers) const;
   /// Trimmed, with composed accents, and not empty.
   [[nodiscard]] std::string text(size_t column) const;
-  /// As it is written, which may be nothing.
-  [[nodiscard]] std::string verbatim(size_t column) const { return records_.verbatim(column); }
+  /// As it is written, which may be nothing. A list or an object is its JSON text.
+  [[nodiscard]] std::string verbatim(size_t column) const {
+    return blanks_ > 0 ? "" : records_->verbatim(column);
+  }
+  /// The cell as a number, if it is one.
+  [[nodiscard]] std::optional<Numeral> numeral(size_t column) const;
+  /// Whether the file itself says that the cell is text, as no CSV file does.
+  [[nodiscard]] bool is_typed_text(size_t column) const {
+    return records_->type(column) == CellType::kText;
+  }
+  /// Whether the cell is empty, or says in one of the usual ways that a number is missing.
+  [[nodiscard]] bool lacks_number(size_t column) const { return is_missing(trim(raw(column))); }
+  /// The same for the name of a class or a category, which may well be "none" or "-".
+  [[nodiscard]] bool lacks_name(size_t column) const;
   [[noreturn]] void fail_at(size_t column, std::string_view cause) const;
 
-  /// Whether a row of empty cells may be left out between rows of data. By default it is an error,
-  /// since whatever is computed from the later rows would move up.
-  bool skips_gaps = false;
+  /// What becomes of a row of empty cells between rows of data. By default it is an error, since
+  /// whatever is computed from the later rows would move up.
+  enum Gaps : std::uint8_t { kRefuse, kSkip, kKeep };
+  Gaps gaps = kRefuse;
   /// What was skipped or assumed.
   std::vector<std::string> notes;
 
@@ -82,36 +113,42 @@ class Table {
     std::string doubtful;
   };
 
-  explicit Table(InputFile& input);
-
   void read_heading(const TableLayout& layout);
   void choose_data_columns();
   /// Goes back to just before the first row of data.
   void rewind();
+  [[nodiscard]] std::string_view raw(size_t column) const {
+    return blanks_ > 0 ? std::string_view() : records_->raw(column);
+  }
   /// Whether the record is called a total, and adds up a column of the rows that were read.
   [[nodiscard]] bool is_total() const;
-  void pass_gap(int64_t line);
+  void pass_gap(const RecordPlace::Gap& gap);
   void check_width() const;
   [[nodiscard]] std::string place(size_t column) const;
+  [[noreturn]] void refuse_number(size_t column) const;
   void check_decimal_marks();
 
-  Records records_;
+  std::unique_ptr<Records> records_;
   char decimal_;
-  char separator_ = ',';
   /// The titles and the header.
-  size_t heading_rows_ = 1;
+  size_t heading_rows_ = 0;
   std::vector<std::string> names_;
   /// The columns by their names in folded case.
   std::unordered_map<std::string, Columns> by_name_;
   bool has_header_ = true;
-  bool in_memory_ = false;
   std::vector<Row> sample_;
   Columns data_columns_;
   Columns index_columns_;
   Columns empty_columns_;
   std::vector<bool> numeric_;
+  /// Whether the sample has nothing but yes, no, 1, 0 and gaps.
+  std::vector<bool> binary_;
+  std::vector<Dims> list_shapes_;
 
   int64_t rows_read_ = 0;
+  /// The empty rows that are yet to be given before the current record, and the line after them.
+  int64_t blanks_ = 0;
+  int64_t gap_end_ = 0;
   /// Of the numbers that were read from each column.
   std::vector<double> sums_;
   bool noted_gap_ = false;
@@ -122,8 +159,5 @@ class Table {
 
 /// The elements in row-major order, each in the fewest digits that give it back.
 std::vector<std::string> element_texts(const Array& array);
-
-/// Columns in memory as a file would hold them, so that both are read alike.
-std::string to_csv(const NamedArrays& columns);
 
 }  // namespace pullback::data

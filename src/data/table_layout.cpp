@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <map>
 
+#include "data/numbers.h"
 #include "tensor/fail.h"
 
 namespace pullback::data {
 namespace {
 
 constexpr size_t kSampledRows = 40;
+
+/// Whether a cell that is no number may still stand in a column of them.
+bool stands_for_number(const std::string& cell) { return is_missing(cell) || is_infinity(cell); }
 
 size_t filled(const Row& row) { return row.size() - std::ranges::count(row, ""); }
 
@@ -79,7 +83,7 @@ bool is_numbering(const Row& row, std::span<const Row> below) {
 }
 
 bool is_header(const Row& row, std::span<const Row> below) {
-  if (std::ranges::none_of(row, is_number)) return !std::ranges::all_of(row, is_missing);
+  if (std::ranges::none_of(row, is_number)) return !std::ranges::all_of(row, stands_for_number);
   if (is_numbering(row, below)) return true;
   // Some names are numbers, such as a run of years. But a bad cell does not make a header.
   size_t names = 0;
@@ -87,7 +91,7 @@ bool is_header(const Row& row, std::span<const Row> below) {
   for (size_t i = 0; i < row.size(); ++i) {
     if (const std::optional<Numeral> numeral = parse_numeral(row[i])) {
       numbers.push_back(numeral->value);
-    } else if (!is_missing(row[i]) && !row[i].starts_with('#') && holds_numbers(below, i)) {
+    } else if (!stands_for_number(row[i]) && !row[i].starts_with('#') && holds_numbers(below, i)) {
       ++names;
     }
   }
@@ -98,14 +102,17 @@ bool is_header(const Row& row, std::span<const Row> below) {
          (names > 0 && rising && numbers.size() >= (series_in(row) ? 3 : kLong));
 }
 
-char choose_separator(Records& records) {
+}  // namespace
+
+void choose_separator(CsvRecords& records) {
   char best = ',';
   size_t most = 0;
   // On a tie the earlier separator wins, since commas and spaces also come within cells.
   for (const char separator : {'\t', ';', '|', ',', ' '}) {
     std::vector<Row> rows;
+    records.separator = separator;
     try {
-      read_first_rows(records, separator, rows);
+      read_first_rows(records, rows);
     } catch (const Interrupted&) {
       throw;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
@@ -117,25 +124,54 @@ char choose_separator(Records& records) {
     best = separator;
     most = count;
   }
-  return best;
+  records.separator = best;
 }
-
-}  // namespace
 
 bool is_number(const std::string& cell) { return parse_numeral(cell).has_value(); }
 
-bool is_missing(const std::string& cell) {
-  constexpr std::string_view kMarkers[] = {"",     "na",  "n/a",  "<na>", "nan", "null",
-                                           "none", "inf", "-inf", "?",    "-",   "#n/a"};
-  return cell.size() <= 4 && !is_number(cell) && std::ranges::count(kMarkers, fold_case(cell)) > 0;
+bool is_missing(std::string_view cell) {
+  constexpr std::string_view kMarkers[] = {"",     "na",  "n/a",  "n.a.", "<na>", "#n/a",
+                                           "#na",  "nan", "-nan", "nat",  "null", "\\n",
+                                           "none", "?",   "-",    "--",   ".",    "missing"};
+  constexpr size_t kLongest = 7;
+  return cell.empty() || (cell.size() <= kLongest && (cell[0] < '0' || cell[0] > '9') &&
+                          std::ranges::count(kMarkers, fold_case(cell)) > 0);
+}
+
+bool is_infinity(std::string_view cell) {
+  if (cell.starts_with('-')) cell.remove_prefix(1);
+  return (cell.size() == 3 && fold_case(cell) == "inf") || cell == "Infinity";
+}
+
+std::optional<bool> yes_or_no(std::string_view cell) {
+  if (cell.empty() || cell.size() > 3) return std::nullopt;
+  const std::string word = fold_case(cell);
+  if (word == "yes" || word == "y") return true;
+  return word == "no" || word == "n" ? std::optional(false) : std::nullopt;
 }
 
 bool holds_numbers(std::span<const Row> rows, size_t column) {
   int balance = 0;
   for (const Row& row : rows) {
-    if (column < row.size() && !is_missing(row[column])) balance += is_number(row[column]) ? 1 : -1;
+    if (column < row.size() && !stands_for_number(row[column]))
+      balance += is_number(row[column]) ? 1 : -1;
   }
   return balance > 0;
+}
+
+bool holds_yes_or_no(std::span<const Row> rows, size_t column) {
+  return std::ranges::all_of(rows, [&](const Row& row) {
+    if (column >= row.size() || is_missing(row[column]) || yes_or_no(row[column])) return true;
+    const std::optional<Numeral> numeral = parse_numeral(row[column]);
+    return numeral && (numeral->value == 0 || numeral->value == 1);
+  });
+}
+
+Dims shape_of_lists(std::span<const Row> rows, size_t column) {
+  for (const Row& row : rows) {
+    if (column < row.size() && !is_missing(row[column])) return list_shape(row[column]);
+  }
+  return {};
 }
 
 bool is_blank(std::span<const Row> rows, size_t column) {
@@ -143,16 +179,16 @@ bool is_blank(std::span<const Row> rows, size_t column) {
       rows, [&](const Row& row) { return column >= row.size() || row[column].empty(); });
 }
 
-void read_first_rows(Records& records, char separator, std::vector<Row>& rows) {
-  for (records.restart(separator); rows.size() < kSampledRows && records.next();) {
+void read_first_rows(Records& records, std::vector<Row>& rows) {
+  for (records.restart(); rows.size() < kSampledRows && records.next();) {
     Row& row = rows.emplace_back();
     for (size_t i = 0; i < records.size(); ++i) row.push_back(records.text(i));
   }
 }
 
 TableLayout find_layout(Records& records) {
-  TableLayout layout{choose_separator(records)};
-  read_first_rows(records, layout.separator, layout.rows);
+  TableLayout layout;
+  read_first_rows(records, layout.rows);
   const std::span<const Row> rows(layout.rows);
   if (rows.empty()) fail("{}: the table is empty", records.path());
   layout.width = usual_width(layout.rows).first;

@@ -45,7 +45,8 @@ void CellWriter::read_code(data::Table& table) {
   const std::string cell = table.text(columns_[0]);
   const bool may_be_names = names.size() <= kMostMixedClasses;
   if (may_be_names) read_name(cell);
-  if (may_be_names && !data::is_number(cell) && !data::is_missing(cell) && cell[0] != '#') {
+  if (may_be_names && !data::is_number(cell) && !data::is_missing(cell) &&
+      !data::is_infinity(cell) && cell[0] != '#') {
     const auto [entry, added] = oddities_.try_emplace(cell, Oddity{table.line()});
     entry->second.repeated = !added;
     return;

@@ -40,7 +40,10 @@ struct Examples {
   std::vector<std::pair<std::string, std::vector<std::string>>> float_columns;
   /// Of a table without labels: the columns that the model does not read, as they are written.
   NamedArrays other_columns;
+  /// Of a table without labels: the rows, in order, that lack a value and so get no prediction.
+  std::vector<int64_t> incomplete_rows;
   std::vector<std::string> notes;
+  std::vector<std::string> warnings;
   /// What to store with a model, so that later data is preprocessed alike; null if nothing.
   data::Json preprocessing;
 

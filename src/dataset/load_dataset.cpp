@@ -4,6 +4,8 @@
 
 #include "analysis/stored_loss.h"
 #include "data/arrays.h"
+#include "data/frame_records.h"
+#include "data/table_files.h"
 #include "data/text.h"
 #include "dataset/builder.h"
 #include "dataset/splits.h"
@@ -156,6 +158,12 @@ DataKind read_folder(DatasetBuilder& builder) {
     read_named(builder, arrays);
     return DataKind::kArrays;
   }
+  if (std::vector<fs::path> parts = data::parquet_parts(builder.path); !parts.empty()) {
+    keep_one_split(builder, parts);
+    data::Table table(data::parquet_records(builder.path, parts), builder.options.decimal);
+    read_table(builder, table);
+    return DataKind::kTable;
+  }
   read_pictures(builder);
   return DataKind::kPictures;
 }
@@ -165,7 +173,7 @@ DataKind read_file(DatasetBuilder& builder) {
   input.encoding = builder.options.encoding;
   const data::FileFormat format = data::format_of(input);
   if (format == data::FileFormat::kTable) {
-    data::Table table(input, builder.options.decimal);
+    data::Table table(input, builder.options.decimal, builder.options.sheet);
     read_table(builder, table);
     return DataKind::kTable;
   }
@@ -191,8 +199,8 @@ DataKind read_any(DatasetBuilder& builder, const Data& given) {
     return DataKind::kArrays;
   }
   if (const auto* frame = std::get_if<DataFrame>(&given)) {
-    data::InputFile input(builder.path, data::to_csv(frame->columns));
-    data::Table table = data::Table::of_columns(input);
+    data::Table table(data::frame_records(builder.path, frame->stream.get(), frame->columns),
+                      builder.options.decimal);
     read_table(builder, table);
     return DataKind::kTable;
   }
@@ -212,6 +220,11 @@ void refuse_unused_options(const DatasetBuilder& builder, DataKind kind) {
     fail("{}: {}, {} and {} are for tables, and this is none", builder.path, option("drop"),
          option("scale"), option("text"));
   }
+  if (kind != DataKind::kTable &&
+      (!options.one_hot.empty() || !options.missing.empty() || !options.sheet.empty())) {
+    fail("{}: {}, {} and {} are for tables, and this is none", builder.path, option("one_hot"),
+         option("missing"), option("sheet"));
+  }
   if (kind != DataKind::kPictures &&
       (!pictures.preset.empty() || !pictures.size.empty() || pictures.center_crop ||
        !pictures.range.empty() || !pictures.mean.empty() || !pictures.std.empty() || pictures.bgr ||
@@ -230,7 +243,7 @@ std::string name_of(const Data& data) {
 
 Dataset load_table(data::InputFile& input, const Graph& graph, const DataOptions& options) {
   DatasetBuilder builder(input.path(), graph, options);
-  data::Table table(input, options.decimal);
+  data::Table table(input, options.decimal, options.sheet);
   read_table(builder, table);
   refuse_unused_options(builder, DataKind::kTable);
   return builder.finish();

@@ -40,7 +40,7 @@ class TableReader {
 
   void read() {
     // A row's labels go with it, so only predictions depend on where the rows are.
-    table_.skips_gaps = builder_.options.labelled;
+    if (builder_.options.labelled) table_.gaps = data::Table::kSkip;
     read_rows();
     for (const std::string& note : table_.notes) builder_.note(table_.path() + ": " + note);
     for (const auto& reader : roles_.readers) reader->finish();
@@ -87,9 +87,9 @@ class TableReader {
     }
     builder_.count(count, table_.path());
     for (CellWriter* writer : writers) writer->finish(table_, count);
-    builder_.examples.name = [path = table_.path(),
+    builder_.examples.name = [prefix = table_.place_prefix(),
                               numbers = lines.finish(DType::kInt64, {count})](int64_t row) {
-      return fmt::format("{}:{}", path, numbers.gather({&row, 1}).as<int64_t>()[0]);
+      return fmt::format("{}{}", prefix, numbers.gather({&row, 1}).as<int64_t>()[0]);
     };
   }
 

@@ -5,6 +5,7 @@
 
 #include "data/arrays.h"
 #include "data/text.h"
+#include "dataset/builder.h"
 #include "tensor/fail.h"
 
 namespace pullback::dataset {
@@ -68,6 +69,27 @@ std::optional<fs::path> validation_split(const Data& data) {
   const std::map<Split, fs::path> splits = splits_of(data);
   const auto found = splits.find(Split::kValidation);
   return found == splits.end() ? std::nullopt : std::optional(found->second);
+}
+
+void keep_one_split(DatasetBuilder& builder, std::vector<fs::path>& parts) {
+  std::map<Split, std::vector<fs::path>> splits;
+  for (const fs::path& part : parts) {
+    const std::string file = data::fold_case(part.filename().native());
+    for (const auto& [name, split] : kNames) {
+      if (file.substr(0, file.find_first_of("-_.")) == name) splits[split].push_back(part);
+    }
+  }
+  if (splits.empty() || splits.begin()->second.size() == parts.size()) return;
+  const auto chosen = builder.options.test ? splits.begin() : splits.find(Split::kTrain);
+  if (chosen == splits.end() || !builder.options.labelled) {
+    fail(
+        "{}: its files are not the parts of one table, since {} is among them; give the file to "
+        "read",
+        builder.path, splits.begin()->second[0].filename().string());
+  }
+  parts = chosen->second;
+  builder.note(fmt::format("of the splits in {}, that of {} is read", builder.path,
+                           parts[0].filename().string()));
 }
 
 std::optional<fs::path> split_to_read(const Data& data, bool test) {

@@ -15,4 +15,10 @@ std::optional<std::filesystem::path> validation_split(const Data& data);
 /// val/ and train/ that has labels.
 std::optional<std::filesystem::path> split_to_read(const Data& data, bool test);
 
+class DatasetBuilder;
+
+/// Where a folder's files are named after several splits, as "train-00000-of-00002.parquet" and
+/// "test.parquet" are, leaves in `parts` those of the split to read.
+void keep_one_split(DatasetBuilder& builder, std::vector<std::filesystem::path>& parts);
+
 }  // namespace pullback::dataset

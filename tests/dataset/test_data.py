@@ -129,7 +129,7 @@ def two_bytes_at(*starts):
         (saved(np.save, np.zeros(2, complex)), '"c16" are not supported'),
         (WHOLE_FILES["npy"] + b"more", "more than the 24 bytes"),
         (b"\x80\x04\x95", "pickle"),
-        (b"PAR1\x15\x00", "Parquet"),
+        (b"ARROW1\x00\x00", "Arrow"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
 )

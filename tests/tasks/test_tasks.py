@@ -182,7 +182,7 @@ def test_a_keyword_that_is_unknown_or_of_another_type(options):
 def test_a_row_with_nothing_in_it_is_an_error_and_shifts_no_prediction(gap):
     model, path, options, *_ = text()
     tuned = pullback.fine_tune(pullback.load(model), path, **options).graph
-    with pytest.raises(pullback.Error, match='the table:1: column "text": the cell is empty'):
+    with pytest.raises(pullback.Error, match='the table: row 1: column "text": the cell is empty'):
         pullback.predict(tuned, ["good", gap, "bad"])
 
 

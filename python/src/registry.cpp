@@ -13,6 +13,7 @@
 #include "formats/onnx/export/exporters.h"
 #include "passes/passes.h"
 #include "tensor/fail.h"
+#include "tokenizer.h"
 
 namespace pullback::python {
 namespace {
@@ -134,6 +135,7 @@ void bind_internal(nb::module_& module) {
   internal.def("planned_ops", planned_ops, "Runs a session, and lists the op of each step.");
   internal.def("render_chat", render_chat, "A template's text and generated ranges, from JSON.");
   internal.def("counters", read_counters, "The work that this thread has done so far.");
+  bind_tokenizer(internal);
 }
 
 }  // namespace

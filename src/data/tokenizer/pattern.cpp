@@ -20,7 +20,7 @@ namespace {
 
 /// What PCRE2 would read otherwise than Oniguruma does is spelled out, or refused.
 std::string in_pcre2_syntax(std::string_view expression) {
-  constexpr std::string_view kWord = R"(\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc})";
+  constexpr std::string_view kWord = R"(\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc}\x{24b6}-\x{24e9})";
   // PCRE2's own \s takes the Mongolian vowel separator for a space.
   constexpr bool kHasProperties = PCRE2_MAJOR > 10 || PCRE2_MINOR >= 40;
   std::string result;

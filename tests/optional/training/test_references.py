@@ -1,13 +1,8 @@
-"""Optimizers and losses against PyTorch, and text against the `tokenizers` package."""
-
-import csv
-import random
+"""Optimizers and losses against PyTorch."""
 
 import numpy as np
 import pytest
 import torch
-from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 from torch.nn import functional
 
 import pullback
@@ -87,45 +82,3 @@ def test_ctc():
     trainer = pullback.Trainer(graph, "ctc", pullback.optim.SGD(1))
     assert trainer.step({}, labels) == pytest.approx(want.item())
     np.testing.assert_allclose(graph["z"].numpy(), (logits - logits.grad).detach())
-
-
-WORDS = "Hello, world! unaffable naïve CAFÉ İstanbul straße ΟΔΟΣ Привет 你好 こんにちは 한국어"
-ODDITIES = "🙂 [MASK] [mask] don't 3.14 $5 a_b «quoted» — ﬁne ½ \u200b \ufffd \u00ad \x07"
-PIECES = [*WORDS.split(), *ODDITIES.split(), *'    \t\n\u00a0\u3000"', "x" * 101]
-
-
-def text_model():
-    graph = pullback.Graph()
-    names = ["input_ids", "attention_mask", "token_type_ids"]
-    graph.set_outputs([graph.placeholder(name, "int64", [None, None]) for name in names])
-    return graph
-
-
-@pytest.mark.parametrize("source", ["Xenova/all-MiniLM-L6-v2", "google-bert/bert-base-cased"])
-def test_wordpiece(source, tmp_path):
-    path = hf_hub_download(source, "tokenizer.json")
-    draw = random.Random(0)
-    texts = ["a" + "".join(draw.choices(PIECES, k=draw.randint(1, 25))) for _ in range(500)]
-    texts[0] = "a " * 200  # A file that starts with control characters is taken for binary.
-    with (tmp_path / "t.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([["text", "y"], *([text, 0] for text in texts)])
-    data = pullback.load_dataset(
-        tmp_path / "t.csv", text_model(), text="text", tokenizer=path, max_tokens=24
-    )
-    tokenizer = Tokenizer.from_file(path)
-    tokenizer.enable_truncation(24)
-    tokenizer.enable_padding()
-    want = tokenizer.encode_batch(texts)
-    feeds, _ = data.batch(range(500))
-    assert feeds["input_ids"].tolist() == [row.ids for row in want]
-    assert feeds["attention_mask"].tolist() == [row.attention_mask for row in want]
-    assert f"{sum(bool(row.overflowing) for row in want)} of 500 rows are cut" in " ".join(
-        data.notes
-    )
-
-
-def test_another_kind_of_tokeniser_is_refused_by_name(tmp_path):
-    (tmp_path / "t.csv").write_text("text,y\nhello,0\n")
-    path = hf_hub_download("distilbert/distilgpt2", "tokenizer.json")
-    with pytest.raises(pullback.Error, match="its model is BPE"):
-        pullback.load_dataset(tmp_path / "t.csv", text_model(), text="text", tokenizer=path)

@@ -7,6 +7,7 @@
 #include "data/option_names.h"
 #include "data/storage.h"
 #include "data/text.h"
+#include "eval/example_metrics.h"
 #include "eval/metrics.h"
 #include "eval/targets.h"
 #include "graph/access.h"
@@ -33,14 +34,15 @@ class ObjectiveEvaluator {
       : task_(criterion.task() == TaskType::kSequences ? TaskType::kOther : criterion.task()),
         fixed_width_(has_fixed_width(criterion)),
         examples_(examples),
-        top_k_(top_k) {
+        top_k_(top_k),
+        example_metrics_(ExampleMetrics::make(examples, index)) {
     if (index < examples.labels.size()) info_ = examples.labels[index];
   }
 
   /// The values whose results `add` takes, in that order.
   [[nodiscard]] ir::Values fetches(const LossGraph& graph) const {
     ir::Values values{ir::value_of(graph.losses)};
-    if (task_ == TaskType::kOther) return values;
+    if (task_ == TaskType::kOther && !example_metrics_) return values;
     for (const Tensor& tensor : {graph.predictions, graph.expected, graph.counted}) {
       if (tensor.defined()) values.push_back(ir::value_of(tensor));
     }
@@ -65,6 +67,22 @@ class ObjectiveEvaluator {
       if (std::isnan(loss_of(row)))
         throw Diverged(examples_.name(first + row) + ": the loss is NaN");
     }
+    const auto keep_worst = [&](const auto& describe_row) {
+      for (int64_t row = 0; row < rows && width > 0; ++row) {
+        std::vector<Evaluation::Example>& worst = result_.worst;
+        const auto place = std::ranges::upper_bound(worst, loss_of(row), std::greater(),
+                                                    &Evaluation::Example::loss);
+        if (place - worst.begin() == kWorstKept) continue;
+        const auto [label, prediction] = describe_row(row);
+        worst.insert(place, {"", first + row, loss_of(row), label, prediction});
+        if (worst.size() > kWorstKept) worst.pop_back();
+      }
+    };
+    const Array weights = results.size() > 3 ? std::get<Array>(results[3]) : Array();
+    if (example_metrics_) {
+      example_metrics_->add(std::get<Array>(results[1]), std::get<Array>(results[2]), weights);
+      return keep_worst([&](int64_t row) { return example_metrics_->describe(row); });
+    }
     if (task_ == TaskType::kOther) return;
 
     const Array predictions = info_.scaling.undo(std::get<Array>(results[1]));
@@ -75,17 +93,10 @@ class ObjectiveEvaluator {
     if (!metrics_) metrics_ = Metrics::make(task_, fixed_width_ ? columns : 1, top_k_);
     // Classes may vary too, where they are the positions in a padded text.
     if (task_ == TaskType::kClasses) metrics_->width = columns;
-    metrics_->add_all(predictions, labels,
-                      results.size() > 3 ? std::get<Array>(results[3]) : Array());
-    for (int64_t row = 0; row < rows && width > 0; ++row) {
-      std::vector<Evaluation::Example>& worst = result_.worst;
-      const auto place =
-          std::ranges::upper_bound(worst, loss_of(row), std::greater(), &Evaluation::Example::loss);
-      if (place - worst.begin() == kWorstKept) continue;
-      worst.insert(place, {"", first + row, loss_of(row), text_of(labels, row, rows, false),
-                           text_of(predictions, row, rows, true)});
-      if (worst.size() > kWorstKept) worst.pop_back();
-    }
+    metrics_->add_all(predictions, labels, weights);
+    keep_worst([&](int64_t row) {
+      return std::pair(text_of(labels, row, rows, false), text_of(predictions, row, rows, true));
+    });
   }
 
   Evaluation finish() {
@@ -93,6 +104,7 @@ class ObjectiveEvaluator {
     result_.metrics.emplace_back("loss", total_ / total_weight_);
     result_.names =
         task_ == TaskType::kRegression || info_.columns.size() > 1 ? info_.columns : info_.classes;
+    if (example_metrics_) example_metrics_->finish(result_);
     if (metrics_) metrics_->finish(result_);
     for (Evaluation::Example& example : result_.worst) example.name = examples_.name(example.row);
     return std::move(result_);
@@ -127,6 +139,7 @@ class ObjectiveEvaluator {
   bool fixed_width_;
   const dataset::Examples& examples_;
   int64_t top_k_;
+  std::unique_ptr<ExampleMetrics> example_metrics_;
   dataset::LabelInfo info_;
   std::unique_ptr<Metrics> metrics_;
   double total_ = 0;

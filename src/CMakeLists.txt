@@ -35,8 +35,10 @@ target_link_libraries(pullback PRIVATE ${libpng_LINK_LIBRARIES} ${libturbojpeg_L
 
 # A library that serves one kind of file is optional. If pkg-config finds `module`, then `source` is
 # compiled with PULLBACK_WITH_<MODULE>; otherwise such a file gets an error that names the package.
+# A third argument is the oldest version that serves.
 function(pullback_optional_module module source)
-  pkg_check_modules(${module} QUIET ${module})
+  string(JOIN >= wanted ${module} ${ARGN})
+  pkg_check_modules(${module} QUIET ${wanted})
   if(NOT ${module}_FOUND)
     return()
   endif()
@@ -46,6 +48,12 @@ function(pullback_optional_module module source)
   set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -D${definition} ${includes})
   target_link_libraries(pullback PRIVATE ${${module}_LINK_LIBRARIES})
 endfunction()
+
+pullback_optional_module(libgif data/image_gif.cpp)
+pullback_optional_module(libtiff-4 data/image_tiff.cpp 4.5)
+pullback_optional_module(libwebpdemux data/image_webp.cpp)
+pullback_optional_module(sndfile data/sound.cpp)
+pullback_optional_module(soxr data/sound.cpp)
 pullback_optional_module(libpcre2-8 data/tokenizer/pattern.cpp)
 
 target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions)

@@ -44,6 +44,7 @@ LIBRARIES = (
     *("Eigen/", "unsupported/Eigen/", "farmhash.h", "fmt/", "nanobind/", "nlohmann/", "omp.h"),
     "pcre2.h",
     *("png.h", "re2/", "turbojpeg.h", "unwind.h", "utf8proc.h", "zip.h", "zlib.h"),
+    *("gif_lib.h", "sndfile.h", "soxr.h", "tiffio.h", "webp/"),
     *("flatbuffers/", "highwayhash/", "numpy/", "protozero/", "Random123/"),
 )
 GENERATED = "graph/all_ops.h"  # It lies in the build folder.

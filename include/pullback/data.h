@@ -32,7 +32,7 @@ struct DataFrame {
   std::shared_ptr<ArrowArrayStream> stream = {};
 };
 
-/// Pictures in memory or in files.
+/// Pictures in memory or in files, or files of sound.
 struct PictureList {
   /// Each a path, or u8[height, width, 3].
   std::vector<std::variant<std::filesystem::path, Tensor>> pictures;
@@ -135,6 +135,8 @@ struct DataOptions {
   std::string task = {};
   /// The sheet of a workbook that has several tables.
   std::string sheet = {};
+  /// The samples in a second of the sound that the model takes, if its files do not say.
+  std::int64_t sample_rate = 0;
 };
 
 /// Examples to train or evaluate on. Copying a `Dataset` copies the handle.
@@ -172,8 +174,8 @@ class Dataset {
 };
 
 /// Reads a table, an `.npz` or safetensors file, a folder of Parquet, IDX or `.npy` files, or a
-/// folder of pictures with a folder for each class, or takes data in memory, and fits it to the
-/// inputs of `graph`. Large data stays on the disk.
+/// folder of pictures or sounds with a folder for each class, or takes data in memory, and fits it
+/// to the inputs of `graph`. Large data stays on the disk.
 Dataset load_dataset(const Data& data, const Graph& graph, const DataOptions& options = {});
 
 }  // namespace pullback

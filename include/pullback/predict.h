@@ -34,6 +34,9 @@ struct Results {
   bool by_example = false;
   /// Where the task wrote them, if anywhere.
   std::string file = {};
+  /// A segmenter's masks, unless they were written to files: a list with one for each picture, at
+  /// that picture's size. `columns` ends with it.
+  NamedArrays masks = {};
 };
 
 struct PredictOptions {

@@ -79,7 +79,8 @@ Dataset load(const Path& path, const Graph& graph, bool test, bool labelled, nb:
              const std::optional<PictureOptions>& pictures, const std::string& encoding,
              std::optional<bool> labels_are_classes, std::optional<int64_t> ignore_index,
              const std::string& image, const std::string& audio, nb::handle one_hot,
-             const std::string& missing, const std::string& task, const std::string& sheet) {
+             const std::string& missing, const std::string& task, const std::string& sheet,
+             int64_t sample_rate) {
   DataOptions options{test,
                       labelled,
                       values_in(graph, outputs),
@@ -107,6 +108,7 @@ Dataset load(const Path& path, const Graph& graph, bool test, bool labelled, nb:
   options.missing = missing;
   options.task = task;
   options.sheet = sheet;
+  options.sample_rate = sample_rate;
   const nb::gil_scoped_release unlocked;
   return load_dataset(path, graph, options);
 }
@@ -171,6 +173,7 @@ void bind_dataset(nb::module_& module) {
       "max_tokens"_a = 0, "pictures"_a = nb::none(), "encoding"_a = "",
       "labels_are_classes"_a = nb::none(), "ignore_index"_a = nb::none(), "image"_a = "",
       "audio"_a = "", "one_hot"_a = nb::none(), "missing"_a = "", "task"_a = "", "sheet"_a = "",
+      "sample_rate"_a = 0,
       "Reads a table, arrays or a folder of pictures, and fits it to the inputs of `graph`.\n\n"
       "The options are those of `pullback train`. Large data stays on the disk.");
   module.def(

@@ -10,6 +10,8 @@
 namespace pullback::analysis {
 
 inline constexpr const char* kPicturesKey = "pullback.pictures";
+/// Where the recognisers of PaddleOCR and RapidOCR list their characters, one a line.
+inline constexpr const char* kPaddleAlphabetKey = "character";
 
 /// The recipe that came with the model, if any did.
 std::optional<Answer<data::PictureRecipe>> picture_recipe(const ir::Module& module);

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "data/image.h"
 #include "data/json.h"
 #include "data/numbers.h"
 #include "data/option_names.h"
+#include "data/sound.h"
 #include "data/table.h"
 #include "data/table_files.h"
 #include "data/text.h"
@@ -26,7 +28,6 @@ constexpr std::string_view kPickle =
 constexpr std::pair<std::string_view, std::string_view> kForeign[] = {
     {"version https://git-lfs", "it is a Git LFS pointer; fetch the file with `git lfs pull`"},
     {"\x89HDF", "it is an HDF5 file; save its arrays with numpy.savez"},
-    {"GIF89a", "it is a GIF picture; convert it to PNG or JPEG"},
     {"ARROW1", "it is an Arrow file; save the table as Parquet or CSV"},
     {"\xd0\xcf\x11\xe0", "it is an old or encrypted Excel workbook; save it as .xlsx or CSV"},
     {"MATLAB 5", "it is a MATLAB file; save its arrays with numpy.savez"},
@@ -98,8 +99,8 @@ FileFormat format_of(const InputFile& input) {
   if (is_parquet(input) || is_workbook(input)) return FileFormat::kTable;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return FileFormat::kNpz;
   if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return FileFormat::kSafetensors;
-  if (start.starts_with("\x89PNG") || start.starts_with("\xff\xd8\xff"))
-    return FileFormat::kPicture;
+  if (starts_like_image(start)) return FileFormat::kPicture;
+  if (starts_like_sound(start)) return FileFormat::kSound;
   // A table, too, may start with "BM" or "P6".
   const std::string extension = extension_of(input.path());
   if (extension == ".bmp" || extension == ".pgm" || extension == ".ppm")
@@ -126,6 +127,7 @@ NamedRows read_arrays(InputFile& input) {
   NamedRows arrays;
   located(path, [&] {
     if (format == FileFormat::kPicture) fail("it is a picture, not an array");
+    if (format == FileFormat::kSound) fail("it is a sound, not an array");
     if (format == FileFormat::kNpz || format == FileFormat::kSafetensors) {
       if (!input.plain()) fail("it must be a plain file, not a pipe or a gzip file");
       arrays = format == FileFormat::kNpz ? read_npz(path) : read_safetensors(path);

@@ -14,7 +14,7 @@ namespace pullback::data {
 using NamedRows = std::vector<std::pair<std::string, RowReader>>;
 using ArrayList = std::vector<std::pair<std::string, Array>>;
 
-enum class FileFormat : std::uint8_t { kNpy, kNpz, kSafetensors, kIdx, kPicture, kTable };
+enum class FileFormat : std::uint8_t { kNpy, kNpz, kSafetensors, kIdx, kPicture, kSound, kTable };
 
 /// What a file holds, by its content. Fails, with advice, for what we do not read.
 FileFormat format_of(const InputFile& input);

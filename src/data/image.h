@@ -2,13 +2,18 @@
 
 #include <string_view>
 
+#include "data/raster.h"
 #include "pullback/tensor.h"
-#include "tensor/array.h"
 
 namespace pullback::data {
 
-/// The pixels of a PNG, JPEG, BMP or PNM file, as u8[height, width, 3] in the order red, green,
-/// blue. Transparency is dropped.
+/// Whether a file starts as a PNG, JPEG, WebP, TIFF or GIF file does.
+bool starts_like_image(std::string_view start);
+
+/// The samples of such a file, or of a BMP or PNM file.
+Raster decode_raster(std::string_view bytes);
+
+/// Its pixels as u8[height, width, 3], in the order red, green, blue.
 Array decode_image(std::string_view bytes);
 
 /// The same as an op, on a vector of u8.

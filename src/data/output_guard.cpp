@@ -18,8 +18,8 @@ bool holds_examples(const fs::path& file) {
     if (!fs::is_regular_file(file, ignored)) return false;
     const InputFile input(file);
     const FileFormat format = format_of(input);
-    return format == FileFormat::kPicture || format == FileFormat::kNpy ||
-           format == FileFormat::kIdx || is_parquet(input);
+    return format == FileFormat::kPicture || format == FileFormat::kSound ||
+           format == FileFormat::kNpy || format == FileFormat::kIdx || is_parquet(input);
   } catch (const Error&) {
     return false;
   }

@@ -24,8 +24,18 @@ size_t number_at(std::string_view bytes, size_t offset, size_t width, bool big_e
   return value;
 }
 
-/// The TIFF structure in a JPEG's APP1 segment or a PNG's eXIf chunk; empty if there is none.
+/// The TIFF structure in a JPEG's APP1 segment or in a chunk of a PNG or WebP file, or a TIFF file
+/// itself; empty if there is none.
 std::string_view exif_of(std::string_view file) {
+  if (file.starts_with("II*") || file.starts_with("MM\0*"sv)) return file;
+  if (file.starts_with("RIFF")) {
+    for (size_t at = 12; at + 8 <= file.size();) {
+      const std::string_view chunk = file.substr(at + 8, number_at(file, at + 4, 4, false));
+      if (file.substr(at, 4) == "EXIF")
+        return chunk.substr(chunk.starts_with("Exif\0\0"sv) ? 6 : 0);
+      at += 8 + chunk.size() + chunk.size() % 2;
+    }
+  }
   if (file.starts_with("\x89PNG")) {
     for (size_t at = 8; at + 8 <= file.size(); at += 12 + number_at(file, at, 4)) {
       if (file.substr(at + 4, 4) == "eXIf") return file.substr(at + 8, number_at(file, at, 4));
@@ -56,6 +66,15 @@ Array reversed(const Array& array, size_t axis) {
   Dims strides = array.strides;
   strides[axis] = -strides[axis];
   return array.view(array.shape, strides, (array.shape[axis] - 1) * array.strides[axis]);
+}
+
+Array upright(Array picture, std::string_view file) {
+  const size_t orientation = orientation_of(file);
+  if (orientation < 2 || orientation > 8) return picture;
+  if (orientation >= 5) picture = picture.transposed({1, 0, 2});
+  if (orientation % 4 >= 2) picture = reversed(picture, 1);
+  if (orientation % 4 == 3 || orientation % 4 == 0) picture = reversed(picture, 0);
+  return contiguous(picture);
 }
 
 double sinc(double x) {
@@ -172,12 +191,15 @@ Array read_picture(const std::string& path) {
   const std::shared_ptr<const platform::MappedFile> file = platform::MappedFile::open(path);
   Array picture;
   located(path, [&] { picture = decode_image(file->bytes()); });
-  const size_t orientation = orientation_of(file->bytes());
-  if (orientation < 2 || orientation > 8) return picture;
-  if (orientation >= 5) picture = picture.transposed({1, 0, 2});
-  if (orientation % 4 >= 2) picture = reversed(picture, 1);
-  if (orientation % 4 == 3 || orientation % 4 == 0) picture = reversed(picture, 0);
-  return contiguous(picture);
+  return upright(picture, file->bytes());
+}
+
+Raster read_raster(const std::string& path) {
+  const std::shared_ptr<const platform::MappedFile> file = platform::MappedFile::open(path);
+  Raster raster;
+  located(path, [&] { raster = decode_raster(file->bytes()); });
+  raster.samples = upright(raster.samples, file->bytes());
+  return raster;
 }
 
 Array resample(const Array& picture, const CropBox& box, int64_t height, int64_t width) {

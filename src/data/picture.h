@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "tensor/array.h"
+#include "data/raster.h"
 
 namespace pullback::data {
 
@@ -11,12 +11,24 @@ namespace pullback::data {
 /// file.
 Array read_picture(const std::string& path);
 
+/// The same with the samples as the file holds them, which matters for a mask.
+Raster read_raster(const std::string& path);
+
 /// A part of a picture, in pixels.
 struct CropBox {
   double top = 0;
   double left = 0;
   double height = 0;
   double width = 0;
+};
+
+/// The part of a picture that an example shows.
+struct Placement {
+  /// Of the whole picture.
+  int64_t height = 0;
+  int64_t width = 0;
+  CropBox box = {};
+  bool mirrored = false;
 };
 
 /// `box` of a picture as f32[height, width, 3]. The filter is a triangle that widens when the

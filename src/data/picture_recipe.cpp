@@ -135,6 +135,7 @@ Json to_json(const PictureRecipe& recipe) {
   if (!recipe.resize.empty()) json.set("resize", recipe.resize);
   if (recipe.size.empty() && recipe.longest_edge > 0) json.set("longest_edge", recipe.longest_edge);
   if (recipe.even_offset) json.set("even_offset", true);
+  if (recipe.pads) json.set("pads", true);
   if (recipe.filter) json.set("filter", name_of(*recipe.filter));
   return json;
 }
@@ -147,6 +148,7 @@ PictureRecipe recipe_from_json(const Json& json) {
                                   json["std"].numbers(), json["bgr"].flag()}};
   if (!json["longest_edge"].is_null()) recipe.longest_edge = json["longest_edge"].integer();
   if (!json["even_offset"].is_null()) recipe.even_offset = json["even_offset"].flag();
+  if (!json["pads"].is_null()) recipe.pads = json["pads"].flag();
   if (!json["filter"].is_null()) recipe.filter = filter_named(json["filter"].text());
   recipe.check();
   return recipe;
@@ -156,7 +158,9 @@ std::string to_string(const PictureRecipe& recipe) {
   std::string text = recipe.size.empty()
                          ? "resized"
                          : fmt::format("{} by {}", fmt::join(recipe.size, "x"),
-                                       recipe.center_crop ? "centre crop" : "resizing");
+                                       recipe.pads          ? "resizing to the height and padding"
+                                       : recipe.center_crop ? "centre crop"
+                                                            : "resizing");
   if (!recipe.resize.empty()) {
     text += fmt::format(" {} {}{}", recipe.size.empty() ? "to" : "from",
                         recipe.resize.size() == 1 ? "a shortest edge of " : "",
@@ -171,15 +175,30 @@ std::string to_string(const PictureRecipe& recipe) {
                      recipe.random_crop ? "; cropped at random" : "");
 }
 
+Placement placement_of(const PictureRecipe& recipe, const Dims& shape,
+                       std::optional<std::uint64_t> seed) {
+  return {shape[0], shape[1], choose_box(recipe, shape, seed),
+          seed && recipe.flip && mix({*seed, 3}) % 2 == 1};
+}
+
+int64_t line_width(const PictureRecipe& recipe, const Dims& shape) {
+  // A sliver of a picture would otherwise take gigabytes.
+  constexpr int64_t kLongest = 256;
+  return std::min(divide_up(recipe.size[0] * shape[1], shape[0]), kLongest * recipe.size[0]);
+}
+
 void prepare(const PictureRecipe& recipe, const Array& picture, std::optional<std::uint64_t> seed,
              const Array& out) {
   const int64_t height = recipe.size[0];
-  const int64_t width = recipe.size[1];
-  const CropBox box = choose_box(recipe, picture.shape, seed);
+  const int64_t room = out.shape[1];
+  const int64_t width = recipe.pads ? std::min(line_width(recipe, picture.shape), room) : room;
+  if (width < room) copy(Array::scalar(0, out.dtype), out.narrowed(1, width, room - width));
+  const Placement placement = placement_of(recipe, picture.shape, seed);
+  const CropBox& box = placement.box;
   const Array pixels = recipe.filter
                            ? resample_like_pillow(picture, box, height, width, *recipe.filter)
                            : resample(picture, box, height, width);
-  const bool mirrored = seed && recipe.flip && mix({*seed, 3}) % 2 == 1;
+  const bool mirrored = placement.mirrored;
   const auto& [range, mean, deviation, bgr] = recipe.pixels;
   for (int64_t channel = 0; channel < recipe.channels; ++channel) {
     const auto gain = static_cast<float>((range[1] - range[0]) / 255 / deviation[channel]);

@@ -37,6 +37,8 @@ struct PictureRecipe {
   /// Pillow's resampling, with its rounding to bytes. Without it, that of `resample`.
   std::optional<Filter> filter = {};
   PixelScaling pixels = {};
+  /// For a line of text: whether it keeps its aspect, and is followed by zeros up to the width.
+  bool pads = false;
 
   // These follow from the model's input and the options, and are not stored.
   int64_t channels = 3;
@@ -59,6 +61,13 @@ PictureRecipe recipe_from_json(const Json& json);
 
 /// Such as "224x224 by resizing; pixels from 0 to 1, minus 0.5, divided by 0.5".
 std::string to_string(const PictureRecipe& recipe);
+
+/// The part of a picture of this shape that an example shows. A seed augments it.
+Placement placement_of(const PictureRecipe& recipe, const Dims& shape,
+                       std::optional<std::uint64_t> seed);
+
+/// The width of a line of text with this shape at the recipe's height, before any padding.
+int64_t line_width(const PictureRecipe& recipe, const Dims& shape);
 
 /// Writes one example through a view that is f32[height, width, channels]. A seed augments it.
 void prepare(const PictureRecipe& recipe, const Array& picture, std::optional<std::uint64_t> seed,

@@ -52,8 +52,10 @@ void DatasetBuilder::fit_batches_to_model() {
     return batch;
   };
 
-  // Each picture or text is an example by nature.
-  if (examples.are_pictures() || !examples.preprocessing["text"].is_null()) return;
+  // Each picture, sound or text is an example by nature.
+  if (examples.are_pictures() || !examples.preprocessing["sound"].is_null() ||
+      !examples.preprocessing["text"].is_null())
+    return;
   const auto& [axis, source] = batch_axes_.answer();
   examples.indivisible = !axis || !batch_axes_.independent();
   if (axis || !options.labelled) return;

@@ -24,6 +24,7 @@ class DatasetBuilder {
   [[nodiscard]] std::string name_of(const ir::Value* value) const { return module.name_of(value); }
   /// The inputs that the outputs need and that have no data yet.
   [[nodiscard]] ir::Values unfed_inputs() const;
+  [[nodiscard]] const ir::Values& fed_inputs() const { return fed_; }
   /// The value that data without a name is for. `advice` says how else to name one.
   [[nodiscard]] const ir::Value* only_input(std::string_view advice) const;
   /// The classes of objective `index`, if the user names them or training stored them.
@@ -99,8 +100,9 @@ data::RowReader rows_along(const data::RowReader& array, size_t axis);
 data::NamedRows rows_of(const NamedArrays& arrays);
 
 void read_table(DatasetBuilder& builder, data::Table& table);
-/// Reads a folder, or one picture.
-void read_pictures(DatasetBuilder& builder);
+/// Reads a folder of pictures or sounds, or one such file.
+void read_media_folder(DatasetBuilder& builder);
+void read_media_file(DatasetBuilder& builder, bool is_sound);
 /// Takes the pictures of a list. If the data is labelled, `add_labels` is called to add the labels.
 void add_pictures(DatasetBuilder& builder, PictureList list, FunctionRef<void()> add_labels);
 

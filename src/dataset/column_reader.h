@@ -19,6 +19,8 @@ class ColumnReader {
   virtual void read(data::Table& table) = 0;
   /// Follows the last row, when the builder knows the number of examples.
   virtual void finish() = 0;
+  /// Follows the table's features and labels, so that it may run the model.
+  virtual void complete() {}
 
   data::Columns columns;
   /// Whether it adds the labels too, so that no other column is taken for them.

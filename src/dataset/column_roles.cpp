@@ -8,6 +8,7 @@
 #include "analysis/label_column.h"
 #include "analysis/queries.h"
 #include "dataset/labels.h"
+#include "dataset/media_reader.h"
 #include "dataset/text_feeds.h"
 #include "graph/access.h"
 #include "graph/builder.h"
@@ -22,6 +23,8 @@ using data::Json;
 
 /// In the order in which they choose their columns and inputs.
 constexpr ColumnReaderMaker kReaderMakers[] = {
+    picture_reader,
+    sound_reader,
     text_reader,
 };
 
@@ -60,6 +63,10 @@ class RoleChooser {
     }
     open_ = options_.input.empty() ? builder_.unfed_inputs()
                                    : ir::Values{builder_.module.at(options_.input)};
+    // The named input may be the one for the files.
+    if (!roles_.readers.empty() && !open_.empty() &&
+        std::ranges::count(builder_.fed_inputs(), open_[0]) > 0)
+      open_ = builder_.unfed_inputs();
     take_given_features();
     if (options_.features.empty()) take_stored_features();
     take_inputs_by_name();

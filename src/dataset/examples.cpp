@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/picture.h"
 #include "data/shuffle.h"
 #include "data/storage.h"
 #include "dataset/model_tokenizer.h"
@@ -59,7 +60,12 @@ Examples subset(const Examples& all, int64_t first, int64_t count, std::uint64_t
   const auto source = [=, size = all.size](int64_t row) {
     return data::shuffled(first + row, size, seed);
   };
-  part.name = [source, name = all.name](int64_t row) { return name(source(row)); };
+  const auto renumber = [&](auto& by_row) {
+    if (by_row) by_row = [source, inner = by_row](int64_t row) { return inner(source(row)); };
+  };
+  renumber(part.name);
+  renumber(part.picture_file);
+  renumber(part.placement);
   const auto sources = [source](Indices rows) {
     std::vector<int64_t> mapped;
     mapped.reserve(rows.size());
@@ -164,8 +170,8 @@ void Dataset::describe_in(Graph& graph) const {
   if (own.is_null()) return;
   ir::Module& module = *ir::module_of(graph);
   // Arrays are fed as they are, and say nothing new of how tables, text or pictures are.
-  const bool are_arrays =
-      own["features"].is_null() && own["text"].is_null() && own["pictures"].is_null();
+  const bool are_arrays = own["features"].is_null() && own["text"].is_null() &&
+                          own["pictures"].is_null() && own["sound"].is_null();
   data::Json merged = are_arrays ? dataset::stored_preprocessing(module) : data::Json();
   for (const auto& [key, value] : own.members()) merged.set(key, value);
   dataset::move_tokenizer_to_metadata(merged, module);

@@ -11,6 +11,7 @@
 
 namespace pullback::data {
 class InputFile;
+struct Placement;
 }  // namespace pullback::data
 
 namespace pullback::dataset {
@@ -47,8 +48,15 @@ struct Examples {
   /// What to store with a model, so that later data is preprocessed alike; null if nothing.
   data::Json preprocessing;
 
-  /// Whether `name` gives each example's picture file.
-  bool picture_files = false;
+  /// If the examples are pictures in files: each one's path.
+  std::function<std::string(int64_t)> picture_file;
+  /// If they are pictures: the part of each that the model sees, without augmentation.
+  std::function<data::Placement(int64_t)> placement;
+  /// If `name` gives each example's file: what to call a column of those.
+  std::string file_heading;
+  /// Whether they differ in length, so that a batch's padding could change their results. They are
+  /// then evaluated and run one at a time.
+  bool ragged = false;
 
   [[nodiscard]] bool are_pictures() const { return !preprocessing["pictures"].is_null(); }
 };

@@ -130,7 +130,7 @@ void read_idx(DatasetBuilder& builder, const std::string& images, const std::str
   builder.add_labels(only_array(labels), {});
 }
 
-enum class DataKind : std::uint8_t { kArrays, kTable, kPictures };
+enum class DataKind : std::uint8_t { kArrays, kTable, kFiles };
 
 DataKind read_folder(DatasetBuilder& builder) {
   std::vector<fs::path> files;
@@ -164,8 +164,8 @@ DataKind read_folder(DatasetBuilder& builder) {
     read_table(builder, table);
     return DataKind::kTable;
   }
-  read_pictures(builder);
-  return DataKind::kPictures;
+  read_media_folder(builder);
+  return DataKind::kFiles;
 }
 
 DataKind read_file(DatasetBuilder& builder) {
@@ -177,9 +177,9 @@ DataKind read_file(DatasetBuilder& builder) {
     read_table(builder, table);
     return DataKind::kTable;
   }
-  if (format == data::FileFormat::kPicture) {
-    read_pictures(builder);
-    return DataKind::kPictures;
+  if (format == data::FileFormat::kPicture || format == data::FileFormat::kSound) {
+    read_media_file(builder, format == data::FileFormat::kSound);
+    return DataKind::kFiles;
   }
   if (format != data::FileFormat::kIdx) {
     read_named(builder, data::read_arrays(input));
@@ -209,7 +209,7 @@ DataKind read_any(DatasetBuilder& builder, const Data& given) {
     if (!list.labels.defined()) fail("{}: they have no labels", builder.path);
     add_any_labels(builder, data::RowReader(ir::array_of(list.labels)), {});
   });
-  return DataKind::kPictures;
+  return DataKind::kFiles;
 }
 
 void refuse_unused_options(const DatasetBuilder& builder, DataKind kind) {
@@ -225,11 +225,17 @@ void refuse_unused_options(const DatasetBuilder& builder, DataKind kind) {
     fail("{}: {}, {} and {} are for tables, and this is none", builder.path, option("one_hot"),
          option("missing"), option("sheet"));
   }
-  if (kind != DataKind::kPictures &&
+  if (kind != DataKind::kTable && (!options.image.empty() || !options.audio.empty())) {
+    fail("{}: {} and {} name a column of a table, and this is none", builder.path, option("image"),
+         option("audio"));
+  }
+  if (options.sample_rate != 0 && builder.examples.preprocessing["sound"].is_null())
+    fail("{}: {} is for sound, but it holds none", builder.path, option("sample_rate"));
+  if (!builder.examples.are_pictures() &&
       (!pictures.preset.empty() || !pictures.size.empty() || pictures.center_crop ||
        !pictures.range.empty() || !pictures.mean.empty() || !pictures.std.empty() || pictures.bgr ||
        pictures.flip || pictures.random_crop)) {
-    fail("{}: there are options for pictures, but it holds no PNG or JPEG files", builder.path);
+    fail("{}: there are options for pictures, but it holds none", builder.path);
   }
 }
 

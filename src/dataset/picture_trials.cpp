@@ -134,10 +134,10 @@ std::optional<analysis::Answer<std::string>> compare_presets(
 
 }  // namespace
 
-bool runs_with(const DatasetBuilder& builder, FunctionRef<void(DatasetBuilder&)> feed) {
+bool runs_with(const DatasetBuilder& builder, FunctionRef<void()> change) {
   try {
+    change();
     DatasetBuilder trial = builder;
-    feed(trial);
     ModelCopy(builder.module, ir::wrap(builder.outputs)).run(trial.finish().batch({0}));
     return true;
   } catch (const Error& error) {

@@ -10,8 +10,8 @@
 // the builder.
 namespace pullback::dataset {
 
-/// Whether the model runs on the first example, once `feed` has added the pictures.
-bool runs_with(const DatasetBuilder& builder, FunctionRef<void(DatasetBuilder&)> feed);
+/// Whether the model runs on the first example, once `change` has set how that is fed.
+bool runs_with(const DatasetBuilder& builder, FunctionRef<void()> change);
 
 /// The preset under which a trained classifier's loss is clearly lower than under `usual`, if there
 /// is one. `apply` makes the builder's pictures follow a preset.

@@ -47,6 +47,7 @@ class TableReader {
     const Json scaling = choose_scaling(builder_, table_, numeric_columns());
     add_features(scaling);
     add_labels(scaling);
+    for (const auto& reader : roles_.readers) reader->complete();
     for (const CellWriter& mask : masks_) builder_.add_mask(mask.rows);
     add_others();
   }

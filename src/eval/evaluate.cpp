@@ -106,7 +106,9 @@ class ObjectiveEvaluator {
         task_ == TaskType::kRegression || info_.columns.size() > 1 ? info_.columns : info_.classes;
     if (example_metrics_) example_metrics_->finish(result_);
     if (metrics_) metrics_->finish(result_);
-    for (Evaluation::Example& example : result_.worst) example.name = examples_.name(example.row);
+    for (Evaluation::Example& example : result_.worst)
+      example.name =
+          (examples_.picture_file ? examples_.picture_file : examples_.name)(example.row);
     return std::move(result_);
   }
 
@@ -191,7 +193,7 @@ std::vector<Evaluation> evaluate(const std::shared_ptr<ir::Module>& module,
   }
   const analysis::BatchAxes& axes = criteria[0].batch_axes();
   int64_t done = 0;
-  dataset::DataLoader batches(examples, {options.batch_size});
+  dataset::DataLoader batches(examples, {examples.ragged ? 1 : options.batch_size});
   while (const std::optional<Batch> batch = batches.next()) {
     if (options.on_batch) options.on_batch(done);
     const dataset::ResolvedBatch resolved = dataset::resolve(*module, *batch);

@@ -5,9 +5,11 @@
 
 #include "analysis/classes.h"
 #include "analysis/pictures.h"
+#include "analysis/sounds.h"
 #include "data/text.h"
 #include "formats/common/model_file.h"
 #include "formats/picture_configs.h"
+#include "formats/sound_configs.h"
 #include "formats/tokenizer_config.h"
 #include "graph/edited_source.h"
 #include "platform/paths.h"
@@ -102,6 +104,22 @@ class CompanionReader {
         });
   }
 
+  void read_sound_recipe() {
+    const auto may_hear = [](const ir::Type& type) {
+      return is_float(type.dtype) &&
+             (!type.shape || type.shape->size() == 2 || type.shape->size() == 3);
+    };
+    if (find_input(may_hear) == nullptr) return;
+    const auto keep = [&](const Json& config, const char* file) {
+      if (const auto recipe = transformers_sound_recipe(config))
+        analysis::store_sound_recipe(module_, {*recipe, file});
+    };
+    read_json(analysis::kSoundKey, kPreprocessor, {"sampling_rate", "Whisper", "Wav2Vec2"},
+              [&](const Json& config) { keep(config, kPreprocessor); });
+    read_json(analysis::kSoundKey, kProcessor, {"\"feature_extractor\""},
+              [&](const Json& config) { keep(config["feature_extractor"], kProcessor); });
+  }
+
   /// It is parsed only when it is used, which would take longer than loading the model does.
   void read_tokenizer() {
     const auto takes_tokens = [](const ir::Type& type) {
@@ -172,6 +190,7 @@ void read_companions(ir::Module& module, const fs::path& model) {
   CompanionReader reader(module, model);
   reader.read_classes();
   reader.read_picture_recipe();
+  reader.read_sound_recipe();
   reader.read_tokenizer();
 }
 

@@ -322,7 +322,7 @@ class FineTuneRun {
                     name_of(graph_));
     result_.notes = training_->notes();
     result_.objectives = objectives_;
-    result_.pictures = dataset::examples_of(*training_).picture_files;
+    result_.pictures = dataset::examples_of(*training_).picture_file != nullptr;
     result_.optimizer = options_.optimizer;
     result_.examples = training_->size();
     result_.validated = validation_.has_value();

@@ -42,7 +42,8 @@ bool holds_examples(const std::string& path, const data::InputFile* file) {
   const data::FileFormat format = data::format_of(*file);
   return format == data::FileFormat::kTable ||
          (fs::is_regular_file(path) &&
-          (format == data::FileFormat::kPicture || format == data::FileFormat::kIdx));
+          (format == data::FileFormat::kPicture || format == data::FileFormat::kSound ||
+           format == data::FileFormat::kIdx));
 }
 
 /// Numbers without a type of their own, as the type of `value`.

@@ -163,6 +163,8 @@ void add_reading_options(Options& options, DataOptions& data, std::string& class
               {"mean", "drop"}},
              {"image", &data.image, "COLUMN", "The column that names picture files"},
              {"audio", &data.audio, "COLUMN", "The column that names sound files"},
+             {"sample_rate", &data.sample_rate, "HZ",
+              "What sound is resampled to (default: the model's)", 0},
              {"text", &data.text, "COLUMN", "The column to tokenise; twice for pairs"},
              {"tokenizer", &data.tokenizer, "FILE", "A tokenizer.json (default: beside the model)"},
              {"max_tokens", &data.max_tokens, "N", "Cut longer text", 0}});

@@ -161,15 +161,18 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   for (auto& entry : named) entry.second = ir::value_of(analysis::unzipped(ir::wrap(entry.second)));
   const analysis::BatchAxes axes(without_names(named));
   const bool at_once = examples.indivisible && !(options.batch_size && axes.answer().value);
-  Results results =
-      run_examples(runner, examples, at_once ? examples.size : options.batch_size.value_or(32),
-                   named, axes, monitor);
+  Results results = run_examples(runner, examples,
+                                 at_once           ? examples.size
+                                 : examples.ragged ? 1
+                                                   : options.batch_size.value_or(32),
+                                 named, axes, monitor);
   results.by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
                        results.arrays[0].second.dim(0) == examples.size;
-  if (results.by_example && examples.picture_files) {
+  if (results.by_example && !examples.file_heading.empty()) {
     std::vector<std::string> files;
     for (int64_t row = 0; row < examples.size; ++row) files.push_back(examples.name(row));
-    results.leading.emplace_back("picture", ir::wrap(Array::from_strings(files, {examples.size})));
+    results.leading.emplace_back(examples.file_heading,
+                                 ir::wrap(Array::from_strings(files, {examples.size})));
   }
   if (results.by_example) results.carried = carried_columns(examples, data);
   interpret(results, *module, reading.classes, reading.scale != "none");

@@ -105,7 +105,7 @@ Report report(const Graph& graph, const Data& data, const ReportOptions& options
                .settings = {{"data", dataset::name_of(data)}},
                .notes = examples.notes(),
                .objectives = labelled.objectives(graph, examples),
-               .pictures = dataset::examples_of(examples).picture_files,
+               .pictures = dataset::examples_of(examples).picture_file != nullptr,
                .details = options.details};
   for (const Objective& objective : found.objectives)
     found.settings.emplace_back("loss", describe(objective));

@@ -276,9 +276,10 @@ def test_stray_files_are_noted_and_bad_pictures_named(tmp_path):
         PICTURE.save(root / name)
     for name in [".DS_Store", "cat/._2.png", "dog/Thumbs.db", "README.txt"]:
         (root / name).write_bytes(b"junk")
-    (root / "dog" / "cut.png").write_bytes((root / "dog" / "1.png").read_bytes()[:99])
     data = load_dataset(root, passing(tmp_path, ["n", 3, 4, 4]))
     assert (data.classes, data.batch([0, 1, 2])[1].tolist()) == (["cat", "dog"], [0, 0, 1])
     assert "skipped 4" in data.notes[0]
-    with pytest.raises(pullback.Error, match="cut.png: "):
-        data.batch([3])
+    (root / "cat" / "cut.png").write_bytes((root / "dog" / "1.png").read_bytes()[:99])
+    (root / "dog" / "empty.jpg").touch()
+    with pytest.raises(pullback.Error, match=r"2 files .*\n.*cut.png: .*\n.*empty.jpg: "):
+        load_dataset(root, passing(tmp_path, ["n", 3, 4, 4]))

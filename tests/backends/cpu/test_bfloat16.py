@@ -1,16 +1,17 @@
 """Products, convolutions and recurrences at `precision="bfloat16"`, on odd shapes."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from arrays import sample
-from targets import target  # noqa: F401
+from targets import assert_uses_tiles, on_kernels
 from test_products import any_window, assert_close, convolve, plain_window, wide, with_gradients
 
 import pullback as pb
 
-GAINS = {"AuthenticAMD", "avx512_bf16"} <= set(Path("/proc/cpuinfo").read_text().split())
+ROUNDING = {"amx", "avx512_bf16"}
+rounding_row = on_kernels(lambda name: name in ROUNDING)
+any_row = on_kernels(lambda name: True)
+where_it_rounds = pytest.mark.usefixtures("rounding_row")
 
 
 def rounded(x):
@@ -21,8 +22,8 @@ def rounded(x):
 
 
 def multiplied(*arrays):
-    """The operands of a layer that is sure to round them, if this processor gains from that."""
-    return wide(*map(rounded, arrays) if GAINS else arrays)
+    """The operands of a layer that is sure to round them."""
+    return wide(*map(rounded, arrays))
 
 
 def run(function, *arrays, frozen=(), precision="bfloat16", **options):
@@ -43,6 +44,7 @@ def run(function, *arrays, frozen=(), precision="bfloat16", **options):
         *[(*size, ()) for size in [(64, 65, 25), (131, 70, 1031), (70, 450, 777), (801, 129, 64)]],
     ],
 )
+@where_it_rounds
 def test_matmul(rows, columns, depth, frozen):
     rng = np.random.default_rng(depth)
     for index in range(6):
@@ -60,6 +62,7 @@ def test_matmul(rows, columns, depth, frozen):
 
 @pytest.mark.parametrize("frozen", [(), (1,)])
 @pytest.mark.parametrize("order", ["C", "F"])
+@where_it_rounds
 def test_nan_and_infinity_reach_only_their_own_sums(order, frozen):
     rng = np.random.default_rng(1)
     a, b = (
@@ -95,6 +98,7 @@ def check_convolution(rng, batch, groups, inputs, outputs, size, kernel, window)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@where_it_rounds
 def test_convolutions_and_their_gradients(rank):
     rng = np.random.default_rng(rank)
     for groups, inputs, outputs in [(1, 13, 37), (1, 70, 15), (3, 14, 22), (1, 32, 80)] * 2:
@@ -113,10 +117,12 @@ def test_convolutions_and_their_gradients(rank):
         (2, 3, 64, [30, 31], [7, 7], plain_window([3, 3], [3, 3], stride=2)),
     ],
 )
+@where_it_rounds
 def test_large_convolutions(batch, inputs, outputs, size, kernel, window):
     check_convolution(np.random.default_rng(4), batch, 1, inputs, outputs, size, kernel, window)
 
 
+@where_it_rounds
 def test_only_the_pointwise_layers_around_a_depthwise_one_are_rounded():
     rng = np.random.default_rng(5)
     shapes = [(1, 25, 40, 41), (75, 25, 1, 1), (75, 1, 3, 3), (30, 75, 1, 1)]
@@ -134,6 +140,7 @@ def test_only_the_pointwise_layers_around_a_depthwise_one_are_rounded():
 
 
 @pytest.mark.parametrize(("function", "gates"), [(lambda *x: pb.lstm(*x)[0], 4), (pb.gru, 3)])
+@where_it_rounds
 def test_recurrences_follow_float32(function, gates):
     rng = np.random.default_rng(9)
     for steps, batch, width in [(5, 29, 37), (3, 1, 271), (3, 2, 320), (2, 50, 600)]:
@@ -147,9 +154,10 @@ def test_recurrences_follow_float32(function, gates):
         actual += run(lambda *x: [function(*x)], *arrays, threads=2, frozen=(1,))
         for y, z in zip(actual, [*expected, expected[0]], strict=True):
             error = np.abs(y - z).max() / np.abs(z).max()
-            assert (1e-5 < error < 2e-2) if GAINS else (error < 1e-5), (steps, batch, width)
+            assert 1e-5 < error < 2e-2, (steps, batch, width)
 
 
+@where_it_rounds
 def test_short_sums_float64_and_the_plain_plan_are_not_rounded():
     rng = np.random.default_rng(6)
     for depth, dtype, optimize in [
@@ -163,20 +171,23 @@ def test_short_sums_float64_and_the_plain_plan_are_not_rounded():
             assert_close(y, np.matmul(*wide(a, b)), (depth, dtype, optimize))
 
 
-def test_winograd_stays_on_large_images():
+def test_winograd_stays_on_large_images_unless_tiles_are_faster(rounding_row):
     rng = np.random.default_rng(10)
     x, weight = sample(rng, (1, 64, 58, 58), "float32"), sample(rng, (64, 64, 3, 3), "float32")
     for frozen in [(), (1,)]:
         (y,) = run(lambda x, weight: [pb.conv(x, weight)], x, weight, frozen=frozen)
-        assert_close(y, pb.conv(*wide(x, weight)).numpy(), frozen)
+        operands = multiplied if rounding_row == "amx" else wide
+        assert_close(y, pb.conv(*operands(x, weight)).numpy(), frozen)
 
 
-def test_nothing_changes_where_nothing_is_gained(target):  # noqa: F811
+def test_nothing_changes_where_nothing_is_gained(any_row):
     a, b = np.random.default_rng(7).normal(size=(2, 70, 70)).astype("float32")
-    y, z = (run(lambda a, b: [a @ b], a, b, precision=p)[0] for p in ("float32", "bfloat16"))
-    assert np.array_equal(y, z) != (GAINS and target == "avx512")
+    with assert_uses_tiles(any_row == "amx"):
+        y, z = (run(lambda a, b: [a @ b], a, b, precision=p)[0] for p in ("float32", "bfloat16"))
+    assert np.array_equal(y, z) != (any_row in ROUNDING)
 
 
+@where_it_rounds
 def test_training_follows_float32():
     rng = np.random.default_rng(8)
     x, first, second = (
@@ -193,7 +204,7 @@ def test_training_follows_float32():
         return [trainer.step({"x": x}, x[:, :5]) for _ in range(30)]
 
     exact, fast = losses("float32"), losses("bfloat16")
-    assert (fast != exact) == GAINS
+    assert fast != exact
     np.testing.assert_allclose(fast, exact, rtol=5e-3)
 
 

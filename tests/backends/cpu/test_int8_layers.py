@@ -7,12 +7,13 @@ import pytest
 from onnx.helper import make_node
 from onnx_models import model_of, one_node, run_onnxruntime
 from pullback._core import _internal
-from targets import target  # noqa: F401
+from targets import assert_uses_tiles, on_kernels
 
 import pullback as pb
 from pullback import onnx_backend
 
-pytestmark = pytest.mark.usefixtures("target")
+row = on_kernels(lambda name: name != "avx512_bf16")
+pytestmark = pytest.mark.usefixtures("row")
 
 BYTES = ["uint8", "int8"]
 IN_FLOATS = {"conv_layer", "matmul_layer", "max_pool", "sum_pool"}
@@ -89,6 +90,37 @@ def test_convolutions_sum_exactly(image, weight, attributes):
             model = model_of(nodes, feeds, ["y0"], stored)
         got, expected = both_plans(onnx_backend.prepare(model).graph, feeds, {"conv_int8"})
         np.testing.assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(1, 701, 70), (53, 256, 81), (37, 131, 17), (3, 0, 5)]
+)
+def test_products_sum_exactly(rows, depth, columns):
+    rng = np.random.default_rng(2)
+    for left, right in itertools.product(BYTES, BYTES):
+        a, b = sample(rng, (rows, depth), left), sample(rng, (depth, columns), right)
+        a_zero, b_zero = sample(rng, (rows, 1), left), sample(rng, (columns,), right)
+
+        def product(a, a_zero, b, b_zero):
+            a, a_zero, b, b_zero = (x.astype("int32") for x in (a, a_zero, b, b_zero))
+            return (a - a_zero) @ (b - b_zero)
+
+        graph, feeds = bytes_graph(product, a, a_zero, stored=(b, b_zero))
+        got = pb.Session(graph, threads=2).run(feeds)[0]
+        np.testing.assert_array_equal(got, product(a, a_zero, b, b_zero), strict=True)
+
+
+@pytest.mark.parametrize(("rows", "tiled"), [(1, False), (64, True)])
+def test_amx_is_for_many_rows(row, rows, tiled):
+    rng = np.random.default_rng(3)
+    for op, left, right in [
+        ("MatMulInteger", (rows, 256), (256, 64)),
+        ("ConvInteger", (1, 32, 3, rows + 2), (64, 32, 3, 3)),
+    ]:
+        feeds, stored = {"x": sample(rng, left, "uint8")}, {"w": sample(rng, right, "int8")}
+        model = model_of([make_node(op, ["x", "w"], ["y"])], feeds, ["y"], stored)
+        with assert_uses_tiles(tiled and row == "amx"):
+            pb.Session(onnx_backend.prepare(model).graph, threads=1).run(feeds)
 
 
 def layer_operands(rng, image, weight, outputs, left, right):

@@ -57,6 +57,24 @@ def test_x86_without_avx2():
     assert "AVX2" not in run("qemu-x86_64", "-cpu", "Nehalem", tests, FILTER)
 
 
+def test_neon_microkernels(tmp_path):
+    """The microkernels alone, which compile in a minute, with and without the dot products."""
+    root, program = arm_libraries(), tmp_path / "microkernels"
+    header = f"-DHEADER={tmp_path}/graph/all_ops.h"
+    run("cmake", f"-DSOURCES={ROOT}/src", header, "-P", "cmake/list_ops.cmake")
+    run(
+        *("aarch64-linux-gnu-g++", f"--sysroot={root}", "-std=c++20", "-O2", "-fopenmp-simd"),
+        *("-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Werror"),
+        *(f"-I{folder}" for folder in ("include", "src", "tests", tmp_path)),
+        *("src/backends/cpu/dense/microkernel.cpp", "src/backends/cpu/dense/mixed_kernels.cpp"),
+        *("src/platform/processor.cpp", "tests/backends/cpu/microkernels_test.cpp"),
+        *ROOT.glob("tests/backends/cpu/models/*.cpp"),
+        *("-lgtest_main", "-lgtest", "-lhwy", "-o", program),
+    )
+    assert "neon_dot" in run("qemu-aarch64", "-L", root, "-cpu", "neoverse-n1", program)
+    assert "neon_dot" not in run("qemu-aarch64", "-L", root, "-cpu", "cortex-a72", program)
+
+
 def test_aarch64():
     root, build = arm_libraries(), "build/aarch64"
     cross = ["--toolchain", ROOT / "cmake/aarch64.cmake", f"-DCMAKE_SYSROOT={root}"]

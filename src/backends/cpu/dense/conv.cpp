@@ -68,7 +68,7 @@ bool suits_pairs(const Dims& weight, int64_t groups, ConvDirection direction) {
 
 bool pairs_are_faster(const Convolution& shape, ConvAlgorithm method) {
   return method == ConvAlgorithm::kDirect ||
-         (method == ConvAlgorithm::kWinograd && !suits_winograd(shape, kPairSpeedup));
+         (method == ConvAlgorithm::kWinograd && !suits_winograd(shape, pair_speedup()));
 }
 
 Dims with_pairs(Dims shape, size_t axis) {

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/dense/convolution.h"
 #include "backends/cpu/dense/gemm.h"
+#include "backends/cpu/dense/mixed_kernels.h"
 #include "tensor/layout.h"
 #include "tensor/parallel.h"
 
@@ -41,7 +42,7 @@ void convolve_part(const std::vector<PixelBox>& boxes, const FilterLayout& layou
           block.rows = pixels.count;
           block.a_rows.offsets = pixels.source;
           block.c_rows.offsets = pixels.result;
-          kernels.multiply(block);
+          multiply_block(block);
           block.upcoming = {};
         });
       }
@@ -139,8 +140,6 @@ class WindowSums {
   /// Writes `columns` columns of the gradient, from the pixels from `pixel` up to `end`.
   void run(const WeightGradOperands<T>& pass, int64_t columns, int64_t pixel, int64_t end,
            T* packed) const {
-    const Microkernels<T>& kernels = tiles<T>();
-
     Segment segments[kPixels];
     GemmBlock<T> block{.rows = rows(),
                        .columns = columns,
@@ -159,7 +158,7 @@ class WindowSums {
       block.segments = {segments, static_cast<size_t>(count)};
       block.b = {{packed, pass.paired ? kPairs : dtype_of<T>()}, count * block.depth};
       pack<T>({pass.cotangent + pixel * outputs_, outputs_}, block.b.height, columns, packed);
-      kernels.multiply(block);
+      multiply_block(block);
       block.epilogue.addend = pass.gradient;
       pixel += block.b.height;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "backends/cpu/dense/mixed_kernels.h"
 #include "backends/cpu/dense/pairs.h"
 #include "platform/once.h"
 #include "platform/system.h"
@@ -46,13 +47,15 @@ bool is_long_sum(const Gemm<T>& p) {
 template <class T>
 Blocking blocking_of(const Gemm<T>& p, const Microkernels<T>& tiles) {
   const int64_t budget = block_bytes() / bytes_of<T>(1);
+  // AMX reads A in place only in whole cache lines.
+  const int64_t depth_unit = p.paired ? kLineBytes / bytes_of<T>(1) : 1;
   const auto columns_for = [&](int64_t depth) {
     if (depth * p.columns <= budget) return p.columns;
     return even_part(p.columns, budget / depth / tiles.width * tiles.width, tiles.width);
   };
   if (p.packed != nullptr) {
     // Whole panels or a part of one, so that each block follows the last in memory.
-    const int64_t depth = even_part(p.depth, budget / tiles.width);
+    const int64_t depth = even_part(p.depth, budget / tiles.width, depth_unit);
     return {p.rows, depth, depth == p.depth ? columns_for(depth) : tiles.width};
   }
   const bool whole_vectors =
@@ -69,7 +72,7 @@ Blocking blocking_of(const Gemm<T>& p, const Microkernels<T>& tiles) {
   // A tile of a transposed A would take a few elements from each of many lines far apart.
   const bool interleaves = p.a.row_step == 1 && p.rows > kTileRows && p.columns >= 64 &&
                            bytes_of<T>(p.depth * p.a.column_step) > kLevel1Bytes;
-  const int64_t depth = even_part(p.depth, interleaves ? kInterleavedDepth : kDepth);
+  const int64_t depth = even_part(p.depth, interleaves ? kInterleavedDepth : kDepth, depth_unit);
   return {interleaves ? even_part(p.rows, kInterleavedRows, kTileRows) : p.rows, depth,
           columns_for(depth), !(whole_vectors && is_near), interleaves};
 }
@@ -83,7 +86,7 @@ void multiply_at(const Gemm<T>& p, GemmBlock<T>& block, int64_t row, int64_t col
   block.c = p.c + offset;
   block.c_rows = {p.c_step};
   block.epilogue = p.epilogue.at(offset, column).pass(k == 0, k + block.depth == p.depth, block.c);
-  tiles<T>().multiply(block);
+  multiply_block(block);
 }
 
 template <class T>
@@ -131,7 +134,8 @@ Gemm<float> with_pairs(Gemm<float> p, StridedMatrix<float> a) {
 void multiply_by_strips(const Gemm<float>& p) {
   constexpr int64_t kWords = kLevel1Bytes / sizeof(float);
   const int64_t pairs = pairs_in(p.depth);
-  const int64_t height = std::max<int64_t>(1, kWords / pairs / kTileRows) * kTileRows;
+  const int64_t unit = mixed_kernels().pairs.rows;
+  const int64_t height = std::max<int64_t>(1, kWords / pairs / unit) * unit;
   alignas(kAlignment) float near[kWords];
   const int64_t size = std::min(height, p.rows) * pairs;
   std::vector<float> far(size > kWords ? size : 0);
@@ -154,7 +158,8 @@ void multiply_by_strips(const Gemm<float>& p) {
 /// Whether `multiply_by_strips` finds B in the cache each time, and needs no memory of its own.
 bool suits_strips(const Gemm<float>& p) {
   const int64_t row_bytes = bytes_of<float>(pairs_in(p.depth));
-  return p.a.column_step == 1 && kTileRows * row_bytes <= kLevel1Bytes &&
+  return p.a.column_step == 1 &&
+         std::min(p.rows, mixed_kernels().pairs.rows) * row_bytes <= kLevel1Bytes &&
          row_bytes * p.columns <= block_bytes();
 }
 
@@ -417,7 +422,7 @@ void multiply(const Gemm<T>& product, Allocator& scratch) {
   const Gemm<T> p = widest_form(product);
   if constexpr (std::is_same_v<T, float>) {
     if (rounds_a(p) && !suits_strips(p)) {
-      const Array a = paired(p.a, p.rows, p.depth, scratch);
+      const Array a = paired_left(p, scratch);
       return multiply(with_pairs(p, {a.as<T>(), a.strides[0], a.strides[1]}), scratch);
     }
   }

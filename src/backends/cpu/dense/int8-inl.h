@@ -1,4 +1,4 @@
-// The two ends of a loop on bytes: exact sums of products, and rounding floats to levels.
+// How loops on bytes end: by rounding floats to levels.
 #if defined(PULLBACK_CPU_DENSE_INT8_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef PULLBACK_CPU_DENSE_INT8_INL_H
 #undef PULLBACK_CPU_DENSE_INT8_INL_H
@@ -13,25 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::HWY_NAMESPACE {
 
 using Int32Vector = VectorOf<std::int32_t>;
-
-/// `sums` plus the products of the `kSteps` parts of each word. Unlike the usual instruction for
-/// bytes, neither way saturates.
-template <int kSteps>
-HWY_INLINE Int32Vector add_products(Int32Vector sums, Int32Vector left, Int32Vector right) {
-#if HWY_TARGET == HWY_AVX3
-  if constexpr (kSteps == 4) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(left.raw), "v"(right.raw));
-    return sums;
-  }
-  return sums + Int32Vector{_mm512_madd_epi16(left.raw, right.raw)};
-#elif HWY_TARGET == HWY_AVX2
-  return sums + Int32Vector{_mm256_madd_epi16(left.raw, right.raw)};
-#else
-  const auto low = [](Int32Vector word)
-                       HWY_ATTR { return hn::ShiftRight<16>(hn::ShiftLeft<16>(word)); };
-  return sums + low(left) * low(right) + hn::ShiftRight<16>(left) * hn::ShiftRight<16>(right);
-#endif
-}
 
 /// Rounds floats to levels, with ties to even, and stores them as bytes.
 class LevelWriter {

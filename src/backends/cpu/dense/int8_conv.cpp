@@ -49,7 +49,7 @@ struct Int8ConvPlan {
   ops::Levels levels;
   ops::Geometry geometry;
   Dims result_strides;
-  std::vector<int64_t> segments;
+  std::vector<Segment> segments;
   /// For a dense filter, all pixels.
   PixelBox box;
   /// For a dense filter, the shape of the image's copy; or empty, if it is read in place.
@@ -76,7 +76,7 @@ void plan_dense(const Array& image, Int8ConvPlan& plan) {
   plan.box = boxes_of(in_place ? plan.geometry : inside, ConvDirection::kForward, image.shape[0],
                       strides, plan.result_strides)[0];
   for (int64_t i = 0; i < layout.segments; ++i)
-    plan.segments.push_back(plan.box.taps[i * layout.taps].a);
+    plan.segments.push_back({plan.box.taps[i * layout.taps].a, i * layout.words});
 }
 
 void plan_depthwise(Int8ConvPlan& plan) {
@@ -84,8 +84,10 @@ void plan_depthwise(Int8ConvPlan& plan) {
   const ops::WindowAxis& across = plan.geometry[1];
   const int64_t pixel = plan.layout.columns * kWordBytes;
   for (int64_t tap = 0; tap < across.kernel; ++tap) {
-    for (int64_t line = 0; line < plan.layout.segments / across.kernel; ++line)
-      plan.segments.push_back((line * CoveredSpan(across).length + tap * across.dilation) * pixel);
+    for (int64_t line = 0; line < plan.layout.segments / across.kernel; ++line) {
+      plan.segments.push_back({(line * CoveredSpan(across).length + tap * across.dilation) * pixel,
+                               std::ssize(plan.segments)});
+    }
   }
   for (int64_t x = 0; x < across.output; ++x) plan.pixels.push_back(x * across.stride * pixel);
 }
@@ -116,8 +118,9 @@ class Int8Convolution {
     const auto* bias = call.contiguous_input(kBias).as<uint32_t>();
     const auto* totals = reinterpret_cast<const uint32_t*>(packed_ + layout_.totals);
     auto* const initial = reinterpret_cast<uint32_t*>(initial_[0]);
+    const uint32_t zero = zero_ - layout_.loops.shift;
 #pragma omp simd
-    for (int64_t i = 0; i < channels_; ++i) initial[i] = bias[i] - zero_ * totals[i];
+    for (int64_t i = 0; i < channels_; ++i) initial[i] = bias[i] - zero * totals[i];
     if (call.inputs.size() <= kMultiplier) return;
     multiplier_ = call.contiguous_input(kMultiplier).as<float>();
     offset_ = call.contiguous_input(kOffset).as<float>();
@@ -135,8 +138,9 @@ class Int8Convolution {
     const bool by_pixels =
         panels < workers || (pixels >= channels_ && pixels >= kTileRows * workers);
     const int64_t pixel_bytes = image.shape[1] * kWordBytes / layout_.loops.steps;
-    const int64_t band = even_part(divide_up(pixels, by_pixels ? workers : 1),
-                                   std::min(kMostPixels, block_bytes() / pixel_bytes), kTileRows);
+    const int64_t band =
+        even_part(divide_up(pixels, by_pixels ? workers : 1),
+                  std::min(kMostPixels, block_bytes() / pixel_bytes), layout_.loops.rows);
     parallel(workers, by_pixels ? workers : panels, [&](const Share& share) {
       const auto multiply = [&](const PixelOffsets& offsets) {
         multiply_band(image.as<uint8_t>(), pixel_bytes / layout_.groups, offsets,
@@ -151,7 +155,7 @@ class Int8Convolution {
   /// For each row of the result, the rows that it reads are first interleaved into lines of words.
   void run_depthwise() const {
     const Array& image = with_strides(call_, kImage, channels_last(call_.input().shape));
-    const Int8ConvLoops& loops = layout_.loops;
+    const Int8Loops& loops = layout_.loops;
     const ops::WindowAxis& down = plan_.geometry[0];
     const ops::WindowAxis& across = plan_.geometry[1];
     const CoveredSpan span(across);
@@ -220,8 +224,8 @@ class Int8Convolution {
   }
 
   /// `result` is the offset of the first pixel's first channel.
-  [[nodiscard]] Int8ConvPanel panel(const uint8_t* image, std::span<const int64_t> pixels,
-                                    int64_t group, int64_t column, int64_t result) const {
+  [[nodiscard]] Int8Panel panel(const uint8_t* image, std::span<const int64_t> pixels,
+                                int64_t group, int64_t column, int64_t result) const {
     const int64_t channel = group * layout_.columns + column;
     return {.image = image,
             .pixels = pixels,
@@ -245,17 +249,15 @@ class Int8Convolution {
     int32_t totals[kMostPixels];
     for (int64_t i = panels.begin; i < panels.end; ++i) {
       const int64_t column = i % across * layout_.loops.width;
-      Int8ConvPanel work =
+      Int8Panel work =
           panel(image + i / across * group_bytes, pixels, i / across, column, offsets.result[0]);
       if (layout_.keeps_zeros && (column == 0 || i == panels.begin)) {
-        constexpr int32_t kNothing = 0;
         layout_.loops.dense({.image = work.image,
                              .pixels = pixels,
                              .segments = work.segments,
                              .words = work.words,
                              .filter = packed_ + layout_.ones,
                              .columns = 1,
-                             .initial = &kNothing,
                              .result = reinterpret_cast<uint8_t*>(totals),
                              .result_step = kWordBytes});
       }

@@ -46,7 +46,7 @@ int32_t pack_column(const Int8FilterLayout& layout, FilterColumn from, int32_t* 
 
 Int8FilterLayout::Int8FilterLayout(const Dims& filter, const ir::Attributes& conv, bool asymmetric)
     : depthwise(ops::is_depthwise_int8(filter, conv.integer("groups"))),
-      loops(int8_conv_loops(depthwise && asymmetric ? 2 : 4)),
+      loops(int8_loops(depthwise && asymmetric ? 2 : 4)),
       keeps_zeros(asymmetric && loops.steps == 4),
       groups(depthwise ? 1 : conv.integer("groups")),
       columns(filter[0] / groups) {
@@ -78,7 +78,7 @@ void pack_filter_int8(ir::Call& call) {
   auto* const packed = storage.as<int32_t>();
   packed[0] = asymmetric ? 1 : 0;
 
-  const Int8ConvLoops& loops = layout.loops;
+  const Int8Loops& loops = layout.loops;
   const auto pack = loops.steps == 4 ? pack_column<std::int8_t> : pack_column<std::int16_t>;
   const int64_t size = product(filter.shape.sub(1));
   if (layout.keeps_zeros) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/dense/int8_conv_loops.h"
+#include "backends/cpu/dense/mixed_kernels.h"
 #include "graph/kernel.h"
 
 namespace pullback::cpu {
@@ -23,7 +23,7 @@ struct Int8FilterLayout {
   }
 
   bool depthwise;
-  Int8ConvLoops loops;
+  Int8Loops loops;
   /// Whether the zero points are left to the kernel, since the differences do not fit in bytes.
   bool keeps_zeros;
   int64_t groups;    ///< A depthwise filter has one.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/dense/mixed_kernels.h"
 #include "tensor/fail.h"
 #include "tensor/parallel.h"
 
@@ -77,15 +78,9 @@ Array paired_matrix(const Array& matrix, Allocator& allocator) {
 
 }  // namespace
 
-bool gains_from_pairs() {
-#ifdef __x86_64__
-  // Intel's processors have the instruction too, but are reported to be slower with it.
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16") &&
-         tiles<float>().lanes == kLanes;
-#else
-  return false;
-#endif
-}
+bool gains_from_pairs() { return mixed_kernels().pairs.multiply != nullptr; }
+
+double pair_speedup() { return mixed_kernels().pairs.speedup; }
 
 void pair_neighbours(const float* from, int64_t count, float* to) { pair_along(from, count, to); }
 
@@ -131,6 +126,11 @@ Array paired(StridedMatrix<float> matrix, int64_t rows, int64_t depth, Allocator
   return paired_matrix(borrowed(matrix, rows, depth), allocator);
 }
 
+Array paired_left(const Gemm<float>& product, Allocator& allocator) {
+  const Array a = paired(product.a, product.rows, product.depth, allocator);
+  return mixed_kernels().pairs.prefers_rows ? contiguous(a, allocator) : a;
+}
+
 Array packed_pairs(const Array& matrix, Allocator& allocator, Allocator& scratch) {
   Array panels = packed_matrix(paired_matrix(matrix.transposed({1, 0}), scratch).transposed({1, 0}),
                                allocator);
@@ -152,7 +152,7 @@ void multiply_in_pairs(const Gemm<float>& product, Allocator& scratch) {
     p.packed = {panels.data, kPairs};
     return multiply(p, scratch);
   }
-  const Array a = paired(p.a, p.rows, p.depth, scratch);
+  const Array a = paired_left(p, scratch);
   const Array b = paired(p.b.transposed(), p.columns, p.depth, scratch);
   p.a = {a.as<float>(), a.strides[0], a.strides[1]};
   p.b = {b.as<float>(), b.strides[1], b.strides[0]};

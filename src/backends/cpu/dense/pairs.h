@@ -11,7 +11,7 @@ namespace pullback::cpu {
 bool gains_from_pairs();
 
 /// How much faster.
-inline constexpr double kPairSpeedup = 2;
+double pair_speedup();
 
 /// A shorter sum gains nothing, and is often arithmetic on coordinates, which must not be rounded.
 inline constexpr int64_t kLeastPairedDepth = 16;
@@ -27,6 +27,9 @@ Array paired(const Array& stack, Allocator& allocator);
 
 /// The same for one matrix.
 Array paired(StridedMatrix<float> matrix, int64_t rows, int64_t depth, Allocator& allocator);
+
+/// A product's left operand in pairs, in the layout that the microkernel reads best.
+Array paired_left(const Gemm<float>& product, Allocator& allocator);
 
 /// `packed_matrix` in `kPairs`, for a matrix in f32.
 Array packed_pairs(const Array& matrix, Allocator& allocator, Allocator& scratch);

@@ -28,7 +28,7 @@ bool prefers_winograd(const ir::Node& node) {
           node.attributes,
           image->sub(2).contains(kUnknown) ? Dims(2, usual_side + 2) : image->sub(2),
           filter.sub(2))};
-  return cpu::suits_winograd(shape, cpu::kPairSpeedup);
+  return cpu::suits_winograd(shape, cpu::pair_speedup());
 }
 
 }  // namespace

@@ -51,9 +51,9 @@ constexpr MixedKernels kTable[] = {
     {"avx512_bf16", has_fast_avx512_bf16, kInt8Loops<Avx512Vnni>, {multiply_pairs_in_vectors, 2}},
     {"avx512_vnni", has_avx512_vnni, kInt8Loops<Avx512Vnni>},
 #elif HWY_TARGET == HWY_AVX2
-    {"avx_vnni", platform::has_avx_vnni, kInt8Loops<AvxVnni<Encoding::kVex> >},
+    {"avx_vnni", platform::has_avx_vnni, kInt8Loops<AvxVnni<VnniEncoding::kVex> >},
     // This lets a processor with AVX-512 test the source of the row above.
-    {"avx_vnni_evex", has_avx512_vnni, kInt8Loops<AvxVnni<Encoding::kEvex> >},
+    {"avx_vnni_evex", has_avx512_vnni, kInt8Loops<AvxVnni<VnniEncoding::kEvex> >},
 #elif HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
     {"neon_dot", platform::has_neon_dot, kInt8Loops<NeonDot>},
 #endif

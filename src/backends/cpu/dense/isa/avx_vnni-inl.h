@@ -8,9 +8,9 @@ namespace pullback::cpu::HWY_NAMESPACE {
 namespace {
 
 /// AVX-VNNI has the first, and AVX-512 VNNI the second. Left alone, an assembler takes the second.
-enum class Encoding : std::uint8_t { kVex, kEvex };
+enum class VnniEncoding : std::uint8_t { kVex, kEvex };
 
-template <Encoding kEncoding>
+template <VnniEncoding kEncoding>
 struct AvxVnni {
   static constexpr int kSteps = 4;
   static constexpr int kShift = 0;
@@ -19,7 +19,7 @@ struct AvxVnni {
   static constexpr int kVectors = 2;
 
   static HWY_INLINE void add(Int32Vector& sums, Int32Vector left, Int32Vector right) {
-    if constexpr (kEncoding == Encoding::kVex) {
+    if constexpr (kEncoding == VnniEncoding::kVex) {
       asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(left.raw), "x"(right.raw));
     } else {
       asm volatile("%{evex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(left.raw), "x"(right.raw));

@@ -140,6 +140,7 @@ AxisFate through(const Node& node, size_t operand, int64_t axis) {
   const AxisFate aligned = at(axis + rank(node.output()) - own);
   if (node.op->has(ir::kElementwise)) return aligned;
   if (node.is(ops::kMatmul)) return through_product(node, operand, axis);
+  if (node.is(ops::kRope)) return axis < own - 1 ? aligned : kMixed;
   if (node.is(ops::kAttention))
     return axis < own - (operand == 1 || operand == 2 ? 2 : 1) ? aligned : kMixed;
   if (node.is(ops::kLstm, ops::kGru)) {

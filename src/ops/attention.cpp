@@ -1,6 +1,8 @@
 // Attention: a composite whose kernels never hold more than a few rows of its weights.
 #include "ops/attention.h"
 
+#include <algorithm>
+
 #include "graph/all_ops.h"
 #include "ops/rules.h"
 
@@ -73,19 +75,43 @@ Types operand_types(const Inference& in) {
   return types;
 }
 
+/// Whether the keys and the values are shared along the last axis of the batch.
+bool is_grouped(const Tensors& in) {
+  return std::ranges::all_of(std::span(in).subspan(1, 2), [](const Tensor& x) {
+    return x.has_rank() && x.rank() >= 3 && x.dim(-3) == 1;
+  });
+}
+
+Types backward_types(const Inference& in) {
+  Types types = operand_types(in);
+  for (const size_t i : {1, 2}) {
+    if (!in.attributes.flag("grouped") || !types[i].shape) continue;
+    (*types[i].shape)[normalize_axis(-3, types[i].shape->size())] = 1;
+  }
+  return types;
+}
+
 }  // namespace
 
-/// Takes the result's cotangent last, and gives those of the queries, keys and values.
+/// Takes the result's cotangent last, and gives those of the queries, keys and values. With
+/// "grouped", the last two are summed over the last axis of the batch.
 const Op kAttentionBackward(
     {.name = "attention_backward",
-     .attributes = {{"scale", kFloat}, {"masked", kInt}, {"dtype", kDType}, {"zero_nan", kInt}},
+     .attributes = {{"scale", kFloat},
+                    {"masked", kInt},
+                    {"dtype", kDType},
+                    {"zero_nan", kInt},
+                    {"grouped", kInt}},
      .dtypes = kFloats,
-     .infer = operand_types,
+     .infer = backward_types,
      .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
        const Tensor d_scores =
            score_cotangent(in, attributes, in.back()) * attributes.get<double>("scale");
-       return {matmul(d_scores, transposed(in[1])), matmul(transposed(in[0]), d_scores),
-               matmul(transposed(weights_of(in, attributes)), in.back())};
+       const auto shared = [&](const Tensor& x) {
+         return attributes.flag("grouped") ? sum(x, -3, true) : x;
+       };
+       return {matmul(d_scores, transposed(in[1])), shared(matmul(transposed(in[0]), d_scores)),
+               shared(matmul(transposed(weights_of(in, attributes)), in.back()))};
      },
      .multiply_adds =
          [](const RunShapes& s) {
@@ -106,7 +132,8 @@ const Op kAttention(
            const auto backward = [&] {
              Tensors operands = v.inputs;
              operands.push_back(v.cotangent());
-             return kAttentionBackward.apply(operands, v.attributes);
+             return kAttentionBackward.apply(operands,
+                                             v.attributes.with("grouped", is_grouped(v.inputs)));
            };
            const Tensor part = v.operand == kMask
                                    ? score_cotangent(v.inputs, v.attributes, v.cotangent())

@@ -17,6 +17,19 @@ Types along_axis_type(const Inference& in) {
 
 Tensor below_max(const Tensor& x, int64_t axis) { return x - stop_gradient(max(x, axis, true)); }
 
+/// A normalised operand, and a factor for each of its rows.
+Types normalized_types(const Inference& in) {
+  Type factor = first_type(in)[0];
+  if (factor.shape) (*factor.shape)[normalize_axis(-1, factor.shape->size())] = 1;
+  return {first_type(in)[0], factor};
+}
+
+/// `x` over the root of its mean square, as `dtype`, and the factor that does that.
+Tensors over_root_mean_square(const Tensor& x, DType dtype, const Attributes& attributes) {
+  const Tensor factor = rsqrt(mean(square(x), -1, true) + attributes.get<double>("epsilon"));
+  return {astype(x * factor, dtype), astype(factor, dtype)};
+}
+
 Tensor along_channels(const Tensor& vector, const Tensor& rank) {
   return expand_dims(vector, arange(1, rank - 1));
 }
@@ -89,11 +102,7 @@ const Op ops::kStandardize(
     {.name = "standardize",
      .attributes = {{"epsilon", kFloat}},
      .dtypes = kFloats,
-     .infer = [](const Inference& in) -> Types {
-       Type factor = first_type(in)[0];
-       if (factor.shape) (*factor.shape)[normalize_axis(-1, factor.shape->size())] = 1;
-       return {first_type(in)[0], factor};
-     },
+     .infer = normalized_types,
      .vjp =
          [](Vjp& v) {
            return kStandardizeBackward({v.output(0), v.output(1), v.cotangent()});
@@ -101,13 +110,37 @@ const Op ops::kStandardize(
      .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
        const DType dtype = in[0].dtype();
        const Tensor x = astype(in[0], compute_type(dtype));
-       const Tensor centered = x - mean(x, -1, true);
-       const Tensor factor =
-           rsqrt(mean(square(centered), -1, true) + attributes.get<double>("epsilon"));
-       return {astype(centered * factor, dtype), astype(factor, dtype)};
+       return over_root_mean_square(x - mean(x, -1, true), dtype, attributes);
      },
      .residuals = 1,
      .batch = batch_leading});
+
+/// Takes both outputs of `rms_norm`, and the cotangent of the first.
+const Op ops::kRmsNormBackward({.name = "rms_norm_backward",
+                                .dtypes = kFloats,
+                                .infer = first_type,
+                                .expand = [](const Tensors& in, const Attributes&) -> Tensors {
+                                  const Tensor& y = in[0];
+                                  const Tensor& g = in[2];
+                                  return {in[1] * (g - y * mean(g * y, -1, true))};
+                                }});
+
+/// Gives each row a mean square of 1. Its second output is the factor that it used.
+const Op ops::kRmsNorm({.name = "rms_norm",
+                        .attributes = {{"epsilon", kFloat}},
+                        .dtypes = kFloats,
+                        .infer = normalized_types,
+                        .vjp =
+                            [](Vjp& v) {
+                              return kRmsNormBackward({v.output(0), v.output(1), v.cotangent()});
+                            },
+                        .expand = [](const Tensors& in, const Attributes& attributes) -> Tensors {
+                          const DType dtype = in[0].dtype();
+                          return over_root_mean_square(astype(in[0], compute_type(dtype)), dtype,
+                                                       attributes);
+                        },
+                        .residuals = 1,
+                        .batch = batch_leading});
 
 // It stays a node so that training can tell the statistics from the parameters.
 const Op ops::kBatchNorm(

@@ -106,6 +106,7 @@ bool follows_convolution(Match x, int depth = 4) {
 /// The shape of a layer's result follows from its operand's. Read there, it leaves the result with
 /// one reader, which can then be fused with it.
 Tensor earlier_shape(Match x) {
+  if (x.as(ops::kLinearCrossEntropy)) return shape_of(wrap(x[0].value()));
   if (x.as(ops::kMatmul)) {
     const std::optional<Dims>& left = x[0]->type.shape;
     const ir::Type& weight = x[1]->type;

@@ -5,6 +5,7 @@
 
 #include "graph/all_ops.h"
 #include "ops/attention.h"
+#include "ops/rope.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "passes/match.h"
@@ -36,27 +37,73 @@ Match inverse_radicand(Match factor) {
   return factor.as(ops::kDivide)[0].equals(1) ? radicand(factor[1]) : Match();
 }
 
-/// Matches `centered` = x - mean(x) and `spread` = mean(centered * centered) + epsilon.
-Tensor standardized(ir::Rewriter& copies, Match centered, Match spread) {
-  const Match x = centered.as(ops::kSubtract)[0];
-  if (!x || reduced_axis(centered[1].as(ops::kMean), x) != -1) return {};
+/// If `spread` is mean(x * x) + epsilon, the layer norm of what `x` was centred from, or else the
+/// RMS norm of `x`.
+Tensor normalized(ir::Rewriter& copies, Match x, Match spread) {
   for (const size_t side : {0, 1}) {
     const std::optional<double> epsilon = spread.as(ops::kAdd)[side].number();
     const Match variance = spread.as(ops::kAdd)[1 - side].as(ops::kMean);
     const Match squares = variance[0].as(ops::kMultiply);
-    if (epsilon && squares[0].same(centered) && squares[1].same(centered) &&
-        reduced_axis(variance, squares) == -1 && spread->type.shape == variance->type.shape) {
-      return layer_norm(copies[x.value()], {}, {}, *epsilon);
+    if (!epsilon || !squares[0].same(x) || !squares[1].same(x) ||
+        reduced_axis(variance, squares) != -1 || spread->type.shape != variance->type.shape) {
+      continue;
     }
+    const Match raw = x.as(ops::kSubtract)[0];
+    if (raw && reduced_axis(x[1].as(ops::kMean), raw) == -1)
+      return layer_norm(copies[raw.value()], {}, {}, *epsilon);
+    return ops::kRmsNorm({copies[x.value()]}, {{"epsilon", *epsilon}});
   }
   return {};
 }
 
-Tensor raise_layer_norm(ir::Rewriter& copies, Match y) {
-  if (y.as(ops::kDivide)) return standardized(copies, y[0], radicand(y[1]));
+Tensor raise_norm(ir::Rewriter& copies, Match y) {
+  if (y.as(ops::kDivide)) return normalized(copies, y[0], radicand(y[1]));
   const Match product = y.as(ops::kMultiply);
-  const Tensor first = standardized(copies, product[0], inverse_radicand(product[1]));
-  return first.defined() ? first : standardized(copies, product[1], inverse_radicand(product[0]));
+  const Tensor first = normalized(copies, product[0], inverse_radicand(product[1]));
+  return first.defined() ? first : normalized(copies, product[1], inverse_radicand(product[0]));
+}
+
+/// `x`, if `part` is its first or its `second` half along the last axis.
+Match halved(Match part, bool second) {
+  const Match whole = part && part->node->is(ops::kSlice, ops::kSplit) ? part[0] : Match();
+  if (!whole || !whole->type.shape || whole->type.shape->empty()) return {};
+  const int64_t length = whole->type.shape->back();
+  if (length < 2 || part->type.shape->back() * 2 != length) return {};
+  if (part->node->is(ops::kSplit)) {
+    const bool halves = part->node->outputs.size() == 2 && part->index == (second ? 1 : 0);
+    return halves && is_last_axis(part->node->attributes.integer("axis"), whole) ? whole : Match();
+  }
+  const std::optional<Dims> axes = part[3].ints();
+  const std::optional<Dims> starts = part[1].ints();
+  if (!axes || axes->size() != 1 || !starts || part[4].ints() != Dims{1}) return {};
+  const int64_t start = (*starts)[0] < 0 ? (*starts)[0] + length : (*starts)[0];
+  return is_last_axis((*axes)[0], whole) && start == (second ? length / 2 : 0) ? whole : Match();
+}
+
+/// `x`, of its negated second half and then its first.
+Match unturned(Match joined) {
+  if (!joined.as(ops::kConcatenate) || joined->node->inputs.size() != 2 || !joined->type.shape ||
+      !is_last_axis(joined->node->attributes.integer("axis"), joined)) {
+    return {};
+  }
+  const Match x = halved(joined[0].as(ops::kNegative)[0], true);
+  return x.same(halved(joined[1], false)) ? x : Match();
+}
+
+/// x * cosines + turned(x) * sines, in any order.
+Tensor raise_rope(ir::Rewriter& copies, Match y) {
+  for (const size_t term : {0, 1}) {
+    const Match straight = y.as(ops::kAdd)[term].as(ops::kMultiply);
+    const Match crossed = y.as(ops::kAdd)[1 - term].as(ops::kMultiply);
+    for (const size_t side : {0, 1}) {
+      const Match x = unturned(crossed[side]);
+      if (!x.same(straight[0]) && !x.same(straight[1])) continue;
+      const Match cosines = straight[x.same(straight[0]) ? 1 : 0];
+      return ops::rope(copies[x.value()], copies[cosines.value()],
+                       copies[crossed[1 - side].value()], false);
+    }
+  }
+  return {};
 }
 
 /// `x`, of x / sqrt(2) written in either way.
@@ -182,9 +229,27 @@ struct RepeatedHeads {
     return ops::joined({ops::shape_part(x, 0, -3), heads, group, ops::shape_part(x, -2)});
   }
 
-  /// The merged value in groups, which is a view where the merge was a copy.
+  /// Whether the types prove that the broadcast only repeats heads, and that the reshape only
+  /// merges them.
+  [[nodiscard]] bool is_proven() const {
+    const Dims& source = *merged[0][0]->type.shape;
+    const Dims spread = merged[0]->type.shape.value_or(Dims(5, kUnknown));
+    const Dims& result = *merged->type.shape;
+    const auto keeps = [&](size_t from, size_t to) {
+      return spread[from] != kUnknown && spread[from] == result[to];
+    };
+    return spread.size() == 5 && source[2] == 1 && spread[1] == heads && spread[2] == group &&
+           keeps(4, 3) && (keeps(0, 0) || keeps(3, 2));
+  }
+
+  /// The merged value in groups, which is a view where the merge was a copy. Where the group's
+  /// axis can be left at 1, the backward pass sums over it too.
   [[nodiscard]] Tensor unmerged(ir::Rewriter& copies) const {
-    return reshape(copies[merged[0].value()], grouped_shape(copies[merged.value()]));
+    const Tensor& spread = copies[merged[0].value()];
+    if (!is_proven()) return reshape(spread, grouped_shape(copies[merged.value()]));
+    const Tensor& shape = copies[merged[0][1].value()];
+    return broadcast_to(copies[merged[0][0].value()],
+                        ops::joined({slice(shape, 0, 2, 0), 1, slice(shape, 3, 5, 0)}));
   }
 
   /// Queries or a mask in groups.
@@ -255,7 +320,7 @@ Tensor raise_attention(ir::Rewriter& copies, Match y) {
 }
 
 bool may_end_pattern(const ir::Node& node) {
-  return node.is(ops::kMultiply, ops::kDivide, ops::kSubtract, ops::kMatmul) &&
+  return node.is(ops::kAdd, ops::kMultiply, ops::kDivide, ops::kSubtract, ops::kMatmul) &&
          is_float(node.output()->type.dtype);
 }
 
@@ -279,7 +344,7 @@ Program raise_all(const Program& program, std::initializer_list<Pattern> pattern
 }  // namespace
 
 Program fuse_patterns(const Program& program) {
-  return raise_all(program, {raise_layer_norm, raise_gelu, raise_swish, raise_softmax,
+  return raise_all(program, {raise_norm, raise_rope, raise_gelu, raise_swish, raise_softmax,
                              raise_log_softmax, raise_attention});
 }
 

@@ -62,6 +62,10 @@ bool broadcasts_to(const Value* operand, const Value* x) {
   return true;
 }
 
+bool is_last_axis(int64_t axis, Match x) {
+  return axis == -1 || axis + 1 == std::ssize(*x->type.shape);
+}
+
 bool may_fail(const Node& node) {
   if (node.op->has(ir::kNeverFailsOnFloats)) return !is_float(node.output()->type.dtype);
   return !node.op->has(ir::kNeverFails);

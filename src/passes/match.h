@@ -62,6 +62,9 @@ class Uses {
 /// Whether `operand` is sure to broadcast to the shape of `x`, whatever the unknown lengths are.
 bool broadcasts_to(const ir::Value* operand, const ir::Value* x);
 
+/// Whether `axis` is the last of `x`, whose rank is known.
+bool is_last_axis(int64_t axis, Match x);
+
 /// Whether the node may fail for some elements of its operands, even if their shapes fit.
 bool may_fail(const ir::Node& node);
 

@@ -60,6 +60,7 @@ Program resolve(Program program, bool optimize, FunctionRef<bool(const ir::Op&)>
   };
   fold_constants();
   if (optimize) program = fuse_patterns(program);
+  if (!is_expanded(ops::kLinearCrossEntropy)) program = fuse_cross_entropy(program);
   if (any_node(program, [](const Node& node) {
         return node.is(ops::kGradient, ops::kMapped) || is_marker(node);
       })) {

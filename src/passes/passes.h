@@ -57,9 +57,13 @@ Program resolve(Program program, bool optimize, const ir::Backend& backend);
 Program stabilize(const Program& program);
 /// Folds literals, merges equal nodes, drops those that do nothing, and hoists invariants.
 Program simplify(const Program& program);
-/// Recognises layer norm, GELU, swish, softmax, log-softmax and attention in their decomposed
-/// forms.
+/// Recognises layer norm, RMS norm, RoPE, GELU, swish, softmax, log-softmax and attention in their
+/// decomposed forms.
 Program fuse_patterns(const Program& program);
+/// Joins a last layer of many classes with the cross-entropy that alone reads its logits.
+Program fuse_cross_entropy(const Program& program);
+/// Has a transformer's backward pass compute cheap activations again, rather than keep them.
+Program recompute(const Program& program);
 /// Recognises softmax alone.
 Program fuse_softmaxes(const Program& program);
 /// Drops the results of branches and the state of loops that are unused or never change.

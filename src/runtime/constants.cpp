@@ -1,10 +1,13 @@
 #include "runtime/constants.h"
 
 #include <algorithm>
+#include <map>
+#include <unordered_set>
 
 #include "graph/builder.h"
 #include "graph/content.h"
 #include "graph/kernel.h"
+#include "platform/once.h"
 #include "pullback/error.h"
 #include "tensor/device.h"
 #include "tensor/mapped_array.h"
@@ -117,10 +120,12 @@ std::shared_ptr<const Datum> shared_on(const ir::Backend& backend, Datum datum) 
 
 int64_t bytes_of(const Constants& constants) {
   int64_t total = 0;
+  std::unordered_set<const Buffer*> seen;
   for (const auto& constant : constants) {
     const auto* packed = std::get_if<std::shared_ptr<const Packed>>(constant.get());
     const Array& array = packed != nullptr ? (*packed)->storage : std::get<Array>(*constant);
-    if (array.defined()) total += static_cast<int64_t>(array.buffer->size);
+    if (array.defined() && seen.insert(array.buffer.get()).second)
+      total += static_cast<int64_t>(array.buffer->size);
   }
   return total;
 }
@@ -131,6 +136,21 @@ std::vector<const ir::Slot*> slots_behind(const Values& values) {
     if (const ir::Slot* slot = slot_of(node->output())) slots.push_back(slot);
   }
   return slots;
+}
+
+std::shared_ptr<ConstantPool> ConstantPool::of(const ir::Module& graph,
+                                               const ir::Backend& backend) {
+  struct Pools {
+    platform::Mutex mutex;
+    std::map<std::pair<const ir::Module*, const ir::Backend*>, std::weak_ptr<ConstantPool>> open;
+  };
+  Pools& pools = platform::once([] { return Pools(); });
+  const std::lock_guard lock(pools.mutex);
+  std::shared_ptr<ConstantPool> pool = pools.open[{&graph, &backend}].lock();
+  if (pool) return pool;
+  std::erase_if(pools.open, [](const auto& entry) { return entry.second.expired(); });
+  pools.open[{&graph, &backend}] = pool = std::make_shared<ConstantPool>(backend);
+  return pool;
 }
 
 void ConstantPool::update(const Values& values, const Snapshots& stored, Constants& constants) {

@@ -25,11 +25,15 @@ int64_t bytes_of(const Constants& constants);
 /// The slots from which `values` follow.
 std::vector<const ir::Slot*> slots_behind(const ir::Values& values);
 
-/// Shares constants between the plans of a session. One is known by how it is computed and from
+/// Shares constants between the plans of a graph's sessions, so that validation does not pack the
+/// trainer's frozen weights again. One is known by how it is computed and from
 /// which versions, so a stale one is never found; it lives for as long as a plan holds it.
 class ConstantPool {
  public:
   explicit ConstantPool(const ir::Backend& backend) : backend_(backend) {}
+
+  /// The pool that this graph's sessions on this backend have, or else a new one.
+  static std::shared_ptr<ConstantPool> of(const ir::Module& graph, const ir::Backend& backend);
 
   /// Makes `constants` those for `values`, computing the ones that no plan has.
   void update(const ir::Values& values, const Snapshots& stored, Constants& constants);

@@ -44,7 +44,7 @@ struct Runner::State {
         options(options),
         seed(options.seed ? *options.seed : platform::random_seed()),
         backend(backend_for(options)),
-        constants(backend),
+        constants(ConstantPool::of(*graph, backend)),
         plans(*graph, backend, options.optimize, changing) {}
 
   /// A plan with an executor and an arena, which one run has to itself.
@@ -104,7 +104,7 @@ struct Runner::State {
     const std::vector<ir::Slot*>& variables = lease.cached->plan.extract.writes;
     std::unique_lock turn(graph->writer_mutex, std::defer_lock);
     if (job.writes || !variables.empty()) turn.lock();
-    if (!lease.executor->bind(*graph, constants)) return false;
+    if (!lease.executor->bind(*graph, *constants)) return false;
     for (size_t i = 0; i < lease.cached->feeds.size(); ++i) {
       Feed& feed = job.feeds[lease.cached->feeds[i]];
       Feed taken{feed.value, std::move(feed.datum)};
@@ -139,7 +139,7 @@ struct Runner::State {
   std::uint64_t seed;
   std::atomic<std::uint64_t> runs = 0;
   const ir::Backend& backend;
-  ConstantPool constants;
+  std::shared_ptr<ConstantPool> constants;
   platform::Mutex mutex;  ///< Guards what follows, and the plans' idle executors.
   std::vector<std::unique_ptr<Arenas>> arenas;
   int64_t arena_bytes = 0;

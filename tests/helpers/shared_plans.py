@@ -10,7 +10,7 @@ import pullback
 HEAVY = {
     *("matmul", "matmul_layer", "matmul_int8", "conv", "conv_layer", "conv_transpose"),
     *("conv_transpose_layer", "separable_layers", "attention", "softmax", "standardize"),
-    *("lstm", "gru", "gelu", "relu", "clip"),
+    *("lstm", "gru", "gelu", "relu", "clip", "rms_norm", "rope"),
 }
 
 

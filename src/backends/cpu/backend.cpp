@@ -13,14 +13,22 @@ using namespace cpu;
 class CpuBackend : public ir::Backend {
  public:
   CpuBackend() : Backend("cpu") {
-    for (const auto family :
-         {attention_kernels, containers_kernels,    conv_kernels,      elementwise_kernels,
-          indexing_kernels,  int4_gemm_kernels,     int8_conv_kernels, int8_elementwise_kernels,
-          int8_gemm_kernels, interpolate_kernels,   linalg_kernels,    list_kernels,
-          matmul_kernels,    nms_kernels,           norm_kernels,      pool_kernels,
-          random_kernels,    recurrent_kernels,     reduce_kernels,    rows_kernels,
-          separable_kernels, slice_kernels,         sort_kernels,      special_kernels,
-          strings_kernels,   tree_ensemble_kernels, update_kernels,    view_kernels}) {
+    for (const auto family : {attention_kernels,     containers_kernels,
+                              conv_kernels,          cross_entropy_kernels,
+                              elementwise_kernels,   embedding_kernels,
+                              indexing_kernels,      int4_gemm_kernels,
+                              int8_conv_kernels,     int8_elementwise_kernels,
+                              int8_gemm_kernels,     interpolate_kernels,
+                              linalg_kernels,        list_kernels,
+                              matmul_kernels,        nms_kernels,
+                              norm_kernels,          pool_kernels,
+                              random_kernels,        recurrent_kernels,
+                              reduce_kernels,        rope_kernels,
+                              rows_kernels,          separable_kernels,
+                              slice_kernels,         sort_kernels,
+                              special_kernels,       strings_kernels,
+                              tree_ensemble_kernels, update_kernels,
+                              view_kernels}) {
       add(family());
     }
     for (const ir::Op* op : ir::all_ops()) {
@@ -29,9 +37,15 @@ class CpuBackend : public ir::Backend {
   }
 
   [[nodiscard]] passes::Program lower(const passes::Program& program) const override {
+    return lower_with(program, false);
+  }
+
+ protected:
+  static passes::Program lower_with(const passes::Program& program, bool rounds) {
     using namespace passes;
-    const Program widened = widen_halves(lower_quantized(program));
-    return fuse_chains(fuse_separable(fuse_epilogues(pack_weights(widened))));
+    const Program widened = recompute(widen_halves(lower_quantized(program)));
+    const Program packed = lower_cross_entropy(pack_weights(widened), rounds);
+    return fuse_chains(fuse_separable(fuse_epilogues(packed, rounds)));
   }
 };
 
@@ -39,12 +53,13 @@ class RoundingCpuBackend final : public CpuBackend {
  public:
   RoundingCpuBackend() {
     add(rounding_conv_kernels());
+    add(rounding_cross_entropy_kernels());
     add(rounding_matmul_kernels());
     add(rounding_recurrent_kernels());
   }
 
   [[nodiscard]] passes::Program lower(const passes::Program& program) const override {
-    return passes::keep_winograd(CpuBackend::lower(program));
+    return passes::keep_winograd(lower_with(program, true));
   }
 };
 

@@ -9,7 +9,9 @@ namespace pullback::cpu {
 ir::Kernels attention_kernels();
 ir::Kernels containers_kernels();
 ir::Kernels conv_kernels();
+ir::Kernels cross_entropy_kernels();
 ir::Kernels elementwise_kernels();
+ir::Kernels embedding_kernels();
 ir::Kernels indexing_kernels();
 ir::Kernels int4_gemm_kernels();
 ir::Kernels int8_conv_kernels();
@@ -25,6 +27,7 @@ ir::Kernels pool_kernels();
 ir::Kernels random_kernels();
 ir::Kernels recurrent_kernels();
 ir::Kernels reduce_kernels();
+ir::Kernels rope_kernels();
 ir::Kernels rows_kernels();
 ir::Kernels separable_kernels();
 ir::Kernels slice_kernels();

@@ -1,5 +1,8 @@
-// Softmax and standardisation, a row at a time.
+// Softmax, cross-entropy, standardisation and RMS norm, a row at a time.
+#include "backends/cpu/norm.h"
+
 #include <cmath>
+#include <tuple>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/rows.h"
@@ -75,6 +78,11 @@ struct RowKernels {
     return hn::SumOfLanes(D(), total);
   }
 
+  static HWY_INLINE V mean_of(const T* x, int64_t length) {
+    return sum(length, [&](auto piece) HWY_ATTR { return piece.load(x); }) /
+           hn::Set(D(), static_cast<T>(length));
+  }
+
   /// NaN is passed over here, and reaches every result through the sum.
   static HWY_INLINE V largest(const T* x, int64_t length) {
     V most = hn::Set(D(), -std::numeric_limits<T>::infinity());
@@ -93,19 +101,35 @@ struct RowKernels {
     each(length, [&](auto piece) HWY_ATTR { piece.store(piece.load(y) * factor, y); });
   }
 
-  static void log_softmax(const T* x, T* y, int64_t length) {
-    const V most = largest(x, length);
-    // The largest terms are 1, beside which a sum would lose the small ones.
+  /// The sum of exp(x - most), less 1. The largest terms are 1, beside which a sum would lose the
+  /// small ones. With `kStores`, the terms are written to `terms`.
+  template <bool kStores>
+  static HWY_INLINE V sum_beyond_largest(const T* x, V most, T* terms, int64_t length) {
     const V one = hn::Set(D(), 1);
     V ones = hn::Zero(D());
     const V rest = sum(length, [&](auto piece) HWY_ATTR {
       const V shifted = piece.only(piece.load(x) - most, hn::Neg(one));
       const auto is_largest = shifted == hn::Zero(D());
       ones = ones + hn::IfThenElseZero(is_largest, one);
-      return hn::IfThenZeroElse(is_largest, math::exp_bounded(shifted));
+      const V term = math::exp_bounded(shifted);
+      if constexpr (kStores) piece.store(term, terms);
+      return hn::IfThenZeroElse(is_largest, term);
     });
-    const V shift = math::log1p(rest + (hn::SumOfLanes(D(), ones) - one));
+    return rest + (hn::SumOfLanes(D(), ones) - one);
+  }
+
+  static void log_softmax(const T* x, T* y, int64_t length) {
+    const V most = largest(x, length);
+    const V shift = math::log1p(sum_beyond_largest<false>(x, most, nullptr, length));
     each(length, [&](auto piece) HWY_ATTR { piece.store(piece.load(x) - most - shift, y); });
+  }
+
+  static RowLoss<T> cross_entropy(T* x, int64_t length, int64_t label) {
+    const V most = largest(x, length);
+    const T shortfall = hn::GetLane(most) - x[label];
+    const T rest = hn::GetLane(sum_beyond_largest<true>(x, most, x, length));
+    x[label] = (x[label] - 1) - rest;
+    return {shortfall + std::log1p(rest), rest + 1};
   }
 
   /// The same for a row with NaN in it. A weight of NaN counts as 0 if its cotangent is 0.
@@ -123,9 +147,11 @@ struct RowKernels {
          [&](auto piece) HWY_ATTR { piece.store(piece.load(y) * (piece.load(g) - dot), result); });
   }
 
+  /// Without `kCenters`, this is RMS norm.
+  template <bool kCenters>
   static T standardize(const T* x, T* y, int64_t length, T epsilon) {
     const V count = hn::Set(D(), static_cast<T>(length));
-    const V mean = sum(length, [&](auto piece) HWY_ATTR { return piece.load(x); }) / count;
+    const V mean = kCenters ? mean_of(x, length) : hn::Zero(D());
     const V variance = sum(length,
                            [&](auto piece) HWY_ATTR {
                              const V centered = piece.load(x) - mean;
@@ -138,9 +164,10 @@ struct RowKernels {
     return factor;
   }
 
+  template <bool kCenters>
   static void standardize_backward(const T* y, T factor, const T* g, T* result, int64_t length) {
     const V count = hn::Set(D(), static_cast<T>(length));
-    const V mean = sum(length, [&](auto piece) HWY_ATTR { return piece.load(g); }) / count;
+    const V mean = kCenters ? mean_of(g, length) : hn::Zero(D());
     const V along =
         sum(length, [&](auto piece) HWY_ATTR { return piece.load(g) * piece.load(y); }) / count;
     each(length, [&](auto piece) HWY_ATTR {
@@ -162,9 +189,9 @@ template <class T>
 void run(Call& call) {
   using K = RowKernels<T>;
   const ir::Op& op = call.op;
-  const AxisRows& rows = AxisRows::of(call, op.is(ops::kStandardize, ops::kStandardizeBackward)
-                                                ? -1
-                                                : call.attributes.integer("axis"));
+  const bool has_axis = op.is(ops::kSoftmax, ops::kLogSoftmax, ops::kSoftmaxBackward);
+  const bool centers = op.is(ops::kStandardize, ops::kStandardizeBackward);
+  const AxisRows& rows = AxisRows::of(call, has_axis ? call.attributes.integer("axis") : -1);
   const int64_t length = rows.length;
   const T* x = rows.read<T>(call, 0);
   if (op.is(ops::kSoftmax, ops::kLogSoftmax)) {
@@ -177,20 +204,23 @@ void run(Call& call) {
     for_rows(rows, 10, [&](int64_t, int64_t at) HWY_ATTR {
       K::softmax_backward(x + at, g + at, result + at, length);
     });
-  } else if (op.is(ops::kStandardize)) {
+  } else if (op.is(ops::kStandardize, ops::kRmsNorm)) {
+    const auto kernel = centers ? K::template standardize<true> : K::template standardize<false>;
     const auto epsilon = static_cast<T>(call.attributes.get<double>("epsilon"));
     T* y = rows.overwrite<T>(call, 0);
     T* factors = rows.allocate<T>(call, 1);
     for_rows(rows, 12, [&](int64_t row, int64_t at) HWY_ATTR {
-      factors[row] = K::standardize(x + at, y + at, length, epsilon);
+      factors[row] = kernel(x + at, y + at, length, epsilon);
     });
   } else {
+    const auto kernel =
+        centers ? K::template standardize_backward<true> : K::template standardize_backward<false>;
     const T* factors =
         with_strides(call, 1, strides_in_order(call.input(1).shape, rows.order)).as<T>();
     const T* g = rows.read<T>(call, 2);
     T* result = rows.overwrite<T>(call, call.owns(2) ? 2 : 0);
     for_rows(rows, 14, [&](int64_t row, int64_t at) HWY_ATTR {
-      K::standardize_backward(x + at, factors[row], g + at, result + at, length);
+      kernel(x + at, factors[row], g + at, result + at, length);
     });
   }
 }
@@ -201,6 +231,10 @@ void normalize(Call& call) {
   call.input().dtype == DType::kFloat32 ? run<float>(call) : run<double>(call);
 }
 
+auto cross_entropies() {
+  return std::tuple(&RowKernels<float>::cross_entropy, &RowKernels<double>::cross_entropy);
+}
+
 }  // namespace pullback::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -209,16 +243,28 @@ namespace pullback::cpu {
 namespace {
 
 HWY_EXPORT(normalize);
+HWY_EXPORT(cross_entropies);
 
 void dispatch(ir::Call& call) { HWY_DYNAMIC_DISPATCH(normalize)(call); }
 
 }  // namespace
+
+template <class T>
+RowLoss<T> cross_entropy_of_row(T* logits, int64_t length, int64_t label) {
+  using Loop = RowLoss<T> (*)(T*, int64_t, int64_t);
+  return std::get<Loop>(HWY_DYNAMIC_DISPATCH(cross_entropies)())(logits, length, label);
+}
+
+template RowLoss<float> cross_entropy_of_row(float*, int64_t, int64_t);
+template RowLoss<double> cross_entropy_of_row(double*, int64_t, int64_t);
 
 ir::Kernels norm_kernels() {
   return {
       {ops::kSoftmax, dispatch, ir::kComputes},
       {ops::kLogSoftmax, dispatch, ir::kComputes},
       {ops::kSoftmaxBackward, dispatch, ir::kComputes},
+      {ops::kRmsNorm, dispatch, ir::kComputes},
+      {ops::kRmsNormBackward, dispatch, ir::kComputes},
       {ops::kStandardize, dispatch, ir::kComputes},
       {ops::kStandardizeBackward, dispatch, ir::kComputes},
   };

@@ -105,9 +105,20 @@ def test_many_blocks_without_zero_points_are_packed():
     assert "pack_int4" in _internal.resolved_ops([graph["y"]], lowered=True)
 
 
-def test_gradient():
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("zeros", [None, "packed"])
+@pytest.mark.parametrize(
+    ("depth", "columns", "block"), [(72, 131, 16), (3, 70, 16), (611, 450, 32), (515, 65, 256)]
+)
+def test_the_gradient_keeps_the_weight_packed(depth, columns, block, zeros, dtype):
     rng = np.random.default_rng(0)
-    graph, weight, bias = layer(rng, 72, 131, 16, "packed")
-    x = rng.normal(size=(3, 72)).astype("float32")
-    (got,) = pb.Session(graph).run({"x": x}, pb.grad(pb.sum(graph["y"]), [graph["x"]]))
-    np.testing.assert_allclose(got, (1 - np.tanh(x @ weight + bias) ** 2) @ weight.T, 0, 1e-5)
+    graph, weight, bias = layer(rng, depth, columns, block, zeros, dtype)
+    gradients = pb.grad(pb.sum(graph["y"].astype("float32")), [graph["x"]])
+    planned = _internal.resolved_ops(gradients, lowered=True)
+    assert "transpose_packed" in planned and "pack_matrix" not in planned
+    session = pb.Session(graph, threads=3)
+    for rows in (0, 3, 31):
+        x = rng.normal(size=(rows, depth)).astype(dtype)
+        (got,) = session.run({"x": x}, gradients)
+        want = (1 - np.tanh(x @ weight + bias) ** 2) @ weight.T
+        np.testing.assert_allclose(got, want, np.finfo(dtype).eps, 1e-5)

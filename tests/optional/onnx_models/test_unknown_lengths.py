@@ -58,10 +58,7 @@ def cut(x, axes, length):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", OPEN_AXES)
-def test_the_kernels_are_the_static_twins(name, request):
-    if name == "distilgpt2_step":
-        reason = "one of its 12 residuals is not fused"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_the_kernels_are_the_static_twins(name):
     axes, step = OPEN_AXES[name]
     workload = WORKLOADS[name]
     if axes:

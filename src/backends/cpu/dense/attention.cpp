@@ -1,127 +1,22 @@
 // Attention, a band of one head's queries at a time. The weights of a band stay in the cache, and
-// the backward pass computes them again.
+// the backward pass computes them again. A band skips the keys that its mask shuts out.
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <tuple>
+#include <vector>
 
+#include "backends/cpu/dense/attention_loops.h"
+#include "backends/cpu/dense/attention_mask.h"
 #include "backends/cpu/dense/cache_products.h"
 #include "backends/cpu/dense/gemm.h"
 #include "backends/cpu/dense/layer.h"
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/targets.h"
 #include "tensor/layout.h"
 #include "tensor/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/dense/attention.cpp"
-#include <hwy/foreach_target.h>
-
-#include "backends/cpu/dense/epilogue-inl.h"
-#include "backends/cpu/halves-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace pullback::cpu::HWY_NAMESPACE {
-namespace {
-
-// Rows of scores are `step` apart, and have room for whole vectors.
-
-/// Turns scores into weights. Each pass goes over all rows, whose sums can then overlap.
-template <class T>
-void weigh(T* scores, int64_t rows, int64_t length, int64_t step, T scale, StridedMatrix<T> mask,
-           DType dtype, bool zero_nan) {
-  constexpr int64_t kLanes = kLanesOf<T>;
-  constexpr int64_t kGroup = 4;
-  const Full<T> d;
-  const auto lowest = hn::Set(d, -Epilogue<T>::kInfinity);
-  for (int64_t first = 0; first < rows; first += kGroup) {
-    const int64_t count = std::min(kGroup, rows - first);
-    VectorOf<T> per_row[kGroup];
-    for (int64_t r = 0; r < count; ++r) {
-      T* row = scores + (first + r) * step;
-      auto largest = lowest;
-      for (int64_t i = 0; i < length; i += kLanes) {
-        auto score = load_up_to(row + i, length - i) * hn::Set(d, scale);
-        if (mask.data != nullptr)
-          score = rounded_to(dtype, score + load_up_to(mask.at(first + r, i).data, length - i));
-        if (length - i < kLanes) score = hn::IfThenElse(hn::FirstN(d, length - i), score, lowest);
-        hn::StoreU(score, d, row + i);
-        largest = math::at_least(largest, score);  // A NaN reaches the sum by itself.
-      }
-      per_row[r] = hn::MaxOfLanes(d, largest);
-    }
-    for (int64_t r = 0; r < count; ++r) {
-      T* row = scores + (first + r) * step;
-      auto total = hn::Zero(d);
-      for (int64_t i = 0; i < length; i += kLanes) {
-        const auto weight = math::exp_bounded(hn::LoadU(d, row + i) - per_row[r]);
-        hn::StoreU(weight, d, row + i);
-        total += weight;
-      }
-      per_row[r] = hn::Set(d, 1) / hn::SumOfLanes(d, total);
-    }
-    for (int64_t r = 0; r < count; ++r) {
-      T* row = scores + (first + r) * step;
-      for (int64_t i = 0; i < length; i += kLanes) {
-        hn::StoreU(hn::LoadU(d, row + i) * per_row[r], d, row + i);
-      }
-      if (zero_nan && std::isnan(row[0])) std::fill_n(row, step, T{0});
-    }
-  }
-}
-
-template <class T>
-bool all_zero(const T* row, int64_t length) {
-  return std::all_of(row, row + length, [](T x) { return x == 0; });
-}
-
-/// Turns the cotangent of the weights into that of the scores before they were scaled.
-template <class T>
-void weigh_backward(T* cotangent, int64_t rows, int64_t length, int64_t step, T scale,
-                    const T* weights) {
-  const Full<T> d;
-  for (int64_t r = 0; r < rows; ++r, cotangent += step, weights += step) {
-    auto mean = hn::Zero(d);
-    for (int64_t i = 0; i < length; i += kLanesOf<T>) {
-      mean = hn::MulAdd(hn::LoadU(d, weights + i), load_up_to(cotangent + i, length - i), mean);
-    }
-    mean = hn::SumOfLanes(d, mean);
-    // A row without weights passes nothing on: if they were made zeros, or nothing reads them.
-    if (std::isnan(hn::GetLane(mean)) &&
-        (all_zero(weights, length) || all_zero(cotangent, length))) {
-      std::fill_n(cotangent, step, T{0});
-      continue;
-    }
-    for (int64_t i = 0; i < length; i += kLanesOf<T>) {
-      const auto excess = load_up_to(cotangent + i, length - i) - mean;
-      hn::StoreU(hn::LoadU(d, weights + i) * excess * hn::Set(d, scale), d, cotangent + i);
-    }
-  }
-}
-
-auto softmaxes() {
-  return std::tuple(&weigh<float>, &weigh<double>, &weigh_backward<float>, &weigh_backward<double>);
-}
-
-}  // namespace
-}  // namespace pullback::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace pullback::cpu {
 namespace {
 
 using ir::Call;
-
-HWY_EXPORT(softmaxes);
-
-/// The forward loop if `Rest` is a mask, a dtype and a flag, and the backward one if it points to
-/// weights.
-template <class T, class... Rest>
-auto softmax_loop() {
-  return std::get<void (*)(T*, int64_t, int64_t, int64_t, T, Rest...)>(
-      HWY_DYNAMIC_DISPATCH(softmaxes)());
-}
 
 /// A matrix for each head.
 template <class T>
@@ -185,8 +80,21 @@ int64_t group_of(const Call& call) {
   return std::max<int64_t>(shape[shape.size() - 3], 1);
 }
 
+/// Some queries of one head, and the keys that they attend to.
+struct QueryBand {
+  int64_t head;
+  int64_t row;
+  int64_t rows;
+  int64_t key;
+  int64_t keys;
+  int64_t step;  ///< Between its rows of weights.
+};
+
 template <class T>
 struct AttentionPlan {
+  static constexpr int64_t kNarrowBand = 6 * kTileRows;
+  static constexpr int64_t kWideBand = 16 * kTileRows;
+
   explicit AttentionPlan(Call& call)
       : batch(call.shape().sub(0, call.shape().size() - 2)),
         group(group_of(call)),
@@ -211,6 +119,15 @@ struct AttentionPlan {
       call.inputs[3] = clone(given.broadcast(rows), {}, *call.environment.scratch);
     }
     mask = rows_of(call.input(3), positions);
+    // For a few queries, looking at the keys would cost as much as attending to them.
+    constexpr int64_t kLeastSkipping = 32;
+    if (std::min(length, positions) < kLeastSkipping || heads == 0) return;
+    ranges = key_ranges<T>(call.input(3), *call.environment.scratch);
+    if (!ranges.defined()) return;
+    ranges_of = {ranges, join(batch, {length / group, 3}), group > 1};
+    // The queries of a narrow band agree on more keys, but its products are less efficient.
+    if (ranges.rank() > 1 && ranges.shape[ranges.rank() - 2] > 1)
+      band = even_part(length, std::clamp(length / 8, kNarrowBand, kWideBand), kTileRows);
   }
 
   /// Of an array with a row for each query.
@@ -237,12 +154,41 @@ struct AttentionPlan {
     return largest_workspace<T>(std::max({depth, width, positions, band}));
   }
 
-  /// Writes the weights of `rows` queries from `row`.
-  void weigh(int64_t head, int64_t row, int64_t rows, T* weights, T* workspace) const {
-    multiply_into<T>({weights, step}, false,
-                     {rows, positions, depth, queries[head].at(row, 0), keys[head]}, workspace);
-    softmax_loop<T, StridedMatrix<T>, DType, bool>()(weights, rows, positions, step, scale,
-                                                     mask[head].at(row, 0), dtype, zero_nan);
+  /// What no score of a head exceeds, if its mask lets it skip keys. It is NaN if any operand is
+  /// not finite, since that would reach the result even through a weight of zero.
+  [[nodiscard]] double score_bound(int64_t head, StridedMatrix<T> cotangent = {}) const {
+    if (!ranges.defined()) return NAN;
+    const auto magnitude = attention_loops<T>().magnitude;
+    T trace = 0 * magnitude(values[head], positions, width);
+    if (cotangent.data != nullptr) trace *= magnitude(cotangent, length, width);
+    const T largest = magnitude(queries[head], length, depth) *
+                      magnitude(keys[head], depth, positions) * static_cast<T>(depth);
+    return largest * std::abs(scale) + trace;
+  }
+
+  [[nodiscard]] QueryBand band_at(int64_t head, int64_t row, double score_bound) const {
+    // A score so far below the largest has a weight of exactly zero.
+    constexpr double kUnderflow = 1000;
+    constexpr int64_t kLine = kAlignment / sizeof(T);
+    const int64_t rows = std::min(band, length - row);
+    if (std::isfinite(score_bound)) {
+      const KeyRange range = covering(ranges_of[head].at(row, 0), rows);
+      const int64_t first = range.first / kLine * kLine;
+      const int64_t padded = round_up(range.last - first, kLine);
+      if (range.margin > 2 * score_bound + kUnderflow)
+        return {head, row, rows, first, std::min(padded, positions - first), padded};
+    }
+    return {head, row, rows, 0, positions, step};
+  }
+
+  /// Writes a band's weights.
+  void weigh(const QueryBand& part, T* weights, T* workspace) const {
+    multiply_into<T>({weights, part.step}, false,
+                     {part.rows, part.keys, depth, queries[part.head].at(part.row, 0),
+                      keys[part.head].at(0, part.key)},
+                     workspace);
+    attention_loops<T>().weigh(weights, part.rows, part.keys, part.step, scale,
+                               mask[part.head].at(part.row, part.key), dtype, zero_nan);
   }
 
   Dims batch;
@@ -252,7 +198,7 @@ struct AttentionPlan {
   int64_t depth;
   int64_t positions;
   int64_t width;  ///< Of a value.
-  int64_t step;   ///< Between rows of weights.
+  int64_t step;   ///< Between rows of weights, at most.
   int64_t band;   ///< The rows of weights that exist at a time.
   T scale;
   DType dtype;  ///< To which masked scores are rounded.
@@ -261,6 +207,8 @@ struct AttentionPlan {
   Heads<T> keys;
   Heads<T> values;
   Heads<T> mask;
+  Array ranges;  ///< Undefined unless the mask shuts keys out.
+  Heads<double> ranges_of;
 };
 
 template <class T>
@@ -275,16 +223,70 @@ void attention(Call& call) {
   const Workspace<T> workspace(*call.environment.scratch, workers, size + a.product_workspace());
   parallel(workers, a.heads * bands, [&](const Share& share) {
     T* const weights = workspace[share.worker];
+    double bound = 0;
     for (int64_t i = share.begin; i < share.end; ++i) {
       const int64_t head = i / bands;
-      const int64_t row = i % bands * a.band;
-      const int64_t rows = std::min(a.band, a.length - row);
-      a.weigh(head, row, rows, weights, weights + size);
-      multiply_into<T>(results[head].at(row, 0), false,
-                       {rows, a.width, a.positions, {weights, a.step}, a.values[head]},
-                       weights + size);
+      // Under a causal mask later bands take longer, so a share gets early and late ones in turn.
+      const int64_t turn = i % bands;
+      const int64_t row = (turn % 2 == 0 ? turn / 2 : bands - 1 - turn / 2) * a.band;
+      if (i == share.begin || turn == 0) bound = a.score_bound(head);
+      const QueryBand band = a.band_at(head, row, bound);
+      a.weigh(band, weights, weights + size);
+      multiply_into<T>(
+          results[head].at(row, 0), false,
+          {band.rows, a.width, band.keys, {weights, band.step}, a.values[head].at(band.key, 0)},
+          weights + size);
     }
   });
+}
+
+/// Where the cotangents of one head's keys and values are summed, with a row for each position.
+template <class T>
+struct KeySums {
+  StridedMatrix<T> keys;
+  StridedMatrix<T> values;
+};
+
+template <class T>
+T* row_of(StridedMatrix<T> matrix, int64_t row) {
+  return const_cast<T*>(matrix.at(row, 0).data);
+}
+
+/// Writes the cotangent of a head's queries, and adds to `sums` unless they are `fresh`.
+template <class T>
+void backward_head(const AttentionPlan<T>& a, int64_t head, StridedMatrix<T> cotangents,
+                   StridedMatrix<T> d_queries, const KeySums<T>& sums, bool fresh, T* weights) {
+  T* const d_scores = weights + a.band * a.step;
+  T* const rest = d_scores + a.band * a.step;
+  const double bound = a.score_bound(head, cotangents);
+  for (int64_t row = 0; row < a.length; row += a.band, fresh = false) {
+    const QueryBand band = a.band_at(head, row, bound);
+    const int64_t rows = band.rows;
+    if (fresh && band.keys < a.positions) {
+      for (int64_t i = 0; i < a.positions; ++i) {
+        std::fill_n(row_of(sums.keys, i), a.depth, T{0});
+        std::fill_n(row_of(sums.values, i), a.width, T{0});
+      }
+    }
+    const StridedMatrix<T> cotangent = cotangents.at(row, 0);
+    a.weigh(band, weights, rest);
+    multiply_into<T>(sums.values.at(band.key, 0), !fresh,
+                     {band.keys, a.width, rows, {weights, 1, band.step}, cotangent}, rest);
+    multiply_into<T>(
+        {d_scores, band.step}, false,
+        {rows, band.keys, a.width, cotangent, a.values[head].at(band.key, 0).transposed()}, rest);
+    attention_loops<T>().weigh_backward(d_scores, rows, band.keys, band.step, a.scale, weights);
+    multiply_into<T>(d_queries.at(row, 0), false,
+                     {rows,
+                      a.depth,
+                      band.keys,
+                      {d_scores, band.step},
+                      a.keys[head].at(0, band.key).transposed()},
+                     rest);
+    multiply_into<T>(
+        sums.keys.at(band.key, 0), !fresh,
+        {band.keys, a.depth, rows, {d_scores, 1, band.step}, a.queries[head].at(row, 0)}, rest);
+  }
 }
 
 template <class T>
@@ -292,42 +294,47 @@ void attention_backward(Call& call) {
   const AttentionPlan<T> a(call);
   const auto output = [&](size_t i, size_t innermost) {
     const Array& array = output_like(call, i, call.input(i), a.batch.size() + innermost);
-    if (a.length == 0) std::memset(array.data, 0, array.byte_size());
+    if (a.length == 0 || a.heads == 0) fill_zeros(array);
     return Heads<T>(array, array.shape);
   };
   const Heads<T> d_queries = output(0, 1);
   const Heads<T> d_keys = output(1, 0);
   const Heads<T> d_values = output(2, 1);
+  if (a.length == 0 || a.heads == 0) return;
   const Heads<T> cotangents = a.rows_of(call.input(call.inputs.size() - 1), a.width);
+  const int64_t sharing = call.attributes.flag("grouped") ? a.batch.back() : 1;
+  const auto sums_of = [&](int64_t head) {
+    return KeySums<T>{d_keys[head / sharing].transposed(), d_values[head / sharing]};
+  };
   const int workers = a.workers(a.heads);
-  const int64_t size = a.band * a.step;
+  Allocator& scratch = *call.environment.scratch;
+  const Workspace<T> workspace(scratch, workers, 2 * a.band * a.step + a.product_workspace());
 
-  const Workspace<T> workspace(*call.environment.scratch, workers,
-                               2 * size + a.product_workspace());
+  // A worker whose share starts within a group keeps its sums for that group apart.
+  const int64_t step = a.depth + a.width;
+  const Workspace<T> apart(scratch, workers, workers > 1 && sharing > 1 ? a.positions * step : 0);
+  std::vector<int64_t> starts(workers);
   parallel(workers, a.heads, [&](const Share& share) {
-    T* const weights = workspace[share.worker];
-    T* const d_scores = weights + size;
-    T* const rest = d_scores + size;
+    starts[share.worker] = share.begin;
+    T* const own = apart[share.worker];
     for (int64_t head = share.begin; head < share.end; ++head) {
-      for (int64_t row = 0; row < a.length; row += a.band) {
-        const int64_t rows = std::min(a.band, a.length - row);
-        const StridedMatrix<T> cotangent = cotangents[head].at(row, 0);
-        a.weigh(head, row, rows, weights, rest);
-        multiply_into<T>(d_values[head], row > 0,
-                         {a.positions, a.width, rows, {weights, 1, a.step}, cotangent}, rest);
-        multiply_into<T>({d_scores, a.step}, false,
-                         {rows, a.positions, a.width, cotangent, a.values[head].transposed()},
-                         rest);
-        softmax_loop<T, const T*>()(d_scores, rows, a.positions, a.step, a.scale, weights);
-        multiply_into<T>(
-            d_queries[head].at(row, 0), false,
-            {rows, a.depth, a.positions, {d_scores, a.step}, a.keys[head].transposed()}, rest);
-        multiply_into<T>(
-            d_keys[head].transposed(), row > 0,
-            {a.positions, a.depth, rows, {d_scores, 1, a.step}, a.queries[head].at(row, 0)}, rest);
-      }
+      const bool is_apart = head - head % sharing < share.begin;
+      backward_head(a, head, cotangents[head], d_queries[head],
+                    is_apart ? KeySums<T>{{own, step}, {own + a.depth, step}} : sums_of(head),
+                    head == share.begin || head % sharing == 0, workspace[share.worker]);
     }
   });
+  for (int worker = 0; worker < workers; ++worker) {
+    if (starts[worker] % sharing == 0) continue;
+    const KeySums<T> sums = sums_of(starts[worker]);
+    for (int64_t i = 0; i < a.positions; ++i) {
+      const T* const part = apart[worker] + i * step;
+      T* const key = row_of(sums.keys, i);
+      T* const value = row_of(sums.values, i);
+      std::transform(key, key + a.depth, part, key, std::plus());
+      std::transform(value, value + a.width, part + a.depth, value, std::plus());
+    }
+  }
 }
 
 }  // namespace
@@ -339,4 +346,3 @@ ir::Kernels attention_kernels() {
 }
 
 }  // namespace pullback::cpu
-#endif

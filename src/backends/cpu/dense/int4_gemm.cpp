@@ -15,6 +15,7 @@ namespace {
 /// The start of a packed matrix, which its panels follow.
 struct alignas(kAlignment) Int4Header {
   int64_t block;       ///< In rows.
+  int64_t block_size;  ///< In words.
   int64_t panel_size;  ///< In words.
   bool has_zeros;      ///< If not, every zero point is 8.
   bool allows_int8;
@@ -41,7 +42,7 @@ void pack_int4(ir::Call& call) {
   const Array storage = Array::zeros(
       DType::kUInt4, {bytes_of<Int4Header>(1) + bytes_of<float>(panels * blocks * block_size)},
       allocator_for_packing(call));
-  *storage.as<Int4Header>() = {words * kStepsInWord, blocks * block_size, has_zeros,
+  *storage.as<Int4Header>() = {words * kStepsInWord, block_size, blocks * block_size, has_zeros,
                                call.attributes.flag("allows_int8")};
   auto* const data = reinterpret_cast<float*>(storage.as<Int4Header>() + 1);
   parallel_for(panels, blocks * block_size, [&](const Share& share) {
@@ -135,6 +136,15 @@ void multiply_int4(const Gemm<float>& product, const Array& storage, Allocator& 
       multiply_alone<float>(part, nullptr);
     }
   });
+}
+
+int64_t int4_block(const Array& storage) { return storage.as<Int4Header>()->block; }
+
+void widen_int4(const Array& storage, int64_t panel, int64_t row, int64_t rows, int64_t width,
+                float* to) {
+  const Int4Header& matrix = *storage.as<Int4Header>();
+  const float* const start = matrix.panel(panel) + row / matrix.block * matrix.block_size;
+  int4_loops(matrix.has_zeros).widen(start, matrix.block, rows, width, to);
 }
 
 ir::Kernels int4_gemm_kernels() { return {{ops::kPackInt4, pack_int4}}; }

@@ -4,6 +4,7 @@
 #include "backends/cpu/dense/int4_gemm.h"
 #include "backends/cpu/dense/layer.h"
 #include "backends/cpu/dense/pairs.h"
+#include "backends/cpu/dense/transposed_gemm.h"
 #include "backends/cpu/kernels.h"
 #include "tensor/layout.h"
 #include "tensor/parallel.h"
@@ -40,6 +41,7 @@ struct MatmulPlan {
   EpilogueSpec epilogue_spec;
   Dims output_strides;
   bool copies_a;
+  bool swaps;  ///< A is the second operand, and B the first; both are transposed.
   int64_t count;
   int64_t rows;
   int64_t columns;
@@ -65,9 +67,27 @@ MatmulPlan plan_of(const Call& call) {
     a = Stack(flat, in_place.value_or(row_major_strides(flat)), 0);
     batch = {};
   }
+  // Vectors run along the result's rows. So the gradient of a thin matrix, as LoRA has, is computed
+  // as its transpose.
+  if (call.op.is(ops::kMatmulLayer) && call.inputs.size() == 2 && packed == nullptr &&
+      call.shape().size() == 2 && batch.empty() && a.row_step() == 1 && a.rows() >= 256 &&
+      b.shape.back() > 1 && b.shape.back() <= 8) {
+    return {EpilogueSpec(call, 2),
+            {1, a.rows()},
+            false,
+            true,
+            1,
+            b.shape.back(),
+            a.rows(),
+            b.rows(),
+            {b.column_step(), b.row_step()},
+            {a.column_step(), a.row_step()},
+            Walk(batch, strides, {}, 1)};
+  }
   return {EpilogueSpec(call, 2),
           row_major_strides(call.shape()),
           copies_a,
+          false,
           product(batch),
           a.rows(),
           b.shape.back(),
@@ -85,14 +105,17 @@ void multiply_floats(Call& call, const MatmulPlan& plan, const LayerOutput& targ
       .rows = plan.rows,
       .columns = plan.columns,
       .depth = plan.depth,
-      .a = {call.input(0).as<T>(), plan.a_steps[0], plan.a_steps[1]},
-      .b = {packed != nullptr ? nullptr : call.input(1).as<T>(), plan.b_steps[0], plan.b_steps[1]},
+      .a = {call.input(plan.swaps ? 1 : 0).as<T>(), plan.a_steps[0], plan.a_steps[1]},
+      .b = {packed != nullptr ? nullptr : call.input(plan.swaps ? 0 : 1).as<T>(), plan.b_steps[0],
+            plan.b_steps[1]},
       .packed = elements_of<T>(packed),
       .c = target.data<T>(),
       .c_step = plan.columns,
       .epilogue = target.epilogue<T>()};
   Allocator& scratch = *call.environment.scratch;
   if constexpr (std::is_same_v<T, float>) {
+    if (packed != nullptr && is_transposed(*packed))
+      return multiply_transposed(first, *packed, scratch);
     if (packed != nullptr && packed->storage.dtype == DType::kUInt4)
       return multiply_int4(first, packed->storage, scratch);
     if (rounds && plan.count == 1) return multiply_in_pairs(first, scratch);
@@ -166,6 +189,10 @@ void pack_matrix(Call& call) {
   set_packed_output(call, packed_matrix(call.input(), allocator_for_packing(call)));
 }
 
+void transpose_packed(Call& call) {
+  call.outputs[0] = std::make_shared<const Packed>(transposed_view(*packed_input(call, 0)));
+}
+
 void pack_rounded_matrix(Call& call) {
   if (call.types[0].dtype != DType::kFloat32 || call.input().shape[0] < kLeastPairedDepth ||
       call.input().size() == 0)
@@ -178,7 +205,8 @@ void pack_rounded_matrix(Call& call) {
 ir::Kernels matmul_kernels() {
   return {{ops::kMatmul, matmul<false>, ir::kComputes},
           {ops::kMatmulLayer, layer_kernel<matmul<false>>, ir::kComputes},
-          {ops::kPackMatrix, pack_matrix}};
+          {ops::kPackMatrix, pack_matrix},
+          {ops::kTransposePacked, transpose_packed}};
 }
 
 ir::Kernels rounding_matmul_kernels() {

@@ -39,6 +39,7 @@ void multiply_in_pairs(const Gemm<float>& product, Allocator& scratch);
 
 // The kernels that take the place of the usual ones at this precision.
 ir::Kernels rounding_conv_kernels();
+ir::Kernels rounding_cross_entropy_kernels();
 ir::Kernels rounding_matmul_kernels();
 ir::Kernels rounding_recurrent_kernels();
 

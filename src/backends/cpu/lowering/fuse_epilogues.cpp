@@ -72,7 +72,7 @@ class Layer {
     return true;
   }
 
-  [[nodiscard]] Tensor build(ir::Rewriter& copies) const {
+  [[nodiscard]] Tensor build(ir::Rewriter& copies, WeightPacker& packer) const {
     Tensors inputs = copies[product_.inputs];
     ops::EpilogueOperands epilogue;
     std::vector<const Node*> views;
@@ -97,7 +97,7 @@ class Layer {
         fold(node, operand, inputs[1], epilogue.bias);
       }
     }
-    inputs[1] = packed(inputs[1]);
+    inputs[1] = packed(inputs[1], packer);
     Tensor result = ops::layer(*product_.op, inputs, product_.attributes, epilogue);
     if (cancel_out(views)) return result;
     for (const Node* view : views) result = (*view->op)({result, copies[view->inputs[1]]});
@@ -142,7 +142,11 @@ class Layer {
       axis_ = result->type.shape->size() - 1;
       return Role::kRows;
     }
-    if (result->type.shape != last_->type.shape) return std::nullopt;
+    // A residual may show an unknown length, or hide a length of 1.
+    if (result->type.shape != last_->type.shape &&
+        !(node.is(ops::kAdd) && ir::compatible(result->type.shape, last_->type.shape))) {
+      return std::nullopt;
+    }
     if (bounds_of(node)) return Role::kClamp;
     if (node.is(ops::kGelu, ops::kHardSwish, ops::kSigmoid, ops::kSilu, ops::kTanh))
       return Role::kActivation;
@@ -184,9 +188,8 @@ class Layer {
       return step.role == Role::kView && step.node->is(ops::kReshape);
     };
     if (std::ranges::any_of(steps_, is_view)) return other->type == last_->type;
-    const auto is_alike = [](int64_t a, int64_t b) { return a == b || a == kUnknown; };
     return other->type.shape && !other->type.optional &&
-           std::ranges::equal(*other->type.shape, *last_->type.shape, is_alike);
+           ir::compatible(other->type.shape, last_->type.shape);
   }
 
   [[nodiscard]] bool is_per_channel(const Value* operand) const {
@@ -274,10 +277,14 @@ class Layer {
     weight = (*node.op)({weight, vector});
   }
 
-  [[nodiscard]] Tensor packed(const Tensor& weight) const {
+  [[nodiscard]] Tensor packed(const Tensor& weight, WeightPacker& packer) const {
     if (!ir::value_of(weight)->node->fixed || weight.dtype() != DType::kFloat32) return weight;
     const ir::Scope scope(region_for({weight}));
-    if (product_.is(ops::kMatmul)) return weight.rank() == 2 ? packed_matrix(weight) : weight;
+    if (product_.is(ops::kMatmul)) {
+      const Dims& shape = *product_.output()->type.shape;
+      return weight.rank() == 2 ? packer.pack(weight, product(shape.sub(0, shape.size() - 1)))
+                                : weight;
+    }
     const Value* half = half_behind(ir::value_of(weight));
     const Tensor stored = half != nullptr ? wrap(half) : weight;
     return product_.is(ops::kConv) ? ops::pack_filter(stored, product_.attributes.integer("groups"))
@@ -295,7 +302,7 @@ class Layer {
 
 }  // namespace
 
-Program fuse_epilogues(const Program& program) {
+Program fuse_epilogues(const Program& program, bool rounds) {
   std::vector<const Node*> products;
   for_each_nested(schedule(program->root()), [&](const Node& node) {
     if (is_product(node) && !node.fixed) products.push_back(&node);
@@ -314,10 +321,11 @@ Program fuse_epilogues(const Program& program) {
     }
     layers.emplace(layer.last()->node, layer);
   }
+  WeightPacker packer(rounds);
   return rewrite(program, [&](ir::Rewriter& copies, const Node& node, const Tensors&) {
     const auto found = layers.find(&node);
     if (found == layers.end()) return std::optional<Tensors>();
-    return std::optional(Tensors{found->second.build(copies)});
+    return std::optional(Tensors{found->second.build(copies, packer)});
   });
 }
 

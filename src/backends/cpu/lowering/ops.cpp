@@ -85,6 +85,23 @@ const Op kPackInt4(
        return {{DType::kFloat32, Dims{in.attributes.integer("rows"), (*in.shape(0))[0]}}};
      }});
 
+const Op kTransposePacked({.name = "transpose_packed",
+                           .flags = kLowered,
+                           .infer = [](const Inference& in) -> Types {
+                             const Dims& shape = *in.shape(0);
+                             return {{in.type(0).dtype, Dims{shape[1], shape[0]}}};
+                           }});
+
+const Op kPackTable({.name = "pack_table",
+                     .flags = kLowered | kTakesMisaligned,
+                     .infer = first_type});
+
+const Op kTakeRows({.name = "take_rows",
+                    .flags = kLowered,
+                    .infer = [](const Inference& in) -> Types {
+                      return {{in.type(0).dtype, join(*in.shape(1), {in.shape(0)->back()})}};
+                    }});
+
 /// With "exact", no backend rounds the filter.
 const Op kPackFilter({.name = "pack_filter",
                       .attributes = {{"groups", kInt}, {"exact", kInt}},
@@ -136,6 +153,12 @@ Tensor pack_int4(const Tensor& bytes, const Tensor& scales, const Tensor& zeros,
                  bool allows_int8) {
   return kPackInt4({bytes, scales, zeros}, {{"rows", rows}, {"allows_int8", allows_int8}});
 }
+
+Tensor transpose_packed(const Tensor& matrix) { return kTransposePacked({matrix}); }
+
+Tensor pack_table(const Tensor& table) { return kPackTable({table}); }
+
+Tensor take_rows(const Tensor& table, const Tensor& indices) { return kTakeRows({table, indices}); }
 
 Tensor pack_filter(const Tensor& filter, int64_t groups) {
   return kPackFilter({filter}, {{"groups", groups}, {"exact", false}});

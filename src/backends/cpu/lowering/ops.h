@@ -50,6 +50,15 @@ Tensor pack_matrix(const Tensor& matrix);
 Tensor pack_int4(const Tensor& bytes, const Tensor& scales, const Tensor& zeros, int64_t rows,
                  bool allows_int8);
 
+/// The transpose of what either of those gave, in the same memory.
+Tensor transpose_packed(const Tensor& matrix);
+
+/// A table of embeddings as it lies in its file, where it may be misaligned.
+Tensor pack_table(const Tensor& table);
+
+/// The rows of such a table, at int64 indices that are in range.
+Tensor take_rows(const Tensor& table, const Tensor& indices);
+
 /// A filter in the CPU's own form, for a convolution.
 Tensor pack_filter(const Tensor& filter, int64_t groups);
 

@@ -1,4 +1,5 @@
-// Frozen weights that no float product reads: those of recurrences, and of quantised products.
+// Frozen weights that no float product reads: those of recurrences, of quantised products and of
+// embeddings.
 #include "backends/cpu/lowering/ops.h"
 #include "backends/cpu/lowering/passes.h"
 #include "graph/all_ops.h"
@@ -61,8 +62,24 @@ Tensor quantised_product(ir::Rewriter& copies, const Node& node) {
                           zero_of(right));
 }
 
+/// A run reads few rows of a large table. If it stays in its file, the others take no memory.
+bool is_lookup(const Node& node) {
+  constexpr int64_t kLeast = 1 << 20;
+  if (!node.is(ops::kTake) || node.attributes.integer("axis") != 0) return false;
+  const Match table = Match(node.inputs[0]).as(ops::kStored);
+  return table && table->node->fixed && table->type.is_static() && table->type.shape->size() == 2 &&
+         is_float(table->type.dtype) && product(*table->type.shape) >= kLeast &&
+         node.inputs[1]->type.shape;
+}
+
+Tensor lookup(const Tensor& table, const Tensor& indices) {
+  return ops::take_rows(packed_once(ops::pack_table, table),
+                        ops::wrap_index(indices, scalar(table.dim(0), DType::kInt64)));
+}
+
 bool packs(const Node& node) {
-  return !node.fixed && (is_frozen_recurrence(node) || is_quantised_product(node));
+  return !node.fixed &&
+         (is_frozen_recurrence(node) || is_quantised_product(node) || is_lookup(node));
 }
 
 }  // namespace
@@ -74,6 +91,7 @@ Program pack_weights(const Program& program) {
       [](ir::Rewriter& copies, const Node& node, const Tensors& inputs) -> std::optional<Tensors> {
         if (!packs(node)) return std::nullopt;
         if (node.is(ops::kMatmul)) return Tensors{quantised_product(copies, node)};
+        if (node.is(ops::kTake)) return Tensors{lookup(inputs[0], inputs[1])};
         Tensors operands = inputs;
         operands[1] = packed_once(ops::pack_recurrent, inputs[1]);
         return copies.copy_node(node, operands);

@@ -65,6 +65,8 @@ std::optional<Int4Weight> int4_behind(const ir::Value* weight) {
   return Int4Weight{bytes.value(), scaled[1].value(), centered[1].value(), shape};
 }
 
+namespace {
+
 Tensor packed_matrix(const Tensor& weight) {
   const ir::Value* value = ir::value_of(weight);
   if (const std::optional<Int4Weight> small = int4_behind(value)) {
@@ -75,6 +77,32 @@ Tensor packed_matrix(const Tensor& weight) {
   }
   const ir::Value* half = half_behind(value);
   return ops::pack_matrix(half != nullptr ? wrap(half) : weight);
+}
+
+}  // namespace
+
+Tensor WeightPacker::pack(const Tensor& weight, int64_t rows) {
+  // Turning a matrix over in each call pays for its memory only if it is large and meets many rows.
+  constexpr int64_t kLeastShared = 1 << 16;
+  constexpr int64_t kLeastRows = 16;
+  Match source = ir::value_of(weight);
+  bool turned = false;
+  for (;; source = source[0]) {
+    if (source.as(ops::kTranspose)[1].ints() == Dims{1, 0}) {
+      turned = !turned;
+    } else if (source->type.dtype != DType::kFloat32 || half_behind(source.value()) == nullptr) {
+      break;
+    }
+  }
+  Tensor& result = packed_[{source.value(), turned}];
+  if (result.defined()) return result;
+  const Tensor opposite = astype(transpose(wrap(source.value())), DType::kFloat32);
+  if (!turned && int4_behind(ir::value_of(opposite)))
+    return result = ops::transpose_packed(pack(opposite, rows));
+  const Tensor& twin = packed_[{source.value(), !turned}];
+  const bool shares = twin.defined() && !rounds_ && product(*source->type.shape) >= kLeastShared &&
+                      (rows == kUnknown || rows >= kLeastRows);
+  return result = shares ? ops::transpose_packed(twin) : packed_matrix(weight);
 }
 
 }  // namespace pullback::passes

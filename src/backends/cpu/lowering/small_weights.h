@@ -1,6 +1,7 @@
 // Frozen f32 weights that a file stores in fewer bits, and that can be packed as small.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "graph/ir.h"
@@ -21,7 +22,20 @@ struct Int4Weight {
 /// Matches a weight as MatMulNBits computes it.
 std::optional<Int4Weight> int4_behind(const ir::Value* weight);
 
-/// A frozen f32 matrix in the CPU's own form, as small as it is stored.
-Tensor packed_matrix(const Tensor& weight);
+/// Puts the frozen f32 matrices of one program into the CPU's own form, as small as they are
+/// stored. A matrix and its transpose, which the gradient of a layer's input needs, share one copy.
+class WeightPacker {
+ public:
+  /// With `rounds`, floats are packed in pairs along the sum, and so cannot be shared.
+  explicit WeightPacker(bool rounds) : rounds_(rounds) {}
+
+  /// For a product with so many `rows`, which may be unknown.
+  Tensor pack(const Tensor& weight, int64_t rows);
+
+ private:
+  bool rounds_;
+  /// By a matrix, and whether it was transposed.
+  std::map<std::pair<const ir::Value*, bool>, Tensor> packed_;
+};
 
 }  // namespace pullback::passes

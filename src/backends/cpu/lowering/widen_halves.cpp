@@ -32,9 +32,11 @@ bool is_arithmetic(const Node& node) {
   return node.is(ops::kMatmul, ops::kConv, ops::kConvTranspose, ops::kConvWeightGrad,
                  ops::kAttention, ops::kAttentionBackward, ops::kLstm, ops::kLstmBackward,
                  ops::kGru, ops::kGruBackward, ops::kSoftmax, ops::kLogSoftmax,
-                 ops::kSoftmaxBackward, ops::kStandardize, ops::kStandardizeBackward, ops::kSum,
-                 ops::kMean, ops::kSumToShape, ops::kMax, ops::kMin, ops::kMaxPool, ops::kMaxSelect,
-                 ops::kMaxUnpool, ops::kSumPool, ops::kSumUnpool, ops::kBlend);
+                 ops::kSoftmaxBackward, ops::kStandardize, ops::kStandardizeBackward, ops::kRmsNorm,
+                 ops::kRmsNormBackward, ops::kRope, ops::kLinearCrossEntropy,
+                 ops::kLinearCrossEntropyBackward, ops::kSum, ops::kMean, ops::kSumToShape,
+                 ops::kMax, ops::kMin, ops::kMaxPool, ops::kMaxSelect, ops::kMaxUnpool,
+                 ops::kSumPool, ops::kSumUnpool, ops::kBlend);
 }
 
 bool moves_data(const Node& node) {

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "formats/onnx/ops/shared.h"
+#include "ops/rope.h"
 
 namespace pullback::onnx {
 namespace {
@@ -149,13 +150,15 @@ Tensor soft_capped(const OnnxNode& node, const Tensor& scores) {
 }
 
 Tensor rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool interleaved) {
-  const Tensor pairs = size_of(cosines, -1);
-  const Tensor end = 2 * pairs;
-  const Tensor a = interleaved ? slice(x, 0, end, -1, 2) : slice(x, 0, pairs, -1);
-  const Tensor b = interleaved ? slice(x, 1, end, -1, 2) : slice(x, pairs, end, -1);
-  const Tensor turned =
-      stack({a * cosines - b * sines, a * sines + b * cosines}, interleaved ? -1 : -2);
-  return concatenate({merge_from(turned, -2), slice(x, end, INT64_MAX, -1)}, -1);
+  const auto for_each_element = [&](const Tensor& table) {
+    return interleaved ? ops::repeat_each(table, 2, -1) : concatenate({table, table}, -1);
+  };
+  const auto turned = [&](const Tensor& part) {
+    return ops::rope(part, for_each_element(cosines), for_each_element(sines), interleaved);
+  };
+  if (x.has_rank() && cosines.has_rank() && x.dim(-1) == 2 * cosines.dim(-1)) return turned(x);
+  const Tensor end = 2 * size_of(cosines, -1);
+  return concatenate({turned(slice(x, 0, end, -1)), slice(x, end, INT64_MAX, -1)}, -1);
 }
 
 }  // namespace pullback::onnx

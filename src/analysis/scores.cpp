@@ -27,6 +27,7 @@ bool is_made_of_probabilities(const Computation& needed) {
     const auto is_found = [&](const Value* input) { return found.contains(input); };
     const std::string op = foreign_op(*node);
     const bool passes = is_view(*node) || op == "QuantizeLinear" || op == "DequantizeLinear" ||
+                        op == "QLinearSoftmax" || op == "QLinearSigmoid" ||
                         node->is(ops::kSlice, ops::kSplit, ops::kTake, ops::kTakeAlongAxis,
                                  ops::kBlend, ops::kClip, ops::kMean, ops::kMax);
     const bool holds =

@@ -1,5 +1,6 @@
 #include "graph/all_ops.h"
 #include "ops/batching.h"
+#include "ops/recomputed.h"
 #include "ops/rules.h"
 
 namespace pullback {
@@ -42,7 +43,7 @@ Tensor product_vjp(Vjp& v) {
   }
   Tensor part;
   if (v.operand == 0) {
-    part = sum_to_shape(matmul(g, swapaxes(b, -1, -2)), shape_of(a));
+    part = sum_to_shape(matmul(g, swapaxes(computed_again(b), -1, -2)), shape_of(a));
   } else if (has_rank(b, 2)) {
     part = matmul(transpose(as_matrix(a)), as_matrix(g));  // One product sums over the batch too.
   } else {

@@ -18,6 +18,7 @@
 #include "tasks/results.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
+#include "transform/quantized/weights.h"
 
 namespace pullback {
 namespace tasks {
@@ -144,12 +145,37 @@ struct Differentiation {
   NamedValues wrt;
 };
 
+const ir::Value* chosen_value(const Graph& graph, const DifferentiateOptions& options) {
+  return ir::value_of(options.of.empty() ? analysis::default_output(*ir::module_of(graph))
+                                         : analysis::unzipped(graph[options.of]));
+}
+
+/// The graph with floats for its quantised weights, if the gradient is by any of those.
+std::optional<Graph> with_floats(const Graph& graph, const DifferentiateOptions& options,
+                                 const Monitor& monitor) {
+  const ir::Value* of = chosen_value(graph, options);
+  const auto is_levels = [&](const std::string& name) {
+    return ir::slot_of(ir::value_of(graph[name])) != nullptr && is_integer(graph[name].dtype());
+  };
+  const auto has_floats = [](const ir::Value* input) { return input->type.differentiable(); };
+  const bool by_default =
+      options.wrt.empty() &&
+      std::ranges::none_of(analysis::needed_inputs(*ir::module_of(graph), {of}), has_floats);
+  if (!options.parameters && !by_default && std::ranges::none_of(options.wrt, is_levels)) return {};
+  std::optional<Graph> twin = transform::with_float_parameters(graph, of);
+  if (twin) {
+    note(monitor,
+         "quantised weights count as the floats that they stand for, and the gradient passes "
+         "straight through quantisers");
+  }
+  return twin;
+}
+
 Differentiation ask(const Graph& graph, const DifferentiateOptions& options,
                     const InputSources& sources, const Monitor& monitor) {
   check_combination(options);
   ir::Module& module = *ir::module_of(graph);
-  const ir::Value* of = ir::value_of(options.of.empty() ? analysis::default_output(module)
-                                                        : analysis::unzipped(graph[options.of]));
+  const ir::Value* of = chosen_value(graph, options);
   if (options.of.empty() && module.outputs().size() > 1) {
     note(monitor,
          fmt::format("differentiating {}; {} chooses another value", describe(of), option("of")));
@@ -227,7 +253,8 @@ using namespace tasks;
 
 Results differentiate(const Graph& graph, const Data& data, const DifferentiateOptions& options,
                       const Monitor& monitor) {
-  const Graph copy = graph.clone();  // The cotangent's input stays in it.
+  // The cotangent's input stays in it.
+  const Graph copy = with_floats(graph, options, monitor).value_or(graph).clone();
   const InputSources sources{data, {.feeds = options.feeds}, options.feed};
   const Differentiation question = ask(copy, options, sources, monitor);
   check_result_name(options.out, question.wrt.size());
@@ -238,12 +265,13 @@ Results differentiate(const Graph& graph, const Data& data, const DifferentiateO
 
 bool is_export(const DifferentiateOptions& options) { return formats::is_onnx_name(options.out); }
 
-Outcome export_derivatives(const Graph& graph, const DifferentiateOptions& options,
+Outcome export_derivatives(const Graph& given, const DifferentiateOptions& options,
                            const Monitor& monitor) {
   if (!options.feed.empty() || options.check) {
     bad_usage("a .onnx file takes its inputs when it runs, so leave out {} and {}", option("feed"),
               option("check"));
   }
+  const Graph graph = with_floats(given, options, monitor).value_or(given);
   const auto [of, wrt] = ask(graph, options, {}, monitor);
   const Tensor weights = options.cotangent.empty() ? Tensor() : read_array(options.cotangent);
   const Tensors results = derivatives(options, ir::wrap(of), ir::wrap(without_names(wrt)), weights,

@@ -11,11 +11,14 @@
 #include "tasks/training_choices.h"
 #include "tasks/training_data.h"
 #include "tasks/training_outputs.h"
+#include "tasks/training_quantized.h"
 #include "tasks/training_scaling.h"
 #include "tasks/training_verdict.h"
 #include "tensor/fail.h"
 #include "train/checkpoint.h"
 #include "train/find_rate.h"
+#include "train/trainer.h"
+#include "transform/dense_weights.h"
 #include "transform/fold_scale.h"
 
 namespace pullback {
@@ -38,13 +41,17 @@ class FineTuneRun {
     if (writes) check_outputs(options_, labelled_.sources, graph_);
     if (options_.resume) earlier_ = train::earlier_run(options_.checkpoint);
     load_data();
-    if (!options_.train.empty() || !options_.freeze.empty())
+    if (QuantizedRun::applies_to(graph_)) {
+      train_float_twin();
+    } else if (!options_.train.empty() || !options_.freeze.empty() || options_.lora > 0) {
       parameters_ = choose_parameters(options_, graph_, objectives_);
+    }
     if (options_.lora > 0) add_lora();
     const FitOptions fitting = fit_options();
     const Tensors trained = describe_task(fitting);
-    if (writes && !options_.out.empty()) rehearse_save(lora_ ? adapted_ : trained);
-    result_.before = measure(scaling_.empty() ? graph_ : scaling_.original(whole()));
+    if (writes && !options_.out.empty())
+      rehearse_save(quantized_ ? quantized_->chosen() : lora_ ? adapted_ : trained);
+    result_.before = measure(scaling_.empty() ? measured() : scaling_.original(whole()));
     const Stopwatch clock;
     result_.history = fit(choose_rates(fitting, trained), fitting);
     result_.seconds = clock.seconds();
@@ -57,7 +64,17 @@ class FineTuneRun {
   [[nodiscard]] int64_t steps() const { return (training_->size() - 1) / options_.batch_size + 1; }
 
   /// The graph that gets the trained weights.
-  [[nodiscard]] const Graph& whole() const { return original_ ? *original_ : graph_; }
+  [[nodiscard]] const Graph& whole() const {
+    return quantized_ ? quantized_->graph() : original_ ? *original_ : graph_;
+  }
+  /// Rounding changes what a quantised graph has learned, so that is measured as it is written.
+  [[nodiscard]] const Graph& measured() const { return quantized_ ? whole() : graph_; }
+
+  /// Gives `whole` what has been learned so far.
+  void update_whole() {
+    if (lora_) lora_->merge();
+    if (quantized_) quantized_->update(*training_, options_.batch_size);
+  }
 
   void say(const std::string& name, const std::string& value) {
     tell(monitor_, Monitor::kInfo, fmt::format("{:<11}{}", name + ':', value));
@@ -68,21 +85,34 @@ class FineTuneRun {
     return options_.new_head && (weight.name() == "head.weight" || weight.name() == "head.bias");
   }
 
+  void train_float_twin() {
+    quantized_.emplace(graph_, objectives_, options_, monitor_);
+    graph_ = quantized_->twin();
+    objectives_ = quantized_->objectives();
+    parameters_ = quantized_->parameters();
+    say("quantised", quantized_->description());
+  }
+
   /// Moves the training to a copy, where a new head is trained whole beside LoRA's matrices.
   void add_lora() {
-    adapted_ = choose_parameters(options_, graph_, objectives_);
+    adapted_ = *parameters_;
     std::erase_if(adapted_, [&](const Tensor& weight) { return is_head(weight); });
-    lora_.emplace(
-        graph_, options_.lora,
-        LoraOptions{adapted_, options_.lora_alpha, static_cast<std::uint64_t>(options_.seed)});
-    original_ = std::exchange(graph_, lora_->graph());
-    objectives_ = labelled_.objectives(graph_, *training_);
-    parameters_ = lora_->parameters();
-    for (const Tensor& weight : graph_.parameters()) {
-      if (is_head(weight)) parameters_->push_back(weight);
+    // Quantised weights have their matrices already.
+    parameters_ = quantized_ ? quantized_->thin_matrices() : Tensors();
+    if (parameters_->empty() || transform::has_lora_layers(graph_, adapted_, options_.lora)) {
+      lora_.emplace(
+          graph_, options_.lora,
+          LoraOptions{adapted_, options_.lora_alpha, static_cast<std::uint64_t>(options_.seed)});
+      original_ = std::exchange(graph_, lora_->graph());
+      objectives_ = labelled_.objectives(graph_, *training_);
+      for (Tensor& thin : *parameters_) thin = graph_[thin.name()];
+      for (const Tensor& thin : lora_->parameters()) parameters_->push_back(thin);
     }
     say("LoRA", fmt::format("rank {}, on {}", options_.lora,
-                            counted(std::ssize(lora_->parameters()) / 2, "weight")));
+                            counted(std::ssize(*parameters_) / 2, "weight")));
+    for (const Tensor& weight : options_.new_head ? graph_.parameters() : Tensors()) {
+      if (is_head(weight)) parameters_->push_back(weight);
+    }
   }
 
   void load_data() {
@@ -209,7 +239,7 @@ class FineTuneRun {
                                               : raw_->training;
     std::vector<Objective> objectives = objectives_;
     for (Objective& objective : objectives) {
-      if (!scaling_.empty()) objective.output = graph[objective.output.name()];
+      if (!scaling_.empty() || quantized_) objective.output = graph[objective.output.name()];
     }
     return evaluate_visibly(graph, data, objectives,
                             {options_.batch_size, options_.objective.top_k, options_.threads},
@@ -245,7 +275,13 @@ class FineTuneRun {
     return rate;
   }
 
-  History fit(Trainer trainer, FitOptions options) const {
+  History fit(Trainer trainer, FitOptions options) {
+    if (quantized_ && validation_) {
+      train::impl_of(trainer).validate = [&] {
+        update_whole();
+        return quantized_->evaluate(*validation_, options_.batch_size);
+      };
+    }
     const int64_t size = training_->size();
     bool started = false;
     Stopwatch clock;
@@ -314,9 +350,9 @@ class FineTuneRun {
   }
 
   void finish() {
-    if (lora_) lora_->merge();
+    update_whole();
     result_.graph = tuned();
-    result_.after = measure(scaling_.empty() ? graph_ : scaling_.fold(whole()));
+    result_.after = measure(scaling_.empty() ? measured() : scaling_.fold(whole()));
     result_.title =
         fmt::format("{}tuned from {}", options_.out.empty() ? "A model " : options_.out + ", ",
                     name_of(graph_));
@@ -352,7 +388,9 @@ class FineTuneRun {
   TrainingScaling scaling_;
   /// A resumed run keeps the choices that it began with.
   std::optional<train::EarlierRun> earlier_;
-  /// With LoRA, `graph_` is its copy and this is the graph to save.
+  /// With a quantised graph, `graph_` is its float twin.
+  std::optional<QuantizedRun> quantized_;
+  /// With LoRA, `graph_` is its copy of this graph.
   std::optional<Graph> original_;
   std::optional<Lora> lora_;
   Tensors adapted_;  ///< The weights of `original_` that LoRA changes.

@@ -6,7 +6,6 @@
 
 #include "analysis/batch_axes.h"
 #include "analysis/classes.h"
-#include "analysis/parameters.h"
 #include "analysis/queries.h"
 #include "analysis/scores.h"
 #include "data/storage.h"
@@ -20,6 +19,7 @@
 #include "platform/paths.h"
 #include "tasks/dot.h"
 #include "tasks/text.h"
+#include "transform/quantized/weights.h"
 
 namespace pullback {
 namespace tasks {
@@ -44,13 +44,13 @@ class Survey {
     Json::List parameters;
     Json::List frozen;
     int64_t count = 0;
-    for (const analysis::Weight& weight : analysis::classify_weights(module_, module_.outputs())) {
+    for (const transform::StoredWeight& weight :
+         transform::all_weights(module_, module_.outputs())) {
       Json entry = value(weight.value);
       entry.set("role", weight.role);
       entry.set("reason", weight.reason);
       (weight.trainable ? parameters : frozen).push_back(entry);
-      if (weight.trainable && weight.value->type.is_static())
-        count += product(*weight.value->type.shape);
+      if (weight.trainable) count += std::max<int64_t>(weight.size, 0);
     }
     return Json::object({{"model", module_.label},
                          {"format", module_.source ? module_.source->description() : ""},

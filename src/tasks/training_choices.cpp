@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/parameters.h"
 #include "data/records.h"
 #include "dataset/examples.h"
 #include "eval/criterion.h"
@@ -12,6 +11,7 @@
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
+#include "transform/quantized/weights.h"
 
 namespace pullback {
 namespace tasks {
@@ -114,7 +114,7 @@ Tensors choose_parameters(const FineTuneOptions& options, const Graph& graph,
   ir::Values scores;
   for (const Objective& one : objectives)
     scores.push_back(ir::value_of(eval::Criterion(module, one).scores()));
-  const std::vector<analysis::Weight> weights = analysis::classify_weights(module, scores);
+  const std::vector<transform::StoredWeight> weights = transform::all_weights(module, scores);
   std::vector<bool> chosen;
   for (const analysis::Weight& weight : weights)
     chosen.push_back(options.train.empty() && weight.trainable);

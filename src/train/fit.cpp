@@ -169,6 +169,15 @@ class Fit {
     return true;
   }
 
+  [[nodiscard]] std::vector<Evaluation> validate() const {
+    if (trainer_.validate) return trainer_.validate();
+    return eval::evaluate(trainer_.module, trainer_.criteria,
+                          dataset::examples_of(*options_.validation),
+                          {.batch_size = options_.batch_size,
+                           .threads = trainer_.options.threads,
+                           .precision = trainer_.options.precision});
+  }
+
   bool end_epoch() {
     const FitPosition at = state_.position;
     History& history = state_.history;
@@ -176,11 +185,7 @@ class Fit {
     const bool due =
         (at.epoch + 1) % options_.validate_every == 0 || at.epoch + 1 == options_.epochs;
     if (options_.validation && due) {
-      const std::vector<Evaluation> results = eval::evaluate(
-          trainer_.module, trainer_.criteria, dataset::examples_of(*options_.validation),
-          {.batch_size = options_.batch_size,
-           .threads = trainer_.options.threads,
-           .precision = trainer_.options.precision});
+      const std::vector<Evaluation> results = validate();
       // Peers must come to the same decisions, whatever their rounding.
       epoch.validation_loss =
           sum(peers_.rank == 0 ? eval::total_loss(trainer_.criteria, results) : 0);

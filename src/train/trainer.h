@@ -5,6 +5,7 @@
 #include <span>
 
 #include "eval/targets.h"
+#include "pullback/evaluation.h"
 #include "train/access.h"
 #include "train/updater.h"
 
@@ -45,6 +46,9 @@ class TrainerImpl {
   /// Loss scaling: if gradients pass through float16, the loss is multiplied by this so that they
   /// do not underflow. It changes only with an update.
   double loss_scale = 1;
+  /// If set, it measures an epoch instead: the graph that is trained may only stand in for the one
+  /// that is saved.
+  std::function<std::vector<Evaluation>()> validate;
 
  private:
   /// The loss and its gradients for one form of targets.

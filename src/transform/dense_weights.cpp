@@ -181,4 +181,12 @@ std::map<const Value*, DenseWeight> dense_weights(ir::Module& module, const ir::
   return follower.finish();
 }
 
+bool has_lora_layers(const Graph& graph, const Tensors& weights, int64_t rank) {
+  ir::ValueSet values;
+  for (const Tensor& weight : weights) values.insert(ir::value_of(weight));
+  return std::ranges::any_of(dense_weights(*ir::module_of(graph), values), [&](const auto& entry) {
+    return std::min(entry.second.rows, entry.second.columns) > rank;
+  });
+}
+
 }  // namespace pullback::transform

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/module.h"
+#include "pullback/graph.h"
 
 namespace pullback::transform {
 
@@ -22,5 +23,8 @@ struct DenseWeight {
 /// a weight may be cast, rearranged, scaled, cut up or joined with others.
 std::map<const ir::Value*, DenseWeight> dense_weights(ir::Module& module,
                                                       const ir::ValueSet& weights);
+
+/// Whether LoRA of this rank would adapt any of `weights`.
+bool has_lora_layers(const Graph& graph, const Tensors& weights, int64_t rank);
 
 }  // namespace pullback::transform

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "analysis/views.h"
@@ -13,6 +12,7 @@
 #include "tensor/convert.h"
 #include "tensor/fail.h"
 #include "transform/dense_weights.h"
+#include "transform/low_rank.h"
 #include "transform/subgraph.h"
 
 namespace pullback {
@@ -20,16 +20,6 @@ namespace {
 
 using ir::Node;
 using ir::Value;
-
-/// Uniform within 1 / sqrt(rows), as PyTorch starts a linear layer.
-Array random_matrix(const Dims& shape, DType dtype, std::uint64_t seed) {
-  const Array values = Array::empty(DType::kFloat64, shape);
-  for (int64_t i = 0; i < values.size(); ++i) {
-    const double unit = data::unit_interval(data::mix({seed, static_cast<std::uint64_t>(i)}));
-    values.as<double>()[i] = (2 * unit - 1) / std::sqrt(shape[0]);
-  }
-  return clone(values, dtype);
-}
 
 struct Adapter {
   /// What it adds to the weight, in the weight's shape and at least in float32.
@@ -45,8 +35,7 @@ struct Adapter {
   }
 
   transform::DenseWeight layout;
-  Tensor a;
-  Tensor b;
+  transform::LowRank thin;
 };
 
 Tensor plus(const Tensor& weight, const Tensor& change) {
@@ -81,16 +70,13 @@ struct Lora::State {
 /// The thin matrices are made when they are first needed, so that they come in the layers' order.
 Adapter& Lora::State::adapter_for(ir::Module& target, const Value* weight) {
   Adapter& adapter = adapters.at(weight);
-  if (adapter.a.defined()) return adapter;
+  if (adapter.thin.a.defined()) return adapter;
   const ir::Slot& slot = *ir::slot_of(weight);
   const std::string name = original->name_of(weight).empty() ? slot.key : original->name_of(weight);
-  const DType dtype = weight->type.dtype;
-  const Array start =
-      random_matrix({adapter.layout.rows, rank}, dtype, data::mix({seed, parameters.size()}));
-  adapter.a = transform::add_weight(target, start, name + ".lora_a", slot.variable);
-  adapter.b = transform::add_weight(target, Array::zeros(dtype, {rank, adapter.layout.columns}),
-                                    name + ".lora_b", slot.variable);
-  parameters.insert(parameters.end(), {adapter.a, adapter.b});
+  adapter.thin = transform::add_low_rank(
+      target, name, {adapter.layout.rows, rank, adapter.layout.columns}, weight->type.dtype,
+      data::mix({seed, parameters.size()}), slot.variable);
+  parameters.insert(parameters.end(), {adapter.thin.a, adapter.thin.b});
   return adapter;
 }
 
@@ -104,15 +90,13 @@ std::optional<Tensors> Lora::State::adapt(ir::Rewriter& rewriter, const Node& no
     const auto found = adapters.find(weight);
     if (found == adapters.end() || !found->second.layout.layers.empty()) continue;
     const Adapter& adapter = adapter_for(rewriter.target(), weight);
-    inputs[i] = plus(inputs[i], adapter.change(adapter.a, adapter.b, scale));
+    inputs[i] = plus(inputs[i], adapter.change(adapter.thin.a, adapter.thin.b, scale));
   }
   const auto layer = layers.find(&node);
   if (layer == layers.end()) return rewriter.copy_node(node, inputs);
   // Beside the layer, the thin matrices cost far less than the weight's own gradient would.
   const Adapter& adapter = adapter_for(rewriter.target(), layer->second);
-  const Tensor& x = inputs[0];
-  const Tensor narrow = matmul(x, astype(adapter.a, x.dtype())) * scale;
-  return Tensors{matmul(x, inputs[1]) + matmul(narrow, astype(adapter.b, x.dtype()))};
+  return Tensors{matmul(inputs[0], inputs[1]) + adapter.thin.of(inputs[0], scale)};
 }
 
 Lora::Lora(const Graph& graph, int64_t rank, const LoraOptions& options)
@@ -120,7 +104,7 @@ Lora::Lora(const Graph& graph, int64_t rank, const LoraOptions& options)
   if (rank < 1) fail("LoRA needs a rank of 1 or more, not {}", rank);
   State& state = *state_;
   state.original = ir::module_of(graph);
-  state.scale = options.alpha ? *options.alpha / static_cast<double>(rank) : 2;
+  state.scale = transform::lora_scale(rank, options.alpha);
   ir::Module& source = *state.original;
   state.rank = rank;
   state.seed = options.seed;
@@ -144,8 +128,7 @@ Lora::Lora(const Graph& graph, int64_t rank, const LoraOptions& options)
   for (const Tensor& output : subgraph.copies[results]) outputs.push_back(ir::value_of(output));
   subgraph.module->set_outputs(outputs);
   ir::mark_restructured(*subgraph.module);
-  // For checkpoints, whose thin matrices mean something else at another scale.
-  ir::set_metadata(*subgraph.module, "pullback.lora_scale", fmt::format("{}", state.scale));
+  transform::record_lora_scale(*subgraph.module, state.scale);
   state.adapted = subgraph.module;
   for (const Node* node : source.nodes()) {
     if (!node->is(ops::kStored) || !subgraph.copies.reached(node->output())) continue;
@@ -170,8 +153,8 @@ void Lora::merge() const {
     Tensor weight = read(copy);
     if (found != state_->adapters.end()) {
       const Adapter& adapter = found->second;
-      weight = plus(weight, adapter.change(read(ir::value_of(adapter.a)),
-                                           read(ir::value_of(adapter.b)), state_->scale));
+      weight = plus(weight, adapter.change(read(ir::value_of(adapter.thin.a)),
+                                           read(ir::value_of(adapter.thin.b)), state_->scale));
     }
     changes.emplace_back(ir::slot_of(original), ir::array_of(weight));
   }

@@ -120,6 +120,10 @@ ELSEWHERE = dict.fromkeys(
     ["matmul_int8", "pack_int8"],
     "backends/cpu/test_products.py::test_quantised_products_are_exact",
 ) | {"separable_layers": "passes/test_passes.py::test_separable_layers_run_in_bands"}
+ELSEWHERE |= dict.fromkeys(
+    ["recomputed", "unfolded"],
+    "transform/test_quantized_training.py::test_the_written_file_keeps_what_lora_has_gained",
+)
 ELSEWHERE["pack_int4"] = "backends/cpu/test_int4.py::test_products"
 ELSEWHERE |= {
     "add_int8": "backends/cpu/test_int8_layers.py::test_sums_and_products",

@@ -235,12 +235,13 @@ def test_a_quantised_classifier_is_replaced_and_the_rest_stays_quantised(kind, l
     assert added in (["MatMul", "Add"], ["Cast", "Cast", "Sub", "Mul", "MatMul", "Add"])
 
 
-def test_a_head_on_a_quantised_model_trains_without_being_chosen():
+def test_a_head_on_a_quantised_model_trains_with_all_that_comes_before_it():
     write("s = LayerNormalization(x, gain) p = MatMul(s, a) y = Tanh(p)", WEIGHTS | {"gain": X[0]})
     quantization.quantize_dynamic("m.onnx", "q.onnx")
     np.savez("d.npz", x=X, y=np.arange(len(X)) % 3)
     options = ["--data", "d.npz", "--new-head", "--lr", 0.1, "--epochs", 20]
-    assert result("train", "q.onnx", *options, "-o", "new.onnx")["parameter_count"] == 6 * 3 + 3
+    report = result("train", "q.onnx", *options, "-o", "new.onnx")
+    assert report["parameter_count"] == 4 + 4 * 6 + 6 * 3 + 3
     scores = in_onnxruntime("new.onnx", {"x": X})
     assert log_softmax(scores)[range(len(X)), np.arange(len(X)) % 3].mean() > np.log(1 / 2)
     assert "MatMulInteger" in kept_and_added("q.onnx")[0]

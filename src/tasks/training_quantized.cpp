@@ -1,0 +1,81 @@
+#include "tasks/training_quantized.h"
+
+#include <algorithm>
+
+#include "dataset/scaling.h"
+#include "graph/access.h"
+#include "graph/describe.h"
+#include "tasks/options.h"
+#include "tasks/text.h"
+#include "tasks/training_choices.h"
+#include "transform/quantized/weights.h"
+
+namespace pullback::tasks {
+namespace {
+
+/// They are given names if they have none, by which they are found in copies of the graph.
+Tensors outputs_of(const std::vector<Objective>& objectives) {
+  Tensors outputs;
+  for (const Objective& objective : objectives) {
+    outputs.push_back(objective.output);
+    dataset::output_name(*ir::module_of(objective.output), ir::value_of(objective.output));
+  }
+  return outputs;
+}
+
+Tensors choose_and_warn(const Graph& graph, const std::vector<Objective>& objectives,
+                        const FineTuneOptions& options, const Monitor& monitor) {
+  ir::Values outputs;
+  for (const Objective& objective : objectives) outputs.push_back(ir::value_of(objective.output));
+  std::vector<transform::StoredWeight> lost =
+      transform::all_weights(*ir::module_of(graph), outputs);
+  std::erase_if(lost, [](const transform::StoredWeight& weight) { return !weight.is_cut_off; });
+  if (!lost.empty() && options.train.empty()) {
+    tell(monitor, Monitor::kWarning,
+         fmt::format("{} cannot train, the last being {}: {}", counted(std::ssize(lost), "weight"),
+                     describe(lost.back().value), lost.back().reason));
+  }
+  return choose_parameters(options, graph, objectives);
+}
+
+}  // namespace
+
+QuantizedRun::QuantizedRun(const Graph& graph, const std::vector<Objective>& objectives,
+                           const FineTuneOptions& options, const Monitor& monitor)
+    : QuantizedRun(graph, objectives, options,
+                   choose_and_warn(graph, objectives, options, monitor)) {}
+
+QuantizedRun::QuantizedRun(const Graph& graph, const std::vector<Objective>& objectives,
+                           const FineTuneOptions& options, const Tensors& chosen)
+    : QuantizedTraining(graph, {outputs_of(objectives), chosen, options.lora, options.lora_alpha,
+                                static_cast<std::uint64_t>(options.seed)}),
+      options_(options),
+      graph_(graph),
+      objectives_(objectives),
+      chosen_(chosen) {}
+
+std::vector<Objective> QuantizedRun::objectives() const {
+  std::vector<Objective> in_twin = objectives_;
+  for (size_t i = 0; i < in_twin.size(); ++i) in_twin[i].output = outputs()[i];
+  return in_twin;
+}
+
+std::string QuantizedRun::description() const {
+  const int64_t packed = std::ssize(thin_matrices()) / 2;
+  if (packed > 0)
+    return fmt::format("LoRA leaves {} packed until the end", counted(packed, "weight"));
+  return fmt::format("float masters for {}", counted(master_count(), "tensor"));
+}
+
+void QuantizedRun::update(const Dataset& training, int64_t batch_size) {
+  graph_ = quantized(training, batch_size, options_.threads);
+}
+
+std::vector<Evaluation> QuantizedRun::evaluate(const Dataset& data, int64_t batch_size) const {
+  std::vector<Objective> objectives = objectives_;
+  for (Objective& objective : objectives) objective.output = graph_[objective.output.name()];
+  return pullback::evaluate(graph_, data, objectives,
+                            {.batch_size = batch_size, .threads = options_.threads});
+}
+
+}  // namespace pullback::tasks

@@ -14,8 +14,10 @@ struct HeadOptions {
   /// The value whose classifier is replaced, or that the head follows; by default the output.
   Tensor output = {};
   /// How an encoder's [batch, tokens, features] become one row: "mean", over the tokens that a
-  /// mask among the inputs lets through, or "cls", the first token. With either, nothing is
-  /// replaced. By default a last dense layer is replaced, and without one the mean is taken.
+  /// mask among the inputs lets through, "max" over those, "cls", the first token, or "last". With
+  /// these, nothing is replaced. By default a last dense layer is replaced, and without one the
+  /// mean is taken. "none" gives a head for each token, and cuts off any pooling that the model
+  /// does.
   std::string pool = {};
   /// Whether to end in the Softmax, LogSoftmax or Sigmoid that the old classifier had, if any.
   bool keep_activation = true;

@@ -58,6 +58,7 @@ void check_preprocessing(const Json& preprocessing) {
   if (const Json& text = preprocessing["text"]; !text.is_null()) {
     const std::string& column = text["column"].text();
     if (text["max_tokens"].integer() < 1) fail("the column \"{}\" may have no tokens", column);
+    if (!text["second"].is_null()) static_cast<void>(text["second"].text());
   }
 }
 

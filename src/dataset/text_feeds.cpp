@@ -1,157 +1,85 @@
 #include "dataset/text_feeds.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "data/text.h"
-#include "dataset/model_tokenizer.h"
-#include "graph/access.h"
+#include "dataset/embedding_pairs.h"
+#include "dataset/token_feeder.h"
+#include "dataset/word_tags.h"
 #include "tensor/fail.h"
 
 namespace pullback::dataset {
 namespace {
 
-using data::Json;
-
-enum class TokenRole : std::uint8_t { kIds, kMask, kTypes, kPositions };
-
-struct TokenInput {
-  std::string name;
-  TokenRole role;
-  DType dtype;
-};
-
-std::optional<TokenRole> role_of(const std::string& name, const ir::Type& type) {
-  const std::string folded = data::fold_case(name);
-  const auto says = [&](const char* word) { return folded.find(word) != std::string::npos; };
-  if (type.shape && type.shape->size() != 2) return std::nullopt;
-  if (says("mask")) return TokenRole::kMask;
-  if (says("type") || says("segment")) return TokenRole::kTypes;
-  if (says("position")) return TokenRole::kPositions;
-  return is_integer(type.dtype) ? std::optional(TokenRole::kIds) : std::nullopt;
-}
-
-Array fill(const TokenInput& input, const std::vector<Array>& rows, int64_t width,
-           int64_t padding) {
-  const Array values = Array::zeros(DType::kInt64, {std::ssize(rows), width});
-  auto* value = values.as<int64_t>();
-  for (const Array& row : rows) {
-    for (int64_t i = 0; i < width; ++i, ++value) {
-      const bool present = i < row.shape[0];
-      if (input.role == TokenRole::kIds) *value = present ? row.as<int64_t>()[i] : padding;
-      if (input.role == TokenRole::kMask) *value = present ? 1 : 0;
-      if (input.role == TokenRole::kPositions) *value = i;
-    }
-  }
-  return cast_for_input(values, input.dtype, input.name);
-}
-
+/// A text, or a pair that the model reads as one row. Its labels are ordinary ones.
 class TextFeeds : public ColumnReader {
  public:
-  TextFeeds(DatasetBuilder& builder, std::string column);
+  TextFeeds(DatasetBuilder& builder, const data::Table& table, const data::Columns& texts)
+      : feeder_(builder, table.names_of(texts)) {
+    columns = texts;
+  }
 
-  void read(data::Table& table) override;
-  void finish() override;
+  void read(data::Table& table) override {
+    feeder_.add_row(encode_cell(table, columns[0], [&] {
+      const std::string first = table.verbatim(columns[0]);
+      if (columns.size() == 1) return feeder_.tokenizer().encode(first, feeder_.options());
+      return feeder_.tokenizer().encode_pair(first, table.verbatim(columns[1]), feeder_.options());
+    }));
+    feeder_.end_example();
+  }
+
+  void finish() override { feeder_.finish(); }
 
  private:
-  struct Tokens {
-    data::RowReader ids;    ///< Of all rows, end to end.
-    data::RowReader spans;  ///< Each row's start and length.
-  };
-
-  DatasetBuilder& builder_;
-  std::string column_;
-  ModelTokenizer tokenizer_;
-  int64_t limit_ = 0;
-  data::RowWriter ids_;
-  data::RowWriter spans_;
-  int64_t total_ = 0;
-  int64_t truncated_ = 0;
-  std::shared_ptr<Tokens> tokens_ = std::make_shared<Tokens>();
+  TokenFeeder feeder_;
 };
 
-TextFeeds::TextFeeds(DatasetBuilder& builder, std::string column)
-    : builder_(builder),
-      column_(std::move(column)),
-      tokenizer_(tokenizer_for(builder.module, builder.options)) {
-  ir::Values values;
-  std::vector<TokenInput> inputs;
-  int64_t fixed_width = kUnknown;
-  for (const ir::Value* value : builder.unfed_inputs()) {
-    const std::optional<TokenRole> role = role_of(builder.name_of(value), value->type);
-    if (!role) continue;
-    values.push_back(value);
-    inputs.push_back({builder.name_of(value), *role, value->type.dtype});
-    if (value->type.shape) fixed_width = std::max(fixed_width, value->type.shape->back());
+/// Those that the user names, or that the model remembers; none if the table holds no text for it.
+data::Columns text_columns(const DatasetBuilder& builder, const data::Table& table,
+                           const data::Columns& free) {
+  const DataOptions& options = builder.options;
+  std::vector<std::string> names;
+  for (const std::string& given : options.text) {
+    for (std::string& name : table.find(given) ? std::vector{given} : data::split(given, ','))
+      names.push_back(std::move(name));
   }
-  if (const auto count = std::ranges::count(inputs, TokenRole::kIds, &TokenInput::role);
-      count != 1) {
-    fail("{}: text needs one input of integers for its tokens, but the model has {}", builder.path,
-         count);
+  if (names.size() > 2) fail("{} names one column or two, not {}", option("text"), names.size());
+  if (names.empty()) {
+    const data::Json& known = builder.remembered["text"];
+    if (known.is_null()) return usual_words_column(builder, table, free);
+    names = {known["column"].text()};
+    if (!known["second"].is_null()) names.push_back(known["second"].text());
+    // A table for one named input need not have the text.
+    if (!options.input.empty() && !table.find(names[0])) return {};
   }
-  constexpr int64_t kUsualLimit = 512;
-  const Json& known = builder.remembered["text"]["max_tokens"];
-  limit_ = builder.options.max_tokens > 0 ? builder.options.max_tokens
-           : !known.is_null()             ? known.integer()
-           : tokenizer_.max_length > 0    ? tokenizer_.max_length
-                                          : kUsualLimit;
-  if (fixed_width != kUnknown) limit_ = std::min(limit_, fixed_width);
-
-  builder.add(values, [=, tokens = tokens_, limit = limit_, padding = tokenizer_.pad](
-                          Indices positions, auto /*seed*/, Batch& batch) {
-    const Array spans = tokens->spans.gather(positions);
-    std::vector<Array> rows;
-    int64_t width = fixed_width;
-    for (size_t i = 0; i < positions.size(); ++i) {
-      std::vector<int64_t> places(spans.as<int64_t>()[2 * i + 1]);
-      std::iota(places.begin(), places.end(), spans.as<int64_t>()[2 * i]);
-      rows.push_back(tokens->ids.gather(places));
-      width = std::max(width, std::ssize(places));
-    }
-    // Each width needs a plan of its own, so there should be few.
-    if (fixed_width == kUnknown) width = std::min(round_up(width, 8), limit);
-    for (const TokenInput& input : inputs) {
-      batch.feeds.emplace_back(input.name, ir::wrap(fill(input, rows, width, padding)));
-    }
-  });
-}
-
-void TextFeeds::read(data::Table& table) {
-  const auto [ids, types, origins, cut] =
-      tokenizer_.encode(table.text(columns[0]), {.max_tokens = limit_});
-  const int64_t span[] = {total_, std::ssize(ids)};
-  ids_.append(ids.data(), ids.size() * sizeof(int64_t));
-  spans_.append(span, sizeof(span));
-  total_ += std::ssize(ids);
-  truncated_ += cut ? 1 : 0;
-}
-
-void TextFeeds::finish() {
-  const int64_t rows = builder_.examples.size;
-  *tokens_ = {ids_.finish(DType::kInt64, {total_}), spans_.finish(DType::kInt64, {rows, 2})};
-  builder_.note(
-      fmt::format("text: \"{}\", tokenised by {} and padded by the batch; "
-                  "{} of {} rows are cut to {} tokens",
-                  column_, tokenizer_.place, truncated_, rows, limit_));
-  Json& preprocessing = builder_.examples.preprocessing;
-  preprocessing.set("text", Json::object({{"column", column_}, {"max_tokens", limit_}}));
-  tokenizer_.store_in(preprocessing);
+  data::Columns columns;
+  for (const std::string& name : names) columns.push_back(table.at(name));
+  return columns;
 }
 
 }  // namespace
 
 std::unique_ptr<ColumnReader> text_reader(DatasetBuilder& builder, data::Table& table,
-                                          const data::Columns& /*free*/) {
-  const DataOptions& options = builder.options;
-  const Json& known = builder.remembered["text"]["column"];
-  if (options.text.empty() && known.is_null()) return nullptr;
-  const std::string& name = options.text.empty() ? known.text() : options.text[0];
-  // A table for one named input need not have the text.
-  if (options.text.empty() && !options.input.empty() && !table.find(name)) return nullptr;
-  const size_t column = table.at(name);
-  auto reader = std::make_unique<TextFeeds>(builder, table.names()[column]);
-  reader->columns = {column};
-  return reader;
+                                          const data::Columns& free) {
+  const bool is_fed = builder.unfed_inputs().empty();
+  if (is_fed && builder.options.text.empty()) return nullptr;
+  const data::Columns texts = text_columns(builder, table, free);
+  // An earlier reader has taken the text.
+  if (is_fed && std::ranges::count(free, texts[0]) == 0) return nullptr;
+  const LabelKind asked = label_kind_named(builder.options.task);
+  const size_t needed = asked == LabelKind::kTags ? 1 : compares_embeddings(asked) ? 2 : 0;
+  if (needed > 0 && texts.size() != needed) {
+    fail("{}: the task \"{}\" needs {} of {}", table.path(), name_of(asked),
+         needed == 1 ? "one column" : "two columns", option("text"));
+  }
+  if (texts.empty()) return nullptr;
+  data::Columns rest = free;
+  for (const size_t column : texts) std::erase(rest, column);
+  std::unique_ptr<ColumnReader> reader = texts.size() == 2
+                                             ? embedding_pair_reader(builder, table, texts, rest)
+                                             : tag_reader(builder, table, texts[0], rest);
+  if (reader) return reader;
+  return std::make_unique<TextFeeds>(builder, table, texts);
 }
 
 }  // namespace pullback::dataset

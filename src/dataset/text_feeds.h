@@ -4,7 +4,7 @@
 
 namespace pullback::dataset {
 
-/// Turns a column of text into the inputs of a transformer: ids, a mask, types and positions.
+/// Turns text into the inputs of an encoder: a text, a pair of texts, or words that have tags.
 std::unique_ptr<ColumnReader> text_reader(DatasetBuilder& builder, data::Table& table,
                                           const data::Columns& free);
 

@@ -7,6 +7,7 @@
 #include "dataset/micro_batches.h"
 #include "dataset/preprocessing.h"
 #include "eval/losses.h"
+#include "eval/pair_losses.h"
 #include "graph/describe.h"
 #include "ops/internal.h"
 #include "pullback/ops/elementwise.h"
@@ -116,6 +117,7 @@ Criterion::Criterion(ir::Module& module, Objective objective, std::shared_ptr<ir
     fail("the loss {} needs floats, but the output {} is {}", objective_.loss.name(),
          describe(ir::value_of(output)), to_string(ir::type_of(output)));
   }
+  if (task() == TaskType::kPairs) scores_.values = paired_embeddings(scores_.values);
   if (!dataset::measures_differences(objective_.loss.name())) return;
   for (const auto& [name, scaling] : dataset::folded_scaling(module).outputs) {
     const ir::Value* value = ir::value_of(output);

@@ -22,7 +22,7 @@ class Diverged : public Error {
 };
 
 /// The kind of problem that a loss is for, which decides the metrics.
-enum class TaskType : std::uint8_t { kClasses, kBinary, kRegression, kSequences, kOther };
+enum class TaskType : std::uint8_t { kClasses, kBinary, kRegression, kSequences, kPairs, kOther };
 
 /// One batch's labels, checked and in the form that the loss takes, with the examples first.
 struct Targets {

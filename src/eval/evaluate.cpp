@@ -10,6 +10,7 @@
 #include "eval/example_metrics.h"
 #include "eval/metrics.h"
 #include "eval/targets.h"
+#include "eval/text_metrics.h"
 #include "graph/access.h"
 #include "graph/describe.h"
 #include "tensor/fail.h"
@@ -31,11 +32,18 @@ class ObjectiveEvaluator {
  public:
   ObjectiveEvaluator(const Criterion& criterion, const dataset::Examples& examples, size_t index,
                      int64_t top_k)
-      : task_(criterion.task() == TaskType::kSequences ? TaskType::kOther : criterion.task()),
+      : task_(criterion.task() == TaskType::kSequences || criterion.task() == TaskType::kPairs
+                  ? TaskType::kOther
+                  : criterion.task()),
         fixed_width_(has_fixed_width(criterion)),
         examples_(examples),
-        top_k_(top_k),
-        example_metrics_(ExampleMetrics::make(examples, index)) {
+        top_k_(top_k) {
+    // A loss of the user's own does not arrange the labels.
+    if (!criterion.objective().loss.function())
+      example_metrics_ = ExampleMetrics::make(examples, index);
+    // A cross-encoder's scores matter by their order.
+    if (task_ == TaskType::kRegression && !examples.preprocessing["text"]["second"].is_null())
+      ranks_.emplace();
     if (index < examples.labels.size()) info_ = examples.labels[index];
   }
 
@@ -94,6 +102,7 @@ class ObjectiveEvaluator {
     // Classes may vary too, where they are the positions in a padded text.
     if (task_ == TaskType::kClasses) metrics_->width = columns;
     metrics_->add_all(predictions, labels, weights);
+    if (ranks_ && columns == 1) ranks_->add(predictions, labels, weights);
     keep_worst([&](int64_t row) {
       return std::pair(text_of(labels, row, rows, false), text_of(predictions, row, rows, true));
     });
@@ -106,6 +115,7 @@ class ObjectiveEvaluator {
         task_ == TaskType::kRegression || info_.columns.size() > 1 ? info_.columns : info_.classes;
     if (example_metrics_) example_metrics_->finish(result_);
     if (metrics_) metrics_->finish(result_);
+    if (ranks_) result_.metrics.emplace_back("spearman", ranks_->spearman());
     for (Evaluation::Example& example : result_.worst)
       example.name =
           (examples_.picture_file ? examples_.picture_file : examples_.name)(example.row);
@@ -144,6 +154,7 @@ class ObjectiveEvaluator {
   std::unique_ptr<ExampleMetrics> example_metrics_;
   dataset::LabelInfo info_;
   std::unique_ptr<Metrics> metrics_;
+  std::optional<RankCorrelation> ranks_;
   double total_ = 0;
   double total_weight_ = 0;
   Evaluation result_;

@@ -1,5 +1,7 @@
 #include "eval/example_metrics.h"
 
+#include "eval/text_metrics.h"
+
 namespace pullback::eval {
 
 std::unique_ptr<ExampleMetrics> ExampleMetrics::make(const dataset::Examples& examples,
@@ -7,6 +9,12 @@ std::unique_ptr<ExampleMetrics> ExampleMetrics::make(const dataset::Examples& ex
   if (index >= examples.labels.size()) return nullptr;
   const dataset::LabelInfo& info = examples.labels[index];
   switch (info.kind) {
+    case dataset::LabelKind::kTags:
+      return entity_metrics(info.classes);
+    case dataset::LabelKind::kMatches:
+      return retrieval_metrics();
+    case dataset::LabelKind::kSimilarities:
+      return similarity_metrics();
     default:
       return nullptr;
   }

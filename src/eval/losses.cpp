@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "eval/pair_losses.h"
 #include "ops/internal.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/indexing.h"
@@ -159,6 +160,8 @@ const NamedLoss kLosses[] = {
     {"multi_label", kBinary, multi_label},
     {"mixture_density", kOther, mixture_density, true},
     {"ctc", kSequences, ctc, true},
+    {"contrastive", kPairs, contrastive_loss, true},
+    {"cosine_similarity", kPairs, cosine_similarity_loss, true},
 };
 
 }  // namespace

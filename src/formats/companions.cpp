@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analysis/classes.h"
+#include "analysis/embeddings.h"
 #include "analysis/pictures.h"
 #include "analysis/sounds.h"
 #include "data/text.h"
@@ -24,6 +25,7 @@ using data::Json;
 constexpr const char* kConfig = "config.json";
 constexpr const char* kPreprocessor = "preprocessor_config.json";
 constexpr const char* kProcessor = "processor_config.json";
+constexpr const char* kPooling = "1_Pooling/config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
 
 /// A folder to look in, and the name of the model that leads there.
@@ -62,6 +64,20 @@ analysis::ClassNames classes_in(const Json& config) {
     names.push_back(found->second);
   }
   return {names, "id2label"};
+}
+
+/// From the config of sentence-transformers' pooling layer, which names a mode or flags one.
+std::string pooling_in(const Json& config) {
+  std::vector<std::string> modes;
+  for (const auto& [key, value] : config.members()) {
+    constexpr std::string_view kFlag = "pooling_mode_";
+    if (key == "pooling_mode") modes = value.is_list() ? value.texts() : std::vector{value.text()};
+    if (key.starts_with(kFlag) && value.flag()) modes.push_back(key.substr(kFlag.size()));
+  }
+  for (const std::string& name : analysis::pooling_names()) {
+    if (modes.size() == 1 && modes[0].starts_with(name)) return name;
+  }
+  fail("its pooling, {}, is not supported", modes.empty() ? "none" : data::quoted_list(modes));
 }
 
 class CompanionReader {
@@ -133,6 +149,9 @@ class CompanionReader {
       if (!config.is_null()) ir::set_metadata(module_, kTokenizerConfigKey, config.dump());
       ir::set_metadata(module_, kTokenizerKey, std::string(text));
     });
+    read_json(analysis::kPoolingKey, kPooling, {""}, [&](const Json& config) {
+      ir::set_metadata(module_, analysis::kPoolingKey, pooling_in(config));
+    });
   }
 
  private:
@@ -203,7 +222,7 @@ void require_readable(const ir::Module& module, const char* key, std::string_vie
 Paths companion_places(const fs::path& model) {
   Paths paths;
   for (const SearchPlace& place : search_places(model)) {
-    for (const char* name : {kConfig, kPreprocessor, kProcessor, kTokenizer})
+    for (const char* name : {kConfig, kPreprocessor, kProcessor, kTokenizer, kPooling})
       paths.push_back(place.folder / name);
     for (const char* name : kTokenizerConfigFiles) paths.push_back(place.folder / name);
   }

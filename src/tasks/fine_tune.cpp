@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "analysis/embeddings.h"
 #include "dataset/examples.h"
 #include "formats/save.h"
 #include "graph/access.h"
+#include "graph/edited_source.h"
 #include "pullback/transfer.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
@@ -119,7 +121,10 @@ class FineTuneRun {
     labelled_.sources.given.scale = scaling_.option_for_reading();
     DataOptions options = labelled_.data_options(graph_);
     options.new_classes = options_.new_head;
+    if (!options_.pool.empty() && !options_.new_head)
+      ir::set_metadata(*ir::module_of(graph_), analysis::kPoolingKey, options_.pool);
     const Dataset all = load_with_notes(labelled_.sources.data, graph_, options, monitor_);
+    check_pair_options(all, options_, monitor_);
     if (options_.new_head) {
       graph_ = with_head_for(all, graph_, labelled_, options_.pool);
       labelled_.objective.outputs.clear();
@@ -416,7 +421,6 @@ FineTuneResult fine_tune(const Graph& graph, const Data& data, const FineTuneOpt
     bad_usage("{} needs {}", option(one), option(other));
   };
   if (options.resume && options.checkpoint.empty()) needs("resume", "checkpoint");
-  if (!options.pool.empty() && !options.new_head) needs("pool", "new_head");
   if (options.lora_alpha && options.lora == 0) needs("lora_alpha", "lora");
   if (options.keep_best && options.keep_last)
     bad_usage("{} contradicts {}", option("keep_best"), option("keep_last"));

@@ -44,13 +44,14 @@ std::string FineTuneResult::to_json() const {
 }
 
 std::string FineTuneResult::to_text() const {
+  constexpr std::string_view kMainMetrics[] = {
+      "loss", "accuracy", "f1", "rmse", "r2", "entity_f1", "retrieval_accuracy", "mrr", "spearman"};
   std::string text;
   for (size_t i = 0; i < after.size(); ++i) {
     TextRows rows{{fmt::format("{} on {}", objectives[i].output.name(), measured_on(*this)),
                    "before", "after"}};
     for (const auto& [name, value] : after[i].metrics) {
-      if (name != "loss" && name != "accuracy" && name != "f1" && name != "rmse" && name != "r2")
-        continue;
+      if (std::ranges::count(kMainMetrics, name) == 0) continue;
       rows.push_back({name, metric_text(name, before[i][name]), metric_text(name, value)});
     }
     text += columns_text(rows, "<>");

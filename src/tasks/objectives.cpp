@@ -5,6 +5,7 @@
 
 #include "analysis/views.h"
 #include "dataset/builder.h"
+#include "dataset/embedding_pairs.h"
 #include "eval/losses.h"
 #include "graph/access.h"
 #include "graph/builder.h"
@@ -72,6 +73,17 @@ std::string likely_loss(const Tensor& output, std::optional<bool> from_logits,
   return shares && labels.whole ? "binary_cross_entropy" : "mse";
 }
 
+/// The loss for embeddings with these labels. What the user `asked` for must mean that one.
+std::string pair_loss(dataset::LabelKind kind, const std::vector<std::string>& asked) {
+  const bool has_scores = kind == dataset::LabelKind::kSimilarities;
+  std::string name = has_scores ? "cosine_similarity" : "contrastive";
+  for (const std::string& other : asked) {
+    if (other != name && !(has_scores && (other == "cosine" || other == "mse")))
+      bad_usage("the embeddings of these pairs take the loss {}, not {}", name, other);
+  }
+  return name;
+}
+
 /// The one output that the model was last trained on, or else the default.
 Tensor usual_output(ir::Module& module) {
   const std::vector<dataset::LabelInfo> known =
@@ -129,6 +141,8 @@ DataOptions LabelledData::data_options(const Graph& graph) const {
   options.feeds = read_inputs(graph, {{}, sources.given, sources.feed}, {}, false).feeds;
   if (objective.losses.size() == 1) {
     const TaskType task = eval::loss_named(objective.losses[0]).task;
+    if (task == TaskType::kPairs && options.task.empty())
+      options.task = objective.losses[0] == "contrastive" ? "contrastive" : "similarity";
     options.scale_labels = task == TaskType::kRegression;
     options.labels_are_classes = task == TaskType::kClasses || task == TaskType::kBinary;
   }
@@ -158,6 +172,8 @@ std::vector<Objective> LabelledData::objectives(const Graph& graph, const Datase
           "OUTPUT=COLUMNS",
           labels.size(), counted(std::ssize(candidates), "output"));
     }
+    if (dataset::compares_embeddings(labels[i].kind))
+      return {{Loss(pair_loss(labels[i].kind, objective.losses), objective.loss_options), output}};
     const std::optional<bool> from_logits =
         objective.scores.empty() ? std::nullopt : std::optional(objective.scores == "logits");
     // A softmax chooses one class, even if the loss is to take its probabilities for logits.
@@ -186,7 +202,8 @@ std::string describe(const Objective& objective) {
       "{} on {}", name.empty() || name == analysis::kStoredLoss ? "the model's own loss" : name,
       describe(ir::value_of(objective.output)));
   const TaskType task = name.empty() ? TaskType::kOther : eval::loss_named(name).task;
-  if (task == TaskType::kRegression || task == TaskType::kOther) return text;
+  if (task == TaskType::kRegression || task == TaskType::kPairs || task == TaskType::kOther)
+    return text;
   const ir::Scope temporary(ir::temporary_nodes(*ir::module_of(objective.output)));
   const auto [scores, source] = analysis::scores_of(objective.output, objective.from_logits);
   return scores.activated || scores.exclusive ? fmt::format("{}, from {}", text, source) : text;

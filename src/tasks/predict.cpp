@@ -12,6 +12,7 @@
 #include "tasks/prediction_columns.h"
 #include "tasks/results.h"
 #include "tasks/text.h"
+#include "tasks/text_predictions.h"
 #include "tensor/fail.h"
 
 namespace pullback {
@@ -158,6 +159,12 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   }
   const Dataset loaded = load_unlabelled(inputs, graph, ir::wrap(values), reading, monitor);
   const dataset::Examples& examples = dataset::examples_of(loaded);
+  if (auto found = options.fetch.empty()
+                       ? predict_text(runner, examples, options.batch_size.value_or(32), monitor)
+                       : std::nullopt) {
+    found->carried = carried_columns(examples, data);
+    return delivered(*std::move(found), options.out);
+  }
   for (auto& entry : named) entry.second = ir::value_of(analysis::unzipped(ir::wrap(entry.second)));
   const analysis::BatchAxes axes(without_names(named));
   const bool at_once = examples.indivisible && !(options.batch_size && axes.answer().value);

@@ -229,9 +229,9 @@ Options options_of(FineTuneOptions& options) {
        {"pool",
         &options.pool,
         "HOW",
-        "Before an encoder's head: mean (masked) or cls",
+        "How the tokens of a text become one vector, for a new head or for pairs",
         {},
-        {"mean", "cls"}},
+        {"mean", "cls", "max", "last"}},
        {"lora", &options.lora, "RANK", "Train thin matrices, and merge them into the weights", 0},
        {"lora_alpha", &options.lora_alpha, "X", "Scale their product by X / RANK (default: by 2)",
         0}});

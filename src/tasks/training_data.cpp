@@ -1,11 +1,13 @@
 #include "tasks/training_data.h"
 
 #include "data/numbers.h"
+#include "dataset/embedding_pairs.h"
 #include "dataset/examples.h"
 #include "dataset/splits.h"
 #include "eval/losses.h"
 #include "pullback/transfer.h"
 #include "tasks/options.h"
+#include "tasks/text.h"
 #include "tensor/fail.h"
 
 namespace pullback::tasks {
@@ -23,7 +25,29 @@ TaskType likely_task(const dataset::LabelInfo& labels) {
   return yes_or_no ? TaskType::kBinary : TaskType::kRegression;
 }
 
+dataset::LabelKind kind_of_labels(const Dataset& data) {
+  const std::vector<dataset::LabelInfo>& labels = dataset::examples_of(data).labels;
+  return labels.empty() ? dataset::LabelKind::kPlain : labels[0].kind;
+}
+
 }  // namespace
+
+void check_pair_options(const Dataset& data, const FineTuneOptions& options,
+                        const Monitor& monitor) {
+  const dataset::LabelKind kind = kind_of_labels(data);
+  if (!options.pool.empty() && !options.new_head && !dataset::compares_embeddings(kind))
+    bad_usage("{} needs {}, or pairs for an embedding model", option("pool"), option("new_head"));
+  if (kind != dataset::LabelKind::kMatches) return;
+  if (options.batch_size < 2 * options.peers.count) {
+    bad_usage("a contrastive loss compares the pairs of a batch, so {} must be {} or more",
+              option("batch_size"), 2 * options.peers.count);
+  }
+  if (options.peers.count > 1 || options.accumulate > 1) {
+    note(monitor,
+         fmt::format("each pair is compared with the {} others that one process has in a step",
+                     options.batch_size / options.peers.count - 1));
+  }
+}
 
 TrainingSplit split_for_training(const Dataset& all, const Graph& graph,
                                  const LabelledData& labelled, const FineTuneOptions& options) {
@@ -34,6 +58,8 @@ TrainingSplit split_for_training(const Dataset& all, const Graph& graph,
   if (given) {
     DataOptions alike = labelled.data_options(graph);
     alike.test = true;
+    if (const dataset::LabelKind kind = kind_of_labels(all); dataset::compares_embeddings(kind))
+      alike.task = dataset::name_of(kind);
     return {all, load_dataset(*given, graph, alike)};
   }
   // Fewer examples would say little, and would be missed in training.
@@ -64,6 +90,12 @@ Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData&
     fail("{}: every example has the class \"{}\", but a new head needs two classes or more",
          dataset::name_of(labelled.sources.data), info.classes[0]);
   }
+  const Tensors named = labelled.named_outputs(graph);
+  if (info.kind == dataset::LabelKind::kTags) {
+    if (!pool.empty()) bad_usage("tags need every token, so they take no {}", option("pool"));
+    return with_new_head(graph, std::ssize(info.classes),
+                         {named.empty() ? Tensor() : named[0], "none"});
+  }
   int64_t width = product(info.row_shape);
   if (task == TaskType::kClasses && info.whole && !info.distributions) {
     width = std::max(std::ssize(info.classes), static_cast<int64_t>(info.most) + 1);
@@ -72,7 +104,6 @@ Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData&
            dataset::name_of(labelled.sources.data), info.most, option("loss"));
     }
   }
-  const Tensors named = labelled.named_outputs(graph);
   return with_new_head(graph, width,
                        {named.empty() ? Tensor() : named[0], pool, task == TaskType::kClasses});
 }

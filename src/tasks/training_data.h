@@ -19,4 +19,9 @@ TrainingSplit split_for_training(const Dataset& all, const Graph& graph,
 Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData& labelled,
                     const std::string& pool);
 
+/// Refuses the options that only pairs of texts have a use for, or that leave those none to
+/// compare.
+void check_pair_options(const Dataset& data, const FineTuneOptions& options,
+                        const Monitor& monitor);
+
 }  // namespace pullback::tasks

@@ -24,6 +24,8 @@ const T* find_metric(const std::vector<std::pair<std::string, T>>& all, std::str
 std::string matching_constant(const Evaluation& found) {
   if (const double* r2 = find_metric(found.metrics, "r2"))
     return *r2 < 0.01 ? "predicting the mean" : "";
+  if (const double* f1 = find_metric(found.metrics, "entity_f1"))
+    return *f1 == 0 && found["accuracy"] < 1 ? "finding no entity" : "";
   const std::vector<double>* support = find_metric(found.details, "support");
   if (support == nullptr) return "";
   if (find_metric(found.metrics, "hamming_loss") != nullptr) {

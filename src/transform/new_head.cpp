@@ -2,10 +2,10 @@
 
 #include "analysis/claims.h"
 #include "analysis/classes.h"
+#include "analysis/embeddings.h"
 #include "analysis/parameters.h"
 #include "analysis/queries.h"
 #include "analysis/views.h"
-#include "data/text.h"
 #include "dataset/preprocessing.h"
 #include "formats/common/model_file.h"
 #include "graph/all_ops.h"
@@ -78,20 +78,25 @@ Tensor features_of(const transform::Classifier& classifier, const ir::Rewriter& 
                      logits);
 }
 
-const Value* mask_among(ir::Module& module, const ir::Values& inputs) {
-  const auto found = std::ranges::find_if(inputs, [&](const Value* input) {
-    const std::optional<Dims>& shape = input->type.shape;
-    return shape && shape->size() == 2 &&
-           data::fold_case(module.name_of(input)).find("mask") != std::string::npos;
-  });
-  return found == inputs.end() ? nullptr : *found;
-}
-
-Tensor pool_tokens(const Tensor& tokens, const Tensor& mask, const std::string& how) {
-  if (how == "cls") return take(tokens, 0, 1);
-  if (!mask.defined()) return mean(tokens, 1);
-  const Tensor weights = expand_dims(astype(mask, tokens.dtype()), -1);
-  return sum(tokens * weights, 1) / maximum(sum(weights, 1), 1);
+/// The last value on the way to `output` that has a vector for each token.
+const Value* before_pooling(ir::Module& module, const Value* output) {
+  const auto has_tokens = [](const Value* value) {
+    const std::optional<Dims>& shape = value->type.shape;
+    return value->type.differentiable() && shape && shape->size() == 3 && (*shape)[1] != 1;
+  };
+  if (has_tokens(output)) return output;
+  const std::vector<const Node*> nodes = schedule(module.root(), {output});
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (!(*node)->is(ops::kTake, ops::kSlice, ops::kSum, ops::kMean, ops::kMax)) continue;
+    const Value* pooled = (*node)->inputs[0];
+    // A mean also sums the mask, which no weight goes into.
+    if (!has_tokens(pooled) || analysis::parameters_of(module, {pooled}).empty()) continue;
+    return pooled;
+  }
+  fail(
+      "a head for each token needs floats of [batch, tokens, features], but {} is {}, and was not "
+      "pooled from any",
+      describe(output), to_string(output->type));
 }
 
 int64_t width_of(const Tensor& features, const Tensor& output) {
@@ -109,21 +114,20 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
       options.output.defined() ? options.output : analysis::default_output(source);
   if (ir::module_of(output) != &source) fail("the output is not a value of the graph");
   if (width < 1) fail("a head needs 1 output or more, not {}", width);
-  if (!options.pool.empty() && options.pool != "mean" && options.pool != "cls") {
-    fail("pool is \"{}\", but must be \"mean\" or \"cls\"", options.pool);
-  }
+  const bool each_token = options.pool == "none";
   const ir::Scope temporary(ir::temporary_nodes(source));
   const Value* unscaled = before_scaling(source, ir::value_of(output));
+  if (each_token) unscaled = before_pooling(source, unscaled);
   const analysis::Head old = analysis::head_of(ir::wrap(unscaled));
   const transform::Classifier classifier =
-      (options.pool.empty() ? transform::find_classifier(old) : std::nullopt)
+      (options.pool.empty() || each_token ? transform::find_classifier(old) : std::nullopt)
           .value_or(transform::Classifier());
   const bool replaces = classifier.features != nullptr;
   const Value* start = replaces ? classifier.features : unscaled;
   const std::optional<Dims>& shape = start->type.shape;
   const int64_t rank = shape ? std::ssize(*shape) : 0;
   const bool has_floats = start->type.differentiable() || classifier.scale != nullptr;
-  if (!has_floats || (!options.pool.empty() && rank != 3)) {
+  if (!has_floats || (!options.pool.empty() && !each_token && rank != 3)) {
     fail("a new head needs floats{}, but {} is {}",
          options.pool.empty() ? "" : " of [batch, tokens, features] to pool", describe(start),
          to_string(start->type));
@@ -142,10 +146,10 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
                      product(ir::type_of(old.logits).shape->sub(2)) == 1;
   if (spatial) {
     features = dense ? mean(features, arange(2, rank)) : moveaxis(features, 1, -1);
-  } else if (!replaces && rank == 3) {
-    const Value* mask = mask_among(source, analysis::needed_inputs(source, {start}));
-    features =
-        pool_tokens(features, mask != nullptr ? subgraph.copies[mask] : Tensor(), options.pool);
+  } else if (!replaces && !each_token && rank == 3) {
+    const Value* mask = analysis::token_mask_for(source, start);
+    features = analysis::pool_tokens(features, mask != nullptr ? subgraph.copies[mask] : Tensor(),
+                                     options.pool);
   }
 
   ir::Module& module = *subgraph.module;

@@ -87,6 +87,19 @@ def holds_columns(arrays: Mapping[Any, Any], graph: pullback.Graph) -> bool:
     )
 
 
+def refuse_lone_text(data: object, graph: pullback.Graph) -> None:
+    """One string is always a path, so that a mistyped name is never classified as text."""
+    if isinstance(data, str) and not is_picture(data, graph) and not os.path.lexists(data):
+        raise pullback.Error(
+            f"{data[:200]}: cannot open it: No such file or directory; "
+            "if it is text for the model, put it in a list"
+        )
+
+
+def is_table(data: object) -> bool:
+    return isinstance(data, str | os.PathLike) or hasattr(data, "columns") or is_arrow_table(data)
+
+
 def sort(data: Any, graph: pullback.Graph) -> tuple[Any, ...]:
     """("arrays", by name), ("table", by column, Arrow table) or ("pictures", list, labels)."""
     is_pair = isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str)
@@ -103,7 +116,8 @@ def sort(data: Any, graph: pullback.Graph) -> tuple[Any, ...]:
         if len(set(examples.columns)) < len(examples.columns):
             raise pullback.Error("the table has two columns of one name")
         return table({str(name): column(examples[name]) for name in examples.columns}, labels)
-    if hasattr(examples, "getexif"):
+    takes_pictures = all(len(x.shape or ()) == 4 for x in graph.inputs)
+    if hasattr(examples, "getexif") or (takes_pictures and is_picture(examples, graph)):
         examples = [examples]
     if isinstance(examples, Mapping) and holds_columns(examples, graph):
         return table({name: column(values) for name, values in examples.items()}, labels)

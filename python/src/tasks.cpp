@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "any_data.h"
 #include "arrays.h"
 #include "bindings.h"
 #include "data/frame_records.h"
@@ -53,27 +54,6 @@ void write_json_rows(nb::handle table, nb::handle write) {
   data::FrameText frame(stream.get(), {});
   for (std::string text; frame.read_more(text); text.clear())
     write(nb::bytes(text.data(), text.size()));
-}
-
-/// The kinds of data that Python has are told apart in Python.
-Data any_data_from(nb::handle object, const Graph& graph) {
-  if (object.is_none()) return {};
-  if (is_path(object)) return nb::cast<std::filesystem::path>(object);
-  const nb::object sorted = nb::module_::import_("pullback._data").attr("sort")(object, graph);
-  const auto kind = nb::cast<std::string>(sorted[0]);
-  if (kind == "arrays") return arrays_from(sorted[1]);
-  if (kind == "pictures") {
-    PictureList list{.labels = data_from(sorted[2])};
-    for (const nb::handle picture : sorted[1]) {
-      if (is_path(picture)) {
-        list.pictures.emplace_back(nb::cast<std::filesystem::path>(picture));
-      } else {
-        list.pictures.emplace_back(data_from(picture));
-      }
-    }
-    return list;
-  }
-  return DataFrame{arrays_from(sorted[1]), sorted[2].is_none() ? nullptr : stream_from(sorted[2])};
 }
 
 void set_option(const Option& option, nb::handle value) {
@@ -241,6 +221,31 @@ void bind_results(nb::module_& module) {
 }
 
 }  // namespace
+
+/// The kinds of data that Python has are told apart in Python.
+Data any_data_from(nb::handle object, const Graph& graph) {
+  if (object.is_none()) return {};
+  const nb::module_ kinds = nb::module_::import_("pullback._data");
+  if (is_path(object)) {
+    kinds.attr("refuse_lone_text")(object, graph);
+    return nb::cast<std::filesystem::path>(object);
+  }
+  const nb::object sorted = kinds.attr("sort")(object, graph);
+  const auto kind = nb::cast<std::string>(sorted[0]);
+  if (kind == "arrays") return arrays_from(sorted[1]);
+  if (kind == "pictures") {
+    PictureList list{.labels = data_from(sorted[2])};
+    for (const nb::handle picture : sorted[1]) {
+      if (is_path(picture)) {
+        list.pictures.emplace_back(nb::cast<std::filesystem::path>(picture));
+      } else {
+        list.pictures.emplace_back(data_from(picture));
+      }
+    }
+    return list;
+  }
+  return DataFrame{arrays_from(sorted[1]), sorted[2].is_none() ? nullptr : stream_from(sorted[2])};
+}
 
 void bind_tasks(nb::module_& module) {
   bind_results(module);

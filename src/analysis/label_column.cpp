@@ -1,7 +1,9 @@
 #include "analysis/label_column.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
+#include <unordered_set>
 
 #include "data/option_names.h"
 #include "tensor/fail.h"
@@ -27,7 +29,17 @@ bool is_id(const data::Table& table, size_t column) {
 }
 
 bool can_feed(const data::Table& table, size_t column, const InputColumns& input) {
-  return table.is_numeric(column) != input.takes_text && !is_id(table, column);
+  if (is_id(table, column)) return false;
+  if (input.takes_text) return !table.is_numeric(column);
+  return table.is_numeric(column) || table.is_yes_no(column) || !table.list_shape(column).empty();
+}
+
+/// The columns that could feed the input; and those without the ones that say yes or no, which
+/// may be there only for the reader, as other words are.
+std::array<Columns, 2> usable_columns(const data::Table& table, const Columns& free,
+                                      const InputColumns& input) {
+  const Columns all = those(free, [&](size_t i) { return can_feed(table, i, input); });
+  return {all, those(all, [&](size_t i) { return input.takes_text || !table.is_yes_no(i); })};
 }
 
 [[noreturn]] void fail_between(const data::Table& table, Columns candidates) {
@@ -102,12 +114,20 @@ using Candidates = std::vector<Candidate>;
 /// The candidates without which the input gets its width; all of them if there is no such one.
 Candidates leaving_the_width(const data::Table& table, const Columns& free, const Candidates& all,
                              const InputColumns& input) {
-  const auto feeds = [&](size_t column) { return can_feed(table, column, input); };
-  const int64_t usable = std::ranges::count_if(free, feeds);
-  const Candidates found = those(all, [&](const Candidate& one) {
-    return std::ssize(free) - 1 == input.width ||
-           usable - (feeds(one.column) ? 1 : 0) == input.width;
-  });
+  const auto leave_it = [&](const Columns& columns) {
+    const std::unordered_set<size_t> among(columns.begin(), columns.end());
+    const int64_t width = table.width(columns);
+    return those(all, [&](const Candidate& one) {
+      return width - (among.contains(one.column) ? table.width({one.column}) : 0) == input.width;
+    });
+  };
+  std::unordered_set<size_t> leaving;
+  const auto [usable, numbers] = usable_columns(table, free, input);
+  for (const Columns& columns : {free, usable, numbers}) {
+    for (const Candidate& one : leave_it(columns)) leaving.insert(one.column);
+  }
+  const Candidates found =
+      those(all, [&](const Candidate& one) { return leaving.contains(one.column); });
   return input.width <= 0 || found.empty() ? all : found;
 }
 
@@ -158,8 +178,10 @@ Columns columns_for_each_value(const Candidates& all, const InputColumns& input,
 }  // namespace
 
 Columns feature_columns(const data::Table& table, const Columns& free, const InputColumns& input) {
-  const Columns usable = those(free, [&](size_t i) { return can_feed(table, i, input); });
-  return std::ssize(usable) == input.width ? usable : free;
+  for (const Columns& usable : usable_columns(table, free, input)) {
+    if (table.width(usable) == input.width) return usable;
+  }
+  return free;
 }
 
 std::optional<size_t> usual_label_column(const data::Table& table, const Columns& free) {
@@ -207,6 +229,15 @@ Answer<Columns> label_columns(data::Table& table, const Columns& free, const Inp
   const Candidate& end = all.back();
   if (!end.numeric && end.column != possible.back().column && end.fits() && end.fits_exactly())
     found.push_back(end);
+  // Columns that say yes or no are numbers to the input, and between those the last one wins.
+  const auto is_end = [&](const Candidate& one) { return one.column == end.column; };
+  if (!end.numeric && end.fits_exactly() && std::ranges::any_of(found, is_end)) {
+    Columns rest = usable_columns(table, free, input)[0];
+    std::erase(rest, end.column);
+    if (!input.takes_text && table.width(rest) == input.width)
+      std::erase_if(
+          found, [&](const Candidate& one) { return !is_end(one) && table.is_yes_no(one.column); });
+  }
   if (found.size() > 1) fail_between(table, columns_of(found));
   // Examples of one class have a constant label, which nothing tells from a constant feature.
   const Candidate& last = possible.back();

@@ -26,7 +26,7 @@ struct OutputColumns {
 };
 
 /// Those of the `free` columns that feed `input`. Ids, and columns of the wrong type, are left out
-/// if exactly its width then remains.
+/// if exactly its width then remains. A list of numbers counts for each of them.
 data::Columns feature_columns(const data::Table& table, const data::Columns& free,
                               const InputColumns& input);
 

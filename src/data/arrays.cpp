@@ -6,6 +6,7 @@
 
 #include "data/image.h"
 #include "data/json.h"
+#include "data/lazy_arrays.h"
 #include "data/numbers.h"
 #include "data/option_names.h"
 #include "data/sound.h"
@@ -124,13 +125,14 @@ NamedRows read_arrays(InputFile& input) {
   // A table's errors name their own place, with the line.
   if (format == FileFormat::kTable) return {{"", read_numbers(input)}};
   const std::string& path = input.path();
+  if (format == FileFormat::kNpz && input.plain()) return read_npz(path);
   NamedRows arrays;
   located(path, [&] {
     if (format == FileFormat::kPicture) fail("it is a picture, not an array");
     if (format == FileFormat::kSound) fail("it is a sound, not an array");
     if (format == FileFormat::kNpz || format == FileFormat::kSafetensors) {
       if (!input.plain()) fail("it must be a plain file, not a pipe or a gzip file");
-      arrays = format == FileFormat::kNpz ? read_npz(path) : read_safetensors(path);
+      arrays = read_safetensors(path);
     } else if (format == FileFormat::kNpy) {
       const auto read = [&](void* buffer, size_t size) { return input.read(buffer, size); };
       arrays.emplace_back("", read_npy(read, input.plain() ? path : ""));
@@ -139,6 +141,20 @@ NamedRows read_arrays(InputFile& input) {
     }
   });
   return arrays;
+}
+
+LazyArrays open_arrays(InputFile& input) {
+  if (format_of(input) != FileFormat::kNpz || !input.plain()) return as_lazy(read_arrays(input));
+  LazyArrays arrays;
+  located(input.path(), [&] { arrays = open_npz(input.path()); });
+  return arrays;
+}
+
+LazyArrays as_lazy(const NamedRows& arrays) {
+  LazyArrays lazy;
+  for (const auto& entry : arrays)
+    lazy.emplace_back(entry.first, [rows = entry.second] { return rows; });
+  return lazy;
 }
 
 NamedRows read_safetensors(const std::string& path, Metadata* metadata) {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "data/arrays.h"
+#include "data/lazy_arrays.h"
 #include "data/text.h"
 #include "tensor/budget.h"
 #include "tensor/fail.h"
@@ -131,6 +131,17 @@ std::pair<std::string, Array> encode_numbers(const Array& array) {
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
+RowReader read_member(zip_t* archive, zip_int64_t index) {
+  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen_index(archive, index, 0),
+                                                                zip_fclose);
+  if (!file) fail("cannot read it: {}", zip_strerror(archive));
+  return read_npy([&](void* buffer, size_t size) {
+    const zip_int64_t count = zip_fread(file.get(), buffer, size);
+    if (count < 0) fail("it is damaged: {}", zip_file_strerror(file.get()));
+    return static_cast<size_t>(count);
+  });
+}
+
 }  // namespace
 
 void swap_bytes(const Array& array, size_t width) {
@@ -180,29 +191,32 @@ RowReader read_npy(FunctionRef<size_t(void*, size_t)> read, const std::string& p
   return RowReader(array.transposed(axes));
 }
 
-NamedRows read_npz(const std::string& path) {
-  const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
+LazyArrays open_npz(const std::string& path) {
+  const std::shared_ptr<zip_t> archive =
+      Archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
   if (!archive) fail("the zip archive is truncated or damaged");
-  NamedRows arrays;
+  LazyArrays arrays;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     const char* raw_name = zip_get_name(archive.get(), i, 0);
     const std::string name = raw_name == nullptr ? "" : raw_name;
     if (name.starts_with("xl/")) fail("it is a binary Excel workbook; save it as .xlsx or CSV");
     if (name.ends_with(".pkl")) fail("it is a PyTorch pickle; save the tensors with numpy.savez");
     if (!name.ends_with(".npy") || name.starts_with("__MACOSX/")) continue;
-    located(name, [&] {
-      const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
-          zip_fopen_index(archive.get(), i, 0), zip_fclose);
-      if (!file) fail("cannot read it: {}", zip_strerror(archive.get()));
-      const auto read = [&](void* buffer, size_t size) {
-        const zip_int64_t count = zip_fread(file.get(), buffer, size);
-        if (count < 0) fail("it is damaged: {}", zip_file_strerror(file.get()));
-        return static_cast<size_t>(count);
-      };
-      arrays.emplace_back(name.substr(0, name.size() - 4), read_npy(read));
+    arrays.emplace_back(name.substr(0, name.size() - 4), [=] {
+      RowReader rows;
+      located(path + ": " + name, [&] { rows = read_member(archive.get(), i); });
+      return rows;
     });
   }
   if (arrays.empty()) fail("it is a zip archive without NumPy arrays; unpack it first");
+  return arrays;
+}
+
+NamedRows read_npz(const std::string& path) {
+  LazyArrays members;
+  located(path, [&] { members = open_npz(path); });
+  NamedRows arrays;
+  for (const auto& [name, read] : members) arrays.emplace_back(name, read());
   return arrays;
 }
 

@@ -81,6 +81,16 @@ void Table::choose_data_columns() {
     by_name_[fold_case(trim(names_[i]))].push_back(i);
   }
   sums_.resize(names_.size());
+  // Where the file tells text from numbers, "007" shows a column of codes.
+  for (size_t row = 0; row < sample_.size() && records_->next(); ++row) {
+    for (size_t i = 0; i < std::min(names_.size(), records_->size()); ++i) {
+      const std::string_view cell = raw(i);
+      if (is_typed_text(i) && cell.size() > 1 && cell[0] == '0' &&
+          cell.find_first_not_of("0123456789") == std::string_view::npos)
+        numeric_[i] = false;
+    }
+  }
+  rewind();
 }
 
 void Table::rewind() {
@@ -149,6 +159,12 @@ std::vector<ColumnSurvey> Table::survey(const Columns& columns) {
       ColumnSurvey& one = found[i];
       if (numeric_[columns[i]] ? lacks_number(columns[i]) : cell.empty()) continue;
       ++one.count;
+      // Each answer is one value, however it is spelled.
+      const std::optional<bool> answer = binary_[columns[i]] ? answer_in(cell) : std::nullopt;
+      if (answer && std::ranges::any_of(one.values, [&](const std::string& value) {
+            return answer_in(value) == answer;
+          }))
+        continue;
       const std::optional<Numeral> numeral =
           numeric_[columns[i]] ? this->numeral(columns[i]) : std::nullopt;
       if (numeral) {

@@ -150,6 +150,12 @@ std::optional<bool> yes_or_no(std::string_view cell) {
   return word == "no" || word == "n" ? std::optional(false) : std::nullopt;
 }
 
+std::optional<bool> answer_in(std::string_view cell) {
+  const std::optional<Numeral> numeral = parse_numeral(cell);
+  if (numeral && (numeral->value == 0 || numeral->value == 1)) return numeral->value == 1;
+  return yes_or_no(cell);
+}
+
 bool holds_numbers(std::span<const Row> rows, size_t column) {
   int balance = 0;
   for (const Row& row : rows) {
@@ -161,9 +167,7 @@ bool holds_numbers(std::span<const Row> rows, size_t column) {
 
 bool holds_yes_or_no(std::span<const Row> rows, size_t column) {
   return std::ranges::all_of(rows, [&](const Row& row) {
-    if (column >= row.size() || is_missing(row[column]) || yes_or_no(row[column])) return true;
-    const std::optional<Numeral> numeral = parse_numeral(row[column]);
-    return numeral && (numeral->value == 0 || numeral->value == 1);
+    return column >= row.size() || is_missing(row[column]) || answer_in(row[column]).has_value();
   });
 }
 

@@ -38,6 +38,8 @@ bool is_missing(std::string_view cell);
 bool is_infinity(std::string_view cell);
 /// What "yes", "no", "y" or "n" says, in any letter case.
 std::optional<bool> yes_or_no(std::string_view cell);
+/// The same, but also for "true", "false", 1 and 0.
+std::optional<bool> answer_in(std::string_view cell);
 /// Whether most of a column's cells are numbers, of those that are not empty or marked as missing.
 bool holds_numbers(std::span<const Row> rows, size_t column);
 /// Whether they are all yes, no, 1 or 0.

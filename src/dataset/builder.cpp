@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/categories.h"
 #include "analysis/queries.h"
 #include "data/text.h"
 #include "dataset/micro_batches.h"
@@ -165,7 +166,7 @@ void DatasetBuilder::add_feed(const ir::Value* input, const data::RowReader& row
     fail("{}: scaled numbers cannot feed the input {}, which is {}", what, describe(input),
          to_string(input->type));
   }
-  if (is_float(rows.dtype)) {
+  if (is_float(rows.dtype) && !analysis::fills_gaps(input, outputs)) {
     rows.scan([&](const Array& block, int64_t first) {
       const Array values = clone(block, DType::kFloat64);
       for (const double& value : elements(values)) {

@@ -27,11 +27,52 @@ CellWriter::CellWriter(data::Columns columns, std::set<std::string> categories)
     by_folded_case_.emplace(data::fold_case(data::trim(name)), name);
 }
 
+void CellWriter::expect_classes(const std::vector<std::string>& known, bool are_answers) {
+  categories_ = {known.begin(), known.end()};
+  if (!are_answers) return;
+  std::array<std::string, 2> spellings;
+  for (const std::string& name : known) {
+    const std::optional<bool> answer = data::answer_in(name);
+    if (!answer || !spellings[*answer ? 1 : 0].empty()) return;
+    spellings[*answer ? 1 : 0] = name;
+  }
+  answers_ = spellings;
+  answers_are_known_ = !known.empty();
+}
+
+bool CellWriter::lacks_a_value(const data::Table& table) const {
+  return std::ranges::any_of(columns_, [&](size_t column) {
+    if (kind == kNumbers || (kind == kCodes && !table.is_typed_text(column)))
+      return table.lacks_number(column);
+    if (data::trim(table.verbatim(column)).empty()) return true;
+    // "None" is a common class, and the model may know any other word for one.
+    const std::string cell = table.text(column);
+    return (table.lacks_name(column) || cell == "?") && cell != "None" &&
+           !categories_.contains(cell);
+  });
+}
+
 void CellWriter::read(data::Table& table) {
   if (kind == kCodes) return read_code(table);
-  if (kind == kNames) return read_name(table.text(columns_[0]));
-  for (const size_t column : columns_)
-    kind == kStrings ? read_string(table, column) : numbers_.append(table.number(column));
+  if (kind == kNames) {
+    const std::string cell = table.text(columns_[0]);
+    const std::optional<bool> answer = answers_ ? data::answer_in(cell) : std::nullopt;
+    if (!answer) return read_name(cell);
+    std::string& spelling = (*answers_)[*answer ? 1 : 0];
+    if (spelling.empty()) spelling = cell;
+    return read_name(spelling);
+  }
+  for (const size_t column : columns_) {
+    if (kind == kStrings) {
+      read_string(table, column);
+    } else if (table.list_shape(column).empty()) {
+      numbers_.append(table.number(column));
+    } else {
+      std::vector<data::Numeral> list;
+      table.append_list(column, list);
+      for (const data::Numeral& numeral : list) numbers_.append(numeral);
+    }
+  }
 }
 
 void CellWriter::read_name(const std::string& cell) {
@@ -58,10 +99,15 @@ void CellWriter::read_code(data::Table& table) {
 }
 
 void CellWriter::read_string(data::Table& table, size_t column) {
-  std::string& cell = names.emplace_back(table.verbatim(column));
-  string_bytes_ += sizeof(std::string) + cell.size();
-  MemoryBudget::require_room(string_bytes_);
-  if (categories_.empty() || categories_.contains(cell)) return;
+  std::string cell = table.verbatim(column);
+  if (!categories_.empty() && !categories_.contains(cell)) match_category(table, column, cell);
+  const int64_t span[] = {text_size_, text_size_ + std::ssize(cell)};
+  indices_.append(span, sizeof(span));
+  text_writer_.append(cell.data(), cell.size());
+  text_size_ = span[1];
+}
+
+void CellWriter::match_category(data::Table& table, size_t column, std::string& cell) {
   const std::string folded = data::fold_case(data::trim(cell));
   const bool is_known = by_folded_case_.count(folded) == 1;
   const std::string written =
@@ -77,17 +123,40 @@ void CellWriter::read_string(data::Table& table, size_t column) {
 void CellWriter::finish(const data::Table& table, int64_t count) {
   for (const auto& [cell, oddity] : oddities_) {
     if (oddity.repeated && names.size() <= kMostMixedClasses) continue;
-    fail("{}:{}: column \"{}\": \"{:.60}\" is not a number", table.path(), oddity.first_line,
+    fail("{}{}: column \"{}\": \"{:.60}\" is not a number", table.place_prefix(), oddity.first_line,
          table.names()[columns_[0]], cell);
   }
   if (!oddities_.empty()) kind = kNames;
-  const int64_t width = std::ssize(columns_);
-  const Dims shape = width == 1 ? Dims{count} : Dims{count, width};
-  if (kind == kStrings) {
-    rows = data::RowReader(Array::from_strings(std::move(names), shape));
-  } else {
-    rows = kind == kNames ? indices_.finish(DType::kInt64, shape) : numbers_.finish(shape);
+  // Classes are sorted, and "Yes" would come before "no".
+  if (answers_ && !answers_are_known_ && !(*answers_)[1].empty() &&
+      (*answers_)[1] < (*answers_)[0]) {
+    std::ranges::replace(names, (*answers_)[0], std::string("no"));
+    std::ranges::replace(names, (*answers_)[1], std::string("yes"));
   }
+  if (kind == kStrings) {
+    rows = indices_.finish(DType::kInt64, {count, std::ssize(columns_), 2});
+    text_ = text_writer_.finish(DType::kUInt8, {text_size_});
+  } else if (kind == kNames) {
+    rows = indices_.finish(DType::kInt64, {count});
+  } else {
+    rows = numbers_.finish(join({count}, columns_.size() == 1 ? table.list_shape(columns_[0])
+                                                              : Dims{table.width(columns_)}));
+  }
+}
+
+std::function<Array(std::span<const int64_t>)> CellWriter::strings() const {
+  return [spans = rows, text = text_](std::span<const int64_t> positions) {
+    const Array ends = spans.gather(positions);
+    std::vector<std::string> cells;
+    size_t size = 0;
+    for (const auto* span = ends.as<int64_t>(); std::ssize(cells) < ends.size() / 2; span += 2) {
+      size += sizeof(std::string) + span[1] - span[0];
+      MemoryBudget::require_room(size);
+      const Array bytes = text.range(span[0], span[1] - span[0]);
+      cells.emplace_back(bytes.as<char>(), bytes.byte_size());
+    }
+    return Array::from_strings(std::move(cells), {ends.size() / 2});
+  };
 }
 
 void CellWriter::respell(std::vector<std::string>& classes) const {

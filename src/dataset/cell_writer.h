@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -27,13 +29,22 @@ class CellWriter {
   /// Strings. One that differs from a single category only in case or spaces is taken for that.
   CellWriter(data::Columns columns, std::set<std::string> categories);
 
+  /// For labels: the classes that are known, if any. If the cells say yes or no, each answer is
+  /// one class however it is spelled.
+  void expect_classes(const std::vector<std::string>& known, bool are_answers);
+  /// Whether any of the current row's cells has no value.
+  [[nodiscard]] bool lacks_a_value(const data::Table& table) const;
   void read(data::Table& table);
   /// Makes `rows`.
   void finish(const data::Table& table, int64_t count);
   /// Writes classes that are numbers as the table does.
   void respell(std::vector<std::string>& classes) const;
 
+  /// For `kStrings`, which lie on the disk as numbers do: the cells of some rows, as a vector.
+  [[nodiscard]] std::function<Array(std::span<const int64_t>)> strings() const;
+
   Kind kind;
+  /// For `kStrings`, where each cell starts and ends.
   data::RowReader rows;
   std::vector<std::string> names;
 
@@ -47,6 +58,7 @@ class CellWriter {
   void read_name(const std::string& cell);
   void read_code(data::Table& table);
   void read_string(data::Table& table, size_t column);
+  void match_category(data::Table& table, size_t column, std::string& cell);
 
   data::Columns columns_;
   data::NumberWriter numbers_;
@@ -56,7 +68,11 @@ class CellWriter {
   std::map<std::string, Oddity> oddities_;
   std::set<std::string> categories_;
   std::unordered_multimap<std::string, std::string> by_folded_case_;
-  size_t string_bytes_ = 0;
+  std::optional<std::array<std::string, 2>> answers_;
+  bool answers_are_known_ = false;
+  data::RowWriter text_writer_;
+  data::RowReader text_;
+  int64_t text_size_ = 0;
   bool noted_respelled_ = false;
   bool noted_unknown_ = false;
 };

@@ -7,6 +7,8 @@
 #include "analysis/classes.h"
 #include "analysis/label_column.h"
 #include "analysis/queries.h"
+#include "dataset/feature_names.h"
+#include "dataset/feature_writer.h"
 #include "dataset/labels.h"
 #include "dataset/media_reader.h"
 #include "dataset/text_feeds.h"
@@ -68,10 +70,12 @@ class RoleChooser {
         std::ranges::count(builder_.fed_inputs(), open_[0]) > 0)
       open_ = builder_.unfed_inputs();
     take_given_features();
+    choose_one_hot();
     if (options_.features.empty()) take_stored_features();
     take_inputs_by_name();
     if (needs_labels && roles_.labels.empty()) choose_labels();
     take_features_by_position();
+    name_features(builder_, table_, roles_);
     adopt_stored_names();
     choose_others();
     return std::move(roles_);
@@ -127,10 +131,47 @@ class RoleChooser {
     if (roles_.features.empty() || roles_.features.back().input != input)
       roles_.features.push_back({input, {}, {}});
     ColumnRoles::Feature& feature = roles_.features.back();
-    for (const size_t column : columns) {
-      feature.columns.push_back(claim(column));
-      feature.names.push_back(table_.names()[column]);
+    for (const size_t column : columns) feature.columns.push_back(claim(column));
+  }
+
+  /// The model's own values stand for a column unless the options list others.
+  void choose_one_hot() {
+    for (OneHotColumn& known : stored_one_hot(builder_.remembered)) {
+      if (const std::optional<size_t> column = table_.find(known.name))
+        roles_.one_hot.emplace(*column, std::move(known));
     }
+    for (auto& [column, given] : given_one_hot(options_, table_)) {
+      one_hot_order_.push_back(column);
+      if (!given.values.empty() || !roles_.one_hot.contains(column))
+        roles_.one_hot[column] = std::move(given);
+    }
+    Columns required;
+    if (missing_rule(builder_) == Missing::kDrop) {
+      if (options_.features.empty()) required = unused();
+      for (const ColumnRoles::Feature& feature : roles_.features)
+        required.insert(required.end(), feature.columns.begin(), feature.columns.end());
+      std::erase_if(required, [&](size_t i) {
+        return !table_.is_numeric(i) && !table_.is_yes_no(i) && !roles_.one_hot.contains(i);
+      });
+    }
+    find_values(table_, roles_.one_hot, required);
+  }
+
+  /// The columns that are left for the labels, and for the features that go by their positions.
+  [[nodiscard]] Columns unused_plain() const {
+    Columns columns = unused();
+    std::erase_if(columns, [&](size_t i) { return roles_.one_hot.contains(i); });
+    return columns;
+  }
+
+  /// The one-hot columns that have no input yet, in the order in which the options name them.
+  [[nodiscard]] Columns unused_one_hot() const {
+    Columns columns = one_hot_order_;
+    for (const auto& entry : roles_.one_hot) {
+      if (std::ranges::count(columns, entry.first) == 0) columns.push_back(entry.first);
+    }
+    std::erase_if(columns, [&](size_t i) { return used_[i]; });
+    return columns;
   }
 
   /// The inputs that have no columns yet.
@@ -156,7 +197,8 @@ class RoleChooser {
     for (const Json& entry : builder_.remembered["features"].list()) {
       const ir::Value* input = builder_.module.find(entry["input"].text());
       if (std::ranges::count(inputs, input) == 0) continue;
-      const std::vector<std::string> names = entry["columns"].texts();
+      const std::vector<std::string> names =
+          source_names(entry["columns"].texts(), builder_.remembered, table_);
       // Columns without names come in the order of the training, as an array's do.
       if (!table_.has_header() && !has_all(names)) continue;
       Columns columns;
@@ -177,20 +219,20 @@ class RoleChooser {
 
   /// For models with an input for each column, as skl2onnx and Keras export them.
   void take_inputs_by_name() {
-    ir::Values inputs = waiting();
-    const bool several = open_.size() > 1;
-    std::erase_if(inputs, [&](const ir::Value* input) {
-      const int64_t width = width_of(input->type);
-      return width != 1 && (width != kUnknown || !several);
-    });
+    const ir::Values inputs = waiting();
     if (inputs.empty() || !table_.has_header()) return;
     std::unordered_map<std::string, Columns> alike;
     for (const size_t column : unused()) alike[bare_name(table_.names()[column])].push_back(column);
     for (const ir::Value* input : inputs) {
       const std::string name = builder_.name_of(input);
       const Columns& found = alike[bare_name(name)];
+      if (found.empty()) continue;
       const std::optional<size_t> column = found.size() == 1 ? found[0] : table_.find(name);
-      if (column && !used_[*column]) add_feature(input, {*column});
+      if (!column || used_[*column]) continue;
+      const int64_t width = width_of(input->type);
+      const int64_t given = feature_count(table_, roles_.one_hot, {*column});
+      if (width == 1 || width == given || (width == kUnknown && (open_.size() > 1 || given > 1)))
+        add_feature(input, {*column});
     }
   }
 
@@ -216,7 +258,10 @@ class RoleChooser {
   [[nodiscard]] analysis::InputColumns input_columns() const {
     const ir::Value* input = positional_input();
     if (input == nullptr) return {};
-    return {width_of(input->type), input->type.dtype == DType::kString};
+    const int64_t width = width_of(input->type);
+    const int64_t taken = feature_count(table_, roles_.one_hot, unused_one_hot());
+    return {width == kUnknown ? width : std::max<int64_t>(width - taken, 0),
+            input->type.dtype == DType::kString};
   }
 
   [[nodiscard]] analysis::OutputColumns output_columns() const {
@@ -247,7 +292,7 @@ class RoleChooser {
       }
     }
     if (!roles_.labels.empty() && missing.empty()) return;
-    const Columns free = unused();
+    const Columns free = unused_plain();
     const bool by_name = analysis::usual_label_column(table_, free).has_value();
     // Under another name, only the names of its classes show a column to be the same labels.
     const analysis::OutputColumns output = output_columns();
@@ -271,11 +316,18 @@ class RoleChooser {
     const ir::Value* input = positional_input();
     if (input == nullptr) return;
     const analysis::InputColumns wanted = input_columns();
-    Columns free = unused();
-    if (!options_.labelled && wanted.width != kUnknown && std::ssize(free) > wanted.width) {
+    const Columns one_hot = unused_one_hot();
+    Columns free = unused_plain();
+    if (!options_.labelled && wanted.width != kUnknown && table_.width(free) > wanted.width) {
       if (const auto label = analysis::usual_label_column(table_, free)) std::erase(free, *label);
     }
-    const Columns columns = analysis::feature_columns(table_, free, wanted);
+    Columns columns = analysis::feature_columns(table_, free, wanted);
+    const int64_t gaps =
+        std::ranges::count_if(one_hot, [&](size_t i) { return roles_.one_hot[i].has_gaps; });
+    if (gaps > 0 && wanted.width >= gaps && table_.width(columns) != wanted.width)
+      columns = analysis::feature_columns(table_, free, {wanted.width - gaps});
+    // They come last, as `pandas.get_dummies` puts them.
+    columns.insert(columns.end(), one_hot.begin(), one_hot.end());
     if (columns.empty()) fail("{}: no column is left for the input", table_.path());
     const auto is_id = [&](size_t i) {
       const std::string name = data::fold_case(table_.names()[i]);
@@ -335,6 +387,7 @@ class RoleChooser {
   data::Table& table_;
   std::vector<bool> used_;
   Columns dropped_;
+  Columns one_hot_order_;
   /// The inputs that this table must feed.
   ir::Values open_;
   ColumnRoles roles_;

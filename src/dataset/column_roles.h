@@ -6,6 +6,7 @@
 
 #include "data/table.h"
 #include "dataset/column_reader.h"
+#include "dataset/one_hot.h"
 
 namespace pullback::dataset {
 
@@ -14,7 +15,8 @@ struct ColumnRoles {
   struct Feature {
     const ir::Value* input;
     data::Columns columns;
-    /// The table's names, or the model's where those stand for the same columns.
+    /// One for each number that the input gets: the table's names, or the model's where those
+    /// stand for the same columns. A list gives "NAME[0]" and so on.
     std::vector<std::string> names;
   };
   struct Label {
@@ -29,6 +31,7 @@ struct ColumnRoles {
   };
 
   std::vector<Feature> features;
+  OneHotColumns one_hot;
   std::vector<Label> labels;
   std::optional<size_t> mask;
   std::vector<std::unique_ptr<ColumnReader>> readers;

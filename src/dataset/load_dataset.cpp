@@ -5,6 +5,7 @@
 #include "analysis/stored_loss.h"
 #include "data/arrays.h"
 #include "data/frame_records.h"
+#include "data/lazy_arrays.h"
 #include "data/table_files.h"
 #include "data/text.h"
 #include "dataset/builder.h"
@@ -40,21 +41,21 @@ void add_any_labels(DatasetBuilder& builder, const data::RowReader& rows, const 
       data::RowReader(Array::from(positions.data(), DType::kInt64, rows.shape)), names, info);
 }
 
-void read_named(DatasetBuilder& builder, const data::NamedRows& arrays) {
+void read_named(DatasetBuilder& builder, const data::LazyArrays& arrays) {
   const DataOptions& options = builder.options;
-  const auto find = [&](const std::string& name) -> const data::RowReader* {
-    const auto found = std::ranges::find(arrays, name, &data::NamedRows::value_type::first);
-    return found == arrays.end() ? nullptr : &found->second;
+  const auto find = [&](const std::string& name) -> const data::LazyArray* {
+    const auto found = std::ranges::find(arrays, name, &data::LazyArray::first);
+    return found == arrays.end() ? nullptr : &*found;
   };
-  const auto at = [&](const std::string& name, const std::string& use) -> const data::RowReader& {
-    if (const data::RowReader* rows = find(name)) return *rows;
+  const auto at = [&](const std::string& name, const std::string& use) {
+    if (const data::LazyArray* array = find(name)) return array->second();
     std::vector<std::string> names;
     for (const auto& entry : arrays) names.push_back(entry.first);
     fail("{}: no array is named \"{}\", {}; there are {}", builder.path, name, use,
          data::quoted_list(names));
   };
   const auto feed = [&](const ir::Value* input, const std::string& name) {
-    const data::RowReader& rows = at(name, "for the input " + describe(input));
+    const data::RowReader rows = at(name, "for the input " + describe(input));
     builder.add_array(input, rows, name.empty() ? builder.path : builder.path + ": " + name);
     if (rows.shape.size() == 2 && rows.shape[1] > 0 && is_float(input->type.dtype)) {
       std::vector<std::string> columns;
@@ -150,9 +151,10 @@ DataKind read_folder(DatasetBuilder& builder) {
     read_idx(builder, images, builder.options.labelled ? idx_file(builder, files, "labels") : "");
     return DataKind::kArrays;
   }
-  data::NamedRows arrays;
+  data::LazyArrays arrays;
   for (const fs::path& file : files) {
-    if (data::extension_of(file) == ".npy") arrays.emplace_back(file.stem(), only_array(file));
+    if (data::extension_of(file) == ".npy")
+      arrays.emplace_back(file.stem(), [file] { return only_array(file); });
   }
   if (!arrays.empty()) {
     read_named(builder, arrays);
@@ -182,7 +184,7 @@ DataKind read_file(DatasetBuilder& builder) {
     return DataKind::kFiles;
   }
   if (format != data::FileFormat::kIdx) {
-    read_named(builder, data::read_arrays(input));
+    read_named(builder, data::open_arrays(input));
   } else if (builder.options.labelled) {
     fail("{}: an IDX file holds images or labels; give the folder that has both", builder.path);
   } else {
@@ -195,7 +197,7 @@ DataKind read_any(DatasetBuilder& builder, const Data& given) {
   if (const auto* path = std::get_if<fs::path>(&given))
     return fs::is_directory(*path) ? read_folder(builder) : read_file(builder);
   if (const auto* arrays = std::get_if<NamedArrays>(&given)) {
-    read_named(builder, rows_of(*arrays));
+    read_named(builder, data::as_lazy(rows_of(*arrays)));
     return DataKind::kArrays;
   }
   if (const auto* frame = std::get_if<DataFrame>(&given)) {

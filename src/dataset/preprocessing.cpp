@@ -7,6 +7,7 @@
 #include "analysis/queries.h"
 #include "data/storage.h"
 #include "dataset/builder.h"
+#include "dataset/one_hot.h"
 #include "formats/common/model_file.h"
 #include "graph/access.h"
 #include "graph/describe.h"
@@ -54,7 +55,11 @@ void check_preprocessing(const Json& preprocessing) {
   for (const Json& entry : preprocessing["features"].list()) {
     const std::string& input = entry["input"].text();
     if (entry["columns"].texts().empty()) fail("the input \"{}\" has no columns", input);
+    static_cast<void>(entry["means"].numbers());
   }
+  stored_one_hot(preprocessing);
+  static_cast<void>(preprocessing["yes_no"].texts());
+  if (!preprocessing["missing"].is_null()) static_cast<void>(preprocessing["missing"].text());
   if (const Json& text = preprocessing["text"]; !text.is_null()) {
     const std::string& column = text["column"].text();
     if (text["max_tokens"].integer() < 1) fail("the column \"{}\" may have no tokens", column);

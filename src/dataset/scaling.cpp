@@ -1,7 +1,9 @@
 #include "dataset/scaling.h"
 
 #include <algorithm>
+#include <unordered_set>
 
+#include "dataset/one_hot.h"
 #include "graph/access.h"
 #include "platform/mapped_file.h"
 #include "tensor/elements.h"
@@ -46,7 +48,8 @@ Json fitted(const DatasetBuilder& builder, const std::vector<TableColumns>& grou
     ColumnStatistics statistics(group.names.size());
     group.rows.scan([&](const Array& rows, int64_t /*first*/) { statistics.add(rows); });
     if (group.input == nullptr && !scale_labels && look_like_classes(builder, statistics)) continue;
-    const ColumnScaling scaling = statistics.scaling(builder.options.scale);
+    const ColumnScaling scaling = without_one_hot(statistics.scaling(builder.options.scale),
+                                                  group.names, builder.examples.preprocessing);
     for (size_t i = 0; i < group.names.size(); ++i) {
       members.emplace_back(group.names[i], Json::object({{"offset", scaling.offsets[i]},
                                                          {"scale", scaling.scales[i]}}));
@@ -56,10 +59,13 @@ Json fitted(const DatasetBuilder& builder, const std::vector<TableColumns>& grou
 }
 
 /// The entries of `given` under this table's spelling of their columns.
-Json with_table_names(const data::Table& table, const Json& given) {
+Json with_table_names(const data::Table& table, const std::vector<TableColumns>& groups,
+                      const Json& given) {
+  std::unordered_set<std::string> features;
+  for (const TableColumns& group : groups) features.insert(group.names.begin(), group.names.end());
   Json::Members scaling;
   for (const auto& [name, entry] : given.members())
-    scaling.emplace_back(table.names()[table.at(name)], entry);
+    scaling.emplace_back(features.contains(name) ? name : table.names()[table.at(name)], entry);
   return unless_empty(std::move(scaling));
 }
 
@@ -105,7 +111,8 @@ Json scaling_for(const DatasetBuilder& builder, const data::Table& table,
   data::located(is_fitted(kind) ? table.path() : kind, [&] {
     scaling = is_fitted(kind)
                   ? fitted(builder, groups)
-                  : with_table_names(table, Json::parse(platform::MappedFile::open(kind)->bytes()));
+                  : with_table_names(table, groups,
+                                     Json::parse(platform::MappedFile::open(kind)->bytes()));
     check_scaling(scaling);
   });
   return scaling;
@@ -125,11 +132,11 @@ void ColumnStatistics::add(const Array& rows) {
   const Array block = clone(rows, DType::kFloat64);
   size_t index = 0;
   for (const double x : elements(block)) {
-    if (index == 0) ++rows_;
     Column& column = columns_[index];
     index = (index + 1) % columns_.size();
+    if (std::isnan(x)) continue;
     const double step = x - column.mean;
-    column.mean += step / static_cast<double>(rows_);
+    column.mean += step / static_cast<double>(++column.count);
     column.squares += step * (x - column.mean);
     column.least = std::min(column.least, x);
     column.most = std::max(column.most, x);
@@ -137,8 +144,8 @@ void ColumnStatistics::add(const Array& rows) {
   }
 }
 
-double ColumnStatistics::deviation(const Column& column) const {
-  return std::sqrt(column.squares / static_cast<double>(rows_));
+double ColumnStatistics::deviation(const Column& column) {
+  return std::sqrt(column.squares / static_cast<double>(column.count));
 }
 
 ColumnScaling ColumnStatistics::scaling(std::string_view kind, bool exact) const {
@@ -146,7 +153,9 @@ ColumnScaling ColumnStatistics::scaling(std::string_view kind, bool exact) const
   for (const Column& column : columns_) {
     double offset = column.mean;
     double scale = deviation(column);
-    if (exact) {
+    if (column.count == 0) {
+      scale = 1;
+    } else if (exact) {
       if (kind == "minmax")
         std::tie(offset, scale) = std::pair(column.least, column.most - column.least);
       if (scale == 0) scale = 1;
@@ -165,6 +174,19 @@ ColumnScaling ColumnStatistics::scaling(std::string_view kind, bool exact) const
     result.scales.push_back(scale);
   }
   return result;
+}
+
+ColumnScaling without_one_hot(ColumnScaling scaling, const std::vector<std::string>& features,
+                              const Json& preprocessing) {
+  std::unordered_set<std::string> plain;
+  for (const OneHotColumn& column : stored_one_hot(preprocessing)) {
+    for (std::string& name : column.feature_names()) plain.insert(std::move(name));
+  }
+  for (size_t i = 0; i < features.size(); ++i) {
+    if (plain.contains(features[i]))
+      std::tie(scaling.offsets[i], scaling.scales[i]) = std::pair(0, 1);
+  }
+  return scaling;
 }
 
 Json choose_scaling(DatasetBuilder& builder, const data::Table& table,

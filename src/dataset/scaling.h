@@ -19,6 +19,7 @@ void refuse_fitting(const ir::Module& module, const std::string& kind);
 class ColumnStatistics {
  public:
   struct Column {
+    int64_t count = 0;  ///< Of the cells that are not NaN.
     double mean = 0;
     double squares = 0;  ///< The sum of the squared differences from the mean.
     double least = INFINITY;
@@ -31,7 +32,7 @@ class ColumnStatistics {
   void add(const Array& rows);
 
   [[nodiscard]] const std::vector<Column>& columns() const { return columns_; }
-  [[nodiscard]] double deviation(const Column& column) const;
+  [[nodiscard]] static double deviation(const Column& column);
   [[nodiscard]] bool are_integers() const { return integers_; }
   /// For "standard" or "minmax". A model may be published, so this keeps no row's exact value,
   /// unless `exact` asks for the statistics as they are.
@@ -39,9 +40,12 @@ class ColumnStatistics {
 
  private:
   std::vector<Column> columns_;
-  int64_t rows_ = 0;
   bool integers_ = true;
 };
+
+/// `scaling` for these features, but with those of one-hot columns left at 0 and 1.
+ColumnScaling without_one_hot(ColumnScaling scaling, const std::vector<std::string>& features,
+                              const data::Json& preprocessing);
 
 /// The columns of a table that feed one input, or if `input` is null, that are numeric labels.
 struct TableColumns {

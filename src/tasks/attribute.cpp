@@ -59,6 +59,7 @@ Example read_example(const Graph& graph, const InputSources& sources, int64_t ro
     if (options.scale != "none") example.scaling = info.scaling;
   }
   const dataset::Examples& examples = dataset::examples_of(data);
+  require_complete(examples, row);
   if (examples.indivisible && row != 0)
     bad_usage("the model takes all rows as one example; leave out {}", option("row"));
   example.feeds =

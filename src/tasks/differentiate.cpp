@@ -2,6 +2,8 @@
 
 #include "analysis/parameters.h"
 #include "analysis/queries.h"
+#include "data/text.h"
+#include "dataset/examples.h"
 #include "dataset/micro_batches.h"
 #include "formats/save.h"
 #include "graph/builder.h"
@@ -246,6 +248,21 @@ Results answer(const Graph& graph, const DifferentiateOptions& options,
   return results;
 }
 
+/// A gradient by an input has the columns that the table gave the input.
+void name_columns(Results& results, const dataset::Examples& table, const Monitor& monitor) {
+  for (const std::string& text : table.warnings) tell(monitor, Monitor::kWarning, text);
+  results.headings.resize(results.arrays.size());
+  for (const Json& entry : table.preprocessing["features"].list()) {
+    const std::vector<std::string> names = entry["columns"].texts();
+    for (size_t i = 0; i < results.arrays.size(); ++i) {
+      const auto& [name, array] = results.arrays[i];
+      if (name != entry["input"].text() || array.size() != table.size * std::ssize(names)) continue;
+      results.headings[i] = names;
+      note(monitor, fmt::format("the columns of \"{}\" are {}", name, data::quoted_list(names)));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tasks
 
@@ -255,12 +272,16 @@ Results differentiate(const Graph& graph, const Data& data, const DifferentiateO
                       const Monitor& monitor) {
   // The cotangent's input stays in it.
   const Graph copy = with_floats(graph, options, monitor).value_or(graph).clone();
-  const InputSources sources{data, {.feeds = options.feeds}, options.feed};
+  InputSources sources{data, options.data, options.feed};
+  sources.given.feeds.insert(sources.given.feeds.end(), options.feeds.begin(), options.feeds.end());
   const Differentiation question = ask(copy, options, sources, monitor);
   check_result_name(options.out, question.wrt.size());
-  const Feeds feeds = read_inputs(copy, sources, {question.of}, false).feeds;
-  return delivered(answer(copy, options, question, feeds_for_run(copy, feeds, monitor), monitor),
-                   options.out);
+  const Inputs inputs = read_inputs(copy, sources, {question.of}, false);
+  Results results =
+      answer(copy, options, question, feeds_for_run(copy, inputs.feeds, monitor), monitor);
+  for (const Dataset& table : inputs.fed_tables)
+    name_columns(results, dataset::examples_of(table), monitor);
+  return delivered(std::move(results), options.out);
 }
 
 bool is_export(const DifferentiateOptions& options) { return formats::is_onnx_name(options.out); }
@@ -287,11 +308,10 @@ Outcome export_derivatives(const Graph& given, const DifferentiateOptions& optio
 }
 
 Options options_of(DifferentiateOptions& options) {
-  return {
+  Options all{
       threads_option(options.threads),
       precision_option(options.precision),
-      {"feed", &options.feed, "[NAME=]FILE|VALUE",
-       "Arrays, a table of numbers, or a value like 3 or [1,2]"},
+      {"feed", &options.feed, "[NAME=]FILE|VALUE", "Arrays, a table, or a value like 3 or [1,2]"},
       {"out", &options.out, "FILE",
        "Write .npy, .npz, .safetensors, .csv or .json; or a .onnx model"},
       seed_option(options.seed),
@@ -305,6 +325,8 @@ Options options_of(DifferentiateOptions& options) {
       {"straight_through", &options.straight_through, "",
        "Pass through quantisers as if they did not round"},
       {"cotangent", &options.cotangent, "FILE", "Weights for the sum (default: ones)"}};
+  add_table_options(all, options.data);
+  return all;
 }
 
 }  // namespace pullback

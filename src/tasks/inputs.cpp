@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "analysis/queries.h"
-#include "data/arrays.h"
+#include "data/lazy_arrays.h"
 #include "data/numbers.h"
 #include "data/option_names.h"
 #include "data/text.h"
@@ -67,7 +67,10 @@ void warn_if_scaled(const Graph& graph, const Monitor& monitor) {
 
 Dataset with_notes(Dataset examples, const Graph& graph, const DataOptions& options,
                    const Monitor& monitor) {
-  for (const std::string& text : examples.notes()) note(monitor, text);
+  const std::vector<std::string>& warnings = dataset::examples_of(examples).warnings;
+  for (const std::string& text : examples.notes())
+    tell(monitor, std::ranges::count(warnings, text) > 0 ? Monitor::kWarning : Monitor::kNote,
+         text);
   if (dataset::examples_of(examples).preprocessing["scaling"].is_null() && options.scale != "none")
     warn_if_scaled(graph, monitor);
   return examples;
@@ -75,8 +78,8 @@ Dataset with_notes(Dataset examples, const Graph& graph, const DataOptions& opti
 
 class InputReader {
  public:
-  InputReader(const Graph& graph, const ir::Values& fetches, const DataOptions& given)
-      : graph_(graph), module_(*ir::module_of(graph)), fetches_(fetches), given_(given) {}
+  InputReader(const Graph& graph, const ir::Values& fetches)
+      : graph_(graph), module_(*ir::module_of(graph)), fetches_(fetches) {}
 
   /// The value that an argument names, if any, and the rest of it.
   [[nodiscard]] std::pair<const ir::Value*, std::string> split(const std::string& argument) const {
@@ -92,6 +95,11 @@ class InputReader {
   /// `file` is the opened `source`, if that is a file.
   void read(const ir::Value* value, const std::string& source,
             std::unique_ptr<data::InputFile> file) {
+    if (std::error_code ignored; fs::is_directory(source, ignored)) {
+      return read_table(value, source, [&](const DataOptions& options) {
+        return load_dataset(fs::path(source), graph_, options);
+      });
+    }
     if (!is_there(source)) {
       if (value == nullptr) value = sole_input();
       const std::optional<Array> literal =
@@ -99,20 +107,30 @@ class InputReader {
       if (literal) return add(value, *literal);
     }
     if (!file) file = std::make_unique<data::InputFile>(source);
-    if (data::format_of(*file) == data::FileFormat::kTable) return read_table(value, *file);
-    take(value, data::read_arrays(*file), source);
+    if (data::format_of(*file) == data::FileFormat::kTable) {
+      return read_table(value, source, [&](const DataOptions& options) {
+        return dataset::load_table(*file, graph_, options);
+      });
+    }
+    take(value, data::open_arrays(*file), source);
   }
 
   /// Feeds all rows at once and unscaled, with the columns matched as for any table.
-  void read_table(const ir::Value* value, data::InputFile& file) {
-    DataOptions options{.labelled = false, .decimal = given_.decimal, .scale = "none"};
+  void read_table(const ir::Value* value, const std::string& name,
+                  FunctionRef<Dataset(const DataOptions&)> load) {
+    DataOptions options = table_options;
+    options.test = true;
+    options.labelled = false;
+    options.feeds = {};
+    options.scale = "none";
     options.outputs = ir::wrap(
         value != nullptr ? ir::Values{value}
                          : analysis::needed_inputs(
                                module_, fetches_.empty() ? module_.outputs() : fetches_, fed_));
     if (value != nullptr) options.input = module_.name_of(value);
-    if (options.outputs.empty()) fail("{}: the model has no input left for it", file.path());
-    const Dataset table = dataset::load_table(file, graph_, options);
+    if (options.outputs.empty()) fail("{}: the model has no input left for it", name);
+    const Dataset& table = tables.emplace_back(load(options));
+    require_complete(dataset::examples_of(table));
     std::vector<int64_t> rows(table.size());
     std::iota(rows.begin(), rows.end(), 0);
     for (const runtime::Feed& feed : runtime::resolve(module_, table.batch(rows).feeds))
@@ -120,7 +138,7 @@ class InputReader {
   }
 
   /// Feeds `value`, or else each input that an array is named after, or else the only one left.
-  void take(const ir::Value* value, const data::NamedRows& arrays, const std::string& source) {
+  void take(const ir::Value* value, const data::LazyArrays& arrays, const std::string& source) {
     std::vector<std::string> names;
     bool used = false;
     for (const auto& [name, rows] : arrays) {
@@ -128,7 +146,7 @@ class InputReader {
       const ir::Value* named = module_.find(name);
       const bool wanted = value != nullptr ? named == value
                                            : named != nullptr && named->node->is(ops::kPlaceholder);
-      if (wanted) add(named, rows.all());
+      if (wanted) add(named, rows().all());
       used |= wanted;
     }
     if (used) return;
@@ -143,7 +161,7 @@ class InputReader {
                : "none of its arrays, " + data::quoted_list(names) + ", is named after the input",
            inputs.empty() ? "none" : data::quoted_list(inputs));
     }
-    add(value, arrays[chosen - names.begin()].second.all());
+    add(value, arrays[chosen - names.begin()].second().all());
   }
 
   void add(const ir::Value* value, const Datum& datum) {
@@ -152,7 +170,9 @@ class InputReader {
     feeds.emplace_back(module_.name_of(value), ir::wrap(datum));
   }
 
+  DataOptions table_options;
   Feeds feeds;
+  std::vector<Dataset> tables;
 
  private:
   [[nodiscard]] const ir::Value* sole_input() const {
@@ -164,7 +184,6 @@ class InputReader {
   const Graph& graph_;
   ir::Module& module_;
   const ir::Values& fetches_;
-  const DataOptions& given_;
   ir::Values fed_;
 };
 
@@ -188,7 +207,10 @@ std::vector<std::string> InputSources::files() const {
 Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Values& fetches,
                    bool takes_examples) {
   Inputs inputs{.examples_input = sources.given.input};
-  InputReader reader(graph, fetches, sources.given);
+  InputReader reader(graph, fetches);
+  // Where there are examples, the options that name columns are for those alone.
+  reader.table_options =
+      takes_examples ? DataOptions{.decimal = sources.given.decimal} : sources.given;
   for (const runtime::Feed& feed : runtime::resolve(*ir::module_of(graph), sources.given.feeds))
     reader.add(feed.value, feed.datum);
   std::vector<std::string> arguments = sources.feed;
@@ -198,8 +220,7 @@ Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Va
     if (!is_there(*path)) fail("{}: cannot open it: {}", path->string(), std::strerror(ENOENT));
     arguments.insert(arguments.begin(), *path);
   } else if (path == nullptr && arrays == nullptr) {
-    if (!takes_examples) fail("{}: only arrays can be fed here", dataset::name_of(sources.data));
-    inputs.examples = sources.data;
+    if (takes_examples) inputs.examples = sources.data;
   }
   // Named ones go first, since they tell which input is left for the others.
   for (const bool named : {true, false}) {
@@ -218,8 +239,14 @@ Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Va
     }
   }
   if (arrays != nullptr)
-    reader.take(nullptr, dataset::rows_of(*arrays), dataset::name_of(sources.data));
+    reader.take(nullptr, data::as_lazy(dataset::rows_of(*arrays)), dataset::name_of(sources.data));
+  if (path == nullptr && arrays == nullptr && !takes_examples) {
+    reader.read_table(nullptr, dataset::name_of(sources.data), [&](const DataOptions& options) {
+      return load_dataset(sources.data, graph, options);
+    });
+  }
   inputs.feeds = std::move(reader.feeds);
+  inputs.fed_tables = std::move(reader.tables);
   return inputs;
 }
 
@@ -262,6 +289,14 @@ ir::Values without_names(const NamedValues& named) {
   ir::Values values;
   for (const auto& entry : named) values.push_back(entry.second);
   return values;
+}
+
+void require_complete(const dataset::Examples& examples, std::optional<int64_t> row) {
+  for (const int64_t one : examples.incomplete_rows) {
+    if (one != row.value_or(one)) continue;
+    fail("{}: the row lacks a value; fill it, or give {} as mean", examples.name(one),
+         option("missing"));
+  }
 }
 
 Tensor read_array(const std::string& path) {

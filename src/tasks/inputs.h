@@ -32,6 +32,8 @@ struct Inputs {
   std::string examples_input;
   /// If that is a table in a file, the file, of which only the start has been looked at.
   std::unique_ptr<data::InputFile> table = {};
+  /// The tables whose rows are among the feeds.
+  std::vector<Dataset> fed_tables = {};
 };
 
 /// Reads the sources, for computing `fetches`. With `takes_examples`, one table, picture or folder
@@ -52,6 +54,9 @@ NamedValues named_values(const Graph& graph, const std::vector<std::string>& nam
 /// The values with these names, or else the graph's outputs, of which there must then be some.
 NamedValues fetched_values(const Graph& graph, const std::vector<std::string>& names);
 ir::Values without_names(const NamedValues& named);
+
+/// Fails if `row`, or by default any row, is one that the rule for missing values drops.
+void require_complete(const dataset::Examples& examples, std::optional<int64_t> row = {});
 
 /// The one array in a file.
 Tensor read_array(const std::string& path);

@@ -130,20 +130,11 @@ Option fetch_option(std::vector<std::string>& fetch) {
   return {"fetch", &fetch, "NAME", "A value to compute (default: the outputs)"};
 }
 
-void add_reading_options(Options& options, DataOptions& data, std::string& classes, bool training) {
-  add_group(options, "Data",
-            {{"classes", &classes, "FILE", "The model's classes in order, one a line"},
-             {"task",
-              &data.task,
-              "NAME",
-              "What the labels are, where that is in doubt",
-              {},
-              dataset::label_kind_names()}});
+void add_table_options(Options& options, DataOptions& data) {
   add_group(options, "Tables",
             {{"features", &data.features, "[INPUT=]COLUMNS",
               "Columns in order, with commas (default: the rest)"},
              {"drop", &data.drop, "COLUMNS", "Columns to leave out"},
-             {"scale", &data.scale, "HOW", "standard, minmax, none or a JSON file"},
              {"decimal",
               &data.decimal,
               "MARK",
@@ -160,7 +151,21 @@ void add_reading_options(Options& options, DataOptions& data, std::string& class
               "HOW",
               "For empty cells of numbers: mean, or drop the row",
               {},
-              {"mean", "drop"}},
+              {"mean", "drop"}}});
+}
+
+void add_reading_options(Options& options, DataOptions& data, std::string& classes, bool training) {
+  add_group(options, "Data",
+            {{"classes", &classes, "FILE", "The model's classes in order, one a line"},
+             {"task",
+              &data.task,
+              "NAME",
+              "What the labels are, where that is in doubt",
+              {},
+              dataset::label_kind_names()}});
+  add_table_options(options, data);
+  add_group(options, "Tables",
+            {{"scale", &data.scale, "HOW", "standard, minmax, none or a JSON file"},
              {"image", &data.image, "COLUMN", "The column that names picture files"},
              {"audio", &data.audio, "COLUMN", "The column that names sound files"},
              {"sample_rate", &data.sample_rate, "HZ",

@@ -16,6 +16,9 @@ template <class... Args>
 /// Adds `more` under a heading of the help.
 void add_group(Options& options, const std::string& group, const Options& more);
 
+/// The options that turn a table's columns into numbers.
+void add_table_options(Options& options, DataOptions& data);
+
 Option threads_option(int& threads);
 Option precision_option(std::string& precision);
 Option seed_option(std::optional<int64_t>& seed);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "analysis/queries.h"
 #include "dataset/examples.h"
@@ -117,17 +118,25 @@ Results run_arrays(runtime::Runner& runner, std::vector<runtime::Feed> feeds,
   return results;
 }
 
-/// The columns that the model does not read. Those of a table in memory keep their types.
-NamedArrays carried_columns(const dataset::Examples& examples, const Data& data) {
-  NamedArrays columns = examples.other_columns;
-  const auto* frame = std::get_if<DataFrame>(&data);
-  if (frame == nullptr) return columns;
-  for (auto& column : columns) {
-    const auto given =
-        std::ranges::find(frame->columns, column.first, &NamedArrays::value_type::first);
-    if (given != frame->columns.end()) column.second = ir::wrap(clone(ir::array_of(given->second)));
+/// `array` with NaN or no text in these rows. Integers become floats for that, as in pandas.
+Array with_blank_rows(const Array& array, const std::vector<int64_t>& rows) {
+  const bool is_text = array.dtype == DType::kString;
+  const Array result =
+      clone(array, is_text || is_float(array.dtype) ? array.dtype : DType::kFloat64);
+  const Array blank = is_text ? Array::from_strings({""}, {}) : Array::scalar(NAN, result.dtype);
+  for (const int64_t row : rows) copy(blank.broadcast(array.shape.sub(1)), result.at(0, row));
+  return is_text ? Array::from_strings(result.to_strings(), result.shape) : result;
+}
+
+/// A row that was dropped for a missing value keeps its place, so that the others do too.
+void blank_rows(Results& results, const dataset::Examples& examples) {
+  if (examples.incomplete_rows.empty()) return;
+  if (!results.by_example) require_complete(examples);
+  for (NamedArrays* group : {&results.leading, &results.arrays}) {
+    for (auto& entry : *group)
+      entry.second =
+          ir::wrap(with_blank_rows(ir::array_of(entry.second), examples.incomplete_rows));
   }
-  return columns;
 }
 
 }  // namespace
@@ -181,8 +190,9 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
     results.leading.emplace_back(examples.file_heading,
                                  ir::wrap(Array::from_strings(files, {examples.size})));
   }
-  if (results.by_example) results.carried = carried_columns(examples, data);
+  if (results.by_example) results.carried = examples.other_columns;
   interpret(results, *module, reading.classes, reading.scale != "none");
+  blank_rows(results, examples);
   return delivered(std::move(results), options.out);
 }
 

@@ -49,6 +49,7 @@ void note_scaling(const Monitor& monitor, const std::vector<std::string>& column
                   const ColumnScaling& scaling) {
   constexpr size_t kMostNoted = 12;
   for (size_t i = 0; i < std::min({kMostNoted, columns.size(), scaling.scales.size()}); ++i) {
+    if (scaling.offsets[i] == 0 && scaling.scales[i] == 1) continue;
     note(monitor, fmt::format("\"{}\" becomes (x - {:.6g}) / {:.6g}", columns[i],
                               scaling.offsets[i], scaling.scales[i]));
   }
@@ -125,7 +126,8 @@ void TrainingScaling::fit(Graph& graph, const std::vector<Objective>& objectives
     if (!of_all && analysis::input_scaling(module.at(input))) {
       note(monitor, fmt::format("the model scales \"{}\" itself", input));
     } else {
-      scaling_.inputs[input] = statistics().inputs.at(input).scaling(kind, of_all);
+      scaling_.inputs[input] = dataset::without_one_hot(
+          statistics().inputs.at(input).scaling(kind, of_all), columns, examples.preprocessing);
     }
   }
   const bool fits_targets =

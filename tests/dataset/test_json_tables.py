@@ -44,7 +44,7 @@ def written(tmp_path, content, name="t.jsonl"):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_forms(form, graph, tmp_path):
-    data = load_dataset(written(tmp_path, FORMS[form], "data"), graph, labels="kind")
+    data = load_dataset(written(tmp_path, FORMS[form]), graph, labels="kind")
     feeds, labels = data.batch(range(len(data)))
     np.testing.assert_array_equal(feeds["x"], np.float32([[1.5, -2000], [0.25, 3], [1234.5, 1e-3]]))
     assert (labels.tolist(), data.classes) == ([0, 1, 0], ["café", "tea"])

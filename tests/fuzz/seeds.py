@@ -26,7 +26,9 @@ import pullback
 TESTS = Path(__file__).resolve().parents[1]
 LARGEST = 48 << 10
 MAKERS = [
+    "dataset/test_column_codings",
     "dataset/test_data",
+    "dataset/test_json_tables",
     "formats/onnx/test_onnx_domains",
     "formats/onnx/test_onnx_files",
     "formats/samediff/test_samediff_files",
@@ -41,6 +43,7 @@ BY_SUFFIX = {
     ".npy": "npy",
     ".npz": "npz",
     ".csv": "csv",
+    ".jsonl": "jsonl",
 }
 
 

@@ -112,6 +112,11 @@ void use_data_file(std::string_view bytes, const fs::path& folder) {
       const Dataset data = load_dataset(path, graph, {.labelled = labelled});
       static_cast<void>(data.batch({0, data.size() - 1}));
     });
+    succeeds([&] {
+      const DataOptions options{
+          .labelled = labelled, .one_hot = {"b"}, .missing = labelled ? "drop" : "mean"};
+      static_cast<void>(load_dataset(path, graph, options).batch({0}));
+    });
   }
 }
 
@@ -137,6 +142,7 @@ constexpr Target kTargets[] = {
     {"safetensors", Layout::kHeaderAndData, use_data_file},
     {"idx", Layout::kFlat, use_data_file},
     {"csv", Layout::kText, use_data_file},
+    {"jsonl", Layout::kText, use_data_file},
 };
 
 }  // namespace

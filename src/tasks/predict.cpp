@@ -171,7 +171,7 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   if (auto found = options.fetch.empty()
                        ? predict_text(runner, examples, options.batch_size.value_or(32), monitor)
                        : std::nullopt) {
-    found->carried = carried_columns(examples, data);
+    found->carried = examples.other_columns;
     return delivered(*std::move(found), options.out);
   }
   for (auto& entry : named) entry.second = ir::value_of(analysis::unzipped(ir::wrap(entry.second)));

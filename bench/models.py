@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import torch
 from torch import nn
 
-from bench.workloads import MODELS, WORKLOADS, Workload
+from bench.workloads import MODELS, SMOLLM2, WORKLOADS, Workload
 
 
 class SequenceClassifier(nn.Module):
@@ -154,8 +154,22 @@ def distilgpt2() -> nn.Module:
 def smollm2() -> nn.Module:
     from transformers import LlamaForCausalLM
 
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    return DecodingStep(LlamaForCausalLM.from_pretrained(name, dtype=torch.float32))
+    module: nn.Module = LlamaForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+    return module
+
+
+class Logits(nn.Module):
+    """A language model on whole texts, with no cache."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
+        # Without a mask it would look for packed texts, by an op that cannot be exported.
+        mask = torch.ones_like(input_ids)
+        logits: torch.Tensor = self.model(input_ids, mask, use_cache=False).logits
+        return logits
 
 
 BUILDERS: dict[str, Callable[[], nn.Module]] = {
@@ -172,7 +186,8 @@ BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "minilm": minilm,
     "distilgpt2_step": distilgpt2,
     "distilgpt2": distilgpt2,
-    "smollm2": smollm2,
+    "smollm2": lambda: DecodingStep(smollm2()),
+    "smollm2_text": lambda: Logits(smollm2()),
 }
 
 # Where others have published an export of the same weights, that file is the one to run.
@@ -187,6 +202,9 @@ def write_onnx(workload: Workload, module: nn.Module, path: Path) -> None:
         return
     feeds = workload.feeds(1)
     axes = {name: {0: "batch"} for name in (*feeds, "y")}
+    if workload.language:
+        axes = {name: {0: "batch", 1: "length"} for name in axes}
+        feeds = {name: x[:, :8] for name, x in feeds.items()}
     if workload.decoder:
         axes |= {name: {0: "batch", 2: "past"} for name in feeds if name.startswith("past_")}
     with warnings.catch_warnings():

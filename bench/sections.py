@@ -77,6 +77,13 @@ def check_losses(
         raise ComparisonError(f"the losses are {ours.results}, the peer's {peer.results}")
 
 
+def check_rounded_losses(ours: Answers, peer: Answers) -> None:
+    """Weights in 4 bits make another model, whose loss is only near the peer's, and must fall."""
+    (before, after), (peer_before, _) = ours.results, peer.results
+    if not (np.isclose(before, peer_before, rtol=0.1, atol=0) and after < before):
+        raise ComparisonError(f"the losses are {ours.results}, the peer's {peer.results}")
+
+
 def beside_onnxruntime(
     title: str, job: str, batch: Callable[[Workload], int], tolerance: float = 1e-4
 ) -> Section:
@@ -93,7 +100,9 @@ def beside_tensorflow(title: str, job: str) -> Section:
 
 def float_models(batch: int) -> Callable[[Workload], int]:
     return lambda w: (
-        0 if w.is_converted or w.in_code or w.samediff or w.resizes or w.decoder else batch
+        0
+        if w.is_converted or w.in_code or w.samediff or w.resizes or w.decoder or w.language
+        else batch
     )
 
 
@@ -116,6 +125,21 @@ SECTIONS = {
         ("torch_training", "torch_training_channels_last"),
         training_batch(samediff=False),
         check_losses,
+    ),
+    # Each side draws its own adapters, so the losses fall only about as far.
+    "lora": Section(
+        "A step of LoRA on 2 texts of 256 tokens",
+        "pullback_lora",
+        ("peft_lora",),
+        lambda workload: 2 * (workload.name == "smollm2_text"),
+        partial(check_losses, fall_tolerance=0.2),
+    ),
+    "lora_4bit": Section(
+        "A step of LoRA on 4-bit weights, beside PEFT in float32",
+        "pullback_lora",
+        ("peft_lora",),
+        lambda workload: 2 * (workload.name == "smollm2_text_4bit"),
+        check_rounded_losses,
     ),
     "openvino": Section(
         "Inference beside OpenVINO",

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from bench import loops, nd4j
-from bench.workloads import Array, Feeds, Training, Workload
+from bench.workloads import SMOLLM2, Array, Feeds, Training, Workload
 
 # Small enough that thousands of steps on one batch neither diverge nor reach a loss of zero.
 LEARNING_RATE = 1e-5
+LORA_RANK = 8
 
 
 @dataclass(frozen=True)
@@ -224,6 +225,49 @@ def torch_training(
     return Prepared(step, sum(parameter.numel() for parameter in module.parameters()))
 
 
+def next_tokens(job: Job) -> Array:
+    return np.roll(job.feeds["input_ids"], -1, 1)
+
+
+def pullback_lora(job: Job) -> Prepared:
+    import pullback
+
+    lora = pullback.Lora(pullback.load(job.workload.onnx_path), LORA_RANK)
+    optimizer = pullback.optim.Adam(LEARNING_RATE)
+    trainer = pullback.Trainer(
+        lora.graph, "cross_entropy", optimizer, parameters=lora.parameters, threads=job.threads
+    )
+    shapes: list[Any] = [parameter.shape for parameter in lora.parameters]
+    return Prepared(partial(trainer.step, job.feeds, next_tokens(job)), sum(map(math.prod, shapes)))
+
+
+def peft_lora(job: Job) -> Prepared:
+    """In float32 for either file: PEFT has no 4-bit products of its own."""
+    import peft
+    import torch
+    from transformers import LlamaForCausalLM
+
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(job.threads)
+    config = peft.LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear")
+    base = LlamaForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+    model = peft.get_peft_model(base, config)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.Adam(trained, LEARNING_RATE, fused=True)
+    ids, labels = torch.from_numpy(job.feeds["input_ids"]), torch.from_numpy(next_tokens(job))
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = torch.nn.CrossEntropyLoss()(
+            model(ids, use_cache=False).logits.flatten(0, 1), labels.flatten()
+        )
+        loss.backward()
+        optimizer.step()
+        return float(loss.item())
+
+    return Prepared(step, sum(parameter.numel() for parameter in trained))
+
+
 def pullback_loop(job: Job, *, gradient: bool) -> Prepared:
     import pullback
 
@@ -343,6 +387,10 @@ SIDES = {
     "torch_autocast_channels_last": _PYTORCH(
         partial(torch_training, channels_last=True, autocast=True),
         lambda workload: workload.training is not None and workload.training.convolutional,
+    ),
+    "pullback_lora": _OURS(pullback_lora),
+    "peft_lora": Side(
+        "PEFT", ("peft", "torch._dynamo", "transformers.models.llama.modeling_llama"), peft_lora
     ),
     "pullback_samediff": _OURS(pullback_samediff),
     "nd4j_samediff": Side("ND4J", ("bench.nd4j",), nd4j_samediff),

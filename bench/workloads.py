@@ -15,6 +15,7 @@ FeedMaker = Callable[[np.random.Generator, int], Feeds]
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pullback"
 MODELS = CACHE / "models" / "bench"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Workload:
     in_code: bool = False  # It has no file: each side builds it.
     samediff: bool = False  # Its file is one that ND4J writes.
     resizes: str = ""  # The workload of which this is a longer or shorter form.
+    language: bool = False  # It gives logits for every token, and is tuned with LoRA.
     decoder: str = ""  # The model, with a cache of any length, whose steps this runs.
 
     @property
@@ -79,6 +81,10 @@ def tokens(length: int) -> FeedMaker:
         "attention_mask": np.ones((batch, length), np.int64),
         "token_type_ids": np.zeros((batch, length), np.int64),
     }
+
+
+def text(length: int) -> FeedMaker:
+    return lambda random, batch: {"input_ids": random.integers(1000, 30000, (batch, length))}
 
 
 def decoding(layers: int, heads: int, length: int, width: int) -> FeedMaker:
@@ -120,6 +126,8 @@ WORKLOADS = {
             for name in ("mobilenet_v2", "resnet18", "resnet50")
             for suffix, form in _STATIC_FORMATS.items()
         ),
+        Workload("smollm2_text", text(256), language=True),
+        Workload("smollm2_text_4bit", text(256), language=True, four_bits="smollm2_text"),
         Workload("lstm_640", floats(640, 256), classes(10, 32), resizes="lstm"),
         Workload("minilm_48", tokens(48), Training("mse", (48, 384), 2), resizes="minilm"),
         Workload("minilm_480", tokens(480), Training("mse", (480, 384), 2), resizes="minilm"),

@@ -211,7 +211,8 @@ void cover_mask(Tensor& queries, Tensor& keys, const Tensor& mask, const Dims& s
 /// Keys or values whose heads are each repeated for a group of queries, as a broadcast of
 /// [batch, heads, group, positions, depth] whose second and third axes are then merged.
 struct RepeatedHeads {
-  explicit RepeatedHeads(Match x) {
+  explicit RepeatedHeads(Match x) : dtype(x->type.dtype) {
+    if (x.as(ops::kAstype)) x = x[0];
     const Match source = x.as(ops::kReshape)[0].as(ops::kBroadcastTo)[0];
     if (!source || !x->type.shape || !source->type.shape || x->type.shape->size() != 4 ||
         source->type.shape->size() != 5) {
@@ -246,9 +247,9 @@ struct RepeatedHeads {
   /// axis can be left at 1, the backward pass sums over it too.
   [[nodiscard]] Tensor unmerged(ir::Rewriter& copies) const {
     const Tensor& spread = copies[merged[0].value()];
-    if (!is_proven()) return reshape(spread, grouped_shape(copies[merged.value()]));
+    if (!is_proven()) return astype(reshape(spread, grouped_shape(copies[merged.value()])), dtype);
     const Tensor& shape = copies[merged[0][1].value()];
-    return broadcast_to(copies[merged[0][0].value()],
+    return broadcast_to(astype(copies[merged[0][0].value()], dtype),
                         ops::joined({slice(shape, 0, 2, 0), 1, slice(shape, 3, 5, 0)}));
   }
 
@@ -261,6 +262,7 @@ struct RepeatedHeads {
     return reshape(whole, grouped_shape(whole));
   }
 
+  DType dtype;   ///< To which the merged value may have been cast.
   Match merged;  ///< Empty if `x` is anything else.
   int64_t heads = 0;
   int64_t group = 0;

@@ -56,6 +56,7 @@ CASES = [
 ]
 
 ELSEWHERE = {
+    "attention_over_halves": "passes/test_grouped_attention.py::test_a_cache_stays_in_16_bits",
     "transpose_packed": "backends/cpu/test_frozen_weights.py::test_a_gradient_shares_the_weight",
     "pack_table": "backends/cpu/test_frozen_weights.py::test_a_table_is_read_in_its_file",
     "take_rows": "backends/cpu/test_frozen_weights.py::test_a_table_is_read_in_its_file",

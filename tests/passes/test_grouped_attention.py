@@ -1,10 +1,13 @@
 """Grouped-query attention reads each head of the cache in place, however it is written."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx import helper
 from onnx_models import model_of, run_onnxruntime
 from pullback._core import _internal
+from targets import target  # noqa: F401
 
 import pullback as pb
 
@@ -16,10 +19,10 @@ def normal(*shape):
     return rng.normal(size=shape).astype("f")
 
 
-def repeated(x):
+def repeated(x, depth=DEPTH):
     batch, length = pb.shape_of(x)[:1], pb.shape_of(x)[2:3]
-    spread = pb.concatenate([batch, np.array([HEADS, GROUP]), length, np.array([DEPTH])])
-    merged = pb.concatenate([batch, np.array([HEADS * GROUP]), length, np.array([DEPTH])])
+    spread = pb.concatenate([batch, np.array([HEADS, GROUP]), length, np.array([depth])])
+    merged = pb.concatenate([batch, np.array([HEADS * GROUP]), length, np.array([depth])])
     return pb.reshape(pb.broadcast_to(pb.expand_dims(x, 2), spread), merged)
 
 
@@ -91,6 +94,30 @@ def test_a_step_of_decoding_does_not_copy_the_cache(op, tmp_path):
         for got, want in zip([y, *cache], run_onnxruntime(model, feeds), strict=True):
             np.testing.assert_allclose(got, want, atol=1e-5, strict=True)
     assert "attention" in {step["op"] for step in session.profile(feeds)}
+
+
+@pytest.mark.usefixtures("target")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("is_cast", [False, True])
+def test_a_cache_stays_in_16_bits(dtype, is_cast):
+    graph = pb.Graph()
+    q = graph.placeholder("q", "float32", [1, HEADS * GROUP, None, 32])
+    k, v = (graph.placeholder(name, "float32", [1, HEADS, None, 32]).astype(dtype) for name in "kv")
+
+    def attended(dtype):
+        keys, values = (repeated(x, 32).astype(dtype) for x in (k, v))
+        return pb.softmax(q.astype(dtype) @ keys.mT * 0.25) @ values
+
+    y = attended("float32" if is_cast else dtype).astype("float32")
+    session, plain = pb.Session(graph), pb.Session(graph, optimize=False)
+    for queries, keys in [(1, 1), (9, 40), (2, 33), (0, 3), (1, 70)]:
+        feeds = {name: normal(1, HEADS, keys, 32) for name in "kv"}
+        feeds["q"] = normal(1, HEADS * GROUP, queries, 32).round()
+        (want,) = plain.run(feeds, [attended("float32")])
+        np.testing.assert_allclose(session.run(feeds, [y])[0], want, atol=1e-5, strict=True)
+    steps = session.profile(feeds, [y])
+    assert "attention_over_halves" in {step["op"] for step in steps}
+    assert not any(re.search(r"-> f32\[.*70", step["types"]) for step in steps)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 4, 7, 8, 9])

@@ -43,7 +43,7 @@ class CpuBackend : public ir::Backend {
  protected:
   static passes::Program lower_with(const passes::Program& program, bool rounds) {
     using namespace passes;
-    const Program widened = recompute(widen_halves(lower_quantized(program)));
+    const Program widened = recompute(keep_half_caches(widen_halves(lower_quantized(program))));
     const Program packed = lower_cross_entropy(pack_weights(widened), rounds);
     return fuse_chains(fuse_separable(fuse_epilogues(packed, rounds)));
   }

@@ -5,6 +5,7 @@
 #include "analysis/parameters.h"
 #include "analysis/patterns.h"
 #include "formats/onnx/tensors.h"
+#include "tensor/mapped_array.h"
 
 namespace pullback::onnx {
 namespace {
@@ -144,6 +145,8 @@ void SharedWeights::find_ties(const ExporterHabits& habits) {
     if (found != originals.end() && found->second->data_type == tensor->data_type &&
         matrix.is_transpose_of(RawMatrix(*found->second))) {
       tied_.emplace(tensor, found->second);
+      // Nothing reads the copy again, and the comparison has brought all of it into memory.
+      release_pages(read_tensor(model_, *tensor));
     }
   }
 }

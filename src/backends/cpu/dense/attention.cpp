@@ -72,7 +72,8 @@ void multiply_into(StridedMatrix<T> c, bool adds, Gemm<T> product, T* workspace)
 /// grouped queries. They are taken as the queries of one head, which reads its cache once.
 int64_t group_of(const Call& call) {
   const Dims& shape = call.shape();
-  if (!call.op.is(ops::kAttention) || shape.size() < 3 || shape[shape.size() - 2] != 1) return 1;
+  if (call.op.is(ops::kAttentionBackward) || shape.size() < 3 || shape[shape.size() - 2] != 1)
+    return 1;
   for (const size_t i : {1, 2}) {
     const Array& x = call.input(i);
     if (x.rank() >= 3 && x.shape[x.rank() - 3] != 1 && x.strides[x.rank() - 3] != 0) return 1;
@@ -136,7 +137,8 @@ struct AttentionPlan {
   }
 
   /// Of the keys or the values.
-  [[nodiscard]] Heads<T> shared_by_group(const Array& array) const {
+  template <class Stored = T>
+  [[nodiscard]] Heads<Stored> shared_by_group(const Array& array) const {
     const Dims shape = join(batch, array.shape.sub(array.rank() - 2));
     if (group == 1) return {array, shape};
     const Array first = array.broadcast(shape).at(batch.size() - 1, 0);
@@ -236,6 +238,57 @@ void attention(Call& call) {
           results[head].at(row, 0), false,
           {band.rows, a.width, band.keys, {weights, band.step}, a.values[head].at(band.key, 0)},
           weights + size);
+    }
+  });
+}
+
+/// Few queries read the keys and the values as they are. For others those are converted first.
+void attention_over_halves(Call& call) {
+  const Array& all_keys = call.input(1);
+  const Array& all_values = call.input(2);
+  const int64_t lanes = tiles<float>().lanes;
+  const auto is_in_vectors = [&](const Array& x, size_t axis) {
+    return x.strides[axis] == 1 && x.shape[axis] % lanes == 0 && x.size() > 0;
+  };
+  const Dims& shape = call.shape();
+  if (shape[shape.size() - 2] * group_of(call) > kFewQueries || shape.contains(0) ||
+      call.input().strides.back() != 1 || all_keys.strides.back() == 1 ||
+      !is_in_vectors(all_keys, all_keys.rank() - 2) ||
+      !is_in_vectors(all_values, all_values.rank() - 1)) {
+    for (const size_t i : {1, 2}) {
+      const Array& x = call.input(i);
+      const Dims strides = strides_in_order(x.shape, memory_order(x.shape, x.strides));
+      Array wide = Array::empty(DType::kFloat32, x.shape, strides, *call.environment.scratch);
+      copy(x, wide);
+      call.inputs[i] = std::move(wide);
+    }
+    return attention<float>(call);
+  }
+  const AttentionPlan<float> a(call);
+  const Heads<std::uint16_t> keys = a.shared_by_group<std::uint16_t>(all_keys);
+  const Heads<std::uint16_t> values = a.shared_by_group<std::uint16_t>(all_values);
+  const Heads<float> results =
+      a.rows_of(output_like(call, 0, call.input(0), a.batch.size() + 1), a.width);
+  const int workers = a.workers(a.heads);
+  const Workspace<float> workspace(*call.environment.scratch, workers, a.length * a.step);
+  parallel(workers, a.heads, [&](const Share& share) {
+    float* const weights = workspace[share.worker];
+    for (int64_t head = share.begin; head < share.end; ++head) {
+      multiply_with_half_cache(
+          {a.length, a.positions, a.depth, a.queries[head], {}, {}, weights, a.step}, keys[head],
+          all_keys.dtype);
+      attention_loops<float>().weigh(weights, a.length, a.positions, a.step, a.scale, a.mask[head],
+                                     a.dtype, a.zero_nan);
+      const StridedMatrix<float> y = results[head];
+      multiply_with_half_cache({a.length,
+                                a.width,
+                                a.positions,
+                                {weights, a.step},
+                                {},
+                                {},
+                                const_cast<float*>(y.data),
+                                y.row_step},
+                               values[head], all_values.dtype);
     }
   });
 }
@@ -341,6 +394,7 @@ void attention_backward(Call& call) {
 
 ir::Kernels attention_kernels() {
   return {{ops::kAttention, by_float_type<attention<float>, attention<double>>, ir::kComputes},
+          {ops::kAttentionOverHalves, attention_over_halves},
           {ops::kAttentionBackward,
            by_float_type<attention_backward<float>, attention_backward<double>>, ir::kComputes}};
 }

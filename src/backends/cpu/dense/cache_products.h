@@ -11,4 +11,12 @@ namespace pullback::cpu {
 template <class T>
 bool multiply_with_cache(const Gemm<T>& product);
 
+/// Up to so many rows, a product takes as long as its cache takes to load.
+inline constexpr int64_t kFewQueries = 8;
+
+/// The same for a `cache` in float16 or bfloat16, in the place of B. The caller has checked what
+/// `multiply_with_cache` does, and that each key or value is a whole number of vectors.
+void multiply_with_half_cache(const Gemm<float>& product, StridedMatrix<std::uint16_t> cache,
+                              DType dtype);
+
 }  // namespace pullback::cpu

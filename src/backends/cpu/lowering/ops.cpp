@@ -33,7 +33,24 @@ OpSpec layer_of(std::string_view name, std::vector<ir::AttributeSpec> attributes
 
 Types widened_type(const Inference& in) { return {{compute_type(in.type(0).dtype), in.shape(0)}}; }
 
+Types attention_over_halves_type(const Inference& in) {
+  const Type keys{DType::kFloat32, in.shape(1)};
+  const Type values{DType::kFloat32, in.shape(2)};
+  std::vector<const Type*> types{&in.type(0), &keys, &values};
+  if (in.size() > types.size()) types.push_back(&in.type(3));
+  const auto no_content = [](size_t) { return std::optional<Dims>(); };
+  return kAttention.infer(Inference(kAttention, in.attributes, types, no_content));
+}
+
 }  // namespace
+
+/// `attention` in f32, with keys and values in float16 or bfloat16.
+const Op kAttentionOverHalves(
+    {.name = "attention_over_halves",
+     .attributes = {{"scale", kFloat}, {"masked", kInt}, {"dtype", kDType}, {"zero_nan", kInt}},
+     .flags = kLowered,
+     .infer = attention_over_halves_type,
+     .multiply_adds = [](const RunShapes& s) { return kAttention.multiply_adds(s); }});
 
 const Op kMatmulLayer(layer_of<kMatmul>("matmul_layer", {}));
 const Op kConvLayer(layer_of<kConv>("conv_layer", window_specs({"groups", kInt})));

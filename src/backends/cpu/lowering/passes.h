@@ -7,6 +7,8 @@ namespace pullback::passes {
 
 /// Computes in f32 what the program computes in float16 or bfloat16.
 Program widen_halves(const Program& program);
+/// Has attention read keys and values in 16 bits, where `widen_halves` casts them for it.
+Program keep_half_caches(const Program& program);
 /// Gives products their biases, residuals and activations, and packs their frozen weights. `rounds`
 /// says whether the backend packs floats in bfloat16.
 Program fuse_epilogues(const Program& program, bool rounds);

@@ -179,7 +179,7 @@ AnyDict dict_of(const NamedArrays& arrays) {
     std::string key = printable(name);
     for (int count = 1; dict.contains(key); ++count)
       key = fmt::format("{}.{}", printable(name), count);
-    dict[key.c_str()] = to_numpy(ir::array_of(array));
+    dict[key.c_str()] = to_python(ir::datum_of(array));
   }
   return nb::borrow<AnyDict>(dict);
 }

@@ -176,9 +176,18 @@ std::vector<std::string> read_lines(const std::string& path, const std::string& 
   for (TextInput reader(input); reader.read_more(text, 1);) {
   }
   text = composed(text);
-  std::ranges::replace(text, '\r', '\n');
-  std::vector<std::string> lines = split(text, '\n');
-  std::erase(lines, "");
+  const auto is_character = [](std::string_view line) { return code_points(line).size() == 1; };
+  std::vector<std::string> lines;
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = std::min(text.find_first_of("\r\n", at), text.size());
+    const std::string_view line = std::string_view(text).substr(at, end - at);
+    if (is_character(line) || !trim(line).empty())
+      lines.emplace_back(is_character(line) ? line : trim(line));
+    at = end + 1;
+  }
+  // In an alphabet, the space has a line too.
+  if (2 * std::ranges::count_if(lines, is_character) <= std::ssize(lines) + 1)
+    std::erase_if(lines, [](const std::string& line) { return trim(line).empty(); });
   return lines;
 }
 

@@ -7,37 +7,14 @@
 #include "analysis/classes.h"
 #include "analysis/queries.h"
 #include "data/picture_recipe.h"
-#include "data/shuffle.h"
 #include "dataset/labels.h"
-#include "dataset/micro_batches.h"
-#include "dataset/resolved_batch.h"
+#include "dataset/media_trial.h"
 #include "graph/access.h"
-#include "graph/rewrite.h"
 #include "tensor/elements.h"
 #include "tensor/fail.h"
-#include "tensor/parallel.h"
 
 namespace pullback::dataset {
 namespace {
-
-/// Computes values in a copy of their graph, since a run may assign to variables.
-class ModelCopy {
- public:
-  ModelCopy(ir::Module& module, Tensors values)
-      : values_(std::move(values)),
-        runner_(ir::copy_module(module, {}, &values_), {.threads = thread_count(), .seed = 0}) {}
-
-  std::vector<Datum> run(const Batch& batch) {
-    std::vector<runtime::Feed> feeds = runtime::resolve(runner_.module(), batch.feeds);
-    ir::Values fetches;
-    for (const Tensor& value : values_) fetches.push_back(ir::value_of(value));
-    return run_in_micro_batches(runner_, feeds, fetches, analysis::BatchAxes(fetches));
-  }
-
- private:
-  Tensors values_;
-  runtime::Runner runner_;
-};
 
 /// How a model does on some examples under one preset.
 struct PresetTrial {
@@ -74,23 +51,71 @@ double cross_entropy(std::span<const double> scores, int64_t label) {
   return most + std::log(total) - scores[label];
 }
 
+/// Adds to a trial what the model's result for one example shows.
+using Judge = std::function<void(const Array& result, const Batch& batch, PresetTrial& trial)>;
+
+void judge_class(const Array& result, const Batch& batch, PresetTrial& trial) {
+  const Array output = clone(result, DType::kFloat64);
+  std::vector<double> scores(elements(output).begin(), elements(output).end());
+  // A lone logit is that of the second class.
+  if (scores.size() == 1) scores.insert(scores.begin(), 0);
+  const int64_t label = ir::array_of(batch.labels[0]).as<int64_t>()[0];
+  if (label < 0 || label >= std::ssize(scores)) return;
+  trial.losses.push_back(cross_entropy(scores, label));
+  trial.errors += std::ranges::max_element(scores) - scores.begin() == label ? 0 : 1;
+}
+
+/// Visits the pixels of an example's mask that count.
+void for_each_pixel(const Batch& batch,
+                    FunctionRef<void(int64_t pixel, std::int32_t label)> visit) {
+  const Array& labels = ir::array_of(batch.labels[0]);
+  const auto* counts =
+      batch.masks.empty() ? nullptr : ir::array_of(batch.masks[0]).as<std::uint8_t>();
+  for (int64_t i = 0, size = labels.size(); i < size; ++i) {
+    if (counts == nullptr || counts[i] != 0) visit(i, labels.as<std::int32_t>()[i]);
+  }
+}
+
+void judge_mask(const DenseScores& scores, const Array& result, const Batch& batch,
+                PresetTrial& trial) {
+  const Array map = scores.arranged(result);
+  const auto channels = static_cast<size_t>(map.shape[3]);
+  double total = 0;
+  double count = 0;
+  for_each_pixel(batch, [&](int64_t pixel, std::int32_t label) {
+    const double probability =
+        scores.probability({map.as<float>() + pixel * channels, channels}, label);
+    total -= std::log(std::max(probability, 1e-30));
+    ++count;
+  });
+  if (count > 0) trial.losses.push_back(total / count);
+}
+
+/// The loss of giving every pixel the classes' shares, which is low where one class prevails.
+double blind_loss_on_masks(const MediaTrial& model, const std::vector<int64_t>& rows) {
+  std::map<std::int32_t, double> counts;
+  double all = 0;
+  for (const int64_t row : rows) {
+    for_each_pixel(model.batch(row), [&](int64_t /*pixel*/, std::int32_t label) {
+      ++counts[label];
+      ++all;
+    });
+  }
+  double loss = 0;
+  for (const auto& [label, count] : counts) loss -= count / all * std::log(count / all);
+  return loss;
+}
+
 /// It gives up, with an infinite loss, as soon as the mean loss is sure to exceed `most`.
-PresetTrial try_preset(const std::string& preset, ModelCopy& model, const Dataset& data,
+PresetTrial try_preset(const std::string& preset, MediaTrial& model, const Judge& judge,
                        const std::vector<int64_t>& rows, double most) {
-  double allowance = most * static_cast<double>(rows.size());
   PresetTrial trial{preset};
   for (const int64_t row : rows) {
-    const Batch batch = data.batch({row});
-    const Array output = clone(std::get<Array>(model.run(batch)[0]), DType::kFloat64);
-    std::vector<double> scores(elements(output).begin(), elements(output).end());
-    // A lone logit is that of the second class.
-    if (scores.size() == 1) scores.insert(scores.begin(), 0);
-    const int64_t label = ir::array_of(batch.labels[0]).as<int64_t>()[0];
-    if (label < 0 || label >= std::ssize(scores)) continue;
-    trial.losses.push_back(cross_entropy(scores, label));
-    trial.errors += std::ranges::max_element(scores) - scores.begin() == label ? 0 : 1;
-    allowance -= trial.losses.back();
-    if (allowance < 0) return {preset, {HUGE_VAL}};
+    const Batch batch = model.batch(row);
+    judge(model.run(batch), batch, trial);
+    if (std::reduce(trial.losses.begin(), trial.losses.end()) >
+        most * static_cast<double>(rows.size()))
+      return {preset, {HUGE_VAL}};
   }
   return trial;
 }
@@ -108,23 +133,30 @@ bool is_clearly_lower(const PresetTrial& lower, const PresetTrial& higher) {
 std::optional<analysis::Answer<std::string>> compare_presets(
     const DatasetBuilder& builder, const ir::Value* output, int64_t channels,
     const std::string& usual, FunctionRef<void(const std::string&)> apply) {
-  constexpr int64_t kSample = 16;
+  const LabelInfo& info = builder.examples.labels[0];
+  const bool has_masks = info.kind == LabelKind::kMasks;
+  Tensor logits = analysis::head_of(ir::wrap(output)).logits;
+  Judge judge = judge_class;
+  if (has_masks) {
+    const DenseScores scores = DenseScores::of_pixels(output, info.details["channels_last"].flag());
+    logits = scores.values();
+    judge = std::bind_front(judge_mask, scores);
+  }
+  MediaTrial model(builder, {logits});
+  // A mask says more than a class does, and its model takes longer.
+  const std::vector<int64_t> rows = model.sample(has_masks ? 6 : 16);
+  const PresetTrial first = try_preset(usual, model, judge, rows, HUGE_VAL);
   constexpr double kNegligibleLoss = 0.05;
-  const Dataset data = DatasetBuilder(builder).finish();
-  std::vector<int64_t> rows;
-  for (int64_t i = 0; i < std::min(kSample, data.size()); ++i)
-    rows.push_back(data::shuffled(i, data.size(), 0));
-  ModelCopy model(builder.module, {analysis::head_of(ir::wrap(output)).logits});
-  const PresetTrial first = try_preset(usual, model, data, rows, HUGE_VAL);
   if (first.losses.size() < 2 || first.loss() < kNegligibleLoss) return std::nullopt;
   // An untrained head does best on the faintest input, where its loss is that of a blind guess.
-  const double blind = std::log(std::max<int64_t>(analysis::class_count(output), 2));
+  const double blind = has_masks ? blind_loss_on_masks(model, rows)
+                                 : std::log(std::max<int64_t>(analysis::class_count(output), 2));
   const double most = std::min(blind / 2, 0.7 * first.loss());
   PresetTrial best = first;
   for (const char* preset : data::kPresets) {
     if (preset == usual || std::ssize(data::preset_named(preset).mean) > channels) continue;
     apply(preset);
-    PresetTrial trial = try_preset(preset, model, data, rows, most);
+    PresetTrial trial = try_preset(preset, model, judge, rows, most);
     if (std::isfinite(trial.loss()) && trial.beats(best)) best = std::move(trial);
   }
   if (best.loss() > most || !is_clearly_lower(best, first)) return std::nullopt;
@@ -137,8 +169,8 @@ std::optional<analysis::Answer<std::string>> compare_presets(
 bool runs_with(const DatasetBuilder& builder, FunctionRef<void()> change) {
   try {
     change();
-    DatasetBuilder trial = builder;
-    ModelCopy(builder.module, ir::wrap(builder.outputs)).run(trial.finish().batch({0}));
+    MediaTrial trial(builder, ir::wrap(builder.outputs));
+    trial.run(trial.batch(0));
     return true;
   } catch (const Error& error) {
     if (is_out_of_memory(error)) throw;
@@ -153,11 +185,12 @@ std::optional<analysis::Answer<std::string>> better_preset(
   if (builder.options.new_classes || labels.size() != 1) return std::nullopt;
   const LabelInfo& info = labels[0];
   const ir::Value* output = objective_output(builder, 0, info.output);
-  if (output == nullptr || ir::wrap(output).kind() != Kind::kArray || !info.whole ||
-      product(info.row_shape) != 1 || builder.options.labels_are_classes == false ||
-      analysis::class_count(output) < (info.classes.empty() ? 2 : 1)) {
-    return std::nullopt;
-  }
+  if (output == nullptr || ir::wrap(output).kind() != Kind::kArray) return std::nullopt;
+  const bool has_classes = info.kind == LabelKind::kPlain && info.whole &&
+                           product(info.row_shape) == 1 &&
+                           builder.options.labels_are_classes != false &&
+                           analysis::class_count(output) >= (info.classes.empty() ? 2 : 1);
+  if (!has_classes && info.kind != LabelKind::kMasks) return std::nullopt;
   try {
     return compare_presets(builder, output, channels, usual, apply);
   } catch (const Error& error) {

@@ -280,7 +280,9 @@ const LossGraph& Criterion::loss_graph(const Targets& targets, bool trims) {
   const Array& labels = targets.labels;
   const Form form{labels.defined() ? std::optional(labels.dtype) : std::nullopt,
                   labels.rank(),
-                  task() == TaskType::kClasses ? class_axis(scores_, labels) : -1,
+                  task() == TaskType::kClasses     ? class_axis(scores_, labels)
+                  : task() == TaskType::kSequences ? class_axis(scores_)
+                                                   : -1,
                   targets.given_axis,
                   targets.weights.defined(),
                   trims};

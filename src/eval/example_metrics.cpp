@@ -1,5 +1,6 @@
 #include "eval/example_metrics.h"
 
+#include "eval/media_metrics.h"
 #include "eval/text_metrics.h"
 
 namespace pullback::eval {
@@ -15,6 +16,12 @@ std::unique_ptr<ExampleMetrics> ExampleMetrics::make(const dataset::Examples& ex
       return retrieval_metrics();
     case dataset::LabelKind::kSimilarities:
       return similarity_metrics();
+    case dataset::LabelKind::kMasks:
+      return mask_metrics(info);
+    case dataset::LabelKind::kKeypoints:
+      return keypoint_metrics(info, examples);
+    case dataset::LabelKind::kTranscripts:
+      return transcript_metrics(info);
     default:
       return nullptr;
   }

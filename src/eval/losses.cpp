@@ -111,14 +111,19 @@ Tensor mixture_density(const Tensor& output, const Tensor& labels, const Options
   return broadcast_to(-likelihood, shape_of(labels));
 }
 
-/// Each sequence's loss is divided by its length, as in PyTorch.
+/// Each sequence's loss is divided by its length, as in PyTorch. A label from -1 to 0, behind the
+/// others, gives the share of the steps that is padding.
 Tensor ctc(const Tensor& logits, const Tensor& labels, const Options& options) {
   const int64_t blank = options.ignore_index.value_or(0);
-  const Tensor symbols = astype(labels, DType::kInt64);
+  const Tensor is_share = (labels < 0) & (labels > -1);
+  const Tensor symbols = where(is_share, blank, astype(labels, DType::kInt64));
   const Tensor lengths = sum(astype(not_equal(symbols, blank), DType::kInt64), 1);
-  const Tensor whole = ops::checked(symbols, equal(astype(symbols, labels.dtype()), labels),
-                                    "the labels of ctc must be integers");
-  const Tensor steps = broadcast_to(size_of(logits, 1), shape_of(lengths));
+  const Tensor whole =
+      ops::checked(symbols, is_share | equal(astype(symbols, labels.dtype()), labels),
+                   "the labels of ctc must be integers");
+  const Tensor padding = -sum(where(is_share, astype(labels, DType::kFloat64), 0), 1);
+  const Tensor all = size_of(logits, 1);
+  const Tensor steps = all - astype(padding * astype(all, DType::kFloat64), DType::kInt64);
   Tensor each = losses::ctc(log_softmax(logits), whole, steps, lengths, blank);
   each = ops::checked(each, ~isinf(each), "a label sequence needs more steps than the output has");
   return broadcast_to(expand_dims(each / astype(maximum(lengths, 1), each.dtype()), 1),

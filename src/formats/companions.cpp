@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/alphabets.h"
 #include "analysis/classes.h"
 #include "analysis/embeddings.h"
 #include "analysis/pictures.h"
 #include "analysis/sounds.h"
+#include "data/alphabet.h"
 #include "data/text.h"
 #include "formats/common/model_file.h"
 #include "formats/picture_configs.h"
@@ -27,6 +29,7 @@ constexpr const char* kPreprocessor = "preprocessor_config.json";
 constexpr const char* kProcessor = "processor_config.json";
 constexpr const char* kPooling = "1_Pooling/config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
+constexpr const char* kVocabulary = "vocab.json";
 
 /// A folder to look in, and the name of the model that leads there.
 struct SearchPlace {
@@ -136,6 +139,27 @@ class CompanionReader {
               [&](const Json& config) { keep(config["feature_extractor"], kProcessor); });
   }
 
+  /// For a model with scores for each step, which reads no tokens itself.
+  void read_alphabet() {
+    const auto is_tokens = [&](const ir::Value* input) {
+      return module_.name_of(input).find("_ids") != std::string::npos;
+    };
+    if (module_.outputs().empty() || std::ranges::any_of(module_.inputs(), is_tokens)) return;
+    const Dims shape = module_.outputs()[0]->type.shape.value_or(Dims());
+    if (shape.size() != 3 || has(kPreparationKey)) return;
+    const int64_t classes = shape[2];
+    for (const char* name : {kVocabulary, kTokenizer}) {
+      read(analysis::kAlphabetKey, name, [&](std::string_view text) {
+        // A larger file is that of another model in the folder, such as a decoder.
+        constexpr int64_t kBytesPerToken = 256;
+        if (std::ssize(text) / kBytesPerToken > classes + 32) return;
+        const std::vector<std::string> tokens = data::vocabulary_of(Json::parse(text));
+        if (std::ssize(tokens) <= classes && std::ssize(tokens) + 4 >= classes)
+          analysis::store_alphabet(module_, {tokens, name});
+      });
+    }
+  }
+
   /// It is parsed only when it is used, which would take longer than loading the model does.
   void read_tokenizer() {
     const auto takes_tokens = [](const ir::Type& type) {
@@ -210,6 +234,7 @@ void read_companions(ir::Module& module, const fs::path& model) {
   reader.read_classes();
   reader.read_picture_recipe();
   reader.read_sound_recipe();
+  reader.read_alphabet();
   reader.read_tokenizer();
 }
 
@@ -222,7 +247,7 @@ void require_readable(const ir::Module& module, const char* key, std::string_vie
 Paths companion_places(const fs::path& model) {
   Paths paths;
   for (const SearchPlace& place : search_places(model)) {
-    for (const char* name : {kConfig, kPreprocessor, kProcessor, kTokenizer, kPooling})
+    for (const char* name : {kConfig, kPreprocessor, kProcessor, kTokenizer, kPooling, kVocabulary})
       paths.push_back(place.folder / name);
     for (const char* name : kTokenizerConfigFiles) paths.push_back(place.folder / name);
   }

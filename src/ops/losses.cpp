@@ -97,8 +97,7 @@ Tensor ctc(const Tensor& log_probabilities, const Tensor& labels, const Tensor& 
   const DType dtype = log_probabilities.dtype();
   // Sums are taken in float64, where this stands for log(0) and keeps gradients finite.
   constexpr double kImpossible = -1e100;
-  const Tensor scores = maximum(
-      astype(ensure_shape(log_probabilities, Dims(3, kUnknown)), DType::kFloat64), kImpossible);
+  const Tensor scores = ensure_shape(log_probabilities, Dims(3, kUnknown));
   const auto column = [](const Tensor& counts, const Tensor& most, const std::string& message) {
     const Tensor numbers = reshape(astype(counts, DType::kInt64), {-1, 1});
     return checked(numbers, (numbers >= 0) & (numbers <= most), message);
@@ -115,15 +114,21 @@ Tensor ctc(const Tensor& log_probabilities, const Tensor& labels, const Tensor& 
                                  "a label is negative or the blank");
   const Tensor may_skip = is_label & not_equal(symbols, shifted(symbols, 2, blank));
   const Tensor impossible = full(shape_of(symbols), kImpossible, DType::kFloat64);
+  // Only these of the scores are read, and an alphabet may have tens of thousands.
+  const Tensor columns =
+      broadcast_to(expand_dims(symbols, 1),
+                   stack({size_of(symbols, 0), size_of(scores, 1), size_of(symbols, 1)}));
+  const Tensor emitted =
+      maximum(astype(take_along_axis(scores, columns, 2), DType::kFloat64), kImpossible);
 
   const auto advance = [&](const Tensors& state, const Tensors& now) -> Scanned {
     const Tensor& paths = state[0];
     const Tensor skipping = where(may_skip, shifted(paths, 2, kImpossible), kImpossible);
     const Tensor arriving = logsumexp(stack({paths, shifted(paths, 1, kImpossible), skipping}), 0);
-    return {{where(now[1] < step_counts, arriving + take_along_axis(now[0], symbols, 1), paths)}};
+    return {{where(now[1] < step_counts, arriving + now[0], paths)}};
   };
   const Tensor paths = scan(advance, {where(equal(positions, 0), 0, impossible)},
-                            {swapaxes(scores, 0, 1), arange(0, size_of(scores, 1))})
+                            {swapaxes(emitted, 0, 1), arange(0, size_of(scores, 1))})
                            .state[0];
   const Tensor is_final = equal(positions, ends) | equal(positions, ends - 1);
   const Tensor total = logsumexp(where(is_final, paths, kImpossible), 1);

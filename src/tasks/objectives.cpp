@@ -58,6 +58,10 @@ bool are_distributions(const analysis::Scores& scores, const dataset::LabelInfo&
 
 std::string likely_loss(const Tensor& output, std::optional<bool> from_logits,
                         const dataset::LabelInfo& labels) {
+  if (labels.kind == dataset::LabelKind::kTranscripts) return "ctc";
+  if (labels.kind == dataset::LabelKind::kKeypoints) return "mse";
+  if (labels.kind == dataset::LabelKind::kMasks)
+    return labels.details["channels"].integer() == 1 ? "binary_cross_entropy" : "cross_entropy";
   if (is_regression(output) && labels.classes.empty()) return "mse";
   const ir::Scope temporary(ir::temporary_nodes(*ir::module_of(output)));
   analysis::Scores scores = analysis::scores_of(output, from_logits).value;
@@ -82,6 +86,14 @@ std::string pair_loss(dataset::LabelKind kind, const std::vector<std::string>& a
       bad_usage("the embeddings of these pairs take the loss {}, not {}", name, other);
   }
   return name;
+}
+
+/// Masks leave out their ignored value themselves, and transcripts know their blank.
+LossOptions suited(LossOptions options, const dataset::LabelInfo& labels) {
+  if (labels.kind == dataset::LabelKind::kMasks) options.ignore_index.reset();
+  if (labels.kind == dataset::LabelKind::kTranscripts)
+    options.ignore_index = labels.details["blank"].integer();
+  return options;
 }
 
 /// The one output that the model was last trained on, or else the default.
@@ -145,6 +157,9 @@ DataOptions LabelledData::data_options(const Graph& graph) const {
       options.task = objective.losses[0] == "contrastive" ? "contrastive" : "similarity";
     options.scale_labels = task == TaskType::kRegression;
     options.labels_are_classes = task == TaskType::kClasses || task == TaskType::kBinary;
+  } else if (options.task == "classification" || options.task == "regression") {
+    options.scale_labels = options.task == "regression";
+    options.labels_are_classes = options.task == "classification";
   }
   return options;
 }
@@ -178,9 +193,11 @@ std::vector<Objective> LabelledData::objectives(const Graph& graph, const Datase
         objective.scores.empty() ? std::nullopt : std::optional(objective.scores == "logits");
     // A softmax chooses one class, even if the loss is to take its probabilities for logits.
     const std::string name =
-        objective.losses.empty()
-            ? likely_loss(output, from_logits == false ? from_logits : std::nullopt, labels[i])
-            : entry_for(objective.losses, i, labels.size(), "loss", std::string());
+        !objective.losses.empty()
+            ? entry_for(objective.losses, i, labels.size(), "loss", std::string())
+        : sources.given.task == "regression"
+            ? "mse"
+            : likely_loss(output, from_logits == false ? from_logits : std::nullopt, labels[i]);
     const TaskType task = eval::loss_named(name).task;
     if (task == TaskType::kRegression && !labels[i].classes.empty()) {
       fail("{}: the labels are names of classes, but {} needs numbers",
@@ -189,8 +206,8 @@ std::vector<Objective> LabelledData::objectives(const Graph& graph, const Datase
     // Among several losses, these options are for those that take them.
     const bool plain =
         labels.size() > 1 && task != TaskType::kClasses && task != TaskType::kSequences;
-    chosen.push_back({Loss(name, plain ? LossOptions() : objective.loss_options), output,
-                      plain ? std::nullopt : from_logits,
+    chosen.push_back({Loss(name, plain ? LossOptions() : suited(objective.loss_options, labels[i])),
+                      output, plain ? std::nullopt : from_logits,
                       entry_for(objective.weights, i, labels.size(), "loss_weights", 1.0)});
   }
   return chosen;

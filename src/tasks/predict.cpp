@@ -9,6 +9,7 @@
 #include "graph/describe.h"
 #include "tasks/guard.h"
 #include "tasks/inputs.h"
+#include "tasks/media_predictions.h"
 #include "tasks/options.h"
 #include "tasks/prediction_columns.h"
 #include "tasks/results.h"
@@ -139,6 +140,16 @@ void blank_rows(Results& results, const dataset::Examples& examples) {
   }
 }
 
+/// Adds the columns that tell which example a row is for.
+void name_rows(Results& results, const dataset::Examples& examples) {
+  results.carried = examples.other_columns;
+  if (examples.file_heading.empty()) return;
+  std::vector<std::string> files;
+  for (int64_t row = 0; row < examples.size; ++row) files.push_back(examples.name(row));
+  results.leading.emplace(results.leading.begin(), examples.file_heading,
+                          ir::wrap(Array::from_strings(files, {examples.size})));
+}
+
 }  // namespace
 }  // namespace tasks
 
@@ -151,14 +162,19 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   NamedValues named = fetched_values(graph, options.fetch);
   const ir::Values values = without_names(named);
   const InputSources sources{data, options.data, options.feed, options.classes};
-  check_result_name(options.out, values.size());
-  guard_of(graph, sources.files()).claim(options.out);
+  const bool writes_masks = wants_masks(*module, options);
+  data::OutputGuard guard = guard_of(graph, sources.files());
+  if (!writes_masks) {
+    check_result_name(options.out, values.size());
+    guard.claim(options.out);
+  }
   const Inputs inputs = read_inputs(graph, sources, values, true);
   runtime::Runner runner(module, {.threads = options.threads,
                                   .seed = options.seed,
                                   .time_limit = options.time_limit,
                                   .precision = options.precision});
-  const DataOptions reading = sources.options();
+  DataOptions reading = sources.options();
+  if (writes_masks) reading.task = name_of(dataset::LabelKind::kMasks);
 
   if (!inputs.examples) {
     Results results = run_arrays(runner, feeds_for_run(graph, inputs.feeds, monitor),
@@ -174,6 +190,12 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
     found->carried = examples.other_columns;
     return delivered(*std::move(found), options.out);
   }
+  if (auto found = predict_media(runner, examples, options, guard, monitor)) {
+    found->by_example = true;
+    name_rows(*found, examples);
+    blank_rows(*found, examples);
+    return delivered(*std::move(found), writes_masks ? "" : options.out);
+  }
   for (auto& entry : named) entry.second = ir::value_of(analysis::unzipped(ir::wrap(entry.second)));
   const analysis::BatchAxes axes(without_names(named));
   const bool at_once = examples.indivisible && !(options.batch_size && axes.answer().value);
@@ -184,13 +206,7 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
                                  named, axes, monitor);
   results.by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
                        results.arrays[0].second.dim(0) == examples.size;
-  if (results.by_example && !examples.file_heading.empty()) {
-    std::vector<std::string> files;
-    for (int64_t row = 0; row < examples.size; ++row) files.push_back(examples.name(row));
-    results.leading.emplace_back(examples.file_heading,
-                                 ir::wrap(Array::from_strings(files, {examples.size})));
-  }
-  if (results.by_example) results.carried = examples.other_columns;
+  if (results.by_example) name_rows(results, examples);
   interpret(results, *module, reading.classes, reading.scale != "none");
   blank_rows(results, examples);
   return delivered(std::move(results), options.out);
@@ -200,8 +216,9 @@ Options options_of(PredictOptions& options) {
   Options all{threads_option(options.threads),
               precision_option(options.precision),
               {"feed", &options.feed, "[NAME=]FILE|VALUE",
-               "Arrays, a table, pictures, or a value like 3 or [1,2]"},
-              {"out", &options.out, "FILE", "Write .npy, .npz, .safetensors, .csv or .json"},
+               "Arrays, a table, pictures, sound, or a value like 3 or [1,2]"},
+              {"out", &options.out, "FILE",
+               "Write .npy, .npz, .safetensors, .csv or .json; masks into a folder"},
               seed_option(options.seed),
               fetch_option(options.fetch),
               {"batch_size", &options.batch_size, "N",

@@ -234,6 +234,7 @@ NamedArrays Results::columns() const {
     for (int64_t j = 0; j < width; ++j)
       all.emplace_back(names[all.size()], ir::wrap(table.at(1, j)));
   }
+  all.insert(all.end(), masks.begin(), masks.end());
   return all;
 }
 

@@ -5,10 +5,14 @@
 #include "dataset/examples.h"
 #include "dataset/splits.h"
 #include "eval/losses.h"
+#include "graph/access.h"
+#include "graph/builder.h"
 #include "pullback/transfer.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tensor/fail.h"
+#include "transform/classifier.h"
+#include "transform/mask_head.h"
 
 namespace pullback::tasks {
 namespace {
@@ -28,6 +32,29 @@ TaskType likely_task(const dataset::LabelInfo& labels) {
 dataset::LabelKind kind_of_labels(const Dataset& data) {
   const std::vector<dataset::LabelInfo>& labels = dataset::examples_of(data).labels;
   return labels.empty() ? dataset::LabelKind::kPlain : labels[0].kind;
+}
+
+/// For pictures and sound, whose models may give scores for each pixel or step.
+Graph with_media_head(const Graph& graph, const dataset::LabelInfo& labels, int64_t width,
+                      HeadOptions head) {
+  const int64_t classes = std::ssize(labels.classes);
+  const bool has_masks = labels.kind == dataset::LabelKind::kMasks;
+  if (has_masks || labels.kind == dataset::LabelKind::kTranscripts) {
+    if (!head.pool.empty()) bad_usage("masks and transcripts take no {}", option("pool"));
+    return has_masks ? transform::with_mask_head(graph, classes, head.output)
+                     : with_new_head(graph, classes, {head.output, "none"});
+  }
+  // One label for a whole example needs the mean of a recogniser's features, not its last layer's.
+  ir::Module& module = *ir::module_of(graph);
+  const ir::Scope temporary(ir::temporary_nodes(module));
+  const std::optional<transform::Classifier> old = transform::find_classifier(
+      analysis::head_of(head.output.defined() ? head.output : analysis::default_output(module)));
+  const Tensor features = old && !old->convolves ? ir::wrap(old->features) : Tensor();
+  if (features.defined() && old->token_choice == nullptr && is_float(features.dtype()) &&
+      features.has_rank() && features.rank() == 3 && features.dim(1) != 1) {
+    head = {features, head.pool.empty() ? "mean" : head.pool};
+  }
+  return with_new_head(graph, width, head);
 }
 
 }  // namespace
@@ -104,8 +131,10 @@ Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData&
            dataset::name_of(labelled.sources.data), info.most, option("loss"));
     }
   }
-  return with_new_head(graph, width,
-                       {named.empty() ? Tensor() : named[0], pool, task == TaskType::kClasses});
+  const HeadOptions head{named.empty() ? Tensor() : named[0], pool, task == TaskType::kClasses};
+  const dataset::Examples& examples = dataset::examples_of(data);
+  const bool has_media = examples.are_pictures() || !examples.preprocessing["sound"].is_null();
+  return has_media ? with_media_head(graph, info, width, head) : with_new_head(graph, width, head);
 }
 
 }  // namespace pullback::tasks

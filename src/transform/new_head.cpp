@@ -99,6 +99,16 @@ const Value* before_pooling(ir::Module& module, const Value* output) {
       describe(output), to_string(output->type));
 }
 
+/// A model of sound has a mask for each sample, and far fewer steps. Each takes that of its first.
+Tensor mask_for(const Tensor& steps, const Tensor& mask) {
+  const auto takes_floats = [](const Value* input) { return is_float(input->type.dtype); };
+  ir::Values inputs = analysis::needed_inputs(*ir::module_of(steps), {ir::value_of(steps)});
+  std::erase(inputs, ir::value_of(mask));
+  if (!std::ranges::all_of(inputs, takes_floats)) return mask;
+  const Tensor count = size_of(steps, 1);
+  return take(mask, floor_divide(arange(0, count) * size_of(mask, 1), count), 1);
+}
+
 int64_t width_of(const Tensor& features, const Tensor& output) {
   if (features.has_rank() && features.rank() >= 2 && features.dim(-1) != kUnknown)
     return features.dim(-1);
@@ -148,8 +158,9 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
     features = dense ? mean(features, arange(2, rank)) : moveaxis(features, 1, -1);
   } else if (!replaces && !each_token && rank == 3) {
     const Value* mask = analysis::token_mask_for(source, start);
-    features = analysis::pool_tokens(features, mask != nullptr ? subgraph.copies[mask] : Tensor(),
-                                     options.pool);
+    features = analysis::pool_tokens(
+        features, mask != nullptr ? mask_for(features, subgraph.copies[mask]) : Tensor(),
+        options.pool);
   }
 
   ir::Module& module = *subgraph.module;

@@ -134,8 +134,8 @@ def test_a_folder_for_each_class():
                 write_wav(f"d/{name}/{i:02}.wav", tone(hertz + 9 * i, 0.02 + i / 100, 8000), 8000)
             )
     Path("d/low/cover.png").write_text("no sound")
-    flags = "--sample-rate 8000 --epochs 20 --lr 0.03 --batch-size 8 -o t.onnx".split()
-    call("train", listener(), "--data", "d", *flags)
+    flags = "--sample-rate 8000 --epochs 20 --lr 0.03 --batch-size 8 -o t.onnx"
+    call("train", listener(), "--data", "d", *flags.split())
     assert result("eval", "t.onnx", "--data", "d")["accuracy"] == 1
     got = pullback.predict(pullback.load("t.onnx"), "d")
     assert list(got["class"]) == ["high"] * 12 + ["low"] * 12

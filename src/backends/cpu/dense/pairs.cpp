@@ -14,6 +14,15 @@
 namespace pullback::cpu {
 namespace {
 
+/// That of AVX-512, which every processor with pairs has.
+constexpr int64_t kPanelWidth = 64;
+constexpr int64_t kLineWords = kLineBytes / sizeof(float);
+/// The pairs of each column that are transposed at a time.
+constexpr int64_t kPiece = 64;
+/// An element must be used so often to repay its rounding in the cache, and in a pass over memory.
+constexpr int64_t kLeastUses = 24;
+constexpr int64_t kLeastUsesOfPass = 64;
+
 #ifdef __x86_64__
 constexpr int64_t kLanes = 16;
 
@@ -76,6 +85,45 @@ Array paired_matrix(const Array& matrix, Allocator& allocator) {
   return stack.view(stack.shape.sub(1), stack.strides.sub(1));
 }
 
+/// Rounds and writes `count` rows of pairs from `first`, of the panel that starts at `column`.
+void pack_piece(StridedMatrix<float> matrix, int64_t depth, int64_t columns, int64_t column,
+                int64_t first, int64_t count, float* panels) {
+  const int64_t width = tiles<float>().width_at(column, columns);
+  const int64_t used = std::min(width, columns - column);
+  const int64_t steps = std::min(2 * count, depth - 2 * first);
+  const StridedMatrix<float> from = matrix.at(2 * first, column);
+  float* const to = panels + column * pairs_in(depth) + first * width;
+  if (used < width) std::fill_n(to, count * width, 0.0F);
+  if (matrix.column_step == 1) {
+    for (int64_t k = 0; k < steps; k += 2) {
+      pair_across(from.at(k, 0).data, k + 1 < steps ? from.at(k + 1, 0).data : nullptr, used,
+                  to + k / 2 * width);
+    }
+    return;
+  }
+  alignas(kAlignment) float staged[kPanelWidth * kPiece];
+  for (int64_t i = 0; i < used; ++i) pair_along(from.at(0, i).data, steps, staged + i * count);
+  tiles<float>().gather({staged, 1, count}, count, used, to, width);
+}
+
+/// `pack`, in pairs, for a matrix whose rows or columns are contiguous. It is read in that order.
+void pack_in_pairs(StridedMatrix<float> matrix, int64_t depth, int64_t columns, float* panels) {
+  const int64_t height = pairs_in(depth);
+  const bool by_rows = matrix.column_step == 1;
+  const int64_t piece = by_rows ? 4 : kPiece;
+  const int64_t down = divide_up(height, piece);
+  const int64_t across = divide_up(columns, kPanelWidth);
+  for (int64_t i = 0; i < down * across; ++i) {
+    const int64_t first = (by_rows ? i / across : i % down) * piece;
+    pack_piece(matrix, depth, columns, (by_rows ? i % across : i / down) * kPanelWidth, first,
+               std::min(piece, height - first), panels);
+  }
+}
+
+bool has_contiguous_axis(StridedMatrix<float> matrix) {
+  return matrix.row_step == 1 || matrix.column_step == 1;
+}
+
 }  // namespace
 
 bool gains_from_pairs() { return mixed_kernels().pairs.multiply != nullptr; }
@@ -132,9 +180,17 @@ Array paired_left(const Gemm<float>& product, Allocator& allocator) {
 }
 
 Array packed_pairs(const Array& matrix, Allocator& allocator, Allocator& scratch) {
-  Array panels = packed_matrix(paired_matrix(matrix.transposed({1, 0}), scratch).transposed({1, 0}),
-                               allocator);
-  panels.dtype = kPairs;
+  const StridedMatrix<float> source{matrix.as<float>(), matrix.strides[0], matrix.strides[1]};
+  if (!has_contiguous_axis(source))
+    return packed_pairs(clone(matrix, {}, scratch), allocator, scratch);
+  const int64_t depth = matrix.shape[0];
+  const int64_t columns = matrix.shape[1];
+  Array panels = Array::empty(kPairs, {packed_size<float>(pairs_in(depth), columns)}, allocator);
+  parallel_for(divide_up(columns, kPanelWidth), depth * kPanelWidth / 4, [&](const Share& share) {
+    const int64_t first = share.begin * kPanelWidth;
+    pack_in_pairs(source.at(0, first), depth, std::min(columns, share.end * kPanelWidth) - first,
+                  panels.as<float>() + first * pairs_in(depth));
+  });
   return panels;
 }
 
@@ -142,8 +198,7 @@ void multiply_in_pairs(const Gemm<float>& product, Allocator& scratch) {
   Gemm<float> p = product;
   const bool rounds_rows =
       p.a.column_step == 1 && bytes_of<float>(pairs_in(p.depth) * p.columns) <= block_bytes();
-  // An element must be used so often to repay its rounding: more if that is a pass over memory.
-  const int64_t least_uses = rounds_rows ? 24 : 64;
+  const int64_t least_uses = rounds_rows ? kLeastUses : kLeastUsesOfPass;
   if (p.packed != nullptr || p.depth < kLeastPairedDepth ||
       std::min(p.rows, p.columns) < least_uses)
     return multiply(p, scratch);
@@ -159,6 +214,40 @@ void multiply_in_pairs(const Gemm<float>& product, Allocator& scratch) {
   p.depth = pairs_in(p.depth);
   p.paired = true;
   multiply(p, scratch);
+}
+
+bool multiply_in_pairs_alone(const Gemm<float>& product, float* workspace) {
+  Gemm<float> p = product;
+  if (p.depth < kLeastPairedDepth || std::min(p.rows, p.columns) < kLeastUses ||
+      !has_contiguous_axis(p.a) || !has_contiguous_axis(p.b))
+    return false;
+  const int64_t pairs = pairs_in(p.depth);
+  pack_in_pairs(p.b, p.depth, p.columns, workspace);
+  p.packed = {workspace, kPairs};
+  float* const a = workspace + packed_size<float>(pairs, p.columns);
+  // Whole cache lines, and an odd number of them, so that the words of a tile use every set.
+  const bool by_rows = p.a.column_step == 1;
+  const int64_t pitch = (divide_up(by_rows ? pairs : p.rows, kLineWords) | 1) * kLineWords;
+  if (by_rows) {
+    for (int64_t i = 0; i < p.rows; ++i) pair_along(p.a.at(i, 0).data, p.depth, a + i * pitch);
+  } else {
+    for (int64_t k = 0; k < p.depth; k += 2) {
+      pair_across(p.a.at(0, k).data, k + 1 < p.depth ? p.a.at(0, k + 1).data : nullptr, p.rows,
+                  a + k / 2 * pitch);
+    }
+  }
+  p.a = by_rows ? StridedMatrix<float>{a, pitch} : StridedMatrix<float>{a, 1, pitch};
+  p.depth = pairs;
+  p.paired = true;
+  multiply_alone<float>(p, nullptr);
+  return true;
+}
+
+int64_t pairs_workspace_size(int64_t first, int64_t second, int64_t third) {
+  const auto size = [](int64_t rows, int64_t columns) {
+    return (rows + 4 * kLineWords) * (columns + 4 * kLineWords) / 2;
+  };
+  return size(first, second) + size(second, third) + size(first, third);
 }
 
 }  // namespace pullback::cpu

@@ -37,7 +37,15 @@ Array packed_pairs(const Array& matrix, Allocator& allocator, Allocator& scratch
 /// `multiply`, with both operands rounded if the product is large enough to repay that.
 void multiply_in_pairs(const Gemm<float>& product, Allocator& scratch);
 
+/// The same on the calling thread, for an unpacked B that stays in the cache. Returns false, having
+/// done nothing, if rounding would not pay. The workspace has `pairs_workspace_size` elements.
+bool multiply_in_pairs_alone(const Gemm<float>& product, float* workspace);
+
+/// What suffices for any product whose three lengths are at most these, in any order.
+int64_t pairs_workspace_size(int64_t first, int64_t second, int64_t third);
+
 // The kernels that take the place of the usual ones at this precision.
+ir::Kernels rounding_attention_kernels();
 ir::Kernels rounding_conv_kernels();
 ir::Kernels rounding_cross_entropy_kernels();
 ir::Kernels rounding_matmul_kernels();

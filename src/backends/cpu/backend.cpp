@@ -52,6 +52,7 @@ class CpuBackend : public ir::Backend {
 class RoundingCpuBackend final : public CpuBackend {
  public:
   RoundingCpuBackend() {
+    add(rounding_attention_kernels());
     add(rounding_conv_kernels());
     add(rounding_cross_entropy_kernels());
     add(rounding_matmul_kernels());

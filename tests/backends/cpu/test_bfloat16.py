@@ -157,6 +157,58 @@ def test_recurrences_follow_float32(function, gates):
             assert 1e-5 < error < 2e-2, (steps, batch, width)
 
 
+def attend(queries, keys, values, cotangent, causal):
+    """Attention and its gradients, with the operands of each product rounded."""
+
+    def product(a, b):
+        return np.matmul(*multiplied(a.astype("float32"), b.astype("float32")))
+
+    scale = queries.shape[-1] ** -0.5
+    scores = product(queries, keys.mT) * scale
+    if causal:
+        scores = np.where(np.tri(*scores.shape[-2:]), scores, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    weights /= weights.sum(-1, keepdims=True)
+    d_weights = product(cotangent, values.mT)
+    d_scores = weights * (d_weights - (weights * d_weights).sum(-1, keepdims=True)) * scale
+    return [
+        product(weights, values),
+        product(d_scores, keys),
+        product(d_scores.mT, queries),
+        product(weights.mT, cotangent),
+    ]
+
+
+@where_it_rounds
+@pytest.mark.parametrize(
+    ("length", "positions", "depth", "width", "causal"),
+    [(37, 41, 25, 27, False), (131, 701, 32, 70, False), (108, 108, 64, 33, True)],
+)
+def test_attention(length, positions, depth, width, causal):
+    rng = np.random.default_rng(12)
+    shapes = [(length, depth), (positions, depth), (positions, width), (length, width)]
+    for threads, order in [(1, (0, 1, 2)), (2, (1, 0, 2)), (2, (0, 2, 1))]:
+        arrays = [rng.normal(size=(2, *shape)).astype("float32") for shape in shapes]
+        *operands, cotangent = (x.transpose(order).copy().transpose(order) for x in arrays)
+        both = with_gradients(lambda *x: pb.attention(*x, causal=causal), cotangent)
+        actual = run(both, *operands, threads=threads)
+        for y, z in zip(actual, attend(*arrays, causal), strict=True):
+            # The few weights that lie half way between two others may be rounded either way.
+            assert np.median(np.abs(y - z)) < 1e-6 * np.abs(z).max()
+            assert np.abs(y - z).max() < 2e-3 * np.abs(z).max()
+
+
+@where_it_rounds
+def test_attention_keeps_a_nan_to_its_query_and_gives_zeros_without_keys():
+    queries, keys, values = np.random.default_rng(13).normal(size=(3, 49, 33)).astype("float32")
+    queries[5, 32] = np.nan
+    mask = np.ones((49, 49), bool)
+    mask[7] = False
+    (y,) = run(lambda *x: [pb.attention(*x[:3], mask=x[3])], queries, keys, values, mask)
+    assert np.isnan(y).any(1).nonzero()[0].tolist() == [5]
+    assert not y[7].any()
+
+
 @where_it_rounds
 def test_short_sums_float64_and_the_plain_plan_are_not_rounded():
     rng = np.random.default_rng(6)

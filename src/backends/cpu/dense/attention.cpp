@@ -9,6 +9,7 @@
 #include "backends/cpu/dense/cache_products.h"
 #include "backends/cpu/dense/gemm.h"
 #include "backends/cpu/dense/layer.h"
+#include "backends/cpu/dense/pairs.h"
 #include "backends/cpu/kernels.h"
 #include "tensor/layout.h"
 #include "tensor/parallel.h"
@@ -59,15 +60,6 @@ const Array& output_like(Call& call, size_t i, const Array& model, size_t innerm
   return call.allocate(i, strides_in_order(shape, order));
 }
 
-/// Writes a product, or with `adds` adds it, to the rows of `c`.
-template <class T>
-void multiply_into(StridedMatrix<T> c, bool adds, Gemm<T> product, T* workspace) {
-  product.c = const_cast<T*>(c.data);
-  product.c_step = c.row_step;
-  product.epilogue.addend = adds ? c.data : nullptr;
-  if (adds || !multiply_with_cache(product)) multiply_alone(product, workspace);
-}
-
 /// How many heads, of one query each, have the same keys and values, as in a step of a decoder with
 /// grouped queries. They are taken as the queries of one head, which reads its cache once.
 int64_t group_of(const Call& call) {
@@ -96,7 +88,7 @@ struct AttentionPlan {
   static constexpr int64_t kNarrowBand = 6 * kTileRows;
   static constexpr int64_t kWideBand = 16 * kTileRows;
 
-  explicit AttentionPlan(Call& call)
+  AttentionPlan(Call& call, bool may_round)
       : batch(call.shape().sub(0, call.shape().size() - 2)),
         group(group_of(call)),
         heads(product(batch) / group),
@@ -110,6 +102,7 @@ struct AttentionPlan {
         scale(static_cast<T>(call.attributes.get<double>("scale"))),
         dtype(call.attributes.get<DType>("dtype")),
         zero_nan(call.attributes.flag("zero_nan")),
+        rounds(may_round && band >= kLeastUses),
         queries(rows_of(call.input(0), depth)),
         keys(shared_by_group(call.input(1))),
         values(shared_by_group(call.input(2))) {
@@ -153,7 +146,19 @@ struct AttentionPlan {
   }
 
   [[nodiscard]] int64_t product_workspace() const {
-    return largest_workspace<T>(std::max({depth, width, positions, band}));
+    return std::max(largest_workspace<T>(std::max({depth, width, positions, band})),
+                    rounds ? pairs_workspace_size(band, positions, std::max(depth, width)) : 0);
+  }
+
+  /// Writes a product, or with `adds` adds it, to the rows of `c`.
+  void multiply_into(StridedMatrix<T> c, bool adds, Gemm<T> product, T* workspace) const {
+    product.c = const_cast<T*>(c.data);
+    product.c_step = c.row_step;
+    product.epilogue.addend = adds ? c.data : nullptr;
+    if constexpr (std::is_same_v<T, float>) {
+      if (rounds && multiply_in_pairs_alone(product, workspace)) return;
+    }
+    if (adds || !multiply_with_cache(product)) multiply_alone(product, workspace);
   }
 
   /// What no score of a head exceeds, if its mask lets it skip keys. It is NaN if any operand is
@@ -185,10 +190,10 @@ struct AttentionPlan {
 
   /// Writes a band's weights.
   void weigh(const QueryBand& part, T* weights, T* workspace) const {
-    multiply_into<T>({weights, part.step}, false,
-                     {part.rows, part.keys, depth, queries[part.head].at(part.row, 0),
-                      keys[part.head].at(0, part.key)},
-                     workspace);
+    multiply_into({weights, part.step}, false,
+                  {part.rows, part.keys, depth, queries[part.head].at(part.row, 0),
+                   keys[part.head].at(0, part.key)},
+                  workspace);
     attention_loops<T>().weigh(weights, part.rows, part.keys, part.step, scale,
                                mask[part.head].at(part.row, part.key), dtype, zero_nan);
   }
@@ -205,6 +210,7 @@ struct AttentionPlan {
   T scale;
   DType dtype;  ///< To which masked scores are rounded.
   bool zero_nan;
+  bool rounds;  ///< Whether products may round their operands to bfloat16.
   Heads<T> queries;
   Heads<T> keys;
   Heads<T> values;
@@ -213,9 +219,9 @@ struct AttentionPlan {
   Heads<double> ranges_of;
 };
 
-template <class T>
+template <class T, bool kRounds = false>
 void attention(Call& call) {
-  const AttentionPlan<T> a(call);
+  const AttentionPlan<T> a(call, kRounds);
   const Array& output = output_like(call, 0, call.input(0), a.batch.size() + 1);
   if (output.size() == 0) return;
   const Heads<T> results = a.rows_of(output, a.width);
@@ -234,7 +240,7 @@ void attention(Call& call) {
       if (i == share.begin || turn == 0) bound = a.score_bound(head);
       const QueryBand band = a.band_at(head, row, bound);
       a.weigh(band, weights, weights + size);
-      multiply_into<T>(
+      a.multiply_into(
           results[head].at(row, 0), false,
           {band.rows, a.width, band.keys, {weights, band.step}, a.values[head].at(band.key, 0)},
           weights + size);
@@ -243,6 +249,7 @@ void attention(Call& call) {
 }
 
 /// Few queries read the keys and the values as they are. For others those are converted first.
+template <bool kRounds>
 void attention_over_halves(Call& call) {
   const Array& all_keys = call.input(1);
   const Array& all_values = call.input(2);
@@ -262,9 +269,9 @@ void attention_over_halves(Call& call) {
       copy(x, wide);
       call.inputs[i] = std::move(wide);
     }
-    return attention<float>(call);
+    return attention<float, kRounds>(call);
   }
-  const AttentionPlan<float> a(call);
+  const AttentionPlan<float> a(call, false);
   const Heads<std::uint16_t> keys = a.shared_by_group<std::uint16_t>(all_keys);
   const Heads<std::uint16_t> values = a.shared_by_group<std::uint16_t>(all_values);
   const Heads<float> results =
@@ -323,28 +330,28 @@ void backward_head(const AttentionPlan<T>& a, int64_t head, StridedMatrix<T> cot
     }
     const StridedMatrix<T> cotangent = cotangents.at(row, 0);
     a.weigh(band, weights, rest);
-    multiply_into<T>(sums.values.at(band.key, 0), !fresh,
-                     {band.keys, a.width, rows, {weights, 1, band.step}, cotangent}, rest);
-    multiply_into<T>(
+    a.multiply_into(sums.values.at(band.key, 0), !fresh,
+                    {band.keys, a.width, rows, {weights, 1, band.step}, cotangent}, rest);
+    a.multiply_into(
         {d_scores, band.step}, false,
         {rows, band.keys, a.width, cotangent, a.values[head].at(band.key, 0).transposed()}, rest);
     attention_loops<T>().weigh_backward(d_scores, rows, band.keys, band.step, a.scale, weights);
-    multiply_into<T>(d_queries.at(row, 0), false,
-                     {rows,
-                      a.depth,
-                      band.keys,
-                      {d_scores, band.step},
-                      a.keys[head].at(0, band.key).transposed()},
-                     rest);
-    multiply_into<T>(
+    a.multiply_into(d_queries.at(row, 0), false,
+                    {rows,
+                     a.depth,
+                     band.keys,
+                     {d_scores, band.step},
+                     a.keys[head].at(0, band.key).transposed()},
+                    rest);
+    a.multiply_into(
         sums.keys.at(band.key, 0), !fresh,
         {band.keys, a.depth, rows, {d_scores, 1, band.step}, a.queries[head].at(row, 0)}, rest);
   }
 }
 
-template <class T>
+template <class T, bool kRounds = false>
 void attention_backward(Call& call) {
-  const AttentionPlan<T> a(call);
+  const AttentionPlan<T> a(call, kRounds);
   const auto output = [&](size_t i, size_t innermost) {
     const Array& array = output_like(call, i, call.input(i), a.batch.size() + innermost);
     if (a.length == 0 || a.heads == 0) fill_zeros(array);
@@ -394,9 +401,17 @@ void attention_backward(Call& call) {
 
 ir::Kernels attention_kernels() {
   return {{ops::kAttention, by_float_type<attention<float>, attention<double>>, ir::kComputes},
-          {ops::kAttentionOverHalves, attention_over_halves},
+          {ops::kAttentionOverHalves, attention_over_halves<false>},
           {ops::kAttentionBackward,
            by_float_type<attention_backward<float>, attention_backward<double>>, ir::kComputes}};
+}
+
+ir::Kernels rounding_attention_kernels() {
+  return {
+      {ops::kAttention, by_float_type<attention<float, true>, attention<double>>, ir::kComputes},
+      {ops::kAttentionOverHalves, attention_over_halves<true>},
+      {ops::kAttentionBackward,
+       by_float_type<attention_backward<float, true>, attention_backward<double>>, ir::kComputes}};
 }
 
 }  // namespace pullback::cpu

@@ -19,9 +19,6 @@ constexpr int64_t kPanelWidth = 64;
 constexpr int64_t kLineWords = kLineBytes / sizeof(float);
 /// The pairs of each column that are transposed at a time.
 constexpr int64_t kPiece = 64;
-/// An element must be used so often to repay its rounding in the cache, and in a pass over memory.
-constexpr int64_t kLeastUses = 24;
-constexpr int64_t kLeastUsesOfPass = 64;
 
 #ifdef __x86_64__
 constexpr int64_t kLanes = 16;

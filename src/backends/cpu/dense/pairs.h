@@ -16,6 +16,10 @@ double pair_speedup();
 /// A shorter sum gains nothing, and is often arithmetic on coordinates, which must not be rounded.
 inline constexpr int64_t kLeastPairedDepth = 16;
 
+/// An element must be used so often to repay its rounding in the cache, and in a pass over memory.
+inline constexpr int64_t kLeastUses = 24;
+inline constexpr int64_t kLeastUsesOfPass = 64;
+
 constexpr int64_t pairs_in(int64_t count) { return (count + 1) / 2; }
 
 /// Rounds `count` floats into pairs. An odd one out is paired with zero.

@@ -60,6 +60,20 @@ def test_matmul(rows, columns, depth, frozen):
         assert_close(y, expected, (a.strides, b.strides))
 
 
+@where_it_rounds
+@pytest.mark.parametrize("orders", [(0, 0), (0, 1), (1, 0), (1, 1)])
+@pytest.mark.parametrize(("count", "threads"), [(2, 1), (3, 2), (8, 2)])
+def test_stacks_of_matrices(orders, count, threads):
+    rng = np.random.default_rng(count)
+    a, b = (
+        (x.mT.copy().mT if by_columns else x)
+        for shape, by_columns in zip([(65, 131), (131, 81)], orders, strict=True)
+        for x in [rng.normal(size=(count, *shape)).astype("float32")]
+    )
+    (y,) = run(lambda a, b: [a @ b], a, b, threads=threads)
+    assert_close(y, np.matmul(*multiplied(a, b)), orders)
+
+
 @pytest.mark.parametrize("frozen", [(), (1,)])
 @pytest.mark.parametrize("order", ["C", "F"])
 @where_it_rounds
@@ -140,10 +154,11 @@ def test_only_the_pointwise_layers_around_a_depthwise_one_are_rounded():
 
 
 @pytest.mark.parametrize(("function", "gates"), [(lambda *x: pb.lstm(*x)[0], 4), (pb.gru, 3)])
-@where_it_rounds
-def test_recurrences_follow_float32(function, gates):
+def test_recurrences_follow_float32(function, gates, rounding_row):
     rng = np.random.default_rng(9)
-    for steps, batch, width in [(5, 29, 37), (3, 1, 271), (3, 2, 320), (2, 50, 600)]:
+    # Large layers take long on the model of AMX.
+    large = [(2, 35, 130)] if rounding_row == "amx" else [(3, 2, 320), (2, 50, 600)]
+    for steps, batch, width in [(5, 29, 37), (3, 1, 271), *large]:
         third = (batch, width) if gates == 4 else (width,)
         shapes = [(steps, batch, gates * width), (gates * width, width), third, (batch, width)]
         arrays = [sample(rng, shape, "float32") for shape in shapes]

@@ -146,8 +146,12 @@ struct AttentionPlan {
   }
 
   [[nodiscard]] int64_t product_workspace() const {
-    return std::max(largest_workspace<T>(std::max({depth, width, positions, band})),
-                    rounds ? pairs_workspace_size(band, positions, std::max(depth, width)) : 0);
+    const int64_t exact = largest_workspace<T>(std::max({depth, width, positions, band}));
+    if (!rounds) return exact;
+    const int64_t side = std::max(depth, width);
+    return std::max({exact, pairs_workspace_size(band, positions, side),
+                     pairs_workspace_size(band, side, positions),
+                     pairs_workspace_size(positions, side, band)});
   }
 
   /// Writes a product, or with `adds` adds it, to the rows of `c`.
@@ -156,7 +160,8 @@ struct AttentionPlan {
     product.c_step = c.row_step;
     product.epilogue.addend = adds ? c.data : nullptr;
     if constexpr (std::is_same_v<T, float>) {
-      if (rounds && multiply_in_pairs_alone(product, workspace)) return;
+      if (rounds && gains_from_pairs_alone(product))
+        return multiply_in_pairs_alone(product, workspace);
     }
     if (adds || !multiply_with_cache(product)) multiply_alone(product, workspace);
   }

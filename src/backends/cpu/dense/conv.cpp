@@ -82,14 +82,6 @@ Array paired_filter(const Array& flat, ConvDirection direction, Allocator& alloc
              : paired(flat.transposed({2, 1, 0}), allocator).transposed({2, 1, 0});
 }
 
-template <class T>
-void multiply_pixels(const Gemm<T>& product, bool rounds, Allocator& scratch) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (rounds) return multiply_in_pairs(product, scratch);
-  }
-  multiply(product, scratch);
-}
-
 /// Operand `i`, an image, with its channels last and no gaps.
 template <class T>
 const T* image_input(Call& call, size_t i) {
@@ -249,16 +241,17 @@ void run_pointwise(Call& call, const ConvPlan& plan, const ConvOperands<T>& pass
     if (plan.direction == ConvDirection::kForward) weight = weight.transposed();
   }
   const FilterLayout& layout = plan.layout;
-  multiply_pixels<T>({plan.shape.output_pixels(),
-                      layout.results,
-                      layout.sources,
-                      {pass.source, layout.sources},
-                      weight,
-                      pass.filter,
-                      pass.result,
-                      layout.results,
-                      pass.epilogue},
-                     rounds, *call.environment.scratch);
+  multiply_rounding_if<T>(rounds,
+                          {plan.shape.output_pixels(),
+                           layout.results,
+                           layout.sources,
+                           {pass.source, layout.sources},
+                           weight,
+                           pass.filter,
+                           pass.result,
+                           layout.results,
+                           pass.epilogue},
+                          *call.environment.scratch);
 }
 
 void run_paired(Call& call, const ConvPlan& plan, ConvOperands<float> pass) {
@@ -366,15 +359,16 @@ void weight_gradient(Call& call) {
       gradient.as<T>()};
   if (depthwise) return weight_gradient_depthwise(shape, plan.boxes, pass, scratch);
   if (plan.method == ConvAlgorithm::kPointwise) {
-    return multiply_pixels<T>({shape.inputs,
-                               shape.outputs,
-                               shape.output_pixels(),
-                               {pass.input, 1, shape.inputs},
-                               {pass.cotangent, shape.outputs},
-                               nullptr,
-                               pass.gradient,
-                               shape.outputs},
-                              kRounds, scratch);
+    return multiply_rounding_if<T>(kRounds,
+                                   {shape.inputs,
+                                    shape.outputs,
+                                    shape.output_pixels(),
+                                    {pass.input, 1, shape.inputs},
+                                    {pass.cotangent, shape.outputs},
+                                    nullptr,
+                                    pass.gradient,
+                                    shape.outputs},
+                                   scratch);
   }
   if constexpr (std::is_same_v<T, float>) {
     if (plan.method == ConvAlgorithm::kWinograd)

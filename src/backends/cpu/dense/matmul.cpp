@@ -118,9 +118,8 @@ void multiply_floats(Call& call, const MatmulPlan& plan, const LayerOutput& targ
       return multiply_transposed(first, *packed, scratch);
     if (packed != nullptr && packed->storage.dtype == DType::kUInt4)
       return multiply_int4(first, packed->storage, scratch);
-    if (rounds && plan.count == 1) return multiply_in_pairs(first, scratch);
   }
-  if (plan.count == 1) return multiply(first, scratch);
+  if (plan.count == 1) return multiply_rounding_if(rounds, first, scratch);
   const auto product_at = [&](int64_t i) {
     Gemm<T> p = first;
     const int64_t offset = i * plan.rows * plan.columns;
@@ -136,8 +135,18 @@ void multiply_floats(Call& call, const MatmulPlan& plan, const LayerOutput& targ
   const int workers = workers_for_sums(work * static_cast<double>(plan.count), plan.count);
   if (plan.count % thread_count() != 0 && plan.count < 4 * int64_t{thread_count()} &&
       workers_for_sums(work, plan.rows) >= workers) {
-    for (int64_t i = 0; i < plan.count; ++i) multiply(product_at(i), scratch);
+    for (int64_t i = 0; i < plan.count; ++i) multiply_rounding_if(rounds, product_at(i), scratch);
     return;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (rounds && gains_from_pairs_alone(first)) {
+      const Workspace<T> pairs(scratch, workers,
+                               pairs_workspace_size(plan.rows, plan.columns, plan.depth));
+      return parallel(workers, plan.count, [&](const Share& share) {
+        for (int64_t i = share.begin; i < share.end; ++i)
+          multiply_in_pairs_alone(product_at(i), pairs[share.worker]);
+      });
+    }
   }
   const Workspace<T> workspace(scratch, workers, workspace_size(first));
   parallel(workers, plan.count, [&](const Share& share) {

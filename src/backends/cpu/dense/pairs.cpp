@@ -213,11 +213,13 @@ void multiply_in_pairs(const Gemm<float>& product, Allocator& scratch) {
   multiply(p, scratch);
 }
 
-bool multiply_in_pairs_alone(const Gemm<float>& product, float* workspace) {
+bool gains_from_pairs_alone(const Gemm<float>& p) {
+  return p.depth >= kLeastPairedDepth && std::min(p.rows, p.columns) >= kLeastUses &&
+         has_contiguous_axis(p.a) && has_contiguous_axis(p.b);
+}
+
+void multiply_in_pairs_alone(const Gemm<float>& product, float* workspace) {
   Gemm<float> p = product;
-  if (p.depth < kLeastPairedDepth || std::min(p.rows, p.columns) < kLeastUses ||
-      !has_contiguous_axis(p.a) || !has_contiguous_axis(p.b))
-    return false;
   const int64_t pairs = pairs_in(p.depth);
   pack_in_pairs(p.b, p.depth, p.columns, workspace);
   p.packed = {workspace, kPairs};
@@ -237,14 +239,12 @@ bool multiply_in_pairs_alone(const Gemm<float>& product, float* workspace) {
   p.depth = pairs;
   p.paired = true;
   multiply_alone<float>(p, nullptr);
-  return true;
 }
 
-int64_t pairs_workspace_size(int64_t first, int64_t second, int64_t third) {
-  const auto size = [](int64_t rows, int64_t columns) {
-    return (rows + 4 * kLineWords) * (columns + 4 * kLineWords) / 2;
-  };
-  return size(first, second) + size(second, third) + size(first, third);
+int64_t pairs_workspace_size(int64_t rows, int64_t columns, int64_t depth) {
+  constexpr int64_t kPadding = 2 * kLineWords;
+  return packed_size<float>(pairs_in(depth), columns) +
+         (rows + kPadding) * (pairs_in(depth) + kPadding);
 }
 
 }  // namespace pullback::cpu

@@ -41,12 +41,23 @@ Array packed_pairs(const Array& matrix, Allocator& allocator, Allocator& scratch
 /// `multiply`, with both operands rounded if the product is large enough to repay that.
 void multiply_in_pairs(const Gemm<float>& product, Allocator& scratch);
 
-/// The same on the calling thread, for an unpacked B that stays in the cache. Returns false, having
-/// done nothing, if rounding would not pay. The workspace has `pairs_workspace_size` elements.
-bool multiply_in_pairs_alone(const Gemm<float>& product, float* workspace);
+/// That if `rounds`, which only f32 may, and otherwise `multiply`.
+template <class T>
+void multiply_rounding_if(bool rounds, const Gemm<T>& product, Allocator& scratch) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (rounds) return multiply_in_pairs(product, scratch);
+  }
+  multiply(product, scratch);
+}
 
-/// What suffices for any product whose three lengths are at most these, in any order.
-int64_t pairs_workspace_size(int64_t first, int64_t second, int64_t third);
+/// Whether a product that is not packed suits `multiply_in_pairs_alone`.
+bool gains_from_pairs_alone(const Gemm<float>& product);
+
+/// Rounds both operands into the workspace, and multiplies them on the calling thread.
+void multiply_in_pairs_alone(const Gemm<float>& product, float* workspace);
+
+/// The workspace for that, and for any product with no greater lengths.
+int64_t pairs_workspace_size(int64_t rows, int64_t columns, int64_t depth);
 
 // The kernels that take the place of the usual ones at this precision.
 ir::Kernels rounding_attention_kernels();

@@ -202,6 +202,11 @@ void on_illegal_instruction(int /*signal*/, siginfo_t* /*info*/, void* context) 
 
 bool emulate_amx() {
   if (!__builtin_cpu_supports("avx512vnni") || !__builtin_cpu_supports("avx512bf16")) return false;
+  // Where the system has enabled tiles but refuses them to us, only some instructions would trap.
+  constexpr uint32_t kTileConfig = 1U << 17;
+  uint32_t enabled = 0;
+  asm("xgetbv" : "=a"(enabled) : "c"(0) : "edx");
+  if ((enabled & kTileConfig) != 0) return false;
   struct sigaction action = {};
   action.sa_sigaction = on_illegal_instruction;
   action.sa_flags = SA_SIGINFO;

@@ -148,6 +148,8 @@ std::optional<QuantizedWeight> Quantization::weight_read_by(const DequantizeSite
   std::optional<int64_t> channel_axis;
   if (site.layer != nullptr) channel_axis = site.layer->is(ops::kConv) ? 0 : side == 0 ? -2 : -1;
   if (!find_blocks(weight, operand.levels, operand.scale, channel_axis)) return {};
+  // An op may cast a length or a count, and multiply it by a number of its own.
+  if (item_size(weight.dtype) == 4 && !is_stored_constant(weight.scale)) return {};
   return weight;
 }
 

@@ -208,10 +208,14 @@ class ClassifierSearch {
         node.attributes.integer("groups") != 1 || chosen_from_ != nullptr) {
       return std::nullopt;
     }
-    return Classifier{.features = node.inputs[0],
-                      .convolves = true,
-                      .width = (*filter)[1],
-                      .activation = activation_};
+    Classifier layer{.features = node.inputs[0],
+                     .convolves = true,
+                     .width = (*filter)[1],
+                     .activation = activation_};
+    // A convolution of integers takes them as floats.
+    if (reader_ == nullptr || !reader_->is(ops::kAsQuantized)) return layer;
+    layer.features = layer.features->node->inputs[0];
+    return find_dequantizer(layer) ? std::optional(layer) : std::nullopt;
   }
 
   /// For a product of integers, whose sums are multiplied by the scale of the features and then by
@@ -236,7 +240,7 @@ class ClassifierSearch {
     }
     layer.scale = factor_;
     while (layer.scale != nullptr &&
-           layer.scale->node->is(ops::kMultiply, ops::kDivide, ops::kAstype))
+           layer.scale->node->is(ops::kMultiply, ops::kDivide, ops::kAstype, ops::kExpandDims))
       layer.scale = layer.scale->node->inputs[0];
     return layer.scale != nullptr && is_number(layer.scale);
   }

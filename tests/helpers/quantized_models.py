@@ -1,6 +1,7 @@
 """Small networks, quantised by ONNX Runtime's own tools in each of their ways."""
 
 import logging
+import re
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,11 @@ MLP = """a = MatMul(x, first.weight) b = Add(a, first.bias) c = Relu(b)
     d = MatMul(c, fc.weight) y = Add(d, fc.bias)"""
 TEXT = """a = Gather(words.weight, x) b = ReduceMean<keepdims = 0>(a, tokens)
     d = MatMul(b, fc.weight) y = Add(d, fc.bias)"""
+LSTM = """a = Transpose<perm = [1, 0, 2]>(x)
+    b, c = LSTM<hidden_size = 12>(a, first.weight, second.weight) d = Squeeze(c, front)
+    e = MatMul(d, fc.weight) y = Add(e, fc.bias)"""
 NETWORKS = {
+    "lstm": (LSTM, "float[n,2,6]", {"first": (1, 48, 6), "second": (1, 48, 12), "fc": (12, 3)}),
     "cnn": (CNN, "float[n,2,6,6]", {"first": (8, 2, 3, 3), "second": (8, 8, 3, 3), "fc": (3, 8)}),
     "mlp": (MLP, "float[n,40]", {"first": (40, 48), "fc": (48, 3)}),
     "text": (TEXT, "int64[n,5]", {"words": (30, 48), "fc": (48, 3)}),
@@ -30,6 +35,7 @@ NETWORKS = {
 CONSTANTS = {
     "zero": np.float32(0),
     "six": np.float32(6),
+    "front": np.array([0]),
     "tokens": np.array([1]),
     "pads": np.array([0, 0, 1, 1] * 2),
     "twice": np.float32([1, 1, 2, 2]),
@@ -38,6 +44,7 @@ CONSTANTS = {
 
 def write(path, body, source, weights):
     header = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
+    read = set(re.findall(r"[\w.]+", body))
     body = body.replace(".weight", "_weight").replace(".bias", "_bias")
     model = onnx.parser.parse_model(f"{header} g ({source} x) => (float[n,k] y) {{ {body} }}")
     for node in model.graph.node:
@@ -45,7 +52,6 @@ def write(path, body, source, weights):
         node.input[:] = [
             n.replace("_weight", ".weight").replace("_bias", ".bias") for n in node.input
         ]
-    read = {name for node in model.graph.node for name in node.input}
     for name in sorted(read & weights.keys()):
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(weights[name]), name))
     onnx.save(model, path)
@@ -71,7 +77,7 @@ def examples(kind, count=192, seed=1):
     rng, labels = np.random.default_rng(seed), np.arange(count) % 3
     if kind == "text":
         return rng.integers(0, 10, (count, 5)) + 10 * labels[:, None], labels
-    shape = (2, 6, 6) if kind == "cnn" else (40,)
+    shape = {"cnn": (2, 6, 6), "lstm": (2, 6), "mlp": (40,)}[kind]
     centres = np.random.default_rng(0).normal(size=(3, *shape))
     return (centres[labels] + rng.normal(0, 0.5, (count, *shape))).astype("f"), labels
 

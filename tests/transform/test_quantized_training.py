@@ -26,6 +26,7 @@ FILES = [
     *(("cnn", method) for method in [*STATIC, "dynamic"]),
     *(("mlp", method) for method in METHODS if method != "nbits_lookup"),
     *(("text", method) for method in ["dynamic", "qdq", "nbits_lookup"]),
+    ("lstm", "dynamic_7_bits"),
 ]
 TRAIN = "train", "q.onnx", "--data", "d.npz"
 
@@ -161,6 +162,67 @@ def test_a_scale_that_several_ranges_share_grows_for_all_of_them():
     call(*TRAIN, "--lr", 0.01, "--epochs", 10, "-o", "tuned.onnx")
     assert changed_between("q.onnx", "tuned.onnx") == {"w", "v", "s"}
     assert cross_entropy(in_onnxruntime("tuned.onnx", x), y) < 0.01
+
+
+def test_equal_constants_of_a_quantiser_and_its_dequantisers_change_together():
+    """PyTorch gives each node constants of its own."""
+    x, _ = prepare("cnn", "qdq")
+    model = onnx.load("q.onnx")
+    stored, nodes = {w.name: w for w in model.graph.initializer}, []
+    for node in model.graph.node:
+        for i, name in enumerate(node.input):
+            if name in stored:
+                node.input[i] = f"/Constant_{len(nodes)}"
+                nodes.append(
+                    onnx.helper.make_node("Constant", [], [node.input[i]], value=stored[name])
+                )
+        nodes.append(node)
+    model.graph.CopyFrom(onnx.helper.make_graph(nodes, "g", model.graph.input, model.graph.output))
+    options = "--lr", 0.02, "--epochs", 5
+    tune(*options, out="shared.onnx")
+    onnx.save(model, "q.onnx")
+    tune(*options)
+    np.testing.assert_array_equal(in_onnxruntime("tuned.onnx", x), in_onnxruntime("shared.onnx", x))
+
+
+@pytest.mark.parametrize("more", [[], ["--lora", 2]])
+@pytest.mark.parametrize("form", ["float16", "branch"])
+def test_blocks_with_scales_in_float16_or_inside_a_branch(form, more):
+    x, y = prepare("mlp", "nbits")
+    product = "com.microsoft.MatMulNBits<K = 40, N = 48, block_size = 16>"
+    stored = weights_in("q.onnx")
+    weights = {"w": stored["first.weight_Q4"], "s": stored["first.weight_scales"]}
+    if form == "float16":
+        weights["s"] = weights["s"].astype(np.float16)
+        body = f"a = Cast<to = 10>(x) b = {product}(a, w, s) y = Cast<to = 1>(b)"
+    else:
+        arms = [f"g{i} () => (float[n,48] r{i}) {{ r{i} = {product}(x, w, s) }}" for i in (0, 1)]
+        weights["yes"] = np.array(True)
+        body = f"y = If<then_branch = {arms[0]}, else_branch = {arms[1]}>(yes)"
+    write("q.onnx", body, "float[n,40]", weights)
+    report = tune(*more, "--lr", 0.02, "--epochs", 5)
+    assert structure_of("tuned.onnx") == structure_of("q.onnx")
+    theirs = cross_entropy(in_onnxruntime("tuned.onnx", x), y)
+    assert theirs == pytest.approx(loss_in(report), rel=0.05, abs=1e-3)
+    assert theirs < 0.1
+
+
+@pytest.mark.parametrize("method", ["qdq", "qlinear_channels", "dynamic"])
+def test_a_new_head_replaces_a_quantised_convolution(method):
+    body = """a = Conv(x, w) b = Relu(a) c = Conv(b, v, bias) d = GlobalAveragePool(c)
+        y = Flatten(d)"""
+    rng = np.random.default_rng(0)
+    shapes = {"w": (8, 2, 5, 5), "v": (7, 8, 1, 1), "bias": 7}
+    weights = {name: rng.normal(0, 0.2, shape).astype("f") for name, shape in shapes.items()}
+    x, y = examples("cnn")
+    METHODS[method](write("float.onnx", body, "float[n,2,6,6]", weights), "q.onnx", x)
+    np.savez("d.npz", x=x, y=y)
+    call(*TRAIN, "--new-head", "--lr", 0.02, "--epochs", 5, "-o", "tuned.onnx")
+    layer = {"qdq": "Conv", "qlinear_channels": "QLinearConv", "dynamic": "ConvInteger"}[method]
+    assert [node.op_type for node in structure_of("tuned.onnx")[0]].count(layer) == 1
+    assert weights_in("tuned.onnx")["head.weight"].shape == (8, 3)
+    assert (weights_in("tuned.onnx")["w_quantized"] != weights_in("q.onnx")["w_quantized"]).any()
+    assert cross_entropy(in_onnxruntime("tuned.onnx", x), y) < 0.1
 
 
 @pytest.mark.parametrize("method", ["qdq", "qlinear"])

@@ -234,6 +234,20 @@ def test_quantised_probabilities_are_taken_for_probabilities(method):
     assert theirs < loss_in(report, "before") / 2
 
 
+def test_a_file_with_a_fixed_batch_and_a_range_that_cannot_change_trains_through_it():
+    body = """a = QuantizeLinear(x, s, z) b = DequantizeLinear(a, s, z) c = DequantizeLinear(w, s, z)
+        d = MatMul(b, c) e = QuantizeLinear(d, s, z) y = DequantizeLinear(e, s, z)"""
+    levels = np.random.default_rng(0).integers(-9, 9, (40, 3), np.int8)
+    write("q.onnx", body, "float[1,40]", {"w": levels, "s": np.float32(0.03), "z": np.int8(0)})
+    x, y = examples("mlp")
+    np.savez("d.npz", x=x, y=y)
+    call(*TRAIN, "--lr", 0.02, "--epochs", 10, "-o", "tuned.onnx")
+    assert changed_between("q.onnx", "tuned.onnx") == {"w"}
+    logits = np.concatenate([in_onnxruntime("tuned.onnx", row[None]) for row in x[:30]])
+    assert (logits.argmax(1) == y[:30]).mean() > 0.6
+    assert cross_entropy(logits, y[:30]) < 1
+
+
 def test_weights_of_seven_bits_stay_so():
     prepare("mlp", "dynamic_7_bits")
     tune("--lr", 0.1, "--epochs", 3)

@@ -202,8 +202,12 @@ class TwinBuilder {
     // A dynamic quantiser's range follows the values, so it clips none.
     const bool is_dynamic =
         !analysis::constant_of(analysis::spread_source(site.scale).value).defined();
+    // A probability that is rounded to zero would give its logarithm a wild gradient.
+    const bool is_probability =
+        high - low >= UINT8_MAX &&
+        analysis::behind_views(ir::value_of(x))->node->is(ops::kSoftmax, ops::kSigmoid);
     if (options_.purpose == TwinOptions::kSurvey ||
-        (is_dynamic && options_.purpose == TwinOptions::kTraining)) {
+        ((is_dynamic || is_probability) && options_.purpose == TwinOptions::kTraining)) {
       return x;
     }
     const Tensor wide = astype(x, compute_type(x.dtype()));

@@ -1,10 +1,12 @@
 #include "transform/quantized/weight_grid.h"
 
 #include <algorithm>
+#include <cfloat>
 
 #include "data/shuffle.h"
 #include "graph/access.h"
 #include "ops/rules.h"
+#include "pullback/derivatives.h"
 #include "pullback/grad.h"
 #include "pullback/ops/quantize.h"
 
@@ -14,6 +16,9 @@ namespace {
 Tensor floats(const Tensor& x) { return astype(x, DType::kFloat32); }
 Tensor doubles(const Tensor& x) { return astype(x, DType::kFloat64); }
 Tensor data_of(const ir::Value* constant) { return ir::wrap(analysis::constant_of(constant)); }
+
+/// A block of zeros may have the scale 0.
+Tensor as_divisor(const Tensor& scale) { return where(abs(scale) < FLT_MIN, 1, scale); }
 
 /// The bit fields of `bytes`, lowest first, in `rows` rows.
 Tensor unpacked(const Tensor& bytes, int64_t bits, int64_t rows) {
@@ -49,7 +54,9 @@ Tensor dither(const Dims& shape, std::uint64_t seed) {
 }  // namespace
 
 Tensor with_gradient_of(const Tensor& x, const Tensor& rounded) {
-  return stop_gradient(rounded) + (x - stop_gradient(x));
+  return custom_gradient(rounded, {x}, [](const Tensor& cotangent, const Tensor&, const Tensors&) {
+    return Tensors{cotangent};
+  });
 }
 
 void change_all(const ir::Values& places, const Tensor& numbers, StoredChanges& changes) {
@@ -77,6 +84,7 @@ WeightGrid::WeightGrid(const analysis::Quantization& quantization,
     zero = slice(unpacked(zero, weight.zero.bits, rows), 0, counts_.back(), 1);
   }
   parameters_.zero = spread(zero);
+  has_zero_ = moves_zero() || any(not_equal(parameters_.zero, 0)).item<bool>();
 }
 
 Tensor WeightGrid::spread(const Tensor& parameter) const {
@@ -117,7 +125,7 @@ WeightLevels WeightGrid::read(const Tensor& array, const WeightLevels& like) con
 WeightLevels WeightGrid::stored() const { return read(array_, parameters_); }
 
 Tensor WeightGrid::values(const WeightLevels& found) const {
-  return ungrouped((found.levels - found.zero) * found.scale);
+  return ungrouped((has_zero_ ? found.levels - found.zero : found.levels) * found.scale);
 }
 
 Tensor WeightGrid::first_values(int64_t rows) const {
@@ -178,7 +186,7 @@ WeightLevels WeightGrid::fit(const Tensor& master, const Tensor& least_scale) co
   const WeightLevels old = stored();
   const auto [low, high] = range_for(old.levels);
   const Tensor x = grouped(master);
-  const Tensor step = where(equal(old.scale, 0), 1, old.scale);
+  const Tensor step = as_divisor(old.scale);
   Tensor scale = old.scale;
   Tensor zero = old.zero;
   if (owns_scale()) {
@@ -209,7 +217,8 @@ WeightLevels WeightGrid::fit(const Tensor& master, const Tensor& least_scale) co
     scale = floats(astype(step * growth, weight_.scale->type.dtype));
     scale = where(equal(scale, 0), old.scale, scale);
   }
-  return {clip(round(x / where(equal(scale, 0), 1, scale) + zero), low, high), scale, zero};
+  const Tensor steps = x * (1 / as_divisor(scale));
+  return {clip(round(has_zero_ ? steps + zero : steps), low, high), scale, zero};
 }
 
 Tensor WeightGrid::straight_through(const Tensor& master) const {

@@ -66,6 +66,7 @@ class WeightGrid {
   Dims shared_axes_;                  ///< Those of grouped levels along which a scale is shared.
   Tensor array_;
   WeightLevels parameters_;
+  bool has_zero_ = true;  ///< Whether any zero point is other than 0, or may become so.
 };
 
 /// `rounded`, with the gradient of `x`.

@@ -10,6 +10,7 @@
 #include "pullback/benchmark.h"
 #include "pullback/check_plan.h"
 #include "pullback/fine_tune.h"
+#include "pullback/generate.h"
 #include "pullback/load.h"
 #include "pullback/predict.h"
 #include "pullback/summary.h"
@@ -30,7 +31,7 @@ const Option kUnusedThreads{"threads", &unused_threads, "N",
                             "Taken as by every command, and not needed"};
 
 void take_model(Command& command) {
-  command.argument("MODEL", model, "A model file, or a SavedModel's folder");
+  command.argument("MODEL", model, "A model file, or the folder of a SavedModel or an export");
   command.flags({kJsonFlag,
                  {"dtype", &dtype, "TYPE", "Compute in float16, bfloat16, float32 or float64"},
                  {"signature", &loading.signature, "NAME", "The signature of a SavedModel"},
@@ -151,6 +152,38 @@ void add_eval(Command& program) {
   });
 }
 
+void add_generate(Command& program) {
+  static GenerateOptions options;
+  static std::string prompt;
+  Command command = program.add(
+      "generate", "Have a language model go on with a text, or answer it",
+      "  pullback generate model.onnx --prompt \"Once upon a time\" --max-tokens 40\n"
+      "  pullback generate model.onnx --chat --prompt \"Who are you?\" --temperature 0.7\n"
+      "  pullback generate t5/ --prompt \"translate English to German: Good night\"");
+  take_model(command);
+  command.flags({{"prompt", &prompt, "TEXT", "The start of the text, or the user's message"}});
+  command.require("prompt");
+  command.flags(options_of(options));
+  command.on_run([] {
+    bool started = false;
+    options.on_text = [&](std::string_view text) {
+      if (json) return;
+      print(text);
+      std::fflush(stdout);
+      started = true;
+    };
+    try {
+      const Generation result = generate(load_model(), prompt, options, terminal());
+      print(json ? result.to_json() : "\n");
+      if (result.ending == "context") note("the model takes no longer text");
+      if (result.ending == "max_tokens" && !options.max_tokens) note("--max-tokens allows more");
+    } catch (const Error&) {
+      if (started) print("\n");
+      throw;
+    }
+  });
+}
+
 void add_explain(Command& program) {
   static AttributeOptions options;
   Command command =
@@ -217,8 +250,8 @@ void add_ops(Command& program) {
 }  // namespace
 
 void add_commands(Command& program) {
-  for (const auto add : {add_inspect, add_run, add_grad, add_train, add_eval, add_explain,
-                         add_convert, add_bench, add_check, add_ops}) {
+  for (const auto add : {add_inspect, add_run, add_grad, add_train, add_eval, add_generate,
+                         add_explain, add_convert, add_bench, add_check, add_ops}) {
     add(program);
   }
 }

@@ -23,7 +23,7 @@ LAYERS = {
     "transform": "transfer",
     "eval": "check evaluation explain loss",
     "train": "optim train",
-    "tasks": "benchmark check_plan fine_tune frontend predict report summary task",
+    "tasks": "benchmark check_plan fine_tune frontend generate predict report summary task",
     "c_api": "pullback pullback_c",
 }
 ORDER = tuple(LAYERS)

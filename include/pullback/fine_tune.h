@@ -18,7 +18,8 @@ struct FineTuneOptions {
   ObjectiveOptions objective = {};
 
   std::optional<std::int64_t> epochs = {};
-  std::int64_t batch_size = 32;
+  /// By default 32, and for a language model up to 8.
+  std::optional<std::int64_t> batch_size = {};
   std::int64_t accumulate = 1;
   std::int64_t seed = 0;
   bool no_shuffle = false;

@@ -21,6 +21,7 @@ struct BenchmarkOptions;
 struct ConvertOptions;
 struct DifferentiateOptions;
 struct FineTuneOptions;
+struct GenerateOptions;
 struct PredictOptions;
 struct ReportOptions;
 
@@ -55,6 +56,7 @@ Options options_of(BenchmarkOptions& options);
 Options options_of(ConvertOptions& options);
 Options options_of(DifferentiateOptions& options);
 Options options_of(FineTuneOptions& options);
+Options options_of(GenerateOptions& options);
 Options options_of(PredictOptions& options);
 Options options_of(ReportOptions& options);
 

@@ -12,6 +12,7 @@
 #include "pullback/evaluation.h"
 #include "pullback/explain.h"
 #include "pullback/fine_tune.h"
+#include "pullback/generate.h"
 #include "pullback/grad.h"
 #include "pullback/graph.h"
 #include "pullback/limits.h"

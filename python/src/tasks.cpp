@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "analysis/language_model.h"
 #include "any_data.h"
 #include "arrays.h"
 #include "bindings.h"
@@ -16,6 +17,7 @@
 #include "graph/access.h"
 #include "pullback/fine_tune.h"
 #include "pullback/frontend.h"
+#include "pullback/generate.h"
 #include "pullback/predict.h"
 #include "pullback/summary.h"
 #include "tensor/fail.h"
@@ -127,11 +129,15 @@ bool take_data_option(DataOptions& data, const std::string& name, nb::handle val
 }
 
 /// A list of strings becomes a table with this column.
-void name_text_column(DataOptions& options, Data& data) {
+void name_text_column(DataOptions& options, Data& data, const Graph& graph) {
   auto* frame = std::get_if<DataFrame>(&data);
   if (frame == nullptr || frame->columns.empty() || !frame->columns[0].first.empty()) return;
   if (options.text.empty()) options.text = {"text"};
   frame->columns[0].first = options.text[0];
+  // A language model would otherwise learn the strings of a pair, and leave their answers out.
+  if (frame->columns.size() != 2 || !options.labels.empty() || options.text.size() > 1) return;
+  const std::optional<analysis::Decoder> decoder = analysis::decoder_of(*ir::module_of(graph));
+  if (decoder && analysis::scores_tokens(*decoder)) options.labels = {frame->columns[1].first};
 }
 
 template <class TaskOptions, class Result>
@@ -153,12 +159,50 @@ Result call(Result (*task)(const Graph&, const Data&, const TaskOptions&, const 
   };
   const Setting setting = apply_keywords(graph, options_of(options), keywords, special);
   Data data = any_data_from(given, graph);
-  if constexpr (requires { options.data; }) name_text_column(options.data, data);
+  if constexpr (requires { options.data; }) name_text_column(options.data, data, graph);
   if constexpr (requires { options.validation_data; }) {
-    if (options.validation_data) name_text_column(options.data, *options.validation_data);
+    if (options.validation_data) name_text_column(options.data, *options.validation_data, graph);
   }
   const nb::gil_scoped_release unlocked;
   return task(setting.graph, data, options, setting.monitor);
+}
+
+std::vector<ChatMessage> messages_from(nb::handle list) {
+  if (!nb::isinstance<nb::list>(list) && !nb::isinstance<nb::tuple>(list))
+    wrong_type("a string or a list of messages", list);
+  std::vector<ChatMessage> messages;
+  for (const nb::handle message : list) {
+    const auto member = [&](const char* name) {
+      const nb::object text = nb::hasattr(message, "keys") ? message.attr("get")(name) : nb::none();
+      if (!nb::isinstance<nb::str>(text))
+        wrong_type("a dict with the strings \"role\" and \"content\"", message);
+      return nb::cast<std::string>(text);
+    };
+    messages.push_back({member("role"), member("content")});
+  }
+  return messages;
+}
+
+std::string generate_text(const Graph& graph, nb::handle prompt, const nb::kwargs& given) {
+  GenerateOptions options;
+  const nb::object on_text = given.attr("pop")("on_text", nb::none());
+  if (!on_text.is_none()) {
+    options.on_text = [&](std::string_view text) {
+      const HoldGil held;
+      on_text(nb::str(text.data(), text.size()));
+    };
+  }
+  const Setting setting = apply_keywords(
+      graph, options_of(options), given, [&](const std::string& name, nb::handle value) {
+        if (name == "chat" && !static_cast<bool>(nb::bool_(value))) options.no_chat = true;
+        return false;
+      });
+  const auto run = [&](const auto& start) {
+    return without_gil([&] { return generate(setting.graph, start, options, setting.monitor); })
+        .text;
+  };
+  return nb::isinstance<nb::str>(prompt) ? run(nb::cast<std::string>(prompt))
+                                         : run(messages_from(prompt));
 }
 
 template <class TaskOptions>
@@ -285,6 +329,13 @@ void bind_tasks(nb::module_& module) {
           "`data` is a path, a DataFrame, an array, a dict of arrays, or a list of strings or\n"
           "pictures. It is prepared as the model's training data was."),
       "data"_a = nb::none());
+  define_task(
+      "generate", generate_text,
+      help_for<GenerateOptions>(
+          "The text that a language model adds to `prompt`, as `pullback generate` prints it.\n\n"
+          "`prompt` is a string, or a list of messages, each a dict with a role and its content.\n"
+          "`on_text` is called with each piece of the text as it comes."),
+      "prompt"_a);
   define_task(
       "differentiate",
       [](const Graph& graph, nb::handle data, Keywords keywords) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/decoder.h"
 #include "analysis/queries.h"
 #include "analysis/trial_run.h"
 #include "graph/all_ops.h"
@@ -305,15 +306,30 @@ std::optional<size_t> matching_axis(const Computation& needed, const Value* inpu
 }  // namespace
 
 struct BatchAxes::Findings {
+  /// No made-up feeds fit a decoder's cache and its mask, and the roles of its inputs say it all.
+  static std::optional<Findings> of_decoder(const ir::Module& module) {
+    const std::optional<Decoder> decoder = decoder_of(module);
+    if (!decoder || (decoder->caches.empty() && !decoder->has_encoder)) return std::nullopt;
+    Findings found{decoder->inputs.tokens, {0, "it is a decoder's input for rows of tokens"}};
+    for (const Value* shared : {decoder->inputs.branch, decoder->inputs.cache_positions})
+      found.inputs[shared] = std::nullopt;
+    for (const KeyValueCache& cache : decoder->caches)
+      found.inputs[cache.past] = found.inputs[cache.present] = cache.batch_axis;
+    return found;
+  }
+
   const Value* input = nullptr;
   Answer<std::optional<size_t>> answer{0, "the input's shape is open"};
   bool independent = true;
-  AxisTrace trace;
-  std::unordered_map<const Value*, std::optional<size_t>> inputs;
+  AxisTrace trace = {};
+  std::unordered_map<const Value*, std::optional<size_t>> inputs = {};
 };
 
 const BatchAxes::Findings& BatchAxes::findings() const {
   if (findings_) return *findings_;
+  if (auto known = results_.empty() ? std::nullopt
+                                    : Findings::of_decoder(*results_[0]->node->region->module))
+    return *(findings_ = std::make_shared<const Findings>(std::move(*known)));
   ir::Values results = results_;
   if (!results.empty() && std::ranges::none_of(results, has_axes)) {
     // A loss shows less of the examples than the outputs do.

@@ -209,6 +209,12 @@ void DatasetBuilder::note(std::string_view text) {
   examples.notes.push_back(data::printable(text));
 }
 
+Batch DatasetBuilder::read_so_far(Indices positions) const {
+  Batch batch;
+  for (const Part& part : parts_) part(positions, std::nullopt, batch);
+  return batch;
+}
+
 std::string DatasetBuilder::output_name(size_t index) const {
   const std::vector<LabelInfo>& labels = examples.labels;
   const auto is_named = [](const LabelInfo& info) { return !info.output.empty(); };

@@ -51,6 +51,8 @@ class DatasetBuilder {
                         LabelInfo info);
   void add_mask(const data::RowReader& array);
   void note(std::string_view text);
+  /// Some examples, as far as the parts that have been added give them.
+  [[nodiscard]] Batch read_so_far(Indices positions) const;
 
   Dataset finish();
 

@@ -10,6 +10,7 @@
 #include "dataset/feature_names.h"
 #include "dataset/feature_writer.h"
 #include "dataset/labels.h"
+#include "dataset/language_feeds.h"
 #include "dataset/media_reader.h"
 #include "dataset/text_feeds.h"
 #include "graph/access.h"
@@ -27,6 +28,7 @@ using data::Json;
 constexpr ColumnReaderMaker kReaderMakers[] = {
     picture_reader,
     sound_reader,
+    language_reader,
     text_reader,
 };
 
@@ -123,6 +125,7 @@ class RoleChooser {
       if (!reader) continue;
       for (const size_t column : reader->columns) claim(column);
       roles_.readers.push_back(std::move(reader));
+      if (builder_.examples.language) break;  // It has read all the text.
     }
   }
 

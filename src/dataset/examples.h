@@ -16,6 +16,8 @@ struct Placement;
 
 namespace pullback::dataset {
 
+class LanguageTokenizer;
+
 using Indices = std::span<const int64_t>;
 
 /// The implementation of `Dataset`.
@@ -57,6 +59,11 @@ struct Examples {
   /// Whether they differ in length, so that a batch's padding could change their results. They are
   /// then evaluated and run one at a time.
   bool ragged = false;
+  /// For the examples of a language model: what made their tokens, and whether from conversations.
+  std::shared_ptr<const LanguageTokenizer> language;
+  bool are_chats = false;
+  /// The batch size that suits examples as large as these; 0 if the usual one does.
+  int64_t usual_batch_size = 0;
 
   [[nodiscard]] bool are_pictures() const { return !preprocessing["pictures"].is_null(); }
 };

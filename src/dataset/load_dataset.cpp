@@ -9,6 +9,7 @@
 #include "data/table_files.h"
 #include "data/text.h"
 #include "dataset/builder.h"
+#include "dataset/plain_text.h"
 #include "dataset/splits.h"
 #include "graph/access.h"
 #include "graph/describe.h"
@@ -173,6 +174,7 @@ DataKind read_folder(DatasetBuilder& builder) {
 DataKind read_file(DatasetBuilder& builder) {
   data::InputFile input(builder.path);
   input.encoding = builder.options.encoding;
+  if (read_plain_text(builder, input)) return DataKind::kTable;
   const data::FileFormat format = data::format_of(input);
   if (format == data::FileFormat::kTable) {
     data::Table table(input, builder.options.decimal, builder.options.sheet);
@@ -251,8 +253,10 @@ std::string name_of(const Data& data) {
 
 Dataset load_table(data::InputFile& input, const Graph& graph, const DataOptions& options) {
   DatasetBuilder builder(input.path(), graph, options);
-  data::Table table(input, options.decimal, options.sheet);
-  read_table(builder, table);
+  if (!read_plain_text(builder, input)) {
+    data::Table table(input, options.decimal, options.sheet);
+    read_table(builder, table);
+  }
   refuse_unused_options(builder, DataKind::kTable);
   return builder.finish();
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dataset/language_feeds.h"
 #include "dataset/media_labels.h"
 #include "dataset/picture_feeds.h"
 #include "dataset/sound_feeds.h"
@@ -140,6 +141,7 @@ void add_files(DatasetBuilder& builder, Medium medium, FileList files,
   const Framing framing = feed->fit();
   builder.options.labelled ? add_labels() : describe_predictions(builder, kind, framing);
   feed->finish();
+  add_decoder_prompts(builder);
   remember_column(builder, medium, builder.remembered[key_of(medium)]["column"]);
 }
 

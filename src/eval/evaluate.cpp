@@ -11,6 +11,7 @@
 #include "eval/metrics.h"
 #include "eval/targets.h"
 #include "eval/text_metrics.h"
+#include "eval/transcription.h"
 #include "graph/access.h"
 #include "graph/describe.h"
 #include "tensor/fail.h"
@@ -45,11 +46,14 @@ class ObjectiveEvaluator {
     if (task_ == TaskType::kRegression && !examples.preprocessing["text"]["second"].is_null())
       ranks_.emplace();
     if (index < examples.labels.size()) info_ = examples.labels[index];
+    // The probabilities of all tokens at all positions would take gigabytes.
+    if (predicts_tokens()) task_ = TaskType::kOther;
   }
 
   /// The values whose results `add` takes, in that order.
   [[nodiscard]] ir::Values fetches(const LossGraph& graph) const {
     ir::Values values{ir::value_of(graph.losses)};
+    if (predicts_tokens()) return {values[0], ir::value_of(graph.counted)};
     if (task_ == TaskType::kOther && !example_metrics_) return values;
     for (const Tensor& tensor : {graph.predictions, graph.expected, graph.counted}) {
       if (tensor.defined()) values.push_back(ir::value_of(tensor));
@@ -67,9 +71,14 @@ class ObjectiveEvaluator {
     total_weight_ += mean_weight * static_cast<double>(rows) * terms;
     const int64_t first = std::exchange(result_.examples, result_.examples + rows);
     const int64_t width = count % rows == 0 ? count / rows : 0;
+    const Array counted =
+        predicts_tokens() ? clone(std::get<Array>(results[1]), DType::kFloat64) : Array();
     const auto loss_of = [&](int64_t row) {
-      return std::accumulate(loss + row * width, loss + (row + 1) * width, 0.0) /
-             static_cast<double>(width);
+      const auto sum = [&](const double* all) {
+        return std::accumulate(all + row * width, all + (row + 1) * width, 0.0);
+      };
+      return sum(loss) /
+             (counted.defined() ? sum(counted.as<double>()) : static_cast<double>(width));
     };
     for (int64_t row = 0; row < rows && width > 0; ++row) {
       if (std::isnan(loss_of(row)))
@@ -91,6 +100,7 @@ class ObjectiveEvaluator {
       example_metrics_->add(std::get<Array>(results[1]), std::get<Array>(results[2]), weights);
       return keep_worst([&](int64_t row) { return example_metrics_->describe(row); });
     }
+    if (predicts_tokens()) return keep_worst([](int64_t /*row*/) { return std::pair("", ""); });
     if (task_ == TaskType::kOther) return;
 
     const Array predictions = info_.scaling.undo(std::get<Array>(results[1]));
@@ -111,6 +121,8 @@ class ObjectiveEvaluator {
   Evaluation finish() {
     if (result_.examples == 0) fail("there are no examples to evaluate");
     result_.metrics.emplace_back("loss", total_ / total_weight_);
+    if (predicts_tokens())
+      result_.metrics.emplace_back("perplexity", std::exp(total_ / total_weight_));
     result_.names =
         task_ == TaskType::kRegression || info_.columns.size() > 1 ? info_.columns : info_.classes;
     if (example_metrics_) example_metrics_->finish(result_);
@@ -123,6 +135,10 @@ class ObjectiveEvaluator {
   }
 
  private:
+  [[nodiscard]] bool predicts_tokens() const {
+    return info_.kind == dataset::LabelKind::kNextTokens;
+  }
+
   [[nodiscard]] std::string class_name(size_t index) const {
     return index < info_.classes.size() ? info_.classes[index] : std::to_string(index);
   }
@@ -204,7 +220,8 @@ std::vector<Evaluation> evaluate(const std::shared_ptr<ir::Module>& module,
   }
   const analysis::BatchAxes& axes = criteria[0].batch_axes();
   int64_t done = 0;
-  dataset::DataLoader batches(examples, {examples.ragged ? 1 : options.batch_size});
+  const int64_t most = examples.usual_batch_size > 0 ? examples.usual_batch_size : INT64_MAX;
+  dataset::DataLoader batches(examples, {examples.ragged ? 1 : std::min(options.batch_size, most)});
   while (const std::optional<Batch> batch = batches.next()) {
     if (options.on_batch) options.on_batch(done);
     const dataset::ResolvedBatch resolved = dataset::resolve(*module, *batch);
@@ -256,7 +273,12 @@ std::vector<Evaluation> evaluate(const Graph& graph, const Dataset& data,
   std::vector<eval::Criterion> criteria;
   for (const Objective& objective : objectives)
     criteria.emplace_back(*ir::module_of(graph), objective, overlay);
-  return eval::evaluate(ir::module_of(graph), criteria, dataset::examples_of(data), options);
+  const dataset::Examples& examples = dataset::examples_of(data);
+  std::vector<Evaluation> results =
+      eval::evaluate(ir::module_of(graph), criteria, examples, options);
+  // Decoding is too slow for the validation after each epoch, which takes the other function.
+  if (!results.empty()) eval::measure_transcripts(graph, examples, options, results[0]);
+  return results;
 }
 
 }  // namespace pullback

@@ -6,6 +6,8 @@
 #include "analysis/alphabets.h"
 #include "analysis/classes.h"
 #include "analysis/embeddings.h"
+#include "analysis/generation_config.h"
+#include "analysis/language_model.h"
 #include "analysis/pictures.h"
 #include "analysis/sounds.h"
 #include "data/alphabet.h"
@@ -28,6 +30,8 @@ constexpr const char* kConfig = "config.json";
 constexpr const char* kPreprocessor = "preprocessor_config.json";
 constexpr const char* kProcessor = "processor_config.json";
 constexpr const char* kPooling = "1_Pooling/config.json";
+constexpr const char* kGeneration = "generation_config.json";
+constexpr const char* kGenAi = "genai_config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
 constexpr const char* kVocabulary = "vocab.json";
 
@@ -178,6 +182,21 @@ class CompanionReader {
     });
   }
 
+  void read_generation_config() {
+    const std::optional<analysis::Decoder> decoder = analysis::decoder_of(module_);
+    if (!decoder || !analysis::scores_tokens(*decoder)) return;
+    Json settings;
+    const auto add = [&](const Json& file) {
+      analysis::add_generation_settings(settings, file);
+      static_cast<void>(analysis::GenerationConfig(settings));
+    };
+    read_json(analysis::kGenerationKey, kConfig, {"architectures", "_token_id", "_position"}, add);
+    for (const char* name : {kGenAi, kGeneration})
+      read_json(analysis::kGenerationKey, name, {""}, add);
+    if (!settings.is_null() && !ir::edits_of(module_).unreadable.contains(analysis::kGenerationKey))
+      ir::set_metadata(module_, analysis::kGenerationKey, settings.dump());
+  }
+
  private:
   [[nodiscard]] bool has(const char* key) const { return !module_.source->metadata(key).empty(); }
 
@@ -236,6 +255,7 @@ void read_companions(ir::Module& module, const fs::path& model) {
   reader.read_sound_recipe();
   reader.read_alphabet();
   reader.read_tokenizer();
+  reader.read_generation_config();
 }
 
 void require_readable(const ir::Module& module, const char* key, std::string_view advice) {
@@ -247,7 +267,8 @@ void require_readable(const ir::Module& module, const char* key, std::string_vie
 Paths companion_places(const fs::path& model) {
   Paths paths;
   for (const SearchPlace& place : search_places(model)) {
-    for (const char* name : {kConfig, kPreprocessor, kProcessor, kTokenizer, kPooling, kVocabulary})
+    for (const char* name : {kConfig, kPreprocessor, kProcessor, kTokenizer, kPooling, kVocabulary,
+                             kGeneration, kGenAi})
       paths.push_back(place.folder / name);
     for (const char* name : kTokenizerConfigFiles) paths.push_back(place.folder / name);
   }

@@ -7,6 +7,7 @@
 
 #include "formats/companions.h"
 #include "formats/formats.h"
+#include "formats/onnx/model_folder.h"
 #include "graph/builder.h"
 #include "platform/mapped_file.h"
 #include "tensor/fail.h"
@@ -137,7 +138,9 @@ Graph load_folder(const fs::path& path, const LoadOptions& options) {
     if (!file.empty())
       return load_as(*format, platform::MappedFile::open(file, options.mmap), options);
   }
-  fail("{}: this folder is not a SavedModel; name the model file in it", path.string());
+  if (std::optional<Graph> graph = onnx::load_folder(path, options)) return *std::move(graph);
+  fail("{}: this folder is not a SavedModel, and has no {} or {}; name the model file in it",
+       path.string(), onnx::kWholeFile, onnx::kDecoderFile);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "analysis/claims.h"
 #include "data/arrays.h"
 #include "formats/onnx/export/export.h"
+#include "formats/onnx/model_folder.h"
 #include "formats/onnx/model_writer.h"
 #include "formats/onnx/source.h"
 #include "formats/onnx/splice.h"
@@ -35,6 +36,9 @@ class SaveRoute {
         edits_(ir::edits_of(*ir::module_of(graph))),
         file_(file_of(graph)),
         to_{path} {
+    // A folder's only model may as well be saved as a file.
+    const auto* folder = dynamic_cast<const onnx::ModelFolder*>(file_.get());
+    if (folder != nullptr && folder->only_file() && is_onnx_name(path)) file_ = folder->only_file();
     rewrites_ = file_ && !must_export && !edits_.restructured &&
                 (file_->suits(path) || !is_onnx_name(path));
     const std::string extension = data::extension_of(path);

@@ -63,19 +63,23 @@ class FineTuneRun {
   }
 
  private:
-  [[nodiscard]] int64_t steps() const { return (training_->size() - 1) / options_.batch_size + 1; }
+  [[nodiscard]] int64_t batch_size() const { return batch_size_for(options_, *training_); }
+  [[nodiscard]] int64_t steps() const { return (training_->size() - 1) / batch_size() + 1; }
 
   /// The graph that gets the trained weights.
   [[nodiscard]] const Graph& whole() const {
     return quantized_ ? quantized_->graph() : original_ ? *original_ : graph_;
   }
   /// Rounding changes what a quantised graph has learned, so that is measured as it is written.
-  [[nodiscard]] const Graph& measured() const { return quantized_ ? whole() : graph_; }
+  /// So is a language model, since LoRA's copy lacks the decoder that takes a cache.
+  [[nodiscard]] const Graph& measured() const {
+    return quantized_ || dataset::examples_of(*training_).language ? whole() : graph_;
+  }
 
   /// Gives `whole` what has been learned so far.
   void update_whole() {
     if (lora_) lora_->merge();
-    if (quantized_) quantized_->update(*training_, options_.batch_size);
+    if (quantized_) quantized_->update(*training_, batch_size());
   }
 
   void say(const std::string& name, const std::string& value) {
@@ -150,7 +154,7 @@ class FineTuneRun {
                                                   (!earlier_ || earlier_->keep_best));
     const int64_t fewest = fewest_steps(graph_, *training_, keep_best);
     return {.epochs = options_.epochs.value_or(std::max<int64_t>(3, divide_up(fewest, steps()))),
-            .batch_size = options_.batch_size,
+            .batch_size = batch_size(),
             .shuffle = !options_.no_shuffle,
             .validation = validation_,
             .patience = options_.patience,
@@ -190,16 +194,17 @@ class FineTuneRun {
     // A run that began with one learning rate goes on with one.
     const bool may_split = !head.empty() && (!earlier_ || earlier_->optimizers > 1);
     const std::optional<double> gentle = may_split ? body_rate(options_, body) : std::nullopt;
-    const double found = options_.lr
-                             ? *options_.lr
-                             : search_rate(fitting, gentle ? std::optional(head) : parameters_);
+    const std::optional<double> known =
+        options_.lr ? options_.lr : language_model_rate(options_, graph_, *training_);
+    const double found =
+        known ? *known : search_rate(fitting, gentle ? std::optional(head) : parameters_);
     result_.lr = std::min(found, gentle.value_or(found));
 
     const int64_t updates = fitting.epochs * divide_up(steps(), options_.accumulate);
     const auto [schedule, description] = make_schedule(options_, result_.lr, updates);
     TrainerOptions how = trainer_options(schedule);
     how.peers = options_.peers;
-    std::string rates = fmt::format("{:g}{}", found, options_.lr ? "" : " (found by trials)");
+    std::string rates = fmt::format("{:g}{}", found, known ? "" : " (found by trials)");
     if (gentle) {
       how.groups = {
           {head, make_optimizer(options_, make_schedule(options_, found, updates).first)}};
@@ -244,11 +249,11 @@ class FineTuneRun {
                                               : raw_->training;
     std::vector<Objective> objectives = objectives_;
     for (Objective& objective : objectives) {
-      if (!scaling_.empty() || quantized_) objective.output = graph[objective.output.name()];
+      if (ir::module_of(objective.output) != ir::module_of(graph).get())
+        objective.output = graph[objective.output.name()];
     }
     return evaluate_visibly(graph, data, objectives,
-                            {options_.batch_size, options_.objective.top_k, options_.threads},
-                            monitor_);
+                            {batch_size(), options_.objective.top_k, options_.threads}, monitor_);
   }
 
   [[nodiscard]] double search_rate(FitOptions options,
@@ -284,7 +289,7 @@ class FineTuneRun {
     if (quantized_ && validation_) {
       train::impl_of(trainer).validate = [&] {
         update_whole();
-        return quantized_->evaluate(*validation_, options_.batch_size);
+        return quantized_->evaluate(*validation_, batch_size());
       };
     }
     const int64_t size = training_->size();

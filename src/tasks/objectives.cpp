@@ -62,6 +62,7 @@ std::string likely_loss(const Tensor& output, std::optional<bool> from_logits,
   if (labels.kind == dataset::LabelKind::kKeypoints) return "mse";
   if (labels.kind == dataset::LabelKind::kMasks)
     return labels.details["channels"].integer() == 1 ? "binary_cross_entropy" : "cross_entropy";
+  if (labels.kind == dataset::LabelKind::kNextTokens) return "cross_entropy";
   if (is_regression(output) && labels.classes.empty()) return "mse";
   const ir::Scope temporary(ir::temporary_nodes(*ir::module_of(output)));
   analysis::Scores scores = analysis::scores_of(output, from_logits).value;
@@ -199,6 +200,8 @@ std::vector<Objective> LabelledData::objectives(const Graph& graph, const Datase
             ? "mse"
             : likely_loss(output, from_logits == false ? from_logits : std::nullopt, labels[i]);
     const TaskType task = eval::loss_named(name).task;
+    if (labels[i].kind == dataset::LabelKind::kNextTokens && name != "cross_entropy")
+      bad_usage("a language model's loss is cross_entropy, not {}", name);
     if (task == TaskType::kRegression && !labels[i].classes.empty()) {
       fail("{}: the labels are names of classes, but {} needs numbers",
            dataset::name_of(sources.data), name);

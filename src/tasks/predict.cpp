@@ -7,6 +7,7 @@
 #include "dataset/resolved_batch.h"
 #include "graph/access.h"
 #include "graph/describe.h"
+#include "tasks/generate.h"
 #include "tasks/guard.h"
 #include "tasks/inputs.h"
 #include "tasks/media_predictions.h"
@@ -184,6 +185,11 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   }
   const Dataset loaded = load_unlabelled(inputs, graph, ir::wrap(values), reading, monitor);
   const dataset::Examples& examples = dataset::examples_of(loaded);
+  if (examples.language && options.fetch.empty()) {
+    Results texts = generate_rows(graph, examples, options, monitor);
+    name_rows(texts, examples);
+    return delivered(std::move(texts), options.out);
+  }
   if (auto found = options.fetch.empty()
                        ? predict_text(runner, examples, options.batch_size.value_or(32), monitor)
                        : std::nullopt) {

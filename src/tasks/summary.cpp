@@ -6,6 +6,7 @@
 
 #include "analysis/batch_axes.h"
 #include "analysis/classes.h"
+#include "analysis/language_model.h"
 #include "analysis/queries.h"
 #include "analysis/scores.h"
 #include "data/storage.h"
@@ -60,6 +61,7 @@ class Survey {
                          {"examples", examples()},
                          {"scores", scores()},
                          {"classes", classes()},
+                         {"language_model", language_model()},
                          {"pictures", pictures()},
                          {"unread_companions", unread_companions()},
                          {"ops", ops()},
@@ -156,6 +158,14 @@ class Survey {
       names = analysis::class_names(module_, dataset::output_for(module_, {}));
     }
     return names ? Json::object({{"names", names->value}, {"source", names->source}}) : Json();
+  }
+
+  /// Null unless the model has a score for each token of its vocabulary.
+  Json language_model() const {
+    const std::optional<analysis::Decoder> decoder = analysis::decoder_of(module_);
+    if (!decoder || !analysis::scores_tokens(*decoder)) return {};
+    const auto [causal, source] = analysis::language_model(module_);
+    return Json::object({{"causal", causal.has_value()}, {"source", source}});
   }
 
   /// The recipe for pictures; null if the model has none.

@@ -61,6 +61,10 @@ void add_classes_and_pictures(std::string& text, const Json& survey) {
     text += fmt::format("Classes: {} ({})\n", data::quoted_list(classes["names"].texts()),
                         classes["source"].text());
   }
+  if (const Json& model = survey["language_model"]; !model.is_null()) {
+    text += fmt::format("Language model: {} ({})\n",
+                        model["causal"].flag() ? "causal" : "not causal", model["source"].text());
+  }
   if (const Json& pictures = survey["pictures"]; !pictures.is_null())
     text +=
         fmt::format("Pictures: {} ({})\n", pictures["recipe"].text(), pictures["source"].text());

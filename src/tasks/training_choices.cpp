@@ -33,6 +33,37 @@ bool matches(const std::string& pattern, const ir::Value* value) {
       option(name), pattern);
 }
 
+constexpr double kLargeModel = 1e6;
+
+/// These step by about the learning rate, whatever the size of the gradient.
+bool is_like_adam(const FineTuneOptions& options) {
+  constexpr std::string_view kNames[] = {"adam", "adamw", "amsgrad", "adamax", "nadam"};
+  return std::ranges::count(kNames, options.optimizer) > 0;
+}
+
+/// For `size` weights. These are the usual rates: 1e-4 for ResNet-18, 4e-5 for BERT and 2e-5 for
+/// BERT-large.
+double pretrained_rate(double size) {
+  const double rate = 0.4 / std::sqrt(size);
+  const double unit = std::pow(10, std::floor(std::log10(rate)));
+  return std::round(rate / unit) * unit;
+}
+
+/// The elements of all that a graph stores, be it trained or not.
+double stored_size(const Graph& graph) {
+  double size = 0;
+  for (const ir::Node* node : ir::module_of(graph)->nodes()) {
+    const ir::Value* value = node->output();
+    if (ir::slot_of(value) != nullptr && value->type.is_static())
+      size += static_cast<double>(product(*value->type.shape));
+  }
+  return size;
+}
+
+bool is_large_language_model(const Graph& graph, const Dataset& training) {
+  return dataset::examples_of(training).language && stored_size(graph) >= kLargeModel;
+}
+
 }  // namespace
 
 optim::Optimizer make_optimizer(const FineTuneOptions& options, const optim::Schedule& rate) {
@@ -78,24 +109,35 @@ std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& opt
 }
 
 std::optional<double> body_rate(const FineTuneOptions& options, const Tensors& body) {
-  // These step by about the learning rate, whatever the size of the gradient.
-  constexpr std::string_view kAdamLike[] = {"adam", "adamw", "amsgrad", "adamax", "nadam"};
   double size = 0;
   for (const Tensor& weight : body)
     size += static_cast<double>(std::max<int64_t>(weight.size(), 0));
   if (!options.new_head || options.lr || options.lora > 0 || !options.lr_scale.empty() ||
-      size < 1e6 || std::ranges::count(kAdamLike, options.optimizer) == 0) {
+      size < kLargeModel || !is_like_adam(options)) {
     return std::nullopt;
   }
   // A search would serve the head, which starts from nothing, and the body would forget what it
-  // knew. This gives the usual rates: 1e-4 for ResNet-18, 4e-5 for BERT and 2e-5 for BERT-large.
-  const double rate = 0.4 / std::sqrt(size);
-  const double unit = std::pow(10, std::floor(std::log10(rate)));
-  return std::round(rate / unit) * unit;
+  // knew.
+  return pretrained_rate(size);
+}
+
+int64_t batch_size_for(const FineTuneOptions& options, const Dataset& training) {
+  const int64_t usual = dataset::examples_of(training).usual_batch_size;
+  return options.batch_size.value_or(usual > 0 ? usual : kUsualBatchSize);
+}
+
+std::optional<double> language_model_rate(const FineTuneOptions& options, const Graph& graph,
+                                          const Dataset& training) {
+  if (!is_large_language_model(graph, training) || !is_like_adam(options)) return std::nullopt;
+  const double rate = pretrained_rate(stored_size(graph));
+  // LoRA's matrices learn best at about ten times the rate of the weights themselves.
+  return options.lora > 0 ? std::clamp(10 * rate, 2e-4, 1e-3) : rate;
 }
 
 int64_t fewest_steps(const Graph& graph, const Dataset& training, bool keeps_best) {
   constexpr int64_t kUsual = 150;
+  // More passes over a few texts would teach it little but those texts.
+  if (is_large_language_model(graph, training)) return kUsual / 5;
   const dataset::Examples& examples = dataset::examples_of(training);
   if (!keeps_best || examples.float_columns.empty() || !examples.preprocessing["text"].is_null())
     return kUsual;
@@ -183,7 +225,8 @@ Options options_of(FineTuneOptions& options) {
   add_group(all, "Training",
             {{"epochs", &options.epochs, "N",
               "Passes over the data (default: up to 3, more if it is small)", 0},
-             {"batch_size", &options.batch_size, "N", "Examples in a step, over all processes", 1},
+             {"batch_size", &options.batch_size, "N",
+              "Examples in a step, over all processes (default: 32; up to 8 texts)", 1},
              {"accumulate", &options.accumulate, "N", "Steps in an update", 1},
              {"seed", &options.seed, "N", "Decides the order, the hold-out and random ops", 0},
              {"no_shuffle", &options.no_shuffle, "", "Take the examples in order"},

@@ -18,6 +18,13 @@ std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& opt
 /// The learning rate for the pretrained `body` below a new head, if it should have one of its own.
 std::optional<double> body_rate(const FineTuneOptions& options, const Tensors& body);
 
+inline constexpr int64_t kUsualBatchSize = 32;
+int64_t batch_size_for(const FineTuneOptions& options, const Dataset& training);
+
+/// The usual learning rate for a language model, if it is so large that trials would be costly.
+std::optional<double> language_model_rate(const FineTuneOptions& options, const Graph& graph,
+                                          const Dataset& training);
+
 /// The steps that a run takes by default, however few the examples, unless it converges.
 int64_t fewest_steps(const Graph& graph, const Dataset& training, bool keeps_best);
 

@@ -10,6 +10,7 @@
 #include "pullback/transfer.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
+#include "tasks/training_choices.h"
 #include "tensor/fail.h"
 #include "transform/classifier.h"
 #include "transform/mask_head.h"
@@ -65,14 +66,14 @@ void check_pair_options(const Dataset& data, const FineTuneOptions& options,
   if (!options.pool.empty() && !options.new_head && !dataset::compares_embeddings(kind))
     bad_usage("{} needs {}, or pairs for an embedding model", option("pool"), option("new_head"));
   if (kind != dataset::LabelKind::kMatches) return;
-  if (options.batch_size < 2 * options.peers.count) {
+  if (options.batch_size.value_or(kUsualBatchSize) < 2 * options.peers.count) {
     bad_usage("a contrastive loss compares the pairs of a batch, so {} must be {} or more",
               option("batch_size"), 2 * options.peers.count);
   }
   if (options.peers.count > 1 || options.accumulate > 1) {
     note(monitor,
          fmt::format("each pair is compared with the {} others that one process has in a step",
-                     options.batch_size / options.peers.count - 1));
+                     options.batch_size.value_or(kUsualBatchSize) / options.peers.count - 1));
   }
 }
 

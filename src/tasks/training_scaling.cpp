@@ -10,6 +10,7 @@
 #include "graph/access.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
+#include "tasks/training_choices.h"
 #include "tensor/fail.h"
 #include "transform/fold_scale.h"
 #include "transform/fold_weights.h"
@@ -82,7 +83,8 @@ bool TrainingScaling::prefers_raw(const Graph& graph, const std::vector<Objectiv
   // Both metrics are 0 for a constant prediction, and 1 for a perfect one.
   const auto skill = [&](const Dataset& data) {
     try {
-      const EvaluateOptions how{.batch_size = options_.batch_size, .threads = options_.threads};
+      const EvaluateOptions how{.batch_size = options_.batch_size.value_or(kUsualBatchSize),
+                                .threads = options_.threads};
       const std::vector<Evaluation> found = evaluate(graph, data, objectives, how);
       for (const auto& [name, value] : found[0].metrics) {
         if (name == "r2" || name == "mcc") return value;

@@ -189,9 +189,9 @@ class Fit {
       // Peers must come to the same decisions, whatever their rounding.
       epoch.validation_loss =
           sum(peers_.rank == 0 ? eval::total_loss(trainer_.criteria, results) : 0);
-      const eval::TaskType task = trainer_.criteria[0].task();
-      if (task == eval::TaskType::kClasses || task == eval::TaskType::kBinary)
-        epoch.validation_accuracy = results[0]["accuracy"];
+      for (const auto& [name, value] : results[0].metrics) {
+        if (name == "accuracy") epoch.validation_accuracy = value;
+      }
       if (!history.best_epoch ||
           epoch.validation_loss < history.epochs[*history.best_epoch].validation_loss) {
         history.best_epoch = at.epoch;

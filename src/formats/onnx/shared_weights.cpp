@@ -127,11 +127,16 @@ void SharedWeights::find_ties(const ExporterHabits& habits) {
   const bool is_from_pytorch = habits.exporter() == kTorchScript || habits.exporter() == kDynamo;
   std::map<std::string, const TensorProto*> originals;
   std::vector<const TensorProto*> others;
+  // A merged decoder looks its tokens up inside its branches.
+  std::set<std::string_view> tables;
+  for (const GraphProto& graph : model_.graphs) {
+    for (const NodeProto& node : graph.nodes) {
+      if (node.op == "Gather" && !node.inputs.empty()) tables.insert(node.inputs[0]);
+    }
+  }
   for (const TensorProto* tensor : model_.graph->initializers) {
     if (!is_raw_matrix(*tensor)) continue;
-    const bool is_table = std::ranges::any_of(habits.readers(tensor->name), [](NodeInput read) {
-      return read.node->op == "Gather" && read.index == 0;
-    });
+    const bool is_table = tables.contains(tensor->name);
     const bool is_named = !is_folded_name(tensor->name) && !tensor->name.starts_with("val_");
     if (is_table || (is_from_pytorch && is_named)) {
       originals.emplace(RawMatrix(*tensor).fingerprint(), tensor);

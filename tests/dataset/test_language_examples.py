@@ -41,7 +41,8 @@ def examples(data, **options):
     loaded = pullback.load_dataset(data, graph, **options)
     batches = [loaded.batch([row]) for row in range(len(loaded))]
     return [
-        (feeds["input_ids"][0].tolist(), labels[mask > 0].tolist()) for feeds, labels, mask in batches
+        (feeds["input_ids"][0].tolist(), labels[mask > 0].tolist())
+        for feeds, labels, mask in batches
     ]
 
 

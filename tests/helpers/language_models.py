@@ -1,6 +1,7 @@
 """Tiny language models in the forms that exporters write, their tokeniser, and reference runs."""
 
 import json
+import wave
 from pathlib import Path
 
 import numpy as np
@@ -332,3 +333,13 @@ def text_of(ids):
 def write_rows(path, rows):
     Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def write_tones(words):
+    """Writes a sound for each word, and gives the rows of their table."""
+    for index, word in enumerate(words):
+        with wave.open(f"{index}.wav", "wb") as file:
+            file.setparams((1, 2, 16000, 0, "NONE", ""))
+            tone = np.sin(np.arange(16000) * 0.1 * 4**index)
+            file.writeframes((tone * 9000).astype("<i2").tobytes())
+        yield {"file": f"{index}.wav", "sentence": word}

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import tiny
+from language_models import causal_model, encoder_decoder, write_rows, write_tones
 from onnx import helper
 from paths import DATA, ROOT
 from tensorflow_graphs import constant, node, placeholder
@@ -94,6 +95,18 @@ def for_export():
     return {"graph": graph}
 
 
+def for_language_models():
+    Path("llm").mkdir()
+    causal_model(path="llm/model.onnx")
+    encoder_decoder("t5")
+    encoder_decoder("whisper", sound=True)
+    write_rows("notes.jsonl", [{"text": "The pump is red."}])
+    write_rows("questions.jsonl", [{"prompt": "What is a pump?", "answer": "Red."}])
+    write_rows("pairs.jsonl", [{"source": "shorten: Monday", "target": "Mon"}])
+    write_rows("speech.jsonl", write_tones(["hum"]))
+    return {}
+
+
 def for_samediff():
     shutil.copy(DATA / "nd4j/mlp.fb", "model.fb")
     x, labels = (np.load(DATA / "nd4j/mlp.npz")[name] for name in ("input", "label"))
@@ -141,6 +154,7 @@ GIVEN = {
     "c-api": for_c_api,
     "explain": for_explain,
     "export": for_export,
+    "language-models": for_language_models,
     "onnx": lambda: {"model_proto": onnx.load("model.onnx")},
     "pytorch": for_c_api,
     "samediff": for_samediff,

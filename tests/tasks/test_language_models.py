@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from language_models import (
     END,
@@ -159,7 +160,19 @@ def test_the_defaults_learn_plain_text():
 def test_a_decoder_with_a_cache_takes_a_new_head():
     rows = [{"text": text, "label": text[0]} for text in ["aa", "ab", "ba", "bb"]]
     data = write_rows("a.jsonl", rows)
-    flags = ["--text", "text", "--new-head", "--pool", "mean", "--lr", "0.05", "--epochs", "40", "-o", "tuned.onnx"]
+    flags = [
+        "--text",
+        "text",
+        "--new-head",
+        "--pool",
+        "mean",
+        "--lr",
+        "0.05",
+        "--epochs",
+        "40",
+        "-o",
+        "tuned.onnx",
+    ]
     assert result("train", causal_model(), "--data", data, *flags)["after"]["accuracy"] == 1
     assert list(pullback.predict(pullback.load("tuned.onnx"), data)["label"]) == list("aabb")
 
@@ -174,3 +187,29 @@ def test_a_decoder_with_a_cache_takes_a_new_head():
 )
 def test_senseless_options_are_refused(flags, message):
     assert message in error_of("generate", causal_model(), "--prompt", "a", *flags, status=2)
+
+
+@pytest.mark.parametrize("form", ["cached", "grouped"])
+def test_a_model_in_float16_learns_and_generates(form):
+    model = onnx.load(causal_model(form))
+    constants = [a.t for node in model.graph.node for a in node.attribute if a.HasField("t")]
+    for tensor in [*model.graph.initializer, *constants]:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            values = onnx.numpy_helper.to_array(tensor).clip(-6e4).astype("e")
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    for value in [*model.graph.input, *model.graph.output]:
+        if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    onnx.save(model, "model.onnx")
+    found = result(
+        "train",
+        "model.onnx",
+        "--data",
+        write_rows("a.jsonl", [{"text": "abcdefg"}]),
+        *LEARN,
+        "-o",
+        "t.onnx",
+    )
+    expected = Reference("t.onnx").losses([*b"abcdefg", END]).mean()
+    assert found["after"]["loss"] == pytest.approx(expected, abs=0.01)
+    assert call("generate", "t.onnx", "--prompt", "ab").stdout == "cdefg\n"

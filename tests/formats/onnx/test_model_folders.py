@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import wave
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from language_models import (
     encoded_by,
     encoder_decoder,
     write_rows,
+    write_tones,
 )
 from tiny import call, error_of, result, weights_in
 
@@ -152,19 +152,10 @@ def test_a_decoder_alone_points_to_its_folder():
     assert "give the folder" in error_of("generate", decoder, "--prompt", "a")
 
 
-def write_tones(words):
-    for index, word in enumerate(words):
-        with wave.open(f"{index}.wav", "wb") as file:
-            file.setparams((1, 2, 16000, 0, "NONE", ""))
-            tone = np.sin(np.arange(16000) * 0.1 * 4**index)
-            file.writeframes((tone * 9000).astype("<i2").tobytes())
-        yield {"audio": f"{index}.wav", "sentence": word}
-
-
 def test_speech_is_transcribed():
     words = ["low hum", "mid", "high"]
     data = write_rows("speech.jsonl", write_tones(words))
-    how = ["--audio", "audio", "--lr", "0.02", "--epochs", 150]
+    how = ["--audio", "file", "--lr", "0.02", "--epochs", 150]
     found = result("train", encoder_decoder(sound=True), "--data", data, *how, "-o", "tuned")
     assert found["before"]["wer"] >= 1 and found["after"]["wer"] == 0
     assert list(pullback.predict(pullback.load("tuned"), data)["sentence"]) == words

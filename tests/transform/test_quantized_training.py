@@ -235,8 +235,9 @@ def test_quantised_probabilities_are_taken_for_probabilities(method):
 
 
 def test_a_file_with_a_fixed_batch_and_a_range_that_cannot_change_trains_through_it():
-    body = """a = QuantizeLinear(x, s, z) b = DequantizeLinear(a, s, z) c = DequantizeLinear(w, s, z)
-        d = MatMul(b, c) e = QuantizeLinear(d, s, z) y = DequantizeLinear(e, s, z)"""
+    body = """a = QuantizeLinear(x, s, z) b = DequantizeLinear(a, s, z)
+        c = DequantizeLinear(w, s, z) d = MatMul(b, c)
+        e = QuantizeLinear(d, s, z) y = DequantizeLinear(e, s, z)"""
     levels = np.random.default_rng(0).integers(-9, 9, (40, 3), np.int8)
     write("q.onnx", body, "float[1,40]", {"w": levels, "s": np.float32(0.03), "z": np.int8(0)})
     x, y = examples("mlp")

@@ -188,7 +188,7 @@ class TwinBuilder {
   }
 
   Tensor unquantized(const QuantizeSite& site) {
-    const Tensor x = site.is_fused ? layer_results_.at(site.input) : copy_of(site.input);
+    Tensor x = site.is_fused ? layer_results_.at(site.input) : copy_of(site.input);
     if (const auto known = twin_.grids.find(site.levels); known != twin_.grids.end()) {
       const ActivationGrid& grid = known->second;
       if (grid.is_bounded || (grid.floor == -HUGE_VAL && grid.ceiling == HUGE_VAL) ||

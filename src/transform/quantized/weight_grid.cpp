@@ -143,7 +143,7 @@ Tensor WeightGrid::first_values(int64_t rows) const {
 }
 
 Tensor WeightGrid::in_use(const WeightLevels& found) const {
-  const Tensor reach = max(abs(found.levels - found.zero), shared_axes_.to_vector(), true);
+  const Tensor reach = max(abs(found.levels - found.zero), Ints(shared_axes_.to_vector()), true);
   return floats(not_equal(reach * found.scale, 0));
 }
 
@@ -191,8 +191,8 @@ WeightLevels WeightGrid::fit(const Tensor& master, const Tensor& least_scale) co
   Tensor zero = old.zero;
   if (owns_scale()) {
     // Everything is counted in old steps. A scale may be negative.
-    const Tensor ends[] = {min(x, shared_axes_.to_vector(), true) / step,
-                           max(x, shared_axes_.to_vector(), true) / step};
+    const Tensor ends[] = {min(x, Ints(shared_axes_.to_vector()), true) / step,
+                           max(x, Ints(shared_axes_.to_vector()), true) / step};
     const Tensor lowest = minimum(ends[0], ends[1]);
     const Tensor highest = maximum(ends[0], ends[1]);
     const Tensor down = low - 0.5 - zero;

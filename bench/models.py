@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import torch
 from torch import nn
 
-from bench.workloads import MODELS, SMOLLM2, WORKLOADS, Workload
+from bench.workloads import LORA_RANK, MODELS, SMOLLM2, WORKLOADS, Workload
 
 
 class SequenceClassifier(nn.Module):
@@ -267,6 +267,39 @@ def write_4bit(source: Workload, path: Path) -> None:
     onnx.save(quantizer.model.model, path, "protobuf")
 
 
+def add_adapters(path: Path) -> None:
+    """Puts LoRA's matrices beside each 4-bit layer but the head.
+
+    `fine_tune` does the same, but a single step can only be timed with a `Trainer`.
+    """
+    import onnx
+    from onnx.helper import make_node
+
+    model = onnx.load(path, "protobuf")
+    generator = torch.Generator().manual_seed(0)
+    nodes, count = [], 0
+    for node in model.graph.node:
+        nodes.append(node)
+        if node.op_type != "MatMulNBits" or node.output[0] == "y":
+            continue
+        size = {attribute.name: attribute.i for attribute in node.attribute}
+        a, b, result = f"lora_a_{count}", f"lora_b_{count}", node.output[0]
+        start = (2 * torch.rand(size["K"], LORA_RANK, generator=generator) - 1) / size["K"] ** 0.5
+        for name, value in ((a, start), (b, torch.zeros(LORA_RANK, size["N"]))):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(value.numpy(), name))
+        node.output[0] = f"{result}/frozen"
+        nodes += [
+            make_node("MatMul", [node.input[0], a], [f"{result}/narrow"]),
+            make_node("Add", [f"{result}/narrow"] * 2, [f"{result}/doubled"]),
+            make_node("MatMul", [f"{result}/doubled", b], [f"{result}/change"]),
+            make_node("Add", [node.output[0], f"{result}/change"], [result]),
+        ]
+        count += 1
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    onnx.save(model, path, "protobuf")
+
+
 def write_calibrated(workload: Workload, path: Path) -> None:
     """Unsigned activations and signed weights take ONNX Runtime's fastest path on x86."""
     from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
@@ -298,6 +331,8 @@ def export(workload: Workload) -> None:
         write_float16(WORKLOADS[workload.halves], partial)
     elif workload.four_bits:
         write_4bit(WORKLOADS[workload.four_bits], partial)
+        if workload.language:
+            add_adapters(partial)
     else:
         torch.manual_seed(0)
         module = BUILDERS[workload.decoder or workload.resizes or workload.name]().eval()

@@ -80,7 +80,11 @@ def check_losses(
 def check_rounded_losses(ours: Answers, peer: Answers) -> None:
     """Weights in 4 bits make another model, whose loss is only near the peer's, and must fall."""
     (before, after), (peer_before, _) = ours.results, peer.results
-    if not (np.isclose(before, peer_before, rtol=0.1, atol=0) and after < before):
+    if not (
+        ours.trained_weights == peer.trained_weights
+        and np.isclose(before, peer_before, rtol=0.1, atol=0)
+        and after < before
+    ):
         raise ComparisonError(f"the losses are {ours.results}, the peer's {peer.results}")
 
 

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from bench import loops, nd4j
-from bench.workloads import SMOLLM2, Array, Feeds, Training, Workload
+from bench.workloads import LORA_RANK, SMOLLM2, Array, Feeds, Training, Workload
 
 # Small enough that thousands of steps on one batch neither diverge nor reach a loss of zero.
 LEARNING_RATE = 1e-5
-LORA_RANK = 8
 
 
 @dataclass(frozen=True)
@@ -232,12 +231,18 @@ def next_tokens(job: Job) -> Array:
 def pullback_lora(job: Job) -> Prepared:
     import pullback
 
-    lora = pullback.Lora(pullback.load(job.workload.onnx_path), LORA_RANK)
+    graph = pullback.load(job.workload.onnx_path)
+    if job.workload.four_bits:
+        layers = itertools.takewhile(lambda i: f"lora_a_{i}" in graph, itertools.count())
+        trained = [graph[f"lora_{side}_{i}"] for i in layers for side in "ab"]
+    else:
+        lora = pullback.Lora(graph, LORA_RANK)
+        graph, trained = lora.graph, lora.parameters
     optimizer = pullback.optim.Adam(LEARNING_RATE)
     trainer = pullback.Trainer(
-        lora.graph, "cross_entropy", optimizer, parameters=lora.parameters, threads=job.threads
+        graph, "cross_entropy", optimizer, parameters=trained, threads=job.threads
     )
-    shapes: list[Any] = [parameter.shape for parameter in lora.parameters]
+    shapes: list[Any] = [parameter.shape for parameter in trained]
     return Prepared(partial(trainer.step, job.feeds, next_tokens(job)), sum(map(math.prod, shapes)))
 
 

@@ -15,6 +15,7 @@ FeedMaker = Callable[[np.random.Generator, int], Feeds]
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pullback"
 MODELS = CACHE / "models" / "bench"
+LORA_RANK = 8
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

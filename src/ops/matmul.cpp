@@ -43,7 +43,8 @@ Tensor product_vjp(Vjp& v) {
   }
   Tensor part;
   if (v.operand == 0) {
-    part = sum_to_shape(matmul(g, swapaxes(computed_again(b), -1, -2)), shape_of(a));
+    part = matmul(g, swapaxes(computed_again(b), -1, -2));
+    if (!has_rank(b, 2)) part = sum_to_shape(part, shape_of(a));  // Only a stack broadcasts `a`.
   } else if (has_rank(b, 2)) {
     part = matmul(transpose(as_matrix(a)), as_matrix(g));  // One product sums over the batch too.
   } else {

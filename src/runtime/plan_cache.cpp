@@ -10,6 +10,8 @@ namespace {
 constexpr size_t kMostEntries = 64;
 constexpr int kShapesBeforeSharing = 3;
 constexpr int64_t kRunsBeforeOwnPlan = 8;
+/// A step takes about 4 KB. A language model's training has thousands, and lengths of every kind.
+constexpr int64_t kMostOwnSteps = 30'000;
 
 /// The address alone would not do: a value of an overlay may be freed, and another take its place.
 void write_value(std::vector<int64_t>& key, const ir::Value* value) {
@@ -48,6 +50,8 @@ std::shared_ptr<CachedPlan> PlanCache::find(std::span<const Feed> feeds,
   write_key(key_, feeds, fetches, true);
   const auto found = std::ranges::find(entries_, key_, &Entry::key);
   const bool known = found != entries_.end();
+  if (known && found->countdown == 0 && own_steps() >= kMostOwnSteps)
+    found->countdown = kRunsBeforeOwnPlan;
   if (known && found->countdown-- != 0) {
     entries_.splice(entries_.begin(), entries_, found);
     return found->plan;
@@ -56,6 +60,14 @@ std::shared_ptr<CachedPlan> PlanCache::find(std::span<const Feed> feeds,
   entries_.remove_if([&](const Entry& other) { return other.key == entry.key; });
   if (entries_.size() == kMostEntries) entries_.pop_back();
   return entries_.emplace_front(std::move(entry)).plan;
+}
+
+int64_t PlanCache::own_steps() const {
+  int64_t total = 0;
+  for (const Entry& entry : entries_) {
+    if (entry.countdown < 0) total += entry.plan->plan.step_count;
+  }
+  return total;
 }
 
 PlanCache::Entry PlanCache::plan_for(std::span<const Feed> feeds,

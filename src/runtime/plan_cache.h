@@ -49,6 +49,8 @@ class PlanCache {
     std::shared_ptr<CachedPlan> shared;
   };
 
+  /// The steps of the plans that serve one shape each.
+  [[nodiscard]] int64_t own_steps() const;
   Entry plan_for(std::span<const Feed> feeds, std::span<const ir::Value* const> fetches, bool own,
                  std::unique_lock<platform::Mutex>& lock);
 

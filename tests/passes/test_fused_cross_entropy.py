@@ -147,3 +147,19 @@ def test_a_trainer_needs_no_room_for_all_logits():
     got, _ = pb.Session(graph, memory_limit=room).run(feeds, fetches)
     trainer = pb.Trainer(graph, "cross_entropy", pb.optim.SGD(1), output=logits)
     np.testing.assert_allclose([got, trainer.step(feeds, labels)], np.log(CLASSES), 1e-5)
+
+
+@pytest.mark.parametrize("fed", [(), ["w"]], ids=["frozen", "trained"])
+def test_bfloat16_rounds_only_the_products(fed):
+    graph = pb.Graph()
+    given = {"x": normal(70, 32), "w": normal(32, CLASSES) / 6}
+    x = graph.placeholder("x", "float32", [70, 32])
+    w = graph.placeholder("w", "float32", [32, CLASSES]) if fed else graph.constant(given["w"])
+    losses = by_comparison(x @ w, graph.constant(rng.integers(CLASSES, size=70)))
+    fetches = [losses, *pb.grad(pb.sum(losses), [x, w] if fed else [x])]
+    feeds = {name: given[name] for name in ["x", *fed]}
+    rounded = pb.Session(graph, precision="bfloat16").run(feeds, fetches)
+    for got, want in zip(
+        rounded, pb.Session(graph, optimize=False).run(feeds, fetches), strict=True
+    ):
+        np.testing.assert_allclose(got, want, 0, 2**-6 * np.abs(want).max())

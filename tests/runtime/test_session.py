@@ -175,3 +175,18 @@ def test_a_device_is_chosen_by_name():
         pb.Session(graph, device="abacus")
     with pytest.raises(pb.Error, match=message):
         pb.Trainer(graph, "mse", pb.optim.SGD(), device="abacus")
+
+
+def test_large_plans_of_single_shapes_are_limited():
+    graph = pb.Graph()
+    y = graph.placeholder("x", "float32", [None])
+    for _ in range(4500):
+        y = pb.cumsum(y, 0)[::-1] * 0.25
+    session = pb.Session(graph, threads=1)
+
+    def run(lengths):
+        for length in lengths:
+            session.run({"x": np.ones(length, "float32")}, [y])
+
+    assert counted("plans_built", lambda: run([1, 2, 3, 4])) == 4
+    assert counted("plans_built", lambda: run([5] * 20)) == 0

@@ -36,7 +36,10 @@ KeyRange range_of(const T* row, int64_t positions) {
 template <class T>
 Array key_ranges(const Array& mask, Allocator& allocator) {
   const size_t rank = mask.rank() - 1;
-  const Dims rows = mask.shape.sub(0, rank);
+  Dims rows = mask.shape.sub(0, rank);
+  for (size_t axis = 0; axis < rank; ++axis) {
+    if (mask.strides[axis] == 0) rows[axis] = std::min<int64_t>(rows[axis], 1);
+  }
   const int64_t positions = mask.shape.back();
   const Dims strides[] = {mask.strides.sub(0, rank)};
   const Walk walk(rows, strides, iota(rank), 1);

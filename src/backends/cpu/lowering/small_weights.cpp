@@ -82,9 +82,11 @@ Tensor packed_matrix(const Tensor& weight) {
 }  // namespace
 
 Tensor WeightPacker::pack(const Tensor& weight, int64_t rows) {
-  // Turning a matrix over in each call pays for its memory only if it is large and meets many rows.
+  // Turning a matrix over in each call costs little if it is large and meets many rows. A large
+  // model shares in any case, or one short batch would double its memory.
   constexpr int64_t kLeastShared = 1 << 16;
   constexpr int64_t kLeastRows = 16;
+  constexpr int64_t kLargeModel = 1 << 24;
   Match source = ir::value_of(weight);
   bool turned = false;
   for (;; source = source[0]) {
@@ -101,8 +103,10 @@ Tensor WeightPacker::pack(const Tensor& weight, int64_t rows) {
     return result = ops::transpose_packed(pack(opposite, rows));
   const Tensor& twin = packed_[{source.value(), !turned}];
   const bool shares = twin.defined() && !rounds_ && product(*source->type.shape) >= kLeastShared &&
-                      (rows == kUnknown || rows >= kLeastRows);
-  return result = shares ? ops::transpose_packed(twin) : packed_matrix(weight);
+                      (rows == kUnknown || rows >= kLeastRows || elements_ >= kLargeModel);
+  if (shares) return result = ops::transpose_packed(twin);
+  elements_ += std::max<int64_t>(product(*source->type.shape), 0);
+  return result = packed_matrix(weight);
 }
 
 }  // namespace pullback::passes

@@ -34,6 +34,7 @@ class WeightPacker {
 
  private:
   bool rounds_;
+  int64_t elements_ = 0;  ///< Packed so far.
   /// By a matrix, and whether it was transposed.
   std::map<std::pair<const ir::Value*, bool>, Tensor> packed_;
 };

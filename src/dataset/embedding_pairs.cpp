@@ -7,7 +7,6 @@
 #include "analysis/label_column.h"
 #include "data/shuffle.h"
 #include "data/text.h"
-#include "dataset/labels.h"
 #include "dataset/token_feeder.h"
 #include "formats/companions.h"
 #include "graph/access.h"
@@ -18,7 +17,6 @@ namespace pullback::dataset {
 namespace {
 
 using data::Columns;
-using data::Json;
 
 /// The output whose embeddings are compared; null for a cross-encoder.
 const ir::Value* embedding_output(const DatasetBuilder& builder) {
@@ -31,7 +29,7 @@ const ir::Value* embedding_output(const DatasetBuilder& builder) {
       (kind != LabelKind::kPlain || options.new_classes || was_cross_encoder)) {
     return nullptr;
   }
-  const ir::Value* output = objective_output(builder, 0, "");
+  const ir::Value* output = task_output(builder);
   if (output == nullptr) return nullptr;
   output = analysis::pooled_output(builder.module, output);
   if (compares_embeddings(kind)) return output;
@@ -163,6 +161,7 @@ class EmbeddingPairs : public ColumnReader {
         formats::require_readable(builder_.module, analysis::kPoolingKey,
                                   "choose one with " + option("pool"));
       }
+      info_.details.set("pooling", pooling.empty() ? "mean" : pooling);
       text +=
           ", pooled by " + (pooling.empty() ? "mean, since the model names no pooling" : pooling);
     }
@@ -194,7 +193,7 @@ class EmbeddingPairs : public ColumnReader {
                               divisor == 1 ? "" : fmt::format(" once divided by {}", divisor)));
     info_.kind = LabelKind::kSimilarities;
     info_.row_shape = {1};
-    info_.details = Json::object({{"divisor", divisor}});
+    info_.details.set("divisor", divisor);
     builder_.add({}, [scores = scores_.finish(DType::kFloat64, {builder_.examples.size, 1}),
                       scaling = ColumnScaling{{0}, {divisor}}](Indices positions, auto /*seed*/,
                                                                Batch& batch) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "data/text.h"
+#include "dataset/labels.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
 
@@ -162,6 +163,14 @@ void TokenFeeder::finish(MarkReader read_marks) {
   if (columns_.size() > 1) text.set("second", columns_[1]);
   builder_.examples.preprocessing.set("text", std::move(text));
   tokenizer_.store_in(builder_.examples.preprocessing);
+}
+
+const ir::Value* task_output(const DatasetBuilder& builder) {
+  if (builder.options.new_classes) return nullptr;
+  if (builder.options.labelled || builder.module.outputs().empty())
+    return objective_output(builder, 0, "");
+  const std::vector<LabelInfo> stored = stored_labels(builder.remembered);
+  return output_for(builder.module, stored.empty() ? LabelInfo() : stored[0]);
 }
 
 data::Encoding encode_cell(const data::Table& table, size_t column,

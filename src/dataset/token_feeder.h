@@ -53,6 +53,10 @@ class TokenFeeder {
   std::shared_ptr<Store> store_;
 };
 
+/// The output that decides what is done with text: the one that its labels are for, or without
+/// labels, the one that was trained. Null for a new head, or if that is in doubt.
+const ir::Value* task_output(const DatasetBuilder& builder);
+
 /// Calls `encode`. Its errors name the table's current row, and `column`.
 data::Encoding encode_cell(const data::Table& table, size_t column,
                            FunctionRef<data::Encoding()> encode);

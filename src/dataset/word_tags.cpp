@@ -8,7 +8,6 @@
 #include "data/list_cell.h"
 #include "data/text.h"
 #include "dataset/classes.h"
-#include "dataset/labels.h"
 #include "dataset/token_feeder.h"
 #include "formats/companions.h"
 #include "graph/access.h"
@@ -98,7 +97,7 @@ class WordReader : public ColumnReader {
       : builder_(builder),
         words_(words),
         feeder_(builder, {table.names()[words.index]}),
-        output_(builder.options.new_classes ? nullptr : objective_output(builder, 0, "")),
+        output_(task_output(builder)),
         info_{.classes = builder.known_classes(0), .kind = LabelKind::kTags} {
     columns = {words.index};
     if (output_ == nullptr) return;
@@ -337,8 +336,7 @@ std::unique_ptr<ColumnReader> tag_reader(DatasetBuilder& builder, data::Table& t
   const LabelKind kind = builder.known_kind();
   if (kind != LabelKind::kTags && kind != LabelKind::kPlain) return nullptr;
   const SequenceColumn words(table, column);
-  const ir::Value* output =
-      builder.options.new_classes ? nullptr : objective_output(builder, 0, "");
+  const ir::Value* output = task_output(builder);
   const bool is_tagger =
       kind == LabelKind::kTags ||
       (count_tags(output) > 1 &&

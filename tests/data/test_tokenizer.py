@@ -312,6 +312,10 @@ REFUSED = {
     "needs the tokeniser's unknown token": {"model": bpe(unk_token="?", vocab={"b": 0})},
     "its unk_id 5 is not": {"model": {"type": "Unigram", "unk_id": 5, "vocab": [["a", -1]]}},
     "cannot be read: missing closing parenthesis": {"pre_tokenizer": split("(a")},
+    "cannot be matched: match limit": {
+        "normalizer": DOUBLING | {"content": "a" * 40 + "c"},
+        "pre_tokenizer": split("(a+)+$"),
+    },
     "has &&, which is not supported": {"pre_tokenizer": split("[a-z&&b]")},
     "more than 32 times as long": {
         "normalizer": {"type": "Sequence", "normalizers": [DOUBLING] * 60}

@@ -205,11 +205,34 @@ def keep_idx():
         keep("idx", gzip.compress(content, mtime=0))
 
 
+def keep_tokenizers():
+    sys.path.append(str(TESTS / "helpers"))
+    tests = runpy.run_path(str(TESTS / "data/test_tokenizer.py"))
+    for name in tests["FAMILIES"]:
+        keep(
+            "tokenizer", json.dumps(json.loads(tests["family"](name)), ensure_ascii=False).encode()
+        )
+    small = {"model": tests["bpe"](vocab={"a": 0, "e": 1, "aa": 2}, merges=["a a"], unk_token="e")}
+    for key, parts in {"normalizer": "NORMALISERS", "pre_tokenizer": "PRE_TOKENISERS"}.items():
+        for part in tests[parts]:
+            keep("tokenizer", json.dumps(small | {key: json.loads(part.__getstate__())}).encode())
+    for parts in tests["REFUSED"].values():
+        keep("tokenizer", json.dumps(small | parts).encode())
+
+
+def keep_tags():
+    keep("tags", rb'{"tokens": ["a", "b-c", "\ud83d\ude00"], "tags": ["B-X", "I-X", "O"]}')
+    keep("tags", b"tokens,tags\na b c,O B-X O\na,O\n")
+    keep("tags", b"tokens,tags\n['a' '\\xe9' '\\U0001f600'],[0 -100 2]\n[],[]\n")
+
+
 if __name__ == "__main__":
     keep_samediff_ops()
     keep_safetensors()
     keep_idx()
     keep_chat_templates()
+    keep_tokenizers()
+    keep_tags()
     keep_tensorflow_ops()
     keep_onnx_suite()
     keep_own_ops()

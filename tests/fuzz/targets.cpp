@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "data/chat_template.h"
+#include "data/tokenizer.h"
 #include "formats/common/protobuf.h"
 #include "pullback/pullback.h"
 #include "tensor/function_ref.h"
@@ -130,8 +131,39 @@ void use_chat_template(std::string_view bytes, const fs::path& /*folder*/) {
   succeeds([&] { static_cast<void>(data::ChatTemplate(bytes).render(variables)); });
 }
 
+void use_tokenizer(std::string_view bytes, const fs::path& /*folder*/) {
+  succeeds([&] {
+    const data::Tokenizer tokenizer(data::Json::parse(bytes));
+    const std::string text = " It's <s>naïve  e\u0301\u0323,\r\n日本語 ﬁn 😀 1234 aaaa\u00ad<m> ";
+    data::StreamDecoder stream(tokenizer);
+    for (int64_t id = 0; id < std::min<int64_t>(tokenizer.size(), 64); ++id) stream.push(id);
+    static_cast<void>(tokenizer.decode(tokenizer.encode(text).ids, false));
+    static_cast<void>(tokenizer.encode_words(std::vector<std::string>{"a", "", text}));
+    static_cast<void>(tokenizer.encode_pair(text, "the", {.max_tokens = 12}));
+  });
+}
+
+/// Reads a table of words and their tags, for a new head.
+void use_tags(std::string_view bytes, const fs::path& folder) {
+  Graph graph;
+  graph.set_outputs({graph.placeholder("ids", DType::kInt64, Shape{kUnknown, kUnknown})});
+  DataOptions options{.new_classes = true, .text = {"tokens"}, .max_tokens = 8, .task = "tagging"};
+  options.tokenizer = write(folder / "tokenizer.json", R"({
+    "model": {"unk_token": "?", "vocab": {"?": 0, "a": 1}}, "pre_tokenizer": {"type": "Whitespace"}
+  })");
+  for (const bool labelled : {true, false}) {
+    options.labelled = labelled;
+    succeeds([&] {
+      const Dataset data = load_dataset(write(folder / "data", bytes), graph, options);
+      static_cast<void>(data.batch({0, data.size() - 1}));
+    });
+  }
+}
+
 constexpr Target kTargets[] = {
     {"chat_template", Layout::kText, use_chat_template},
+    {"tokenizer", Layout::kText, use_tokenizer},
+    {"tags", Layout::kText, use_tags},
     {"onnx", Layout::kProtobuf, use_model_file},
     {"graphdef", Layout::kProtobuf, use_model_file},
     {"graphdef_text", Layout::kText, use_model_file},

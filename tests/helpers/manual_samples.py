@@ -15,7 +15,7 @@ from language_models import causal_model, encoder_decoder, write_rows, write_ton
 from onnx import helper
 from paths import DATA, ROOT
 from tensorflow_graphs import constant, node, placeholder
-from text_models import encoder
+from text_models import encoder, transformer, write_rows
 
 import pullback
 
@@ -125,6 +125,16 @@ def for_tensorflow():
     return {"x": 1.0, "y": 2.0}
 
 
+def for_text():
+    for name in ("minilm.onnx", "bert.onnx"):
+        transformer("last_hidden_state", path=name)
+    Path("packages.csv").write_text("description,section\nax by,games\ncz dw,net\n")
+    write_rows("matches.jsonl", name=["ax", "by"], description=["the cz", "of dw"])
+    for name in ("addresses.jsonl", "addresses-test.jsonl"):
+        write_rows(name, tokens=[["ax", "the"], ["by"]], ner_tags=[["B-Street", "O"], ["B-Place"]])
+    return {}
+
+
 def for_training():
     """Stand-ins for the models and data of the worked examples, which need downloads."""
     from PIL import Image
@@ -159,6 +169,7 @@ GIVEN = {
     "pytorch": for_c_api,
     "samediff": for_samediff,
     "tensorflow": for_tensorflow,
+    "text": for_text,
     "training": for_training,
 }
 

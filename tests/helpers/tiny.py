@@ -83,9 +83,9 @@ def command_line(*arguments):
     return [str(part) for part in (COMMAND, *arguments, *threads)]
 
 
-def call(*arguments, status=0, **options):
+def call(*arguments, status=0, timeout=100, **options):
     done = subprocess.run(
-        command_line(*arguments), capture_output=True, text=True, timeout=100, **options
+        command_line(*arguments), capture_output=True, text=True, timeout=timeout, **options
     )
     assert done.returncode == status, done.stderr
     return done

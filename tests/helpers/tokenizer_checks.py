@@ -49,13 +49,14 @@ def assert_agrees(description, count):
     added = [token.content for token in theirs.get_added_tokens_decoder().values()]
     samples = list(texts(count, extra=added + [token.upper() for token in added[-3:]]))
     draw = random.Random(1)
+    some_ids = range(theirs.get_vocab_size() + 2)
     for text in samples:
         special = draw.random() < 0.7
         want = theirs.encode(text, add_special_tokens=special)
         got = ours.encode([text], special=special)
         assert (got["ids"], got["types"]) == (want.ids, want.type_ids), ascii(text)
         assert "".join(ours.stream(want.ids)) == theirs.decode(want.ids), ascii(text)
-        for ids in want.ids, draw.choices(range(theirs.get_vocab_size() + 2), k=8):
+        for ids in want.ids, draw.choices(some_ids, k=8):
             assert ours.decode(ids, special) == theirs.decode(ids, special), ids
     for pair in zip(samples[::4], samples[1::4], strict=False):
         most = draw.randint(7, 60)

@@ -179,11 +179,12 @@ def test_a_keyword_that_is_unknown_or_of_another_type(options):
 
 
 @pytest.mark.parametrize("gap", [np.nan, None, ""])
-def test_a_row_with_nothing_in_it_is_an_error_and_shifts_no_prediction(gap):
+def test_an_empty_text_shifts_no_prediction(gap):
     model, path, options, *_ = text()
     tuned = pullback.fine_tune(pullback.load(model), path, **options).graph
-    with pytest.raises(pullback.Error, match='the table: row 1: column "text": the cell is empty'):
-        pullback.predict(tuned, ["good", gap, "bad"])
+    got = pullback.predict(tuned, ["good", gap, "bad"])
+    np.testing.assert_equal(got, pullback.predict(tuned, ["good", " ", "bad"]))
+    assert {len(column) for column in got.values()} == {3}
 
 
 def test_class_names_may_be_the_first_array_of_a_process():

@@ -161,6 +161,8 @@ DecoderStep strip(std::string content, std::int64_t left, std::int64_t right) {
 }
 
 DecoderStep replacement(TextPattern pattern, std::string content) {
+  constexpr size_t kLongest = 1024;
+  if (content.size() > kLongest) fail("its decoder's replacement has more than {} bytes", kLongest);
   return [pattern = std::move(pattern), content = std::move(content)](Pieces& pieces) {
     for (std::string& piece : pieces) replace(piece, pattern, content);
   };

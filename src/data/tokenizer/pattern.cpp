@@ -74,11 +74,16 @@ std::string pcre2_message(int code) {
 std::vector<ByteRange> regex_matches(const pcre2_code* code, std::string_view text) {
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> limits(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  if (!match || !limits) throw std::bad_alloc();
+  // Enough to backtrack over the whole text a few times, but not for a pattern that explodes.
+  pcre2_set_match_limit(limits.get(), std::min<size_t>(100'000 + 16 * text.size(), UINT32_MAX));
   std::vector<ByteRange> matches;
   for (size_t at = 0; at < text.size();) {
     const auto search = [&](std::uint32_t options) {
       return pcre2_match(code, reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
-                         PCRE2_NO_UTF_CHECK | options, match.get(), nullptr);
+                         PCRE2_NO_UTF_CHECK | options, match.get(), limits.get());
     };
     int status = search(0);
     // The interpreter backtracks on the heap, which has more room.

@@ -9,12 +9,12 @@ import json
 import sys
 import warnings
 from collections.abc import Iterator
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
-from pullback import _core
 from pullback._data import cell
 
 EXCEL_ROWS = 1 << 20
@@ -51,6 +51,7 @@ def parquet_batches(file: BinaryIO, partition: dict[str, str]) -> Iterator[Any]:
 
 
 def write_parquet(path: str, *parts: str) -> None:
+    write_rows = import_module("pullback._core")._write_json_rows  # The stubs leave it out.
     names: list[str] = []
     for part in map(Path, parts):
         is_part = part != Path(path)
@@ -66,7 +67,7 @@ def write_parquet(path: str, *parts: str) -> None:
                         odd = sorted(set(batch.column_names) ^ set(names))
                         raise ValueError(f"its columns differ from the first part's in {odd}")
                     ordered = batch if batch.column_names == names else batch.select(names)
-                    _core._write_json_rows(ordered, sys.stdout.buffer.write)
+                    write_rows(ordered, sys.stdout.buffer.write)
         except ImportError:
             raise
         except Exception as error:

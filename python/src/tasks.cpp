@@ -146,7 +146,9 @@ Result call(Result (*task)(const Graph&, const Data&, const TaskOptions&, const 
   TaskOptions options;
   const auto special = [&](const std::string& name, nb::handle value) {
     if constexpr (requires { options.validation_data; }) {
-      if (name == "validation" && nb::hasattr(value, "__len__") && !is_path(value)) {
+      const bool has_rows =
+          nb::hasattr(value, "__len__") || nb::hasattr(value, "__arrow_c_stream__");
+      if (name == "validation" && has_rows && !is_path(value)) {
         options.validation_data = any_data_from(value, graph);
         return true;
       }

@@ -91,16 +91,17 @@ class Candidate {
     return output_->width == kUnknown || (output_->width == 1 && !output_->classifies);
   }
 
+  [[nodiscard]] bool names_classes() const {
+    return !numeric && cells_->count > 0 &&
+           std::ranges::all_of(cells_->values, [&](const std::string& value) {
+             return std::ranges::count(output_->classes, value) > 0;
+           });
+  }
+
   size_t column;
   bool numeric;
 
  private:
-  [[nodiscard]] bool names_classes() const {
-    return !numeric && std::ranges::all_of(cells_->values, [&](const std::string& value) {
-      return std::ranges::count(output_->classes, value) > 0;
-    });
-  }
-
   [[nodiscard]] int64_t distinct() const { return std::ssize(cells_->values); }
   [[nodiscard]] int64_t class_count() const { return std::max<int64_t>(output_->width, 2); }
   [[nodiscard]] bool has_every_class() const { return distinct() == class_count(); }
@@ -238,6 +239,8 @@ Answer<Columns> label_columns(data::Table& table, const Columns& free, const Inp
       std::erase_if(
           found, [&](const Candidate& one) { return !is_end(one) && table.is_yes_no(one.column); });
   }
+  if (std::ranges::any_of(found, &Candidate::names_classes))
+    std::erase_if(found, [](const Candidate& one) { return !one.names_classes(); });
   if (found.size() > 1) fail_between(table, columns_of(found));
   // Examples of one class have a constant label, which nothing tells from a constant feature.
   const Candidate& last = possible.back();

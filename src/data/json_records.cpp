@@ -330,11 +330,10 @@ std::string opening_of(std::string_view text) {
 bool is_json(const std::string& path, std::string_view start) {
   const std::string opening = opening_of(start);
   if (opening == "{\"" || opening == "{}" || opening == "[{" || opening == "[[") return true;
-  // A CSV file's first cell may be "[id]", or a GUID in braces.
+  // Otherwise the name decides, since a CSV file's first cell may be "[id]" or a GUID in braces.
   const std::string name =
       fold_case(path.ends_with(".gz") ? path.substr(0, path.size() - 3) : path);
-  return (opening.starts_with('{') || opening.starts_with('[')) &&
-         (name.ends_with(".json") || name.ends_with(".jsonl") || name.ends_with(".ndjson"));
+  return name.ends_with(".json") || name.ends_with(".jsonl") || name.ends_with(".ndjson");
 }
 
 std::unique_ptr<Records> read_json_records(const std::string& path, std::string start,

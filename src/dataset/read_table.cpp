@@ -149,6 +149,8 @@ class TableReader {
       ++count;
     }
     if (incomplete > 0) {
+      if (count == 0 && missing_ == Missing::kMean)
+        fail("{}: every row lacks its label", table_.path());
       if (count == 0)
         fail("{}: every row lacks a value; {} leaves out a column", table_.path(), option("drop"));
       builder_.note(fmt::format("{} of the rows lack a value and {}, such as {}", incomplete,

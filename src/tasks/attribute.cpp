@@ -149,7 +149,7 @@ Json::List ranked(const Example& example, const Tensor& attributions, int64_t co
     }
     const bool is_named = example.features.size() == values.size();
     features.push_back(Json::object({{"feature", is_named ? example.features[i] : list_text(place)},
-                                     {"attribution", values[i]}}));
+                                     {"attribution", values[i] == 0 ? 0.0 : values[i]}}));
   }
   return features;
 }

@@ -212,6 +212,12 @@ def test_columns_that_say_yes_or_no():
         fed("a,b,c,churn\n2,n,yes,no\n", graph)
 
 
+def test_the_column_that_names_the_classes_is_the_label():
+    text = "species,mass,year\n" + "b,1,2007\na,2,2008\nb,3,2008\n" * 3
+    _, data = fed(text, model(1), features="mass", classes=["b", "a"])
+    assert data.batch(range(3))[1].tolist() == [0, 1, 0]
+
+
 def test_lists_of_numbers():
     vectors = RNG.normal(size=(COUNT, 3)).astype("f")
     table = FRAME[["age"]].assign(v=list(vectors), label=list(vectors[:, :2]))

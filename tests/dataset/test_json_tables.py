@@ -113,6 +113,7 @@ GOOD = '{"a": 1, "b": 2, "label": 0}\n'
         (GOOD + '{"a": ' + "[" * 10**5, ":2: the JSON is nested more than 64 deep"),
         ("".join(f'{{"{i}": 1}}\n' for i in range(70_000)), ":65537: .* more than 65536 different"),
         (GOOD.encode() + b'{"a": "\xe9"}', ":2: the text is not UTF-8"),
+        ("// Exported\n" + GOOD, ":1: bad JSON: expected a record in braces"),
         ("[]", ": the table is empty"),
         ("{}", ": the table is empty"),
     ],

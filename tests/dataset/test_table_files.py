@@ -77,7 +77,7 @@ SOURCES = {
     "workbook": lambda: workbook(
         "t.xlsx",
         Notes=[["Measured in 2024"], ["by the laboratory"]],
-        Data=[[], [None, "Samples"], [], *([None, *row] for row in ROWS[:9] + [[]] + ROWS[9:])],
+        Data=[[], [None, "Samples"], [], *([None, *row] for row in [*ROWS[:9], [], *ROWS[9:]])],
     ),
     "arrow": lambda: pa.Table.from_pandas(FRAME.astype({"kind": "category"})),
     "stream": lambda: Stream(pa.table(FRAME).to_reader(max_chunksize=7)),
@@ -224,3 +224,31 @@ def test_a_missing_reader_is_named(tmp_path):
     for python, cause in ((sys.executable, "lacks the package"), ("/no/python", "cannot run")):
         said = command(line, PULLBACK_PYTHON=python, PYTHONPATH="").stderr
         assert cause in said and 'pip install "pullback[parquet]"' in said
+
+
+# A child starts with its parent's peak, so a small process measures it.
+PEAK = """import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(status, usage.ru_maxrss)"""
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.parquet"])
+def test_ten_times_the_rows_take_no_more_memory(name):
+    """The peak is that of the command or of its reader, whichever is larger. `-s` shows it."""
+    mlp("m.onnx", (7, 3))
+    peaks = []
+    for count in (30_000, 300_000):
+        frame = FRAME.sample(count, replace=True, random_state=0, ignore_index=True)
+        frame = frame.assign(a=frame.a.mask(frame.b > 1), label=frame.index % 3)
+        if name == "t.jsonl":
+            frame.to_json(name, orient="records", lines=True)
+        else:
+            frame.to_parquet(name, row_group_size=count)
+        line = f"train m.onnx --data {name} --one-hot kind --missing mean --epochs 1 --lr 0.01"
+        line += " --batch-size 1024 --validation 0 --threads 1 -o tuned.onnx"
+        said = subprocess.check_output([sys.executable, "-S", "-c", PEAK, COMMAND, *line.split()])
+        status, peak = map(int, said.split()[-2:])
+        assert status == 0
+        peaks.append(peak)
+    print(f"\n{name}: peaks of {peaks} KB")
+    assert peaks[1] < 1.2 * peaks[0]

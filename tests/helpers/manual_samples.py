@@ -115,6 +115,16 @@ def for_samediff():
     return {"x": x, "labels": labels}
 
 
+def for_tables():
+    import pandas as pd
+
+    tiny.mlp("mlp.onnx", (7, 8, 2))
+    sex, port = np.array(["female", "male"])[LABELS % 2], np.array([*"CQS"])[LABELS]
+    table = {"sex": sex, "age": [None, *X[1:, 0]], "alone": np.where(X[:, 1] > 0, "Yes", "No")}
+    pd.DataFrame(table | {"port": port, "label": LABELS % 2}).to_parquet("passengers.parquet")
+    return {}
+
+
 def for_tensorflow():
     nodes = [
         placeholder("x") + placeholder("y") + constant("zero", 0.0) + constant("rate", 0.1),
@@ -168,6 +178,7 @@ GIVEN = {
     "onnx": lambda: {"model_proto": onnx.load("model.onnx")},
     "pytorch": for_c_api,
     "samediff": for_samediff,
+    "tables": for_tables,
     "tensorflow": for_tensorflow,
     "text": for_text,
     "training": for_training,

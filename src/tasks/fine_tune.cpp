@@ -17,6 +17,7 @@
 #include "tasks/training_scaling.h"
 #include "tasks/training_verdict.h"
 #include "tensor/fail.h"
+#include "tensor/parallel.h"
 #include "train/checkpoint.h"
 #include "train/find_rate.h"
 #include "train/trainer.h"
@@ -92,6 +93,7 @@ class FineTuneRun {
   }
 
   void train_float_twin() {
+    const ThreadLimit limit(options_.threads);
     quantized_.emplace(graph_, objectives_, options_, monitor_);
     graph_ = quantized_->twin();
     objectives_ = quantized_->objectives();

@@ -329,7 +329,8 @@ void bind_tasks(nb::module_& module) {
       help_for<PredictOptions>(
           "The columns of the CSV file that `pullback run` writes, as a dict of arrays.\n\n"
           "`data` is a path, a DataFrame, an array, a dict of arrays, or a list of strings or\n"
-          "pictures. It is prepared as the model's training data was."),
+          "pictures. It is prepared as the model's training data was. A segmenter's masks are a\n"
+          "list of arrays."),
       "data"_a = nb::none());
   define_task(
       "generate", generate_text,

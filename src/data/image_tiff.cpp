@@ -89,7 +89,7 @@ class TiffReader {
         field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_CONTIG ? channels : 1;
     const Array block = new_image(down, across, together, dtype);
     const int64_t row_bytes = divide_up(across * together * bits_, 8);
-    for (uint16_t plane = 0; plane < channels / together; ++plane) {
+    for (int64_t plane = 0; plane < channels / together; ++plane) {
       for (int64_t y = 0; y < height; y += down) {
         for (int64_t x = 0; x < width; x += across) {
           const int64_t rows = std::min(down, height - y);

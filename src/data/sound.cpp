@@ -55,10 +55,7 @@ class SoundDecoder {
     const Array samples = new_samples(info_.frames, info_.channels);
     const int64_t length = sf_readf_float(file_, samples.as<float>(), info_.frames);
     if (sf_error(file_) != SF_ERR_NO_ERROR) fail("the sound is damaged: {}", sf_strerror(file_));
-    // The length of an MP3 file may be an estimate.
-    constexpr int kMpeg = 0x230000;
-    if (length < info_.frames && (info_.format & SF_FORMAT_TYPEMASK) != kMpeg)
-      fail("the sound is truncated");
+    if (length < info_.frames && declares_length()) fail("the sound is truncated");
     if (length <= 0) fail("the sound is empty");
     for (const float sample : std::span(samples.as<float>(), length * info_.channels)) {
       if (!std::isfinite(sample)) fail("the sound holds {}", sample);
@@ -67,6 +64,19 @@ class SoundDecoder {
   }
 
  private:
+  /// An MP3 file does so only with a tag in its first frame. Without one its length is estimated.
+  [[nodiscard]] bool declares_length() const {
+    constexpr int kMpeg = 0x230000;
+    if ((info_.format & SF_FORMAT_TYPEMASK) != kMpeg) return true;
+    constexpr size_t kId3Header = 10;
+    size_t skipped = 0;
+    if (bytes_.starts_with("ID3") && bytes_.size() >= kId3Header) {
+      for (const char digit : bytes_.substr(6, 4)) skipped = skipped << 7 | (digit & 0x7f);
+    }
+    const std::string_view frame = bytes_.substr(std::min(skipped, bytes_.size()), 64);
+    return frame.find("Xing") != std::string::npos || frame.find("Info") != std::string::npos;
+  }
+
   /// libsndfile reads what there is, and tells only its log that the header promised more.
   [[nodiscard]] bool is_cut_short() const {
     std::string log(1 << 14, '\0');

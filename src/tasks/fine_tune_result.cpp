@@ -45,8 +45,8 @@ std::string FineTuneResult::to_json() const {
 
 std::string FineTuneResult::to_text() const {
   constexpr std::string_view kMainMetrics[] = {
-      "loss", "accuracy", "f1",         "rmse", "r2", "entity_f1", "retrieval_accuracy",
-      "mrr",  "spearman", "perplexity", "wer"};
+      "loss", "accuracy", "f1",         "rmse", "r2",       "entity_f1", "retrieval_accuracy",
+      "mrr",  "spearman", "perplexity", "iou",  "distance", "cer",       "wer"};
   std::string text;
   for (size_t i = 0; i < after.size(); ++i) {
     TextRows rows{{fmt::format("{} on {}", objectives[i].output.name(), measured_on(*this)),

@@ -12,6 +12,7 @@
 #include "data/storage.h"
 #include "dataset/picture_feeds.h"
 #include "dataset/preprocessing.h"
+#include "dataset/sound_feeds.h"
 #include "formats/save.h"
 #include "graph/access.h"
 #include "graph/all_ops.h"
@@ -62,7 +63,8 @@ class Survey {
                          {"scores", scores()},
                          {"classes", classes()},
                          {"language_model", language_model()},
-                         {"pictures", pictures()},
+                         {"pictures", described(dataset::known_picture_recipe(module_))},
+                         {"sound", described(dataset::known_sound_recipe(module_))},
                          {"unread_companions", unread_companions()},
                          {"ops", ops()},
                          {"unsupported", unsupported()},
@@ -168,9 +170,9 @@ class Survey {
     return Json::object({{"causal", causal.has_value()}, {"source", source}});
   }
 
-  /// The recipe for pictures; null if the model has none.
-  Json pictures() const {
-    const auto recipe = dataset::known_picture_recipe(module_);
+  /// A recipe for pictures or sound; null if the model has none.
+  template <class Recipe>
+  static Json described(const std::optional<analysis::Answer<Recipe>>& recipe) {
     if (!recipe) return {};
     return Json::object({{"recipe", to_string(recipe->value)}, {"source", recipe->source}});
   }

@@ -68,6 +68,8 @@ void add_classes_and_pictures(std::string& text, const Json& survey) {
   if (const Json& pictures = survey["pictures"]; !pictures.is_null())
     text +=
         fmt::format("Pictures: {} ({})\n", pictures["recipe"].text(), pictures["source"].text());
+  if (const Json& sound = survey["sound"]; !sound.is_null())
+    text += fmt::format("Sound: {} ({})\n", sound["recipe"].text(), sound["source"].text());
   for (const std::string& error : survey["unread_companions"].texts())
     text += fmt::format("Not read: {}\n", error);
 }

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from onnx_models import run_onnxruntime
-from sounds import tone, write_wav
+from sounds import FORMATS, listener, tone, write_sound, write_wav
 from tiny import call, error_of, result, save_model
 
 import pullback
@@ -53,6 +53,30 @@ def test_resampling_keeps_what_fits_and_drops_the_rest(rate):
     [got] = fed(["a.wav"], {"x": ["n", "t"]}, sample_rate=16000)["x"]
     assert len(got) == 8000
     np.testing.assert_allclose(got[500:-500], tone(440, 0.5)[500:-500], atol=1e-4)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_each_format_is_read_whole_and_refused_in_part(form):
+    want = tone(440, 3) * np.hanning(48000)
+    content = write_sound(f"a.{form}", want, form)
+    [got] = fed([f"a.{form}"], {"x": ["n", "t"]})["x"]
+    np.testing.assert_allclose(got, want, atol=0.05 if form in ("ogg", "opus", "mp3") else 1e-4)
+    assert "y: f32[1,48000]" in call("run", passing(), "-i", f"a.{form}", "-o", "y.npy").stdout
+    Path(f"a.{form}").write_bytes(content[: len(content) * 9 // 10])
+    with pytest.raises(pullback.Error, match=rf"a\.{form}: the sound is (truncated|damaged)"):
+        fed([f"a.{form}"], {"x": ["n", "t"]})
+
+
+def passing():
+    nodes = [helper.make_node("Identity", ["x"], ["y"])]
+    return save_model("m.onnx", nodes, {"x": ["n", "t"]}, {"y": ["n", "t"]}, {})
+
+
+def test_a_huge_length_is_refused_by_the_header():
+    content = bytearray(write_sound("a.flac", tone(440, 0.1), "flac"))
+    content[21] |= 1  # The upper bits of the number of samples.
+    Path("a.flac").write_bytes(content)
+    assert "a sound may have 268435456 samples" in error_of("run", passing(), "-i", "a.flac")
 
 
 def test_channels_are_mixed_to_the_models():
@@ -112,20 +136,6 @@ def test_a_rate_is_not_guessed():
         fed(["a.wav"], {"x": ["n", "t"]})
 
 
-def listener():
-    """The mean energy in a few bands, and a dense layer."""
-    rng = np.random.default_rng(0)
-    nodes = [
-        helper.make_node("Conv", ["x", "k"], ["f"], strides=[16]),
-        helper.make_node("Abs", ["f"], ["e"]),
-        helper.make_node("ReduceMean", ["e"], ["m"], axes=[2], keepdims=0),
-        helper.make_node("MatMul", ["m", "w"], ["y"]),
-    ]
-    weights = {"k": rng.normal(size=(8, 1, 32)) / 4, "w": rng.normal(size=(8, 2)) / 4}
-    weights = {name: np.float32(value) for name, value in weights.items()}
-    return save_model("m.onnx", nodes, {"x": ["n", 1, "t"]}, {"y": ["n", 2]}, weights)
-
-
 def test_a_folder_for_each_class():
     clips = []
     for name, hertz in ("high", 2000), ("low", 300):
@@ -144,6 +154,29 @@ def test_a_folder_for_each_class():
     np.testing.assert_allclose(np.stack([got["high"], got["low"]], 1), want, atol=1e-4)
     assert "d/low/03.wav,low," in call("run", "t.onnx", "-i", "d/low/03.wav").stdout
     assert list(pullback.predict(pullback.load("t.onnx"), ["d/low/03.wav"])["class"]) == ["low"]
+
+
+def test_a_recogniser_gets_a_head_for_classes():
+    """Its mask is for samples, while the head pools steps."""
+    rng = np.random.default_rng(0)
+    nodes = [
+        helper.make_node("Mul", ["x", "attention_mask"], ["m"]),
+        helper.make_node("Unsqueeze", ["m", "one"], ["u"]),
+        helper.make_node("Conv", ["u", "k"], ["f"], strides=[32]),
+        helper.make_node("Abs", ["f"], ["e"]),
+        helper.make_node("Transpose", ["e"], ["t"], perm=[0, 2, 1]),
+        helper.make_node("MatMul", ["t", "w"], ["y"]),
+    ]
+    weights = {"k": np.float32(rng.normal(size=(8, 1, 32))), "w": np.zeros((8, 5), "f")}
+    inputs = {"x": ["n", "s"], "attention_mask": ["n", "s"]}
+    save_model("m.onnx", nodes, inputs, {"y": ["n", "t", 5]}, weights | {"one": np.array([1])})
+    rows = ["file,pitch"]
+    for i in range(8):
+        write_wav(f"{i}.wav", tone([300, 2000][i % 2], 0.02 * (i + 1)))
+        rows.append(f"{i}.wav,{['low', 'high'][i % 2]}")
+    Path("t.csv").write_text("\n".join(rows))
+    options = {"audio": "file", "new_head": True, "epochs": 10, "lr": 0.02, "threads": 1}
+    assert pullback.fine_tune(pullback.load("m.onnx"), "t.csv", **options).after["accuracy"] == 1
 
 
 def test_every_faulty_file_is_listed_with_its_line():

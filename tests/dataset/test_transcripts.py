@@ -1,23 +1,19 @@
 """Transcripts as labels. In a picture each letter is a stripe of its colour; in a sound, a tone."""
 
 import itertools
-import json
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
-from onnx import TensorProto
 from onnx_models import run_onnxruntime
-from picture_tables import node, write_picture, write_table
+from picture_tables import INKS, node, reader, write_picture, write_table
 from PIL import Image
-from sounds import tone, write_wav
+from sounds import PITCHES, tone, wav2vec2, write_wav
 from tiny import call, error_of, result, save_model
 
 import pullback
 
 WORDS = ["ab", "cab", "aa", "b ca", "abcabcab", "c"]
-INKS = {"a": (255, 0, 0), "b": (0, 255, 0), "c": (0, 0, 255), " ": (255, 255, 255)}
 
 
 @pytest.fixture(autouse=True)
@@ -32,26 +28,6 @@ def lines(shown=WORDS, said=WORDS):
         pixels = np.repeat([stripes], 16, 0).repeat(8, 1)
         rows.append({"file": write_picture(f"{i}.png", pixels), "text": text})
     return write_table("t.csv", rows)
-
-
-def reader(order="_abc ", *, bgr=False, layout=(0, 2, 1), gain=4, **metadata):
-    """A step for every 4 columns, at a height of 8. `order` has the blank as "_"."""
-    inks = np.array([INKS.get(letter, (0, 0, 0)) for letter in order]) / 127.5 - 1
-    nodes = [
-        node("Conv", ["x", "w", "b"], ["c"], strides=[8, 4]),
-        node("Squeeze", ["c", "axis"], ["s"]),
-        node("Transpose", ["s"], ["t"], perm=layout),
-        node("Softmax", ["t"], ["y"], axis=layout.index(1)),
-    ]
-    filters = np.broadcast_to(inks[:, :: -1 if bgr else 1, None, None], (len(order), 3, 8, 4))
-    weights = {"w": np.float32(filters * gain / 32), "b": np.float32([x == "_" for x in order])}
-    shape = [["n", len(order), "t"][axis] for axis in layout]
-    weights["axis"] = np.array([2])
-    save_model("m.onnx", nodes, {"x": ["n", 3, 8, "w"]}, {"y": shape}, weights)
-    model = onnx.load("m.onnx")
-    onnx.helper.set_model_props(model, metadata)
-    onnx.save(model, "m.onnx")
-    return "m.onnx"
 
 
 def texts_of(model, data, **options):
@@ -153,9 +129,6 @@ def test_an_alphabet_is_not_guessed():
     assert "nothing says which characters" in error_of("eval", reader(), "--data", lines())
 
 
-PITCHES = {"|": 1000, "A": 2000, "B": 3000}
-
-
 def speech(words):
     rows = []
     for i, text in enumerate(words):
@@ -164,34 +137,6 @@ def speech(words):
         write_wav(f"{i}.wav", np.concatenate(parts))
         rows.append({"path": f"{i}.wav", "sentence": text})
     return write_table("t.csv", rows)
-
-
-def wav2vec2():
-    """Its blank is last but for two added tokens, and padding gives the letter A."""
-    filters = np.zeros((6, 1, 160), "f")
-    filters[:3, 0] = [tone(hertz, 0.01) / 10 for hertz in PITCHES.values()]
-    nodes = [
-        node("Cast", ["attention_mask"], ["seen"], to=TensorProto.FLOAT),
-        node("Where", ["heard", "input_values", "filler"], ["masked"]),
-        node("Unsqueeze", ["masked", "one"], ["u"]),
-        node("Conv", ["u", "k", "b"], ["c"], strides=[160]),
-        node("Transpose", ["c"], ["logits"], perm=[0, 2, 1]),
-    ]
-    nodes[1:1] = [
-        node("Cast", ["seen"], ["heard"], to=TensorProto.BOOL),
-        node("Shape", ["input_values"], ["length"], start=1),
-        node("Slice", ["noise", "zero", "length"], ["filler"]),
-    ]
-    weights = {
-        "k": filters,
-        "b": np.float32([0, 0, 0, 3, -9, -9]),
-        "noise": np.float32(4 * tone(2000, 1)),
-    }
-    weights |= {"one": np.array([1]), "zero": np.array([0])}
-    inputs = {"input_values": ["n", "s"], "attention_mask": (TensorProto.INT64, ["n", "s"])}
-    Path("vocab.json").write_text(json.dumps({"|": 0, "A": 1, "B": 2, "[PAD]": 3}))
-    Path("preprocessor_config.json").write_text('{"do_normalize": true, "sampling_rate": 16000}')
-    return save_model("m.onnx", nodes, inputs, {"logits": ["n", "t", 6]}, weights)
 
 
 def test_speech_takes_the_alphabets_case_and_leaves_padding_out():

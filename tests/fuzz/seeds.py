@@ -197,6 +197,21 @@ def keep_chat_templates():
         keep("chat_template", (start + source).encode())
 
 
+def keep_pictures_and_sounds():
+    sys.path.append(str(TESTS / "helpers"))
+    tests = runpy.run_path(str(TESTS / "data/test_picture_formats.py"))
+    for content in tests["FILES"].values():
+        keep("picture", content)
+    for mode in "1", "L", "P", "RGB":
+        for form in "PNG", "BMP", "TIFF", *(["PPM"] if mode != "P" else []):
+            keep("picture", tests["encoded"](tests["RGB"].resize((6, 5)).convert(mode), form))
+    keep("picture", tests["encoded"](tests["RGB"], "JPEG", progressive=True))
+    sounds = runpy.run_path(str(TESTS / "helpers/sounds.py"))
+    with tempfile.TemporaryDirectory() as folder:
+        for form in sounds["FORMATS"]:
+            keep("sound", sounds["write_sound"](Path(folder, "a"), sounds["tone"](440, 0.02), form))
+
+
 def keep_idx():
     for code, dtype in {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}.items():
         content = bytes([0, 0, code, 2]) + np.array([3, 2], ">u4").tobytes()
@@ -230,6 +245,7 @@ if __name__ == "__main__":
     keep_samediff_ops()
     keep_safetensors()
     keep_idx()
+    keep_pictures_and_sounds()
     keep_chat_templates()
     keep_tokenizers()
     keep_tags()

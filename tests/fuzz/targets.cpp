@@ -121,6 +121,33 @@ void use_data_file(std::string_view bytes, const fs::path& folder) {
   }
 }
 
+/// Reads a picture as an example, and as its own mask.
+void use_picture(std::string_view bytes, const fs::path& folder) {
+  const fs::path path = write(folder / "a.png", bytes);
+  Graph graph;
+  graph.set_outputs({graph.placeholder("x", DType::kFloat32, Shape{kUnknown, 3, 4, 4}) * 2});
+  succeeds([&] {
+    static_cast<void>(load_dataset(PictureList{{path}}, graph, {.labelled = false}).batch({0}));
+  });
+  const fs::path table = write(folder / "table.csv", "image,mask\na.png,a.png\n");
+  for (const bool new_classes : {false, true}) {
+    succeeds([&] {
+      const DataOptions options{.new_classes = new_classes, .image = "image"};
+      static_cast<void>(load_dataset(table, graph, options).batch({0}));
+    });
+  }
+}
+
+void use_sound(std::string_view bytes, const fs::path& folder) {
+  const PictureList files{{write(folder / "a.wav", bytes)}};
+  Graph graph;
+  graph.set_outputs({graph.placeholder("x", DType::kFloat32, Shape{kUnknown, kUnknown}) * 2});
+  succeeds([&] {
+    const DataOptions options{.labelled = false, .sample_rate = 8000};
+    static_cast<void>(load_dataset(files, graph, options).batch({0}));
+  });
+}
+
 void use_chat_template(std::string_view bytes, const fs::path& /*folder*/) {
   const data::Json variables = data::Json::parse(R"({
     "bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": true,
@@ -175,6 +202,8 @@ constexpr Target kTargets[] = {
     {"idx", Layout::kFlat, use_data_file},
     {"csv", Layout::kText, use_data_file},
     {"jsonl", Layout::kText, use_data_file},
+    {"picture", Layout::kFlat, use_picture},
+    {"sound", Layout::kFlat, use_sound},
 };
 
 }  // namespace

@@ -107,6 +107,30 @@ def for_language_models():
     return {}
 
 
+def for_pictures():
+    import picture_tables as tables
+
+    Path(tables.classifier(4)).rename("resnet18.onnx")
+    Path(tables.segmenter(np.eye(2, 3), [0, 0])).rename("segmenter.onnx")
+    Path(tables.reader(character="a\nb\nc")).rename("recogniser.onnx")
+    files = [tables.write_picture(f"{i}.png", np.full((8, 16, 3), 255 * i)) for i in range(2)]
+    tables.write_table("photos.csv", [{"file": x, "label": x[0]} for x in files])
+    tables.write_table("masks.csv", [{"image": x, "mask": x} for x in files])
+    tables.write_table("words.csv", [{"file": x, "text": "ab"} for x in files])
+    return {}
+
+
+def for_sound():
+    import sounds
+
+    Path(sounds.listener()).rename("listener.onnx")
+    Path(sounds.wav2vec2()).rename("wav2vec2.onnx")
+    for name, hertz in {"clip": 2000, "clips/high/0": 3000, "clips/low/0": 300}.items():
+        sounds.write_wav(f"{name}.wav", sounds.tone(hertz, 0.05))
+    Path("speech.csv").write_text("file,text\nclip.wav,a\nclips/high/0.wav,b\n")
+    return {}
+
+
 def for_samediff():
     shutil.copy(DATA / "nd4j/mlp.fb", "model.fb")
     x, labels = (np.load(DATA / "nd4j/mlp.npz")[name] for name in ("input", "label"))
@@ -176,8 +200,10 @@ GIVEN = {
     "export": for_export,
     "language-models": for_language_models,
     "onnx": lambda: {"model_proto": onnx.load("model.onnx")},
+    "pictures": for_pictures,
     "pytorch": for_c_api,
     "samediff": for_samediff,
+    "sound": for_sound,
     "tables": for_tables,
     "tensorflow": for_tensorflow,
     "text": for_text,

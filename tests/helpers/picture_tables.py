@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import onnx
 from onnx import helper
 from PIL import Image
 from tiny import save_model
@@ -56,3 +57,26 @@ def classifier(width, size=(16, 16)):
     shapes = {"k": (8, 3, 3, 3), "l": (8, 8, 2, 2), "w": (8, width), "b": (width,)}
     weights = {name: np.float32(rng.normal(size=shape) / 5) for name, shape in shapes.items()}
     return save_model("m.onnx", nodes, {"x": ["n", 3, *size]}, {"y": ["n", width]}, weights)
+
+
+INKS = {"a": (255, 0, 0), "b": (0, 255, 0), "c": (0, 0, 255), " ": (255, 255, 255)}
+
+
+def reader(order="_abc ", *, bgr=False, layout=(0, 2, 1), gain=4, **metadata):
+    """A step for every 4 columns, at a height of 8. `order` has the blank as "_"."""
+    inks = np.array([INKS.get(letter, (0, 0, 0)) for letter in order]) / 127.5 - 1
+    nodes = [
+        node("Conv", ["x", "w", "b"], ["c"], strides=[8, 4]),
+        node("Squeeze", ["c", "axis"], ["s"]),
+        node("Transpose", ["s"], ["t"], perm=layout),
+        node("Softmax", ["t"], ["y"], axis=layout.index(1)),
+    ]
+    filters = np.broadcast_to(inks[:, :: -1 if bgr else 1, None, None], (len(order), 3, 8, 4))
+    weights = {"w": np.float32(filters * gain / 32), "b": np.float32([x == "_" for x in order])}
+    shape = [["n", len(order), "t"][axis] for axis in layout]
+    weights["axis"] = np.array([2])
+    save_model("m.onnx", nodes, {"x": ["n", 3, 8, "w"]}, {"y": shape}, weights)
+    model = onnx.load("m.onnx")
+    onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, "m.onnx")
+    return "m.onnx"

@@ -39,7 +39,7 @@ std::array<size_t, 2> longest_first(std::array<size_t, 2> sizes, size_t room) {
 }
 
 Encoding lay_out(const std::vector<RowSlot>& slots, const std::array<SourcedTokens, 2>& texts,
-                 const EncodeOptions& options, Side usual_side) {
+                 const EncodeOptions& options, RowEnd usual_side) {
   const std::array<size_t, 2> sizes = {texts[0].size(), texts[1].size()};
   std::array<size_t, 2> kept = sizes;
   if (options.max_tokens > 0) {
@@ -49,7 +49,7 @@ Encoding lay_out(const std::vector<RowSlot>& slots, const std::array<SourcedToke
     kept = longest_first(sizes, options.max_tokens - special);
   }
   Encoding encoding{.truncated = kept != sizes};
-  const bool cuts_left = options.truncation_side.value_or(usual_side) == Side::kLeft;
+  const bool cuts_left = options.truncation_side.value_or(usual_side) == RowEnd::kLeft;
   for (const RowSlot& slot : slots) {
     const auto add = [&](const SourcedToken& token) {
       encoding.ids.push_back(token.id);
@@ -67,10 +67,10 @@ Encoding lay_out(const std::vector<RowSlot>& slots, const std::array<SourcedToke
   return encoding;
 }
 
-Side side_of(const Json& in_config, const Json& in_file) {
+RowEnd side_of(const Json& in_config, const Json& in_file) {
   const std::string name = fold_case(text_or(in_config.is_null() ? in_file : in_config, "right"));
   if (name != "left" && name != "right") fail("\"{}\" is neither left nor right", name);
-  return name == "left" ? Side::kLeft : Side::kRight;
+  return name == "left" ? RowEnd::kLeft : RowEnd::kRight;
 }
 
 bool has_byte_level(const Json& pre_tokenizer) {

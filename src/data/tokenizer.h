@@ -13,7 +13,7 @@ namespace pullback::data {
 class Json;
 
 /// An end of a row of tokens.
-enum class Side : std::uint8_t { kRight, kLeft };
+enum class RowEnd : std::uint8_t { kRight, kLeft };
 
 /// The tokens of a text, or of a pair of texts. Each vector has an entry for each token.
 struct Encoding {
@@ -40,7 +40,7 @@ struct EncodeOptions {
   /// The most tokens, the special ones included; 0 for any number.
   std::int64_t max_tokens = 0;
   /// Where a longer text is cut; by default on the tokeniser's `truncation_side`.
-  std::optional<Side> truncation_side = {};
+  std::optional<RowEnd> truncation_side = {};
 };
 
 /// A tokeniser, as a `tokenizer.json` of Hugging Face describes it. Copies share their tables, and
@@ -77,8 +77,8 @@ class Tokenizer {
   /// What fills a row. A tokeniser that has no such token uses `eos`, or else 0.
   std::int64_t pad = 0;
   std::int64_t pad_type = 0;
-  Side padding_side = Side::kRight;
-  Side truncation_side = Side::kRight;
+  RowEnd padding_side = RowEnd::kRight;
+  RowEnd truncation_side = RowEnd::kRight;
   /// The length to which `tokenizer.json` truncates, and the config's `model_max_length`; or 0.
   std::int64_t max_length = 0;
   std::int64_t model_max_length = 0;

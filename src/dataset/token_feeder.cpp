@@ -128,7 +128,7 @@ TokenFeeder::TokenFeeder(DatasetBuilder& builder, std::vector<std::string> colum
   store_->limit = store_->has_fixed_width ? fixed_width : limit_;
   limit_ = std::min(limit_, store_->limit);
   if (limit_ < 1) fail("{}: the model's input has no room for tokens", builder.path);
-  store_->pads_left = tokenizer_.padding_side == data::Side::kLeft;
+  store_->pads_left = tokenizer_.padding_side == data::RowEnd::kLeft;
   store_->padding = {tokenizer_.pad, tokenizer_.pad_type, kUnmarked};
   builder.add(values, [store = store_](Indices examples, auto /*seed*/, Batch& batch) {
     store->feed(examples, batch);

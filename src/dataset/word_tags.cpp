@@ -119,7 +119,7 @@ class WordReader : public ColumnReader {
   [[nodiscard]] Encoding encode(const data::Table& table, std::span<const std::string> words,
                                 int64_t max_tokens) const {
     return encode_cell(table, words_.index, [&] {
-      return feeder_.tokenizer().encode_words(words, {true, max_tokens, data::Side::kRight});
+      return feeder_.tokenizer().encode_words(words, {true, max_tokens, data::RowEnd::kRight});
     });
   }
 

@@ -15,7 +15,7 @@ namespace {
 using protobuf::Builder;
 using protobuf::Field;
 
-struct Encoding {
+struct ElementEncoding {
   int64_t data_type;
   DType dtype;
   /// Elements of fewer than 8 bits share bytes, the first in the lowest bits.
@@ -29,7 +29,7 @@ struct Encoding {
 
 constexpr std::uint32_t kInt32Data = field::tensor::kInt32Data;
 
-constexpr auto kEncodings = std::to_array<Encoding>({
+constexpr auto kEncodings = std::to_array<ElementEncoding>({
     {1, DType::kFloat32, 32, field::tensor::kFloatData},
     {2, DType::kUInt8, 8, kInt32Data},
     {3, DType::kInt8, 8, kInt32Data},
@@ -58,8 +58,8 @@ constexpr auto kEncodings = std::to_array<Encoding>({
     {28, DType::kFloat6E3M2, 6, kInt32Data},
 });
 
-const Encoding& encoding_of(DType dtype) {
-  for (const Encoding& encoding : kEncodings) {
+const ElementEncoding& encoding_of(DType dtype) {
+  for (const ElementEncoding& encoding : kEncodings) {
     if (encoding.dtype == dtype) return encoding;
   }
   fail("ONNX has no type {}", dtype_name(dtype));
@@ -94,7 +94,7 @@ std::string to_raw(const std::vector<T>& values, size_t width) {
 }
 
 /// The contents of a typed field, as raw data.
-std::string typed_to_raw(const TensorProto& tensor, const Encoding& encoding) {
+std::string typed_to_raw(const TensorProto& tensor, const ElementEncoding& encoding) {
   const size_t width = item_size(encoding.dtype);
   switch (encoding.typed_field) {
     case field::tensor::kFloatData:
@@ -118,7 +118,8 @@ Array read_strings(const TensorProto& tensor) {
 }
 
 /// Elements that lie `step` bits apart.
-Array unpack(std::string_view raw, const Encoding& encoding, size_t step, const Dims& shape) {
+Array unpack(std::string_view raw, const ElementEncoding& encoding, size_t step,
+             const Dims& shape) {
   const Array array = Array::empty(encoding.dtype, shape);
   const auto count = static_cast<size_t>(array.size());
   const unsigned mask = (1U << encoding.bits) - 1;
@@ -145,7 +146,7 @@ std::string pack(const Array& array, size_t bits) {
 }
 
 /// Raw data as a packed list of varints.
-std::string raw_to_varints(std::string_view raw, const Encoding& encoding) {
+std::string raw_to_varints(std::string_view raw, const ElementEncoding& encoding) {
   const size_t width = item_size(encoding.dtype);
   const bool is_signed = is_signed_integer(encoding.dtype) && encoding.bits >= 8;
   const size_t spare_bits = 64 - 8 * width;
@@ -160,7 +161,7 @@ std::string raw_to_varints(std::string_view raw, const Encoding& encoding) {
 }  // namespace
 
 std::optional<DType> find_dtype(int64_t data_type) {
-  for (const Encoding& encoding : kEncodings) {
+  for (const ElementEncoding& encoding : kEncodings) {
     if (encoding.data_type == data_type) return encoding.dtype;
   }
   return {};
@@ -183,7 +184,7 @@ size_t raw_size(const TensorProto& tensor) {
 }
 
 Array read_tensor(const ModelProto& model, const TensorProto& tensor) {
-  const Encoding& encoding = encoding_of(to_dtype(tensor.data_type));
+  const ElementEncoding& encoding = encoding_of(to_dtype(tensor.data_type));
   if (encoding.dtype == DType::kString) return read_strings(tensor);
   const std::string typed = tensor.raw ? std::string() : typed_to_raw(tensor, encoding);
   const std::string_view raw = tensor.raw.value_or(typed);
@@ -242,7 +243,7 @@ void write_raw(const Array& array, DType dtype, protobuf::ByteSink sink) {
 }
 
 Builder data_field(const Array& array, DType dtype, bool raw) {
-  const Encoding& encoding = encoding_of(dtype);
+  const ElementEncoding& encoding = encoding_of(dtype);
   Builder fields;
   if (dtype == DType::kString) {
     for (const std::string& text : array.to_strings()) fields.bytes(encoding.typed_field, text);

@@ -57,6 +57,10 @@ struct TrainerOptions {
   std::string device = "cpu";
   /// As for a `Session`. The parameters and the optimizer's state keep their dtypes.
   std::string precision = "float32";
+  /// Switches the model's own dropout on, in training steps only.
+  bool dropout = false;
+  /// Steps normalise by each batch's statistics, and update the batch norms' running ones.
+  bool train_norms = false;
 };
 
 /// Where `Trainer::fit` stands after a step.

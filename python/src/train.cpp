@@ -47,7 +47,7 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss,
                std::optional<bool> from_logits, std::optional<int> threads, std::uint64_t seed,
                nb::handle groups, double clip_norm, double clip_value, int64_t accumulate,
                const std::optional<Peers>& peers, const std::string& device,
-               const std::string& precision) {
+               const std::string& precision, bool dropout, bool train_norms) {
   TrainerOptions options{.threads = threads.value_or(0),
                          .seed = seed,
                          .clip_norm = clip_norm,
@@ -55,7 +55,9 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss,
                          .accumulate = accumulate,
                          .peers = peers.value_or(Peers()),
                          .device = device,
-                         .precision = precision};
+                         .precision = precision,
+                         .dropout = dropout,
+                         .train_norms = train_norms};
   if (!parameters.is_none()) options.parameters = values_in(graph, parameters);
   for (const nb::handle group : groups) {
     if (!is_sequence(group) || nb::len(group) != 2 || !nb::isinstance<optim::Optimizer>(group[1])) {
@@ -327,11 +329,13 @@ void bind_train(nb::module_& module) {
            "threads"_a = nb::none(), "seed"_a = 0, "groups"_a = nb::tuple(), "clip_norm"_a = 0.0,
            "clip_value"_a = 0.0, "accumulate"_a = 1, "peers"_a = nb::none(),
            "device"_a = TrainerOptions().device, "precision"_a = TrainerOptions().precision,
+           "dropout"_a = false, "train_norms"_a = false,
            "`loss` is a name, a `Loss` or a function of the output and the labels; for several\n"
            "outputs, a dict of those or a list of `Objective`. `parameters` and `output` take\n"
            "names or tensors. `groups` lists pairs of parameters and their own optimizer. One\n"
            "update averages `accumulate` steps, over all `peers`. `device` and `precision` are\n"
-           "as for a `Session`.")
+           "as for a `Session`. `dropout` switches the model's own dropout on in each step, and\n"
+           "`train_norms` trains its batch norms on each batch's statistics.")
       .def("__repr__",
            [](const Trainer& trainer) {
              const train::TrainerImpl& impl = train::impl_of(trainer);

@@ -38,7 +38,7 @@ std::optional<InputScaling> input_scaling(const ir::Value* input) {
       break;
     }
     x = node.output();
-    if (node.is(ops::kIdentity, ops::kEnsureShape, ops::kAstype)) continue;
+    if (node.is(ops::kIdentity, ops::kIdleDropout, ops::kEnsureShape, ops::kAstype)) continue;
     if (!node.is(ops::kAdd, ops::kMultiply) && !(is_first && node.is(ops::kSubtract, ops::kDivide)))
       break;
     const ir::Value* other = node.inputs[is_first ? 1 : 0];

@@ -26,7 +26,8 @@ const Value* skip_views(const Value* value, std::vector<const Node*>& moves) {
   for (;; value = value->node->inputs[0]) {
     if (value->node->is(ops::kReshape, ops::kExpandDims, ops::kSqueeze, ops::kTranspose)) {
       moves.push_back(value->node);
-    } else if (!value->node->is(ops::kIdentity, ops::kAstype, ops::kEnsureShape, ops::kCopy)) {
+    } else if (!value->node->is(ops::kIdentity, ops::kIdleDropout, ops::kAstype, ops::kEnsureShape,
+                                ops::kCopy)) {
       return value;
     }
   }
@@ -61,7 +62,7 @@ void arrange_like_output(Head& head, const std::vector<const Node*>& moves) {
 }
 
 Match without_casts(Match value) {
-  while (value.as(ops::kIdentity, ops::kAstype)) value = value[0];
+  while (value.as(ops::kIdentity, ops::kIdleDropout, ops::kAstype)) value = value[0];
   return value;
 }
 

@@ -24,7 +24,6 @@ using data::Json;
 /// Each version is the next one without some optional members.
 constexpr int64_t kVersion = 3;
 
-constexpr const char* kFoldedKey = "pullback.folded_scaling";
 constexpr int64_t kFoldedVersion = 1;
 
 void check_version(const Json& stored, int64_t newest) {
@@ -104,10 +103,10 @@ Tensor by_column(const ir::Value* value, const std::vector<double>& numbers) {
 }
 
 ModelScaling folded_scaling(const ir::Module& module) {
-  const std::string text = module.source ? module.source->metadata(kFoldedKey) : "";
+  const std::string text = module.source ? module.source->metadata(kFoldedScalingKey) : "";
   ModelScaling scaling;
   if (text.empty()) return scaling;
-  data::located(fmt::format("{}: the metadata \"{}\"", module.label, kFoldedKey), [&] {
+  data::located(fmt::format("{}: the metadata \"{}\"", module.label, kFoldedScalingKey), [&] {
     const Json stored = Json::parse(text);
     check_version(stored, kFoldedVersion);
     scaling = {scalings_in(stored["inputs"]), scalings_in(stored["outputs"]),
@@ -121,7 +120,7 @@ void store_folded_scaling(ir::Module& module, const ModelScaling& scaling) {
                                     {"inputs", to_json(scaling.inputs)},
                                     {"outputs", to_json(scaling.outputs)},
                                     {"in_weights", scaling.in_weights}});
-  ir::set_metadata(module, kFoldedKey, scaling.empty() ? "" : stored.dump());
+  ir::set_metadata(module, kFoldedScalingKey, scaling.empty() ? "" : stored.dump());
 }
 
 bool measures_differences(std::string_view loss) {

@@ -1,5 +1,6 @@
 // Softmax and the normalisations: composites, of which those along one axis have kernels.
 #include "graph/all_ops.h"
+#include "ops/batch_norm.h"
 #include "ops/batching.h"
 #include "ops/rules.h"
 #include "pullback/grad.h"
@@ -145,7 +146,7 @@ const Op ops::kRmsNorm({.name = "rms_norm",
 // It stays a node so that training can tell the statistics from the parameters.
 const Op ops::kBatchNorm(
     {.name = "batch_norm",
-     .attributes = {{"epsilon", kFloat}},
+     .attributes = {{"epsilon", kFloat}, {"momentum", kFloat}},
      .dtypes = kFloats,
      .infer = [](const Inference& in) -> Types {
        const std::optional<Dims>& shape = in.shape(0);
@@ -178,7 +179,13 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, doub
 
 Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, const Tensor& mean,
                   const Tensor& variance, double epsilon) {
-  return kBatchNorm({x, scale, bias, mean, variance}, {{"epsilon", epsilon}});
+  return batch_norm_with_momentum({x, scale, bias, mean, variance}, epsilon, kUsualMomentum);
+}
+
+Tensor ops::batch_norm_with_momentum(const Tensors& operands, double epsilon, double momentum) {
+  const bool is_given = momentum > 0 && momentum < 1;
+  return kBatchNorm(operands,
+                    {{"epsilon", epsilon}, {"momentum", is_given ? momentum : kUsualMomentum}});
 }
 
 }  // namespace pullback

@@ -114,6 +114,7 @@ class Extractor {
                          fits ? inputs[1]
                               : ops::kEnsureShape({inputs[1]}, {{"shape", *declared.shape}})};
     }
+    if (node.is(ops::kIdleDropout)) return inputs;
     if (node.is(ops::kRandomKey)) return placed_key(node);
     if (node.is(ops::kIf)) return branch(rewriter, node, inputs[0]);
     if (node.is(ops::kWhile)) return loop(rewriter, node, inputs);

@@ -181,7 +181,9 @@ class FineTuneRun {
             .clip_norm = options_.clip_norm,
             .clip_value = options_.clip_value,
             .accumulate = options_.accumulate,
-            .precision = options_.precision};
+            .precision = options_.precision,
+            .dropout = options_.dropout,
+            .train_norms = options_.train_norms};
   }
 
   [[nodiscard]] Trainer make_trainer(const optim::Schedule& rate, const TrainerOptions& how) const {
@@ -226,8 +228,7 @@ class FineTuneRun {
                             counted(training_->size(), "example"),
                             validation_ ? "and " + grouped(validation_->size()) : "and none"));
     for (const Objective& objective : objectives_) say("loss", describe(objective));
-    for (const Tensor& parameter : trainer.parameters())
-      result_.parameter_count += std::max<int64_t>(parameter.size(), 0);
+    result_.parameter_count = parameter_count(trainer.parameters());
     say("training",
         fmt::format("{} in {}; {}{} of {} at batch size {}{}",
                     counted(result_.parameter_count, "parameter"),
@@ -237,6 +238,10 @@ class FineTuneRun {
                     options_.peers.count > 1
                         ? fmt::format(", on {} processes", options_.peers.count)
                         : ""));
+    const transform::TrainingMode& mode = train::impl_of(trainer).mode;
+    if (options_.dropout) say("dropout", counted(mode.dropouts(), "layer"));
+    if (options_.train_norms)
+      say("norms", counted(std::ssize(mode.norms()), "layer") + " on each batch's statistics");
     return trainer.parameters();
   }
 
@@ -244,11 +249,7 @@ class FineTuneRun {
   /// `graph` takes the data's own units, as the user will run it.
   [[nodiscard]] std::vector<Evaluation> measure(const Graph& graph) const {
     if (options_.peers.rank != 0) return {};
-    constexpr double kSample = 1000;
-    const auto size = static_cast<double>(training_->size());
-    const Dataset data = raw_->validation     ? *raw_->validation
-                         : size > 2 * kSample ? raw_->training.split(kSample / size).second
-                                              : raw_->training;
+    const Dataset data = raw_->validation ? *raw_->validation : sample_of(raw_->training);
     std::vector<Objective> objectives = objectives_;
     for (Objective& objective : objectives) {
       if (ir::module_of(objective.output) != ir::module_of(graph).get())
@@ -349,22 +350,22 @@ class FineTuneRun {
     return history;
   }
 
-  /// The graph to save.
-  [[nodiscard]] Graph tuned() const {
-    const Graph folded = scaling_.fold(whole());
+  /// The graph to save, from the one with the fitted scaling folded in.
+  [[nodiscard]] Graph tuned(const Graph& folded) const {
     return options_.fold_scale ? fold_scale(folded) : folded;
   }
 
   void rehearse_save(const Tensors& changing) const {
-    const Graph graph = tuned();
+    const Graph graph = tuned(scaling_.fold(whole()));
     transform::require_place_for_scaling(graph, options_.out);
     formats::rehearse_save(graph, options_.out, changing);
   }
 
   void finish() {
     update_whole();
-    result_.graph = tuned();
-    result_.after = measure(scaling_.empty() ? measured() : scaling_.fold(whole()));
+    const Graph folded = scaling_.fold(whole());
+    result_.graph = tuned(folded);
+    result_.after = measure(scaling_.empty() ? measured() : folded);
     result_.title =
         fmt::format("{}tuned from {}", options_.out.empty() ? "A model " : options_.out + ", ",
                     name_of(graph_));
@@ -431,6 +432,10 @@ FineTuneResult fine_tune(const Graph& graph, const Data& data, const FineTuneOpt
   if (options.lora_alpha && options.lora == 0) needs("lora_alpha", "lora");
   if (options.keep_best && options.keep_last)
     bad_usage("{} contradicts {}", option("keep_best"), option("keep_last"));
+  if (options.train_norms && options.batch_size && *options.batch_size < 2 * options.peers.count) {
+    bad_usage("{} needs a {} of two examples or more for each process", option("train_norms"),
+              option("batch_size"));
+  }
   return FineTuneRun(graph, data, options, monitor).run();
 }
 

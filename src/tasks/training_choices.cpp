@@ -108,10 +108,14 @@ std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& opt
           fmt::format("{} with a warm-up of {}", kind, counted(rise, "update"))};
 }
 
+int64_t parameter_count(const Tensors& weights) {
+  int64_t count = 0;
+  for (const Tensor& weight : weights) count += std::max<int64_t>(weight.size(), 0);
+  return count;
+}
+
 std::optional<double> body_rate(const FineTuneOptions& options, const Tensors& body) {
-  double size = 0;
-  for (const Tensor& weight : body)
-    size += static_cast<double>(std::max<int64_t>(weight.size(), 0));
+  const auto size = static_cast<double>(parameter_count(body));
   if (!options.new_head || options.lr || options.lora > 0 || !options.lr_scale.empty() ||
       size < kLargeModel || !is_like_adam(options)) {
     return std::nullopt;
@@ -145,9 +149,7 @@ int64_t fewest_steps(const Graph& graph, const Dataset& training, bool keeps_bes
   // undoes any overfitting.
   constexpr int64_t kMost = 2000;
   constexpr int64_t kSmall = 100'000;
-  int64_t size = 1;
-  for (const Tensor& parameter : graph.parameters()) size += std::max<int64_t>(parameter.size(), 0);
-  return std::clamp(kMost * kSmall / size, kUsual, kMost);
+  return std::clamp(kMost * kSmall / (1 + parameter_count(graph.parameters())), kUsual, kMost);
 }
 
 Tensors choose_parameters(const FineTuneOptions& options, const Graph& graph,
@@ -222,35 +224,38 @@ Options options_of(FineTuneOptions& options) {
                "Put a scaling from a JSON file into it, as a fitted one is"},
               {"report", &options.report, "FILE", "Write the results as one HTML page"}};
   add_labelled_options(all, options.data, options.feed, options.classes, options.objective, true);
-  add_group(all, "Training",
-            {{"epochs", &options.epochs, "N",
-              "Passes over the data (default: up to 3, more if it is small)", 0},
-             {"batch_size", &options.batch_size, "N",
-              "Examples in a step, over all processes (default: 32; up to 8 texts)", 1},
-             {"accumulate", &options.accumulate, "N", "Steps in an update", 1},
-             {"seed", &options.seed, "N", "Decides the order, the hold-out and random ops", 0},
-             {"no_shuffle", &options.no_shuffle, "", "Take the examples in order"},
-             {"optimizer",
-              &options.optimizer,
-              "NAME",
-              "sgd, adam, adamw, adabelief, rmsprop, ...",
-              {},
-              {"sgd", "nesterov", "adam", "adamw", "amsgrad", "adamax", "nadam", "adabelief",
-               "adagrad", "rmsprop", "adadelta"}},
-             {"lr", &options.lr, "X", "The learning rate (default: found by short trials)", 0},
-             {"lr_scale", &options.lr_scale, "PATTERN=X", "A multiple of it for some weights"},
-             {"schedule",
-              &options.schedule,
-              "NAME",
-              "constant, cosine, linear, step, exponential or cyclic",
-              {},
-              {"constant", "cosine", "linear", "step", "exponential", "cyclic"}},
-             {"warmup", &options.warmup, "N", "Updates over which the learning rate rises", 0},
-             {"momentum", &options.momentum, "X", "Momentum, or Adam's first beta", 0},
-             {"weight_decay", &options.weight_decay, "X", "An L2 penalty; for adamw, decoupled", 0},
-             {"l1", &options.l1, "X", "An L1 penalty", 0},
-             {"clip_norm", &options.clip_norm, "X", "Limit the gradients' joint norm", 0},
-             {"clip_value", &options.clip_value, "X", "Limit each of their elements", 0}});
+  add_group(
+      all, "Training",
+      {{"epochs", &options.epochs, "N",
+        "Passes over the data (default: up to 3, more if it is small)", 0},
+       {"batch_size", &options.batch_size, "N",
+        "Examples in a step, over all processes (default: 32; up to 8 texts)", 1},
+       {"accumulate", &options.accumulate, "N", "Steps in an update", 1},
+       {"seed", &options.seed, "N", "Decides the order, the hold-out and random ops", 0},
+       {"no_shuffle", &options.no_shuffle, "", "Take the examples in order"},
+       {"optimizer",
+        &options.optimizer,
+        "NAME",
+        "sgd, adam, adamw, adabelief, rmsprop, ...",
+        {},
+        {"sgd", "nesterov", "adam", "adamw", "amsgrad", "adamax", "nadam", "adabelief", "adagrad",
+         "rmsprop", "adadelta"}},
+       {"lr", &options.lr, "X", "The learning rate (default: found by short trials)", 0},
+       {"lr_scale", &options.lr_scale, "PATTERN=X", "A multiple of it for some weights"},
+       {"schedule",
+        &options.schedule,
+        "NAME",
+        "constant, cosine, linear, step, exponential or cyclic",
+        {},
+        {"constant", "cosine", "linear", "step", "exponential", "cyclic"}},
+       {"warmup", &options.warmup, "N", "Updates over which the learning rate rises", 0},
+       {"momentum", &options.momentum, "X", "Momentum, or Adam's first beta", 0},
+       {"weight_decay", &options.weight_decay, "X", "An L2 penalty; for adamw, decoupled", 0},
+       {"l1", &options.l1, "X", "An L1 penalty", 0},
+       {"clip_norm", &options.clip_norm, "X", "Limit the gradients' joint norm", 0},
+       {"clip_value", &options.clip_value, "X", "Limit each of their elements", 0},
+       {"dropout", &options.dropout, "", "Switch the model's own dropout on in training"},
+       {"train_norms", &options.train_norms, "", "Train batch norms on each batch's statistics"}});
   add_group(
       all, "Validation and checkpoints",
       {{"validation", &options.validation, "PATH|FRACTION",

@@ -15,6 +15,9 @@ optim::Optimizer make_optimizer(const FineTuneOptions& options, const optim::Sch
 std::pair<optim::Schedule, std::string> make_schedule(const FineTuneOptions& options, double peak,
                                                       int64_t updates);
 
+/// The numbers in those of `weights` whose size is known.
+int64_t parameter_count(const Tensors& weights);
+
 /// The learning rate for the pretrained `body` below a new head, if it should have one of its own.
 std::optional<double> body_rate(const FineTuneOptions& options, const Tensors& body);
 

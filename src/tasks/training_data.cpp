@@ -104,6 +104,12 @@ TrainingSplit split_for_training(const Dataset& all, const Graph& graph,
   return {training, validation};
 }
 
+Dataset sample_of(const Dataset& data) {
+  constexpr double kSample = 1000;
+  const auto size = static_cast<double>(data.size());
+  return size > 2 * kSample ? data.split(kSample / size).second : data;
+}
+
 Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData& labelled,
                     const std::string& pool) {
   const std::vector<dataset::LabelInfo>& labels = dataset::examples_of(data).labels;

@@ -15,6 +15,9 @@ struct TrainingSplit {
 TrainingSplit split_for_training(const Dataset& all, const Graph& graph,
                                  const LabelledData& labelled, const FineTuneOptions& options);
 
+/// About 1,000 of the examples, always the same, or all if there are not twice as many.
+Dataset sample_of(const Dataset& data);
+
 /// A copy of `graph` with a new head that fits the labels of `data`.
 Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData& labelled,
                     const std::string& pool);

@@ -11,6 +11,7 @@
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tasks/training_choices.h"
+#include "tasks/training_data.h"
 #include "tensor/fail.h"
 #include "transform/fold_scale.h"
 #include "transform/fold_weights.h"
@@ -58,6 +59,19 @@ void note_scaling(const Monitor& monitor, const std::vector<std::string>& column
 
 }  // namespace
 
+/// The examples that a scaling is fitted to. They are read only if one is.
+struct TrainingScaling::Rows {
+  const dataset::TableStatistics& statistics() { return read ? *read : read.emplace(data); }
+  [[nodiscard]] ColumnScaling scaling(const ColumnStatistics& columns) const {
+    return columns.scaling(kind, are_all);
+  }
+
+  const Dataset& data;
+  bool are_all;  ///< Whether the held-out examples are among them.
+  std::string kind;
+  std::optional<dataset::TableStatistics> read = {};
+};
+
 TrainingScaling::TrainingScaling(Graph& graph, const FineTuneOptions& options)
     : options_(options),
       has_scaling_(!dataset::stored_preprocessing(*ir::module_of(graph))["scaling"].is_null() ||
@@ -77,9 +91,7 @@ std::string TrainingScaling::option_for_reading() const {
 
 bool TrainingScaling::prefers_raw(const Graph& graph, const std::vector<Objective>& objectives,
                                   const Dataset& training) const {
-  constexpr double kSample = 1000;
-  const auto size = static_cast<double>(training.size());
-  const Dataset sample = size > 2 * kSample ? training.split(kSample / size).second : training;
+  const Dataset sample = sample_of(training);
   // Both metrics are 0 for a constant prediction, and 1 for a perfect one.
   const auto skill = [&](const Dataset& data) {
     try {
@@ -97,16 +109,8 @@ bool TrainingScaling::prefers_raw(const Graph& graph, const std::vector<Objectiv
   return raw > 0.1 && !(skill(apply(sample)) >= raw);
 }
 
-void TrainingScaling::fit(Graph& graph, const std::vector<Objective>& objectives,
-                          const Dataset& all, const Dataset& training,
-                          const std::optional<train::EarlierRun>& earlier, const Monitor& monitor) {
-  ir::Module& module = *ir::module_of(graph);
-  const dataset::Examples& examples = dataset::examples_of(training);
+bool TrainingScaling::starts_afresh(const ir::Module& module, const Monitor& monitor) const {
   const bool asked = dataset::is_fitted(options_.data.scale);
-  const std::string kind = asked ? options_.data.scale : "standard";
-  if (asked && examples.float_columns.empty() && examples.preprocessing["text"].is_null())
-    fail("{} is for a table, or an array of rows, that feeds an input of floats", option("scale"));
-  // A model goes on with the statistics that it was trained with.
   const bool is_new = asked && !has_scaling_ && kept_.empty();
   const bool is_folded = !kept_.empty() || !dataset::folded_scaling(module).empty();
   if (asked ? !is_new : options_.data.scale == "none" && is_folded) {
@@ -115,45 +119,68 @@ void TrainingScaling::fit(Graph& graph, const std::vector<Objective>& objectives
                      "training; for targets in other units, use {}",
                      option("scale"), option("new_head")));
   }
-  // So does a run. One whose checkpoints say nothing else took them from all rows, unrounded.
-  const bool of_all = earlier && !earlier->scaling.ends_with(kOfTrainingRows);
-  description_ = kind + std::string(of_all ? "" : kOfTrainingRows);
+  return is_new;
+}
 
-  std::optional<dataset::TableStatistics> cache;
-  const auto statistics = [&]() -> const dataset::TableStatistics& {
-    return cache ? *cache : cache.emplace(of_all ? all : training);
-  };
+void TrainingScaling::fit_inputs(ir::Module& module, Rows& rows, const Monitor& monitor) {
+  const dataset::Examples& examples = dataset::examples_of(rows.data);
   for (const auto& [input, columns] : examples.float_columns) {
-    if (!is_new) break;
-    if (!of_all && analysis::input_scaling(module.at(input))) {
+    if (!rows.are_all && analysis::input_scaling(module.at(input))) {
       note(monitor, fmt::format("the model scales \"{}\" itself", input));
     } else {
       scaling_.inputs[input] = dataset::without_one_hot(
-          statistics().inputs.at(input).scaling(kind, of_all), columns, examples.preprocessing);
+          rows.scaling(rows.statistics().inputs.at(input)), columns, examples.preprocessing);
     }
   }
-  const bool fits_targets =
-      (is_new || (options_.new_head && !of_all)) && options_.data.scale_labels != false;
-  labels_.resize(examples.labels.size());
+}
+
+void TrainingScaling::choose_for_labels(ir::Module& module,
+                                        const std::vector<Objective>& objectives, Rows& rows,
+                                        bool fits_targets) {
+  const std::vector<dataset::LabelInfo>& labels = dataset::examples_of(rows.data).labels;
+  labels_.resize(labels.size());
   for (size_t i = 0; i < labels_.size(); ++i) {
     const Tensor& output = objectives[i].output;
-    const bool fits = fits_targets && has_scalable_targets(objectives[i], examples.labels[i]) &&
+    const bool fits = fits_targets && has_scalable_targets(objectives[i], labels[i]) &&
                       !dataset::folded_scaling(module).outputs.contains(output.name());
     if (!fits && kept_.outputs.empty()) continue;
     const std::string name = dataset::output_name(module, ir::value_of(output));
     if (kept_.outputs.contains(name)) labels_[i] = kept_.outputs.at(name);
     if (!fits || name.empty()) continue;
-    labels_[i] = target_scaling(output, statistics().labels[i].scaling(kind, of_all));
+    labels_[i] = target_scaling(output, rows.scaling(rows.statistics().labels[i]));
     if (!labels_[i].empty()) scaling_.outputs[name] = labels_[i];
   }
-  if (is_new && !of_all && !empty() && prefers_raw(graph, objectives, training)) {
-    // The weights make up for the scaling, so that the training starts from the same function.
-    if (!transform::unfold_from_weights(graph, scaling_)) {
-      note(monitor, "the model already works on raw values, so they are not scaled");
-      scaling_ = {};
-    }
-    kept_ = scaling_;
+}
+
+void TrainingScaling::keep_function(Graph& graph, const Monitor& monitor) {
+  if (!transform::unfold_from_weights(graph, scaling_)) {
+    note(monitor, "the model already works on raw values, so they are not scaled");
+    scaling_ = {};
   }
+  kept_ = scaling_;
+}
+
+void TrainingScaling::fit(Graph& graph, const std::vector<Objective>& objectives,
+                          const Dataset& all, const Dataset& training,
+                          const std::optional<train::EarlierRun>& earlier, const Monitor& monitor) {
+  ir::Module& module = *ir::module_of(graph);
+  const dataset::Examples& examples = dataset::examples_of(training);
+  const bool asked = dataset::is_fitted(options_.data.scale);
+  if (asked && examples.float_columns.empty() && examples.preprocessing["text"].is_null())
+    fail("{} is for a table, or an array of rows, that feeds an input of floats", option("scale"));
+  // A run goes on with the statistics that it began with. One whose checkpoints say nothing else
+  // took them from all rows, unrounded.
+  const bool of_all = earlier && !earlier->scaling.ends_with(kOfTrainingRows);
+  Rows rows{of_all ? all : training, of_all, asked ? options_.data.scale : "standard"};
+  description_ = rows.kind + std::string(of_all ? "" : kOfTrainingRows);
+
+  const bool is_new = starts_afresh(module, monitor);
+  const bool fits_targets =
+      (is_new || (options_.new_head && !of_all)) && options_.data.scale_labels != false;
+  if (is_new) fit_inputs(module, rows, monitor);
+  choose_for_labels(module, objectives, rows, fits_targets);
+  if (is_new && !of_all && !empty() && prefers_raw(graph, objectives, training))
+    keep_function(graph, monitor);
   if (empty()) return;
   for (const auto& [input, columns] : examples.float_columns) {
     if (is_new && scaling_.inputs.contains(input))

@@ -30,6 +30,17 @@ class TrainingScaling {
   [[nodiscard]] Graph original(const Graph& plain) const;
 
  private:
+  struct Rows;
+
+  /// Whether the options ask for a scaling, and the model has none from its earlier training.
+  [[nodiscard]] bool starts_afresh(const ir::Module& module, const Monitor& monitor) const;
+  void fit_inputs(ir::Module& module, Rows& rows, const Monitor& monitor);
+  /// Gives each objective the model's own scaling, or with `fits_targets` a fitted one.
+  void choose_for_labels(ir::Module& module, const std::vector<Objective>& objectives, Rows& rows,
+                         bool fits_targets);
+  /// Makes the weights make up for the scaling, so that the training starts from the same function.
+  /// If they cannot, it drops the scaling.
+  void keep_function(Graph& graph, const Monitor& monitor);
   /// Whether the model predicts better from raw values than from scaled ones, as it does if it was
   /// trained on those.
   [[nodiscard]] bool prefers_raw(const Graph& graph, const std::vector<Objective>& objectives,

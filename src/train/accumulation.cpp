@@ -6,7 +6,9 @@
 // and are known only after the last step, so each objective has its own sum of gradients.
 #include <algorithm>
 
+#include "data/option_names.h"
 #include "data/shuffle.h"
+#include "tensor/fail.h"
 #include "tensor/parallel.h"
 #include "train/trainer.h"
 
@@ -55,6 +57,7 @@ double TrainerImpl::accumulate(const dataset::ResolvedBatch& batch,
       updater->accumulate(gradients(results, i), factor * (totals.total_weights[i] / totals.rows),
                           first_sum + i);
     }
+    statistics_.add(results);
   };
   double total = 0;
   if (std::optional<Run> run = stack(batch, micro_batches, targets)) {
@@ -65,6 +68,12 @@ double TrainerImpl::accumulate(const dataset::ResolvedBatch& batch,
     };
     runner_->run_in_place(run->feeds, *run->fetches, false, use, run_options);
     return total;
+  }
+  if (micro_batches.length() == 1 && !mode.norms().empty()) {
+    fail(
+        "{} needs a batch's examples together, but this model can only take them one by one; "
+        "export it with a dynamic batch size",
+        option("train_norms"));
   }
   for (int64_t index = 0; index < micro_batches.count();) {
     const int64_t rows =
@@ -116,6 +125,7 @@ double TrainerImpl::step_with_sums(const dataset::ResolvedBatch& batch,
   pending_weights_.resize(sum_count());
   for (size_t i = 0; i < sum_count(); ++i) pending_weights_[i] += totals.total_weights[i];
   pending_scale_ = scale;
+  statistics_.end_step();
   ++pending_steps_;
   if (completes) apply_pending();
   return loss / totals.rows;
@@ -135,7 +145,7 @@ void TrainerImpl::apply_pending() {
         updater->move_sum(i, inverse_or_zero(pending_weights_[i]), sum);
     }
     const std::lock_guard lock(module->writer_mutex);
-    updater->apply_sum(sum, scale, peers);
+    updater->apply_sum(sum, scale, statistics_.take_update(peers), peers);
   } catch (...) {
     discard();
     throw;
@@ -156,6 +166,7 @@ void TrainerImpl::flush() {
 void TrainerImpl::discard() {
   pending_steps_ = 0;
   pending_weights_.clear();
+  statistics_.discard();
   updater->clear_sums(0);
 }
 

@@ -92,7 +92,8 @@ void Updater::require_same_rates(PeerGroup& peers) const {
   }
 }
 
-void Updater::apply_sum(size_t sum, double scale, PeerGroup& peers) {
+void Updater::apply_sum(size_t sum, double scale, std::span<const Array> statistics,
+                        PeerGroup& peers) {
   if (!peers.alone() && !agreed_) agree_on_layouts(sum, peers);
   Sum& total = open_sum(sum);
   if (!peers.alone()) {
@@ -103,7 +104,7 @@ void Updater::apply_sum(size_t sum, double scale, PeerGroup& peers) {
       if (block.device() != nullptr) copy(shared, block);
     }
   }
-  apply(total.parts, scale);
+  apply(total.parts, scale, statistics);
 }
 
 }  // namespace pullback::train

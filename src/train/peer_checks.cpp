@@ -69,6 +69,8 @@ void TrainerImpl::require_same_peers() {
                       {"the loss", losses},
                       {"the optimizer", optimizers},
                       {"clipping", fmt::format("{} {}", options.clip_norm, options.clip_value)},
+                      {"dropout or the training of norms",
+                       fmt::format("{} {}", options.dropout, options.train_norms)},
                       {"accumulation", fmt::format("{}", options.accumulate)},
                       {"the updates made so far", fmt::format("{}", updater->updates)}});
   peers_agree_ = true;

@@ -13,14 +13,16 @@ namespace pullback::train {
 namespace {
 
 /// Whether each micro-batch must have a run of its own, for its random numbers or its effects.
-bool needs_own_runs(ir::Module& module, const ir::Value* loss, const ir::Values& fed) {
+/// Norms that train need the micro-batches together, so with those all share one larger draw.
+bool needs_own_runs(ir::Module& module, const ir::Value* loss, const ir::Values& fed,
+                    bool trains_norms) {
   const auto is_fed = [&](const ir::Value* value) { return std::ranges::count(fed, value) != 0; };
   bool found = false;
   for_each_nested(schedule(module.root(), {loss}, is_fed), [&](const ir::Node& node) {
     const bool draws =
         node.op->has(ir::kUnique) && !node.op->has(ir::kStructural) && !node.is(ops::kNoOp);
     // A placeholder here lacks its feed, and an unstacked run gives the clearer error for that.
-    found |= draws || node.op->has(ir::kEffect) || node.is(ops::kPlaceholder);
+    found |= (draws && !trains_norms) || node.op->has(ir::kEffect) || node.is(ops::kPlaceholder);
   });
   return found;
 }
@@ -48,19 +50,25 @@ const TrainerImpl::Stacked& TrainerImpl::stacked_for(const Program& one,
     stacked.inputs[i] = ir::value_of(rows.emplace_back(ir::placeholder(*module, type)));
   }
   const ir::Value* loss = one.fetches[parameters.size()];
-  const bool has_checks = one.fetches.size() > parameters.size() + 1;
-  if (!has_checks && !needs_own_runs(*module, loss, fed)) {
+  const std::span<const ir::Value* const> sums = std::span(one.fetches).last(mode.norms().size());
+  const bool has_checks = one.fetches.size() > parameters.size() + 1 + sums.size();
+  if (!has_checks && !needs_own_runs(*module, loss, fed, !sums.empty())) {
+    std::vector<Key> wanted{ir::wrap(loss)};
+    for (const ir::Value* value : sums) wanted.emplace_back(ir::wrap(value));
     const auto loss_of = [&](const Tensors& micro_batches) {
       Feeds given;
       auto one_batch = micro_batches.begin();
       for (size_t i = 0; i < fed.size(); ++i)
         given.emplace_back(ir::wrap(fed[i]), cut[i] ? *one_batch++ : ir::wrap(fed[i]));
-      return call(ir::wrap(module), given, {ir::wrap(loss)});
+      return call(ir::wrap(module), given, wanted);
     };
-    const Tensor total = mean(vmap(loss_of, rows)[0]);
+    const Tensors results = vmap(loss_of, rows);
+    const Tensor total = mean(results[0]);
     for (const Tensor& gradient : grad(total, ir::wrap(parameters)))
       stacked.fetches.push_back(ir::value_of(gradient));
     stacked.fetches.push_back(ir::value_of(total));
+    for (const Tensor& shares : std::span(results).subspan(1))
+      stacked.fetches.push_back(ir::value_of(sum(shares, 0)));
   }
   return stacked_.emplace_back(std::move(stacked));
 }

@@ -76,6 +76,14 @@ bool is_function(const eval::Criterion& criterion) {
   return criterion.objective().loss.name().empty();
 }
 
+ir::Values sources_of(const std::vector<eval::Criterion>& criteria) {
+  ir::Values sources;
+  for (const eval::Criterion& criterion : criteria) {
+    for (const ir::Value* source : criterion.sources()) sources.push_back(source);
+  }
+  return sources;
+}
+
 std::string cut_message(const ir::Value* parameter, const ir::Node& cut) {
   return fmt::format("no gradient reaches {}: it is cut by {}", describe(parameter), describe(cut));
 }
@@ -90,6 +98,8 @@ TrainerImpl::TrainerImpl(std::shared_ptr<ir::Module> graph,
   if (options.accumulate < 1) fail("accumulate must be 1 or more, not {}", options.accumulate);
   for (const Objective& objective : objectives) criteria.emplace_back(*module, objective, overlay_);
   choose_parameters();
+  mode = {*module, sources_of(criteria), parameters, options.dropout, options.train_norms};
+  statistics_ = {*module, mode.norms()};
 
   std::vector<Updater::Parameter> entries;
   for (const ir::Value* value : parameters) entries.push_back({value, 0});
@@ -102,13 +112,15 @@ TrainerImpl::TrainerImpl(std::shared_ptr<ir::Module> graph,
     }
     methods.push_back(spec_of(group.optimizer));
   }
-  updater.emplace(*module, entries, methods, options);
+  updater.emplace(*module, entries, statistics_.values(), methods, options);
+  ir::Values changing = parameters;
+  changing.insert(changing.end(), statistics_.values().begin(), statistics_.values().end());
   runner_.emplace(module,
                   SessionOptions{.threads = options.threads,
                                  .seed = options.seed,
                                  .device = options.device,
                                  .precision = options.precision},
-                  parameters);
+                  changing);
   may_scale_ = std::ranges::any_of(criteria, [&](const eval::Criterion& criterion) {
     return is_function(criterion) ||
            passes_through_float16(*module, parameters, criterion.sources());
@@ -117,10 +129,7 @@ TrainerImpl::TrainerImpl(std::shared_ptr<ir::Module> graph,
 }
 
 void TrainerImpl::choose_parameters() {
-  ir::Values scores;
-  for (const eval::Criterion& criterion : criteria) {
-    for (const ir::Value* source : criterion.sources()) scores.push_back(source);
-  }
+  const ir::Values scores = sources_of(criteria);
   ir::Values named;
   const auto name = [&](const Tensors& tensors) {
     for (const Tensor& tensor : tensors) named.push_back(parameter_in(*module, tensor));
@@ -159,19 +168,26 @@ void TrainerImpl::choose_parameters() {
 
 const TrainerImpl::Program& TrainerImpl::program_for(const std::vector<eval::Targets>& targets,
                                                      bool trims) {
-  Program program;
+  Program program{.inner_feeds = inner_feeds_};
   for (size_t i = 0; i < criteria.size(); ++i) {
     program.loss_graphs.push_back(&criteria[i].loss_graph(targets[i], trims));
   }
   for (const Program& known : programs_) {
-    if (known.loss_graphs == program.loss_graphs) return known;
+    if (known.loss_graphs == program.loss_graphs && known.inner_feeds == inner_feeds_) return known;
   }
   const ir::Scope owner(overlay_);
   const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
+  ir::Values needed;
+  for (const eval::LossGraph* graph : program.loss_graphs)
+    needed.push_back(ir::value_of(graph->losses));
+  for (const eval::LossGraph* graph : program.loss_graphs)
+    needed.insert(needed.end(), graph->checks.begin(), graph->checks.end());
+  // The copies of an example that pad a micro-batch would distort its statistics.
+  const Tensors values = mode.apply(needed, inner_feeds_, !trims);
   Tensor loss;
   Tensors parts;
   for (size_t i = 0; i < criteria.size(); ++i) {
-    Tensor part = mean(program.loss_graphs[i]->losses);
+    Tensor part = mean(values[i]);
     if (const double weight = criteria[i].objective().weight; weight != 1) part = part * weight;
     parts.push_back(loss.defined() ? astype(part, loss.dtype()) : part);
     loss = loss.defined() ? loss + parts.back() : part;
@@ -192,9 +208,8 @@ const TrainerImpl::Program& TrainerImpl::program_for(const std::vector<eval::Tar
     }
   }
   program.fetches.push_back(ir::value_of(loss));
-  for (const eval::LossGraph* graph : program.loss_graphs) {
-    program.fetches.insert(program.fetches.end(), graph->checks.begin(), graph->checks.end());
-  }
+  for (const Tensor& value : std::span(values).subspan(criteria.size()))
+    program.fetches.push_back(ir::value_of(value));
   return programs_.emplace_back(std::move(program));
 }
 
@@ -229,6 +244,12 @@ double TrainerImpl::take_step(dataset::ResolvedBatch& batch,
   std::vector<eval::Targets> targets =
       idle ? std::vector<eval::Targets>() : eval::targets_of(batch, criteria);
   const dataset::MicroBatches micro_batches(batch.feeds, batch_axes());
+  inner_feeds_.clear();
+  for (const runtime::Feed& feed : batch.feeds) {
+    if (!mode.changes_nothing() && !feed.value->node->is(ops::kPlaceholder))
+      inner_feeds_.push_back(feed.value);
+  }
+  statistics_.begin_step();
   runtime::RunOptions seeded = run_options;
   seeded.seed = data::mix(
       {options.seed, static_cast<std::uint64_t>(updater->updates),
@@ -243,7 +264,9 @@ double TrainerImpl::take_step(dataset::ResolvedBatch& batch,
   double loss = 0;
   const auto use = [&](std::span<Datum> results) {
     loss = checked_loss(results);
-    updater->apply(results, 1);
+    statistics_.add(results);
+    statistics_.end_step();
+    updater->apply(results, 1, statistics_.take_update(peers));
   };
   runner_->run_in_place(run->feeds, *run->fetches, true, use, seeded);
   return loss;

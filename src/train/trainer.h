@@ -7,7 +7,9 @@
 #include "eval/targets.h"
 #include "pullback/evaluation.h"
 #include "train/access.h"
+#include "train/running_statistics.h"
 #include "train/updater.h"
+#include "transform/training_mode.h"
 
 namespace pullback::train {
 
@@ -40,6 +42,7 @@ class TrainerImpl {
   std::vector<std::string> warnings;
   std::vector<OptimizerSpec> methods;
   ir::Values parameters;
+  transform::TrainingMode mode;
   std::optional<Updater> updater;
   /// Tells checkpoints of this model from others; empty until one is needed.
   std::string fingerprint;
@@ -54,8 +57,10 @@ class TrainerImpl {
   /// The loss and its gradients for one form of targets.
   struct Program {
     std::vector<const eval::LossGraph*> loss_graphs;
+    ir::Values inner_feeds;
     const ir::Value* loss_scale = nullptr;  ///< Null if the loss is not scaled.
-    ir::Values fetches;  ///< The gradients for each sum, the loss, and then checks.
+    /// The gradients for each sum, the loss, checks, and then the sums of each norm that trains.
+    ir::Values fetches;
   };
 
   /// A `Program` for all micro-batches of a batch at once.
@@ -112,6 +117,9 @@ class TrainerImpl {
   /// Owns the losses and their gradients, so that they leave the graph with the trainer.
   const std::shared_ptr<ir::Overlay> overlay_ = module->add_overlay();
   std::optional<runtime::Runner> runner_;
+  RunningStatistics statistics_;
+  /// The values other than inputs that this step feeds. A copy in training mode must read them.
+  ir::Values inner_feeds_;
   std::deque<Program> programs_;
   std::deque<Stacked> stacked_;
   bool may_scale_ = false;

@@ -37,9 +37,11 @@ bool Updater::Entry::has_layout(const Array& array) const {
 }
 
 Updater::Updater(ir::Module& module, const std::vector<Parameter>& parameters,
-                 const std::vector<OptimizerSpec>& methods, const TrainerOptions& options)
+                 ir::Values statistics, const std::vector<OptimizerSpec>& methods,
+                 const TrainerOptions& options)
     : module_(module),
       backend_(runtime::backend_for(options.device)),
+      statistics_(std::move(statistics)),
       optimizers_(methods.begin(), methods.end()),
       rates_(methods.size()),
       coefficients_(methods.size()),
@@ -122,7 +124,7 @@ void Updater::read_schedules() {
     rates_[i] = optimizers_[i].method().rate(updates, epochs);
 }
 
-void Updater::apply(std::span<Datum> gradients, double scale) {
+void Updater::apply(std::span<Datum> gradients, double scale, std::span<const Array> statistics) {
   const double norm = std::sqrt(squared_norm(arrange(gradients))) * scale;
   if (!std::isfinite(norm)) blame_gradient(gradients);
   if (clip_norm_ > 0) scale *= std::min(1.0, clip_norm_ / (norm + 1e-6));
@@ -151,6 +153,8 @@ void Updater::apply(std::span<Datum> gradients, double scale) {
     module_.store(*entry.slot, std::move(weight));
     entry.master_version = entry.slot->version;
   }
+  for (size_t i = 0; i < statistics_.size(); ++i)
+    module_.store(*ir::slot_of(statistics_[i]), statistics[i]);
   rate = rates_[0];
   ++updates;
 }
@@ -162,6 +166,10 @@ ArraysByName Updater::weights() const {
     const ir::Slot& slot = slots.at(entries_[i].slot);
     arrays[key(i, "weight")] = usable_value(slot, slot.value);
   }
+  for (size_t i = 0; i < statistics_.size(); ++i) {
+    const ir::Slot& slot = slots.at(ir::slot_of(statistics_[i]));
+    arrays[key(i, "statistic")] = usable_value(slot, slot.value);
+  }
   return arrays;
 }
 
@@ -169,6 +177,9 @@ void Updater::set_weights(const ArraysByName& arrays) {
   const std::scoped_lock lock(module_.writer_mutex, module_.state_mutex);
   for (size_t i = 0; i < entries_.size(); ++i) {
     module_.store(*entries_[i].slot, arrays.at(key(i, "weight")));
+  }
+  for (size_t i = 0; i < statistics_.size(); ++i) {
+    module_.store(*ir::slot_of(statistics_[i]), arrays.at(key(i, "statistic")));
   }
 }
 
@@ -185,22 +196,26 @@ ArraysByName Updater::state() const {
 }
 
 void Updater::check(const ArraysByName& arrays, bool has_state) const {
+  const auto expect = [&](size_t i, std::string_view part, const ir::Value* value, DType dtype) {
+    const Dims shape = module_.read(*ir::slot_of(value)).shape;
+    const auto found = arrays.find(key(i, part));
+    if (found == arrays.end()) fail("it lacks the {} of {}", part, describe(value));
+    if (found->second.dtype == dtype && found->second.shape == shape) return;
+    fail("the {} of {} is {}, not {}", part, describe(value), describe(found->second),
+         to_string(ir::Type{dtype, shape}));
+  };
   for (size_t i = 0; i < entries_.size(); ++i) {
     const Entry& entry = entries_[i];
-    const Array weight = module_.read(*entry.slot);
-    const auto expect = [&](std::string_view part, DType dtype) {
-      const auto found = arrays.find(key(i, part));
-      if (found == arrays.end()) fail("it lacks the {} of {}", part, describe(entry.value));
-      if (found->second.dtype == dtype && found->second.shape == weight.shape) return;
-      fail("the {} of {} is {}, not {}", part, describe(entry.value), describe(found->second),
-           to_string(ir::Type{dtype, weight.shape}));
-    };
-    expect("weight", weight.dtype);
+    const DType dtype = entry.value->type.dtype;
+    expect(i, "weight", entry.value, dtype);
     if (!has_state) continue;
     for (size_t j = 0; j < state_count(optimizers_[entry.method].method().rule); ++j) {
-      expect(fmt::format("state{}", j), entry.dtype);
+      expect(i, fmt::format("state{}", j), entry.value, entry.dtype);
     }
-    if (weight.dtype != entry.dtype) expect("master", entry.dtype);
+    if (dtype != entry.dtype) expect(i, "master", entry.value, entry.dtype);
+  }
+  for (size_t i = 0; i < statistics_.size(); ++i) {
+    expect(i, "statistic", statistics_[i], statistics_[i]->type.dtype);
   }
 }
 

@@ -28,7 +28,8 @@ class Updater {
     size_t method;
   };
 
-  Updater(ir::Module& module, const std::vector<Parameter>& parameters,
+  /// `statistics` are stored values that change with each update, but not by a gradient.
+  Updater(ir::Module& module, const std::vector<Parameter>& parameters, ir::Values statistics,
           const std::vector<OptimizerSpec>& methods, const TrainerOptions& options);
 
   /// Whether every element of the gradients is finite.
@@ -36,9 +37,9 @@ class Updater {
 
   /// Asks the schedules for the learning rates. Call it before each update.
   void read_schedules();
-  /// Updates the parameters by `scale` times the gradients, or else fails and changes nothing. The
-  /// caller holds the module's `writer_mutex`.
-  void apply(std::span<Datum> gradients, double scale);
+  /// Updates the parameters by `scale` times the gradients and stores the new `statistics`, or else
+  /// fails and changes nothing. The caller holds the module's `writer_mutex`.
+  void apply(std::span<Datum> gradients, double scale, std::span<const Array> statistics);
 
   /// Adds `factor` times the gradients to one of any number of running sums, or else fails and
   /// leaves the sum alone.
@@ -46,11 +47,11 @@ class Updater {
   /// Adds `factor` times one sum to another. The first then starts from zero again.
   void move_sum(size_t from, double factor, size_t to);
   /// `apply` for one sum, added up over all peers. The others must be clear.
-  void apply_sum(size_t sum, double scale, PeerGroup& peers);
+  void apply_sum(size_t sum, double scale, std::span<const Array> statistics, PeerGroup& peers);
   /// Makes the sums from `first` on start from zero again.
   void clear_sums(size_t first);
 
-  /// The parameters as they are now, which later updates leave alone.
+  /// The parameters and the statistics as they are now, which later updates leave alone.
   [[nodiscard]] ArraysByName weights() const;
   void set_weights(const ArraysByName& arrays);
   /// The optimizer's arrays, which the next update overwrites.
@@ -105,6 +106,7 @@ class Updater {
   ir::Module& module_;
   const ir::Backend& backend_;
   std::vector<Entry> entries_;
+  ir::Values statistics_;
   std::vector<OptimizerState> optimizers_;
   std::vector<double> rates_;
   std::vector<ops::Coefficients> coefficients_;

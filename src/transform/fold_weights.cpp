@@ -34,8 +34,8 @@ struct DenseLayer {
 bool keeps_elements(const Node& node) {
   if (node.is(ops::kAstype))
     return node.inputs[0]->type.differentiable() && node.output()->type.differentiable();
-  return node.is(ops::kIdentity, ops::kEnsureShape, ops::kReadVariable, ops::kReshape,
-                 ops::kSqueeze, ops::kExpandDims);
+  return node.is(ops::kIdentity, ops::kIdleDropout, ops::kEnsureShape, ops::kReadVariable,
+                 ops::kReshape, ops::kSqueeze, ops::kExpandDims);
 }
 
 class LayerFinder {

@@ -39,7 +39,7 @@ const Value* before_scaling(const ir::Module& module, const Value* value) {
     const Node& node = *at->node;
     if (node.inputs.size() == 2 && node.op->has(ir::kElementwise) && is_scaling(node.inputs[1])) {
       value = node.inputs[0];
-    } else if (!node.is(ops::kAstype, ops::kIdentity)) {
+    } else if (!node.is(ops::kAstype, ops::kIdentity, ops::kIdleDropout)) {
       break;
     }
     at = node.inputs[0];

@@ -90,6 +90,7 @@ CASES = [
         reals(11),
         backward="standardize_backward",
     ),
+    Case("idle_dropout", op("idle_dropout", rate=0.5), lambda x: x, reals(2, 3)),
     Case(
         "batch_norm",
         pb.batch_norm,
@@ -101,3 +102,5 @@ CASES = [
         positives(3),
     ),
 ]
+
+ELSEWHERE = {"training_norm": "train/test_training_mode.py::test_norms_agree_with_numpy"}

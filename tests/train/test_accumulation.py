@@ -1,10 +1,9 @@
 """Updates that are summed over steps, slices and peers are those of the whole batch."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from ranks import on_ranks
 from tiny import assert_same_weights, blobs, mlp, weights_of
 
 import pullback as pb
@@ -17,27 +16,6 @@ VALUES = RNG.normal(size=(12, 3)).astype("f")
 MASK = np.array([1, 1, 1, 1, 0, 0, 0, 0, 0, 2, 0, 0.5])
 IGNORED = np.where(MASK == 0, -100, Y)
 PARTS = [slice(4), slice(4, 8), slice(8, 12)]
-
-
-def on_ranks(work, count=2):
-    """What `work(peers)` returns or raises on each of some threads that add up through memory."""
-    barrier, arrays = threading.Barrier(count, timeout=60), [None] * count
-
-    def run(rank):
-        def add_up(array):
-            arrays[rank] = array
-            barrier.wait()
-            total = np.sum(arrays, 0)
-            barrier.wait()
-            return total
-
-        try:
-            return work(pb.Peers(rank, count, add_up))
-        except Exception as error:
-            return error
-
-    with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(run, range(count)))
 
 
 def objectives(graph, losses):

@@ -1,6 +1,7 @@
 // Normalisations and losses.
 #include "formats/onnx/ops/shared.h"
 #include "graph/all_ops.h"
+#include "ops/batch_norm.h"
 #include "pullback/ops/spatial.h"
 
 namespace pullback::onnx {
@@ -29,12 +30,13 @@ OpOutputs BatchNormalization(const OnnxNode& node) {
     if (mixed) in[i] = astype(in[i], compute_type(dtype));
     if (!spatial) in[i] = merge_from(in[i], i == 0 ? 1 : 0);
   }
+  const double momentum = node.number("momentum", 0.9F);
   const auto normalized = [&](const Tensor& center, const Tensor& variance) {
-    const Tensor y =
-        astype(batch_norm(in[0], in[1], in[2], center, variance, epsilon_of(node)), dtype);
+    const Tensor y = astype(ops::batch_norm_with_momentum({in[0], in[1], in[2], center, variance},
+                                                          epsilon_of(node), momentum),
+                            dtype);
     return spatial ? y : reshape(y, shape_of(node.input()));
   };
-  const double momentum = node.number("momentum", 0.9F);
   const bool training =
       node.opset() >= 14 ? node.flag("training_mode") : !node.flag("is_test") && node.wants(1);
   if (!training) return normalized(in[3], in[4]);

@@ -4,6 +4,8 @@
 #include <bit>
 
 #include "formats/onnx/ops/shared.h"
+#include "graph/all_ops.h"
+#include "graph/builder.h"
 #include "graph/module.h"
 #include "pullback/control.h"
 
@@ -48,23 +50,38 @@ OpOutputs Multinomial(const OnnxNode& node) {
   return astype(classes, node.dtype("dtype", DType::kInt32));
 }
 
-/// Before opset 12 the runtime chose whether it was training, and the graph runs as exported.
+/// The ratio of a Dropout, unless the graph computes it.
+std::optional<double> stored_ratio(const OnnxNode& node) {
+  if (!node.has_input(1)) return node.number("ratio", 0.5);
+  const Tensor ratio = node.input(1);
+  const ir::Slot* slot = ratio.has_data() ? nullptr : ir::slot_of(ir::value_of(ratio));
+  if (slot == nullptr || ratio.size() != 1) return std::nullopt;
+  return node.module().read(*slot).item();
+}
+
+/// Before opset 12 the runtime chose whether it was training, and the graph runs as exported. The
+/// ratio stays in the graph, for a trainer that switches the dropout on.
 OpOutputs Dropout(const OnnxNode& node) {
   const Tensor x = node.input();
   const random::Generator generator = generator_of(node);
   node.ignore("is_test");
-  node.ignore("ratio");
-  const Tensor rate =
-      scalar(node.has_input(1) ? Operand(node.input(1)) : Operand(0.5), compute_type(x.dtype()));
-  const auto keep_all = [&] {
-    return Tensors{x, ones(shape_of(x), node.opset() < 10 ? x.dtype() : DType::kBool)};
+  const std::optional<double> ratio = stored_ratio(node);
+  const auto all_kept = [&] {
+    return ones(shape_of(x), node.opset() < 10 ? x.dtype() : DType::kBool);
   };
-  if (!node.has_input(2)) return keep_all();
+  if (!node.has_input(2) && !is_float(x.dtype())) return Tensors{x, all_kept()};
+  if (!node.has_input(2) && ratio)
+    return Tensors{ops::kIdleDropout({x}, {{"rate", *ratio}}), all_kept()};
+  const Tensor rate =
+      scalar(node.has_input(1) ? Operand(node.input(1)) : Operand(*ratio), compute_type(x.dtype()));
   const auto drop = [&] {
     const Tensor kept = random::bernoulli(generator, shape_of(x), 1 - rate);
     return Tensors{where(kept, x * astype(1 / (1 - rate), x.dtype()), 0), kept};
   };
-  return cond(node.input(2), drop, keep_all);
+  const Tensor is_training = node.has_input(2)
+                                 ? node.input(2)
+                                 : ir::literal(node.module(), Array::scalar(0, DType::kBool));
+  return cond(is_training, drop, [&] { return Tensors{x, all_kept()}; });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 // around each op cost nothing.
 #include "formats/tensorflow/node.h"
 #include "graph/all_ops.h"
+#include "ops/batch_norm.h"
 #include "pullback/grad.h"
 #include "pullback/ops/spatial.h"
 
@@ -272,8 +273,8 @@ TfOutputs FusedBatchNorm(const TfNode& node) {
     next_mean = blend(next_mean, used_mean);
     next_variance = blend(next_variance, used_variance * (count / maximum(count - 1, 1)));
   }
-  const Tensor y =
-      batch_norm(x, scale, node.input(2), used_mean, used_variance, node.number("epsilon", 1e-4));
+  const Tensor y = ops::batch_norm_with_momentum(
+      {x, scale, node.input(2), used_mean, used_variance}, node.number("epsilon", 1e-4), momentum);
   Tensors outputs{layout.theirs(astype(y, node.input().dtype())), next_mean, next_variance,
                   identity(used_mean), identity(used_variance)};
   if (node.is("FusedBatchNormV3")) outputs.push_back(scalar(0, scale.dtype()));

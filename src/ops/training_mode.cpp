@@ -1,0 +1,114 @@
+// The layers that work differently in training: see transform/training_mode.h.
+#include "graph/all_ops.h"
+#include "ops/batching.h"
+#include "ops/rules.h"
+#include "ops/shapes.h"
+#include "tensor/convert.h"
+
+namespace pullback {
+namespace {
+
+using namespace ops;
+
+Tensor wide(const Tensor& x) { return astype(x, compute_type(x.dtype())); }
+
+/// The channels of a batch, which lie along its axis 1.
+struct BatchChannels {
+  explicit BatchChannels(const Tensor& x)
+      : rank(early_rank(x)),
+        others(joined({0, arange(2, rank)})),
+        count(prod(take(shape_of(x), others))) {}
+
+  /// A number for each channel, shaped to broadcast against the batch.
+  [[nodiscard]] Tensor spread(const Tensor& vector) const {
+    return expand_dims(vector, arange(1, rank - 1));
+  }
+
+  Tensor rank;
+  Tensor others;  ///< All other axes.
+  Tensor count;   ///< The values in one channel.
+};
+
+Types training_norm_types(const Inference& in) {
+  const Type result = kBatchNorm.infer(in)[0];
+  const int64_t channels = in.shape(3) ? (*in.shape(3))[0] : kUnknown;
+  const Type vector{compute_type(result.dtype), Dims{channels}};
+  return {result, {DType::kFloat64, Dims{3, channels}}, vector, vector};
+}
+
+Tensors expand_training_norm(const Tensors& in, const Attributes& attributes) {
+  const Tensor x = wide(in[0]);
+  const BatchChannels channels(x);
+  const Tensor varies = channels.count > 1;
+  const Tensor center = where(varies, mean(x, channels.others), wide(in[3]));
+  const Tensor centered = x - channels.spread(center);
+  const Tensor variance = where(varies, mean(square(centered), channels.others), wide(in[4]));
+  const Tensor factor = rsqrt(variance + attributes.get<double>("epsilon"));
+  const Tensor y = centered * channels.spread(factor * wide(in[1])) + channels.spread(wide(in[2]));
+
+  const Tensor first = astype(center, DType::kFloat64);
+  const Tensor second = astype(variance, DType::kFloat64) + square(first);
+  const Tensor count = astype(where(varies, channels.count, 0), DType::kFloat64);
+  return {astype(y, in[0].dtype()), stack({ones_like(first), first, second}) * count, center,
+          factor};
+}
+
+Tensor training_norm_vjp(Vjp& v) {
+  const auto gradients = [&]() -> Tensors {
+    const Tensor g = wide(v.cotangent());
+    const BatchChannels channels(g);
+    const Tensor centered = wide(v.input()) - channels.spread(v.output(2));
+    const Tensor& factor = v.output(3);
+    const Tensor of_bias = sum(g, channels.others);
+    const Tensor of_scale = sum(g * centered, channels.others) * factor;
+    const Tensor share = where(channels.count > 1, 1 / astype(channels.count, g.dtype()), 0);
+    const Tensor through_statistics =
+        channels.spread(of_bias * share) + centered * channels.spread(of_scale * factor * share);
+    return {(g - through_statistics) * channels.spread(factor * wide(v.input(1))), of_scale,
+            of_bias};
+  };
+  return v.operand < 3 ? astype(v.once(gradients)[v.operand], v.input().dtype()) : Tensor();
+}
+
+/// The rows become one batch, and each gets an equal share of its sums.
+Tensors batch_training_norm(Batching& batch) {
+  if (!batch.shares_from(1)) return {};
+  const Tensor rows = batch.inputs[0];
+  batch.inputs[0] =
+      reshape(rows, joined({size_of(rows, 0) * size_of(rows, 1), shape_part(rows, 2)}));
+  Tensors results = batch.apply();
+  results[0] = reshape(results[0], shape_of(rows));
+  results[1] = results[1] / astype(size_of(rows, 0), DType::kFloat64);
+  for (Tensor& result : std::span(results).subspan(1))
+    result = broadcast_to(result, batch.leading(shape_of(result)));
+  return results;
+}
+
+}  // namespace
+
+/// A file's dropout, switched off: it gives its operand.
+const Op ops::kIdleDropout({.name = "idle_dropout",
+                            .attributes = {{"rate", kFloat}},
+                            .dtypes = kFloats,
+                            .flags = kRearranges | kReshapes | kNeverFails,
+                            .infer = first_type,
+                            .expand = [](const Tensors& in, const Attributes&) { return in; },
+                            .batch = batch_leading});
+
+/// `batch_norm` by the batch's own mean and variance. One value in a channel has no variance, so it
+/// takes the given statistics, and is not counted. The second output has three rows: each channel's
+/// count, sum and sum of squares. These add up over any parts of a batch. The last two outputs are
+/// the mean and the factor that it used.
+///
+/// It is not a pure function of one row under `vmap`, which normalises all rows together.
+const Op ops::kTrainingNorm({.name = "training_norm",
+                             .attributes = {{"epsilon", kFloat}},
+                             .dtypes = kFloats,
+                             .flags = kUnique,
+                             .infer = training_norm_types,
+                             .vjp = training_norm_vjp,
+                             .expand = expand_training_norm,
+                             .residuals = 3,
+                             .batch = batch_training_norm});
+
+}  // namespace pullback

@@ -444,3 +444,20 @@ def test_a_checkpoint_remembers_the_mode(table, tmp_path):
     pb.fine_tune(graph, table, dropout=True, **options)
     with pytest.raises(pb.Error, match="whose dropout was true"):
         pb.fine_tune(graph, table, resume=True, **options)
+
+
+def test_a_quantised_file_gets_its_statistics(table, tmp_path):
+    nodes = [make_node("DequantizeLinear", ["levels", "step"], ["w"])]
+    nodes += [make_node("MatMul", ["h", "w"], ["g"]), norm("g", "n")]
+    nodes.append(make_node("Dropout", ["n"], ["normed"]))
+    weights = {"levels": RNG.integers(-99, 99, (6, 6), "int8"), "step": np.array(0.01, "f")}
+    graph = pb.load(network(tmp_path / "m.onnx", nodes, weights))
+    tuned = pb.fine_tune(graph, table, dropout=True, train_norms=True, epochs=15, lr=0.03)
+    tuned.save(tmp_path / "tuned.onnx")
+    assert tuned.after["loss"] < 0.8 * tuned.before["loss"]
+    assert (weights_in(tmp_path / "tuned.onnx")["mean"] != WEIGHTS["mean"]).all()
+
+
+def test_float16_follows_float32(tmp_path):
+    graph = pb.load(network(tmp_path / "m.onnx")).astype("float16")
+    assert_same_weights(trained(graph, STEPS[:2]), reference([STEPS[:1], STEPS[1:2]]), 0.02)

@@ -63,7 +63,7 @@ PreTokenizer split_at(bool (*test)(char32_t), Delimiter delimiter) {
 
 /// `write` appends what each word becomes.
 template <class Write>
-PreTokenizer each_word(Write write) {
+PreTokenizer each_word(const Write& write) {
   return [write](SplitText& split) {
     AlignedText result = split.text.blank();
     for (ByteRange& word : split.words) {

@@ -10,30 +10,32 @@
 namespace pullback::data::jinja {
 namespace {
 
-std::optional<bool> test_type(std::string_view name, const Object& object) {
-  constexpr std::pair<std::string_view, Object::Type> kTypes[] = {
-      {"undefined", Object::kUndefined}, {"none", Object::kNone},   {"boolean", Object::kBoolean},
-      {"integer", Object::kInteger},     {"float", Object::kFloat}, {"string", Object::kString},
-      {"mapping", Object::kDict},
+std::optional<bool> test_type(std::string_view name, const JinjaValue& object) {
+  constexpr std::pair<std::string_view, JinjaValue::Type> kTypes[] = {
+      {"undefined", JinjaValue::kUndefined}, {"none", JinjaValue::kNone},
+      {"boolean", JinjaValue::kBoolean},     {"integer", JinjaValue::kInteger},
+      {"float", JinjaValue::kFloat},         {"string", JinjaValue::kString},
+      {"mapping", JinjaValue::kDict},
   };
-  const Object::Type type = object.type;
+  const JinjaValue::Type type = object.type;
   for (const auto& [known, wanted] : kTypes) {
     if (name == known) return type == wanted;
   }
   // What is undefined has a length, items and a call in Jinja, even though the last two fail.
-  const bool has_items = object.is_sequence() || type == Object::kString || type == Object::kDict ||
-                         type == Object::kUndefined;
+  const bool has_items = object.is_sequence() || type == JinjaValue::kString ||
+                         type == JinjaValue::kDict || type == JinjaValue::kUndefined;
   if (name == "sequence") return has_items;
-  if (name == "iterable") return has_items || type == Object::kGenerator || type == Object::kLoop;
-  if (name == "callable") return type == Object::kUndefined || type >= Object::kLoop;
-  if (name == "defined") return type != Object::kUndefined;
+  if (name == "iterable")
+    return has_items || type == JinjaValue::kGenerator || type == JinjaValue::kLoop;
+  if (name == "callable") return type == JinjaValue::kUndefined || type >= JinjaValue::kLoop;
+  if (name == "defined") return type != JinjaValue::kUndefined;
   if (name == "number") return object.is_number();
-  if (name == "true") return type == Object::kBoolean && object.is_true();
-  if (name == "false") return type == Object::kBoolean && !object.is_true();
+  if (name == "true") return type == JinjaValue::kBoolean && object.is_true();
+  if (name == "false") return type == JinjaValue::kBoolean && !object.is_true();
   return std::nullopt;
 }
 
-bool run_test(Workspace& space, std::string_view name, const Object& object,
+bool run_test(RenderSpace& space, std::string_view name, const JinjaValue& object,
               CallArguments& arguments) {
   constexpr std::pair<std::string_view, std::string_view> kRelations[] = {
       {"eq", "=="}, {"equalto", "=="}, {"ne", "!="},         {"lt", "<"},  {"lessthan", "<"},
@@ -45,41 +47,41 @@ bool run_test(Workspace& space, std::string_view name, const Object& object,
     return compare(space, relation, object, arguments.take("other"));
   }
   if (name == "even" || name == "odd" || name == "divisibleby") {
-    const Object divisor = name == "divisibleby" ? arguments.take("num") : integer(2);
+    const JinjaValue divisor = name == "divisibleby" ? arguments.take("num") : integer(2);
     return arithmetic(space, "%", object, divisor).as_number() == (name == "odd" ? 1 : 0);
   }
   if (name == "sameas") {
-    const Object other = arguments.take("other");
-    return object.type == other.type && object.type != Object::kUndefined &&
+    const JinjaValue other = arguments.take("other");
+    return object.type == other.type && object.type != JinjaValue::kUndefined &&
            object.first == other.first && equal(space, object, other);
   }
   fail("the test \"{:.80}\" is not supported", printable(name));
 }
 
-Object range(Workspace& space, CallArguments& arguments) {
+JinjaValue range(RenderSpace& space, CallArguments& arguments) {
   int64_t start = arguments.positional.size() > 1 ? arguments.take("start").as_integer() : 0;
   const int64_t stop = arguments.take("stop").as_integer();
   const int64_t step = arguments.take("step", integer(1)).as_integer();
   if (step == 0) fail("the step of a range is zero");
   // Jinja's sandbox has the same limit.
   constexpr size_t kLongest = 100'000;
-  Objects items;
+  JinjaValues items;
   while (step > 0 ? start < stop : start > stop) {
     if (items.size() == kLongest) fail("the range is longer than the limit of {}", kLongest);
     items.push_back(integer(start));
     if (__builtin_add_overflow(start, step, &start)) break;
   }
-  return space.collection(Object::kList, items);
+  return space.collection(JinjaValue::kList, items);
 }
 
-Object dict(Workspace& space, CallArguments& arguments) {
-  Objects entries;
+JinjaValue dict(RenderSpace& space, CallArguments& arguments) {
+  JinjaValues entries;
   if (!arguments.positional.empty()) {
-    const Object source = arguments.take("source");
-    if (source.type == Object::kDict) {
+    const JinjaValue source = arguments.take("source");
+    if (source.type == JinjaValue::kDict) {
       entries.assign(source.items().begin(), source.items().end());
     } else {
-      for (const Object& pair : iterate(space, source)) {
+      for (const JinjaValue& pair : iterate(space, source)) {
         if (!pair.is_sequence() || pair.count != 2) fail("a dict is made of pairs");
         entries.insert(entries.end(), {pair.first[0], pair.first[1]});
       }
@@ -91,7 +93,7 @@ Object dict(Workspace& space, CallArguments& arguments) {
   return space.dict(entries);
 }
 
-Object time_now(Workspace& space, const std::string& pattern) {
+JinjaValue time_now(RenderSpace& space, const std::string& pattern) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
@@ -106,26 +108,26 @@ Object time_now(Workspace& space, const std::string& pattern) {
 
 }  // namespace
 
-bool apply_test(Workspace& space, std::string_view name, const Object& operand,
+bool apply_test(RenderSpace& space, std::string_view name, const JinjaValue& operand,
                 CallArguments arguments) {
   const bool result = run_test(space, name, operand, arguments);
   arguments.finish(name);
   return result;
 }
 
-Object global(std::string_view name) {
+JinjaValue global(std::string_view name) {
   constexpr std::string_view kNames[] = {"range",        "dict",   "namespace", "raise_exception",
                                          "strftime_now", "cycler", "joiner",    "lipsum"};
   if (std::ranges::count(kNames, name) == 0) return undefined(name);
-  return {.type = Object::kFunction, .text = name};
+  return {.type = JinjaValue::kFunction, .text = name};
 }
 
-Object call_global(Workspace& space, std::string_view name, CallArguments& arguments) {
+JinjaValue call_global(RenderSpace& space, std::string_view name, CallArguments& arguments) {
   if (name == "range") return range(space, arguments);
   if (name == "dict") return dict(space, arguments);
   if (name == "namespace") {
     Bindings attributes;
-    for (const Object& pair : pairs_of(space, dict(space, arguments))) {
+    for (const JinjaValue& pair : pairs_of(space, dict(space, arguments))) {
       attributes.emplace_back(pair.first[0].as_text(), pair.first[1]);
     }
     return space.new_namespace(std::move(attributes));

@@ -11,27 +11,27 @@
 namespace pullback::data::jinja {
 namespace {
 
-Object from_text(const std::string& text) {
+JinjaValue from_text(const std::string& text) {
   if (!is_utf8(text)) fail("\"{}\" is not UTF-8", printable(text.substr(0, 80)));
   return view(text);
 }
 
-Object from_json(Workspace& space, const Json& json) {
+JinjaValue from_json(RenderSpace& space, const Json& json) {
   const DepthGuard guard = space.deeper();
   if (json.is_null()) return none();
   if (json.is_flag()) return boolean(json.flag());
   if (json.is_integer()) return integer(json.integer());
   if (json.is_text()) return from_text(json.text());
-  Objects items;
+  JinjaValues items;
   if (json.is_list()) {
     for (const Json& one : json.list()) items.push_back(from_json(space, one));
-    return space.collection(Object::kList, items);
+    return space.collection(JinjaValue::kList, items);
   }
   if (!json.is_object()) return real(json.number());
   for (const auto& [key, value] : json.members()) {
     items.insert(items.end(), {from_text(key), from_json(space, value)});
   }
-  return space.collection(Object::kDict, items);
+  return space.collection(JinjaValue::kDict, items);
 }
 
 class TemplateEvaluator {
@@ -61,8 +61,8 @@ class TemplateEvaluator {
     const Syntax& syntax;
     int64_t number;
     int64_t scope;
-    std::span<const Object> untested;
-    std::vector<const Object*> accepted;
+    std::span<const JinjaValue> untested;
+    std::vector<const JinjaValue*> accepted;
     int64_t index = 0;
   };
 
@@ -124,25 +124,25 @@ class TemplateEvaluator {
     return within(scope_, [&] { return execute(block); });
   }
 
-  Object capture(const Syntax& block) {
+  JinjaValue capture(const Syntax& block) {
     std::string outer = std::exchange(chat_.text, {});
     execute_in_scope(block);
     return space_.string(std::exchange(chat_.text, std::move(outer)));
   }
 
-  void assign(const Syntax& target, const Object& value) {
+  void assign(const Syntax& target, const JinjaValue& value) {
     space_.spend();
     line_ = target.line;
     if (target.form == Syntax::kName) {
       space_.bind(scopes_[scope_].variables, target.text, value);
     } else if (target.form == Syntax::kAttribute) {
-      const Object owner = evaluate(target.parts[0]);
-      if (owner.type != Object::kNamespace) {
+      const JinjaValue owner = evaluate(target.parts[0]);
+      if (owner.type != JinjaValue::kNamespace) {
         fail("cannot set \"{}\" of {}, which is no namespace", target.text, owner.description());
       }
       space_.bind(space_.attributes_of(owner), target.text, value);
     } else {
-      const std::span<const Object> items = iterate(space_, value);
+      const std::span<const JinjaValue> items = iterate(space_, value);
       if (items.size() != target.parts.size()) {
         fail("cannot unpack {} values into {} names", items.size(), target.parts.size());
       }
@@ -153,10 +153,10 @@ class TemplateEvaluator {
   void define(const Syntax& macro) {
     // A namespace can carry the macro out of its scope, so that scope has to stay.
     for (; kept_scopes_ < std::ssize(scopes_); ++kept_scopes_) {
-      space_.reserve((scopes_[kept_scopes_].variables.size() + 2) * sizeof(Object));
+      space_.reserve((scopes_[kept_scopes_].variables.size() + 2) * sizeof(JinjaValue));
     }
     space_.bind(scopes_[scope_].variables, macro.text,
-                {.type = Object::kMacro, .integer = scope_, .definition = &macro});
+                {.type = JinjaValue::kMacro, .integer = scope_, .definition = &macro});
   }
 
   Flow run_loop(const Syntax& syntax) {
@@ -169,7 +169,7 @@ class TemplateEvaluator {
       flow = within(scope_, [&] {
         assign(syntax.parts[0], *loop.accepted[loop.index]);
         space_.bind(scopes_[scope_].variables, "loop",
-                    {.type = Object::kLoop, .integer = loop.number});
+                    {.type = JinjaValue::kLoop, .integer = loop.number});
         return execute(syntax.parts[3]);
       });
       has_completed = has_completed || flow == Flow::kOnward;
@@ -182,7 +182,7 @@ class TemplateEvaluator {
     const Syntax& condition = loop.syntax.parts[2];
     while (std::ssize(loop.accepted) <= index && !loop.untested.empty()) {
       space_.spend();
-      const Object& next = loop.untested.front();
+      const JinjaValue& next = loop.untested.front();
       loop.untested = loop.untested.subspan(1);
       const auto passes = [&] {
         assign(loop.syntax.parts[0], next);
@@ -194,7 +194,7 @@ class TemplateEvaluator {
     return index >= 0 && index < std::ssize(loop.accepted);
   }
 
-  Object loop_attribute(const Object& object, std::string_view name) {
+  JinjaValue loop_attribute(const JinjaValue& object, std::string_view name) {
     const auto found = std::ranges::find(loops_, object.integer, &Loop::number);
     if (found == loops_.end()) fail("the loop has ended");
     Loop& loop = **found;
@@ -214,14 +214,14 @@ class TemplateEvaluator {
     return integer(std::ssize(loop.accepted) - behind);
   }
 
-  Object variable(std::string_view name) {
+  JinjaValue variable(std::string_view name) {
     for (int64_t scope = scope_; scope >= 0; scope = scopes_[scope].parent) {
-      if (const Object* found = space_.find(scopes_[scope].variables, name)) return *found;
+      if (const JinjaValue* found = space_.find(scopes_[scope].variables, name)) return *found;
     }
     return global(name);
   }
 
-  Object evaluate(const Syntax& expression) {
+  JinjaValue evaluate(const Syntax& expression) {
     const DepthGuard guard = space_.deeper();
     const std::vector<Syntax>& parts = expression.parts;
     line_ = expression.line;
@@ -255,10 +255,10 @@ class TemplateEvaluator {
     }
     if (expression.form == Syntax::kBinary &&
         (expression.text == "and" || expression.text == "or")) {
-      const Object left = evaluate(parts[0]);
+      const JinjaValue left = evaluate(parts[0]);
       return left.is_true() == (expression.text == "or") ? left : evaluate(parts[1]);
     }
-    Objects operands;
+    JinjaValues operands;
     operands.reserve(parts.size());
     for (const Syntax& part : parts) operands.push_back(evaluate(part));
     line_ = expression.line;
@@ -266,20 +266,20 @@ class TemplateEvaluator {
   }
 
   /// An expression that needs all of its operands.
-  Object apply(const Syntax& expression, const Objects& operands) {
+  JinjaValue apply(const Syntax& expression, const JinjaValues& operands) {
     const std::string_view word = expression.text;
     switch (expression.form) {
       case Syntax::kList:
-        return space_.collection(Object::kList, operands);
+        return space_.collection(JinjaValue::kList, operands);
       case Syntax::kTuple:
-        return space_.collection(Object::kTuple, operands);
+        return space_.collection(JinjaValue::kTuple, operands);
       case Syntax::kDict:
         return space_.dict(operands);
       case Syntax::kAttribute:
-        if (operands[0].type == Object::kLoop) return loop_attribute(operands[0], word);
+        if (operands[0].type == JinjaValue::kLoop) return loop_attribute(operands[0], word);
         return attribute(space_, operands[0], word);
       case Syntax::kItem:
-        if (operands[0].type == Object::kLoop)
+        if (operands[0].type == JinjaValue::kLoop)
           return loop_attribute(operands[0], operands[1].as_text());
         return item(space_, operands[0], operands[1]);
       case Syntax::kSlice:
@@ -295,9 +295,9 @@ class TemplateEvaluator {
   }
 
   bool holds(const std::vector<Syntax>& chain) {
-    Object left = evaluate(chain[0]);
+    JinjaValue left = evaluate(chain[0]);
     for (const Syntax& link : std::span(chain).subspan(1)) {
-      const Object right = evaluate(link.parts[0]);
+      const JinjaValue right = evaluate(link.parts[0]);
       if (!compare(space_, link.text, left, right)) return false;
       left = right;
     }
@@ -312,11 +312,11 @@ class TemplateEvaluator {
       } else if (part.form != Syntax::kSpread) {
         arguments.positional.push_back(evaluate(part));
       } else if (part.text == "*") {
-        for (const Object& one : iterate(space_, evaluate(part.parts[0]))) {
+        for (const JinjaValue& one : iterate(space_, evaluate(part.parts[0]))) {
           space_.append(arguments.positional, one);
         }
       } else {
-        for (const Object& pair : pairs_of(space_, evaluate(part.parts[0]))) {
+        for (const JinjaValue& pair : pairs_of(space_, evaluate(part.parts[0]))) {
           arguments.named.emplace_back(pair.first[0].as_text(), pair.first[1]);
         }
       }
@@ -324,8 +324,8 @@ class TemplateEvaluator {
     return arguments;
   }
 
-  Object call(const Syntax& expression) {
-    const Object subject = evaluate(expression.parts[0]);
+  JinjaValue call(const Syntax& expression) {
+    const JinjaValue subject = evaluate(expression.parts[0]);
     CallArguments arguments = arguments_of(expression);
     line_ = expression.line;
     if (expression.form == Syntax::kFilter) {
@@ -334,21 +334,21 @@ class TemplateEvaluator {
     if (expression.form == Syntax::kTest) {
       return boolean(apply_test(space_, expression.text, subject, std::move(arguments)));
     }
-    if (subject.type == Object::kMacro) return call_macro(subject, arguments);
-    if (subject.type != Object::kFunction) fail("cannot call {}", subject.description());
-    const Object result = subject.count == 0
-                              ? call_global(space_, subject.text, arguments)
-                              : call_method(space_, *subject.first, subject.text, arguments);
+    if (subject.type == JinjaValue::kMacro) return call_macro(subject, arguments);
+    if (subject.type != JinjaValue::kFunction) fail("cannot call {}", subject.description());
+    const JinjaValue result = subject.count == 0
+                                  ? call_global(space_, subject.text, arguments)
+                                  : call_method(space_, *subject.first, subject.text, arguments);
     arguments.finish(subject.text);
     return result;
   }
 
-  Object call_macro(const Object& macro, CallArguments& arguments) {
+  JinjaValue call_macro(const JinjaValue& macro, CallArguments& arguments) {
     const Syntax& definition = *macro.definition;
     return within(macro.integer, [&] {
       for (const Syntax& parameter : std::span(definition.parts).subspan(1)) {
         space_.spend(1 + arguments.named.size());
-        std::optional<Object> value = arguments.take_if_given(parameter.text);
+        std::optional<JinjaValue> value = arguments.take_if_given(parameter.text);
         if (!value) {
           const Syntax& fallback = parameter.parts[0];
           value = fallback.form == Syntax::kAbsent ? undefined(parameter.text) : evaluate(fallback);
@@ -360,7 +360,7 @@ class TemplateEvaluator {
     });
   }
 
-  Workspace space_;
+  RenderSpace space_;
   std::vector<Scope> scopes_;
   int64_t scope_ = 0;
   int64_t kept_scopes_ = 1;

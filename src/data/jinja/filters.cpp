@@ -15,33 +15,34 @@ namespace {
 
 /// One use of a filter.
 struct FilterCall {
-  Workspace& space;
+  RenderSpace& space;
   std::string_view name;
-  const Object& operand;
+  const JinjaValue& operand;
   CallArguments& arguments;
 
-  [[nodiscard]] Object text() const { return view(to_text(space, operand)); }
+  [[nodiscard]] JinjaValue text() const { return view(to_text(space, operand)); }
   [[nodiscard]] bool flag(std::string_view parameter) const {
     return arguments.take(parameter, none()).is_true();
   }
-  [[nodiscard]] Objects items() const {
-    const std::span<const Object> all = iterate(space, operand);
+  [[nodiscard]] JinjaValues items() const {
+    const std::span<const JinjaValue> all = iterate(space, operand);
     space.spend(all.size());
     return {all.begin(), all.end()};
   }
 };
 
-Object method(Workspace& space, const Object& text, std::string_view name, Objects values = {}) {
+JinjaValue method(RenderSpace& space, const JinjaValue& text, std::string_view name,
+                  JinjaValues values = {}) {
   CallArguments arguments;
   arguments.positional = std::move(values);
   return call_method(space, text, name, arguments);
 }
 
 /// Follows a `path` such as "function.name" or 0. None leads to `object` itself.
-Object follow(Workspace& space, Object object, const Object& path) {
-  if (path.type == Object::kNone) return object;
-  if (path.type != Object::kString) return item(space, object, path);
-  for (const Object& part : iterate(space, method(space, path, "split", {view(".")}))) {
+JinjaValue follow(RenderSpace& space, JinjaValue object, const JinjaValue& path) {
+  if (path.type == JinjaValue::kNone) return object;
+  if (path.type != JinjaValue::kString) return item(space, object, path);
+  for (const JinjaValue& part : iterate(space, method(space, path, "split", {view(".")}))) {
     int64_t index = 0;
     const auto [end, error] = std::from_chars(part.text.begin(), part.text.end(), index);
     object =
@@ -51,13 +52,14 @@ Object follow(Workspace& space, Object object, const Object& path) {
 }
 
 /// Items with the keys by which they are ordered or told apart.
-using KeyedItems = std::vector<std::pair<Object, Object>>;
+using KeyedItems = std::vector<std::pair<JinjaValue, JinjaValue>>;
 
-KeyedItems with_keys(Workspace& space, const Objects& items, bool heeds_case, const Object& path) {
+KeyedItems with_keys(RenderSpace& space, const JinjaValues& items, bool heeds_case,
+                     const JinjaValue& path) {
   KeyedItems keyed;
-  for (const Object& one : items) {
-    const Object key = follow(space, one, path);
-    const bool folds = key.type == Object::kString && !heeds_case;
+  for (const JinjaValue& one : items) {
+    const JinjaValue key = follow(space, one, path);
+    const bool folds = key.type == JinjaValue::kString && !heeds_case;
     keyed.emplace_back(folds ? method(space, key, "lower") : key, one);
   }
   return keyed;
@@ -69,146 +71,147 @@ KeyedItems with_keys(const FilterCall& call) {
   return with_keys(call.space, call.items(), heeds_case, call.arguments.take("attribute", none()));
 }
 
-Object sorted(Workspace& space, const KeyedItems& keyed, bool descends) {
+JinjaValue sorted(RenderSpace& space, const KeyedItems& keyed, bool descends) {
   // A merge sort stays in bounds even where NaN spoils the order.
   std::list<KeyedItems::value_type> order(keyed.begin(), keyed.end());
   order.sort([&](const auto& a, const auto& b) {
     return !equal(space, a.first, b.first) &&
            compare(space, descends ? ">" : "<", a.first, b.first);
   });
-  Objects items;
+  JinjaValues items;
   for (const auto& entry : order) items.push_back(entry.second);
-  return space.collection(Object::kList, items);
+  return space.collection(JinjaValue::kList, items);
 }
 
-Object sort(const FilterCall& call) {
+JinjaValue sort(const FilterCall& call) {
   const bool descends = call.flag("reverse");
   return sorted(call.space, with_keys(call), descends);
 }
 
-Object sort_dict(const FilterCall& call) {
+JinjaValue sort_dict(const FilterCall& call) {
   const bool heeds_case = call.flag("case_sensitive");
-  const Object by = integer(call.arguments.take("by", view("key")).as_text() == "value" ? 1 : 0);
-  const Objects pairs = pairs_of(call.space, call.operand);
+  const JinjaValue by =
+      integer(call.arguments.take("by", view("key")).as_text() == "value" ? 1 : 0);
+  const JinjaValues pairs = pairs_of(call.space, call.operand);
   return sorted(call.space, with_keys(call.space, pairs, heeds_case, by), call.flag("reverse"));
 }
 
-Object extreme(const FilterCall& call) {
-  const Object all = sorted(call.space, with_keys(call), call.name == "max");
+JinjaValue extreme(const FilterCall& call) {
+  const JinjaValue all = sorted(call.space, with_keys(call), call.name == "max");
   return item(call.space, all, integer(0));
 }
 
-Object unique(const FilterCall& call) {
-  Objects keys;
-  Objects items;
+JinjaValue unique(const FilterCall& call) {
+  JinjaValues keys;
+  JinjaValues items;
   for (const auto& entry : with_keys(call)) {
-    const auto repeats = [&](const Object& key) { return equal(call.space, key, entry.first); };
+    const auto repeats = [&](const JinjaValue& key) { return equal(call.space, key, entry.first); };
     if (std::ranges::any_of(keys, repeats)) continue;
     keys.push_back(entry.first);
     items.push_back(entry.second);
   }
-  return call.space.collection(Object::kGenerator, items);
+  return call.space.collection(JinjaValue::kGenerator, items);
 }
 
 /// Each item gets a copy of the arguments.
-CallArguments copy_of(Workspace& space, const CallArguments& arguments) {
+CallArguments copy_of(RenderSpace& space, const CallArguments& arguments) {
   space.spend(arguments.positional.size() + arguments.named.size());
   return arguments;
 }
 
-Object select(const FilterCall& call) {
-  const Object path = call.name.ends_with("attr") ? call.arguments.take("attribute") : none();
-  const std::optional<Object> test = call.arguments.take_if_given("test");
+JinjaValue select(const FilterCall& call) {
+  const JinjaValue path = call.name.ends_with("attr") ? call.arguments.take("attribute") : none();
+  const std::optional<JinjaValue> test = call.arguments.take_if_given("test");
   const CallArguments rest = call.arguments.rest();
-  Objects items = call.operand.is_true() ? call.items() : Objects();
-  std::erase_if(items, [&](const Object& one) {
-    const Object value = follow(call.space, one, path);
+  JinjaValues items = call.operand.is_true() ? call.items() : JinjaValues();
+  std::erase_if(items, [&](const JinjaValue& one) {
+    const JinjaValue value = follow(call.space, one, path);
     const bool passes =
         test ? apply_test(call.space, test->as_text(), value, copy_of(call.space, rest))
              : value.is_true();
     return passes != call.name.starts_with("select");
   });
-  return call.space.collection(Object::kGenerator, items);
+  return call.space.collection(JinjaValue::kGenerator, items);
 }
 
-Object map(const FilterCall& call) {
-  Objects items = call.operand.is_true() ? call.items() : Objects();
+JinjaValue map(const FilterCall& call) {
+  JinjaValues items = call.operand.is_true() ? call.items() : JinjaValues();
   if (call.arguments.positional.empty()) {
-    const Object path = call.arguments.take("attribute");
-    const Object fallback = call.arguments.take("default", none());
-    for (Object& one : items) {
+    const JinjaValue path = call.arguments.take("attribute");
+    const JinjaValue fallback = call.arguments.take("default", none());
+    for (JinjaValue& one : items) {
       one = follow(call.space, one, path);
-      if (one.type == Object::kUndefined && fallback.type != Object::kNone) one = fallback;
+      if (one.type == JinjaValue::kUndefined && fallback.type != JinjaValue::kNone) one = fallback;
     }
   } else {
     const std::string_view filter = call.arguments.take("filter").as_text();
     const CallArguments rest = call.arguments.rest();
-    for (Object& one : items)
+    for (JinjaValue& one : items)
       one = apply_filter(call.space, filter, one, copy_of(call.space, rest));
   }
-  return call.space.collection(Object::kGenerator, items);
+  return call.space.collection(JinjaValue::kGenerator, items);
 }
 
 /// Takes the parameter `attribute`.
-Objects attributes(const FilterCall& call) {
-  const Object path = call.arguments.take("attribute", none());
-  Objects items = call.items();
-  for (Object& one : items) one = follow(call.space, one, path);
+JinjaValues attributes(const FilterCall& call) {
+  const JinjaValue path = call.arguments.take("attribute", none());
+  JinjaValues items = call.items();
+  for (JinjaValue& one : items) one = follow(call.space, one, path);
   return items;
 }
 
-Object join_items(const FilterCall& call) {
+JinjaValue join_items(const FilterCall& call) {
   const std::string_view separator = to_text(call.space, call.arguments.take("d", view("")));
   return join(call.space, attributes(call), separator);
 }
 
-Object sum(const FilterCall& call) {
-  const Objects items = attributes(call);
-  Object total = call.arguments.take("start", integer(0));
-  for (const Object& one : items) total = arithmetic(call.space, "+", total, one);
+JinjaValue sum(const FilterCall& call) {
+  const JinjaValues items = attributes(call);
+  JinjaValue total = call.arguments.take("start", integer(0));
+  for (const JinjaValue& one : items) total = arithmetic(call.space, "+", total, one);
   return total;
 }
 
-Object first(const FilterCall& call) {
-  const std::span<const Object> items = iterate(call.space, call.operand);
+JinjaValue first(const FilterCall& call) {
+  const std::span<const JinjaValue> items = iterate(call.space, call.operand);
   if (items.empty()) return undefined();
-  if (call.operand.type == Object::kGenerator) {
+  if (call.operand.type == JinjaValue::kGenerator) {
     call.space.position_of(call.operand) -= items.size() - 1;
   }
   return items.front();
 }
 
-Object last(const FilterCall& call) {
-  const std::span<const Object> items = iterate(call.space, call.operand);
+JinjaValue last(const FilterCall& call) {
+  const std::span<const JinjaValue> items = iterate(call.space, call.operand);
   return items.empty() ? undefined() : items.back();
 }
 
-Object reverse(const FilterCall& call) {
-  Objects items = call.items();
+JinjaValue reverse(const FilterCall& call) {
+  JinjaValues items = call.items();
   std::ranges::reverse(items);
-  if (call.operand.type == Object::kString) return join(call.space, items, "");
-  const bool was_generator = call.operand.type == Object::kGenerator;
-  return call.space.collection(was_generator ? Object::kList : Object::kGenerator, items);
+  if (call.operand.type == JinjaValue::kString) return join(call.space, items, "");
+  const bool was_generator = call.operand.type == JinjaValue::kGenerator;
+  return call.space.collection(was_generator ? JinjaValue::kList : JinjaValue::kGenerator, items);
 }
 
-Object pairs(const FilterCall& call) {
-  const bool is_missing = call.operand.type == Object::kUndefined;
-  return call.space.collection(Object::kGenerator,
-                               is_missing ? Objects() : pairs_of(call.space, call.operand));
+JinjaValue pairs(const FilterCall& call) {
+  const bool is_missing = call.operand.type == JinjaValue::kUndefined;
+  return call.space.collection(JinjaValue::kGenerator,
+                               is_missing ? JinjaValues() : pairs_of(call.space, call.operand));
 }
 
-Object fall_back(const FilterCall& call) {
-  const Object fallback = call.arguments.take("default_value", view(""));
+JinjaValue fall_back(const FilterCall& call) {
+  const JinjaValue fallback = call.arguments.take("default_value", view(""));
   const bool is_missing =
-      call.flag("boolean") ? !call.operand.is_true() : call.operand.type == Object::kUndefined;
+      call.flag("boolean") ? !call.operand.is_true() : call.operand.type == JinjaValue::kUndefined;
   return is_missing ? fallback : call.operand;
 }
 
-Object to_number(const FilterCall& call) {
+JinjaValue to_number(const FilterCall& call) {
   const bool wants_integer = call.name == "int";
-  const Object fallback = call.arguments.take("default", wants_integer ? integer(0) : real(0));
-  Object number = call.operand;
-  if (number.type == Object::kString) {
+  const JinjaValue fallback = call.arguments.take("default", wants_integer ? integer(0) : real(0));
+  JinjaValue number = call.operand;
+  if (number.type == JinjaValue::kString) {
     call.space.spend(number.text.size() / 8);
     std::string_view text = without_leading_spaces(without_trailing_spaces(number.text));
     if (text.starts_with('+')) text.remove_prefix(1);
@@ -222,7 +225,7 @@ Object to_number(const FilterCall& call) {
       number = real(value);
     }
   }
-  if (!number.is_number() && number.type != Object::kUndefined) return fallback;
+  if (!number.is_number() && number.type != JinjaValue::kUndefined) return fallback;
   const double value = number.as_number();
   if (!wants_integer) return real(value);
   if (number.is_whole()) return integer(number.integer);
@@ -231,37 +234,37 @@ Object to_number(const FilterCall& call) {
   return integer(static_cast<int64_t>(value));
 }
 
-Object absolute(const FilterCall& call) {
+JinjaValue absolute(const FilterCall& call) {
   return arithmetic(call.space, "*", call.operand, integer(call.operand.as_number() < 0 ? -1 : 1));
 }
 
-Object replace(const FilterCall& call) {
-  const Object old = view(to_text(call.space, call.arguments.take("old")));
-  const Object replacement = view(to_text(call.space, call.arguments.take("new")));
-  const Object count = call.arguments.take("count", integer(-1));
+JinjaValue replace(const FilterCall& call) {
+  const JinjaValue old = view(to_text(call.space, call.arguments.take("old")));
+  const JinjaValue replacement = view(to_text(call.space, call.arguments.take("new")));
+  const JinjaValue count = call.arguments.take("count", integer(-1));
   return method(call.space, call.text(), "replace", {old, replacement, count});
 }
 
 /// Unlike the method, this starts a word only after a space, a hyphen or an opening bracket.
-Object title(const FilterCall& call) {
+JinjaValue title(const FilterCall& call) {
   std::string text;
   bool starts = true;
-  for (const Object& character : iterate(call.space, call.text())) {
+  for (const JinjaValue& character : iterate(call.space, call.text())) {
     text += starts ? upper_case(character.text) : lower_case(character.text);
     starts = is_space(character.text) || character.text.find_first_of("-({[<") == 0;
   }
   return call.space.string(text);
 }
 
-Object indent(const FilterCall& call) {
-  Object margin = call.arguments.take("width", integer(4));
-  if (margin.type != Object::kString) margin = arithmetic(call.space, "*", view(" "), margin);
+JinjaValue indent(const FilterCall& call) {
+  JinjaValue margin = call.arguments.take("width", integer(4));
+  if (margin.type != JinjaValue::kString) margin = arithmetic(call.space, "*", view(" "), margin);
   const bool indents_first = call.flag("first");
   const bool indents_blank = call.flag("blank");
-  const Object ended = arithmetic(call.space, "+", call.operand, view("\n"));
-  const Object lines = method(call.space, ended, "splitlines");
+  const JinjaValue ended = arithmetic(call.space, "+", call.operand, view("\n"));
+  const JinjaValue lines = method(call.space, ended, "splitlines");
   std::string text;
-  for (const Object& line : lines.items()) {
+  for (const JinjaValue& line : lines.items()) {
     const bool is_first = &line == lines.first;
     if (!is_first) call.space.append(text, "\n");
     if (is_first ? indents_first : indents_blank || !line.text.empty()) {
@@ -272,29 +275,33 @@ Object indent(const FilterCall& call) {
   return call.space.string(text);
 }
 
-Object to_string(const FilterCall& call) {
-  Object text = call.text();
+JinjaValue to_string(const FilterCall& call) {
+  JinjaValue text = call.text();
   text.is_markup = call.operand.is_markup || call.name == "safe";
   return text;
 }
 
-Object as_method(const FilterCall& call) {
+JinjaValue as_method(const FilterCall& call) {
   return call_method(call.space, call.text(), call.name == "trim" ? "strip" : call.name,
                      call.arguments);
 }
 
-Object count(const FilterCall& call) { return integer(length(call.space, call.operand)); }
-Object list(const FilterCall& call) { return call.space.collection(Object::kList, call.items()); }
-Object html(const FilterCall& call) { return escape(call.space, call.operand); }
-Object json(const FilterCall& call) { return to_json(call.space, call.operand, call.arguments); }
-
-Object format(const FilterCall& call) {
-  const Objects values = std::exchange(call.arguments.positional, {});
-  return format_percent(call.space, call.text().text,
-                        call.space.collection(Object::kTuple, values));
+JinjaValue count(const FilterCall& call) { return integer(length(call.space, call.operand)); }
+JinjaValue list(const FilterCall& call) {
+  return call.space.collection(JinjaValue::kList, call.items());
+}
+JinjaValue html(const FilterCall& call) { return escape(call.space, call.operand); }
+JinjaValue json(const FilterCall& call) {
+  return to_json(call.space, call.operand, call.arguments);
 }
 
-constexpr std::pair<std::string_view, Object (*)(const FilterCall&)> kFilters[] = {
+JinjaValue format(const FilterCall& call) {
+  const JinjaValues values = std::exchange(call.arguments.positional, {});
+  return format_percent(call.space, call.text().text,
+                        call.space.collection(JinjaValue::kTuple, values));
+}
+
+constexpr std::pair<std::string_view, JinjaValue (*)(const FilterCall&)> kFilters[] = {
     {"abs", absolute},
     {"capitalize", as_method},
     {"count", count},
@@ -336,12 +343,12 @@ constexpr std::pair<std::string_view, Object (*)(const FilterCall&)> kFilters[] 
 
 }  // namespace
 
-Object apply_filter(Workspace& space, std::string_view name, const Object& operand,
-                    CallArguments arguments) {
+JinjaValue apply_filter(RenderSpace& space, std::string_view name, const JinjaValue& operand,
+                        CallArguments arguments) {
   const DepthGuard guard = space.deeper();
   for (const auto& [known, filter] : kFilters) {
     if (known != name) continue;
-    const Object result = filter({space, name, operand, arguments});
+    const JinjaValue result = filter({space, name, operand, arguments});
     arguments.finish(name);
     return result;
   }

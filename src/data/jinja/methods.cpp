@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
 
-size_t find_last(Workspace& space, std::string_view text, std::string_view part) {
+size_t find_last(RenderSpace& space, std::string_view text, std::string_view part) {
   if (part.empty()) return text.size();
   size_t at = text.size();
   while (at > 0 && (at = text.rfind(part[0], at - 1)) != kNowhere) {
@@ -26,12 +26,12 @@ size_t find_last(Workspace& space, std::string_view text, std::string_view part)
 }
 
 /// `characters` is none for spaces.
-std::string_view strip(Workspace& space, std::string_view text, const Object& characters, bool left,
-                       bool right) {
+std::string_view strip(RenderSpace& space, std::string_view text, const JinjaValue& characters,
+                       bool left, bool right) {
   const auto goes = [&](std::string_view character) {
     space.scan(characters.text);
-    return characters.type == Object::kNone ? is_space(character)
-                                            : characters.as_text().find(character) != kNowhere;
+    return characters.type == JinjaValue::kNone ? is_space(character)
+                                                : characters.as_text().find(character) != kNowhere;
   };
   while (left && !text.empty() && goes(first_character(text))) {
     text.remove_prefix(first_character(text).size());
@@ -43,10 +43,10 @@ std::string_view strip(Workspace& space, std::string_view text, const Object& ch
 }
 
 /// A negative `cuts` means any number.
-Objects split_at(Workspace& space, std::string_view text, std::string_view separator, int64_t cuts,
-                 bool from_right = false) {
+JinjaValues split_at(RenderSpace& space, std::string_view text, std::string_view separator,
+                     int64_t cuts, bool from_right = false) {
   if (separator.empty()) fail("the separator is empty");
-  Objects parts;
+  JinjaValues parts;
   for (; cuts != 0; cuts -= cuts > 0 ? 1 : 0) {
     const size_t at = (from_right ? find_last : find_text)(space, text, separator);
     if (at == kNowhere) break;
@@ -60,9 +60,9 @@ Objects split_at(Workspace& space, std::string_view text, std::string_view separ
   return parts;
 }
 
-Objects split_words(Workspace& space, std::string_view text, int64_t cuts) {
+JinjaValues split_words(RenderSpace& space, std::string_view text, int64_t cuts) {
   space.spend(text.size() / 8);
-  Objects words;
+  JinjaValues words;
   while (!(text = without_leading_spaces(text)).empty()) {
     size_t end = std::ssize(words) == cuts ? text.size() : 0;
     while (end < text.size() && !is_space(first_character(text.substr(end)))) {
@@ -74,10 +74,10 @@ Objects split_words(Workspace& space, std::string_view text, int64_t cuts) {
   return words;
 }
 
-Objects split_lines(Workspace& space, std::string_view text) {
+JinjaValues split_lines(RenderSpace& space, std::string_view text) {
   constexpr std::u32string_view kLineEnds = U"\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029";
   space.spend(text.size() / 8);
-  Objects lines;
+  JinjaValues lines;
   for (size_t at = 0; !text.empty();) {
     const std::string_view character = first_character(text.substr(at));
     if (!character.empty() && kLineEnds.find(code_point(character)) == kNowhere) {
@@ -91,30 +91,30 @@ Objects split_lines(Workspace& space, std::string_view text) {
   return lines;
 }
 
-Object split(Workspace& space, std::string_view text, std::string_view name,
-             CallArguments& arguments) {
-  const Object separator = arguments.take("sep", none());
+JinjaValue split(RenderSpace& space, std::string_view text, std::string_view name,
+                 CallArguments& arguments) {
+  const JinjaValue separator = arguments.take("sep", none());
   const int64_t cuts = arguments.take("maxsplit", integer(-1)).as_integer();
-  if (separator.type != Object::kNone) {
-    return space.collection(Object::kList,
+  if (separator.type != JinjaValue::kNone) {
+    return space.collection(JinjaValue::kList,
                             split_at(space, text, separator.as_text(), cuts, name == "rsplit"));
   }
   if (name == "rsplit" && cuts >= 0) fail("\"rsplit\" at spaces does not support \"maxsplit\"");
-  return space.collection(Object::kList, split_words(space, text, cuts));
+  return space.collection(JinjaValue::kList, split_words(space, text, cuts));
 }
 
-Object partition(Workspace& space, std::string_view text, const Object& separator,
-                 bool from_right) {
-  Objects parts = split_at(space, text, separator.as_text(), 1, from_right);
+JinjaValue partition(RenderSpace& space, std::string_view text, const JinjaValue& separator,
+                     bool from_right) {
+  JinjaValues parts = split_at(space, text, separator.as_text(), 1, from_right);
   if (parts.size() == 2) {
     parts.insert(parts.begin() + 1, separator);
   } else {
     parts.insert(from_right ? parts.begin() : parts.end(), 2, view(""));
   }
-  return space.collection(Object::kTuple, parts);
+  return space.collection(JinjaValue::kTuple, parts);
 }
 
-Object recase(Workspace& space, std::string_view text, std::string_view name) {
+JinjaValue recase(RenderSpace& space, std::string_view text, std::string_view name) {
   space.spend(text.size() / 4);
   if (name == "upper") return space.string(upper_case(text));
   if (name == "lower") return space.string(lower_case(text));
@@ -131,16 +131,17 @@ Object recase(Workspace& space, std::string_view text, std::string_view name) {
   return space.string(result);
 }
 
-bool has_affix(Workspace& space, std::string_view text, const Object& affixes, bool at_start) {
-  const auto all = affixes.type == Object::kTuple ? affixes.items() : std::span(&affixes, 1);
-  return std::ranges::any_of(all, [&](const Object& affix) {
+bool has_affix(RenderSpace& space, std::string_view text, const JinjaValue& affixes,
+               bool at_start) {
+  const auto all = affixes.type == JinjaValue::kTuple ? affixes.items() : std::span(&affixes, 1);
+  return std::ranges::any_of(all, [&](const JinjaValue& affix) {
     space.scan(affix.as_text());
     return at_start ? text.starts_with(affix.text) : text.ends_with(affix.text);
   });
 }
 
-std::optional<Object> string_method(Workspace& space, std::string_view text, std::string_view name,
-                                    CallArguments& arguments) {
+std::optional<JinjaValue> string_method(RenderSpace& space, std::string_view text,
+                                        std::string_view name, CallArguments& arguments) {
   if (name == "strip" || name == "lstrip" || name == "rstrip") {
     return view(
         strip(space, text, arguments.take("chars", none()), name[0] != 'r', name[0] != 'l'));
@@ -149,13 +150,13 @@ std::optional<Object> string_method(Workspace& space, std::string_view text, std
     return boolean(has_affix(space, text, arguments.take("affix"), name == "startswith"));
   }
   if (name == "removeprefix" || name == "removesuffix") {
-    const Object affix = view(arguments.take("affix").as_text());
+    const JinjaValue affix = view(arguments.take("affix").as_text());
     const bool at_start = name == "removeprefix";
     const size_t cut = has_affix(space, text, affix, at_start) ? affix.text.size() : 0;
     return view(text.substr(at_start ? cut : 0, text.size() - cut));
   }
   if (name == "split" || name == "rsplit") return split(space, text, name, arguments);
-  if (name == "splitlines") return space.collection(Object::kList, split_lines(space, text));
+  if (name == "splitlines") return space.collection(JinjaValue::kList, split_lines(space, text));
   if (name == "partition" || name == "rpartition") {
     return partition(space, text, arguments.take("sep"), name[0] == 'r');
   }
@@ -182,25 +183,25 @@ std::optional<Object> string_method(Workspace& space, std::string_view text, std
   return std::nullopt;
 }
 
-std::optional<Object> dict_method(Workspace& space, const Object& dict, std::string_view name,
-                                  CallArguments& arguments) {
+std::optional<JinjaValue> dict_method(RenderSpace& space, const JinjaValue& dict,
+                                      std::string_view name, CallArguments& arguments) {
   if (name == "get") {
-    const Object* found = lookup(space, dict, arguments.take("key"));
-    const Object fallback = arguments.take("default", none());
+    const JinjaValue* found = lookup(space, dict, arguments.take("key"));
+    const JinjaValue fallback = arguments.take("default", none());
     return found != nullptr ? *found : fallback;
   }
   if (name != "items" && name != "keys" && name != "values") return std::nullopt;
-  Objects items = pairs_of(space, dict);
+  JinjaValues items = pairs_of(space, dict);
   if (name != "items") {
-    for (Object& pair : items) pair = pair.first[name == "keys" ? 0 : 1];
+    for (JinjaValue& pair : items) pair = pair.first[name == "keys" ? 0 : 1];
   }
-  return space.collection(Object::kList, items);
+  return space.collection(JinjaValue::kList, items);
 }
 
-Object sequence_method(Workspace& space, std::span<const Object> items, std::string_view name,
-                       CallArguments& arguments) {
-  const Object wanted = arguments.take("value");
-  const auto matches = [&](const Object& one) { return equal(space, one, wanted); };
+JinjaValue sequence_method(RenderSpace& space, std::span<const JinjaValue> items,
+                           std::string_view name, CallArguments& arguments) {
+  const JinjaValue wanted = arguments.take("value");
+  const auto matches = [&](const JinjaValue& one) { return equal(space, one, wanted); };
   if (name == "count") return integer(std::ranges::count_if(items, matches));
   const auto found = std::ranges::find_if(items, matches);
   if (found == items.end()) fail("the value is not in the list");
@@ -209,7 +210,7 @@ Object sequence_method(Workspace& space, std::span<const Object> items, std::str
 
 }  // namespace
 
-bool has_method(const Object& object, std::string_view name) {
+bool has_method(const JinjaValue& object, std::string_view name) {
   constexpr std::string_view kOfStrings[] = {
       "capitalize", "casefold",     "center",       "count",   "encode",    "endswith",
       "expandtabs", "find",         "format",       "index",   "isalnum",   "isalpha",
@@ -219,24 +220,24 @@ bool has_method(const Object& object, std::string_view name) {
       "rjust",      "rpartition",   "rsplit",       "rstrip",  "split",     "splitlines",
       "startswith", "strip",        "swapcase",     "title",   "translate", "upper",
       "zfill"};
-  if (object.type == Object::kString) return std::ranges::count(kOfStrings, name) > 0;
+  if (object.type == JinjaValue::kString) return std::ranges::count(kOfStrings, name) > 0;
   if (object.is_sequence()) return name == "index" || name == "count" || name == "copy";
-  return object.type == Object::kDict &&
+  return object.type == JinjaValue::kDict &&
          (name == "get" || name == "items" || name == "keys" || name == "values" || name == "copy");
 }
 
-Object call_method(Workspace& space, const Object& object, std::string_view name,
-                   CallArguments& arguments) {
+JinjaValue call_method(RenderSpace& space, const JinjaValue& object, std::string_view name,
+                       CallArguments& arguments) {
   if (name == "copy") return object;
   if (object.is_sequence()) return sequence_method(space, object.items(), name, arguments);
-  const std::optional<Object> result = object.type == Object::kString
-                                           ? string_method(space, object.text, name, arguments)
-                                           : dict_method(space, object, name, arguments);
+  const std::optional<JinjaValue> result = object.type == JinjaValue::kString
+                                               ? string_method(space, object.text, name, arguments)
+                                               : dict_method(space, object, name, arguments);
   if (!result) fail("the method \"{}\" is not supported", name);
   return *result;
 }
 
-size_t find_text(Workspace& space, std::string_view text, std::string_view part) {
+size_t find_text(RenderSpace& space, std::string_view text, std::string_view part) {
   if (part.empty()) return 0;
   size_t at = text.find(part[0]);
   for (; at != kNowhere; at = text.find(part[0], at + 1)) {

@@ -20,7 +20,7 @@ std::string float_text(double value) {
 
 /// Appends `text`, with `escaped(character)` in place of each character for which that is not
 /// empty.
-void append_escaped(Workspace& space, std::string& out, std::string_view text,
+void append_escaped(RenderSpace& space, std::string& out, std::string_view text,
                     FunctionRef<std::string(std::string_view)> escaped) {
   space.spend(text.size() / 8);
   size_t written = 0;
@@ -42,9 +42,9 @@ std::string short_escape(char character, std::string_view characters) {
   return {'\\', "\\'\"nrtbf"[std::string_view("\\'\"\n\r\t\b\f").find(character)]};
 }
 
-void append_repr(Workspace& space, std::string& out, const Object& object) {
+void append_repr(RenderSpace& space, std::string& out, const JinjaValue& object) {
   const DepthGuard guard = space.deeper();
-  if (object.type == Object::kString) {
+  if (object.type == JinjaValue::kString) {
     const auto has = [&](char c) { return object.text.find(c) != std::string_view::npos; };
     const bool uses_double = has('\'') && !has('"');
     space.append(out, uses_double ? "\"" : "'");
@@ -56,23 +56,25 @@ void append_repr(Workspace& space, std::string& out, const Object& object) {
       return point < 0x10000 ? fmt::format("\\u{:04x}", point) : fmt::format("\\U{:08x}", point);
     });
     space.append(out, uses_double ? "\"" : "'");
-  } else if (object.is_sequence() || object.type == Object::kDict) {
-    const bool is_dict = object.type == Object::kDict;
-    const std::string_view brackets = is_dict ? "{}" : object.type == Object::kList ? "[]" : "()";
+  } else if (object.is_sequence() || object.type == JinjaValue::kDict) {
+    const bool is_dict = object.type == JinjaValue::kDict;
+    const std::string_view brackets = is_dict                            ? "{}"
+                                      : object.type == JinjaValue::kList ? "[]"
+                                                                         : "()";
     space.append(out, brackets.substr(0, 1));
     for (size_t i = 0; i < object.count; ++i) {
       if (i > 0) space.append(out, is_dict && i % 2 == 1 ? ": " : ", ");
       append_repr(space, out, object.first[i]);
     }
-    if (object.type == Object::kTuple && object.count == 1) space.append(out, ",");
+    if (object.type == JinjaValue::kTuple && object.count == 1) space.append(out, ",");
     space.append(out, brackets.substr(1));
   } else {
-    space.append(out, object.type == Object::kUndefined ? "Undefined" : to_text(space, object));
+    space.append(out, object.type == JinjaValue::kUndefined ? "Undefined" : to_text(space, object));
   }
 }
 
 struct JsonPrinter {
-  Workspace& space;
+  RenderSpace& space;
   bool only_ascii = false;
   bool sorts_keys = false;
   std::optional<std::string_view> indent;
@@ -80,20 +82,20 @@ struct JsonPrinter {
   std::string_view colon = ": ";
   std::string out;
 
-  void write(const Object& object, int level) {
+  void write(const JinjaValue& object, int level) {
     const DepthGuard guard = space.deeper();
-    if (object.type == Object::kString) return write_string(object.text);
-    const bool is_dict = object.type == Object::kDict;
+    if (object.type == JinjaValue::kString) return write_string(object.text);
+    const bool is_dict = object.type == JinjaValue::kDict;
     if (!is_dict && !object.is_sequence()) return space.append(out, scalar(object));
     space.spend(object.count);
-    const Objects items =
-        is_dict ? members_of(object) : Objects(object.items().begin(), object.items().end());
+    const JinjaValues items =
+        is_dict ? members_of(object) : JinjaValues(object.items().begin(), object.items().end());
     space.append(out, is_dict ? "{" : "[");
-    for (const Object& one : items) {
+    for (const JinjaValue& one : items) {
       if (&one != items.data()) space.append(out, comma);
       break_line(level + 1);
       if (is_dict) {
-        write_string(one.first->type == Object::kString ? one.first->text : scalar(*one.first));
+        write_string(one.first->type == JinjaValue::kString ? one.first->text : scalar(*one.first));
         space.append(out, colon);
       }
       write(is_dict ? one.first[1] : one, level + 1);
@@ -102,17 +104,17 @@ struct JsonPrinter {
     space.append(out, is_dict ? "}" : "]");
   }
 
-  Objects members_of(const Object& dict) {
+  JinjaValues members_of(const JinjaValue& dict) {
     if (!sorts_keys) return pairs_of(space, dict);
     CallArguments by_case;
     by_case.positional = {boolean(true)};
-    const Object sorted = apply_filter(space, "dictsort", dict, by_case);
+    const JinjaValue sorted = apply_filter(space, "dictsort", dict, by_case);
     return {sorted.items().begin(), sorted.items().end()};
   }
 
-  std::string_view scalar(const Object& object) {
-    if (object.type == Object::kNone) return "null";
-    if (object.type == Object::kBoolean) return object.is_true() ? "true" : "false";
+  std::string_view scalar(const JinjaValue& object) {
+    if (object.type == JinjaValue::kNone) return "null";
+    if (object.type == JinjaValue::kBoolean) return object.is_true() ? "true" : "false";
     if (!object.is_number()) fail("cannot write {} as JSON", object.description());
     if (std::isnan(object.real)) return "NaN";
     if (std::isinf(object.real)) return object.real < 0 ? "-Infinity" : "Infinity";
@@ -140,14 +142,14 @@ struct JsonPrinter {
 
 }  // namespace
 
-std::string_view to_text(Workspace& space, const Object& object) {
-  if (object.type == Object::kString) return object.text;
-  if (object.type == Object::kUndefined) return "";
-  if (object.type == Object::kNone) return "None";
-  if (object.type == Object::kBoolean) return object.is_true() ? "True" : "False";
-  if (object.type == Object::kInteger) return space.string(std::to_string(object.integer)).text;
-  if (object.type == Object::kFloat) return space.string(float_text(object.real)).text;
-  if (!object.is_sequence() && object.type != Object::kDict) {
+std::string_view to_text(RenderSpace& space, const JinjaValue& object) {
+  if (object.type == JinjaValue::kString) return object.text;
+  if (object.type == JinjaValue::kUndefined) return "";
+  if (object.type == JinjaValue::kNone) return "None";
+  if (object.type == JinjaValue::kBoolean) return object.is_true() ? "True" : "False";
+  if (object.type == JinjaValue::kInteger) return space.string(std::to_string(object.integer)).text;
+  if (object.type == JinjaValue::kFloat) return space.string(float_text(object.real)).text;
+  if (!object.is_sequence() && object.type != JinjaValue::kDict) {
     fail("cannot write {} as text", object.description());
   }
   std::string text;
@@ -155,36 +157,38 @@ std::string_view to_text(Workspace& space, const Object& object) {
   return space.string(text).text;
 }
 
-Object join(Workspace& space, std::span<const Object> items, std::string_view separator) {
+JinjaValue join(RenderSpace& space, std::span<const JinjaValue> items, std::string_view separator) {
   std::string text;
-  for (const Object& one : items) {
+  for (const JinjaValue& one : items) {
     if (&one != items.data()) space.append(text, separator);
     space.append(text, to_text(space, one));
   }
   return space.string(text);
 }
 
-Object escape(Workspace& space, const Object& object) {
+JinjaValue escape(RenderSpace& space, const JinjaValue& object) {
   if (object.is_markup) return object;
   std::string text;
   append_escaped(space, text, to_text(space, object), [](std::string_view character) {
     constexpr const char* kEntities[] = {"", "&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
     return std::string(kEntities[std::string_view("&<>'\"").find(character[0]) + 1]);
   });
-  Object result = space.string(text);
+  JinjaValue result = space.string(text);
   result.is_markup = true;
   return result;
 }
 
-Object to_json(Workspace& space, const Object& object, CallArguments& arguments) {
+JinjaValue to_json(RenderSpace& space, const JinjaValue& object, CallArguments& arguments) {
   JsonPrinter printer{space};
   printer.only_ascii = arguments.take("ensure_ascii", none()).is_true();
-  if (const Object indent = arguments.take("indent", none()); indent.type != Object::kNone) {
+  if (const JinjaValue indent = arguments.take("indent", none());
+      indent.type != JinjaValue::kNone) {
     printer.indent =
         (indent.is_whole() ? arithmetic(space, "*", view(" "), indent) : indent).as_text();
     printer.comma = ",";
   }
-  if (const Object both = arguments.take("separators", none()); both.type != Object::kNone) {
+  if (const JinjaValue both = arguments.take("separators", none());
+      both.type != JinjaValue::kNone) {
     printer.comma = item(space, both, integer(0)).as_text();
     printer.colon = item(space, both, integer(1)).as_text();
   }
@@ -193,9 +197,9 @@ Object to_json(Workspace& space, const Object& object, CallArguments& arguments)
   return space.string(printer.out);
 }
 
-Object format_percent(Workspace& space, std::string_view pattern, const Object& values) {
-  std::span<const Object> left =
-      values.type == Object::kTuple ? values.items() : std::span(&values, 1);
+JinjaValue format_percent(RenderSpace& space, std::string_view pattern, const JinjaValue& values) {
+  std::span<const JinjaValue> left =
+      values.type == JinjaValue::kTuple ? values.items() : std::span(&values, 1);
   std::string text;
   for (size_t at = 0; (at = pattern.find('%')) != std::string_view::npos;) {
     space.append(text, pattern.substr(0, at));
@@ -216,7 +220,8 @@ Object format_percent(Workspace& space, std::string_view pattern, const Object& 
   return space.string(text);
 }
 
-Object format_braces(Workspace& space, std::string_view pattern, const CallArguments& arguments) {
+JinjaValue format_braces(RenderSpace& space, std::string_view pattern,
+                         const CallArguments& arguments) {
   std::string text;
   for (size_t at = 0, next = 0; (at = pattern.find_first_of("{}")) != std::string_view::npos;) {
     space.append(text, pattern.substr(0, at));
@@ -232,9 +237,9 @@ Object format_braces(Workspace& space, std::string_view pattern, const CallArgum
     space.scan(field);
     size_t index = field.empty() ? next++ : SIZE_MAX;
     const bool is_index = std::from_chars(field.begin(), field.end(), index).ptr == field.end();
-    const Object* value = is_index && index < arguments.positional.size()
-                              ? &arguments.positional[index]
-                              : space.find(arguments.named, field);
+    const JinjaValue* value = is_index && index < arguments.positional.size()
+                                  ? &arguments.positional[index]
+                                  : space.find(arguments.named, field);
     if (value == nullptr) {
       fail("the field \"{{{:.40}}}\" has no value, or is not supported", printable(field));
     }

@@ -15,9 +15,9 @@ namespace pullback::data::jinja {
 
 struct Syntax;
 
-/// A value of Python's. It owns nothing: its text and items lie in a `Workspace`, in the template
+/// A value of Python's. It owns nothing: its text and items lie in a `RenderSpace`, in the template
 /// or in the variables. So no cycle can leak, and no destructor recurses.
-struct Object {
+struct JinjaValue {
   enum Type {
     kUndefined,  // `text` is the name that was not found
     kNone,
@@ -28,8 +28,8 @@ struct Object {
     kList,
     kTuple,
     kDict,       // the items are keys and values in turn
-    kGenerator,  // `integer` numbers its position in the workspace
-    kNamespace,  // `integer` numbers its attributes in the workspace
+    kGenerator,  // `integer` numbers its position in the space
+    kNamespace,  // `integer` numbers its attributes in the space
     kLoop,       // `integer` numbers the loop
     kMacro,      // `integer` numbers the scope of its definition
     kFunction,   // `text` is its name; a method's one item is its object
@@ -41,11 +41,11 @@ struct Object {
   int64_t integer = 0;
   double real = 0;
   std::string_view text;
-  const Object* first = nullptr;
+  const JinjaValue* first = nullptr;
   size_t count = 0;
   const Syntax* definition = nullptr;
 
-  [[nodiscard]] std::span<const Object> items() const { return {first, count}; }
+  [[nodiscard]] std::span<const JinjaValue> items() const { return {first, count}; }
   [[nodiscard]] bool is_whole() const { return type == kBoolean || type == kInteger; }
   [[nodiscard]] bool is_number() const { return is_whole() || type == kFloat; }
   [[nodiscard]] bool is_sequence() const { return type == kList || type == kTuple; }
@@ -60,19 +60,25 @@ struct Object {
   [[nodiscard]] std::string description() const;
 };
 
-using Objects = std::vector<Object>;
-using Bindings = std::vector<std::pair<std::string_view, Object>>;
+using JinjaValues = std::vector<JinjaValue>;
+using Bindings = std::vector<std::pair<std::string_view, JinjaValue>>;
 
-inline Object undefined(std::string_view name = {}) { return {.text = name}; }
-inline Object none() { return {.type = Object::kNone}; }
-inline Object boolean(bool value) { return {.type = Object::kBoolean, .integer = value ? 1 : 0}; }
-inline Object integer(int64_t value) { return {.type = Object::kInteger, .integer = value}; }
-inline Object real(double value) { return {.type = Object::kFloat, .real = value}; }
-/// `text` must last as long as the workspace.
-inline Object view(std::string_view text) { return {.type = Object::kString, .text = text}; }
+inline JinjaValue undefined(std::string_view name = {}) { return {.text = name}; }
+inline JinjaValue none() { return {.type = JinjaValue::kNone}; }
+inline JinjaValue boolean(bool value) {
+  return {.type = JinjaValue::kBoolean, .integer = value ? 1 : 0};
+}
+inline JinjaValue integer(int64_t value) {
+  return {.type = JinjaValue::kInteger, .integer = value};
+}
+inline JinjaValue real(double value) { return {.type = JinjaValue::kFloat, .real = value}; }
+/// `text` must last as long as the space.
+inline JinjaValue view(std::string_view text) {
+  return {.type = JinjaValue::kString, .text = text};
+}
 
 /// The memory of one rendering, and the count of its work against the limits.
-class Workspace {
+class RenderSpace {
  public:
   void spend(size_t steps = 1);
   /// Counts a pass over `text`.
@@ -80,20 +86,20 @@ class Workspace {
   /// Counts memory that is about to be taken.
   void reserve(size_t bytes);
   void append(std::string& text, std::string_view more);
-  void append(Objects& items, const Object& item);
+  void append(JinjaValues& items, const JinjaValue& item);
 
   /// These copy their argument.
-  Object string(std::string_view text);
-  Object collection(Object::Type type, std::span<const Object> items);
+  JinjaValue string(std::string_view text);
+  JinjaValue collection(JinjaValue::Type type, std::span<const JinjaValue> items);
   /// From keys and values in turn. A repeated key keeps its first place and its last value.
-  Object dict(std::span<const Object> entries);
-  Object new_namespace(Bindings attributes);
+  JinjaValue dict(std::span<const JinjaValue> entries);
+  JinjaValue new_namespace(Bindings attributes);
 
-  Bindings& attributes_of(const Object& space) { return namespaces_[space.integer]; }
+  Bindings& attributes_of(const JinjaValue& space) { return namespaces_[space.integer]; }
   /// How many of a generator's items have been read.
-  size_t& position_of(const Object& generator) { return positions_[generator.integer]; }
-  const Object* find(const Bindings& bindings, std::string_view name);
-  void bind(Bindings& bindings, std::string_view name, const Object& value);
+  size_t& position_of(const JinjaValue& generator) { return positions_[generator.integer]; }
+  const JinjaValue* find(const Bindings& bindings, std::string_view name);
+  void bind(Bindings& bindings, std::string_view name, const JinjaValue& value);
 
   [[nodiscard]] DepthGuard deeper() {
     spend();
@@ -112,12 +118,12 @@ class Workspace {
 /// The arguments of a call. A function takes its parameters in order, each by position or by name.
 class CallArguments {
  public:
-  Objects positional;
+  JinjaValues positional;
   Bindings named;
 
-  std::optional<Object> take_if_given(std::string_view name);
-  Object take(std::string_view name);
-  Object take(std::string_view name, const Object& fallback);
+  std::optional<JinjaValue> take_if_given(std::string_view name);
+  JinjaValue take(std::string_view name);
+  JinjaValue take(std::string_view name, const JinjaValue& fallback);
   /// Takes all that is left, to pass it on.
   CallArguments rest();
   /// Fails if any was not taken.

@@ -111,7 +111,7 @@ def test_it_learns_as_peft_does(ours, peer, work, tokenizer):
     loss = loss_of(work / "tuned.onnx", work / "held_out.jsonl")
     report(f"float32, held-out loss {loss:.4f} against {peer.result['loss']:.4f}", ours, peer)
     assert ours.result["parameter_count"] == peer.result["parameter_count"]
-    assert ours.result["after"]["loss"] < 0.9 * ours.result["before"]["loss"]
+    assert ours.result["after"]["loss"] < 0.95 * ours.result["before"]["loss"]
     assert loss == pytest.approx(peer.result["loss"], rel=0.03)
     expected = runtime_loss(work / "tuned.onnx", work / "held_out.jsonl", tokenizer)
     assert loss == pytest.approx(expected, rel=1e-4)

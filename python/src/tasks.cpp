@@ -136,7 +136,7 @@ void name_text_column(DataOptions& options, Data& data, const Graph& graph) {
   frame->columns[0].first = options.text[0];
   // A language model would otherwise learn the strings of a pair, and leave their answers out.
   if (frame->columns.size() != 2 || !options.labels.empty() || options.text.size() > 1) return;
-  const std::optional<analysis::Decoder> decoder = analysis::decoder_of(*ir::module_of(graph));
+  const std::optional<analysis::TextDecoder> decoder = analysis::decoder_of(*ir::module_of(graph));
   if (decoder && analysis::scores_tokens(*decoder)) options.labels = {frame->columns[1].first};
 }
 

@@ -308,7 +308,7 @@ std::optional<size_t> matching_axis(const Computation& needed, const Value* inpu
 struct BatchAxes::Findings {
   /// No made-up feeds fit a decoder's cache and its mask, and the roles of its inputs say it all.
   static std::optional<Findings> of_decoder(const ir::Module& module) {
-    const std::optional<Decoder> decoder = decoder_of(module);
+    const std::optional<TextDecoder> decoder = decoder_of(module);
     if (!decoder || (decoder->caches.empty() && !decoder->has_encoder)) return std::nullopt;
     Findings found{decoder->inputs.tokens, {0, "it is a decoder's input for rows of tokens"}};
     for (const Value* shared : {decoder->inputs.branch, decoder->inputs.cache_positions})

@@ -154,7 +154,7 @@ std::vector<runtime::Feed> TokenInputs::feeds(std::span<const TokenIds> rows, in
   return result;
 }
 
-std::vector<runtime::Feed> Decoder::empty_caches(int64_t rows) const {
+std::vector<runtime::Feed> TextDecoder::empty_caches(int64_t rows) const {
   std::vector<runtime::Feed> feeds;
   int64_t head_size = kUnknown;
   for (const KeyValueCache& cache : caches) {
@@ -182,7 +182,7 @@ std::vector<runtime::Feed> Decoder::empty_caches(int64_t rows) const {
   return feeds;
 }
 
-std::optional<Decoder> decoder_of(const ir::Module& module) {
+std::optional<TextDecoder> decoder_of(const ir::Module& module) {
   ir::Values own = module.inputs();
   ir::Values encoder;
   if (std::ranges::count(own, module.find("decoder_input_ids")) > 0) {
@@ -195,8 +195,8 @@ std::optional<Decoder> decoder_of(const ir::Module& module) {
   const std::optional<TokenInputs> inputs = token_inputs(own);
   if (!inputs) return std::nullopt;
   ir::Values outputs = module.outputs();
-  Decoder decoder{*inputs, caches_among(own, *inputs, ""), logits_among(outputs), !encoder.empty(),
-                  token_inputs(encoder)};
+  TextDecoder decoder{*inputs, caches_among(own, *inputs, ""), logits_among(outputs),
+                      !encoder.empty(), token_inputs(encoder)};
   // Outputs with other names come in the order of the caches.
   std::erase(outputs, decoder.logits);
   for (size_t i = 0; i < outputs.size() && outputs.size() == decoder.caches.size(); ++i) {
@@ -207,7 +207,7 @@ std::optional<Decoder> decoder_of(const ir::Module& module) {
   return decoder;
 }
 
-std::optional<Decoder> cached_decoder_of(const ir::Module& module) {
+std::optional<TextDecoder> cached_decoder_of(const ir::Module& module) {
   const Value* logits = module.find(fmt::format("{}logits", kCachedDecoderPrefix));
   if (logits == nullptr) return std::nullopt;
   ir::Values own;
@@ -219,7 +219,7 @@ std::optional<Decoder> cached_decoder_of(const ir::Module& module) {
   }
   const std::optional<TokenInputs> inputs = token_inputs(own);
   if (!inputs) return std::nullopt;
-  Decoder decoder{*inputs, caches_among(own, *inputs, kCachedDecoderPrefix), logits};
+  TextDecoder decoder{*inputs, caches_among(own, *inputs, kCachedDecoderPrefix), logits};
   for (KeyValueCache& cache : decoder.caches) {
     cache.first = present_for(cache.past, kDecoderPrefix);
     if (cache.first == nullptr) return std::nullopt;

@@ -51,7 +51,7 @@ struct KeyValueCache {
   size_t batch_axis = 0;
 };
 
-struct Decoder {
+struct TextDecoder {
   /// The caches of `rows` examples before their first token. Fails if their shapes are in doubt.
   [[nodiscard]] std::vector<runtime::Feed> empty_caches(int64_t rows) const;
 
@@ -67,9 +67,9 @@ struct Decoder {
 
 /// Nothing unless the model has one input for tokens, or an encoder and a decoder. It need not be
 /// a language model; `language_model` decides that.
-std::optional<Decoder> decoder_of(const ir::Module& module);
+std::optional<TextDecoder> decoder_of(const ir::Module& module);
 
 /// In a model of several files: the decoder for the steps after the first, if there is one.
-std::optional<Decoder> cached_decoder_of(const ir::Module& module);
+std::optional<TextDecoder> cached_decoder_of(const ir::Module& module);
 
 }  // namespace pullback::analysis

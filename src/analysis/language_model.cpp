@@ -16,14 +16,14 @@ namespace {
 
 using ir::Value;
 
-ir::Module& module_of(const Decoder& decoder) { return *decoder.logits->node->region->module; }
+ir::Module& module_of(const TextDecoder& decoder) { return *decoder.logits->node->region->module; }
 
-std::vector<const ir::Node*> nodes_of(const Decoder& decoder) {
+std::vector<const ir::Node*> nodes_of(const TextDecoder& decoder) {
   return schedule(module_of(decoder).root(), {decoder.logits});
 }
 
 /// The rows of the first table in which the tokens are looked up, or `kUnknown`.
-int64_t vocabulary_size(const Decoder& decoder) {
+int64_t vocabulary_size(const TextDecoder& decoder) {
   ir::ValueSet ids{decoder.inputs.tokens};
   int64_t rows = kUnknown;
   for_each_nested(nodes_of(decoder), [&](const ir::Node& node) {
@@ -52,7 +52,7 @@ bool fits_vocabulary(int64_t scores, int64_t tokens) {
 /// Runs a decoder on one row of tokens, or on as many copies as it insists on.
 class DecoderTrial {
  public:
-  explicit DecoderTrial(const Decoder& decoder)
+  explicit DecoderTrial(const TextDecoder& decoder)
       : decoder_(decoder), runner_(module_of(decoder).shared_from_this(), {.seed = 0}) {}
 
   /// The first example's scores; undefined if the model refuses the row.
@@ -74,7 +74,7 @@ class DecoderTrial {
   std::string error;
 
  private:
-  const Decoder& decoder_;
+  const TextDecoder& decoder_;
   runtime::Runner runner_;
 };
 
@@ -91,7 +91,7 @@ double change_at(const Array& a, const Array& b, int64_t position) {
 }
 
 /// Changing the later tokens must leave the scores of the earlier ones alone.
-Answer<bool> is_causal_in_trial(const Decoder& decoder) {
+Answer<bool> is_causal_in_trial(const TextDecoder& decoder) {
   constexpr int64_t kLength = 4;
   const int64_t width = decoder.inputs.width();
   const int64_t length = width == kUnknown ? kLength : std::min(width, kLength);
@@ -120,7 +120,7 @@ Answer<bool> is_causal_in_trial(const Decoder& decoder) {
   return {true, "in a trial run, no score depends on a later token"};
 }
 
-Answer<bool> is_causal(ir::Module& module, const Decoder& decoder) {
+Answer<bool> is_causal(ir::Module& module, const TextDecoder& decoder) {
   if (decoder.has_encoder) return {true, "it has an encoder and a decoder"};
   if (!decoder.caches.empty()) return {true, "it keeps a cache of earlier tokens"};
   if (cached_decoder_of(module)) return {true, "one of its files keeps a cache of earlier tokens"};
@@ -139,7 +139,7 @@ Answer<bool> is_causal(ir::Module& module, const Decoder& decoder) {
 
 }  // namespace
 
-bool scores_tokens(const Decoder& decoder) {
+bool scores_tokens(const TextDecoder& decoder) {
   if (decoder.logits == nullptr) return false;
   const std::optional<Dims>& shape = decoder.logits->type.shape;
   const int64_t scores = shape ? shape->back() : kUnknown;
@@ -150,8 +150,8 @@ bool scores_tokens(const Decoder& decoder) {
   return tokens != kUnknown && name.find("hidden") == name.npos;
 }
 
-Answer<std::optional<Decoder>> language_model(ir::Module& module) {
-  std::optional<Decoder> decoder = decoder_of(module);
+Answer<std::optional<TextDecoder>> language_model(ir::Module& module) {
+  std::optional<TextDecoder> decoder = decoder_of(module);
   if (!decoder) return {{}, "it has no single input for rows of tokens"};
   if (!scores_tokens(*decoder))
     return {{}, "no output has a score for each token of its vocabulary"};
@@ -159,7 +159,7 @@ Answer<std::optional<Decoder>> language_model(ir::Module& module) {
   return {causal ? std::move(decoder) : std::nullopt, std::move(source)};
 }
 
-int64_t longest_context(const Decoder& decoder, int64_t wanted) {
+int64_t longest_context(const TextDecoder& decoder, int64_t wanted) {
   if (decoder.inputs.width() != kUnknown) return std::min(wanted, decoder.inputs.width());
   const int64_t stated = generation_config(module_of(decoder)).context;
   if (stated != kUnknown) return std::min(wanted, stated);

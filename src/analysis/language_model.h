@@ -7,14 +7,14 @@ namespace pullback::analysis {
 
 /// The decoder of a model that scores the next token from those before it. Any other model has
 /// none, and the evidence then says why. It may take a trial run.
-Answer<std::optional<Decoder>> language_model(ir::Module& module);
+Answer<std::optional<TextDecoder>> language_model(ir::Module& module);
 
 /// Whether the output has a score for each token of the vocabulary, as a masked language model's
 /// has too.
-bool scores_tokens(const Decoder& decoder);
+bool scores_tokens(const TextDecoder& decoder);
 
 /// The most tokens, up to `wanted`, that a language model takes. Where neither its inputs nor its
 /// configuration say, trial runs find out.
-int64_t longest_context(const Decoder& decoder, int64_t wanted);
+int64_t longest_context(const TextDecoder& decoder, int64_t wanted);
 
 }  // namespace pullback::analysis

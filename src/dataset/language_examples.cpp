@@ -41,7 +41,7 @@ void add_feeds(const std::vector<runtime::Feed>& feeds, Batch& batch) {
     batch.feeds.emplace_back(ir::wrap(feed.value).name(), ir::wrap(feed.datum));
 }
 
-void require_whole_model(const DatasetBuilder& builder, const analysis::Decoder& decoder) {
+void require_whole_model(const DatasetBuilder& builder, const analysis::TextDecoder& decoder) {
   const ir::Values own = decoder.inputs.all();
   for (const ir::Value* input : builder.unfed_inputs()) {
     if (builder.name_of(input) == analysis::kEncoderStates) {
@@ -87,7 +87,7 @@ struct LanguageExamples::Store {
 
   /// It keeps the values of `decoder` alive.
   std::shared_ptr<ir::Module> module;
-  analysis::Decoder decoder;
+  analysis::TextDecoder decoder;
   bool labelled;
   int64_t padding = 0;
   bool finished = false;
@@ -96,7 +96,7 @@ struct LanguageExamples::Store {
   std::optional<int64_t> language = {};
 };
 
-void add_empty_caches(DatasetBuilder& builder, const analysis::Decoder& decoder) {
+void add_empty_caches(DatasetBuilder& builder, const analysis::TextDecoder& decoder) {
   ir::Values inputs;
   for (const runtime::Feed& feed : decoder.empty_caches(1)) inputs.push_back(feed.value);
   builder.add(inputs, [decoder, owner = builder.module.shared_from_this()](
@@ -120,7 +120,7 @@ void LanguageExamples::RowsWriter::add(std::span<const int64_t> row) {
   longest = std::max(longest, std::ssize(row));
 }
 
-LanguageExamples::LanguageExamples(DatasetBuilder& builder, const analysis::Decoder& decoder,
+LanguageExamples::LanguageExamples(DatasetBuilder& builder, const analysis::TextDecoder& decoder,
                                    std::string place)
     : builder_(builder),
       place_(std::move(place)),
@@ -239,7 +239,7 @@ void LanguageExamples::add_source(std::string_view text) {
 
 int64_t LanguageExamples::detect_language() const {
   constexpr int64_t kExamples = 8;
-  const analysis::Decoder& decoder = store_->decoder;
+  const analysis::TextDecoder& decoder = store_->decoder;
   const auto& languages = tokens().config.languages;
   runtime::Runner runner(store_->module, {});
   std::map<int64_t, double> votes;

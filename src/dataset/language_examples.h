@@ -15,7 +15,8 @@ class LanguageExamples {
  public:
   /// Claims the inputs of `decoder`, and of its encoder if that reads text. In messages, `place`
   /// comes before the number of an example's line.
-  LanguageExamples(DatasetBuilder& builder, const analysis::Decoder& decoder, std::string place);
+  LanguageExamples(DatasetBuilder& builder, const analysis::TextDecoder& decoder,
+                   std::string place);
 
   [[nodiscard]] const LanguageTokenizer& tokens() const { return *builder_.examples.language; }
 
@@ -69,6 +70,6 @@ class LanguageExamples {
 };
 
 /// Feeds a decoder's caches as they are before the first token.
-void add_empty_caches(DatasetBuilder& builder, const analysis::Decoder& decoder);
+void add_empty_caches(DatasetBuilder& builder, const analysis::TextDecoder& decoder);
 
 }  // namespace pullback::dataset

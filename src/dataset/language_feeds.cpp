@@ -32,7 +32,7 @@ class LanguageColumnChooser {
   LanguageColumnChooser(const DatasetBuilder& builder, const data::Table& table, Columns free)
       : builder_(builder), options_(builder.options), table_(table), free_(std::move(free)) {}
 
-  LanguageColumns choose(const analysis::Decoder& decoder) {
+  LanguageColumns choose(const analysis::TextDecoder& decoder) {
     const bool reads_text = !decoder.has_encoder || decoder.source;
     if (options_.text.size() + options_.labels.size() > (reads_text ? 2 : 1)) {
       fail("{}: a language model takes {}, but {} and {} name more columns", table_.path(),
@@ -90,7 +90,7 @@ class LanguageColumnChooser {
         table_.path(), data::quoted_list(table_.names_of(free_)), option("text"));
   }
 
-  [[nodiscard]] bool needs_answer(const analysis::Decoder& decoder,
+  [[nodiscard]] bool needs_answer(const analysis::TextDecoder& decoder,
                                   const LanguageColumns& found) const {
     if (decoder.has_encoder) return true;
     const std::string& name = table_.names()[*found.prompt];
@@ -111,8 +111,8 @@ class LanguageColumnChooser {
 
 class LanguageFeeds : public ColumnReader {
  public:
-  LanguageFeeds(DatasetBuilder& builder, const data::Table& table, const analysis::Decoder& decoder,
-                const LanguageColumns& chosen)
+  LanguageFeeds(DatasetBuilder& builder, const data::Table& table,
+                const analysis::TextDecoder& decoder, const LanguageColumns& chosen)
       : builder_(builder),
         table_(table),
         examples_(builder, decoder, table.place_prefix()),
@@ -242,7 +242,7 @@ bool may_generate(const DatasetBuilder& builder) {
 }
 
 void add_decoder_prompts(DatasetBuilder& builder) {
-  const std::optional<analysis::Decoder> decoder = analysis::decoder_of(builder.module);
+  const std::optional<analysis::TextDecoder> decoder = analysis::decoder_of(builder.module);
   if (!decoder || !decoder->has_encoder || decoder->logits == nullptr) return;
   if (builder.options.labelled)
     fail("{}: the model needs a transcript for each file; give a table of both", builder.path);
@@ -255,7 +255,7 @@ void add_decoder_prompts(DatasetBuilder& builder) {
 std::unique_ptr<ColumnReader> language_reader(DatasetBuilder& builder, data::Table& table,
                                               const Columns& free) {
   const DataOptions& options = builder.options;
-  const std::optional<analysis::Decoder> decoder = analysis::decoder_of(builder.module);
+  const std::optional<analysis::TextDecoder> decoder = analysis::decoder_of(builder.module);
   const bool is_asked = builder.known_kind() == LabelKind::kNextTokens;
   const bool names_text = !options.text.empty() || !builder.remembered["text"].is_null();
   const bool has_words = has_tokenizer(builder.module, options) &&

@@ -88,7 +88,8 @@ bool read_plain_text(DatasetBuilder& builder, data::InputFile& input) {
       (options.text.empty() && !has_tokenizer(builder.module, options))) {
     return false;
   }
-  const std::optional<analysis::Decoder> decoder = analysis::language_model(builder.module).value;
+  const std::optional<analysis::TextDecoder> decoder =
+      analysis::language_model(builder.module).value;
   if (!decoder || decoder->has_encoder) return false;
   LanguageExamples examples(builder, *decoder, input.path() + ':');
   options.labelled ? read_text(examples, input) : read_prompts(examples, input);

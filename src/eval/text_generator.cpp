@@ -36,7 +36,7 @@ const Value* hidden_states(const Value* logits, const ir::Values& inputs) {
 }
 
 /// A long prompt's other scores would take gigabytes.
-Tensor last_scores(ir::Module& module, const analysis::Decoder& decoder) {
+Tensor last_scores(ir::Module& module, const analysis::TextDecoder& decoder) {
   if (decoder.inputs.width() != kUnknown) return ir::wrap(decoder.logits);
   const ir::Scope temporary(ir::temporary_nodes(module));
   const auto last = [](const Value* value) {
@@ -48,10 +48,11 @@ Tensor last_scores(ir::Module& module, const analysis::Decoder& decoder) {
               {ir::wrap(decoder.logits)})[0];
 }
 
-std::optional<analysis::Decoder> decoder_with_cache(const ir::Module& module,
-                                                    const analysis::Decoder& decoder) {
-  if (std::optional<analysis::Decoder> other = analysis::cached_decoder_of(module)) return other;
-  analysis::Decoder same = decoder;
+std::optional<analysis::TextDecoder> decoder_with_cache(const ir::Module& module,
+                                                        const analysis::TextDecoder& decoder) {
+  if (std::optional<analysis::TextDecoder> other = analysis::cached_decoder_of(module))
+    return other;
+  analysis::TextDecoder same = decoder;
   for (analysis::KeyValueCache& cache : same.caches) {
     if ((cache.first = cache.present) == nullptr) return std::nullopt;
   }
@@ -65,7 +66,7 @@ void append(std::vector<runtime::Feed>& feeds, std::vector<runtime::Feed> more) 
 
 }  // namespace
 
-TextGenerator::TextGenerator(std::shared_ptr<ir::Module> module, analysis::Decoder decoder,
+TextGenerator::TextGenerator(std::shared_ptr<ir::Module> module, analysis::TextDecoder decoder,
                              const SessionOptions& options)
     : module_(std::move(module)),
       decoder_(std::move(decoder)),

@@ -25,7 +25,7 @@ inline constexpr int64_t kUsualNewTokens = 256;
 /// Runs a language model token by token, on its cache if it has one.
 class TextGenerator {
  public:
-  TextGenerator(std::shared_ptr<ir::Module> module, analysis::Decoder decoder,
+  TextGenerator(std::shared_ptr<ir::Module> module, analysis::TextDecoder decoder,
                 const SessionOptions& options);
 
   /// The first `length` tokens of a batch of one example, with the feeds that are not the
@@ -52,9 +52,9 @@ class TextGenerator {
   void detect_language(Prompt& prompt);
 
   std::shared_ptr<ir::Module> module_;
-  analysis::Decoder decoder_;
+  analysis::TextDecoder decoder_;
   /// What takes the steps after the first; nothing if each step runs all tokens again.
-  std::optional<analysis::Decoder> cached_;
+  std::optional<analysis::TextDecoder> cached_;
   analysis::GenerationConfig config_;
   /// The decoder's output, for the last position alone if the graph allows that.
   Tensor last_scores_;

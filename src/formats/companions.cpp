@@ -183,7 +183,7 @@ class CompanionReader {
   }
 
   void read_generation_config() {
-    const std::optional<analysis::Decoder> decoder = analysis::decoder_of(module_);
+    const std::optional<analysis::TextDecoder> decoder = analysis::decoder_of(module_);
     if (!decoder || !analysis::scores_tokens(*decoder)) return;
     Json settings;
     const auto add = [&](const Json& file) {

@@ -26,8 +26,9 @@ using dataset::TextFormat;
 /// One model, asked for any number of texts.
 class TextWriter {
  public:
-  TextWriter(const Graph& graph, const analysis::Decoder& decoder, const LanguageTokenizer& tokens,
-             bool in_chat, const GenerateOptions& options, const Monitor& monitor)
+  TextWriter(const Graph& graph, const analysis::TextDecoder& decoder,
+             const LanguageTokenizer& tokens, bool in_chat, const GenerateOptions& options,
+             const Monitor& monitor)
       : generator(ir::module_of(graph), decoder,
                   {.threads = options.threads, .precision = options.precision}),
         tokens_(tokens),
@@ -80,7 +81,7 @@ void check_generate_options(const GenerateOptions& options) {
     bad_usage("{} needs {}", option(options.top_p ? "top_p" : "top_k"), option("temperature"));
 }
 
-analysis::Decoder decoder_for_prompts(const Graph& graph) {
+analysis::TextDecoder decoder_for_prompts(const Graph& graph) {
   ir::Module& module = *ir::module_of(graph);
   const auto [decoder, source] = analysis::language_model(module);
   if (!decoder) fail("{}: it is no causal language model: {}", name_of(graph), source);
@@ -98,10 +99,10 @@ analysis::Decoder decoder_for_prompts(const Graph& graph) {
 }
 
 /// `messages` are null for a prompt of plain text.
-Generation generate_from(const Graph& graph, const std::string& text, Json messages,
+Generation generate_from(const Graph& graph, const std::string& text, const Json& messages,
                          const GenerateOptions& options, const Monitor& monitor) {
   check_generate_options(options);
-  const analysis::Decoder decoder = decoder_for_prompts(graph);
+  const analysis::TextDecoder decoder = decoder_for_prompts(graph);
   const LanguageTokenizer tokens(*ir::module_of(graph), {.tokenizer = options.tokenizer});
   const bool in_chat = !messages.is_null() || options.chat || !options.system.empty() ||
                        (tokens.trained_on == TextFormat::kMessages && !options.no_chat);
@@ -138,7 +139,7 @@ Results generate_rows(const Graph& graph, const dataset::Examples& examples,
   const LanguageTokenizer& tokens = *examples.language;
   GenerateOptions how{.threads = options.threads, .precision = options.precision};
   if (options.data.max_tokens > 0) how.max_tokens = options.data.max_tokens;
-  const analysis::Decoder decoder = *analysis::decoder_of(module);
+  const analysis::TextDecoder decoder = *analysis::decoder_of(module);
   TextWriter writer(graph, decoder, tokens,
                     examples.are_chats || tokens.trained_on == TextFormat::kMessages, how, monitor);
   std::vector<std::string> texts;

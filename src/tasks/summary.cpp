@@ -164,7 +164,7 @@ class Survey {
 
   /// Null unless the model has a score for each token of its vocabulary.
   Json language_model() const {
-    const std::optional<analysis::Decoder> decoder = analysis::decoder_of(module_);
+    const std::optional<analysis::TextDecoder> decoder = analysis::decoder_of(module_);
     if (!decoder || !analysis::scores_tokens(*decoder)) return {};
     const auto [causal, source] = analysis::language_model(module_);
     return Json::object({{"causal", causal.has_value()}, {"source", source}});

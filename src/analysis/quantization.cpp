@@ -99,7 +99,8 @@ void Quantization::find_sites() {
       flows_[result] = {{result}, {}};
       readings_.push_back({result, source_of(site->scale), source_of(site->zero)});
       const Value* floats = site->input;
-      while (floats->node->is(ops::kAstype, ops::kIdentity)) floats = floats->node->inputs[0];
+      while (floats->node->is(ops::kAstype, ops::kIdentity, ops::kIdleDropout))
+        floats = floats->node->inputs[0];
       QuantizedWeight weight{
           .stored = floats, .dtype = result->type.dtype, .zero = spread_source(site->zero)};
       if (is_stored_constant(floats) && is_float(floats->type.dtype) &&

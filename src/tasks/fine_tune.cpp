@@ -13,13 +13,13 @@
 #include "tasks/training_choices.h"
 #include "tasks/training_data.h"
 #include "tasks/training_outputs.h"
+#include "tasks/training_progress.h"
 #include "tasks/training_quantized.h"
 #include "tasks/training_scaling.h"
 #include "tasks/training_verdict.h"
 #include "tensor/fail.h"
 #include "tensor/parallel.h"
 #include "train/checkpoint.h"
-#include "train/find_rate.h"
 #include "train/trainer.h"
 #include "transform/dense_weights.h"
 #include "transform/fold_scale.h"
@@ -259,95 +259,28 @@ class FineTuneRun {
                             {batch_size(), options_.objective.top_k, options_.threads}, monitor_);
   }
 
-  [[nodiscard]] double search_rate(FitOptions options,
+  [[nodiscard]] double search_rate(const FitOptions& options,
                                    const std::optional<Tensors>& parameters) const {
-    const int64_t steps = train::steps_in_trial(*training_, options);
-    tell(monitor_, Monitor::kInfo,
-         fmt::format("trying learning rates, for {} each", counted(steps, "step")));
-    const int64_t size = std::min(options.batch_size, training_->size());
-    int64_t done = 0;
-    options.on_step = [&](const Progress& at) {
-      return advance(monitor_,
-                     {"trial", done += at.examples, steps * options_.accumulate * size, at.loss});
-    };
-    const Stopwatch clock;
-    const auto on_trial = [&](double rate, double loss) {
-      done = 0;
-      if (clock.seconds() < 1) return;
-      tell(monitor_, Monitor::kInfo,
-           fmt::format("trial at {:g}: loss {}", rate, metric_text("loss", loss)));
-    };
     const auto make = [&](const optim::Schedule& rate) {
       TrainerOptions how = trainer_options(rate);
       how.parameters = parameters;
       return make_trainer(rate, how);
     };
-    double rate =
-        options_.peers.rank == 0 ? train::search_rate(make, *training_, options, on_trial) : 0;
+    double rate = options_.peers.rank == 0 ? search_rate_visibly(make, *training_, options,
+                                                                 options_.accumulate, monitor_)
+                                           : 0;
     if (options_.peers.count > 1) options_.peers.sum(&rate, 1, DType::kFloat64);
     return rate;
   }
 
-  History fit(Trainer trainer, FitOptions options) {
+  History fit(Trainer trainer, const FitOptions& options) {
     if (quantized_ && validation_) {
       train::impl_of(trainer).validate = [&] {
         update_whole();
         return quantized_->evaluate(*validation_, batch_size());
       };
     }
-    const int64_t size = training_->size();
-    bool started = false;
-    Stopwatch clock;
-    options.on_step = [&](const Progress& at) {
-      const int64_t done = at.epoch * size + std::min(at.step * options.batch_size, size);
-      if (!std::exchange(started, true) && done > at.examples)
-        note(monitor_, fmt::format("resuming in epoch {}, at step {}", at.epoch + 1, at.step));
-      const std::string title = fmt::format("epoch {}/{}", at.epoch + 1, options.epochs);
-      return advance(monitor_, {title, done, options.epochs * size, at.mean_loss});
-    };
-    std::string warned;
-    options.on_epoch = [&](const History& history) {
-      if (const std::string& error = history.checkpoint_error; !error.empty() && warned.empty())
-        tell(monitor_, Monitor::kWarning,
-             (warned = error) + "; the training goes on without this checkpoint");
-      const Epoch& epoch = history.epochs.back();
-      std::string line = fmt::format("epoch {}/{}: loss {}", history.epochs.size(), options.epochs,
-                                     metric_text("loss", epoch.loss));
-      if (epoch.validation_loss)
-        line += ", validation loss " + metric_text("loss", *epoch.validation_loss);
-      if (epoch.validation_accuracy)
-        line += ", accuracy " + metric_text("accuracy", *epoch.validation_accuracy);
-      const int64_t every = divide_up(options.epochs, 20);
-      if (std::ssize(history.epochs) % every == 0 || clock.seconds() > 5) {
-        tell(monitor_, Monitor::kInfo,
-             fmt::format("{} ({})", line, duration(std::exchange(clock, {}).seconds())));
-      }
-      return !monitor_.should_stop || !monitor_.should_stop();
-    };
-    const bool had_checkpoints =
-        options.resume && !train::CheckpointFolder(options.checkpoint, false).files().empty();
-    History history = trainer.fit(*training_, options);
-    if (history.interrupted) {
-      const std::string& error = history.checkpoint_error;
-      throw Interrupted(options_.checkpoint.empty() ? "stopped; nothing was written"
-                        : !error.empty()
-                            ? "stopped, but " + error
-                            : "stopped; " + option("resume") + " goes on from the checkpoint in " +
-                                  options_.checkpoint);
-    }
-    if (history.resumed_steps > 0 && history.resumed_steps == std::ssize(history.losses))
-      note(monitor_, "the checkpoint had reached the end, so no step was taken");
-    if (history.stopped_early)
-      note(monitor_,
-           fmt::format("stopped early: nothing was better than epoch {}", *history.best_epoch + 1));
-    if (history.converged)
-      note(monitor_,
-           fmt::format("converged after {}", counted(std::ssize(history.epochs), "epoch")));
-    if (options.resume && history.resumed_steps == 0 && had_checkpoints)
-      note(monitor_, "no checkpoint held a step that could be read, so the training began afresh");
-    if (options.keep_best && history.best_epoch)
-      note(monitor_, fmt::format("keeping epoch {}", *history.best_epoch + 1));
-    return history;
+    return fit_visibly(trainer, *training_, options, monitor_);
   }
 
   /// The graph to save, from the one with the fitted scaling folded in.

@@ -4,6 +4,7 @@ Each folder of tests/data/stored holds what one release wrote, and never changes
 a new version, add a folder: `python test_stored.py FOLDER`, with tests/helpers on PYTHONPATH.
 """
 
+import contextlib
 import csv
 import json
 import math
@@ -14,9 +15,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
+import picture_tables
 import pytest
+import sounds
+from language_models import causal_model
 from model_files import TENSORFLOW, describe
 from paths import ROOT
+from text_models import transformer, write_columns
 from tiny import assert_same_weights, blobs, call, mlp, result, save_model, weights_in
 
 import pullback
@@ -46,6 +52,53 @@ def write(folder):
     write_with_companions(folder / "companions.onnx")
     call("train", TENSORFLOW.parent / "nd4j/mlp.fb", *TRAIN[2:12], "-o", "tuned.fb", cwd=folder)
     call("run", "tuned.fb", "-i", "table.csv", "-o", "predicted_by_samediff.csv", cwd=folder)
+    write_jobs(folder / "jobs")
+
+
+def write_jobs(folder):
+    """For each kind of data: a tuned model, a table, and what `run` printed for it."""
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for i in (1, 2):
+            sounds.write_wav(f"{i}.wav", sounds.tone(900 * i, 0.05))
+            picture_tables.write_picture(f"{i}.png", np.full((8, 16, 3), 99 * i))
+
+        def tune(name, model, flags, **columns):
+            table = write_columns(f"{name}.jsonl", **columns)
+            call(
+                "train",
+                model,
+                "--data",
+                table,
+                *flags.split(),
+                "--lr",
+                0.01,
+                "--epochs",
+                2,
+                "-o",
+                folder / f"{name}.onnx",
+            )
+            call("run", folder / f"{name}.onnx", "-i", table, "-o", folder / f"{name}.csv")
+            shutil.copy(table, folder)
+
+        states = transformer("last_hidden_state")
+        tune("pairs", states, "--text a --text b", a=["ax", "by"], b=["the cz", "of dw"])
+        tune(
+            "tags",
+            states,
+            "--new-head",
+            tokens=[["ax", "the"], ["by"]],
+            tags=[["B-A", "O"], ["B-B"]],
+        )
+        tune("answers", causal_model(), "--lora 2", prompt=["a", "b"], answer=["x", "y"])
+        mlp("mlp.onnx")
+        columns = {"port": ["C", "Q", "C"], "age": [1, None, 3], "alone": ["Yes", "No", "No"]}
+        tune("columns", "mlp.onnx", "--one-hot port --missing mean", **columns, label=[*"uvw"])
+        tune("sound", sounds.wav2vec2(), "--audio file", file=["1.wav", "2.wav"], text=["a", "b"])
+        reader = picture_tables.reader(character="a\nb\nc")
+        tune("lines", reader, "--image file", file=["1.png", "2.png"], text=["ab", "c"])
+        for path in Path().glob("[12].*"):
+            shutil.copy(path, folder)
 
 
 def write_with_companions(path):
@@ -113,6 +166,18 @@ def test_a_model_remembers_what_its_companions_said(path):
         "16x16 by centre crop from a shortest edge of 20 (bicubic); "
         "pixels from 0 to 1, minus 0.5, divided by 0.5"
     )
+
+
+@pytest.mark.parametrize(
+    "model",
+    sorted(ROOT.glob("tests/data/stored/*/jobs/*.onnx")),
+    ids=lambda path: f"{path.parts[-3]}-{path.stem}",
+)
+def test_a_model_remembers_its_job(model, tmp_path):
+    [table] = [path for end in (".jsonl", ".tsv") if (path := model.with_suffix(end)).exists()]
+    call("run", model, "-i", table, "-o", tmp_path / "now.csv")
+    now, then = pd.read_csv(tmp_path / "now.csv"), pd.read_csv(model.with_suffix(".csv"))
+    pd.testing.assert_frame_equal(now, then, atol=1e-4)
 
 
 def test_ops_of_our_own_domain_run(stored):

@@ -15,7 +15,7 @@ from language_models import causal_model, encoder_decoder, write_rows, write_ton
 from onnx import helper
 from paths import DATA, ROOT
 from tensorflow_graphs import constant, node, placeholder
-from text_models import encoder, transformer, write_rows
+from text_models import encoder, transformer, write_columns
 
 import pullback
 
@@ -163,9 +163,11 @@ def for_text():
     for name in ("minilm.onnx", "bert.onnx"):
         transformer("last_hidden_state", path=name)
     Path("packages.csv").write_text("description,section\nax by,games\ncz dw,net\n")
-    write_rows("matches.jsonl", name=["ax", "by"], description=["the cz", "of dw"])
+    write_columns("matches.jsonl", name=["ax", "by"], description=["the cz", "of dw"])
     for name in ("addresses.jsonl", "addresses-test.jsonl"):
-        write_rows(name, tokens=[["ax", "the"], ["by"]], ner_tags=[["B-Street", "O"], ["B-Place"]])
+        write_columns(
+            name, tokens=[["ax", "the"], ["by"]], ner_tags=[["B-Street", "O"], ["B-Place"]]
+        )
     return {}
 
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from language_models import write_rows
 from onnx import TensorProto, helper
 from tiny import save_model
 
@@ -127,7 +128,6 @@ def transformer(*outputs, classes=1, shape=("n", "t"), path="model.onnx"):
     )
 
 
-def write_rows(path, **columns):
+def write_columns(path, **columns):
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
+    return write_rows(path, rows)

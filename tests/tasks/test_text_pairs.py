@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from scipy import special, stats
-from text_models import NAMES, transformer, write_rows
+from text_models import NAMES, transformer, write_columns
 from text_references import embeddings, run_elsewhere
 from tiny import call, error_of, result
 
@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def pairs(**more):
-    return write_rows("pairs.jsonl", **{"a": FIRSTS, "b": SECONDS} | more)
+    return write_columns("pairs.jsonl", **{"a": FIRSTS, "b": SECONDS} | more)
 
 
 def cosines(path, firsts=FIRSTS, seconds=SECONDS, **options):
@@ -63,7 +63,7 @@ def test_pairs_without_labels_train_embeddings_by_contrast(outputs):
 
 def test_a_known_match_is_no_negative():
     firsts, seconds = ["ax", "ax", "by", "cz", "dw", "ew"], ["fx", "fy", "fy", "ez", "cz", "bx"]
-    data = write_rows("pairs.jsonl", a=firsts, b=seconds)
+    data = write_columns("pairs.jsonl", a=firsts, b=seconds)
     logits = 20 * cosines(model := transformer(STATES), firsts, seconds)
     for i, j in [(0, 1), (0, 2), (1, 0), (1, 2), (2, 1), (3, 4)]:
         logits[i, j] = -np.inf
@@ -83,7 +83,7 @@ def test_scores_train_embeddings_by_their_cosine():
     assert tuned.before["spearman"] < 0.5 < 0.9 < tuned.after["spearman"]
     assert "spearman" in tuned.to_html()
     # The scale is that of the training, even where the data does not reach its top.
-    few = write_rows("few.jsonl", a=FIRSTS[:3], b=SECONDS[:3], score=SCORES[:3])
+    few = write_columns("few.jsonl", a=FIRSTS[:3], b=SECONDS[:3], score=SCORES[:3])
     loss = np.mean((want[:3] - [0, 0.2, 0.4]) ** 2)
     assert result("eval", "tuned.onnx", "--data", few)["loss"] == pytest.approx(loss, 1e-3)
 

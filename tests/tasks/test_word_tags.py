@@ -9,7 +9,7 @@ import onnx
 import pandas as pd
 import pytest
 from seqeval import metrics
-from text_models import NAMES, transformer, write_rows
+from text_models import NAMES, transformer, write_columns
 from text_references import tags_elsewhere
 from tiny import call, error_of, result
 
@@ -34,7 +34,7 @@ def tagger(tags=TAGS, **options):
 
 
 def sentences(**columns):
-    return write_rows("words.jsonl", **{"tokens": WORDS, "ner_tags": LABELS} | columns)
+    return write_columns("words.jsonl", **{"tokens": WORDS, "ner_tags": LABELS} | columns)
 
 
 def assert_as_seqeval(found, labels, predictions):
@@ -68,7 +68,7 @@ def test_entities_are_counted_as_seqeval_counts_them(places):
 
 
 def test_only_first_tokens_have_labels():
-    data = write_rows(
+    data = write_columns(
         "w.jsonl", tokens=[["ax", "\a", "the", "by", "cz"]], tags=[[1, 2, 0, -100, 3]]
     )
     feeds, labels, mask = pullback.load_dataset(data, pullback.load(tagger())).batch([0])
@@ -140,7 +140,7 @@ def test_numbers_are_named_by_classes_and_else_measured_as_classes():
 @pytest.mark.parametrize("shape", [("n", "t"), (1, 8)])
 def test_run_tags_every_word_of_a_long_sentence(shape):
     words = [NAMES[:7], [], ["\a", "the"]]
-    data = write_rows("new.jsonl", id=[7, 8, 9], tokens=words)
+    data = write_columns("new.jsonl", id=[7, 8, 9], tokens=words)
     got = pullback.predict(pullback.load(tagger(shape=shape)), data, max_tokens=8, batch_size=2)
     parts = tags_elsewhere(tagger(), [NAMES[:3], NAMES[3:6], NAMES[6:7], ["the"]], TAGS)
     want = [parts[0] + parts[1] + parts[2], [], ["O", *parts[3]]]

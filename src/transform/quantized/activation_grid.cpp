@@ -80,7 +80,8 @@ const Value* watched_for(const Quantization& found, const Value* levels) {
     return readers.size() == 1 ? readers[0] : nullptr;
   };
   const Node* node = only_reader(levels);
-  while (node != nullptr && node->is(ops::kAstype, ops::kSubtract, ops::kIdentity))
+  while (node != nullptr &&
+         node->is(ops::kAstype, ops::kSubtract, ops::kIdentity, ops::kIdleDropout))
     node = only_reader(node->output());
   if (node == nullptr || !found.dequantizers.contains(node->output())) return levels;
   node = only_reader(node->output());

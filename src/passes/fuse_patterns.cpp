@@ -37,9 +37,11 @@ Match inverse_radicand(Match factor) {
   return factor.as(ops::kDivide)[0].equals(1) ? radicand(factor[1]) : Match();
 }
 
-/// If `spread` is mean(x * x) + epsilon, the layer norm of what `x` was centred from, or else the
-/// RMS norm of `x`.
-Tensor normalized(ir::Rewriter& copies, Match x, Match spread) {
+/// `y` is `x` over the root of `spread`. If that is mean(x * x) + epsilon, this gives the layer
+/// norm of what `x` was centred from, or else the RMS norm of `x`.
+Tensor normalized(ir::Rewriter& copies, Match y, Match x, Match spread) {
+  // A constant on the way may have more axes than `x`.
+  if (!x || !ir::compatible(y->type.shape, x->type.shape)) return {};
   for (const size_t side : {0, 1}) {
     const std::optional<double> epsilon = spread.as(ops::kAdd)[side].number();
     const Match variance = spread.as(ops::kAdd)[1 - side].as(ops::kMean);
@@ -57,10 +59,10 @@ Tensor normalized(ir::Rewriter& copies, Match x, Match spread) {
 }
 
 Tensor raise_norm(ir::Rewriter& copies, Match y) {
-  if (y.as(ops::kDivide)) return normalized(copies, y[0], radicand(y[1]));
+  if (y.as(ops::kDivide)) return normalized(copies, y, y[0], radicand(y[1]));
   const Match product = y.as(ops::kMultiply);
-  const Tensor first = normalized(copies, product[0], inverse_radicand(product[1]));
-  return first.defined() ? first : normalized(copies, product[1], inverse_radicand(product[0]));
+  const Tensor first = normalized(copies, y, product[0], inverse_radicand(product[1]));
+  return first.defined() ? first : normalized(copies, y, product[1], inverse_radicand(product[0]));
 }
 
 /// `x`, if `part` is its first or its `second` half along the last axis.
@@ -253,13 +255,16 @@ struct RepeatedHeads {
                         ops::joined({slice(shape, 0, 2, 0), 1, slice(shape, 3, 5, 0)}));
   }
 
-  /// Queries or a mask in groups.
+  /// Queries in groups. They get every head, since the keys and values may not have the group's.
   [[nodiscard]] Tensor grouped(const Tensor& x) const {
-    if (!x.defined() || x.rank() < 3) return x;
-    if (x.dim(-3) == 1) return expand_dims(x, -3);
     const Tensor all = ops::joined({heads * group, 1, 1});
     const Tensor whole = broadcast_to(x, broadcast_shapes(shape_of(x), all));
     return reshape(whole, grouped_shape(whole));
+  }
+
+  [[nodiscard]] Tensor grouped_mask(const Tensor& mask) const {
+    if (!mask.defined() || mask.rank() < 3) return mask;
+    return mask.dim(-3) == 1 ? expand_dims(mask, -3) : grouped(mask);
   }
 
   DType dtype;   ///< To which the merged value may have been cast.
@@ -280,8 +285,8 @@ Tensor attend_in_groups(ir::Rewriter& copies, Tensor queries, Match keys, Match 
     return {};
   Tensor right = swapaxes(k.unmerged(copies), -1, -2);
   if (mask.defined()) cover_mask(queries, right, mask, scores);
-  const Tensor y =
-      ops::attend(k.grouped(queries), right, v.unmerged(copies), k.grouped(mask), scale, zero_nan);
+  const Tensor y = ops::attend(k.grouped(queries), right, v.unmerged(copies), k.grouped_mask(mask),
+                               scale, zero_nan);
   return reshape(y, ops::joined({size_of(y, 0), k.heads * k.group, ops::shape_part(y, -2)}));
 }
 

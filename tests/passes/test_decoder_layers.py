@@ -65,6 +65,20 @@ def test_decomposed_layers(op, layer):
     assert counts["rms_norm"] == counts["rms_norm_backward"] == (op == "rms_norm")
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x, one: x * (one / pb.sqrt(spread(x))),
+        lambda x, one: x * spread(x) ** (one / -2),
+        lambda x, one: x / spread(x) ** (one / 2),
+    ],
+)
+def test_a_constant_in_a_norm_may_add_axes(layer):
+    graph = pb.Graph()
+    x = graph.placeholder("x", "float32", [3, 4])
+    compare(graph, layer(x, np.ones((1, 1, 1), "f")), [x], [{"x": normal(3, 4)}])
+
+
 X, TABLES, POSITIONS = normal(2, 3, 16), normal(2, 5, 4), rng.integers(5, size=(2, 3))
 NODES = [
     ("rms_norm", "RMSNormalization", [normal(16)], {}),

@@ -62,6 +62,18 @@ def test_values_and_gradients_are_those_of_the_plain_plan(mask):
     assert f"[2,{HEADS},{GROUP},3,{DEPTH}]" in types
 
 
+@pytest.mark.parametrize("shape", [(2, 1, 4, DEPTH), (1, 4, DEPTH), (4, DEPTH)])
+def test_all_heads_may_share_their_queries(shape):
+    feeds = {"q": normal(*shape)} | {name: normal(2, HEADS, 5, DEPTH) for name in "kv"}
+    graph = pb.Graph()
+    q, k, v = (graph.placeholder(name, "float32", x.shape) for name, x in feeds.items())
+    y = pb.softmax(q @ repeated(k).mT * 0.2) @ repeated(v)
+    fetches = [y, *pb.grad(pb.sum(pb.sin(y)), [q, k, v])]
+    fused, plain = (pb.Session(graph, optimize=o).run(feeds, fetches) for o in (True, False))
+    for got, want in zip(fused, plain, strict=True):
+        np.testing.assert_allclose(got, want, atol=2e-5, strict=True)
+
+
 def step_feeds(op, keys, values):
     feeds = {"q": normal(1, 1, HEADS * GROUP * DEPTH)}
     feeds |= {name: normal(1, 1, HEADS * DEPTH) for name in "kv"}

@@ -128,6 +128,15 @@ def test_a_convolution_with_a_residual_of_another_shape(image, other):
     assert assert_like_plain_plan(graph, warm_up, feeds(image, other)) == {"conv_layer"}
 
 
+def test_a_gate_after_a_residual_that_is_larger_than_the_product():
+    def gated(weight, x, other):
+        return pb.where(weight(5, 4) * other[0] <= 0, 0, x @ weight(4, 4) + weight(5, 4))
+
+    graph = graph_of(gated, x=[None, 4], other=[None])
+    warm_up = [{"x": normal(1 + 4 * (t % 2), 4), "other": normal(t)} for _, t in SIZES[:5]]
+    assert_like_plain_plan(graph, warm_up, {"x": normal(1, 4), "other": normal(9)})
+
+
 def test_a_residual_that_does_not_fit_is_an_error():
     graph = graph_of(lambda w, x, r: x @ w(4, 4) + r, x=[None, 4], r=[None, 4])
     session = sharing_session(graph, [{"x": normal(t, 4), "r": normal(t, 4)} for _, t in SIZES[:5]])

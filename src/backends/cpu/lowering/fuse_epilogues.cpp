@@ -67,6 +67,7 @@ class Layer {
     const Value* other = node.inputs[is_second ? 0 : node.inputs.size() - 1];
     steps_.push_back({*role, &node, role == Role::kGate ? gate_of(node)->value : other});
     has_addend_ |= role == Role::kAddend;
+    may_grow_ |= role == Role::kAddend && !last_->type.is_static();
     closed_ |= role >= Role::kClamp;
     last_ = node.output();
     return true;
@@ -151,8 +152,8 @@ class Layer {
     if (node.is(ops::kGelu, ops::kHardSwish, ops::kSigmoid, ops::kSilu, ops::kTanh))
       return Role::kActivation;
     if (const std::optional<Gate> gate = gate_of(node)) {
-      const bool fits =
-          node.inputs[2] == last_ && last_->type.is_static() && gate->value->type == last_->type;
+      const bool fits = node.inputs[2] == last_ && last_->type.is_static() && !may_grow_ &&
+                        gate->value->type == last_->type;
       return fits ? std::optional(Role::kGate) : std::nullopt;
     }
     if (node.inputs.size() != 2 || node.inputs[0] == node.inputs[1]) return std::nullopt;
@@ -297,6 +298,8 @@ class Layer {
   int64_t channels_;
   std::vector<Step> steps_;
   bool has_addend_ = false;
+  /// Whether the addend may turn out larger than the product. No kernel applies a gate then.
+  bool may_grow_ = false;
   bool closed_ = false;
 };
 

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 
 #include "data/text.h"
+#include "eval/sorted_scores.h"
 #include "graph/access.h"
 #include "tensor/fail.h"
 
@@ -42,7 +44,8 @@ struct BinaryCounts {
   double positives = 0;
   double total = 0;
   /// The scores of the negative examples, and of the positive ones.
-  std::array<std::vector<double>, 2> scores;
+  std::array<SortedScores, 2> scores;
+  bool has_all_scores = true;
   Evaluation::Curve curve;
 
   /// Adds a point to the curve, unless it is close to the one before and not the last.
@@ -61,22 +64,14 @@ struct BinaryCounts {
 
   /// The area under the ROC curve, and the average precision. It also draws the curve.
   std::array<double, 2> areas() {
-    if (scores[0].size() + scores[1].size() != static_cast<size_t>(total)) return {NAN, NAN};
+    if (!has_all_scores) return {NAN, NAN};
     if (positives == 0 || positives == total) return {NAN, positives == 0 ? 0.0 : 1.0};
-    for (std::vector<double>& side : scores) std::ranges::sort(side);
+    for (SortedScores& side : scores) side.start_reading();
     std::array<double, 2> area{};
     for (double right = 0, yes = 0; yes < total;) {
-      double threshold = -INFINITY;
-      for (const std::vector<double>& side : scores) {
-        if (!side.empty()) threshold = std::max(threshold, side.back());
-      }
-      const auto take_reaching = [&](std::vector<double>& side) {
-        double count = 0;
-        for (; !side.empty() && side.back() == threshold; side.pop_back()) ++count;
-        return count;
-      };
-      const double false_positives = take_reaching(scores[0]);
-      const double gained = take_reaching(scores[1]);
+      const double threshold = std::max(scores[0].largest(), scores[1].largest());
+      const auto false_positives = static_cast<double>(scores[0].take(threshold));
+      const auto gained = static_cast<double>(scores[1].take(threshold));
       area[0] += false_positives * (right + gained / 2);
       right += gained;
       yes += false_positives + gained;
@@ -121,7 +116,11 @@ class ClassificationMetrics : public Metrics {
     counts.predicted_positives += yes ? 1 : 0;
     counts.positives += truth ? 1 : 0;
     ++counts.total;
-    if (++scores_ <= kMostScores) counts.scores[truth ? 1 : 0].push_back(score);
+    counts.has_all_scores = ++scores_ <= kMostScores;
+    if (!counts.has_all_scores) return;
+    counts.scores[truth ? 1 : 0].add(score);
+    // With many classes, shorter runs would take more room to list than they save.
+    if (scores_ - spilled_ >= std::max<int64_t>(1 << 17, 1024 * std::ssize(classes_))) spill();
   }
 
   void add_decision(double confidence, bool right) {
@@ -181,8 +180,17 @@ class ClassificationMetrics : public Metrics {
   double right_ = 0;
 
  private:
+  void spill() {
+    if (!file_) file_.emplace();
+    for (BinaryCounts& counts : classes_) {
+      for (SortedScores& side : counts.scores) side.spill(*file_, spilled_);
+    }
+  }
+
   std::vector<std::vector<double>> bins_{10, std::vector<double>(3)};
   int64_t scores_ = 0;
+  int64_t spilled_ = 0;
+  std::optional<platform::OpenFile> file_;
 };
 
 class MulticlassMetrics final : public ClassificationMetrics {

@@ -246,9 +246,13 @@ def test_ten_times_the_rows_take_no_more_memory(name):
             frame.to_parquet(name, row_group_size=count)
         line = f"train m.onnx --data {name} --one-hot kind --missing mean --epochs 1 --lr 0.01"
         line += " --batch-size 1024 --validation 0 --threads 1 -o tuned.onnx"
-        said = subprocess.check_output([sys.executable, "-S", "-c", PEAK, COMMAND, *line.split()])
-        status, peak = map(int, said.split()[-2:])
-        assert status == 0
-        peaks.append(peak)
-    print(f"\n{name}: peaks of {peaks} KB")
-    assert peaks[1] < 1.2 * peaks[0]
+        for job in line, f"eval tuned.onnx --data {name} --threads 1":
+            said = subprocess.check_output(
+                [sys.executable, "-S", "-c", PEAK, COMMAND, *job.split()]
+            )
+            status, peak = map(int, said.split()[-2:])
+            assert status == 0
+            peaks.append(peak)
+    print(f"\n{name}: peaks of {peaks[::2]} KB in train, and {peaks[1::2]} KB in eval")
+    assert peaks[2] < 1.2 * peaks[0]
+    assert peaks[3] < 1.2 * peaks[1]

@@ -120,3 +120,13 @@ def test_values(predictions, labels):
 def test_a_label_of_nan_is_refused():
     with pytest.raises(pullback.Error, match="a label is NaN"):
         pullback.measure_values(P, with_column(VALUES, np.nan))
+
+
+@pytest.mark.parametrize("digits", [2, 15])
+def test_areas_of_more_scores_than_stay_in_memory(digits):
+    rng = np.random.default_rng(1)
+    scores = rng.random((100_000, 3)).round(digits)
+    labels = (rng.random(scores.shape) < scores).astype(int)
+    found = pullback.measure_classes(scores, labels)
+    assert found["roc_auc"] == pytest.approx(metrics.roc_auc_score(labels, scores), 1e-12)
+    assert found["pr_auc"] == pytest.approx(metrics.average_precision_score(labels, scores), 1e-12)

@@ -67,6 +67,20 @@ std::optional<BatchNormLayer> spelled_out(const Node& node) {
                         .is_unbiased = false};
 }
 
+/// An ONNX norm that was exported in training mode has the batch's statistics as its operands. The
+/// stored ones go only into its other outputs, times the momentum: the mean, then the variance.
+void find_running_statistics(BatchNormLayer& layer) {
+  ir::Values found;
+  for (const Node* node : layer.node->region->module->nodes()) {
+    if (node->origin == layer.node->origin && node->is(ops::kMultiply) &&
+        stored_behind(node->inputs[0]) != nullptr)
+      found.push_back(node->inputs[0]);
+  }
+  if (found.size() != 2) return;
+  layer.mean = found[0];
+  layer.variance = found[1];
+}
+
 /// Whether `value` is stored or fed, rather than computed from data or drawn.
 bool is_flag(const Value* value) {
   while (is_view(*value->node) || value->node->is(ops::kOverridable, ops::kReadVariable))
@@ -115,6 +129,8 @@ std::optional<BatchNormLayer> batch_norm_at(const Node& node) {
              .epsilon = node.attributes.get<double>("epsilon"),
              .momentum = node.attributes.get<double>("momentum"),
              .is_unbiased = corrects_variance(node)};
+    if (stored_behind(layer->mean) == nullptr && foreign_op(node) == "BatchNormalization")
+      find_running_statistics(*layer);
   } else if (node.is(ops::kAdd)) {
     layer = spelled_out(node);
   }

@@ -461,3 +461,14 @@ def test_a_quantised_file_gets_its_statistics(table, tmp_path):
 def test_float16_follows_float32(tmp_path):
     graph = pb.load(network(tmp_path / "m.onnx")).astype("float16")
     assert_same_weights(trained(graph, STEPS[:2]), reference([STEPS[:1], STEPS[1:2]]), 0.02)
+
+
+def test_a_norm_that_was_exported_in_training_mode_gets_its_statistics(tmp_path):
+    node = norm()
+    node.output.extend(["running_mean", "running_variance"])
+    node.attribute.append(helper.make_attribute("training_mode", 1))
+    graph = pb.load(network(tmp_path / "m.onnx", [node]))
+    trained(graph, STEPS[:2])
+    graph.save(tmp_path / "tuned.onnx")
+    want = reference([[part] for part in STEPS[:2]])
+    assert_same_weights(state_of(pb.load(tmp_path / "tuned.onnx")), want, 1e-5)

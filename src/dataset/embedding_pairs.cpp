@@ -103,6 +103,8 @@ class EmbeddingPairs : public ColumnReader {
     if (const std::optional<size_t> column = score_column(builder, table, free)) {
       columns.push_back(*column);
       info_.columns = {table.names()[*column]};
+      may_be_classes_ = !compares_embeddings(builder.known_kind()) &&
+                        column == analysis::usual_label_column(table, {*column});
     } else if (asked_ == LabelKind::kSimilarities) {
       fail("{}: no column holds the pairs' scores; name it with {}", table.path(), option("label"));
     }
@@ -123,6 +125,7 @@ class EmbeddingPairs : public ColumnReader {
     scores_.append(&score, sizeof(score));
     least_ = std::min(least_, score);
     most_ = std::max(most_, score);
+    may_be_classes_ = may_be_classes_ && score == std::trunc(score);
   }
 
   void finish() override {
@@ -188,6 +191,13 @@ class EmbeddingPairs : public ColumnReader {
   }
 
   void add_similarities() {
+    // In SNLI and MultiNLI, 2 is a contradiction: the least alike, and not the most.
+    if (may_be_classes_ && most_ == 2) {
+      fail(
+          "{}: {} has 0, 1 and 2, which may be classes of pairs or grades of likeness; for classes "
+          "train with {}, and for grades choose similarity as {}",
+          builder_.path, data::quoted_list(info_.columns), option("new_head"), option("task"));
+    }
     const double divisor = choose_divisor();
     builder_.note(fmt::format("labels: {}, as cosines{}", data::quoted_list(info_.columns),
                               divisor == 1 ? "" : fmt::format(" once divided by {}", divisor)));
@@ -211,6 +221,7 @@ class EmbeddingPairs : public ColumnReader {
   data::RowWriter scores_;
   double least_ = INFINITY;
   double most_ = -INFINITY;
+  bool may_be_classes_ = false;
 };
 
 }  // namespace

@@ -49,6 +49,10 @@ data::Columns text_columns(const DatasetBuilder& builder, const data::Table& tab
     if (known.is_null()) return usual_words_column(builder, table, free);
     names = {known["column"].text()};
     if (!known["second"].is_null()) names.push_back(known["second"].text());
+    if (!table.find(names[0])) {
+      if (data::Columns words = usual_words_column(builder, table, free); !words.empty())
+        return words;
+    }
     // A table for one named input need not have the text.
     if (!options.input.empty() && !table.find(names[0])) return {};
   }

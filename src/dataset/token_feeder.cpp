@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/position_limit.h"
 #include "data/text.h"
 #include "dataset/labels.h"
 #include "graph/access.h"
@@ -42,6 +43,15 @@ int64_t choose_limit(const DatasetBuilder& builder, const data::Tokenizer& token
   if (tokenizer.max_length > 0) return tokenizer.max_length;
   return tokenizer.model_max_length > 0 ? std::min(tokenizer.model_max_length, kUsualLimit)
                                         : kUsualLimit;
+}
+
+/// What `input` gets for a text of so many tokens, none of which is padding.
+Array trial_row(const TokenInput& input, int64_t tokens, int64_t pad) {
+  const bool is_one =
+      input.field == TokenField::kMask || (input.field == TokenField::kId && pad == 0);
+  std::vector<int64_t> row(tokens, is_one ? 1 : 0);
+  if (input.field == TokenField::kPosition) std::iota(row.begin(), row.end(), 0);
+  return clone(Array::from(row.data(), DType::kInt64, {1, tokens}), input.dtype);
 }
 
 /// The positions that entry `index` spans, from a 0 and then the end of each entry.
@@ -125,6 +135,13 @@ TokenFeeder::TokenFeeder(DatasetBuilder& builder, std::vector<std::string> colum
          count);
   }
   store_->has_fixed_width = fixed_width != kUnknown;
+  if (!store_->has_fixed_width) {
+    limit_ = analysis::position_limit(
+        builder.outputs, limit_, [&](const ir::Value* input, int64_t tokens) {
+          const size_t i = std::ranges::find(values, input) - values.begin();
+          return i < values.size() ? trial_row(store_->inputs[i], tokens, tokenizer_.pad) : Array();
+        });
+  }
   store_->limit = store_->has_fixed_width ? fixed_width : limit_;
   limit_ = std::min(limit_, store_->limit);
   if (limit_ < 1) fail("{}: the model's input has no room for tokens", builder.path);

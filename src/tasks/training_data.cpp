@@ -1,5 +1,6 @@
 #include "tasks/training_data.h"
 
+#include "analysis/embeddings.h"
 #include "data/numbers.h"
 #include "dataset/embedding_pairs.h"
 #include "dataset/examples.h"
@@ -35,17 +36,9 @@ dataset::LabelKind kind_of_labels(const Dataset& data) {
   return labels.empty() ? dataset::LabelKind::kPlain : labels[0].kind;
 }
 
-/// For pictures and sound, whose models may give scores for each pixel or step.
-Graph with_media_head(const Graph& graph, const dataset::LabelInfo& labels, int64_t width,
-                      HeadOptions head) {
-  const int64_t classes = std::ssize(labels.classes);
-  const bool has_masks = labels.kind == dataset::LabelKind::kMasks;
-  if (has_masks || labels.kind == dataset::LabelKind::kTranscripts) {
-    if (!head.pool.empty()) bad_usage("masks and transcripts take no {}", option("pool"));
-    return has_masks ? transform::with_mask_head(graph, classes, head.output)
-                     : with_new_head(graph, classes, {head.output, "none"});
-  }
-  // One label for a whole example needs the mean of a recogniser's features, not its last layer's.
+/// One label for a whole example needs the mean of the features of a recogniser, a tagger or a
+/// masked language model, and not of its scores.
+Graph with_pooled_head(const Graph& graph, int64_t width, HeadOptions head) {
   ir::Module& module = *ir::module_of(graph);
   const ir::Scope temporary(ir::temporary_nodes(module));
   const std::optional<transform::Classifier> old = transform::find_classifier(
@@ -56,6 +49,30 @@ Graph with_media_head(const Graph& graph, const dataset::LabelInfo& labels, int6
     head = {features, head.pool.empty() ? "mean" : head.pool};
   }
   return with_new_head(graph, width, head);
+}
+
+/// A dense layer at the end of an encoder is part of its features.
+Graph with_text_head(const Graph& graph, int64_t width, HeadOptions head) {
+  ir::Module& module = *ir::module_of(graph);
+  const Tensor output = head.output.defined() ? head.output : analysis::default_output(module);
+  if (!output.has_rank() || output.rank() != 3) return with_new_head(graph, width, head);
+  if (!analysis::is_embedding(module, ir::value_of(output)).value_or(false))
+    return with_pooled_head(graph, width, head);
+  if (head.pool.empty()) head.pool = "mean";
+  return with_new_head(graph, width, head);
+}
+
+/// For pictures and sound, whose models may give scores for each pixel or step.
+Graph with_media_head(const Graph& graph, const dataset::LabelInfo& labels, int64_t width,
+                      const HeadOptions& head) {
+  const int64_t classes = std::ssize(labels.classes);
+  const bool has_masks = labels.kind == dataset::LabelKind::kMasks;
+  if (has_masks || labels.kind == dataset::LabelKind::kTranscripts) {
+    if (!head.pool.empty()) bad_usage("masks and transcripts take no {}", option("pool"));
+    return has_masks ? transform::with_mask_head(graph, classes, head.output)
+                     : with_new_head(graph, classes, {head.output, "none"});
+  }
+  return with_pooled_head(graph, width, head);
 }
 
 }  // namespace
@@ -140,6 +157,7 @@ Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData&
   }
   const HeadOptions head{named.empty() ? Tensor() : named[0], pool, task == TaskType::kClasses};
   const dataset::Examples& examples = dataset::examples_of(data);
+  if (!examples.preprocessing["text"].is_null()) return with_text_head(graph, width, head);
   const bool has_media = examples.are_pictures() || !examples.preprocessing["sound"].is_null();
   return has_media ? with_media_head(graph, info, width, head) : with_new_head(graph, width, head);
 }

@@ -226,3 +226,40 @@ def test_a_doubt_is_an_error(output, columns, flags, message):
     train = ["train", transformer(output), "--data", pairs(**columns), *PAIR, *flags]
     status = 2 if flags and flags[0] in ("--batch-size", "--loss") else 1
     assert message in error_of(*train, "-o", "tuned.onnx", status=status)
+
+
+def test_three_codes_of_pairs_are_not_taken_for_grades():
+    arguments = ["eval", transformer(POOLED), "--data", pairs(label=[0, 1, 2] * 8), *PAIR]
+    assert "may be classes of pairs or grades" in error_of(*arguments)
+    assert result(*arguments, "--task", "similarity")["loss_name"] == "cosine_similarity"
+
+
+def with_positions(path, kind):
+    """Adds a table of 12 positions to the words, as BERT, RoBERTa or a model by hand does."""
+    steps = {
+        "counted": [("CumSum", "attention_mask axis", "from_one"), ("Add", "from_one one", "at")],
+        "buffer": [("Slice", "buffer start length one", "at")],
+        "sliced": [("Slice", "places start length start", "rows")],
+    }[kind]
+    steps = [("Shape", "input_ids", "size"), ("Gather", "size one", "length"), *steps]
+    steps += [("Gather", "places at", "rows")] if kind != "sliced" else []
+    steps += [("Gather", "words input_ids", "plain"), ("Add", "plain rows", "e")]
+    model = onnx.load(path)
+    nodes = [onnx.helper.make_node(op, names.split(), [out]) for op, names, out in steps]
+    nodes += model.graph.node[1:]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    more = {"places": np.random.default_rng(2).normal(size=(12, 24)).astype("f")}
+    more |= {"buffer": np.arange(12)[None], "start": np.array([0]), "axis": np.array(1)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in more.items())
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize(("kind", "most"), [("counted", 10), ("buffer", 12), ("sliced", 12)])
+def test_text_is_cut_to_the_models_table_of_positions(kind, most):
+    model, firsts = with_positions(transformer(STATES), kind), [" ".join(NAMES), *FIRSTS[1:]]
+    graph = pullback.load(model)
+    found = pullback.predict(graph, pairs(a=firsts), text=["a", "b"])["similarity"]
+    want = cosines(model, firsts, max_tokens=most).diagonal()
+    np.testing.assert_allclose(found, want, atol=1e-5)

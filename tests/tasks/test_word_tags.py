@@ -169,3 +169,18 @@ def test_bad_tags_are_named(output, last, flags, message):
     data = sentences(ner_tags=[*LABELS[:-1], last])
     model = transformer(output) if output else tagger()
     assert message in error_of("eval", model, "--data", data, *flags)
+
+
+@pytest.mark.parametrize("pool", [[], ["--pool", "mean"]])
+def test_a_tagger_takes_a_head_for_whole_texts(pool):
+    data = write_columns("texts.jsonl", text=NAMES, label=[name[0] for name in NAMES])
+    flags = ["--text", "text", "--new-head", *pool, "--lr", 0.02, "-o", "tuned.onnx"]
+    assert result("train", tagger(), "--data", data, *flags)["after"]["accuracy"] == 1
+    assert pullback.load("tuned.onnx")["head.weight"].shape == (24, 6)
+
+
+def test_a_model_that_was_tuned_on_pairs_takes_a_head_for_tags():
+    data = write_columns("pairs.jsonl", a=NAMES, b=NAMES[::-1])
+    graph = pullback.load(transformer("last_hidden_state"))
+    graph = pullback.fine_tune(graph, data, text=["a", "b"], epochs=1, lr=1e-3).graph
+    assert pullback.fine_tune(graph, sentences(), new_head=True, lr=0.01).after["entity_f1"] > 0.9

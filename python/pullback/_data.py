@@ -32,7 +32,7 @@ def column(values: Any) -> NDArray[Any]:
     is_list = isinstance(values, list | tuple) and not all(map(np.isscalar, values))
     array = np.fromiter(values, object, len(values)) if is_list else np.asarray(values)
     # To mark a gap, pandas makes integers floats, which would round long ones.
-    rounded = array.dtype.kind == "f" and (np.abs(array) >= 2.0**53).any()
+    rounded = array.dtype.kind == "f" and (np.abs(array) >= np.float64(2**53)).any()
     if array.dtype.kind in "biuf" and not (rounded and values_kind(values) != "f"):
         return array
     # pandas has markers of its own, besides None and NaN.
@@ -87,6 +87,24 @@ def holds_columns(arrays: Mapping[Any, Any], graph: pullback.Graph) -> bool:
     )
 
 
+def columns_of(records: Sequence[Mapping[Any, Any]]) -> dict[str, NDArray[Any]]:
+    """Keys that differ only in letter case are one column, unless a record has two of them."""
+    spellings: dict[str, list[Any]] = {}
+    keys = dict.fromkeys(key for record in records for key in record)
+    for key in keys:
+        spellings.setdefault(str(key).casefold(), []).append(key)
+    columns = {}
+    for key in keys:
+        alike = spellings[str(key).casefold()]
+        if len(alike) == 1 or any(sum(k in record for k in alike) > 1 for record in records):
+            columns[str(key)] = column([record.get(key) for record in records])
+        elif key == alike[0]:
+            columns[str(key)] = column(
+                [next((r[k] for k in alike if k in r), None) for r in records]
+            )
+    return columns
+
+
 def refuse_lone_text(data: object, graph: pullback.Graph) -> None:
     """One string is always a path, so that a mistyped name is never classified as text."""
     if isinstance(data, str) and not is_picture(data, graph) and not os.path.lexists(data):
@@ -125,8 +143,7 @@ def sort(data: Any, graph: pullback.Graph) -> tuple[Any, ...]:
         examples = list(examples) if np.ndim(examples) == 1 else examples
     if isinstance(examples, Sequence) and len(examples) > 0:
         if isinstance(examples[0], Mapping):
-            names = dict.fromkeys(name for row in examples for name in row)
-            return table({str(n): column([row.get(n) for row in examples]) for n in names}, labels)
+            return table(columns_of(examples), labels)
         if is_chat(examples[0]):
             return table({"messages": column(examples)}, labels)
         if is_picture(examples[0], graph):

@@ -228,7 +228,7 @@ class JsonTableReader {
           "to_json(orient=\"records\")",
           path_);
     }
-    if (!are_lists_) records_->names = std::move(names_);
+    if (!are_lists_) name_columns();
     records_->finish(true);
     return std::move(records_);
   }
@@ -245,6 +245,31 @@ class JsonTableReader {
   }
 
  private:
+  /// The keys that differ only in letter case.
+  struct KeyGroup {
+    size_t first_column = 0;
+    int64_t last_record = 0;
+    bool share_a_record = false;
+  };
+
+  /// Keys that differ only in case are one column, unless a record has two of them.
+  void name_columns() {
+    std::vector<std::string>& names = records_->names.emplace();
+    std::vector<size_t> columns;
+    for (size_t i = 0; i < names_.size(); ++i) {
+      const KeyGroup& group = *group_of_[i];
+      const bool is_own = group.share_a_record || group.first_column == i;
+      columns.push_back(is_own ? names.size() : columns[group.first_column]);
+      if (is_own) {
+        names.push_back(names_[i]);
+      } else {
+        records_->notes.push_back(fmt::format("the key \"{:.60}\" is read as \"{:.60}\"", names_[i],
+                                              names_[group.first_column]));
+      }
+    }
+    records_->move_columns(std::move(columns), names.size());
+  }
+
   void read_record() {
     if (count_++ == 0) are_lists_ = scanner_.peek() == '[';
     if (!scanner_.accept(are_lists_ ? '[' : '{'))
@@ -281,6 +306,8 @@ class JsonTableReader {
       if (column >= names_.size() || names_[column] != key_) column = column_for_key();
       if (std::exchange(last_record_[column], count_) == count_)
         fail("{}:{}: the record has the key \"{:.60}\" twice", path_, scanner_.line(), key_);
+      KeyGroup& group = *group_of_[column];
+      if (std::exchange(group.last_record, count_) == count_) group.share_a_record = true;
       objects_ += scanner_.peek() == '{' ? 1 : 0;
       read_cell(column++);
     });
@@ -295,6 +322,8 @@ class JsonTableReader {
            kMostKeys);
     names_.push_back(key_);
     last_record_.push_back(0);
+    group_of_.push_back(
+        &groups_.try_emplace(fold_case(key_), KeyGroup{entry->second}).first->second);
     return entry->second;
   }
 
@@ -305,6 +334,8 @@ class JsonTableReader {
   std::unordered_map<std::string, size_t> columns_;
   /// For each column, the count of records when it last had a cell.
   std::vector<int64_t> last_record_;
+  std::unordered_map<std::string, KeyGroup> groups_;
+  std::vector<KeyGroup*> group_of_;
   int64_t count_ = 0;
   /// How many cells were objects.
   size_t objects_ = 0;

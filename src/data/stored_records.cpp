@@ -55,6 +55,11 @@ void StoredRecords::finish(bool pads) {
   bytes_ = writer_.finish(DType::kUInt8, {static_cast<int64_t>(length_)});
 }
 
+void StoredRecords::move_columns(std::vector<size_t> columns, size_t count) {
+  moved_ = std::move(columns);
+  widest_ = count;
+}
+
 void StoredRecords::restart() { position_ = 0; }
 
 const char* StoredRecords::take(size_t size) {
@@ -79,8 +84,9 @@ bool StoredRecords::next() {
   for (std::string_view rest(take(record.bytes), record.bytes); !rest.empty();) {
     CellHead cell{};
     std::memcpy(&cell, rest.data(), sizeof(cell));
-    cells_[cell.column] = {rest.substr(sizeof(cell), cell.bytes), static_cast<CellType>(cell.type)};
-    filled_.push_back(cell.column);
+    const size_t column = moved_.empty() ? cell.column : moved_[cell.column];
+    cells_[column] = {rest.substr(sizeof(cell), cell.bytes), static_cast<CellType>(cell.type)};
+    filled_.push_back(column);
     rest.remove_prefix(sizeof(cell) + cell.bytes);
   }
   return true;

@@ -23,6 +23,8 @@ class StoredRecords : public Records {
   void end_record(const RecordPlace& place, size_t size);
   /// Follows the last record. With `pads`, each is read with as many cells as the widest has.
   void finish(bool pads);
+  /// From now on, the cells that were added to column `i` are read in `columns[i]`, of `count`.
+  void move_columns(std::vector<size_t> columns, size_t count);
 
   void restart() override;
   bool next() override;
@@ -37,6 +39,8 @@ class StoredRecords : public Records {
   size_t length_ = 0;
   size_t widest_ = 0;
   bool pads_ = false;
+  /// Empty if no column has moved.
+  std::vector<size_t> moved_;
 
   RowReader bytes_;
   Array block_;

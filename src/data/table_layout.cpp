@@ -130,9 +130,10 @@ void choose_separator(CsvRecords& records) {
 bool is_number(const std::string& cell) { return parse_numeral(cell).has_value(); }
 
 bool is_missing(std::string_view cell) {
-  constexpr std::string_view kMarkers[] = {"",     "na",  "n/a",  "n.a.", "<na>", "#n/a",
-                                           "#na",  "nan", "-nan", "nat",  "null", "\\n",
-                                           "none", "?",   "-",    "--",   ".",    "missing"};
+  constexpr std::string_view kMarkers[] = {"",     "na",  "n/a",     "n.a.",    "<na>", "#n/a",
+                                           "#na",  "nan", "-nan",    "nat",     "null", "\\n",
+                                           "none", "?",   "-",       "--",      ".",    "missing",
+                                           "–",    "—",   "#div/0!", "#value!", "#num!"};
   constexpr size_t kLongest = 7;
   return cell.empty() || (cell.size() <= kLongest && (cell[0] < '0' || cell[0] > '9') &&
                           std::ranges::count(kMarkers, fold_case(cell)) > 0);

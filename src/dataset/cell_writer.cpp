@@ -19,6 +19,16 @@ bool is_spelled_out(const std::string& cell) {
              : cell.find_first_of("0123456789") == std::string::npos;
 }
 
+/// Of two categories that are a yes and a no, the one that `cell` spells in another way; or null.
+const std::string* same_answer(const std::set<std::string>& categories, std::string_view cell) {
+  if (categories.size() != 2) return nullptr;
+  const std::optional<bool> answer = data::answer_in(cell);
+  const std::optional<bool> first = data::answer_in(*categories.begin());
+  const std::optional<bool> second = data::answer_in(*categories.rbegin());
+  if (!answer || !first || !second || first == second) return nullptr;
+  return answer == first ? &*categories.begin() : &*categories.rbegin();
+}
+
 }  // namespace
 
 CellWriter::CellWriter(data::Columns columns, std::set<std::string> categories)
@@ -109,9 +119,11 @@ void CellWriter::read_string(data::Table& table, size_t column) {
 
 void CellWriter::match_category(data::Table& table, size_t column, std::string& cell) {
   const std::string folded = data::fold_case(data::trim(cell));
-  const bool is_known = by_folded_case_.count(folded) == 1;
-  const std::string written =
-      is_known ? std::exchange(cell, by_folded_case_.find(folded)->second) : cell;
+  const std::string* known = by_folded_case_.count(folded) == 1
+                                 ? &by_folded_case_.find(folded)->second
+                                 : same_answer(categories_, folded);
+  const bool is_known = known != nullptr;
+  const std::string written = is_known ? std::exchange(cell, *known) : cell;
   if (std::exchange(is_known ? noted_respelled_ : noted_unknown_, true)) return;
   table.notes.push_back(fmt::format(
       "line {}, column \"{}\": \"{:.60}\" is {}", table.line(), table.names()[column], written,

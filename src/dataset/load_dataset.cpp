@@ -46,7 +46,16 @@ void read_named(DatasetBuilder& builder, const data::LazyArrays& arrays) {
   const DataOptions& options = builder.options;
   const auto find = [&](const std::string& name) -> const data::LazyArray* {
     const auto found = std::ranges::find(arrays, name, &data::LazyArray::first);
-    return found == arrays.end() ? nullptr : &*found;
+    if (found != arrays.end()) return &*found;
+    // As `savez(path, X=X, Y=Y)` names them.
+    if (name != "x" && name != "y") return nullptr;
+    const auto capital =
+        std::ranges::find(arrays, name == "x" ? "X" : "Y", &data::LazyArray::first);
+    const bool is_free = capital != arrays.end() &&
+                         std::ranges::none_of(builder.module.inputs(), [&](const ir::Value* input) {
+                           return builder.name_of(input) == capital->first;
+                         });
+    return is_free ? &*capital : nullptr;
   };
   const auto at = [&](const std::string& name, const std::string& use) {
     if (const data::LazyArray* array = find(name)) return array->second();

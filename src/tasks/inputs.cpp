@@ -150,7 +150,8 @@ class InputReader {
       used |= wanted;
     }
     if (used) return;
-    const auto chosen = arrays.size() == 1 ? names.begin() : std::ranges::find(names, "x");
+    const char* usual = std::ranges::count(names, "x") > 0 ? "x" : "X";
+    const auto chosen = arrays.size() == 1 ? names.begin() : std::ranges::find(names, usual);
     if (value == nullptr) value = sole_input();
     if (value == nullptr || chosen == names.end()) {
       std::vector<std::string> inputs;

@@ -274,3 +274,37 @@ def test_one_text_or_one_picture():
     graph = pullback.load(save_model("m.onnx", [node], {"x": ["n", 3, 2, 2]}, {"y": ["n", 12]}, {}))
     picture = RNG.integers(0, 255, (4, 4, 3), np.uint8)
     assert pullback.predict(graph, picture)["y[0]"] == pullback.predict(graph, [picture])["y[0]"]
+
+
+@pytest.mark.parametrize("marker", ["\u2013", "\u2014", "#DIV/0!", "#VALUE!", "#NUM!"])
+def test_a_spreadsheets_dashes_and_errors_are_missing_numbers(marker):
+    x, _ = fed(f"a,b,label\n1,2,0\n{marker},3,1\n5,4,0\n", model(2), missing="mean")
+    assert x.tolist() == [[1, 2], [3, 3], [5, 4]]
+
+
+def test_a_models_yes_and_no_match_other_spellings():
+    nodes = [
+        helper.make_node(
+            "OneHotEncoder", ["member"], ["y"], domain="ai.onnx.ml", cats_strings=["No", "Yes"]
+        )
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "encoder",
+        [helper.make_tensor_value_info("member", TensorProto.STRING, ["n"])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["n", 2])],
+    )
+    versions = [helper.make_opsetid("ai.onnx.ml", 1)]
+    onnx.save(helper.make_model(graph, opset_imports=versions), "m.onnx")
+    table = pd.DataFrame({"member": ["TRUE", "n", "1", "false", "maybe"]})
+    found = pullback.predict(pullback.load("m.onnx"), table)
+    assert np.column_stack(list(found.values())).tolist() == [[0, 1], [1, 0]] * 2 + [[0, 0]]
+
+
+def test_x_and_y_may_be_capitals():
+    x = np.arange(6, dtype="f").reshape(3, 2)
+    np.savez("a.npz", X=x, Y=[0, 1, 0], feature_names=["a", "b"])
+    feeds, labels = load_dataset("a.npz", model(2)).batch(range(3))
+    assert (feeds["x"].tolist(), labels.tolist()) == (x.tolist(), [0, 1, 0])
+    command("run m.onnx -i a.npz -o y.npy")
+    assert np.load("y.npy").shape == (3, 2)

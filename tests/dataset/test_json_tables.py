@@ -122,3 +122,15 @@ GOOD = '{"a": 1, "b": 2, "label": 0}\n'
 def test_bad_files(content, message, graph, tmp_path):
     with pytest.raises(pullback.Error, match="t.jsonl" + message):
         load_dataset(written(tmp_path, content), graph)
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_keys_in_another_case_are_no_missing_values(in_memory, graph, tmp_path):
+    def assert_fed(records, features, rows):
+        table = records if in_memory else written(tmp_path, json.dumps(records))
+        found = pullback.predict(graph, table, features=features, missing="mean")
+        plain = [dict(zip("uv", row, strict=True)) for row in rows]
+        np.testing.assert_equal(found, pullback.predict(graph, plain))
+
+    assert_fed([{"a": 1}, {"A": 3, "b": 4}, {"B": 6, "a": 8}], "a,b", [[1, 5], [3, 4], [8, 6]])
+    assert_fed([{"a": 1}, {"A": 2}, {"a": 3, "A": 4}], "a,A", [[1, 3], [2, 2], [3, 4]])

@@ -156,6 +156,8 @@ Answer<std::optional<TextDecoder>> language_model(ir::Module& module) {
   if (!scores_tokens(*decoder))
     return {{}, "no output has a score for each token of its vocabulary"};
   auto [causal, source] = is_causal(module, *decoder);
+  if (!causal && std::ranges::count(module.inputs(), module.find(kEncoderStates)) > 0)
+    source = "it is only a decoder; give the folder that has encoder_model.onnx too";
   return {causal ? std::move(decoder) : std::nullopt, std::move(source)};
 }
 

@@ -140,7 +140,8 @@ LanguageExamples::LanguageExamples(DatasetBuilder& builder, const analysis::Text
                          : !known.is_null()                         ? known.integer()
                          : decoder.has_encoder                      ? kUsualSource
                                                                     : kUsualWindow;
-  limit_ = options.labelled ? analysis::longest_context(decoder, wanted) : wanted;
+  limit_ =
+      options.labelled || decoder.has_encoder ? analysis::longest_context(decoder, wanted) : wanted;
   ir::Values inputs = decoder.inputs.all();
   if (decoder.source) {
     source_limit_ = decoder.source->width() == kUnknown ? limit_ : decoder.source->width();

@@ -15,15 +15,25 @@ using data::Json;
 
 /// The columns of a language model's table.
 struct LanguageColumns {
-  std::optional<size_t> prompt;  ///< The text, the prompt or the messages.
+  std::optional<size_t> prompt;   ///< The text, the prompt or the messages.
+  std::optional<size_t> context;  ///< What follows the prompt, as Alpaca's "input" does.
   std::optional<size_t> answer;
   std::optional<size_t> tools;
   std::optional<size_t> language;
 };
 
+/// Also if they are damaged, or in Python's notation as pandas writes them, so that they get an
+/// error and are not learnt as text.
 bool holds_messages(const data::Table& table, size_t column) {
+  const std::string name = data::fold_case(table.names()[column]);
+  const bool is_named = name == "messages" || name == "conversations";
   return std::ranges::any_of(table.sample(), [&](const data::Row& row) {
-    return column < row.size() && !parse_messages(row[column]).is_null();
+    if (column >= row.size()) return false;
+    const auto starts_with = [&](std::string_view start) {
+      return data::trim(row[column]).starts_with(start);
+    };
+    return (is_named && starts_with("[{")) || starts_with("[{'role':") ||
+           starts_with("[{'content':") || !parse_messages(row[column]).is_null();
   });
 }
 
@@ -34,21 +44,29 @@ class LanguageColumnChooser {
 
   LanguageColumns choose(const analysis::TextDecoder& decoder) {
     const bool reads_text = !decoder.has_encoder || decoder.source;
-    if (options_.text.size() + options_.labels.size() > (reads_text ? 2 : 1)) {
+    const size_t named = options_.text.size() + options_.labels.size();
+    if (named > (reads_text ? 3 : 1)) {
       fail("{}: a language model takes {}, but {} and {} name more columns", table_.path(),
-           reads_text ? "a text, or a prompt and its answer" : "one transcript", option("text"),
-           option("label"));
+           reads_text ? "a text, or a prompt in one or two parts and its answer" : "one transcript",
+           option("text"), option("label"));
     }
     LanguageColumns found;
     if (!options_.labels.empty())
       found.answer = claim(label_column_for(builder_, table_, free_, {}));
-    if (options_.text.size() == (reads_text ? 2 : 1))
+    if (!found.answer && options_.text.size() >= (reads_text ? 2 : 1))
       found.answer = claim(table_.at(options_.text.back()));
     if (!reads_text) {
       found.language = first_of({"language"});
     } else {
       found.prompt = options_.text.empty() ? prompt() : claim(table_.at(options_.text[0]));
-      if (holds_messages(table_, *found.prompt)) found.tools = first_of({"tools"});
+      if (table_.names()[*found.prompt] == "input_ids")
+        fail("{}: column \"input_ids\" holds tokens, but a table must hold text", table_.path());
+      if (holds_messages(table_, *found.prompt)) {
+        if (named == 3) fail("{}: messages have no second part", table_.path());
+        found.tools = first_of({"tools"});
+      } else {
+        found.context = context_of(*found.prompt, named);
+      }
     }
     if (!found.answer && options_.labelled && needs_answer(decoder, found)) {
       found.answer = label_column_for(builder_, table_, free_,
@@ -78,16 +96,43 @@ class LanguageColumnChooser {
   }
 
   size_t prompt() {
-    if (const auto named =
-            first_of({known_prompt(), "messages", "conversations", "prompt", "text"}))
-      return *named;
+    std::optional<size_t> named =
+        first_of({known_prompt(), "messages", "conversations", "prompt", "text"});
+    if (!named && (!options_.labelled || !options_.labels.empty() || has_answers()))
+      named = first_of({"instruction", "question", "input"});
+    if (named) return *named;
     Columns candidates = free_;
     std::erase_if(candidates, [&](size_t column) { return table_.is_numeric(column); });
     if (candidates.size() == 1) return claim(candidates[0]);
     fail(
         "{}: the text may be any of {}; name it with {}, or a prompt and its answer with that "
         "twice",
-        table_.path(), data::quoted_list(table_.names_of(free_)), option("text"));
+        table_.path(), data::quoted_list(table_.names_of(candidates.empty() ? free_ : candidates)),
+        option("text"));
+  }
+
+  [[nodiscard]] bool has_answers() const {
+    return std::ranges::any_of(free_, [&](size_t column) {
+      constexpr std::string_view kNames[] = {"completion", "answer", "response", "output",
+                                             "target"};
+      return std::ranges::count(kNames, data::fold_case(table_.names()[column])) > 0;
+    });
+  }
+
+  /// `named` is the number of columns that the options name.
+  std::optional<size_t> context_of(size_t prompt, size_t named) {
+    if (named == 3) return claim(table_.at(options_.text[1]));
+    if (!options_.text.empty()) return std::nullopt;
+    const std::string& name = table_.names()[prompt];
+    if (name != known_prompt())
+      return is_question(name) ? first_of({"input", "context"}) : std::nullopt;
+    const Json& known = builder_.remembered["text"]["context"];
+    return known.is_text() ? first_of({known.text()}) : std::nullopt;
+  }
+
+  static bool is_question(std::string_view name) {
+    const std::string folded = data::fold_case(name);
+    return folded == "instruction" || folded == "question" || folded == "input";
   }
 
   [[nodiscard]] bool needs_answer(const analysis::TextDecoder& decoder,
@@ -100,7 +145,11 @@ class LanguageColumnChooser {
       if (labels.empty()) return false;
       if (options_.text.empty() || table_.find(labels[0])) return true;
     }
-    return options_.text.empty() && data::fold_case(name) == "prompt" && !free_.empty();
+    if (!options_.text.empty()) return false;
+    if (is_question(name)) return has_answers();
+    const auto has_words = [&](size_t column) { return !table_.is_numeric(column); };
+    return data::fold_case(name) == "prompt" &&
+           (has_answers() || table_.find("label") || std::ranges::any_of(free_, has_words));
   }
 
   const DatasetBuilder& builder_;
@@ -121,7 +170,8 @@ class LanguageFeeds : public ColumnReader {
         has_encoder_(decoder.has_encoder),
         has_messages_(!has_encoder_ && holds_messages(table, *chosen.prompt)) {
     if (tokens_.config.languages.empty()) chosen_.language.reset();
-    for (const auto& column : {chosen_.prompt, chosen_.answer, chosen_.tools, chosen_.language}) {
+    for (const auto& column :
+         {chosen_.prompt, chosen_.context, chosen_.answer, chosen_.tools, chosen_.language}) {
       if (column) columns.push_back(*column);
     }
     gives_labels = true;
@@ -145,16 +195,28 @@ class LanguageFeeds : public ColumnReader {
                               : has_messages_  ? TextFormat::kMessages
                               : chosen_.answer ? TextFormat::kAnswers
                                                : TextFormat::kPlain;
-    if (chosen_.prompt) builder_.note(fmt::format("text: \"{}\"", name(chosen_.prompt)));
+    if (chosen_.prompt) {
+      const std::string more = chosen_.context ? ", then \"" + name(chosen_.context) + '"' : "";
+      builder_.note(fmt::format("text: \"{}\"{}", name(chosen_.prompt), more));
+    }
     if (chosen_.answer) builder_.note(fmt::format("labels: \"{}\"", name(chosen_.answer)));
     if (blank_ > 0)
       builder_.note(fmt::format("rows that are left out for lack of text: {}", blank_));
     examples_.finish(
         format, name(chosen_.prompt), name(chosen_.answer),
         builder_.options.labelled && !chosen_.language && !tokens_.config.languages.empty());
+    if (!chosen_.context) return;
+    Json known = builder_.examples.preprocessing["text"];
+    known.set("context", name(chosen_.context));
+    builder_.examples.preprocessing.set("text", std::move(known));
   }
 
  private:
+  [[nodiscard]] std::string whole_prompt() const {
+    const std::string more = chosen_.context ? table_.verbatim(*chosen_.context) : "";
+    return table_.verbatim(*chosen_.prompt) + (more.empty() ? "" : "\n\n" + more);
+  }
+
   [[nodiscard]] Json messages() const {
     Json parsed = parse_messages(table_.verbatim(*chosen_.prompt));
     if (parsed.is_null()) {
@@ -177,7 +239,7 @@ class LanguageFeeds : public ColumnReader {
 
   [[nodiscard]] TokenIds prompt() const {
     if (has_messages_) return tokens_.chat_prompt(messages(), tools());
-    return tokens_.prompt_as_trained(table_.verbatim(*chosen_.prompt));
+    return tokens_.prompt_as_trained(whole_prompt());
   }
 
   void read_example() {
@@ -192,7 +254,7 @@ class LanguageFeeds : public ColumnReader {
       }
       return examples_.add(tokens_.chat(all, tools(), first), line, true);
     }
-    const std::string text = table_.verbatim(*chosen_.prompt);
+    const std::string text = whole_prompt();
     if (chosen_.answer) return examples_.add(tokens_.answer(text, answer()), line, true);
     if (!data::trim(text).empty()) return examples_.add(tokens_.plain(text), line);
     ++blank_;
@@ -212,7 +274,7 @@ class LanguageFeeds : public ColumnReader {
   }
 
   void read_target() {
-    if (chosen_.prompt) examples_.add_source(table_.verbatim(*chosen_.prompt));
+    if (chosen_.prompt) examples_.add_source(whole_prompt());
     if (!builder_.options.labelled)
       return examples_.add_prompt(tokens_.config.decoder_prompt(language()), table_.line());
     // Silence has no words.
@@ -267,7 +329,10 @@ std::unique_ptr<ColumnReader> language_reader(DatasetBuilder& builder, data::Tab
       return std::make_unique<LanguageFeeds>(
           builder, table, *model, LanguageColumnChooser(builder, table, free).choose(*model));
     }
-    if (is_asked ||
+    const bool lacks_encoder =
+        std::ranges::count(builder.unfed_inputs(), builder.module.find(analysis::kEncoderStates)) >
+        0;
+    if (is_asked || (lacks_encoder && options.feeds.empty()) ||
         (options.labelled && options.labels.empty() && analysis::scores_tokens(*decoder))) {
       fail("{}: it is no causal language model, so it cannot learn to predict the next token: {}",
            builder.module.label, source);

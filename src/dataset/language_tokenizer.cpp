@@ -33,6 +33,11 @@ bool is_assistant(const Json& message) {
   return message["role"].text() == "assistant" || message["role"].text() == "model";
 }
 
+/// OpenAI's format gives the weight 0 to a turn that is not to be learnt.
+bool is_weightless(const Json& message) {
+  return !message["weight"].is_null() && message["weight"].number() == 0;
+}
+
 }  // namespace
 
 std::string_view name_of(TextFormat format) { return kFormatNames[static_cast<size_t>(format)]; }
@@ -202,10 +207,11 @@ TokenSequence LanguageTokenizer::chat(const Json& messages, const Json& tools, s
   if (all.size() > kMostMessages)
     fail("the conversation has {} messages, and the limit is {}", all.size(), kMostMessages);
   auto [text, turns] = render(all, tools, false);
-  if (!template_->marks_generation() || first > 0) {
+  if (!template_->marks_generation() || first > 0 || std::ranges::any_of(all, is_weightless)) {
     turns.clear();
     for (size_t i = first; i < all.size(); ++i) {
-      if (is_assistant(all[i])) turns.push_back(turn_in(text, all, tools, i));
+      if (is_assistant(all[i]) && !is_weightless(all[i]))
+        turns.push_back(turn_in(text, all, tools, i));
     }
   }
   const data::Encoding encoding = tokenizer.encode(text, {.add_special_tokens = false});

@@ -109,9 +109,13 @@ Generation generate_from(const Graph& graph, const std::string& text, const Json
   eval::Prompt prompt;
   if (decoder.has_encoder) {
     if (in_chat) bad_usage("{}: an encoder-decoder model takes no messages", name_of(graph));
+    const TokenIds ids = tokens.tokenizer.encode(text).ids;
+    const int64_t width = decoder.source->width();
+    const int64_t most = width != kUnknown ? width : tokens.config.context;
+    if (most != kUnknown && std::ssize(ids) > most)
+      fail("the prompt has {} tokens, and the model takes {}", ids.size(), most);
     prompt = {tokens.config.decoder_prompt(),
-              decoder.source->feeds(std::vector(1, tokens.tokenizer.encode(text).ids),
-                                    tokens.tokenizer.pad)};
+              decoder.source->feeds(std::vector(1, ids), tokens.tokenizer.pad)};
   } else if (in_chat) {
     Json::List all =
         messages.is_null() ? Json::List{dataset::make_message("user", text)} : messages.list();

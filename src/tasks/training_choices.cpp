@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 
 #include "data/records.h"
+#include "data/text.h"
 #include "dataset/examples.h"
 #include "eval/criterion.h"
 #include "graph/access.h"
+#include "graph/all_ops.h"
 #include "platform/system.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
@@ -22,10 +25,63 @@ std::string weight_name(const ir::Value* value) {
   return name.empty() ? ir::slot_of(value)->key : name;
 }
 
-bool matches(const std::string& pattern, const ir::Value* value) {
-  const std::string name = weight_name(value);
-  return name == pattern || platform::matches_glob(pattern, name);
+/// PyTorch's name for a weight of the node "/layer1/layer1.0/conv1/Conv": "layer1.0.conv1.weight".
+std::string name_in_pytorch(std::string_view node, const ir::Value* weight) {
+  const auto parts = data::split(node, '/');
+  std::string name;
+  for (size_t i = 1; i + 1 < parts.size(); ++i) {
+    const std::string part = std::string(parts[i]) + '.';
+    if (!parts[i + 1].starts_with(part)) name += part;
+  }
+  return name + (weight->type.shape && weight->type.shape->size() == 1 ? "bias" : "weight");
 }
+
+/// Matches patterns against the names of weights. PyTorch's exporter calls the matrix of a Linear
+/// "onnx::MatMul_12", so such a weight also goes by the name of its layer.
+class WeightMatcher {
+ public:
+  explicit WeightMatcher(const ir::Module& module) {
+    // For each value that no input goes into: the unnamed weights that do.
+    std::unordered_map<const ir::Value*, ir::ValueSet> sources;
+    for (const ir::Node* node : module.nodes()) {
+      ir::ValueSet weights;
+      bool reads_data = node->inputs.empty() && !node->is(ops::kStored, ops::kLiteral);
+      if (node->is(ops::kStored) && weight_name(node->output()).find(kUnnamed) != std::string::npos)
+        weights.insert(node->output());
+      for (const ir::Value* input : node->inputs) {
+        const auto found = sources.find(input);
+        reads_data |= found == sources.end();
+        if (found != sources.end() && !node->is(ops::kShapeOf))
+          weights.insert(found->second.begin(), found->second.end());
+      }
+      if (!reads_data) {
+        for (const ir::Value& output : node->outputs) sources[&output] = weights;
+      } else if (node->origin && node->origin->node.starts_with('/')) {
+        for (const ir::Value* weight : weights) add(weight, node->origin->node);
+      }
+    }
+  }
+
+  bool operator()(const std::string& pattern, const ir::Value* weight) const {
+    const auto fits = [&](const std::string& name) {
+      return name == pattern || platform::matches_glob(pattern, name);
+    };
+    const auto other = other_names_.find(weight);
+    return fits(weight_name(weight)) || (other != other_names_.end() && fits(other->second));
+  }
+
+ private:
+  static constexpr std::string_view kUnnamed = "onnx::";
+
+  void add(const ir::Value* weight, std::string_view node) {
+    // In a model of several files, "encoder." or "decoder." comes first.
+    const std::string name = weight_name(weight);
+    other_names_.try_emplace(weight,
+                             name.substr(0, name.find(kUnnamed)) + name_in_pytorch(node, weight));
+  }
+
+  std::unordered_map<const ir::Value*, std::string> other_names_;
+};
 
 [[noreturn]] void no_match(const char* name, const std::string& pattern) {
   fail(
@@ -159,6 +215,7 @@ Tensors choose_parameters(const FineTuneOptions& options, const Graph& graph,
   for (const Objective& one : objectives)
     scores.push_back(ir::value_of(eval::Criterion(module, one).scores()));
   const std::vector<transform::StoredWeight> weights = transform::all_weights(module, scores);
+  const WeightMatcher matches(module);
   std::vector<bool> chosen;
   for (const analysis::Weight& weight : weights)
     chosen.push_back(options.train.empty() && weight.trainable);
@@ -200,6 +257,8 @@ std::vector<ParameterGroup> make_groups(const FineTuneOptions& options, const Te
     if (sign == std::string::npos || !factor || factor->value < 0) {
       bad_usage("{}: \"{}\" is not like \"encoder.*=0.1\"", option("lr_scale"), spec);
     }
+    if (parameters.empty()) no_match("lr_scale", spec.substr(0, sign));
+    const WeightMatcher matches(*ir::module_of(parameters[0]));
     Tensors members = parameters;
     std::erase_if(members, [&](const Tensor& one) {
       return !matches(spec.substr(0, sign), ir::value_of(one));

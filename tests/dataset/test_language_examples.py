@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from language_models import (
     END,
@@ -17,7 +18,7 @@ from language_models import (
     causal_model,
     write_rows,
 )
-from tiny import call, error_of, result
+from tiny import call, error_of, result, weights_in
 
 import pullback
 
@@ -68,6 +69,30 @@ def test_only_the_answer_counts(flags):
     losses = [Reference(model).losses([START, *(a + b).encode(), END])[len(a) :] for a, b in pairs]
     expected = np.concatenate(losses).mean()
     assert result("eval", model, "--data", data, *flags)["loss"] == pytest.approx(expected, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        (["instruction", "input", "output"], {}),
+        (["question", "context", "answer"], {}),
+        (["a", "b", "c"], {"text": ["a", "b", "c"]}),
+    ],
+)
+def test_a_prompt_may_have_two_parts(names, options):
+    graph = pullback.load(causal_model())
+    rows = [dict(zip(names, row, strict=True)) for row in [("Add", "x y", "z"), ("Hi", "", "yo")]]
+    data = write_rows("a.jsonl", rows)
+    expected = [([*b"Add\n\nx yz"], [*b"z", END]), ([*b"Hiyo"], [*b"yo", END])]
+    assert examples(data, **options) == expected
+    pullback.fine_tune(graph, data, epochs=1, lr=1e-3, **options).save("model.onnx")
+    assert examples(data) == expected
+
+
+def test_a_number_beside_a_prompt_is_no_answer():
+    causal_model()
+    data = write_rows("a.jsonl", [{"prompt": "ab", "id": 7}])
+    assert examples(data) == [([*b"ab"], [*b"b", END])]
 
 
 def test_a_pair_of_lists_is_prompts_and_answers():
@@ -137,6 +162,14 @@ def test_the_turns_of_the_assistant_count(template, last):
     assert labels == [*b"yo", TURN_END, *last, TURN_END]
 
 
+@pytest.mark.parametrize("template", [TEMPLATE, MARKED], ids=["plain", "marked"])
+def test_a_turn_without_weight_does_not_count(template):
+    causal_model(template=template)
+    chat = [CHAT[0], CHAT[1] | {"weight": 0}, CHAT[2], CHAT[3] | {"weight": 1}]
+    [(_, labels)] = examples(write_rows("a.jsonl", [{"messages": chat}]))
+    assert labels == [*b"ok", TURN_END]
+
+
 def test_a_template_may_end_the_whole_text():
     causal_model(template=CLOSED)
     [(_, labels)] = examples(write_rows("a.jsonl", [{"messages": CHAT}]))
@@ -157,7 +190,9 @@ def test_other_forms_of_conversations():
 @pytest.mark.parametrize(
     ("rows", "flags", "message"),
     [
-        ([{"a": "x", "b": "y"}], [], 'may be any of "a", "b"; name it with --text'),
+        ([{"messages": repr(CHAT)}], [], 'a.jsonl:1: column "messages": it is not a JSON list'),
+        ([{"input_ids": [1, 2]}], [], "holds tokens"),
+        ([{"n": 1, "a": "x", "b": "y"}], [], 'may be any of "a", "b"; name it with --text'),
         ([{"prompt": "x", "answer": "y"}, {"prompt": "x"}], [], ':2: column "answer": it is empty'),
         (
             [{"messages": CHAT}, {"messages": CHAT[:1]}],
@@ -173,6 +208,23 @@ def test_other_forms_of_conversations():
 def test_faulty_data_is_refused(rows, flags, message):
     data = write_rows("a.jsonl", rows)
     assert message in error_of("eval", causal_model(), "--data", data, *flags)
+
+
+@pytest.mark.parametrize("lora", [0, 2])
+def test_patterns_find_unnamed_weights_by_their_layers(lora):
+    model = onnx.load(causal_model())
+    for index, name in enumerate("qkv"):
+        [weight] = [tensor for tensor in model.graph.initializer if tensor.name == name]
+        [node] = [node for node in model.graph.node if name in node.input]
+        weight.name = node.input[1] = f"onnx::MatMul_{index}"
+        node.name = f"/layers/layers.0/{name}_proj/MatMul"
+    onnx.save(model, "model.onnx")
+    data = write_rows("a.jsonl", [{"text": text} for text in TEXTS])
+    how = ["--train", "layers.0.*", "--freeze", "*k_proj.weight", "--lora", lora, "--lr", 0.01]
+    call("train", "model.onnx", "--data", data, *how, "--epochs", 2, "-o", "tuned.onnx")
+    before, after = weights_in("model.onnx"), weights_in("tuned.onnx")
+    changed = {name for name in before if not np.array_equal(before[name], after[name])}
+    assert changed == {"onnx::MatMul_0", "onnx::MatMul_2"}
 
 
 def test_a_damaged_configuration_is_named_when_it_is_needed():

@@ -1,5 +1,6 @@
 // Joins the encoder and the decoders of a model in several files into one graph.
 #include <algorithm>
+#include <map>
 
 #include "analysis/decoder.h"
 #include "analysis/queries.h"
@@ -26,7 +27,7 @@ struct LoadedPart {
   /// What the names of its values begin with in the joined graph.
   std::string_view prefix = analysis::kCachedDecoderPrefix;
 
-  [[nodiscard]] bool is(std::string_view name) const { return part.name.filename() == name; }
+  [[nodiscard]] bool is(std::string_view name) const { return part_name(part.name).role == name; }
 };
 
 LoadedPart load_part(const fs::path& folder, const fs::path& name, const LoadOptions& options) {
@@ -41,22 +42,43 @@ LoadedPart load_part(const fs::path& folder, const fs::path& name, const LoadOpt
   return {{name, std::static_pointer_cast<const OnnxFile>(source)}, module};
 }
 
-/// The files of the model, with the decoder that is trained first.
+/// The files of the model, with the decoder that is trained first. Those with plain names are
+/// preferred to a variant, such as the quantised one.
 formats::Paths names_in(const fs::path& folder) {
   for (const fs::path inner : {"", "onnx"}) {
+    std::map<std::string_view, std::map<std::string, fs::path>> files;  // By role and variant.
+    std::map<std::string, std::string> mains;                           // One for each variant.
+    std::error_code ignored;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder / inner, ignored)) {
+      const auto [role, variant] = part_name(entry.path());
+      if (role.empty() || !entry.is_regular_file(ignored)) continue;
+      const fs::path name = files[role][variant] = inner / entry.path().filename();
+      if (role != kEncoderFile && role != kCachedDecoderFile) mains[variant] = name.string();
+    }
+    if (mains.empty()) continue;
+    const std::string& variant = mains.begin()->first;
+    if (!variant.empty() && mains.size() > 1) {
+      fail(
+          "{}: this folder holds several variants of a model, such as {} and {}; name a model in "
+          "one file, or copy the files of one variant and the JSON files to a folder of their own",
+          folder.string(), mains.begin()->second, mains.rbegin()->second);
+    }
     formats::Paths names;
-    const auto add = [&](std::string_view name) {
-      std::error_code ignored;
-      const bool is_there = fs::is_regular_file(folder / inner / name, ignored);
-      if (is_there) names.push_back(inner / name);
+    const auto add = [&](std::string_view role) {
+      const bool is_there = files[role].contains(variant);
+      if (is_there) names.push_back(files[role][variant]);
       return is_there;
     };
-    const bool has_decoder = add(kDecoderFile) | add(kMergedDecoderFile);
-    if (has_decoder) {
-      add(kEncoderFile);
+    if (add(kDecoderFile) | add(kMergedDecoderFile)) {
+      // People often quantise only the decoder, or only the encoder.
+      const auto& encoders = files[kEncoderFile];
+      if (!add(kEncoderFile) && (encoders.size() == 1 || encoders.contains("")))
+        names.push_back(encoders.begin()->second);
       add(kCachedDecoderFile);
+    } else {
+      add(kWholeFile);
     }
-    if (has_decoder || add(kWholeFile)) return names;
+    return names;
   }
   return {};
 }

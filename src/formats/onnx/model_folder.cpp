@@ -33,6 +33,10 @@ constexpr const char* kCompanions[] = {"added_tokens.json",
                                        "vocab.json",
                                        "vocab.txt"};
 
+/// The merged decoder comes before the one whose name its own begins with.
+constexpr std::string_view kRoles[] = {kWholeFile, kEncoderFile, kMergedDecoderFile, kDecoderFile,
+                                       kCachedDecoderFile};
+
 fs::path without_slash(const fs::path& path) {
   return path.has_filename() ? path : path.parent_path();
 }
@@ -43,6 +47,18 @@ bool is_there(const fs::path& path) {
 }
 
 }  // namespace
+
+PartName part_name(const fs::path& file) {
+  if (file.extension() != ".onnx") return {};
+  const std::string stem = file.stem().string();
+  for (const std::string_view role : kRoles) {
+    const std::string_view start = role.substr(0, role.rfind('.'));
+    if (!stem.starts_with(start)) continue;
+    std::string variant = stem.substr(start.size());
+    if (variant.empty() || variant.find_first_of("_-.") == 0) return {role, std::move(variant)};
+  }
+  return {};
+}
 
 ModelFolder::ModelFolder(const fs::path& folder, std::vector<FolderPart> parts,
                          analysis::Claims claims)
@@ -97,9 +113,12 @@ formats::Paths ModelFolder::targets(const fs::path& path) const {
   if (!fs::is_directory(folder, ignored)) platform::cannot_write(path, ENOTDIR);
   // A runtime might prefer a file that is left from another model.
   formats::Paths foreign = holds_model ? formats::Paths() : paths;
-  for (const std::string_view name : kFolderFiles) {
-    const fs::path file = paths[0].parent_path() / name;
-    if (std::ranges::count(paths, file) == 0) foreign.push_back(file);
+  for (const std::string& variant : {std::string(), part_name(paths[0]).variant}) {
+    for (const std::string_view role : kRoles) {
+      const fs::path file =
+          paths[0].parent_path() / (fs::path(role).stem().string() + variant + ".onnx");
+      if (std::ranges::count(paths, file) == 0) foreign.push_back(file);
+    }
   }
   if (const auto found = std::ranges::find_if(foreign, is_there); found != foreign.end()) {
     fail("{}: this folder holds {}, which belongs to another model; choose a new or empty one",

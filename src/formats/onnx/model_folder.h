@@ -15,8 +15,13 @@ inline constexpr std::string_view kEncoderFile = "encoder_model.onnx";
 inline constexpr std::string_view kDecoderFile = "decoder_model.onnx";
 inline constexpr std::string_view kMergedDecoderFile = "decoder_model_merged.onnx";
 inline constexpr std::string_view kCachedDecoderFile = "decoder_with_past_model.onnx";
-inline constexpr std::string_view kFolderFiles[] = {kWholeFile, kEncoderFile, kDecoderFile,
-                                                    kMergedDecoderFile, kCachedDecoderFile};
+
+/// A file's name, taken apart: "encoder_model_q4.onnx" is the variant "_q4" of `kEncoderFile`.
+struct PartName {
+  std::string_view role;  ///< One of the names above; empty for any other file.
+  std::string variant = {};
+};
+PartName part_name(const std::filesystem::path& file);
 
 /// One ONNX file of a folder.
 struct FolderPart {

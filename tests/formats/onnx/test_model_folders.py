@@ -103,6 +103,28 @@ def test_the_layout_of_a_hub_is_kept():
     )
 
 
+@pytest.mark.parametrize("encoder", ["", "_quantized"])
+def test_the_only_variant_is_the_model(encoder):
+    folder = encoder_decoder()
+    expected = train(folder, "plain")["after"]
+    for file in list(folder.glob("*.onnx")):
+        file.rename(file.with_stem(file.stem + (encoder if "enc" in file.stem else "_quantized")))
+    assert train(folder, "tuned")["after"] == expected
+    assert contents("tuned").keys() == contents(folder).keys()
+    (folder / "decoder_model_merged_q4.onnx").write_text("another")
+    assert "several variants" in error_of("inspect", folder)
+    Path("plain/decoder_model_q4.onnx").write_text("another")
+    call("inspect", "plain")
+
+
+def test_a_source_must_fit_the_positions():
+    folder = encoder_decoder()
+    (folder / "config.json").write_text(json.dumps({"max_position_embeddings": 8}))
+    message = error_of("generate", folder, "--prompt", "a" * 9)
+    assert "the prompt has 10 tokens, and the model takes 8" in message
+    assert "cut to 8" in call("run", folder, "-i", write_rows("b.jsonl", [{"x": "a" * 9}])).stderr
+
+
 def test_a_folder_with_one_model_saves_as_a_folder_or_as_a_file():
     Path("model").mkdir()
     causal_model(path="model/model.onnx")
@@ -146,8 +168,9 @@ def test_what_would_give_a_mixed_model_is_refused_before_training():
     assert not Path("tuned").exists()
 
 
-def test_a_decoder_alone_points_to_its_folder():
-    decoder = encoder_decoder() / "decoder_model_merged.onnx"
+@pytest.mark.parametrize("name", ["decoder_model.onnx", "decoder_model_merged.onnx"])
+def test_a_decoder_alone_points_to_its_folder(name):
+    decoder = encoder_decoder() / name
     assert "give the folder" in error_of("eval", decoder, "--data", "a.jsonl", *COLUMNS)
     assert "give the folder" in error_of("generate", decoder, "--prompt", "a")
 

@@ -13,8 +13,7 @@ using ir::Value;
 
 bool has_four_axes(const Value* value) {
   const ir::Type& type = value->type;
-  return type.kind == Kind::kArray && type.differentiable() && type.shape &&
-         type.shape->size() == 4;
+  return type.kind == Kind::kArray && type.shape && type.shape->size() == 4;
 }
 
 bool is_reduction(const Node& node) { return node.is(ops::kMean, ops::kSum, ops::kMax); }
@@ -76,13 +75,17 @@ FeatureMaps feature_maps(const Value* output) {
     for (const Value& result : node->outputs) convolved.insert(&result);
     const auto add = [&](const Value* map, int64_t axis, bool whole) {
       maps.channel_axes[map] = axis;
-      if (whole && size_of_map(map, axis) != Dims{1, 1}) maps.last = map;
+      // Integers only carry the axis from one quantised layer to the next.
+      if (whole && map->type.differentiable() && size_of_map(map, axis) != Dims{1, 1})
+        maps.last = map;
     };
     if (const std::optional<int64_t> axis = axis_left_by_pooling(*node))
       add(node->inputs[0], *axis, true);
     if (const std::optional<int64_t> axis = channel_axis(*node, maps))
       add(node->output(), *axis, !is_reduction(*node));
   }
+  std::erase_if(maps.channel_axes,
+                [](const auto& entry) { return !entry.first->type.differentiable(); });
   return maps;
 }
 

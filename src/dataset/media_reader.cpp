@@ -78,14 +78,31 @@ class MediaReader final : public ColumnReader {
 bool needs_files(const DatasetBuilder& builder, const data::Table& table, Medium medium) {
   if (!builder.remembered[key_of(medium)].is_null()) return true;
   if (!builder.options.features.empty() || !builder.remembered["features"].is_null()) return false;
+  int64_t numbers = 0;
+  for (size_t column = 0; column < table.names().size(); ++column) {
+    if (table.is_numeric(column) || !table.list_shape(column).empty())
+      numbers += table.width({column});
+  }
+  // An id and a label are no features.
+  const bool lacks_features = numbers <= 2 && builder.options.text.empty();
   return std::ranges::any_of(builder.unfed_inputs(), [&](const ir::Value* input) {
     const Dims shape = input->type.shape.value_or(Dims());
-    const bool suits = medium == Medium::kPicture
-                           ? shape.size() == 4
-                           : shape.size() >= 2 && known_sound_recipe(builder.module).has_value();
+    const bool suits =
+        medium == Medium::kPicture
+            ? shape.size() == 4
+            : shape.size() >= 2 && (known_sound_recipe(builder.module).has_value() ||
+                                    (is_float(input->type.dtype) &&
+                                     (lacks_features || builder.options.sample_rate != 0)));
     const int64_t width = suits ? product(shape.sub(1)) : 0;
     return width == kUnknown || width > std::ssize(table.names());
   });
+}
+
+bool names_masks(const std::string& name) {
+  const std::string plain = data::fold_case(name);
+  return std::ranges::any_of(
+      std::array{"mask", "label", "annotation", "segmentation", "target"},
+      [&](const char* word) { return plain.find(word) != std::string::npos; });
 }
 
 std::optional<size_t> column_of_files(const DatasetBuilder& builder, const data::Table& table,
@@ -108,6 +125,9 @@ std::optional<size_t> column_of_files(const DatasetBuilder& builder, const data:
   }
   if (free.empty() || !needs_files(builder, table, medium)) return std::nullopt;
   if (free.size() == 1) return free[0];
+  data::Columns others = free;
+  std::erase_if(others, [&](size_t column) { return names_masks(table.names()[column]); });
+  if (others.size() == 1) return others[0];
   fail("{}: the files for the model may be any of {}; name them with {}", table.path(),
        data::quoted_list(table.names_of(free)), option(option_name));
 }

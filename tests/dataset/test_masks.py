@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx_models import run_onnxruntime
-from picture_tables import classifier, segmenter, write_picture, write_table
+from picture_tables import classifier, node, segmenter, write_picture, write_table
 from PIL import Image
-from tiny import call, error_of, result
+from quantized_models import METHODS
+from tiny import call, error_of, result, save_model, weights_in
 
 import pullback
 
@@ -221,3 +222,50 @@ def test_faulty_masks_are_listed_with_the_pictures():
     lines = call("eval", segmenter(*RED_GREEN_BLUE), *flags, status=1).stderr.splitlines()
     assert lines[1].startswith("  t.csv:2: images/0.png: cannot open")
     assert lines[2].startswith("  t.csv:4: masks/2.png: the mask is 24 by 16 pixels")
+
+
+def test_the_pictures_are_the_column_that_is_not_called_a_mask():
+    assert result("eval", segmenter(*RED_GREEN_BLUE), "--data", table(blocks(3)))["iou"] == 1
+
+
+def two_layer_segmenter():
+    rng = np.random.default_rng(0)
+    nodes = [
+        node("Conv", ["x", "k"], ["c"], pads=[1] * 4),
+        node("Relu", ["c"], ["r"]),
+        node("Conv", ["r", "w"], ["y"]),
+    ]
+    shapes = {"k": (8, 3, 3, 3), "w": (1, 8, 1, 1)}
+    weights = {name: np.float32(rng.normal(size=shape) / 5) for name, shape in shapes.items()}
+    return save_model("m.onnx", nodes, {"x": ["n", 3, 16, 16]}, {"y": ["n", 1, 16, 16]}, weights)
+
+
+def flattening_classifier():
+    rng = np.random.default_rng(0)
+    nodes = [
+        node("Conv", ["x", "k"], ["c"], pads=[1] * 4),
+        node("Relu", ["c"], ["r"]),
+        node("MaxPool", ["r"], ["p"], kernel_shape=[2, 2], strides=[2, 2]),
+        node("Flatten", ["p"], ["f"]),
+        node("MatMul", ["f", "w"], ["y"]),
+    ]
+    shapes = {"k": (8, 3, 3, 3), "w": (8 * 8 * 8, 2)}
+    weights = {name: np.float32(rng.normal(size=shape) / 5) for name, shape in shapes.items()}
+    return save_model("m.onnx", nodes, {"x": ["n", 3, 16, 16]}, {"y": ["n", 2]}, weights)
+
+
+@pytest.mark.parametrize("method", ["qdq", "qlinear", "dynamic"])
+@pytest.mark.parametrize(
+    "make", [two_layer_segmenter, flattening_classifier, lambda: classifier(5)]
+)
+def test_a_quantised_body_trains_under_a_new_head(make, method):
+    maps = blocks(3)
+    x = np.eye(3, dtype="f")[maps].transpose(0, 3, 1, 2)
+    METHODS[method](make(), "q.onnx", x)
+    flags = "--new-head --preset unit --epochs 60 --lr 0.03 -o t.onnx"
+    done = call("train", "q.onnx", "--data", table(maps), *flags.split())
+    assert "3 outputs from 8 features" in done.stdout + done.stderr
+    before, after = (weights_in(path)["k_quantized"] for path in ("q.onnx", "t.onnx"))
+    assert after.dtype == before.dtype
+    assert (after != before).mean() > 0.5
+    assert (run_onnxruntime("t.onnx", {"x": x})[0].argmax(1) == maps).mean() > 0.95

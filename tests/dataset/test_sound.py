@@ -203,3 +203,11 @@ def test_every_faulty_file_is_listed_with_its_line():
 def test_the_rate_is_only_for_sound():
     np.savez("d.npz", x=np.zeros((2, 1, 64), "f"), y=[0, 1])
     assert "is for sound" in error_of("eval", listener(), "--data", "d.npz", "--sample-rate", 8000)
+
+
+def test_a_lone_column_of_sounds_is_found():
+    write_wav("a.wav", tone(440, 0.1))
+    write_wav("b.wav", tone(2000, 0.1))
+    Path("t.csv").write_text("path,label\na.wav,low\nb.wav,high\n")
+    flags = ["eval", listener(), "--data", "t.csv"]
+    assert result(*flags)["loss"] == result(*flags, "--audio", "path")["loss"]

@@ -153,15 +153,29 @@ class LabelChooser {
     const Dims shape = long_axes(output_).value_or(Dims());
     if (!options_.new_classes && shape.size() == 3) return 2 * shape[0] == std::ssize(paired);
     if (has_other_labels(paired)) return false;
+    const bool is_one_map = shape.size() == 2 && output_->type.shape->size() == 4;
+    if (!options_.new_classes && is_one_map && paired.size() == 2) return true;
     return options_.new_classes ? paired.size() >= numeric_columns().size()
                                 : product(shape) == std::ssize(paired);
+  }
+
+  /// Digits count if the column's name or a leading zero shows that they are no number.
+  [[nodiscard]] bool holds_text(size_t column) const {
+    const auto has_leading_zero = [&](const data::Row& row) {
+      return column < row.size() && row[column].size() > 1 && row[column][0] == '0' &&
+             row[column].find_first_not_of("0123456789") == std::string::npos;
+    };
+    return !table_.is_numeric(column) || table_.find("text") == column ||
+           (table_.find("id") != column && std::ranges::any_of(table_.sample(), has_leading_zero));
   }
 
   [[nodiscard]] bool are_transcripts() const {
     if (!has_steps(output_) || named_.size() > 1 || options_.labels_are_classes == true)
       return false;
-    const Columns words = candidates([&](size_t column) { return !table_.is_numeric(column); });
-    if (!options_.new_classes) return has_alphabet(builder_) || !words.empty();
+    const Columns words = candidates([&](size_t column) { return holds_text(column); });
+    // One number cannot label the scores of every step, but its digits can.
+    if (!options_.new_classes)
+      return has_alphabet(builder_) || !words.empty() || numeric_columns().size() == 1;
     // A new head may as well be for classes, whose names repeat.
     const auto varies = [&](size_t column) {
       std::set<std::string> cells;
@@ -195,12 +209,30 @@ class LabelChooser {
     return columns.empty() ? numeric_columns() : columns;
   }
 
+  /// Whether a column has lists of an even length, with more in them than zeros and ones.
+  [[nodiscard]] bool may_list_points(size_t column) const {
+    return !table_.list_shape(column).empty() && table_.width({column}) % 2 == 0 &&
+           std::ranges::any_of(table_.sample(), [&](const data::Row& row) {
+             return column < row.size() &&
+                    row[column].find_first_of("23456789") != std::string::npos;
+           });
+  }
+
   /// Plain values stay as they are when a picture is mirrored or cropped.
   void refuse_moving_coordinates() const {
     const PictureOptions& pictures = options_.pictures;
+    if (!pictures.flip && !pictures.random_crop) return;
+    const Columns lists = candidates([&](size_t column) { return may_list_points(column); });
+    if (!lists.empty() && !has_other_labels(lists) &&
+        (!named_.empty() || builder_.unfed_inputs().size() == 1)) {
+      fail(
+          "{}: {} would not move the lists in {}; if they are points, give each x and y a column, "
+          "and otherwise give {} regression or classification",
+          table_.path(), option(pictures.flip ? "flip" : "random_crop"),
+          data::quoted_list(table_.names_of(lists)), option("task"));
+    }
     const Columns paired = paired_columns();
-    if ((!pictures.flip && !pictures.random_crop) || paired.empty() || has_other_labels(paired))
-      return;
+    if (paired.empty() || has_other_labels(paired)) return;
     fail(
         "{}: {} would not move {}, which are read as plain values; give {} keypoints if they are "
         "points, or {} regression if they may stay",

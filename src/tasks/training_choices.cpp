@@ -199,8 +199,11 @@ int64_t fewest_steps(const Graph& graph, const Dataset& training, bool keeps_bes
   // More passes over a few texts would teach it little but those texts.
   if (is_large_language_model(graph, training)) return kUsual / 5;
   const dataset::Examples& examples = dataset::examples_of(training);
-  if (!keeps_best || examples.float_columns.empty() || !examples.preprocessing["text"].is_null())
-    return kUsual;
+  const bool is_table = !examples.float_columns.empty() && examples.preprocessing["text"].is_null();
+  // A recogniser says only blanks for its first few hundred steps.
+  const bool is_ctc =
+      !examples.labels.empty() && examples.labels[0].kind == dataset::LabelKind::kTranscripts;
+  if (!keeps_best || !(is_table || is_ctc)) return kUsual;
   // A small model of a table needs more, and takes them in a moment. Going back to the best epoch
   // undoes any overfitting.
   constexpr int64_t kMost = 2000;

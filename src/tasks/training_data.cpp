@@ -1,5 +1,6 @@
 #include "tasks/training_data.h"
 
+#include "analysis/batch_axes.h"
 #include "analysis/embeddings.h"
 #include "data/numbers.h"
 #include "dataset/embedding_pairs.h"
@@ -45,7 +46,8 @@ Graph with_pooled_head(const Graph& graph, int64_t width, HeadOptions head) {
       analysis::head_of(head.output.defined() ? head.output : analysis::default_output(module)));
   const Tensor features = old && !old->convolves ? ir::wrap(old->features) : Tensor();
   if (features.defined() && old->token_choice == nullptr && is_float(features.dtype()) &&
-      features.has_rank() && features.rank() == 3 && features.dim(1) != 1) {
+      features.has_rank() && features.rank() == 3 &&
+      (features.dim(1) != 1 || analysis::BatchAxes({old->features}).of(old->features) == 1)) {
     head = {features, head.pool.empty() ? "mean" : head.pool};
   }
   return with_new_head(graph, width, head);

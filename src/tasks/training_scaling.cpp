@@ -47,6 +47,29 @@ ColumnScaling target_scaling(const Tensor& output, ColumnScaling scaling) {
   return scaling;
 }
 
+/// Whether pictures or sounds are labelled with values that may be scaled.
+bool has_media_targets(const dataset::Examples& examples,
+                       const std::vector<Objective>& objectives) {
+  return (examples.are_pictures() || !examples.preprocessing["sound"].is_null()) &&
+         examples.labels.size() == 1 && examples.labels[0].kind != dataset::LabelKind::kKeypoints &&
+         has_scalable_targets(objectives[0], examples.labels[0]);
+}
+
+/// 0 for a constant prediction, and 1 for a perfect one.
+double skill_of(const Graph& graph, const std::vector<Objective>& objectives, const Dataset& data,
+                const FineTuneOptions& options) {
+  try {
+    const EvaluateOptions how{.batch_size = options.batch_size.value_or(kUsualBatchSize),
+                              .threads = options.threads};
+    const std::vector<Evaluation> found = evaluate(graph, data, objectives, how);
+    for (const auto& [name, value] : found[0].metrics) {
+      if (name == "r2" || name == "mcc") return value;
+    }
+  } catch (const eval::Diverged&) {  // NOLINT(bugprone-empty-catch): no skill at all.
+  }
+  return 0;
+}
+
 void note_scaling(const Monitor& monitor, const std::vector<std::string>& columns,
                   const ColumnScaling& scaling) {
   constexpr size_t kMostNoted = 12;
@@ -92,21 +115,8 @@ std::string TrainingScaling::option_for_reading() const {
 bool TrainingScaling::prefers_raw(const Graph& graph, const std::vector<Objective>& objectives,
                                   const Dataset& training) const {
   const Dataset sample = sample_of(training);
-  // Both metrics are 0 for a constant prediction, and 1 for a perfect one.
-  const auto skill = [&](const Dataset& data) {
-    try {
-      const EvaluateOptions how{.batch_size = options_.batch_size.value_or(kUsualBatchSize),
-                                .threads = options_.threads};
-      const std::vector<Evaluation> found = evaluate(graph, data, objectives, how);
-      for (const auto& [name, value] : found[0].metrics) {
-        if (name == "r2" || name == "mcc") return value;
-      }
-    } catch (const eval::Diverged&) {  // NOLINT(bugprone-empty-catch): no skill at all.
-    }
-    return 0.0;
-  };
-  const double raw = skill(sample);
-  return raw > 0.1 && !(skill(apply(sample)) >= raw);
+  const double raw = skill_of(graph, objectives, sample, options_);
+  return raw > 0.1 && !(skill_of(graph, objectives, apply(sample), options_) >= raw);
 }
 
 bool TrainingScaling::starts_afresh(const ir::Module& module, const Monitor& monitor) const {
@@ -166,7 +176,9 @@ void TrainingScaling::fit(Graph& graph, const std::vector<Objective>& objectives
   ir::Module& module = *ir::module_of(graph);
   const dataset::Examples& examples = dataset::examples_of(training);
   const bool asked = dataset::is_fitted(options_.data.scale);
-  if (asked && examples.float_columns.empty() && examples.preprocessing["text"].is_null())
+  const bool has_targets = has_media_targets(examples, objectives);
+  if (asked && examples.float_columns.empty() && examples.preprocessing["text"].is_null() &&
+      !has_targets)
     fail("{} is for a table, or an array of rows, that feeds an input of floats", option("scale"));
   // A run goes on with the statistics that it began with. One whose checkpoints say nothing else
   // took them from all rows, unrounded.
@@ -175,10 +187,20 @@ void TrainingScaling::fit(Graph& graph, const std::vector<Objective>& objectives
   description_ = rows.kind + std::string(of_all ? "" : kOfTrainingRows);
 
   const bool is_new = starts_afresh(module, monitor);
-  const bool fits_targets =
-      (is_new || (options_.new_head && !of_all)) && options_.data.scale_labels != false;
+  // A model that is far worse than the mean may not be in the targets' units at all.
+  const bool may_lack_units = has_targets && options_.data.scale.empty() && !options_.new_head &&
+                              !has_scaling_ && kept_.empty() &&
+                              dataset::folded_scaling(module).empty();
+  const double raw_skill =
+      may_lack_units ? skill_of(graph, objectives, sample_of(training), options_) : 0;
+  const bool is_far_off = raw_skill < -1;
+  const bool fits_targets = (is_new || is_far_off || (options_.new_head && !of_all)) &&
+                            options_.data.scale_labels != false;
   if (is_new) fit_inputs(module, rows, monitor);
   choose_for_labels(module, objectives, rows, fits_targets);
+  if (is_far_off &&
+      !(skill_of(graph, objectives, apply(sample_of(training)), options_) > raw_skill + 1))
+    scaling_ = {};
   if (is_new && !of_all && !empty() && prefers_raw(graph, objectives, training))
     keep_function(graph, monitor);
   if (empty()) return;

@@ -26,6 +26,8 @@ std::string matching_constant(const Evaluation& found) {
     return *r2 < 0.01 ? "predicting the mean" : "";
   if (const double* f1 = find_metric(found.metrics, "entity_f1"))
     return *f1 == 0 && found["accuracy"] < 1 ? "finding no entity" : "";
+  if (const double* cer = find_metric(found.metrics, "cer"))
+    return *cer > 0.99 ? "giving no text" : "";
   const std::vector<double>* support = find_metric(found.details, "support");
   if (support == nullptr) return "";
   if (find_metric(found.metrics, "hamming_loss") != nullptr) {
@@ -77,7 +79,9 @@ std::string likely_cause(const FineTuneResult& result, size_t objective, const D
     return "too high a learning rate; leave out " + option("lr");
   const bool falls =
       epochs.size() < 2 || epochs.back().loss < 0.98 * epochs[epochs.size() - 2].loss;
-  if (falls) return "too little training; try more " + option("epochs");
+  // The loss of CTC rests on a plateau before the first characters come.
+  if (falls || result.objectives[objective].loss.name() == "ctc")
+    return "too little training; try more " + option("epochs");
   if (options.lr) return "the learning rate; leave out " + option("lr");
   return "that the inputs say little about these labels; check " + option("label");
 }

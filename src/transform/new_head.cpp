@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cmath>
 
+#include "analysis/batch_axes.h"
 #include "analysis/claims.h"
 #include "analysis/classes.h"
 #include "analysis/embeddings.h"
@@ -78,11 +80,18 @@ Tensor features_of(const transform::Classifier& classifier, const ir::Rewriter& 
                      logits);
 }
 
+/// Whether `value` is [steps, examples, features], as PyTorch's recurrent layers have it.
+bool has_steps_first(const Value* value) {
+  return value->type.shape.value_or(Dims()).size() == 3 &&
+         analysis::BatchAxes({value}).of(value) == 1;
+}
+
 /// The last value on the way to `output` that has a vector for each token.
 const Value* before_pooling(ir::Module& module, const Value* output) {
   const auto has_tokens = [](const Value* value) {
     const std::optional<Dims>& shape = value->type.shape;
-    return value->type.differentiable() && shape && shape->size() == 3 && (*shape)[1] != 1;
+    return value->type.differentiable() && shape && shape->size() == 3 &&
+           ((*shape)[1] != 1 || has_steps_first(value));
   };
   if (has_tokens(output)) return output;
   const std::vector<const Node*> nodes = schedule(module.root(), {output});
@@ -104,14 +113,28 @@ Tensor mask_for(const Tensor& steps, const Tensor& mask) {
   const auto takes_floats = [](const Value* input) { return is_float(input->type.dtype); };
   ir::Values inputs = analysis::needed_inputs(*ir::module_of(steps), {ir::value_of(steps)});
   std::erase(inputs, ir::value_of(mask));
-  if (!std::ranges::all_of(inputs, takes_floats)) return mask;
+  const auto convolves = [](const Node* node) { return node->is(ops::kConv); };
+  if (!std::ranges::all_of(inputs, takes_floats) ||
+      std::ranges::none_of(schedule(ir::module_of(steps)->root(), {ir::value_of(steps)}),
+                           convolves))
+    return mask;
   const Tensor count = size_of(steps, 1);
   return take(mask, floor_divide(arange(0, count) * size_of(mask, 1), count), 1);
+}
+
+Array faint_weight(DType dtype, int64_t inputs, int64_t outputs) {
+  const Array weight = Array::empty(DType::kFloat64, {inputs, outputs});
+  for (int64_t i = 0; i < weight.size(); ++i) weight.as<double>()[i] = 1e-3 * std::sin(i);
+  return clone(weight, dtype);
 }
 
 int64_t width_of(const Tensor& features, const Tensor& output) {
   if (features.has_rank() && features.rank() >= 2 && features.dim(-1) != kUnknown)
     return features.dim(-1);
+  // The layer that read them knows, where a reshape has lost their number.
+  const std::optional<transform::Classifier> old = transform::find_classifier(
+      analysis::head_of(analysis::default_output(*ir::module_of(output))));
+  if (old && old->features == ir::value_of(output) && old->width != kUnknown) return old->width;
   fail("a new head needs to know how many features {} has, but they are {}",
        describe(ir::value_of(output)), to_string(ir::type_of(features)));
 }
@@ -158,6 +181,7 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
     features = dense ? mean(features, arange(2, rank)) : moveaxis(features, 1, -1);
   } else if (!replaces && !each_token && rank == 3) {
     const Value* mask = analysis::token_mask_for(source, start);
+    if (mask == nullptr && has_steps_first(start)) features = moveaxis(features, 1, 0);
     features = analysis::pool_tokens(
         features, mask != nullptr ? mask_for(features, subgraph.copies[mask]) : Tensor(),
         options.pool);
@@ -173,7 +197,15 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
   };
   const int64_t inputs =
       classifier.width != kUnknown ? classifier.width : width_of(features, output);
-  Tensor y = matmul(features, zeros({inputs, width}, "head.weight"));
+  const bool steps_first = each_token && has_steps_first(unscaled);
+  // Only a trial run may show that the examples come second, and zeros would hide them from it.
+  const Tensor weight =
+      steps_first ? transform::add_weight(module, faint_weight(features.dtype(), inputs, width),
+                                          "head.weight", variables)
+                  : zeros({inputs, width}, "head.weight");
+  if (each_token && !spatial && rank == 3 && has_steps_first(start) != steps_first)
+    features = moveaxis(features, 1, 0);
+  Tensor y = matmul(features, weight);
   y = y + zeros({width}, "head.bias");
   if (const auto kind = classifier.activation;
       options.keep_activation && kind != analysis::Head::kNone) {

@@ -149,3 +149,12 @@ def test_a_new_head_and_names_that_say_nothing():
     call("train", classifier(7), *flags.split())
     got = pullback.predict(pullback.load("t.onnx"), "t.csv")
     np.testing.assert_allclose([got[name].mean() for name in "abcd"], want.mean(0), atol=1)
+
+
+def test_one_heat_map_is_one_point():
+    write_picture("0.png", np.pad(np.full((1, 1, 3), 255), [(5, 18), (20, 11), (0, 0)]))
+    write_table("t.csv", [{"file": "0.png", "x": 20, "y": 5}])
+    nodes = [node("Conv", ["x", "k"], ["y"])]
+    weights = {"k": np.ones((1, 3, 1, 1), "f")}
+    save_model("m.onnx", nodes, {"x": ["n", 3, 24, 32]}, {"y": ["n", 1, 24, 32]}, weights)
+    assert result("eval", "m.onnx", "--data", "t.csv", "--preset", "unit")["distance"] < 1

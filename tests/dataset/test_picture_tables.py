@@ -120,3 +120,27 @@ def test_the_option_needs_a_table():
     colors()
     Path("d/t.csv").unlink()
     assert "column of a table" in error_of("eval", classifier(2), "--data", "d", "--image", "file")
+
+
+@pytest.mark.parametrize("flags", [[], ["--scale", "standard"]])
+def test_values_far_from_the_models_own_are_scaled(flags):
+    frame = pd.read_csv(colors())
+    prices = np.where(frame.kind == "red", 9000, 5000)
+    frame[["file"]].assign(price=prices).to_csv("d/t.csv", index=False)
+    flags = [*flags, "--epochs", "60", "--lr", "0.02", "-o", "t.onnx"]
+    call("train", classifier(1), "--data", "d/t.csv", *flags)
+    got = pullback.predict(pullback.load("t.onnx"), "d/t.csv")["price"]
+    np.testing.assert_allclose(got, prices, rtol=0.05)
+    again = "--data d/t.csv --epochs 1 --lr 1e-9 -o u.onnx"
+    call("train", "t.onnx", *again.split())
+    np.testing.assert_allclose(
+        pullback.predict(pullback.load("u.onnx"), "d/t.csv")["price"], got, 1e-4
+    )
+
+
+def test_lists_that_may_be_points_are_not_left_behind_by_a_flip():
+    frame = pd.read_csv(colors())[["file"]].assign(box=[[i, 3, 8, 9] for i in range(8)])
+    frame.to_json("d/t.jsonl", orient="records", lines=True)
+    flags = ["--data", "d/t.jsonl", "--flip", "--epochs", "1", "--lr", "0.01", "-o", "t.onnx"]
+    assert '--flip would not move the lists in "box"' in error_of("train", classifier(4), *flags)
+    call("train", "m.onnx", *flags, "--task", "regression")

@@ -152,3 +152,56 @@ def test_speech_takes_the_alphabets_case_and_leaves_padding_out():
     assert list(pullback.predict(pullback.load("elsewhere/t.onnx"), ["1.wav"])["sentence"]) == [
         "AB BA"
     ]
+
+
+def recurrent_reader(batch, steps_first):
+    """As PyTorch exports a CRNN, with a reshape that hides the examples' axis."""
+    nodes = [
+        node("Conv", ["x", "k"], ["c"], strides=[8, 4]),
+        node("Shape", ["c"], ["lengths"]),
+        node("Gather", ["lengths", "kept"], ["shape"]),
+        node("Reshape", ["c", "shape"], ["m"]),
+        node("Transpose", ["m"], ["t"], perm=[2, 0, 1]),
+        node("MatMul", ["t", "w"], ["s"]),
+        node("Transpose", ["s"], ["y"], perm=[0, 1, 2] if steps_first else [1, 0, 2]),
+    ]
+    rng = np.random.default_rng(0)
+    weights = {"k": rng.normal(size=(8, 3, 8, 4)) / 20, "w": rng.normal(size=(8, 30))}
+    weights = {name: np.float32(value) for name, value in weights.items()}
+    shape = ["t", batch, 30] if steps_first else [batch, "t", 30]
+    weights["kept"] = np.array([0, 1, 3])
+    return save_model("m.onnx", nodes, {"x": [batch, 3, 8, "w"]}, {"y": shape}, weights)
+
+
+DIGITS = [word.translate(str.maketrans("abc ", "0173")) for word in WORDS]
+
+
+@pytest.mark.parametrize("steps_first", [False, True])
+@pytest.mark.parametrize("batch", [1, "n"])
+def test_a_new_head_for_digits_keeps_the_order_of_the_axes(batch, steps_first):
+    flags = "--new-head --epochs 150 --lr 0.1 -o t.onnx"
+    model = recurrent_reader(batch, steps_first)
+    call("train", model, "--data", lines(WORDS, DIGITS), *flags.split())
+    assert texts_of("t.onnx", "t.csv") == DIGITS
+    [scores] = run_onnxruntime("t.onnx", {"x": np.zeros((1, 3, 8, 40), "f")})
+    assert scores.shape == ((10, 1, 5) if steps_first else (1, 10, 5))
+
+
+def test_digits_without_an_alphabet_are_asked_for_one():
+    data = lines(["ab", "ba"], ["12", "21"])
+    assert "which characters" in error_of("eval", reader(), "--data", data)
+
+
+def test_a_model_that_says_only_blanks_gets_a_warning():
+    flags = "--epochs 2 --lr 1e-6 -o t.onnx"
+    done = call("train", reader(gain=0, character="a\nb\nc"), "--data", lines(), *flags.split())
+    assert "no better than giving no text" in done.stderr
+
+
+@pytest.mark.parametrize("batch", [1, "n"])
+def test_a_new_head_for_classes_pools_the_steps_that_come_first(batch):
+    flags = "--task classification --new-head --epochs 40 --lr 0.1 -o t.onnx"
+    said = ["red", "blue", "red", "blue"]
+    data = lines(["a", "c", "aa", "cc"], said)
+    call("train", recurrent_reader(batch, True), "--data", data, *flags.split())
+    assert texts_of("t.onnx", data) == said

@@ -150,7 +150,7 @@ class CompanionReader {
     };
     if (module_.outputs().empty() || std::ranges::any_of(module_.inputs(), is_tokens)) return;
     const Dims shape = module_.outputs()[0]->type.shape.value_or(Dims());
-    if (shape.size() != 3 || has(kPreparationKey)) return;
+    if (shape.size() != 3 || has(kPreparationKey) || has(analysis::kPaddleAlphabetKey)) return;
     const int64_t classes = shape[2];
     for (const char* name : {kVocabulary, kTokenizer}) {
       read(analysis::kAlphabetKey, name, [&](std::string_view text) {

@@ -286,14 +286,14 @@ Results differentiate(const Graph& graph, const Data& data, const DifferentiateO
 
 bool is_export(const DifferentiateOptions& options) { return formats::is_onnx_name(options.out); }
 
-Outcome export_derivatives(const Graph& given, const DifferentiateOptions& options,
+Outcome export_derivatives(const Graph& graph, const DifferentiateOptions& options,
                            const Monitor& monitor) {
   if (!options.feed.empty() || options.check) {
     bad_usage("a .onnx file takes its inputs when it runs, so leave out {} and {}", option("feed"),
               option("check"));
   }
-  const Graph graph = with_floats(given, options, monitor).value_or(given);
-  const auto [of, wrt] = ask(graph, options, {}, monitor);
+  const Graph floats = with_floats(graph, options, monitor).value_or(graph);
+  const auto [of, wrt] = ask(floats, options, {}, monitor);
   const Tensor weights = options.cotangent.empty() ? Tensor() : read_array(options.cotangent);
   const Tensors results = derivatives(options, ir::wrap(of), ir::wrap(without_names(wrt)), weights,
                                       analysis::BatchAxes({of}));
@@ -304,7 +304,7 @@ Outcome export_derivatives(const Graph& given, const DifferentiateOptions& optio
     exporting.outputs.emplace_back(fmt::format("d{0}{1}/d{2}{0}", order, name, wrt[i].first),
                                    results[i]);
   }
-  return write_onnx(graph, options.out, exporting, monitor);
+  return write_onnx(floats, options.out, exporting, monitor);
 }
 
 Options options_of(DifferentiateOptions& options) {

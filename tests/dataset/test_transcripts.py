@@ -125,6 +125,11 @@ def test_what_cannot_be_learned_is_refused(said, flags, error):
     assert error in error_of("train", reader(character="a\nb\nc"), *flags)
 
 
+def test_the_models_own_alphabet_outranks_a_file_beside_it():
+    wav2vec2()
+    assert texts_of(reader(character="a\nb\nc"), lines()) == WORDS
+
+
 def test_an_alphabet_is_not_guessed():
     assert "nothing says which characters" in error_of("eval", reader(), "--data", lines())
 

@@ -65,19 +65,8 @@ def write_jobs(folder):
 
         def tune(name, model, flags, **columns):
             table = write_columns(f"{name}.jsonl", **columns)
-            call(
-                "train",
-                model,
-                "--data",
-                table,
-                *flags.split(),
-                "--lr",
-                0.01,
-                "--epochs",
-                2,
-                "-o",
-                folder / f"{name}.onnx",
-            )
+            flags += " --lr 0.03 --epochs 60"
+            call("train", model, "--data", table, *flags.split(), "-o", folder / f"{name}.onnx")
             call("run", folder / f"{name}.onnx", "-i", table, "-o", folder / f"{name}.csv")
             shutil.copy(table, folder)
 
@@ -90,7 +79,7 @@ def write_jobs(folder):
             tokens=[["ax", "the"], ["by"]],
             tags=[["B-A", "O"], ["B-B"]],
         )
-        tune("answers", causal_model(), "--lora 2", prompt=["a", "b"], answer=["x", "y"])
+        tune("answers", causal_model(), "", prompt=["a", "b"], answer=["x", "y"])
         mlp("mlp.onnx")
         columns = {"port": ["C", "Q", "C"], "age": [1, None, 3], "alone": ["Yes", "No", "No"]}
         tune("columns", "mlp.onnx", "--one-hot port --missing mean", **columns, label=[*"uvw"])

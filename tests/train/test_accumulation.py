@@ -1,6 +1,5 @@
 """Updates that are summed over steps, slices and peers are those of the whole batch."""
 
-
 import numpy as np
 import pytest
 from ranks import on_ranks

@@ -205,7 +205,8 @@ void run(Call& call) {
       K::softmax_backward(x + at, g + at, result + at, length);
     });
   } else if (op.is(ops::kStandardize, ops::kRmsNorm)) {
-    const auto kernel = centers ? K::template standardize<true> : K::template standardize<false>;
+    const auto kernel =
+        std::array{K::template standardize<false>, K::template standardize<true>}[centers];
     const auto epsilon = static_cast<T>(call.attributes.get<double>("epsilon"));
     T* y = rows.overwrite<T>(call, 0);
     T* factors = rows.allocate<T>(call, 1);
@@ -213,8 +214,8 @@ void run(Call& call) {
       factors[row] = kernel(x + at, y + at, length, epsilon);
     });
   } else {
-    const auto kernel =
-        centers ? K::template standardize_backward<true> : K::template standardize_backward<false>;
+    const auto kernel = std::array{K::template standardize_backward<false>,
+                                   K::template standardize_backward<true>}[centers];
     const T* factors =
         with_strides(call, 1, strides_in_order(call.input(1).shape, rows.order)).as<T>();
     const T* g = rows.read<T>(call, 2);

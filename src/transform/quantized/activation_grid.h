@@ -32,8 +32,7 @@ using ActivationGrids = std::unordered_map<const ir::Value*, ActivationGrid>;
 
 /// By their levels, the quantisers whose range can be measured and changed. `trained` are the
 /// values that a loss reads.
-ActivationGrids refittable_grids(const analysis::Quantization& found,
-                                 const ir::Values& trained);
+ActivationGrids refittable_grids(const analysis::Quantization& found, const ir::Values& trained);
 
 /// What some examples gave a quantiser.
 struct ObservedRange {

@@ -210,6 +210,7 @@ void add_shape_exporters(ExporterTable& table) {
                              {ops::kOptionalHas, optional_has_form},
                              {ops::kShapeOf, "Shape"},
                              {ops::kStopGradient, first_input},
+                             {ops::kUnfolded, first_input},
                          });
 
   table.add(Takes::kWhole, {

@@ -127,7 +127,7 @@ def test_what_cannot_be_learned_is_refused(said, flags, error):
 
 def test_the_models_own_alphabet_outranks_a_file_beside_it():
     wav2vec2()
-    assert texts_of(reader(character="a\nb\nc"), lines()) == WORDS
+    assert texts_of(reader(bgr=True, character="a\nb\nc"), lines()) == WORDS
 
 
 def test_an_alphabet_is_not_guessed():

@@ -226,8 +226,11 @@ struct CrossEntropy {
     if (selected.as(ops::kTakeAlongAxis)) {
       classes = ops::wrap_index(classes, scalar(scores->type.shape->back(), DType::kInt64));
       // The labels may cover only a corner of the rows.
-      change_rows(head, [&](const Tensor& rows, int64_t) {
-        return slice(rows, Shape(classes.rank(), 0), shape, arange(0, classes.rank()));
+      change_rows(head, [&](const Tensor& rows, int64_t depth) {
+        const Tensor corner =
+            slice(rows, Shape(classes.rank(), 0), shape, arange(0, classes.rank()));
+        // This refuses too few rows, which would else be broadcast along with the weights.
+        return weights ? reshape(corner, ops::joined({shape, depth})) : corner;
       });
     }
     const Tensor factors = weights ? copies[weights.value()] : scalar(1, scores->type.dtype);

@@ -163,3 +163,12 @@ def test_bfloat16_rounds_only_the_products(fed):
         rounded, pb.Session(graph, optimize=False).run(feeds, fetches), strict=True
     ):
         np.testing.assert_allclose(got, want, 0, 2**-6 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_one_row_does_not_serve_several_labels(optimize):
+    model = Model(HEADS["plain"], pb.losses.sparse_softmax_cross_entropy)
+    session = pb.Session(model.graph, optimize=optimize)
+    for length in range(2, 8):
+        with pytest.raises(pb.Error):
+            session.run(model.feeds(length) | {"x": normal(2, 1, DEPTH)}, [model.losses])

@@ -16,6 +16,7 @@ constexpr int kDeepest = 64;
 /// Each key is a column, and records whose keys are ids would make one for each row.
 constexpr size_t kMostKeys = 1 << 16;
 constexpr std::string_view kSpaces = " \t\r\n";
+constexpr std::string_view kRecordsKey = "data";
 
 bool is_word_character(int c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '.' ||
@@ -216,11 +217,14 @@ class JsonTableReader {
         scanner_(path, std::move(start), more),
         records_(std::make_unique<StoredRecords>(path)) {}
 
-  std::unique_ptr<Records> read(bool is_one_list) {
-    if (is_one_list && scanner_.accept('[')) {
+  std::unique_ptr<Records> read(bool is_one_list, bool is_wrapped) {
+    if (is_wrapped && scanner_.accept('{')) {
+      scanner_.elements('}', [&] { read_outer_member(); });
+    } else if (is_one_list && scanner_.accept('[')) {
       scanner_.elements(']', [&] { read_record(); });
-      if (scanner_.peek() != kEnd) scanner_.refuse("nothing after the list of records");
     }
+    if ((is_wrapped || is_one_list) && scanner_.peek() != kEnd)
+      scanner_.refuse("nothing after the list of records");
     while (scanner_.peek() != kEnd) read_record();
     if (count_ == 1 && objects_ > 1 && objects_ == names_.size()) {
       fail(
@@ -268,6 +272,16 @@ class JsonTableReader {
       }
     }
     records_->move_columns(std::move(columns), names.size());
+  }
+
+  void read_outer_member() {
+    scanner_.key(key_);
+    if (key_ == kRecordsKey && scanner_.accept('['))
+      return scanner_.elements(']', [&] { read_record(); });
+    if (records_->notes.empty())
+      records_->notes.push_back(
+          fmt::format("only \"{}\" is read, and not \"{:.60}\"", kRecordsKey, key_));
+    scanner_.cell(cell_);
   }
 
   void read_record() {
@@ -356,6 +370,30 @@ std::string opening_of(std::string_view text) {
   return opening;
 }
 
+/// Whether a file that starts so is one object with a list of records, and not JSON Lines.
+bool wraps_records(const std::string& path, const std::string& start) {
+  if (path.ends_with(".jsonl") || path.ends_with(".jsonl.gz")) return false;
+  const auto no_more = [](std::string& /*text*/, int64_t /*line*/) { return false; };
+  JsonScanner scanner(path, start, no_more);
+  if (!scanner.accept('{')) return false;
+  bool found = false;
+  std::string text;
+  try {
+    scanner.elements('}', [&] {
+      scanner.key(text);
+      if (text == kRecordsKey && scanner.accept('[')) {
+        found = scanner.peek() == '{';
+        scanner.elements(']', [&] { scanner.cell(text); });
+      } else {
+        scanner.cell(text);
+      }
+    });
+  } catch (const Error&) {
+    return found;  // The object goes on beyond `start`, or has a fault that the reader will name.
+  }
+  return found && scanner.peek() == kEnd;
+}
+
 }  // namespace
 
 bool is_json(const std::string& path, std::string_view start) {
@@ -370,7 +408,9 @@ bool is_json(const std::string& path, std::string_view start) {
 std::unique_ptr<Records> read_json_records(const std::string& path, std::string start,
                                            MoreText more) {
   const std::string opening = opening_of(start);
-  return JsonTableReader(path, std::move(start), more).read(opening == "[{" || opening == "[[");
+  const bool is_wrapped = wraps_records(path, start);
+  return JsonTableReader(path, std::move(start), more)
+      .read(opening == "[{" || opening == "[[", is_wrapped);
 }
 
 std::unique_ptr<Records> read_named_json_rows(const std::string& path, std::string start,

@@ -13,6 +13,26 @@
 #include "tensor/fail.h"
 
 namespace pullback::data {
+namespace {
+
+/// As PostgreSQL writes truth values. They count only in a column of their own, since among other
+/// letters "F" and "N" are two classes.
+std::optional<bool> t_or_f(std::string_view cell) {
+  if (cell == "t" || cell == "T") return true;
+  return cell == "f" || cell == "F" ? std::optional(false) : std::nullopt;
+}
+
+bool holds_t_or_f(std::span<const Row> rows, size_t column) {
+  bool found = false;
+  for (const Row& row : rows) {
+    if (column >= row.size() || is_missing(row[column])) continue;
+    if (!t_or_f(row[column])) return false;
+    found = true;
+  }
+  return found;
+}
+
+}  // namespace
 
 Table::Table(InputFile& input, char decimal, const std::string& sheet)
     : Table(open_records(input, sheet), decimal) {}
@@ -63,7 +83,7 @@ void Table::read_heading(const TableLayout& layout) {
 void Table::choose_data_columns() {
   for (size_t i = 0; i < names_.size(); ++i) {
     numeric_.push_back(holds_numbers(sample_, i));
-    binary_.push_back(holds_yes_or_no(sample_, i));
+    binary_.push_back(holds_yes_or_no(sample_, i) || holds_t_or_f(sample_, i));
     list_shapes_.push_back(shape_of_lists(sample_, i));
     // So pandas calls an index without a name, in Parquet and Arrow.
     const bool is_index = names_[i].starts_with("__index_level_");
@@ -112,7 +132,7 @@ bool Table::is_words(size_t column) const {
 
 bool Table::is_yes_no(size_t column) const {
   return binary_[column] && std::ranges::any_of(sample_, [column](const Row& row) {
-           return column < row.size() && yes_or_no(row[column]).has_value();
+           return column < row.size() && (yes_or_no(row[column]) || t_or_f(row[column]));
          });
 }
 
@@ -344,8 +364,10 @@ void Table::append_list(size_t column, std::vector<Numeral>& numbers) const {
 Numeral Table::number(size_t column) {
   const std::optional<Numeral> numeral = this->numeral(column);
   if (!numeral) {
+    if (!binary_[column]) refuse_number(column);
+    const std::string_view cell = trim(raw(column));
     const std::optional<bool> answer =
-        binary_[column] ? yes_or_no(trim(raw(column))) : std::nullopt;
+        holds_t_or_f(sample_, column) ? t_or_f(cell) : yes_or_no(cell);
     if (!answer) refuse_number(column);
     return {*answer ? 1.0 : 0.0};
   }

@@ -125,11 +125,13 @@ void CellWriter::match_category(data::Table& table, size_t column, std::string& 
   const bool is_known = known != nullptr;
   const std::string written = is_known ? std::exchange(cell, *known) : cell;
   if (std::exchange(is_known ? noted_respelled_ : noted_unknown_, true)) return;
-  table.notes.push_back(fmt::format(
-      "line {}, column \"{}\": \"{:.60}\" is {}", table.line(), table.names()[column], written,
-      is_known ? fmt::format("read as the model's category \"{}\"", cell)
-               : "none of the model's categories, which are " +
-                     data::quoted_list({categories_.begin(), categories_.end()})));
+  table.notes.push_back(
+      fmt::format("{} {}, column \"{}\": \"{:.60}\" is {}",
+                  table.place_prefix().ends_with(':') ? "line" : "row", table.line(),
+                  table.names()[column], written,
+                  is_known ? fmt::format("read as the model's category \"{}\"", cell)
+                           : "none of the model's categories, which are " +
+                                 data::quoted_list({categories_.begin(), categories_.end()})));
 }
 
 void CellWriter::finish(const data::Table& table, int64_t count) {

@@ -54,6 +54,14 @@ bool FeatureWriter::lacks_a_value(const data::Table& table) const {
   });
 }
 
+bool FeatureWriter::lacks_all_values(const data::Table& table) const {
+  return std::ranges::all_of(feature_.columns, [&](size_t column) {
+    const auto encoder = encoders_.find(column);
+    return encoder != encoders_.end() ? encoder->second.is_missing(table)
+                                      : takes_gaps_ && table.lacks_number(column);
+  });
+}
+
 void FeatureWriter::read_number(data::Table& table, size_t column) {
   const data::Numeral numeral = table.number(column);
   if (numeral.value != 0 && numeral.value != 1 && yes_no.contains(column))

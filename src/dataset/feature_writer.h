@@ -24,6 +24,8 @@ class FeatureWriter {
 
   /// Whether any of the current row's cells has no value.
   [[nodiscard]] bool lacks_a_value(const data::Table& table) const;
+  /// Whether none has one, and the row would be read all the same.
+  [[nodiscard]] bool lacks_all_values(const data::Table& table) const;
   void read(data::Table& table);
   /// For a row that is left out. Its numbers still count towards the table's totals.
   void skip(data::Table& table) const;

@@ -95,6 +95,21 @@ class TableReader {
     return one_value && amounts.size() > 2 ? CellWriter::kNumbers : CellWriter::kNames;
   }
 
+  /// Whether the row says nothing to the model, as a footer does. Where the model reads only one
+  /// text, an empty one is a value.
+  [[nodiscard]] bool lacks_all_features() const {
+    const auto lacks_all = [&](const auto& entry) { return entry.second.lacks_all_values(table_); };
+    if (!std::ranges::all_of(numbers_, lacks_all)) return false;
+    Columns texts;
+    for (const auto& entry : strings_)
+      texts.insert(texts.end(), entry.first->columns.begin(), entry.first->columns.end());
+    if (numbers_.empty() && texts.size() < 2) return false;
+    for (const auto& reader : roles_.readers)
+      texts.insert(texts.end(), reader->columns.begin(), reader->columns.end());
+    return std::ranges::all_of(
+        texts, [&](size_t column) { return data::trim(table_.verbatim(column)).empty(); });
+  }
+
   /// Whether the row has no use, by the rule for missing values. No mean stands in for a label.
   [[nodiscard]] bool is_incomplete() const {
     if (missing_ == Missing::kRefuse) return false;
@@ -130,9 +145,12 @@ class TableReader {
     data::RowWriter lines;
     int64_t count = 0;
     int64_t incomplete = 0;
+    int64_t featureless = 0;
     std::string first_incomplete;
     while (table_.next()) {
-      if (is_incomplete()) {
+      const bool is_featureless = lacks_all_features();
+      featureless += is_featureless ? 1 : 0;
+      if (is_featureless || is_incomplete()) {
         if (incomplete++ == 0) first_incomplete = table_.place();
         if (builder_.options.labelled) {
           for (const auto& entry : numbers_) entry.second.skip(table_);
@@ -149,8 +167,10 @@ class TableReader {
       ++count;
     }
     if (incomplete > 0) {
-      if (count == 0 && missing_ == Missing::kMean)
-        fail("{}: every row lacks its label", table_.path());
+      if (count == 0 && missing_ != Missing::kDrop) {
+        fail("{}: every row lacks its label{}", table_.path(),
+             featureless > 0 ? " or all of its features" : "");
+      }
       if (count == 0)
         fail("{}: every row lacks a value; {} leaves out a column", table_.path(), option("drop"));
       builder_.note(fmt::format("{} of the rows lack a value and {}, such as {}", incomplete,

@@ -295,6 +295,9 @@ ir::Values without_names(const NamedValues& named) {
 void require_complete(const dataset::Examples& examples, std::optional<int64_t> row) {
   for (const int64_t one : examples.incomplete_rows) {
     if (one != row.value_or(one)) continue;
+    const data::Json& rule = examples.preprocessing["missing"];
+    if (!rule.is_text() || rule.text() != "drop")
+      fail("{}: the row has no value for any feature; fill or delete it", examples.name(one));
     fail("{}: the row lacks a value; fill it, or give {} as mean", examples.name(one),
          option("missing"));
   }

@@ -79,7 +79,7 @@ def test_text_that_looks_like_numbers_is_sorted_as_text():
 
 def test_spellings_and_listed_values():
     text = "c,label\nNew York,0\n new  york ,1\nNew York,0\nNA,1\nOslo,0\n"
-    assert fed(text, model(2), one_hot="c")[0].tolist() == [[1, 0]] * 3 + [[0, 0], [0, 1]]
+    assert fed(text, model(2), one_hot="c")[0].tolist() == [[1, 0]] * 3 + [[0, 1]]
     x, _ = fed(text, model(4), one_hot="c=Oslo,NA,Rome,New York")
     assert x.argmax(1).tolist() == [3, 3, 3, 1, 0]
     assert fed("c,label\n1,0\n1.0,1\n2,0\n", model(2), one_hot="c")[0].argmax(1).tolist() == [
@@ -308,3 +308,20 @@ def test_x_and_y_may_be_capitals():
     assert (feeds["x"].tolist(), labels.tolist()) == (x.tolist(), [0, 1, 0])
     command("run m.onnx -i a.npz -o y.npy")
     assert np.load("y.npy").shape == (3, 2)
+
+
+def test_a_row_without_any_feature_is_no_example():
+    text = "id,a,b,label\n1,1,2,0\n2,,4,1\n3,3,6,0\n4,NA,,1\n,,,\nSource: the office,,,\n"
+    x, _ = fed(text, model(2), missing="mean", drop="id")
+    assert x.tolist() == [[1, 2], [2, 4], [3, 6]]
+    graph = tuned(2, "t.csv", missing="mean", drop="id")
+    found = pullback.predict(graph, "t.csv")
+    assert np.isnan(found["1"]).tolist() == [False] * 3 + [True] * 3
+    assert found["id"][-1] == "Source: the office"
+
+
+def test_t_and_f_are_answers_only_among_themselves():
+    x, _ = fed("a,b,label\nt,2,0\nf,3,1\nT,4,0\n", model(2))
+    assert x[:, 0].tolist() == [1, 0, 1]
+    _, data = fed("a,label\n" + "1,N\n" * 200 + "2,F\n", model(1))
+    assert data.classes == ["F", "N"]

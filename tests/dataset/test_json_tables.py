@@ -134,3 +134,16 @@ def test_keys_in_another_case_are_no_missing_values(in_memory, graph, tmp_path):
 
     assert_fed([{"a": 1}, {"A": 3, "b": 4}, {"B": 6, "a": 8}], "a,b", [[1, 5], [3, 4], [8, 6]])
     assert_fed([{"a": 1}, {"A": 2}, {"a": 3, "A": 4}], "a,A", [[1, 3], [2, 2], [3, 4]])
+
+
+@pytest.mark.parametrize("copies", [1, 20_000])
+def test_records_in_a_member_called_data(copies, graph, tmp_path):
+    text = json.dumps({"version": {"data": 1}, "data": RECORDS * copies, "next": None})
+    data = load_dataset(written(tmp_path, text, "t.json"), graph, labels="kind")
+    assert (len(data), data.batch([1])[0]["x"].tolist()) == (3 * copies, [[0.25, 3]])
+
+
+def test_a_column_called_data_is_no_table(graph, tmp_path):
+    text = "\n".join(json.dumps({"data": [{"a": 1}]} | record) for record in RECORDS)
+    data = load_dataset(written(tmp_path, text, "t.json"), graph, labels="kind", drop="data")
+    assert len(data) == 3

@@ -81,10 +81,44 @@ def holds_columns(arrays: Mapping[Any, Any], graph: pullback.Graph) -> bool:
     """Whether a dict has only vectors, of which none is named after an input as its whole array."""
     columns = {x.name for x in graph.inputs if x.shape == (None, 1)}
     inputs = {"x", *(x.name for x in graph.inputs)} - (columns if len(graph.inputs) > 1 else set())
-    return all(
-        isinstance(name, str) and name not in inputs and np.ndim(values) == 1
-        for name, values in arrays.items()
+    if not all(isinstance(name, str) and name not in inputs for name in arrays):
+        return False
+    return any(map(holds_lists_of_text, arrays.values())) or all(
+        np.ndim(values) == 1 for values in arrays.values()
     )
+
+
+def holds_lists_of_text(values: object) -> bool:
+    """Whether each row is a sentence's words, or a conversation."""
+    rows = values if isinstance(values, list | tuple) else ()
+    first = next((row for row in rows if not isinstance(row, list) or row), None)
+    return isinstance(first, list) and isinstance(first[0], str | Mapping)
+
+
+def scores_tokens(graph: pullback.Graph) -> bool:
+    """As a language model and a tagger do, whose second text is a label and no input."""
+    return any("past" in x.name or x.name.startswith("decoder_") for x in graph.inputs) or any(
+        len(y.shape or ()) == 3 and "hidden" not in y.name and "embed" not in y.name
+        for y in graph.outputs[:1]
+    )
+
+
+def text_rows(
+    rows: Sequence[Any], labels: NDArray[Any] | None, graph: pullback.Graph
+) -> tuple[Any, ...] | None:
+    """The table for rows of a text or two and perhaps a label, or None if they are no such rows."""
+    first, is_labelled = rows[0], scores_tokens(graph)
+    if not isinstance(first, tuple if is_labelled else tuple | list) or len(first) not in (2, 3):
+        return None
+    if not isinstance(first[0], str) or not any(x.dtype.kind in "iu" for x in graph.inputs):
+        return None
+    for i, row in enumerate(rows):
+        if not isinstance(row, tuple | list) or len(row) != len(first):
+            raise pullback.Error(f"row {i} does not have {len(first)} items, as the first has")
+    is_pair = len(first) == 3 or (isinstance(first[1], str) and not is_labelled)
+    names = ["text", "text_pair", "label"] if is_pair else ["", "label"]
+    cells = (column([row[i] for row in rows]) for i in range(len(first)))
+    return table(dict(zip(names, cells, strict=False)), labels)
 
 
 def columns_of(records: Sequence[Mapping[Any, Any]]) -> dict[str, NDArray[Any]]:
@@ -149,6 +183,8 @@ def sort(data: Any, graph: pullback.Graph) -> tuple[Any, ...]:
         if is_picture(examples[0], graph):
             return "pictures", [picture(example) for example in examples], labels
         takes_strings = any(x.dtype.kind == "O" for x in graph.inputs)
+        if not takes_strings and (rows := text_rows(examples, labels, graph)):
+            return rows
         if isinstance(examples[0], str) and not takes_strings:
             return table({"": column(np.array(examples, object))}, labels)
         if isinstance(examples[0], str) and graph.inputs[0].shape in [(None, 1), (1, 1)]:

@@ -1,10 +1,12 @@
 #include "dataset/language_feeds.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "analysis/language_model.h"
 #include "data/text.h"
 #include "dataset/language_examples.h"
+#include "graph/access.h"
 #include "tensor/fail.h"
 
 namespace pullback::dataset {
@@ -294,6 +296,34 @@ class LanguageFeeds : public ColumnReader {
   int64_t blank_ = 0;
 };
 
+/// Tells a decoder that there is no past, and that all positions are wanted.
+void add_switches(DatasetBuilder& builder, const analysis::TokenInputs& inputs) {
+  for (const runtime::Feed& feed : inputs.feeds(std::vector(1, TokenIds{0}), 0)) {
+    if (feed.value != inputs.branch && feed.value != inputs.logits_to_keep) continue;
+    builder.add({feed.value}, [name = builder.name_of(feed.value), datum = feed.datum](
+                                  Indices /*rows*/, auto /*seed*/, Batch& batch) {
+      batch.feeds.emplace_back(name, ir::wrap(datum));
+    });
+  }
+}
+
+/// Labels have no meaning for the encoder of a model in several files, unless it embeds pairs.
+void refuse_lone_encoder(const DatasetBuilder& builder, const data::Table& table) {
+  namespace fs = std::filesystem;
+  const std::vector<std::string>& text = builder.options.text;
+  const bool has_pairs = text.size() > 1 || (!text.empty() && !table.find(text[0])) ||
+                         table.find("text_pair") || !builder.remembered["text"].is_null();
+  const fs::path file = builder.module.label;
+  if (has_pairs || !file.filename().native().starts_with("encoder_model")) return;
+  const fs::path folder = file.has_parent_path() ? file.parent_path() : ".";
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    if (!entry.path().filename().native().starts_with("decoder_model")) continue;
+    fail("{}: this is only the encoder of a model; give its folder, {}, or train with {}",
+         file.string(), folder.string(), option("new_head"));
+  }
+}
+
 }  // namespace
 
 bool may_generate(const DatasetBuilder& builder) {
@@ -317,6 +347,7 @@ void add_decoder_prompts(DatasetBuilder& builder) {
 std::unique_ptr<ColumnReader> language_reader(DatasetBuilder& builder, data::Table& table,
                                               const Columns& free) {
   const DataOptions& options = builder.options;
+  if (options.labelled && may_generate(builder)) refuse_lone_encoder(builder, table);
   const std::optional<analysis::TextDecoder> decoder = analysis::decoder_of(builder.module);
   const bool is_asked = builder.known_kind() == LabelKind::kNextTokens;
   const bool names_text = !options.text.empty() || !builder.remembered["text"].is_null();
@@ -339,7 +370,10 @@ std::unique_ptr<ColumnReader> language_reader(DatasetBuilder& builder, data::Tab
     }
   }
   // The reader of text feeds the rest of a decoder that serves as an encoder.
-  if (decoder && names_text && options.feeds.empty()) add_empty_caches(builder, *decoder);
+  if (decoder && names_text && options.feeds.empty()) {
+    add_empty_caches(builder, *decoder);
+    add_switches(builder, decoder->inputs);
+  }
   return nullptr;
 }
 

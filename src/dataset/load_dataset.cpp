@@ -176,6 +176,7 @@ DataKind read_folder(DatasetBuilder& builder) {
     read_table(builder, table);
     return DataKind::kTable;
   }
+  if (read_text_folder(builder)) return DataKind::kTable;
   read_media_folder(builder);
   return DataKind::kFiles;
 }

@@ -4,6 +4,7 @@
 
 #include "data/text.h"
 #include "dataset/embedding_pairs.h"
+#include "dataset/model_tokenizer.h"
 #include "dataset/token_feeder.h"
 #include "dataset/word_tags.h"
 #include "tensor/fail.h"
@@ -46,6 +47,12 @@ data::Columns text_columns(const DatasetBuilder& builder, const data::Table& tab
   if (names.size() > 2) fail("{} names one column or two, not {}", option("text"), names.size());
   if (names.empty()) {
     const data::Json& known = builder.remembered["text"];
+    // As transformers names the halves of a pair.
+    const bool lacks_pair =
+        known.is_null() || (!known["second"].is_null() && !table.find(known["second"].text()));
+    if (lacks_pair && table.find("text") && table.find("text_pair") &&
+        has_tokenizer(builder.module, options))
+      return {table.at("text"), table.at("text_pair")};
     if (known.is_null()) return usual_words_column(builder, table, free);
     names = {known["column"].text()};
     if (!known["second"].is_null()) names.push_back(known["second"].text());

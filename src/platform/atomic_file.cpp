@@ -52,7 +52,8 @@ Permissions allowed_in_copies(const fs::path& path) {
 
 fs::path write_target(const fs::path& path) {
   if (path.empty()) throw Error("cannot write to an empty path");
-  if (!path.has_filename()) cannot_write(path, EISDIR);
+  if (!path.has_filename())
+    fail_at(path, "the name ends in a slash, but what is written is one file and no folder");
   const std::vector<fs::path> chain = link_chain(path);
   if (chain.empty()) cannot_write(path, ELOOP);
   if (is_cached_blob(path)) {

@@ -2,6 +2,7 @@
 
 #include "analysis/batch_axes.h"
 #include "analysis/embeddings.h"
+#include "analysis/language_model.h"
 #include "data/numbers.h"
 #include "dataset/embedding_pairs.h"
 #include "dataset/examples.h"
@@ -53,11 +54,25 @@ Graph with_pooled_head(const Graph& graph, int64_t width, HeadOptions head) {
   return with_new_head(graph, width, head);
 }
 
+/// Only a causal model's last token has seen the whole text. Empty for any other model.
+std::string causal_pooling(ir::Module& module) {
+  const std::optional<analysis::TextDecoder> decoder = analysis::language_model(module).value;
+  if (!decoder || decoder->has_encoder) return "";
+  if (decoder->inputs.mask != nullptr) return "last";
+  // Rows of one width have the same padding in any batch.
+  if (decoder->inputs.width() != kUnknown) return "mean";
+  fail(
+      "{}: a new head reads a text's last token, but the model has no attention mask that tells it "
+      "from the padding; export it with one",
+      module.label);
+}
+
 /// A dense layer at the end of an encoder is part of its features.
 Graph with_text_head(const Graph& graph, int64_t width, HeadOptions head) {
   ir::Module& module = *ir::module_of(graph);
   const Tensor output = head.output.defined() ? head.output : analysis::default_output(module);
   if (!output.has_rank() || output.rank() != 3) return with_new_head(graph, width, head);
+  if (head.pool.empty()) head.pool = causal_pooling(module);
   if (!analysis::is_embedding(module, ir::value_of(output)).value_or(false))
     return with_pooled_head(graph, width, head);
   if (head.pool.empty()) head.pool = "mean";

@@ -232,3 +232,15 @@ def test_a_damaged_configuration_is_named_when_it_is_needed():
     Path("generation_config.json").write_text(json.dumps({"eos_token_id": "two"}))
     call("inspect", model)
     assert "generation_config.json" in error_of("generate", model, "--prompt", "a")
+
+
+def test_each_file_of_a_folder_is_a_text():
+    causal_model()
+    Path("docs/more").mkdir(parents=True)
+    files = {"a.txt": "one", "empty.txt": "", "more/b.md": "two", "test-x.txt": "3", ".c.txt": "no"}
+    for name, text in files.items():
+        Path("docs", name).write_text(text)
+    texts = [b"one", b"two", b"3"]
+    assert examples("docs") == [([*text], [*text[1:], END]) for text in texts]
+    write_rows("docs/rows.jsonl", [{"text": "a"}])
+    assert "it holds docs/rows.jsonl" in error_of("eval", "model.onnx", "--data", "docs")

@@ -15,6 +15,7 @@ from language_models import (
     TURN_END,
     Reference,
     causal_model,
+    encoder_decoder,
     text_of,
     write_rows,
 )
@@ -213,3 +214,41 @@ def test_a_model_in_float16_learns_and_generates(form):
     expected = Reference("t.onnx").losses([*b"abcdefg", END]).mean()
     assert found["after"]["loss"] == pytest.approx(expected, abs=0.01)
     assert call("generate", "t.onnx", "--prompt", "ab").stdout == "cdefg\n"
+
+
+@pytest.mark.parametrize("form", ["cached", "grouped"])
+def test_a_new_head_reads_the_last_token(form):
+    model, data = causal_model(form), write_rows("rows.jsonl", ROWS)
+    flags = ["--new-head", "--text", "question", "--label", "reply", "--train", "head.*"]
+    call("train", model, "--data", data, *flags, "--lr", "0.02", "--epochs", "5", "-o", "c.onnx")
+    texts, weights = ["fog", "a longer question"], weights_in("c.onnx")
+    found = pullback.predict(pullback.load("c.onnx"), texts)
+    for i, text in enumerate(texts):
+        logits = Reference(model).run(list(text.encode()))[0][0, -1]
+        state = np.linalg.lstsq(weights_in(model)["table"], logits, rcond=None)[0]
+        want = state @ weights["head.weight"] + weights["head.bias"]
+        got = [found[name][i] for name in sorted(ANSWERS.values())]
+        np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+@pytest.mark.parametrize("form", ["plain", "merged"])
+def test_a_new_head_needs_a_mask(form):
+    model, data = causal_model(form), write_rows("rows.jsonl", ROWS)
+    flags = ["--new-head", "--text", "question", "--label", "reply", "-o", "c.onnx"]
+    assert "has no attention mask" in error_of("train", model, "--data", data, *flags)
+
+
+def test_tuples_are_prompts_and_answers():
+    graph, rows = pullback.load(causal_model()), list(ANSWERS.items())
+    tuned = pullback.fine_tune(graph, rows, lr=0.02, epochs=2)
+    same = pullback.fine_tune(graph, (list(ANSWERS), list(ANSWERS.values())), lr=0.02, epochs=2)
+    assert tuned.after["loss"] == same.after["loss"]
+    got, want = (pullback.predict(tuned.graph, x, max_tokens=3) for x in (rows, list(ANSWERS)))
+    assert [got[name].tolist() for name in want] == [column.tolist() for column in want.values()]
+
+
+def test_errors_tell_files_from_folders():
+    model, data = causal_model(), write_rows("rows.jsonl", [{"text": "one"}])
+    assert "ends in a slash" in error_of("train", model, "--data", data, "-o", "new/")
+    encoder_decoder("t5")
+    assert "give its folder, t5," in error_of("eval", "t5/encoder_model.onnx", "--data", data)

@@ -263,3 +263,15 @@ def test_text_is_cut_to_the_models_table_of_positions(kind, most):
     found = pullback.predict(graph, pairs(a=firsts), text=["a", "b"])["similarity"]
     want = cosines(model, firsts, max_tokens=most).diagonal()
     np.testing.assert_allclose(found, want, atol=1e-5)
+
+
+def test_tuples_are_pairs():
+    graph, rows = pullback.load(transformer(STATES)), list(zip(FIRSTS, SECONDS, strict=True))
+    named = pullback.fine_tune(graph, pairs(), text=["a", "b"], lr=0.01, epochs=1)
+    assert pullback.fine_tune(graph, rows, lr=0.01, epochs=1).after["loss"] == named.after["loss"]
+    want = pullback.predict(named.graph, pairs())["similarity"]
+    np.testing.assert_array_equal(pullback.predict(named.graph, rows)["similarity"], want)
+    scored = [(*row, score) for row, score in zip(rows, SCORES, strict=True)]
+    assert "spearman" in pullback.fine_tune(graph, scored, lr=0.01, epochs=1).after
+    with pytest.raises(pullback.Error, match="row 1 does not have 2 items"):
+        pullback.predict(graph, [("a", "b"), ("c",)])

@@ -184,3 +184,10 @@ def test_a_model_that_was_tuned_on_pairs_takes_a_head_for_tags():
     graph = pullback.load(transformer("last_hidden_state"))
     graph = pullback.fine_tune(graph, data, text=["a", "b"], epochs=1, lr=1e-3).graph
     assert pullback.fine_tune(graph, sentences(), new_head=True, lr=0.01).after["entity_f1"] > 0.9
+
+
+def test_a_dict_of_lists_of_words():
+    graph = pullback.load(tagger())
+    tuned = pullback.fine_tune(graph, {"tokens": WORDS, "ner_tags": NUMBERS}, lr=0.01, epochs=1)
+    got = pullback.predict(tuned.graph, {"tokens": WORDS})["ner_tags"]
+    assert got.tolist() == pullback.predict(tuned.graph, sentences())["ner_tags"].tolist()

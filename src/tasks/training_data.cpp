@@ -73,7 +73,9 @@ Graph with_text_head(const Graph& graph, int64_t width, HeadOptions head) {
   const Tensor output = head.output.defined() ? head.output : analysis::default_output(module);
   if (!output.has_rank() || output.rank() != 3) return with_new_head(graph, width, head);
   if (head.pool.empty()) head.pool = causal_pooling(module);
-  if (!analysis::is_embedding(module, ir::value_of(output)).value_or(false))
+  // A language model's scores may have any name.
+  if (analysis::language_model(module).value ||
+      !analysis::is_embedding(module, ir::value_of(output)).value_or(false))
     return with_pooled_head(graph, width, head);
   if (head.pool.empty()) head.pool = "mean";
   return with_new_head(graph, width, head);

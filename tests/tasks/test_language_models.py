@@ -13,6 +13,7 @@ from language_models import (
     POSITIONS,
     TURN,
     TURN_END,
+    WIDTH,
     Reference,
     causal_model,
     encoder_decoder,
@@ -252,3 +253,22 @@ def test_errors_tell_files_from_folders():
     assert "ends in a slash" in error_of("train", model, "--data", data, "-o", "new/")
     encoder_decoder("t5")
     assert "give its folder, t5," in error_of("eval", "t5/encoder_model.onnx", "--data", data)
+
+
+def test_a_new_head_replaces_scores_of_any_name():
+    model = onnx.load(causal_model("fixed"))
+    model.graph.output[0].name = model.graph.node[-1].output[0] = "linear_14"
+    onnx.save(model, "model.onnx")
+    flags = [
+        "--new-head",
+        "--text",
+        "question",
+        "--label",
+        "reply",
+        "--lr",
+        "0.01",
+        "--epochs",
+        "1",
+    ]
+    call("train", "model.onnx", "--data", write_rows("rows.jsonl", ROWS), *flags, "-o", "c.onnx")
+    assert weights_in("c.onnx")["head.weight"].shape == (WIDTH, len(ROWS))

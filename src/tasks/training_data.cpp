@@ -59,8 +59,8 @@ std::string causal_pooling(ir::Module& module) {
   const std::optional<analysis::TextDecoder> decoder = analysis::language_model(module).value;
   if (!decoder || decoder->has_encoder) return "";
   if (decoder->inputs.mask != nullptr) return "last";
-  // Rows of one width have the same padding in any batch.
-  if (decoder->inputs.width() != kUnknown) return "mean";
+  // Rows of one width have the same padding in any batch, but it would drown a mean.
+  if (decoder->inputs.width() != kUnknown) return "max";
   fail(
       "{}: a new head reads a text's last token, but the model has no attention mask that tells it "
       "from the padding; export it with one",

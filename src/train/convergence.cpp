@@ -36,7 +36,13 @@ bool has_converged(const History& history, double negligible, int64_t planned) {
   if (high.loss - low.loss <= 0.01 * std::abs(low.loss)) return true;
   const bool still_learns =
       history.best_epoch && high.loss < 0.9 * epochs[*history.best_epoch].loss;
-  return still_learns && since_best >= 2 * stretch;
+  // An early low may be chance. A validation loss that is falling towards it is no overfitting.
+  std::vector<double> validated;
+  for (const Epoch& epoch : epochs.last(stretch + 1)) {
+    if (epoch.validation_loss) validated.push_back(*epoch.validation_loss);
+  }
+  const bool recovers = !validated.empty() && validated.back() < validated.front();
+  return still_learns && !recovers && since_best >= 2 * stretch;
 }
 
 }  // namespace pullback::train

@@ -38,12 +38,21 @@ class RateTrials {
   /// The loss below which one trial is as good as another. Known after the first.
   [[nodiscard]] double negligible() const { return negligible_; }
 
+  /// Whether the model is small, and no trial so far has predicted values much better than their
+  /// mean does.
+  [[nodiscard]] bool small_and_ignorant() const {
+    constexpr int64_t kSmall = 1'000'000;
+    return size_ < kSmall && best_r2_ && *best_r2_ < 0.1;
+  }
+
   /// The validation loss after a short training whose learning rate peaks at `rate`.
   double loss_at(double rate) {
     const int64_t steps = rate == 0 ? 0 : steps_;
     Trainer trainer = make_(optim::cosine(rate, 3 * steps_ / 2).warm_up(divide_up(steps_, 4)));
     TrainerImpl& impl = impl_of(trainer);
     negligible_ = negligible_loss(impl.criteria, validation_.size());
+    size_ = 0;
+    for (const Tensor& weight : trainer.parameters()) size_ += weight.size();
     struct Restore {
       Updater& updater;
       ArraysByName weights = updater.weights();
@@ -57,11 +66,17 @@ class RateTrials {
     try {
       trainer.fit(training_,
                   {.epochs = steps, .batch_size = options_.batch_size, .on_step = go_on});
-      return eval::total_loss(impl.criteria, eval::evaluate(impl.module, impl.criteria,
-                                                            dataset::examples_of(validation_),
-                                                            {.batch_size = options_.batch_size,
-                                                             .threads = impl.options.threads,
-                                                             .precision = impl.options.precision}));
+      const std::vector<Evaluation> found =
+          eval::evaluate(impl.module, impl.criteria, dataset::examples_of(validation_),
+                         {.batch_size = options_.batch_size,
+                          .threads = impl.options.threads,
+                          .precision = impl.options.precision});
+      for (const Evaluation& one : found) {
+        for (const auto& [name, value] : one.metrics) {
+          if (name == "r2") best_r2_ = std::fmax(best_r2_.value_or(value), value);
+        }
+      }
+      return eval::total_loss(impl.criteria, found);
     } catch (const eval::Diverged&) {
       if (trainer.updates() == 0) throw;
       return INFINITY;
@@ -76,6 +91,8 @@ class RateTrials {
   int64_t steps_ = 0;
   bool brief_ = false;
   double negligible_ = 0;
+  int64_t size_ = 0;
+  std::optional<double> best_r2_;
 };
 
 }  // namespace
@@ -91,11 +108,15 @@ double search_rate(const std::function<Trainer(const optim::Schedule&)>& make, c
                                1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1};
   constexpr int kGentle = 4;
   constexpr int kFirst = 7;
+  constexpr int kUsual = 8;
   RateTrials trials(make, data, options);
+  std::optional<double> losses[std::size(kRates)];
   const auto loss_at = [&](int index) {
-    const double loss = trials.loss_at(kRates[index]);
-    if (on_trial) on_trial(kRates[index], loss);
-    return std::max(loss, trials.negligible());
+    if (!losses[index]) {
+      losses[index] = trials.loss_at(kRates[index]);
+      if (on_trial) on_trial(kRates[index], *losses[index]);
+    }
+    return std::max(*losses[index], trials.negligible());
   };
   const double untrained = trials.loss_at(0);
   if (untrained <= trials.negligible()) return kRates[kGentle];
@@ -118,7 +139,12 @@ double search_rate(const std::function<Trainer(const optim::Schedule&)>& make, c
   if (lowest < untrained) climb(1);
   if (best == kFirst) climb(-1);
   // A short trial favours a learning rate that is barely stable, at which a long run may diverge.
-  return kRates[trials.brief() ? std::max(best - 1, 0) : best];
+  if (trials.brief()) best = std::max(best - 1, 0);
+  // An untrained model learns the mean first, at any rate, so its trials differ only by chance. It
+  // has nothing to forget, and would stay at the mean with a low rate.
+  if (best < kUsual && trials.small_and_ignorant() && loss_at(kUsual) <= 1.25 * lowest)
+    best = kUsual;
+  return kRates[best];
 }
 
 }  // namespace train

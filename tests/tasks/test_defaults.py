@@ -1,10 +1,12 @@
 """What `train` does with no flags: when it stops, which epoch it writes, and what it warns of."""
 
 import re
+import warnings
 
 import numpy as np
 import pytest
-from tiny import assert_same_weights, blobs, call, mlp, result, weights_in
+from onnx import helper
+from tiny import assert_same_weights, blobs, call, mlp, result, save_model, weights_in
 
 import pullback
 
@@ -125,3 +127,31 @@ def test_labels_without_a_name_leave_the_models_name_for_them():
     first = pullback.fine_tune(pullback.load(mlp("m.onnx", (4, 1))), features | {"price": X[:, 0]})
     second = pullback.fine_tune(first.graph, (features, X[:, 0]))
     assert list(pullback.predict(second.graph, features)) == ["price"]
+
+
+def test_a_validation_loss_that_falls_towards_an_early_low_is_no_overfitting():
+    """The second weight is soon learned, which harms the validation data until the first is."""
+    x, held_out = np.float32([[1, 0], [0, 4]]), np.float32([[3, -1]])
+    path = save_model(
+        "m.onnx",
+        [helper.make_node("MatMul", ["x", "w"], ["y"])],
+        {"x": ["n", 2]},
+        {"y": ["n", 1]},
+        {"w": np.zeros((2, 1), "f")},
+    )
+    np.savez("d.npz", x=x.repeat(160, 0), y=np.float32([[1], [12]]).repeat(160, 0))
+    np.savez("v.npz", x=held_out, y=np.float32([[0]]))
+    flags = "--data d.npz --validation v.npz --optimizer sgd --lr 0.002 -o t.onnx"
+    losses = [epoch["validation_loss"] for epoch in result("train", path, *flags.split())["epochs"]]
+    assert losses[0] < min(losses[1:10])
+    assert losses[-1] < losses[0] / 10
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_model_that_knows_nothing_gets_a_rate_that_learns(seed):
+    """No short trial tells the rates apart on a product of three inputs."""
+    x = np.random.default_rng(seed).normal(size=(200, 4)).astype("f")
+    y = np.sign(x[:, :3].prod(1, keepdims=True))
+    graph = pullback.load(mlp("m.onnx", (4, 32, 32, 1)))
+    with warnings.catch_warnings(action="ignore"):
+        assert pullback.fine_tune(graph, (x, y), epochs=10, seed=seed).lr >= 1e-3

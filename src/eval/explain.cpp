@@ -7,6 +7,7 @@
 #include "analysis/feature_maps.h"
 #include "analysis/input_scaling.h"
 #include "analysis/queries.h"
+#include "autodiff/activity.h"
 #include "dataset/micro_batches.h"
 #include "dataset/preprocessing.h"
 #include "graph/all_ops.h"
@@ -83,7 +84,7 @@ class ScoreFunction {
       : output_(output),
         wrt_(std::move(wrt)),
         cotangent_(ir::placeholder(*ir::module_of(output), ir::type_of(output))),
-        gradient_(grad(output, {wrt_}, {cotangent_})[0]),
+        gradient_(grad(output, {wrt_}, {.cotangent = cotangent_, .straight_through = true})[0]),
         session_(
             ir::wrap(ir::module_of(output)->shared_from_this()),
             {.threads = options.threads, .seed = options.seed, .precision = options.precision}),
@@ -298,10 +299,11 @@ Explanation explain(const Graph& graph, const Feeds& feeds, const ExplainOptions
   }
   if (!chosen.wrt.defined()) chosen.wrt = only_float(graph, feeds);
   if (!chosen.baseline.defined()) chosen.baseline = default_baseline(chosen.wrt);
-  if (const ir::Node* cut = analysis::cutting_nodes({output}, {ir::value_of(chosen.wrt)})[0]) {
-    fail("no gradient reaches {}: it is cut by {}", describe(ir::value_of(chosen.wrt)),
-         describe(*cut));
-  }
+  const ir::Value* wrt = ir::value_of(chosen.wrt);
+  const ir::Node* cut = analysis::cutting_nodes({output}, {wrt})[0];
+  // The gradient passes straight through quantisers, so they cut nothing.
+  if (cut != nullptr && !autodiff::Activity(*output->node->region, {output}, {wrt}, true)(output))
+    fail("no gradient reaches {}: it is cut by {}", describe(wrt), describe(*cut));
   return explain_chosen(graph, feeds, chosen, channel_axis);
 }
 

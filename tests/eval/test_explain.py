@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 import pytest
 from paths import EXPORTED
+from quantized_models import examples, quantized
 from tiny import call, error_of, result
 
 import pullback
@@ -181,3 +182,15 @@ def test_value_and_grad_packs_its_values():
     assert f.hessp([1, 3, 2], [1, 0, 1]).tolist() == [15, 27, 3]
     with pytest.raises(pullback.Error, match="shape"):
         f([1, 2])
+
+
+@pytest.mark.parametrize("form", ["qdq", "qlinear", "dynamic"])
+@pytest.mark.parametrize("method", ["gradcam", "saliency"])
+def test_a_quantised_model_is_explained_like_its_float_one(form, method, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    feeds = {"x": examples("cnn", 8)[0]}
+    got, want = (
+        np.ravel(pullback.explain(pullback.load(path), feeds, method, target=1).attributions)
+        for path in (quantized("cnn", form), "float.onnx")
+    )
+    assert np.corrcoef(got, want)[0, 1] > 0.9

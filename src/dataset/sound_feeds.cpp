@@ -2,6 +2,7 @@
 #include "dataset/sound_feeds.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "data/sound.h"
 #include "formats/companions.h"
@@ -54,10 +55,6 @@ struct SoundBatches {
     data::Sound sound = data::read_sound(path);
     data::located(path, [&] {
       sound = data::mixed(sound, channels);
-      if (rate_is_assumed && sound.rate != recipe.rate) {
-        fail("it has {} Hz, and nothing says which rate the model takes; give that with {}",
-             sound.rate, option("sample_rate"));
-      }
       if (!may_cut && length != kUnknown && sound.length_at(recipe.rate) > length) {
         fail("it lasts {:.2f} s, but the model hears only {:.2f} s; split it",
              seconds(sound.length_at(recipe.rate)), seconds(length));
@@ -66,13 +63,23 @@ struct SoundBatches {
     return sound;
   }
 
+  [[nodiscard]] bool suits(int64_t rate) const { return !rate_is_assumed || rate == recipe.rate; }
+
+  void check_rate(int64_t row, int64_t rate) const {
+    if (suits(rate)) return;
+    fail("{}: it has {} Hz, and nothing says which rate the model takes; give that with {}",
+         files.path(row), rate, option("sample_rate"));
+  }
+
   [[nodiscard]] double seconds(int64_t samples) const {
     return static_cast<double>(samples) / static_cast<double>(recipe.rate);
   }
 
   /// f32[length, channels].
   [[nodiscard]] Array samples(int64_t row) const {
-    Array all = data::resampled(read(row), recipe.rate).samples;
+    const data::Sound sound = read(row);
+    check_rate(row, sound.rate);
+    Array all = data::resampled(sound, recipe.rate).samples;
     if (length != kUnknown) all = all.narrowed(0, 0, std::min(length, all.shape[0]));
     if (recipe.normalize) data::normalize_samples(all);
     return all;
@@ -163,10 +170,18 @@ class SoundFeed final : public MediaFeed {
     if (!builder_.options.labelled) return require_files(examples, builder_.path, batches_->files);
     // A rate that does not suit is one fault, and not one of each file.
     if (batches_->rate_is_assumed) refuse_rate_of_first();
+    std::mutex mutex;
+    std::pair<int64_t, int64_t> first_unsuited{examples.size, batches_->recipe.rate};
     const auto measure = [&](int64_t row) {
-      return MediaSize{batches_->read(row).length_at(batches_->recipe.rate), batches_->channels};
+      const data::Sound sound = batches_->read(row);
+      if (!batches_->suits(sound.rate)) {
+        const std::scoped_lock lock(mutex);
+        first_unsuited = std::min(first_unsuited, {row, sound.rate});
+      }
+      return MediaSize{sound.length_at(batches_->recipe.rate), batches_->channels};
     };
     sizes_ = survey_files(examples, builder_.path, measure, check_labels);
+    batches_->check_rate(first_unsuited.first, first_unsuited.second);
     note_lengths();
   }
 
@@ -245,7 +260,7 @@ class SoundFeed final : public MediaFeed {
     } catch (const Error&) {
       return;  // The survey lists it.
     }
-    if (rate != kUsualRate) static_cast<void>(batches_->read(0));
+    batches_->check_rate(0, rate);
   }
 
   void note_lengths() {

@@ -211,3 +211,13 @@ def test_a_lone_column_of_sounds_is_found():
     Path("t.csv").write_text("path,label\na.wav,low\nb.wav,high\n")
     flags = ["eval", listener(), "--data", "t.csv"]
     assert result(*flags)["loss"] == result(*flags, "--audio", "path")["loss"]
+
+
+def test_mixed_rates_are_one_error():
+    rates = [16000, 44100, 8000]
+    for rate in rates:
+        write_wav(f"{rate}.wav", tone(440, 0.1, rate), rate)
+    Path("t.csv").write_text("path,label\n" + "".join(f"{rate}.wav,0\n" for rate in rates))
+    error = error_of("eval", listener(), "--data", "t.csv", "--audio", "path")
+    assert "44100.wav: it has 44100 Hz" in error
+    assert error.count("--sample-rate") == 1

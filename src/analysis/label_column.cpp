@@ -81,6 +81,10 @@ class Candidate {
     return cells_->whole && cells_->least >= 0 && cells_->most < static_cast<double>(class_count());
   }
 
+  [[nodiscard]] bool are_bits() const {
+    return cells_->whole && cells_->least >= 0 && cells_->most <= 1;
+  }
+
   [[nodiscard]] bool looks_like_classes() const {
     constexpr int64_t kUsualClasses = 20;
     return cells_->whole && repeats() && distinct() <= kUsualClasses;
@@ -156,6 +160,23 @@ Candidates contenders_among(const Candidates& candidates) {
   return found;
 }
 
+/// The columns of yes and no that the input does not need, if there are several.
+Candidates spare_flags(const data::Table& table, const Columns& free, const Candidates& all,
+                       const InputColumns& input) {
+  const auto is_flag = [&](const Candidate& one) {
+    return !one.is_constant() &&
+           (one.numeric ? one.are_bits() : !input.takes_text && table.is_yes_no(one.column));
+  };
+  Candidates flags;
+  if (input.takes_text || input.width == 0) {
+    flags = those(all, is_flag);
+  } else if (input.width != kUnknown) {
+    const int64_t spare = table.width(usable_columns(table, free, input)[0]) - input.width;
+    if (spare > 0 && spare <= std::ssize(all)) flags.assign(all.end() - spare, all.end());
+  }
+  return flags.size() > 1 && std::ranges::all_of(flags, is_flag) ? flags : Candidates();
+}
+
 Columns columns_of(const Candidates& candidates) {
   Columns columns;
   for (const Candidate& one : candidates) columns.push_back(one.column);
@@ -222,6 +243,18 @@ Answer<Columns> label_columns(data::Table& table, const Columns& free, const Inp
   if (Columns several = columns_for_each_value(all, input, output); !several.empty())
     return {std::move(several), "the last columns, one for each of the output's values"};
 
+  const Columns flags = columns_of(spare_flags(table, free, all, input));
+  const auto is_flag = [&](const Candidate& one) {
+    return std::ranges::binary_search(flags, one.column);
+  };
+  const bool feeds_numbers = input.width != 0 && !input.takes_text;
+  const Columns unread = columns_of(those(all, [&](const Candidate& one) {
+    return is_flag(one) || (!one.is_constant() && one.fits() &&
+                            !(feeds_numbers && can_feed(table, one.column, input)));
+  }));
+  if (!flags.empty() && unread == flags && output.width == kUnknown)
+    return {flags, "the columns of yes and no that the model does not read"};
+
   const Candidates possible = leaving_the_width(table, free, all, input);
   const Candidates varying =
       those(possible, [](const Candidate& one) { return !one.is_constant(); });
@@ -241,6 +274,8 @@ Answer<Columns> label_columns(data::Table& table, const Columns& free, const Inp
   }
   if (std::ranges::any_of(found, &Candidate::names_classes))
     std::erase_if(found, [](const Candidate& one) { return !one.names_classes(); });
+  // Its place does not make one such column likelier than the others.
+  if (!feeds_numbers && std::ranges::any_of(found, is_flag)) fail_between(table, unread);
   if (found.size() > 1) fail_between(table, columns_of(found));
   // Examples of one class have a constant label, which nothing tells from a constant feature.
   const Candidate& last = possible.back();

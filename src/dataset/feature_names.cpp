@@ -54,20 +54,29 @@ int64_t feature_count(const data::Table& table, const OneHotColumns& one_hot,
   return count;
 }
 
+std::vector<std::string> element_names(const data::Table& table, const data::Columns& columns) {
+  std::vector<std::string> names;
+  for (const size_t column : columns) {
+    const std::string& name = table.names()[column];
+    const Dims& shape = table.list_shape(column);
+    for (int64_t i = 0; i < product(shape); ++i)
+      names.push_back(shape.empty() ? name : fmt::format("{}[{}]", name, i));
+  }
+  return names;
+}
+
 void name_features(const DatasetBuilder& builder, const data::Table& table, ColumnRoles& roles) {
   std::set<size_t> fed;
   for (ColumnRoles::Feature& feature : roles.features) {
     fit_one_hot(table, feature, roles.one_hot);
     for (const size_t column : feature.columns) {
       fed.insert(column);
-      const std::string& name = table.names()[column];
       if (roles.one_hot.contains(column)) {
         std::ranges::move(roles.one_hot[column].feature_names(), std::back_inserter(feature.names));
-      } else if (table.list_shape(column).empty() || feature.input->type.dtype == DType::kString) {
-        feature.names.push_back(name);
+      } else if (feature.input->type.dtype == DType::kString) {
+        feature.names.push_back(table.names()[column]);
       } else {
-        for (int64_t i = 0; i < product(table.list_shape(column)); ++i)
-          feature.names.push_back(fmt::format("{}[{}]", name, i));
+        std::ranges::move(element_names(table, {column}), std::back_inserter(feature.names));
       }
     }
   }

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
+#include <set>
 
 #include "data/arrays.h"
 #include "platform/mapped_file.h"
@@ -13,6 +15,14 @@ namespace pullback::dataset {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Those that are not read count too, so that they are refused rather than passed over.
+constexpr std::string_view kPictures[] = {".png", ".jpg",  ".jpeg", ".jpe", ".jfif",
+                                          ".bmp", ".pgm",  ".ppm",  ".gif", ".webp",
+                                          ".tif", ".tiff", ".heic", ".avif"};
+constexpr std::string_view kSounds[] = {".wav", ".wave", ".flac", ".ogg",  ".oga", ".opus",
+                                        ".mp3", ".aif",  ".aiff", ".aifc", ".au",  ".caf",
+                                        ".w64", ".sph",  ".m4a",  ".aac"};
 
 bool is_there(const fs::path& path) {
   std::error_code ignored;
@@ -27,6 +37,60 @@ std::string resolve(const fs::path& folder, std::string name) {
   std::ranges::replace(name, '\\', '/');
   if (is_there(folder / name) || !data::is_utf8(name)) return folder / name;
   return folder / data::composed(name);
+}
+
+/// What some names need before and behind them to be those of files.
+struct Completion {
+  fs::path folder;
+  std::string extension;
+};
+
+/// The completions in `folder` under which any of `names` is there.
+std::vector<Completion> completions_in(const fs::path& folder, std::span<const std::string> names,
+                                       Medium medium) {
+  std::vector<Completion> found;
+  const auto attempt = [&](const std::string& extension) {
+    const bool finds = std::ranges::any_of(names, [&](const std::string& name) {
+      return is_there(resolve(folder, name + extension));
+    });
+    if (finds) found.push_back({folder, extension});
+    return finds;
+  };
+  if (medium_of(names[0])) {
+    attempt("");
+    return found;
+  }
+  using Extensions = std::span<const std::string_view>;
+  for (const std::string_view usual :
+       medium == Medium::kPicture ? Extensions(kPictures) : Extensions(kSounds)) {
+    std::string extension(usual);
+    if (attempt(extension)) continue;
+    for (char& c : extension) c = static_cast<char>(std::toupper(c));
+    attempt(extension);
+  }
+  return found;
+}
+
+/// Those in `folder`, or else those in the folders that it holds. A few names tell.
+std::vector<Completion> completions_near(const fs::path& folder, std::span<const std::string> names,
+                                         Medium medium) {
+  constexpr size_t kMostNames = 4;
+  constexpr size_t kMostFolders = 100;
+  if (names.empty()) return {};
+  names = names.first(std::min(names.size(), kMostNames));
+  std::vector<Completion> found = completions_in(folder, names, medium);
+  if (!found.empty()) return found;
+  std::set<fs::path> inner;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder / ".", error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::error_code ignored;
+    if (entry->is_directory(ignored)) inner.insert(folder / entry->path().filename());
+    if (inner.size() > kMostFolders) return {};
+  }
+  for (const fs::path& one : inner)
+    std::ranges::move(completions_in(one, names, medium), std::back_inserter(found));
+  return found;
 }
 
 /// The errors of a survey, in the order of the examples.
@@ -55,13 +119,6 @@ class FaultList {
 }  // namespace
 
 std::optional<Medium> medium_of(const std::string& name) {
-  // Those that are not read count too, so that they are refused rather than passed over.
-  constexpr std::string_view kPictures[] = {".png", ".jpg",  ".jpeg", ".jpe", ".jfif",
-                                            ".bmp", ".pgm",  ".ppm",  ".gif", ".webp",
-                                            ".tif", ".tiff", ".heic", ".avif"};
-  constexpr std::string_view kSounds[] = {".wav", ".wave", ".flac", ".ogg",  ".oga", ".opus",
-                                          ".mp3", ".aif",  ".aiff", ".aifc", ".au",  ".caf",
-                                          ".w64", ".sph",  ".m4a",  ".aac"};
   const std::string extension = data::extension_of(name);
   if (std::ranges::count(kPictures, extension) > 0) return Medium::kPicture;
   if (std::ranges::count(kSounds, extension) > 0) return Medium::kSound;
@@ -82,7 +139,7 @@ std::optional<Medium> medium_of(const data::Table& table, size_t column) {
 std::string FileList::path(int64_t row) const {
   const std::string name = names[row];
   if (name.empty()) fail("the name of a file is missing");
-  return resolve(folder, name);
+  return resolve(folder, name + extension);
 }
 
 Array FileList::bytes(Indices rows) const {
@@ -91,7 +148,7 @@ Array FileList::bytes(Indices rows) const {
   return Array::from(all.data(), DType::kUInt8, {std::ssize(all)});
 }
 
-FileColumn::FileColumn(const data::Table& table, size_t column)
+FileColumn::FileColumn(const data::Table& table, size_t column, Medium medium)
     : column_(column), folder_(fs::path(table.path()).parent_path()) {
   std::vector<std::string> names;
   for (const data::Row& row : table.sample()) {
@@ -106,16 +163,25 @@ FileColumn::FileColumn(const data::Table& table, size_t column)
   for (const fs::path& folder : {fs::path(table.path()), folder_, fs::path()}) {
     if (!finds_any(folder)) continue;
     folder_ = folder;
-    break;
+    return;
   }
-  if (!names.empty()) first_ = resolve(folder_, names[0]);
+  const std::vector<Completion> found = completions_near(folder_, names, medium);
+  if (found.size() > 1) {
+    std::vector<std::string> patterns;
+    for (const auto& [folder, extension] : found) patterns.push_back(folder / ("*" + extension));
+    fail("{}: the files in \"{}\" could be any of {}; write their whole paths in the table",
+         table.path(), table.names()[column], data::quoted_list(patterns));
+  }
+  if (found.empty()) return;
+  folder_ = found[0].folder;
+  extension_ = found[0].extension;
 }
 
 void FileColumn::read(const data::Table& table) {
   names_.append(data::trim(table.verbatim(column_)));
 }
 
-FileList FileColumn::finish() { return {names_.finish(), folder_}; }
+FileList FileColumn::finish() { return {names_.finish(), folder_, extension_}; }
 
 data::RowReader survey_files(const Examples& examples, const std::string& data_name,
                              FunctionRef<MediaSize(int64_t row)> measure, const FileCheck& also) {

@@ -27,15 +27,15 @@ struct FileList {
   data::TextList names;
   /// Where the relative ones start.
   std::filesystem::path folder = {};
+  /// What they all lack at their end.
+  std::string extension = {};
 };
 
-/// Collects the names of files from a column of a table.
+/// Collects the names of files from a column of a table. If those lack their folder or their
+/// extension, it finds them, or fails where several fit.
 class FileColumn {
  public:
-  FileColumn(const data::Table& table, size_t column);
-
-  /// The file of the first row.
-  [[nodiscard]] const std::string& first() const { return first_; }
+  FileColumn(const data::Table& table, size_t column, Medium medium);
 
   void read(const data::Table& table);
   FileList finish();
@@ -43,7 +43,7 @@ class FileColumn {
  private:
   size_t column_;
   std::filesystem::path folder_;
-  std::string first_;
+  std::string extension_;
   data::TextList::Writer names_;
 };
 

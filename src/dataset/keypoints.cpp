@@ -23,7 +23,7 @@ std::optional<size_t> counterpart(const Names& names, size_t column,
   const auto bounded = [](const std::string& name) {
     std::string plain = '_' + data::fold_case(name) + '_';
     std::ranges::replace_if(
-        plain, [](char c) { return c == ' ' || c == '-' || c == '.'; }, '_');
+        plain, [](char c) { return c == ' ' || c == '-' || c == '.' || c == '['; }, '_');
     return plain;
   };
   const std::string own = bounded(names[column]);
@@ -111,19 +111,34 @@ class KeypointLabels final : public MediaLabels {
       : builder_(builder), info_(std::move(info)), points_(points_among(info_.columns)) {
     columns = std::move(given);
     kind = LabelKind::kKeypoints;
-    if (columns.empty() || columns.size() % 2 != 0) {
-      fail("{}: keypoints need an x and a y for each, not {} columns; name them with {}",
-           builder.path, columns.size(), option("label"));
+    if (columns.empty() || info_.columns.size() % 2 != 0) {
+      fail("{}: keypoints need an x and a y for each, not {} numbers; name them with {}",
+           builder.path, info_.columns.size(), option("label"));
     }
-    if (2 * points_.size() == columns.size()) return;
+    if (2 * points_.size() == info_.columns.size()) return;
+    const PictureOptions& pictures = builder.options.pictures;
+    if (!points_.empty() && (pictures.flip || pictures.random_crop)) {
+      fail("{}: only some of {} pair up as x and y, so {} cannot move them; {}", builder.path,
+           data::quoted_list(info_.columns), option(pictures.flip ? "flip" : "random_crop"),
+           kBoxAdvice);
+    }
     points_.clear();
-    for (size_t i = 0; i < columns.size(); i += 2) points_.push_back({i, i + 1});
+    for (size_t i = 0; i < info_.columns.size(); i += 2) points_.push_back({i, i + 1});
   }
 
   void read(data::Table& table) override {
     std::vector<double> row;
-    for (const size_t column : columns)
-      row.push_back(table.lacks_number(column) ? NAN : table.number(column).value);
+    for (const size_t column : columns) {
+      if (table.lacks_number(column)) {
+        row.insert(row.end(), table.width({column}), NAN);
+      } else if (table.list_shape(column).empty()) {
+        row.push_back(table.number(column).value);
+      } else {
+        std::vector<data::Numeral> list;
+        table.append_list(column, list);
+        for (const data::Numeral& number : list) row.push_back(number.value);
+      }
+    }
     for (const auto& [x, y] : points_) {
       if (std::isnan(row[x] + row[y]) || (row[x] == -1 && row[y] == -1)) {
         row[x] = row[y] = NAN;
@@ -142,7 +157,7 @@ class KeypointLabels final : public MediaLabels {
     // A fraction may lie a little outside the picture.
     constexpr double kLargestFraction = 1.5;
     KeypointBatches batches{
-        rows_.finish(DType::kFloat64, {builder_.examples.size, std::ssize(columns)}),
+        rows_.finish(DType::kFloat64, {builder_.examples.size, std::ssize(info_.columns)}),
         framing,
         {points_, largest_ <= kLargestFraction},
         Mirror(info_.columns, points_),
@@ -181,7 +196,8 @@ class KeypointLabels final : public MediaLabels {
           "{}: many of {} lie outside their pictures; if they are no keypoints, give {} regression",
           builder_.path, data::quoted_list(info_.columns), option("task"));
     }
-    if (!builder_.options.pictures.flip || batches.mirror.sources != iota(columns.size())) return;
+    if (!builder_.options.pictures.flip || batches.mirror.sources != iota(info_.columns.size()))
+      return;
     for (const PointColumns& one : points_) {
       for (const PointColumns& other : points_) {
         const auto count = [&](size_t left, size_t right) {
@@ -191,7 +207,7 @@ class KeypointLabels final : public MediaLabels {
         if (count(one[0], other[0]) <= 10 * count(other[0], one[0])) continue;
         fail(
             "{}: \"{}\" is nearly always left of \"{}\", so {} may have to swap them; give such "
-            "pairs names with \"left\" and \"right\", or for a box \"xmin\" and \"xmax\"",
+            "pairs columns named with \"left\" and \"right\", or for a box \"xmin\" and \"xmax\"",
             builder_.path, info_.columns[one[0]], info_.columns[other[0]], option("flip"));
       }
     }
@@ -209,9 +225,9 @@ class KeypointLabels final : public MediaLabels {
       coding.heat_map = first.shape.sub(2);
       return "a heat map for each";
     }
-    if (!first.defined() || first.size() != std::ssize(columns)) {
+    if (!first.defined() || first.size() != std::ssize(info_.columns)) {
       fail("{}: there are {} coordinates, but the output {} is {}; train with {}", builder_.path,
-           columns.size(), describe(output), to_string(output->type), option("new_head"));
+           info_.columns.size(), describe(output), to_string(output->type), option("new_head"));
     }
     if (const std::optional<LabelInfo> trained = trained_labels(builder_, kind)) {
       const KeypointCoding before = KeypointCoding::of(*trained);

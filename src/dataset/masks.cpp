@@ -161,7 +161,7 @@ struct MaskBatches {
 class MaskLabels final : public MediaLabels {
  public:
   MaskLabels(DatasetBuilder& builder, const data::Table& table, size_t column, LabelInfo info)
-      : builder_(builder), names_(table, column), info_(std::move(info)) {
+      : builder_(builder), names_(table, column, Medium::kPicture), info_(std::move(info)) {
     columns = {column};
     kind = LabelKind::kMasks;
   }

@@ -4,7 +4,9 @@
 #include <set>
 
 #include "analysis/queries.h"
+#include "data/numbers.h"
 #include "dataset/column_reader.h"
+#include "dataset/feature_names.h"
 #include "dataset/keypoint_coding.h"
 #include "dataset/keypoints.h"
 #include "dataset/labels.h"
@@ -80,7 +82,7 @@ class LabelChooser {
     if (kind != kTranscripts && medium_ != Medium::kPicture)
       fail("{}: {} is for pictures, not for sound", table_.path(), name_of(kind));
     const Columns columns = kind == kKeypoints ? coordinates() : Columns{one_column(kind)};
-    info_.columns = table_.names_of(columns);
+    info_.columns = kind == kKeypoints ? coordinate_names(columns) : table_.names_of(columns);
     info_.kind = kind;
     if (const auto trained = trained_labels(builder_, kind); trained && info_.output.empty())
       info_.output = trained->output;
@@ -124,12 +126,24 @@ class LabelChooser {
                                 : long_axes(output_).value_or(Dims(2, kUnknown)).size() >= 2;
   }
 
-  /// The columns that are an x or a y by their names, in their order.
+  /// Whether a column's lists hold pairs, by their nesting or by its name.
+  [[nodiscard]] bool lists_points(size_t column) const {
+    if (!may_list_points(column)) return false;
+    const Dims& shape = table_.list_shape(column);
+    if (shape.size() > 1) return shape.back() == 2;
+    const std::string name = data::fold_case(table_.names()[column]);
+    return name.find("point") != std::string::npos || name.find("landmark") != std::string::npos;
+  }
+
+  /// The columns that are an x or a y by their names, or lists of both, in their order.
   [[nodiscard]] Columns paired_columns() const {
     const Columns columns = named_.empty() ? free_ : named_;
     std::set<size_t> positions;
     for (const PointColumns& point : points_among(table_.names_of(columns)))
       positions.insert(point.begin(), point.end());
+    for (size_t i = 0; i < columns.size(); ++i) {
+      if (lists_points(columns[i])) positions.insert(i);
+    }
     Columns paired;
     for (const size_t position : positions) paired.push_back(columns[position]);
     return paired;
@@ -143,20 +157,27 @@ class LabelChooser {
     int64_t balance = 0;
     for (const data::Row& row : table_.sample()) {
       for (const size_t column : paired) {
-        const auto number = column < row.size() ? data::parse_numeral(row[column]) : std::nullopt;
-        if (number && number->value != -1) balance += number->value >= 0 ? 1 : -4;
+        if (column >= row.size()) continue;
+        std::vector<data::Numeral> numbers;
+        if (const auto number = data::parse_numeral(row[column])) {
+          numbers.push_back(*number);
+        } else if (!table_.list_shape(column).empty()) {
+          data::read_list(row[column], table_.list_shape(column), numbers);
+        }
+        for (const data::Numeral& number : numbers)
+          balance += number.value >= 0 ? 1 : number.value == -1 ? 0 : -4;
       }
     }
     if (balance <= 0) return false;
     if (!named_.empty()) return paired.size() == named_.size();
     if (builder_.unfed_inputs().size() > 1) return false;
     const Dims shape = long_axes(output_).value_or(Dims());
-    if (!options_.new_classes && shape.size() == 3) return 2 * shape[0] == std::ssize(paired);
+    const int64_t count = table_.width(paired);
+    if (!options_.new_classes && shape.size() == 3) return 2 * shape[0] == count;
     if (has_other_labels(paired)) return false;
     const bool is_one_map = shape.size() == 2 && output_->type.shape->size() == 4;
-    if (!options_.new_classes && is_one_map && paired.size() == 2) return true;
-    return options_.new_classes ? paired.size() >= numeric_columns().size()
-                                : product(shape) == std::ssize(paired);
+    if (!options_.new_classes && is_one_map && count == 2) return true;
+    return options_.new_classes ? count >= std::ssize(numeric_columns()) : product(shape) == count;
   }
 
   /// Digits count if the column's name or a leading zero shows that they are no number.
@@ -202,11 +223,23 @@ class LabelChooser {
     if (!named_.empty()) return named_;
     Columns columns;
     if (const std::optional<LabelInfo> trained = trained_labels(builder_, kKeypoints)) {
-      for (const std::string& name : trained->columns) columns.push_back(table_.at(name));
+      for (const std::string& name : source_names(trained->columns, builder_.remembered, table_))
+        columns.push_back(table_.at(name));
       return columns;
     }
     columns = paired_columns();
+    if (columns.empty()) columns = candidates([&](size_t i) { return may_list_points(i); });
     return columns.empty() ? numeric_columns() : columns;
+  }
+
+  [[nodiscard]] std::vector<std::string> coordinate_names(const Columns& columns) const {
+    for (const size_t column : columns) {
+      const Dims& shape = table_.list_shape(column);
+      if (shape.size() < 2 || shape.back() == 2) continue;
+      fail("{}: the points in \"{}\" have {} numbers each, but a keypoint is an x and a y",
+           table_.path(), table_.names()[column], shape.back());
+    }
+    return element_names(table_, columns);
   }
 
   /// Whether a column has lists of an even length, with more in them than zeros and ones.
@@ -226,18 +259,23 @@ class LabelChooser {
     if (!lists.empty() && !has_other_labels(lists) &&
         (!named_.empty() || builder_.unfed_inputs().size() == 1)) {
       fail(
-          "{}: {} would not move the lists in {}; if they are points, give each x and y a column, "
-          "and otherwise give {} regression or classification",
+          "{}: {} would not move the lists in {}; give {} keypoints if they are x, y, x, y, "
+          "or {} regression if they may stay; {}",
           table_.path(), option(pictures.flip ? "flip" : "random_crop"),
-          data::quoted_list(table_.names_of(lists)), option("task"));
+          data::quoted_list(table_.names_of(lists)), option("task"), option("task"), kBoxAdvice);
     }
     const Columns paired = paired_columns();
     if (paired.empty() || has_other_labels(paired)) return;
+    const bool is_box = paired.size() == 2 && (table_.find("w") || table_.find("width")) &&
+                        (table_.find("h") || table_.find("height"));
     fail(
-        "{}: {} would not move {}, which are read as plain values; give {} keypoints if they are "
-        "points, or {} regression if they may stay",
+        "{}: {} would not move {}, which are read as plain values; {}, or {} regression if they "
+        "may stay",
         table_.path(), option(pictures.flip ? "flip" : "random_crop"),
-        data::quoted_list(table_.names_of(paired)), option("task"), option("task"));
+        data::quoted_list(table_.names_of(paired)),
+        is_box ? std::string(kBoxAdvice)
+               : fmt::format("give {} keypoints if they are points", option("task")),
+        option("task"));
   }
 
   DatasetBuilder& builder_;

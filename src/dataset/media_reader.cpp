@@ -30,7 +30,10 @@ class MediaReader final : public ColumnReader {
  public:
   MediaReader(DatasetBuilder& builder, data::Table& table, Medium medium, size_t column,
               data::Columns free)
-      : builder_(builder), medium_(medium), name_(table.names()[column]), files_(table, column) {
+      : builder_(builder),
+        medium_(medium),
+        name_(table.names()[column]),
+        files_(table, column, medium) {
     std::erase(free, column);
     if (builder.options.labelled) labels_ = media_labels(builder, table, free, medium);
     kind_ = labels_ ? labels_->kind : kind_without_columns(builder);
@@ -105,6 +108,22 @@ bool names_masks(const std::string& name) {
       [&](const char* word) { return plain.find(word) != std::string::npos; });
 }
 
+/// Hugging Face's data sets keep the contents of files in a table, whose reader gives their sizes.
+void refuse_stored_files(const data::Table& table, const data::Columns& columns) {
+  for (const size_t column : columns) {
+    const auto holds_bytes = [&](const data::Row& row) {
+      return column < row.size() && row[column].starts_with('{') &&
+             row[column].find(R"("bytes":)") != std::string::npos;
+    };
+    if (std::ranges::none_of(table.sample(), holds_bytes)) continue;
+    fail(
+        "{}: the column \"{}\" stores files inside the table, and those are not read; write them "
+        "to "
+        "a folder, and put their paths in the column",
+        table.path(), table.names()[column]);
+  }
+}
+
 std::optional<size_t> column_of_files(const DatasetBuilder& builder, const data::Table& table,
                                       data::Columns free, Medium medium) {
   const DataOptions& options = builder.options;
@@ -115,10 +134,12 @@ std::optional<size_t> column_of_files(const DatasetBuilder& builder, const data:
   if (!known.is_null() && table.find(known.text())) return table.find(known.text());
   // A table for one named input need not have the files.
   if (!options.input.empty()) return std::nullopt;
+  const data::Columns all = free;
   std::erase_if(free, [&](size_t column) {
     return std::ranges::count(options.labels, table.names()[column]) > 0 ||
            medium_of(table, column) != medium;
   });
+  if (free.empty() && needs_files(builder, table, medium)) refuse_stored_files(table, all);
   if (free.empty() && !known.is_null()) {
     fail("{}: the model was trained on the files in a column \"{}\"; name another with {}",
          table.path(), known.text(), option(option_name));
@@ -135,7 +156,9 @@ std::optional<size_t> column_of_files(const DatasetBuilder& builder, const data:
 std::unique_ptr<ColumnReader> media_reader(DatasetBuilder& builder, data::Table& table,
                                            const data::Columns& free, Medium medium) {
   const std::optional<size_t> column = column_of_files(builder, table, free, medium);
-  return column ? std::make_unique<MediaReader>(builder, table, medium, *column, free) : nullptr;
+  if (!column) return nullptr;
+  refuse_stored_files(table, {*column});
+  return std::make_unique<MediaReader>(builder, table, medium, *column, free);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """Keypoints as labels. The model finds the red and the green dot, in whichever units."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from picture_tables import classifier, node, write_picture, write_table
 from tiny import call, error_of, result, save_model
@@ -120,7 +121,11 @@ def test_mirroring_is_refused_where_the_names_do_not_pair_the_points():
 def test_plain_coordinates_are_not_left_behind():
     dots(["x", "y", "w", "h"])
     flags = "--data t.csv --image file --label x,y,w,h --flip -o t.onnx"
-    assert "would not move" in error_of("train", finder(), *flags.split())
+    error = error_of("train", finder(), *flags.split())
+    assert "would not move" in error
+    assert "xmin, ymin, xmax and ymax" in error
+    assert "keypoints" not in error
+    assert "only some of" in error_of("train", finder(), *flags.split(), "--task", "keypoints")
 
 
 def test_missing_points_do_not_count():
@@ -158,3 +163,39 @@ def test_one_heat_map_is_one_point():
     weights = {"k": np.ones((1, 3, 1, 1), "f")}
     save_model("m.onnx", nodes, {"x": ["n", 3, 24, 32]}, {"y": ["n", 1, 24, 32]}, weights)
     assert result("eval", "m.onnx", "--data", "t.csv", "--preset", "unit")["distance"] < 1
+
+
+def in_lists(**lists):
+    frame = pd.read_csv("t.csv")[["file"]]
+    return frame.assign(**{name: cells.tolist() for name, cells in lists.items()})
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "task"),
+    [("p", [2, 2], {}), ("landmarks", [4], {}), ("p", [4], {"task": "keypoints"})],
+)
+def test_a_list_in_one_cell_is_as_good_as_columns(name, shape, task):
+    want = dots(zooms=(4,))
+    options = FLAGS | {"lr": 1e-12, "epochs": 2, "flip": True, "random_crop": True}
+    by_columns = pullback.fine_tune(pullback.load(finder()), "t.csv", **options)
+    in_lists(**{name: want.reshape(-1, *shape)}).to_json("t.jsonl", orient="records", lines=True)
+    done = pullback.fine_tune(pullback.load("m.onnx"), "t.jsonl", **options, **task)
+    assert done.history.losses == by_columns.history.losses
+    done.save("t.onnx")
+    assert result("eval", "t.onnx", "--data", "t.jsonl")["pck"] == 1
+    got = pullback.predict(pullback.load("t.onnx"), "t.jsonl")
+    np.testing.assert_allclose(np.stack([got[f"{name}[{i}]"] for i in range(4)], 1), want, atol=2)
+
+
+def test_mirroring_swaps_lists_by_their_names():
+    want = dots(both_red=True)
+    frame = in_lists(point_l=want[:, :2], point_r=want[:, 2:])
+    graph = pullback.load(finder(scale=(32, 24), halves=True))
+    done = pullback.fine_tune(graph, frame, lr=1e-12, epochs=3, flip=True, **FLAGS)
+    assert max(done.history.losses) < 1e-8
+
+
+def test_points_of_three_numbers_are_refused():
+    frame = in_lists(p=np.tile(dots(), 3)[:, :6].reshape(-1, 2, 3))
+    with pytest.raises(pullback.Error, match='the points in "p" have 3 numbers each'):
+        pullback.fine_tune(pullback.load(classifier(6)), frame, task="keypoints")

@@ -144,3 +144,41 @@ def test_lists_that_may_be_points_are_not_left_behind_by_a_flip():
     flags = ["--data", "d/t.jsonl", "--flip", "--epochs", "1", "--lr", "0.01", "-o", "t.onnx"]
     assert '--flip would not move the lists in "box"' in error_of("train", classifier(4), *flags)
     call("train", "m.onnx", *flags, "--task", "regression")
+
+
+@pytest.mark.parametrize("words", [(0, 1), ("no", "yes")])
+def test_several_columns_of_yes_and_no_are_all_labels_or_an_error(words):
+    flags = {"red": [words[i % 2] for i in range(8)], "big": [words[i // 4] for i in range(8)]}
+    frame = pd.read_csv(colors()).assign(**flags)
+    frame.drop(columns="kind").to_csv("d/flags.csv", index=False)
+    train = ["train", classifier(5), "--epochs", 1, "--lr", 0.01, "-o", "t.onnx", "--data"]
+    assert "binary_cross_entropy" in call(*train, "d/flags.csv", "--new-head").stderr
+    assert {"red", "big"} <= set(pullback.predict(pullback.load("t.onnx"), "d/flags.csv"))
+    assert 'any of "red", "big"' in error_of(*train, "d/flags.csv")
+    frame.to_csv("d/both.csv", index=False)
+    assert 'any of "kind", "red", "big"' in error_of(*train, "d/both.csv", "--new-head")
+
+
+@pytest.mark.parametrize("name", ["{}.PNG", "{}", "img/{}"])
+def test_names_without_their_folder_or_extension(name):
+    rows = []
+    for i in range(4):
+        write_picture(f"d/img/{i:03}.PNG", np.full((16, 16, 3), 10 * i))
+        rows.append({"id": name.format(f"{i:03}"), "label": i % 2})
+    write_picture("d/test/100.png", np.zeros((4, 4, 3)))
+    graph, table = pullback.load(classifier(2)), write_table("d/t.csv", rows)
+    [x] = pullback.load_dataset(table, graph, image="id").batch([3, 1])[0].values()
+    reds = (np.asarray(x)[:, 0, 0, 0] * 0.229 + 0.485) * 255
+    np.testing.assert_allclose(reds, [30, 10], 1e-4)
+    shutil.copytree("d/img", "d/masks")
+    write_picture("d/img/000.jpg", np.zeros((4, 4, 3)))
+    with pytest.raises(pullback.Error, match=r'could be any of "d/[^"]+", "d/'):
+        pullback.load_dataset(table, graph, image="id")
+
+
+@pytest.mark.parametrize("options", [{}, {"image": "photo"}])
+def test_pictures_inside_a_table_are_named_as_the_cause(options):
+    photo = {"bytes": Path(write_picture("a.png", np.zeros((4, 4, 3)))).read_bytes(), "path": "a"}
+    frame = pd.DataFrame({"photo": [photo] * 2, "label": [0, 1]})
+    with pytest.raises(pullback.Error, match='"photo" stores files inside the table'):
+        pullback.fine_tune(pullback.load(classifier(2)), frame, **options)

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -33,20 +36,30 @@ class Run:
     peak_megabytes: float
 
 
+def peak_of(pid):
+    """Watches a process until it ends. Its `ru_maxrss` would start at the peak of this one."""
+    peak = 0
+    while found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+        peak = int(found[1]) / 1024
+        time.sleep(0.05)
+    return peak
+
+
 def measured(command):
     """Runs a command that prints JSON, and that reports its optimizer and each epoch."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*map(str, command)], **pipes) as process:
         marks, lines = [], []
+        peak = ThreadPoolExecutor(1).submit(peak_of, process.pid)
         for line in process.stderr:
             lines.append(line)
             if line.startswith(("optimizer", "epoch")):
                 fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
                 marks.append((int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"))
         output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, "".join(lines)
-    return Run(json.loads(output), np.diff(marks), usage.ru_maxrss / 1024)
+        megabytes = peak.result()
+    assert process.returncode == 0, "".join(lines)
+    return Run(json.loads(output), np.diff(marks), megabytes)
 
 
 @pytest.fixture(scope="module")

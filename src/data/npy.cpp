@@ -5,9 +5,11 @@
 #include <charconv>
 #include <cstring>
 #include <filesystem>
+#include <set>
 
 #include "data/lazy_arrays.h"
 #include "data/text.h"
+#include "data/zip_archive.h"
 #include "tensor/budget.h"
 #include "tensor/fail.h"
 #include "tensor/layout.h"
@@ -237,38 +239,14 @@ void write_npy(const Array& array, FunctionRef<void(std::string_view)> write) {
 }
 
 std::string npz_bytes(const ArrayList& arrays) {
-  // libzip writes no file for an archive without members.
-  if (arrays.empty()) return std::string("PK\5\6").append(18, '\0');
-  const std::unique_ptr<zip_source_t, decltype(&zip_source_free)> memory(
-      zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
-  Archive archive(zip_open_from_source(memory.get(), ZIP_TRUNCATE, nullptr), zip_discard);
-  if (!archive) fail("cannot start a zip archive");
-  zip_source_keep(memory.get());
-  std::vector<std::string> members;
-  members.reserve(arrays.size());
+  std::vector<std::pair<std::string, std::string>> members;
+  std::set<std::string_view> names;
   for (const auto& [name, array] : arrays) {
-    std::string& bytes = members.emplace_back();
+    if (!names.insert(name).second) fail("cannot add \"{}\": an array has that name already", name);
+    std::string& bytes = members.emplace_back(name + ".npy", "").second;
     write_npy(array, [&](std::string_view piece) { bytes += piece; });
-    zip_source_t* source = zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);
-    const zip_int64_t index = zip_file_add(archive.get(), (name + ".npy").c_str(), source, 0);
-    if (index < 0) {
-      zip_source_free(source);
-      fail("cannot add \"{}\": {}", name, zip_strerror(archive.get()));
-    }
-    zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0);
-    constexpr zip_uint16_t kFirstDay = 1 << 5 | 1;  // Equal arrays give equal files.
-    zip_file_set_dostime(archive.get(), index, 0, kFirstDay, 0);
   }
-  if (zip_close(archive.get()) < 0) fail("cannot zip the arrays: {}", zip_strerror(archive.get()));
-  static_cast<void>(archive.release());
-  zip_stat_t status;
-  zip_source_stat(memory.get(), &status);
-  std::string bytes(status.size, '\0');
-  if (zip_source_open(memory.get()) < 0 ||
-      zip_source_read(memory.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) {
-    fail("cannot zip the arrays");
-  }
-  return bytes;
+  return zip_bytes(members);
 }
 
 }  // namespace pullback::data

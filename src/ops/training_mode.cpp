@@ -1,6 +1,7 @@
 // The layers that work differently in training: see transform/training_mode.h.
 #include "graph/all_ops.h"
 #include "ops/batching.h"
+#include "ops/dropout.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "tensor/convert.h"
@@ -87,13 +88,20 @@ Tensors batch_training_norm(Batching& batch) {
 }  // namespace
 
 /// A file's dropout, switched off: it gives its operand.
-const Op ops::kIdleDropout({.name = "idle_dropout",
-                            .attributes = {{"rate", kFloat}},
-                            .dtypes = kFloats,
-                            .flags = kRearranges | kReshapes | kNeverFails,
-                            .infer = first_type,
-                            .expand = [](const Tensors& in, const Attributes&) { return in; },
-                            .batch = batch_leading});
+const Op ops::kIdleDropout(
+    {.name = "idle_dropout",
+     .attributes = {{"rate", kFloat}, {"kind", kInt}, {"shared_axes", kInts}},
+     .dtypes = kFloats,
+     .flags = kRearranges | kReshapes | kNeverFails,
+     .infer = first_type,
+     .expand = [](const Tensors& in, const Attributes&) { return in; },
+     .batch = batch_leading});
+
+Tensor ops::idle_dropout(const Tensor& x, double rate, NoiseKind kind, const Shape& shared_axes) {
+  return kIdleDropout(
+      {x},
+      {{"rate", rate}, {"kind", static_cast<int64_t>(kind)}, {"shared_axes", Dims(shared_axes)}});
+}
 
 /// `batch_norm` by the batch's own mean and variance. One value in a channel has no variance, so it
 /// takes the given statistics, and is not counted. The second output has three rows: each channel's

@@ -90,7 +90,12 @@ CASES = [
         reals(11),
         backward="standardize_backward",
     ),
-    Case("idle_dropout", op("idle_dropout", rate=0.5), lambda x: x, reals(2, 3)),
+    Case(
+        "idle_dropout",
+        op("idle_dropout", rate=0.5, kind=0, shared_axes=[]),
+        lambda x: x,
+        reals(2, 3),
+    ),
     Case(
         "batch_norm",
         pb.batch_norm,

@@ -1,5 +1,6 @@
 // Random numbers and dropout.
 #include "pullback/ops/random.h"
+#include "ops/dropout.h"
 
 #include <bit>
 
@@ -70,8 +71,7 @@ OpOutputs Dropout(const OnnxNode& node) {
     return ones(shape_of(x), node.opset() < 10 ? x.dtype() : DType::kBool);
   };
   if (!node.has_input(2) && !is_float(x.dtype())) return Tensors{x, all_kept()};
-  if (!node.has_input(2) && ratio)
-    return Tensors{ops::kIdleDropout({x}, {{"rate", *ratio}}), all_kept()};
+  if (!node.has_input(2) && ratio) return Tensors{ops::idle_dropout(x, *ratio), all_kept()};
   const Tensor rate =
       scalar(node.has_input(1) ? Operand(node.input(1)) : Operand(*ratio), compute_type(x.dtype()));
   const auto drop = [&] {

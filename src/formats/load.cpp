@@ -59,9 +59,6 @@ constexpr auto kOtherFileKinds = std::to_array<OtherFileKind>({
     {0, "\x89HDF\r\n\x1a\n", "",
      "this is an HDF5 file. If it holds a whole Keras model and not only weights, convert it in "
      "Python: keras.saving.load_model(FILE).export(\"model.onnx\", format=\"onnx\")"},
-    {4, "TFL3", "",
-     "this is a TFLite model. Convert it: "
-     "python -m tf2onnx.convert --tflite FILE --output model.onnx"},
     {4, "ORTM", "", "this is ONNX Runtime's own format. Load the .onnx file that it was made from"},
     {0, "\x80\x02\x8a\x0a", "", kPyTorchCheckpoint},
     {0, "GGUF", "",

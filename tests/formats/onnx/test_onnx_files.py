@@ -61,7 +61,7 @@ def archive(*members):
         (b"", "is empty"),
         (archive("metadata.json", "config.json", "model.weights.h5"), "Keras.*export"),
         (b"\x89HDF\r\n\x1a\n" + bytes(40), "HDF5.*export"),
-        (b"\x1c\0\0\0TFL3" + bytes(40), "TFLite.*tf2onnx"),
+        (b"\x1c\0\0\0TFL3" + bytes(40), "damaged or cut short"),
         (archive("model/data.pkl", "model/version"), "PyTorch checkpoint.*torch.onnx.export"),
         (archive("model/data.pkl", "model/constants.pkl"), "TorchScript.*torch.onnx.export"),
         (pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2), "PyTorch checkpoint"),

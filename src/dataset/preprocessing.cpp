@@ -19,6 +19,7 @@ namespace pullback::dataset {
 namespace {
 
 using data::Json;
+using formats::kFoldedScalingKey;
 
 /// It rises with each change to the format that an older reader would misread.
 /// Each version is the next one without some optional members.

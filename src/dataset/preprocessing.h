@@ -39,8 +39,6 @@ struct ModelScaling {
 /// The scaling that a model does itself, so that it takes and gives the data's own units.
 ModelScaling folded_scaling(const ir::Module& module);
 void store_folded_scaling(ir::Module& module, const ModelScaling& scaling);
-/// The metadata that those two read and write.
-inline constexpr const char* kFoldedScalingKey = "pullback.folded_scaling";
 
 /// Whether a loss depends only on the differences between outputs and labels. Only for such a loss
 /// are targets scaled.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/embeddings.h"
+#include "analysis/named_loss.h"
 #include "dataset/examples.h"
 #include "formats/save.h"
 #include "graph/access.h"
@@ -125,6 +126,7 @@ class FineTuneRun {
 
   void load_data() {
     labelled_.sources.given.scale = scaling_.option_for_reading();
+    if (options_.new_head) analysis::forget_named_losses(*ir::module_of(graph_));
     DataOptions options = labelled_.data_options(graph_);
     options.new_classes = options_.new_head;
     if (!options_.pool.empty() && !options_.new_head)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/named_loss.h"
 #include "analysis/views.h"
 #include "dataset/builder.h"
 #include "dataset/embedding_pairs.h"
@@ -76,6 +77,26 @@ std::string likely_loss(const Tensor& output, std::optional<bool> from_logits,
   if (!labels.classes.empty() || (shares && scores.activated)) return "binary_cross_entropy";
   if (shares && are_distributions(scores, labels)) return "cross_entropy";
   return shares && labels.whole ? "binary_cross_entropy" : "mse";
+}
+
+/// Whether the file's loss shows that an output holds values, even if the labels are 0 and 1.
+bool is_named_regression(const Tensor& output) {
+  const std::optional<analysis::DeclaredLoss> named = analysis::named_loss(ir::value_of(output));
+  if (!named || eval::loss_named(named->name).task != TaskType::kRegression) return false;
+  const ir::Scope temporary(ir::temporary_nodes(*ir::module_of(output)));
+  return analysis::head_of(output).kind == analysis::Head::kNone;
+}
+
+/// The loss that the file names for an output, if it can take these labels; else the `likely` one.
+analysis::DeclaredLoss suitable_loss(const Tensor& output, const dataset::LabelInfo& labels,
+                                     const std::string& likely) {
+  const std::optional<analysis::DeclaredLoss> named = analysis::named_loss(ir::value_of(output));
+  if (!named || labels.kind != dataset::LabelKind::kPlain) return {likely, {}};
+  const eval::NamedLoss& loss = eval::loss_named(named->name);
+  const bool takes_values = loss.task != TaskType::kClasses && labels.classes.empty() &&
+                            (loss.own_shape || has_label_for_each(output, labels.row_shape));
+  if (takes_values || loss.task == eval::loss_named(likely).task) return *named;
+  return {likely, {}};
 }
 
 /// The loss for embeddings with these labels. What the user `asked` for must mean that one.
@@ -161,6 +182,9 @@ DataOptions LabelledData::data_options(const Graph& graph) const {
   } else if (options.task == "classification" || options.task == "regression") {
     options.scale_labels = options.task == "regression";
     options.labels_are_classes = options.task == "classification";
+  } else if (options.task.empty() && objective.losses.empty() && options.classes.empty() &&
+             options.outputs.size() == 1 && is_named_regression(options.outputs[0])) {
+    options.labels_are_classes = false;
   }
   return options;
 }
@@ -193,12 +217,14 @@ std::vector<Objective> LabelledData::objectives(const Graph& graph, const Datase
     const std::optional<bool> from_logits =
         objective.scores.empty() ? std::nullopt : std::optional(objective.scores == "logits");
     // A softmax chooses one class, even if the loss is to take its probabilities for logits.
-    const std::string name =
-        !objective.losses.empty()
-            ? entry_for(objective.losses, i, labels.size(), "loss", std::string())
-        : sources.given.task == "regression"
-            ? "mse"
-            : likely_loss(output, from_logits == false ? from_logits : std::nullopt, labels[i]);
+    analysis::DeclaredLoss loss{entry_for(objective.losses, i, labels.size(), "loss", {}), {}};
+    if (objective.losses.empty()) {
+      const std::optional<bool> known = from_logits == false ? from_logits : std::nullopt;
+      loss = suitable_loss(
+          output, labels[i],
+          sources.given.task == "regression" ? "mse" : likely_loss(output, known, labels[i]));
+    }
+    const std::string& name = loss.name;
     const TaskType task = eval::loss_named(name).task;
     if (labels[i].kind == dataset::LabelKind::kNextTokens && name != "cross_entropy")
       bad_usage("a language model's loss is cross_entropy, not {}", name);
@@ -209,8 +235,9 @@ std::vector<Objective> LabelledData::objectives(const Graph& graph, const Datase
     // Among several losses, these options are for those that take them.
     const bool plain =
         labels.size() > 1 && task != TaskType::kClasses && task != TaskType::kSequences;
-    chosen.push_back({Loss(name, plain ? LossOptions() : suited(objective.loss_options, labels[i])),
-                      output, plain ? std::nullopt : from_logits,
+    LossOptions options = plain ? LossOptions() : suited(objective.loss_options, labels[i]);
+    if (options.class_weights.empty()) options.class_weights = loss.class_weights;
+    chosen.push_back({Loss(name, options), output, plain ? std::nullopt : from_logits,
                       entry_for(objective.weights, i, labels.size(), "loss_weights", 1.0)});
   }
   return chosen;

@@ -91,7 +91,7 @@ class Survey {
   /// The scaling that the model does itself; null if it has none.
   Json folded_scaling() const {
     if (dataset::folded_scaling(module_).empty()) return {};
-    return Json::parse(module_.source->metadata(dataset::kFoldedScalingKey));
+    return Json::parse(module_.source->metadata(formats::kFoldedScalingKey));
   }
 
   /// What the model remembers, with only the size of a tokeniser's vocabulary.

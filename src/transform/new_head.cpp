@@ -5,11 +5,13 @@
 #include "analysis/claims.h"
 #include "analysis/classes.h"
 #include "analysis/embeddings.h"
+#include "analysis/named_loss.h"
 #include "analysis/parameters.h"
 #include "analysis/queries.h"
 #include "analysis/views.h"
 #include "dataset/preprocessing.h"
-#include "formats/common/model_file.h"
+#include "formats/common/new_head.h"
+#include "formats/save.h"
 #include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "graph/edited_source.h"
@@ -27,6 +29,7 @@
 namespace pullback {
 namespace {
 
+using formats::NewHead;
 using ir::Node;
 using ir::Value;
 
@@ -139,6 +142,21 @@ int64_t width_of(const Tensor& features, const Tensor& output) {
        describe(ir::value_of(output)), to_string(ir::type_of(features)));
 }
 
+/// Lets `module` be saved in the format of `original`, if that has a place for the head.
+void keep_format(const Graph& original, ir::Module& module, const NewHead& head) {
+  ir::EditedSource edits = ir::edits_of(*ir::module_of(original));
+  const std::shared_ptr<const formats::ModelFile> file = formats::file_of(original);
+  if (!file || edits.restructured) return;
+  edits.original = file->with_head(head);
+  if (!edits.original) return;
+  module.source = std::make_shared<ir::EditedSource>(std::move(edits));
+  for (const char* key : {NewHead::kWeightKey, NewHead::kBiasKey}) {
+    ir::Slot& slot = *ir::slot_of(module.at(key));
+    slot.key = key;
+    slot.modified = true;
+  }
+}
+
 }  // namespace
 
 Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& options) {
@@ -177,9 +195,10 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
   // A head that gave scores for each pixel is replaced by one that does so too.
   const bool dense = !replaces || !old.logits.has_rank() || old.logits.rank() <= 2 ||
                      product(ir::type_of(old.logits).shape->sub(2)) == 1;
+  const bool pools_tokens = !spatial && !replaces && !each_token && rank == 3;
   if (spatial) {
     features = dense ? mean(features, arange(2, rank)) : moveaxis(features, 1, -1);
-  } else if (!replaces && !each_token && rank == 3) {
+  } else if (pools_tokens) {
     const Value* mask = analysis::token_mask_for(source, start);
     if (mask == nullptr && has_steps_first(start)) features = moveaxis(features, 1, 0);
     features = analysis::pool_tokens(
@@ -207,17 +226,42 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
     features = moveaxis(features, 1, 0);
   Tensor y = matmul(features, weight);
   y = y + zeros({width}, "head.bias");
-  if (const auto kind = classifier.activation;
-      options.keep_activation && kind != analysis::Head::kNone) {
-    y = kind == analysis::Head::kSigmoid || width == 1 ? sigmoid(y)
-        : kind == analysis::Head::kSoftmax             ? softmax(y)
-                                                       : log_softmax(y);
+  using Head = analysis::Head;
+  Head::Kind activation = options.keep_activation ? classifier.activation : Head::kNone;
+  if (activation != Head::kNone && width == 1) activation = Head::kSigmoid;
+  if (activation != Head::kNone) {
+    y = activation == Head::kSigmoid   ? sigmoid(y)
+        : activation == Head::kSoftmax ? softmax(y)
+                                       : log_softmax(y);
   }
-  if (spatial && !dense && old.axis.value_or(1) == 1) y = moveaxis(y, -1, 1);
-  module.bind(replaces && !old.argmax && !output.name().empty() ? output.name() : "logits",
-              ir::value_of(y));
+  // The classes stay before the pixels or the steps, if the old ones were.
+  const bool classes_first = spatial ? !dense && old.axis.value_or(1) == 1
+                                     : replaces && !each_token && rank == 3 && old.axis == 1 &&
+                                           chosen == nullptr && old.logits.has_rank() &&
+                                           old.logits.rank() == 3;
+  if (classes_first) y = moveaxis(y, -1, 1);
+  const std::string name =
+      replaces && !old.argmax && !output.name().empty() ? output.name() : "logits";
+  module.bind(name, ir::value_of(y));
   module.set_outputs({ir::value_of(y)});
   ir::mark_restructured(module, subgraph.keep_names());
+  if (chosen == nullptr) {
+    keep_format(graph, module,
+                {.features = start,
+                 .output = unscaled,
+                 .replaces = replaces,
+                 .convolves = classifier.convolves,
+                 .pooling = spatial && dense ? NewHead::kPixels
+                            : pools_tokens   ? NewHead::kTokens
+                                             : NewHead::kNone,
+                 .token_pool = options.pool,
+                 .inputs = inputs,
+                 .outputs = width,
+                 .axis = classes_first ? 1 : -1,
+                 .activation = activation,
+                 .name = name});
+  }
+  analysis::forget_named_losses(module);
   analysis::forget_classes(module);
   forget_cut_scaling(module, !analysis::parameters_of(source, {start}).empty());
   return ir::wrap(subgraph.module);

@@ -26,6 +26,8 @@ inline constexpr const char* kPreparationKey = "pullback.preparation";
 /// The keys under which a file names its own losses and labels, one value a line.
 inline constexpr const char* kLossKey = "pullback.loss";
 inline constexpr const char* kLabelsKey = "pullback.labels";
+/// The key of the metadata that says how a model scales its own inputs and outputs.
+inline constexpr const char* kFoldedScalingKey = "pullback.folded_scaling";
 
 struct Destination {
   std::filesystem::path path;
@@ -42,6 +44,8 @@ struct ValueScaling {
   Array offset;
   Array scale;
 };
+
+struct NewHead;
 
 /// A model as it was loaded. It holds all that it needs, so it outlasts any change to its files.
 class ModelFile : public ir::Source {
@@ -68,6 +72,11 @@ class ModelFile : public ir::Source {
   /// A copy whose `save` adds nodes for `scalings`; null if this file has no place for them.
   [[nodiscard]] virtual std::shared_ptr<const ModelFile> with_scaling(
       const std::vector<ValueScaling>& /*scalings*/) const {
+    return nullptr;
+  }
+
+  /// A copy whose `save` ends the model in `head`, and scales no output; null if this file cannot.
+  [[nodiscard]] virtual std::shared_ptr<const ModelFile> with_head(const NewHead& /*head*/) const {
     return nullptr;
   }
 

@@ -73,17 +73,6 @@ std::string_view read_name(const Message& message) {
   return name;
 }
 
-NodeDef read_node(const Message& message) {
-  NodeDef node{.name = read_name(message), .op = text(message, 2), .message = message};
-  for (const Message& input : parts(message, 3)) node.inputs.push_back(input.bytes());
-  for (const Message& entry : parts(message, 5)) {
-    node.attributes.emplace_back(text(entry, 1), part(entry, 2));
-  }
-  if (node.name.empty()) fail("a node has no name");
-  if (node.op.empty()) fail("node \"{}\" has no op", node.name);
-  return node;
-}
-
 FunctionDef read_function(const Message& message) {
   const Message signature = part(message, 1);
   FunctionDef function{read_name(signature)};
@@ -241,6 +230,17 @@ AttrValue NodeDef::attribute(std::string_view key) const {
   read_values(found, 10, value);
   read_values(part(found, 1), 9, value);
   return value;
+}
+
+NodeDef read_node(const Message& message) {
+  NodeDef node{.name = read_name(message), .op = text(message, 2), .message = message};
+  for (const Message& input : parts(message, 3)) node.inputs.push_back(input.bytes());
+  for (const Message& entry : parts(message, 5)) {
+    node.attributes.emplace_back(text(entry, 1), part(entry, 2));
+  }
+  if (node.name.empty()) fail("a node has no name");
+  if (node.op.empty()) fail("node \"{}\" has no op", node.name);
+  return node;
 }
 
 MetaGraphDef read_container(Container container, const Message& message) {

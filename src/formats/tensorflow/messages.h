@@ -95,6 +95,8 @@ enum class Container : std::uint8_t { kGraph, kMetaGraph, kSavedModel };
 /// The container that binary `bytes` begin like, if any. The rest may be damaged.
 std::optional<Container> recognize_binary(std::string_view bytes);
 
+NodeDef read_node(const protobuf::Message& message);
+
 /// The graph in a file; of a SavedModel's several, the one for serving.
 MetaGraphDef read_container(Container container, const protobuf::Message& message);
 

@@ -31,14 +31,20 @@ bool never_matters(std::string_view name) {
 
 }  // namespace
 
-TfNode::TfNode(TfTranslator& translator, const NodeDef& definition, Items inputs)
-    : ForeignNode(translator.module()),
+TfNode::TfNode(ir::Module& module, TfTranslator* translator, const NodeDef& definition,
+               Items inputs)
+    : ForeignNode(module),
       translator_(translator),
       definition_(definition),
       inputs_(std::move(inputs)) {
   for (const auto& entry : definition.attributes) {
     if (!never_matters(entry.first)) track(entry.first);
   }
+}
+
+TfTranslator& TfNode::translator() const {
+  if (translator_ == nullptr) throw Unsupported("outside a TensorFlow file");
+  return *translator_;
 }
 
 Tensor TfNode::literal(double number, DType dtype) const {
@@ -200,6 +206,14 @@ const ir::Value* behind_identities(const Tensor& x) {
 const Array* constant_behind(const Tensor& x) {
   const ir::Slot* slot = ir::slot_of(behind_identities(x));
   return slot == nullptr || slot->variable ? nullptr : &slot->value;
+}
+
+bool names_complex_type(const NodeDef& node) {
+  return std::ranges::any_of(node.attributes, [&](const auto& entry) {
+    // Only the names of types have a capital, and other attributes may be costly to read.
+    return entry.first.find('T') != entry.first.npos &&
+           std::ranges::any_of(node.attribute(entry.first).data_types, is_complex);
+  });
 }
 
 Tensor with_gradient_of(const Tensor& value, const Tensor& source) {

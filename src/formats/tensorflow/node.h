@@ -22,9 +22,11 @@ class TfTranslator;
 /// one fails if the attribute is missing.
 class TfNode : public formats::ForeignNode {
  public:
-  TfNode(TfTranslator& translator, const NodeDef& definition, Items inputs);
+  /// `translator` is null for a node that stands alone.
+  TfNode(ir::Module& module, TfTranslator* translator, const NodeDef& definition, Items inputs);
 
-  [[nodiscard]] TfTranslator& translator() const { return translator_; }
+  /// Throws `Unsupported` if the node stands alone.
+  [[nodiscard]] TfTranslator& translator() const;
   [[nodiscard]] const NodeDef& definition() const { return definition_; }
   [[nodiscard]] bool is(std::string_view op) const { return definition_.op == op; }
 
@@ -78,7 +80,7 @@ class TfNode : public formats::ForeignNode {
                               std::initializer_list<std::string_view> options) const;
 
  private:
-  TfTranslator& translator_;
+  TfTranslator* translator_;
   const NodeDef& definition_;
   Items inputs_;
 };
@@ -143,6 +145,9 @@ const ir::Value* behind_identities(const Tensor& x);
 
 /// The array of the Const that `x` is or is a copy of; otherwise null.
 const Array* constant_behind(const Tensor& x);
+
+/// Whether one of the node's types is that of complex numbers.
+bool names_complex_type(const NodeDef& node);
 
 /// `value`, whose gradient goes to `source` unchanged.
 Tensor with_gradient_of(const Tensor& value, const Tensor& source);

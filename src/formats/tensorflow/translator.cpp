@@ -44,14 +44,6 @@ bool lacks_rank(const Item& item) {
   return item.kind != Item::kHandle && item.value.kind() == Kind::kArray && !item.value.has_rank();
 }
 
-bool names_complex_type(const NodeDef& node) {
-  return std::ranges::any_of(node.attributes, [&](const auto& entry) {
-    // Only the names of types have a capital, and other attributes may be costly to read.
-    return entry.first.find('T') != entry.first.npos &&
-           std::ranges::any_of(node.attribute(entry.first).data_types, is_complex);
-  });
-}
-
 bool writes_variable(const ir::Node& node) {
   return node.is(ops::kAssign) && ir::slot_of(node.inputs[0]) != nullptr;
 }
@@ -182,7 +174,7 @@ Result TfTranslator::apply(const Body& body, size_t vertex, Items inputs) {
     }
   }
   const ir::Scope ordered(earlier);
-  const TfNode node(*this, definition, inputs);
+  const TfNode node(module_, this, definition, inputs);
   bool on_complex = false;
   Result result;
   try {

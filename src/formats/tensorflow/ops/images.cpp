@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "formats/tensorflow/node.h"
-#include "pullback/control.h"
+#include "formats/tensorflow/ops/boxes.h"
 #include "pullback/ops/color.h"
 #include "pullback/ops/spatial.h"
 
@@ -141,40 +141,6 @@ TfOutputs DrawBoundingBoxes(const TfNode& node) {
   const Tensor last = maximum(max(where(inside & on_edge, numbers, -1), 1), -1);
   const Tensor drawn = astype(take(colors, last % size_of(colors, 0)), images.dtype());
   return where(expand_dims(last >= 0, -1), drawn, images);
-}
-
-/// The boxes that were kept, best first, and their scores.
-struct Selection {
-  Tensor indices;
-  Tensor scores;
-};
-
-/// Takes the best box again and again. `lower(scores, box)` gives the scores once it is taken.
-Selection select_greedily(const Tensor& scores, const Tensor& limit, const Tensor& least,
-                          FunctionRef<Tensor(const Tensor&, const Tensor&)> lower) {
-  const Tensor boxes = arange(0, size_of(scores));
-  const Tensors last = while_loop(
-      [&](const Tensors& state) { return (size_of(state[1]) < limit) & any(state[0] > least); },
-      [&](const Tensors& state) -> Tensors {
-        const Tensor left = where(state[0] > least, state[0], -kInfinity);
-        const Tensor best = argmax(left, 0);
-        const Tensor lowered = lower(left, best);
-        return {where(equal(boxes, best) | (left <= least), -kInfinity, lowered),
-                concatenate({state[1], ravel(best)}),
-                concatenate({state[2], ravel(take(left, best))})};
-      },
-      {scores, zeros({0}, DType::kInt64), zeros({0}, scores.dtype())});
-  return {last[1], last[2]};
-}
-
-Tensor intersections_over_unions(const Tensor& boxes, const Tensor& chosen) {
-  const Tensors corners = split(boxes, {2, 2}, 1);
-  const Tensor low = minimum(corners[0], corners[1]);
-  const Tensor high = maximum(corners[0], corners[1]);
-  const Tensor areas = prod(high - low, 1);
-  const Tensor common =
-      prod(maximum(minimum(high, take(high, chosen)) - maximum(low, take(low, chosen)), 0), 1);
-  return common / where(common > 0, areas + take(areas, chosen) - common, 1);
 }
 
 Selection select_boxes(const TfNode& node) {

@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB_RECURSE hot CONFIGURE_DEPENDS platform/mutex.cpp tensor/*.cpp backends/cpu/*.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp)
+file(GLOB_RECURSE hot CONFIGURE_DEPENDS platform/mutex.cpp tensor/*.cpp backends/cpu/*.cpp backends/gpu/queue.cpp backends/gpu/launch.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp)
 list(FILTER hot EXCLUDE REGEX "data/(json.cpp|jinja/)|/lowering/")
 # GCC 12 can crash on a header that was precompiled at another level.
 set_source_files_properties(${hot} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
@@ -20,14 +20,21 @@ execute_process(COMMAND ${list_ops} COMMAND_ERROR_IS_FATAL ANY)
 add_custom_command(OUTPUT ${generated}/graph/all_ops.h COMMAND ${list_ops}
   DEPENDS ${sources} ${PROJECT_SOURCE_DIR}/cmake/list_ops.cmake)
 
-add_library(pullback SHARED ${sources} ${generated}/graph/all_ops.h)
+# The GPU's kernels are compiled where they run, so the library holds their text.
+file(GLOB gpu_kernels CONFIGURE_DEPENDS backends/gpu/kernels/*.cl)
+set(embed ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/backends/gpu/kernels
+  -DOUTPUT=${generated}/gpu_kernel_files.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
+add_custom_command(OUTPUT ${generated}/gpu_kernel_files.cpp COMMAND ${embed}
+  DEPENDS ${gpu_kernels} ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
+
+add_library(pullback SHARED ${sources} ${generated}/graph/all_ops.h ${generated}/gpu_kernel_files.cpp)
 add_library(pullback::pullback ALIAS pullback)
 target_precompile_headers(pullback PRIVATE ../cmake/common.h)
 target_compile_features(pullback PUBLIC cxx_std_20)
 target_include_directories(pullback PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   PRIVATE . ${generated})
 target_link_libraries(pullback PRIVATE
-  fmt::fmt OpenMP::OpenMP_CXX PkgConfig::libhwy PkgConfig::libzip ZLIB::ZLIB)
+  fmt::fmt OpenMP::OpenMP_CXX PkgConfig::libhwy PkgConfig::libzip ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # By their libraries alone: RE2's own flags would choose an older standard.
 target_link_libraries(pullback PRIVATE ${libpng_LINK_LIBRARIES} ${libturbojpeg_LINK_LIBRARIES}
   ${libutf8proc_LINK_LIBRARIES} ${re2_LINK_LIBRARIES} ${libhwy-contrib_LINK_LIBRARIES}

@@ -37,7 +37,10 @@ EXEMPT = {
     ("src/tensor/transfer.h", "pullback/ops/indexing.h"),
     ("include/pullback/state.h", "pullback/ops/indexing.h"),
 }
-BACKEND_LIBRARIES = ("hwy/", "immintrin.h", "dnnl", "oneapi/")
+BACKEND_LIBRARIES = (
+    *("hwy/", "immintrin.h"),
+    *("CL/", "clblast_c.h", "cublasLt.h", "cuda.h", "cudnn.h", "nvrtc.h"),
+)
 # Any other header from outside that is not standard C++ counts as the operating system's.
 LIBRARIES = (
     *BACKEND_LIBRARIES,

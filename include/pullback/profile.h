@@ -17,6 +17,11 @@ struct StepProfile {
   double seconds = 0;
   double flops = 0;
   double bytes = 0;
+  /// Where it ran. Views and arithmetic on shapes always say "cpu", and move nothing.
+  std::string device = "cpu";
+  /// The bytes that it moved to and from a GPU. Feeds and results move outside any step.
+  std::int64_t uploaded = 0;
+  std::int64_t downloaded = 0;
 };
 
 /// Runs `session` once to warm it up and once more to time it, and gives the steps of that second

@@ -16,8 +16,12 @@ struct Kernel {
   void (*run)(Call&);
   /// The kernel knows only compute types. Narrower inputs and outputs are converted around it.
   bool computes = false;
-  /// Whether it takes operands of these types; null if it takes all. The CPU gets the others.
+  /// Whether it takes operands of these types; null if it takes all that the backend `supports`.
+  /// The CPU gets the others.
   bool (*accepts)(const Types& inputs) = nullptr;
+  /// On a device: a bit for each of the first operands that it takes wherever they lie, in any
+  /// dtype.
+  std::uint32_t unmoved = 0;
 };
 
 using Kernels = std::vector<Kernel>;
@@ -44,6 +48,9 @@ class Backend {
   [[nodiscard]] const Kernel* kernel(const Op& op) const {
     return kernels_[op.index] ? &*kernels_[op.index] : nullptr;
   }
+
+  /// Whether its kernels can read and write elements of this type.
+  [[nodiscard]] virtual bool supports(DType /*dtype*/) const { return true; }
 
   /// The last passes of an optimised plan, which fuse and pack for this backend's kernels.
   [[nodiscard]] virtual std::shared_ptr<Module> lower(

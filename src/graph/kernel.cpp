@@ -23,6 +23,13 @@ bool has_content(const Array& array, const Dims& content) {
   return array.to_ints() == content;
 }
 
+bool has_bit(std::uint32_t bits, size_t i) { return i < 32 && (bits >> i & 1) != 0; }
+
+void move_to_host(List& list, Allocator& host) {
+  if (std::ranges::none_of(list->elements, &Array::device)) return;
+  for (Array& element : list.edit().elements) element = migrate(element, host);
+}
+
 }  // namespace
 
 const Array& Call::contiguous_input(size_t i) {
@@ -67,6 +74,7 @@ bool Invocation::matches(std::span<const Datum> inputs) const {
     if (array == nullptr) continue;
     if (array->dtype != known.dtype || array->shape != known.shape ||
         array->strides != known.strides ||
+        (backend_->device() != nullptr && (array->device() != nullptr) != known.on_device) ||
         (known.content && !has_content(*array, *known.content))) {
       return false;
     }
@@ -77,6 +85,7 @@ bool Invocation::matches(std::span<const Datum> inputs) const {
 void Invocation::prepare(std::span<const Datum> inputs) {
   prepared_ = false;
   cache_.reset();
+  uploads_.clear();
   signatures_.resize(inputs.size());
   Types types;
   std::vector<const Type*> pointers;
@@ -89,6 +98,7 @@ void Invocation::prepare(std::span<const Datum> inputs) {
     if (const auto* array = std::get_if<Array>(&inputs[i])) {
       signatures_[i].shape = array->shape;
       signatures_[i].strides = array->strides;
+      signatures_[i].on_device = array->device() != nullptr;
     }
     widens_ |= is_narrow(types[i].dtype);
   }
@@ -112,38 +122,73 @@ void Invocation::prepare(std::span<const Datum> inputs) {
 
 void Invocation::choose_kernel(const Types& inputs) {
   const Kernel* own = backend_->kernel(*op_);
-  const Kernel* fallback = cpu_backend().kernel(*op_);
-  bool fits = own != nullptr && (own->accepts == nullptr || own->accepts(inputs));
-  if (fits && backend_->device() != nullptr) {
-    const auto all = [&](auto test) {
-      return std::ranges::all_of(inputs, test) && std::ranges::all_of(types_, test);
-    };
-    // Lists and strings lie on the host. So do shapes, which type rules must read.
-    fits = all([](const Type& type) {
-             return type.kind == Kind::kArray && type.dtype != DType::kString;
-           }) &&
-           (fallback == nullptr || !all(tracks_content));
-  }
-  kernel_ = fits ? own : fallback;
+  const bool fits = own != nullptr && (own->accepts == nullptr || own->accepts(inputs)) &&
+                    (backend_->device() == nullptr || suits_device(*own, inputs));
+  kernel_ = fits ? own : cpu_backend().kernel(*op_);
   on_device_ = fits && backend_->device() != nullptr;
   if (kernel_ == nullptr && op_->expand == nullptr)
     fail("{} has no kernel for these operands on {}", op_->name, backend_->name());
 }
 
+bool Invocation::suits_device(const Kernel& kernel, const Types& inputs) const {
+  const auto is_supported = [&](const Type& type) {
+    return type.kind == Kind::kNone || (type.kind == Kind::kArray && type.dtype != DType::kString &&
+                                        backend_->supports(type.dtype));
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!has_bit(kernel.unmoved, i) && !is_supported(inputs[i])) return false;
+  }
+  // A sum of squares is an f64 that the host finishes.
+  if (!std::ranges::all_of(types_, is_supported) && !op_->is(ops::kSquaredNorm)) return false;
+  // Shapes and conditions stay on the host, where type rules and control flow read them.
+  const auto is_small = [](const Type& type) {
+    return type.kind == Kind::kNone || tracks_content(type);
+  };
+  return !std::ranges::all_of(inputs, is_small) || !std::ranges::all_of(types_, is_small) ||
+         std::ranges::any_of(signatures_, &Signature::on_device) ||
+         cpu_backend().kernel(*op_) == nullptr;
+}
+
+bool Invocation::leaves_unmoved(size_t operand) const {
+  if (on_device_) return has_bit(kernel_->unmoved, operand);
+  return op_->has(kListOp) ||
+         (operand == 0 &&
+          (op_->has(kView) || op_->is(ops::kShapeOf, ops::kOptionalHas, ops::kOptionalGet))) ||
+         op_->is(ops::kNoOp);
+}
+
+Array Invocation::uploaded(size_t operand, const Array& array, Allocator& scratch) {
+  const std::span<const std::byte> bytes = array.extent();
+  if (bytes.size() > kLargestContent * sizeof(int64_t) || op_->has(kInPlace))
+    return migrate(array, scratch);
+  uploads_.resize(signatures_.size());
+  Upload& last = uploads_[operand];
+  if (last.copy.defined() && std::ranges::equal(last.bytes, bytes)) return last.copy;
+  last.copy = {};  // The device then gives the same block again.
+  last.copy = migrate(array, *backend_->device());
+  last.bytes.assign(bytes.begin(), bytes.end());
+  return last.copy;
+}
+
 void Invocation::run_with_device(std::span<Datum> inputs, Allocator& allocator,
                                  Environment& environment) {
+  Allocator& host = *environment.scratch;
   Allocator& device =
       environment.device_scratch != nullptr ? *environment.device_scratch : *backend_->device();
-  const bool is_view = !on_device_ && op_->has(kView);
   std::vector<std::pair<size_t, Array>> originals;
-  for (size_t i = is_view || op_->is(ops::kShapeOf) ? 1 : 0; i < inputs.size(); ++i) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (leaves_unmoved(i)) continue;
+    if (auto* list = std::get_if<List>(&inputs[i])) move_to_host(*list, host);
     auto* array = std::get_if<Array>(&inputs[i]);
-    Allocator& place = on_device_ && !signatures_[i].content ? device : *environment.scratch;
-    if (array == nullptr || array->device() == place.device()) continue;
-    originals.emplace_back(i, std::exchange(*array, migrate(*array, place)));
+    const bool is_wanted_there = on_device_ && !signatures_[i].content;
+    if (array == nullptr || array->device() == (is_wanted_there ? device.device() : nullptr))
+      continue;
+    Array moved = is_wanted_there ? uploaded(i, to_host(*array), device) : migrate(*array, host);
+    originals.emplace_back(i, std::exchange(*array, std::move(moved)));
   }
-  const Array* viewed = is_view ? std::get_if<Array>(&inputs[0]) : nullptr;
+  const Array* viewed = op_->has(kView) ? std::get_if<Array>(&inputs[0]) : nullptr;
   Environment own = environment;
+  own.device_scratch = &device;
   if (on_device_) own.scratch = &device;
   run_kernel(inputs,
              on_device_ || (viewed != nullptr && viewed->device() != nullptr) ? device : allocator,
@@ -181,7 +226,8 @@ void Invocation::run_expansion(std::span<Datum> inputs) {
 
 void Invocation::run_kernel(std::span<Datum> inputs, Allocator& allocator,
                             Environment& environment) {
-  Call call{*op_, *attributes_, inputs, types_, outputs_, allocator, environment, cache_};
+  Call call{*op_,      *attributes_, inputs, types_,   outputs_,
+            allocator, environment,  cache_, *backend_};
   try {
     if (kernel_ == nullptr) {
       run_expansion(inputs);

@@ -9,6 +9,8 @@
 // What a kernel is given, and the way to call one.
 namespace pullback::ir {
 
+struct Node;
+
 /// What a run shares with its kernels.
 struct Environment {
   Allocator* scratch = &heap();
@@ -17,6 +19,8 @@ struct Environment {
   std::uint64_t stream = 0;
   /// What a kernel on a device gets as `scratch`. Null means the device's own allocator.
   Allocator* device_scratch = nullptr;
+  /// The node that runs, for a device that reports its failure later; null outside a plan.
+  const Node* node = nullptr;
 };
 
 /// One execution of a kernel.
@@ -30,6 +34,7 @@ struct Call {
   Allocator& allocator;  ///< For outputs.
   Environment& environment;
   std::shared_ptr<void>& cache;
+  const Backend& backend;
 
   [[nodiscard]] const Array& input(size_t i = 0) const { return std::get<Array>(inputs[i]); }
   /// The input, made row-major first if it is not.
@@ -71,6 +76,8 @@ class Invocation {
 
   /// Runs the kernel, which may consume `inputs`. Returns the outputs, for the caller to move from.
   std::span<Datum> run(std::span<Datum> inputs, Allocator& allocator, Environment& environment);
+  /// Whether the last run took the kernel of a device.
+  [[nodiscard]] bool on_device() const { return on_device_; }
 
  private:
   struct Signature {
@@ -79,11 +86,21 @@ class Invocation {
     Dims shape;
     Dims strides;
     std::optional<Dims> content;
+    bool on_device = false;
+  };
+  /// A small operand from the host, and its copy on the device. It is uploaded only when it
+  /// changes.
+  struct Upload {
+    std::vector<std::byte> bytes;
+    Array copy;
   };
 
   [[nodiscard]] bool matches(std::span<const Datum> inputs) const;
   void prepare(std::span<const Datum> inputs);
   void choose_kernel(const Types& inputs);
+  [[nodiscard]] bool suits_device(const Kernel& kernel, const Types& inputs) const;
+  [[nodiscard]] bool leaves_unmoved(size_t operand) const;
+  Array uploaded(size_t operand, const Array& array, Allocator& scratch);
   void run_with_device(std::span<Datum> inputs, Allocator& allocator, Environment& environment);
   void run_kernel(std::span<Datum> inputs, Allocator& allocator, Environment& environment);
   void run_widened(Call& call);
@@ -98,6 +115,7 @@ class Invocation {
   bool widens_ = false;
   bool has_strings_ = false;
   std::vector<Signature> signatures_;
+  std::vector<Upload> uploads_;
   Types types_;
   std::vector<Datum> outputs_;
   std::shared_ptr<void> cache_;

@@ -29,15 +29,30 @@ bool is_fusible(const Node& node) {
          std::ranges::all_of(node.inputs, is_plain);
 }
 
-void find_groups(const ir::Region& region, const Uses& uses, Groups& groups) {
+/// The inputs and outputs of a chain of `members` and `next`.
+size_t count_arrays(std::vector<const Node*> members, const Node& next, const Uses& uses) {
+  members.push_back(&next);
+  const auto is_member = [&](const Node* node) { return std::ranges::count(members, node) != 0; };
+  ir::ValueSet arrays;
+  for (const Node* member : members) {
+    for (const Value* input : member->inputs) {
+      if (!is_member(input->node)) arrays.insert(input);
+    }
+    if (!std::ranges::all_of(uses.of(member->output()), is_member)) arrays.insert(member->output());
+  }
+  return arrays.size();
+}
+
+void find_groups(const ir::Region& region, const Uses& uses, const ChainLimits& limits,
+                 Groups& groups) {
   constexpr size_t kLongest = 48;
   const std::vector<const Node*> nodes = schedule(region);
   std::unordered_map<const Node*, size_t> runs_at;
   for (size_t position = nodes.size(); position-- > 0;) {
     const Node& node = *nodes[position];
     runs_at[&node] = position;
-    for (const ir::Region* inner : node.regions) find_groups(*inner, uses, groups);
-    if (!is_fusible(node)) continue;
+    for (const ir::Region* inner : node.regions) find_groups(*inner, uses, limits, groups);
+    if (!is_fusible(node) || (limits.admits != nullptr && !limits.admits(node))) continue;
     size_t first = SIZE_MAX;
     size_t last = 0;
     for (const Node* reader : uses.of(node.output())) {
@@ -51,7 +66,9 @@ void find_groups(const ir::Region& region, const Uses& uses, Groups& groups) {
     // Every output gets the shape of the last, so shapes that only look alike cannot both be one.
     const ir::Type& type = node.output()->type;
     if (group != groups.end() && group->second.size() < kLongest &&
-        type.shape == group->first->output()->type.shape && (first == last || type.is_static())) {
+        type.shape == group->first->output()->type.shape && (first == last || type.is_static()) &&
+        (limits.most_arrays == SIZE_MAX ||
+         count_arrays(group->second, node, uses) <= limits.most_arrays)) {
       group->second.push_back(&node);
       runs_at[&node] = first;
     } else {
@@ -95,10 +112,10 @@ Tensor build_chain(ir::Rewriter& copies, const std::vector<const Node*>& members
 
 }  // namespace
 
-Program fuse_chains(const Program& program) {
+Program fuse_chains(const Program& program, const ChainLimits& limits) {
   const Uses uses(program->root());
   Groups groups;
-  find_groups(program->root(), uses, groups);
+  find_groups(program->root(), uses, limits, groups);
   std::erase_if(groups, [](const auto& group) { return group.second.size() < 2; });
   if (groups.empty()) return program;
   return rewrite(program, [&](ir::Rewriter& copies, const Node& node, const Tensors&) {

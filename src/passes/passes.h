@@ -68,8 +68,14 @@ Program recompute(const Program& program);
 Program fuse_softmaxes(const Program& program);
 /// Drops the results of branches and the state of loops that are unused or never change.
 Program prune(Program program);
+/// What a backend's kernel for chains can take.
+struct ChainLimits {
+  /// Whether an elementwise node may be a member; null if all may.
+  bool (*admits)(const ir::Node&) = nullptr;
+  size_t most_arrays = SIZE_MAX;  ///< Inputs and outputs together.
+};
 /// Joins neighbouring elementwise ops, for a backend that has a kernel for chains.
-Program fuse_chains(const Program& program);
+Program fuse_chains(const Program& program, const ChainLimits& limits = {});
 
 /// Something cheaper that equals the node's only output, if there is anything.
 Tensor simpler(const ir::Node& node);

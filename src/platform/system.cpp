@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "platform/cgroup.h"
+#include "platform/once.h"
 #include "pullback/error.h"
 
 namespace pullback::platform {
@@ -26,6 +27,12 @@ std::uint64_t random_seed() {
 }
 
 bool call_before_forks(void (*handler)()) { return pthread_atfork(handler, nullptr, nullptr) == 0; }
+
+int fork_depth() {
+  static int depth = 0;
+  once([] { return pthread_atfork(nullptr, nullptr, [] { ++depth; }); });
+  return depth;
+}
 
 bool matches_glob(const std::string& pattern, const std::string& text) {
   return fnmatch(pattern.c_str(), text.c_str(), 0) == 0;

@@ -18,6 +18,9 @@ std::uint64_t random_seed();
 /// Has `handler` called before each fork. The result is there to initialise a static with.
 bool call_before_forks(void (*handler)());
 
+/// How many forks lie between the first call of this function and the calling process.
+int fork_depth();
+
 /// Whether `text` fits a shell's pattern, in which `*` stands for any characters.
 bool matches_glob(const std::string& pattern, const std::string& text);
 

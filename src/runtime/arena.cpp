@@ -5,6 +5,7 @@
 #include "platform/pages.h"
 #include "tensor/budget.h"
 #include "tensor/device.h"
+#include "tensor/fail.h"
 
 namespace pullback::runtime {
 namespace {
@@ -13,6 +14,14 @@ constexpr std::size_t kReserved = std::size_t{4} << 30;
 constexpr std::size_t kGrowth = std::size_t{64} << 10;
 /// Huge pages save faults and TLB misses, but would make a tiny model cost megabytes.
 constexpr std::size_t kHugePagesFrom = std::size_t{4} << 20;
+
+constexpr std::size_t kLeastOnDevice = std::size_t{2} << 20;
+/// What a GPU's libraries ask of an array for their fastest kernels.
+constexpr std::size_t kDeviceAlignment = 256;
+
+std::size_t on_device(std::size_t size) {
+  return (size + kDeviceAlignment - 1) / kDeviceAlignment * kDeviceAlignment;
+}
 
 std::size_t grown(std::size_t size) { return (size + kGrowth - 1) / kGrowth * kGrowth; }
 
@@ -28,9 +37,17 @@ Arena::~Arena() {
 
 std::optional<Arena::Segment> Arena::new_segment(std::size_t size) {
   if (device() != nullptr) {
-    // A device cannot reserve addresses, so each segment doubles the arena.
-    size = std::max(size, static_cast<std::size_t>(backed_));
-    std::byte* begin = device_segments_.emplace_back(device()->allocate(size))->data;
+    // A device cannot reserve addresses, so each segment adds half to the arena if it can.
+    const std::size_t roomy =
+        grown(std::max(kLeastOnDevice, static_cast<std::size_t>(backed_) / 2));
+    BufferRef block;
+    try {
+      block = device()->allocate(std::max(size, roomy));
+    } catch (const OutOfMemory&) {
+      block = device()->allocate(size);
+    }
+    size = block->size;
+    std::byte* begin = device_segments_.emplace_back(std::move(block))->data;
     backed_ += static_cast<std::int64_t>(size);
     return Segment{begin, begin, begin + size, begin + size};
   }
@@ -67,6 +84,7 @@ std::byte* Arena::extend(std::vector<Segment>& segments, std::size_t size) {
 }
 
 Buffer* Arena::acquire(std::size_t size) {
+  if (device() != nullptr) size = on_device(size);
   if (size > kLargestSmall) {
     if (spare_ == nullptr) spare_ = &large_buffers_.emplace_back();
     spare_->data = acquire_large(size);
@@ -86,6 +104,7 @@ Buffer* Arena::acquire(std::size_t size) {
 }
 
 void Arena::release(Buffer* buffer, std::size_t size) noexcept {
+  if (device() != nullptr) size = on_device(size);
   auto* listed = static_cast<ListedBuffer*>(buffer);
   listed->next = std::exchange(size > kLargestSmall ? spare_ : small_[size / kAlignment], listed);
   if (size > kLargestSmall) return release_large(buffer->data, size);

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "graph/gpu_backend.h"
 #include "graph/rounding_backend.h"
 #include "platform/mutex.h"
 #include "platform/once.h"
@@ -21,25 +22,26 @@ BackendTable& table() {
   return platform::once([] { return BackendTable(); });
 }
 
-}  // namespace
-
-const ir::Backend& backend_for(std::string_view device) {
+const ir::Backend& backend_named(std::string_view device, bool rounds) {
+  if (const ir::Backend* gpu = ir::gpu_backend(device, rounds)) return *gpu;
+  if (rounds && device == ir::cpu_backend().name()) return ir::rounding_cpu_backend();
   BackendTable& known = table();
   const std::lock_guard lock(known.mutex);
-  if (const auto found = known.by_name.find(device); found != known.by_name.end())
-    return *found->second;
-  std::string names;
-  for (const auto& entry : known.by_name)
-    names += fmt::format("{}\"{}\"", names.empty() ? "" : " or ", entry.first);
-  fail("the device is \"{}\", but must be {}", device, names);
+  const auto found = known.by_name.find(device);
+  if (found != known.by_name.end()) return *found->second;
+  fail(R"(the device is "{}", but must be "cpu", "cuda", "opencl" or one of those two with a )"
+       R"(number, as in "cuda:1")",
+       device);
 }
+
+}  // namespace
+
+const ir::Backend& backend_for(std::string_view device) { return backend_named(device, false); }
 
 const ir::Backend& backend_for(const SessionOptions& options) {
   if (options.precision != "float32" && options.precision != "bfloat16")
     fail(R"(the precision is "{}", but must be "float32" or "bfloat16")", options.precision);
-  const ir::Backend& backend = backend_for(options.device);
-  const bool rounds = options.precision == "bfloat16" && options.optimize;
-  return rounds && &backend == &ir::cpu_backend() ? ir::rounding_cpu_backend() : backend;
+  return backend_named(options.device, options.precision == "bfloat16" && options.optimize);
 }
 
 void register_backend(const ir::Backend& backend) {

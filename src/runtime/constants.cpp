@@ -67,7 +67,9 @@ std::vector<Datum> compute(const Node& node, std::vector<Datum> inputs, const Sn
     return {value.defined() && is_float(value.dtype) ? to_host(value) : usable_value(*slot, value)};
   }
   try {
-    return evaluate(*node.op, node.attributes, std::move(inputs), backend);
+    // What is computed once is not worth compiling a device's kernel for.
+    return evaluate(*node.op, node.attributes, std::move(inputs),
+                    backend.device() != nullptr ? ir::cpu_backend() : backend);
   } catch (const Error&) {
     ir::rethrow_from(node.origin);
   }
@@ -110,7 +112,7 @@ std::unordered_map<const Value*, Datum> compute(const Values& values, const Snap
 std::shared_ptr<const Datum> shared_on(const ir::Backend& backend, Datum datum) {
   auto* array = std::get_if<Array>(&datum);
   if (backend.device() != nullptr && array != nullptr && array->dtype != DType::kString &&
-      !ir::tracks_content(ir::type_of(datum))) {
+      backend.supports(array->dtype) && !ir::tracks_content(ir::type_of(datum))) {
     *array = migrate(*array, *backend.device());
   }
   return std::make_shared<const Datum>(std::move(datum));

@@ -4,6 +4,8 @@
 #include <chrono>
 
 #include "graph/builder.h"
+#include "graph/content.h"
+#include "graph/located.h"
 #include "platform/clock.h"
 #include "runtime/profile.h"
 #include "tensor/cache_heap.h"
@@ -22,12 +24,6 @@ void drop(Datum& datum) { datum.emplace<std::monostate>(); }
 bool is_row_major(const Datum& datum) {
   const auto* array = std::get_if<Array>(&datum);
   return array != nullptr && array->contiguous();
-}
-
-/// A node that was built in code may have no name, and then goes by its op.
-ir::Origin origin_of(const ir::Node& node) {
-  return node.origin ? node.origin
-                     : ir::make_origin(fmt::format("unnamed node ({})", node.op->name));
 }
 
 [[noreturn]] void fail_for_memory(const ir::Node& node) {
@@ -111,10 +107,29 @@ std::span<Datum> Executor::run(Settings& settings) {
   if (std::vector<StepProfile>* profile = settings.options.profile) {
     profile->resize(plan_.step_count);
   }
-  run(plan_.main, results_.data());
-  wait();
+  if (plan_.backend.device() != nullptr) {
+    run_with_device();
+  } else {
+    run(plan_.main, results_.data());
+  }
   if (polled_ != 0) look_at_clock();
   return results_;
+}
+
+void Executor::run_with_device() {
+  Allocator* arena = settings_->environment.device_scratch;
+  try {
+    for (const std::uint32_t slot : plan_.uploads) {
+      auto* array = std::get_if<Array>(&slots_[slot]);
+      if (array != nullptr && !ir::tracks_content(ir::type_of(slots_[slot])))
+        *array = migrate(*array, arena != nullptr ? *arena : *plan_.backend.device());
+    }
+    run(plan_.main, results_.data());
+  } catch (...) {
+    wait();  // If an earlier step has failed on the device, that is the error.
+    throw;
+  }
+  wait();
 }
 
 void Executor::clear(bool failed) noexcept {
@@ -171,6 +186,7 @@ void Executor::run_kernel(const PlanStep& step) {
   }
   gather(step.inputs, site.operands.data());
   ir::Environment& environment = settings_->environment;
+  environment.node = step.node;
   const bool appends = step.appends && settings_->results != environment.scratch;
   Allocator& allocator = appends         ? cache_heap()
                          : site.delivers ? *settings_->results
@@ -187,13 +203,19 @@ void Executor::run_profiled(const PlanStep& step) {
     inputs.push_back(ir::type_of(operand.source == StepInput::kConstant ? *constants_[operand.index]
                                                                         : slots_[operand.index]));
   }
+  wait();
+  const Traffic before = traffic();
   const double start = now();
   run_kernel(step);
   wait();
   const double seconds = now() - start;
   ir::Types outputs;
   for (const std::uint32_t slot : step.outputs) outputs.push_back(ir::type_of(slots_[slot]));
-  record((*settings_->options.profile)[step.number], *step.node, inputs, outputs, seconds);
+  StepProfile& entry = (*settings_->options.profile)[step.number];
+  record(entry, *step.node, inputs, outputs, seconds);
+  if (sites_[step.number].invocation->on_device()) entry.device = plan_.backend.name();
+  entry.uploaded += traffic().uploaded - before.uploaded;
+  entry.downloaded += traffic().downloaded - before.downloaded;
 }
 
 void Executor::run_branch(const PlanStep& step) {

@@ -43,6 +43,7 @@ class Executor {
     bool brief = false;
   };
 
+  void run_with_device();
   void gather(const std::vector<StepInput>& operands, Datum* into);
   void run(const PlanBlock& block, Datum* results);
   void run_kernel(const PlanStep& step);

@@ -98,7 +98,40 @@ class Compiler {
     return block;
   }
 
+  /// What `Plan::uploads` lists, once all is compiled.
+  Slots uploads() {
+    Values given = plan_.extract.program->root().parameters;
+    for (const auto& pin : plan_.pins) given.push_back(pin.first);
+    Slots slots;
+    for (const Value* value : given) {
+      if (value->type.kind == Kind::kArray && plan_.backend.supports(value->type.dtype) &&
+          value->type.dtype != DType::kString && is_read_on_device(value))
+        slots.push_back(slot(value));
+    }
+    return slots;
+  }
+
  private:
+  /// Whether a kernel of the backend may read the value or a view of it.
+  bool is_read_on_device(const Value* value) const {
+    Values pending{value};
+    while (!pending.empty()) {
+      const Value* next = pending.back();
+      pending.pop_back();
+      for (const Node* reader : uses_.of(next)) {
+        if (reader == nullptr) continue;
+        if (!reader->op->has(ir::kView)) {
+          if (plan_.backend.kernel(*reader->op) != nullptr || reader->is(ops::kWhile) ||
+              reader->op->has(ir::kListOp))
+            return true;
+        } else if (reader->inputs[0] == next) {
+          for (const Value& output : reader->outputs) pending.push_back(&output);
+        }
+      }
+    }
+    return false;
+  }
+
   struct Liveness {
     const Region& region;
     ValueSet inherited;
@@ -177,7 +210,9 @@ class Compiler {
 
 Plan::Plan(passes::Extract source, const ir::Backend& backend)
     : backend(backend), extract(std::move(source)) {
-  main = Compiler(*this).compile(extract.program->root(), {});
+  Compiler compiler(*this);
+  main = compiler.compile(extract.program->root(), {});
+  if (backend.device() != nullptr) uploads = compiler.uploads();
   ++counters().plans_built;
 }
 

@@ -58,6 +58,8 @@ struct Plan {
   ir::Values constants;
   /// Stored values that each run reads afresh, and their slots.
   std::vector<std::pair<const ir::Value*, std::uint32_t>> pins;
+  /// The slots of the feeds and pins that a device reads. A run uploads each once, at its start.
+  Slots uploads;
   std::uint32_t slot_count = 0;
   std::uint32_t step_count = 0;
 };

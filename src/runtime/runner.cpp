@@ -9,6 +9,7 @@
 #include "runtime/plan_cache.h"
 #include "tensor/budget.h"
 #include "tensor/cache_heap.h"
+#include "tensor/device.h"
 #include "tensor/fail.h"
 #include "tensor/heap.h"
 #include "tensor/parallel.h"
@@ -19,7 +20,7 @@ namespace {
 /// The memory of one run at a time.
 struct Arenas {
   explicit Arenas(Device* on) {
-    if (on != nullptr) device.emplace(on);
+    if (on != nullptr && on->allows_arenas()) device.emplace(on);
   }
 
   Arena host;
@@ -63,6 +64,8 @@ struct Runner::State {
     Lease& operator=(const Lease&) = delete;
     ~Lease() {
       executor->clear(failed);
+      // A run that found no room must not keep what it took from everyone else.
+      if (failed && arenas->device) arenas->device.emplace(state_.backend.device());
       const std::lock_guard lock(state_.mutex);
       state_.arena_bytes += arenas->host.backed() - backed_before_;
       cached->idle.push_back(std::move(executor));
@@ -108,6 +111,9 @@ struct Runner::State {
     for (size_t i = 0; i < lease.cached->feeds.size(); ++i) {
       Feed& feed = job.feeds[lease.cached->feeds[i]];
       Feed taken{feed.value, std::move(feed.datum)};
+      auto* array = std::get_if<Array>(&taken.datum);
+      if (array != nullptr && array->device() != nullptr && array->device() != backend.device())
+        *array = to_host(*array);
       conform(*graph, taken, lease.arenas->host);
       lease.executor->parameter(i) = std::move(taken.datum);
     }
@@ -165,6 +171,10 @@ std::vector<Datum> Runner::run(std::span<Feed> feeds, std::span<const ir::Value*
     results.reserve(values.size());
     for (Datum& value : values) {
       const auto* array = std::get_if<Array>(&value);
+      if (array != nullptr && array->device() != nullptr && options.keeps_on_device) {
+        results.emplace_back(clone(*array, {}, *array->device()));
+        continue;
+      }
       const bool is_cache = array != nullptr && is_returnable_cache(*array);
       results.push_back(is_cache ? std::move(value) : detach(std::move(value)));
     }

@@ -1,5 +1,7 @@
 #include "tensor/buffer.h"
 
+#include <algorithm>
+
 #include "platform/red_zone.h"
 #include "tensor/fail.h"
 
@@ -7,8 +9,9 @@ namespace pullback {
 namespace {
 
 /// A cache line more than is needed: neighbouring arrays whose size is a power of two would
-/// otherwise compete for the same sets of the cache.
-std::size_t block_size(std::size_t size) {
+/// otherwise compete for the same sets of the cache. A device rounds as it needs to.
+std::size_t block_size(std::size_t size, const Device* device) {
+  if (device != nullptr) return std::max<std::size_t>(size, 1);
   return (size + platform::kRedZone + 2 * kAlignment - 1) / kAlignment * kAlignment;
 }
 
@@ -29,14 +32,14 @@ void BufferRef::release() noexcept {
     delete buffer_;
     return;
   }
-  const std::size_t size = block_size(buffer_->size);
+  const std::size_t size = block_size(buffer_->size, buffer_->device);
   if (buffer_->device == nullptr) platform::allow(buffer_->data, size);
   buffer_->keep.reset();
   allocator->release(buffer_, size);
 }
 
 BufferRef Allocator::allocate(std::size_t size) {
-  Buffer* buffer = acquire(block_size(size));
+  Buffer* buffer = acquire(block_size(size, device_));
   if (buffer == nullptr)
     throw OutOfMemory(fmt::format("out of memory: cannot allocate {} bytes", size));
   buffer->references.store(1, std::memory_order_relaxed);
@@ -44,7 +47,7 @@ BufferRef Allocator::allocate(std::size_t size) {
   buffer->allocator = this;
   buffer->device = device_;
   buffer->size = size;
-  if (device_ == nullptr) platform::forbid(buffer->data + size, block_size(size) - size);
+  if (device_ == nullptr) platform::forbid(buffer->data + size, block_size(size, device_) - size);
   return BufferRef(buffer);
 }
 

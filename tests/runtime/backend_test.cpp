@@ -19,7 +19,7 @@ class SealedBackend final : public Device, public ir::Backend {
  public:
   /// It has kernels for `ops` alone. They are the CPU's, run with the memory unsealed.
   SealedBackend(const char* name, std::initializer_list<const ir::Op*> ops) : Backend(name, this) {
-    for (const ir::Op* op : ops) add({{*op, run, false, takes_floats}});
+    for (const ir::Op* op : ops) Backend::add({{*op, run, false, takes_floats}});
     runtime::register_backend(*this);
   }
 
@@ -33,6 +33,9 @@ class SealedBackend final : public Device, public ir::Backend {
   }
   void copy(const Array& source, const Array& destination) override {
     unsealed([&] { Transfer(source, destination)(source.data, destination.data); });
+  }
+  void add(const Array& source, const Array& destination) override {
+    unsealed([&] { Transfer(source, destination, Combine::kAdd)(source.data, destination.data); });
   }
   void wait() override { ++waits; }
 

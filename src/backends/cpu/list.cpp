@@ -1,5 +1,5 @@
 // Kernels on lists. A call's inferred types may be those of an earlier list, so shapes are checked
-// here.
+// here. An element may lie on a device, and stays there.
 #include <algorithm>
 #include <new>
 
@@ -7,6 +7,7 @@
 #include "backends/cpu/movement.h"
 #include "tensor/budget.h"
 #include "tensor/convert.h"
+#include "tensor/device.h"
 #include "tensor/fail.h"
 #include "tensor/transfer.h"
 
@@ -121,10 +122,19 @@ Dims unknown_as_zero(Dims shape) {
   return shape;
 }
 
+/// Where the elements of a list are put together: on the device, if any lies there.
+Allocator& allocator_for(const Call& call, const ListData& list) {
+  Allocator* device = call.environment.device_scratch;
+  return device != nullptr && std::ranges::any_of(list.elements, &Array::device) ? *device
+                                                                                 : call.allocator;
+}
+
 void fill_or_copy(const Array* element, const Array& destination) {
   static const int64_t kZero = 0;
   if (element != nullptr) {
     copy(*element, destination);
+  } else if (destination.device() != nullptr) {
+    fill_zeros(destination);
   } else {
     const Transfer fill(destination.shape, {destination.dtype, Dims(destination.rank(), 0)},
                         {destination.dtype, destination.strides});
@@ -154,7 +164,7 @@ void read_or_zero_kernel(Call& call) {
     return;
   }
   const Dims stacked = join({std::ssize(indices)}, unknown_as_zero(shape.value_or(Dims())));
-  const Array result = Array::empty(list.dtype, stacked, call.allocator);
+  const Array result = Array::empty(list.dtype, stacked, allocator_for(call, list));
   call.outputs[0] = result;
   if (result.size() == 0) return;
   Array row = result.at(0, 0);
@@ -212,13 +222,17 @@ void write_kernel(Call& call) {
   });
 }
 
-void accumulate(Array& total, Array value, Allocator& allocator) {
+void accumulate(const Call& call, Array& total, Array value) {
   if (!total.defined()) {
     total = std::move(value);
     return;
   }
   if (total.shape != value.shape) fail("cannot add {} to {}", describe(value), describe(total));
-  if (!total.buffer.exclusive() || !total.dense()) total = clone(total, {}, allocator);
+  const bool on_device = total.device() != nullptr || value.device() != nullptr;
+  Allocator& allocator = on_device ? *call.environment.device_scratch : call.allocator;
+  if (!total.buffer.exclusive() || !total.dense() || total.device() != allocator.device())
+    total = clone(total, {}, allocator);
+  if (on_device) return total.device()->add(migrate(value, allocator), total);
   Transfer(value, total, Combine::kAdd)(value.data, total.data);
 }
 
@@ -226,7 +240,7 @@ void accumulate_kernel(Call& call) {
   ListData& list = edited_list(call);
   for_each_value(call, [&](int64_t index, Array&& value) {
     if (list.uniform) admit(list, value.shape);
-    accumulate(place(list, index, true), std::move(value), call.allocator);
+    accumulate(call, place(list, index, true), std::move(value));
   });
 }
 
@@ -248,7 +262,7 @@ void add_kernel(Call& call) {
   }
   ListData& list = edited_list(call);
   for (size_t i = 0; i < shorter.size(); ++i) {
-    if (shorter[i].defined()) accumulate(list.elements[i], shorter[i], call.allocator);
+    if (shorter[i].defined()) accumulate(call, list.elements[i], shorter[i]);
   }
 }
 
@@ -278,7 +292,7 @@ void split_kernel(Call& call) {
 
 void join_elements(Call& call, const Dims& shape, size_t axis, std::span<const int64_t> lengths) {
   const ListData& list = list_input(call);
-  const Array result = Array::empty(list.dtype, shape, call.allocator);
+  const Array result = Array::empty(list.dtype, shape, allocator_for(call, list));
   int64_t start = 0;
   for (int64_t i = 0; i < std::ssize(lengths); ++i) {
     const Array part = result.narrowed(axis, start, lengths[i]);

@@ -128,7 +128,7 @@ ir::Kernels view_kernels() {
 
 std::span<const int64_t> integer_input(Call& call, size_t i) {
   const DType dtype = call.input(i).dtype;
-  if (dtype != DType::kInt64 || !call.input(i).contiguous()) {
+  if (dtype != DType::kInt64 || !call.input(i).contiguous() || call.input(i).device() != nullptr) {
     call.inputs[i] = clone(call.input(i), DType::kInt64, *call.environment.scratch);
   }
   const std::span values(call.input(i).as<const int64_t>(), call.input(i).size());

@@ -1,0 +1,56 @@
+#include <memory>
+
+#include "backends/gpu/cuda/context.h"
+#include "tensor/fail.h"
+
+#define PULLBACK_TRY_NVRTC(function, ...) PULLBACK_IMPORT(nvrtc(), function)(__VA_ARGS__)
+#define PULLBACK_NVRTC(function, ...) check(PULLBACK_TRY_NVRTC(function, __VA_ARGS__), #function)
+
+namespace pullback::gpu {
+namespace {
+
+constexpr const char* kNoContraction = "--fmad=false";
+
+const platform::SharedLibrary& nvrtc() {
+  return platform::once([] { return nvidia_library("nvrtc", "cuda_nvrtc"); });
+}
+
+void check(nvrtcResult status, const char* function) {
+  if (status != NVRTC_SUCCESS)
+    fail("NVRTC failed in {}: {}", function, PULLBACK_TRY_NVRTC(nvrtcGetErrorString, status));
+}
+
+void destroy(nvrtcProgram program) { PULLBACK_TRY_NVRTC(nvrtcDestroyProgram, &program); }
+
+}  // namespace
+
+std::string compile_cuda(const std::string& source, int architecture) {
+  nvrtcProgram program = nullptr;
+  PULLBACK_NVRTC(nvrtcCreateProgram, &program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
+  const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, decltype(&destroy)> owner(program,
+                                                                                       destroy);
+  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const std::array options{target.c_str(), kNoContraction};
+  const bool compiled =
+      PULLBACK_TRY_NVRTC(nvrtcCompileProgram, program, 2, options.data()) == NVRTC_SUCCESS;
+  size_t size = 0;
+  if (!compiled) {
+    PULLBACK_NVRTC(nvrtcGetProgramLogSize, program, &size);
+    std::string log(size, '\0');
+    PULLBACK_NVRTC(nvrtcGetProgramLog, program, log.data());
+    fail("NVRTC cannot compile a kernel for sm_{}: {}", architecture, log.c_str());
+  }
+  PULLBACK_NVRTC(nvrtcGetCUBINSize, program, &size);
+  std::string binary(size, '\0');
+  PULLBACK_NVRTC(nvrtcGetCUBIN, program, binary.data());
+  return binary;
+}
+
+std::string describe_nvrtc(int architecture) {
+  int major = 0;
+  int minor = 0;
+  PULLBACK_NVRTC(nvrtcVersion, &major, &minor);
+  return fmt::format("NVRTC {}.{} sm_{} {}", major, minor, architecture, kNoContraction);
+}
+
+}  // namespace pullback::gpu

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "graph/all_ops.h"
+#include "graph/kernel.h"
+
+// Each file of kernels lists its own in the function that is named after it.
+namespace pullback::gpu {
+
+ir::Kernels elementwise_kernels();
+ir::Kernels movement_kernels();
+ir::Kernels random_kernels();
+ir::Kernels update_kernels();
+
+/// Whether the call's products may round their operands, as `precision="bfloat16"` allows.
+bool may_round(const ir::Call& call);
+
+}  // namespace pullback::gpu

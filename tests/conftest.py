@@ -12,6 +12,7 @@ STATES = pytest.StashKey[list]()
 
 def pytest_addoption(parser):
     parser.addoption("--shuffle", type=int, metavar="SEED", help="run the tests in a random order")
+    parser.addoption("--device", help='where the tests of the GPU backend run (default: "opencl")')
 
 
 def pytest_collection_modifyitems(config, items):

@@ -8,6 +8,9 @@
 namespace pullback::dataset {
 namespace {
 
+/// MediaPipe's poses have an x, y and z, a visibility and a presence.
+constexpr int64_t kLongestStride = 5;
+
 /// Where a placement's box starts along x or y and how long it is, in pixels or as fractions.
 std::pair<double, double> span_of(const data::Placement& at, size_t axis, bool fractions) {
   const double unit = fractions ? static_cast<double>(axis == 0 ? at.width : at.height) : 1;
@@ -48,6 +51,26 @@ std::vector<PointColumns> points_among(const std::vector<std::string>& names) {
   return points;
 }
 
+std::vector<size_t> depths_among(const std::vector<std::string>& names,
+                                 const std::vector<PointColumns>& points) {
+  std::unordered_map<std::string_view, size_t> positions;
+  for (size_t i = 0; i < names.size(); ++i) positions.emplace(names[i], i);
+  std::vector<size_t> depths;
+  for (const auto& [x, y] : points) {
+    std::string name = names[x];
+    char& letter = *std::ranges::mismatch(name, names[y]).in1;
+    letter = letter == 'x' ? 'z' : 'Z';
+    const auto found = positions.find(name);
+    if (found == positions.end()) return {};
+    depths.push_back(found->second);
+  }
+  return depths;
+}
+
+bool has_further_numbers(int64_t size, int64_t points) {
+  return points > 0 && size % points == 0 && size / points >= 3 && size / points <= kLongestStride;
+}
+
 KeypointCoding KeypointCoding::of(const LabelInfo& info) {
   const data::Json& json = info.details;
   KeypointCoding coding{.fractions = json["fractions"].flag(),
@@ -55,27 +78,35 @@ KeypointCoding KeypointCoding::of(const LabelInfo& info) {
                         .offset = json["offset"].number(),
                         .heat_map = json["heat_map"].integers()};
   const Dims order = json["points"].integers();
+  const Dims depths = json["depths"].integers();
   const Dims& map = coding.heat_map;
-  if (order.empty() || order.size() % 2 != 0 ||
-      !std::ranges::is_permutation(order, iota(info.columns.size())) ||
+  if (!json["stride"].is_null()) coding.stride = json["stride"].integer();
+  const bool has_room = coding.stride == 0 ? depths.empty() : has_further_numbers(coding.stride, 1);
+  if (order.empty() || order.size() % 2 != 0 || !has_room ||
+      (!depths.empty() && 2 * depths.size() != order.size()) ||
+      !std::ranges::is_permutation(join(order, depths), iota(info.columns.size())) ||
       (!map.empty() && (map.size() != 2 || std::ranges::min(map) < 1))) {
     fail("the model's description of its keypoints does not fit its {} columns",
          info.columns.size());
   }
   for (size_t i = 0; i < order.size(); i += 2)
     coding.points.push_back({static_cast<size_t>(order[i]), static_cast<size_t>(order[i + 1])});
+  coding.depths.assign(depths.begin(), depths.end());
   return coding;
 }
 
 data::Json KeypointCoding::to_json() const {
   std::vector<size_t> order;
   for (const PointColumns& point : points) order.insert(order.end(), point.begin(), point.end());
-  return data::Json::object({{"points", order},
-                             {"fractions", fractions},
-                             {"width", scale[0]},
-                             {"height", scale[1]},
-                             {"offset", offset},
-                             {"heat_map", heat_map.to_vector()}});
+  data::Json json = data::Json::object({{"points", order},
+                                        {"fractions", fractions},
+                                        {"width", scale[0]},
+                                        {"height", scale[1]},
+                                        {"offset", offset},
+                                        {"heat_map", heat_map.to_vector()}});
+  if (stride != 0) json.set("stride", stride);
+  if (!depths.empty()) json.set("depths", depths);
+  return json;
 }
 
 std::vector<double> KeypointCoding::to_shares(std::span<const double> row,
@@ -86,6 +117,7 @@ std::vector<double> KeypointCoding::to_shares(std::span<const double> row,
     for (const PointColumns& point : points)
       shares[point[axis]] = (row[point[axis]] - start) / length;
   }
+  for (const size_t z : depths) shares[z] = row[z] / span_of(at, 0, fractions).second;
   return shares;
 }
 
@@ -97,18 +129,26 @@ std::vector<double> KeypointCoding::from_shares(std::span<const double> shares,
     for (const PointColumns& point : points)
       row[point[axis]] = start + shares[point[axis]] * length;
   }
+  for (const size_t z : depths) row[z] = shares[z] * span_of(at, 0, fractions).second;
   return row;
 }
 
 Dims KeypointCoding::shape() const {
-  return heat_map.empty() ? Dims{2 * std::ssize(points)} : join({std::ssize(points)}, heat_map);
+  if (!heat_map.empty()) return join({std::ssize(points)}, heat_map);
+  return {std::max<int64_t>(stride, 2) * std::ssize(points)};
+}
+
+size_t KeypointCoding::place(size_t point, size_t axis) const {
+  return stride == 0 ? points[point][axis] : point * static_cast<size_t>(stride) + axis;
 }
 
 void KeypointCoding::encode(std::span<const double> shares, float* output) const {
-  for (const PointColumns& point : points) {
+  for (size_t i = 0; i < points.size(); ++i) {
+    const PointColumns& point = points[i];
     if (heat_map.empty()) {
       for (const size_t axis : {0, 1})
-        output[point[axis]] = static_cast<float>(shares[point[axis]] * scale[axis] + offset);
+        output[place(i, axis)] = static_cast<float>(shares[point[axis]] * scale[axis] + offset);
+      if (!depths.empty()) output[place(i, 2)] = static_cast<float>(shares[depths[i]] * scale[0]);
       continue;
     }
     // The usual deviation is 2 cells in a map of 64.
@@ -127,11 +167,13 @@ void KeypointCoding::encode(std::span<const double> shares, float* output) const
 }
 
 std::vector<double> KeypointCoding::decode(const double* output) const {
-  std::vector<double> shares(2 * points.size());
-  for (const PointColumns& point : points) {
+  std::vector<double> shares(2 * points.size() + depths.size());
+  for (size_t i = 0; i < points.size(); ++i) {
+    const PointColumns& point = points[i];
     if (heat_map.empty()) {
       for (const size_t axis : {0, 1})
-        shares[point[axis]] = (output[point[axis]] - offset) / scale[axis];
+        shares[point[axis]] = (output[place(i, axis)] - offset) / scale[axis];
+      if (!depths.empty()) shares[depths[i]] = output[place(i, 2)] / scale[0];
       continue;
     }
     const int64_t height = heat_map[0];

@@ -41,8 +41,14 @@ std::optional<size_t> counterpart(const Names& names, size_t column,
 
 /// What mirroring does to the columns.
 struct Mirror {
-  Mirror(const Names& names, const std::vector<PointColumns>& points)
+  Mirror(const Names& names, const std::vector<PointColumns>& points,
+         const std::vector<size_t>& depths)
       : sources(iota(names.size())) {
+    const auto swap_sides = [&](size_t column) {
+      sources[column] = static_cast<int64_t>(
+          counterpart(names, column, {{"left", "right"}, {"_l_", "_r_"}}).value_or(column));
+    };
+    std::ranges::for_each(depths, swap_sides);
     for (const auto& [x, y] : points) {
       // The left edge of a box becomes its right one, while its top stays its top.
       if (const std::optional<size_t> edge = counterpart(names, x, {{"min", "max"}})) {
@@ -50,10 +56,7 @@ struct Mirror {
         has_edges = true;
         continue;
       }
-      for (const size_t column : {x, y}) {
-        sources[column] = static_cast<int64_t>(
-            counterpart(names, column, {{"left", "right"}, {"_l_", "_r_"}}).value_or(column));
-      }
+      for (const size_t column : {x, y}) swap_sides(column);
     }
   }
 
@@ -77,8 +80,8 @@ struct KeypointBatches {
   }
 
   void operator()(Indices rows, std::optional<std::uint64_t> seed, Batch& batch) const {
-    const Array labels = Array::empty(DType::kFloat32, join({std::ssize(rows)}, coding.shape()));
-    const Array counted = Array::empty(DType::kUInt8, labels.shape.sub(0, 2));
+    const Array labels = Array::zeros(DType::kFloat32, join({std::ssize(rows)}, coding.shape()));
+    const Array counted = Array::zeros(DType::kUInt8, labels.shape.sub(0, 2));
     const bool has_maps = !coding.heat_map.empty();
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
       std::vector<double> row = shares(rows[i], framing.place(rows[i], seed));
@@ -88,12 +91,22 @@ struct KeypointBatches {
         const bool is_inside = std::min(row[x], row[y]) >= 0 && std::max(row[x], row[y]) <= 1;
         const bool is_seen = !std::isnan(row[x]) && (is_inside || !(has_maps || (seed && crops)));
         if (!is_seen) row[x] = row[y] = 0;
-        counts[has_maps ? point : x] = counts[has_maps ? point : y] = is_seen ? 1 : 0;
+        for (const size_t axis : {0, 1})
+          counts[has_maps ? point : coding.place(point, axis)] = is_seen ? 1 : 0;
+        if (coding.depths.empty()) continue;
+        double& depth = row[coding.depths[point]];
+        counts[coding.place(point, 2)] = is_seen && !std::isnan(depth) ? 1 : 0;
+        if (std::isnan(depth)) depth = 0;
       }
       coding.encode(row, labels.at(0, i).as<float>());
     }
     batch.labels.push_back(ir::wrap(labels));
-    if (has_gaps || has_maps || crops) batch.masks.push_back(ir::wrap(counted));
+    if (is_masked()) batch.masks.push_back(ir::wrap(counted));
+  }
+
+  /// Whether some of the model's numbers may have no label.
+  [[nodiscard]] bool is_masked() const {
+    return has_gaps || crops || !coding.heat_map.empty() || coding.stride != 0;
   }
 
   data::RowReader table;
@@ -111,6 +124,9 @@ class KeypointLabels final : public MediaLabels {
       : builder_(builder), info_(std::move(info)), points_(points_among(info_.columns)) {
     columns = std::move(given);
     kind = LabelKind::kKeypoints;
+    if (!points_.empty() && 3 * points_.size() == info_.columns.size())
+      depths_ = depths_among(info_.columns, points_);
+    if (!depths_.empty()) return;
     if (columns.empty() || info_.columns.size() % 2 != 0) {
       fail("{}: keypoints need an x and a y for each, not {} numbers; name them with {}",
            builder.path, info_.columns.size(), option("label"));
@@ -159,14 +175,17 @@ class KeypointLabels final : public MediaLabels {
     KeypointBatches batches{
         rows_.finish(DType::kFloat64, {builder_.examples.size, std::ssize(info_.columns)}),
         framing,
-        {points_, largest_ <= kLargestFraction},
-        Mirror(info_.columns, points_),
+        {.points = points_,
+         .fractions = largest_ <= kLargestFraction,
+         .stride = depths_.empty() ? 0 : 3,
+         .depths = depths_},
+        Mirror(info_.columns, points_, depths_),
         has_gaps_,
         options.pictures.random_crop};
     if (largest_ == -HUGE_VAL) fail("{}: every keypoint is missing", builder_.path);
     check_sample(batches);
     const std::string units = choose_units(batches);
-    if (!options.mask.empty() && (has_gaps_ || batches.crops || !batches.coding.heat_map.empty()))
+    if (!options.mask.empty() && batches.is_masked())
       fail("{}: keypoints that may be missing take no {}", builder_.path, option("mask"));
     builder_.note(fmt::format("labels: the keypoints {}, in {}; the model gives {}",
                               data::quoted_list(info_.columns),
@@ -188,7 +207,9 @@ class KeypointLabels final : public MediaLabels {
     for (int64_t row = 0; row < size; row += divide_up(size, kSample)) {
       data::Placement whole = batches.framing.place(row, std::nullopt);
       whole.box = {0, 0, static_cast<double>(whole.height), static_cast<double>(whole.width)};
-      for (const double share : sample.emplace_back(batches.shares(row, whole)))
+      std::vector<double>& shares = sample.emplace_back(batches.shares(row, whole));
+      for (const size_t depth : depths_) shares[depth] = NAN;
+      for (const double share : shares)
         balance += std::isnan(share) ? 0 : std::abs(share - 0.5) <= 0.6 ? 1 : -3;
     }
     if (balance < 0) {
@@ -220,12 +241,14 @@ class KeypointLabels final : public MediaLabels {
     if (output == nullptr) return "fractions of its input";
     MediaTrial trial(builder_, {ir::wrap(output)});
     const Array first = trial.run(trial.batch(0));
-    if (first.rank() == 4 && first.shape[1] == std::ssize(points_) && first.size() > 0 &&
-        first.shape[2] > 2 && first.shape[3] > 2) {
+    if (depths_.empty() && first.rank() == 4 && first.shape[1] == std::ssize(points_) &&
+        first.size() > 0 && first.shape[2] > 2 && first.shape[3] > 2) {
       coding.heat_map = first.shape.sub(2);
       return "a heat map for each";
     }
-    if (!first.defined() || first.size() != std::ssize(info_.columns)) {
+    if (first.defined() && has_further_numbers(first.size(), std::ssize(points_)))
+      coding.stride = first.size() / std::ssize(points_);
+    if (!first.defined() || first.size() != product(coding.shape())) {
       fail("{}: there are {} coordinates, but the output {} is {}; train with {}", builder_.path,
            info_.columns.size(), describe(output), to_string(output->type), option("new_head"));
     }
@@ -265,9 +288,10 @@ class KeypointLabels final : public MediaLabels {
       const data::Placement at = framing.place(row, std::nullopt);
       if (at.width != first.width || at.height != first.height) units.back().error = HUGE_VAL;
       const std::vector<double> truth = batches.shares(row, at);
-      for (const PointColumns& point : points_) {
+      for (size_t i = 0; i < points_.size(); ++i) {
+        const PointColumns& point = points_[i];
         for (size_t axis = 0; axis < 2 && !std::isnan(truth[point[axis]]); ++axis, ++count) {
-          const double given = result.as<double>()[point[axis]];
+          const double given = result.as<double>()[coding.place(i, axis)];
           for (Unit& unit : units)
             unit.error += std::abs((given - unit.offset) / unit.scale[axis] - truth[point[axis]]);
           blind += std::abs(0.5 - truth[point[axis]]);
@@ -287,6 +311,7 @@ class KeypointLabels final : public MediaLabels {
   DatasetBuilder& builder_;
   LabelInfo info_;
   std::vector<PointColumns> points_;
+  std::vector<size_t> depths_;
   data::RowWriter rows_;
   double largest_ = -HUGE_VAL;
   bool has_gaps_ = false;

@@ -149,6 +149,23 @@ class LabelChooser {
     return paired;
   }
 
+  /// The x and y columns with a z for each, if the output has room for those; else without.
+  [[nodiscard]] Columns with_depths(Columns paired) const {
+    const std::vector<std::string> names = table_.names_of(free_);
+    const std::vector<size_t> depths = depths_among(names, points_among(names));
+    if (2 * depths.size() != paired.size() || !gives_more_than(paired)) return paired;
+    for (const size_t depth : depths) paired.push_back(free_[depth]);
+    std::ranges::sort(paired);
+    return paired;
+  }
+
+  /// Whether the output has further numbers for each of these points, as MediaPipe's models do.
+  [[nodiscard]] bool gives_more_than(const Columns& paired) const {
+    return !options_.new_classes &&
+           has_further_numbers(product(long_axes(output_).value_or(Dims())),
+                               table_.width(paired) / 2);
+  }
+
   [[nodiscard]] bool are_keypoints() const {
     const Columns paired = paired_columns();
     if (medium_ != Medium::kPicture || paired.empty() || options_.labels_are_classes == true)
@@ -169,7 +186,12 @@ class LabelChooser {
       }
     }
     if (balance <= 0) return false;
-    if (!named_.empty()) return paired.size() == named_.size();
+    // A few numbers are as likely a place in space, or a circle.
+    constexpr int64_t kFewestInDepth = 5;
+    const bool has_depth = gives_more_than(paired) && table_.width(paired) >= 2 * kFewestInDepth;
+    if (!named_.empty())
+      return paired.size() == named_.size() ||
+             (has_depth && with_depths(paired).size() == named_.size());
     if (builder_.unfed_inputs().size() > 1) return false;
     const Dims shape = long_axes(output_).value_or(Dims());
     const int64_t count = table_.width(paired);
@@ -177,6 +199,9 @@ class LabelChooser {
     if (has_other_labels(paired)) return false;
     const bool is_one_map = shape.size() == 2 && output_->type.shape->size() == 4;
     if (!options_.new_classes && is_one_map && count == 2) return true;
+    if (has_depth)
+      return table_.width(numeric_columns()) != product(shape) ||
+             table_.width(with_depths(paired)) == product(shape);
     return options_.new_classes ? count >= std::ssize(numeric_columns()) : product(shape) == count;
   }
 
@@ -227,7 +252,7 @@ class LabelChooser {
         columns.push_back(table_.at(name));
       return columns;
     }
-    columns = paired_columns();
+    columns = with_depths(paired_columns());
     if (columns.empty()) columns = candidates([&](size_t i) { return may_list_points(i); });
     return columns.empty() ? numeric_columns() : columns;
   }

@@ -153,9 +153,14 @@ class KeypointMetrics final : public ExampleMetrics {
       std::vector<double> seen(truth.size(), 1);
       for (int64_t point = 0; point < std::ssize(coding_.points); ++point) {
         const auto [x, y] = coding_.points[point];
-        const int64_t place =
-            coding_.heat_map.empty() ? static_cast<int64_t>(x) : point * product(coding_.heat_map);
-        if (counted.defined() && counted.as<float>()[first + place] == 0) {
+        const auto is_missing = [&](size_t axis) {
+          const int64_t place = coding_.heat_map.empty()
+                                    ? static_cast<int64_t>(coding_.place(point, axis))
+                                    : point * product(coding_.heat_map);
+          return counted.defined() && counted.as<float>()[first + place] == 0;
+        };
+        if (!coding_.depths.empty() && is_missing(2)) seen[coding_.depths[point]] = 0;
+        if (is_missing(0)) {
           seen[x] = seen[y] = 0;
         } else {
           add_point(found[x] - truth[x], found[y] - truth[y], at);

@@ -18,6 +18,10 @@ struct OpInfo {
   std::vector<std::string> onnx;
   std::vector<std::string> tensorflow;
   std::vector<std::string> samediff;
+  std::vector<std::string> tflite;
+  /// For these two, the classes of layers.
+  std::vector<std::string> keras;
+  std::vector<std::string> dl4j;
 };
 
 /// Every op, in order of name.
@@ -27,7 +31,7 @@ std::vector<OpInfo> registered_ops();
 OpInfo op_info(std::string_view name);
 
 /// The op that a format's op loads as, or nothing if it becomes several. `format` is "onnx",
-/// "tensorflow" or "samediff". Throws if the op cannot be loaded at all.
+/// "tensorflow", "samediff", "tflite", "keras" or "dl4j". Throws if the op cannot be loaded at all.
 std::optional<OpInfo> op_for(std::string_view format, std::string_view foreign_name);
 
 }  // namespace pullback

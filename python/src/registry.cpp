@@ -147,12 +147,16 @@ void bind_registry(nb::module_& module) {
       .def_ro("onnx", &OpInfo::onnx, "The ONNX ops that load as this one alone.")
       .def_ro("tensorflow", &OpInfo::tensorflow, "The TensorFlow ops that load as this one alone.")
       .def_ro("samediff", &OpInfo::samediff, "The SameDiff ops that load as this one alone.")
+      .def_ro("tflite", &OpInfo::tflite, "The TFLite ops that load as this one alone.")
+      .def_ro("keras", &OpInfo::keras, "The Keras layers that load as this one alone.")
+      .def_ro("dl4j", &OpInfo::dl4j, "The DL4J layers that load as this one alone.")
       .def("__repr__", [](const OpInfo& op) { return fmt::format("<OpInfo {}>", op.name); });
   module.def("registered_ops", registered_ops, "Every op, in order of name.");
   module.def("op_info", op_info, "name"_a, "The op with this name.");
   module.def("op_for", op_for, "format"_a, "foreign_name"_a,
              "The op that a format's op loads as, or `None` if it becomes several.\n\n"
-             "`format` is \"onnx\", \"tensorflow\" or \"samediff\". An op that cannot be loaded is "
+             "`format` is \"onnx\", \"tensorflow\", \"samediff\", \"tflite\", \"keras\" or "
+             "\"dl4j\". An op that cannot be loaded is "
              "an error.");
   bind_internal(module);
 }

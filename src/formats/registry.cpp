@@ -33,18 +33,19 @@ const formats::ForeignOps& names_in(std::string_view format) {
 }
 
 OpInfo describe(const ir::Op& op) {
-  const auto foreign = [&](std::string_view format) {
-    std::vector<std::string> names;
-    for (const auto& [name, own] : names_in(format)) {
-      if (own == &op) names.push_back(name);
-    }
-    return names;
-  };
   const bool has_rule = op.vjp != nullptr || op.expand != nullptr;
   const bool is_source = op.is(ops::kStored, ops::kPlaceholder, ops::kLiteral);
   const bool passes = op.has(ir::kStructural) && !is_source && !op.is(ops::kUnsupported);
-  return {std::string(public_name(op)), !op.has(ir::kStopsGradient) && (has_rule || passes),
-          foreign("onnx"), foreign("tensorflow"), foreign("samediff")};
+  OpInfo info{std::string(public_name(op)), !op.has(ir::kStopsGradient) && (has_rule || passes)};
+  const std::map<std::string_view, std::vector<std::string>*> lists = {
+      {"onnx", &info.onnx},     {"tensorflow", &info.tensorflow}, {"samediff", &info.samediff},
+      {"tflite", &info.tflite}, {"keras", &info.keras},           {"dl4j", &info.dl4j}};
+  for (const formats::ModelFormat* format : formats::kFormats) {
+    for (const auto& [name, own] : names_in(format->key)) {
+      if (own == &op) lists.at(format->key)->push_back(name);
+    }
+  }
+  return info;
 }
 
 }  // namespace

@@ -216,7 +216,7 @@ class UseFinder {
     if (is_quantiser_scale(node, operand) && (!raw || is_single(stored)))
       return Use::kQuantiserScale;
     if (comes_from(node, "InstanceNormalization")) return Use::kInstanceNorm;
-    if (comes_from(node, "PRelu")) return Use::kSlope;
+    if (comes_from(node, "PRelu") || comes_from(node, "PRELU")) return Use::kSlope;
     return use_in_arithmetic(node, operand, stored, raw);
   }
 

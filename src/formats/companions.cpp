@@ -15,6 +15,7 @@
 #include "formats/common/model_file.h"
 #include "formats/picture_configs.h"
 #include "formats/sound_configs.h"
+#include "formats/tflite/evidence.h"
 #include "formats/tokenizer_config.h"
 #include "graph/edited_source.h"
 #include "platform/paths.h"
@@ -34,6 +35,7 @@ constexpr const char* kGeneration = "generation_config.json";
 constexpr const char* kGenAi = "genai_config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
 constexpr const char* kVocabulary = "vocab.json";
+constexpr const char* kLabels = "labels.txt";
 
 /// A folder to look in, and the name of the model that leads there.
 struct SearchPlace {
@@ -103,6 +105,27 @@ class CompanionReader {
       };
       if (std::ranges::any_of(module_.outputs(), needs_them))
         analysis::store_classes(module_, {names, fmt::format("{} in {}", member, kConfig)});
+    });
+  }
+
+  /// Teachable Machine and TFLite's examples keep a class on each line, the former after its
+  /// number.
+  void read_label_file() {
+    if (has(kPreparationKey) || !module_.source->description().starts_with("TFLite")) return;
+    read(analysis::kClassesKey, kLabels, [&](std::string_view text) {
+      if (!data::is_utf8(text)) fail("it is not UTF-8");
+      const std::vector<std::string> lines = tflite::lines_of(text);
+      std::vector<std::string> names;
+      for (const std::string& line : lines) {
+        const std::string number = fmt::format("{} ", names.size());
+        if (line.starts_with(number)) names.emplace_back(data::trim(line.substr(number.size())));
+      }
+      if (names.size() < lines.size()) names = lines;
+      const auto fits = [&](const ir::Value* output) {
+        return analysis::class_count(output) == std::ssize(names);
+      };
+      if (names.size() > 1 && std::ranges::any_of(module_.outputs(), fits))
+        analysis::store_classes(module_, {names, kLabels});
     });
   }
 
@@ -251,6 +274,7 @@ void read_companions(ir::Module& module, const fs::path& model) {
   if (platform::is_stream(model)) return;
   CompanionReader reader(module, model);
   reader.read_classes();
+  reader.read_label_file();
   reader.read_picture_recipe();
   reader.read_sound_recipe();
   reader.read_alphabet();
@@ -268,7 +292,7 @@ Paths companion_places(const fs::path& model) {
   Paths paths;
   for (const SearchPlace& place : search_places(model)) {
     for (const char* name : {kConfig, kPreprocessor, kProcessor, kTokenizer, kPooling, kVocabulary,
-                             kGeneration, kGenAi})
+                             kGeneration, kGenAi, kLabels})
       paths.push_back(place.folder / name);
     for (const char* name : kTokenizerConfigFiles) paths.push_back(place.folder / name);
   }

@@ -55,7 +55,6 @@ constexpr auto kOtherFileKinds = std::to_array<OtherFileKind>({
      "this is a SameDiff SDNB file, which is not supported. Load it in ND4J and write a .fb file "
      "with SameDiff.asFlatFile"},
     {0, kZip, ".npy", "this is a NumPy archive: it holds only arrays, and no graph"},
-    {0, kZip, "", "this is a zip archive. Unpack it, and load the model inside"},
     {0, "\x89HDF\r\n\x1a\n", "",
      "this is an HDF5 file. If it holds a whole Keras model and not only weights, convert it in "
      "Python: keras.saving.load_model(FILE).export(\"model.onnx\", format=\"onnx\")"},
@@ -126,6 +125,8 @@ Graph load_file(const std::shared_ptr<const platform::MappedFile>& file,
   for (size_t i = kFormats.size(); i-- > 0;) {
     if (kFormats[i]->is_model(file->bytes())) return load_as(*kFormats[i], file, options);
   }
+  if (file->bytes().starts_with(kZip))
+    fail("{}: this is a zip archive. Unpack it, and load the model inside", file->path());
   fail("{}: this is not an {} model", file->path(), formats::list_formats(&ModelFormat::name));
 }
 

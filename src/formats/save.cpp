@@ -10,6 +10,7 @@
 #include "formats/onnx/source.h"
 #include "formats/onnx/splice.h"
 #include "graph/access.h"
+#include "graph/builder.h"
 #include "graph/edited_source.h"
 #include "platform/paths.h"
 #include "tensor/device.h"
@@ -23,9 +24,29 @@ namespace fs = std::filesystem;
 
 /// Extensions that name a format, so that no other format may be saved under them.
 constexpr std::string_view kKnownExtensions[] = {
-    ".csv",   ".fb",   ".gguf", ".h5",  ".hdf5", ".html",   ".index", ".json",
-    ".keras", ".meta", ".npy",  ".npz", ".onnx", ".ort",    ".pb",    ".safetensors",
-    ".pbtxt", ".pkl",  ".pt",   ".pth", ".tsv",  ".tflite", ".zip"};
+    ".csv",   ".fb",   ".gguf", ".h5",  ".hdf5", ".html", ".index",  ".json",
+    ".keras", ".meta", ".npy",  ".npz", ".onnx", ".ort",  ".pb",     ".safetensors",
+    ".pbtxt", ".pkl",  ".pt",   ".pth", ".tsv",  ".task", ".tflite", ".zip"};
+
+/// A weight that was added in code has no key, and no place in the file.
+Weights changed_weights(const Graph& graph, const Tensors* besides) {
+  const ir::Module& module = *ir::module_of(graph);
+  const std::vector<const ir::Node*> nodes = module.nodes();
+  Weights changed;
+  const auto add = [&](const ir::Slot& slot) {
+    if (!slot.key.empty()) changed[slot.key] = to_host(slot.value);
+  };
+  const std::lock_guard lock(module.state_mutex);
+  for (const ir::Node* node : nodes) {
+    const ir::Slot* slot = ir::slot_of(node->output());
+    if (slot != nullptr && slot->modified) add(*slot);
+  }
+  for (const Tensor& weight : besides != nullptr ? *besides : Tensors()) {
+    const ir::Slot* slot = ir::slot_of(ir::value_of(weight));
+    if (slot != nullptr && slot->value.defined()) add(*slot);
+  }
+  return changed;
+}
 
 /// Saves a graph by rewriting the file that it was loaded from, or else by exporting it.
 class SaveRoute {
@@ -63,13 +84,13 @@ class SaveRoute {
   Notes save(const Tensors* rehearsed = nullptr) {
     to_.trial = rehearsed != nullptr;
     if (rewrites_) {
-      const Weights changed = changed_weights(rehearsed);
+      const Weights changed = changed_weights(graph_, rehearsed);
       return file_->save(to_, changed, added_metadata(changed));
     }
     if (const auto* original = dynamic_cast<const onnx::OnnxFile*>(file_.get())) {
       onnx::ModelEditor editor(original->model());
       if (onnx::splice(editor, *ir::module_of(graph_), edits_.kept.get())) {
-        const Weights changed = changed_weights(rehearsed);
+        const Weights changed = changed_weights(graph_, rehearsed);
         original->write_weights(editor, changed);
         return editor.save(to_, added_metadata(changed));
       }
@@ -96,27 +117,6 @@ class SaveRoute {
     return added;
   }
 
-  /// A weight that was added in code has no key, and no place in the file.
-  [[nodiscard]] Weights changed_weights(const Tensors* besides) const {
-    const ir::Module& module = *ir::module_of(graph_);
-    const std::vector<const ir::Node*> nodes = module.nodes();
-    Weights changed;
-    const auto add = [&](const ir::Slot& slot) {
-      if (!slot.key.empty()) changed[slot.key] = to_host(slot.value);
-    };
-    const std::lock_guard lock(module.state_mutex);
-    for (const ir::Node* node : nodes) {
-      const ir::Slot* slot = ir::slot_of(node->output());
-      if (slot != nullptr && slot->modified) add(*slot);
-    }
-    for (const Tensor& weight : besides != nullptr ? *besides : Tensors()) {
-      const ir::Slot* slot = ir::slot_of(ir::value_of(weight));
-      if (slot != nullptr && slot->value.defined()) add(*slot);
-    }
-    changed.erase("");  // What was added in code has no key, and no place in the file.
-    return changed;
-  }
-
   const Graph& graph_;
   ir::EditedSource edits_;
   std::shared_ptr<const ModelFile> file_;  ///< Null for a graph built in code.
@@ -130,6 +130,19 @@ class SaveRoute {
 
 std::shared_ptr<const ModelFile> file_of(const Graph& graph) {
   return std::dynamic_pointer_cast<const ModelFile>(ir::edits_of(*ir::module_of(graph)).original);
+}
+
+std::optional<Graph> reload_with_head(const Graph& graph, const NewHead& head) {
+  ir::EditedSource edits = ir::edits_of(*ir::module_of(graph));
+  const std::shared_ptr<const ModelFile> file = file_of(graph);
+  if (!file || edits.restructured || edits.kept) return std::nullopt;
+  const auto module = std::make_shared<ir::Module>();
+  module->label = ir::module_of(graph)->label;
+  const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
+  edits.original = file->load_with_head(*module, head, changed_weights(graph, nullptr));
+  if (!edits.original) return std::nullopt;
+  module->source = std::make_shared<ir::EditedSource>(std::move(edits));
+  return ir::wrap(module);
 }
 
 bool is_onnx_name(const fs::path& path) { return data::extension_of(path) == ".onnx"; }

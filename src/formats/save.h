@@ -9,6 +9,9 @@ namespace pullback::formats {
 /// What `graph` was loaded from; null if it was built in code.
 std::shared_ptr<const ModelFile> file_of(const Graph& graph);
 
+/// What `ModelFile::load_with_head` makes of the graph as it stands, if anything.
+std::optional<Graph> reload_with_head(const Graph& graph, const NewHead& head);
+
 /// Whether a name ends in ".onnx", in any case.
 bool is_onnx_name(const std::filesystem::path& path);
 

@@ -135,10 +135,12 @@ class FineTuneRun {
     check_pair_options(all, options_, monitor_);
     if (options_.new_head) {
       graph_ = with_head_for(all, graph_, labelled_, options_.pool);
+      require_place_for_head(graph_, options_.out);
       labelled_.objective.outputs.clear();
       const Tensor weight = graph_["head.weight"];
-      say("new head", fmt::format("{} from {}", counted(weight.dim(1), "output"),
-                                  counted(weight.dim(0), "feature")));
+      const int64_t outputs = graph_["head.bias"].dim(0);
+      say("new head", fmt::format("{} from {}", counted(outputs, "output"),
+                                  counted(weight.dim(0) * weight.dim(1) / outputs, "feature")));
     }
     all.describe_in(graph_);
     objectives_ = labelled_.objectives(graph_, all);

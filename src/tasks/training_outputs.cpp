@@ -3,6 +3,8 @@
 #include <cstdlib>
 
 #include "formats/save.h"
+#include "graph/access.h"
+#include "graph/edited_source.h"
 #include "platform/paths.h"
 #include "tasks/guard.h"
 #include "tasks/options.h"
@@ -17,10 +19,6 @@ namespace fs = std::filesystem;
 void check_outputs(const FineTuneOptions& options, const InputSources& sources,
                    const Graph& graph) {
   const std::string& output = options.out;
-  if (!output.empty() && options.new_head && !formats::is_onnx_name(output)) {
-    fail("{}: a model with a new head can only be written as ONNX, so the name must end in .onnx",
-         output);
-  }
   data::OutputGuard guard;
   protect_arguments(guard, sources.files());
   guard.protect({options.validation});
@@ -35,6 +33,15 @@ void check_outputs(const FineTuneOptions& options, const InputSources& sources,
     fail("{}: the checkpoints need a folder outside {}", options.checkpoint, path);
   }
   train::CheckpointFolder::check(options.checkpoint, options.resume);
+}
+
+void require_place_for_head(const Graph& graph, const std::string& path) {
+  if (path.empty() || formats::is_onnx_name(path) ||
+      !ir::edits_of(*ir::module_of(graph)).restructured)
+    return;
+  fail(
+      "{}: with this new head the model can only be written as ONNX, so the name must end in .onnx",
+      path);
 }
 
 void save_or_rescue(const Graph& tuned, const std::string& path, const Monitor& monitor) {

@@ -9,6 +9,9 @@ namespace pullback::tasks {
 /// Checks the model's, the report's and the checkpoints' places.
 void check_outputs(const FineTuneOptions& options, const InputSources& sources, const Graph& graph);
 
+/// Fails if `path` asks for a format that has no place for the graph's new head.
+void require_place_for_head(const Graph& graph, const std::string& path);
+
 /// Saves a tuned model. If that fails, the model goes to a temporary folder, which the error names.
 void save_or_rescue(const Graph& tuned, const std::string& path, const Monitor& monitor);
 

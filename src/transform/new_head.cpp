@@ -245,26 +245,28 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
   module.bind(name, ir::value_of(y));
   module.set_outputs({ir::value_of(y)});
   ir::mark_restructured(module, subgraph.keep_names());
+  Graph result = ir::wrap(subgraph.module);
   if (chosen == nullptr) {
-    keep_format(graph, module,
-                {.features = start,
-                 .output = unscaled,
-                 .replaces = replaces,
-                 .convolves = classifier.convolves,
-                 .pooling = spatial && dense ? NewHead::kPixels
-                            : pools_tokens   ? NewHead::kTokens
-                                             : NewHead::kNone,
-                 .token_pool = options.pool,
-                 .inputs = inputs,
-                 .outputs = width,
-                 .axis = classes_first ? 1 : -1,
-                 .activation = activation,
-                 .name = name});
+    const NewHead head{.features = start,
+                       .output = unscaled,
+                       .replaces = replaces,
+                       .convolves = classifier.convolves,
+                       .pooling = spatial && dense ? NewHead::kPixels
+                                  : pools_tokens   ? NewHead::kTokens
+                                                   : NewHead::kNone,
+                       .token_pool = options.pool,
+                       .inputs = inputs,
+                       .outputs = width,
+                       .axis = classes_first ? 1 : -1,
+                       .activation = activation,
+                       .name = name};
+    keep_format(graph, module, head);
+    result = formats::reload_with_head(graph, head).value_or(result);
   }
-  analysis::forget_named_losses(module);
-  analysis::forget_classes(module);
-  forget_cut_scaling(module, !analysis::parameters_of(source, {start}).empty());
-  return ir::wrap(subgraph.module);
+  analysis::forget_named_losses(*ir::module_of(result));
+  analysis::forget_classes(*ir::module_of(result));
+  forget_cut_scaling(*ir::module_of(result), !analysis::parameters_of(source, {start}).empty());
+  return result;
 }
 
 }  // namespace pullback

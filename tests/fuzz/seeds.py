@@ -34,12 +34,17 @@ MAKERS = [
     "formats/samediff/test_samediff_files",
     "formats/tensorflow/test_tensorflow_files",
     "formats/tensorflow/test_tensorflow_flow",
+    "formats/tflite/test_tflite_bundles",
+    "formats/tflite/test_tflite_files",
+    "formats/tflite/test_tflite_tuning",
 ]
 BY_SUFFIX = {
     ".onnx": "onnx",
     ".pb": "graphdef",
     ".pbtxt": "graphdef_text",
     ".fb": "samediff",
+    ".tflite": "tflite",
+    ".task": "tflite",
     ".npy": "npy",
     ".npz": "npz",
     ".csv": "csv",

@@ -196,6 +196,7 @@ constexpr Target kTargets[] = {
     {"graphdef_text", Layout::kText, use_model_file},
     {"saved_model", Layout::kProtobuf, use_saved_model},
     {"samediff", Layout::kFlat, use_model_file},
+    {"tflite", Layout::kFlat, use_model_file},
     {"npy", Layout::kHeaderAndData, use_data_file},
     {"npz", Layout::kFlat, use_data_file},
     {"safetensors", Layout::kHeaderAndData, use_data_file},

@@ -171,6 +171,26 @@ def for_text():
     return {}
 
 
+def for_tflite():
+    import tflite_models as models
+    from picture_tables import write_table
+    from tflite_files import zipped
+
+    models.written("model.tflite", models.mlp())
+    models.written("classifier.tflite", models.described_cnn())
+    members = {
+        "classifier.tflite": models.mlp().to_bytes(),
+        "hands.tflite": models.cnn().to_bytes(),
+    }
+    models.written("gestures.task", zipped(members))
+    models.written("hand_landmark_lite.tflite", models.cnn("points", 63))
+    row = {"image": models.write_colours("photos", 2) + "/red/0.png"}
+    row |= {f"{axis}{point}": 4 for point in range(21) for axis in "xy"}
+    for name in ("hands.csv", "hands-test.csv"):
+        write_table(name, [row] * 2)
+    return {}
+
+
 def for_training():
     """Stand-ins for the models and data of the worked examples, which need downloads."""
     from PIL import Image
@@ -209,6 +229,7 @@ GIVEN = {
     "tables": for_tables,
     "tensorflow": for_tensorflow,
     "text": for_text,
+    "tflite": for_tflite,
     "training": for_training,
 }
 

@@ -111,7 +111,7 @@ def ints(values):
 
 
 class TfliteWriter:
-    """Collects one subgraph after another. Equal constants share a buffer, as the converter's do."""
+    """Collects one subgraph after another. Equal constants share a buffer."""
 
     def __init__(self):
         self.codes, self.buffers, self.subgraphs, self.signatures, self.metadata = (

@@ -74,6 +74,12 @@ std::string_view FlatTable::inline_bytes(int slot) const {
   return span(start, end - start);
 }
 
+bool FlatTable::may_be_offset(int slot) const {
+  if (!has(slot) || inline_bytes(slot).size() < sizeof(uint32_t)) return false;
+  const auto offset = number<uint32_t>(slot);
+  return offset != 0 && offset % sizeof(uint32_t) == 0 && offset < buffer_.size() - field(slot);
+}
+
 size_t FlatTable::field(int slot) const {
   if (slot >= slot_count_) return 0;
   const auto offset =

@@ -67,9 +67,12 @@ class FlatTable {
   [[nodiscard]] size_t target(int slot) const;
   /// A field's bytes, with any padding up to the next field.
   [[nodiscard]] std::string_view inline_bytes(int slot) const;
-  [[nodiscard]] size_t field(int slot) const;
+  /// Whether a field is present, and could be an offset by its size and its value.
+  [[nodiscard]] bool may_be_offset(int slot) const;
 
  private:
+  /// Where a field lies in the buffer; 0 if it is absent.
+  [[nodiscard]] size_t field(int slot) const;
   [[nodiscard]] FlatTable table_at(size_t at) const;
   [[nodiscard]] std::string_view vector_at(size_t at, size_t item_size) const;
   [[nodiscard]] std::vector<size_t> targets(int slot) const;

@@ -80,6 +80,13 @@ class ModelFile : public ir::Source {
     return nullptr;
   }
 
+  /// For a format whose head differs from the graph's own, as a quantised one does: fills an empty
+  /// module with the model as it is with `head` and `changed`, and returns its file; or else null.
+  [[nodiscard]] virtual std::shared_ptr<const ModelFile> load_with_head(
+      ir::Module& /*module*/, const NewHead& /*head*/, const Weights& /*changed*/) const {
+    return nullptr;
+  }
+
   /// The entries of the file and of its side file, which a save or an export keeps.
   [[nodiscard]] const Metadata& stored_metadata() const { return stored_; }
   [[nodiscard]] std::string metadata(const std::string& key) const override;

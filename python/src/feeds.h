@@ -30,6 +30,9 @@ class BorrowedFeeds {
   std::vector<nb::object> kept_;  ///< The objects that `feeds` point into.
 };
 
+/// A profile as Python gets it.
+nb::list to_dicts(const std::vector<StepProfile>& steps);
+
 /// Options with which Python's signal handlers run, so that Ctrl-C stops a run.
 const runtime::RunOptions& interruptible();
 

@@ -12,6 +12,7 @@
 #include "feeds.h"
 #include "formats/onnx/export/exporters.h"
 #include "passes/passes.h"
+#include "tensor/device.h"
 #include "tensor/fail.h"
 #include "tokenizer.h"
 
@@ -116,6 +117,8 @@ nb::dict read_counters() {
   counts["copied_elements"] = counters().copied_elements;
   counts["copied_list_elements"] = counters().copied_list_elements;
   counts["plans_built"] = counters().plans_built;
+  counts["uploaded"] = traffic().uploaded;
+  counts["downloaded"] = traffic().downloaded;
   return counts;
 }
 

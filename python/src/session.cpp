@@ -66,15 +66,7 @@ nb::list profile_run(const Session& session, nb::handle feeds, nb::handle fetche
   const std::vector<StepProfile> steps = without_gil([&] {
     return profile(session, given, {values.begin(), values.end()});
   });
-  nb::list list;
-  for (const StepProfile& step : steps) {
-    list.append(nb::module_::import_("builtins")
-                    .attr("dict")("op"_a = step.op, "origin"_a = printable(step.origin),
-                                  "types"_a = step.types, "calls"_a = step.calls,
-                                  "seconds"_a = step.seconds, "flops"_a = step.flops,
-                                  "bytes"_a = step.bytes));
-  }
-  return list;
+  return to_dicts(steps);
 }
 
 void check(const Tensor& of, const Tensors& wrt, nb::handle feeds, const CheckOptions& options) {
@@ -179,6 +171,19 @@ Array BorrowedFeeds::borrow_one(nb::handle object, DType dtype) {
   return array;
 }
 
+nb::list to_dicts(const std::vector<StepProfile>& steps) {
+  nb::list list;
+  for (const StepProfile& step : steps) {
+    list.append(nb::module_::import_("builtins")
+                    .attr("dict")("op"_a = step.op, "origin"_a = printable(step.origin),
+                                  "types"_a = step.types, "calls"_a = step.calls,
+                                  "seconds"_a = step.seconds, "flops"_a = step.flops,
+                                  "bytes"_a = step.bytes, "device"_a = step.device,
+                                  "uploaded"_a = step.uploaded, "downloaded"_a = step.downloaded));
+  }
+  return list;
+}
+
 const runtime::RunOptions& interruptible() {
   static const std::function<void()> kPoll = [] {
     const HoldGil held;
@@ -225,7 +230,8 @@ void bind_session(nb::module_& module) {
                    "collections.abc.Sequence[str | Tensor] | None = None) -> "
                    "list[dict[str, typing.Any]]"),
            "Times one run after a warm-up, and gives a dict for each step, slowest first: its\n"
-           "op, origin, types, calls, seconds, flops and bytes.")
+           "op, origin, types, calls, seconds, flops, bytes and device, and the bytes that it\n"
+           "uploaded to a GPU and downloaded from one.")
       .def("run", run, "feeds"_a = nb::none(), "fetches"_a = nb::none(), nb::kw_only(),
            "seed"_a = nb::none(),
            nb::sig("def run(self, feeds: Feeds | None = None, fetches: "

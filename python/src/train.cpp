@@ -73,7 +73,8 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss,
 }
 
 // A tiny model's step takes microseconds, so it goes straight to the implementation.
-double step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle mask) {
+double take_step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle mask,
+                 const runtime::RunOptions& options) {
   train::TrainerImpl& impl = train::impl_of(trainer);
   BorrowedFeeds given(*impl.module, feeds);
   const auto borrow_all = [&](nb::handle object) {
@@ -92,7 +93,21 @@ double step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle ma
   };
   dataset::ResolvedBatch batch{std::move(given.feeds), borrow_all(labels), borrow_all(mask)};
   const nb::gil_scoped_release unlocked;
-  return impl.step(batch, interruptible());
+  return impl.step(batch, options);
+}
+
+double step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle mask) {
+  return take_step(trainer, feeds, labels, mask, interruptible());
+}
+
+nb::list profile_step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle mask) {
+  std::vector<StepProfile> steps;
+  runtime::RunOptions options = interruptible();
+  options.profile = &steps;
+  take_step(trainer, feeds, labels, mask, options);
+  std::erase_if(steps, [](const StepProfile& step) { return step.calls == 0; });
+  std::ranges::stable_sort(steps, std::greater(), &StepProfile::seconds);
+  return to_dicts(steps);
 }
 
 /// A method of `Trainer` that fails on all peers, even if only one was given bad arguments.
@@ -346,6 +361,10 @@ void bind_train(nb::module_& module) {
            "Learns from one batch, and returns its mean loss before the update.\n\n"
            "Integer labels are classes; floats are values or probabilities. `mask` says how much\n"
            "each example or label counts. For several losses, both are lists or dicts by output.")
+      .def("profile", together(profile_step), "feeds"_a.none(), "labels"_a = nb::none(),
+           "mask"_a = nb::none(),
+           "Takes a `step`, and gives the profile of its forward and backward pass, as\n"
+           "`Session.profile` does.")
       .def(
           "fit", together(fit), "data"_a, nb::kw_only(), "epochs"_a = 1, "batch_size"_a = 32,
           "shuffle"_a = true, "validation"_a = nb::none(), "patience"_a = 0, "keep_best"_a = false,

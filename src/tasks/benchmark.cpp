@@ -65,7 +65,10 @@ Json::List profile_json(const std::vector<StepProfile>& steps, double runs) {
                                  {"calls", static_cast<double>(step.calls) / runs},
                                  {"seconds", step.seconds / runs},
                                  {"flops", step.flops / runs},
-                                 {"bytes", step.bytes / runs}}));
+                                 {"bytes", step.bytes / runs},
+                                 {"device", step.device},
+                                 {"uploaded", static_cast<double>(step.uploaded) / runs},
+                                 {"downloaded", static_cast<double>(step.downloaded) / runs}}));
   }
   return list;
 }
@@ -81,6 +84,20 @@ std::string ranking_text(const std::vector<StepProfile>& steps, double runs, siz
                      duration(step.seconds / runs), speed_of(step), step.op, step.types, origin});
   }
   return columns_text(table, ">>><");
+}
+
+/// The steps that copy between the host and a GPU, such as those that fall back to the CPU.
+std::string transfers_text(const std::vector<StepProfile>& steps, double runs) {
+  TextRows table;
+  const auto bytes = [&](int64_t all, std::string_view way) {
+    return fmt::format("{:.0f} bytes {}", static_cast<double>(all) / runs, way);
+  };
+  for (const StepProfile& step : steps) {
+    if (step.uploaded + step.downloaded == 0) continue;
+    table.push_back({bytes(step.uploaded, "up"), bytes(step.downloaded, "down"), step.device,
+                     step.op, step.types});
+  }
+  return table.empty() ? "" : "\nTransfers\n" + columns_text(table, ">>");
 }
 
 void rank(std::vector<StepProfile>& steps) {
@@ -189,6 +206,7 @@ Outcome benchmark(const std::function<Graph()>& load, const BenchmarkOptions& op
                         ranking_text(by_op(steps), runs, options.top, ""),
                         counted(std::ssize(steps), "step"),
                         ranking_text(steps, runs, options.top, module.label + ": "));
+    text += transfers_text(steps, runs);
   }
   return {printable(text), json_line(json)};
 }

@@ -5,8 +5,10 @@ import json
 import subprocess
 import sys
 from dataclasses import asdict
+from importlib.metadata import version
 
-from bench import arrays, chain, from_c, growth, nd4j, ranks
+from bench import arrays, chain, from_c, gpu, growth, nd4j, ranks
+from bench.gpu_sides import torch_device
 from bench.report import Table, as_json, as_markdown, describe_machine
 from bench.sections import SECTIONS, compare
 from bench.worker import ComparisonError
@@ -17,7 +19,7 @@ TOPICS = [*SECTIONS, "arrays", "chain", "growth", "ranks"]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    names = [*TOPICS, *WORKLOADS]
+    names = [*dict.fromkeys([*TOPICS, *gpu.TITLES, *WORKLOADS])]
     parser.add_argument(
         "--only",
         nargs="+",
@@ -31,7 +33,18 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--quick", action="store_true", help="fewer and shorter rounds")
     parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
+    parser.add_argument(
+        "--device",
+        default="cpu",
+        help=f'"cuda" times a GPU beside PyTorch, in the sections {", ".join(gpu.TITLES)}',
+    )
+    parser.add_argument(
+        "--profile", type=int, default=0, metavar="N", help="on a GPU, list the N slowest steps"
+    )
     arguments = parser.parse_args()
+    known = [*TOPICS, *WORKLOADS] if arguments.device == "cpu" else [*gpu.TITLES, *gpu.MODELS]
+    if unknown := [name for name in arguments.only if name not in known]:
+        parser.error(f"{unknown[0]} is not measured on the device {arguments.device}")
     if min(arguments.threads) < 1:
         parser.error("--threads must be 1 or more")
     return arguments
@@ -61,8 +74,28 @@ def measure(section: str, threads: int, names: list[str], rounds: int, duration:
     return table
 
 
+def measure_gpu(arguments: argparse.Namespace) -> int:
+    rounds, results = 1 if arguments.quick else 3, []
+    if not arguments.json:
+        print(
+            f"Pullback on {arguments.device}, beside PyTorch {version('torch')} eager at its "
+            f"defaults on {torch_device(arguments.device)}.\nA time is the median of {rounds} "
+            "alternating rounds, from the host's arrays to the answer on the host.\n",
+            flush=True,
+        )
+    for section in gpu.measure(arguments.device, arguments.only, rounds, arguments.profile):
+        results += section
+        if not arguments.json:
+            print(gpu.as_markdown(section, arguments.profile), flush=True)
+    if arguments.json:
+        print(json.dumps([*map(asdict, results)], indent=2))
+    return 1 if any(result.failure for result in results) else 0
+
+
 def main() -> int:
     arguments = parse_arguments()
+    if arguments.device != "cpu":
+        return measure_gpu(arguments)
     asked = [name for name in TOPICS if name in arguments.only]
     usual = [name for name, section in SECTIONS.items() if not section.on_request]
     sections = [name for name in SECTIONS if name in (asked or usual)]

@@ -36,8 +36,10 @@ class HiddenStates(nn.Module):
         super().__init__()
         self.encoder = encoder
 
-    def forward(self, **feeds: torch.Tensor) -> torch.Tensor:
-        return self.encoder(**feeds).last_hidden_state
+    def forward(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor, token_type_ids: torch.Tensor
+    ) -> torch.Tensor:
+        return self.encoder(input_ids, attention_mask, token_type_ids).last_hidden_state
 
 
 class UNet(nn.Module):
@@ -134,14 +136,31 @@ def minilm() -> nn.Module:
     return HiddenStates(BertModel.from_pretrained(name, add_pooling_layer=False))
 
 
-def vit() -> nn.Module:
-    import timm
-
-    module: nn.Module = timm.create_model("vit_small_patch16_224")
-    # New biases and norms are all alike, and the exporter would store equal ones as one weight.
+def perturbed(module: nn.Module) -> nn.Module:
+    """New biases and norms are all alike, and the exporter would store equal ones as one weight."""
     for parameter in module.parameters():
         parameter.data += 0.01 * torch.randn_like(parameter)
     return module
+
+
+def random_minilm() -> nn.Module:
+    from transformers import BertConfig, BertModel
+
+    config = BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    return HiddenStates(perturbed(BertModel(config, add_pooling_layer=False)))
+
+
+def vit() -> nn.Module:
+    import timm
+
+    return perturbed(timm.create_model("vit_small_patch16_224"))
+
+
+def random_distilgpt2() -> nn.Module:
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(n_layer=6, attn_implementation="eager")
+    return DecodingStep(perturbed(GPT2LMHeadModel(config)))
 
 
 def distilgpt2() -> nn.Module:
@@ -190,16 +209,14 @@ BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "smollm2_text": lambda: Logits(smollm2()),
 }
 
+# The same architectures with random weights, for a machine that can download none.
+OFFLINE_BUILDERS = {"minilm": random_minilm, "distilgpt2_step": random_distilgpt2}
+
 # Where others have published an export of the same weights, that file is the one to run.
 PUBLISHED = {"minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")}
 
 
 def write_onnx(workload: Workload, module: nn.Module, path: Path) -> None:
-    if published := PUBLISHED.get(workload.resizes or workload.name):
-        from huggingface_hub import hf_hub_download
-
-        shutil.copyfile(hf_hub_download(*published), path)
-        return
     feeds = workload.feeds(1)
     axes = {name: {0: "batch"} for name in (*feeds, "y")}
     if workload.language:
@@ -339,7 +356,12 @@ def export(workload: Workload) -> None:
         if workload.training and not workload.resizes:
             torch.save(module, partial)
             partial.replace(workload.torch_path)
-        write_onnx(workload, module, partial)
+        if published := PUBLISHED.get(workload.resizes or workload.name):
+            from huggingface_hub import hf_hub_download
+
+            shutil.copyfile(hf_hub_download(*published), partial)
+        else:
+            write_onnx(workload, module, partial)
     partial.replace(workload.onnx_path)
 
 

@@ -42,10 +42,13 @@ def describe_machine() -> str:
     return ", ".join([name, *vectors, cores])
 
 
-def _time(measurement: Measurement) -> str:
-    seconds = measurement.seconds
+def duration_text(seconds: float) -> str:
     scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    return f"{seconds * scale:.4g} {unit} ±{measurement.spread / 2:.0%}"
+    return f"{seconds * scale:.4g} {unit}"
+
+
+def _time(measurement: Measurement) -> str:
+    return f"{duration_text(measurement.seconds)} ±{measurement.spread / 2:.0%}"
 
 
 def _memory(measurement: Measurement) -> str:
@@ -59,7 +62,7 @@ def _cells(row: Comparison) -> list[str]:
     return [row.workload, str(row.batch), *times, *memory, share]
 
 
-def _align(rows: list[list[str]]) -> list[str]:
+def align(rows: list[list[str]]) -> list[str]:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     header, *body = ([row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows)
     rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
@@ -76,7 +79,7 @@ def as_markdown(table: Table) -> str:
         if means := table.means():
             speedup, memory_ratio = (f"**{mean:.2f}x**" for mean in means.values())
             rows.append(["**Geometric mean**", "", "", "", speedup, "", "", memory_ratio, ""])
-        lines += [*_align(rows), ""]
+        lines += [*align(rows), ""]
     for workload, reason in table.failures.items():
         lines += [f"**{workload} failed:** {reason}", ""]
     return "\n".join(lines)

@@ -24,6 +24,7 @@ struct BenchmarkOptions {
   std::string trace = {};
   int threads = 0;
   std::string precision = "float32";
+  std::string device = "cpu";
 };
 
 /// Times the loading of a model by `load`, and then its runs: `pullback bench`.

@@ -18,6 +18,7 @@ struct CheckPlanOptions {
   double tolerance = 1e-4;
   int threads = 0;
   std::string precision = "float32";
+  std::string device = "cpu";
 };
 
 /// How far each output of the optimised plan is from that of the plain plan in float64, and which

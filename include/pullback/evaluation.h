@@ -70,6 +70,7 @@ struct EvaluateOptions {
   std::function<void(std::int64_t)> on_batch = {};
   /// As for a `Session`.
   std::string precision = "float32";
+  std::string device = "cpu";
 };
 
 /// Runs `graph` on all of `data` and measures each objective's output. Scaled labels are measured

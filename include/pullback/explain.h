@@ -32,6 +32,7 @@ struct ExplainOptions {
   /// As for a `Session`.
   int threads = 0;
   std::string precision = "float32";
+  std::string device = "cpu";
 };
 
 /// Data, each with an entry for each example.

@@ -65,6 +65,7 @@ struct FineTuneOptions {
   /// Only the first peer measures and writes.
   Peers peers = {};
   std::string precision = "float32";
+  std::string device = "cpu";
   /// Train with the file's own Dropout nodes, and its batch norms on each batch's statistics.
   bool dropout = false;
   bool train_norms = false;

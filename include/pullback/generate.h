@@ -30,6 +30,7 @@ struct GenerateOptions {
   std::filesystem::path tokenizer = {};
   int threads = 0;
   std::string precision = "float32";
+  std::string device = "cpu";
   /// Gets the text as it comes, in whole characters.
   TextSink on_text = {};
 };

@@ -55,6 +55,7 @@ struct PredictOptions {
   std::string out = {};
   int threads = 0;
   std::string precision = "float32";
+  std::string device = "cpu";
 };
 
 /// Prepares the data as the model was trained, and gives the results its classes and units.
@@ -80,6 +81,7 @@ struct DifferentiateOptions {
   std::string out = {};
   int threads = 0;
   std::string precision = "float32";
+  std::string device = "cpu";
   /// How a table is read.
   DataOptions data = {};
 };
@@ -126,6 +128,7 @@ struct AttributeOptions {
   std::string out = {};
   int threads = 0;
   std::string precision = "float32";
+  std::string device = "cpu";
 };
 
 /// `explain` for an example of a table or a picture, in the names and units of its columns.

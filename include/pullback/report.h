@@ -37,6 +37,7 @@ struct ReportOptions {
   std::string report = {};
   int threads = 0;
   std::string precision = "float32";
+  std::string device = "cpu";
 };
 
 /// How good a model is.

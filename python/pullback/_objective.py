@@ -30,8 +30,9 @@ class ValueAndGrad:
         *,
         threads: int = 0,
         seed: int | None = None,
+        device: str = "cpu",
     ) -> None:
-        self._session = pullback.Session(graph, threads=threads)
+        self._session = pullback.Session(graph, threads=threads, device=device)
         self._seed = secrets.randbits(64) if seed is None else seed
         self._feeds = {graph[k] if isinstance(k, str) else k: v for k, v in (feeds or {}).items()}
         self._wrt = list(wrt)

@@ -35,21 +35,24 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """Runs ONNX models on the CPU. Keyword arguments are those of `pullback.Session`."""
+    """Runs ONNX models on "CPU", "CUDA" or "OPENCL". Other keywords are those of a `Session`."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0] == "CPU"
+        """Whether this machine has the device, such as "CPU" or "CUDA:1"."""
+        try:
+            pullback.Session(pullback.Graph(), device=_own_name(device))
+        except pullback.Error:
+            return False
+        return True
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """Loads a model that holds its own weights. For a file, use `pullback.load`."""
-        if not cls.supports_device(device):
-            raise pullback.Error(f"the device {device} is not supported; use CPU")
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "model.onnx"
             path.write_bytes(model.SerializeToString())
-            return BackendRep(pullback.load(path), **kwargs)
+            return BackendRep(pullback.load(path), device=_own_name(device), **kwargs)
 
     @classmethod
     def run_node(
@@ -73,6 +76,10 @@ class Backend(base.Backend):
         opset = onnx.helper.make_opsetid(node.domain, version)
         model = onnx.helper.make_model(graph, opset_imports=[opset])
         return cls.prepare(model, device, **kwargs).run(feeds)
+
+
+def _own_name(device: str) -> str:
+    return "cpu" if device.partition(":")[0] == "CPU" else device.lower()
 
 
 def _latest_version(node: onnx.NodeProto) -> int:

@@ -14,13 +14,15 @@ namespace {
 
 nb::any evaluate_any(const Graph& graph, nb::handle data, nb::handle loss, nb::handle output,
                      std::optional<bool> from_logits, int64_t batch_size, int64_t top_k,
-                     std::optional<int> threads, const std::string& precision) {
+                     std::optional<int> threads, const std::string& device,
+                     const std::string& precision) {
   const std::vector<Objective> objectives = objectives_from(graph, loss, output, from_logits);
   Tensors outputs;
   for (const Objective& objective : objectives) outputs.push_back(objective.output);
   const Dataset examples = dataset_from(data, outputs);
-  const EvaluateOptions options{batch_size, top_k, threads.value_or(0),
-                                [](int64_t) { (*interruptible().poll)(); }, precision};
+  const EvaluateOptions options{batch_size,          top_k,
+                                threads.value_or(0), [](int64_t) { (*interruptible().poll)(); },
+                                precision,           device};
   const auto results = without_gil([&] { return evaluate(graph, examples, objectives, options); });
   const bool several = nb::isinstance<nb::dict>(loss) || is_sequence(loss);
   return nb::borrow<nb::any>(several ? nb::cast(results) : nb::cast(results[0]));
@@ -76,7 +78,8 @@ void bind_evaluation(nb::module_& module) {
   module.def(
       "evaluate", evaluate_any, "graph"_a, "data"_a, "loss"_a, nb::kw_only(),
       "output"_a = nb::none(), "from_logits"_a = nb::none(), "batch_size"_a = 64, "top_k"_a = 5,
-      "threads"_a = nb::none(), "precision"_a = EvaluateOptions().precision,
+      "threads"_a = nb::none(), "device"_a = EvaluateOptions().device,
+      "precision"_a = EvaluateOptions().precision,
       "Runs `graph` on all of `data`, and gives an `Evaluation`, or a list for several losses.\n\n"
       "`data` and `loss` are as for a `Trainer`.");
   define(module, "measure_classes", measure_classes,

@@ -70,11 +70,11 @@ void bind_explain(nb::module_& module) {
       [](const Graph& graph, nb::handle feeds, const std::string& method, nb::handle output,
          std::optional<int64_t> target, nb::handle wrt, Argument<Tensor> baseline,
          std::optional<int64_t> steps, double noise, std::uint64_t seed, int threads,
-         const std::string& precision) {
+         const std::string& device, const std::string& precision) {
         const auto value = [&](nb::handle key) { return value_in(graph, key); };
         const ExplainOptions options{
-            method, value(output), target, value(wrt), or_undefined(baseline),
-            steps,  noise,         seed,   threads,    precision};
+            method, value(output), target,    value(wrt), or_undefined(baseline), steps, noise,
+            seed,   threads,       precision, device};
         if (nb::cast<bool>(nb::module_::import_("pullback._data").attr("is_table")(feeds))) {
           const Data table = any_data_from(feeds, graph);
           const nb::gil_scoped_release unlocked;
@@ -88,7 +88,8 @@ void bind_explain(nb::module_& module) {
       "graph"_a, "feeds"_a, "method"_a = "integrated_gradients", nb::kw_only(),
       "output"_a = nb::none(), "target"_a = nb::none(), "wrt"_a = nb::none(),
       "baseline"_a = nb::none(), "steps"_a = nb::none(), "noise"_a = 0.15, "seed"_a = 0,
-      "threads"_a = 0, "precision"_a = ExplainOptions().precision,
+      "threads"_a = 0, "device"_a = ExplainOptions().device,
+      "precision"_a = ExplainOptions().precision,
       "Says which parts of its input make a model give a score.\n\n"
       "`feeds` is a dict of arrays, a DataFrame or a table's path.\n"
       "`method` is 'saliency', 'integrated_gradients', 'smoothgrad' or 'gradcam'. `output` holds\n"

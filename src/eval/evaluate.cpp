@@ -212,8 +212,10 @@ std::vector<Evaluation> evaluate(const std::shared_ptr<ir::Module>& module,
                                  const EvaluateOptions& options) {
   if (criteria.empty()) return {};
   check_labels(examples, criteria);
-  runtime::Runner runner(module,
-                         {.threads = options.threads, .seed = 0, .precision = options.precision});
+  runtime::Runner runner(module, {.threads = options.threads,
+                                  .seed = 0,
+                                  .device = options.device,
+                                  .precision = options.precision});
   std::vector<ObjectiveEvaluator> evaluators;
   for (const Criterion& criterion : criteria) {
     evaluators.emplace_back(criterion, examples, evaluators.size(), options.top_k);

@@ -85,9 +85,11 @@ class ScoreFunction {
         wrt_(std::move(wrt)),
         cotangent_(ir::placeholder(*ir::module_of(output), ir::type_of(output))),
         gradient_(grad(output, {wrt_}, {.cotangent = cotangent_, .straight_through = true})[0]),
-        session_(
-            ir::wrap(ir::module_of(output)->shared_from_this()),
-            {.threads = options.threads, .seed = options.seed, .precision = options.precision}),
+        session_(ir::wrap(ir::module_of(output)->shared_from_this()),
+                 {.threads = options.threads,
+                  .seed = options.seed,
+                  .device = options.device,
+                  .precision = options.precision}),
         axes_(axes),
         target_(options.target) {}
 

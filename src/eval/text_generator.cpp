@@ -127,7 +127,7 @@ TextGenerator::Step TextGenerator::run_all(Prompt& prompt) {
       states != nullptr && std::ranges::count(prompt.feeds, states, &runtime::Feed::value) == 0;
   if (encodes) fetches.push_back(states);
 
-  std::vector<Datum> results = runner_.run(feeds, fetches);
+  std::vector<Datum> results = runner_.run(feeds, fetches, {.keeps_on_device = true});
   if (encodes) prompt.feeds.push_back({states, std::move(results.back())});
   Step step{logits_in(results[0], std::ssize(prompt.tokens) - 1), {}};
   for (size_t i = 0; i < caches.size(); ++i)
@@ -148,7 +148,7 @@ TextGenerator::Step TextGenerator::run_last(const Prompt& prompt,
     if (cache.present != nullptr) fetches.push_back(cache.present);
   }
   // A cache that is fed back as it was returned grows in place.
-  std::vector<Datum> results = runner_.run(feeds, fetches);
+  std::vector<Datum> results = runner_.run(feeds, fetches, {.keeps_on_device = true});
   auto result = results.begin() + 1;
   for (size_t i = 0; i < caches.size(); ++i) {
     if (cached_->caches[i].present != nullptr) caches[i].datum = std::move(*result++);

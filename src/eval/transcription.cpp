@@ -18,8 +18,9 @@ void measure_transcripts(const Graph& graph, const dataset::Examples& examples,
   }
   const dataset::LanguageTokenizer& tokens = *examples.language;
   const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
-  TextGenerator generator(module, *analysis::decoder_of(*module),
-                          {.threads = options.threads, .precision = options.precision});
+  TextGenerator generator(
+      module, *analysis::decoder_of(*module),
+      {.threads = options.threads, .device = options.device, .precision = options.precision});
   // Each example starts with a prompt of this length, which has its own language.
   const int64_t length = std::ssize(tokens.config.decoder_prompt(
       tokens.config.languages.empty() ? std::nullopt : std::optional<int64_t>(0)));

@@ -185,7 +185,8 @@ Outcome attribute(const Graph& graph, const Data& data, const AttributeOptions& 
                            .noise = options.noise.value_or(ExplainOptions().noise),
                            .seed = static_cast<std::uint64_t>(options.seed.value_or(0)),
                            .threads = options.threads,
-                           .precision = options.precision};
+                           .precision = options.precision,
+                           .device = options.device};
   Explanation found = unscaled(explain(graph, example.feeds, how), example.scaling);
   if (is_binary) found = for_class(found, wanted.value_or(1), options.method);
   if (paints) {
@@ -238,6 +239,7 @@ Outcome attribute(const Graph& graph, const Data& data, const AttributeOptions& 
 Options options_of(AttributeOptions& options) {
   Options all{
       threads_option(options.threads),
+      device_option(options.device),
       precision_option(options.precision),
       {"feed", &options.feed, "[NAME=]FILE|VALUE", "A picture, a table, arrays or a value"},
       {"out", &options.out, "FILE", "Write a .png heat map, or the attributions as an array"},

@@ -125,7 +125,9 @@ TimedCall prepare(const Graph& graph, const BenchmarkOptions& options, const ir:
   const int threads = options.threads;
   if (!options.train) {
     const auto runner = std::make_shared<runtime::Runner>(
-        ir::module_of(graph), SessionOptions{.threads = threads, .precision = options.precision});
+        ir::module_of(graph),
+        SessionOptions{
+            .threads = threads, .device = options.device, .precision = options.precision});
     return [=, axes = analysis::BatchAxes(fetches)](const runtime::RunOptions& run) {
       std::vector<runtime::Feed> given = feeds;
       dataset::run_in_micro_batches(*runner, given, fetches, axes, run);
@@ -135,7 +137,10 @@ TimedCall prepare(const Graph& graph, const BenchmarkOptions& options, const ir:
   const Tensor scores = analysis::head_of(ir::wrap(fetches[0])).logits;
   const Trainer trainer(graph, [](const Tensor& y, const Tensor&) { return square(y); },
                         optim::Adam(0.0),
-                        {.output = scores, .threads = threads, .precision = options.precision});
+                        {.output = scores,
+                         .threads = threads,
+                         .device = options.device,
+                         .precision = options.precision});
   return [=](const runtime::RunOptions& run) {
     dataset::ResolvedBatch step{feeds};
     train::impl_of(trainer).step(step, run);
@@ -213,6 +218,7 @@ Outcome benchmark(const std::function<Graph()>& load, const BenchmarkOptions& op
 
 Options options_of(BenchmarkOptions& options) {
   return {threads_option(options.threads),
+          device_option(options.device),
           precision_option(options.precision),
           {"feed", &options.feed, "[NAME=]FILE|VALUE", "Data for an input (default: made up)"},
           {"shape", &options.shape, "[NAME=]N,N...",

@@ -60,9 +60,10 @@ class PlanChecker {
   /// Each run starts from the file's own state, since it may assign to variables.
   [[nodiscard]] std::vector<Distance> distances(const std::vector<std::string>& names) const {
     const std::vector<Key> keys(names.begin(), names.end());
-    const Tensors found =
-        Session(graph_.clone(), {.threads = options_.threads, .precision = options_.precision})
-            .run(feeds_, keys);
+    const Tensors found = Session(graph_.clone(), {.threads = options_.threads,
+                                                   .device = options_.device,
+                                                   .precision = options_.precision})
+                              .run(feeds_, keys);
     const Tensors exact = Session(exact_.clone(), {.threads = options_.threads, .optimize = false})
                               .run(wide_feeds_, keys);
     std::vector<Distance> all;
@@ -172,6 +173,7 @@ Outcome check_plan(const Graph& graph, const CheckPlanOptions& options, const Mo
 
 Options options_of(CheckPlanOptions& options) {
   return {threads_option(options.threads),
+          device_option(options.device),
           precision_option(options.precision),
           {"feed", &options.feed, "[NAME=]FILE|VALUE", "Data for an input (default: made up)"},
           {"shape", &options.shape, "[NAME=]N,N...",

@@ -206,8 +206,10 @@ Results answer(const Graph& graph, const DifferentiateOptions& options,
   for (const Tensor& gradient : built) {
     fetches.push_back(ir::import_value(*module, gradient));
   }
-  runtime::Runner runner(
-      module, {.threads = options.threads, .seed = options.seed, .precision = options.precision});
+  runtime::Runner runner(module, {.threads = options.threads,
+                                  .seed = options.seed,
+                                  .device = options.device,
+                                  .precision = options.precision});
   const dataset::MicroBatches micro_batches(feeds, axes);
   if (whole && !options.per_example && !micro_batches.whole()) {
     fail("the model takes {} examples at a time; for more, add {}", micro_batches.length(),
@@ -310,6 +312,7 @@ Outcome export_derivatives(const Graph& graph, const DifferentiateOptions& optio
 Options options_of(DifferentiateOptions& options) {
   Options all{
       threads_option(options.threads),
+      device_option(options.device),
       precision_option(options.precision),
       {"feed", &options.feed, "[NAME=]FILE|VALUE", "Arrays, a table, or a value like 3 or [1,2]"},
       {"out", &options.out, "FILE",

@@ -185,6 +185,7 @@ class FineTuneRun {
             .clip_norm = options_.clip_norm,
             .clip_value = options_.clip_value,
             .accumulate = options_.accumulate,
+            .device = options_.device,
             .precision = options_.precision,
             .dropout = options_.dropout,
             .train_norms = options_.train_norms};
@@ -260,7 +261,11 @@ class FineTuneRun {
         objective.output = graph[objective.output.name()];
     }
     return evaluate_visibly(graph, data, objectives,
-                            {batch_size(), options_.objective.top_k, options_.threads}, monitor_);
+                            {.batch_size = batch_size(),
+                             .top_k = options_.objective.top_k,
+                             .threads = options_.threads,
+                             .device = options_.device},
+                            monitor_);
   }
 
   [[nodiscard]] double search_rate(const FitOptions& options,

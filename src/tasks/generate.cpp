@@ -29,8 +29,9 @@ class TextWriter {
   TextWriter(const Graph& graph, const analysis::TextDecoder& decoder,
              const LanguageTokenizer& tokens, bool in_chat, const GenerateOptions& options,
              const Monitor& monitor)
-      : generator(ir::module_of(graph), decoder,
-                  {.threads = options.threads, .precision = options.precision}),
+      : generator(
+            ir::module_of(graph), decoder,
+            {.threads = options.threads, .device = options.device, .precision = options.precision}),
         tokens_(tokens),
         options_(options),
         monitor_(monitor),
@@ -141,7 +142,8 @@ Results generate_rows(const Graph& graph, const dataset::Examples& examples,
                       const PredictOptions& options, const Monitor& monitor) {
   ir::Module& module = *ir::module_of(graph);
   const LanguageTokenizer& tokens = *examples.language;
-  GenerateOptions how{.threads = options.threads, .precision = options.precision};
+  GenerateOptions how{
+      .threads = options.threads, .precision = options.precision, .device = options.device};
   if (options.data.max_tokens > 0) how.max_tokens = options.data.max_tokens;
   const analysis::TextDecoder decoder = *analysis::decoder_of(module);
   TextWriter writer(graph, decoder, tokens,
@@ -201,6 +203,7 @@ Generation generate(const Graph& graph, const std::vector<ChatMessage>& messages
 
 Options options_of(GenerateOptions& options) {
   Options all{threads_option(options.threads),
+              device_option(options.device),
               precision_option(options.precision),
               {"max_tokens", &options.max_tokens, "N", "The most new tokens (default: 256)", 0},
               {"tokenizer", &options.tokenizer, "FILE", "A tokenizer.json (default: the model's)"}};

@@ -8,6 +8,7 @@
 
 #include "data/text.h"
 #include "dataset/label_kind.h"
+#include "runtime/backends.h"
 
 namespace pullback {
 namespace {
@@ -103,6 +104,7 @@ namespace tasks {
 void check(const Options& options) {
   for (const Option& given : options) {
     std::visit([&](const auto* value) { check_member(given, *value); }, given.member);
+    if (given.name == "device") runtime::backend_for(*std::get<std::string*>(given.member));
   }
 }
 
@@ -112,6 +114,10 @@ void add_group(Options& options, const std::string& group, const Options& more) 
 
 Option threads_option(int& threads) {
   return {"threads", &threads, "N", "Threads to use (default: all cores)", 0};
+}
+
+Option device_option(std::string& device) {
+  return {"device", &device, "NAME", "Where the model runs: cpu, cuda, opencl, or cuda:N"};
 }
 
 Option precision_option(std::string& precision) {

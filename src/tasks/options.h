@@ -20,6 +20,8 @@ void add_group(Options& options, const std::string& group, const Options& more);
 void add_table_options(Options& options, DataOptions& data);
 
 Option threads_option(int& threads);
+/// `check` opens the device, so that a missing one fails before any long work.
+Option device_option(std::string& device);
 Option precision_option(std::string& precision);
 Option seed_option(std::optional<int64_t>& seed);
 Option fetch_option(std::vector<std::string>& fetch);

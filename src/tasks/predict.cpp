@@ -173,6 +173,7 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   runtime::Runner runner(module, {.threads = options.threads,
                                   .seed = options.seed,
                                   .time_limit = options.time_limit,
+                                  .device = options.device,
                                   .precision = options.precision});
   DataOptions reading = sources.options();
   if (writes_masks) reading.task = name_of(dataset::LabelKind::kMasks);
@@ -220,6 +221,7 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
 
 Options options_of(PredictOptions& options) {
   Options all{threads_option(options.threads),
+              device_option(options.device),
               precision_option(options.precision),
               {"feed", &options.feed, "[NAME=]FILE|VALUE",
                "Arrays, a table, pictures, sound, or a value like 3 or [1,2]"},

@@ -109,16 +109,21 @@ Report report(const Graph& graph, const Data& data, const ReportOptions& options
                .details = options.details};
   for (const Objective& objective : found.objectives)
     found.settings.emplace_back("loss", describe(objective));
-  found.after = evaluate_visibly(
-      graph, examples, found.objectives,
-      {options.batch_size, options.objective.top_k, options.threads, {}, options.precision},
-      monitor);
+  found.after = evaluate_visibly(graph, examples, found.objectives,
+                                 {options.batch_size,
+                                  options.objective.top_k,
+                                  options.threads,
+                                  {},
+                                  options.precision,
+                                  options.device},
+                                 monitor);
   if (!options.report.empty()) platform::write_file(options.report, found.to_html());
   return found;
 }
 
 Options options_of(ReportOptions& options) {
   Options all{threads_option(options.threads),
+              device_option(options.device),
               precision_option(options.precision),
               {"batch_size", &options.batch_size, "N", "Examples in a run", 1},
               {"details", &options.details, "",

@@ -280,6 +280,7 @@ using namespace tasks;
 
 Options options_of(FineTuneOptions& options) {
   Options all{threads_option(options.threads),
+              device_option(options.device),
               precision_option(options.precision),
               {"out", &options.out, "TUNED", "Where to write the tuned model"},
               {"fold_scale", &options.fold_scale, "",

@@ -60,7 +60,8 @@ double skill_of(const Graph& graph, const std::vector<Objective>& objectives, co
                 const FineTuneOptions& options) {
   try {
     const EvaluateOptions how{.batch_size = options.batch_size.value_or(kUsualBatchSize),
-                              .threads = options.threads};
+                              .threads = options.threads,
+                              .device = options.device};
     const std::vector<Evaluation> found = evaluate(graph, data, objectives, how);
     for (const auto& [name, value] : found[0].metrics) {
       if (name == "r2" || name == "mcc") return value;

@@ -70,7 +70,8 @@ class RateTrials {
           eval::evaluate(impl.module, impl.criteria, dataset::examples_of(validation_),
                          {.batch_size = options_.batch_size,
                           .threads = impl.options.threads,
-                          .precision = impl.options.precision});
+                          .precision = impl.options.precision,
+                          .device = impl.options.device});
       for (const Evaluation& one : found) {
         for (const auto& [name, value] : one.metrics) {
           if (name == "r2") best_r2_ = std::fmax(best_r2_.value_or(value), value);

@@ -175,7 +175,8 @@ class Fit {
                           dataset::examples_of(*options_.validation),
                           {.batch_size = options_.batch_size,
                            .threads = trainer_.options.threads,
-                           .precision = trainer_.options.precision});
+                           .precision = trainer_.options.precision,
+                           .device = trainer_.options.device});
   }
 
   bool end_epoch() {

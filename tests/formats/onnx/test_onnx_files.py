@@ -331,7 +331,8 @@ def test_small_floats_round_as_in_ml_dtypes(name):
 
 def test_backend_runs_a_lone_node():
     assert_same(onnx_backend.run_node(PRODUCT[0], [X, W])["y"], X @ W)
-    assert not onnx_backend.supports_device("CUDA")
+    assert onnx_backend.supports_device("CPU")
+    assert not onnx_backend.supports_device("TPU")
 
 
 def test_stored_scales_give_a_plan_static_shapes():

@@ -15,6 +15,12 @@ def _array(tensor: torch.Tensor) -> Any:
     return tensor.numpy(force=True)
 
 
+def _tensor(result: Any) -> torch.Tensor:
+    if isinstance(result, pullback.DeviceArray):
+        return torch.from_dlpack(result)
+    return torch.from_numpy(np.asarray(result))
+
+
 class _Computation:
     """Values of a graph as a function of others. Its backward pass is another of these."""
 
@@ -24,7 +30,9 @@ class _Computation:
         session: pullback.Session,
         inputs: list[pullback.Tensor],
         outputs: list[pullback.Tensor],
+        on_cuda: bool,
     ) -> None:
+        self.on_cuda = on_cuda
         self.graph, self.session, self.inputs, self.outputs = graph, session, inputs, outputs
         self.floats = [i for i, y in enumerate(outputs) if y.dtype.kind == "f"]
         self._reversed: dict[tuple[int, ...], _Computation] = {}
@@ -41,7 +49,7 @@ class _Computation:
             total = sum(terms[1:], terms[0])
             gradients = pullback.grad(total, [self.inputs[i] for i in wanted])
             self._reversed[wanted] = _Computation(
-                self.graph, self.session, self.inputs + cotangents, gradients
+                self.graph, self.session, self.inputs + cotangents, gradients, self.on_cuda
             )
         return self._reversed[wanted]
 
@@ -49,10 +57,11 @@ class _Computation:
 class _Function(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, computation: _Computation, seed: int, *inputs: torch.Tensor) -> Any:
-        feeds = dict(zip(computation.inputs, map(_array, inputs), strict=True))
+        arrays = (x.detach() if x.is_cuda and computation.on_cuda else _array(x) for x in inputs)
+        feeds = dict(zip(computation.inputs, arrays, strict=True))
         results = computation.session.run(feeds, computation.outputs, seed=seed)
         device = inputs[0].device if inputs else "cpu"
-        outputs = tuple(torch.from_numpy(np.asarray(y)).to(device) for y in results)
+        outputs = tuple(_tensor(y).to(device) for y in results)
         ctx.computation, ctx.seed = computation, seed
         ctx.save_for_backward(*inputs)
         ctx.mark_non_differentiable(*(y for y in outputs if not y.is_floating_point()))
@@ -74,15 +83,25 @@ class Module(torch.nn.Module):
     The graph's trainable weights become parameters, unless `trainable` is false; `write_back` gives
     their values to the graph. Derivatives of any order work. A backward pass computes the forward
     pass again with the same random numbers, which follow from PyTorch's seed. A graph that assigns
-    to variables does not suit.
+    to variables does not suit. `device` is as for a `Session`; with "cuda" the parameters lie there
+    too, and CUDA tensors pass in and out with no copy through the host.
     """
 
-    def __init__(self, graph: pullback.Graph, *, trainable: bool = True, threads: int = 0) -> None:
+    def __init__(
+        self,
+        graph: pullback.Graph,
+        *,
+        trainable: bool = True,
+        threads: int = 0,
+        device: str = "cpu",
+    ) -> None:
         super().__init__()
         self.graph = graph
+        on_cuda = device.startswith("cuda")
         self._weights = graph.parameters if trainable else []
         self.weights = torch.nn.ParameterList(
-            torch.from_numpy(weight.numpy().copy()) for weight in self._weights
+            torch.from_numpy(weight.numpy().copy()).to(device if on_cuda else "cpu")
+            for weight in self._weights
         )
         # Gradients add inputs, which the user's graph should not get.
         own = graph.clone()
@@ -90,9 +109,10 @@ class Module(torch.nn.Module):
         self._draws = "random_key" in _internal.ops_in(own.outputs)
         self._computation = _Computation(
             own,
-            pullback.Session(own, threads=threads),
+            pullback.Session(own, threads=threads, device=device),
             own.inputs + (own.parameters if trainable else []),
             own.outputs,
+            on_cuda,
         )
 
     def forward(self, *inputs: torch.Tensor, **named: torch.Tensor) -> Any:

@@ -1,9 +1,9 @@
 // What makes a tensor feel like a NumPy array: methods, in-place operators and shared memory.
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
 #include "arrays.h"
 #include "bindings.h"
+#include "dlpack.h"
 #include "graph/access.h"
 #include "graph/all_ops.h"
 #include "ops/writes.h"
@@ -40,30 +40,6 @@ constexpr Update kUpdates[] = {
     {"__irshift__", ops::kRightShift, right_shift},
 };
 
-/// DLPack's description of a dtype, if it has one.
-std::optional<nb::dlpack::dtype> exchange_type(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  if (dtype >= DType::kString) return std::nullopt;
-  const Code code = dtype == DType::kBool       ? Code::Bool
-                    : dtype == DType::kBFloat16 ? Code::Bfloat
-                    : is_float(dtype)           ? Code::Float
-                    : is_signed_integer(dtype)  ? Code::Int
-                                                : Code::UInt;
-  return nb::dlpack::dtype{static_cast<std::uint8_t>(code),
-                           static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
-}
-
-template <class... Flags>
-nb::object exporter_of(const Array& array, nb::handle owner) {
-  const auto dtype = exchange_type(array.dtype);
-  if (!dtype)
-    throw nb::buffer_error(fmt::format("DLPack cannot carry {}", dtype_name(array.dtype)).c_str());
-  const std::vector<size_t> shape(array.shape.begin(), array.shape.end());
-  return nb::cast(nb::ndarray<nb::array_api, Flags...>(array.data, shape.size(), shape.data(),
-                                                       owner, array.strides.data(), *dtype,
-                                                       nb::device::cpu::value));
-}
-
 nb::object to_dlpack(nb::handle self, const nb::kwargs& options) {
   Array array = ir::array_of(nb::cast<const Tensor&>(self));
   const bool repeats = array.strides.contains(0) && !array.dense();
@@ -82,14 +58,10 @@ template <class Foreign>
 std::optional<Tensor> imported(nb::handle object) {
   auto foreign = std::make_shared<Foreign>();
   if (!nb::try_cast(object, *foreign, false)) return std::nullopt;
-  for (auto i = 0; i < static_cast<int>(DType::kString); ++i) {
-    if (exchange_type(static_cast<DType>(i)) != foreign->dtype()) continue;
-    const size_t rank = foreign->ndim();
-    return Tensor::view(foreign->data(), static_cast<DType>(i),
-                        {foreign->shape_ptr(), foreign->shape_ptr() + rank},
-                        {foreign->stride_ptr(), foreign->stride_ptr() + rank}, foreign);
-  }
-  fail("the array's dtype is not supported");
+  const size_t rank = foreign->ndim();
+  return Tensor::view(foreign->data(), dtype_from(foreign->dtype()),
+                      {foreign->shape_ptr(), foreign->shape_ptr() + rank},
+                      {foreign->stride_ptr(), foreign->stride_ptr() + rank}, foreign);
 }
 
 Tensor from_dlpack(nb::handle object) {

@@ -8,6 +8,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "device_array.h"
 #include "feeds.h"
 #include "gil.h"
 #include "graph/access.h"
@@ -16,6 +17,7 @@
 #include "pullback/graph.h"
 #include "pullback/limits.h"
 #include "runtime/feeds.h"
+#include "tensor/device.h"
 #include "tensor/fail.h"
 
 namespace pullback::python {
@@ -40,27 +42,39 @@ ir::Values fetched_values(ir::Module& module, nb::handle fetches) {
   return values;
 }
 
+const Array* array_on_device(const Datum& datum) {
+  const auto* array = std::get_if<Array>(&datum);
+  return array != nullptr && array->device() != nullptr ? array : nullptr;
+}
+
 nb::object run(const Session& session, nb::handle feeds, nb::handle fetches,
-               std::optional<std::uint64_t> seed) {
+               std::optional<std::uint64_t> seed, std::optional<bool> on_device) {
   runtime::Runner& runner = ir::runner_of(session);
-  BorrowedFeeds given(runner.module(), feeds);
+  BorrowedFeeds given(runner.module(), feeds, BorrowedFeeds::kAnyDevice);
   const nb::object keys = frozen_fetches(fetches);
   const ir::Values wanted = fetched_values(runner.module(), keys);
   runtime::RunOptions options = interruptible();
   options.seed = seed;
-  const std::vector<Datum> results =
-      without_gil([&] { return runner.run(given.feeds, wanted, options); });
+  options.keeps_on_device = on_device.value_or(given.has_device_arrays());
+  const std::vector<Datum> results = without_gil([&] {
+    std::vector<Datum> found = runner.run(given.feeds, wanted, options);
+    const auto kept = std::ranges::find_if(found, array_on_device);
+    if (kept != found.end()) array_on_device(*kept)->device()->wait();
+    return found;
+  });
   nb::object list = nb::steal(PyList_New(static_cast<Py_ssize_t>(results.size())));
   if (!list.is_valid()) throw nb::python_error();
   for (size_t i = 0; i < results.size(); ++i) {
-    PyList_SET_ITEM(list.ptr(), static_cast<Py_ssize_t>(i), to_python(results[i]).release().ptr());
+    const Array* kept = array_on_device(results[i]);
+    nb::object result = kept != nullptr ? nb::cast(DeviceArray{*kept}) : to_python(results[i]);
+    PyList_SET_ITEM(list.ptr(), static_cast<Py_ssize_t>(i), result.release().ptr());
   }
   return list;
 }
 
 nb::list profile_run(const Session& session, nb::handle feeds, nb::handle fetches) {
   ir::Module& module = ir::runner_of(session).module();
-  const BorrowedFeeds borrowed(module, feeds);
+  const BorrowedFeeds borrowed(module, feeds, BorrowedFeeds::kAnyDevice);
   const Feeds given = borrowed.wrapped();
   const Tensors values = ir::wrap(fetched_values(module, frozen_fetches(fetches)));
   const std::vector<StepProfile> steps = without_gil([&] {
@@ -106,7 +120,7 @@ const ir::Value* value_for(ir::Module& module, nb::handle key) {
   return runtime::value_in(module, *tensor);
 }
 
-BorrowedFeeds::BorrowedFeeds(ir::Module& module, nb::handle dict) {
+BorrowedFeeds::BorrowedFeeds(ir::Module& module, nb::handle dict, Places places) : places_(places) {
   if (dict.is_none()) return;
   nb::dict entries = PyDict_Check(dict.ptr()) ? nb::borrow<nb::dict>(dict) : nb::dict();
   if (!entries.is(dict)) {
@@ -133,6 +147,10 @@ Feeds BorrowedFeeds::wrapped() const {
   return all;
 }
 
+void BorrowedFeeds::wait_for_devices() const {
+  for (const Array& array : on_device_) array.device()->wait();
+}
+
 Datum BorrowedFeeds::borrow(nb::handle object, const ir::Type& type) {
   if (object.is_none()) return {};
   if (type.kind == Kind::kList && PyDict_Check(object.ptr())) {
@@ -148,7 +166,7 @@ Datum BorrowedFeeds::borrow(nb::handle object, const ir::Type& type) {
       list.elements.emplace_back();
       continue;
     }
-    const Array array = borrow_one(element, type.dtype);
+    const Array array = to_host(borrow_one(element, type.dtype));
     if (list.dtype != array.dtype) {
       const auto defined = [](const Array& earlier) { return earlier.defined(); };
       if (std::ranges::any_of(list.elements, defined)) {
@@ -164,6 +182,10 @@ Datum BorrowedFeeds::borrow(nb::handle object, const ir::Type& type) {
 Array BorrowedFeeds::borrow_one(nb::handle object, DType dtype) {
   const bool typed = is_array(object);
   if (const Tensor* tensor = typed ? nullptr : tensor_in(object)) return ir::array_of(*tensor);
+  if (!typed && places_ == kAnyDevice) {
+    if (Array array = borrow_from_device(object); array.defined())
+      return on_device_.emplace_back(std::move(array));
+  }
   Array array = borrow_feed(kept_.emplace_back(as_array(object)));
   if (!typed && is_integer(array.dtype) && is_float(dtype) && !nb::hasattr(object, "dtype")) {
     return clone(array, dtype);
@@ -195,6 +217,7 @@ const runtime::RunOptions& interruptible() {
 
 void bind_session(nb::module_& module) {
   bind_limits(module);
+  bind_device_array(module);
   nb::class_<Session>(module, "Session",
                       "Runs a graph, keeping a plan for each combination of fetches and feed "
                       "shapes.\nAny number of threads may call `run` at once.")
@@ -233,15 +256,16 @@ void bind_session(nb::module_& module) {
            "op, origin, types, calls, seconds, flops, bytes and device, and the bytes that it\n"
            "uploaded to a GPU and downloaded from one.")
       .def("run", run, "feeds"_a = nb::none(), "fetches"_a = nb::none(), nb::kw_only(),
-           "seed"_a = nb::none(),
+           "seed"_a = nb::none(), "on_device"_a = nb::none(),
            nb::sig("def run(self, feeds: Feeds | None = None, fetches: "
                    "collections.abc.Sequence[str | Tensor] | None = None, *, seed: int | None = "
-                   "None) -> list[typing.Any]"),
+                   "None, on_device: bool | None = None) -> list[typing.Any]"),
            "Computes `fetches`, by default the graph's outputs, as arrays, lists or `None`.\n\n"
            "`feeds` maps names or tensors to arrays. Any value may be fed, and a feed that is not\n"
            "needed is ignored. Runs with the same `seed` draw the same random numbers, whatever "
            "they\n"
-           "fetch; without one, each run draws anew.");
+           "fetch; without one, each run draws anew. On a GPU, the results are `DeviceArray`s if\n"
+           "`on_device` is true, as it is by default when a feed lies on a GPU.");
   module.def(
       "check_gradients",
       [](const Tensor& of, Argument<Tensors> wrt, nb::handle feeds, int order, double tolerance,

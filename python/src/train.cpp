@@ -76,7 +76,7 @@ void construct(Trainer* self, const Graph& graph, nb::handle loss,
 double take_step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle mask,
                  const runtime::RunOptions& options) {
   train::TrainerImpl& impl = train::impl_of(trainer);
-  BorrowedFeeds given(*impl.module, feeds);
+  BorrowedFeeds given(*impl.module, feeds, BorrowedFeeds::kAnyDevice);
   const auto borrow_all = [&](nb::handle object) {
     std::vector<Array> arrays;
     const auto add = [&](nb::handle part) {
@@ -93,7 +93,9 @@ double take_step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::hand
   };
   dataset::ResolvedBatch batch{std::move(given.feeds), borrow_all(labels), borrow_all(mask)};
   const nb::gil_scoped_release unlocked;
-  return impl.step(batch, options);
+  const double loss = impl.step(batch, options);
+  given.wait_for_devices();
+  return loss;
 }
 
 double step(Trainer& trainer, nb::handle feeds, nb::handle labels, nb::handle mask) {

@@ -167,12 +167,14 @@ ir::Module& Runner::module() const { return *state_->graph; }
 std::vector<Datum> Runner::run(std::span<Feed> feeds, std::span<const ir::Value* const> fetches,
                                const RunOptions& options) {
   std::vector<Datum> results;
+  Device* device = options.keeps_on_device ? state_->backend.device() : nullptr;
   const auto keep = [&](std::span<Datum> values) {
     results.reserve(values.size());
     for (Datum& value : values) {
       const auto* array = std::get_if<Array>(&value);
-      if (array != nullptr && array->device() != nullptr && options.keeps_on_device) {
-        results.emplace_back(clone(*array, {}, *array->device()));
+      if (array != nullptr && device != nullptr && array->dtype != DType::kString) {
+        results.emplace_back(array->device() == device ? clone(*array, {}, *device)
+                                                       : migrate(contiguous(*array), *device));
         continue;
       }
       const bool is_cache = array != nullptr && is_returnable_cache(*array);

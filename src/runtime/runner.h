@@ -24,7 +24,7 @@ struct RunOptions {
   std::vector<StepProfile>* profile = nullptr;
   /// Makes this run's random draws follow from it alone, whatever ran before.
   std::optional<std::uint64_t> seed = {};
-  /// Has `run` leave the results that a device computed there. It may still be writing them.
+  /// Has `run` leave its arrays of numbers on the device, if any. That may still be writing them.
   bool keeps_on_device = false;
 };
 

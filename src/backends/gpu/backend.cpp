@@ -109,4 +109,15 @@ const ir::Backend* ir::gpu_backend(std::string_view device, bool rounds) {
   return rounds ? &opened.rounding : &opened.exact;
 }
 
+ir::GpuAddress ir::address_of(const Device& gpu) {
+  const gpu::GpuProperties& properties = static_cast<const gpu::Gpu&>(gpu).properties();
+  return {properties.api, properties.index};
+}
+
+void ir::follow_default_stream(Device& gpu) { static_cast<gpu::Gpu&>(gpu).follow_default_stream(); }
+
+void ir::expect_foreign_work(Device& gpu) noexcept {
+  static_cast<gpu::Gpu&>(gpu).expect_foreign_work();
+}
+
 }  // namespace pullback

@@ -55,8 +55,6 @@ struct GpuProperties {
   bool has_float64 = false;
   /// Multiprocessors, or compute units. Each runs a few groups at a time.
   std::int64_t units = 1;
-  /// CUDA's stream, with which another library can order its work.
-  std::uintptr_t stream = 0;
 };
 
 /// One device with one stream, in which work runs in order. One thread at a time calls it, except
@@ -86,6 +84,10 @@ class Driver {
 
   /// Returns once all that was started is done.
   virtual void wait() = 0;
+
+  /// Only CUDA's memory is shared with other libraries, so only its driver orders work with theirs.
+  virtual void follow_default_stream() {}
+  virtual void wait_for_all_streams() {}
 };
 
 /// Each fails with what to install, or with the devices that there are. `shares` wraps the index

@@ -1,5 +1,6 @@
 #include "backends/gpu/gpu.h"
 
+#include <bit>
 #include <cstdlib>
 
 #include "backends/gpu/copy.h"
@@ -57,8 +58,25 @@ std::unique_lock<platform::Mutex> Gpu::lock() {
   return std::unique_lock(mutex_);
 }
 
-Buffer* Gpu::acquire(size_t size) {
+/// Sizes come in steps of 6% at most, so that a cache that grows by a token finds a spare block.
+size_t Gpu::block_size(size_t size) const {
+  const size_t step = checks_accesses_ ? 1 : std::max<size_t>(std::bit_floor(size) / 16, 256);
+  return (size + step - 1) / step * step;
+}
+
+void Gpu::finish_foreign_work() {
+  if (has_foreign_work_.exchange(false)) driver_->wait_for_all_streams();
+}
+
+void Gpu::follow_default_stream() {
   const auto guard = lock();
+  driver_->follow_default_stream();
+}
+
+Buffer* Gpu::acquire(size_t asked) {
+  const size_t size = block_size(asked);
+  const auto guard = lock();
+  finish_foreign_work();
   std::byte* block = nullptr;
   // The block that was released last comes first, so that equal steps get equal addresses.
   if (const auto [first, last] = spare_blocks_.equal_range(size); first != last) {
@@ -70,10 +88,11 @@ Buffer* Gpu::acquire(size_t size) {
   }
   if (block != nullptr) return new Buffer{.data = block};
   throw OutOfMemory(fmt::format("out of memory: the GPU ({}) has no room for {} more bytes",
-                                properties().model, size));
+                                properties().model, asked));
 }
 
-void Gpu::release(Buffer* buffer, size_t size) noexcept {
+void Gpu::release(Buffer* buffer, size_t asked) noexcept {
+  const size_t size = block_size(asked);
   const std::unique_ptr<Buffer> owned(buffer);
   try {
     const auto guard = lock();
@@ -86,6 +105,7 @@ void Gpu::release(Buffer* buffer, size_t size) noexcept {
 }
 
 void Gpu::free_spare_blocks() {
+  finish_foreign_work();
   queue_.forget();
   spare_bytes_ = 0;
   for (const auto& entry : std::exchange(spare_blocks_, {})) driver_->free(entry.second);

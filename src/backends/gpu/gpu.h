@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -54,6 +55,10 @@ class Gpu final : public Device {
   /// throws `message`, with the kernel's two numbers in place of any "{}". `node` may be null.
   FaultSite watch(const ir::Node* node, std::string_view message, bool has_numbers);
 
+  /// As graph/gpu_backend.h describes them.
+  void follow_default_stream();
+  void expect_foreign_work() noexcept { has_foreign_work_ = true; }
+
   [[nodiscard]] std::int64_t replays();
 
  private:
@@ -84,6 +89,8 @@ class Gpu final : public Device {
   Buffer* acquire(size_t size) override;
   void release(Buffer* buffer, size_t size) noexcept override;
   std::unique_lock<platform::Mutex> lock();
+  [[nodiscard]] size_t block_size(size_t size) const;
+  void finish_foreign_work();
   void free_spare_blocks();
   void compile_pending();
   void finish();
@@ -91,6 +98,7 @@ class Gpu final : public Device {
   std::unique_ptr<Driver> driver_;
   bool checks_accesses_;
   int fork_depth_;
+  std::atomic<bool> has_foreign_work_ = false;
   platform::Mutex mutex_;  ///< Guards the driver, and all that follows.
   CommandQueue queue_;
   /// Released blocks by their size. Work runs in order, so each can be used again at once.

@@ -75,11 +75,14 @@ class CudaDriver final : public Driver {
     PULLBACK_CUDA(cuDevicePrimaryCtxRetain, &on_.context, device);
     const Current current(on_);
     PULLBACK_CUDA(cuStreamCreate, &on_.stream, CU_STREAM_NON_BLOCKING);
-    properties_.stream = reinterpret_cast<std::uintptr_t>(on_.stream);
+    PULLBACK_CUDA(cuEventCreate, &event_, CU_EVENT_DISABLE_TIMING);
   }
   CudaDriver(const CudaDriver&) = delete;
   CudaDriver& operator=(const CudaDriver&) = delete;
-  ~CudaDriver() override { PULLBACK_TRY_CUDA(cuStreamDestroy_v2, on_.stream); }
+  ~CudaDriver() override {
+    PULLBACK_TRY_CUDA(cuEventDestroy_v2, event_);
+    PULLBACK_TRY_CUDA(cuStreamDestroy_v2, on_.stream);
+  }
 
   [[nodiscard]] const GpuProperties& properties() const override { return properties_; }
 
@@ -149,8 +152,20 @@ class CudaDriver final : public Driver {
     PULLBACK_CUDA(cuStreamSynchronize, on_.stream);
   }
 
+  void follow_default_stream() override {
+    const Current current(on_);
+    PULLBACK_CUDA(cuEventRecord, event_, nullptr);
+    PULLBACK_CUDA(cuStreamWaitEvent, on_.stream, event_, 0);
+  }
+
+  void wait_for_all_streams() override {
+    const Current current(on_);
+    PULLBACK_CUDA(cuCtxSynchronize, );
+  }
+
  private:
   CudaContext on_;
+  CUevent event_ = nullptr;
   GpuProperties properties_;
 };
 

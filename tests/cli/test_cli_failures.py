@@ -19,6 +19,7 @@ from tiny import (
     command_line,
     error_of,
     mlp,
+    under_mpirun,
     weights_in,
 )
 
@@ -173,11 +174,6 @@ def test_a_run_that_is_killed_and_resumed_ends_in_the_same_file():
 
 
 needs_mpi = pytest.mark.skipif(not HAS_MPI, reason="this build has no MPI")
-
-
-def under_mpirun(*arguments):
-    as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
-    return ["mpirun", *as_root, "--oversubscribe", "-n", "2", *command_line(*arguments)]
 
 
 @needs_mpi

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_cli_failures import needs_mpi, under_mpirun
-from tiny import blobs, call, command_line, error_of, mlp
+from test_cli_failures import needs_mpi
+from tiny import blobs, call, command_line, error_of, mlp, under_mpirun
 
 TRAIN = ["train", "m.onnx", "--data", "d.npz", "--lr", 0.01, "--epochs", 1, "-o", "out.onnx"]
 BATCH_SCRIPT = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4", "SLURM_PROCID": "0"}

@@ -1,8 +1,21 @@
 """The device that the tests of the GPU backend run on: PoCL's, unless `--device` names another."""
 
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
 import pytest
+from paths import ROOT
+from pullback._core import _internal
 
 import pullback
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pullback"
+OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+STARTED = time.time()
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +36,36 @@ def real_hardware(request):
     is_real = (request.config.getoption("device") or "").startswith("cuda")
     if request.node.get_closest_marker("hardware") and not is_real:
         pytest.skip("needs a real GPU: pass --device cuda")
+
+
+@contextlib.contextmanager
+def traffic():
+    """Gives a dict, which afterwards has the bytes that this thread "uploaded" and "downloaded"."""
+    before, moved = _internal.counters(), {}
+    yield moved
+    moved |= {way: _internal.counters()[way] - before[way] for way in ("uploaded", "downloaded")}
+
+
+def nvidia_folder():
+    """Where `./dev test` has installed requirements/cuda.txt."""
+    found = sorted(CACHE.glob("cuda/lib/python*/site-packages/nvidia"))
+    return found[-1] if found else pytest.skip("requirements/cuda.txt is not installed")
+
+
+def run_under_oclgrind(tests, scratch):
+    if not OCLGRIND.exists():
+        pytest.skip("oclgrind is not installed")
+    variables = {
+        "OCL_ICD_VENDORS": str(OCLGRIND),
+        "OCLGRIND_DATA_RACES": "1",
+        "OCLGRIND_CHECK_API": "1",
+        "OCLGRIND_MAX_ERRORS": "5",
+        "OCLGRIND_LOG": str(scratch / "findings"),
+        "PULLBACK_GPU_SEPARATE_ARRAYS": "1",
+    }
+    command = [sys.executable, "-m", "pytest", "-q", "--device", "opencl", *tests]
+    done = subprocess.run(
+        command, capture_output=True, text=True, cwd=ROOT, env=os.environ | variables
+    )
+    assert (scratch / "findings").read_text() == ""
+    assert done.returncode == 0, done.stdout

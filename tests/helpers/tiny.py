@@ -1,6 +1,7 @@
 """What the tests of training and of the command share: small models, data and a way to run it."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -81,6 +82,11 @@ def assert_same_weights(got, want, tolerance=1e-6):
 def command_line(*arguments):
     threads = [] if "--threads" in arguments or len(arguments) < 2 else ["--threads", "1"]
     return [str(part) for part in (COMMAND, *arguments, *threads)]
+
+
+def under_mpirun(*arguments):
+    as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
+    return ["mpirun", *as_root, "--oversubscribe", "-n", "2", *command_line(*arguments)]
 
 
 def call(*arguments, status=0, timeout=100, **options):

@@ -49,7 +49,12 @@ std::string compile_cached(const Driver& driver, const std::string& name,
   const std::string key = fmt::format("{}// {}\n{}", source, driver.properties().compiler, '\0');
   const fs::path path = folder / fmt::format("{}-{}", name, hash_of(key));
   std::string binary = stored_binary(path, key);
-  if (!binary.empty()) return binary;
+  if (!binary.empty()) {
+    // A file's time is that of its last use, so that the unused ones can be found and deleted.
+    std::error_code ignored;
+    fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+    return binary;
+  }
   binary = driver.compile(source);
   try {
     // The files are code, so nobody else may write them.

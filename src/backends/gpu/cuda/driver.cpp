@@ -172,9 +172,11 @@ class CudaDriver final : public Driver {
 }  // namespace
 
 std::unique_ptr<Driver> open_cuda(int index, bool shares) {
-  PULLBACK_CUDA(cuInit, 0);
   int count = 0;
-  PULLBACK_CUDA(cuDeviceGetCount, &count);
+  if (const CUresult status = PULLBACK_TRY_CUDA(cuInit, 0); status != CUDA_ERROR_NO_DEVICE) {
+    check_cuda(status, "cuInit");
+    PULLBACK_CUDA(cuDeviceGetCount, &count);
+  }
   if (count == 0 || (index >= count && !shares))
     fail("there is no device \"cuda:{}\": this process sees {} of NVIDIA's GPUs", index, count);
   return std::make_unique<CudaDriver>(index % count);

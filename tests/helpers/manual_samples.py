@@ -289,13 +289,25 @@ def find_in_sources(sample, names):
         assert re.sub(r"[\s,]", "", part) in text, part
 
 
+def on_opencl(sample):
+    """The same kernels run there with no GPU. PyTorch cannot."""
+    if "torch." in sample:
+        raise Missing("torch with a GPU")
+    try:
+        pullback.Session(pullback.Graph(), device="opencl")
+    except pullback.Error:
+        raise Missing("OpenCL") from None
+    return sample.replace("cuda", "opencl")
+
+
 def run_samples(page, samples):
     """Runs a page's samples in the current folder, and returns what is missing for any of them."""
     names = common_files() | GIVEN.get(page, dict)()
     runners = {"python": run_python, "sh": run_shell, "c": run_c, "cpp": run_cpp}
     missing = set()
-    for language, sample in samples:
+    for language, printed in samples:
         try:
+            sample = on_opencl(printed) if page == "gpu" else printed
             (find_in_sources if page == "adding-an-op" else runners[language])(sample, names)
         except Missing as error:
             missing.add(str(error))

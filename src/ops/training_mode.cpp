@@ -30,43 +30,61 @@ struct BatchChannels {
   Tensor count;   ///< The values in one channel.
 };
 
-Types training_norm_types(const Inference& in) {
-  const Type result = kBatchNorm.infer(in)[0];
-  const int64_t channels = in.shape(3) ? (*in.shape(3))[0] : kUnknown;
-  const Type vector{compute_type(result.dtype), Dims{channels}};
-  return {result, {DType::kFloat64, Dims{3, channels}}, vector, vector};
+Types statistics_types(DType dtype, const std::optional<Dims>& means) {
+  const int64_t channels = means ? (*means)[0] : kUnknown;
+  const Type vector{compute_type(dtype), Dims{channels}};
+  return {{DType::kFloat64, Dims{3, channels}}, vector, vector};
 }
 
-Tensors expand_training_norm(const Tensors& in, const Attributes& attributes) {
+Tensors expand_batch_statistics(const Tensors& in, const Attributes& attributes) {
   const Tensor x = wide(in[0]);
   const BatchChannels channels(x);
   const Tensor varies = channels.count > 1;
-  const Tensor center = where(varies, mean(x, channels.others), wide(in[3]));
+  const Tensor center = where(varies, mean(x, channels.others), wide(in[1]));
   const Tensor centered = x - channels.spread(center);
-  const Tensor variance = where(varies, mean(square(centered), channels.others), wide(in[4]));
-  const Tensor factor = rsqrt(variance + attributes.get<double>("epsilon"));
-  const Tensor y = centered * channels.spread(factor * wide(in[1])) + channels.spread(wide(in[2]));
+  const Tensor variance = where(varies, mean(square(centered), channels.others), wide(in[2]));
 
   const Tensor first = astype(center, DType::kFloat64);
   const Tensor second = astype(variance, DType::kFloat64) + square(first);
   const Tensor count = astype(where(varies, channels.count, 0), DType::kFloat64);
-  return {astype(y, in[0].dtype()), stack({ones_like(first), first, second}) * count, center,
-          factor};
+  return {stack({ones_like(first), first, second}) * count, center,
+          rsqrt(variance + attributes.get<double>("epsilon"))};
+}
+
+Types training_norm_types(const Inference& in) {
+  const Type result = kBatchNorm.infer(in)[0];
+  Types types = statistics_types(result.dtype, in.shape(3));
+  types.insert(types.begin(), result);
+  return types;
+}
+
+Tensors expand_training_norm(const Tensors& in, const Attributes& attributes) {
+  const BatchChannels channels(in[0]);
+  const Tensors statistics = kBatchStatistics.apply({in[0], in[3], in[4]}, attributes);
+  const Tensor normal =
+      (wide(in[0]) - channels.spread(statistics[1])) * channels.spread(statistics[2]);
+  const Tensor y = normal * channels.spread(wide(in[1])) + channels.spread(wide(in[2]));
+  return {astype(y, in[0].dtype()), statistics[0], statistics[1], statistics[2]};
+}
+
+Tensors expand_training_norm_backward(const Tensors& in, const Attributes& /*attributes*/) {
+  const Tensor g = wide(in[4]);
+  const BatchChannels channels(g);
+  const Tensor centered = wide(in[0]) - channels.spread(in[2]);
+  const Tensor& factor = in[3];
+  const Tensor of_bias = sum(g, channels.others);
+  const Tensor of_scale = sum(g * centered, channels.others) * factor;
+  const Tensor share = where(channels.count > 1, 1 / astype(channels.count, g.dtype()), 0);
+  const Tensor through_statistics =
+      channels.spread(of_bias * share) + centered * channels.spread(of_scale * factor * share);
+  return {astype((g - through_statistics) * channels.spread(factor * wide(in[1])), in[0].dtype()),
+          of_scale, of_bias};
 }
 
 Tensor training_norm_vjp(Vjp& v) {
-  const auto gradients = [&]() -> Tensors {
-    const Tensor g = wide(v.cotangent());
-    const BatchChannels channels(g);
-    const Tensor centered = wide(v.input()) - channels.spread(v.output(2));
-    const Tensor& factor = v.output(3);
-    const Tensor of_bias = sum(g, channels.others);
-    const Tensor of_scale = sum(g * centered, channels.others) * factor;
-    const Tensor share = where(channels.count > 1, 1 / astype(channels.count, g.dtype()), 0);
-    const Tensor through_statistics =
-        channels.spread(of_bias * share) + centered * channels.spread(of_scale * factor * share);
-    return {(g - through_statistics) * channels.spread(factor * wide(v.input(1))), of_scale,
-            of_bias};
+  const auto gradients = [&] {
+    return kTrainingNormBackward.apply(
+        {v.input(0), v.input(1), v.output(2), v.output(3), v.cotangent()});
   };
   return v.operand < 3 ? astype(v.once(gradients)[v.operand], v.input().dtype()) : Tensor();
 }
@@ -118,5 +136,25 @@ const Op ops::kTrainingNorm({.name = "training_norm",
                              .expand = expand_training_norm,
                              .residuals = 3,
                              .batch = batch_training_norm});
+
+/// Takes a batch and the running mean and variance. Gives the last three outputs of
+/// `training_norm`.
+const Op ops::kBatchStatistics(
+    {.name = "batch_statistics",
+     .attributes = {{"epsilon", kFloat}},
+     .dtypes = kFloats,
+     .flags = kUnique,
+     .infer = [](const Inference& in) { return statistics_types(in.common_dtype(), in.shape(1)); },
+     .expand = expand_batch_statistics});
+
+/// Takes the batch, the scale, the last two outputs of `training_norm` and the cotangent of the
+/// first. Gives the cotangents of the batch, the scale and the bias.
+const Op ops::kTrainingNormBackward({.name = "training_norm_backward",
+                                     .dtypes = kFloats,
+                                     .flags = kUnique,
+                                     .infer = [](const Inference& in) -> Types {
+                                       return {in.type(0), in.type(2), in.type(2)};
+                                     },
+                                     .expand = expand_training_norm_backward});
 
 }  // namespace pullback

@@ -35,6 +35,13 @@ const Op kUpdateParameters({.name = "update_parameters",
                             .flags = kLowered | kInPlace | kEffect | kUnique | kStopsGradient,
                             .infer = check_update});
 
+/// Takes the sums from `training_norm`, and moves a running mean and variance towards them. All
+/// three are row-major, and lie on the backend's device.
+const Op kUpdateStatistics({.name = "update_statistics",
+                            .attributes = {{"momentum", kFloat}, {"unbiased", kInt}},
+                            .flags = kLowered | kInPlace | kEffect | kUnique | kStopsGradient,
+                            .infer = [](const Inference&) { return Types(); }});
+
 /// The sum of the squares of the elements of all operands, which have no gaps, as an f64.
 const Op kSquaredNorm({.name = "squared_norm",
                        .flags = kLowered | kStopsGradient,

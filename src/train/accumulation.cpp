@@ -145,7 +145,8 @@ void TrainerImpl::apply_pending() {
         updater->move_sum(i, inverse_or_zero(pending_weights_[i]), sum);
     }
     const std::lock_guard lock(module->writer_mutex);
-    updater->apply_sum(sum, scale, statistics_.take_update(peers), peers);
+    statistics_.share(peers);
+    updater->apply_sum(sum, scale, peers);
   } catch (...) {
     discard();
     throw;

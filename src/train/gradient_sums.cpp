@@ -92,8 +92,7 @@ void Updater::require_same_rates(PeerGroup& peers) const {
   }
 }
 
-void Updater::apply_sum(size_t sum, double scale, std::span<const Array> statistics,
-                        PeerGroup& peers) {
+void Updater::apply_sum(size_t sum, double scale, PeerGroup& peers) {
   if (!peers.alone() && !agreed_) agree_on_layouts(sum, peers);
   Sum& total = open_sum(sum);
   if (!peers.alone()) {
@@ -104,7 +103,7 @@ void Updater::apply_sum(size_t sum, double scale, std::span<const Array> statist
       if (block.device() != nullptr) copy(shared, block);
     }
   }
-  apply(total.parts, scale, statistics);
+  apply(total.parts, scale);
 }
 
 }  // namespace pullback::train

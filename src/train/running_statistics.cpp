@@ -1,76 +1,91 @@
 #include "train/running_statistics.h"
 
 #include <algorithm>
-#include <map>
 
+#include "graph/all_ops.h"
 #include "tensor/device.h"
 
 namespace pullback::train {
-namespace {
 
-/// `sums` has the counts of all channels, then their sums, and then their sums of squares.
-void move_towards(const double* sums, const analysis::BatchNormLayer& norm, const Array& means,
-                  const Array& variances) {
-  const int64_t channels = means.size();
-  for (int64_t i = 0; i < channels; ++i) {
-    const double count = sums[i];
-    if (count == 0) continue;
-    const double mean = sums[channels + i] / count;
-    const double variance = std::max(sums[2 * channels + i] / count - mean * mean, 0.0);
-    means.as<double>()[i] = std::lerp(mean, means.as<double>()[i], norm.momentum);
-    variances.as<double>()[i] = std::lerp(variance * (norm.is_unbiased ? count / (count - 1) : 1),
-                                          variances.as<double>()[i], norm.momentum);
-  }
-}
-
-}  // namespace
+RunningStatistics::Norm::Norm(const analysis::BatchNormLayer& layer, const ir::Backend& backend,
+                              int64_t first, int64_t channels)
+    : mean(ir::slot_of(layer.mean)),
+      variance(ir::slot_of(layer.variance)),
+      first(first),
+      channels(channels),
+      attributes{{"momentum", layer.momentum}, {"unbiased", layer.is_unbiased}},
+      invocation(ops::kUpdateStatistics, attributes, backend) {}
 
 RunningStatistics::RunningStatistics(ir::Module& module,
-                                     std::vector<analysis::BatchNormLayer> norms)
-    : module_(&module), norms_(std::move(norms)) {
-  for (const analysis::BatchNormLayer& norm : norms_) {
-    channels_ += module.read(*ir::slot_of(norm.mean)).size();
+                                     std::span<const analysis::BatchNormLayer> norms,
+                                     const ir::Backend& backend)
+    : module_(&module), allocator_(backend.device() != nullptr ? backend.device() : &heap()) {
+  for (const analysis::BatchNormLayer& norm : norms) {
+    const int64_t channels = module.read(*ir::slot_of(norm.mean)).size();
+    norms_.emplace_back(norm, backend, size_, channels);
+    size_ += 3 * channels;
     if (std::ranges::count(values_, norm.mean) == 0)
       values_.insert(values_.end(), {norm.mean, norm.variance});
   }
 }
 
 void RunningStatistics::begin_step() {
-  if (!norms_.empty()) step_ = Array::zeros(DType::kFloat64, {3 * channels_});
+  if (norms_.empty()) return;
+  if (ended_ == steps_.size())
+    steps_.push_back(Array::empty(DType::kFloat64, {size_}, *allocator_));
+  fill_zeros(steps_[ended_]);
 }
 
 void RunningStatistics::add(std::span<const Datum> results) {
-  auto* total = step_.as<double>();
-  for (const Datum& result : results.last(norms_.size())) {
-    const Array sums = contiguous(to_host(std::get<Array>(result)));
-    total = std::transform(total, total + sums.size(), sums.as<double>(), total, std::plus());
+  results = results.last(norms_.size());
+  for (size_t i = 0; i < norms_.size(); ++i) {
+    const Array sums = contiguous(std::get<Array>(results[i]), *allocator_);
+    const Array total = norms_[i].sums_in(steps_[ended_]);
+    if (Device* device = total.device()) {
+      device->add(sums, total);
+    } else {
+      auto* first = total.as<double>();
+      std::transform(first, first + total.size(), sums.as<double>(), first, std::plus());
+    }
   }
 }
 
 void RunningStatistics::end_step() {
-  if (!norms_.empty()) steps_.push_back(std::move(step_));
+  if (!norms_.empty()) ++ended_;
 }
 
-std::vector<Array> RunningStatistics::take_update(PeerGroup& peers) {
-  if (norms_.empty()) return {};
-  const std::vector<Array> steps = std::exchange(steps_, {});
+void RunningStatistics::share(PeerGroup& peers) {
+  if (norms_.empty() || peers.alone()) return;
+  std::vector<Array> shared(ended_);
+  for (size_t i = 0; i < ended_; ++i) shared[i] = to_host(steps_[i]);
   peers.all_reduce(PeerGroup::Topic::kBatch, {});
-  peers.all_reduce_arrays(steps);
-  std::map<const ir::Value*, Array> running;
+  peers.all_reduce_arrays(shared);
+  for (size_t i = 0; i < ended_ && allocator_->device() != nullptr; ++i) copy(shared[i], steps_[i]);
+}
+
+void RunningStatistics::make_writable() {
   for (const ir::Value* value : values_) {
-    const Array stored = module_->read(*ir::slot_of(value));
-    copy(stored, running[value] = Array::empty(DType::kFloat64, stored.shape));
-  }
-  for (const Array& step : steps) {
-    const double* sums = step.as<double>();
-    for (const analysis::BatchNormLayer& norm : norms_) {
-      move_towards(sums, norm, running[norm.mean], running[norm.variance]);
-      sums += 3 * running[norm.mean].size();
+    ir::Slot& slot = *ir::slot_of(value);
+    // A run that has pinned the value, a clone and a mapped file all keep theirs.
+    if (!slot.value.buffer.exclusive() || slot.value.device() != allocator_->device() ||
+        !slot.value.contiguous()) {
+      module_->store(slot, clone(slot.value, {}, *allocator_));
     }
   }
-  std::vector<Array> arrays;
-  for (const ir::Value* value : values_) arrays.push_back(clone(running[value], value->type.dtype));
-  return arrays;
+}
+
+void RunningStatistics::update() {
+  ir::Environment environment;
+  for (const Array& step : std::span(steps_).first(std::exchange(ended_, 0))) {
+    for (Norm& norm : norms_) {
+      std::array<Datum, 3> operands{norm.sums_in(step), norm.mean->value, norm.variance->value};
+      norm.invocation.run(operands, heap(), environment);
+    }
+  }
+  for (const ir::Value* value : values_) {
+    ir::Slot& slot = *ir::slot_of(value);
+    module_->store(slot, std::move(slot.value));
+  }
 }
 
 }  // namespace pullback::train

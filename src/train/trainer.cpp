@@ -12,6 +12,7 @@
 #include "pullback/grad.h"
 #include "pullback/ops/elementwise.h"
 #include "pullback/ops/reduce.h"
+#include "runtime/backends.h"
 #include "tensor/fail.h"
 
 namespace pullback::train {
@@ -99,7 +100,7 @@ TrainerImpl::TrainerImpl(std::shared_ptr<ir::Module> graph,
   for (const Objective& objective : objectives) criteria.emplace_back(*module, objective, overlay_);
   choose_parameters();
   mode = {*module, sources_of(criteria), parameters, options.dropout, options.train_norms};
-  statistics_ = {*module, mode.norms()};
+  statistics_ = {*module, mode.norms(), runtime::backend_for(options.device)};
 
   std::vector<Updater::Parameter> entries;
   for (const ir::Value* value : parameters) entries.push_back({value, 0});
@@ -112,7 +113,7 @@ TrainerImpl::TrainerImpl(std::shared_ptr<ir::Module> graph,
     }
     methods.push_back(spec_of(group.optimizer));
   }
-  updater.emplace(*module, entries, statistics_.values(), methods, options);
+  updater.emplace(*module, entries, statistics_, methods, options);
   ir::Values changing = parameters;
   changing.insert(changing.end(), statistics_.values().begin(), statistics_.values().end());
   runner_.emplace(module,
@@ -249,6 +250,7 @@ double TrainerImpl::take_step(dataset::ResolvedBatch& batch,
     if (!mode.changes_nothing() && !feed.value->node->is(ops::kPlaceholder))
       inner_feeds_.push_back(feed.value);
   }
+  if (!pending()) statistics_.discard();  // The last update may have failed.
   statistics_.begin_step();
   runtime::RunOptions seeded = run_options;
   seeded.seed = data::mix(
@@ -266,7 +268,7 @@ double TrainerImpl::take_step(dataset::ResolvedBatch& batch,
     loss = checked_loss(results);
     statistics_.add(results);
     statistics_.end_step();
-    updater->apply(results, 1, statistics_.take_update(peers));
+    updater->apply(results, 1);
   };
   runner_->run_in_place(run->feeds, *run->fetches, true, use, seeded);
   return loss;

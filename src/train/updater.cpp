@@ -37,11 +37,11 @@ bool Updater::Entry::has_layout(const Array& array) const {
 }
 
 Updater::Updater(ir::Module& module, const std::vector<Parameter>& parameters,
-                 ir::Values statistics, const std::vector<OptimizerSpec>& methods,
+                 RunningStatistics& statistics, const std::vector<OptimizerSpec>& methods,
                  const TrainerOptions& options)
     : module_(module),
       backend_(runtime::backend_for(options.device)),
-      statistics_(std::move(statistics)),
+      statistics_(statistics),
       optimizers_(methods.begin(), methods.end()),
       rates_(methods.size()),
       coefficients_(methods.size()),
@@ -124,7 +124,7 @@ void Updater::read_schedules() {
     rates_[i] = optimizers_[i].method().rate(updates, epochs);
 }
 
-void Updater::apply(std::span<Datum> gradients, double scale, std::span<const Array> statistics) {
+void Updater::apply(std::span<Datum> gradients, double scale) {
   const double norm = std::sqrt(squared_norm(arrange(gradients))) * scale;
   if (!std::isfinite(norm)) blame_gradient(gradients);
   if (clip_norm_ > 0) scale *= std::min(1.0, clip_norm_ / (norm + 1e-6));
@@ -136,6 +136,7 @@ void Updater::apply(std::span<Datum> gradients, double scale, std::span<const Ar
 
   const std::lock_guard lock(module_.state_mutex);
   for (Entry& entry : entries_) make_writable(entry);
+  statistics_.make_writable();
   // Nothing fails from here on.
   for (size_t method = 0; method < update_calls_.size(); ++method) {
     for (size_t i = 0; i < entries_.size(); ++i) {
@@ -153,8 +154,7 @@ void Updater::apply(std::span<Datum> gradients, double scale, std::span<const Ar
     module_.store(*entry.slot, std::move(weight));
     entry.master_version = entry.slot->version;
   }
-  for (size_t i = 0; i < statistics_.size(); ++i)
-    module_.store(*ir::slot_of(statistics_[i]), statistics[i]);
+  statistics_.update();
   rate = rates_[0];
   ++updates;
 }
@@ -166,8 +166,8 @@ ArraysByName Updater::weights() const {
     const ir::Slot& slot = slots.at(entries_[i].slot);
     arrays[key(i, "weight")] = usable_value(slot, slot.value);
   }
-  for (size_t i = 0; i < statistics_.size(); ++i) {
-    const ir::Slot& slot = slots.at(ir::slot_of(statistics_[i]));
+  for (size_t i = 0; i < statistics_.values().size(); ++i) {
+    const ir::Slot& slot = slots.at(ir::slot_of(statistics_.values()[i]));
     arrays[key(i, "statistic")] = usable_value(slot, slot.value);
   }
   return arrays;
@@ -178,8 +178,8 @@ void Updater::set_weights(const ArraysByName& arrays) {
   for (size_t i = 0; i < entries_.size(); ++i) {
     module_.store(*entries_[i].slot, arrays.at(key(i, "weight")));
   }
-  for (size_t i = 0; i < statistics_.size(); ++i) {
-    module_.store(*ir::slot_of(statistics_[i]), arrays.at(key(i, "statistic")));
+  for (size_t i = 0; i < statistics_.values().size(); ++i) {
+    module_.store(*ir::slot_of(statistics_.values()[i]), arrays.at(key(i, "statistic")));
   }
 }
 
@@ -214,8 +214,8 @@ void Updater::check(const ArraysByName& arrays, bool has_state) const {
     }
     if (dtype != entry.dtype) expect(i, "master", entry.value, entry.dtype);
   }
-  for (size_t i = 0; i < statistics_.size(); ++i) {
-    expect(i, "statistic", statistics_[i], statistics_[i]->type.dtype);
+  for (size_t i = 0; i < statistics_.values().size(); ++i) {
+    expect(i, "statistic", statistics_.values()[i], statistics_.values()[i]->type.dtype);
   }
 }
 

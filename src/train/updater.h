@@ -12,6 +12,7 @@
 #include "runtime/arena.h"
 #include "train/optimizer.h"
 #include "train/peer_group.h"
+#include "train/running_statistics.h"
 #include "train/update_call.h"
 
 namespace pullback::train {
@@ -28,18 +29,19 @@ class Updater {
     size_t method;
   };
 
-  /// `statistics` are stored values that change with each update, but not by a gradient.
-  Updater(ir::Module& module, const std::vector<Parameter>& parameters, ir::Values statistics,
-          const std::vector<OptimizerSpec>& methods, const TrainerOptions& options);
+  /// `statistics` change with each update too, and must outlive the updater.
+  Updater(ir::Module& module, const std::vector<Parameter>& parameters,
+          RunningStatistics& statistics, const std::vector<OptimizerSpec>& methods,
+          const TrainerOptions& options);
 
   /// Whether every element of the gradients is finite.
   bool finite(std::span<const Datum> gradients);
 
   /// Asks the schedules for the learning rates. Call it before each update.
   void read_schedules();
-  /// Updates the parameters by `scale` times the gradients and stores the new `statistics`, or else
+  /// Updates the parameters by `scale` times the gradients and moves the statistics, or else
   /// fails and changes nothing. The caller holds the module's `writer_mutex`.
-  void apply(std::span<Datum> gradients, double scale, std::span<const Array> statistics);
+  void apply(std::span<Datum> gradients, double scale);
 
   /// Adds `factor` times the gradients to one of any number of running sums, or else fails and
   /// leaves the sum alone.
@@ -47,7 +49,7 @@ class Updater {
   /// Adds `factor` times one sum to another. The first then starts from zero again.
   void move_sum(size_t from, double factor, size_t to);
   /// `apply` for one sum, added up over all peers. The others must be clear.
-  void apply_sum(size_t sum, double scale, std::span<const Array> statistics, PeerGroup& peers);
+  void apply_sum(size_t sum, double scale, PeerGroup& peers);
   /// Makes the sums from `first` on start from zero again.
   void clear_sums(size_t first);
 
@@ -106,7 +108,7 @@ class Updater {
   ir::Module& module_;
   const ir::Backend& backend_;
   std::vector<Entry> entries_;
-  ir::Values statistics_;
+  RunningStatistics& statistics_;
   std::vector<OptimizerState> optimizers_;
   std::vector<double> rates_;
   std::vector<ops::Coefficients> coefficients_;

@@ -213,10 +213,32 @@ void squared_norm(ir::Call& call) {
   *call.allocate().as<double>() = std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
+void update_statistics(ir::Call& call) {
+  const double* sums = call.input().as<double>();
+  const Array means = clone(call.input(1), DType::kFloat64, *call.environment.scratch);
+  const Array variances = clone(call.input(2), DType::kFloat64, *call.environment.scratch);
+  const double momentum = call.attributes.get<double>("momentum");
+  const bool is_unbiased = call.attributes.flag("unbiased");
+  const int64_t channels = means.size();
+  for (int64_t i = 0; i < channels; ++i) {
+    const double count = sums[i];
+    if (count == 0) continue;
+    const double mean = sums[channels + i] / count;
+    const double variance = std::max(sums[2 * channels + i] / count - mean * mean, 0.0);
+    means.as<double>()[i] = std::lerp(mean, means.as<double>()[i], momentum);
+    variances.as<double>()[i] = std::lerp(variance * (is_unbiased ? count / (count - 1) : 1),
+                                          variances.as<double>()[i], momentum);
+  }
+  copy(means, call.input(1));
+  copy(variances, call.input(2));
+}
+
 }  // namespace
 
 ir::Kernels update_kernels() {
-  return {{ops::kUpdateParameters, update_parameters}, {ops::kSquaredNorm, squared_norm}};
+  return {{ops::kUpdateParameters, update_parameters},
+          {ops::kUpdateStatistics, update_statistics},
+          {ops::kSquaredNorm, squared_norm}};
 }
 
 }  // namespace pullback::cpu

@@ -108,4 +108,10 @@ CASES = [
     ),
 ]
 
-ELSEWHERE = {"training_norm": "train/test_training_mode.py::test_norms_agree_with_numpy"}
+ELSEWHERE = dict.fromkeys(
+    ["training_norm", "training_norm_backward", "batch_statistics", "update_statistics"],
+    "train/test_training_mode.py::test_norms_agree_with_numpy",
+) | dict.fromkeys(
+    ["norm_layer", "norm_layer_backward", "scale_gradients"],
+    "backends/gpu/test_norm.py::test_a_norm_takes_in_its_neighbours",
+)

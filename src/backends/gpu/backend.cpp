@@ -4,6 +4,7 @@
 
 #include "backends/gpu/elementwise.h"
 #include "backends/gpu/kernels.h"
+#include "backends/gpu/lowering/fuse_norms.h"
 #include "graph/gpu_backend.h"
 #include "passes/passes.h"
 #include "platform/once.h"
@@ -27,8 +28,13 @@ class GpuBackend final : public ir::Backend {
       : Backend(name, &gpu), gpu_(gpu), rounds_(rounds) {
     for (const auto family : {
              elementwise_kernels,
+             indexing_kernels,
              movement_kernels,
+             norm_kernels,
              random_kernels,
+             reduce_kernels,
+             softmax_kernels,
+             sort_kernels,
              update_kernels,
          }) {
       add(family());
@@ -39,7 +45,7 @@ class GpuBackend final : public ir::Backend {
   [[nodiscard]] bool supports(DType dtype) const override { return is_computable(gpu_, dtype); }
 
   [[nodiscard]] passes::Program lower(const passes::Program& program) const override {
-    return passes::fuse_chains(program, {fits_chain, kMostArraysInChain});
+    return passes::fuse_chains(fuse_norms(program), {fits_chain, kMostArraysInChain});
   }
 
  private:

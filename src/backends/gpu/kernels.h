@@ -7,8 +7,13 @@
 namespace pullback::gpu {
 
 ir::Kernels elementwise_kernels();
+ir::Kernels indexing_kernels();
 ir::Kernels movement_kernels();
+ir::Kernels norm_kernels();
 ir::Kernels random_kernels();
+ir::Kernels reduce_kernels();
+ir::Kernels softmax_kernels();
+ir::Kernels sort_kernels();
 ir::Kernels update_kernels();
 
 /// Whether the call's products may round their operands, as `precision="bfloat16"` allows.

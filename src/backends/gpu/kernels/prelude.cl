@@ -41,7 +41,8 @@ typedef long i64;
 typedef unsigned long u64;
 
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
-#define DEVICE static inline
+// If a function that uses a SHARED array is not inlined, PoCL lets all groups share that array.
+#define DEVICE static inline __attribute__((always_inline))
 #define GLOBAL __global
 // SHARED declares an array for the whole group, at the top of a kernel. LOCAL marks a pointer to
 // it.

@@ -151,9 +151,11 @@ Form argwhere_form(const Export& e) {
 }
 
 Form row_ranks_form(const Export& e) {
-  const ir::Types types{
-      {e.input().dtype(), Dims(2, kUnknown)}, {DType::kInt64, Dims{kUnknown}}, e.type()};
-  return e.emit({"Unique", {{"axis", 0}}}, {e.input()}, types)[2];
+  // ONNX Runtime's kernel takes few types of integers.
+  const Tensor x =
+      e.input().dtype() == DType::kInt32 ? astype(e.input(), DType::kInt64) : e.input();
+  const ir::Types types{{x.dtype(), Dims(2, kUnknown)}, {DType::kInt64, Dims{kUnknown}}, e.type()};
+  return e.emit({"Unique", {{"axis", 0}}}, {x}, types)[2];
 }
 
 Form check_form(const Export& e) {

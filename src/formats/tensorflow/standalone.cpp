@@ -21,12 +21,16 @@ protobuf::Builder encode_value(const NamedAttribute& attribute) {
   return protobuf::Builder().message(1, list);
 }
 
+std::string with_name(std::string_view encoded) {
+  return std::string(encoded) + protobuf::Builder().bytes(1, "node").to_string();
+}
+
 }  // namespace
 
 Tensors import_op(ir::Module& module, std::string_view op, const Tensors& inputs,
                   const std::vector<NamedAttribute>& attributes) {
   protobuf::Builder node;
-  node.bytes(1, op).bytes(2, op);
+  node.bytes(2, op);
   for (const NamedAttribute& attribute : attributes) {
     node.message(5,
                  protobuf::Builder().bytes(1, attribute.name).message(2, encode_value(attribute)));
@@ -35,7 +39,8 @@ Tensors import_op(ir::Module& module, std::string_view op, const Tensors& inputs
 }
 
 Tensors import_node_def(ir::Module& module, std::string_view encoded, const Tensors& inputs) {
-  const NodeDef definition = read_node(protobuf::Message(encoded));
+  const std::string named = with_name(encoded);
+  const NodeDef definition = read_node(protobuf::Message(named));
   const TfImporter* importer = Importers::find(definition.op);
   if (importer == nullptr) throw Unsupported("");
   if (names_complex_type(definition) && !importer->takes_complex) {
@@ -52,6 +57,12 @@ Tensors import_node_def(ir::Module& module, std::string_view encoded, const Tens
     outputs.push_back(item.value);
   }
   return outputs;
+}
+
+std::string text_attribute(std::string_view encoded, std::string_view name) {
+  const std::string named = with_name(encoded);
+  const AttrValue value = read_node(protobuf::Message(named)).attribute(name);
+  return value.strings.empty() ? "" : std::string(value.strings[0]);
 }
 
 }  // namespace pullback::tensorflow

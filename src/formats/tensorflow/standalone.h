@@ -19,7 +19,10 @@ struct NamedAttribute {
 Tensors import_op(ir::Module& module, std::string_view op, const Tensors& inputs,
                   const std::vector<NamedAttribute>& attributes = {});
 
-/// The same for an encoded `NodeDef`.
+/// The same for an encoded `NodeDef`, which need not have a name.
 Tensors import_node_def(ir::Module& module, std::string_view encoded, const Tensors& inputs);
+
+/// A string attribute of such a node; empty if it has none.
+std::string text_attribute(std::string_view encoded, std::string_view name);
 
 }  // namespace pullback::tensorflow

@@ -23,6 +23,10 @@ size_t work_allowed(const Model& model) {
   return 500'000 + 50 * work;
 }
 
+bool lacks_rank(const Tensor& value) {
+  return value.defined() && value.kind() == Kind::kArray && !value.has_rank();
+}
+
 bool has_static_inputs(const SubgraphDef& subgraph) {
   return std::ranges::none_of(subgraph.inputs, [&](int index) {
     return subgraph.tensors[index].signature.contains(kUnknown);
@@ -199,7 +203,12 @@ Tensors LiteTranslator::import(Frame& frame, const OperatorDef& definition) {
     if (!node.is_known() && definition.is_custom) return import_tensorflow_op(node);
     if (has_quantized_tensors(body, definition)) throw Unsupported("quantised tensors");
     return node.import();
-  } catch (const Unsupported& error) {
+  } catch (const Error& error) {
+    // An error may also come from an unknown rank, which LiteRT would learn during the run.
+    if (dynamic_cast<const Unsupported*>(&error) == nullptr &&
+        std::ranges::none_of(inputs, lacks_rank)) {
+      throw;
+    }
     return unsupported(definition.name, error.what());
   }
 }

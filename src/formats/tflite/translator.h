@@ -101,6 +101,9 @@ bool is_streaming(const LiteNode& node);
 /// The names of the variables that the model assigns to while it runs. An empty one stands for all.
 std::set<std::string> find_assigned_variables(LiteTranslator& translator);
 
+/// The encoded `NodeDef` of an op whose name begins with "Flex".
+std::string flex_node_def(const LiteNode& node);
+
 /// The results of a custom op that is one of TensorFlow's. Throws `Unsupported` for any other.
 Tensors import_tensorflow_op(const LiteNode& node);
 

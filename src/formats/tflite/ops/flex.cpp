@@ -5,17 +5,25 @@
 
 namespace pullback::tflite {
 
+std::string flex_node_def(const LiteNode& node) {
+  const CustomOptions options(node.definition().custom_options);
+  const auto* encoded = options.entries().size() == 2
+                            ? std::get_if<std::string_view>(&options.entries()[1].value)
+                            : nullptr;
+  if (encoded == nullptr) fail("its options hold no node of TensorFlow");
+  return std::string(*encoded);
+}
+
 /// With "select TF ops", the name begins with "Flex", and the options are the op's name and its
 /// `NodeDef`. With "allow custom ops", the name is the op's own, and the options its attributes.
 Tensors import_tensorflow_op(const LiteNode& node) {
   const OperatorDef& op = node.definition();
   if (op.name.starts_with("Flex")) {
-    const CustomOptions options(op.custom_options);
-    const auto* encoded = options.entries().size() == 2
-                              ? std::get_if<std::string_view>(&options.entries()[1].value)
-                              : nullptr;
-    if (encoded == nullptr) fail("its options hold no node of TensorFlow");
-    return tensorflow::import_node_def(node.module(), *encoded, node.inputs());
+    const Tensors inputs = node.inputs();
+    for (const Tensor& input : inputs) {
+      if (node.translator().resource(input) != nullptr) throw Unsupported("on a resource");
+    }
+    return tensorflow::import_node_def(node.module(), flex_node_def(node), inputs);
   }
   try {
     const CustomOptions options(op.custom_options);

@@ -85,6 +85,12 @@ OpOutputs Hashtable(const LiteNode& node) {
   return node.translator().handle(fmt::format("hash table {}", node.integer("table_id")));
 }
 
+OpOutputs FlexHashTable(const LiteNode& node) {
+  const std::string name = tensorflow::text_attribute(flex_node_def(node), "shared_name");
+  if (name.empty()) throw Unsupported("a table without a name");
+  return node.translator().handle(fmt::format("hash table \"{}\"", name));
+}
+
 /// A table that has been filled stays as it is.
 OpOutputs HashtableImport(const LiteNode& node) {
   if (!node.translator().is_initializing() &&
@@ -163,6 +169,15 @@ void add_state_importers(LiteImporters& table) {
           {"HASHTABLE_SIZE", HashtableSize},
       },
       OpFamily::kComplex);
+  table.add(
+      {
+          {"FlexHashTableV2", FlexHashTable},
+          {"FlexInitializeTableV2", HashtableImport},
+          {"FlexLookupTableImportV2", HashtableImport},
+          {"FlexLookupTableFindV2", HashtableFind},
+          {"FlexLookupTableSizeV2", HashtableSize},
+      },
+      OpFamily::kCustom);
 }
 
 }  // namespace pullback::tflite

@@ -1,4 +1,4 @@
-#include "data/storage.h"
+#include "formats/common/importer.h"
 #include "formats/formats.h"
 #include "formats/tflite/bundle.h"
 #include "formats/tflite/file.h"
@@ -13,7 +13,7 @@ std::shared_ptr<const formats::ModelFile> load(ir::Module& module,
                                                std::shared_ptr<const platform::MappedFile> file,
                                                const LoadOptions& options) {
   std::shared_ptr<const formats::ModelFile> loaded;
-  data::located(file->path(), [&] {
+  formats::with_origin(ir::make_origin(module.label), [&] {
     loaded = TfliteFile::load(module, file, ChosenModel::in(file, options.signature));
   });
   return loaded;

@@ -79,7 +79,7 @@ def test_weights_in_loops_train_on_more_rows_than_the_file_takes(name, load, tmp
     x, y = graph.inputs[0], graph.outputs[-1]
     graph.set_outputs([y])
     data = floats(8, *x.shape[1:]), np.full((8, *y.shape[1:]), 0.2, np.float32)
-    result = pullback.fine_tune(graph, data, lr=0.05, epochs=10, batch_size=4, validation=0)
+    result = pullback.fine_tune(graph, data, loss="mse", lr=0.05, epochs=10, batch_size=4, validation=0)
     assert result.after["loss"] < result.before["loss"] / 2
 
 

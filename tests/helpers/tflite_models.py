@@ -6,6 +6,8 @@ import numpy as np
 from picture_tables import write_picture
 from tflite_files import Fields, TfliteReader, TfliteWriter, flatbuffer, ints, unzipped
 
+import pullback
+
 RELU, VALID = np.int8(1), np.int8(1)
 COLOURS = {"red": (220, 40, 40), "green": (40, 220, 40), "blue": (40, 40, 220)}
 
@@ -127,6 +129,10 @@ def write_colours(folder="colours", count=8):
 def written(path, data):
     Path(path).write_bytes(data if isinstance(data, bytes) else data.to_bytes())
     return str(path)
+
+
+def loaded(data):
+    return pullback.load(written("loaded.tflite", data))
 
 
 def described_tensors(data, slot):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tflite_files import unzipped, zipped
-from tflite_models import described_cnn, mlp, written
+from tflite_models import described_cnn, loaded, mlp, written
 from tiny import blobs
 
 import pullback
@@ -76,4 +76,4 @@ def test_bundles_may_not_nest_without_end():
     for _ in range(5):
         data = zipped({"inner.task": data})
     with pytest.raises(pullback.Error, match="nest over 4 deep"):
-        pullback.load(data)
+        loaded(data)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tflite_files import Fields, TfliteReader, TfliteWriter, ints, unzipped, zipped
-from tflite_models import dense, described_cnn, mlp, normal, written
+from tflite_models import dense, described_cnn, loaded, mlp, normal, written
 from tiny import blobs, weights_of
 
 import pullback
@@ -75,13 +75,13 @@ def test_a_shared_buffer_stays_as_it_was_for_the_other_tensor():
 def test_four_bit_integers_are_unpacked_and_packed():
     writer = TfliteWriter()
     x = writer.tensor("x", [3])
-    stored = writer.tensor("levels", [3, 333], "int4", data=bytes([0x9F, 0x07] * 250))
+    stored = writer.tensor("levels", [3, 3333], "int4", data=bytes([0x9F, 0x07] * 2500))
     graph = pullback.load(written("model.tflite", writer.end_subgraph([x], [stored])))
     levels = np.asarray(pullback.get_value(graph["levels"]))
     assert levels[0, :5].astype(int).tolist() == [-1, -7, 7, 0, -1]
     pullback.set_value(graph["levels"], np.roll(levels, -1))
     packed = TfliteReader(saved(graph)).constant("levels", "u1")
-    assert packed.tolist() == [0x79, 0xF0] * 249 + [0x79, 0x0F]
+    assert packed.tolist() == [0x79, 0xF0] * 2499 + [0x79, 0x0F]
 
 
 @pytest.mark.parametrize("data", [described_cnn(), zipped({"a.tflite": described_cnn()})])
@@ -91,7 +91,7 @@ def test_a_save_without_changes_gives_the_same_bytes(data):
 
 def test_repeated_saves_do_not_grow():
     once = saved(retrained(described_cnn()))
-    graph = pullback.load(once)
+    graph = loaded(once)
     pullback.set_value(graph["map/bias"], np.ones(8, "f"))
     assert len(saved(graph)) == len(once)
 
@@ -170,12 +170,12 @@ def test_damage_gives_an_error_or_a_model(data):
     damaged = [data[:end] for end in range(8, len(data), 97)]
     for at in rng.integers(0, len(data), 300):
         damaged.append(data[:at] + rng.bytes(1) + data[at + 1 :])
-    loaded = 0
+    intact = 0
     for each in damaged:
         with contextlib.suppress(pullback.Error):
-            graph = pullback.load(each)
-            loaded += 1
+            graph = loaded(each)
+            intact += 1
             for weight in graph.parameters[:1]:
                 pullback.set_value(weight, np.ones(weight.shape, weight.dtype))
             graph.save("/dev/null")
-    assert 0 < loaded < len(damaged)
+    assert 0 < intact < len(damaged)

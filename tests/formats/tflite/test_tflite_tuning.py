@@ -14,6 +14,7 @@ from tflite_models import (
     described_cnn,
     described_tensors,
     labels_in,
+    loaded,
     metadata,
     mlp,
     normal,
@@ -61,7 +62,7 @@ def test_pictures_and_classes_follow_the_metadata():
 
 def test_a_model_that_lost_its_files_still_loads():
     data = described_cnn()
-    graph = pullback.load(data[: data.index(b"PK\3\4")])
+    graph = loaded(data[: data.index(b"PK\3\4")])
     assert "cat" not in str(pullback.summary(graph))
 
 
@@ -99,7 +100,7 @@ def text_model(inputs, units=None):
     ids=["bert", "regex"],
 )
 def test_text_follows_the_metadata(model, vocabulary, ids):
-    graph = pullback.load(model.to_bytes({"vocab.txt": vocabulary}))
+    graph = loaded(model.to_bytes({"vocab.txt": vocabulary}))
     write_table("texts.csv", [{"text": "The films!", "label": 0}])
     feeds, _ = pullback.load_dataset("texts.csv", graph, text="text").batch([0])[:2]
     assert feeds["ids"].tolist() == [ids]
@@ -118,7 +119,7 @@ def test_a_table_is_learned_and_remembered(storage, options):
     assert result.after["loss"] < result.before["loss"] / 2
     assert TfliteReader(data).operators() == TfliteReader(mlp(storage).to_bytes()).operators()
     assert list(TfliteReader(data).metadata()) == ["pullback.preparation"]
-    np.testing.assert_array_equal(output_of(pullback.load(data), X), output_of(result.graph, X))
+    np.testing.assert_array_equal(output_of(loaded(data), X), output_of(result.graph, X))
     assert np.mean(classes_of("tuned.tflite", "table.csv") == np.array([*"pqr"])[LABELS]) > 0.8
 
 
@@ -130,7 +131,7 @@ def test_a_fitted_scaling_becomes_operators():
     result, data = tuned(mlp(outputs=1, softmax=False), table, scale="standard")
     layers = ["FULLY_CONNECTED"] * 3
     assert TfliteReader(data).operators() == ["SUB", "DIV", *layers, "MUL", "ADD"]
-    graph = pullback.load(data)
+    graph = loaded(data)
     assert (graph.inputs[0].name, graph.outputs[0].name, len(graph.parameters)) == ("x", "y", 6)
     assert np.abs(output_of(graph, x)[:, 0] - y).mean() < y.std() / 4
     np.testing.assert_allclose(output_of(graph, x), output_of(result.graph, x), rtol=1e-5)
@@ -157,11 +158,11 @@ def test_a_new_head_is_written_with_its_labels(ending, operators):
     assert labels_in(data) == {"labels.txt": sorted(COLOURS)}
     assert set(unzipped(data)) == {"labels.txt", "README"}
     assert described_tensors(data, 2)[0].text(0) == "image"
-    assert "red" in str(pullback.predict(pullback.load(data), "colours/red/0.png"))
+    assert "red" in str(pullback.predict(loaded(data), "colours/red/0.png"))
     x = normal(0, 1, 8, 8, 3)
     result.save("tuned.onnx")
     [want] = onnxruntime.InferenceSession("tuned.onnx").run(None, {"image": x})
-    np.testing.assert_allclose(output_of(pullback.load(data), x), want, atol=1e-5)
+    np.testing.assert_allclose(output_of(loaded(data), x), want, atol=1e-5)
 
 
 def test_a_new_head_gives_a_bare_model_labels():
@@ -192,7 +193,7 @@ def test_keypoints_train_a_model_that_gives_more_for_each(axes, stride):
     table = write_table("points.csv", [{"image": picture} | columns] * 8)
     result, data = tuned(cnn("points", 5 * stride), table, epochs=150, lr=0.01)
     assert result.after["distance"] < 0.1
-    graph = pullback.load(data)
+    graph = loaded(data)
     given = output_of(graph, np.ones((1, 8, 8, 3), "f")).reshape(5, stride)
     np.testing.assert_allclose(given[:, : len(axes)] * 8, points[:, : len(axes)], atol=0.2)
     found = pullback.predict(graph, picture)

@@ -86,7 +86,7 @@ double TrainerImpl::accumulate(const dataset::ResolvedBatch& batch,
     run_options.seed = data::mix({*run_options.seed, static_cast<std::uint64_t>(index)});
     const auto use = [&](std::span<Datum> results) {
       const double loss = checked_loss(results);
-      for (size_t i = 0; scaled && scale > 1 && i < sum_count(); ++i) {
+      for (size_t i = 0; scaled && scale > kLeastLossScale && i < sum_count(); ++i) {
         if (updater->finite(gradients(results, i))) continue;
         scale /= 2;
         return;

@@ -259,7 +259,7 @@ FitState resume(Contents& contents, TrainerImpl& trainer) {
   const int64_t epochs = count_in(json, "finished_epochs");
   const double rate = json["rate"].number();
   const double loss_scale = json["loss_scale"].number();
-  if (loss_scale < 1 || loss_scale > trainer.first_loss_scale()) {
+  if (loss_scale < TrainerImpl::kLeastLossScale || loss_scale > trainer.first_loss_scale()) {
     fail("its \"loss_scale\" cannot be {}", loss_scale);
   }
   updater.check(contents.arrays, updates > 0);

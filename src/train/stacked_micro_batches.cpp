@@ -60,11 +60,15 @@ const TrainerImpl::Stacked& TrainerImpl::stacked_for(const Program& one,
       auto one_batch = micro_batches.begin();
       for (size_t i = 0; i < fed.size(); ++i)
         given.emplace_back(ir::wrap(fed[i]), cut[i] ? *one_batch++ : ir::wrap(fed[i]));
+      for (size_t i = 0; i < parameters.size(); ++i) {
+        if (one.wrt[i] != parameters[i])
+          given.emplace_back(ir::wrap(one.wrt[i]), ir::wrap(one.wrt[i]));
+      }
       return call(ir::wrap(module), given, wanted);
     };
     const Tensors results = vmap(loss_of, rows);
     const Tensor total = mean(results[0]);
-    for (const Tensor& gradient : grad(total, ir::wrap(parameters)))
+    for (const Tensor& gradient : grad(total, ir::wrap(one.wrt)))
       stacked.fetches.push_back(ir::value_of(gradient));
     stacked.fetches.push_back(ir::value_of(total));
     for (const Tensor& shares : std::span(results).subspan(1))

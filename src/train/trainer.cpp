@@ -50,6 +50,24 @@ bool passes_through_float16(ir::Module& module, const ir::Values& parameters,
   return found;
 }
 
+/// `parameters`, but for each that `results` read only through one cast from float16 to float32,
+/// that cast. Its gradient is the parameter's, and cannot overflow.
+ir::Values widened(ir::Module& module, ir::Values parameters, const ir::Values& results) {
+  std::unordered_map<const ir::Value*, std::vector<const ir::Node*>> readers;
+  for (const ir::Node* node : schedule(module.root(), results)) {
+    node->for_each_dependency([&](const ir::Value* input) {
+      if (input->type.dtype == DType::kFloat16) readers[input].push_back(node);
+    });
+  }
+  for (const ir::Value*& value : parameters) {
+    const std::vector<const ir::Node*>& own = readers[value];
+    if (own.size() == 1 && own[0]->is(ops::kAstype) &&
+        own[0]->output()->type.dtype == DType::kFloat32)
+      value = own[0]->output();
+  }
+  return parameters;
+}
+
 /// No gradient may pass a quantiser. So if float layers follow the last one, as a new head on an
 /// int8 encoder does, only their parameters are kept. Returns that quantiser if any others went.
 const ir::Node* drop_before_quantizers(ir::Module& module, const ir::Values& scores,
@@ -199,12 +217,13 @@ const TrainerImpl::Program& TrainerImpl::program_for(const std::vector<eval::Tar
     throw Error(cut_message(parameters[0], *cuts[0]));
   }
   GradOptions scaled;
-  if (may_scale_ && passes_through_float16(*module, parameters, {ir::value_of(loss)})) {
+  program.wrt = widened(*module, parameters, {ir::value_of(loss)});
+  if (may_scale_ && passes_through_float16(*module, program.wrt, {ir::value_of(loss)})) {
     scaled.cotangent = ir::placeholder(*module, {loss.dtype(), Dims()});
     program.loss_scale = ir::value_of(scaled.cotangent);
   }
   for (const Tensor& part : sum_count() > 1 ? parts : Tensors{loss}) {
-    for (const Tensor& gradient : grad(part, ir::wrap(parameters), scaled)) {
+    for (const Tensor& gradient : grad(part, ir::wrap(program.wrt), scaled)) {
       program.fetches.push_back(ir::import_value(*module, gradient));
     }
   }

@@ -27,8 +27,10 @@ class TrainerImpl {
   void discard();
   /// Whether there are accumulated gradients that no update has used.
   [[nodiscard]] bool pending() const { return pending_steps_ > 0; }
-  /// The initial `loss_scale`, which is also its upper bound. Its lower bound is 1.
+  /// The initial `loss_scale`, which is also its upper bound.
   [[nodiscard]] double first_loss_scale() const { return may_scale_ ? 65536 : 1; }
+  /// A gradient may be too large for float16 even as it is, as that of a loss in pixels.
+  static constexpr double kLeastLossScale = 1.0 / 65536;
   [[nodiscard]] const analysis::BatchAxes& batch_axes() const { return criteria[0].batch_axes(); }
   /// Locks the trainer against other threads, for one step or a whole `fit`.
   [[nodiscard]] std::unique_lock<platform::TurnMutex> take_turn();
@@ -58,6 +60,8 @@ class TrainerImpl {
   struct Program {
     std::vector<const eval::LossGraph*> loss_graphs;
     ir::Values inner_feeds;
+    /// The parameters, or their float32 forms where the graph only reads those.
+    ir::Values wrt;
     const ir::Value* loss_scale = nullptr;  ///< Null if the loss is not scaled.
     /// The gradients for each sum, the loss, checks, and then the sums of each norm that trains.
     ir::Values fetches;

@@ -192,7 +192,7 @@ def in_a_branch(x, w):
     return pb.cond(x[0, 0] < 99, lambda: product(x, w).astype("float32"), lambda: x @ w)
 
 
-@pytest.mark.parametrize("size", [1e-9, 1e-4, 10])
+@pytest.mark.parametrize("size", [1e-9, 1e-4, 10, 1e7])
 @pytest.mark.parametrize("place", ["model", "branch", "loss"])
 def test_a_gradient_through_float16_neither_underflows_nor_overflows(place, size):
     x, weight = X[:, :2], np.zeros((2, 3), "f")
@@ -208,6 +208,16 @@ def test_a_gradient_through_float16_neither_underflows_nor_overflows(place, size
     trainer.step({"x": x}, VALUES)
     want = -x.T @ VALUES / VALUES.size
     np.testing.assert_allclose(weights_of(graph)["w"], want, atol=0.03 * abs(want).max())
+
+
+@pytest.mark.parametrize("batch", [None, 1])
+def test_a_float16_weight_that_is_only_widened_has_a_float32_gradient(batch):
+    graph = pb.Graph()
+    w = graph.variable(np.zeros((2, 3), np.float16), "w")
+    graph.set_outputs([graph.placeholder("x", "float32", [batch, 2]) @ w.astype("float32")])
+    x = X[:, :2]
+    Trainer(graph, lambda y, t: y * t * 1e12, optim.SGD(1e-12)).step({"x": x}, VALUES)
+    np.testing.assert_allclose(weights_of(graph)["w"], -x.T @ VALUES / VALUES.size, rtol=1e-3)
 
 
 def test_each_loss_keeps_its_own_gradient_through_float16():

@@ -34,7 +34,8 @@ void take_model(Command& command) {
   command.argument("MODEL", model, "A model file, or the folder of a SavedModel or an export");
   command.flags({kJsonFlag,
                  {"dtype", &dtype, "TYPE", "Compute in float16, bfloat16, float32 or float64"},
-                 {"signature", &loading.signature, "NAME", "The signature of a SavedModel"},
+                 {"signature", &loading.signature, "NAME",
+                  "A SavedModel's or TFLite signature; a bundle's model"},
                  {"mmap", &loading.mmap, "", "Map the model's files, rather than a private copy"}});
 }
 

@@ -184,8 +184,10 @@ void bind_graph(nb::module_& module) {
       },
       "path"_a, nb::kw_only(), "signature"_a = nb::none(), "mmap"_a = false,
       "Reads a model, whose format is told by its content. `signature` chooses among those of a\n"
-      "SavedModel. `mmap` maps the model's files rather than a private copy of them, so they must\n"
-      "not be changed in place while the graph lives.");
+      "SavedModel or a TFLite file, or among the models of a `.task` bundle. `mmap` maps the "
+      "model's\n"
+      "files rather than a private copy of them, so they must not be changed in place while the\n"
+      "graph lives.");
   module.def(
       "grad",
       [](const Tensor& of, Argument<Tensors> wrt, Argument<Tensor> cotangent,

@@ -9,6 +9,8 @@
 #include "analysis/quantization.h"
 #include "analysis/queries.h"
 #include "analysis/views.h"
+#include "formats/common/new_head.h"
+#include "formats/save.h"
 #include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "pullback/ops/elementwise.h"
@@ -150,11 +152,18 @@ Graph with_mask_head(const Graph& graph, int64_t classes, const Tensor& output) 
   const int64_t height = has_channels(3) && !has_channels(1) ? 1 : 2;
   y = resize(y, slice(shape_of(picture), height, height + 2, 0), {2, 3});
   const bool keeps_name = replaces && is_float(old.dtype()) && !old.name().empty();
-  module.bind(keeps_name ? old.name() : "logits", ir::value_of(y));
+  const std::string name = keeps_name ? old.name() : "logits";
+  module.bind(name, ir::value_of(y));
   module.set_outputs({ir::value_of(y)});
   ir::mark_restructured(module, subgraph.keep_names());
-  analysis::forget_classes(module);
-  return ir::wrap(subgraph.module);
+  const formats::NewHead head{.features = start,
+                              .output = ir::value_of(old),
+                              .outputs = classes,
+                              .name = name,
+                              .picture = inputs[0]};
+  const Graph result = formats::reload_with_head(graph, head).value_or(ir::wrap(subgraph.module));
+  analysis::forget_classes(*ir::module_of(result));
+  return result;
 }
 
 }  // namespace pullback::transform

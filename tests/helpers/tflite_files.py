@@ -21,7 +21,7 @@ OPS = {
     "ADD": (0, 11), "CONV_2D": (3, 1), "DEQUANTIZE": (6, 0), "FULLY_CONNECTED": (9, 8),
     "LOGISTIC": (14, 0), "MUL": (18, 21), "RESHAPE": (22, 17), "SOFTMAX": (25, 9), "TANH": (28, 0),
     "GATHER": (36, 23), "MEAN": (40, 27), "SUB": (41, 28), "DIV": (42, 29), "PRELU": (54, 0),
-    "QUANTIZE": (114, 0), "DENSIFY": (124, 0),
+    "RESIZE_BILINEAR": (23, 15), "QUANTIZE": (114, 0), "DENSIFY": (124, 0),
 }  # fmt: skip
 
 

@@ -38,6 +38,8 @@ struct NewHead {
   int64_t axis;
   analysis::Head::Kind activation;
   std::string name;  ///< Of the new output.
+  /// For a head for masks: the input to whose size its scores are resized.
+  const ir::Value* picture = nullptr;
 };
 
 }  // namespace pullback::formats

@@ -8,7 +8,6 @@
 #include "data/storage.h"
 #include "data/text.h"
 #include "data/zip_archive.h"
-#include "formats/common/model_file.h"
 #include "formats/tflite/archive.h"
 #include "formats/tflite/model.h"
 #include "tensor/fail.h"
@@ -48,7 +47,7 @@ std::string name_of(const BundledModel& model) {
 bool is_tuned(const BundledModel& model) {
   bool tuned = false;
   data::located(name_of(model), [&] {
-    tuned = !parse_model(*model.bytes, nullptr).metadata_named(formats::kPreparationKey).empty();
+    tuned = !parse_model(*model.bytes, nullptr).metadata_named(kTunedKey).empty();
   });
   return tuned;
 }

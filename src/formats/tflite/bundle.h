@@ -9,6 +9,10 @@
 // MediaPipe's `.task` files: zip archives of models, which may hold further bundles.
 namespace pullback::tflite {
 
+/// The metadata that marks a changed model among others. It holds a colon, and then the key of the
+/// signature that was changed.
+inline constexpr const char* kTunedKey = "pullback.tuned";
+
 struct BundledModel {
   /// Its name, after those of the bundles that it lies in.
   std::vector<std::string> path;

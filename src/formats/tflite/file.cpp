@@ -25,20 +25,27 @@ using data::Json;
 
 /// Each of Pullback's keys is the name of an entry in the model's list of metadata.
 constexpr std::string_view kOwnPrefix = "pullback.";
-/// The signature that was tuned, which then loads by default.
-constexpr const char* kSignatureKey = "pullback.signature";
+
+/// The key of the signature that was tuned, which then loads by default; empty if none is marked.
+std::string_view tuned_signature(const Model& model) {
+  const std::string_view mark = model.metadata_named(kTunedKey);
+  return mark.empty() ? mark : mark.substr(1);
+}
+
+/// What training has stored is about the signature that it tuned.
+bool has_tuned_another(const ChosenModel& chosen) {
+  const std::string_view tuned = tuned_signature(chosen.model);
+  return !tuned.empty() && tuned != chosen.signature.key;
+}
 
 formats::Metadata metadata_in(const ChosenModel& chosen) {
   const Model& model = chosen.model;
   formats::Metadata all = read_evidence(model, chosen.signature.subgraph);
-  // What training has stored is about the signature that it tuned.
-  const std::string_view tuned = model.metadata_named(kSignatureKey);
-  if (!tuned.empty() && tuned != chosen.signature.key) return all;
+  if (has_tuned_another(chosen)) return all;
   std::set<std::string_view> seen;
   size_t size = 0;
   for (const auto& [name, buffer] : model.metadata) {
-    if (!name.starts_with(kOwnPrefix) || name == kSignatureKey || !seen.insert(name).second)
-      continue;
+    if (!name.starts_with(kOwnPrefix) || name == kTunedKey || !seen.insert(name).second) continue;
     const std::string_view text = model.buffers[buffer];
     size += text.size();
     if (size > model.bytes.size() || !data::is_utf8(name) || !data::is_utf8(text))
@@ -55,7 +62,7 @@ ChosenModel ChosenModel::in(const std::shared_ptr<const platform::MappedFile>& f
   ChosenModel chosen;
   const auto parse = [&](std::string_view bytes, std::shared_ptr<const void> owner) {
     const Model& model = chosen.model = parse_model(bytes, std::move(owner));
-    const std::string_view tuned = model.metadata_named(kSignatureKey);
+    const std::string_view tuned = tuned_signature(model);
     const bool has_tuned = std::ranges::count(model.signatures, tuned, &SignatureDef::key) > 0;
     chosen.signature = choose_signature(model, signature.empty() && has_tuned ? tuned : signature);
   };
@@ -109,7 +116,11 @@ formats::Notes TfliteFile::save(const formats::Destination& to, const formats::W
   data::located(to.path.string(), [&] {
     TfliteEditor editor(chosen_.model, chosen_.signature.subgraph);
     const bool has_new_graph = write_graph(editor, changed, notes);
-    if (!write_metadata(editor, added) && !has_new_graph && !chosen_.has_new_head) return;
+    const bool has_new_metadata = write_metadata(editor, added);
+    if (!has_new_metadata && !has_new_graph && !chosen_.has_new_head) return;
+    const bool is_among_others = !chosen_.member.empty() || chosen_.model.signatures.size() > 1;
+    if (is_among_others && (has_new_metadata || !has_tuned_another(chosen_)))
+      editor.set_metadata(kTunedKey, fmt::format(":{}", chosen_.signature.key));
     rewritten = editor.finish();
     if (bundles) rewritten = with_member(main()->bytes(), chosen_.member, std::move(rewritten));
     bytes = rewritten;
@@ -157,14 +168,9 @@ bool TfliteFile::write_metadata(TfliteEditor& editor, const formats::Metadata& a
   formats::Metadata fresh = added;
   std::erase_if(fresh, [&](const auto& entry) { return entry.second == metadata(entry.first); });
   if (fresh.empty()) return false;
-  const Model& model = chosen_.model;
-  if (model.signatures.size() > 1) {
-    const std::string_view tuned = model.metadata_named(kSignatureKey);
-    for (const MetadataDef& entry : model.metadata) {
-      if (entry.name.starts_with(kOwnPrefix) && !tuned.empty() && tuned != chosen_.signature.key)
-        editor.set_metadata(entry.name, "");
-    }
-    editor.set_metadata(kSignatureKey, std::string(chosen_.signature.key));
+  for (const MetadataDef& entry : chosen_.model.metadata) {
+    if (entry.name.starts_with(kOwnPrefix) && has_tuned_another(chosen_))
+      editor.set_metadata(entry.name, "");
   }
   for (const auto& [key, text] : fresh) editor.set_metadata(key, text);
   const auto preparation = fresh.find(formats::kPreparationKey);

@@ -57,8 +57,9 @@ class HeadWriter {
     if (!features || !old) return false;
     const std::optional<Flow> rows = rows_of(*features, old->shape);
     if (!rows || rows->shape.empty()) return false;
-    const Flow scores = activate(dense(*rows));
-    const Flow output = convert_like(scores, *old);
+    const std::optional<Flow> scores = resize(activate(dense(*rows)));
+    if (!scores) return false;
+    const Flow output = convert_like(*scores, *old);
     const auto place = std::ranges::find(subgraph_.outputs, old->index);
     // An app may look the output up by its tensor's name.
     const bool inherits = place != subgraph_.outputs.end() && head_.name != "logits";
@@ -131,6 +132,12 @@ class HeadWriter {
     if (!x.is_quantized() && x.dtype != DType::kFloat32) return std::nullopt;
     const int64_t rank = std::ssize(x.shape);
     if (rank == 0) return std::nullopt;
+    if (head_.picture != nullptr) {
+      inputs_ = x.shape.back();
+      keeps_axes_ = true;
+      return rank == 4 && inputs_ > 0 && !has_channels_first(x.index) ? std::optional(x)
+                                                                      : std::nullopt;
+    }
     if (head_.replaces) {
       // One row for each example, however many axes of 1 the old layer had.
       const bool had_one_row =
@@ -240,6 +247,23 @@ class HeadWriter {
     if (x.is_quantized()) y.levels = probability_levels(x.dtype);
     if (head_.activation == Head::kSigmoid) return apply({"LOGISTIC", {x.index}}, y);
     return apply({"SOFTMAX", {x.index}, 0, options::kSoftmax, FlatDraft().set(0, 1.0F)}, y);
+  }
+
+  /// Scores for each pixel get the picture's size, which has to be known.
+  std::optional<Flow> resize(const Flow& x) {
+    if (head_.picture == nullptr) return x;
+    const Dims picture = head_.picture->type.shape.value_or(Dims(4, -1));
+    const Dims size = picture.sub(1, 3);
+    if (size.contains(-1) || (picture[3] != 1 && picture[3] != 3)) return std::nullopt;
+    if (size == x.shape.sub(1, 3)) return x;
+    constexpr int kHalfPixelCenters = 3;
+    return apply({"RESIZE_BILINEAR",
+                  {x.index, integers("size", size, {2})},
+                  0,
+                  options::kResizeBilinear,
+                  FlatDraft().set(kHalfPixelCenters, true),
+                  3},
+                 {0, x.dtype, {x.shape[0], size[0], size[1], x.shape[3]}, x.levels});
   }
 
   /// A model of int8 may give floats or uint8 at its end.

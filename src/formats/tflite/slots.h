@@ -41,8 +41,8 @@ inline constexpr int kName = 0, kTensor = 1;
 }
 /// The places of some kinds of options in their union.
 namespace options {
-inline constexpr int kFullyConnected = 8, kSoftmax = 9, kAdd = 11, kMul = 21, kGather = 23,
-                     kReducer = 27, kSub = 28, kDiv = 29;
+inline constexpr int kFullyConnected = 8, kSoftmax = 9, kAdd = 11, kResizeBilinear = 15, kMul = 21,
+                     kGather = 23, kReducer = 27, kSub = 28, kDiv = 29;
 }
 
 }  // namespace pullback::tflite::slots

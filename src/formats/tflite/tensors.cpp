@@ -36,6 +36,10 @@ std::vector<size_t> stored_positions(const TensorDef& tensor, const Sparsity& sp
           std::ranges::is_permutation(sparsity.traversal_order, axes));
   const auto size = static_cast<size_t>(data::byte_count(DType::kInt8, tensor.shape));
   if (size == 0) return {};
+  constexpr size_t kSparsest = 10'000;
+  if (size / kSparsest > tensor.data.size()) {
+    fail("it is sparse, with over {} elements for each byte that it stores", kSparsest);
+  }
 
   // Of the tensor's axes, counted in blocks, and then of a block's.
   std::vector<size_t> lengths(tensor.shape.begin(), tensor.shape.end());

@@ -66,7 +66,8 @@ def test_the_bundle_is_saved_with_its_tuned_member():
         assert (info.compress_type, start % 16) == (zipfile.ZIP_STORED, 0)
     # The tuned member needs no naming.
     got, want = (
-        pullback.Session(g).run({"x": x}, "y") for g in (pullback.load("tuned.task"), result.graph)
+        pullback.Session(g).run({"x": x}, ["y"])
+        for g in (pullback.load("tuned.task"), result.graph)
     )
     np.testing.assert_array_equal(got, want)
 

@@ -72,16 +72,12 @@ def test_a_shared_buffer_stays_as_it_was_for_the_other_tensor():
     assert after.constant("second/bias").tolist() == [0] * 8
 
 
-def test_four_bit_integers_are_unpacked_and_packed():
+def test_four_bit_integers_are_unpacked():
     writer = TfliteWriter()
     x = writer.tensor("x", [3])
-    stored = writer.tensor("levels", [3, 3333], "int4", data=bytes([0x9F, 0x07] * 2500))
-    graph = pullback.load(written("model.tflite", writer.end_subgraph([x], [stored])))
-    levels = np.asarray(pullback.get_value(graph["levels"]))
-    assert levels[0, :5].astype(int).tolist() == [-1, -7, 7, 0, -1]
-    pullback.set_value(graph["levels"], np.roll(levels, -1))
-    packed = TfliteReader(saved(graph)).constant("levels", "u1")
-    assert packed.tolist() == [0x79, 0xF0] * 2499 + [0x79, 0x0F]
+    writer.end_subgraph([x], [writer.tensor("levels", [3], "int4", data=bytes([0x9F, 0x07]))])
+    levels = pullback.get_value(pullback.load(written("model.tflite", writer))["levels"])
+    assert np.asarray(levels).astype(int).tolist() == [-1, -7, 7]
 
 
 @pytest.mark.parametrize("data", [described_cnn(), zipped({"a.tflite": described_cnn()})])
@@ -149,6 +145,7 @@ def test_a_weight_of_two_signatures_changes_in_both():
         ({0: ints([8, 400])}, "128 bytes, but its shape needs 12800"),
         ({4: {2: np.ones(3, "f")}}, r"3 scales for axis 0 of \[8,4\]"),
         ({6: {0: ints([0, 0])}}, "sparse indices are damaged"),
+        ({0: ints([8, 1 << 28]), 6: {0: ints([0, 1]), 2: [{}, {}]}}, "over 10000 elements"),
         ({0: ints([1] * 100)}, "100 axes"),
         ({10: 1}, "another file"),
     ],

@@ -106,11 +106,11 @@ def test_text_follows_the_metadata(model, vocabulary, ids):
     assert feeds["ids"].tolist() == [ids]
 
 
-@pytest.mark.parametrize("storage", ["float32", "sparse float16"])
-@pytest.mark.parametrize("options", [{}, {"lora": 2}], ids=["whole", "lora"])
+@pytest.mark.parametrize(
+    ("storage", "options"),
+    [("float32", {}), ("float16", {}), ("sparse float16", {}), ("float16", {"lora": 2})],
+)
 def test_a_table_is_learned_and_remembered(storage, options):
-    if options and storage != "float32":
-        storage = "float16"
     rows = [
         dict(zip("abcd", x, strict=True)) | {"kind": "pqr"[y]}
         for x, y in zip(X, LABELS, strict=True)
@@ -163,6 +163,19 @@ def test_a_new_head_is_written_with_its_labels(ending, operators):
     result.save("tuned.onnx")
     [want] = onnxruntime.InferenceSession("tuned.onnx").run(None, {"image": x})
     np.testing.assert_allclose(output_of(loaded(data), x), want, atol=1e-5)
+
+
+def test_a_new_head_for_masks_is_written():
+    rng, rows = np.random.default_rng(0), []
+    for i in range(8):
+        mask = np.tile(np.arange(8) >= rng.integers(3, 6), (8, 1))[:, :: (-1) ** i]
+        picture = np.where(mask[..., None], COLOURS["red"], COLOURS["blue"])
+        files = write_picture(f"{i}.png", picture), write_picture(f"mask{i}.png", mask * 255)
+        rows.append(dict(zip(["image", "mask"], files, strict=True)))
+    result, data = tuned(cnn(), write_table("masks.csv", rows), new_head=True, epochs=40)
+    assert result.after["accuracy"] > 0.9
+    assert TfliteReader(data).operators() == ["CONV_2D", "FULLY_CONNECTED", "RESIZE_BILINEAR"]
+    assert output_of(loaded(data), normal(0, 1, 8, 8, 3)).shape == (1, 8, 8, 2)
 
 
 def test_a_new_head_gives_a_bare_model_labels():

@@ -45,7 +45,7 @@ class CpuBackend : public ir::Backend {
     using namespace passes;
     const Program widened = recompute(keep_half_caches(widen_halves(lower_quantized(program))));
     const Program packed = lower_cross_entropy(pack_weights(widened), rounds);
-    return fuse_chains(fuse_separable(fuse_epilogues(packed, rounds)));
+    return fuse_chains(fuse_separable(pack_products(packed, rounds)));
   }
 };
 

@@ -5,6 +5,7 @@
 #include "backends/gpu/elementwise.h"
 #include "backends/gpu/kernels.h"
 #include "backends/gpu/lowering/fuse_norms.h"
+#include "backends/gpu/lowering/lower_products.h"
 #include "graph/gpu_backend.h"
 #include "passes/passes.h"
 #include "platform/once.h"
@@ -27,10 +28,14 @@ class GpuBackend final : public ir::Backend {
   GpuBackend(const std::string& name, Gpu& gpu, bool rounds)
       : Backend(name, &gpu), gpu_(gpu), rounds_(rounds) {
     for (const auto family : {
+             conv_kernels,
              elementwise_kernels,
              indexing_kernels,
+             interpolate_kernels,
+             matmul_kernels,
              movement_kernels,
              norm_kernels,
+             pool_kernels,
              random_kernels,
              reduce_kernels,
              softmax_kernels,
@@ -45,7 +50,8 @@ class GpuBackend final : public ir::Backend {
   [[nodiscard]] bool supports(DType dtype) const override { return is_computable(gpu_, dtype); }
 
   [[nodiscard]] passes::Program lower(const passes::Program& program) const override {
-    return passes::fuse_chains(fuse_norms(program), {fits_chain, kMostArraysInChain});
+    return passes::fuse_chains(fuse_norms(lower_products(program)),
+                               {fits_chain, kMostArraysInChain});
   }
 
  private:

@@ -45,6 +45,9 @@ struct KernelSignature {
   std::vector<Parameter> parameters;
 };
 
+struct LibraryConvolution;
+struct LibraryProduct;
+
 struct GpuProperties {
   std::string api;  ///< "cuda" or "opencl".
   int index = 0;
@@ -55,6 +58,8 @@ struct GpuProperties {
   bool has_float64 = false;
   /// Multiprocessors, or compute units. Each runs a few groups at a time.
   std::int64_t units = 1;
+  /// CUDA's compute capability, as 90 for sm_90. It is 0 on OpenCL.
+  int architecture = 0;
 };
 
 /// One device with one stream, in which work runs in order. One thread at a time calls it, except
@@ -76,6 +81,10 @@ class Driver {
 
   virtual std::string compile(const std::string& source) const = 0;
   virtual std::unique_ptr<Routine> load(const std::string& binary, const KernelSignature&) = 0;
+
+  /// A call of the vendor's library, as libraries.h describes it; null if that cannot do the work.
+  virtual std::unique_ptr<Routine> product(const LibraryProduct& wanted) = 0;
+  virtual std::unique_ptr<Routine> convolution(const LibraryConvolution&) { return nullptr; }
 
   /// Whether `record` can save time.
   [[nodiscard]] virtual bool records() const { return false; }

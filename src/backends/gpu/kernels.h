@@ -6,10 +6,14 @@
 // Each file of kernels lists its own in the function that is named after it.
 namespace pullback::gpu {
 
+ir::Kernels conv_kernels();
 ir::Kernels elementwise_kernels();
 ir::Kernels indexing_kernels();
+ir::Kernels interpolate_kernels();
+ir::Kernels matmul_kernels();
 ir::Kernels movement_kernels();
 ir::Kernels norm_kernels();
+ir::Kernels pool_kernels();
 ir::Kernels random_kernels();
 ir::Kernels reduce_kernels();
 ir::Kernels softmax_kernels();

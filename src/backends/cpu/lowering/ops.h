@@ -1,6 +1,5 @@
 #pragma once
 
-#include <limits>
 #include <memory>
 #include <vector>
 
@@ -8,23 +7,6 @@
 
 // The ops that the CPU's lowering passes make.
 namespace pullback::ops {
-
-/// What a product does to its result before storing it: clip(result + bias + addend, low, high).
-struct EpilogueOperands {
-  Tensor bias;    ///< One for each column or channel; may be undefined.
-  Tensor addend;  ///< Of the result's rank, and usually of its shape; may be undefined.
-  /// Shaped like the result; may be undefined. With it, the result is not clipped but is zero where
-  /// gate <= low or gate >= high, as the cotangent of a clamp that gave `gate` is.
-  Tensor gate;
-  double low = -std::numeric_limits<double>::infinity();
-  double high = std::numeric_limits<double>::infinity();
-  const ir::Op* activation = nullptr;  ///< An elementwise op that is applied last.
-};
-
-/// The op "<name>_layer": `op` with an epilogue, whose operands follow the op's own. The op is
-/// `matmul`, `conv` or `conv_transpose`.
-Tensor layer(const ir::Op& op, Tensors inputs, const ir::Attributes& attributes,
-             const EpilogueOperands& epilogue);
 
 /// A depthwise layer with the 1 x 1 layer before it, the one after it, or both. They run a band of
 /// rows at a time, so that the wide images between them never leave the cache.

@@ -11,7 +11,7 @@ Program widen_halves(const Program& program);
 Program keep_half_caches(const Program& program);
 /// Gives products their biases, residuals and activations, and packs their frozen weights. `rounds`
 /// says whether the backend packs floats in bfloat16.
-Program fuse_epilogues(const Program& program, bool rounds);
+Program pack_products(const Program& program, bool rounds);
 /// Runs a fused cross-entropy and its backward pass as one step, with packed weights.
 Program lower_cross_entropy(const Program& program, bool rounds);
 /// Joins frozen depthwise layers with the 1 x 1 layers around them.

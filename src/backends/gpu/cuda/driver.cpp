@@ -1,6 +1,6 @@
 #include "backends/gpu/driver.h"
 
-#include "backends/gpu/cuda/context.h"
+#include "backends/gpu/cuda/libraries.h"
 #include "tensor/fail.h"
 
 namespace pullback::gpu {
@@ -71,7 +71,8 @@ class CudaDriver final : public Driver {
                    .compiler = describe_nvrtc(on_.architecture),
                    .compiles_in_parallel = true,
                    .has_float64 = true,
-                   .units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+                   .units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                   .architecture = on_.architecture};
     PULLBACK_CUDA(cuDevicePrimaryCtxRetain, &on_.context, device);
     const Current current(on_);
     PULLBACK_CUDA(cuStreamCreate, &on_.stream, CU_STREAM_NON_BLOCKING);
@@ -126,6 +127,14 @@ class CudaDriver final : public Driver {
     return std::make_unique<CudaKernel>(on_, binary, signature);
   }
 
+  std::unique_ptr<Routine> product(const LibraryProduct& wanted) override {
+    return cublas_.product(wanted);
+  }
+
+  std::unique_ptr<Routine> convolution(const LibraryConvolution& wanted) override {
+    return cudnn_.convolution(wanted);
+  }
+
   [[nodiscard]] bool records() const override { return true; }
 
   /// Whatever goes wrong here, the work can still be started piece by piece.
@@ -167,6 +176,8 @@ class CudaDriver final : public Driver {
   CudaContext on_;
   CUevent event_ = nullptr;
   GpuProperties properties_;
+  Cublas cublas_{on_};
+  Cudnn cudnn_{on_};
 };
 
 }  // namespace

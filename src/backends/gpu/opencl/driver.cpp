@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "backends/gpu/opencl/context.h"
+#include "backends/gpu/opencl/clblast.h"
 #include "platform/shared_library.h"
 #include "tensor/dims.h"
 #include "tensor/fail.h"
@@ -191,6 +191,10 @@ class OpenClDriver final : public Driver {
         clCreateProgramWithBinary, on_.context, 1, &on_.device, &size, &start, nullptr));
     return std::make_unique<OpenClKernel>(
         on_, PULLBACK_OPENCL_NEW(clCreateKernel, program.get(), signature.name.c_str()), signature);
+  }
+
+  std::unique_ptr<Routine> product(const LibraryProduct& wanted) override {
+    return clblast_product(on_, wanted);
   }
 
   void wait() override { PULLBACK_OPENCL(clFinish, on_.queue); }

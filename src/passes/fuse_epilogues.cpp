@@ -1,15 +1,15 @@
 // A product absorbs what follows it: a normalisation with stored statistics, a bias, a residual,
 // and an activation or a clamp's gradient. Transposes and reshapes in between, which TensorFlow's
 // layouts bring, move to the end.
+#include "passes/fuse_epilogues.h"
+
 #include <algorithm>
 #include <cmath>
 #include <unordered_set>
 
-#include "backends/cpu/lowering/ops.h"
-#include "backends/cpu/lowering/passes.h"
-#include "backends/cpu/lowering/small_weights.h"
 #include "graph/all_ops.h"
 #include "graph/builder.h"
+#include "ops/epilogue.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
 #include "passes/match.h"
@@ -49,7 +49,8 @@ std::optional<Gate> gate_of(const Node& node) {
 /// A product, and the nodes after it that it takes in.
 class Layer {
  public:
-  explicit Layer(const Node& product) : product_(product), last_(product.output()) {
+  Layer(const Node& product, bool keeps_weight_small)
+      : product_(product), keeps_weight_small_(keeps_weight_small), last_(product.output()) {
     axis_ = product.is(ops::kMatmul) ? last_->type.shape->size() - 1 : 1;
     channels_ = (*last_->type.shape)[axis_];
   }
@@ -73,7 +74,7 @@ class Layer {
     return true;
   }
 
-  [[nodiscard]] Tensor build(ir::Rewriter& copies, WeightPacker& packer) const {
+  [[nodiscard]] Tensor build(ir::Rewriter& copies, ArrangeWeight arrange) const {
     Tensors inputs = copies[product_.inputs];
     ops::EpilogueOperands epilogue;
     std::vector<const Node*> views;
@@ -98,7 +99,10 @@ class Layer {
         fold(node, operand, inputs[1], epilogue.bias);
       }
     }
-    inputs[1] = packed(inputs[1], packer);
+    if (ir::value_of(inputs[1])->node->fixed) {
+      const ir::Scope scope(region_for({inputs[1]}));
+      inputs[1] = arrange(product_, inputs[1]);
+    }
     Tensor result = ops::layer(*product_.op, inputs, product_.attributes, epilogue);
     if (cancel_out(views)) return result;
     for (const Node* view : views) result = (*view->op)({result, copies[view->inputs[1]]});
@@ -209,10 +213,7 @@ class Layer {
     };
     const ir::Type& weight = product_.inputs[1]->type;
     const std::optional<double> number = Match(factor).number();
-    if (number && !std::isnormal(*number)) return false;
-    if (product_.is(ops::kMatmul) &&
-        (half_behind(product_.inputs[1]) != nullptr || int4_behind(product_.inputs[1])))
-      return false;
+    if (keeps_weight_small_ || (number && !std::isnormal(*number))) return false;
     return !product_.is(ops::kConvTranspose) && product_.inputs[1]->node->fixed &&
            factor->node->fixed && is_per_channel(factor) && !has_addend_ &&
            std::ranges::all_of(steps_, is_fixed) && compute_type(weight.dtype) == weight.dtype;
@@ -278,21 +279,8 @@ class Layer {
     weight = (*node.op)({weight, vector});
   }
 
-  [[nodiscard]] Tensor packed(const Tensor& weight, WeightPacker& packer) const {
-    if (!ir::value_of(weight)->node->fixed || weight.dtype() != DType::kFloat32) return weight;
-    const ir::Scope scope(region_for({weight}));
-    if (product_.is(ops::kMatmul)) {
-      const Dims& shape = *product_.output()->type.shape;
-      return weight.rank() == 2 ? packer.pack(weight, product(shape.sub(0, shape.size() - 1)))
-                                : weight;
-    }
-    const Value* half = half_behind(ir::value_of(weight));
-    const Tensor stored = half != nullptr ? wrap(half) : weight;
-    return product_.is(ops::kConv) ? ops::pack_filter(stored, product_.attributes.integer("groups"))
-                                   : weight;
-  }
-
   const Node& product_;
+  bool keeps_weight_small_;
   const Value* last_;
   size_t axis_;  ///< That of the channels, in `last_`.
   int64_t channels_;
@@ -305,7 +293,8 @@ class Layer {
 
 }  // namespace
 
-Program fuse_epilogues(const Program& program, bool rounds) {
+Program fuse_epilogues(const Program& program, ArrangeWeight arrange,
+                       bool (*keeps_small)(const Value*)) {
   std::vector<const Node*> products;
   for_each_nested(schedule(program->root()), [&](const Node& node) {
     if (is_product(node) && !node.fixed) products.push_back(&node);
@@ -316,7 +305,9 @@ Program fuse_epilogues(const Program& program, bool rounds) {
   std::unordered_set<const Node*> taken;
   // Of two products that are added, the later one takes the other as its residual.
   for (size_t i = products.size(); i-- > 0;) {
-    Layer layer(*products[i]);
+    const Node& product = *products[i];
+    Layer layer(product, product.is(ops::kMatmul) && keeps_small != nullptr &&
+                             keeps_small(product.inputs[1]));
     for (const Node* next = uses.only(layer.last());
          next != nullptr && !taken.contains(next) && layer.absorb(*next);
          next = uses.only(layer.last())) {
@@ -324,11 +315,10 @@ Program fuse_epilogues(const Program& program, bool rounds) {
     }
     layers.emplace(layer.last()->node, layer);
   }
-  WeightPacker packer(rounds);
   return rewrite(program, [&](ir::Rewriter& copies, const Node& node, const Tensors&) {
     const auto found = layers.find(&node);
     if (found == layers.end()) return std::optional<Tensors>();
-    return std::optional(Tensors{found->second.build(copies, packer)});
+    return std::optional(Tensors{found->second.build(copies, arrange)});
   });
 }
 

@@ -234,7 +234,8 @@ void bind_data(nb::module_& module) {
         return to_dict(arrays);
       },
       "path"_a,
-      "Reads .npy, .npz, safetensors, IDX or a table of numbers. A lone array is named \"\".");
+      "Reads .npy, .npz, safetensors, IDX, ND4J's binary form or a table of numbers. A lone array "
+      "is named \"\".");
   module.def(
       "save_arrays",
       [](const Path& path, const AnyDict& arrays) {
@@ -246,7 +247,7 @@ void bind_data(nb::module_& module) {
         save_arrays(path, named);
       },
       "path"_a, "arrays"_a,
-      "Writes .npz or .safetensors, or one array as .npy, whole or not at all.");
+      "Writes .npz or .safetensors, or one array as .npy or ND4J's .bin, whole or not at all.");
   bind_dataset(module);
 }
 

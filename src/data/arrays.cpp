@@ -7,6 +7,7 @@
 #include "data/image.h"
 #include "data/json.h"
 #include "data/lazy_arrays.h"
+#include "data/nd4j_arrays.h"
 #include "data/numbers.h"
 #include "data/option_names.h"
 #include "data/sound.h"
@@ -100,6 +101,7 @@ FileFormat format_of(const InputFile& input) {
   if (is_parquet(input) || is_workbook(input)) return FileFormat::kTable;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return FileFormat::kNpz;
   if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return FileFormat::kSafetensors;
+  if (starts_like_nd4j(start)) return FileFormat::kNd4j;
   if (starts_like_image(start)) return FileFormat::kPicture;
   if (starts_like_sound(start)) return FileFormat::kSound;
   // A table, too, may start with "BM" or "P6".
@@ -113,7 +115,8 @@ FileFormat format_of(const InputFile& input) {
   const auto* control = std::ranges::find_if(start, [](unsigned char c) { return c < '\t'; });
   if (input.encoding.empty() && control != start.end()) {
     fail(
-        "{}: it is not a table, a picture, or a .npy, .npz, safetensors or IDX file; line {} has "
+        "{}: it is not a table, a picture, or a .npy, .npz, safetensors, IDX or ND4J file; line {} "
+        "has "
         "a NUL or another control character, so if it is text in UTF-16, say so with {}",
         input.path(), 1 + count_line_ends({start.begin(), control}), option("encoding"));
   }
@@ -137,7 +140,7 @@ NamedRows read_arrays(InputFile& input) {
       const auto read = [&](void* buffer, size_t size) { return input.read(buffer, size); };
       arrays.emplace_back("", read_npy(read, input.plain() ? path : ""));
     } else {
-      arrays.emplace_back("", read_idx(input));
+      arrays.emplace_back("", format == FileFormat::kNd4j ? read_nd4j(input) : read_idx(input));
     }
   });
   return arrays;
@@ -245,10 +248,11 @@ void write_arrays(const std::string& path, const ArrayList& arrays) {
     }
     if (extension == ".npz") return platform::write_file(path, npz_bytes(arrays));
     const bool is_npy = extension == ".npy";
-    if (is_npy && arrays.size() != 1)
-      fail("a .npy file holds one array, not {}; use .npz", arrays.size());
+    if ((is_npy || extension == ".bin") && arrays.size() != 1)
+      fail("a {} file holds one array, not {}; use .npz", extension, arrays.size());
+    if (extension == ".bin") return platform::write_file(path, nd4j_bytes(arrays[0].second));
     if (!is_npy && extension != ".safetensors")
-      fail("the name must end in .npy, .npz or .safetensors");
+      fail("the name must end in .npy, .npz, .safetensors or .bin");
     platform::AtomicFile file(path);
     if (is_npy) {
       write_npy(arrays[0].second, [&](std::string_view bytes) { file.write(bytes); });

@@ -14,7 +14,16 @@ namespace pullback::data {
 using NamedRows = std::vector<std::pair<std::string, RowReader>>;
 using ArrayList = std::vector<std::pair<std::string, Array>>;
 
-enum class FileFormat : std::uint8_t { kNpy, kNpz, kSafetensors, kIdx, kPicture, kSound, kTable };
+enum class FileFormat : std::uint8_t {
+  kNpy,
+  kNpz,
+  kSafetensors,
+  kIdx,
+  kNd4j,
+  kPicture,
+  kSound,
+  kTable
+};
 
 /// What a file holds, by its content. Fails, with advice, for what we do not read.
 FileFormat format_of(const InputFile& input);
@@ -22,7 +31,7 @@ FileFormat format_of(const InputFile& input);
 /// The arrays in a file that is no picture. The one array of a format without names is called "".
 NamedRows read_arrays(InputFile& input);
 
-/// Writes .npy, .npz or .safetensors, as the extension says.
+/// Writes .npy, .npz, .safetensors or ND4J's .bin, as the extension says.
 void write_arrays(const std::string& path, const ArrayList& arrays);
 
 /// The extension in lower case, with its dot.

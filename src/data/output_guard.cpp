@@ -19,7 +19,8 @@ bool holds_examples(const fs::path& file) {
     const InputFile input(file);
     const FileFormat format = format_of(input);
     return format == FileFormat::kPicture || format == FileFormat::kSound ||
-           format == FileFormat::kNpy || format == FileFormat::kIdx || is_parquet(input);
+           format == FileFormat::kNpy || format == FileFormat::kIdx ||
+           format == FileFormat::kNd4j || is_parquet(input);
   } catch (const Error&) {
     return false;
   }

@@ -316,7 +316,7 @@ Options options_of(DifferentiateOptions& options) {
       precision_option(options.precision),
       {"feed", &options.feed, "[NAME=]FILE|VALUE", "Arrays, a table, or a value like 3 or [1,2]"},
       {"out", &options.out, "FILE",
-       "Write .npy, .npz, .safetensors, .csv or .json; or a .onnx model"},
+       "Write .npy, .npz, .safetensors, .bin, .csv or .json; or a .onnx model"},
       seed_option(options.seed),
       {"of", &options.of, "NAME", "The value to differentiate (default: the output)"},
       {"wrt", &options.wrt, "NAME", "By what (default: float inputs, or else the weights)"},

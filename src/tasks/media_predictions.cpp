@@ -177,8 +177,8 @@ std::optional<Results> predict_media(runtime::Runner& runner, const dataset::Exa
   if (examples.labels.size() != 1 || !options.fetch.empty()) return std::nullopt;
   const LabelKind kind = examples.labels[0].kind;
   const std::string extension = data::extension_of(options.out);
-  const bool wants_scores =
-      extension == ".npy" || extension == ".npz" || extension == ".safetensors";
+  const bool wants_scores = extension == ".npy" || extension == ".npz" ||
+                            extension == ".safetensors" || extension == ".bin";
   MediaPredictor predictor(runner, examples, options, monitor);
   if (kind == LabelKind::kKeypoints) return predictor.keypoints();
   if (kind == LabelKind::kTranscripts && !wants_scores) return predictor.transcripts();

@@ -226,7 +226,7 @@ Options options_of(PredictOptions& options) {
               {"feed", &options.feed, "[NAME=]FILE|VALUE",
                "Arrays, a table, pictures, sound, or a value like 3 or [1,2]"},
               {"out", &options.out, "FILE",
-               "Write .npy, .npz, .safetensors, .csv or .json; masks into a folder"},
+               "Write .npy, .npz, .safetensors, .bin, .csv or .json; masks into a folder"},
               seed_option(options.seed),
               fetch_option(options.fetch),
               {"batch_size", &options.batch_size, "N",

@@ -197,13 +197,14 @@ void add_result(Results& results, const std::string& name, const Datum& datum) {
 
 void check_result_name(const std::string& path, size_t count) {
   if (path.empty()) return;
-  constexpr std::string_view kKnown[] = {".npy", ".npz", ".safetensors", ".csv", ".json"};
+  constexpr std::string_view kKnown[] = {".npy", ".npz", ".safetensors", ".bin", ".csv", ".json"};
   const std::string extension = data::extension_of(path);
   if (std::ranges::count(kKnown, extension) == 0) {
-    bad_usage("{}: the name must end in .npy, .npz, .safetensors, .csv or .json", path);
+    bad_usage("{}: the name must end in .npy, .npz, .safetensors, .bin, .csv or .json", path);
   }
-  if (extension == ".npy" && count != 1) {
-    fail("{}: a .npy file holds one array, not {}; use .npz, or choose one value", path, count);
+  if ((extension == ".npy" || extension == ".bin") && count != 1) {
+    fail("{}: a {} file holds one array, not {}; use .npz, or choose one value", path, extension,
+         count);
   }
 }
 

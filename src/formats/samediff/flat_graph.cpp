@@ -179,8 +179,6 @@ FlatNode read_node(const Fields& in) {
 /// Whether a node has the last of the slots that were added in 2021.
 bool is_recent(const Fields& node) { return node.has(23); }
 
-std::string_view read_updated_name(const Fields& in) { return in.bytes(0); }
-
 struct ShapeInfo {
   Dims shape;
   Dims strides;
@@ -320,7 +318,7 @@ FlatGraph parse(std::string_view bytes) {
                   .nodes = in.tables(2, read_node),
                   .losses = in.texts(6),
                   .training_config = in.bytes(7),
-                  .updater_states = in.tables(8, read_updated_name)};
+                  .updater_states = in.bytes<Offset<flatbuffers::Table>>(8)};
   // Recent versions write a placeholder that was given no shape as they do a scalar.
   if (!graph.nodes.empty() && in.tables(2, is_recent).front()) {
     for (FlatVariable& variable : graph.variables) {

@@ -81,7 +81,8 @@ struct FlatGraph {
   std::vector<FlatNode> nodes;
   FlatStrings losses;
   std::string_view training_config;  ///< JSON, or empty.
-  FlatStrings updater_states;        ///< The variables that have one.
+  /// The entries of the list of updater states. Its length lies in the four bytes before them.
+  std::string_view updater_states;
 };
 
 /// Whether `bytes` begin as a FlatBuffer with no identifier does.

@@ -103,14 +103,14 @@ formats::Notes SameDiffFile::save(const formats::Destination& to, const formats:
       bytes.replace(variable.array->bytes.data() - buffer_.data(), patch.size(), patch);
     });
   }
+  // The updater's moments belong to the old weights. With an empty list, ND4J starts afresh.
+  if (!changed.empty() && !graph_.updater_states.empty()) {
+    constexpr size_t kLength = sizeof(std::uint32_t);
+    bytes.replace(graph_.updater_states.data() - buffer_.data() - kLength, kLength, kLength, '\0');
+  }
   formats::Notes notes;
   bytes += trailer_for(pack_metadata(added, formats::side_files_of(to.path), notes));
   formats::write_model(to, [&](platform::AtomicFile& file) { file.write(bytes); });
-  if (!changed.empty() && !graph_.updater_states.empty()) {
-    notes.emplace_back(
-        "the file's updater state is now stale, since it belongs to the old weights. To train on "
-        "in ND4J, open the file with SameDiff.load(file, false)");
-  }
   return notes;
 }
 

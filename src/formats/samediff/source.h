@@ -13,7 +13,7 @@ struct TrainingConfig {
   bool minimizes = true;
 };
 
-/// A loaded file. Saving copies it, and changes only the bytes of arrays and the metadata.
+/// A loaded file. Saving copies it, and changes only arrays, updater state and metadata.
 class SameDiffFile : public formats::ModelFile {
  public:
   explicit SameDiffFile(std::shared_ptr<const platform::MappedFile> mapped);

@@ -1,5 +1,6 @@
 """Files that real ND4J wrote: tests/data/nd4j, and the samples in ../shared."""
 
+import struct
 import zipfile
 
 import nd4j_recordings as recordings
@@ -131,13 +132,24 @@ def test_case_that_nd4j_cannot_run(namespace, case, count, reference, namespaces
         assert_matches(run(graph, [f"result/{case}/{i}"])[0], np.asarray(expected))
 
 
-def test_command_says_that_updater_state_is_stale(tmp_path):
-    for name, is_stale in ("mlp", True), ("cnn", False):
-        np.savez(tmp_path / "data.npz", **batch_of(DATA / f"{name}.fb"))
-        arguments = "--data", tmp_path / "data.npz", "--lr", 0.01, "--epochs", 2
-        done = call("train", DATA / f"{name}.fb", *arguments, "-o", tmp_path / "tuned.fb")
-        assert "the model's own loss" in done.stderr
-        assert ("updater state is now stale" in done.stderr) == is_stale
+def count_updater_states(path):
+    """The length of the list in slot 8 of a FlatBuffer's root table."""
+    data = path.read_bytes()
+    [root] = struct.unpack_from("<I", data)
+    vtable = root - struct.unpack_from("<i", data, root)[0]
+    field = root + struct.unpack_from("<H", data, vtable + 4 + 2 * 8)[0]
+    return struct.unpack_from("<I", data, field + struct.unpack_from("<I", data, field)[0])[0]
+
+
+def test_updater_state_is_left_out_once_the_weights_have_changed(tmp_path):
+    source = DATA / "mlp.fb"
+    pb.load(source).save(tmp_path / "same.fb")
+    assert count_updater_states(tmp_path / "same.fb") == count_updater_states(source) > 0
+    np.savez(tmp_path / "data.npz", **batch_of(source))
+    arguments = "--data", tmp_path / "data.npz", "--lr", 0.01, "--epochs", 2
+    done = call("train", source, *arguments, "-o", tmp_path / "tuned.fb")
+    assert "the model's own loss" in done.stderr
+    assert count_updater_states(tmp_path / "tuned.fb") == 0
 
 
 @needs_samples

@@ -62,8 +62,7 @@ def test_nd4j_opens_a_model_with_metadata_and_a_folded_scaling(written, tmp_path
     table = {f"c{i}": column for i, column in enumerate(batch["input"].T)}
     table["kind"] = batch["label"].argmax(1)
     result = pullback.fine_tune(pullback.load(source), table, scale="minmax", lr=0.02, epochs=20)
-    with pytest.warns(UserWarning, match="updater state"):
-        result.save(tuned)
+    result.save(tuned)
     assert pullback.summary(pullback.load(tuned))["scaling"]["in_weights"]
     done = peer("run", tuned)
     assert done.returncode == 0, done.stderr

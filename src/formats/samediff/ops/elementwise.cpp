@@ -2,6 +2,7 @@
 // one of two arrays. They share an importer.
 #include <cmath>
 
+#include "formats/layers/nd4j_gelu.h"
 #include "formats/samediff/node.h"
 #include "graph/all_ops.h"
 #include "ops/rules.h"
@@ -72,12 +73,6 @@ Tensor at_most(const Operand& x, const Operand& bound) { return where(x >= bound
 Tensor round_outward(const Tensor& x) {
   if (!is_float(x.dtype())) return x;
   return where(equal(abs(x - trunc(x)), 0.5), trunc(x) + sign(x), round(x));
-}
-
-/// Neither of ND4J's two is the exact function.
-Tensor sigmoid_gelu(const Tensor& x) { return x * sigmoid(1.702 * x); }
-Tensor precise_gelu(const Tensor& x) {
-  return 0.5 * x * (1 + tanh(std::sqrt(2 / M_PI) * (x + cube(0.044715 * x))));
 }
 
 Tensor hard_tanh_slope(const Tensor& x) { return astype(abs(x) <= 1, x.dtype()); }
@@ -213,8 +208,8 @@ void add_elementwise_importers(Importers& table) {
       {"swish", Real<silu>},
       {"mish", Real<mish>},
       {"selu", Real<selu>},
-      {"gelu", Real<sigmoid_gelu>},
-      {"precise_gelu", Real<precise_gelu>},
+      {"gelu", Real<layers::sigmoid_gelu>},
+      {"precise_gelu", Real<layers::precise_gelu>},
       {"relu", Relu, &ops::kRelu},
       {"relu6", Relu6},
       {"leakyrelu", LeakyRelu},

@@ -20,17 +20,18 @@ PROJECT = Path(__file__).parents[1] / "tests" / "optional" / "nd4j"
 WARM_UP_SECONDS = 15  # For the JVM's compiler.
 
 
-def java(program: str, *arguments: object) -> list[str]:
+def java(program: str, *arguments: object, project: Path = PROJECT) -> list[str]:
     """The command that runs a program. The first time, this fetches ND4J and compiles them all."""
-    sources = sorted((PROJECT / "java").glob("*.java"))
-    digest = hashlib.sha256(b"".join(f.read_bytes() for f in [PROJECT / "pom.xml", *sources]))
+    sources = sorted((project / "java").glob("*.java"))
+    digest = hashlib.sha256(b"".join(f.read_bytes() for f in [project / "pom.xml", *sources]))
     folder = CACHE / "nd4j" / digest.hexdigest()[:16]
     if not (folder / "compiled").exists():
         folder.mkdir(parents=True, exist_ok=True)
         machine = platform.machine().replace("aarch64", "arm64")
-        options = [f"-Dplatform=linux-{machine}", f"-Dmdep.outputFile={folder / 'jars'}"]
+        options = [f"-D{name}=linux-{machine}" for name in ("platform", "javacpp.platform")]
+        options.append(f"-Dmdep.outputFile={folder / 'jars'}")
         maven = ["mvn", "--quiet", "--batch-mode", *options, "dependency:build-classpath"]
-        subprocess.run(maven, cwd=PROJECT, stdout=sys.stderr, check=True)
+        subprocess.run(maven, cwd=project, stdout=sys.stderr, check=True)
         jars = (folder / "jars").read_text()
         subprocess.run(["javac", "-proc:none", "-cp", jars, "-d", folder, *sources], check=True)
         (folder / "compiled").touch()

@@ -93,6 +93,11 @@ bool ZipArchive::contains(const std::string& name) const {
   return zip_name_locate(archive_.get(), name.c_str(), 0) >= 0;
 }
 
+std::time_t ZipArchive::time_of(const std::string& name) const {
+  zip_stat_t status;
+  return zip_stat(archive_.get(), name.c_str(), 0, &status) == 0 ? status.mtime : 0;
+}
+
 std::string ZipArchive::read(const std::string& name) const {
   zip_stat_t status;
   if (zip_stat(archive_.get(), name.c_str(), 0, &status) < 0) fail("the archive has no {}", name);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <map>
 #include <memory>
 #include <optional>
@@ -28,6 +29,8 @@ class ZipArchive {
   /// In the archive's order.
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
   [[nodiscard]] bool contains(const std::string& name) const;
+  /// When a member was last written, by its writer's clock; 0 if it is missing.
+  [[nodiscard]] std::time_t time_of(const std::string& name) const;
   /// A member, unpacked within the limits. Fails if it is missing or damaged.
   [[nodiscard]] std::string read(const std::string& name) const;
 

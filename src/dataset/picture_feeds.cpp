@@ -282,6 +282,11 @@ class PictureFeed final : public MediaFeed {
     if (!options_.size.empty()) return recipe.set_size(options_.size);
     const Dims declared = declared_size();
     if (!declared.contains(kUnknown)) return recipe.set_size(declared.to_vector());
+    if (recipe.size.empty()) {
+      const std::optional<Dims> bounded =
+          analysis::bounded_picture_size(builder_.module, batches_->pixels(0).shape);
+      if (bounded) return recipe.set_size(bounded->to_vector());
+    }
     size_is_open_ = recipe.size.empty();
     if (size_is_open_) {
       // A loss on each pixel of a photograph would take gigabytes.

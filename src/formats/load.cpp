@@ -44,10 +44,6 @@ constexpr auto kOtherFileKinds = std::to_array<OtherFileKind>({
      "this is a PyTorch exported program. Convert it in Python: "
      "torch.onnx.export(torch.export.load(FILE), f=\"model.onnx\")"},
     {0, kZip, "data.pkl", kPyTorchCheckpoint},
-    {0, kZip, "coefficients.bin",
-     "this is a DL4J model archive, which only DL4J reads. If the model was imported from Keras, "
-     "export that one: model.export(\"model.onnx\", format=\"onnx\"). Otherwise write its weights "
-     "with Nd4j.writeAsNumpy and build the network in code"},
     {0, kZip, ".sdnb",
      "this is a SameDiff SDZ archive, which is not supported. Load it in ND4J and write a .fb "
      "file with SameDiff.asFlatFile"},

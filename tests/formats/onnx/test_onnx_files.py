@@ -68,7 +68,6 @@ def archive(*members):
         (pickle.dumps({"weights": [1]}), "pickle.*never opened"),
         (b"\x02\0\0\0\0\0\0\0{}", "safetensors.*only weights"),
         (b"GGUF\x03\0\0\0" + bytes(40), "GGUF.*only weights"),
-        (archive("configuration.json", "coefficients.bin"), "DL4J"),
         (
             b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
             "LFS pointer.*git lfs pull",

@@ -4,7 +4,9 @@
 #include <algorithm>
 
 #include "analysis/claims.h"
+#include "analysis/named_loss.h"
 #include "analysis/parameters.h"
+#include "analysis/pictures.h"
 #include "formats/onnx/export/exporters.h"
 #include "formats/onnx/export/list_history.h"
 #include "formats/onnx/export/writer.h"
@@ -98,6 +100,11 @@ formats::Metadata all_metadata(const ir::Module& graph) {
   formats::Metadata entries = source.added;
   if (const auto* file = dynamic_cast<const formats::ModelFile*>(source.original.get())) {
     entries.insert(file->stored_metadata().begin(), file->stored_metadata().end());
+  }
+  // A format may work these out from its own file, rather than store them.
+  for (const char* key : {formats::kFoldedScalingKey, analysis::kNamedLossesKey,
+                          analysis::kPicturesKey, analysis::kPictureSizesKey}) {
+    if (std::string text = source.metadata(key); !text.empty()) entries[key] = std::move(text);
   }
   return entries;
 }

@@ -120,6 +120,23 @@ Results run_arrays(runtime::Runner& runner, std::vector<runtime::Feed> feeds,
   return results;
 }
 
+/// The fetched values themselves, for examples that need no more than that.
+Results predict_values(runtime::Runner& runner, const dataset::Examples& examples,
+                       NamedValues named, std::optional<int64_t> batch_size,
+                       const Monitor& monitor) {
+  for (auto& entry : named) entry.second = ir::value_of(analysis::unzipped(ir::wrap(entry.second)));
+  const analysis::BatchAxes axes(without_names(named));
+  const bool at_once = examples.indivisible && !(batch_size && axes.answer().value);
+  Results results = run_examples(runner, examples,
+                                 at_once           ? examples.size
+                                 : examples.ragged ? 1
+                                                   : batch_size.value_or(32),
+                                 named, axes, monitor);
+  results.by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
+                       results.arrays[0].second.dim(0) == examples.size;
+  return results;
+}
+
 /// `array` with NaN or no text in these rows. Integers become floats for that, as in pandas.
 Array with_blank_rows(const Array& array, const std::vector<int64_t>& rows) {
   const bool is_text = array.dtype == DType::kString;
@@ -160,7 +177,7 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
                 const Monitor& monitor) {
   check_options(options);
   const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
-  NamedValues named = fetched_values(graph, options.fetch);
+  const NamedValues named = fetched_values(graph, options.fetch);
   const ir::Values values = without_names(named);
   const InputSources sources{data, options.data, options.feed, options.classes};
   const bool writes_masks = wants_masks(*module, options);
@@ -186,37 +203,24 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   }
   const Dataset loaded = load_unlabelled(inputs, graph, ir::wrap(values), reading, monitor);
   const dataset::Examples& examples = dataset::examples_of(loaded);
-  if (examples.language && options.fetch.empty()) {
-    Results texts = generate_rows(graph, examples, options, monitor);
-    name_rows(texts, examples);
-    return delivered(std::move(texts), options.out);
-  }
-  if (auto found = options.fetch.empty()
-                       ? predict_text(runner, examples, options.batch_size.value_or(32), monitor)
-                       : std::nullopt) {
-    found->carried = examples.other_columns;
-    return delivered(*std::move(found), options.out);
-  }
-  if (auto found = predict_media(runner, examples, options, guard, monitor)) {
-    found->by_example = true;
-    name_rows(*found, examples);
-    blank_rows(*found, examples);
-    return delivered(*std::move(found), writes_masks ? "" : options.out);
-  }
-  for (auto& entry : named) entry.second = ir::value_of(analysis::unzipped(ir::wrap(entry.second)));
-  const analysis::BatchAxes axes(without_names(named));
-  const bool at_once = examples.indivisible && !(options.batch_size && axes.answer().value);
-  Results results = run_examples(runner, examples,
-                                 at_once           ? examples.size
-                                 : examples.ragged ? 1
-                                                   : options.batch_size.value_or(32),
-                                 named, axes, monitor);
-  results.by_example = is_tabular(results) && results.arrays[0].second.rank() > 0 &&
-                       results.arrays[0].second.dim(0) == examples.size;
-  if (results.by_example) name_rows(results, examples);
-  interpret(results, *module, reading.classes, reading.scale != "none");
+  const auto compute = [&]() -> Results {
+    if (options.fetch.empty()) {
+      if (examples.language) return generate_rows(graph, examples, options, monitor);
+      if (auto found = predict_text(runner, examples, options.batch_size.value_or(32), monitor))
+        return *std::move(found);
+    }
+    if (auto found = predict_media(runner, examples, options, guard, monitor)) {
+      found->by_example = true;
+      return *std::move(found);
+    }
+    Results results = predict_values(runner, examples, named, options.batch_size, monitor);
+    interpret(results, *module, reading.classes, reading.scale != "none");
+    return results;
+  };
+  Results results = compute();
   blank_rows(results, examples);
-  return delivered(std::move(results), options.out);
+  if (results.by_example) name_rows(results, examples);
+  return delivered(std::move(results), writes_masks ? "" : options.out);
 }
 
 Options options_of(PredictOptions& options) {

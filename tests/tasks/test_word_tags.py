@@ -186,6 +186,21 @@ def test_a_model_that_was_tuned_on_pairs_takes_a_head_for_tags():
     assert pullback.fine_tune(graph, sentences(), new_head=True, lr=0.01).after["entity_f1"] > 0.9
 
 
+def test_a_row_that_lacks_a_value_gets_no_tags():
+    model = onnx.load(tagger())
+    scores = model.graph.node[-1].output
+    scores[0] = "unshifted"
+    model.graph.node.append(onnx.helper.make_node("Unsqueeze", ["shift", "axis"], ["column"]))
+    model.graph.node.append(onnx.helper.make_node("Add", ["unshifted", "column"], ["token_logits"]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([2]), "axis"))
+    model.graph.input.append(onnx.helper.make_tensor_value_info("shift", 1, ["n", 1]))
+    onnx.save(model, "model.onnx")
+    data = write_columns("words.jsonl", tokens=WORDS[:3], shift=[1.5, None, 2.5])
+    options = {"text": "tokens", "task": "tagging", "missing": "drop"}
+    tags = pullback.predict(pullback.load("model.onnx"), data, **options)["tags"]
+    assert [bool(cell) for cell in tags] == [True, False, True]
+
+
 def test_a_dict_of_lists_of_words():
     graph = pullback.load(tagger())
     tuned = pullback.fine_tune(graph, {"tokens": WORDS, "ner_tags": NUMBERS}, lr=0.01, epochs=1)

@@ -181,16 +181,20 @@ DataKind read_folder(DatasetBuilder& builder) {
   return DataKind::kFiles;
 }
 
+/// Reads plain text or a table. Returns false for any other file, of which it takes nothing.
+bool read_rows(DatasetBuilder& builder, data::InputFile& input) {
+  if (read_plain_text(builder, input)) return true;
+  if (data::format_of(input) != data::FileFormat::kTable) return false;
+  data::Table table(input, builder.options.decimal, builder.options.sheet);
+  read_table(builder, table);
+  return true;
+}
+
 DataKind read_file(DatasetBuilder& builder) {
   data::InputFile input(builder.path);
   input.encoding = builder.options.encoding;
-  if (read_plain_text(builder, input)) return DataKind::kTable;
+  if (read_rows(builder, input)) return DataKind::kTable;
   const data::FileFormat format = data::format_of(input);
-  if (format == data::FileFormat::kTable) {
-    data::Table table(input, builder.options.decimal, builder.options.sheet);
-    read_table(builder, table);
-    return DataKind::kTable;
-  }
   if (format == data::FileFormat::kPicture || format == data::FileFormat::kSound) {
     read_media_file(builder, format == data::FileFormat::kSound);
     return DataKind::kFiles;
@@ -229,19 +233,18 @@ DataKind read_any(DatasetBuilder& builder, const Data& given) {
 void refuse_unused_options(const DatasetBuilder& builder, DataKind kind) {
   const DataOptions& options = builder.options;
   const PictureOptions& pictures = options.pictures;
-  if (kind != DataKind::kTable && (!options.drop.empty() || !options.text.empty() ||
-                                   (!options.scale.empty() && options.scale != "none"))) {
-    fail("{}: {}, {} and {} are for tables, and this is none", builder.path, option("drop"),
-         option("scale"), option("text"));
-  }
-  if (kind != DataKind::kTable &&
-      (!options.one_hot.empty() || !options.missing.empty() || !options.sheet.empty())) {
-    fail("{}: {}, {} and {} are for tables, and this is none", builder.path, option("one_hot"),
-         option("missing"), option("sheet"));
-  }
-  if (kind != DataKind::kTable && (!options.image.empty() || !options.audio.empty())) {
-    fail("{}: {} and {} name a column of a table, and this is none", builder.path, option("image"),
-         option("audio"));
+  const std::pair<const char*, bool> for_tables[] = {
+      {"drop", !options.drop.empty()},
+      {"scale", !options.scale.empty() && options.scale != "none"},
+      {"text", !options.text.empty()},
+      {"one_hot", !options.one_hot.empty()},
+      {"missing", !options.missing.empty()},
+      {"sheet", !options.sheet.empty()},
+      {"image", !options.image.empty()},
+      {"audio", !options.audio.empty()}};
+  for (const auto& [name, is_given] : for_tables) {
+    if (is_given && kind != DataKind::kTable)
+      fail("{}: {} is for tables, and this is none", builder.path, option(name));
   }
   if (options.sample_rate != 0 && builder.examples.preprocessing["sound"].is_null())
     fail("{}: {} is for sound, but it holds none", builder.path, option("sample_rate"));
@@ -263,10 +266,7 @@ std::string name_of(const Data& data) {
 
 Dataset load_table(data::InputFile& input, const Graph& graph, const DataOptions& options) {
   DatasetBuilder builder(input.path(), graph, options);
-  if (!read_plain_text(builder, input)) {
-    data::Table table(input, options.decimal, options.sheet);
-    read_table(builder, table);
-  }
+  if (!read_rows(builder, input)) fail("{}: it is not a table", input.path());
   refuse_unused_options(builder, DataKind::kTable);
   return builder.finish();
 }

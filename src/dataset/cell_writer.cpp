@@ -62,6 +62,19 @@ bool CellWriter::lacks_a_value(const data::Table& table) const {
   });
 }
 
+void CellWriter::count_cells(const data::Table& table, CellCounts& counts) const {
+  for (const size_t column : columns_) {
+    const std::string cell = table.verbatim(column);
+    if (data::trim(cell).empty()) {
+      ++counts.missing;
+    } else {
+      const bool is_known =
+          categories_.empty() || categories_.contains(cell) || respelled_category(cell) != nullptr;
+      ++(is_known ? counts.values : counts.unknown);
+    }
+  }
+}
+
 void CellWriter::read(data::Table& table) {
   if (kind == kCodes) return read_code(table);
   if (kind == kNames) {
@@ -117,11 +130,14 @@ void CellWriter::read_string(data::Table& table, size_t column) {
   text_size_ = span[1];
 }
 
-void CellWriter::match_category(data::Table& table, size_t column, std::string& cell) {
+const std::string* CellWriter::respelled_category(const std::string& cell) const {
   const std::string folded = data::fold_case(data::trim(cell));
-  const std::string* known = by_folded_case_.count(folded) == 1
-                                 ? &by_folded_case_.find(folded)->second
-                                 : same_answer(categories_, folded);
+  return by_folded_case_.count(folded) == 1 ? &by_folded_case_.find(folded)->second
+                                            : same_answer(categories_, folded);
+}
+
+void CellWriter::match_category(data::Table& table, size_t column, std::string& cell) {
+  const std::string* known = respelled_category(cell);
   const bool is_known = known != nullptr;
   const std::string written = is_known ? std::exchange(cell, *known) : cell;
   if (std::exchange(is_known ? noted_respelled_ : noted_unknown_, true)) return;

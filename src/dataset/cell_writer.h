@@ -13,6 +13,14 @@
 
 namespace pullback::dataset {
 
+/// What a row's cells say to a model.
+struct CellCounts {
+  int64_t values = 0;
+  int64_t missing = 0;
+  /// Texts that are none of their column's categories.
+  int64_t unknown = 0;
+};
+
 /// Collects the cells of some columns as one array, a row at a time.
 class CellWriter {
  public:
@@ -34,6 +42,8 @@ class CellWriter {
   void expect_classes(const std::vector<std::string>& known, bool are_answers);
   /// Whether any of the current row's cells has no value.
   [[nodiscard]] bool lacks_a_value(const data::Table& table) const;
+  /// For `kStrings`: adds the current row's cells.
+  void count_cells(const data::Table& table, CellCounts& counts) const;
   void read(data::Table& table);
   /// Makes `rows`.
   void finish(const data::Table& table, int64_t count);
@@ -58,6 +68,8 @@ class CellWriter {
   void read_name(const std::string& cell);
   void read_code(data::Table& table);
   void read_string(data::Table& table, size_t column);
+  /// The category that `cell` spells in another way; or null.
+  [[nodiscard]] const std::string* respelled_category(const std::string& cell) const;
   void match_category(data::Table& table, size_t column, std::string& cell);
 
   data::Columns columns_;

@@ -54,12 +54,18 @@ bool FeatureWriter::lacks_a_value(const data::Table& table) const {
   });
 }
 
-bool FeatureWriter::lacks_all_values(const data::Table& table) const {
-  return std::ranges::all_of(feature_.columns, [&](size_t column) {
+void FeatureWriter::count_cells(const data::Table& table, CellCounts& counts) const {
+  for (const size_t column : feature_.columns) {
+    if (counts.values > 0) return;
     const auto encoder = encoders_.find(column);
-    return encoder != encoders_.end() ? encoder->second.is_missing(table)
-                                      : takes_gaps_ && table.lacks_number(column);
-  });
+    if (encoder == encoders_.end()) {
+      ++(takes_gaps_ && table.lacks_number(column) ? counts.missing : counts.values);
+    } else if (encoder->second.is_missing(table)) {
+      ++counts.missing;
+    } else {
+      ++(encoder->second.position(table) ? counts.values : counts.unknown);
+    }
+  }
 }
 
 void FeatureWriter::read_number(data::Table& table, size_t column) {
@@ -69,11 +75,11 @@ void FeatureWriter::read_number(data::Table& table, size_t column) {
   numbers_.append(numeral);
 }
 
-void FeatureWriter::read(data::Table& table) {
+void FeatureWriter::read(data::Table& table, bool is_example) {
   ++count_;
   for (const size_t column : feature_.columns) {
     if (const auto encoder = encoders_.find(column); encoder != encoders_.end()) {
-      const std::optional<int64_t> hot = encoder->second.feature(table);
+      const std::optional<int64_t> hot = is_example ? encoder->second.feature(table) : std::nullopt;
       for (int64_t i = 0; i < encoder->second.width(); ++i) numbers_.append({i == hot ? 1.0 : 0.0});
     } else if (takes_gaps_ && table.lacks_number(column)) {
       ++gaps_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/numbers.h"
+#include "dataset/cell_writer.h"
 #include "dataset/column_roles.h"
 
 namespace pullback::dataset {
@@ -24,9 +25,11 @@ class FeatureWriter {
 
   /// Whether any of the current row's cells has no value.
   [[nodiscard]] bool lacks_a_value(const data::Table& table) const;
-  /// Whether none has one, and the row would be read all the same.
-  [[nodiscard]] bool lacks_all_values(const data::Table& table) const;
-  void read(data::Table& table);
+  /// Adds the current row's cells, up to the first with a value. One counts as missing only if the
+  /// row would be read all the same.
+  void count_cells(const data::Table& table, CellCounts& counts) const;
+  /// A row that is no example only keeps its place, so nothing is said of its categories.
+  void read(data::Table& table, bool is_example);
   /// For a row that is left out. Its numbers still count towards the table's totals.
   void skip(data::Table& table) const;
   /// Makes `rows`, with the gaps filled.

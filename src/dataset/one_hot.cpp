@@ -174,15 +174,20 @@ bool OneHotEncoder::is_missing(const data::Table& table) const {
          !exact_.contains(std::string(data::trim(table.verbatim(column_))));
 }
 
-std::optional<int64_t> OneHotEncoder::feature(const data::Table& table) {
-  if (is_missing(table)) return coding_.marks_missing ? std::optional(width() - 1) : std::nullopt;
+std::optional<int64_t> OneHotEncoder::position(const data::Table& table) const {
   const std::string text = table.text(column_);
   if (const auto found = exact_.find(text); found != exact_.end()) return found->second;
   const std::string form = loose_form(text, by_number_);
   if (loose_.count(form) == 1) return loose_.find(form)->second;
+  return std::nullopt;
+}
+
+std::optional<int64_t> OneHotEncoder::feature(const data::Table& table) {
+  if (is_missing(table)) return coding_.marks_missing ? std::optional(width() - 1) : std::nullopt;
+  if (const std::optional<int64_t> found = position(table)) return found;
   if (unknown_count_++ == 0) {
-    first_unknown_ =
-        fmt::format("{}: column \"{}\": \"{:.60}\"", table.place(), table.names()[column_], text);
+    first_unknown_ = fmt::format("{}: column \"{}\": \"{:.60}\"", table.place(),
+                                 table.names()[column_], table.text(column_));
   }
   return std::nullopt;
 }

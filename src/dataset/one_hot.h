@@ -47,6 +47,8 @@ class OneHotEncoder {
 
   [[nodiscard]] int64_t width() const { return coding_.width(); }
   [[nodiscard]] bool is_missing(const data::Table& table) const;
+  /// Of the cell's text among the values.
+  [[nodiscard]] std::optional<int64_t> position(const data::Table& table) const;
   /// Nothing for a cell that gives only zeros.
   std::optional<int64_t> feature(const data::Table& table);
   /// Says what was done with cells that are none of the values.

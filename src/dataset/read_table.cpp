@@ -95,19 +95,20 @@ class TableReader {
     return one_value && amounts.size() > 2 ? CellWriter::kNumbers : CellWriter::kNames;
   }
 
-  /// Whether the row says nothing to the model, as a footer does. Where the model reads only one
-  /// text, an empty one is a value.
+  /// Whether the row says nothing to the model, as a footer does, whose text may lie in a column of
+  /// categories. Where the model reads only one text, an empty one is a value.
   [[nodiscard]] bool lacks_all_features() const {
-    const auto lacks_all = [&](const auto& entry) { return entry.second.lacks_all_values(table_); };
-    if (!std::ranges::all_of(numbers_, lacks_all)) return false;
-    Columns texts;
-    for (const auto& entry : strings_)
-      texts.insert(texts.end(), entry.first->columns.begin(), entry.first->columns.end());
-    if (numbers_.empty() && texts.size() < 2) return false;
-    for (const auto& reader : roles_.readers)
-      texts.insert(texts.end(), reader->columns.begin(), reader->columns.end());
-    return std::ranges::all_of(
-        texts, [&](size_t column) { return data::trim(table_.verbatim(column)).empty(); });
+    CellCounts counts;
+    for (const auto& entry : numbers_) entry.second.count_cells(table_, counts);
+    for (const auto& entry : strings_) entry.second.count_cells(table_, counts);
+    if (counts.values > 0 || counts.missing == 0) return false;
+    if (numbers_.empty() && counts.missing + counts.unknown < 2) return false;
+    const auto is_empty = [&](size_t column) {
+      return data::trim(table_.verbatim(column)).empty();
+    };
+    return std::ranges::all_of(roles_.readers, [&](const std::unique_ptr<ColumnReader>& reader) {
+      return std::ranges::all_of(reader->columns, is_empty);
+    });
   }
 
   /// Whether the row has no use, by the rule for missing values. No mean stands in for a label.
@@ -150,7 +151,8 @@ class TableReader {
     while (table_.next()) {
       const bool is_featureless = lacks_all_features();
       featureless += is_featureless ? 1 : 0;
-      if (is_featureless || is_incomplete()) {
+      const bool is_example = !is_featureless && !is_incomplete();
+      if (!is_example) {
         if (incomplete++ == 0) first_incomplete = table_.place();
         if (builder_.options.labelled) {
           for (const auto& entry : numbers_) entry.second.skip(table_);
@@ -160,7 +162,7 @@ class TableReader {
       }
       const int64_t line = table_.line();
       lines.append(&line, sizeof(line));
-      for (auto& entry : numbers_) entry.second.read(table_);
+      for (auto& entry : numbers_) entry.second.read(table_, is_example);
       require_labels();
       for (CellWriter* writer : writers) writer->read(table_);
       for (const auto& reader : roles_.readers) reader->read(table_);

@@ -320,6 +320,25 @@ def test_a_row_without_any_feature_is_no_example():
     assert found["id"][-1] == "Source: the office"
 
 
+def test_a_footer_in_a_column_of_categories_gets_no_prediction():
+    rows = "c,n,label\n" + "a,1,0\nb,2,1\n" * 4
+    fed(rows, model(3), one_hot="c", missing="mean")
+    tuned(3, "t.csv", one_hot="c", missing="mean")
+    with open("later.csv", "w") as file:
+        file.write("c,n\na,\nz,2\nSource: the office,\n")
+    found = pullback.predict(pullback.load("tuned.onnx"), "later.csv")
+    assert np.isnan(found["1"]).tolist() == [False, False, True]
+    said = command("run tuned.onnx -i later.csv").stderr
+    assert '"z" is none of' in said and "more rows" not in said
+
+
+def test_an_unknown_category_alone_is_still_an_example():
+    fed("c,label\n" + "a,0\nb,1\n" * 4, model(2), one_hot="c")
+    graph = tuned(2, "t.csv", one_hot="c")
+    with pytest.warns(UserWarning, match='"z" is none of'):
+        assert np.isfinite(pullback.predict(graph, {"c": ["a", "z"]})["1"]).all()
+
+
 def test_t_and_f_are_answers_only_among_themselves():
     x, _ = fed("a,b,label\nt,2,0\nf,3,1\nT,4,0\n", model(2))
     assert x[:, 0].tolist() == [1, 0, 1]

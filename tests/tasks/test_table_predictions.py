@@ -189,6 +189,13 @@ def test_categories_match_in_any_case_and_an_unknown_one_is_noted():
     assert 'line 4, column "zip": "Bonn" is none of' in call("run", "p.onnx", "-i", "t.csv").stderr
 
 
+def test_a_footer_in_a_column_of_the_models_categories_gets_no_prediction():
+    pipeline()
+    Path("t.csv").write_text("zip,rooms,area (m2)\n7,1,2\nBonn,1,3\nköln,,\nTotal,,\n")
+    got = pullback.predict(pullback.load("p.onnx"), "t.csv", missing="mean")["variable"]
+    assert np.isnan(got).tolist() == [False, False, False, True]
+
+
 @pytest.mark.parametrize("shape", [["n"], ["n", 1]])
 @pytest.mark.parametrize("options", [{}, {"text": "review"}, {"features": "review"}])
 def test_one_input_of_strings(shape, options):

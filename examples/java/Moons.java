@@ -9,7 +9,7 @@ import java.util.Random;
 /**
  * Runs a classifier of points in the plane, tunes it on two half moons and saves it, through JNA.
  *
- * <p>usage: java -cp jna.jar Moons.java MODEL TUNED. The model may be a SameDiff file, or any other.
+ * <p>usage: java -cp jna.jar Moons.java MODEL TUNED. The model may be in any format.
  */
 public class Moons {
   interface Pullback extends Library {
@@ -38,7 +38,8 @@ public class Moons {
     void pullback_session_free(Pointer session);
 
     int pullback_trainer_create(
-        Pointer graph, String loss, String optimizer, double rate, int threads, PointerByReference t);
+        Pointer graph, String loss, String optimizer, double rate, int threads,
+        PointerByReference t);
 
     int pullback_trainer_bind_input(
         Pointer trainer, String name, int dtype, int rank, long[] shape, Pointer data);
@@ -64,7 +65,9 @@ public class Moons {
     check(C.pullback_session_run(session));
     float[] all = scores.getFloatArray(0, COUNT * 2);
     int right = 0;
-    for (int i = 0; i < COUNT; i++) right += (all[2 * i + 1] > all[2 * i]) == (labels[i] == 1) ? 1 : 0;
+    for (int i = 0; i < COUNT; i++) {
+      right += (all[2 * i + 1] > all[2 * i]) == (labels[i] == 1) ? 1 : 0;
+    }
     return (double) right / COUNT;
   }
 

@@ -187,6 +187,18 @@ def keep_samediff_ops():
             keep("samediff", builder.Output())
 
 
+def keep_dl4j():
+    with zipfile.ZipFile(TESTS / "data/dl4j/recordings.zip") as recordings:
+        for name in recordings.namelist():
+            if name.endswith("/y0.bin"):
+                keep("nd4j", recordings.read(name))
+            elif name.endswith("/model.zip"):
+                archive = zipfile.ZipFile(recordings.open(name))
+                keep("dl4j", json.dumps(json.loads(archive.read("configuration.json"))).encode())
+                if "normalizer.bin" in archive.namelist():
+                    keep("dl4j_normalizer", archive.read("normalizer.bin"))
+
+
 def keep_safetensors():
     for dtype in "bool", "uint8", "int64", "float16", "float32":
         arrays = {"x": np.ones((3, 2), dtype), "y": np.arange(3)}
@@ -248,6 +260,7 @@ def keep_tags():
 
 if __name__ == "__main__":
     keep_samediff_ops()
+    keep_dl4j()
     keep_safetensors()
     keep_idx()
     keep_pictures_and_sounds()

@@ -6,8 +6,12 @@
 #include <fstream>
 
 #include "data/chat_template.h"
+#include "data/nd4j_arrays.h"
 #include "data/tokenizer.h"
+#include "data/zip_archive.h"
 #include "formats/common/protobuf.h"
+#include "formats/dl4j/network.h"
+#include "formats/dl4j/node.h"
 #include "pullback/pullback.h"
 #include "tensor/function_ref.h"
 
@@ -100,6 +104,38 @@ void use_saved_model(std::string_view bytes, const fs::path& folder) {
     }
     use_model(model);
   });
+}
+
+void use_dl4j_archive(std::string_view configuration, int64_t parameters,
+                      std::optional<std::string_view> normalizer, const fs::path& folder) {
+  const Array values = Array::scalar(0.25, DType::kFloat32).broadcast({1, parameters});
+  std::vector<std::pair<std::string, std::string>> members{
+      {"configuration.json", std::string(configuration)},
+      {"coefficients.bin", data::nd4j_bytes(values)}};
+  if (normalizer) members.emplace_back("normalizer.bin", *normalizer);
+  const fs::path path = write(folder / "model", data::zip_bytes(members));
+  succeeds([&] { use_model(path); });
+  with_new_head(load(path), 2).save(folder / "headed");
+}
+
+/// The bytes are the configuration. It gets as many coefficients as it needs, since a changed layer
+/// would otherwise never be built.
+void use_dl4j(std::string_view bytes, const fs::path& folder) {
+  succeeds([&] {
+    int64_t count = 0;
+    const dl4j::Dl4jNetwork network(data::Json::parse(bytes));
+    for (const dl4j::Dl4jVertex& vertex : network.vertices()) {
+      for (const dl4j::ParameterSpec& spec : dl4j::parameters_of(vertex.body))
+        count += std::min(product(spec.shape), kLimits.unpacked);
+    }
+    use_dl4j_archive(bytes, count, {}, folder);
+  });
+}
+
+void use_dl4j_normalizer(std::string_view bytes, const fs::path& folder) {
+  constexpr std::string_view kOneLayer =
+      R"({"confs": [{"layer": {"output": {"nin": 4, "nout": 1, "activationFn": {"Identity": {}}}}}]})";
+  succeeds([&] { use_dl4j_archive(kOneLayer, 5, bytes, folder); });
 }
 
 /// Reads arrays or a table, by itself and as the examples for a model.
@@ -197,6 +233,9 @@ constexpr Target kTargets[] = {
     {"saved_model", Layout::kProtobuf, use_saved_model},
     {"samediff", Layout::kFlat, use_model_file},
     {"tflite", Layout::kFlat, use_model_file},
+    {"dl4j", Layout::kText, use_dl4j},
+    {"dl4j_normalizer", Layout::kFlat, use_dl4j_normalizer},
+    {"nd4j", Layout::kFlat, use_data_file},
     {"npy", Layout::kHeaderAndData, use_data_file},
     {"npz", Layout::kFlat, use_data_file},
     {"safetensors", Layout::kHeaderAndData, use_data_file},

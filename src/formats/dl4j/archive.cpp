@@ -56,7 +56,8 @@ Json marked_as_before_m1(const Json& json) {
   for (const auto& [key, value] : json.members())
     members.emplace_back(key, marked_as_before_m1(value));
   const std::string type = json["@class"].is_text() ? JavaObject(json).type() : "";
-  if (json[kBeforeM1].is_null() && (type.starts_with("Convolution1D") || type == "LocallyConnected2D"))
+  if (json[kBeforeM1].is_null() &&
+      (type.starts_with("Convolution1D") || type == "LocallyConnected2D"))
     members.emplace_back(kBeforeM1, true);
   return members;
 }

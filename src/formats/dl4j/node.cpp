@@ -134,9 +134,10 @@ Tensor to_format(const JavaObject& object, const Tensor& x) {
 }
 
 bool predates_m1(const JavaObject& layer) {
-  return layer.flag(kBeforeM1, false) || std::ranges::none_of(layer.fields(), [](const auto& field) {
-    return field.first == "rnnDataFormat" || field.first == "format";
-  });
+  return layer.flag(kBeforeM1, false) ||
+         std::ranges::none_of(layer.fields(), [](const auto& field) {
+           return field.first == "rnnDataFormat" || field.first == "format";
+         });
 }
 
 Tensor root(const Tensor& total, double p) {

@@ -68,7 +68,8 @@ final class ImageCases {
         new PrimaryCapsules.Builder(2, 2).kernelSize(3, 3).stride(2, 2).useLeakyReLU(0.25).build(),
         new CapsuleLayer.Builder(2, 3, 3).hasBias(true).build(),
         new CapsuleStrengthLayer.Builder().build());
-    cases.add("volume_padding", InputType.convolutional3D(Convolution3D.DataFormat.NCDHW, 2, 3, 2, 1),
+    cases.add("volume_padding",
+        InputType.convolutional3D(Convolution3D.DataFormat.NCDHW, 2, 3, 2, 1),
         new ZeroPadding3DLayer.Builder(1, 0, 2, 1, 0, 2).build(),
         new Cropping3D(0, 1, 1, 3, 1, 0));
   }
@@ -95,7 +96,7 @@ final class ImageCases {
       cases.add("locally_connected" + end, image,
           new LocallyConnected2D.Builder().kernelSize(2, 3).stride(3, 2).padding(0, pad).nOut(2)
               .convolutionMode(mode).dataFormat(format).activation(Activation.SIGMOID).build());
-      for (PoolingType type : new PoolingType[] {PoolingType.MAX, PoolingType.AVG, PoolingType.PNORM}) {
+      for (var type : new PoolingType[] {PoolingType.MAX, PoolingType.AVG, PoolingType.PNORM}) {
         cases.add("pool_" + type.name().toLowerCase(Locale.ROOT) + end, image,
             convolution(2).dataFormat(format).build(),
             new SubsamplingLayer.Builder(type).pnorm(3).kernelSize(3, 2).stride(2, 1)

@@ -42,6 +42,8 @@ final class Models {
         new OutputLayer.Builder(new LossMCXENT(Nd4j.create(new float[] {1, 2, 3})))
             .activation(Activation.SOFTMAX).nOut(3).build())));
     cases.add("model_regressor", () -> trained(regressor()));
+    cases.add("model_features", () -> Cases.chain(FLOAT, ROW,
+        new OutputLayer.Builder(LossFunction.MSE).activation(Activation.RELU).nOut(5).build()));
     cases.add("model_pictures", Models::pictures);
     cases.add("model_tagger", () -> Cases.chain(FLOAT, SequenceCases.STEPS,
         SequenceCases.lstm(RNNFormat.NCW), SequenceCases.tagger(RNNFormat.NCW)));

@@ -16,8 +16,8 @@ import org.nd4j.linalg.factory.Nd4j;
  * x0.bin, y0.bin and so on.
  *
  * <p>"write FOLDER" writes every case, with its derivatives. "run FOLDER..." restores cases, writes
- * their outputs, and trains those whose names begin with "fit" for a step. "copy FILE..." reads
- * arrays and writes them again.
+ * their outputs, and trains them for a step. "copy FILE..." reads arrays and writes them again, in
+ * column-major order.
  */
 final class Peer {
   private static final double STEP = 1e-6;
@@ -67,7 +67,8 @@ final class Peer {
     INDArray[] cotangents = Arrays.stream(outputs).map(Peer::waves).toArray(INDArray[]::new);
     var slopes = new StringBuilder();
     for (var parameter : made.model.paramTable().entrySet()) {
-      slopes.append(parameter.getKey() + " " + slope(made, parameter.getValue(), cotangents) + "\n");
+      double slope = slope(made, parameter.getValue(), cotangents);
+      slopes.append(parameter.getKey() + " " + slope + "\n");
     }
     Files.writeString(folder.toPath().resolve("differences.txt"), slopes);
     try {
@@ -132,8 +133,6 @@ final class Peer {
     var restored = new Case(model, inputs.toArray(INDArray[]::new));
     restored.normalizer = ModelSerializer.restoreNormalizerFromFile(file);
     save(restored.outputs(), folder, "y");
-    if (folder.getName().startsWith("fit")) {
-      restored.fit();
-    }
+    restored.fit();
   }
 }

@@ -33,8 +33,8 @@ import org.nd4j.linalg.api.buffer.DataType;
 import org.nd4j.linalg.api.ndarray.INDArray;
 
 /**
- * The layers that take sequences. M2.1 cannot run LearnedSelfAttentionLayer, or SimpleRnn with a
- * layer norm, so 1.0.0-beta7 records those.
+ * The layers that take sequences. M2.1 cannot run LearnedSelfAttentionLayer, so 1.0.0-beta7 records
+ * that. Neither can run a SimpleRnn with a layer norm.
  */
 @SuppressWarnings("deprecation")
 final class SequenceCases {
@@ -71,13 +71,15 @@ final class SequenceCases {
         new ZeroPadding1DLayer(2, 1), new Upsampling1D.Builder(2).build(), new Cropping1D(3, 6),
         lstm(ncw));
     cases.add("global_pooling_steps", STEPS, lstm(ncw), new GlobalPoolingLayer(PoolingType.AVG));
-    for (ConvolutionMode mode : new ConvolutionMode[] {ConvolutionMode.Truncate, ConvolutionMode.Same}) {
+    for (var mode : new ConvolutionMode[] {ConvolutionMode.Truncate, ConvolutionMode.Same}) {
       cases.add("locally_connected_steps_" + mode.name().toLowerCase(Locale.ROOT), STEPS,
           new LocallyConnected1D.Builder().kernelSize(2).stride(2).nOut(3).convolutionMode(mode)
               .activation(Activation.LEAKYRELU).build());
     }
-    addMasked(cases, "masked_simple_rnn", ncw, new MaskZeroLayer(new SimpleRnn.Builder().nOut(2).build(), 0));
-    addMasked(cases, "masked_bidirectional", ncw, new MaskZeroLayer(new Bidirectional(lstm(ncw)), 0));
+    addMasked(cases, "masked_simple_rnn", ncw,
+        new MaskZeroLayer(new SimpleRnn.Builder().nOut(2).build(), 0));
+    addMasked(cases, "masked_bidirectional", ncw,
+        new MaskZeroLayer(new Bidirectional(lstm(ncw)), 0));
     addMasked(cases, "masked_within_last", ncw, new LastTimeStep(new MaskZeroLayer(lstm(ncw), 0)));
     addMasked(cases, "masked_around_last", ncw, new MaskZeroLayer(new LastTimeStep(lstm(ncw)), 0));
     addAttention(cases);
@@ -86,7 +88,8 @@ final class SequenceCases {
   private static void addInFormat(Cases cases, String suffix, RNNFormat format) {
     InputType steps = InputType.recurrent(2, 5, format);
     cases.add("lstm" + suffix, steps, lstm(format));
-    cases.add("graves" + suffix, steps, new GravesLSTM.Builder().nOut(3).dataFormat(format).build());
+    cases.add("graves" + suffix, steps,
+        new GravesLSTM.Builder().nOut(3).dataFormat(format).build());
     cases.add("graves_bidirectional" + suffix, steps,
         new GravesBidirectionalLSTM.Builder().nOut(2).dataFormat(format).build());
     cases.add("simple_rnn" + suffix, steps,
@@ -134,10 +137,11 @@ final class SequenceCases {
       int heads = projects ? 2 : 1;
       int width = projects ? 4 : 2;
       cases.add("self_attention" + suffix, STEPS, new SimpleRnn.Builder().nOut(2).build(),
-          new SelfAttentionLayer.Builder().nIn(2).nOut(width).nHeads(heads).projectInput(projects).build());
+          new SelfAttentionLayer.Builder().nIn(2).nOut(width).nHeads(heads).projectInput(projects)
+              .build());
       cases.add("recurrent_attention" + suffix, STEPS,
-          new RecurrentAttentionLayer.Builder().nIn(2).nOut(width).nHeads(heads).projectInput(projects)
-              .activation(Activation.TANH).build());
+          new RecurrentAttentionLayer.Builder().nIn(2).nOut(width).nHeads(heads)
+              .projectInput(projects).activation(Activation.TANH).build());
     }
   }
 }

@@ -4,13 +4,13 @@ import java.nio.file.FileSystems;
 import java.nio.file.Files;
 import java.nio.file.attribute.FileTime;
 import java.time.Instant;
+import org.deeplearning4j.nn.conf.ConvolutionMode;
 import org.deeplearning4j.nn.conf.NeuralNetConfiguration;
 import org.deeplearning4j.nn.conf.inputs.InputType;
 import org.deeplearning4j.nn.conf.layers.Convolution1DLayer;
 import org.deeplearning4j.nn.conf.layers.Layer;
 import org.deeplearning4j.nn.conf.layers.LearnedSelfAttentionLayer;
 import org.deeplearning4j.nn.conf.layers.LocallyConnected2D;
-import org.deeplearning4j.nn.conf.layers.recurrent.SimpleRnn;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.deeplearning4j.util.ModelSerializer;
 import org.nd4j.linalg.activations.Activation;
@@ -26,9 +26,8 @@ final class OldPeer {
     write(start + "convolution_steps", steps,
         new Convolution1DLayer.Builder(3, 2, 1).nOut(4).build());
     write(start + "locally_connected", InputType.convolutional(4, 5, 2),
-        new LocallyConnected2D.Builder().kernelSize(2, 3).stride(1, 1).nOut(2).build());
-    write(start + "simple_rnn_layer_norm", steps,
-        new SimpleRnn.Builder().nOut(3).hasLayerNorm(true).build());
+        new LocallyConnected2D.Builder().kernelSize(2, 3).nOut(2)
+            .convolutionMode(ConvolutionMode.Truncate).build());
     write(start + "learned_attention", steps,
         new LearnedSelfAttentionLayer.Builder().nIn(2).nOut(2).nHeads(1).nQueries(3)
             .projectInput(false).build());

@@ -3,6 +3,7 @@
 #include <zip.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "tensor/budget.h"
 #include "tensor/fail.h"
@@ -10,13 +11,20 @@
 namespace pullback::data {
 namespace {
 
+/// A source that owns a copy of `bytes`. Where an edit keeps the first members, libzip takes over
+/// the memory that holds them, and frees it even if it was only lent.
+zip_source_t* owning_source(std::string_view bytes) {
+  if (bytes.empty()) return zip_source_buffer_create(nullptr, 0, 0, nullptr);
+  auto* copy = static_cast<char*>(std::malloc(bytes.size()));
+  if (copy == nullptr) throw std::bad_alloc();
+  return zip_source_buffer_create(copy, bytes.copy(copy, bytes.size()), 1, nullptr);
+}
+
 /// Edits a copy of an archive in memory.
 class ZipWriter {
  public:
-  /// libzip keeps `original` as it is, and puts what it writes elsewhere.
   explicit ZipWriter(std::string_view original)
-      : memory_(zip_source_buffer_create(original.data(), original.size(), 0, nullptr),
-                zip_source_free),
+      : memory_(owning_source(original), zip_source_free),
         archive_(zip_open_from_source(memory_.get(), original.empty() ? ZIP_TRUNCATE : 0, nullptr),
                  zip_discard) {
     if (!archive_) fail("cannot start a zip archive");

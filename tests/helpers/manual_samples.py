@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -171,6 +172,13 @@ def for_text():
     return {}
 
 
+def for_dl4j():
+    with zipfile.ZipFile(DATA / "dl4j/recordings.zip") as recordings:
+        for name, member in ("model.zip", "model.zip"), ("features.bin", "x0.bin"):
+            Path(name).write_bytes(recordings.read(f"model_classifier/{member}"))
+    return {}
+
+
 def for_tflite():
     import tflite_models as models
     from picture_tables import write_table
@@ -224,6 +232,7 @@ GIVEN = {
     "onnx": lambda: {"model_proto": onnx.load("model.onnx")},
     "pictures": for_pictures,
     "pytorch": for_c_api,
+    "dl4j": for_dl4j,
     "samediff": for_samediff,
     "sound": for_sound,
     "tables": for_tables,

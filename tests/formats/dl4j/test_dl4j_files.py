@@ -37,7 +37,7 @@ def layer(index, **fields):
         ("output", layer(0, nin=5), "elements of coefficients.bin are too few"),
         ("output", layer(0, nin=3), "its layers have 20 parameters, but coefficients.bin has 23"),
         ("output", layer(0, nin=-1), r'"layer0" \(DenseLayer\): "nIn" cannot be -1'),
-        ("output", layer(0, nout=2**31 - 1, nin=2**31 - 1), "too few"),
+        ("output", layer(0, nout=2**31 - 1, nin=2**31 - 1), "too many elements"),
         ("output", layer(0, activationFn=None), 'node "layer0".* has no "activationFn"'),
         ("output", layer(0, activationFn=None, activationFunction="tanh"), "before 0.7.2"),
         ("output", lambda network: network.pop("confs"), "neither a MultiLayerNetwork nor"),

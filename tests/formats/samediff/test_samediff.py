@@ -46,7 +46,9 @@ def test_tuning_changes_only_the_bytes_of_weights(path, tmp_path):
         old, new = (run(g, [weight.name])[0].astype(">f4").tobytes() for g in (before, after))
         assert old != new
         expected = expected.replace(old, new)
-    assert (tmp_path / "tuned.fb").read_bytes() == expected
+    tuned = (tmp_path / "tuned.fb").read_bytes()
+    others = [ours for ours, theirs in zip(tuned, expected, strict=True) if ours != theirs]
+    assert others == ([0] if path.stem == "mlp" else [])  # The number of its updater's states.
 
 
 @every_model

@@ -58,5 +58,8 @@ if(SKBUILD)
   install(TARGETS pullback pullback_python pullback_cli
     LIBRARY DESTINATION pullback COMPONENT python
     RUNTIME DESTINATION pullback/bin COMPONENT python)
+  if(TARGET pullback_hdf5)
+    install(TARGETS pullback_hdf5 DESTINATION pullback COMPONENT python)
+  endif()
   install(DIRECTORY ${package} DESTINATION . COMPONENT python FILES_MATCHING PATTERN *.pyi)
 endif()

@@ -1,4 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/platform/hdf5/")
 file(GLOB_RECURSE hot CONFIGURE_DEPENDS platform/mutex.cpp tensor/*.cpp backends/cpu/*.cpp backends/gpu/queue.cpp backends/gpu/launch.cpp runtime/*.cpp graph/kernel.cpp data/*.cpp)
 list(FILTER hot EXCLUDE REGEX "data/(json.cpp|jinja/)|/lowering/")
 # GCC 12 can crash on a header that was precompiled at another level.
@@ -62,6 +63,26 @@ pullback_optional_module(libwebpdemux data/image_webp.cpp)
 pullback_optional_module(sndfile data/sound.cpp)
 pullback_optional_module(soxr data/sound.cpp)
 pullback_optional_module(libpcre2-8 data/tokenizer/pattern.cpp)
+
+# libhdf5 is optional too, and only this program links it: see platform/hdf5/records.h.
+pkg_check_modules(hdf5 QUIET IMPORTED_TARGET hdf5>=1.10)
+if(hdf5_FOUND)
+  add_executable(pullback_hdf5 platform/hdf5/program.cpp)
+  target_include_directories(pullback_hdf5 PRIVATE .)
+  target_compile_features(pullback_hdf5 PRIVATE cxx_std_20)
+  target_link_libraries(pullback_hdf5 PRIVATE PkgConfig::hdf5)
+  if(PULLBACK_SANITIZER)
+    # A sanitizer would not fit in the address space that the program allows itself.
+    target_compile_options(pullback_hdf5 PRIVATE -fno-sanitize=all)
+    target_link_options(pullback_hdf5 PRIVATE -fno-sanitize=all)
+  endif()
+  set_target_properties(pullback_hdf5 PROPERTIES
+    OUTPUT_NAME pullback-hdf5 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  add_dependencies(pullback pullback_hdf5)
+endif()
+file(RELATIVE_PATH to_helpers ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/pullback)
+set_property(SOURCE platform/child_process.cpp APPEND PROPERTY COMPILE_DEFINITIONS
+  PULLBACK_HELPERS_FROM_COMMAND="${to_helpers}")
 
 target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions)
 # See platform/exit.cpp.

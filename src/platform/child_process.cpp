@@ -16,8 +16,26 @@
 #include "pullback/error.h"
 
 namespace pullback::platform {
+namespace {
 
-ChildProcess::ChildProcess(std::vector<std::string> command)
+/// A file in memory that holds `bytes` and is read from its start, or -1.
+int memory_file(std::string_view bytes) {
+  const int file = memfd_create("input", MFD_CLOEXEC);
+  for (size_t done = 0; file >= 0 && done < bytes.size();) {
+    const ssize_t count =
+        pwrite(file, bytes.data() + done, bytes.size() - done, static_cast<off_t>(done));
+    if (count < 0 && errno != EINTR) {
+      close(file);
+      return -1;
+    }
+    done += std::max<ssize_t>(count, 0);
+  }
+  return file;
+}
+
+}  // namespace
+
+ChildProcess::ChildProcess(std::vector<std::string> command, std::optional<std::string_view> input)
     : errors_(memfd_create("errors", MFD_CLOEXEC)) {
   int ends[2];
   if (errors_ < 0 || pipe2(ends, O_CLOEXEC) != 0) return;
@@ -28,7 +46,11 @@ ChildProcess::ChildProcess(std::vector<std::string> command)
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, errors_, STDERR_FILENO);
-  started_ = posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environ) == 0;
+  const int given = input ? memory_file(*input) : -1;
+  if (given >= 0) posix_spawn_file_actions_adddup2(&actions, given, STDIN_FILENO);
+  started_ = (given >= 0 || !input) &&
+             posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environ) == 0;
+  if (given >= 0) close(given);
   if (!started_) id_ = 0;
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
@@ -81,6 +103,18 @@ std::filesystem::path library_folder() {
   Dl_info info{};
   if (dladdr(reinterpret_cast<void*>(&library_folder), &info) == 0) return {};
   return std::filesystem::path(info.dli_fname).parent_path();
+}
+
+std::filesystem::path helper_program(const std::string& name) {
+  const std::filesystem::path folder = library_folder();
+  // The last is for the installed command, which has the library's code inside.
+  std::error_code ignored;
+  const std::filesystem::path own = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  for (const std::filesystem::path& place :
+       {folder, folder / "pullback", own.parent_path() / PULLBACK_HELPERS_FROM_COMMAND}) {
+    if (!folder.empty() && access((place / name).c_str(), X_OK) == 0) return place / name;
+  }
+  return {};
 }
 
 }  // namespace pullback::platform

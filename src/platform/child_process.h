@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace pullback::platform {
@@ -10,8 +12,10 @@ namespace pullback::platform {
 /// this object.
 class ChildProcess {
  public:
-  /// `command[0]` is looked for on the PATH, unless it has a slash.
-  explicit ChildProcess(std::vector<std::string> command);
+  /// `command[0]` is looked for on the PATH, unless it has a slash. Its standard input is this
+  /// process's, or else a file in memory that holds `input`.
+  explicit ChildProcess(std::vector<std::string> command,
+                        std::optional<std::string_view> input = {});
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();
@@ -32,5 +36,8 @@ class ChildProcess {
 
 /// The folder that this library was loaded from.
 std::filesystem::path library_folder();
+
+/// A program that was built or installed with this library; empty if there is none.
+std::filesystem::path helper_program(const std::string& name);
 
 }  // namespace pullback::platform

@@ -5,6 +5,7 @@
 #include "analysis/claims.h"
 #include "analysis/classes.h"
 #include "analysis/embeddings.h"
+#include "analysis/feature_maps.h"
 #include "analysis/named_loss.h"
 #include "analysis/parameters.h"
 #include "analysis/queries.h"
@@ -196,6 +197,10 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
   const bool dense = !replaces || !old.logits.has_rank() || old.logits.rank() <= 2 ||
                      product(ir::type_of(old.logits).shape->sub(2)) == 1;
   const bool pools_tokens = !spatial && !replaces && !each_token && rank == 3;
+  // Keras and TensorFlow give their feature maps with the channels last.
+  const bool has_channels_last =
+      spatial && !replaces && analysis::feature_maps(start).channel_axes[start] == 3;
+  if (has_channels_last) features = moveaxis(features, -1, 1);
   if (spatial) {
     features = dense ? mean(features, arange(2, rank)) : moveaxis(features, 1, -1);
   } else if (pools_tokens) {
@@ -259,7 +264,8 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
                        .outputs = width,
                        .axis = classes_first ? 1 : -1,
                        .activation = activation,
-                       .name = name};
+                       .name = name,
+                       .has_channels_last = has_channels_last};
     keep_format(graph, module, head);
     result = formats::reload_with_head(graph, head).value_or(result);
   }

@@ -40,6 +40,8 @@ struct NewHead {
   std::string name;  ///< Of the new output.
   /// For a head for masks: the input to whose size its scores are resized.
   const ir::Value* picture = nullptr;
+  /// For `kPixels`: whether the mean is over the axes between the first and the last instead.
+  bool has_channels_last = false;
 };
 
 }  // namespace pullback::formats

@@ -2,6 +2,7 @@
 #include "pullback/graph.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
 #include "arrays.h"
@@ -18,6 +19,17 @@
 
 namespace pullback::python {
 namespace {
+
+/// The caller of `load` keeps `function` alive.
+void add_custom_object(LoadOptions& options, nb::handle name, nb::handle function) {
+  if (!nb::isinstance<nb::str>(name)) wrong_type("a name", name);
+  if (PyCallable_Check(function.ptr()) == 0) wrong_type("a CustomOp or a function", function);
+  options.custom_objects[nb::cast<std::string>(name)] = [function](const Tensors& operands) {
+    const HoldGil locked;
+    const nb::object results = function(*to_list(operands));
+    return Convert<Tensors>::from(is_sequence(results) ? results : nb::make_tuple(results));
+  };
+}
 
 std::string represent(const Graph& graph) {
   const auto list = [](const Tensors& values) {
@@ -177,17 +189,24 @@ void bind_graph(nb::module_& module) {
   bind_graph_class(module);
   module.def(
       "load",
-      [](const std::filesystem::path& path, Argument<std::string> signature, bool mmap) {
-        const LoadOptions options{.signature = signature.optional().value_or(""), .mmap = mmap};
+      [](const std::filesystem::path& path, Argument<std::string> signature, bool mmap,
+         const std::optional<nb::typed<nb::dict, nb::str, nb::callable>>& custom_objects) {
+        LoadOptions options{.signature = signature.optional().value_or(""), .mmap = mmap};
+        if (custom_objects) {
+          for (const auto [name, function] : static_cast<const nb::dict&>(*custom_objects))
+            add_custom_object(options, name, function);
+        }
         const nb::gil_scoped_release unlocked;
         return load(path, options);
       },
       "path"_a, nb::kw_only(), "signature"_a = nb::none(), "mmap"_a = false,
+      "custom_objects"_a = nb::none(),
       "Reads a model, whose format is told by its content. `signature` chooses among those of a\n"
-      "SavedModel or a TFLite file, or among the models of a `.task` bundle. `mmap` maps the "
-      "model's\n"
-      "files rather than a private copy of them, so they must not be changed in place while the\n"
-      "graph lives.");
+      "SavedModel or a TFLite file, or among the models of a `.task` bundle. `mmap` maps the\n"
+      "model's files rather than a private copy of them, so they must not be changed in place\n"
+      "while the graph lives. `custom_objects` has a `CustomOp`, or any function of tensors, for\n"
+      "each Lambda layer, custom layer and custom activation of a Keras model, by the name of the\n"
+      "layer, its class or the function. It is given the layer's inputs and then its weights.");
   module.def(
       "grad",
       [](const Tensor& of, Argument<Tensors> wrt, Argument<Tensor> cotangent,

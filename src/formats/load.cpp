@@ -34,9 +34,6 @@ constexpr std::string_view kPyTorchCheckpoint =
     "torch.onnx.export(model, example_inputs, \"model.onnx\")";
 
 constexpr auto kOtherFileKinds = std::to_array<OtherFileKind>({
-    {0, kZip, "model.weights.",
-     "this is a Keras archive. Convert it in Python: "
-     "keras.saving.load_model(FILE).export(\"model.onnx\", format=\"onnx\")"},
     {0, kZip, "/constants.pkl",
      "this is a PyTorch TorchScript archive. Convert it in Python: "
      "torch.onnx.export(torch.jit.load(FILE), example_inputs, \"model.onnx\", dynamo=False)"},
@@ -51,9 +48,6 @@ constexpr auto kOtherFileKinds = std::to_array<OtherFileKind>({
      "this is a SameDiff SDNB file, which is not supported. Load it in ND4J and write a .fb file "
      "with SameDiff.asFlatFile"},
     {0, kZip, ".npy", "this is a NumPy archive: it holds only arrays, and no graph"},
-    {0, "\x89HDF\r\n\x1a\n", "",
-     "this is an HDF5 file. If it holds a whole Keras model and not only weights, convert it in "
-     "Python: keras.saving.load_model(FILE).export(\"model.onnx\", format=\"onnx\")"},
     {4, "ORTM", "", "this is ONNX Runtime's own format. Load the .onnx file that it was made from"},
     {0, "\x80\x02\x8a\x0a", "", kPyTorchCheckpoint},
     {0, "GGUF", "",

@@ -4,6 +4,10 @@
 
 #include "pullback/tensor.h"
 
+namespace pullback::random {
+class Generator;
+}
+
 namespace pullback::ops {
 
 /// What a layer of noise does in training, and what its `rate` means.
@@ -18,5 +22,9 @@ enum class NoiseKind : std::uint8_t {
 /// one draw for all positions along the `shared_axes`.
 Tensor idle_dropout(const Tensor& x, double rate, NoiseKind kind = NoiseKind::kDropout,
                     const Shape& shared_axes = {});
+
+/// The same, switched on.
+Tensor active_dropout(const random::Generator& generator, const Tensor& x, double rate,
+                      NoiseKind kind, const Shape& shared_axes);
 
 }  // namespace pullback::ops

@@ -1,9 +1,12 @@
 // The layers that work differently in training: see transform/training_mode.h.
+#include <cmath>
+
 #include "graph/all_ops.h"
 #include "ops/batching.h"
 #include "ops/dropout.h"
 #include "ops/rules.h"
 #include "ops/shapes.h"
+#include "pullback/ops/random.h"
 #include "tensor/convert.h"
 
 namespace pullback {
@@ -119,6 +122,20 @@ Tensor ops::idle_dropout(const Tensor& x, double rate, NoiseKind kind, const Sha
   return kIdleDropout(
       {x},
       {{"rate", rate}, {"kind", static_cast<int64_t>(kind)}, {"shared_axes", Dims(shared_axes)}});
+}
+
+Tensor ops::active_dropout(const random::Generator& generator, const Tensor& x, double rate,
+                           NoiseKind kind, const Shape& shared_axes) {
+  if (kind == NoiseKind::kAlphaDropout) return random::alpha_dropout(generator, x, rate);
+  if (kind != NoiseKind::kDropout) {
+    const Tensor noise = astype(random::normal(generator, shape_of(x)), x.dtype());
+    if (kind == NoiseKind::kGaussianNoise) return x + noise * rate;
+    return x * (1 + noise * std::sqrt(rate / (1 - rate)));
+  }
+  if (shared_axes.empty()) return random::dropout(generator, x, rate);
+  const Tensor shape = scatter(shape_of(x), Tensor::from(shared_axes),
+                               ones({std::ssize(shared_axes)}, DType::kInt64));
+  return x * random::dropout(generator, ones(shape, x.dtype()), rate);
 }
 
 /// `batch_norm` by the batch's own mean and variance. One value in a channel has no variance, so it

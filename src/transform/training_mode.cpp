@@ -1,7 +1,6 @@
 #include "transform/training_mode.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "analysis/parameters.h"
@@ -12,7 +11,6 @@
 #include "ops/dropout.h"
 #include "pullback/graph.h"
 #include "pullback/ops/elementwise.h"
-#include "pullback/ops/indexing.h"
 #include "pullback/ops/random.h"
 #include "pullback/ops/shape.h"
 #include "tensor/fail.h"
@@ -59,25 +57,6 @@ void require_own_statistics(const std::vector<BatchNormLayer>& norms,
            option("train_norms"), describe(statistic), describe(*norm.node));
     }
   }
-}
-
-/// An idle dropout with these `attributes`, switched on.
-Tensor with_noise(const random::Generator& generator, const Tensor& x,
-                  const ir::Attributes& attributes) {
-  using ops::NoiseKind;
-  const double rate = attributes.get<double>("rate");
-  const auto kind = static_cast<NoiseKind>(attributes.integer("kind"));
-  if (kind == NoiseKind::kAlphaDropout) return random::alpha_dropout(generator, x, rate);
-  if (kind != NoiseKind::kDropout) {
-    const Tensor noise = astype(random::normal(generator, shape_of(x)), x.dtype());
-    if (kind == NoiseKind::kGaussianNoise) return x + noise * rate;
-    return x * (1 + noise * std::sqrt(rate / (1 - rate)));
-  }
-  const Shape shared = attributes.get<Dims>("shared_axes").to_vector();
-  if (shared.empty()) return random::dropout(generator, x, rate);
-  const Tensor shape =
-      scatter(shape_of(x), Tensor::from(shared), ones({std::ssize(shared)}, DType::kInt64));
-  return x * random::dropout(generator, ones(shape, x.dtype()), rate);
 }
 
 /// One copy of a graph's values in training mode.
@@ -129,7 +108,10 @@ class TrainingCopy {
       return Tensors{normalize(rewriter, *norm->second)};
     if (dropout_ && node.is(ops::kIdleDropout)) {
       const random::Generator generator(ir::wrap(module_.shared_from_this()));
-      return Tensors{with_noise(generator, inputs[0], node.attributes)};
+      const ir::Attributes& settings = node.attributes;
+      return Tensors{ops::active_dropout(generator, inputs[0], settings.get<double>("rate"),
+                                         static_cast<ops::NoiseKind>(settings.integer("kind")),
+                                         settings.get<Dims>("shared_axes").to_vector())};
     }
     // The trainer's seed decides, even if the file has one, which would give each step one mask.
     if (is_reviving_ && node.is(ops::kRandomKey)) {

@@ -96,6 +96,17 @@ def for_export():
     return {"graph": graph}
 
 
+def for_keras():
+    from keras_files import Layer, dense, source, write
+
+    layers = [source(4), dense("hidden", 4, 8, "tanh"), dense("y", 8, 3)]
+    for name in ("model.keras", "model.h5"):
+        write(Path(name), layers)
+    custom = [Layer("Lambda", "cube"), Layer("Scale", "scale", {}, [np.ones(3, "f")])]
+    write(Path("custom.keras"), layers + custom)
+    return {}
+
+
 def for_language_models():
     Path("llm").mkdir()
     causal_model(path="llm/model.onnx")
@@ -228,6 +239,7 @@ GIVEN = {
     "c-api": for_c_api,
     "explain": for_explain,
     "export": for_export,
+    "keras": for_keras,
     "language-models": for_language_models,
     "onnx": lambda: {"model_proto": onnx.load("model.onnx")},
     "pictures": for_pictures,

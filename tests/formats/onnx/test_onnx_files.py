@@ -59,8 +59,8 @@ def archive(*members):
     ("content", "message"),
     [
         (b"", "is empty"),
-        (archive("metadata.json", "config.json", "model.weights.h5"), "Keras.*export"),
-        (b"\x89HDF\r\n\x1a\n" + bytes(40), "HDF5.*export"),
+        (archive("metadata.json", "config.json", "model.weights.h5"), "not an HDF5 file"),
+        (b"\x89HDF\r\n\x1a\n" + bytes(40), "HDF5 data is damaged"),
         (b"\x1c\0\0\0TFL3" + bytes(40), "damaged or cut short"),
         (archive("model/data.pkl", "model/version"), "PyTorch checkpoint.*torch.onnx.export"),
         (archive("model/data.pkl", "model/constants.pkl"), "TorchScript.*torch.onnx.export"),

@@ -1,0 +1,183 @@
+#include "formats/keras/model.h"
+
+#include <algorithm>
+#include <set>
+
+#include "formats/keras/call.h"
+
+namespace pullback::keras {
+namespace {
+
+bool is_from_keras(const Json& entry) {
+  const Json& module = entry["module"];
+  if (!module.is_text()) return true;
+  const std::string package = module.text().substr(0, module.text().find('.'));
+  return package == "keras" || package == "tf_keras" || package == "tensorflow";
+}
+
+/// The shape of a Sequential model's input, wherever the file has it; or null.
+const Json& input_shape_of(const Json& entry) {
+  const Json& config = entry["config"];
+  for (const char* key : {"batch_shape", "batch_input_shape"}) {
+    if (!member(config, key).is_null()) return config[key];
+  }
+  if ((config.is_list() || member(config, "layers").is_list()) && !layer_entries(config).empty()) {
+    const Json& inner = input_shape_of(layer_entries(config)[0]);
+    if (!inner.is_null()) return inner;
+  }
+  const Json& built = member(config, "build_input_shape");
+  return built.is_null() ? member(entry["build_config"], "input_shape") : built;
+}
+
+/// The InputLayer that Keras puts before the `first` layer of a Sequential model that lacks one.
+Layer implied_input(const Json& entry, const Layer& first) {
+  const Layer* reader = &first;
+  while (reader->is_model()) reader = &reader->children[reader->inputs.at(0).layer];
+  const Json& old_dtype = reader->config["input_dtype"];
+  Json dtype = old_dtype.is_null() ? reader->config["dtype"] : old_dtype;
+  if (reader->class_name == "TextVectorization" || reader->class_name == "StringLookup")
+    dtype = reader->has_flag("invert") ? "int64" : "string";
+  return {.class_name = "InputLayer",
+          .name = first.name + "_input",
+          .config = Json::object({{"batch_shape", input_shape_of(entry)}, {"dtype", dtype}}),
+          .calls = {{}}};
+}
+
+void wire_in_sequence(Layer& model, const Json& entry) {
+  if (model.children.empty()) fail("the model \"{}\" has no layers", model.name);
+  if (!model.children[0].is_input()) {
+    Layer input = implied_input(entry, model.children[0]);
+    input.path = model.path.empty() ? input.name : model.path + '/' + input.name;
+    model.children.insert(model.children.begin(), std::move(input));
+  }
+  model.children[0].calls = {{}};
+  for (size_t i = 1; i < model.children.size(); ++i)
+    model.children[i].calls = {{.positional = {{.form = Wire::kTensor, .port = {i - 1}}}}};
+  model.inputs = {{0}};
+  model.outputs = {{model.children.size() - 1}};
+}
+
+class ModelParser {
+ public:
+  explicit ModelParser(const KerasVersion& version) : version_(version) {}
+
+  /// `parent` is null for the model itself, whose name is no part of any path.
+  [[nodiscard]] Layer parse(const Json& entry, const Layer* parent, std::string name = {}) const {
+    Layer layer{.class_name = entry["class_name"].text(),
+                .name = name.empty() ? entry_name(entry) : std::move(name),
+                .is_custom = !is_from_keras(entry)};
+    if (parent != nullptr)
+      layer.path = parent->path.empty() ? layer.name : parent->path + '/' + layer.name;
+    const Json& config = entry["config"];
+    if (config.is_object()) layer.config = without(config, "layers");
+    for (const Json* id : {&entry["shared_object_id"], &member(config, "shared_object_id")}) {
+      if (!id->is_null()) layer.shared_id = id->dump();
+    }
+    layer.trainable = layer.has_flag("trainable", true);
+    if (layer.is_custom) return layer;
+    if (version_.major == 1) upgrade_from_keras1(layer);
+
+    if (layer.class_name == "Sequential") {
+      add_children(layer, layer_entries(config), "layers");
+      wire_in_sequence(layer, entry);
+    } else if ((layer.class_name == "Functional" || layer.class_name == "Model") &&
+               !config["output_layers"].is_null()) {
+      add_children(layer, layer_entries(config), "layers");
+      read_wiring(layer, config, version_);
+    } else {
+      describe(layer, config);
+    }
+    return layer;
+  }
+
+ private:
+  void add_child(Layer& parent, const Json& entry, const char* attribute,
+                 std::string name = {}) const {
+    Layer child = parse(entry, &parent, std::move(name));
+    child.attribute = attribute;
+    parent.children.push_back(std::move(child));
+  }
+
+  void add_children(Layer& parent, const Json::List& entries, const char* attribute) const {
+    std::set<std::string> names;
+    for (const Json& entry : entries) {
+      add_child(parent, entry, attribute);
+      const std::string& name = parent.children.back().name;
+      if (name.empty()) fail("a layer of \"{}\" has no name", parent.name);
+      if (!names.insert(name).second) fail("two layers are called \"{}\"", name);
+    }
+  }
+
+  void add_directions(Layer& layer, const Json& config) const {
+    // Each is parsed twice, so layers of this kind within each other would take exponential time.
+    if (dump_config(config["layer"]).find("\"class_name\": \"Bidirectional\"") != std::string::npos)
+      fail("\"{}\" wraps another Bidirectional layer", layer.name);
+    const bool is_mirrored = config["backward_layer"].is_null();
+    add_child(layer, config["layer"], "forward_layer", "forward");
+    add_child(layer, config[is_mirrored ? "layer" : "backward_layer"], "backward_layer",
+              "backward");
+    Layer& backward = layer.children[1];
+    if (is_mirrored) backward.config.set("go_backwards", !backward.has_flag("go_backwards"));
+    for (Layer& each : layer.children) {
+      each.config.set("zero_output_for_mask", each.has_flag("return_sequences"));
+      each.shared_id.clear();
+    }
+  }
+
+  /// Finds the weights and the inner layers of what is no model.
+  void describe(Layer& layer, const Json& config) const {
+    layer.is_function = version_.major >= 3 && layer.config["trainable"].is_null() &&
+                        Importers::find(layer.class_name, kKerasFunctions) != nullptr;
+    if (layer.is_function) return;
+    const auto* importer = Importers::find(layer.class_name);
+    layer.is_custom = importer == nullptr;
+    if (layer.is_custom) return;
+    if (importer->weights != nullptr) layer.weights = importer->weights(layer, version_);
+    if (layer.class_name == "Bidirectional") {
+      add_directions(layer, config);
+    } else if (layer.class_name == "TimeDistributed" ||
+               layer.class_name == "SpectralNormalization") {
+      add_child(layer, config["layer"], "layer");
+    } else if (layer.class_name == "RNN") {
+      add_child(layer, config["cell"], "cell", "cell");
+    } else if (layer.class_name == "StackedRNNCells") {
+      for (const Json& cell : config["cells"].list())
+        add_child(layer, cell, "cells", std::to_string(layer.children.size()));
+    } else if (layer.class_name == "Pipeline") {
+      add_children(layer, config["layers"].list(), "layers");
+    }
+    for (const char* key : {"layer", "backward_layer", "cell", "cells"})
+      layer.config = without(layer.config, key);
+  }
+
+  const KerasVersion& version_;
+};
+
+}  // namespace
+
+bool Layer::has_flag(std::string_view key, bool otherwise) const {
+  return config[key].is_null() ? otherwise : number_of(config[key]) != 0;
+}
+
+const Json::List& layer_entries(const Json& config) {
+  return config.is_list() ? config.list() : config["layers"].list();
+}
+
+std::string entry_name(const Json& entry) {
+  const Json& name = entry["name"].is_text() ? entry["name"] : member(entry["config"], "name");
+  return name.is_text() ? name.text() : "";
+}
+
+Layer parse_model(const Json& entry, const KerasVersion& version) {
+  Layer model = ModelParser(version).parse(entry, nullptr);
+  if (!model.is_model()) {
+    fail(
+        "its model is of the class {}, whose computation is Python code that the file lacks; only "
+        "Sequential and Functional models can be loaded. Where that code is, call "
+        "model.export(FOLDER) and load the SavedModel",
+        model.class_name);
+  }
+  return model;
+}
+
+}  // namespace pullback::keras

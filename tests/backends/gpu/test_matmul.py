@@ -85,6 +85,13 @@ def test_a_value_that_is_not_finite_reaches_only_its_results(device, size):
     assert_like_cpu(device, dense_layer, a, b, normal(size), normal(size, size, seed=2))
 
 
+@pytest.mark.usefixtures("own_kernels")
+@pytest.mark.parametrize(("left", "right"), [(-135, 60), (-120, 60), (120, -100), (60, 55)])
+def test_float32_keeps_its_precision_over_its_whole_range(device, left, right):
+    a = normal(168, 168) * np.float32(2.0**left)
+    assert_like_cpu(device, product, a, normal(168, 168, seed=1) * np.float32(2.0**right))
+
+
 @pytest.mark.parametrize("activation", [pb.gelu, pb.hard_swish, pb.sigmoid, pb.silu, pb.tanh])
 def test_a_layer_is_one_step(device, activation):
     def layer(x, weight, scale, bias):

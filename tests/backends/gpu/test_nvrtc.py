@@ -68,6 +68,17 @@ def test_kernels_compile(architecture, sources, nvrtc):
     assert errors == {}
 
 
+@pytest.mark.parametrize("cores", [1, 2, 3])
+def test_tiles_compile_for_tensor_cores(cores, sources, nvrtc):
+    """OpenCL has none, so no cached variant uses them."""
+    floats = [s for s in sources.get("multiply_tiles", []) if "#define a_dtype f32\n" in s]
+    if not floats:
+        pytest.skip("no large product has run")
+    source, count = re.subn(r"(?m)^#define CORES \d$", f"#define CORES {cores}", floats[0])
+    assert count == 1
+    assert [errors_in(nvrtc, source, architecture) for architecture in (80, 90)] == ["", ""]
+
+
 def test_no_kernel_is_left_out(sources, request):
     collected = {item.path for item in request.session.items}
     if request.config.option.keyword or set(Path(__file__).parent.glob("test_*.py")) - collected:

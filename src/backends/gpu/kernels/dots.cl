@@ -1,6 +1,9 @@
 // Small or thin matrix products, for which tiles would be mostly empty.
 #define WHOLE 0
 #include "epilogue.cl"
+#include "group.cl"
+
+DEFINE_REDUCTION(total, Value, PLUS)
 
 // Each of the `count` results is a dot product, which `width` threads of each of `parts` groups
 // share. With `along_depth` those threads are neighbours, and otherwise the results are.
@@ -27,14 +30,9 @@ KERNEL void multiply_dots(OUT(y), IN(bias), IN(addend), IN(gate), int steps, Rea
     }
     UNROLL for (int i = 0; i < 8; ++i) sum = MULTIPLY_ADD(left[i], right[i], sum);
   }
-  room[LANE] = sum;
-  for (int step = width / 2; step > 0; step /= 2) {
-    BARRIER();
-    if (share < step) room[LANE] += room[LANE + step * (along_depth ? 1 : across)];
-  }
-  Quad quad = quad_of(room[LANE]);
-  const Slot slot = {part * count + offset_of(place, y_strides), result % columns,
-                     share == 0 && result < count};
+  Quad quad = quad_of(total_spaced(sum, width, along_depth ? 1 : across, room));
+  if (share != 0 || result >= count) return;
+  const Slot slot = {part * count + offset_of(place, y_strides), result % columns, 1};
   const Target target = TARGET;
   store_sums(target, &quad, &slot, 1, 1);
 }

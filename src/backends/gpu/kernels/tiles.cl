@@ -85,11 +85,11 @@ DEVICE void fetch(Fetched* to, int layout, int j, const GLOBAL STORED(a) * from,
   }
 }
 
-DEVICE void put(Tile tile, int q, Fetched fetched) {
+DEVICE void put(Tile tile, int q, Fetched fetched, Value scale) {
   const int line = line_of(tile.layout, q);
   const int step = step_of(tile.layout);
   Quad quad;
-  EACH(j) quad.at[j] = JOIN(load_, STORED(a))(fetched.at[j]);
+  EACH(j) quad.at[j] = JOIN(load_, STORED(a))(fetched.at[j]) * scale;
   *quad_in(tile, line / 4, step / 4, (tile.layout == ALONG_LINES ? step : line) % 4) = quad;
 }
 
@@ -166,11 +166,14 @@ KERNEL void multiply_tiles(OUT(y), IN(bias), IN(addend), IN(gate), int steps, Re
   const Axes nowhere = {0};
   Quad sums[8];
 #if CORES == SPLIT_F32
-  // An infinity has no rest, so a tile with a sum that is not finite is computed again, plainly.
+  // The operands are scaled up, so that even the rest of a subnormal number keeps its bits. A tile
+  // with a sum that is not finite is computed again, plainly: an infinity has no rest.
   bool plainly = false;
 again:
+  const Value scale = plainly ? 1.0f : 0x1p23f;
 #else
   const bool plainly = false;
+  const Value scale = 1;
 #endif
   UNROLL for (int q = 0; q < 8; ++q) sums[q] = quad_of(0);
   // Each round fetches a pair of tiles, and meanwhile multiplies those of the round before.
@@ -193,8 +196,8 @@ again:
     }
     if (start > first) add_tile_product(sums, a_tile, b_tile, last - start + DEPTH, plainly);
     BARRIER();
-    UNROLL for (int q = 0; q < A_QUADS; ++q) put(a_tile, q, a_fetched[q]);
-    UNROLL for (int q = 0; q < B_QUADS; ++q) put(b_tile, q, b_fetched[q]);
+    UNROLL for (int q = 0; q < A_QUADS; ++q) put(a_tile, q, a_fetched[q], scale);
+    UNROLL for (int q = 0; q < B_QUADS; ++q) put(b_tile, q, b_fetched[q], scale);
     BARRIER();
   }
 #if CORES == SPLIT_F32
@@ -204,8 +207,10 @@ again:
     plainly = true;
     goto again;
   }
+  UNROLL for (int q = 0; q < 8; ++q) EACH(j) sums[q].at[j] *= plainly ? 1.0f : 0x1p-46f;
 #endif
 
+  if (top + 4 * ROW_BLOCK >= row_count) return;
   Slot slots[8];
   EACH(i) {
     const Index row = top + 4 * ROW_BLOCK + i;

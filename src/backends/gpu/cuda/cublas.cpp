@@ -1,4 +1,6 @@
 // cuBLASLt's matrices are column-major. So it computes the transpose of our result, as b' @ a'.
+#include <algorithm>
+#include <array>
 #include <bit>
 
 #include "backends/gpu/cuda/cublas_api.h"

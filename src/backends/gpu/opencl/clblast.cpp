@@ -1,5 +1,6 @@
 #include "backends/gpu/opencl/clblast.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 

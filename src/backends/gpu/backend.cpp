@@ -7,6 +7,7 @@
 #include "backends/gpu/lowering/fuse_norms.h"
 #include "backends/gpu/lowering/lower_products.h"
 #include "graph/gpu_backend.h"
+#include "passes/merge_cross_entropy.h"
 #include "passes/passes.h"
 #include "platform/once.h"
 #include "tensor/fail.h"
@@ -29,6 +30,7 @@ class GpuBackend final : public ir::Backend {
       : Backend(name, &gpu), gpu_(gpu), rounds_(rounds) {
     for (const auto family : {
              conv_kernels,
+             cross_entropy_kernels,
              elementwise_kernels,
              indexing_kernels,
              interpolate_kernels,
@@ -50,7 +52,7 @@ class GpuBackend final : public ir::Backend {
   [[nodiscard]] bool supports(DType dtype) const override { return is_computable(gpu_, dtype); }
 
   [[nodiscard]] passes::Program lower(const passes::Program& program) const override {
-    return passes::fuse_chains(fuse_norms(lower_products(program)),
+    return passes::fuse_chains(fuse_norms(lower_products(passes::merge_cross_entropy(program))),
                                {fits_chain, kMostArraysInChain});
   }
 

@@ -7,6 +7,7 @@
 namespace pullback::gpu {
 
 ir::Kernels conv_kernels();
+ir::Kernels cross_entropy_kernels();
 ir::Kernels elementwise_kernels();
 ir::Kernels indexing_kernels();
 ir::Kernels interpolate_kernels();

@@ -3,17 +3,13 @@
 
 #include "backends/gpu/copy.h"
 #include "backends/gpu/kernels.h"
-#include "backends/gpu/launch.h"
+#include "backends/gpu/lines.h"
 #include "tensor/layout.h"
 
 namespace pullback::gpu {
 namespace {
 
 using ir::Call;
-
-Dims strides_like(const Dims& shape, const Array& model) {
-  return strides_in_order(shape, memory_order(model.shape, model.strides));
-}
 
 /// For a kernel of the CPU that touches elements only through `copy`.
 void as_on_cpu(Call& call) { ir::cpu_backend().kernel(call.op)->run(call); }

@@ -66,7 +66,7 @@ def test_the_profile_shows_devices_and_transfers(device):
 
 
 TASKS = {
-    "predict": lambda graph, **on: pullback.predict(graph, {"x": X}, **on)["y"],
+    "predict": lambda graph, **on: [*pullback.predict(graph, {"x": X}, **on).values()][-1],
     "evaluate": lambda graph, **on: pullback.evaluate(graph, ({"x": X}, Y), "cross_entropy", **on)[
         "loss"
     ],

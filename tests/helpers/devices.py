@@ -15,6 +15,8 @@ import pullback
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pullback"
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+# The bytes that a step downloads. The gradient's norm shows that the update is safe to make.
+LOSS_AND_NORM = 8
 STARTED = time.time()
 
 

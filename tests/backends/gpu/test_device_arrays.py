@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from devices import traffic
+from devices import LOSS_AND_NORM, traffic
 from tiny import assert_same_weights, blobs, mlp, weights_of
 
 import pullback
@@ -76,7 +76,7 @@ def test_a_trainer_takes_them(loss, y, batch, tmp_path, device):
     assert_same_weights(weights, trained(path, device, X, y, loss)[0], 0)
     if batch == "n":
         # The host checks classes.
-        assert moved["downloaded"] == 4 + (Y.nbytes if y is Y else 0)
+        assert moved["downloaded"] == LOSS_AND_NORM + (Y.nbytes if y is Y else 0)
 
 
 def test_only_the_memory_of_cuda_is_shared(device):

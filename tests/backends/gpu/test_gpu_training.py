@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from devices import traffic
+from devices import LOSS_AND_NORM, traffic
 from paths import EXPORTED
 from tiny import (
     HAS_MPI,
@@ -35,7 +35,7 @@ OPTIMIZERS = {
 } | {
     "nesterov": optim.SGD(0.01, momentum=0.9, nesterov=True, weight_decay=0.1, l1=0.01),
 }
-# A step also uploads its rate and the like, and asks whether a kernel has failed.
+# A step also uploads its rate and the like.
 MOST_SCALAR_BYTES = 256
 
 
@@ -72,7 +72,7 @@ def test_only_the_batch_and_the_loss_cross(kind, device):
     assert [step["op"] for step in steps if step["flops"] and step["device"] == "cpu"] == []
     batch = labels.nbytes + sum(x.nbytes for x in feeds.values())
     assert labels.nbytes <= moved["uploaded"] <= batch + MOST_SCALAR_BYTES
-    assert moved["downloaded"] == np.float32().nbytes
+    assert moved["downloaded"] == LOSS_AND_NORM
 
 
 @pytest.mark.hardware

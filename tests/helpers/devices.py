@@ -59,13 +59,16 @@ def run_under_oclgrind(tests, scratch):
         pytest.skip("oclgrind is not installed")
     variables = {
         "OCL_ICD_VENDORS": str(OCLGRIND),
+        # Inlining leaves intrinsics that it cannot run. The usual cache knows nothing of that.
+        "OCLGRIND_BUILD_OPTIONS": "-Dalways_inline=noinline",
+        "XDG_CACHE_HOME": str(scratch),
         "OCLGRIND_DATA_RACES": "1",
         "OCLGRIND_CHECK_API": "1",
         "OCLGRIND_MAX_ERRORS": "5",
         "OCLGRIND_LOG": str(scratch / "findings"),
         "PULLBACK_GPU_SEPARATE_ARRAYS": "1",
     }
-    command = [sys.executable, "-m", "pytest", "-q", "--device", "opencl", *tests]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--device", "opencl", *tests]
     done = subprocess.run(
         command, capture_output=True, text=True, cwd=ROOT, env=os.environ | variables
     )

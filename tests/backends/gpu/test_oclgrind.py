@@ -1,6 +1,6 @@
 """Oclgrind, which simulates an OpenCL device, finds no race and no bad access in the kernels.
 
-It is slow, so here it runs whole models. tests/optional/gpu has it run the tests of every family.
+It is slow, so here it runs the registry. tests/optional/gpu has it run the tests of every family.
 """
 
 from pathlib import Path
@@ -8,10 +8,10 @@ from pathlib import Path
 from devices import run_under_oclgrind
 
 
-def test_training_and_bad_indices(tmp_path):
+def test_the_registry_and_bad_indices(tmp_path):
     here = Path(__file__).parent
     tests = [
-        f"{here}/test_gpu_training.py::test_only_the_batch_and_the_loss_cross",
+        f"{here}/test_gpu_registry.py",
         f"{here}/test_gpu_runtime.py::test_a_step_that_fails_changes_nothing",
     ]
     run_under_oclgrind(tests, tmp_path)

@@ -3,7 +3,6 @@
 #include <array>
 #include <bit>
 
-#include <algorithm>
 #include "backends/gpu/cuda/cublas_api.h"
 #include "backends/gpu/cuda/libraries.h"
 #include "tensor/fail.h"

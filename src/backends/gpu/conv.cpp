@@ -39,7 +39,7 @@ struct ConvSetup {
   int64_t groups;
   ops::Geometry geometry;  ///< A single axis becomes two, which saves variants.
   LayerResult result;
-  std::optional<SlidingWindow> depthwise;
+  std::optional<DeviceWindow> depthwise;
   std::shared_ptr<Routine> library;
 };
 
@@ -156,7 +156,7 @@ bool run_pointwise(Call& call, ConvPass pass, const ConvTriple<Array>& arrays,
 void run_depthwise(Call& call, const ConvSetup& setup, const ConvTriple<Array>& arrays,
                    const DeviceEpilogue& epilogue) {
   const bool transposed = setup.pass == kTransposed;
-  const SlidingWindow& window = *setup.depthwise;
+  const DeviceWindow& window = *setup.depthwise;
   const Array& y = transposed ? arrays.input : arrays.output;
   const WindowOperand x(transposed ? arrays.output : arrays.input);
   const WindowOperand filter(arrays.filter, 0);
@@ -168,7 +168,7 @@ void run_depthwise(Call& call, const ConvSetup& setup, const ConvTriple<Array>& 
           {"ACTIVATION", epilogue.activation}});
 }
 
-void run_depthwise_weight_grad(Call& call, const SlidingWindow& window,
+void run_depthwise_weight_grad(Call& call, const DeviceWindow& window,
                                const ConvTriple<Array>& arrays) {
   // As kernels/depthwise.cl has them.
   constexpr int64_t kRun = 3;

@@ -9,8 +9,8 @@ namespace {
 using ir::Call;
 
 struct PoolWindows {
-  SlidingWindow forward;
-  SlidingWindow transposed;
+  DeviceWindow forward;
+  DeviceWindow transposed;
   Dims tap_strides;  ///< They number the taps.
 };
 
@@ -18,7 +18,7 @@ const PoolWindows& windows_of(Call& call, const Dims& image) {
   return call.cached([&] {
     const ops::Geometry geometry =
         ops::resolve_window(call.attributes, image.sub(2), call.attributes.get<Dims>("kernel"));
-    const SlidingWindow forward(geometry, image[0], image[1], false);
+    const DeviceWindow forward(geometry, image[0], image[1], false);
     return PoolWindows{
         forward, {geometry, image[0], image[1], true}, row_major_strides(forward.kernel)};
   });
@@ -48,7 +48,7 @@ void find_maxima(Call& call, const PoolWindows& windows, const Array& y,
 
 void add_windows(Call& call, const PoolWindows& windows, bool transposed, const WindowOperand& x,
                  const Array& y, const Array& choices = {}) {
-  const SlidingWindow& window = transposed ? windows.transposed : windows.forward;
+  const DeviceWindow& window = transposed ? windows.transposed : windows.forward;
   const Dims quad_strides =
       row_major_strides(join(window.source, {divide_up(window.channels, 4)})).sub(0, 4);
   launch(

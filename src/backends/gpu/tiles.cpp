@@ -21,7 +21,7 @@ struct TileShape {
   [[nodiscard]] int64_t threads() const { return rows * columns / kWarp; }
 };
 
-struct Tiling {
+struct TileChoice {
   TileShape tile;
   int64_t parts;  ///< Into which each sum is cut.
 };
@@ -54,7 +54,7 @@ TileWork work_of(const Contraction& p) {
 }
 
 /// A rough time in cycles, from the unit that gets the most groups.
-double cycles_of(const TileWork& work, Tiling tiling, int64_t units, Cores cores) {
+double cycles_of(const TileWork& work, TileChoice tiling, int64_t units, Cores cores) {
   constexpr double kPerGroup = 500;
   constexpr double kWaitInRound = 500;
   constexpr double kPerLaunch = 4000;
@@ -71,7 +71,7 @@ double cycles_of(const TileWork& work, Tiling tiling, int64_t units, Cores cores
   return cycles + kPerLaunch + sums / kPartialSumsInCycle;
 }
 
-Tiling tiling_of(const Gpu& gpu, const Contraction& p, const TileWork& work, Cores cores) {
+TileChoice tiling_of(const Gpu& gpu, const Contraction& p, const TileWork& work, Cores cores) {
   static constexpr TileShape kShapes[] = {{64, 32}, {64, 64}, {128, 64}, {128, 32}};
   constexpr int64_t kMostGroupsInUnit = 6;
   const GpuProperties& device = gpu.properties();
@@ -80,12 +80,12 @@ Tiling tiling_of(const Gpu& gpu, const Contraction& p, const TileWork& work, Cor
       item_size(p.a.dtype) == 8 ? std::span(kShapes).subspan(0, 1)
                                 : std::span(kShapes).subspan(1, device.api == "cuda" ? 3 : 1);
   const bool may_cut = p.y.dense();
-  Tiling best{};
+  TileChoice best{};
   double least = HUGE_VAL;
   for (const TileShape tile : shapes) {
     for (int64_t groups = 0; groups <= (may_cut ? kMostGroupsInUnit : 0); ++groups) {
-      const Tiling tiling{tile, std::clamp<int64_t>(groups * device.units / work.tiles(tile), 1,
-                                                    divide_up(work.depth, kDepth))};
+      const TileChoice tiling{tile, std::clamp<int64_t>(groups * device.units / work.tiles(tile), 1,
+                                                        divide_up(work.depth, kDepth))};
       const double cycles = cycles_of(work, tiling, device.units, cores);
       if (cycles < least) best = tiling;
       least = std::min(least, cycles);
@@ -144,7 +144,7 @@ void multiply_tiles(ir::Call& call, const Contraction& p, const DeviceEpilogue& 
   Gpu& gpu = gpu_of(call);
   const TileWork work = work_of(p);
   const Cores cores = cores_for(call, p.a.dtype);
-  const Tiling tiling = tiling_of(gpu, p, work, cores);
+  const TileChoice tiling = tiling_of(gpu, p, work, cores);
   const TileShape tile = tiling.tile;
   const bool is_whole = runs_in_quads({p.columns}, {p.y_column}, p.rows.other_strides, p.y_batch);
   sum_in_parts(call, tiling.parts, p.y, epilogue, [&](const Array& y, const DeviceEpilogue& last) {

@@ -49,8 +49,8 @@ WindowOperand::WindowOperand(const Array& image, size_t channel_axis)
   strides.erase(channel_axis);
 }
 
-SlidingWindow::SlidingWindow(const ops::Geometry& window, int64_t batch, int64_t channel_count,
-                             bool transposed)
+DeviceWindow::DeviceWindow(const ops::Geometry& window, int64_t batch, int64_t channel_count,
+                           bool transposed)
     : channels(channel_count) {
   ops::Geometry axes = with_spatial_axes(window, kMostSpatialAxes);
   axes.insert(axes.begin(), {.input = batch, .output = batch});

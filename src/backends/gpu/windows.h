@@ -38,8 +38,8 @@ struct WindowOperand {
 
 /// A window, for a kernel that has a thread for each quad of its outputs, or if `transposed` of its
 /// inputs.
-struct SlidingWindow {
-  SlidingWindow(const ops::Geometry& window, int64_t batch, int64_t channel_count, bool transposed);
+struct DeviceWindow {
+  DeviceWindow(const ops::Geometry& window, int64_t batch, int64_t channel_count, bool transposed);
 
   [[nodiscard]] KernelArguments arguments() const {
     return {pixels, channels, source, kernel, strides, dilations, before, common};

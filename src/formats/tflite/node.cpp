@@ -10,7 +10,7 @@ namespace {
 const LiteImporters::Registered* importer_for(const OperatorDef& definition) {
   const LiteImporters::Registered* found = LiteImporters::find(definition.name);
   const bool fits =
-      found != nullptr && (found->options == OpFamily::kCustom) == definition.is_custom;
+      found != nullptr && (found->options == LiteFamily::kCustom) == definition.is_custom;
   return fits ? found : nullptr;
 }
 
@@ -56,8 +56,9 @@ Tensors LiteNode::import() const {
   const bool on_complex = std::ranges::any_of(definition_.inputs, [&](int index) {
     return index != kNoTensor && is_complex(model().tensor({subgraph_, index}));
   });
-  if (on_complex && importer_->options == OpFamily::kLinear) return import_parts();
-  if (on_complex && importer_->options != OpFamily::kComplex) throw Unsupported("complex numbers");
+  if (on_complex && importer_->options == LiteFamily::kLinear) return import_parts();
+  if (on_complex && importer_->options != LiteFamily::kComplex)
+    throw Unsupported("complex numbers");
   Tensors outputs = importer_->import(*this).values;
   refuse_unread();
   return outputs;

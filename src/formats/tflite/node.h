@@ -31,14 +31,14 @@ struct LiteImporter {
 };
 
 /// What holds for a family of ops. A complex array has a last axis of 2.
-enum class OpFamily : std::uint8_t {
+enum class LiteFamily : std::uint8_t {
   kReal,
   kLinear,   ///< On complex numbers, it works on the real and the imaginary parts by themselves.
   kComplex,  ///< Its importer knows of that last axis, or only passes values on.
   kCustom,   ///< Not a builtin.
 };
 
-using LiteImporters = formats::ImporterTable<LiteImporter, OpFamily>;
+using LiteImporters = formats::ImporterTable<LiteImporter, LiteFamily>;
 void add_importers(LiteImporters& table);
 
 /// An operator with its inputs. The options that the file sets are tracked.

@@ -165,7 +165,7 @@ Tensor LiteTranslator::first_state(TensorId id, const OperatorDef* reader) {
     sources_[id] = lasts ? add_variable(slot_key(id), {zero.dtype, zero.shape}, zero)
                          : identity(ir::literal(module_, zero));
   }
-  const Tensor state = sources_.at(id);
+  const Tensor& state = sources_.at(id);
   return ir::slot_of(ir::value_of(state)) != nullptr ? ir::read_variable(state) : state;
 }
 

@@ -79,7 +79,9 @@ def test_weights_in_loops_train_on_more_rows_than_the_file_takes(name, load, tmp
     x, y = graph.inputs[0], graph.outputs[-1]
     graph.set_outputs([y])
     data = floats(8, *x.shape[1:]), np.full((8, *y.shape[1:]), 0.2, np.float32)
-    result = pullback.fine_tune(graph, data, loss="mse", lr=0.05, epochs=10, batch_size=4, validation=0)
+    result = pullback.fine_tune(
+        graph, data, loss="mse", lr=0.05, epochs=10, batch_size=4, validation=0
+    )
     assert result.after["loss"] < result.before["loss"] / 2
 
 
@@ -151,7 +153,9 @@ def test_an_effect_that_we_lack_is_not_skipped(load):
     ],
 )
 def test_an_invalid_operator_is_named(name, inputs, options, message, load):
-    with pytest.raises(pullback.Error, match=rf'model.tflite: node ".*" \({name}\): .*{message}') as e:
+    with pytest.raises(
+        pullback.Error, match=rf'model.tflite: node ".*" \({name}\): .*{message}'
+    ) as e:
         load(single(name, inputs, ROWS, options).writer)
     assert str(e.value).count("model.tflite") == 1
 

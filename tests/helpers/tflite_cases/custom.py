@@ -121,7 +121,9 @@ for title, (limit, each, regular) in DETECTIONS.items():
         kept = suppress(BOXES, scores.max(1), limit)
         found = [(box, c) for box, _ in kept for c in np.argsort(-scores[box])[:each]]
     boxes, classes = np.transpose(found)
-    results = [filled(y, limit * each)[None] for y in (BOXES[boxes], classes, scores[boxes, classes])]
+    results = [
+        filled(y, limit * each)[None] for y in (BOXES[boxes], classes, scores[boxes, classes])
+    ]
     options = {
         "max_detections": limit, "max_classes_per_detection": each, "detections_per_class": 2,
         "use_regular_nms": bool(regular), "nms_score_threshold": 0.45, "nms_iou_threshold": 0.3,
@@ -129,7 +131,13 @@ for title, (limit, each, regular) in DETECTIONS.items():
     }  # fmt: skip
     inputs, count = [CODES, SCORES, Constant(ANCHORS)], [len(found) / each]
     # LiteRT's fast kind leaves the unused rows uninitialised.
-    add(f"TFLite_Detection_PostProcess {title}", inputs, (*results, count), options, title != "of few")
+    add(
+        f"TFLite_Detection_PostProcess {title}",
+        inputs,
+        (*results, count),
+        options,
+        title != "of few",
+    )
 
 scores = SCORES[0, :, 0].copy()
 kept, _ = zip(*suppress(BOXES, scores, 9), strict=True)

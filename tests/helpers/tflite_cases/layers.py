@@ -40,7 +40,9 @@ def windows(x, kernel, strides, padding, dilations=None, fill=0.0):
 def transposed(x, weights, shape, strides, padding):
     """Adds each product where a convolution would read it. `weights` is [kernel..., out, in]."""
     size, rank = np.prod(shape), len(strides)
-    places = windows(np.arange(size).reshape(shape), weights.shape[:rank], strides, padding, fill=size)
+    places = windows(
+        np.arange(size).reshape(shape), weights.shape[:rank], strides, padding, fill=size
+    )
     terms = np.tensordot(x, np.moveaxis(weights, (-1, -2), (0, 1)), 1)
     return np.bincount(places.ravel(), terms.ravel(), size + 1)[:-1].reshape(shape)
 
@@ -63,7 +65,9 @@ for title, padding, activation in [("same", SAME, RELU6), ("valid", VALID, RELU_
     add(f"DEPTHWISE_CONV_2D {title}", [IMAGE, w, b], finish(y + b), options)
 
     w, b = floats(2, 3, 2, 2, 3), floats(3)
-    y = np.einsum("bdhwczyx,zyxco->bdhwo", windows(VOLUME, (2, 3, 2), (1, 2, 3), padding, (2, 1, 1)), w)
+    y = np.einsum(
+        "bdhwczyx,zyxco->bdhwo", windows(VOLUME, (2, 3, 2), (1, 2, 3), padding, (2, 1, 1)), w
+    )
     add(f"CONV_3D {title}", [VOLUME, w, b], finish(y + b), [padding, 1, 3, 2, activation, 2, 1, 1])
 
     shape = [1, 4, 5, 6, 2]
@@ -86,7 +90,9 @@ for title, padding, activation in [("same", SAME, RELU6), ("valid", VALID, RELU_
 
 w, b = floats(5, 8), floats(5)
 add("FULLY_CONNECTED", [IMAGE, w, b], np.maximum(IMAGE.reshape(-1, 8) @ w.T + b, 0), [RELU])
-add("FULLY_CONNECTED that keeps", [IMAGE, w[:, :4], None], IMAGE @ w[:, :4].T, [NONE, byte(0), True])
+add(
+    "FULLY_CONNECTED that keeps", [IMAGE, w[:, :4], None], IMAGE @ w[:, :4].T, [NONE, byte(0), True]
+)
 w = floats(7, 5, 6)
 add("BATCH_MATMUL", [IMAGE, w], IMAGE.mT @ w.mT, [True, True])
 add("SOFTMAX", [IMAGE], np.exp(2 * IMAGE) / np.exp(2 * IMAGE).sum(-1, keepdims=True), [2.0])
@@ -109,7 +115,11 @@ def resized(x, size, corners, centers, nearest):
     return x
 
 
-for title, flags in [("plain", (False, False)), ("corners", (True, False)), ("centres", (False, True))]:
+for title, flags in [
+    ("plain", (False, False)),
+    ("corners", (True, False)),
+    ("centres", (False, True)),
+]:
     y = resized(IMAGE, (12, 4), *flags, nearest=False)
     add(f"RESIZE_BILINEAR {title}", [IMAGE, [12, 4]], y, [None, None, *flags])
     y = resized(IMAGE, (12, 4), *flags, nearest=True)

@@ -77,7 +77,11 @@ class Lstm:
 
 class Rnn:
     def __init__(self, *features):
-        self.w, self.r, self.b = floats(CELLS, WIDTH), floats(CELLS, CELLS, scale=0.5), floats(CELLS)
+        self.w, self.r, self.b = (
+            floats(CELLS, WIDTH),
+            floats(CELLS, CELLS, scale=0.5),
+            floats(CELLS),
+        )
         self.extra = floats(CELLS, WIDTH) if "extra" in features else None
 
     def inputs(self):
@@ -119,7 +123,9 @@ for number, (title, lstm) in enumerate(LAYERS.items()):
         [*lstm.options, major, False, title == "diagonal"],
     )
     if title != "diagonal":
-        CASES[f"LSTM {title}"] = streaming("LSTM", [X[0], *rest], lstm.run([X[0]] * 3), lstm.options)
+        CASES[f"LSTM {title}"] = streaming(
+            "LSTM", [X[0], *rest], lstm.run([X[0]] * 3), lstm.options
+        )
 
 lstm = LAYERS["plain"]
 CASES["sequence LSTM of one step"] = streaming(

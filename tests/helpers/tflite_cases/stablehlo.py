@@ -55,7 +55,12 @@ add("IOTA", [], np.indices((2, 3, 2), np.int32)[1], [long(1)])
 add("SLICE", [X], X[1:, :3, ::2], [long([1, 0, 0]), long([3, 3, 5]), long([1, 1, 2])])
 add("DYNAMIC_SLICE", [X[0], ints(9), ints(1)], X[0, 2:, 1:4], [long([2, 3])])
 add("DYNAMIC_UPDATE_SLICE", [X[0], Y[0, :1], ints(0), ints(0)], [Y[0, 0], *X[0, 1:]])
-add("DOT_GENERAL", [X, Y], np.einsum("cbi,cbj->bij", X, Y), [long([1]), long([1]), *long([[0], [0]])])
+add(
+    "DOT_GENERAL",
+    [X, Y],
+    np.einsum("cbi,cbj->bij", X, Y),
+    [long([1]), long([1]), *long([[0], [0]])],
+)
 
 spread = np.full((7, 5), 9.0)
 spread[::2] = X[0]
@@ -70,14 +75,21 @@ add(
     np.stack([X[0, :2, 1:3], X[2, :2, :2], X[2, :2, 3:]], 1),
     [long([0, 2]), long([0]), long([2, 0]), long(1), long([1, 2, 2])],
 )
-add("GATHER of rows", [X[0], ints([3, 0])], X[0, [3, 0]], [*long([[1], [0], [0]]), long(1), long([1, 5])])
+add(
+    "GATHER of rows",
+    [X[0], ints([3, 0])],
+    X[0, [3, 0]],
+    [*long([[1], [0], [0]]), long(1), long([1, 5])],
+)
 
 for body, join in [("ADD", np.add), ("MAXIMUM", np.maximum), (None, lambda old, new: new)]:
     want, updates = X[0].copy(), Y[0, :3, :2]
     for (row, column), update in zip([(1, 0), (1, 1), (3, 3)], updates, strict=True):
         want[row, column : column + 2] = join(want[row, column : column + 2], update)
     options = [False, long([1]), long([0]), long([0, 1]), long(1), False]
-    add_with_body(f"SCATTER {body}", [X[0], ints([[1, 0], [1, 1], [3, 3]]), updates], want, options, body)
+    add_with_body(
+        f"SCATTER {body}", [X[0], ints([[1, 0], [1, 1], [3, 3]]), updates], want, options, body
+    )
 options = [False, long([1]), long([0]), long([0]), long(1), False]
 want = [Y[0, 1], *X[0, 1:]]
 add_with_body("SCATTER outside", [X[0], ints([[9], [0]]), Y[0, :2]], want, options, None)

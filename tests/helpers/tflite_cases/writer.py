@@ -137,7 +137,7 @@ class OpWriter(TfliteWriter):
         return self.fixed(given.array if isinstance(given, Constant) else given).index
 
     def apply(self, name, inputs, results, options=(), *, version=1, dynamic=False):
-        """`results` is an array or a tuple of them, and `options` the slots or a custom op's bytes."""
+        """`results` is an array or a tuple. `options` are the slots, or a custom op's bytes."""
         operands = [self.operand(each) for each in inputs]
         several = isinstance(results, tuple)
         values = [self.declare(y, dynamic=dynamic) for y in (results if several else [results])]

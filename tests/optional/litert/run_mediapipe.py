@@ -27,7 +27,9 @@ node {{
   calculator: "InferenceCalculator" input_side_packet: "OP_RESOLVER:ops"
   input_stream: "TENSORS:inputs" output_stream: "TENSORS:outputs"
   options {{
-    [mediapipe.InferenceCalculatorOptions.ext] {{ model_path: "{model}" delegate {{ tflite {{}} }} }}
+    [mediapipe.InferenceCalculatorOptions.ext] {{
+      model_path: "{model}" delegate {{ tflite {{}} }}
+    }}
   }}
 }}
 node {{

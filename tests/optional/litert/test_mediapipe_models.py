@@ -65,6 +65,8 @@ def test_model(name, package, tmp_path):
 
     graph = graph.astype(np.float32)  # Gradients would overflow in the float16 of the weights.
     total = sum(pullback.sum(y) for y in graph.outputs)
-    gradients = pullback.Session(graph, threads=1).run(feeds, pullback.grad(total, graph.parameters))
+    gradients = pullback.Session(graph, threads=1).run(
+        feeds, pullback.grad(total, graph.parameters)
+    )
     assert all(np.isfinite(gradient).all() for gradient in gradients)
     assert np.mean([gradient.any() for gradient in gradients]) > 0.9

@@ -103,7 +103,7 @@ void add_arrays_importers(LiteImporters& table) {
           same_as("SELECT", "Select"),
           same_as("SELECT_V2", "SelectV2", &ops::kWhere),
       },
-      OpFamily::kLinear);
+      LiteFamily::kLinear);
 }
 
 }  // namespace pullback::tflite

@@ -140,7 +140,7 @@ void add_control_importers(LiteImporters& table) {
           {"WHILE", While, &ops::kWhile, "condition body"},
           {"STABLEHLO_WHILE", While, &ops::kWhile, "condition body"},
       },
-      OpFamily::kComplex);
+      LiteFamily::kComplex);
 }
 
 }  // namespace pullback::tflite

@@ -125,7 +125,7 @@ void add_detection_importers(LiteImporters& table) {
       {"NON_MAX_SUPPRESSION_V4", NonMaxSuppression},
       {"NON_MAX_SUPPRESSION_V5", NonMaxSuppression},
   });
-  table.add({{"TFLite_Detection_PostProcess", DetectionPostProcess}}, OpFamily::kCustom);
+  table.add({{"TFLite_Detection_PostProcess", DetectionPostProcess}}, LiteFamily::kCustom);
 }
 
 }  // namespace pullback::tflite

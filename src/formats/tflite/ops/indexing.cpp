@@ -111,7 +111,7 @@ void add_indexing_importers(LiteImporters& table) {
           {"DYNAMIC_UPDATE_SLICE", DynamicUpdateSlice},
           {"STABLEHLO_DYNAMIC_UPDATE_SLICE", DynamicUpdateSlice},
       },
-      OpFamily::kLinear);
+      LiteFamily::kLinear);
   table.add({
       {"EMBEDDING_LOOKUP", EmbeddingLookup, &ops::kTake, "", "Gather"},
       {"EMBEDDING_LOOKUP_SPARSE", EmbeddingLookupSparse, nullptr, "combiner", "Gather"},

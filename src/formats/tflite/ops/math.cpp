@@ -181,7 +181,7 @@ void add_math_importers(LiteImporters& table) {
           {"MEAN", reduce<mean>, &ops::kMean, "keep_dims"},
           {"CUMSUM", Cumsum, nullptr, "exclusive reverse"},
       },
-      OpFamily::kLinear);
+      LiteFamily::kLinear);
   table.add(
       {
           {"CAST", Cast, &ops::kAstype, "in_data_type out_data_type"},
@@ -190,7 +190,7 @@ void add_math_importers(LiteImporters& table) {
           same_as("IMAG", "Imag"),
           same_as("COMPLEX_ABS", "ComplexAbs"),
       },
-      OpFamily::kComplex);
+      LiteFamily::kComplex);
 }
 
 }  // namespace pullback::tflite

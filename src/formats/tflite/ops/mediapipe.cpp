@@ -185,7 +185,7 @@ void add_mediapipe_importers(LiteImporters& table) {
           {"TransformLandmarks", TransformLandmarks},
           {"Landmarks2TransformMatrix", LandmarksToTransformMatrix},
       },
-      OpFamily::kCustom);
+      LiteFamily::kCustom);
 }
 
 }  // namespace pullback::tflite

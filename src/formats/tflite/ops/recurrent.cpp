@@ -39,7 +39,7 @@ Tensor dense(const Tensor& x, const Tensor& weights) { return matmul(x, transpos
 Tensor clipped(const Tensor& x, float limit) { return limit > 0 ? clip(x, -limit, limit) : x; }
 
 /// One direction of a layer. A position of 0 stands for inputs that the op does not have.
-struct Direction {
+struct LayerDirection {
   Tensor x;
   size_t weights;  ///< The position of its first weight among the inputs.
   size_t state;
@@ -51,13 +51,13 @@ struct Direction {
 };
 
 /// The gates in the file's order.
-enum Gate : std::uint8_t { kInputGate, kForgetGate, kCellGate, kOutputGate };
+enum FusedGate : std::uint8_t { kInputGate, kForgetGate, kCellGate, kOutputGate };
 
 /// An LSTM's weights come in groups, with one for each gate. Without an input gate (CIFG), that is
 /// one less the forget gate.
 class FusedLstm {
  public:
-  FusedLstm(const LiteNode& node, const Direction& direction)
+  FusedLstm(const LiteNode& node, const LayerDirection& direction)
       : node_(node),
         direction_(direction),
         activation_(activation_of(node)),
@@ -103,7 +103,7 @@ class FusedLstm {
   /// The group that begins at input `first`, joined in the order that `lstm` takes.
   [[nodiscard]] Tensor all_gates(size_t first) const {
     Tensors parts;
-    for (const Gate gate : gates_) parts.push_back(node_.input(first + gate));
+    for (const FusedGate gate : gates_) parts.push_back(node_.input(first + gate));
     return concatenate(parts);
   }
 
@@ -120,7 +120,7 @@ class FusedLstm {
     const Tensor carried =
         recurrent_.rank() == 1 ? tile(hidden, {1, count}) * recurrent_ : dense(hidden, recurrent_);
     const Tensors sums = ops::split_evenly(projected + carried, count);
-    const auto sum_of = [&](Gate gate, const Tensor& state) {
+    const auto sum_of = [&](FusedGate gate, const Tensor& state) {
       Tensor x = sums[std::ranges::find(gates_, gate) - gates_.begin()];
       const size_t peephole = kPeepholes + std::min<size_t>(gate, 2);
       if (gate != kCellGate && has(peephole)) x = x + weight(peephole) * state;
@@ -141,21 +141,21 @@ class FusedLstm {
   }
 
   const LiteNode& node_;
-  Direction direction_;
+  LayerDirection direction_;
   FusedActivation activation_;
   float cell_clip_;
   float projection_clip_;
-  std::vector<Gate> gates_;
+  std::vector<FusedGate> gates_;
   bool has_norms_;
   Tensor recurrent_;
 };
 
-Scanned lstm_direction(const LiteNode& node, const Direction& direction) {
+Scanned lstm_direction(const LiteNode& node, const LayerDirection& direction) {
   return FusedLstm(node, direction).run();
 }
 
 /// Its weights are those of the input, those of the state and the bias.
-Scanned rnn_direction(const LiteNode& node, const Direction& direction) {
+Scanned rnn_direction(const LiteNode& node, const LayerDirection& direction) {
   const FusedActivation activation = activation_of(node);
   const Tensor recurrent = node.input(direction.weights + 1, 2);
   Tensor projected =
@@ -182,8 +182,8 @@ Tensors one_way(const LiteNode& node, const Scanned& result) {
 
 /// The input at `auxiliary` adds to both directions if it has weights, which `probe` is one of.
 /// Otherwise it is what the backward direction reads.
-Tensors both_ways(const LiteNode& node, Scanned (*run)(const LiteNode&, const Direction&),
-                  Direction forward, Direction backward, size_t auxiliary, size_t probe) {
+Tensors both_ways(const LiteNode& node, Scanned (*run)(const LiteNode&, const LayerDirection&),
+                  LayerDirection forward, LayerDirection backward, size_t auxiliary, size_t probe) {
   if (is_given(node, auxiliary) && is_given(node, probe)) {
     forward.auxiliary = backward.auxiliary = sequence_input(node, auxiliary);
   } else if (is_given(node, auxiliary)) {

@@ -15,7 +15,7 @@ Tensor ranked_input(const LiteNode& node, size_t i) {
 /// An option with `each` entries for every axis of input 0; if it is absent, all are `otherwise`.
 Shape per_axis(const LiteNode& node, std::string_view name, int64_t otherwise, size_t each = 1) {
   const size_t count = each * ranked_input(node, 0).rank();
-  const Shape given = node.list<int64_t>(name);
+  Shape given = node.list<int64_t>(name);
   if (given.empty()) return Shape(count, otherwise);
   if (given.size() != count) fail("its option \"{}\" needs {} entries", name, count);
   if (std::ranges::any_of(given, [](int64_t n) { return n > INT32_MAX || n < INT32_MIN; })) {
@@ -99,8 +99,8 @@ Tensor with_start(const LiteNode& node, const Tensor& x, Combine combine) {
 
 OpOutputs Reduce(const LiteNode& node) {
   const Combine combine = combination_of(node);
-  return with_start(node, reduced(node.input(), node.list<int64_t>("dimensions"), combine),
-                    combine);
+  const Tensor axes = Tensor::from(node.list<int64_t>("dimensions"));
+  return with_start(node, reduced(node.input(), axes, combine), combine);
 }
 
 /// Reduces along one axis after the other, which the bodies that we know allow.

@@ -168,7 +168,7 @@ void add_state_importers(LiteImporters& table) {
           {"HASHTABLE_FIND", HashtableFind},
           {"HASHTABLE_SIZE", HashtableSize},
       },
-      OpFamily::kComplex);
+      LiteFamily::kComplex);
   table.add(
       {
           {"FlexHashTableV2", FlexHashTable},
@@ -177,7 +177,7 @@ void add_state_importers(LiteImporters& table) {
           {"FlexLookupTableFindV2", HashtableFind},
           {"FlexLookupTableSizeV2", HashtableSize},
       },
-      OpFamily::kCustom);
+      LiteFamily::kCustom);
 }
 
 }  // namespace pullback::tflite

@@ -14,6 +14,9 @@ class SharedLibrary {
   /// The first of `names` that loads. Each is a path, or a name that the system's loader looks up.
   static std::optional<SharedLibrary> open(std::span<const std::string> names);
 
+  /// The path or the name by which it was loaded.
+  [[nodiscard]] const std::string& name() const { return name_; }
+
   /// Fails if the library has no such function.
   template <class Function>
   [[nodiscard]] Function* find(const char* name) const {

@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <memory>
 
 #include "backends/gpu/cuda/context.h"
@@ -12,7 +13,18 @@ namespace {
 constexpr const char* kNoContraction = "--fmad=false";
 
 const platform::SharedLibrary& nvrtc() {
-  return platform::once([] { return nvidia_library("nvrtc", "cuda_nvrtc"); });
+  return platform::once([] {
+    const platform::SharedLibrary library = nvidia_library("nvrtc", "cuda_nvrtc");
+    // NVRTC asks for this part of itself by name alone, which does not find the one in its wheel.
+    int major = 0;
+    int minor = 0;
+    library.find<decltype(nvrtcVersion)>("nvrtcVersion")(&major, &minor);
+    const std::string builtins =
+        std::filesystem::path(library.name())
+            .replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+    platform::SharedLibrary::open({&builtins, 1});
+    return library;
+  });
 }
 
 void check(nvrtcResult status, const char* function) {

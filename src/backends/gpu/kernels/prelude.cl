@@ -53,6 +53,7 @@ typedef unsigned long u64;
 #define GROUP_ID ((Index)get_group_id(0))
 #define GROUP_COUNT ((Index)get_num_groups(0))
 #define UNROLL
+#define UNROLL_BY_8
 
 // OpenCL takes only whole buffers, so each pointer comes with an offset in bytes.
 #define POINTER(type, x) GLOBAL type *x, i64 x##_offset
@@ -87,6 +88,7 @@ typedef unsigned long long u64;
 #define GROUP_ID ((Index)blockIdx.x)
 #define GROUP_COUNT ((Index)gridDim.x)
 #define UNROLL _Pragma("unroll")
+#define UNROLL_BY_8 _Pragma("unroll 8")
 #define INFINITY __uint_as_float(0x7f800000)
 #define NAN __uint_as_float(0x7fc00000)
 

@@ -29,6 +29,7 @@ class GpuBackend final : public ir::Backend {
   GpuBackend(const std::string& name, Gpu& gpu, bool rounds)
       : Backend(name, &gpu), gpu_(gpu), rounds_(rounds) {
     for (const auto family : {
+             attention_kernels,
              conv_kernels,
              cross_entropy_kernels,
              elementwise_kernels,
@@ -39,7 +40,9 @@ class GpuBackend final : public ir::Backend {
              norm_kernels,
              pool_kernels,
              random_kernels,
+             recurrent_kernels,
              reduce_kernels,
+             rope_kernels,
              softmax_kernels,
              sort_kernels,
              update_kernels,

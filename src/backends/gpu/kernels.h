@@ -6,6 +6,7 @@
 // Each file of kernels lists its own in the function that is named after it.
 namespace pullback::gpu {
 
+ir::Kernels attention_kernels();
 ir::Kernels conv_kernels();
 ir::Kernels cross_entropy_kernels();
 ir::Kernels elementwise_kernels();
@@ -16,7 +17,9 @@ ir::Kernels movement_kernels();
 ir::Kernels norm_kernels();
 ir::Kernels pool_kernels();
 ir::Kernels random_kernels();
+ir::Kernels recurrent_kernels();
 ir::Kernels reduce_kernels();
+ir::Kernels rope_kernels();
 ir::Kernels softmax_kernels();
 ir::Kernels sort_kernels();
 ir::Kernels update_kernels();

@@ -72,7 +72,7 @@ Array spread(const Call& call, const Array& vector) {
 void batch_statistics(Call& call) {
   const Array& x = call.input();
   const Array& center = call.allocate(1);
-  const Reduction reduction(gpu_of(call), {&x, 1}, spread(call, center));
+  const PartialReduction reduction(gpu_of(call), {&x, 1}, spread(call, center));
   const Array parts = call.scratch(center.dtype, {3, reduction.parts(), center.size()});
   const std::array moments{parts.at(0, 0), parts.at(0, 1), parts.at(0, 2)};
   reduction.launch("moments_of_pieces", moments);
@@ -92,9 +92,9 @@ void training_norm_backward(Call& call) {
   const auto [of_bias, of_scale] =
       sum_with_product(call, {x, g, center, factor}, center.shape, center.dtype);
   const int64_t count = x.size() / center.size();
-  Reduction(gpu_of(call),
-            std::array{x, g, spread(call, call.input(1)), center, factor, of_bias, of_scale, dx},
-            of_bias)
+  PartialReduction(
+      gpu_of(call),
+      std::array{x, g, spread(call, call.input(1)), center, factor, of_bias, of_scale, dx}, of_bias)
       .launch("training_norm_backward", {}, {count > 1 ? 1 / static_cast<double>(count) : 0});
   call.outputs[1] = of_scale.reshaped(call.shape(1));
   call.outputs[2] = of_bias.reshaped(call.shape(2));

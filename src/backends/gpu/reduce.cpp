@@ -1,6 +1,8 @@
 // Reductions, searches for an extremum, and scans.
 #include "backends/gpu/reduce.h"
 
+#include <algorithm>
+
 #include "backends/gpu/kernels.h"
 #include "tensor/convert.h"
 #include "tensor/layout.h"
@@ -9,18 +11,23 @@ namespace pullback::gpu {
 
 using ir::Call;
 
-Reduction::Merged Reduction::merge(std::span<const Array> operands, const Array& result) {
+PartialReduction::Merged PartialReduction::merge(std::span<const Array> operands,
+                                                 const Array& result) {
   const Array& x = operands[0];
   std::vector<Dims> strides;
   strides.reserve(operands.size() + 1);
   for (const Array& operand : operands)
     strides.push_back(broadcast_strides(operand.shape, operand.strides, x.shape));
   strides.push_back(broadcast_strides(result.shape, result.strides, x.shape));
-  Walk walk(x.shape, strides, memory_order(x.shape, x.strides), 0);
+  const auto bytes = [](const Array& operand) {
+    return operand.defined() ? std::min(operand.extent().size(), operand.byte_size()) : 0;
+  };
+  const size_t model = std::ranges::max_element(operands, {}, bytes) - operands.begin();
+  Walk walk(x.shape, strides, memory_order(x.shape, strides[model]), 0);
   // With one more axis, there is always one to reduce.
   walk.extents.insert(0, 1);
   for (Dims& each : walk.strides) each.insert(0, 0);
-  Merged merged{.result_strides = walk.strides.back(), .axis = 0};
+  Merged merged{.result_strides = walk.strides.back(), .model = model, .axis = 0};
   for (size_t axis = 0; axis < walk.extents.size(); ++axis) {
     if (merged.result_strides[axis] == 0 && walk.extents[axis] >= walk.extents[merged.axis])
       merged.axis = axis;
@@ -32,17 +39,18 @@ Reduction::Merged Reduction::merge(std::span<const Array> operands, const Array&
   return merged;
 }
 
-Reduction::Reduction(Gpu& gpu, Merged merged)
+PartialReduction::PartialReduction(Gpu& gpu, Merged merged)
     : merged_(std::move(merged)),
-      lines_(gpu, merged_.operands[0], merged_.axis, Lines::kPieces),
+      lines_(gpu, merged_.operands[merged_.model], merged_.axis, Lines::kPieces),
       parts_shape_(merged_.operands[0].shape) {
   parts_shape_[merged_.axis] = lines_.pieces();
   for (size_t axis = 0; axis < parts_shape_.size(); ++axis)
     count_ *= merged_.result_strides[axis] != 0 ? parts_shape_[axis] : 1;
 }
 
-void Reduction::launch(std::string_view kernel, std::span<const Array> outputs,
-                       KernelArguments others, const std::optional<KernelOption>& option) const {
+void PartialReduction::launch(std::string_view kernel, std::span<const Array> outputs,
+                              KernelArguments others,
+                              const std::optional<KernelOption>& option) const {
   std::vector<Array> arrays = merged_.operands;
   for (const Array& output : outputs) {
     Dims strides = merged_.result_strides;
@@ -56,7 +64,7 @@ void Reduction::launch(std::string_view kernel, std::span<const Array> outputs,
 }
 
 void reduce_into(Call& call, Combine how, const Array& x, const Array& result, int64_t divisor) {
-  const Reduction reduction(gpu_of(call), {&x, 1}, result);
+  const PartialReduction reduction(gpu_of(call), {&x, 1}, result);
   const KernelOption option{"HOW", static_cast<int64_t>(how)};
   const int64_t count = result.size();
   const Array row = result.view({1, count}, {count, 1});
@@ -71,7 +79,7 @@ std::array<Array, 2> sum_with_product(Call& call, const std::array<Array, 4>& op
   const int64_t count = product(shape);
   const Dims strides = row_major_strides(shape);
   const Array both = Array::empty(dtype, {1, 2 * count}, call.allocator);
-  const Reduction reduction(gpu_of(call), operands, both.view(shape, strides));
+  const PartialReduction reduction(gpu_of(call), operands, both.view(shape, strides));
   const Array parts = reduction.parts() == 1
                           ? both
                           : call.scratch(compute_type(dtype), {reduction.parts(), 2 * count});

@@ -7,12 +7,12 @@ namespace pullback::gpu {
 
 /// The first pass of a reduction along any axes. It runs along the longest run of them, and leaves
 /// a few parts of each result.
-class Reduction {
+class PartialReduction {
  public:
   /// The first operand has elements. The others broadcast to it, or are undefined. So does
   /// `result`, which has no gaps, and of which only the layout matters.
-  Reduction(Gpu& gpu, std::span<const Array> operands, const Array& result)
-      : Reduction(gpu, merge(operands, result)) {}
+  PartialReduction(Gpu& gpu, std::span<const Array> operands, const Array& result)
+      : PartialReduction(gpu, merge(operands, result)) {}
 
   [[nodiscard]] int64_t parts() const { return product(parts_shape_) / count_; }
 
@@ -26,11 +26,12 @@ class Reduction {
   struct Merged {
     std::vector<Array> operands;
     Dims result_strides;  ///< Zero along the axes that are reduced.
+    size_t model;  ///< The operand that takes the most memory, whose order the kernel follows.
     size_t axis;
   };
 
   static Merged merge(std::span<const Array> operands, const Array& result);
-  Reduction(Gpu& gpu, Merged merged);
+  PartialReduction(Gpu& gpu, Merged merged);
 
   Merged merged_;
   Lines lines_;

@@ -108,15 +108,34 @@ std::unordered_map<const Value*, Datum> compute(const Values& values, const Snap
   return data;
 }
 
-/// Uploads a constant once, so that no run has to. Strings and shapes are read on the host.
-std::shared_ptr<const Datum> shared_on(const ir::Backend& backend, Datum datum) {
-  auto* array = std::get_if<Array>(&datum);
-  if (backend.device() != nullptr && array != nullptr && array->dtype != DType::kString &&
-      backend.supports(array->dtype) && !ir::tracks_content(ir::type_of(datum))) {
-    *array = migrate(*array, *backend.device());
+/// Puts constants where a backend needs them, so that no run has to. Strings and shapes are read on
+/// the host.
+class ConstantUploader {
+ public:
+  explicit ConstantUploader(const ir::Backend& backend) : backend_(backend) {}
+
+  std::shared_ptr<const Datum> operator()(Datum datum) {
+    auto* array = std::get_if<Array>(&datum);
+    if (backend_.device() != nullptr && array != nullptr && array->dtype != DType::kString &&
+        backend_.supports(array->dtype) && !ir::tracks_content(ir::type_of(datum))) {
+      *array = uploaded(*array);
+    }
+    return std::make_shared<const Datum>(std::move(datum));
   }
-  return std::make_shared<const Datum>(std::move(datum));
-}
+
+ private:
+  /// A weight and its transpose, which the gradient of a layer's input needs, share one copy.
+  Array uploaded(const Array& array) {
+    if (!array.dense()) return migrate(array, *backend_.device());
+    auto& [source, copy] = copies_[{array.data, array.size(), array.dtype}];
+    if (!copy.defined()) copy = migrate(source = array, *backend_.device());
+    return copy.view(array.shape, array.strides);
+  }
+
+  const ir::Backend& backend_;
+  /// Each source is held, so that its address stays its own.
+  std::map<std::tuple<const std::byte*, int64_t, DType>, std::pair<Array, Array>> copies_;
+};
 
 }  // namespace
 
@@ -160,9 +179,10 @@ void ConstantPool::update(const Values& values, const Snapshots& stored, Constan
   Constants found(values.size());
   std::vector<std::string> recipes(values.size());
   Values missing;
+  ConstantUploader place(backend_);
   for (size_t i = 0; i < values.size(); ++i) {
     if (const Array* literal = literal_of(values[i])) {
-      found[i] = shared_on(backend_, *literal);
+      found[i] = place(*literal);
       continue;
     }
     recipes[i] = recipe_of(values[i], stored);
@@ -177,7 +197,7 @@ void ConstantPool::update(const Values& values, const Snapshots& stored, Constan
   std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
   for (size_t i = 0; i < values.size(); ++i) {
     if (constants[i]) continue;
-    constants[i] = shared_on(backend_, std::move(computed.at(values[i])));
+    constants[i] = place(std::move(computed.at(values[i])));
     known_[recipes[i]] = constants[i];
   }
 }

@@ -219,9 +219,4 @@ void Gpu::submit() {
   queue_.submit();
 }
 
-std::int64_t Gpu::replays() {
-  const auto guard = lock();
-  return queue_.replays();
-}
-
 }  // namespace pullback::gpu

@@ -59,8 +59,6 @@ class Gpu final : public Device {
   void follow_default_stream();
   void expect_foreign_work() noexcept { has_foreign_work_ = true; }
 
-  [[nodiscard]] std::int64_t replays();
-
  private:
   class CompiledKernel;
   /// As kernels/prelude.cl has it.

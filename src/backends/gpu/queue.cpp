@@ -122,10 +122,8 @@ void CommandQueue::submit() {
   guarded([&] {
     prepare_();
     is_busy_ = true;
-    Routine* whole = recording();
-    if (whole == nullptr) return start_each();
-    whole->start({});
-    ++replays_;
+    if (Routine* whole = recording()) return whole->start({});
+    start_each();
   });
   commands_.clear();
   count_ = 0;

@@ -31,9 +31,6 @@ class CommandQueue {
   /// Finishes and drops the recordings, before memory or a routine that they may name is freed.
   void forget();
 
-  /// How many batches have run as recordings.
-  [[nodiscard]] std::int64_t replays() const { return replays_; }
-
  private:
   struct Copy final : Routine {
     Copy(Driver& driver, bool uploads) : driver(driver), uploads(uploads) {}
@@ -74,7 +71,6 @@ class CommandQueue {
 
   std::unordered_map<size_t, Recording> recordings_;  ///< By a hash of the commands.
   size_t recorded_ = 0;
-  std::int64_t replays_ = 0;
   /// Once the driver has failed, work may have been lost, so all later work fails too.
   std::string failure_;
 };

@@ -22,7 +22,8 @@ class LazyDriver final : public Driver {
     void start(std::span<const Word> arguments) override {
       if (arguments[1] == 0) throw Error("the device is lost");
       ++driver.launches;
-      driver.stream_.emplace_back([to = arguments[0], term = arguments[1]] { *reinterpret_cast<Word*>(to) += term; });
+      driver.stream_.emplace_back(
+          [to = arguments[0], term = arguments[1]] { *reinterpret_cast<Word*>(to) += term; });
     }
 
     LazyDriver& driver;
@@ -35,9 +36,14 @@ class LazyDriver final : public Driver {
   void upload(const std::byte* pinned, std::byte* to, size_t size) override {
     stream_.emplace_back([=] { std::memcpy(to, pinned, size); });
   }
-  void download(const std::byte* from, std::byte* pinned, size_t size) override { upload(from, pinned, size); }
+  void download(const std::byte* from, std::byte* pinned, size_t size) override {
+    upload(from, pinned, size);
+  }
   [[nodiscard]] std::string compile(const std::string& source) const override { return source; }
-  std::unique_ptr<Routine> load(const std::string&, const KernelSignature&) override { return nullptr; }
+  std::unique_ptr<Routine> load(const std::string&, const KernelSignature&) override {
+    return nullptr;
+  }
+  std::unique_ptr<Routine> product(const LibraryProduct& /*wanted*/) override { return nullptr; }
 
   [[nodiscard]] bool records() const override { return true; }
   std::unique_ptr<Routine> record(FunctionRef<void()> work) override {
@@ -55,7 +61,9 @@ class LazyDriver final : public Driver {
  private:
   struct Replay final : Routine {
     Replay(Work& stream, Work work) : stream(stream), work(std::move(work)) {}
-    void start(std::span<const Word> /*arguments*/) override { stream.insert(stream.end(), work.begin(), work.end()); }
+    void start(std::span<const Word> /*arguments*/) override {
+      stream.insert(stream.end(), work.begin(), work.end());
+    }
 
     Work& stream;
     Work work;

@@ -11,6 +11,7 @@ namespace {
 template <const Op& kProduct>
 OpSpec layer_of(std::string_view name, std::vector<ir::AttributeSpec> attributes) {
   attributes.insert(attributes.end(), {{"bias", kInt},
+                                       {"slopes", kInt},
                                        {"addend", kInt},
                                        {"gate", kInt},
                                        {"low", kFloat},
@@ -40,12 +41,14 @@ const Op kConvTransposeLayer(layer_of<kConvTranspose>("conv_transpose_layer",
 Tensor layer(const Op& op, Tensors inputs, const Attributes& attributes,
              const EpilogueOperands& epilogue) {
   if (epilogue.bias.defined()) inputs.push_back(epilogue.bias);
+  if (epilogue.slopes.defined()) inputs.push_back(epilogue.slopes);
   if (epilogue.addend.defined()) inputs.push_back(epilogue.addend);
   if (epilogue.gate.defined()) inputs.push_back(epilogue.gate);
   const Op& fused = op.is(kMatmul) ? kMatmulLayer : op.is(kConv) ? kConvLayer : kConvTransposeLayer;
   const int64_t activation =
       epilogue.activation != nullptr ? static_cast<int64_t>(epilogue.activation->index) : -1;
   return fused(inputs, attributes.with("bias", epilogue.bias.defined())
+                           .with("slopes", epilogue.slopes.defined())
                            .with("addend", epilogue.addend.defined())
                            .with("gate", epilogue.gate.defined())
                            .with("low", epilogue.low)

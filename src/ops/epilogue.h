@@ -16,6 +16,8 @@ struct EpilogueOperands {
   Tensor gate;
   double low = -std::numeric_limits<double>::infinity();
   double high = std::numeric_limits<double>::infinity();
+  /// For a packed filter, in place of a clamp: those of a `leaky_relu`, one for each channel.
+  Tensor slopes;
   const ir::Op* activation = nullptr;  ///< An elementwise op that is applied last.
 };
 

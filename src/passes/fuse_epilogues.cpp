@@ -28,6 +28,19 @@ bool is_product(const Node& node) {
          node.output()->type.shape;
 }
 
+/// `transpose(x, axes)`, joined with a transpose that made `x`. Between two layers of a file whose
+/// channels come last, the two cancel out.
+Tensor transposed_once(const Tensor& x, const Tensor& axes) {
+  const Match earlier = Match(ir::value_of(x)).as(ops::kTranspose);
+  const std::optional<Dims> first = earlier[1].ints();
+  const std::optional<Dims> second = ir::known_ints(axes);
+  if (!first || !second) return transpose(x, axes);
+  Dims order = normalize_axes(*second, first->size());
+  for (int64_t& axis : order) axis = normalize_axes(*first, first->size())[axis];
+  const Tensor source = wrap(earlier[0].value());
+  return order == iota(order.size()) ? source : transpose(source, order.to_vector());
+}
+
 struct Gate {
   const Value* value;
   std::pair<double, double> bounds;  ///< A bound of NaN leaves that side open.
@@ -44,6 +57,27 @@ std::optional<Gate> gate_of(const Node& node) {
   if (!low || !high || !choice[1].equals(0) || (either && !above[1].same(below[0])))
     return std::nullopt;
   return Gate{below[0].value(), {*low, *high}};
+}
+
+/// The slope, if the node is the last of `leaky_relu(x, slope)`.
+Match slope_of(const Node& node, Match x) {
+  const Match choice = Match(node.output()).as(ops::kWhere);
+  const Match test = choice[0].as(ops::kLess);
+  const Match leak = choice[2].as(ops::kMultiply);
+  if (!test[0].equals(0) || !test[1].same(x) || !choice[1].same(x) || !leak) return {};
+  return leak[0].same(x) ? leak[1] : leak[1].same(x) ? leak[0] : Match();
+}
+
+/// The only reader of `x`, where the three nodes of a `leaky_relu` count as their last; or null.
+const Node* only_reader(const Value* x, const Uses& uses) {
+  if (uses.of(x).size() != 3) return uses.only(x);
+  for (const Node* reader : uses.of(x)) {
+    if (reader != nullptr && reader->region == x->node->region && slope_of(*reader, x) &&
+        uses.only(reader->inputs[0]) == reader && uses.only(reader->inputs[2]) == reader) {
+      return reader;
+    }
+  }
+  return nullptr;
 }
 
 /// A product, and the nodes after it that it takes in.
@@ -66,7 +100,9 @@ class Layer {
     if (!role) return false;
     const bool is_second = node.inputs.size() > 1 && node.inputs[1] == last_;
     const Value* other = node.inputs[is_second ? 0 : node.inputs.size() - 1];
-    steps_.push_back({*role, &node, role == Role::kGate ? gate_of(node)->value : other});
+    if (role == Role::kGate) other = gate_of(node)->value;
+    if (role == Role::kLeak) other = slope_of(node, last_).value();
+    steps_.push_back({*role, &node, other});
     has_addend_ |= role == Role::kAddend;
     may_grow_ |= role == Role::kAddend && !last_->type.is_static();
     closed_ |= role >= Role::kClamp;
@@ -90,6 +126,9 @@ class Layer {
         std::tie(epilogue.low, epilogue.high) = *bounds_of(node);
       } else if (step.role == Role::kActivation) {
         epilogue.activation = node.op;
+      } else if (step.role == Role::kLeak) {
+        const ir::Scope scope(region_for({operand}));
+        epilogue.slopes = copy(broadcast_to(ravel(operand), channels_));
       } else if (step.role == Role::kAddend) {
         epilogue.addend = undo(views, operand);
       } else if (step.role == Role::kGate) {
@@ -104,8 +143,11 @@ class Layer {
       inputs[1] = arrange(product_, inputs[1]);
     }
     Tensor result = ops::layer(*product_.op, inputs, product_.attributes, epilogue);
-    if (cancel_out(views)) return result;
-    for (const Node* view : views) result = (*view->op)({result, copies[view->inputs[1]]});
+    for (const Node* view : views) {
+      const Tensor& operand = copies[view->inputs[1]];
+      result =
+          view->is(ops::kTranspose) ? transposed_once(result, operand) : reshape(result, operand);
+    }
     return result;
   }
 
@@ -118,6 +160,7 @@ class Layer {
     kShift,
     kAddend,
     kClamp,
+    kLeak,
     kGate,
     kActivation
   };
@@ -153,8 +196,19 @@ class Layer {
       return std::nullopt;
     }
     if (bounds_of(node)) return Role::kClamp;
-    if (node.is(ops::kGelu, ops::kHardSwish, ops::kSigmoid, ops::kSilu, ops::kTanh))
-      return Role::kActivation;
+    if (node.is(ops::kGelu, ops::kHardSwish, ops::kSigmoid, ops::kSilu, ops::kTanh)) {
+      // The pixels of a tile of a transposed convolution lie apart, so each is a call of its own.
+      constexpr int64_t kFewestApart = 64;
+      const bool pays = !product_.is(ops::kConvTranspose) || channels_ >= kFewestApart;
+      return pays ? std::optional(Role::kActivation) : std::nullopt;
+    }
+    if (const Match slope = slope_of(node, last_)) {
+      const Value* filter = product_.inputs[1];
+      const bool fits = product_.is(ops::kConv) && filter->node->fixed && slope->node->fixed &&
+                        filter->type.dtype == DType::kFloat32 && is_per_channel(slope.value()) &&
+                        !may_grow_;
+      return fits ? std::optional(Role::kLeak) : std::nullopt;
+    }
     if (const std::optional<Gate> gate = gate_of(node)) {
       const bool fits = node.inputs[2] == last_ && last_->type.is_static() && !may_grow_ &&
                         gate->value->type == last_->type;
@@ -236,21 +290,13 @@ class Layer {
     return low && high && *low <= *high ? std::optional(std::pair(*low, *high)) : std::nullopt;
   }
 
-  static bool cancel_out(const std::vector<const Node*>& views) {
-    if (views.size() != 2 || !views[0]->is(ops::kTranspose) || !views[1]->is(ops::kTranspose))
-      return false;
-    const Dims& first = *views[0]->inputs[1]->content;
-    Dims order = normalize_axes(*views[1]->inputs[1]->content, first.size());
-    for (int64_t& axis : order) axis = first[axis];
-    return order == iota(order.size());
-  }
-
   static Tensor undo(const std::vector<const Node*>& views, Tensor x) {
     for (size_t i = views.size(); i-- > 0;) {
       const Node& view = *views[i];
       x = view.is(ops::kReshape)
               ? reshape(x, view.inputs[0]->type.shape->to_vector())
-              : transpose(x, ops::inverse_axes(Tensor::from(view.inputs[1]->content->to_vector())));
+              : transposed_once(
+                    x, ops::inverse_axes(Tensor::from(view.inputs[1]->content->to_vector())));
     }
     return x;
   }
@@ -294,7 +340,7 @@ class Layer {
 }  // namespace
 
 Program fuse_epilogues(const Program& program, ArrangeWeight arrange,
-                       bool (*keeps_small)(const Value*)) {
+                       bool (*keeps_small)(const Value*), bool takes_slopes) {
   std::vector<const Node*> products;
   for_each_nested(schedule(program->root()), [&](const Node& node) {
     if (is_product(node) && !node.fixed) products.push_back(&node);
@@ -308,18 +354,24 @@ Program fuse_epilogues(const Program& program, ArrangeWeight arrange,
     const Node& product = *products[i];
     Layer layer(product, product.is(ops::kMatmul) && keeps_small != nullptr &&
                              keeps_small(product.inputs[1]));
-    for (const Node* next = uses.only(layer.last());
-         next != nullptr && !taken.contains(next) && layer.absorb(*next);
-         next = uses.only(layer.last())) {
+    const auto reader = [&] {
+      return takes_slopes ? only_reader(layer.last(), uses) : uses.only(layer.last());
+    };
+    for (const Node* next = reader();
+         next != nullptr && !taken.contains(next) && layer.absorb(*next); next = reader()) {
       taken.insert(next);
     }
     layers.emplace(layer.last()->node, layer);
   }
-  return rewrite(program, [&](ir::Rewriter& copies, const Node& node, const Tensors&) {
-    const auto found = layers.find(&node);
-    if (found == layers.end()) return std::optional<Tensors>();
-    return std::optional(Tensors{found->second.build(copies, arrange)});
-  });
+  return rewrite(
+      program,
+      [&](ir::Rewriter& copies, const Node& node, const Tensors& inputs) -> std::optional<Tensors> {
+        const auto found = layers.find(&node);
+        if (found != layers.end()) return Tensors{found->second.build(copies, arrange)};
+        if (node.is(ops::kTranspose) && !node.fixed)
+          return Tensors{transposed_once(inputs[0], inputs[1])};
+        return std::nullopt;
+      });
 }
 
 }  // namespace pullback::passes

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backends/cpu/dense/convolution.h"
+#include "backends/cpu/dense/depthwise_rows.h"
 #include "backends/cpu/dense/gemm.h"
 #include "backends/cpu/dense/layer.h"
 #include "backends/cpu/dense/pairs.h"
@@ -215,6 +216,23 @@ const T* sorted_cotangent(Call& call, const Convolution& shape) {
   return call.inputs[0].emplace<Array>(clone(sorted, {}, *call.environment.scratch)).as<T>();
 }
 
+void run_depthwise_rows(const Convolution& shape, const ConvOperands<float>& pass) {
+  const int64_t height = shape.geometry[0].output;
+  const int64_t row_size = shape.geometry[1].output * shape.outputs;
+  const int64_t image_size = shape.input_pixels() / shape.batch * shape.outputs;
+  const int64_t work = divide_up(row_size, tiles<float>().lanes) * (shape.taps() + 2);
+  parallel_for(shape.batch * height, work, [&](const Share& share) {
+    for (int64_t image = share.begin / height; image * height < share.end; ++image) {
+      const int64_t offset = image * height * row_size;
+      convolve_depthwise_rows(shape.geometry, shape.outputs,
+                              std::max<int64_t>(share.begin - image * height, 0),
+                              std::min(share.end - image * height, height),
+                              {pass.source + image * image_size, pass.filter, pass.result + offset,
+                               pass.epilogue.at(offset, 0)});
+    }
+  });
+}
+
 template <class T>
 void run_depthwise(Call& call, const ConvPlan& plan, ConvOperands<T> pass) {
   const bool forward = plan.direction == ConvDirection::kForward;
@@ -229,6 +247,11 @@ void run_depthwise(Call& call, const ConvPlan& plan, ConvOperands<T> pass) {
     pass.filter = filter[0];
   }
   pass.source = forward ? repeated_input<T>(call, shape) : sorted_cotangent<T>(call, shape);
+  if constexpr (std::is_same_v<T, float>) {
+    // The images of a training step are too large for the cache, so its loops read ahead instead.
+    if (packed_input(call, 1) != nullptr && pass.group == 1 && suits_depthwise_rows(shape.geometry))
+      return run_depthwise_rows(shape, pass);
+  }
   convolve_depthwise(plan.boxes, forward ? shape.outputs : shape.inputs, call.input().size(), pass);
 }
 

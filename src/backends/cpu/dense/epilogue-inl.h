@@ -49,6 +49,12 @@ HWY_INLINE V gated(V value, V gate, V low, V high) {
   return hn::IfThenZeroElse(hn::Or(gate <= low, gate >= high), value);
 }
 
+/// `leaky_relu`.
+template <class V>
+HWY_INLINE V leaked(V value, V slope) {
+  return hn::IfThenElse(value > hn::Zero(hn::DFromV<V>()), value, value * slope);
+}
+
 /// Applies the epilogue and stores the tile, whose rows start at `offsets`. Its last vector holds
 /// `last` columns.
 template <class T, int kRows, int kVectors>
@@ -78,6 +84,11 @@ HWY_INLINE void store_tile(VectorOf<T> (&sums)[kRows][kVectors], const Epilogue<
       PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
         sums[r][v] = gated(sums[r][v], load_up_to(gate + v * kLanes, count(v)), low, high);
       }
+    }
+  } else if (epilogue.slopes != nullptr) {
+    PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const auto slope = load_up_to(epilogue.slopes + column + v * kLanes, count(v));
+      PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = leaked(sums[r][v], slope);
     }
   } else if (epilogue.clips()) {
     PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {

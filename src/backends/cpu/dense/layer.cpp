@@ -13,6 +13,7 @@ EpilogueSpec::EpilogueSpec(const ir::Call& call, const ir::Attributes& layer, si
     : end(operands) {
   if (!call.op.has(ir::kLowered)) return;
   if (layer.flag("bias")) bias = end++;
+  if (layer.flag("slopes")) slopes = end++;
   if (layer.flag("addend")) addend = end++;
   if (layer.flag("gate")) gate = end++;
   low = layer.get<double>("low");

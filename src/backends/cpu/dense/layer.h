@@ -20,10 +20,12 @@ struct EpilogueSpec {
     return {.bias = bias != 0 ? call.contiguous_input(bias).as<T>() : nullptr,
             .low = static_cast<T>(low),
             .high = static_cast<T>(high),
-            .activation = activation};
+            .activation = activation,
+            .slopes = slopes != 0 ? call.contiguous_input(slopes).as<T>() : nullptr};
   }
 
   size_t bias = 0;  ///< The index of that operand, or 0.
+  size_t slopes = 0;
   size_t addend = 0;
   size_t gate = 0;
   size_t end;  ///< The index after its last operand.

@@ -41,10 +41,12 @@ struct Epilogue {
   T low = -kInfinity;
   T high = kInfinity;
   Loop activation = nullptr;
+  /// In place of a clamp, what multiplies each column's negative sums. Only with a packed filter.
+  const T* slopes = nullptr;
 
   [[nodiscard]] bool clips() const { return low != -kInfinity || high != kInfinity; }
   [[nodiscard]] bool is_linear() const {
-    return gate == nullptr && !clips() && activation == nullptr;
+    return gate == nullptr && !clips() && activation == nullptr && slopes == nullptr;
   }
 
   /// Applies the activation to rows `first` to `last`, which have just been stored and so are still
@@ -65,7 +67,8 @@ struct Epilogue {
     const auto moved = [](const T* data, int64_t by) {
       return data != nullptr ? data + by : nullptr;
     };
-    return {moved(bias, column), moved(addend, offset), moved(gate, offset), low, high, activation};
+    return {moved(bias, column), moved(addend, offset), moved(gate, offset), low, high,
+            activation,          moved(slopes, column)};
   }
 
   /// The share of one of several passes that add up in `sums`.

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backends/cpu/dense/convolution.h"
+#include "backends/cpu/dense/depthwise_rows.h"
 #include "backends/cpu/dense/gemm.h"
 #include "backends/cpu/dense/layer.h"
 #include "backends/cpu/kernels.h"
@@ -22,7 +23,8 @@ struct Band {
   int64_t rows;
   int64_t source_first;
   int64_t source_rows;
-  std::vector<PixelBox> boxes;
+  ops::Geometry geometry;
+  std::vector<PixelBox> boxes;  ///< None if it suits `convolve_depthwise_rows`.
 };
 
 Band band_of(ops::Geometry geometry, int64_t channels, int64_t first, int64_t last) {
@@ -34,9 +36,12 @@ Band band_of(ops::Geometry geometry, int64_t channels, int64_t first, int64_t la
   down.before = top - start;
   down.output = last - first;
   const auto strides = [&](int64_t width) { return Dims{0, 1, width * channels, channels}; };
-  return {first, down.output, top, down.input,
-          boxes_of(geometry, ConvDirection::kForward, 1, strides(geometry[1].input),
-                   strides(geometry[1].output))};
+  Band band{first, down.output, top, down.input, geometry};
+  if (!suits_depthwise_rows(geometry)) {
+    band.boxes = boxes_of(geometry, ConvDirection::kForward, 1, strides(geometry[1].input),
+                          strides(geometry[1].output));
+  }
+  return band;
 }
 
 struct SeparablePlan {
@@ -143,7 +148,11 @@ void separable_layers(Call& call) {
         multiply_pixels((band.source_rows - kept) * in[3], in[1], plan.channels, own[0]);
         filtering.source = rows;
       }
-      convolve_depthwise(band.boxes, plan.channels, band.source_rows * row_size, filtering);
+      if (band.boxes.empty()) {
+        convolve_depthwise_rows(band.geometry, plan.channels, 0, band.rows, filtering);
+      } else {
+        convolve_depthwise(band.boxes, plan.channels, band.source_rows * row_size, filtering);
+      }
       if (plan.depthwise < last) {
         own[last].source = filtering.result;
         multiply_pixels(band.rows * out[3], plan.channels, out[1], own[last]);

@@ -171,6 +171,8 @@ int64_t output(Planes from, int64_t count, const Epilogue<float>& epilogue, floa
       if (offsets[pixel] < 0) continue;
       V value = pixels[pixel] + bias;
       if (addend != nullptr) value += load_up_to(addend + offsets[pixel] + c, count - c);
+      if (epilogue.slopes != nullptr)
+        value = leaked(value, load_up_to(epilogue.slopes + c, count - c));
       value = gate != nullptr
                   ? gated(value, load_up_to(gate + offsets[pixel] + c, count - c), low, high)
                   : math::at_most(math::at_least(value, low), high);

@@ -20,9 +20,12 @@ Program pack_products(const Program& program, bool rounds) {
     return ops::pack_filter(half != nullptr ? wrap(half) : weight,
                             node.attributes.integer("groups"));
   };
-  return fuse_epilogues(program, pack, [](const ir::Value* matrix) {
-    return half_behind(matrix) != nullptr || int4_behind(matrix).has_value();
-  });
+  return fuse_epilogues(
+      program, pack,
+      [](const ir::Value* matrix) {
+        return half_behind(matrix) != nullptr || int4_behind(matrix).has_value();
+      },
+      /*takes_slopes=*/true);
 }
 
 }  // namespace pullback::passes

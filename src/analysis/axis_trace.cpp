@@ -243,7 +243,8 @@ AxisTrace trace_axis(const Computation& needed, const Value* value, size_t axis)
     if (reads_only_shape(*node)) continue;
     std::optional<AxisFate> fate;
     const auto meet = [&](const AxisFate& other) { fate = fate ? joined(*fate, other) : other; };
-    for (size_t i = 0; i < (node->is(ops::kChecked) ? 1 : node->inputs.size()); ++i) {
+    const bool reads_first = node->is(ops::kChecked, ops::kIntegerKernel);
+    for (size_t i = 0; i < (reads_first ? 1 : node->inputs.size()); ++i) {
       const auto found = trace.find(node->inputs[i]);
       if (found != trace.end()) meet(step(*node, i, found->second));
     }

@@ -116,8 +116,7 @@ void Quantization::find_sites() {
       found->is_bias_traced = found->bias != nullptr && trace_bias(*found);
       if (found->layer != nullptr || found->operands[0].is_traced)
         dequantizers.emplace(result, *found);
-    } else if (is_stored_constant(result) && is_integer(result->type.dtype) &&
-               item_size(result->type.dtype) <= 4) {
+    } else if (is_stored_constant(result) && is_integer(result->type.dtype)) {
       flows_[result] = {{result}, {}};
     } else if (!flows_.empty()) {
       for (const Value& output : node->outputs) follow(output);
@@ -150,7 +149,7 @@ std::optional<QuantizedWeight> Quantization::weight_read_by(const DequantizeSite
   if (site.layer != nullptr) channel_axis = site.layer->is(ops::kConv) ? 0 : side == 0 ? -2 : -1;
   if (!find_blocks(weight, operand.levels, operand.scale, channel_axis)) return {};
   // An op may cast a length or a count, and multiply it by a number of its own.
-  if (item_size(weight.dtype) == 4 && !is_stored_constant(weight.scale)) return {};
+  if (item_size(weight.dtype) >= 4 && !is_stored_constant(weight.scale)) return {};
   return weight;
 }
 
@@ -204,7 +203,7 @@ bool Quantization::trace_bias(const DequantizeSite& site) {
 void Quantization::tie_bias(const DequantizeSite& site) {
   if (site.layer != nullptr) return;
   const auto found = weights.find(sources_of(site.operands[0].levels)[0]);
-  if (found == weights.end() || found->second.dtype != DType::kInt32) return;
+  if (found == weights.end() || !found->second.is_bias()) return;
   QuantizedWeight& bias = found->second;
   for (Values pending{site.result}; !pending.empty();) {
     const Value* value = pending.back();
@@ -215,9 +214,9 @@ void Quantization::tie_bias(const DequantizeSite& site) {
       const Node& layer = *before_factors(reader->inputs[reader->inputs[0] == value ? 1 : 0])->node;
       Values scales;
       for (size_t side = 0; side < 2 && is_layer(layer); ++side) {
-        const auto operand = dequantizers.find(behind_views(layer.inputs[side]));
-        if (operand != dequantizers.end() && operand->second.layer == nullptr)
-          scales.push_back(source_of(operand->second.operands[0].scale));
+        const auto operand = DequantizeSite::of(*behind_views(layer.inputs[side])->node, {});
+        if (operand && operand->layer == nullptr)
+          scales.push_back(source_of(operand->operands[0].scale));
       }
       if (scales.size() < 2 || !fits_scales(constant_of(bias.scale).size(), scales)) continue;
       if (bias.layer_scales.empty()) bias.layer_scales = scales;
@@ -258,6 +257,8 @@ void Quantization::find_exposed(const Values& roots) {
       if (const auto site = dequantizers.find(&output); site != dequantizers.end()) {
         reach_operands(site->second);
         if (site->second.divisor != nullptr) expose(site->second.divisor);
+      } else if (node.is(ops::kIntegerKernel)) {
+        expose(node.inputs[output.index]);
       } else if (node.is(ops::kArgmax) && flows_.contains(node.inputs[0])) {
         as_floats.insert(node.inputs[0]);
       } else {

@@ -19,6 +19,9 @@ struct SharedGrid {
 
 /// A stored array that the graph reads as levels.
 struct QuantizedWeight {
+  /// Whether its levels are as wide as a layer's sums.
+  [[nodiscard]] bool is_bias() const { return dtype == DType::kInt32 || dtype == DType::kInt64; }
+
   /// The levels, or the floats that the file itself quantises in each run.
   const ir::Value* stored;
   DType dtype;       ///< Of a level.

@@ -38,7 +38,9 @@ std::optional<LevelOperand> level_operand(Match centered) {
   }
   const Match difference = wide.as(ops::kSubtract);
   const Match levels = without_identities(difference ? wide[0] : wide).as(ops::kAstype)[0];
-  if (!levels || !is_integer(levels->type.dtype) || item_size(levels->type.dtype) > 4) return {};
+  if (!levels || !is_integer(levels->type.dtype)) return {};
+  // Only the biases of layers with 16-bit activations are so wide.
+  if (item_size(levels->type.dtype) > 4 && ir::slot_of(levels.value()) == nullptr) return {};
   return LevelOperand{centered.value(), levels.value(), difference[1].value()};
 }
 
@@ -161,7 +163,7 @@ std::optional<LevelMove> LevelMove::of(const Value& value) {
     return part ? std::optional(LevelMove{{part.value()}, true}) : std::nullopt;
   };
   if (const Value* bytes = packed_source(&value).value) return conversion_of(bytes);
-  if (node.is(ops::kAllowsInt8)) return conversion_of(result[0]);
+  if (node.is(ops::kAllowsInt8, ops::kIntegerKernel)) return conversion_of(result[value.index]);
   // Pools and interpolations take levels as floats, and bring their result back into range.
   if (node.is(ops::kAsQuantized))
     return conversion_of(result[0].as(ops::kMaximum)[0].as(ops::kMaxPool));

@@ -4,6 +4,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "analysis/quantized_ops.h"
+#include "analysis/real_values.h"
 #include "analysis/views.h"
 #include "graph/access.h"
 #include "graph/all_ops.h"
@@ -27,10 +29,22 @@ const Value* skip_views(const Value* value, std::vector<const Node*>& moves) {
     if (value->node->is(ops::kReshape, ops::kExpandDims, ops::kSqueeze, ops::kTranspose)) {
       moves.push_back(value->node);
     } else if (!value->node->is(ops::kIdentity, ops::kIdleDropout, ops::kAstype, ops::kEnsureShape,
-                                ops::kCopy)) {
+                                ops::kCopy, ops::kIntegerKernel)) {
       return value;
     }
   }
+}
+
+/// Steps back over dequantisers and their quantisers.
+const Value* skip_rounding(const Value* value, std::vector<const Node*>& moves) {
+  while (const std::optional<DequantizeSite> read = DequantizeSite::of(*value->node, {})) {
+    const Value* levels =
+        read->layer == nullptr ? skip_views(read->operands[0].levels, moves) : value;
+    const std::optional<QuantizeSite> site = QuantizeSite::of(*levels->node);
+    if (!site) break;
+    value = skip_views(site->input, moves);
+  }
+  return value;
 }
 
 /// An axis of this length: the last one if it fits, or else the first after the batch axis.
@@ -122,7 +136,9 @@ std::optional<Head> activation_of(const Value* value) {
 Tensor unzipped(const Tensor& output) {
   const Match map = without_casts(ir::value_of(output)).as(ops::kMapNew);
   const Match matrix = map[0].as(ops::kListWrite)[2].as(ops::kTranspose)[0];
-  return matrix ? ir::wrap(matrix.value()) : output;
+  if (matrix) return ir::wrap(matrix.value());
+  const Value* value = ir::value_of(output);
+  return value != nullptr && real_value(value) != value ? ir::wrap(real_value(value)) : output;
 }
 
 Head head_of(const Tensor& output) {
@@ -142,7 +158,7 @@ Head head_of(const Tensor& output) {
                                        !head.argmax) {
     return {.logits = flip(head.logits, 1), .reversed = true};
   }
-  const std::optional<Head> activation = activation_of(value);
+  const std::optional<Head> activation = activation_of(skip_rounding(value, moves));
   if (!activation) return head;
   head.kind = activation->kind;
   head.logits = activation->logits;

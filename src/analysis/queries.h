@@ -27,7 +27,8 @@ struct Head {
 /// What the last ops show. `scores_of` has the last word on logits and probabilities.
 Head head_of(const Tensor& output);
 
-/// The matrix of scores from which a ZipMap makes `output`; any other value as it is.
+/// The matrix of scores from which a ZipMap makes `output`, or the floats that a quantised output
+/// stands for; any other value as it is.
 Tensor unzipped(const Tensor& output);
 
 /// The only output of a graph, or else the first that can be trained. It is `unzipped`.

@@ -5,6 +5,7 @@
 
 #include "analysis/categories.h"
 #include "analysis/queries.h"
+#include "analysis/real_values.h"
 #include "data/text.h"
 #include "dataset/micro_batches.h"
 #include "dataset/resolved_batch.h"
@@ -48,6 +49,23 @@ std::optional<Dims> filled_shape(Dims wanted, int64_t size) {
   if (unknown > 1 || known == 0 || (unknown == 0 ? size != known : size % known != 0)) return {};
   std::ranges::replace(wanted, kUnknown, size / known);
   return wanted;
+}
+
+/// Numbers in other units than the model's would nearly all be clipped to the ends of its range.
+void require_range(const ir::Value* input, const analysis::InputGrid& grid,
+                   const data::RowReader& rows, const std::string& what) {
+  const auto [bottom, top] = grid.range();
+  int64_t far_out = 0;
+  rows.scan([&, low = bottom, high = top](const Array& block, int64_t /*first*/) {
+    const Array values = clone(block, DType::kFloat64);
+    for (const double value : elements(values))
+      far_out += std::abs(value - std::clamp(value, low, high)) > (high - low) / 2 ? 1 : 0;
+  });
+  if (far_out * 10 <= product(rows.shape)) return;
+  fail(
+      "{}: {} of its {} numbers lie far outside the range of the input {}, which is quantised from "
+      "{:.4g} to {:.4g}; give numbers in that range, or the levels as an array of {}",
+      what, far_out, product(rows.shape), describe(input), bottom, top, dtype_name(grid.dtype));
 }
 
 }  // namespace
@@ -162,7 +180,11 @@ void DatasetBuilder::add_feed(const ir::Value* input, const data::RowReader& row
     fail("{}: it holds {}, but the input {} is {}", what, dtype_name(rows.dtype), describe(input),
          to_string(input->type));
   }
-  if (!scaling.empty() && !is_float(dtype)) {
+  const std::optional<analysis::InputGrid> grid = analysis::InputGrid::of(input);
+  if (grid && !grid->takes_as_levels(rows.dtype) && scaling.empty())
+    require_range(input, *grid, rows, what);
+  const bool takes_reals = is_float(dtype) || grid;
+  if (!scaling.empty() && !takes_reals) {
     fail("{}: scaled numbers cannot feed the input {}, which is {}", what, describe(input),
          to_string(input->type));
   }
@@ -170,10 +192,10 @@ void DatasetBuilder::add_feed(const ir::Value* input, const data::RowReader& row
     rows.scan([&](const Array& block, int64_t first) {
       const Array values = clone(block, DType::kFloat64);
       for (const double& value : elements(values)) {
-        if (is_float(dtype) ? !std::isnan(value) : is_safe_integer(value)) continue;
+        if (takes_reals ? !std::isnan(value) : is_safe_integer(value)) continue;
         const int64_t row = first + (&value - values.as<double>()) / product(shape);
         fail("{}: {} is not {}, as the input {} needs", examples.name(row), value,
-             is_float(dtype)                         ? "a number"
+             takes_reals                             ? "a number"
              : std::abs(value) < kFirstUnsafeInteger ? "an integer"
                                                      : "an exact integer of 64 bits",
              describe(input));
@@ -188,6 +210,7 @@ void DatasetBuilder::add_feed(const ir::Value* input, const data::RowReader& row
       [=, name = name_of(input)](Indices positions, auto /*seed*/, Batch& batch) {
         Array array = rows.gather(positions);
         if (!scaling.empty()) array = scaling.apply(array);
+        if (grid) array = grid->levels_of(array);
         if (array.dtype != dtype) array = clone(array, fed);
         batch.feeds.emplace_back(name,
                                  ir::wrap(array.reshaped(join({std::ssize(positions)}, shape))));

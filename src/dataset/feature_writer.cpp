@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "analysis/categories.h"
+#include "analysis/real_values.h"
 #include "dataset/scaling.h"
 #include "graph/describe.h"
 #include "tensor/elements.h"
@@ -108,7 +109,8 @@ void FeatureWriter::find_means(DatasetBuilder& builder, const data::Table& table
       fail("{}: the column \"{}\" has no numbers, and so no mean; {} leaves it out", table.path(),
            feature_.names[means.size()], option("drop"));
     }
-    means.push_back(is_float(feature_.input->type.dtype) ? column.mean : std::round(column.mean));
+    const DType dtype = analysis::real_value(feature_.input)->type.dtype;
+    means.push_back(is_float(dtype) ? column.mean : std::round(column.mean));
   }
   if (builder.options.test && missing_ == Missing::kMean && gaps_ > 0)
     builder.note("the model remembers no means of its training data, so they are this table's");

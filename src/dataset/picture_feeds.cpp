@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/real_values.h"
 #include "data/shuffle.h"
 #include "dataset/media_labels.h"
 #include "dataset/media_reader.h"
@@ -64,7 +65,9 @@ struct PictureBatches {
       prepare(recipe, widens ? lines[i] : pixels(rows[i]), seed_for(rows[i], seed),
               recipe.channels_last ? one : one.transposed({1, 2, 0}));
     }
-    if (!is_float(dtype)) {
+    if (grid) {
+      all = grid->levels_of(all);
+    } else if (!is_float(dtype)) {
       for (float& value : std::span(all.as<float>(), all.size())) value = std::round(value);
     }
     if (dtype != all.dtype) all = cast_for_input(all, dtype, name);
@@ -74,6 +77,7 @@ struct PictureBatches {
 
   std::string name;
   DType dtype = DType::kFloat32;
+  std::optional<analysis::InputGrid> grid;
   PictureRecipe recipe;
   /// The shape in which the input takes one picture.
   Dims example;
@@ -151,6 +155,7 @@ class PictureFeed final : public MediaFeed {
     }
     batches_->name = builder.name_of(input_);
     batches_->dtype = input_->type.dtype;
+    batches_->grid = analysis::InputGrid::of(input_);
     builder.add(
         {input_},
         [batches = batches_](Indices rows, auto seed, Batch& batch) {
@@ -214,14 +219,19 @@ class PictureFeed final : public MediaFeed {
     } else if (options_.preset.empty()) {
       const std::string preset = usual_preset();
       const auto apply = [&](const std::string& name) { follow(layout_, name); };
-      const bool open =
-          builder_.options.labelled && is_float(input_->type.dtype) && !chooses_scaling(options_);
+      const bool open = builder_.options.labelled && takes_reals() && !chooses_scaling(options_);
       const std::optional<analysis::Answer<std::string>> best =
           open ? better_preset(builder_, layout_.channels, preset, apply) : std::nullopt;
       apply(best ? best->value : preset);
-      builder_.note(fmt::format(
-          "the preset {}; {} chooses another",
-          best ? best->value + " has " + best->source : preset + " is assumed", option("preset")));
+      if (!best && preset == kInputRange) {
+        builder_.note(fmt::format("the pixels span the input's quantised range; {} changes that",
+                                  option("preset")));
+      } else {
+        builder_.note(
+            fmt::format("the preset {}; {} chooses another",
+                        best ? best->value + " has " + best->source : preset + " is assumed",
+                        option("preset")));
+      }
     }
     builder_.note(fmt::format("pictures: {}, channels {}, {}",
                               layout_.channels == 1 ? "grey" : "colour",
@@ -229,8 +239,21 @@ class PictureFeed final : public MediaFeed {
   }
 
  private:
+  /// Stands for a preset by which black and white get the lowest and the highest level.
+  static constexpr const char* kInputRange = "the input's range";
+
+  [[nodiscard]] bool takes_reals() const { return is_float(input_->type.dtype) || batches_->grid; }
+
+  [[nodiscard]] data::PixelScaling scaling_named(const std::string& preset) const {
+    if (preset != kInputRange) return data::preset_named(preset);
+    const auto [bottom, top] = batches_->grid->range();
+    // A symmetric range of 16 bits says only how large the pixels get.
+    return {.range = {item_size(input_->type.dtype) > 1 ? 0 : bottom, top}};
+  }
+
   [[nodiscard]] std::string usual_preset() const {
-    if (!is_float(input_->type.dtype)) return "raw";
+    if (batches_->grid && !chooses_scaling(options_)) return kInputRange;
+    if (!takes_reals()) return "raw";
     if (layout_.last || chooses_scaling(options_)) return "unit";
     if (kind_ == LabelKind::kTranscripts) return "inception";
     return layout_.channels == 3 ? "torchvision" : "unit";
@@ -252,10 +275,9 @@ class PictureFeed final : public MediaFeed {
   void follow(ChannelLayout layout, const std::string& preset = {}) {
     layout_ = layout;
     PictureRecipe& recipe = batches_->recipe;
-    recipe =
-        known_
-            ? known_->value
-            : PictureRecipe{.pixels = data::preset_named(preset.empty() ? usual_preset() : preset)};
+    recipe = known_
+                 ? known_->value
+                 : PictureRecipe{.pixels = scaling_named(preset.empty() ? usual_preset() : preset)};
     recipe.channels = layout.channels;
     recipe.channels_last = layout.last;
     const bool has_open_width =

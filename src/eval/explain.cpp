@@ -7,6 +7,7 @@
 #include "analysis/feature_maps.h"
 #include "analysis/input_scaling.h"
 #include "analysis/queries.h"
+#include "analysis/real_values.h"
 #include "autodiff/activity.h"
 #include "dataset/micro_batches.h"
 #include "dataset/preprocessing.h"
@@ -52,8 +53,8 @@ Tensor value_for(const Graph& graph, const Key& key) {
 Tensor only_float(const Graph& graph, const Feeds& feeds) {
   Tensors floats;
   for (const auto& feed : feeds) {
-    const Tensor value = value_for(graph, feed.first);
-    if (ir::type_of(value).differentiable()) floats.push_back(value);
+    const ir::Value* value = analysis::real_value(ir::value_of(value_for(graph, feed.first)));
+    if (value->type.differentiable()) floats.push_back(ir::wrap(value));
   }
   if (floats.size() != 1) {
     fail("{} of the feeds hold floats, so say which value to attribute to (wrt)", floats.size());
@@ -300,6 +301,7 @@ Explanation explain(const Graph& graph, const Feeds& feeds, const ExplainOptions
     if (known != maps.channel_axes.end()) channel_axis = known->second;
   }
   if (!chosen.wrt.defined()) chosen.wrt = only_float(graph, feeds);
+  chosen.wrt = ir::wrap(analysis::real_value(ir::value_of(chosen.wrt)));
   if (!chosen.baseline.defined()) chosen.baseline = default_baseline(chosen.wrt);
   const ir::Value* wrt = ir::value_of(chosen.wrt);
   const ir::Node* cut = analysis::cutting_nodes({output}, {wrt})[0];

@@ -69,7 +69,8 @@ Program resolve(Program program, bool optimize, FunctionRef<bool(const ir::Op&)>
     if (!optimize) program = fuse_softmaxes(program);
     program = differentiate(expand(program, [&](const ir::Op& op) {
       const bool uses_rule = optimize ? op.vjp != nullptr : op.is(ops::kSoftmax);
-      return is_expanded(op) && !uses_rule && !op.has(ir::kQuantizes);
+      return is_expanded(op) && !uses_rule && !op.has(ir::kQuantizes) &&
+             !op.is(ops::kIntegerKernel);
     }));
   }
   program = expand(program, is_expanded);

@@ -2,6 +2,7 @@
 
 #include "analysis/parameters.h"
 #include "analysis/queries.h"
+#include "analysis/real_values.h"
 #include "data/text.h"
 #include "dataset/examples.h"
 #include "dataset/micro_batches.h"
@@ -26,12 +27,21 @@ namespace pullback {
 namespace tasks {
 namespace {
 
+/// The inputs that a gradient is by, unless the options name others.
+ir::Values usual_wrt(const Graph& graph, const DifferentiateOptions& options, const ir::Value* of) {
+  ir::Values inputs = analysis::needed_inputs(*ir::module_of(graph), {of});
+  std::erase_if(inputs, [&](const ir::Value* input) {
+    return !(options.straight_through ? analysis::real_value(input) : input)->type.differentiable();
+  });
+  return inputs;
+}
+
 NamedValues choose_wrt(const Graph& graph, const DifferentiateOptions& options,
                        const ir::Value* of) {
   ir::Module& module = *ir::module_of(graph);
-  ir::Values inputs = analysis::needed_inputs(module, {of});
-  std::erase_if(inputs, [](const ir::Value* input) { return !input->type.differentiable(); });
-  NamedValues wrt = named_values(graph, options.wrt, options.parameters ? ir::Values() : inputs);
+  NamedValues wrt = named_values(graph, options.wrt,
+                                 options.parameters ? ir::Values() : usual_wrt(graph, options, of));
+  for (auto& entry : wrt) entry.second = analysis::real_value(entry.second);
   if (options.parameters || wrt.empty()) {
     for (const auto& entry : named_values(graph, {}, analysis::parameters_of(module, {of}))) {
       if (std::ranges::count(wrt, entry) == 0) wrt.push_back(entry);
@@ -159,10 +169,7 @@ std::optional<Graph> with_floats(const Graph& graph, const DifferentiateOptions&
   const auto is_levels = [&](const std::string& name) {
     return ir::slot_of(ir::value_of(graph[name])) != nullptr && is_integer(graph[name].dtype());
   };
-  const auto has_floats = [](const ir::Value* input) { return input->type.differentiable(); };
-  const bool by_default =
-      options.wrt.empty() &&
-      std::ranges::none_of(analysis::needed_inputs(*ir::module_of(graph), {of}), has_floats);
+  const bool by_default = options.wrt.empty() && usual_wrt(graph, options, of).empty();
   if (!options.parameters && !by_default && std::ranges::none_of(options.wrt, is_levels)) return {};
   std::optional<Graph> twin = transform::with_float_parameters(graph, of);
   if (twin) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "analysis/queries.h"
+#include "analysis/real_values.h"
 #include "data/lazy_arrays.h"
 #include "data/numbers.h"
 #include "data/option_names.h"
@@ -46,8 +47,9 @@ bool holds_examples(const std::string& path, const data::InputFile* file) {
            format == data::FileFormat::kIdx));
 }
 
-/// Numbers without a type of their own, as the type of `value`.
+/// Numbers without a type of their own, as the type of `value`, or as reals if that is quantised.
 Array as_type_of(const ir::Value* value, const Array& numbers) {
+  if (analysis::InputGrid::of(value)) return clone(numbers, DType::kFloat64);
   return dataset::cast_for_input(numbers, value->type.dtype, ir::wrap(value).name());
 }
 
@@ -168,12 +170,17 @@ class InputReader {
   void add(const ir::Value* value, const Datum& datum) {
     if (std::ranges::count(fed_, value) > 0) fail("{} is fed twice", describe(value));
     fed_.push_back(value);
-    feeds.emplace_back(module_.name_of(value), ir::wrap(datum));
+    const auto* array = std::get_if<Array>(&datum);
+    const auto grid = array != nullptr ? analysis::InputGrid::of(value) : std::nullopt;
+    has_reals |= grid && !grid->takes_as_levels(array->dtype);
+    feeds.emplace_back(module_.name_of(value),
+                       grid ? ir::wrap(grid->levels_of(*array)) : ir::wrap(datum));
   }
 
   DataOptions table_options;
   Feeds feeds;
   std::vector<Dataset> tables;
+  bool has_reals = false;
 
  private:
   [[nodiscard]] const ir::Value* sole_input() const {
@@ -247,6 +254,7 @@ Inputs read_inputs(const Graph& graph, const InputSources& sources, const ir::Va
     });
   }
   inputs.feeds = std::move(reader.feeds);
+  inputs.has_reals = reader.has_reals;
   inputs.fed_tables = std::move(reader.tables);
   return inputs;
 }

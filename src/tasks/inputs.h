@@ -34,6 +34,8 @@ struct Inputs {
   std::unique_ptr<data::InputFile> table = {};
   /// The tables whose rows are among the feeds.
   std::vector<Dataset> fed_tables = {};
+  /// Whether real numbers were given for a quantised input, whose feed now holds their levels.
+  bool has_reals = false;
 };
 
 /// Reads the sources, for computing `fetches`. With `takes_examples`, one table, picture or folder

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "analysis/queries.h"
+#include "analysis/real_values.h"
 #include "dataset/examples.h"
 #include "dataset/micro_batches.h"
 #include "dataset/resolved_batch.h"
@@ -177,7 +178,7 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
                 const Monitor& monitor) {
   check_options(options);
   const std::shared_ptr<ir::Module>& module = ir::module_of(graph);
-  const NamedValues named = fetched_values(graph, options.fetch);
+  NamedValues named = fetched_values(graph, options.fetch);
   const ir::Values values = without_names(named);
   const InputSources sources{data, options.data, options.feed, options.classes};
   const bool writes_masks = wants_masks(*module, options);
@@ -196,6 +197,9 @@ Results predict(const Graph& graph, const Data& data, const PredictOptions& opti
   if (writes_masks) reading.task = name_of(dataset::LabelKind::kMasks);
 
   if (!inputs.examples) {
+    for (auto& entry : named) {
+      if (inputs.has_reals) entry.second = analysis::real_value(entry.second);
+    }
     Results results = run_arrays(runner, feeds_for_run(graph, inputs.feeds, monitor),
                                  options.batch_size, named, monitor);
     interpret(results, *module, reading.classes, false);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "analysis/input_scaling.h"
+#include "analysis/real_values.h"
 #include "analysis/stored_loss.h"
 #include "analysis/views.h"
 #include "dataset/scaling.h"
@@ -37,6 +38,7 @@ bool has_scalable_targets(const Objective& objective, const dataset::LabelInfo& 
 
 /// The scaling that brings targets within reach of `output`; none if that is bounded.
 ColumnScaling target_scaling(const Tensor& output, ColumnScaling scaling) {
+  if (output.name().ends_with(analysis::kRealSuffix)) return {};
   const ir::Node& last = *analysis::behind_views(ir::value_of(output))->node;
   if (last.is(ops::kSigmoid, ops::kTanh, ops::kSoftmax, ops::kLogSoftmax, ops::kClip)) return {};
   if (last.is(ops::kRelu, ops::kSoftplus, ops::kExp, ops::kAbs)) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "formats/tflite/node.h"
+#include "formats/tflite/quantized/quantized.h"
 #include "formats/tflite/translator.h"
 #include "graph/module.h"
 
@@ -142,9 +143,11 @@ void import_model(ir::Module& module, const Model& model, const LoadOptions& opt
   const SignatureDef signature = choose_signature(model, options.signature);
   LiteTranslator translator(module, model, signature.subgraph);
   const Tensors inputs = add_inputs(translator);
-  Tensors values = translator.translate(static_cast<int64_t>(signature.subgraph), inputs);
+  QuantizedPorts ports(translator);
+  Tensors values = ports.translate(inputs);
   add_outputs(module, model.subgraphs[signature.subgraph], values);
   bind_names(translator, signature, inputs, values);
+  ports.name_values();
 }
 
 std::string value_name(TensorId id) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/tflite/node.h"
+#include "formats/tflite/quantized/quantized.h"
 #include "formats/tflite/tensors.h"
 #include "graph/all_ops.h"
 #include "graph/module.h"
@@ -43,16 +44,6 @@ ir::Origin origin_of(const ir::Module& module, const Model& model, size_t subgra
   if (name.empty()) name = fmt::format("#{}", number);
   return ir::node_origin(module.label, name, op.name,
                          subgraph == 0 ? "" : fmt::format(" of subgraph {}", subgraph));
-}
-
-bool has_quantized_tensors(const SubgraphDef& subgraph, const OperatorDef& op) {
-  const auto is_quantized = [&](int index) {
-    if (index == kNoTensor) return false;
-    const TensorDef& tensor = subgraph.tensors[index];
-    return tensor.is_quantized() && tensor.dtype() && is_integer(*tensor.dtype());
-  };
-  return std::ranges::any_of(op.inputs, is_quantized) ||
-         std::ranges::any_of(op.outputs, is_quantized);
 }
 
 }  // namespace
@@ -201,8 +192,7 @@ Tensors LiteTranslator::import(Frame& frame, const OperatorDef& definition) {
     const LiteNode node(*this, frame.subgraph, definition, inputs);
     if (std::ranges::any_of(inputs, is_untyped)) return unsupported("", "");
     if (!node.is_known() && definition.is_custom) return import_tensorflow_op(node);
-    if (has_quantized_tensors(body, definition)) throw Unsupported("quantised tensors");
-    return node.import();
+    return import_quantized(node);
   } catch (const Error& error) {
     // An error may also come from an unknown rank, which LiteRT would learn during the run.
     if (dynamic_cast<const Unsupported*>(&error) == nullptr &&

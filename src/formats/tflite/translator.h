@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "formats/tflite/model.h"
+#include "formats/tflite/quantized/grids.h"
 #include "graph/builder.h"
 
 namespace pullback::tflite {
@@ -31,6 +32,7 @@ class LiteTranslator {
   [[nodiscard]] ir::Module& module() const { return module_; }
   [[nodiscard]] const Model& model() const { return model_; }
   [[nodiscard]] size_t entry() const { return entry_; }
+  [[nodiscard]] Grids& grids() { return grids_; }
 
   /// Fails unless the file has a subgraph with this number.
   [[nodiscard]] const SubgraphDef& subgraph(int64_t index) const;
@@ -73,6 +75,7 @@ class LiteTranslator {
   ir::Module& module_;
   const Model& model_;
   size_t entry_;
+  Grids grids_{module_, model_};
   bool has_static_inputs_;
   /// The subgraphs that are being inlined, outermost first.
   std::vector<size_t> calls_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "data/storage.h"
+#include "formats/tflite/quantized/grids.h"
 #include "formats/tflite/tensors.h"
 
 namespace pullback::tflite {
@@ -76,6 +77,10 @@ bool write_weights(TfliteEditor& editor, const formats::Weights& changed, format
       editor.set_constants(shared.same_weight(*id), std::move(bytes));
       differs = true;
     });
+  }
+  for (const GridChange& grid : changed_grids(model, changed)) {
+    editor.set_quantization(grid.tensor, grid.scales, grid.zero_points);
+    differs = true;
   }
   for (const std::string_view key : shared.followers)
     notes.push_back(fmt::format("the signature \"{}\" shares weights that have changed", key));

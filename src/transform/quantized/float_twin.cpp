@@ -138,6 +138,7 @@ class TwinBuilder {
       return copies.copy_node(node, {floats_.at(node.inputs[0])});
     }
     if (!live_.contains(result)) return std::nullopt;
+    if (node.is(ops::kIntegerKernel)) return meanings(node, inputs);
     if (const auto site = found_.quantizers.find(result); site != found_.quantizers.end()) {
       floats_[result] = unquantized(site->second);
     } else if (const auto read = found_.dequantizers.find(result);
@@ -149,6 +150,16 @@ class TwinBuilder {
       move(node, inputs);
     }
     return std::nullopt;
+  }
+
+  /// The kernel would read the file's weights, and not their masters.
+  Tensors meanings(const Node& kernel, Tensors inputs) {
+    for (const Value& output : kernel.outputs) {
+      if (const Tensor floats = floats_of(kernel.inputs[output.index]); floats.defined())
+        floats_[&output] = floats;
+    }
+    inputs.resize(kernel.outputs.size());
+    return inputs;
   }
 
   [[nodiscard]] const Tensor& copy_of(const Value* value) const { return (*copies_)[value]; }

@@ -212,7 +212,7 @@ std::map<const Value*, Tensor> QuantizedTraining::State::least_scales(
   std::map<const Value*, Tensor> least;
   for (const auto& [levels, bias] : found.weights) {
     const Tensor master = new_master(bias);
-    if (bias.layer_scales.empty() || !master.defined()) continue;
+    if (bias.layer_scales.empty() || bias.dtype != DType::kInt32 || !master.defined()) continue;
     const Value* input = bias.layer_scales[0];
     const Array scale = changes.contains(input) ? changes.at(input) : analysis::constant_of(input);
     const Tensor needed = ravel(abs(master)) / (scale.item() * kLargestLevel);
@@ -228,13 +228,13 @@ void QuantizedTraining::State::write_weights(StoredChanges& changes) const {
   for (const auto& [levels, weight] : found.weights) {
     if (!weight.is_exposed) quantized.insert(weight.stored);
     const Tensor master = new_master(weight);
-    if (weight.dtype == DType::kInt32 || !master.defined()) continue;
+    if (weight.is_bias() || !master.defined()) continue;
     const WeightGrid grid(found, weight);
     grid.write(grid.fit(master, least.contains(weight.scale) ? least.at(weight.scale) : Tensor()),
                master, changes);
   }
   for (const auto& [levels, bias] : found.weights) {
-    if (bias.dtype == DType::kInt32) WeightGrid(found, bias).write_bias(new_master(bias), changes);
+    if (bias.is_bias()) WeightGrid(found, bias).write_bias(new_master(bias), changes);
   }
   for (const auto& [original, copy] : twin.stored) {
     if (!quantized.contains(original) && has_changed(copy))

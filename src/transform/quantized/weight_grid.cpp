@@ -149,7 +149,7 @@ Tensor WeightGrid::in_use(const WeightLevels& found) const {
 
 Tensor WeightGrid::first_master() const {
   const WeightLevels found = stored();
-  if (weight_.dtype == DType::kInt32) return values(found);
+  if (weight_.is_bias()) return values(found);
   if (is_float(array_.dtype())) {
     // The file's floats, unless it clips them.
     const Tensor steps = grouped(floats(array_)) / found.scale + found.zero;
@@ -223,7 +223,7 @@ WeightLevels WeightGrid::fit(const Tensor& master, const Tensor& least_scale) co
 
 Tensor WeightGrid::straight_through(const Tensor& master) const {
   // The steps of a bias are far too fine to matter.
-  if (weight_.dtype == DType::kInt32) return master;
+  if (weight_.is_bias()) return master;
   return with_gradient_of(master, values(fit(stop_gradient(master))));
 }
 
@@ -275,7 +275,7 @@ void WeightGrid::write_bias(const Tensor& master, StoredChanges& changes) const 
   Tensor exact = (doubles(grouped(array_)) - zero) * doubles(old);
   if (master.defined()) exact = exact + doubles(grouped(master - first_master()));
   const Tensor levels = exact / doubles(where(equal(scale, 0), 1, scale)) + zero;
-  change_all({weight_.stored}, saturate(ungrouped(levels), DType::kInt32), changes);
+  change_all({weight_.stored}, saturate(ungrouped(levels), weight_.dtype), changes);
 }
 
 }  // namespace pullback::transform

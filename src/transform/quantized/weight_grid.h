@@ -39,7 +39,7 @@ class WeightGrid {
   [[nodiscard]] Tensor straight_through(const Tensor& master) const;
   /// Adds the arrays that make the file hold `fitted`, which are the levels of `master`.
   void write(const WeightLevels& fitted, const Tensor& master, StoredChanges& changes) const;
-  /// The same for an int32 bias, whose scale follows those of its layer in `changes`. `master` is
+  /// The same for a bias, whose scale follows those of its layer in `changes`. `master` is
   /// undefined if it has not changed.
   void write_bias(const Tensor& master, StoredChanges& changes) const;
 

@@ -24,7 +24,7 @@ using std::uint8_t;
 
 constexpr int64_t kWordBytes = sizeof(int32_t);
 
-enum Int8ConvOperand : std::uint8_t { kImage, kFilter, kZero, kBias, kMultiplier, kOffset };
+enum Int8ConvOperand : std::uint8_t { kImage, kFilter, kZero, kBias, kFactors, kOffsetsOrBounds };
 
 Dims channels_last(const Dims& shape) {
   return strides_in_order(shape, channels_last_order(shape.size()));
@@ -121,9 +121,14 @@ class Int8Convolution {
     const uint32_t zero = zero_ - layout_.loops.shift;
 #pragma omp simd
     for (int64_t i = 0; i < channels_; ++i) initial[i] = bias[i] - zero * totals[i];
-    if (call.inputs.size() <= kMultiplier) return;
-    multiplier_ = call.contiguous_input(kMultiplier).as<float>();
-    offset_ = call.contiguous_input(kOffset).as<float>();
+    if (call.inputs.size() <= kFactors) return;
+    if (call.input(kFactors).dtype == DType::kInt64) {
+      factors_ = ops::FactorTable::of(call.contiguous_input(kFactors));
+      levels_ = ops::Levels::of(call.contiguous_input(kOffsetsOrBounds));
+    } else {
+      multiplier_ = call.contiguous_input(kFactors).as<float>();
+      offset_ = call.contiguous_input(kOffsetsOrBounds).as<float>();
+    }
   }
 
   void run_dense() const {
@@ -237,7 +242,8 @@ class Int8Convolution {
             .filter_zeros = layout_.keeps_zeros ? packed_ + layout_.zeros + channel : nullptr,
             .multiplier = multiplier_ != nullptr ? multiplier_ + channel : nullptr,
             .offset = offset_ != nullptr ? offset_ + channel : nullptr,
-            .levels = plan_.levels,
+            .factors = factors_.from(channel),
+            .levels = levels_,
             .result = result_.as<uint8_t>() + (result + channel) * result_bytes_,
             .result_step = channels_ * result_bytes_};
   }
@@ -277,6 +283,8 @@ class Int8Convolution {
   Workspace<int32_t> initial_;
   const float* multiplier_ = nullptr;
   const float* offset_ = nullptr;
+  ops::FactorTable factors_;
+  ops::Levels levels_ = plan_.levels;
 };
 
 void conv_int8(Call& call) {

@@ -1,4 +1,5 @@
 // What lies between quantised layers: sums, products, means, tables and the quantiser itself.
+#include <cmath>
 #include <cstring>
 
 #include "backends/cpu/kernels.h"
@@ -23,11 +24,11 @@ HWY_INLINE Int32Vector load_widened(const uint8_t* from) {
   return hn::PromoteTo(Full<std::int32_t>(), hn::LoadU(hn::Rebind<uint8_t, Full<float>>(), from));
 }
 
-HWY_INLINE VectorOf<float> load_floats(const uint8_t* from) {
-  return hn::ConvertTo(Full<float>(), load_widened(from));
+HWY_INLINE VectorOf<float> load_widened(const float* from) {
+  return hn::LoadU(Full<float>(), from);
 }
 
-HWY_INLINE VectorOf<float> load_floats(const float* from) { return hn::LoadU(Full<float>(), from); }
+HWY_INLINE VectorOf<float> floats(Int32Vector x) { return hn::ConvertTo(Full<float>(), x); }
 
 /// Writes the levels of `function(a, b)`.
 template <class T, class Function>
@@ -43,9 +44,9 @@ HWY_INLINE void write_levels(const T* a, const T* b, uint8_t* to, int64_t count,
       a = static_cast<T*>(std::memcpy(rest[0], a, count * sizeof(T)));
       b = static_cast<T*>(std::memcpy(rest[1], b, count * sizeof(T)));
     }
-    VectorOf<float> values[kVectors];
+    decltype(function(load_widened(a), load_widened(b))) values[kVectors];
     PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
-      values[v] = function(load_floats(a + v * kLanes), load_floats(b + v * kLanes));
+      values[v] = function(load_widened(a + v * kLanes), load_widened(b + v * kLanes));
     }
     writer.store(values, to, std::min(count, kBlock));
   }
@@ -61,8 +62,9 @@ void add_bytes(const uint8_t* a, const uint8_t* b, uint8_t* to, int64_t count,
   const auto b_scale = number(attributes, "b_scale");
   const auto offset = number(attributes, "offset");
   write_levels(a, b, to, count, ops::Levels::of(attributes),
-               [=](VectorOf<float> x, VectorOf<float> y)
-                   HWY_ATTR { return hn::MulAdd(x, a_scale, hn::MulAdd(y, b_scale, offset)); });
+               [=](Int32Vector x, Int32Vector y) HWY_ATTR {
+                 return hn::MulAdd(floats(x), a_scale, hn::MulAdd(floats(y), b_scale, offset));
+               });
 }
 
 void multiply_bytes(const uint8_t* a, const uint8_t* b, uint8_t* to, int64_t count,
@@ -71,8 +73,64 @@ void multiply_bytes(const uint8_t* a, const uint8_t* b, uint8_t* to, int64_t cou
   const auto b_zero = number(attributes, "b_zero");
   const auto scale = number(attributes, "scale");
   write_levels(a, b, to, count, ops::Levels::of(attributes),
-               [=](VectorOf<float> x, VectorOf<float> y)
-                   HWY_ATTR { return (x - a_zero) * (y - b_zero) * scale; });
+               [=](Int32Vector x, Int32Vector y)
+                   HWY_ATTR { return (floats(x) - a_zero) * (floats(y) - b_zero) * scale; });
+}
+
+HWY_INLINE Int32Vector whole(int64_t number) {
+  return hn::Set(Full<std::int32_t>(), static_cast<std::int32_t>(number));
+}
+
+double real_factor(const ops::FactorTable& table, int64_t channel) {
+  return std::ldexp(static_cast<double>(*table.at(ops::FactorTable::kMultiplier, channel)),
+                    -static_cast<int>(*table.at(ops::FactorTable::kShift, channel)));
+}
+
+HWY_NOINLINE Int32Vector exact_sum(Int32Vector x, Int32Vector y, const ops::Combination& how,
+                                   const ops::FactorTable& table) {
+  const Int32Vector left = LaneFactors::all(table, 0).times(x * whole(how.gain));
+  const Int32Vector right = LaneFactors::all(table, 1).times(y * whole(how.gain));
+  return LaneFactors::all(table, 2).times(how.kind == ops::Combination::kSum ? left + right
+                                                                             : left - right);
+}
+
+void combine_bytes(const uint8_t* a, const uint8_t* b, uint8_t* to, int64_t count,
+                   const ops::Combination& how, const ops::FactorTable& table,
+                   const ops::Levels& levels) {
+  const Int32Vector a_zero = whole(how.a_zero);
+  const Int32Vector b_zero = whole(how.b_zero);
+  if (how.kind == ops::Combination::kProduct) {
+    const LaneFactors factor = LaneFactors::all(table, 0);
+    return write_levels(
+        a, b, to, count,
+        levels, [=](Int32Vector x, Int32Vector y) HWY_ATTR __attribute__((always_inline)) {
+          return factor.times((x - a_zero) * (y - b_zero));
+        });
+  }
+  // A sum in floats rounds to the same integer as that in fixed point, unless it is nearer to a
+  // half than the errors of both together.
+  const double last = real_factor(table, 2);
+  const double first = real_factor(table, 0) * static_cast<double>(how.gain) * last;
+  const double second = real_factor(table, 1) * static_cast<double>(how.gain) * last;
+  const double error = 4 * std::abs(last) + 0x1p-14 * (std::abs(first) + std::abs(second));
+  const auto real = [](double x) HWY_ATTR { return hn::Set(Full<float>(), static_cast<float>(x)); };
+  const auto a_scale = real(first);
+  const auto b_scale = real(how.kind == ops::Combination::kSum ? second : -second);
+  const auto safe = real(0.5 - error);
+  write_levels(
+      a, b, to, count, levels,
+      [ =, &how, &table ](Int32Vector x, Int32Vector y) HWY_ATTR __attribute__((always_inline)) {
+        const auto sum = hn::MulAdd(floats(x - a_zero), a_scale, floats(y - b_zero) * b_scale);
+        const Int32Vector nearest = hn::NearestInt(sum);
+        if (HWY_LIKELY(hn::AllTrue(Full<float>(), hn::Abs(sum - floats(nearest)) < safe)))
+          return nearest;
+        return exact_sum(x - a_zero, y - b_zero, how, table);
+      });
+}
+
+void flip_signs(const uint8_t* from, uint8_t* to, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i] ^ 0x80U;
 }
 
 void quantize_floats(const float* from, uint8_t* to, int64_t count, float scale, int64_t zero,
@@ -131,6 +189,8 @@ using ir::Call;
 using std::uint8_t;
 
 HWY_EXPORT(add_bytes);
+HWY_EXPORT(combine_bytes);
+HWY_EXPORT(flip_signs);
 HWY_EXPORT(look_up_bytes);
 HWY_EXPORT(multiply_bytes);
 HWY_EXPORT(quantize_floats);
@@ -147,7 +207,7 @@ const Array& allocate_alike(Call& call, size_t count) {
     with_strides(call, i, strides);
   }
   for (size_t i = 0; i < count; ++i) {
-    if (call.input(i).dtype == DType::kUInt8 && call.owns(i))
+    if (call.input(i).dtype == call.types[0].dtype && call.owns(i))
       return call.outputs[0].emplace<Array>(call.input(i));
   }
   return call.allocate(0, strides);
@@ -174,6 +234,21 @@ void run_levels_loop(Call& call, LevelsLoop loop) {
 
 void add_int8(Call& call) { run_levels_loop(call, &HWY_DYNAMIC_DISPATCH(add_bytes)); }
 void multiply_int8(Call& call) { run_levels_loop(call, &HWY_DYNAMIC_DISPATCH(multiply_bytes)); }
+
+void combine_int8(Call& call) {
+  const Array& result = allocate_alike(call, 2);
+  const ir::Attributes& given = call.attributes;
+  const ops::Combination how{static_cast<ops::Combination::Kind>(given.integer("kind")),
+                             given.integer("a_zero"), given.integer("b_zero"),
+                             given.integer("gain")};
+  const ops::FactorTable table = ops::FactorTable::of(call.contiguous_input(2));
+  const ops::Levels levels = ops::Levels::of(call.contiguous_input(3));
+  for_ranges(result.size(), [&](int64_t first, int64_t count) {
+    HWY_DYNAMIC_DISPATCH(combine_bytes)
+    (call.input().as<uint8_t>() + first, call.input(1).as<uint8_t>() + first,
+     result.as<uint8_t>() + first, count, how, table, levels);
+  });
+}
 
 void quantize_int8(Call& call) {
   const Array& result = allocate_alike(call, 1);
@@ -215,6 +290,11 @@ void global_average_pool_int8(Call& call) {
   });
 }
 
+void shift_int8(Call& call) {
+  const Array& result = allocate_alike(call, 1);
+  HWY_DYNAMIC_DISPATCH(flip_signs)(call.input().as<uint8_t>(), result.as<uint8_t>(), result.size());
+}
+
 void lookup_int8(Call& call) {
   const Array& result = allocate_alike(call, 1);
   const auto* table = call.contiguous_input(1).as<uint8_t>();
@@ -228,10 +308,12 @@ void lookup_int8(Call& call) {
 
 ir::Kernels int8_elementwise_kernels() {
   return {{ops::kAddInt8, add_int8},
+          {ops::kCombineInt8, combine_int8},
           {ops::kGlobalAveragePoolInt8, global_average_pool_int8},
           {ops::kLookupInt8, lookup_int8},
           {ops::kMultiplyInt8, multiply_int8},
-          {ops::kQuantizeInt8, quantize_int8}};
+          {ops::kQuantizeInt8, quantize_int8},
+          {ops::kShiftInt8, shift_int8}};
 }
 
 }  // namespace pullback::cpu

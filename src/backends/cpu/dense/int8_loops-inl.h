@@ -65,12 +65,53 @@ HWY_INLINE void subtract_zeros(Int32Vector (&sums)[kRows][kVectors], const Int8P
   subtract(panel.filter_totals, panel.pixel_zeros);
 }
 
+/// Narrow rows without gaps between them are stored as one wide row, which takes fewer steps.
+template <class Vector, int kRows, int kVectors>
+HWY_INLINE void store_levels(const Vector (&values)[kRows][kVectors], const Int8Panel& panel,
+                             uint8_t* result) {
+  constexpr int kWidest = 4;
+  constexpr int kJoined = kWidest / kVectors;
+  const LevelWriter writer(panel.levels);
+  const int64_t columns = panel.columns;
+  const int64_t step = panel.result_step;
+  if constexpr (kJoined > 1 && kRows % kJoined == 0) {
+    if (columns == kVectors * kLanes && step == columns) {
+      PULLBACK_UNROLL for (int r = 0; r < kRows; r += kJoined) {
+        Vector joined[kWidest];
+        PULLBACK_UNROLL for (int i = 0; i < kWidest; ++i) joined[i] =
+            values[r + i / kVectors][i % kVectors];
+        writer.store(joined, result + r * step, kWidest * kLanes);
+      }
+      return;
+    }
+  }
+  PULLBACK_UNROLL for (int r = 0; r < kRows; ++r)
+      writer.store(values[r], result + r * step, columns);
+}
+
+template <bool kRoundsNegatives, int kRows, int kVectors>
+HWY_INLINE void store_scaled(const Int32Vector (&sums)[kRows][kVectors], const Int8Panel& panel,
+                             uint8_t* result) {
+  Int32Vector values[kRows][kVectors];
+  PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const LaneFactors factors = LaneFactors::each(panel.factors, v * kLanes);
+    PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
+      values[r][v] = factors.times<kRoundsNegatives>(sums[r][v]);
+    }
+  }
+  store_levels(values, panel, result);
+}
+
 template <int kRows, int kVectors>
 HWY_INLINE void store_sums(const Int32Vector (&sums)[kRows][kVectors], const Int8Panel& panel,
                            int64_t row) {
   const int64_t columns = panel.columns;
   const int64_t step = panel.result_step;
   uint8_t* const result = panel.result + row * step;
+  if (panel.factors.data != nullptr) {
+    return panel.levels.low < panel.levels.zero ? store_scaled<true>(sums, panel, result)
+                                                : store_scaled<false>(sums, panel, result);
+  }
   if (panel.multiplier == nullptr) {
     PULLBACK_UNROLL for (int r = 0; r < kRows; ++r) {
       PULLBACK_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -88,9 +129,7 @@ HWY_INLINE void store_sums(const Int32Vector (&sums)[kRows][kVectors], const Int
       values[r][v] = hn::MulAdd(hn::ConvertTo(Full<float>(), sums[r][v]), multiplier, offset);
     }
   }
-  const LevelWriter writer(panel.levels);
-  PULLBACK_UNROLL for (int r = 0; r < kRows; ++r)
-      writer.store(values[r], result + r * step, columns);
+  store_levels(values, panel, result);
 }
 
 template <int kVectors>
@@ -160,7 +199,8 @@ HWY_NOINLINE void multiply_panel(const Int8Panel& panel) {
     if (panel.columns <= (kVectors - 1) * kLanes)
       return multiply_panel<Dot, kDepthwise, kVectors - 1>(panel);
   }
-  constexpr int kRows = kDepthwise ? 4 : Dot::kRows;
+  // A tile of one vector needs more rows, or each sum would wait for its last step.
+  constexpr int kRows = kVectors == 1 ? 8 : kDepthwise ? 4 : Dot::kRows;
   constexpr int64_t kRowBytes = kVectors * kLanes * kWordBytes;
   const int64_t rows = std::ssize(panel.pixels);
   // The next panel follows this one, and each tile fetches its share of that.

@@ -32,6 +32,8 @@ struct Int8Panel {
   /// If given, the result is the levels of sum * multiplier + offset, and otherwise the i32 sums.
   const float* multiplier = nullptr;
   const float* offset = nullptr;
+  /// If given in place of those, the result is the levels of the sums times these factors.
+  ops::FactorTable factors = {};
   ops::Levels levels;
   std::uint8_t* result;
   int64_t result_step;  ///< From a pixel to the next, in bytes.

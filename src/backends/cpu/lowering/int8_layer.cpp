@@ -22,6 +22,16 @@ ir::Attributes sliding_like(const ir::Attributes& pool, int64_t groups) {
   return conv;
 }
 
+/// A matrix is an image whose pixels are its rows. That of the layer before has just been one.
+Tensor as_image(const Tensor& matrix) {
+  const int64_t rank = matrix.rank() + 1;
+  const Match squeezed = Match(ir::value_of(matrix)).as(ops::kSqueeze);
+  const Match turned = squeezed[0].as(ops::kTranspose);
+  if (squeezed[1].ints() == Dims{0} && turned[1].ints() == channels_last_order(rank))
+    return wrap(turned[0].value());
+  return transpose(expand_dims(matrix, 0), join({0, rank - 1}, iota(rank - 1).sub(1)).to_vector());
+}
+
 }  // namespace
 
 bool Int8Layer::is_matmul() const { return product_->node->is(ops::kMatmul); }
@@ -118,6 +128,26 @@ std::optional<Int8Layer> Int8Layer::before(Match bytes, const Quantizer& quantiz
   return layer;
 }
 
+std::optional<Int8Layer> Int8Layer::before(const IntegerQuantizer& quantizer, const Uses& uses) {
+  const Match biased = quantizer.scaled.input.as(ops::kAdd);
+  const Match sums = biased ? biased[0] : quantizer.scaled.input;
+  const Match product = sums.as(ops::kAstype) ? sums[0] : sums;
+  std::optional<Int8Layer> layer = of(product);
+  if (!layer || layer->input_.scale || layer->weight_.scale ||
+      uses.only(product.value()) == nullptr ||
+      !quantizer.scaled.is_per_channel(layer->channel_axis())) {
+    return {};
+  }
+  if (biased) {
+    if (!biased[1]->node->fixed ||
+        !is_per_channel(biased[1], *product->type.shape, layer->channel_axis()))
+      return {};
+    layer->steps_ = {biased};
+  }
+  layer->integer_quantizer_ = quantizer;
+  return layer;
+}
+
 Tensor Int8Layer::per_channel(const Tensor& operand) const {
   return broadcast_to(reshape(operand, operand.size()), filter_[0]);
 }
@@ -154,21 +184,21 @@ Tensor Int8Layer::build(ir::Rewriter& copies, const Tensor& x) const {
       if (!op.is(ops::kAdd)) multiplier = op({multiplier, operand});
     }
     if (quantizer_) {
-      requantization = {multiplier / quantizer_->scale, offset / quantizer_->scale,
-                        quantizer_->levels};
+      requantization = ops::Requantization::in_floats(
+          multiplier / quantizer_->scale, offset / quantizer_->scale, quantizer_->levels);
+    } else if (integer_quantizer_) {
+      requantization = integer_quantizer_->build(copies, {integer_quantizer_->scaled}, filter_[0]);
     }
   }
   const Tensor shift = scalar(unsigned_shift(input_.bytes->type.dtype), DType::kInt32);
   const Tensor zero =
       input_.zero ? astype(copies[input_.zero.value()], DType::kInt32) + shift : shift;
 
-  // A matrix is an image whose pixels are its rows.
   const auto rank = static_cast<int64_t>(filter_.size());
-  const Dims to_image = join({0, rank - 1}, iota(rank - 1).sub(1));
-  const Tensor image = is_matmul() ? transpose(expand_dims(x, 0), to_image.to_vector()) : x;
-  Tensor y = ops::conv_int8(image, zero, packed, bias, attributes_, requantization);
+  Tensor y = ops::conv_int8(is_matmul() ? as_image(x) : x, zero, packed, bias, attributes_,
+                            requantization);
   if (is_matmul()) y = squeeze(transpose(y, channels_last_order(rank).to_vector()), 0);
-  if (quantizer_) return y;
+  if (requantization) return y;
   y = astype(y, product_->type.dtype);
   if (!input_.scale && !weight_.scale) return y;
   return y *

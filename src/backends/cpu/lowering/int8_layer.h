@@ -11,6 +11,8 @@ class Int8Layer {
   static std::optional<Int8Layer> of(Match product);
   /// The layer that alone feeds a quantiser, with the biases and scales between the two.
   static std::optional<Int8Layer> before(Match bytes, const Quantizer& quantizer, const Uses& uses);
+  /// The same for a quantiser in fixed point, with a bias of integers.
+  static std::optional<Int8Layer> before(const IntegerQuantizer& quantizer, const Uses& uses);
 
   /// The bytes that it reads.
   [[nodiscard]] Match input() const { return input_.bytes; }
@@ -38,6 +40,7 @@ class Int8Layer {
   /// Each adds, multiplies or divides by its second operand.
   std::vector<Match> steps_;
   std::optional<Quantizer> quantizer_;
+  std::optional<IntegerQuantizer> integer_quantizer_;
 };
 
 }  // namespace pullback::passes

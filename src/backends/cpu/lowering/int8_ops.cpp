@@ -58,6 +58,12 @@ const Op kMultiplyInt8(
      .flags = kLowered,
      .infer = broadcast_levels});
 
+const Op kCombineInt8(
+    {.name = "combine_int8",
+     .attributes = {{"kind", kInt}, {"a_zero", kInt}, {"b_zero", kInt}, {"gain", kInt}},
+     .flags = kLowered,
+     .infer = broadcast_levels});
+
 const Op kQuantizeInt8({.name = "quantize_int8",
                         .attributes = {{"nan", kInt}},
                         .flags = kLowered,
@@ -81,7 +87,20 @@ const Op kMaxPoolInt8({.name = "max_pool_int8",
                          return {{DType::kUInt8, shape_as_floats(kMaxPool, in, 1)}};
                        }});
 
+const Op kShiftInt8(
+    {.name = "shift_int8", .flags = kLowered, .infer = [](const Inference& in) -> Types {
+       return {{in.type(0).dtype == DType::kInt8 ? DType::kUInt8 : DType::kInt8, in.shape(0)}};
+     }});
+
 const Op kLookupInt8({.name = "lookup_int8", .flags = kLowered, .infer = operand_type});
+
+Requantization Requantization::in_integers(const FixedPoint& factors, const Tensor& bounds) {
+  const Tensor members = stack({factors.multiplier, factors.above, factors.below, factors.shift});
+  const int64_t pairs = divide_up(members.dim(1), 2) + FactorTable::kPadding;
+  const Tensor padded = pad(members, {0, 0}, {0, 2 * pairs - members.dim(1)});
+  return {
+      copy(transpose(reshape(padded, {FactorTable::kMembers, pairs, 2}), {2, 0, 1})), bounds, {}};
+}
 
 Tensor pack_filter_int8(const Tensor& filter, const Tensor& zero, const Attributes& conv) {
   return kPackFilterInt8({filter, zero}, conv);
@@ -90,7 +109,7 @@ Tensor pack_filter_int8(const Tensor& filter, const Tensor& zero, const Attribut
 Tensor conv_int8(const Tensor& x, const Tensor& zero, const Tensor& packed, const Tensor& bias,
                  const Attributes& conv, const std::optional<Requantization>& requantization) {
   if (!requantization) return kConvInt8({x, packed, zero, bias}, with_levels(conv, {}));
-  return kConvInt8({x, packed, zero, bias, requantization->multiplier, requantization->offset},
+  return kConvInt8({x, packed, zero, bias, requantization->factors, requantization->rest},
                    with_levels(conv, requantization->levels));
 }
 
@@ -107,6 +126,15 @@ Tensor multiply_int8(const Tensor& a, double a_zero, const Tensor& b, double b_z
       {a, b}, with_levels({{"a_zero", a_zero}, {"b_zero", b_zero}, {"scale", scale}}, levels));
 }
 
+Tensor combine_int8(const Tensor& a, const Tensor& b, const Combination& combination,
+                    const Requantization& requantization) {
+  return kCombineInt8({a, b, requantization.factors, requantization.rest},
+                      {{"kind", int64_t{combination.kind}},
+                       {"a_zero", combination.a_zero},
+                       {"b_zero", combination.b_zero},
+                       {"gain", combination.gain}});
+}
+
 Tensor quantize_int8(const Tensor& x, const Tensor& scale, const Tensor& zero, int64_t nan) {
   return kQuantizeInt8({x, scale, zero}, {{"nan", nan}});
 }
@@ -116,6 +144,8 @@ Tensor global_average_pool_int8(const Tensor& x, int64_t zero) {
 }
 
 Tensor max_pool_int8(const Tensor& x, const Attributes& pool) { return kMaxPoolInt8({x}, pool); }
+
+Tensor shift_int8(const Tensor& x) { return kShiftInt8({x}); }
 
 Tensor lookup_int8(const Tensor& x, const Tensor& table) { return kLookupInt8({x, table}); }
 

@@ -19,9 +19,7 @@ using ir::Value;
 constexpr int64_t kLevels = UINT8_MAX + 1;
 
 Tensor shifted(const Tensor& bytes, DType dtype) {
-  if (bytes.dtype() == dtype) return bytes;
-  const int64_t shift = unsigned_shift(bytes.dtype()) - unsigned_shift(dtype);
-  return astype(astype(bytes, DType::kInt32) + shift, dtype);
+  return bytes.dtype() == dtype ? bytes : ops::shift_int8(bytes);
 }
 
 Tensor all_levels() { return astype(arange(0, kLevels), DType::kUInt8); }
@@ -30,6 +28,13 @@ Tensor all_levels() { return astype(arange(0, kLevels), DType::kUInt8); }
 Tensor looked_up(const Tensor& x, const Tensor& table) {
   const Dims entries = std::get<Array>(ir::datum_of(table)).to_ints();
   return entries == iota(kLevels) ? x : ops::lookup_int8(x, table);
+}
+
+/// The zero point of the bytes as u8, if it is a literal.
+std::optional<int64_t> unsigned_zero(const Dequantizer& centered) {
+  const std::optional<double> zero = centered.zero ? centered.zero.number() : 0;
+  if (!zero) return std::nullopt;
+  return static_cast<int64_t>(*zero) + unsigned_shift(centered.bytes->type.dtype);
 }
 
 class QuantizedLowering {
@@ -67,6 +72,12 @@ class QuantizedLowering {
   Tensor levels_of(Match bytes) {
     if (!is_byte(bytes->type.dtype)) return {};
     if (Tensor levels = max_pooled(bytes); levels.defined()) return levels;
+    if (Tensor levels = moved_twins(bytes); levels.defined()) return levels;
+    if (Tensor levels = taken(bytes); levels.defined()) return levels;
+    if (const std::optional<IntegerQuantizer> quantizer = IntegerQuantizer::of(bytes)) {
+      const auto layer = Int8Layer::before(*quantizer, *uses_);
+      return layer ? layer->build(*copies_, as_unsigned(layer->input())) : combined(*quantizer);
+    }
     const std::optional<Quantizer> quantizer = Quantizer::of(bytes);
     if (!quantizer) return dynamically_quantized(bytes);
     if (const auto layer = Int8Layer::before(bytes, *quantizer, *uses_))
@@ -102,6 +113,69 @@ class QuantizedLowering {
       return {};
     }
     return ops::max_pool_int8(as_unsigned(source), pool->node->attributes);
+  }
+
+  /// What a node that only moves bytes makes of their twins.
+  [[nodiscard]] Tensor moved_twins(Match bytes) const {
+    const Node& node = *bytes->node;
+    if (!node.is(ops::kConcatenate, ops::kSlice, ops::kPad) &&
+        !node.op->has(ir::kRearranges | ir::kReshapes)) {
+      return {};
+    }
+    const size_t count = node.is(ops::kConcatenate) ? node.inputs.size()
+                         : node.is(ops::kPad)       ? 2
+                                                    : 1;
+    const auto has_twin = [&](const Value* part) { return twins_.contains(part); };
+    if (std::ranges::none_of(std::span(node.inputs).first(count), has_twin)) return {};
+    Tensors inputs = (*copies_)[node.inputs];
+    for (size_t i = 0; i < count; ++i) inputs[i] = as_unsigned(node.inputs[i]);
+    return (*node.op)(inputs, node.attributes);
+  }
+
+  /// A frozen table of bytes, with an entry for each level of other bytes.
+  [[nodiscard]] Tensor taken(Match bytes) const {
+    const Match table = bytes.as(ops::kTake)[0];
+    if (!table || !table->node->fixed || table->type.shape != Dims{kLevels}) return {};
+    const std::optional<Dequantizer> index = Dequantizer::of(bytes[1]);
+    if (!index || unsigned_zero(*index) != 0) return {};
+    Tensor entries;
+    {
+      const ir::Scope frozen(copies_->target().root());
+      entries = shifted((*copies_)[table.value()], DType::kUInt8);
+    }
+    return ops::lookup_int8(as_unsigned(index->bytes), entries);
+  }
+
+  /// The sum, the difference or the product of bytes in fixed point.
+  [[nodiscard]] Tensor combined(const IntegerQuantizer& quantizer) const {
+    const Match result = quantizer.scaled.input.as(ops::kAdd, ops::kSubtract, ops::kMultiply);
+    if (!result) return {};
+    std::vector<ScaledIntegers> factors;
+    std::array<Match, 2> operands{result[0], result[1]};
+    std::array<std::optional<double>, 2> gains{1, 1};
+    for (size_t i = 0; i < 2 && !result.as(ops::kMultiply); ++i) {
+      const std::optional<ScaledIntegers> term = ScaledIntegers::of(result[i]);
+      if (!term || !term->input.as(ops::kMultiply)) return {};
+      factors.push_back(*term);
+      operands[i] = term->input[0];
+      gains[i] = term->input[1].number();
+    }
+    factors.push_back(quantizer.scaled);
+    const std::optional<Dequantizer> a = Dequantizer::of(operands[0]);
+    const std::optional<Dequantizer> b = Dequantizer::of(operands[1]);
+    const auto is_single = [](const ScaledIntegers& factor) { return factor.is_per_channel({}); };
+    if (!a || !b || !unsigned_zero(*a) || !unsigned_zero(*b) || !gains[0] || gains[0] != gains[1] ||
+        !std::ranges::all_of(factors, is_single)) {
+      return {};
+    }
+    using enum ops::Combination::Kind;
+    return ops::combine_int8(
+        as_unsigned(a->bytes), as_unsigned(b->bytes),
+        {result.as(ops::kAdd)        ? kSum
+         : result.as(ops::kSubtract) ? kDifference
+                                     : kProduct,
+         *unsigned_zero(*a), *unsigned_zero(*b), static_cast<int64_t>(*gains[0])},
+        quantizer.build(*copies_, factors));
   }
 
   /// The mean of a dequantised image over its spatial axes.

@@ -5,6 +5,8 @@
 
 #include "graph/all_ops.h"
 #include "graph/builder.h"
+#include "graph/module.h"
+#include "ops/rules.h"
 
 namespace pullback::passes {
 namespace {
@@ -119,6 +121,60 @@ std::optional<Quantizer> Quantizer::of(Match bytes) {
   const std::optional<Dims>& shape = found.input->type.shape;
   if (!shape || !bytes->type.shape || shape->size() != bytes->type.shape->size()) return {};
   return found;
+}
+
+std::optional<ScaledIntegers> ScaledIntegers::of(Match value) {
+  const Match shifted = value.as(ops::kAstype)[0].as(ops::kRightShift);
+  const Match sum = shifted[0].as(ops::kAdd);
+  const Match product = sum[0].as(ops::kMultiply);
+  const Match half = sum[1].as(ops::kWhere);
+  const Match is_negative = half[0].as(ops::kLess);
+  const Match input = product[0].as(ops::kAstype)[0];
+  if (!input || !is_negative[0].same(product) || !is_negative[1].equals(0) ||
+      value->type.dtype != DType::kInt32 || input->type.dtype != DType::kInt32 ||
+      product->type.dtype != DType::kInt64 || !input->type.shape) {
+    return {};
+  }
+  const ScaledIntegers found{input, {product[1], half[2], half[1], shifted[1]}};
+  const auto is_frozen = [](Match member) { return member->node->fixed; };
+  return std::ranges::all_of(found.members, is_frozen) ? std::optional(found) : std::nullopt;
+}
+
+bool ScaledIntegers::is_per_channel(std::optional<size_t> axis) const {
+  return std::ranges::all_of(members, [&](Match member) {
+    return passes::is_per_channel(member, *input->type.shape, axis);
+  });
+}
+
+std::optional<IntegerQuantizer> IntegerQuantizer::of(Match bytes) {
+  const Match clipped = bytes.as(ops::kAstype)[0].as(ops::kClip);
+  const Match sum = clipped[0].as(ops::kAdd);
+  const std::optional<double> zero = sum ? sum[1].number() : 0;
+  const DType dtype = bytes->type.dtype;
+  if (!clipped || !is_byte(dtype) || !zero || !is_level(*zero, dtype)) return {};
+  const std::optional<ScaledIntegers> scaled = ScaledIntegers::of(sum ? sum[0] : clipped[0]);
+  const auto is_bound = [](Match bound) {
+    return bound->node->fixed && bound->type.shape == Dims();
+  };
+  if (!scaled || !is_bound(clipped[1]) || !is_bound(clipped[2])) return {};
+  return IntegerQuantizer{*scaled, unsigned_shift(dtype), static_cast<int64_t>(*zero), clipped[1],
+                          clipped[2]};
+}
+
+ops::Requantization IntegerQuantizer::build(ir::Rewriter& copies,
+                                            const std::vector<ScaledIntegers>& factors,
+                                            int64_t channels) const {
+  const ir::Scope frozen(copies.target().root());
+  const auto member = [&](size_t i) {
+    Tensors parts;
+    for (const ScaledIntegers& factor : factors)
+      parts.push_back(broadcast_to(ravel(copies[factor.members[i].value()]), channels));
+    return concatenate(parts);
+  };
+  const Tensor bounds =
+      stack({scalar(zero, DType::kInt32), copies[low.value()], copies[high.value()]});
+  return ops::Requantization::in_integers({member(0), member(1), member(2), member(3)},
+                                          bounds + shift);
 }
 
 std::optional<DynamicQuantizer> DynamicQuantizer::of(Match bytes) {

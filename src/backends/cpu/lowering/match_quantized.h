@@ -1,7 +1,10 @@
 // What quantisers and dequantisers look like once they are expanded into arithmetic.
 #pragma once
 
+#include <array>
+
 #include "backends/cpu/lowering/int8_ops.h"
+#include "graph/rewrite.h"
 #include "passes/match.h"
 
 namespace pullback::passes {
@@ -43,6 +46,33 @@ struct Quantizer {
   Match input;  ///< In f32 and of known rank, before any relu or clip.
   float scale = 1;
   ops::Levels levels;
+};
+
+/// Integers times an `ops::FixedPoint` whose members are frozen.
+struct ScaledIntegers {
+  static std::optional<ScaledIntegers> of(Match value);
+
+  /// Whether the factor is one number, or one for each index of `axis`.
+  [[nodiscard]] bool is_per_channel(std::optional<size_t> axis) const;
+
+  Match input;  ///< In i32 and of known rank.
+  std::array<Match, 4> members;
+};
+
+/// clip(scaled + zero, low, high), as u8 or i8.
+struct IntegerQuantizer {
+  static std::optional<IntegerQuantizer> of(Match bytes);
+
+  /// With a channel for each of `factors` in turn, or `channels` for just one.
+  [[nodiscard]] ops::Requantization build(ir::Rewriter& copies,
+                                          const std::vector<ScaledIntegers>& factors,
+                                          int64_t channels = 1) const;
+
+  ScaledIntegers scaled;
+  int64_t shift;  ///< From the bytes to u8.
+  int64_t zero;
+  Match low;  ///< One frozen number.
+  Match high;
 };
 
 /// The u8 levels of input / scale + zero, where the run decides the scale and the zero point.

@@ -93,7 +93,9 @@ Tensor spatial_size(const Tensor& image, size_t axes) {
 /// runtimes have no convolutions in float64.
 bool sums_integers(const Export& e) {
   const std::string op = analysis::foreign_op(e.node);
-  return e.type().dtype == DType::kFloat64 && (op == "ConvInteger" || op == "QLinearConv");
+  return e.type().dtype == DType::kFloat64 &&
+         (op == "ConvInteger" || op == "QLinearConv" || op == "CONV_2D" ||
+          op == "DEPTHWISE_CONV_2D" || op == "TRANSPOSE_CONV");
 }
 
 /// A convolution without padding, as a product of matrices.
@@ -129,7 +131,7 @@ Form conv_transpose_form(const Export& e) {
   const std::optional<size_t> axes = spatial_axes(e);
   if (!axes) return custom_form(e);
   const Tensor& size = e.input(2);
-  if (sums_integers(e)) {  // A gradient need not be exact.
+  if (sums_integers(e)) {  // Its sums are exact up to 2^24.
     const Tensors narrow{astype(e.input(0), DType::kFloat32), astype(e.input(1), DType::kFloat32),
                          size};
     return astype(ops::kConvTranspose(narrow, e.node.attributes), DType::kFloat64);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "formats/tflite/ops/layers.h"
+#include "formats/tflite/quantized/grids.h"
 #include "graph/all_ops.h"
 #include "pullback/ops/fft.h"
 
@@ -48,6 +49,13 @@ OpOutputs Cast(const LiteNode& node) {
 OpOutputs Dequantize(const LiteNode& node) {
   if (!is_float(node.input().dtype())) throw Unsupported("of integers without a scale");
   return astype(node.input(), node.output_dtype());
+}
+
+/// `import_quantized` rounds the result, as it does that of any other op.
+OpOutputs Quantize(const LiteNode& node) {
+  if (!is_float(node.input().dtype()) || !has_levels(node.output_def()))
+    throw Unsupported("of integers without a scale");
+  return node.input();
 }
 
 OpOutputs FakeQuant(const LiteNode& node) {
@@ -121,6 +129,7 @@ void add_math_importers(LiteImporters& table) {
       {"SIN", unary<sin>, &ops::kSin},
       {"COS", unary<cos>, &ops::kCos},
       {"DEQUANTIZE", Dequantize},
+      {"QUANTIZE", Quantize},
       {"DENSIFY", unary<identity>},
       {"FAKE_QUANT", FakeQuant, nullptr, "min max num_bits narrow_range",
        "FakeQuantWithMinMaxArgs"},

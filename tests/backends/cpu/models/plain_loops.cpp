@@ -34,6 +34,14 @@ uint32_t sum_at(const Int8Loops& loops, bool depthwise, const Int8Panel& panel, 
   return sum;
 }
 
+uint8_t scaled_level(int32_t sum, const ops::FactorTable& factor, const ops::Levels& levels) {
+  using enum ops::FactorTable::Member;
+  const int64_t product = sum * *factor.at(kMultiplier, 0);
+  const int64_t steps =
+      (product + *factor.at(product < 0 ? kBelow : kAbove, 0)) >> *factor.at(kShift, 0);
+  return static_cast<uint8_t>(std::clamp(steps + levels.zero, levels.low, levels.high));
+}
+
 template <bool kDepthwise>
 void multiply_as_chosen(const Int8Panel& panel) {
   multiply_plainly(mixed_kernels().bytes, kDepthwise, panel);
@@ -65,6 +73,10 @@ void multiply_plainly(const Int8Loops& loops, bool depthwise, const Int8Panel& p
     uint8_t* const result = panel.result + row * panel.result_step;
     for (int64_t column = 0; column < panel.columns; ++column) {
       const auto sum = static_cast<int32_t>(sum_at(loops, depthwise, panel, row, column));
+      if (panel.factors.data != nullptr) {
+        result[column] = scaled_level(sum, panel.factors.from(column), panel.levels);
+        continue;
+      }
       if (panel.multiplier == nullptr) {
         std::memcpy(result + 4 * column, &sum, sizeof(sum));
         continue;

@@ -45,8 +45,8 @@ def test_case(name, cases):
 
 @pytest.mark.parametrize("project", [NEWEST, OLDEST], ids=["M2.1", "0.9.1"])
 def test_dl4j_restores_tuned_models_gives_our_outputs_and_trains_on(project, cases, tmp_path):
-    # M2.1 reads an old file's convolution over steps as if it were a new one.
-    names = [name for name in recordings.TUNINGS if name != "old"]
+    # M2.1 misreads an old file's convolution over steps, and refuses an old graph without dropout.
+    names = [name for name in recordings.TUNINGS if name not in ("old", "head_old_branches")]
     if project == OLDEST:
         names = [name for name in recordings.TUNINGS if "old" in name]
     graphs = {name: recordings.tune(name, cases, tmp_path / name).graph for name in names}
@@ -54,7 +54,7 @@ def test_dl4j_restores_tuned_models_gives_our_outputs_and_trains_on(project, cas
         for name in names:  # It reads no arrays in the newer form.
             source = cases / recordings.TUNINGS[name][0] / "x0.bin"
             (tmp_path / name / "x0.bin").write_bytes(source.read_bytes())
-    peer("run", *(tmp_path / name for name in names), project=project)
+    peer("train", *(tmp_path / name for name in names), project=project)
     for name, graph in graphs.items():
         recordings.check_outputs(tmp_path / name, graph)
 

@@ -15,9 +15,9 @@ import org.nd4j.linalg.factory.Nd4j;
  * Real DL4J, for the tests. A case is a folder with model.zip, and with its inputs and outputs as
  * x0.bin, y0.bin and so on.
  *
- * <p>"write FOLDER" writes every case, with its derivatives. "run FOLDER..." restores cases, writes
- * their outputs, and trains them for a step. "copy FILE..." reads arrays and writes them again, in
- * column-major order.
+ * <p>"write FOLDER" writes every case, with its derivatives. "run FOLDER..." restores cases and
+ * writes their outputs, and "train FOLDER..." then trains them for a step. "copy FILE..." reads
+ * arrays and writes them again, in column-major order.
  */
 final class Peer {
   private static final double STEP = 1e-6;
@@ -28,6 +28,7 @@ final class Peer {
       switch (arguments[0]) {
         case "write" -> writeAll(file);
         case "run" -> run(file);
+        case "train" -> run(file).fit();
         case "copy" -> Nd4j.saveBinary(Nd4j.readBinary(file).dup('f'), file);
         default -> throw new IllegalArgumentException("no command " + arguments[0]);
       }
@@ -118,7 +119,7 @@ final class Peer {
     }
   }
 
-  private static void run(File folder) throws IOException {
+  private static Case run(File folder) throws IOException {
     var file = new File(folder, "model.zip");
     Model model;
     try {
@@ -133,6 +134,6 @@ final class Peer {
     var restored = new Case(model, inputs.toArray(INDArray[]::new));
     restored.normalizer = ModelSerializer.restoreNormalizerFromFile(file);
     save(restored.outputs(), folder, "y");
-    restored.fit();
+    return restored;
   }
 }

@@ -28,7 +28,7 @@ import org.nd4j.linalg.dataset.api.preprocessor.DataNormalization;
 import org.nd4j.linalg.dataset.api.preprocessor.NormalizerStandardize;
 import org.nd4j.linalg.factory.Nd4j;
 
-/** The commands "write" and "run" of Peer.java, for the old form of the JSON and of arrays. */
+/** The commands "write" and "train" of Peer.java, for the old form of the JSON and of arrays. */
 final class OldPeer {
   public static void main(String[] arguments) throws IOException {
     for (int i = 1; i < arguments.length; i++) {
@@ -122,7 +122,12 @@ final class OldPeer {
       y = graph.outputSingle(x).dup();
       graph.fit(new INDArray[] {x}, new INDArray[] {y});
     } else {
-      y = ModelSerializer.restoreMultiLayerNetwork(file).output(x);
+      MultiLayerNetwork network = ModelSerializer.restoreMultiLayerNetwork(file);
+      y = network.output(x).dup();
+      network.fit(x, y);
+    }
+    if (normalizer != null) {
+      normalizer.revertLabels(y);
     }
     Nd4j.saveBinary(y, new File(folder, "y0.bin"));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "analysis/pictures.h"
 #include "analysis/queries.h"
 #include "data/shuffle.h"
 #include "data/text.h"
@@ -39,6 +40,11 @@ Dims shape_for(const ir::Module& module, const ir::Value* input, const MadeUpSha
   if (!shape.empty() && (options.batch_size || shape[0] == kUnknown))
     shape[0] = options.batch_size.value_or(1);
   constexpr int64_t kUsualLength = 64;
+  if (shape.size() == 4 && shape.contains(kUnknown) && input == module.inputs()[0]) {
+    const size_t height = shape[1] == kUnknown || shape[3] == 1 || shape[3] == 3 ? 1 : 2;
+    if (const auto size = analysis::bounded_picture_size(module, {kUsualLength, kUsualLength}))
+      std::ranges::copy(*size, shape.begin() + height);
+  }
   std::ranges::replace(shape, kUnknown, kUsualLength);
   return shape;
 }

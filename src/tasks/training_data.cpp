@@ -81,6 +81,36 @@ Graph with_text_head(const Graph& graph, int64_t width, HeadOptions head) {
   return with_new_head(graph, width, head);
 }
 
+/// For arrays. If the old classifier scores each step or pixel, the labels may have a class or a
+/// vector for each too, or else one for the whole example.
+Graph with_array_head(const Graph& graph, const dataset::LabelInfo& labels, int64_t width,
+                      HeadOptions head, bool may_be_classes) {
+  ir::Module& module = *ir::module_of(graph);
+  const ir::Scope temporary(ir::temporary_nodes(module));
+  const analysis::Head old =
+      analysis::head_of(head.output.defined() ? head.output : analysis::default_output(module));
+  const std::optional<transform::Classifier> classifier = transform::find_classifier(old);
+  const std::optional<int64_t> axis =
+      classifier ? transform::axis_of_scores(*classifier, old) : std::nullopt;
+  if (!axis || !head.pool.empty()) return with_new_head(graph, width, head);
+  const Dims& row = labels.row_shape;
+  const bool has_all_axes = std::ssize(row) == old.logits.rank() - 1;
+  const bool chooses =
+      may_be_classes && labels.whole &&
+      (old.kind == analysis::Head::kSoftmax || old.kind == analysis::Head::kLogSoftmax);
+  if (has_all_axes && (!chooses || row[*axis - 1] > 1)) {
+    head.keep_activation = chooses && labels.least >= 0 && labels.most <= 1;
+    return with_new_head(graph, row[*axis - 1], head);
+  }
+  if (product(row) == 1 || labels.distributions || !(chooses || head.keep_activation))
+    return with_pooled_head(graph, width, head);
+  constexpr double kMostClasses = 1 << 20;
+  if (labels.most >= kMostClasses) fail("labels up to {} are too many for classes", labels.most);
+  head.keep_activation = true;
+  return with_new_head(
+      graph, std::max(std::ssize(labels.classes), static_cast<int64_t>(labels.most) + 1), head);
+}
+
 /// For pictures and sound, whose models may give scores for each pixel or step.
 Graph with_media_head(const Graph& graph, const dataset::LabelInfo& labels, int64_t width,
                       const HeadOptions& head) {
@@ -178,7 +208,9 @@ Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData&
   const dataset::Examples& examples = dataset::examples_of(data);
   if (!examples.preprocessing["text"].is_null()) return with_text_head(graph, width, head);
   const bool has_media = examples.are_pictures() || !examples.preprocessing["sound"].is_null();
-  return has_media ? with_media_head(graph, info, width, head) : with_new_head(graph, width, head);
+  if (has_media) return with_media_head(graph, info, width, head);
+  return with_array_head(graph, info, width, head,
+                         objective.losses.empty() || task == TaskType::kClasses);
 }
 
 }  // namespace pullback::tasks

@@ -288,4 +288,19 @@ std::optional<Classifier> find_classifier(const Head& head) {
   return ClassifierSearch(head).from(ir::value_of(head.logits));
 }
 
+std::optional<int64_t> axis_of_scores(const Classifier& classifier, const Head& head) {
+  const Dims logits = ir::type_of(head.logits).shape.value_or(Dims());
+  if (logits.size() < 3 || classifier.token_choice != nullptr) return std::nullopt;
+  const int64_t last = std::ssize(logits) - 1;
+  if (classifier.convolves) {
+    if (product(logits.sub(2)) == 1) return std::nullopt;
+    return head.axis.value_or(1) == 1 ? 1 : last;
+  }
+  const Dims features = classifier.features->type.shape.value_or(Dims());
+  if (features.size() != 3 || logits.size() != 3) return std::nullopt;
+  const bool steps_moved =
+      logits[1] != kUnknown && logits[1] != features[1] && logits[2] == features[1];
+  return head.axis == 1 || steps_moved ? 1 : last;
+}
+
 }  // namespace pullback::transform

@@ -30,4 +30,8 @@ struct Classifier {
 /// of pooled tokens.
 std::optional<Classifier> find_classifier(const analysis::Head& head);
 
+/// For a classifier that scores each step or pixel: the axis of the logits along which the scores
+/// lie, which is 1 or the last. Nothing for any other.
+std::optional<int64_t> axis_of_scores(const Classifier& classifier, const analysis::Head& head);
+
 }  // namespace pullback::transform

@@ -240,10 +240,8 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
                                        : log_softmax(y);
   }
   // The classes stay before the pixels or the steps, if the old ones were.
-  const bool classes_first = spatial ? !dense && old.axis.value_or(1) == 1
-                                     : replaces && !each_token && rank == 3 && old.axis == 1 &&
-                                           chosen == nullptr && old.logits.has_rank() &&
-                                           old.logits.rank() == 3;
+  const bool classes_first =
+      replaces && (spatial || !each_token) && transform::axis_of_scores(classifier, old) == 1;
   if (classes_first) y = moveaxis(y, -1, 1);
   const std::string name =
       replaces && !old.argmax && !output.name().empty() ? output.name() : "logits";

@@ -129,6 +129,12 @@ def arrays_of(source, classes, *axes):
     return arrays | {"y": np.arange(48 * np.prod(axes, dtype=int)).reshape(48, *axes) % classes}
 
 
+def one_hot_steps(source):
+    """Labels as DL4J has them for sequences: [examples, classes, steps]."""
+    arrays = arrays_of(source, 3, 5)
+    return arrays | {"y": np.eye(3, dtype="f")[arrays["y"]].transpose(0, 2, 1)}
+
+
 # By name: a case, its data, and the options for `fine_tune`.
 TUNINGS = {
     "plain": ("model_classifier", lambda case: table_of(case, 3), {}),
@@ -158,6 +164,8 @@ TUNINGS = {
     "head_graph": ("multi_hybrid", lambda case: arrays_of(case, 3), {"new_head": True}),
     "steps": ("model_tagger", lambda case: arrays_of(case, 4, 5), {}),
     "head_steps": ("model_tagger", lambda case: arrays_of(case, 3, 5), {"new_head": True}),
+    "head_one_hot_steps": ("model_tagger", one_hot_steps, {"new_head": True}),
+    "head_whole_sequences": ("model_tagger", lambda case: arrays_of(case, 3), {"new_head": True}),
     "head_pixels": ("model_segmenter", lambda case: arrays_of(case, 3, 3, 2), {"new_head": True}),
     "old": ("old_sequences", lambda case: arrays_of(case, 3), {}),
     "head_old": (

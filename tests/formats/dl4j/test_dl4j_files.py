@@ -96,7 +96,9 @@ def test_two_custom_layers_with_parameters_are_refused(edited):
         for index in 0, 1:
             layer(index, **{"@class": f"com.example.Layer{index}"})(network)
 
-    with pytest.raises(pb.Error, match="share the parameters: com.example.Layer0 com.example.Layer1"):
+    with pytest.raises(
+        pb.Error, match="share the parameters: com.example.Layer0 com.example.Layer1"
+    ):
         pb.load(edited("output", change))
 
 

@@ -72,7 +72,10 @@ def test_simple_rnn_with_layer_norms(cases, tmp_path):
     network["confs"][0]["layer"]["hasLayerNorm"] = True
     flat = recordings.waves([24])
     pb.save_arrays(tmp_path / "flat.bin", {"": flat})
-    members = {"configuration.json": network, "coefficients.bin": (tmp_path / "flat.bin").read_bytes()}
+    members = {
+        "configuration.json": network,
+        "coefficients.bin": (tmp_path / "flat.bin").read_bytes(),
+    }
     graph = pb.load(write_archive(tmp_path / "m.zip", members))
     [x] = recordings.arrays_in(source.parent, "x")
     weight, recurrent, bias, gain, recurrent_gain = np.split(flat, [6, 15, 18, 21])
@@ -161,6 +164,8 @@ def test_sample_runs(name, shape, output):
 @needs_samples
 @pytest.mark.parametrize("name", ["SyntheticCNN{}_100b4", "SyntheticBidirectionalRNNGraph{}_100b6"])
 def test_sample_gives_its_recorded_output(name):
-    x, y = (pb.load_arrays(SAMPLES / f"{name.format(end)}.bin")[""] for end in ("_Input", "_Output"))
+    x, y = (
+        pb.load_arrays(SAMPLES / f"{name.format(end)}.bin")[""] for end in ("_Input", "_Output")
+    )
     graph = pb.load(SAMPLES / f"{name.format('')}.bin")
     recordings.assert_close(run(graph, {"input": x}), [y])

@@ -10,6 +10,8 @@ from tiny import call
 
 import pullback as pb
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*the tuned model is")
+
 
 def tuned(name, cases, tmp_path):
     result = recordings.tune(name, cases, tmp_path)
@@ -113,7 +115,9 @@ def test_a_normalizer_keeps_its_class_under_a_new_head(cases, tmp_path):
     assert members["normalizer.bin"].startswith(b"\0\nNORMALIZER\0\0\0\1\0\7MIN_MAX\1")
     old = pb.summary(pb.load(cases / "min_max/model.zip"))["scaling"]
     assert pb.summary(graph)["scaling"]["inputs"] == old["inputs"]
-    assert pb.summary(graph)["scaling"]["outputs"]["layer1"]["offsets"][0] == pytest.approx(500, 0.05)
+    assert pb.summary(graph)["scaling"]["outputs"]["layer1"]["offsets"][0] == pytest.approx(
+        500, 0.05
+    )
 
 
 def test_a_spread_that_dl4j_would_raise_goes_into_the_weights(cases, tmp_path):
@@ -131,6 +135,29 @@ def test_a_new_head_drops_what_it_does_not_read(cases, tmp_path):
     network = configuration_of(tmp_path / "model.zip")
     assert (network["networkInputs"], list(network["vertices"])) == (["b"], ["right", "kind"])
     assert graph.outputs[0].shape == (None, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "classes"),
+    [
+        ("head_steps", (3, 3, 5), ["LSTM", "RnnOutputLayer"]),
+        ("head_one_hot_steps", (3, 3, 5), ["LSTM", "RnnOutputLayer"]),
+        ("head_whole_sequences", (3, 3), ["LSTM", "GlobalPoolingLayer", "OutputLayer"]),
+        ("head_pixels", (3, 3, 3, 2), ["ConvolutionLayer", "ConvolutionLayer", "CnnLossLayer"]),
+        ("head_pooled", (3, 3), ["ConvolutionLayer", "GlobalPoolingLayer", "OutputLayer"]),
+        ("head_behind", (3, 3), ["DenseLayer", "OutputLayer"]),
+    ],
+)
+def test_a_new_head_fits_the_labels(name, shape, classes, cases, tmp_path):
+    result, graph, _ = tuned(name, cases, tmp_path)
+    layers = [holder["layer"] for holder in configuration_of(tmp_path / "model.zip")["confs"]]
+    assert [layer["@class"].rpartition(".")[2] for layer in layers] == classes
+    assert run(graph, feeds_for(graph, tmp_path))[0].shape == shape
+    assert result.before["loss"] == pytest.approx(np.log(3))
+
+
+def test_bench_makes_up_pictures_that_fit(cases):
+    assert "1,3,12,12" in call("bench", cases / "model_pictures/model.zip").stdout
 
 
 def test_a_head_that_dl4j_cannot_hold_asks_for_onnx(cases, tmp_path):

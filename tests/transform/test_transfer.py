@@ -161,7 +161,7 @@ def test_the_command_tunes_an_encoder_on_a_table_of_text():
         "--lora",
         2,
     ]
-    assert "only be written as ONNX" in error_of(*arguments, "-o", "tuned.pb")
+    assert "what is written is ONNX" in error_of(*arguments, "-o", "tuned.pb")
     report = result(*arguments, "--lr", 0.05, "-o", "tuned.onnx")
     assert report["parameter_count"] == 2 * 6 * 2 + 6 * 2 + 2
     Path("tokenizer.json").unlink()

@@ -31,12 +31,12 @@ Tensor randomized_relu(const Tensor& x, Settings settings) {
   return maximum(x, (settings.number("l", 1.0 / 8) + settings.number("u", 1.0 / 3)) / 2);
 }
 
-struct NamedActivation {
+struct Dl4jActivation {
   std::string_view name;
   Tensor (*apply)(const Tensor&, Settings);
 };
 
-constexpr NamedActivation kActivations[] = {
+constexpr Dl4jActivation kActivations[] = {
     {"cube", [](const Tensor& x, Settings) { return square(x) * x; }},
     {"elu", [](const Tensor& x, Settings its) { return elu(x, its.number("alpha", 1)); }},
     {"gelu",
@@ -66,7 +66,7 @@ constexpr NamedActivation kActivations[] = {
 };
 
 layers::Activation named(const std::string& name, const JavaObject& settings) {
-  const auto* found = std::ranges::find(kActivations, name, &NamedActivation::name);
+  const auto* found = std::ranges::find(kActivations, name, &Dl4jActivation::name);
   if (found == std::end(kActivations))
     throw formats::Unsupported("the activation " + (settings.defined() ? settings.type() : name));
   return [found, settings](const Tensor& x) { return found->apply(x, settings); };

@@ -18,8 +18,8 @@ constexpr const char* kNormalizer = "normalizer.bin";
 constexpr const char* kMetadata = "pullback.json";
 
 /// A network without parameters has an empty member.
-Coefficients read_coefficients(const data::ZipArchive& zip) {
-  Coefficients found{.bytes = zip.read(kCoefficients)};
+CoefficientFile read_coefficients(const data::ZipArchive& zip) {
+  CoefficientFile found{.bytes = zip.read(kCoefficients)};
   if (found.bytes.empty()) return found;
   data::located(kCoefficients, [&] {
     data::JavaReader reader(found.bytes);
@@ -74,7 +74,7 @@ bool Dl4jArchive::is_one(std::string_view bytes) {
 }
 
 Dl4jArchive::Dl4jArchive(std::shared_ptr<const platform::MappedFile> mapped,
-                         Coefficients& coefficients)
+                         CoefficientFile& coefficients)
     : ModelFile(std::move(mapped)) {
   std::string packed;
   data::located(main()->path(), [&] {
@@ -215,7 +215,7 @@ std::shared_ptr<const formats::ModelFile> Dl4jArchive::with_head(const NewHead& 
   return copy;
 }
 
-std::string Dl4jArchive::coefficients_with(const Coefficients& old,
+std::string Dl4jArchive::coefficients_with(const CoefficientFile& old,
                                            const formats::Weights& changed) const {
   int64_t count = 0;
   for (const PlacedParameter& parameter : layout_) count += product(parameter.shape);

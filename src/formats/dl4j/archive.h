@@ -8,7 +8,7 @@
 namespace pullback::dl4j {
 
 /// The elements of coefficients.bin, with what comes before them.
-struct Coefficients {
+struct CoefficientFile {
   [[nodiscard]] std::string_view elements() const {
     return std::string_view(bytes).substr(header_size);
   }
@@ -25,7 +25,7 @@ class Dl4jArchive : public formats::ModelFile {
   static bool is_one(std::string_view bytes);
 
   /// Gives the coefficients to the caller, and does not keep them.
-  Dl4jArchive(std::shared_ptr<const platform::MappedFile> mapped, Coefficients& coefficients);
+  Dl4jArchive(std::shared_ptr<const platform::MappedFile> mapped, CoefficientFile& coefficients);
 
   [[nodiscard]] const Dl4jNetwork& network() const { return *network_; }
   [[nodiscard]] const NeededShapes& shapes() const { return *shapes_; }
@@ -47,7 +47,7 @@ class Dl4jArchive : public formats::ModelFile {
  private:
   void set_network(Dl4jNetwork network);
   void check_normalizer();
-  [[nodiscard]] std::string coefficients_with(const Coefficients& old,
+  [[nodiscard]] std::string coefficients_with(const CoefficientFile& old,
                                               const formats::Weights& changed) const;
   [[nodiscard]] formats::Metadata entries_to_keep(formats::Metadata added) const;
 

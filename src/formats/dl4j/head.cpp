@@ -59,9 +59,9 @@ HeadPlace find_place(const Dl4jNetwork& network, const NewHead& head) {
 }
 
 /// Writes layers in the form of the file, which DL4J is to train as it did the last of the old.
-class HeadWriter {
+class HeadLayers {
  public:
-  HeadWriter(const NewHead& head, const HeadPlace& place, const Dl4jVertex& model)
+  HeadLayers(const NewHead& head, const HeadPlace& place, const Dl4jVertex& model)
       : head_(head),
         old_(place.vertex->body.innermost()),
         replaces_(place.replaces),
@@ -249,7 +249,7 @@ std::optional<HeadedNetwork> with_head_layers(const Dl4jNetwork& network, const 
       model = &vertex;
   }
   if (place.vertex == nullptr || model == nullptr) return std::nullopt;
-  const HeadWriter writer(head, place, *model);
+  const HeadLayers writer(head, place, *model);
   const Json::Members layers = writer.layers();
   if (layers.empty()) return std::nullopt;
 

@@ -19,7 +19,7 @@ class Dl4jTranslator {
     }
   }
 
-  void add_parameters(const Coefficients& coefficients) {
+  void add_parameters(const CoefficientFile& coefficients) {
     for (const PlacedParameter& parameter : file_.layout()) {
       const auto slot = std::make_shared<ir::Slot>();
       slot->key = parameter.name;
@@ -166,7 +166,7 @@ class Dl4jTranslator {
 std::shared_ptr<const formats::ModelFile> load(ir::Module& module,
                                                std::shared_ptr<const platform::MappedFile> file,
                                                const LoadOptions& /*options*/) {
-  Coefficients coefficients;
+  CoefficientFile coefficients;
   const auto archive = std::make_shared<Dl4jArchive>(std::move(file), coefficients);
   Dl4jTranslator translator(*archive, module, coefficients.header.dtype);
   data::located(module.label, [&] { translator.add_parameters(coefficients); });

@@ -89,9 +89,9 @@ Tensor ResponseNorm(const Dl4jNode& node) {
 Tensor GlobalPooling(const Dl4jNode& node) {
   const JavaObject& layer = node.settings;
   const Tensor& x = node.input();
-  const Axes axes = layer.has("poolingDimensions") ? Axes(layer["poolingDimensions"].integers())
-                    : x.has_rank()                 ? Axes(iota(x.rank()).sub(2).to_vector())
-                                                   : Axes(arange(2, rank_of(x)));
+  const Json& given = layer["poolingDimensions"];
+  const Tensor axes = given.is_null() ? (x.has_rank() ? arange(2, x.rank()) : arange(2, rank_of(x)))
+                                      : Tensor::from(given.integers());
   const bool keeps = !layer.flag("collapseDimensions", true);
   const std::string type = layer.text("poolingType");
   if (type == "MAX") return max(x, axes, keeps);

@@ -79,7 +79,7 @@ Tensor Reshape(const Dl4jNode& node) {
 Tensor L2Normalize(const Dl4jNode& node) {
   const Tensor& x = node.input();
   const Shape given = node.settings["dimension"].integers();
-  const Axes axes = given.empty() ? Axes(arange(1, rank_of(x))) : Axes(given);
+  const Tensor axes = given.empty() ? arange(1, rank_of(x)) : Tensor::from(given);
   return x / maximum(root(sum(square(x), axes, true), 2), node.settings.number("eps", 1e-8));
 }
 

@@ -9,8 +9,8 @@ namespace pullback::dl4j {
 namespace {
 
 /// How a layer's window slides over `rank` axes.
-struct SlidingWindow {
-  SlidingWindow(const JavaObject& layer, size_t rank)
+struct LayerWindow {
+  LayerWindow(const JavaObject& layer, size_t rank)
       : kernel(layer.lengths(layer.has("kernel") ? "kernel" : "kernelSize", rank)),
         window{.strides = layer.lengths("stride", rank),
                .dilations = layer.lengths("dilation", rank, 1, 1)} {
@@ -45,7 +45,7 @@ struct SlidingWindow {
 
 template <size_t kRank>
 ExampleShape takes_windows(const JavaObject& layer, const ExampleShape& gives) {
-  const SlidingWindow sliding(layer, kRank);
+  const LayerWindow sliding(layer, kRank);
   const bool last = has_channels_last(layer);
   const ExampleShape result = gives.size() == kRank + 1 ? gives : ExampleShape(kRank + 1);
   ExampleShape spatial;
@@ -96,7 +96,7 @@ Tensor Convolution(const Dl4jNode& node) {
   Tensor filter = node.parameter("W");
   if (has_kernel_first(node.settings, kRank)) filter = layers::filter_from_kernel(filter);
   return finished(node, conv(node.as_features(image_of(node, kRank)), filter,
-                             SlidingWindow(node.settings, kRank).window));
+                             LayerWindow(node.settings, kRank).window));
 }
 
 template <size_t kRank>
@@ -114,7 +114,7 @@ Tensor Deconvolution(const Dl4jNode& node) {
   return finished(node,
                   layers::transposed_conv(image_of(node, kRank),
                                           kRank == 2 ? weight : layers::filter_from_kernel(weight),
-                                          SlidingWindow(node.settings, kRank).window));
+                                          LayerWindow(node.settings, kRank).window));
 }
 
 ParameterSpecs depthwise_parameters(const JavaObject& layer) {
@@ -124,7 +124,7 @@ ParameterSpecs depthwise_parameters(const JavaObject& layer) {
 
 Tensor Depthwise(const Dl4jNode& node) {
   return finished(node, layers::depthwise_conv(image_of(node, 2), node.parameter("W"),
-                                               SlidingWindow(node.settings, 2).window));
+                                               LayerWindow(node.settings, 2).window));
 }
 
 ParameterSpecs separable_parameters(const JavaObject& layer) {
@@ -136,14 +136,14 @@ ParameterSpecs separable_parameters(const JavaObject& layer) {
 Tensor Separable(const Dl4jNode& node) {
   const Tensor each =
       layers::depthwise_conv(image_of(node, 2), transpose(node.parameter("W"), {2, 3, 1, 0}),
-                             SlidingWindow(node.settings, 2).window);
+                             LayerWindow(node.settings, 2).window);
   return finished(node, conv(each, node.parameter("pW")));
 }
 
 template <size_t kRank>
 Tensor Subsampling(const Dl4jNode& node) {
   const JavaObject& layer = node.settings;
-  const auto [kernel, window] = SlidingWindow(layer, kRank);
+  const auto [kernel, window] = LayerWindow(layer, kRank);
   // Only the layer for volumes has dropout.
   const Tensor x = kRank == 3 ? image_of(node, kRank) : from_format(layer, node.input(kRank + 2));
   const std::string type = layer.text("poolingType");
@@ -175,7 +175,7 @@ ParameterSpecs local_parameters(const JavaObject& layer) {
 template <size_t kRank>
 Tensor LocallyConnected(const Dl4jNode& node) {
   const JavaObject& layer = node.settings;
-  const auto [kernel, window] = SlidingWindow(layer, kRank);
+  const auto [kernel, window] = LayerWindow(layer, kRank);
   const Shape size = layer.lengths("outputSize", kRank);
   // A dilation shortens the result, but DL4J reads each window without gaps.
   const Shape before = layer.lengths("padding", kRank, 0);
@@ -220,7 +220,7 @@ ParameterSpecs primary_capsule_parameters(const JavaObject& layer) {
 Tensor PrimaryCapsules(const Dl4jNode& node) {
   const JavaObject& layer = node.settings;
   Tensor y = conv(node.input(4), layers::filter_from_kernel(node.parameter("weight")),
-                  SlidingWindow(layer, 2).window);
+                  LayerWindow(layer, 2).window);
   y = layers::add_channel_bias(y, node.optional_parameter("bias"));
   if (layer.flag("useRelu", false)) y = leaky_relu(y, layer.number("leak", 0));
   return squash(reshape(y, ops::joined({size_of(y, 0), layer.length("capsules"),

@@ -19,6 +19,9 @@ OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 LOSS_AND_NORM = 8
 STARTED = time.time()
 
+# Otherwise PoCL compiles each kernel once more, for the size of its groups.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+
 
 @pytest.fixture(scope="session")
 def device(request):

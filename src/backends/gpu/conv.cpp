@@ -43,16 +43,7 @@ struct ConvSetup {
   std::shared_ptr<Routine> library;
 };
 
-/// cuDNN gains only where it may use tensor cores, and where the work outweighs its launches.
-bool suits_cudnn(const Call& call, const ConvTriple<Dims>& shapes) {
-  constexpr double kLeast = 1 << 28;
-  const DType dtype = call.input().dtype;
-  const double multiply_adds = static_cast<double>(product(shapes.output)) *
-                               static_cast<double>(product(shapes.filter.sub(1)));
-  return (item_size(dtype) == 2 || (dtype == DType::kFloat32 && may_round(call))) &&
-         shapes.filter[1] % 8 == 0 && multiply_adds >= kLeast;
-}
-
+/// cuDNN runs only if it is asked for, since it has not been measured beside our own kernels.
 std::shared_ptr<Routine> library_for(const Call& call, const ConvSetup& setup,
                                      const ConvTriple<Dims>& shapes) {
   const ops::Geometry& axes = setup.geometry;
@@ -60,7 +51,7 @@ std::shared_ptr<Routine> library_for(const Call& call, const ConvSetup& setup,
     const int64_t room = axis.input + 2 * axis.before - (axis.kernel - 1) * axis.dilation - 1;
     return axis.before >= 0 && room >= 0 && room / axis.stride + 1 == axis.output;
   };
-  if (!asks_for_library("PULLBACK_GPU_CONVOLUTIONS").value_or(suits_cudnn(call, shapes)) ||
+  if (!asks_for_library("PULLBACK_GPU_CONVOLUTIONS").value_or(false) ||
       !std::ranges::all_of(axes, is_symmetric))
     return nullptr;
   const LibraryConvolution wanted{

@@ -74,11 +74,14 @@ double cycles_of(const TileWork& work, TileChoice tiling, int64_t units, Cores c
 TileChoice tiling_of(const Gpu& gpu, const Contraction& p, const TileWork& work, Cores cores) {
   static constexpr TileShape kShapes[] = {{64, 32}, {64, 64}, {128, 64}, {128, 32}};
   constexpr int64_t kMostGroupsInUnit = 6;
+  constexpr int64_t kManyRows = 1024;
   const GpuProperties& device = gpu.properties();
-  // Wide elements would not fit in a group's memory otherwise, and OpenCL compiles slowly.
-  const std::span<const TileShape> shapes =
-      item_size(p.a.dtype) == 8 ? std::span(kShapes).subspan(0, 1)
-                                : std::span(kShapes).subspan(1, device.api == "cuda" ? 3 : 1);
+  // Wide elements fit in a group's memory only with the first shape. OpenCL compiles slowly, so
+  // small products share the second.
+  const size_t choices = device.api == "cuda" || work.rows >= kManyRows ? 3 : 1;
+  const std::span<const TileShape> shapes = item_size(p.a.dtype) == 8
+                                                ? std::span(kShapes).subspan(0, 1)
+                                                : std::span(kShapes).subspan(1, choices);
   const bool may_cut = p.y.dense();
   TileChoice best{};
   double least = HUGE_VAL;
@@ -136,8 +139,9 @@ QuadLayout layout_of_b(const Contraction& p) {
 bool splits_floats(const Gpu& gpu) {
   // On other GPUs, TF32 is not three times as fast as float32.
   const int architecture = gpu.properties().architecture;
-  return (architecture == 80 || architecture == 90 || architecture == 100) &&
-         std::getenv("PULLBACK_GPU_SPLIT_FLOATS") != nullptr;
+  const char* asked = std::getenv("PULLBACK_GPU_SPLIT_FLOATS");
+  return (architecture == 80 || architecture == 90 || architecture == 100) && asked != nullptr &&
+         std::string_view(asked) == "1";
 }
 
 void multiply_tiles(ir::Call& call, const Contraction& p, const DeviceEpilogue& epilogue) {

@@ -19,6 +19,7 @@ CASES = {
     "strided_1x1": ((2, 8, 7, 6), (12, 8, 1, 1), {"strides": [2, 2]}),
     "long_sum": ((1, 128, 3, 3), (8, 128, 3, 3), PADDED),
     "many_pixels": ((2, 4, 40, 41), (4, 4, 2, 2), {}),
+    "large_tiles": ((1, 116, 32, 32), (64, 116, 3, 3), PADDED),
     "odd": ((2, 3, 13, 14), (5, 3, 3, 2), UNEVEN),
     "shared_factor": ((2, 3, 13, 14), (5, 3, 4, 3), SHARED_FACTOR),
     "stride_past_the_image": ((1, 3, 2, 3), (5, 3, 2, 2), {"strides": [5, 4], **PADDED}),
@@ -73,13 +74,14 @@ def test_a_transposed_layer_gives_its_bias_to_pixels_without_taps(device):
 
 
 @pytest.mark.hardware
-@pytest.mark.parametrize("way", ["own", "library"])
+@pytest.mark.parametrize("way", ["own", "split", "library"])
 @pytest.mark.parametrize(
     ("dtype", "precision", "tolerance"),
     [("float32", "float32", 1e-5), ("float32", "bfloat16", 1e-2), ("float16", "float32", None)],
 )
 def test_large_layers(device, monkeypatch, way, dtype, precision, tolerance):
-    monkeypatch.setenv("PULLBACK_GPU_CONVOLUTIONS", way)
+    monkeypatch.setenv("PULLBACK_GPU_CONVOLUTIONS", "library" if way == "library" else "own")
+    monkeypatch.setenv("PULLBACK_GPU_SPLIT_FLOATS", "1" if way == "split" else "0")
     for case in [
         ((8, 64, 28, 28), (128, 64, 3, 3), PADDED),
         ((8, 32, 57, 56), (32, 32, 3, 3), {"strides": [2, 2], **PADDED}),

@@ -128,7 +128,7 @@ def test_the_library_takes_a_transposed_view(device, monkeypatch):
 
 
 @pytest.mark.hardware
-@pytest.mark.parametrize("way", ["own", "library"])
+@pytest.mark.parametrize("way", ["own", "split", "library"])
 @pytest.mark.parametrize(
     ("dtype", "precision", "tolerance"),
     [
@@ -139,7 +139,8 @@ def test_the_library_takes_a_transposed_view(device, monkeypatch):
     ],
 )
 def test_large_layers(device, monkeypatch, way, dtype, precision, tolerance):
-    monkeypatch.setenv("PULLBACK_GPU_PRODUCTS", way)
+    monkeypatch.setenv("PULLBACK_GPU_PRODUCTS", "library" if way == "library" else "own")
+    monkeypatch.setenv("PULLBACK_GPU_SPLIT_FLOATS", "1" if way == "split" else "0")
     for left, right in [((2, 500, 384), (384, 1000)), ((3, 130, 259), (3, 259, 141))]:
         shapes = [left, right, right[-1:], (*left[:-1], right[-1])]
         check_with_gradients(

@@ -60,7 +60,10 @@ class CudnnConvolution final : public Routine {
       return succeeded(PULLBACK_TRY_CUDNN(cudnnSetTensorNdDescriptor, image, type, rank,
                                           narrowed(shape).data(), narrowed(strides).data()));
     };
-    const bool is_exact = c.dtype == DType::kFloat32 && !c.may_round;
+    // The default allows TF32.
+    const cudnnMathType_t math = c.dtype != DType::kFloat32 ? CUDNN_TENSOR_OP_MATH
+                                 : c.may_round              ? CUDNN_DEFAULT_MATH
+                                                            : CUDNN_FMA_MATH;
     return describe_image(input_, c.input) && describe_image(output_, c.output) &&
            succeeded(PULLBACK_TRY_CUDNN(cudnnSetFilterNdDescriptor, filter_, type,
                                         CUDNN_TENSOR_NHWC, rank, narrowed(c.filter).data())) &&
@@ -70,8 +73,7 @@ class CudnnConvolution final : public Routine {
                                         CUDNN_DATA_FLOAT)) &&
            succeeded(PULLBACK_TRY_CUDNN(cudnnSetConvolutionGroupCount, window_,
                                         static_cast<int>(c.groups))) &&
-           succeeded(PULLBACK_TRY_CUDNN(cudnnSetConvolutionMathType, window_,
-                                        is_exact ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH)) &&
+           succeeded(PULLBACK_TRY_CUDNN(cudnnSetConvolutionMathType, window_, math)) &&
            succeeded(measure_workspace()) && workspace_ <= kLargestWorkspace;
   }
 

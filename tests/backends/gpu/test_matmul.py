@@ -64,7 +64,12 @@ def test_integer_sums_wrap(device, dtype, left, right):
 @pytest.mark.usefixtures("own_kernels")
 @pytest.mark.parametrize(
     ("left", "right"),
-    [((200, 164), (164, 172)), ((12, 36_004), (36_004, 12)), ((3, 2, 68, 132), (2, 132, 100))],
+    [
+        ((200, 164), (164, 172)),
+        ((64, 2048), (2048, 64)),
+        ((12, 36_004), (36_004, 12)),
+        ((3, 2, 68, 132), (2, 132, 100)),
+    ],
 )
 def test_tiles_with_their_gradients(device, left, right):
     check_with_gradients(device, pb.matmul, normal(*left), normal(*right), tolerance=1e-5)

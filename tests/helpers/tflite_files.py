@@ -214,7 +214,7 @@ class TfliteReader:
 
     def operators(self):
         names = {code: name for name, (code, _) in OPS.items()}
-        codes = [each.number(3) for each in self.root.tables(1)]
+        codes = [max(each.number(0, "b"), each.number(3)) for each in self.root.tables(1)]
         used = [codes[op.number(0)] for op in self.root.tables(2)[0].tables(3)]
         return [names.get(code, code) for code in used]
 

@@ -2,6 +2,8 @@
 
 import csv
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +13,8 @@ from packaged_models import unpacked
 from paths import ROOT
 from picture_tables import write_table
 from PIL import Image
-from tflite_files import TfliteReader, unzipped
-from tflite_models import described_cnn, mlp, normal, write_colours, written
+from tflite_files import TfliteReader, unzipped, zipped
+from tflite_models import COLOURS, described_cnn, mlp, normal, write_colours, written
 from tiny import blobs
 
 import pullback
@@ -83,6 +85,31 @@ def test_new_weights_in_a_published_model(name):
     assert TfliteReader(after).metadata() == TfliteReader(before).metadata()
     assert unzipped(after) == unzipped(before)
     assert len(after) < 1.05 * len(before)
+
+
+def in_mediapipe(task, model, picture):
+    package = unpacked("mediapipe==0.10.14", (".so", ".0"))
+    script = Path(__file__).with_name("run_mediapipe_task.py")
+    return subprocess.check_output([sys.executable, script, package, task, model, picture])
+
+
+def test_mediapipe_names_the_classes_of_a_new_head():
+    graph = pullback.load(written("model.tflite", described_cnn()))
+    pullback.fine_tune(graph, write_colours(), new_head=True, **QUICK | {"epochs": 10})
+    for colour in COLOURS:
+        ranking = in_mediapipe("image_classifier", "tuned.tflite", f"colours/{colour}/0.png")
+        assert min(COLOURS, key=lambda name: ranking.index(name.encode())) == colour
+
+
+def test_mediapipe_opens_a_saved_bundle():
+    members = {
+        "hand_detector.tflite": mediapipe_model("palm_detection_full").read_bytes(),
+        "hand_landmarks_detector.tflite": mediapipe_model("hand_landmark_lite").read_bytes(),
+    }
+    graph = pullback.load(written("a.task", zipped(members)), signature="hand_landmarks_detector")
+    pullback.set_value(graph.parameters[0], pullback.get_value(graph.parameters[0]) / 2)
+    graph.save("saved.task")
+    assert in_mediapipe("hand_landmarker", "saved.task", f"{write_colours()}/red/0.png") == b""
 
 
 def distance_in_litert(path):

@@ -1,131 +1,33 @@
 #include "formats/samediff/flat_graph.h"
 
-#include <flatbuffers/flatbuffers.h>
-
 #include <algorithm>
-#include <bit>
 
 #include "data/arrays.h"
+#include "formats/common/flatbuffer.h"
 #include "tensor/fail.h"
 
 namespace pullback::samediff {
 namespace {
 
-static_assert(std::endian::native == std::endian::little);
+using formats::FlatTable;
 
-using flatbuffers::Offset;
-using flatbuffers::Vector;
-
-class FlatReader {
- public:
-  explicit FlatReader(std::string_view bytes)
-      : verifier(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size(), 1, UINT32_MAX),
-        allowance_(4 * bytes.size()) {}
-
-  static void require(bool verified) {
-    if (!verified) fail("this SameDiff file is damaged or cut short");
-  }
-
-  /// Offsets may share a target, so a small file could otherwise stand for a huge graph.
-  void spend(size_t size) {
-    require(size <= allowance_);
-    allowance_ -= size;
-  }
-
-  flatbuffers::Verifier verifier;
-
- private:
-  size_t allowance_;
-};
-
-/// A table, whose fields go by the number of their slot. One that is absent is zero or empty.
-class Fields {
- public:
-  Fields(FlatReader& reader, const flatbuffers::Table* table) : reader_(&reader), table_(table) {
-    FlatReader::require(table->VerifyTableStart(reader.verifier) && reader.verifier.EndTable());
-    reader.spend(sizeof(flatbuffers::soffset_t));
-  }
-
-  [[nodiscard]] bool has(int slot) const { return table_->CheckField(offset(slot)); }
-
-  template <class T>
-  [[nodiscard]] T number(int slot) const {
-    FlatReader::require(table_->VerifyField<T>(reader_->verifier, offset(slot), sizeof(T)));
-    return table_->GetField<T>(offset(slot), 0);
-  }
-
-  template <class T>
-  [[nodiscard]] std::vector<T> numbers(int slot) const {
-    const std::string_view stored = bytes<T>(slot);
-    std::vector<T> values(stored.size() / sizeof(T));
-    stored.copy(reinterpret_cast<char*>(values.data()), stored.size());
-    return values;
-  }
-
-  /// Those of a vector of `T`, or of a string.
-  template <class T = char>
-  [[nodiscard]] std::string_view bytes(int slot) const {
-    return contents(pointer<Vector<T>>(slot));
-  }
-
-  [[nodiscard]] FlatStrings texts(int slot) const {
-    FlatStrings texts;
-    if (const auto* list = pointer<Vector<Offset<Vector<char>>>>(slot); !contents(list).empty()) {
-      for (const Vector<char>* text : *list) texts.push_back(contents(text));
-    }
-    return texts;
-  }
-
-  template <class T>
-  [[nodiscard]] std::optional<T> table(int slot, T (*read)(const Fields&)) const {
-    const auto* table = pointer<flatbuffers::Table>(slot);
-    return table != nullptr ? std::optional(read({*reader_, table})) : std::nullopt;
-  }
-
-  template <class T>
-  [[nodiscard]] std::vector<T> tables(int slot, T (*read)(const Fields&)) const {
-    std::vector<T> values;
-    const auto* list = pointer<Vector<Offset<flatbuffers::Table>>>(slot);
-    if (contents(list).empty()) return values;
-    for (const flatbuffers::Table* table : *list) values.push_back(read({*reader_, table}));
-    return values;
-  }
-
- private:
-  static flatbuffers::voffset_t offset(int slot) {
-    return flatbuffers::FieldIndexToOffset(static_cast<flatbuffers::voffset_t>(slot));
-  }
-
-  template <class T>
-  [[nodiscard]] const T* pointer(int slot) const {
-    FlatReader::require(table_->VerifyOffset(reader_->verifier, offset(slot)));
-    return table_->GetPointer<const T*>(offset(slot));
-  }
-
-  template <class T>
-  std::string_view contents(const Vector<T>* vector) const {
-    if (vector == nullptr) return {};
-    FlatReader::require(reader_->verifier.VerifyVector(vector));
-    reader_->spend(vector->size() * sizeof(T));
-    return {reinterpret_cast<const char*>(vector->Data()), vector->size() * sizeof(T)};
-  }
-
-  FlatReader* reader_;
-  const flatbuffers::Table* table_;
-};
-
-ValueId read_id(const Fields& in) { return {in.number<int32_t>(0), in.number<int32_t>(1)}; }
-
-FlatArray read_array(const Fields& in) {
-  return {in.numbers<int64_t>(0), in.bytes(1), in.number<int8_t>(2), in.number<int8_t>(3) != 0};
+template <class T>
+std::optional<T> read_if_present(const FlatTable& in, T (*read)(const FlatTable&)) {
+  return in.present() ? std::optional(read(in)) : std::nullopt;
 }
 
-FlatVariable read_variable(const Fields& in) {
-  FlatVariable variable{.id = in.table(0, read_id).value_or(ValueId()),
-                        .name = in.bytes(1),
+ValueId read_id(const FlatTable& in) { return {in.number<int32_t>(0), in.number<int32_t>(1)}; }
+
+FlatArray read_array(const FlatTable& in) {
+  return {in.numbers<int64_t>(0), in.text(1), in.number<int8_t>(2), in.number<int8_t>(3) != 0};
+}
+
+FlatVariable read_variable(const FlatTable& in) {
+  FlatVariable variable{.id = read_id(in.table(0)),
+                        .name = in.text(1),
                         .dtype = in.number<int8_t>(2),
                         .kind = static_cast<VariableKind>(in.number<int8_t>(6)),
-                        .array = in.table(4, read_array),
+                        .array = read_if_present(in.table(4), read_array),
                         .controls = in.texts(7)};
   if (in.has(3)) variable.shape = in.numbers<int64_t>(3);
   if (variable.kind < VariableKind::kTrainable || variable.kind > VariableKind::kPlaceholder) {
@@ -135,8 +37,8 @@ FlatVariable read_variable(const Fields& in) {
   return variable;
 }
 
-Property read_property(const Fields& in) {
-  Property property{in.bytes(0), in.numbers<double>(3), in.texts(6)};
+Property read_property(const FlatTable& in) {
+  Property property{in.text(0), in.numbers<double>(3), in.texts(6)};
   for (const int32_t number : in.numbers<int32_t>(1)) property.numbers.push_back(number);
   for (const uint8_t number : in.numbers<uint8_t>(5)) property.numbers.push_back(number);
   for (const int64_t number : in.numbers<int64_t>(2)) {
@@ -152,10 +54,10 @@ OpFamily family_of(std::int8_t op_type) {
   return op_type == kLogic ? OpFamily::kLogic : OpFamily::kLegacy;
 }
 
-FlatNode read_node(const Fields& in) {
+FlatNode read_node(const FlatTable& in) {
   FlatNode node{.id = in.number<int32_t>(0),
-                .name = in.bytes(1),
-                .op = in.bytes(16),
+                .name = in.text(1),
+                .op = in.text(16),
                 .family = family_of(in.number<int8_t>(2)),
                 .inputs = in.tables(6, read_id),
                 .outputs = in.texts(15),
@@ -166,7 +68,7 @@ FlatNode read_node(const Fields& in) {
                 .flags = in.numbers<uint8_t>(10),
                 .strings = in.texts(23),
                 .dimensions = in.numbers<int32_t>(11),
-                .scalar = in.table(18, read_array),
+                .scalar = read_if_present(in.table(18), read_array),
                 .properties = in.tables(4, read_property)};
   if (!in.has(6)) {
     for (const int32_t producer : in.numbers<int32_t>(5)) node.inputs.emplace_back(producer, 0);
@@ -177,7 +79,7 @@ FlatNode read_node(const Fields& in) {
 }
 
 /// Whether a node has the last of the slots that were added in 2021.
-bool is_recent(const Fields& node) { return node.has(23); }
+bool is_recent(const FlatTable& node) { return node.has(23); }
 
 struct ShapeInfo {
   Dims shape;
@@ -303,10 +205,9 @@ bool is_model(std::string_view bytes) {
 }
 
 FlatGraph parse(std::string_view bytes) {
-  if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) fail("a SameDiff file cannot exceed 2 GiB");
-  FlatReader reader(bytes);
-  FlatReader::require(reader.verifier.VerifyOffset(0) != 0);
-  const Fields in(reader, flatbuffers::GetRoot<flatbuffers::Table>(bytes.data()));
+  if (bytes.size() >= INT32_MAX) fail("a SameDiff file cannot exceed 2 GiB");
+  size_t allowance = 4 * bytes.size();
+  const FlatTable in = FlatTable::root(bytes, &allowance);
   if (!in.has(1) || !in.has(2)) fail("this is a FlatBuffer, but not a SameDiff graph");
   // Since beta4 the list of placeholders is written even if it is empty.
   if (!in.has(5)) {
@@ -317,8 +218,8 @@ FlatGraph parse(std::string_view bytes) {
   FlatGraph graph{.variables = in.tables(1, read_variable),
                   .nodes = in.tables(2, read_node),
                   .losses = in.texts(6),
-                  .training_config = in.bytes(7),
-                  .updater_states = in.bytes<Offset<flatbuffers::Table>>(8)};
+                  .training_config = in.text(7),
+                  .updater_states = in.bytes(8, sizeof(std::uint32_t))};
   // Recent versions write a placeholder that was given no shape as they do a scalar.
   if (!graph.nodes.empty() && in.tables(2, is_recent).front()) {
     for (FlatVariable& variable : graph.variables) {

@@ -21,7 +21,8 @@ void bind_transfer(nb::module_& module) {
       "keep_activation"_a = true,
       "A copy whose only output comes from a new dense layer, `width` wide.\n\n"
       "That replaces the classifier, or follows an encoder after `pool`, \"mean\" or \"cls\".\n"
-      "Its weights, \"head.weight\" and \"head.bias\", start at zero. The copy saves as ONNX.");
+      "Its weights, \"head.weight\" and \"head.bias\", start at zero. The copy saves as ONNX,\n"
+      "or in its own format if that is TFLite, Keras or DL4J.");
   nb::class_<Lora>(module, "Lora",
                    "A copy of a graph with two thin matrices beside each dense layer's weight.")
       .def(

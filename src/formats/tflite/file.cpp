@@ -63,7 +63,7 @@ ChosenModel ChosenModel::in(const std::shared_ptr<const platform::MappedFile>& f
   const auto parse = [&](std::string_view bytes, std::shared_ptr<const void> owner) {
     const Model& model = chosen.model = parse_model(bytes, std::move(owner));
     const std::string_view tuned = tuned_signature(model);
-    const bool has_tuned = std::ranges::count(model.signatures, tuned, &SignatureDef::key) > 0;
+    const bool has_tuned = std::ranges::count(model.signatures, tuned, &LiteSignature::key) > 0;
     chosen.signature = choose_signature(model, signature.empty() && has_tuned ? tuned : signature);
   };
   if (is_model(file->bytes())) {
@@ -93,7 +93,7 @@ std::string TfliteFile::description() const {
   if (!chosen_.member.empty())
     text += fmt::format(", {} of a bundle", fmt::join(chosen_.member, "/"));
   std::vector<std::string> others;
-  for (const SignatureDef& signature : chosen_.model.signatures) {
+  for (const LiteSignature& signature : chosen_.model.signatures) {
     if (signature.key != chosen_.signature.key) others.emplace_back(signature.key);
   }
   if (!others.empty()) {
@@ -181,7 +181,7 @@ bool TfliteFile::write_metadata(TfliteEditor& editor, const formats::Metadata& a
 
 void TfliteFile::follow_preparation(TfliteEditor& editor, const std::string& preparation) const {
   const Json stored = Json::parse(preparation);
-  const auto shape_of = [&](const SignatureDef::Port& port) {
+  const auto shape_of = [&](const LiteSignature::Port& port) {
     return chosen_.model.tensor({chosen_.signature.subgraph, port.tensor}).shape;
   };
   const auto& [key, subgraph, inputs, outputs] = chosen_.signature;
@@ -200,8 +200,8 @@ void TfliteFile::follow_preparation(TfliteEditor& editor, const std::string& pre
 }
 
 std::optional<size_t> TfliteFile::port_named(std::string_view name, bool is_input) const {
-  const SignatureDef& signature = chosen_.signature;
-  const std::vector<SignatureDef::Port>& ports = is_input ? signature.inputs : signature.outputs;
+  const LiteSignature& signature = chosen_.signature;
+  const std::vector<LiteSignature::Port>& ports = is_input ? signature.inputs : signature.outputs;
   for (size_t i = 0; i < ports.size(); ++i) {
     const TensorId id{signature.subgraph, ports[i].tensor};
     if (name == ports[i].name || name == chosen_.model.tensor(id).name || name == value_name(id))

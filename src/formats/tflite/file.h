@@ -12,7 +12,7 @@ struct ChosenModel {
                         std::string_view signature);
 
   Model model;
-  SignatureDef signature;
+  LiteSignature signature;
   /// Where the model lies in a bundle; empty if it is the whole file.
   std::vector<std::string> member = {};
   /// Whether it ends in a new head, and so differs from the model in the file.

@@ -38,9 +38,9 @@ TensorQuantization probability_levels(DType dtype) {
 /// The first versions of most ops had only floats and uint8.
 int version_for(DType dtype) { return dtype == DType::kInt16 ? 3 : dtype == DType::kInt8 ? 2 : 1; }
 
-class HeadWriter {
+class TfliteHeadWriter {
  public:
-  HeadWriter(TfliteEditor& editor, const SignatureDef& signature, const NewHead& head)
+  TfliteHeadWriter(TfliteEditor& editor, const LiteSignature& signature, const NewHead& head)
       : editor_(editor),
         head_(head),
         subgraph_(editor.model().subgraphs[signature.subgraph]),
@@ -288,8 +288,8 @@ class HeadWriter {
 
 }  // namespace
 
-bool add_head(TfliteEditor& editor, const SignatureDef& signature, const NewHead& head) {
-  return HeadWriter(editor, signature, head).write();
+bool add_head(TfliteEditor& editor, const LiteSignature& signature, const NewHead& head) {
+  return TfliteHeadWriter(editor, signature, head).write();
 }
 
 }  // namespace pullback::tflite

@@ -107,7 +107,7 @@ void add_outputs(ir::Module& module, const SubgraphDef& subgraph, Tensors& value
 }
 
 /// A value goes by the first name that it gets, so the best names come first.
-void bind_names(const LiteTranslator& translator, const SignatureDef& signature,
+void bind_names(const LiteTranslator& translator, const LiteSignature& signature,
                 const Tensors& inputs, const Tensors& values) {
   ir::Module& module = translator.module();
   const auto bind = [&](std::string_view name, const Tensor& value) {
@@ -120,7 +120,7 @@ void bind_names(const LiteTranslator& translator, const SignatureDef& signature,
     bind(value_name(id), value);
   };
   for (size_t i = 0; i < inputs.size(); ++i) bind(signature.inputs[i].name, inputs[i]);
-  for (const SignatureDef::Port& port : signature.outputs) bind(port.name, values[port.tensor]);
+  for (const LiteSignature::Port& port : signature.outputs) bind(port.name, values[port.tensor]);
   for (const auto& [id, source] : translator.sources()) bind_tensor(id, source);
   for (int index = 0; index < std::ssize(values); ++index) {
     const TensorId id{signature.subgraph, index};
@@ -140,7 +140,7 @@ void bind_names(const LiteTranslator& translator, const SignatureDef& signature,
 }  // namespace
 
 void import_model(ir::Module& module, const Model& model, const LoadOptions& options) {
-  const SignatureDef signature = choose_signature(model, options.signature);
+  const LiteSignature signature = choose_signature(model, options.signature);
   LiteTranslator translator(module, model, signature.subgraph);
   const Tensors inputs = add_inputs(translator);
   QuantizedPorts ports(translator);

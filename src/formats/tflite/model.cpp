@@ -92,9 +92,9 @@ TensorQuantization read_quantization(const FlatTable& in, const Dims& shape) {
   return read;
 }
 
-class ModelParser {
+class TfliteParser {
  public:
-  explicit ModelParser(Model& model) : model_(model) {}
+  explicit TfliteParser(Model& model) : model_(model) {}
 
   void parse() {
     namespace slot = slots::model;
@@ -216,7 +216,7 @@ class ModelParser {
 
   void add_signature(const FlatTable& in) {
     namespace slot = slots::signature;
-    SignatureDef& signature = model_.signatures.emplace_back();
+    LiteSignature& signature = model_.signatures.emplace_back();
     signature.key = in.text(slot::kKey);
     data::located(fmt::format("signature \"{}\"", signature.key), [&] {
       signature.subgraph =
@@ -225,7 +225,7 @@ class ModelParser {
       const auto read_port = [&](const FlatTable& port) {
         const int tensor = port.number<int>(slots::port::kTensor);
         check_tensor(tensor, false);
-        return SignatureDef::Port{port.text(slots::port::kName), tensor};
+        return LiteSignature::Port{port.text(slots::port::kName), tensor};
       };
       signature.inputs = in.tables(slot::kInputs, read_port);
       signature.outputs = in.tables(slot::kOutputs, read_port);
@@ -248,13 +248,13 @@ class ModelParser {
 };
 
 /// A port for each of `tensors`, with its name among `named` if it has one.
-std::vector<SignatureDef::Port> ports_for(const SubgraphDef& subgraph,
-                                          const std::vector<int>& tensors,
-                                          const std::vector<SignatureDef::Port>& named) {
+std::vector<LiteSignature::Port> ports_for(const SubgraphDef& subgraph,
+                                           const std::vector<int>& tensors,
+                                           const std::vector<LiteSignature::Port>& named) {
   // One tensor may be several outputs.
   std::multimap<int, std::string_view> names;
   for (const auto& [name, tensor] : named) names.emplace(tensor, name);
-  std::vector<SignatureDef::Port> ports;
+  std::vector<LiteSignature::Port> ports;
   for (const int tensor : tensors) {
     ports.push_back({subgraph.tensors[static_cast<size_t>(tensor)].name, tensor});
     const auto found = names.lower_bound(tensor);
@@ -304,21 +304,21 @@ bool is_model(std::string_view bytes) { return bytes.size() >= 8 && bytes.substr
 
 Model parse_model(std::string_view bytes, std::shared_ptr<const void> owner) {
   Model model{.bytes = bytes, .owner = std::move(owner)};
-  ModelParser(model).parse();
+  TfliteParser(model).parse();
   return model;
 }
 
-SignatureDef choose_signature(const Model& model, std::string_view key) {
-  const std::vector<SignatureDef>& all = model.signatures;
-  auto found = std::ranges::find(all, key.empty() ? "serving_default" : key, &SignatureDef::key);
+LiteSignature choose_signature(const Model& model, std::string_view key) {
+  const std::vector<LiteSignature>& all = model.signatures;
+  auto found = std::ranges::find(all, key.empty() ? "serving_default" : key, &LiteSignature::key);
   if (found == all.end() && !key.empty()) {
     std::vector<std::string_view> keys;
-    for (const SignatureDef& signature : all) keys.push_back(signature.key);
+    for (const LiteSignature& signature : all) keys.push_back(signature.key);
     if (keys.empty()) fail("this TFLite model has no signatures to choose from");
     fail("there is no signature \"{}\"; there are: {}", key, fmt::join(keys, ", "));
   }
-  if (found == all.end()) found = std::ranges::find(all, 0U, &SignatureDef::subgraph);
-  SignatureDef chosen = found == all.end() ? SignatureDef() : *found;
+  if (found == all.end()) found = std::ranges::find(all, 0U, &LiteSignature::subgraph);
+  LiteSignature chosen = found == all.end() ? LiteSignature() : *found;
   const SubgraphDef& subgraph = model.subgraphs[chosen.subgraph];
   chosen.inputs = ports_for(subgraph, subgraph.inputs, chosen.inputs);
   chosen.outputs = ports_for(subgraph, subgraph.outputs, chosen.outputs);

@@ -122,7 +122,7 @@ struct SubgraphDef {
   std::vector<OperatorDef> operators;  ///< In the order in which they run.
 };
 
-struct SignatureDef {
+struct LiteSignature {
   struct Port {
     std::string_view name;
     int tensor;
@@ -153,7 +153,7 @@ struct Model {
   std::vector<SubgraphDef> subgraphs;  ///< At least one.
   /// Each one's bytes, whether they lie in the FlatBuffer or after it.
   std::vector<std::string_view> buffers;
-  std::vector<SignatureDef> signatures;
+  std::vector<LiteSignature> signatures;
   std::vector<MetadataDef> metadata;
 
   [[nodiscard]] const TensorDef& tensor(TensorId id) const {
@@ -170,6 +170,6 @@ Model parse_model(std::string_view bytes, std::shared_ptr<const void> owner);
 /// The signature called `key`, or if that is empty the serving one, or else the first subgraph's.
 /// A file without signatures gets one for its first subgraph, with the tensors' own names. The
 /// ports are in the order of the subgraph's inputs and outputs.
-SignatureDef choose_signature(const Model& model, std::string_view key);
+LiteSignature choose_signature(const Model& model, std::string_view key);
 
 }  // namespace pullback::tflite

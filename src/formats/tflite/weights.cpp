@@ -14,7 +14,7 @@ namespace {
 class SharedBuffers {
  public:
   SharedBuffers(const Model& model, size_t loaded) : model_(model) {
-    for (const SignatureDef& signature : model.signatures) {
+    for (const LiteSignature& signature : model.signatures) {
       if (signature.subgraph != loaded) others_[signature.subgraph] = signature.key;
     }
     for (size_t subgraph = 0; subgraph < model.subgraphs.size() && !others_.empty(); ++subgraph) {

@@ -132,7 +132,7 @@ OpOutputs HashtableSize(const LiteNode& node) {
 std::set<std::string> find_assigned_variables(LiteTranslator& translator) {
   const Model& model = translator.model();
   std::set<size_t> skipped;
-  for (const SignatureDef& signature : model.signatures) skipped.insert(signature.subgraph);
+  for (const LiteSignature& signature : model.signatures) skipped.insert(signature.subgraph);
   for (size_t subgraph = 0; subgraph < model.subgraphs.size(); ++subgraph) {
     for (const OperatorDef& op : model.subgraphs[subgraph].operators) {
       if (op.name != "CALL_ONCE" || op.is_custom) continue;

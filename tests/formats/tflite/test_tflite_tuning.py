@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 from picture_tables import write_picture, write_table
 from tflite_files import TfliteReader, TfliteWriter, ints, unzipped
+from tflite_levels import NETWORKS, Levels, patterns
 from tflite_models import (
     COLOURS,
     cnn,
@@ -211,3 +212,20 @@ def test_keypoints_train_a_model_that_gives_more_for_each(axes, stride):
     np.testing.assert_allclose(given[:, : len(axes)] * 8, points[:, : len(axes)], atol=0.2)
     found = pullback.predict(graph, picture)
     np.testing.assert_allclose([found[name][0] for name in columns], [*columns.values()], atol=0.2)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_a_new_head_on_a_quantised_model_is_quantised(dtype):
+    model = Levels(dtype)
+    before = model.save(Path("levels.tflite"), NETWORKS["network"][1](model)).read_bytes()
+    examples = patterns(model)
+    examples["y"] = examples["y"] % 2
+    result, data = tuned(before, examples, new_head=True, lr=0.01)
+    assert result.after["accuracy"] > 0.95
+    assert result.after["loss"] < 0.2
+    after = TfliteReader(data)
+    assert after.operators() == TfliteReader(before).operators()
+    assert after.dtype("y") == dtype
+    assert after.dtype("head.weight") == ("uint8" if dtype == "uint8" else "int8")
+    x = model.feeds()["x0"]
+    np.testing.assert_array_equal(output_of(loaded(data), x), output_of(result.graph, x))

@@ -14,6 +14,7 @@ from paths import ROOT
 from picture_tables import write_table
 from PIL import Image
 from tflite_files import TfliteReader, unzipped, zipped
+from tflite_levels import NETWORKS, Levels, patterns
 from tflite_models import COLOURS, described_cnn, mlp, normal, write_colours, written
 from tiny import blobs
 
@@ -85,6 +86,17 @@ def test_new_weights_in_a_published_model(name):
     assert TfliteReader(after).metadata() == TfliteReader(before).metadata()
     assert unzipped(after) == unzipped(before)
     assert len(after) < 1.05 * len(before)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_a_quantised_new_head(dtype):
+    model = Levels(dtype)
+    graph = pullback.load(model.save(Path("model.tflite"), NETWORKS["network"][1](model)))
+    result = pullback.fine_tune(graph, patterns(model), new_head=True, **QUICK)
+    x = model.feeds()["x0"][:1]
+    [got], [want] = runner("tuned.tflite")(x), pullback.Session(result.graph).run({"x0": x})
+    # The default delegate rounds otherwise than the reference kernels.
+    np.testing.assert_allclose(got.astype(int), want, atol=0.02 * np.iinfo(dtype).max)
 
 
 def in_mediapipe(task, model, picture):

@@ -146,7 +146,6 @@ std::shared_ptr<const formats::ModelFile> TfliteFile::load_with_head(
   formats::Notes ignored;
   write_graph(editor, changed, ignored);
   if (!add_head(editor, chosen_.signature, head)) return nullptr;
-  describe_new_output(editor, head.name);
   const auto bytes = std::make_shared<const std::string>(editor.finish());
   ChosenModel chosen{.model = parse_model(*bytes, bytes), .member = chosen_.member};
   chosen.signature = choose_signature(chosen.model, chosen_.signature.key);

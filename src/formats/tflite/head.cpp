@@ -5,6 +5,7 @@
 #include "analysis/embeddings.h"
 #include "analysis/views.h"
 #include "formats/tflite/importers.h"
+#include "formats/tflite/metadata_edits.h"
 #include "formats/tflite/slots.h"
 #include "graph/access.h"
 
@@ -44,6 +45,7 @@ class TfliteHeadWriter {
       : editor_(editor),
         head_(head),
         subgraph_(editor.model().subgraphs[signature.subgraph]),
+        ports_(signature.outputs),
         module_(*head.features->node->region->module) {
     for (int i = 0; i < std::ssize(subgraph_.tensors); ++i) {
       if (const ir::Value* value = module_.find(value_name({signature.subgraph, i})))
@@ -60,13 +62,14 @@ class TfliteHeadWriter {
     const std::optional<Flow> scores = resize(activate(dense(*rows)));
     if (!scores) return false;
     const Flow output = convert_like(*scores, *old);
-    const auto place = std::ranges::find(subgraph_.outputs, old->index);
-    // An app may look the output up by its tensor's name.
-    const bool inherits = place != subgraph_.outputs.end() && head_.name != "logits";
-    const std::string_view name = inherits ? tensor(old->index).name : "";
-    editor_.rename_tensor(output.index, name.empty() ? head_.name : name);
+    // An app looks the output up by its name in the signature, or by its tensor's.
+    const auto port = std::ranges::find(ports_, old->index, &LiteSignature::Port::tensor);
+    const bool inherits = port != ports_.end() && head_.name != "logits" && !port->name.empty();
+    const std::string_view name = inherits ? port->name : head_.name;
+    editor_.rename_tensor(output.index, inherits ? tensor(old->index).name : name);
     editor_.add_operators(std::move(operators_), false);
-    editor_.keep_only(output.index, head_.name);
+    editor_.keep_only(output.index, name);
+    describe_new_output(editor_, name);
     return true;
   }
 
@@ -279,6 +282,7 @@ class TfliteHeadWriter {
   TfliteEditor& editor_;
   const NewHead& head_;
   const SubgraphDef& subgraph_;
+  const std::vector<LiteSignature::Port>& ports_;
   ir::Module& module_;
   std::map<const ir::Value*, int> tensors_;
   std::vector<NewOperator> operators_;

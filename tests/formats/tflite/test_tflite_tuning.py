@@ -226,6 +226,7 @@ def test_a_new_head_on_a_quantised_model_is_quantised(dtype):
     after = TfliteReader(data)
     assert after.operators() == TfliteReader(before).operators()
     assert after.dtype("y") == dtype
+    assert result.graph.outputs[0].name == "y"
     assert after.dtype("head.weight") == ("uint8" if dtype == "uint8" else "int8")
     x = model.feeds()["x0"]
     np.testing.assert_array_equal(output_of(loaded(data), x), output_of(result.graph, x))

@@ -7,7 +7,7 @@ import sys
 from dataclasses import asdict
 from importlib.metadata import version
 
-from bench import arrays, chain, from_c, gpu, growth, nd4j, ranks
+from bench import arrays, chain, from_c, gpu, growth, litert, nd4j, ranks
 from bench.gpu_sides import torch_device
 from bench.report import Table, as_json, as_markdown, describe_machine
 from bench.sections import SECTIONS, compare
@@ -55,7 +55,8 @@ def export_missing(names: list[str]) -> None:
     for workload in workloads:
         if workload.samediff and not workload.samediff_path.exists():
             nd4j.write_model(workload.name, workload.samediff_path)
-    files = {w.onnx_path: w.name for w in workloads if not (w.in_code or w.samediff)}
+    litert.fetch_missing([workload for workload in workloads if workload.tflite])
+    files = {w.onnx_path: w.name for w in workloads if not (w.in_code or w.samediff or w.tflite)}
     missing = [name for path, name in files.items() if not path.exists()]
     if missing:
         command = [sys.executable, "-m", "bench.models", *missing]

@@ -51,7 +51,9 @@ def check_outputs(ours: Answers, peer: Answers, tolerance: float = 1e-4) -> None
         for actual, expected in zip(our_outputs, peer_outputs, strict=True):
             if actual.shape != expected.shape:
                 raise ComparisonError(f"the output is {actual.shape}, the peer's {expected.shape}")
-            error = np.abs(actual - expected).max() / np.abs(expected).max()
+            error = (
+                np.abs(actual - expected.astype(float)).max() / np.abs(expected, dtype=float).max()
+            )
             if not error <= tolerance:
                 raise ComparisonError(f"the outputs differ by {error:.1e} of the largest")
 
@@ -102,10 +104,23 @@ def beside_tensorflow(title: str, job: str) -> Section:
     )
 
 
+def beside_litert(title: str, kind: str, tolerance: float) -> Section:
+    check = partial(check_outputs, tolerance=tolerance)
+    return Section(
+        title, "pullback_tflite", ("litert_inference",), lambda w: int(w.tflite == kind), check
+    )
+
+
 def float_models(batch: int) -> Callable[[Workload], int]:
     return lambda w: (
         0
-        if w.is_converted or w.in_code or w.samediff or w.resizes or w.decoder or w.language
+        if w.is_converted
+        or w.in_code
+        or w.samediff
+        or w.resizes
+        or w.decoder
+        or w.language
+        or w.tflite
         else batch
     )
 
@@ -225,6 +240,10 @@ SECTIONS = {
     "4bit": beside_onnxruntime(
         "Decoding with 4-bit weights", "inference", only("distilgpt2_step_4bit"), tolerance=0.05
     ),
+    # XNNPACK is 1e-3 from the result in float64 on one of the models.
+    "tflite": beside_litert("MediaPipe's TFLite models", "float", 2e-3),
+    # We round as LiteRT's reference kernels do, and XNNPACK does not. That spreads.
+    "tflite_int8": beside_litert("MLPerf Tiny's int8 TFLite models", "int8", 0.1),
     "loop": beside_tensorflow("A loop of 10,000 steps", "loop"),
     "loop_gradient": beside_tensorflow("The gradient of a loop of 10,000 steps", "loop_gradient"),
     "nd4j_inference": Section(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import loops, nd4j
+from bench import litert, loops, nd4j
 from bench.workloads import LORA_RANK, SMOLLM2, Array, Feeds, Training, Workload
 
 # Small enough that thousands of steps on one batch neither diverge nor reach a loss of zero.
@@ -76,6 +76,18 @@ def open_openvino(job: Job, *, exact: bool = True) -> Runner:
     from bench import intel
 
     return intel.open_model(job.workload.onnx_path, job.threads, job.feeds, exact=exact)
+
+
+def open_litert(job: Job) -> Runner:
+    return litert.open_model(job.workload.tflite_path, job.threads)
+
+
+def pullback_tflite(job: Job) -> Prepared:
+    import pullback
+
+    graph = pullback.load(job.workload.tflite_path)
+    feeds = {graph.inputs[0].name: job.feeds["x"]}
+    return Prepared(partial(pullback.Session(graph, threads=job.threads).run, feeds))
 
 
 def inference(opener: Opener, job: Job) -> Prepared:
@@ -396,6 +408,13 @@ SIDES = {
     "pullback_lora": _OURS(pullback_lora),
     "peft_lora": Side(
         "PEFT", ("peft", "torch._dynamo", "transformers.models.llama.modeling_llama"), peft_lora
+    ),
+    "pullback_tflite": _OURS(pullback_tflite),
+    "litert_inference": Side(
+        "LiteRT",
+        ("ai_edge_litert", "ai_edge_litert.interpreter"),
+        partial(inference, open_litert),
+        environment="litert",
     ),
     "pullback_samediff": _OURS(pullback_samediff),
     "nd4j_samediff": Side("ND4J", ("bench.nd4j",), nd4j_samediff),

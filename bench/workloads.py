@@ -49,6 +49,7 @@ class Workload:
     resizes: str = ""  # The workload of which this is a longer or shorter form.
     language: bool = False  # It gives logits for every token, and is tuned with LoRA.
     decoder: str = ""  # The model, with a cache of any length, whose steps this runs.
+    tflite: Literal["float", "int8"] | None = None  # Its file is a published one of this kind.
 
     @property
     def is_converted(self) -> bool:
@@ -63,6 +64,10 @@ class Workload:
         return MODELS / f"{self.name}.fb"
 
     @property
+    def tflite_path(self) -> Path:
+        return MODELS / f"{self.name}.tflite"
+
+    @property
     def torch_path(self) -> Path:
         return MODELS / f"{self.name}.pt"
 
@@ -73,6 +78,14 @@ class Workload:
 
 def floats(*shape: int) -> FeedMaker:
     return lambda random, batch: {"x": random.standard_normal((batch, *shape), np.float32)}
+
+
+def pixels(height: int, width: int) -> FeedMaker:
+    return lambda random, batch: {"x": random.random((batch, height, width, 3), np.float32)}
+
+
+def levels(*shape: int) -> FeedMaker:
+    return lambda random, batch: {"x": random.integers(-128, 128, (batch, *shape), np.int8)}
 
 
 def tokens(length: int) -> FeedMaker:
@@ -150,4 +163,33 @@ WORKLOADS |= {
     # GPT-2 has only 1,024 positions.
     for name, layers, heads, longest in (("distilgpt2", 6, 12, 900), ("smollm2", 30, 3, 2000))
     for length in (100, 500, longest)
+}
+
+# All of MediaPipe's models that stock LiteRT runs, with the sizes of their pictures.
+MEDIAPIPE = {
+    "face_detection_full_range_sparse": (192, 192),
+    "face_detection_short_range": (128, 128),
+    "face_landmark": (192, 192),
+    "hand_landmark_full": (224, 224),
+    "hand_landmark_lite": (224, 224),
+    "hand_recrop": (256, 256),
+    "iris_landmark": (64, 64),
+    "palm_detection_full": (192, 192),
+    "palm_detection_lite": (192, 192),
+    "pose_detection": (224, 224),
+    "pose_landmark_full": (256, 256),
+    "selfie_segmentation": (256, 256),
+    "selfie_segmentation_landscape": (144, 256),
+}
+_MLPERF_TINY = {
+    "ad01_int8": (640,),
+    "kws_ref_model": (49, 10, 1),
+    "pretrainedResnet_quant": (32, 32, 3),
+    "vww_96_int8": (96, 96, 3),
+}
+WORKLOADS |= {
+    name: Workload(name, pixels(*size), tflite="float") for name, size in MEDIAPIPE.items()
+}
+WORKLOADS |= {
+    name: Workload(name, levels(*shape), tflite="int8") for name, shape in _MLPERF_TINY.items()
 }

@@ -1,7 +1,6 @@
 """Small quantised TFLite models: one for each integer kernel, and networks to tune."""
 
 import numpy as np
-
 from tflite_files import TfliteWriter, ints
 
 # The code of an op, and the place of its options in their union.

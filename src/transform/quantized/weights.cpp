@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/queries.h"
+#include "analysis/real_values.h"
 #include "graph/access.h"
 #include "graph/all_ops.h"
 #include "transform/quantized/float_twin.h"
@@ -40,9 +41,7 @@ std::unordered_set<const ir::Node*> before_quantizers(ir::Module& module, const 
   return {nodes.begin(), nodes.end()};
 }
 
-}  // namespace
-
-std::vector<StoredWeight> all_weights(ir::Module& module, const ir::Values& outputs) {
+std::vector<StoredWeight> weights_behind(ir::Module& module, const ir::Values& outputs) {
   const std::vector<analysis::Weight> floats = analysis::classify_weights(module, outputs);
   const analysis::Quantization found(module, with_outputs(module, outputs));
   std::map<const Value*, StoredWeight> weights;
@@ -89,6 +88,14 @@ std::vector<StoredWeight> all_weights(ir::Module& module, const ir::Values& outp
   for (const auto& entry : weights) all.push_back(entry.second);
   std::ranges::sort(all, {}, [](const StoredWeight& weight) { return weight.value->node->id; });
   return all;
+}
+
+}  // namespace
+
+std::vector<StoredWeight> all_weights(ir::Module& module, const ir::Values& outputs) {
+  ir::Values reals;
+  for (const Value* output : outputs) reals.push_back(analysis::real_value(output));
+  return weights_behind(module, reals);
 }
 
 std::optional<Graph> with_float_parameters(const Graph& graph, const Value* output) {

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from onnx.helper import make_node
-from onnx_models import model_of
+from onnx_models import model_of, run_onnxruntime
 from pullback._core import _internal
 from targets import target  # noqa: F401
 
 import pullback as pb
+from pullback import onnx_backend
 
 
 @pytest.mark.usefixtures("target")
@@ -63,3 +64,30 @@ def test_the_gradient_of_a_thin_matrix(rank):
     x, a = (graph.placeholder(name, "float32", value.shape) for name, value in feeds.items())
     (got,) = pb.Session(graph).run(feeds, pb.grad(pb.sum(x @ a * slopes), [a]))
     np.testing.assert_allclose(got, feeds["x"].T @ slopes, atol=2e-5, strict=True)
+
+
+@pytest.mark.usefixtures("target")
+@pytest.mark.parametrize("kernel", [(3, 3), (5, 5), (2, 5)])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("shape", [(2, 19, 7, 9), (1, 32, 1, 2), (3, 8, 70, 67)])
+def test_depthwise_layers_between_prelus(shape, stride, kernel):
+    """The largest image is passed on in bands, and the first layer suits Winograd's method."""
+    rng, channels = np.random.default_rng(0), shape[1]
+    sizes = {"full": (channels, 3, 3), "depthwise": (1, *kernel), "pointwise": (channels, 1, 1)}
+    weights = {name: rng.normal(0, 0.2, (channels, *size)) for name, size in sizes.items()}
+    weights["slopes"] = rng.normal(size=(channels, 1, 1))
+    window = {"group": channels, "strides": [stride] * 2, "pads": [2, 3, 6, 1]}
+    nodes = [
+        make_node("Conv", ["x", "full"], ["a"], pads=[1] * 4),
+        make_node("PRelu", ["a", "slopes"], ["b"]),
+        make_node("Conv", ["b", "depthwise"], ["c"], **window),
+        make_node("PRelu", ["c", "slopes"], ["d"]),
+        make_node("Conv", ["d", "pointwise"], ["e"]),
+        make_node("PRelu", ["e", "slopes"], ["y"]),
+    ]
+    feeds = {"x": rng.normal(size=shape).astype("f")}
+    model = model_of(nodes, feeds, ["y"], {name: w.astype("f") for name, w in weights.items()})
+    graph = onnx_backend.prepare(model).graph
+    assert not any("where" in step["op"] for step in pb.Session(graph, threads=1).profile(feeds))
+    got = pb.Session(graph, threads=2).run(feeds)[0]
+    np.testing.assert_allclose(got, run_onnxruntime(model, feeds)[0], rtol=1e-4, atol=1e-4)

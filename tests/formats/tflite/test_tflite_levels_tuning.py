@@ -50,6 +50,12 @@ def test_the_tuned_file_keeps_its_types_and_what_it_has_learned(tmp_path, name, 
     assert (scores[0][:, -3:].argmax(1) == data["y"]).mean() > 0.9
 
 
+def test_the_summary_counts_the_weights_behind_an_output_of_integers(tmp_path):
+    summary = pullback.summary(pullback.load(regressor(tmp_path / "model.tflite")))
+    assert [entry["shape"] for entry in summary["parameters"]] == [[40, 2], [40], [1, 40], [1]]
+    assert summary["ops"] == {"FULLY_CONNECTED": 2}
+
+
 def test_a_table_holds_real_values(tmp_path):
     x = np.random.default_rng(0).uniform(-2, 2, (300, 2))
     y = 2 * np.abs(x[:, 0]) - x[:, 1]

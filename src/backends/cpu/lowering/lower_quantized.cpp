@@ -37,6 +37,23 @@ std::optional<int64_t> unsigned_zero(const Dequantizer& centered) {
   return static_cast<int64_t>(*zero) + unsigned_shift(centered.bytes->type.dtype);
 }
 
+/// The axes of the transpose that made `x`, if one did.
+std::optional<Dims> turn_of(const Tensor& x) {
+  const std::optional<Dims> axes = Match(ir::value_of(x)).as(ops::kTranspose)[1].ints();
+  return axes ? std::optional(normalize_axes(*axes, axes->size())) : std::nullopt;
+}
+
+Tensor before_turn(const Tensor& x) { return wrap(ir::value_of(x)->node->inputs[0]); }
+
+/// Whether transposing `x` by `axes` gives back what an earlier transpose made it from.
+bool turns_back(const Tensor& x, const std::optional<Dims>& axes) {
+  const std::optional<Dims> earlier = turn_of(x);
+  if (!earlier || !axes) return false;
+  Dims order = normalize_axes(*axes, axes->size());
+  for (int64_t& axis : order) axis = (*earlier)[axis];
+  return order == iota(order.size());
+}
+
 class QuantizedLowering {
  public:
   explicit QuantizedLowering(const Uses& uses) : uses_(&uses) {}
@@ -129,6 +146,8 @@ class QuantizedLowering {
     if (std::ranges::none_of(std::span(node.inputs).first(count), has_twin)) return {};
     Tensors inputs = (*copies_)[node.inputs];
     for (size_t i = 0; i < count; ++i) inputs[i] = as_unsigned(node.inputs[i]);
+    if (node.is(ops::kTranspose) && turns_back(inputs[0], bytes[1].ints()))
+      return before_turn(inputs[0]);
     return (*node.op)(inputs, node.attributes);
   }
 
@@ -169,13 +188,19 @@ class QuantizedLowering {
       return {};
     }
     using enum ops::Combination::Kind;
-    return ops::combine_int8(
-        as_unsigned(a->bytes), as_unsigned(b->bytes),
-        {result.as(ops::kAdd)        ? kSum
-         : result.as(ops::kSubtract) ? kDifference
-                                     : kProduct,
-         *unsigned_zero(*a), *unsigned_zero(*b), static_cast<int64_t>(*gains[0])},
-        quantizer.build(*copies_, factors));
+    const ops::Combination how{result.as(ops::kAdd)        ? kSum
+                               : result.as(ops::kSubtract) ? kDifference
+                                                           : kProduct,
+                               *unsigned_zero(*a), *unsigned_zero(*b),
+                               static_cast<int64_t>(*gains[0])};
+    const ops::Requantization levels = quantizer.build(*copies_, factors);
+    const Tensor left = as_unsigned(a->bytes);
+    const Tensor right = as_unsigned(b->bytes);
+    // Between two layers, the transposes then cancel out.
+    const std::optional<Dims> turn = turn_of(left);
+    if (!turn || turn != turn_of(right)) return ops::combine_int8(left, right, how, levels);
+    return transpose(ops::combine_int8(before_turn(left), before_turn(right), how, levels),
+                     turn->to_vector());
   }
 
   /// The mean of a dequantised image over its spatial axes.

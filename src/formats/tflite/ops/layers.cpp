@@ -36,6 +36,12 @@ Window window_of(const LiteNode& node, size_t spatial) {
   return window;
 }
 
+int64_t channels_of(const LiteNode& node) {
+  const int64_t known = node.input(0, 4).dim(3);
+  const Dims& declared = node.input_def().signature;
+  return known == kUnknown && declared.size() == 4 ? declared[3] : known;
+}
+
 namespace {
 
 Window dilated_window(const LiteNode& node, size_t spatial = 2) {
@@ -50,13 +56,6 @@ Window dilated_window(const LiteNode& node, size_t spatial = 2) {
 Tensor finish_image(const LiteNode& node, Tensor y, size_t bias) {
   if (node.has_input(bias)) y = y + ops::with_trailing_axes(node.input(bias, 1), y.rank() - 2);
   return channels_last(activate(y, activation_of(node)));
-}
-
-/// The number of groups is not stored, so the channels must be known.
-int64_t channels_of(const LiteNode& node) {
-  const int64_t known = node.input(0, 4).dim(3);
-  const Dims& declared = node.input_def().signature;
-  return known == kUnknown && declared.size() == 4 ? declared[3] : known;
 }
 
 OpOutputs Conv2d(const LiteNode& node) {

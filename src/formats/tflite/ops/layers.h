@@ -17,6 +17,9 @@ Tensor activate(const Tensor& x, FusedActivation activation);
 /// The padding and the strides of a convolution or a pool over 2 or 3 axes.
 Window window_of(const LiteNode& node, size_t spatial = 2);
 
+/// The channels of a convolution's input, which give its number of groups; or `kUnknown`.
+int64_t channels_of(const LiteNode& node);
+
 /// An image of the file, whose channels come last, as our ops take it. This costs nothing.
 inline Tensor channels_first(const Tensor& x) { return moveaxis(x, -1, 1); }
 inline Tensor channels_last(const Tensor& x) { return moveaxis(x, 1, -1); }

@@ -49,8 +49,8 @@ LinearPart convolution(const LiteNode& node) {
     return part;
   }
   window.dilations = {node.integer("dilation_h", 1), node.integer("dilation_w", 1)};
-  const int64_t known = node.input(0, 4).dim(3);
-  int64_t groups = known != kUnknown ? known : node.input_def().signature.sub(3).to_vector().at(0);
+  int64_t groups = channels_of(node);
+  if (groups == kUnknown) throw Unsupported("channels that are not known before the run");
   if (node.is("CONV_2D")) {
     part.arrange_weights = channels_first;
     groups = std::max<int64_t>(groups / std::max<int64_t>(node.input(1, 4).dim(3), 1), 1);

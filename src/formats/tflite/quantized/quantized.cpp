@@ -19,7 +19,7 @@ Tensor dequantized(const QuantizedTensor& x) {
 
 /// Analyses know the nodes of a dequantiser by their common origin.
 ir::Origin origin_for(const ir::Module& module, const TensorDef& port) {
-  return ir::node_origin(module.label, port.name, "DEQUANTIZE");
+  return ir::make_origin(fmt::format("{}: tensor \"{}\"", module.label, port.name));
 }
 
 /// Every member of the operands, in a fixed order.

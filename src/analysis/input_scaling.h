@@ -16,4 +16,8 @@ struct InputScaling {
 /// StandardScaler or Keras's Normalization does. Nothing if it leaves the input as it is.
 std::optional<InputScaling> input_scaling(const ir::Value* input);
 
+/// Whether a model brings pixels from 0 to 255 into range itself, perhaps after resizing them, as
+/// one with Keras's Rescaling does.
+bool scales_bytes(const ir::Value* picture);
+
 }  // namespace pullback::analysis

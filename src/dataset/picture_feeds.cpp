@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/input_scaling.h"
 #include "analysis/real_values.h"
 #include "data/shuffle.h"
 #include "dataset/media_labels.h"
@@ -217,7 +218,9 @@ class PictureFeed final : public MediaFeed {
     if (known_) {
       builder_.note("the pictures follow " + known_->source);
     } else if (options_.preset.empty()) {
-      const std::string preset = usual_preset();
+      const bool takes_bytes =
+          !batches_->grid && !chooses_scaling(options_) && analysis::scales_bytes(input_);
+      const std::string preset = takes_bytes ? "raw" : usual_preset();
       const auto apply = [&](const std::string& name) { follow(layout_, name); };
       const bool open = builder_.options.labelled && takes_reals() && !chooses_scaling(options_);
       const std::optional<analysis::Answer<std::string>> best =
@@ -227,10 +230,10 @@ class PictureFeed final : public MediaFeed {
         builder_.note(fmt::format("the pixels span the input's quantised range; {} changes that",
                                   option("preset")));
       } else {
-        builder_.note(
-            fmt::format("the preset {}; {} chooses another",
-                        best ? best->value + " has " + best->source : preset + " is assumed",
-                        option("preset")));
+        const char* reason = takes_bytes ? " suits the model's own scaling" : " is assumed";
+        builder_.note(fmt::format("the preset {}; {} chooses another",
+                                  best ? best->value + " has " + best->source : preset + reason,
+                                  option("preset")));
       }
     }
     builder_.note(fmt::format("pictures: {}, channels {}, {}",

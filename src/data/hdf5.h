@@ -59,8 +59,6 @@ class Hdf5File {
   /// or external data set, a filter other than gzip's, and sizes that the file or the limits rule
   /// out.
   static Hdf5File read(std::string_view bytes, const std::vector<std::string>& skipped = {});
-  /// The same from what the program `pullback-hdf5` makes of a file.
-  static Hdf5File from_records(std::string records);
 
   /// The bytes of a new file, without compression.
   [[nodiscard]] std::string bytes() const;
@@ -73,6 +71,9 @@ class Hdf5File {
 
   /// By their paths, without a leading slash. The root's is empty.
   std::map<std::string, Hdf5Object, std::less<>> objects;
+
+ private:
+  static Hdf5File from_records(std::string records);
 };
 
 }  // namespace pullback::data

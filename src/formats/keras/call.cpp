@@ -284,6 +284,9 @@ Activation LayerCall::activation(std::string_view name, std::string_view usual) 
                                                      .path = layer_.path + "/activation",
                                                      .config = value["config"]});
     if (has_class(value, "__lambda__")) inner->name = "lambda";
+    constexpr std::string_view kWeightless[] = {"Activation", "ELU",     "LeakyReLU",
+                                                "ReLU",       "Softmax", "ThresholdedReLU"};
+    inner->is_custom = std::ranges::count(kWeightless, inner->class_name) == 0;
     return [this, inner](const Tensor& x) {
       const LayerArguments given = passing({LayerArgument::of({{x}})});
       return translator_.call_or_throw(*inner, given).at(0).value;

@@ -171,6 +171,7 @@ struct LayerImporter {
 enum class Masks : std::uint8_t {
   kOwn,   ///< The outputs have only the masks that the importer gives them.
   kKept,  ///< The first output has the mask of the first input.
+  kKeptByKeras3,
 };
 
 /// The domains of the functions of `keras.ops`, and of those that a TFOpLambda may stand for.

@@ -35,6 +35,20 @@ Json parsed(const std::string& name, std::string_view text) {
   return json;
 }
 
+/// Until Keras 2.2, only the list of the weights' groups names a Sequential model within another.
+Json with_named_layers(const Json& entry, const data::Hdf5File& file) {
+  if (!entry["config"].is_list()) return entry;
+  const std::string root = h5::weights_root(file);
+  const std::vector<std::string> names =
+      h5::read_names(file, root.substr(0, root.find('/')), "layer_names");
+  Json::List layers = entry["config"].list();
+  for (size_t i = 1; i <= std::min(layers.size(), names.size()); ++i) {
+    Json& layer = layers[layers.size() - i];
+    if (entry_name(layer).empty()) layer.set("name", names[names.size() - i]);
+  }
+  return with_layers(entry, std::move(layers));
+}
+
 void read_model(KerasContents& contents) {
   contents.model = parse_model(contents.config, contents.version);
   bind_weights(contents.model, contents.weights, contents.version, contents.is_archive);
@@ -63,7 +77,7 @@ KerasContents read_h5(data::Hdf5File file) {
   contents.version.on_theano = backend.empty()
                                    ? std::ranges::none_of(file.objects, is_from_tensorflow)
                                    : backend == "theano";
-  contents.config = parsed("model_config", config);
+  contents.config = with_named_layers(parsed("model_config", config), file);
   if (const std::string training = text_at(file, "training_config"); !training.empty())
     contents.compilation = parsed("training_config", training);
   contents.weights = std::move(file);

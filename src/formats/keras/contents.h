@@ -22,6 +22,8 @@ struct KerasContents {
   std::map<std::string, std::string> files;
   /// The name of the first output, where a new head could not be called so.
   std::string output_name;
+  /// The name of a new head's layer, whose weights go by the keys of `NewHead`.
+  std::string head;
 
   /// `config` as it has been read and bound to `weights`.
   Layer model;

@@ -15,15 +15,9 @@ std::optional<KerasContents> add_scaling(const KerasContents& contents, const Va
 std::optional<KerasContents> add_head(const KerasContents& contents, const ValueSources& sources,
                                       const formats::NewHead& head);
 
-/// By the name of a new layer, the values of its weights.
-using FreshWeights = std::map<std::string, std::vector<Array>>;
-
-/// `old` with the model in `config`. Keras matches weights to layers by their order, which it works
-/// out from the graph, so this sorts the layers likewise and moves their weights.
-std::optional<KerasContents> rearranged(const KerasContents& old, const Json& config,
-                                        Json compilation, const FreshWeights& fresh);
-
-/// A model's entry with another list of layers.
-Json with_layers(Json entry, Json::List layers);
+/// The same for a head that scores each pixel of `head.picture`, with the classes last.
+std::optional<KerasContents> add_mask_head(const KerasContents& contents,
+                                           const ValueSources& sources,
+                                           const formats::NewHead& head);
 
 }  // namespace pullback::keras

@@ -41,6 +41,23 @@ Hdf5File read_weights(std::string_view bytes) {
   return file;
 }
 
+void store_weights(const Layer& model, const formats::Weights& changed, Hdf5File& file) {
+  for_each_layer(model, [&](const Layer& layer) {
+    for (const LayerWeight& weight : layer.weights) {
+      const auto found = changed.find(weight.key);
+      if (found == changed.end() || weight.place.empty()) continue;
+      data::located(fmt::format("weight \"{}\"", weight.key), [&] {
+        data::Hdf5Object& dataset = file.objects.at(weight.place);
+        Array values = found->second;
+        // A head may be a 1x1 convolution in the file.
+        if (weight.key == formats::NewHead::kWeightKey)
+          values = values.reshaped(dataset.value.array().shape);
+        dataset.value = dataset.value.replaced(values, is_bfloat16(dataset));
+      });
+    }
+  });
+}
+
 std::shared_ptr<const formats::ModelFile> load(ir::Module& module,
                                                std::shared_ptr<const platform::MappedFile> mapped,
                                                const LoadOptions& options) {
@@ -124,6 +141,7 @@ std::string KerasFile::label() const {
 
 void KerasFile::translate(ir::Module& module, const LoadOptions& options) {
   module.label = label();
+  has_custom_objects_ |= !options.custom_objects.empty();
   sources_ = KerasTranslator(contents_, module, options).translate();
   output_names_.clear();
   for (const ir::Value* output : module.outputs()) output_names_.push_back(module.name_of(output));
@@ -182,22 +200,7 @@ std::string KerasFile::weights_to_save(const formats::Weights& changed,
   const bool is_same_model = changed.empty() && !is_edited_;
   if (is_same_model && packed == (old != nullptr ? old->text() : "")) return original_weights();
   Hdf5File file = is_same_model ? Hdf5File::read(original_weights()) : contents_.weights;
-  for_each_layer(contents_.model, [&](const Layer& layer) {
-    for (const LayerWeight& weight : layer.weights) {
-      const bool is_head = !head_.empty() && layer.path == head_;
-      const auto values = changed.find(!is_head                ? weight.key
-                                       : weight.name == "bias" ? formats::NewHead::kBiasKey
-                                                               : formats::NewHead::kWeightKey);
-      if (values == changed.end() || weight.place.empty()) continue;
-      data::located(fmt::format("weight \"{}\"", weight.key), [&] {
-        data::Hdf5Object& dataset = file.objects.at(weight.place);
-        // A head may be a 1x1 convolution.
-        const Array& given = values->second;
-        dataset.value = dataset.value.replaced(
-            is_head ? given.reshaped(dataset.value.array().shape) : given, is_bfloat16(dataset));
-      });
-    }
-  });
+  store_weights(contents_.model, changed, file);
   if (!packed.empty())
     file.objects[""].attributes[kMetadataAttribute] = data::Hdf5Value::from_text(packed);
   return file.bytes();
@@ -265,14 +268,20 @@ formats::Notes KerasFile::save(const formats::Destination& to, const formats::We
   return notes;
 }
 
-std::shared_ptr<KerasFile> KerasFile::edited(KerasContents contents) const {
+std::shared_ptr<KerasFile> KerasFile::edited(KerasContents contents, ir::Module* module) const {
+  for (Layer& layer : contents.model.children) {
+    if (layer.name != contents.head) continue;
+    layer.weights.at(0).key = formats::NewHead::kWeightKey;
+    layer.weights.at(1).key = formats::NewHead::kBiasKey;
+  }
   auto copy = std::make_shared<KerasFile>(*this);
   copy->contents_ = std::move(contents);
   copy->is_edited_ = true;
-  // A further edit must find the values under the names that they now have.
+  // Even with no module to fill, a further edit must find the values under their new names.
   const auto scratch = std::make_shared<ir::Module>();
-  const ir::Scope top(scratch->root(), ir::Scope::kWithoutControl);
-  copy->translate(*scratch, {});
+  ir::Module& target = module != nullptr ? *module : *scratch;
+  const ir::Scope top(target.root(), ir::Scope::kWithoutControl);
+  copy->translate(target, {});
   return copy;
 }
 
@@ -284,11 +293,17 @@ std::shared_ptr<const formats::ModelFile> KerasFile::with_scaling(
 
 std::shared_ptr<const formats::ModelFile> KerasFile::with_head(const formats::NewHead& head) const {
   std::optional<KerasContents> headed = add_head(contents_, sources_, head);
-  if (!headed) return nullptr;
-  const std::string name = headed->model.children[headed->model.outputs[0].layer].name;
-  const std::shared_ptr<KerasFile> copy = edited(*std::move(headed));
-  copy->head_ = name;
-  return copy;
+  return headed ? edited(*std::move(headed)) : nullptr;
+}
+
+/// The graph's own head for masks has its classes first, and Keras's users expect them last.
+std::shared_ptr<const formats::ModelFile> KerasFile::load_with_head(
+    ir::Module& module, const formats::NewHead& head, const formats::Weights& changed) const {
+  if (head.picture == nullptr || has_custom_objects_) return nullptr;
+  KerasContents current = contents_;
+  store_weights(current.model, changed, current.weights);
+  std::optional<KerasContents> headed = add_mask_head(current, sources_, head);
+  return headed ? edited(*std::move(headed), &module) : nullptr;
 }
 
 }  // namespace pullback::keras

@@ -27,6 +27,10 @@ class KerasFile : public formats::ModelFile {
   [[nodiscard]] std::shared_ptr<const ModelFile> with_head(
       const formats::NewHead& head) const override;
 
+  [[nodiscard]] std::shared_ptr<const ModelFile> load_with_head(
+      ir::Module& module, const formats::NewHead& head,
+      const formats::Weights& changed) const override;
+
  private:
   /// The folder or the file that the user knows the model by.
   [[nodiscard]] std::string label() const;
@@ -38,8 +42,9 @@ class KerasFile : public formats::ModelFile {
   [[nodiscard]] std::string weights_to_save(const formats::Weights& changed,
                                             const std::string& packed) const;
   void write_folder(const formats::Destination& to, std::string_view weights) const;
-  /// A copy with other contents.
-  [[nodiscard]] std::shared_ptr<KerasFile> edited(KerasContents contents) const;
+  /// A copy with other contents, which it adds to `module` if that is given.
+  [[nodiscard]] std::shared_ptr<KerasFile> edited(KerasContents contents,
+                                                  ir::Module* module = nullptr) const;
 
   KerasContents contents_;
   /// Of a folder.
@@ -47,8 +52,9 @@ class KerasFile : public formats::ModelFile {
   /// Before an archive's members, if they lie in a folder inside it.
   std::string member_prefix_;
   bool is_edited_ = false;
-  /// The name of the layer that `with_head` has added.
-  std::string head_;
+  /// Whether the load was given any. They are not kept, so the graph cannot be built again.
+  bool has_custom_objects_ = false;
+
   ValueSources sources_;
   std::vector<std::string> output_names_;
 };

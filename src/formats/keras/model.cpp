@@ -1,6 +1,7 @@
 #include "formats/keras/model.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "formats/keras/call.h"
@@ -75,7 +76,8 @@ class ModelParser {
     }
     layer.trainable = layer.has_flag("trainable", true);
     if (layer.is_custom) return layer;
-    if (version_.major == 1) upgrade_from_keras1(layer);
+    // Keras 2 began with the old Merge still among its layers.
+    if (version_.major == 1 || layer.class_name == "Merge") upgrade_from_keras1(layer);
 
     if (layer.class_name == "Sequential") {
       add_children(layer, layer_entries(config), "layers");
@@ -101,9 +103,10 @@ class ModelParser {
   void add_children(Layer& parent, const Json::List& entries, const char* attribute) const {
     std::set<std::string> names;
     for (const Json& entry : entries) {
-      add_child(parent, entry, attribute);
+      // Until Keras 2.2, a Sequential model had no name in its own entry.
+      add_child(parent, entry, attribute,
+                entry_name(entry).empty() ? fmt::format("unnamed_{}", parent.children.size()) : "");
       const std::string& name = parent.children.back().name;
-      if (name.empty()) fail("a layer of \"{}\" has no name", parent.name);
       if (!names.insert(name).second) fail("two layers are called \"{}\"", name);
     }
   }
@@ -153,6 +156,35 @@ class ModelParser {
   const KerasVersion& version_;
 };
 
+/// Some old layers leave out their layout, which was then a global setting of Keras.
+void complete_layouts(Layer& model) {
+  std::set<std::string> layouts;
+  for_each_layer(model, [&](const Layer& layer) {
+    if (layer.class_name.starts_with("Conv") && layer.config["data_format"].is_text())
+      layouts.insert(layer.config["data_format"].text());
+  });
+  if (layouts.size() != 1) return;
+  for_each_layer(model, [&](Layer& layer) {
+    const std::string& name = layer.class_name;
+    if (layer.is_custom || !layer.config["data_format"].is_null() || name.ends_with("1D")) return;
+    for (const char* kind : {"ZeroPadding", "Cropping", "UpSampling", "SpatialDropout"}) {
+      if (name.starts_with(kind)) layer.config.set("data_format", *layouts.begin());
+    }
+  });
+}
+
+/// A Sequential model that holds the first copy of a shared layer writes it without its id.
+void complete_shared_ids(Layer& model) {
+  std::map<std::string, Layer*> first_by_name;
+  std::set<std::string> ids;
+  for_each_layer(model, [&](Layer& layer) {
+    Layer& first =
+        *first_by_name.emplace(layer.class_name + ' ' + layer.name, &layer).first->second;
+    if (!layer.shared_id.empty() && ids.insert(layer.shared_id).second && first.shared_id.empty())
+      first.shared_id = layer.shared_id;
+  });
+}
+
 }  // namespace
 
 bool Layer::has_flag(std::string_view key, bool otherwise) const {
@@ -161,6 +193,17 @@ bool Layer::has_flag(std::string_view key, bool otherwise) const {
 
 const Json::List& layer_entries(const Json& config) {
   return config.is_list() ? config.list() : config["layers"].list();
+}
+
+Json with_layers(Json entry, Json::List layers) {
+  Json config = entry["config"];
+  if (config.is_list()) {
+    config = std::move(layers);
+  } else {
+    config.set("layers", std::move(layers));
+  }
+  entry.set("config", std::move(config));
+  return entry;
 }
 
 std::string entry_name(const Json& entry) {
@@ -177,6 +220,8 @@ Layer parse_model(const Json& entry, const KerasVersion& version) {
         "model.export(FOLDER) and load the SavedModel",
         model.class_name);
   }
+  complete_layouts(model);
+  complete_shared_ids(model);
   return model;
 }
 

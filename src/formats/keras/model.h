@@ -110,12 +110,21 @@ struct Layer {
   [[nodiscard]] bool has_flag(std::string_view key, bool otherwise = false) const;
 };
 
+/// Calls `visit` for `layer` and all layers in it.
+template <class LayerType, class Visit>
+void for_each_layer(LayerType& layer, const Visit& visit) {
+  visit(layer);
+  for (auto& child : layer.children) for_each_layer(child, visit);
+}
+
 /// Reads the object that has a model's "class_name" and "config". Fails unless that is a Sequential
 /// or Functional model.
 Layer parse_model(const Json& entry, const KerasVersion& version);
 
 /// The list of layers in the "config" of a model, which in old files is that list itself.
 const Json::List& layer_entries(const Json& config);
+/// A model's entry with another list of layers.
+Json with_layers(Json entry, Json::List layers);
 std::string entry_name(const Json& entry);
 
 /// Sets the calls, inputs and outputs of a Functional model whose children have been read.

@@ -3,8 +3,9 @@
 #include <set>
 
 #include "formats/keras/container.h"
-#include "formats/keras/edits.h"
+#include "formats/keras/surgeon.h"
 #include "formats/keras/weights.h"
+#include "tensor/fail.h"
 
 namespace pullback::keras {
 namespace {
@@ -192,10 +193,12 @@ class ArchiveMover {
       const std::string group = fmt::format("{}{}/{}{}", prefix, list_name(), stem,
                                             count == 0 ? "" : fmt::format("_{}", count));
       if (is_new) {
+        result_.weights.objects[group] = {};
         for (size_t i = 0; i < added->second.size(); ++i)
           result_.weights.objects[fmt::format("{}/vars/{}", group, i)] =
               dataset_of(added->second[i]);
       } else if (is_cut(layer, *before)) {
+        result_.weights.objects[group] = {};
         move_layers(layer, *before, group + '/');
       } else {
         copy_below(old_.weights.objects, before->group, result_.weights.objects, group);

@@ -138,7 +138,9 @@ std::vector<Masked> KerasTranslator::call(const Layer& layer, LayerArguments arg
   std::vector<Masked> outputs = importer->import(call).values;
   call.refuse_unread();
   if (outputs.empty()) fail("it has no output");
-  if (importer->options == Masks::kKept) outputs[0].mask = call.given().mask;
+  if (importer->options == Masks::kKept ||
+      (importer->options == Masks::kKeptByKeras3 && call.is_keras3()))
+    outputs[0].mask = call.given().mask;
   return outputs;
 }
 

@@ -58,22 +58,30 @@ WeightLists lists_of(Layer& layer, const KerasVersion& version) {
 }
 
 /// Nothing says how many weights a custom layer inside another has, but their paths have its name.
-void take_custom_weights(Layer& outer, size_t prefix, std::vector<std::string>& places) {
-  std::map<std::string, Layer*> custom;
+/// If the numbers do not add up, that also shows a custom class with the name of one of Keras's.
+void take_custom_weights(Layer& outer, size_t prefix, std::vector<std::string>& places,
+                         bool suspects_all) {
+  std::map<std::string, Layer*> layers;
   for_each_layer(outer, [&](Layer& layer) {
-    if (layer.is_custom) custom.emplace(layer.name, &layer);
+    if (layer.is_custom || (suspects_all && layer.children.empty()))
+      layers.emplace(layer.name, &layer);
   });
-  std::map<Layer*, std::vector<std::string>> taken;
-  std::erase_if(places, [&](const std::string& place) {
+  std::map<Layer*, std::vector<std::string>> named;
+  for (const std::string& place : places) {
     for (const std::string& part : data::split(std::string_view(place).substr(prefix), '/')) {
-      const auto found = custom.find(part);
-      if (found == custom.end()) continue;
-      taken[found->second].push_back(place);
-      return true;
+      const auto found = layers.find(part);
+      if (found == layers.end()) continue;
+      named[found->second].push_back(place);
+      break;
     }
-    return false;
-  });
-  for (const auto& [layer, own] : taken) make_custom(*layer, own);
+  }
+  std::set<std::string> taken;
+  for (const auto& [layer, own] : named) {
+    if (!layer->is_custom && own.size() == layer->weights.size()) continue;
+    make_custom(*layer, own, layer->is_custom ? "" : mismatch(own.size(), layer->weights.size()));
+    taken.insert(own.begin(), own.end());
+  }
+  std::erase_if(places, [&](const std::string& place) { return taken.contains(place); });
 }
 
 void bind_listed(Layer& layer, const Hdf5File& file, const KerasVersion& version) {
@@ -82,7 +90,9 @@ void bind_listed(Layer& layer, const Hdf5File& file, const KerasVersion& version
   for (std::string& place : places) place.insert(0, group + '/');
   if (layer.is_custom) return make_custom(layer, places);
   const std::vector<std::string> all = places;
-  take_custom_weights(layer, group.size() + 1, places);
+  take_custom_weights(layer, group.size() + 1, places, false);
+  if (layer.is_model() && h5::listed_weights(layer, version).size() != places.size())
+    take_custom_weights(layer, group.size() + 1, places, true);
   // A wrapper's weights may have its own name alone.
   if (layer.children.size() == 1 && layer.children[0].is_custom && layer.weights.empty())
     return make_custom(layer.children[0], all);

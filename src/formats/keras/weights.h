@@ -33,13 +33,6 @@ void write_names(data::Hdf5File& file, const std::string& group, const std::stri
 void bind_weights(Layer& model, const data::Hdf5File& file, const KerasVersion& version,
                   bool is_archive);
 
-/// Calls `visit` for `layer` and all layers in it.
-template <class LayerType, class Visit>
-void for_each_layer(LayerType& layer, const Visit& visit) {
-  visit(layer);
-  for (auto& child : layer.children) for_each_layer(child, visit);
-}
-
 /// Whether a dataset holds bfloat16, which HDF5 has no type for.
 bool is_bfloat16(const data::Hdf5Object& dataset);
 

@@ -124,6 +124,7 @@ class WiringReader {
     } else {
       result.positional = {first_argument(call, others)};
     }
+    if (others->is_list()) fail("the named arguments of a call are a list");
     std::vector<std::string> keys;
     for (const Json* each : entries_of(*others, &keys))
       result.named.emplace_back(keys.at(result.named.size()), wire(*each));

@@ -1,7 +1,9 @@
 """What neither the reference cases nor today's Keras can show, against NumPy."""
 
 import base64
+import json
 
+import h5py
 import numpy as np
 import pytest
 from keras_files import Layer, dense, reals, run, source, write, write_h5
@@ -106,6 +108,29 @@ def test_keras_1_merge_and_embedding(tmp_path):
     )
     got = run(write_h5(tmp_path / "model.h5", layers, "1.2.2", ["y"]), ids)
     np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
+def test_old_files_leave_out_names_and_layouts(tmp_path):
+    kernel, top = reals(1, 1, 2, 2), dense("top", 32, 3)
+    layers = [source(2, 2, 2), Layer("ZeroPadding2D", "pad", {"padding": [1, 1]})]
+    layers += [
+        Layer("Conv2D", "conv", {"data_format": "channels_first", "use_bias": False}, [kernel])
+    ]
+    inner = Layer("Sequential", "sequential_1", {}, top.weights)
+    path = write_h5(tmp_path / "model.h5", [*layers, inner], "2.0.8")
+    entries = [layer.entry("2") for layer in layers]
+    entries += [
+        {
+            "class_name": "Sequential",
+            "config": [Layer("Flatten", "flat").entry("2"), top.entry("2")],
+        }
+    ]
+    with h5py.File(path, "a") as file:
+        file.attrs["model_config"] = json.dumps({"class_name": "Sequential", "config": entries})
+    x = reals(1, 2, 2, 2)
+    maps = np.einsum("bchw,co->bohw", np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), kernel[0, 0])
+    wanted = maps.reshape(1, -1) @ top.weights[0] + top.weights[1]
+    np.testing.assert_allclose(run(path, x), wanted, atol=1e-5)
 
 
 def test_tensorflow_op_layers(tmp_path):

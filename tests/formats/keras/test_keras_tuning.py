@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from keras_files import Layer, dense, hdf5_in, reals, run, source, write
+from PIL import Image
 from random_tasks import check_routes, random_task
 from tiny import blobs, call, result
 
@@ -127,3 +128,12 @@ def test_lora_is_merged_on_saving():
     call("train", path, *flags, "-o", "tuned.keras")
     assert len(pullback.load("tuned.keras").parameters) == 4
     assert result("eval", "tuned.keras", "--data", "data.npz")["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(("scale", "wanted"), [(1 / 255, 0.2), (2, 0.4)])
+def test_a_model_that_rescales_bytes_is_given_them(scale, wanted):
+    layers = [source(6, 6, 3), Layer("Resizing", "small", {"height": 4, "width": 4})]
+    layers += [Layer("Rescaling", "unit", {"scale": scale}), Layer("GlobalAveragePooling2D", "y")]
+    Image.new("RGB", (6, 6), (51, 51, 51)).save("grey.png")
+    call("run", write(Path("model.keras"), layers), "-i", "grey.png", "-o", "y.npy")
+    np.testing.assert_allclose(np.load("y.npy"), wanted, 1e-5)

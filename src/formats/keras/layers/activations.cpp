@@ -160,6 +160,9 @@ void add_functions(Importers& table) {
 Activation activation_named(std::string_view name, const KerasVersion& version) {
   if (name == "hard_sigmoid" && version.major < 3)
     return [](const Tensor& x) { return hard_sigmoid(x, 0.2); };
+  // Before Keras had these, users wrote their own, and not all alike.
+  const bool is_early = version.major == 1 || (version.major == 2 && version.minor < 4);
+  if (is_early && (name == "gelu" || name == "leaky_relu")) return {};
   // These are the names of TensorFlow's own functions.
   if (name.ends_with("_v2")) name.remove_suffix(3);
   const auto found = kActivations.find(name);

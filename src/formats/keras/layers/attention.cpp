@@ -165,8 +165,8 @@ Tensor visible_keys(const LayerCall& call, const AttentionInputs& in) {
 }
 
 LayerOutputs MultiHeadAttention(const LayerCall& call) {
-  call.ignore({"num_heads", "key_dim", "value_dim", "use_bias", "output_shape", "query_shape",
-               "key_shape", "value_shape", "head_dim", "num_query_heads", "num_key_value_heads"});
+  call.ignore({"num_heads", "key_dim", "value_dim", "output_shape", "query_shape", "key_shape",
+               "value_shape", "head_dim", "num_query_heads", "num_key_value_heads"});
   const AttentionInputs in = inputs_of(call);
   const Tensor queries = project(call, "query", in.queries.value, 1);
   const auto for_each_query_head = [&](const Tensor& x) {

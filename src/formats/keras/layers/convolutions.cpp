@@ -44,7 +44,7 @@ Tensor kernel_named(const LayerCall& call, std::string_view name, size_t positio
 
 /// The bias and the activation, on an image in the layer's own layout.
 Tensor finished(const LayerCall& call, const Tensor& image) {
-  call.ignore({"use_bias", "kernel_size"});
+  call.ignore("kernel_size");
   const Tensor y = call.from_image(image);
   const Tensor bias = call.weight("bias");
   if (!bias.defined()) return call.activated(y);
@@ -149,7 +149,6 @@ Tensor locally_by_matrix(const LayerCall& call, const Tensor& x, bool is_sparse)
 }
 
 LayerOutputs LocallyConnected(const LayerCall& call) {
-  call.ignore("use_bias");
   const Tensor x = call.floats();
   const size_t count = call.spatial_rank();
   const bool first = call.has_channels_first();

@@ -155,9 +155,8 @@ LayerOutputs noise(const LayerCall& call) {
 }
 
 LayerOutputs Identity(const LayerCall& call) {
-  call.ignore({"l1", "l2"});
-  std::vector<Masked> all = call.inputs();
-  for (Masked& each : all) each.value = call.autocast(each.value);
+  Tensors all;
+  for (const Masked& input : call.inputs()) all.push_back(call.autocast(input.value));
   return all;
 }
 
@@ -237,6 +236,11 @@ LayerOutputs Pipeline(const LayerCall& call) {
 void add_core_importers(Importers& table) {
   table.add(
       {
+          {"ActivityRegularization",
+           [](const LayerCall& call) {
+             call.ignore({"l1", "l2"});
+             return Identity(call);
+           }},
           {"AlphaDropout", noise<NoiseKind::kAlphaDropout>},
           {"Dense", Dense, dense_weights},
           {"Dropout", Dropout},
@@ -248,12 +252,13 @@ void add_core_importers(Importers& table) {
           {"TernaryDense", TernaryDense, dense_weights},
       },
       Masks::kKept);
+  table.add({{"Identity", Identity}}, Masks::kKeptByKeras3);
   table.add({
-      {"ActivityRegularization", Identity},
+
       {"EinsumDense", EinsumDense, einsum_weights},
       {"Embedding", Embedding, embedding_weights},
       {"Flatten", Flatten},
-      {"Identity", Identity},
+
       {"InputLayer", Identity},
       {"Masking", Masking},
       {"Permute",

@@ -125,6 +125,8 @@ LayerOutputs Augmentation(const LayerCall& call) {
 }
 
 LayerOutputs RandomCrop(const LayerCall& call) {
+  // Outside training, later versions leave a picture as it is, even in its size.
+  if (call.is_keras3() && call.version().minor >= 8) return Augmentation(call);
   const Tensor size = size_setting(call);
   return on_pictures(call, [&](const Tensor& x) {
     return resize_as_tensorflow(cropped_to_proportion(x, size), size, "bilinear");

@@ -26,8 +26,8 @@ Tensor floats(const Tensor& x) { return is_float(x.dtype()) ? x : astype(x, DTyp
 Tensor bools(const Tensor& x) { return astype(x, DType::kBool); }
 
 Tensors pair_of(Call call) {
-  return promoted(call,
-                  {call.argument({"x", "x1", "a"}, 0), call.argument({"y", "x2", "b", "bias"}, 1)});
+  return promoted(
+      call, {call.argument({"x", "x1", "a"}, 0), call.argument({"y", "x2", "b", "other"}, 1)});
 }
 
 template <Tensor (*kFunction)(const Tensor&)>
@@ -246,7 +246,11 @@ void add_elementwise(Importers& table) {
   add("Clip", "clip_by_value", Clip);
   add("NanToNum", "", NanToNum);
 
-  add("Add", "__operators__.add math.add nn.bias_add", binary<pullback::add>);
+  add("Add", "__operators__.add math.add", binary<pullback::add>);
+  add("", "nn.bias_add", [](Call c) -> Out {
+    const Tensors pair = promoted(c, {c.argument({}, 0), c.argument({"bias"})});
+    return c.has_channels_first() ? layers::add_channel_bias(pair[0], pair[1]) : pair[0] + pair[1];
+  });
   add("Subtract", "math.subtract", binary<subtract>);
   add("Multiply", "math.multiply", binary<multiply>);
   add("Divide TrueDivide", "math.truediv math.divide realdiv", binary<divide>);
@@ -320,8 +324,8 @@ DType dtype_argument(const LayerCall& call, DType otherwise) {
     call.ignore(name);
     return dtype_named(value.constant.text());
   }
-  return call.layer().is_function && call.has("dtype") ? dtype_named(call.text("dtype"))
-                                                       : otherwise;
+  const Json& own = call.layer().config["dtype"];
+  return call.layer().is_function && own.is_text() ? dtype_named(own.text()) : otherwise;
 }
 
 void add_math_functions_importers(Importers& table) {

@@ -218,11 +218,12 @@ void add_norms_importers(Importers& table) {
           {"SyncBatchNormalization", BatchNormalization, batch_norm_weights},
           {"GroupNormalization", GroupNormalization, gamma_and_beta},
           {"LayerNormalization", LayerNormalization, gamma_and_beta},
-          {"Normalization", Normalization, normalization_weights},
-          {"Rescaling", Rescaling},
+
           {"UnitNormalization", UnitNormalization},
       },
       Masks::kKept);
+  table.add({{"Normalization", Normalization, normalization_weights}, {"Rescaling", Rescaling}},
+            Masks::kKeptByKeras3);
   table.add({{"RMSNormalization", RMSNormalization,
               [](const Layer&, const KerasVersion&) { return LayerWeights{{"scale"}}; }}});
   add_function(table, "Normalize", "math.l2_normalize", Normalize);

@@ -129,7 +129,7 @@ Recurrence run_conv_lstm(const LayerCall& cell, const Tensor& steps, FirstState&
 /// Runs a cell over a whole sequence, which has its steps first.
 Recurrence run_cell(const LayerCall& cell, const Tensor& given, FirstState& first,
                     const StepMask& mask) {
-  cell.ignore({"use_bias", "implementation", "recurrent_dropout"});
+  cell.ignore({"implementation", "recurrent_dropout"});
   const CellKind kind = kind_of(cell.layer());
   if (kind == CellKind::kStack) {
     // No cell reads one above it, so they can take the sequence in turn.
@@ -201,11 +201,13 @@ LayerOutputs Recurrent(const LayerCall& call) {
     return goes_back ? flip(steps_first(x), 0) : steps_first(x);
   };
   StepMask mask{.gives_zeros = call.flag("zero_output_for_mask")};
-  if (input.mask.defined()) {
+  const std::vector<Masked> state = initial_state_of(call);
+  // Keras 3 does not hand an input's mask to a layer that is given other tensors too.
+  if (input.mask.defined() && (!call.is_keras3() || state.empty() || call.has("mask"))) {
     const bool has_pixels = input.mask.rank() > 2;
     mask.counts = in_order(has_pixels ? any(input.mask, arange(2, input.mask.rank())) : input.mask);
   }
-  FirstState first(initial_state_of(call));
+  FirstState first(state);
   Recurrence result;
   if (call.is("RNN")) {
     const LayerCall cell(call.translator(), call.layer().children.at(0),
@@ -238,7 +240,9 @@ LayerOutputs Bidirectional(const LayerCall& call) {
   const std::vector<Masked> state = initial_state_of(call);
   const auto half = state.begin() + std::ssize(state) / 2;
   const auto run = [&](size_t i, const std::vector<Masked>& first) {
-    return call.call_child(i, call.passing({LayerArgument::of({input}), LayerArgument::of(first)}));
+    LayerArguments arguments = call.passing({LayerArgument::of({input}), LayerArgument::of(first)});
+    arguments.named = {{"mask", call.argument({"mask"})}};
+    return call.call_child(i, std::move(arguments));
   };
   const std::vector<Masked> forward = run(0, {state.begin(), half});
   const std::vector<Masked> backward = run(1, {half, state.end()});

@@ -4,8 +4,10 @@ They are what some of the tests load, and small graphs with one op each.
 """
 
 import base64
+import contextlib
 import gzip
 import hashlib
+import io
 import json
 import runpy
 import sys
@@ -15,6 +17,7 @@ import zipfile
 from pathlib import Path
 
 import flatbuffers
+import h5py
 import numpy as np
 import onnx
 import pytest
@@ -29,6 +32,9 @@ MAKERS = [
     "dataset/test_column_codings",
     "dataset/test_data",
     "dataset/test_json_tables",
+    "formats/keras/test_keras_files",
+    "formats/keras/test_keras_layers",
+    "formats/keras/test_keras_tuning",
     "formats/onnx/test_onnx_domains",
     "formats/onnx/test_onnx_files",
     "formats/samediff/test_samediff_files",
@@ -45,6 +51,8 @@ BY_SUFFIX = {
     ".fb": "samediff",
     ".tflite": "tflite",
     ".task": "tflite",
+    ".h5": "keras",
+    ".keras": "keras",
     ".npy": "npy",
     ".npz": "npz",
     ".csv": "csv",
@@ -75,6 +83,41 @@ def keep_file(path):
         keep("saved_model", b"".join(as_field(file.read_bytes()) for file in files))
     elif path.is_file() and path.suffix in BY_SUFFIX:
         keep(BY_SUFFIX[path.suffix], path.read_bytes())
+        if BY_SUFFIX[path.suffix] == "keras":
+            keep_keras_config(path)
+
+
+def keep_keras_config(path):
+    """Some of the tests' files are damaged on purpose."""
+    if path.stem[0].isdigit():
+        return
+    with contextlib.suppress(KeyError, OSError, ValueError):
+        if path.suffix == ".keras":
+            archive = zipfile.ZipFile(path)
+            file = h5py.File(io.BytesIO(archive.read("model.weights.h5")))
+            texts = {
+                name: archive.read(name).decode()
+                for name in archive.namelist()
+                if ".h5" not in name
+            }
+        else:
+            file = h5py.File(path)
+            texts = {name: str(text) for name, text in file.attrs.items()}
+        parsed = {
+            name: json.loads(text) if text[:1] == "{" else text for name, text in texts.items()
+        }
+        seed = {"texts": parsed, "datasets": {}, "weight_names": {}}
+
+        def add(name, entry):
+            if isinstance(entry, h5py.Dataset):
+                seed["datasets"][name] = entry.shape
+            else:
+                seed["weight_names"][name] = np.array(
+                    entry.attrs.get("weight_names", []), str
+                ).tolist()
+
+        file.visititems(add)
+        keep("keras_config", json.dumps(seed).encode())
 
 
 def keep_what_tests_load():
@@ -261,6 +304,8 @@ def keep_tags():
 if __name__ == "__main__":
     keep_samediff_ops()
     keep_dl4j()
+    for case in (TESTS.parents[1] / "shared/cases/keras").glob("*/model.h5"):
+        keep_file(case)
     keep_safetensors()
     keep_idx()
     keep_pictures_and_sounds()

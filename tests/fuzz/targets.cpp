@@ -12,6 +12,9 @@
 #include "formats/common/protobuf.h"
 #include "formats/dl4j/network.h"
 #include "formats/dl4j/node.h"
+#include "formats/keras/container.h"
+#include "formats/keras/file.h"
+#include "graph/builder.h"
 #include "pullback/pullback.h"
 #include "tensor/function_ref.h"
 
@@ -63,8 +66,7 @@ bool run_any(const Session& session, const Feeds& feeds, const Tensors& values) 
   return false;
 }
 
-void use_model(const fs::path& path) {
-  const Graph graph = load(path);
+void use_graph(const Graph& graph, const fs::path& path) {
   const Feeds feeds = feeds_for(graph);
   const Tensors outputs = graph.outputs();
   SessionOptions options{.threads = 1, .seed = 0, .time_limit = 0.1};
@@ -83,6 +85,8 @@ void use_model(const fs::path& path) {
   for (const Tensor& weight : weights) set_value(weight, get_value(weight) * 2);
   graph.save(path.parent_path() / "saved");
 }
+
+void use_model(const fs::path& path) { use_graph(load(path), path); }
 
 void use_model_file(std::string_view bytes, const fs::path& folder) {
   succeeds([&] { use_model(write(folder / "model", bytes)); });
@@ -136,6 +140,40 @@ void use_dl4j_normalizer(std::string_view bytes, const fs::path& folder) {
   constexpr std::string_view kOneLayer =
       R"({"confs": [{"layer": {"output": {"nin": 4, "nout": 1, "activationFn": {"Identity": {}}}}}]})";
   succeeds([&] { use_dl4j_archive(kOneLayer, 5, bytes, folder); });
+}
+
+/// A Keras model as one JSON text, so that no time goes to libhdf5: the attributes of an .h5 file
+/// or the files of an archive, each group's "weight_names", and each dataset's shape.
+void use_keras_config(std::string_view bytes, const fs::path& folder) {
+  succeeds([&] {
+    const data::Json all = keras::parse_config(bytes);
+    data::Hdf5File weights;
+    for (const auto& [path, shape] : all["datasets"].members()) {
+      const Tensor values = full(shape.integers(), 0.25, DType::kFloat32);
+      weights.objects[path] = {true, data::Hdf5Value::from_floats(ir::array_of(values))};
+    }
+    for (const auto& [path, names] : all["weight_names"].members())
+      weights.objects[path].attributes["weight_names"] = data::Hdf5Value::from_texts(names.texts());
+    std::map<std::string, std::string> files;
+    for (const auto& [name, value] : all["texts"].members()) {
+      files[name] = value.is_text() ? value.text() : keras::dump_config(value);
+      weights.objects[""].attributes[name] = data::Hdf5Value::from_text(files[name]);
+    }
+    const bool is_archive = files.contains(keras::kConfigFile);
+    const auto file = std::make_shared<keras::KerasFile>(
+        platform::MappedFile::copy_of("", "model"),
+        is_archive ? keras::read_archive(files, weights) : keras::read_h5(weights));
+    const auto module = std::make_shared<ir::Module>();
+    {
+      const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
+      file->translate(*module, {});
+      module->source = file;
+    }
+    succeeds([&] { with_new_head(ir::wrap(module), 2); });
+    // Without its file, the graph is saved as ONNX.
+    module->source = nullptr;
+    use_graph(ir::wrap(module), folder / "model");
+  });
 }
 
 /// Reads arrays or a table, by itself and as the examples for a model.
@@ -236,6 +274,8 @@ constexpr Target kTargets[] = {
     {"dl4j", Layout::kText, use_dl4j},
     {"dl4j_normalizer", Layout::kFlat, use_dl4j_normalizer},
     {"nd4j", Layout::kFlat, use_data_file},
+    {"keras", Layout::kFlat, use_model_file},
+    {"keras_config", Layout::kText, use_keras_config},
     {"npy", Layout::kHeaderAndData, use_data_file},
     {"npz", Layout::kFlat, use_data_file},
     {"safetensors", Layout::kHeaderAndData, use_data_file},

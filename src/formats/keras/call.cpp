@@ -52,7 +52,7 @@ std::optional<DType> float_dtype_of(std::string_view policy) {
 
 }  // namespace
 
-std::string policy_of(const Layer& layer) {
+std::string policy_of(const KerasLayer& layer) {
   const Json& given = layer.config["dtype"];
   if (given.is_text()) return given.text();
   const Json& config = member(given, "config");
@@ -62,31 +62,32 @@ std::string policy_of(const Layer& layer) {
   return name.is_text() ? name.text() : "";
 }
 
-LayerWeights with_bias(const Layer& layer, LayerWeights weights) {
+LayerWeights with_bias(const KerasLayer& layer, LayerWeights weights) {
   if (layer.has_flag("use_bias", true)) weights.push_back({"bias", true, weights[0].part});
   return weights;
 }
 
-LayerWeights kernel_and_bias(const Layer& layer, const KerasVersion& /*version*/) {
+LayerWeights kernel_and_bias(const KerasLayer& layer, const KerasVersion& /*version*/) {
   return with_bias(layer, {{"kernel"}});
 }
 
 LayerArgument LayerArgument::of(const std::vector<Masked>& tensors) {
-  LayerArgument list{.form = Wire::kList};
-  for (const Masked& each : tensors) list.items.push_back({.form = Wire::kTensor, .tensor = each});
+  LayerArgument list{.form = CallWire::kList};
+  for (const Masked& each : tensors)
+    list.items.push_back({.form = CallWire::kTensor, .tensor = each});
   return list;
 }
 
 std::vector<LayerArgument> LayerArgument::elements() const {
-  if (form == Wire::kList) return items;
-  if (form != Wire::kConstant || !constant.is_list()) return {*this};
+  if (form == CallWire::kList) return items;
+  if (form != CallWire::kConstant || !constant.is_list()) return {*this};
   std::vector<LayerArgument> all;
   for (const Json& item : constant.list()) all.push_back({.constant = item});
   return all;
 }
 
 std::vector<Masked> LayerArgument::tensors() const {
-  if (form == Wire::kTensor) return {tensor};
+  if (form == CallWire::kTensor) return {tensor};
   std::vector<Masked> all;
   for (const LayerArgument& item : items) {
     for (Masked& each : item.tensors()) all.push_back(std::move(each));
@@ -98,7 +99,7 @@ LayerOutputs::LayerOutputs(const Tensors& all) {
   for (const Tensor& each : all) values.push_back({each});
 }
 
-LayerCall::LayerCall(KerasTranslator& translator, const Layer& layer, LayerArguments arguments)
+LayerCall::LayerCall(KerasTranslator& translator, const KerasLayer& layer, LayerArguments arguments)
     : ForeignNode(translator.module()),
       translator_(translator),
       layer_(layer),
@@ -107,14 +108,14 @@ LayerCall::LayerCall(KerasTranslator& translator, const Layer& layer, LayerArgum
     if (!never_matters(name, value)) track(name);
   }
   for (const auto& [name, value] : arguments_.named) {
-    if (!never_matters(name, value.form == Wire::kConstant ? value.constant : Json(true)))
+    if (!never_matters(name, value.form == CallWire::kConstant ? value.constant : Json(true)))
       track(name);
   }
   inputs_ = argument({"inputs", "sequences", "query", "x", "data"}, 0).tensors();
   // A layer that is given a list has a list of masks, in which any may be None.
   const std::vector<LayerArgument> masks = argument({"mask"}).elements();
   for (size_t i = 0; i < std::min(masks.size(), inputs_.size()); ++i) {
-    if (masks[i].form == Wire::kTensor)
+    if (masks[i].form == CallWire::kTensor)
       inputs_[i].mask = astype(masks[i].tensor.value, DType::kBool);
   }
   const auto floats = std::ranges::find_if(
@@ -182,15 +183,15 @@ Tensor LayerCall::operand(Names names, size_t position) const {
 }
 
 Tensor LayerCall::tensor(const LayerArgument& argument) const {
-  if (argument.form == Wire::kTensor) return argument.tensor.value;
+  if (argument.form == CallWire::kTensor) return argument.tensor.value;
   if (argument.is_none()) return {};
-  if (argument.form == Wire::kConstant) {
+  if (argument.form == CallWire::kConstant) {
     const Array values = array_of(argument.constant);
     const bool adapts = values.dtype == DType::kFloat64 && !argument.constant.is_object();
     return ir::literal(module(), adapts ? clone(values, dtype_) : values);
   }
   const std::vector<Masked> computed = argument.tensors();
-  if (argument.form != Wire::kList) fail("a slice stands where a tensor should");
+  if (argument.form != CallWire::kList) fail("a slice stands where a tensor should");
   Tensors parts;
   for (const LayerArgument& item : argument.items) {
     if (item.is_none()) fail("None stands where a number should");
@@ -204,7 +205,7 @@ Tensor LayerCall::tensor(const LayerArgument& argument) const {
 
 Json LayerCall::setting(std::string_view name) const {
   const LayerArgument found = argument({name});
-  if (found.form != Wire::kConstant)
+  if (found.form != CallWire::kConstant)
     throw Unsupported(fmt::format("{} computed during the run", name));
   return plain(found.constant);
 }
@@ -279,10 +280,11 @@ Activation LayerCall::activation(std::string_view name, std::string_view usual) 
   const Json value = setting(name);
   if (value.is_object() && value["config"].is_object()) {
     // A layer, such as LeakyReLU(0.1), may stand for a function.
-    const auto inner = std::make_shared<Layer>(Layer{.class_name = value["class_name"].text(),
-                                                     .name = entry_name(value),
-                                                     .path = layer_.path + "/activation",
-                                                     .config = value["config"]});
+    const auto inner =
+        std::make_shared<KerasLayer>(KerasLayer{.class_name = value["class_name"].text(),
+                                                .name = entry_name(value),
+                                                .path = layer_.path + "/activation",
+                                                .config = value["config"]});
     if (has_class(value, "__lambda__")) inner->name = "lambda";
     constexpr std::string_view kWeightless[] = {"Activation", "ELU",     "LeakyReLU",
                                                 "ReLU",       "Softmax", "ThresholdedReLU"};

@@ -24,16 +24,16 @@ struct Masked {
   Tensor mask = {};
 };
 
-/// A `Wire` whose tensors have been computed.
+/// A `CallWire` whose tensors have been computed.
 struct LayerArgument {
-  Wire::Form form = Wire::kConstant;
+  CallWire::Form form = CallWire::kConstant;
   Json constant = {};
   Masked tensor = {};
   std::vector<LayerArgument> items = {};
 
   static LayerArgument of(const std::vector<Masked>& tensors);
 
-  [[nodiscard]] bool is_none() const { return form == Wire::kConstant && constant.is_null(); }
+  [[nodiscard]] bool is_none() const { return form == CallWire::kConstant && constant.is_null(); }
   /// The items of a list, constant or not; or else the argument alone.
   [[nodiscard]] std::vector<LayerArgument> elements() const;
   /// All tensors inside.
@@ -66,10 +66,10 @@ class LayerCall : public formats::ForeignNode {
  public:
   static constexpr size_t kByName = SIZE_MAX;
 
-  LayerCall(KerasTranslator& translator, const Layer& layer, LayerArguments arguments);
+  LayerCall(KerasTranslator& translator, const KerasLayer& layer, LayerArguments arguments);
 
   [[nodiscard]] KerasTranslator& translator() const { return translator_; }
-  [[nodiscard]] const Layer& layer() const { return layer_; }
+  [[nodiscard]] const KerasLayer& layer() const { return layer_; }
   [[nodiscard]] const KerasVersion& version() const;
   [[nodiscard]] bool is_keras3() const { return version().major >= 3; }
   [[nodiscard]] bool is(std::string_view name) const { return layer_.class_name == name; }
@@ -141,14 +141,14 @@ class LayerCall : public formats::ForeignNode {
 
  private:
   KerasTranslator& translator_;
-  const Layer& layer_;
+  const KerasLayer& layer_;
   LayerArguments arguments_;
   std::vector<Masked> inputs_;
   DType dtype_ = DType::kFloat32;
 };
 
 /// The name of a layer's dtype policy, such as "float32" or "mixed_float16"; empty if it has none.
-std::string policy_of(const Layer& layer);
+std::string policy_of(const KerasLayer& layer);
 
 /// Keras's function of this name, with its default settings. It is empty if there is none.
 Activation activation_named(std::string_view name, const KerasVersion& version);
@@ -156,19 +156,19 @@ Activation activation_named(std::string_view name, const KerasVersion& version);
 using LayerWeights = std::vector<LayerWeight>;
 
 /// `weights`, and then a "bias" unless the layer's "use_bias" is false.
-LayerWeights with_bias(const Layer& layer, LayerWeights weights);
-LayerWeights kernel_and_bias(const Layer& layer, const KerasVersion& version);
+LayerWeights with_bias(const KerasLayer& layer, LayerWeights weights);
+LayerWeights kernel_and_bias(const KerasLayer& layer, const KerasVersion& version);
 
 /// An `OpImporter` with what only Keras needs.
 struct LayerImporter {
   std::string_view name;
   LayerOutputs (*import)(const LayerCall&);
   /// The layer's own weights, in the order in which it makes them.
-  LayerWeights (*weights)(const Layer&, const KerasVersion&) = nullptr;
+  LayerWeights (*weights)(const KerasLayer&, const KerasVersion&) = nullptr;
   const ir::Op* op = nullptr;
 };
 
-enum class Masks : std::uint8_t {
+enum class MaskRule : std::uint8_t {
   kOwn,   ///< The outputs have only the masks that the importer gives them.
   kKept,  ///< The first output has the mask of the first input.
   kKeptByKeras3,
@@ -178,7 +178,7 @@ enum class Masks : std::uint8_t {
 inline constexpr std::string_view kKerasFunctions = "ops";
 inline constexpr std::string_view kTensorFlowFunctions = "tf";
 
-using Importers = formats::ImporterTable<LayerImporter, Masks>;
+using Importers = formats::ImporterTable<LayerImporter, MaskRule>;
 void add_importers(Importers& table);
 
 /// Adds one function under its names in `keras.ops` and in TensorFlow, with spaces between them.

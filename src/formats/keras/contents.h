@@ -26,7 +26,7 @@ struct KerasContents {
   std::string head;
 
   /// `config` as it has been read and bound to `weights`.
-  Layer model;
+  KerasLayer model;
 };
 
 /// One call of a layer, and for a model, one within it, and so on.

@@ -41,8 +41,8 @@ Hdf5File read_weights(std::string_view bytes) {
   return file;
 }
 
-void store_weights(const Layer& model, const formats::Weights& changed, Hdf5File& file) {
-  for_each_layer(model, [&](const Layer& layer) {
+void store_weights(const KerasLayer& model, const formats::Weights& changed, Hdf5File& file) {
+  for_each_layer(model, [&](const KerasLayer& layer) {
     for (const LayerWeight& weight : layer.weights) {
       const auto found = changed.find(weight.key);
       if (found == changed.end() || weight.place.empty()) continue;
@@ -269,7 +269,7 @@ formats::Notes KerasFile::save(const formats::Destination& to, const formats::We
 }
 
 std::shared_ptr<KerasFile> KerasFile::edited(KerasContents contents, ir::Module* module) const {
-  for (Layer& layer : contents.model.children) {
+  for (KerasLayer& layer : contents.model.children) {
     if (layer.name != contents.head) continue;
     layer.weights.at(0).key = formats::NewHead::kWeightKey;
     layer.weights.at(1).key = formats::NewHead::kBiasKey;

@@ -78,7 +78,7 @@ std::optional<KerasContents> add_head(const KerasContents& contents, const Value
   if (!rest) return std::nullopt;
   ModelSurgeon surgeon(*rest);
   FreshWeights fresh;
-  Json port = port_json(rest->model, rest->model.outputs[0], &Layer::first_call);
+  Json port = port_json(rest->model, rest->model.outputs[0], &KerasLayer::first_call);
   const auto append = [&](const std::string& class_name, const std::string& name,
                           const Json& settings) {
     fresh[name];
@@ -159,7 +159,7 @@ std::optional<KerasContents> add_mask_head(const KerasContents& contents,
   FreshWeights fresh{{last, {}}};
   fresh[scores] = {Array::zeros(dtype, {map[3], head.outputs}),
                    Array::zeros(dtype, {head.outputs})};
-  Json port = port_json(rest->model, rest->model.outputs[0], &Layer::first_call);
+  Json port = port_json(rest->model, rest->model.outputs[0], &KerasLayer::first_call);
   port = surgeon.append("Dense", scores, Json::object({{"units", head.outputs}}), port, type);
   if (resizes)
     port = surgeon.append("Resizing", last, Json::object({{"height", size[0]}, {"width", size[1]}}),

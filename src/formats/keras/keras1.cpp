@@ -49,7 +49,7 @@ const Renamings kSettings = {{"output_dim", "units"},
 constexpr std::string_view kKernelLengths[] = {"nb_row", "nb_col", "kernel_dim1", "kernel_dim2",
                                                "kernel_dim3"};
 
-void upgrade_merge(Layer& layer) {
+void upgrade_merge(KerasLayer& layer) {
   const Json old = layer.config;
   const auto found = kMerges.find(old["mode"].is_text() ? old["mode"].text() : "");
   // Any other mode is Python code.
@@ -64,7 +64,7 @@ void upgrade_merge(Layer& layer) {
 
 }  // namespace
 
-void upgrade_from_keras1(Layer& layer) {
+void upgrade_from_keras1(KerasLayer& layer) {
   if (layer.class_name == "Merge") return upgrade_merge(layer);
   if (const auto found = kClasses.find(layer.class_name); found != kClasses.end())
     layer.class_name = found->second;

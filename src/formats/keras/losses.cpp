@@ -52,7 +52,7 @@ const char* loss_named(const Json& loss) {
 
 std::string named_losses(const KerasContents& contents, const std::vector<std::string>& outputs) {
   const Json& all = plain(member(contents.compilation, "loss"));
-  const Layer& model = contents.model;
+  const KerasLayer& model = contents.model;
   Json::Members found;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Json* loss = &all;

@@ -31,8 +31,8 @@ const Json& input_shape_of(const Json& entry) {
 }
 
 /// The InputLayer that Keras puts before the `first` layer of a Sequential model that lacks one.
-Layer implied_input(const Json& entry, const Layer& first) {
-  const Layer* reader = &first;
+KerasLayer implied_input(const Json& entry, const KerasLayer& first) {
+  const KerasLayer* reader = &first;
   while (reader->is_model()) reader = &reader->children[reader->inputs.at(0).layer];
   const Json& old_dtype = reader->config["input_dtype"];
   Json dtype = old_dtype.is_null() ? reader->config["dtype"] : old_dtype;
@@ -44,29 +44,30 @@ Layer implied_input(const Json& entry, const Layer& first) {
           .calls = {{}}};
 }
 
-void wire_in_sequence(Layer& model, const Json& entry) {
+void wire_in_sequence(KerasLayer& model, const Json& entry) {
   if (model.children.empty()) fail("the model \"{}\" has no layers", model.name);
   if (!model.children[0].is_input()) {
-    Layer input = implied_input(entry, model.children[0]);
+    KerasLayer input = implied_input(entry, model.children[0]);
     input.path = model.path.empty() ? input.name : model.path + '/' + input.name;
     model.children.insert(model.children.begin(), std::move(input));
   }
   model.children[0].calls = {{}};
   for (size_t i = 1; i < model.children.size(); ++i)
-    model.children[i].calls = {{.positional = {{.form = Wire::kTensor, .port = {i - 1}}}}};
+    model.children[i].calls = {{.positional = {{.form = CallWire::kTensor, .port = {i - 1}}}}};
   model.inputs = {{0}};
   model.outputs = {{model.children.size() - 1}};
 }
 
-class ModelParser {
+class LayerParser {
  public:
-  explicit ModelParser(const KerasVersion& version) : version_(version) {}
+  explicit LayerParser(const KerasVersion& version) : version_(version) {}
 
   /// `parent` is null for the model itself, whose name is no part of any path.
-  [[nodiscard]] Layer parse(const Json& entry, const Layer* parent, std::string name = {}) const {
-    Layer layer{.class_name = entry["class_name"].text(),
-                .name = name.empty() ? entry_name(entry) : std::move(name),
-                .is_custom = !is_from_keras(entry)};
+  [[nodiscard]] KerasLayer parse(const Json& entry, const KerasLayer* parent,
+                                 std::string name = {}) const {
+    KerasLayer layer{.class_name = entry["class_name"].text(),
+                     .name = name.empty() ? entry_name(entry) : std::move(name),
+                     .is_custom = !is_from_keras(entry)};
     if (parent != nullptr)
       layer.path = parent->path.empty() ? layer.name : parent->path + '/' + layer.name;
     const Json& config = entry["config"];
@@ -93,14 +94,14 @@ class ModelParser {
   }
 
  private:
-  void add_child(Layer& parent, const Json& entry, const char* attribute,
+  void add_child(KerasLayer& parent, const Json& entry, const char* attribute,
                  std::string name = {}) const {
-    Layer child = parse(entry, &parent, std::move(name));
+    KerasLayer child = parse(entry, &parent, std::move(name));
     child.attribute = attribute;
     parent.children.push_back(std::move(child));
   }
 
-  void add_children(Layer& parent, const Json::List& entries, const char* attribute) const {
+  void add_children(KerasLayer& parent, const Json::List& entries, const char* attribute) const {
     std::set<std::string> names;
     for (const Json& entry : entries) {
       // Until Keras 2.2, a Sequential model had no name in its own entry.
@@ -111,7 +112,7 @@ class ModelParser {
     }
   }
 
-  void add_directions(Layer& layer, const Json& config) const {
+  void add_directions(KerasLayer& layer, const Json& config) const {
     // Each is parsed twice, so layers of this kind within each other would take exponential time.
     if (dump_config(config["layer"]).find("\"class_name\": \"Bidirectional\"") != std::string::npos)
       fail("\"{}\" wraps another Bidirectional layer", layer.name);
@@ -119,16 +120,16 @@ class ModelParser {
     add_child(layer, config["layer"], "forward_layer", "forward");
     add_child(layer, config[is_mirrored ? "layer" : "backward_layer"], "backward_layer",
               "backward");
-    Layer& backward = layer.children[1];
+    KerasLayer& backward = layer.children[1];
     if (is_mirrored) backward.config.set("go_backwards", !backward.has_flag("go_backwards"));
-    for (Layer& each : layer.children) {
+    for (KerasLayer& each : layer.children) {
       each.config.set("zero_output_for_mask", each.has_flag("return_sequences"));
       each.shared_id.clear();
     }
   }
 
   /// Finds the weights and the inner layers of what is no model.
-  void describe(Layer& layer, const Json& config) const {
+  void describe(KerasLayer& layer, const Json& config) const {
     layer.is_function = version_.major >= 3 && layer.config["trainable"].is_null() &&
                         Importers::find(layer.class_name, kKerasFunctions) != nullptr;
     if (layer.is_function) return;
@@ -157,14 +158,14 @@ class ModelParser {
 };
 
 /// Some old layers leave out their layout, which was then a global setting of Keras.
-void complete_layouts(Layer& model) {
+void complete_layouts(KerasLayer& model) {
   std::set<std::string> layouts;
-  for_each_layer(model, [&](const Layer& layer) {
+  for_each_layer(model, [&](const KerasLayer& layer) {
     if (layer.class_name.starts_with("Conv") && layer.config["data_format"].is_text())
       layouts.insert(layer.config["data_format"].text());
   });
   if (layouts.size() != 1) return;
-  for_each_layer(model, [&](Layer& layer) {
+  for_each_layer(model, [&](KerasLayer& layer) {
     const std::string& name = layer.class_name;
     if (layer.is_custom || !layer.config["data_format"].is_null() || name.ends_with("1D")) return;
     for (const char* kind : {"ZeroPadding", "Cropping", "UpSampling", "SpatialDropout"}) {
@@ -174,11 +175,11 @@ void complete_layouts(Layer& model) {
 }
 
 /// A Sequential model that holds the first copy of a shared layer writes it without its id.
-void complete_shared_ids(Layer& model) {
-  std::map<std::string, Layer*> first_by_name;
+void complete_shared_ids(KerasLayer& model) {
+  std::map<std::string, KerasLayer*> first_by_name;
   std::set<std::string> ids;
-  for_each_layer(model, [&](Layer& layer) {
-    Layer& first =
+  for_each_layer(model, [&](KerasLayer& layer) {
+    KerasLayer& first =
         *first_by_name.emplace(layer.class_name + ' ' + layer.name, &layer).first->second;
     if (!layer.shared_id.empty() && ids.insert(layer.shared_id).second && first.shared_id.empty())
       first.shared_id = layer.shared_id;
@@ -187,7 +188,7 @@ void complete_shared_ids(Layer& model) {
 
 }  // namespace
 
-bool Layer::has_flag(std::string_view key, bool otherwise) const {
+bool KerasLayer::has_flag(std::string_view key, bool otherwise) const {
   return config[key].is_null() ? otherwise : number_of(config[key]) != 0;
 }
 
@@ -211,8 +212,8 @@ std::string entry_name(const Json& entry) {
   return name.is_text() ? name.text() : "";
 }
 
-Layer parse_model(const Json& entry, const KerasVersion& version) {
-  Layer model = ModelParser(version).parse(entry, nullptr);
+KerasLayer parse_model(const Json& entry, const KerasVersion& version) {
+  KerasLayer model = LayerParser(version).parse(entry, nullptr);
   if (!model.is_model()) {
     fail(
         "its model is of the class {}, whose computation is Python code that the file lacks; only "

@@ -26,7 +26,7 @@ struct LayerPort {
 };
 
 /// What a layer is called with: a constant, a tensor, or a structure that has tensors inside.
-struct Wire {
+struct CallWire {
   enum Form : std::uint8_t {
     kConstant,
     kTensor,
@@ -38,13 +38,13 @@ struct Wire {
   Form form = kConstant;
   Json constant = {};
   LayerPort port = {};
-  std::vector<Wire> items = {};
+  std::vector<CallWire> items = {};
 };
 
 /// Keras calls this a node.
-struct Invocation {
-  std::vector<Wire> positional;
-  std::vector<std::pair<std::string, Wire>> named;
+struct LayerInvocation {
+  std::vector<CallWire> positional;
+  std::vector<std::pair<std::string, CallWire>> named;
 
   /// The tensors among the arguments, in Keras's order.
   [[nodiscard]] std::vector<LayerPort> ports() const;
@@ -65,7 +65,7 @@ struct LayerWeight {
   std::string place = {};
 };
 
-struct Layer {
+struct KerasLayer {
   std::string class_name;
   std::string name;
   /// Its name after those of the layers and inner models around it, with slashes between.
@@ -85,14 +85,14 @@ struct Layer {
 
   std::vector<LayerWeight> weights;
   /// A model's layers, a wrapper's layer, or cells.
-  std::vector<Layer> children;
+  std::vector<KerasLayer> children;
   /// The attribute that holds it in its parent, such as "layer" or "layers".
   std::string attribute;
   /// Its group in a .keras file, if it has one. Set by `bind_weights`.
   std::string group;
 
   // Within a model.
-  std::vector<Invocation> calls;
+  std::vector<LayerInvocation> calls;
   /// What the JSON counts its calls from, in arguments and among the model's outputs.
   size_t first_call = 0;
   size_t first_output_call = 0;
@@ -119,7 +119,7 @@ void for_each_layer(LayerType& layer, const Visit& visit) {
 
 /// Reads the object that has a model's "class_name" and "config". Fails unless that is a Sequential
 /// or Functional model.
-Layer parse_model(const Json& entry, const KerasVersion& version);
+KerasLayer parse_model(const Json& entry, const KerasVersion& version);
 
 /// The list of layers in the "config" of a model, which in old files is that list itself.
 const Json::List& layer_entries(const Json& config);
@@ -128,12 +128,12 @@ Json with_layers(Json entry, Json::List layers);
 std::string entry_name(const Json& entry);
 
 /// Sets the calls, inputs and outputs of a Functional model whose children have been read.
-void read_wiring(Layer& model, const Json& config, const KerasVersion& version);
+void read_wiring(KerasLayer& model, const Json& config, const KerasVersion& version);
 
 /// The calls that a model's outputs need, each after those that it reads.
-std::vector<LayerPort> calls_in_order(const Layer& model);
+std::vector<LayerPort> calls_in_order(const KerasLayer& model);
 
 /// Gives a layer of Keras 1 the class and the settings that it has in Keras 2.
-void upgrade_from_keras1(Layer& layer);
+void upgrade_from_keras1(KerasLayer& layer);
 
 }  // namespace pullback::keras

@@ -16,7 +16,7 @@ using data::Hdf5Value;
 /// The layers that a Functional model's outputs need, as Keras lists them: the farthest from the
 /// outputs first, and of equals the one that a search from the outputs meets first. Nothing if some
 /// call of theirs is not needed, or some input.
-std::optional<std::vector<size_t>> layers_by_depth(const Layer& model) {
+std::optional<std::vector<size_t>> layers_by_depth(const KerasLayer& model) {
   const std::vector<LayerPort> calls = calls_in_order(model);
   std::map<LayerPort, size_t> call_depths;
   std::vector<size_t> depths(model.children.size());
@@ -53,27 +53,27 @@ std::optional<std::vector<size_t>> layers_by_depth(const Layer& model) {
   return order;
 }
 
-const Layer* child_named(const Layer& model, const std::string& name) {
-  const auto found = std::ranges::find(model.children, name, &Layer::name);
+const KerasLayer* child_named(const KerasLayer& model, const std::string& name) {
+  const auto found = std::ranges::find(model.children, name, &KerasLayer::name);
   return found == model.children.end() ? nullptr : &*found;
 }
 
 /// Whether an edit has given an inner model another output. No other edit reaches one.
-bool is_cut(const Layer& model, const Layer& old) {
+bool is_cut(const KerasLayer& model, const KerasLayer& old) {
   if (!model.is_model() || !old.is_model()) return false;
-  const Layer& last = model.children[model.outputs[0].layer];
-  const Layer& old_last = old.children[old.outputs[0].layer];
+  const KerasLayer& last = model.children[model.outputs[0].layer];
+  const KerasLayer& old_last = old.children[old.outputs[0].layer];
   return model.outputs.size() != old.outputs.size() || last.name != old_last.name ||
          model.children.size() != old.children.size() || is_cut(last, old_last);
 }
 
 /// `entry` with its layers as Keras will have them.
-std::optional<Json> sorted(const Json& entry, const Layer& model, const Layer& old) {
+std::optional<Json> sorted(const Json& entry, const KerasLayer& model, const KerasLayer& old) {
   Json::List layers = layer_entries(entry["config"]);
   const size_t implied = model.children.size() - layers.size();
   for (size_t i = 0; i < layers.size(); ++i) {
-    const Layer& child = model.children[i + implied];
-    const Layer* before = child_named(old, child.name);
+    const KerasLayer& child = model.children[i + implied];
+    const KerasLayer* before = child_named(old, child.name);
     if (before == nullptr || !is_cut(child, *before)) continue;
     std::optional<Json> inner = sorted(layers[i], child, *before);
     if (!inner) return std::nullopt;
@@ -92,9 +92,9 @@ Hdf5Object dataset_of(const Array& values) {
 }
 
 /// The places of all weights in `layer`, by their layers' paths and their own names.
-std::map<std::string, std::string> places_in(const Layer& layer) {
+std::map<std::string, std::string> places_in(const KerasLayer& layer) {
   std::map<std::string, std::string> places;
-  for_each_layer(layer, [&](const Layer& each) {
+  for_each_layer(layer, [&](const KerasLayer& each) {
     for (const LayerWeight& weight : each.weights)
       places[each.path + '/' + weight.name] = weight.place;
   });
@@ -102,10 +102,11 @@ std::map<std::string, std::string> places_in(const Layer& layer) {
 }
 
 /// Lists the weights that are left of an inner model, and removes the others.
-bool relist(KerasContents& result, Layer& layer, const Layer& old, const std::string& group) {
+bool relist(KerasContents& result, KerasLayer& layer, const KerasLayer& old,
+            const std::string& group) {
   std::map<std::string, std::string> unused = places_in(old);
   bool has_custom_weights = false;
-  for_each_layer(layer, [&](Layer& each) {
+  for_each_layer(layer, [&](KerasLayer& each) {
     for (LayerWeight& weight : each.weights) {
       auto found = unused.extract(each.path + '/' + weight.name);
       if (found) weight.place = found.mapped();
@@ -123,13 +124,13 @@ bool relist(KerasContents& result, Layer& layer, const Layer& old, const std::st
   return true;
 }
 
-bool rearrange_h5(KerasContents& result, const Layer& old, const FreshWeights& fresh) {
+bool rearrange_h5(KerasContents& result, const KerasLayer& old, const FreshWeights& fresh) {
   const std::string root = h5::weights_root(result.weights);
-  for (const Layer& layer : old.children) {
+  for (const KerasLayer& layer : old.children) {
     if (child_named(result.model, layer.name) == nullptr) result.weights.remove(root + layer.name);
   }
   std::vector<std::string> listed;
-  for (Layer& layer : result.model.children) {
+  for (KerasLayer& layer : result.model.children) {
     const std::string group = root + layer.name;
     if (const auto added = fresh.find(layer.name); added != fresh.end()) {
       std::vector<std::string> names;
@@ -140,7 +141,7 @@ bool rearrange_h5(KerasContents& result, const Layer& old, const FreshWeights& f
         result.weights.objects[group + '/' + names.back()] = dataset_of(added->second[i]);
       }
       h5::write_names(result.weights, group, "weight_names", names);
-    } else if (const Layer* before = child_named(old, layer.name)) {
+    } else if (const KerasLayer* before = child_named(old, layer.name)) {
       if (is_cut(layer, *before) && !relist(result, layer, *before, group)) return false;
     }
     if (result.weights.find(group) != nullptr) listed.push_back(layer.name);
@@ -174,10 +175,10 @@ class ArchiveMover {
       : old_(old), result_(result), fresh_(fresh) {}
 
   /// `prefix` is the model's new group, with a slash.
-  void move_layers(const Layer& model, const Layer& old, const std::string& prefix) {
+  void move_layers(const KerasLayer& model, const KerasLayer& old, const std::string& prefix) {
     std::map<std::string, size_t> counts;
-    for (const Layer& layer : model.children) {
-      const Layer* before = child_named(old, layer.name);
+    for (const KerasLayer& layer : model.children) {
+      const KerasLayer* before = child_named(old, layer.name);
       const auto added = prefix.empty() ? fresh_.find(layer.name) : fresh_.end();
       const bool is_new = added != fresh_.end();
       if (layer.is_function) continue;
@@ -203,7 +204,7 @@ class ArchiveMover {
       } else {
         copy_below(old_.weights.objects, before->group, result_.weights.objects, group);
         copy_below(old_.files, "assets/" + before->group, result_.files, "assets/" + group);
-        for_each_layer(layer, [&](const Layer& inner) { seen_.insert(inner.shared_id); });
+        for_each_layer(layer, [&](const KerasLayer& inner) { seen_.insert(inner.shared_id); });
       }
     }
   }
@@ -230,7 +231,7 @@ bool keeps_weights(const KerasContents& result, const KerasContents& old,
     return dataset.value.array(is_bfloat16(dataset)).data;
   };
   bool is_sound = true;
-  for_each_layer(result.model, [&](const Layer& layer) {
+  for_each_layer(result.model, [&](const KerasLayer& layer) {
     if (fresh.contains(layer.path)) return;
     is_sound &= layer.problem.empty() || !layer.weights.empty();
     for (const LayerWeight& weight : layer.weights) {

@@ -89,9 +89,9 @@ std::optional<KerasContents> add_scaling(const KerasContents& contents, const Va
       surgeon.insert_after_input(layer->class_name, name, layer->settings, value);
       continue;
     }
-    const Layer& model = contents.model;
-    const Json port = port_json(model, value.path[0], &Layer::first_call);
-    surgeon.redirect_output(port_json(model, value.path[0], &Layer::first_output_call),
+    const KerasLayer& model = contents.model;
+    const Json port = port_json(model, value.path[0], &KerasLayer::first_call);
+    surgeon.redirect_output(port_json(model, value.path[0], &KerasLayer::first_output_call),
                             surgeon.append(layer->class_name, name, layer->settings, port, value));
     // Losses and metrics may be given by the names of the last layers.
     for (const char* key : {"loss", "loss_weights", "metrics", "weighted_metrics"}) {

@@ -46,7 +46,7 @@ void set_only_output(Json& entry, const Json& port, const KerasVersion& version)
 }
 
 /// The entry of the InputLayer that the file of a Sequential model lacks.
-Json input_entry(const Layer& input) {
+Json input_entry(const KerasLayer& input) {
   const Json& dtype = input.config["dtype"];
   const Json config = Json::object({{"name", input.name},
                                     {"batch_input_shape", input.config["batch_shape"]},
@@ -56,10 +56,10 @@ Json input_entry(const Layer& input) {
 
 /// A model's `entry` with the value at `path` as its only output, and as that of each inner model
 /// on the way.
-Json cut(const Json& entry, const Layer& model, std::span<const LayerPort> path,
+Json cut(const Json& entry, const KerasLayer& model, std::span<const LayerPort> path,
          const KerasVersion& version) {
   LayerPort port = path[0];
-  const Layer& last = model.children[port.layer];
+  const KerasLayer& last = model.children[port.layer];
   Json::List layers = layer_entries(entry["config"]);
   const auto at = std::ranges::find(layers, last.name, entry_name);
   if (at == layers.end()) return with_layers(entry, Json::List(1, input_entry(last)));
@@ -69,14 +69,14 @@ Json cut(const Json& entry, const Layer& model, std::span<const LayerPort> path,
   }
   if (model.class_name == "Sequential") return with_layers(entry, {layers.begin(), at + 1});
   Json result = with_layers(entry, std::move(layers));
-  set_only_output(result, port_json(model, port, &Layer::first_output_call), version);
+  set_only_output(result, port_json(model, port, &KerasLayer::first_output_call), version);
   return result;
 }
 
 }  // namespace
 
-Json port_json(const Layer& model, const LayerPort& port, size_t Layer::*first) {
-  const Layer& layer = model.children[port.layer];
+Json port_json(const KerasLayer& model, const LayerPort& port, size_t KerasLayer::*first) {
+  const KerasLayer& layer = model.children[port.layer];
   return Json::List{layer.name, port.call + layer.*first, port.output};
 }
 
@@ -88,7 +88,7 @@ ModelSurgeon::ModelSurgeon(const KerasContents& contents)
     : contents_(contents),
       entry_(contents.config),
       is_sequential_(contents.model.class_name == "Sequential") {
-  for (const Layer& layer : contents.model.children) names_.insert(layer.name);
+  for (const KerasLayer& layer : contents.model.children) names_.insert(layer.name);
 }
 
 std::string ModelSurgeon::new_name(const std::string& stem) {
@@ -107,7 +107,7 @@ Json ModelSurgeon::append(const std::string& class_name, const std::string& name
 
 void ModelSurgeon::insert_after_input(const std::string& class_name, const std::string& name,
                                       Json settings, const ValueSource& input) {
-  const Json port = port_json(contents_.model, input.path[0], &Layer::first_call);
+  const Json port = port_json(contents_.model, input.path[0], &KerasLayer::first_call);
   Json::List layers = layer_entries(entry_["config"]);
   const bool has_input = has_class(layers[0], "InputLayer");
   if (!is_sequential_) {

@@ -16,7 +16,7 @@ std::optional<KerasContents> rearranged(const KerasContents& old, const Json& co
                                         Json compilation, const FreshWeights& fresh);
 
 /// `first` says where the layer's calls are counted from.
-Json port_json(const Layer& model, const LayerPort& port, size_t Layer::*first);
+Json port_json(const KerasLayer& model, const LayerPort& port, size_t KerasLayer::*first);
 
 /// `contents` with the value at `path` as the only output, and no longer compiled.
 std::optional<KerasContents> cut_at(const KerasContents& contents, const CallPath& path);

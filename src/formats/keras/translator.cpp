@@ -16,7 +16,7 @@ using Results = std::map<LayerPort, std::vector<Masked>>;
 /// The result of a layer that we lack. Nothing is known of it.
 bool is_unknown(const Masked& tensor) { return tensor.value.kind() != Kind::kArray; }
 
-Masked result_at(const Results& results, const Layer& model, const LayerPort& port) {
+Masked result_at(const Results& results, const KerasLayer& model, const LayerPort& port) {
   const std::vector<Masked>& outputs = results.at({port.layer, port.call});
   if (port.output < outputs.size()) return outputs[port.output];
   if (!is_unknown(outputs[0]))
@@ -24,30 +24,30 @@ Masked result_at(const Results& results, const Layer& model, const LayerPort& po
   return outputs[0];
 }
 
-LayerArgument resolved(const Wire& wire, const Results& results, const Layer& model) {
+LayerArgument resolved(const CallWire& wire, const Results& results, const KerasLayer& model) {
   LayerArgument argument{wire.form, wire.constant};
-  if (wire.form == Wire::kTensor) argument.tensor = result_at(results, model, wire.port);
-  for (const Wire& item : wire.items) argument.items.push_back(resolved(item, results, model));
+  if (wire.form == CallWire::kTensor) argument.tensor = result_at(results, model, wire.port);
+  for (const CallWire& item : wire.items) argument.items.push_back(resolved(item, results, model));
   return argument;
 }
 
 std::vector<Masked> all_tensors(const LayerArguments& arguments) {
-  LayerArgument all{.form = Wire::kList, .items = arguments.positional};
+  LayerArgument all{.form = CallWire::kList, .items = arguments.positional};
   for (const auto& [name, value] : arguments.named) {
     if (name != "mask") all.items.push_back(value);
   }
   return all.tensors();
 }
 
-bool is_scaling(const Layer& layer) {
+bool is_scaling(const KerasLayer& layer) {
   return layer.name.starts_with(kScalingLayer) && layer.calls.size() == 1 &&
          layer.calls[0].ports().size() == 1;
 }
 
 /// Keras's own layers take batches of any size, whatever the input says. Other code may not.
-bool may_fix_batch(const Layer& model) {
+bool may_fix_batch(const KerasLayer& model) {
   bool found = false;
-  for_each_layer(model, [&](const Layer& layer) {
+  for_each_layer(model, [&](const KerasLayer& layer) {
     found |= layer.is_custom || layer.class_name == "TFOpLambda" ||
              layer.class_name == "TensorFlowOpLayer" || layer.is_function;
   });
@@ -55,8 +55,8 @@ bool may_fix_batch(const Layer& model) {
 }
 
 /// The dtype that a mixed policy gives to the output at `port`, if it has one.
-std::optional<DType> narrow_dtype(const Layer& model, const LayerPort& port) {
-  const Layer& layer = model.children[port.layer];
+std::optional<DType> narrow_dtype(const KerasLayer& model, const LayerPort& port) {
+  const KerasLayer& layer = model.children[port.layer];
   if (layer.is_model() && port.output < layer.outputs.size())
     return narrow_dtype(layer, layer.outputs[port.output]);
   constexpr std::string_view kMixed = "mixed_";
@@ -97,7 +97,7 @@ std::vector<Masked> KerasTranslator::call_supplied(
     const std::function<Tensors(const Tensors&)>& function, const LayerCall& call) {
   Tensors operands;
   for (const Masked& input : all_tensors(call.arguments())) operands.push_back(input.value);
-  for_each_layer(call.layer(), [&](const Layer& layer) {
+  for_each_layer(call.layer(), [&](const KerasLayer& layer) {
     for (const LayerWeight& weight : layer.weights) {
       if (!weight.place.empty()) operands.push_back(variable(weight, call.arguments().is_frozen));
     }
@@ -108,7 +108,8 @@ std::vector<Masked> KerasTranslator::call_supplied(
   return LayerOutputs(results).values;
 }
 
-std::vector<Masked> KerasTranslator::call_or_throw(const Layer& layer, LayerArguments arguments) {
+std::vector<Masked> KerasTranslator::call_or_throw(const KerasLayer& layer,
+                                                   LayerArguments arguments) {
   ++wrappers_;
   try {
     std::vector<Masked> outputs = call(layer, std::move(arguments));
@@ -123,7 +124,7 @@ std::vector<Masked> KerasTranslator::call_or_throw(const Layer& layer, LayerArgu
   }
 }
 
-std::vector<Masked> KerasTranslator::call(const Layer& layer, LayerArguments arguments) {
+std::vector<Masked> KerasTranslator::call(const KerasLayer& layer, LayerArguments arguments) {
   const LayerCall call(*this, layer, std::move(arguments));
   for (const std::string& name : {layer.path, layer.name, layer.class_name}) {
     const auto* supplied = custom_object(name);
@@ -138,13 +139,13 @@ std::vector<Masked> KerasTranslator::call(const Layer& layer, LayerArguments arg
   std::vector<Masked> outputs = importer->import(call).values;
   call.refuse_unread();
   if (outputs.empty()) fail("it has no output");
-  if (importer->options == Masks::kKept ||
-      (importer->options == Masks::kKeptByKeras3 && call.is_keras3()))
+  if (importer->options == MaskRule::kKept ||
+      (importer->options == MaskRule::kKeptByKeras3 && call.is_keras3()))
     outputs[0].mask = call.given().mask;
   return outputs;
 }
 
-void KerasTranslator::name_outputs(const Layer& model, LayerPort call,
+void KerasTranslator::name_outputs(const KerasLayer& model, LayerPort call,
                                    std::vector<Masked>& outputs) {
   const std::string& path = model.children[call.layer].path;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -176,7 +177,7 @@ void KerasTranslator::name_outputs(const Layer& model, LayerPort call,
   }
 }
 
-std::vector<Masked> KerasTranslator::run_model(const Layer& model,
+std::vector<Masked> KerasTranslator::run_model(const KerasLayer& model,
                                                const std::vector<Masked>& inputs,
                                                const LayerArguments& outer) {
   if (inputs.size() != model.inputs.size())
@@ -185,11 +186,11 @@ std::vector<Masked> KerasTranslator::run_model(const Layer& model,
   for (size_t i = 0; i < inputs.size(); ++i) results[model.inputs[i]] = {inputs[i]};
   for (const LayerPort& port : calls_in_order(model)) {
     if (results.contains(port)) continue;
-    const Layer& layer = model.children[port.layer];
+    const KerasLayer& layer = model.children[port.layer];
     formats::with_origin(ir::node_origin(module_.label, layer.path, layer.class_name), [&] {
       if (layer.is_input()) fail("it is none of its model's inputs");
       LayerArguments arguments = outer;
-      for (const Wire& wire : layer.calls[port.call].positional)
+      for (const CallWire& wire : layer.calls[port.call].positional)
         arguments.positional.push_back(resolved(wire, results, model));
       for (const auto& [name, wire] : layer.calls[port.call].named)
         arguments.named.emplace_back(name, resolved(wire, results, model));
@@ -225,7 +226,7 @@ std::vector<Masked> KerasTranslator::run_model(const Layer& model,
   return outputs;
 }
 
-Tensor KerasTranslator::add_input(const Layer& layer) {
+Tensor KerasTranslator::add_input(const KerasLayer& layer) {
   if (!layer.is_input()) fail("it is listed as an input, but is no InputLayer");
   const Json& newer = layer.config["batch_shape"];
   const Json& given = plain(newer.is_null() ? layer.config["batch_input_shape"] : newer);
@@ -250,9 +251,9 @@ Tensor KerasTranslator::add_input(const Layer& layer) {
 
 /// A dict's keys name the outputs, and a scaling leaves the names of the model's ends as they were.
 void KerasTranslator::choose_names() {
-  const Layer& model = contents_.model;
+  const KerasLayer& model = contents_.model;
   const auto is_free = [&](const std::string& name) {
-    return !name.empty() && std::ranges::count(model.children, name, &Layer::name) == 0;
+    return !name.empty() && std::ranges::count(model.children, name, &KerasLayer::name) == 0;
   };
   for (size_t i = 0; i < model.output_keys.size(); ++i) {
     if (is_free(model.output_keys[i]))
@@ -262,7 +263,7 @@ void KerasTranslator::choose_names() {
   for (size_t i = 0; i < model.children.size(); ++i) {
     if (!is_scaling(model.children[i])) continue;
     const LayerPort read = model.children[i].calls[0].ports()[0];
-    const Layer& source = model.children[read.layer];
+    const KerasLayer& source = model.children[read.layer];
     const auto inner = [](const std::string& name) {
       return fmt::format("{}{}/scaled", analysis::kScalingPrefix, name);
     };
@@ -278,10 +279,10 @@ void KerasTranslator::choose_names() {
 }
 
 ValueSources KerasTranslator::translate() {
-  const Layer& model = contents_.model;
+  const KerasLayer& model = contents_.model;
   std::vector<Masked> inputs;
   for (const LayerPort& port : model.inputs) {
-    const Layer& layer = model.children[port.layer];
+    const KerasLayer& layer = model.children[port.layer];
     formats::with_origin(ir::node_origin(module_.label, layer.path, layer.class_name), [&] {
       const Tensor& input = inputs.emplace_back(Masked{add_input(layer)}).value;
       sources_[layer.name] = {{port}, input.dtype(), ir::type_of(input).shape};

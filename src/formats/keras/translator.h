@@ -23,7 +23,7 @@ class KerasTranslator {
   [[nodiscard]] const KerasVersion& version() const { return contents_.version; }
 
   /// The outputs of a layer within another, or within a setting. Throws `Unsupported`.
-  std::vector<Masked> call_or_throw(const Layer& layer, LayerArguments arguments);
+  std::vector<Masked> call_or_throw(const KerasLayer& layer, LayerArguments arguments);
   /// The value of a weight, which is one however often its layer is called.
   Tensor variable(const LayerWeight& weight, bool is_frozen);
   /// What the user has supplied under this name, or null.
@@ -31,14 +31,14 @@ class KerasTranslator {
       const std::string& name) const;
 
  private:
-  std::vector<Masked> call(const Layer& layer, LayerArguments arguments);
+  std::vector<Masked> call(const KerasLayer& layer, LayerArguments arguments);
   std::vector<Masked> call_supplied(const std::function<Tensors(const Tensors&)>& function,
                                     const LayerCall& call);
-  std::vector<Masked> run_model(const Layer& model, const std::vector<Masked>& inputs,
+  std::vector<Masked> run_model(const KerasLayer& model, const std::vector<Masked>& inputs,
                                 const LayerArguments& outer);
-  Tensor add_input(const Layer& layer);
+  Tensor add_input(const KerasLayer& layer);
   void choose_names();
-  void name_outputs(const Layer& model, LayerPort call, std::vector<Masked>& outputs);
+  void name_outputs(const KerasLayer& model, LayerPort call, std::vector<Masked>& outputs);
 
   const KerasContents& contents_;
   ir::Module& module_;

@@ -14,7 +14,8 @@ namespace {
 
 using data::Hdf5File;
 
-void make_custom(Layer& layer, const std::vector<std::string>& places, std::string problem = {}) {
+void make_custom(KerasLayer& layer, const std::vector<std::string>& places,
+                 std::string problem = {}) {
   layer.is_custom = true;
   layer.problem = std::move(problem);
   layer.children.clear();
@@ -33,11 +34,11 @@ struct WeightLists {
   std::vector<LayerWeight*> fixed;
 };
 
-WeightLists lists_of(Layer& layer, const KerasVersion& version) {
+WeightLists lists_of(KerasLayer& layer, const KerasVersion& version) {
   WeightLists lists;
   if (layer.is_custom) return lists;
   if (!layer.trainable && version.major >= 3) {
-    for_each_layer(layer, [&](Layer& each) {
+    for_each_layer(layer, [&](KerasLayer& each) {
       if (each.is_custom) return;
       for (LayerWeight& weight : each.weights) lists.fixed.push_back(&weight);
     });
@@ -45,7 +46,7 @@ WeightLists lists_of(Layer& layer, const KerasVersion& version) {
   }
   for (LayerWeight& weight : layer.weights)
     (weight.trainable ? lists.trainable : lists.fixed).push_back(&weight);
-  for (Layer& child : layer.children) {
+  for (KerasLayer& child : layer.children) {
     const WeightLists inner = lists_of(child, version);
     lists.trainable.insert(lists.trainable.end(), inner.trainable.begin(), inner.trainable.end());
     lists.fixed.insert(lists.fixed.end(), inner.fixed.begin(), inner.fixed.end());
@@ -59,14 +60,14 @@ WeightLists lists_of(Layer& layer, const KerasVersion& version) {
 
 /// Nothing says how many weights a custom layer inside another has, but their paths have its name.
 /// If the numbers do not add up, that also shows a custom class with the name of one of Keras's.
-void take_custom_weights(Layer& outer, size_t prefix, std::vector<std::string>& places,
+void take_custom_weights(KerasLayer& outer, size_t prefix, std::vector<std::string>& places,
                          bool suspects_all) {
-  std::map<std::string, Layer*> layers;
-  for_each_layer(outer, [&](Layer& layer) {
+  std::map<std::string, KerasLayer*> layers;
+  for_each_layer(outer, [&](KerasLayer& layer) {
     if (layer.is_custom || (suspects_all && layer.children.empty()))
       layers.emplace(layer.name, &layer);
   });
-  std::map<Layer*, std::vector<std::string>> named;
+  std::map<KerasLayer*, std::vector<std::string>> named;
   for (const std::string& place : places) {
     for (const std::string& part : data::split(std::string_view(place).substr(prefix), '/')) {
       const auto found = layers.find(part);
@@ -84,7 +85,7 @@ void take_custom_weights(Layer& outer, size_t prefix, std::vector<std::string>& 
   std::erase_if(places, [&](const std::string& place) { return taken.contains(place); });
 }
 
-void bind_listed(Layer& layer, const Hdf5File& file, const KerasVersion& version) {
+void bind_listed(KerasLayer& layer, const Hdf5File& file, const KerasVersion& version) {
   const std::string group = h5::weights_root(file) + layer.name;
   std::vector<std::string> places = h5::read_names(file, group, "weight_names");
   for (std::string& place : places) place.insert(0, group + '/');
@@ -124,7 +125,7 @@ class ArchiveBinder {
   }
 
   /// `prefix` is the loose path of its group, with a slash.
-  void bind(Layer& layer, const std::string& prefix, const KerasVersion& version) {
+  void bind(KerasLayer& layer, const std::string& prefix, const KerasVersion& version) {
     const auto found = paths_.find(prefix.substr(0, prefix.size() - 1));
     if (found != paths_.end()) layer.group = found->second;
     if (layer.is_custom) return make_custom(layer, datasets_below(prefix));
@@ -132,7 +133,7 @@ class ArchiveBinder {
     // The weights of a shared layer are saved only where it comes first, and tf-keras does not
     // count it again.
     std::map<std::string, size_t> counts;
-    for (Layer& child : layer.children) {
+    for (KerasLayer& child : layer.children) {
       const bool is_seen = !child.shared_id.empty() && !seen_.insert(child.shared_id).second;
       if (child.is_function || (is_seen && version.major < 3)) continue;
       std::string path = prefix + loose(child.attribute);
@@ -146,7 +147,7 @@ class ArchiveBinder {
   }
 
  private:
-  static std::string stem_of(const Layer& layer) {
+  static std::string stem_of(const KerasLayer& layer) {
     if (layer.class_name == "GroupQueryAttention") return "groupedqueryattention";
     // A class may be registered as "Package>Class".
     return loose(layer.class_name.substr(layer.class_name.rfind('>') + 1));
@@ -173,7 +174,7 @@ class ArchiveBinder {
     return places;
   }
 
-  void bind_own(Layer& layer, const std::string& prefix) const {
+  void bind_own(KerasLayer& layer, const std::string& prefix) const {
     std::map<std::string, std::vector<LayerWeight*>> parts;
     for (LayerWeight& weight : layer.weights) {
       if (!weight.is_unused) parts[weight.part].push_back(&weight);
@@ -194,14 +195,14 @@ class ArchiveBinder {
   std::set<std::string> seen_;
 };
 
-bool lacks_weights(const Layer& layer) {
+bool lacks_weights(const KerasLayer& layer) {
   return std::ranges::any_of(layer.weights, [](const LayerWeight& weight) {
     return weight.place.empty() && !weight.is_unused;
   });
 }
 
 /// Makes `copy` use the weights of `first`. Where it has places of its own, a save fills those too.
-void share(const Layer& first, Layer& copy) {
+void share(const KerasLayer& first, KerasLayer& copy) {
   if (copy.is_custom && copy.weights.empty()) copy.weights = first.weights;
   if (first.weights.size() != copy.weights.size() || first.children.size() != copy.children.size())
     fail("the shared layers \"{}\" and \"{}\" differ", first.path, copy.path);
@@ -213,9 +214,9 @@ void share(const Layer& first, Layer& copy) {
   for (size_t i = 0; i < copy.children.size(); ++i) share(first.children[i], copy.children[i]);
 }
 
-void assign_keys(Layer& model, const Hdf5File& file) {
+void assign_keys(KerasLayer& model, const Hdf5File& file) {
   std::set<std::string> keys;
-  for_each_layer(model, [&](Layer& layer) {
+  for_each_layer(model, [&](KerasLayer& layer) {
     for (LayerWeight& weight : layer.weights) {
       weight.key = layer.path + '/' + weight.name;
       while (!keys.insert(weight.key).second) weight.key += '_';
@@ -224,10 +225,11 @@ void assign_keys(Layer& model, const Hdf5File& file) {
       if (stored == nullptr || !stored->is_dataset) fail("\"/{}\" is missing", weight.place);
     }
   });
-  std::map<std::string, const Layer*> by_id;
-  std::map<std::string, const Layer*> by_name;
-  for_each_layer(model, [&](Layer& layer) {
-    const Layer* first = by_name.emplace(layer.class_name + ' ' + layer.name, &layer).first->second;
+  std::map<std::string, const KerasLayer*> by_id;
+  std::map<std::string, const KerasLayer*> by_name;
+  for_each_layer(model, [&](KerasLayer& layer) {
+    const KerasLayer* first =
+        by_name.emplace(layer.class_name + ' ' + layer.name, &layer).first->second;
     if (!layer.shared_id.empty()) {
       first = by_id.emplace(layer.shared_id, lacks_weights(layer) ? first : &layer).first->second;
     } else if (!lacks_weights(layer) || layer.attribute != "layers") {
@@ -244,7 +246,7 @@ std::string h5::weights_root(const Hdf5File& file) {
   return file.find("model_weights") != nullptr ? "model_weights/" : "";
 }
 
-std::vector<LayerWeight*> h5::listed_weights(Layer& layer, const KerasVersion& version) {
+std::vector<LayerWeight*> h5::listed_weights(KerasLayer& layer, const KerasVersion& version) {
   WeightLists lists = lists_of(layer, version);
   lists.trainable.insert(lists.trainable.end(), lists.fixed.begin(), lists.fixed.end());
   return lists.trainable;
@@ -280,12 +282,12 @@ void h5::write_names(Hdf5File& file, const std::string& group, const std::string
   }
 }
 
-void bind_weights(Layer& model, const Hdf5File& file, const KerasVersion& version,
+void bind_weights(KerasLayer& model, const Hdf5File& file, const KerasVersion& version,
                   bool is_archive) {
   if (is_archive) {
     ArchiveBinder(file).bind(model, "", version);
   } else {
-    for (Layer& layer : model.children) bind_listed(layer, file, version);
+    for (KerasLayer& layer : model.children) bind_listed(layer, file, version);
   }
   assign_keys(model, file);
 }

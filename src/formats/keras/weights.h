@@ -15,7 +15,7 @@ namespace h5 {
 std::string weights_root(const data::Hdf5File& file);
 
 /// The weights of a layer and of those in it, in the order of "weight_names".
-std::vector<LayerWeight*> listed_weights(Layer& layer, const KerasVersion& version);
+std::vector<LayerWeight*> listed_weights(KerasLayer& layer, const KerasVersion& version);
 
 /// A list of names, which Keras cuts into several attributes if it is long.
 std::vector<std::string> read_names(const data::Hdf5File& file, const std::string& group,
@@ -30,7 +30,7 @@ void write_names(data::Hdf5File& file, const std::string& group, const std::stri
 ///
 /// The weights of a .keras archive have a group for each Python attribute, in which the layers of a
 /// list are numbered by class, as in "layers/dense_1/vars/0".
-void bind_weights(Layer& model, const data::Hdf5File& file, const KerasVersion& version,
+void bind_weights(KerasLayer& model, const data::Hdf5File& file, const KerasVersion& version,
                   bool is_archive);
 
 /// Whether a dataset holds bfloat16, which HDF5 has no type for.

@@ -16,14 +16,14 @@ namespace {
 /// Stands in Keras 2 for the layer of a first argument that is no tensor.
 constexpr std::string_view kConstantLayer = "_CONSTANT_VALUE";
 
-void for_each_port(Wire& wire, FunctionRef<void(LayerPort&)> visit) {
-  if (wire.form == Wire::kTensor) visit(wire.port);
-  for (Wire& item : wire.items) for_each_port(item, visit);
+void for_each_port(CallWire& wire, FunctionRef<void(LayerPort&)> visit) {
+  if (wire.form == CallWire::kTensor) visit(wire.port);
+  for (CallWire& item : wire.items) for_each_port(item, visit);
 }
 
-void add_ports(const Wire& wire, std::vector<LayerPort>& ports) {
-  if (wire.form == Wire::kTensor) ports.push_back(wire.port);
-  for (const Wire& item : wire.items) add_ports(item, ports);
+void add_ports(const CallWire& wire, std::vector<LayerPort>& ports) {
+  if (wire.form == CallWire::kTensor) ports.push_back(wire.port);
+  for (const CallWire& item : wire.items) add_ports(item, ports);
 }
 
 /// The entries of a list, or those of a dict in the order of their keys.
@@ -49,14 +49,14 @@ bool begins_as_port(const Json& value) {
 
 class WiringReader {
  public:
-  WiringReader(Layer& model, const KerasVersion& version) : model_(model), version_(version) {
+  WiringReader(KerasLayer& model, const KerasVersion& version) : model_(model), version_(version) {
     for (size_t i = 0; i < model.children.size(); ++i) indices_[model.children[i].name] = i;
   }
 
   void read(const Json& config) {
     const Json::List& entries = layer_entries(config);
     for (size_t i = 0; i < entries.size(); ++i) {
-      Layer& layer = model_.children[i];
+      KerasLayer& layer = model_.children[i];
       for (const Json& call : entries[i]["inbound_nodes"].list())
         layer.calls.push_back(invocation(call));
       if (layer.is_input()) layer.calls = {{}};
@@ -78,46 +78,48 @@ class WiringReader {
             static_cast<size_t>(parts[2].integer())};
   }
 
-  [[nodiscard]] Wire wire(const Json& given) const {
+  [[nodiscard]] CallWire wire(const Json& given) const {
     if (has_class(given, "__keras_tensor__"))
-      return {.form = Wire::kTensor, .port = port(plain(given["config"]["keras_history"]))};
-    if (has_class(given, "__ellipsis__")) return {.form = Wire::kEllipsis};
+      return {.form = CallWire::kTensor, .port = port(plain(given["config"]["keras_history"]))};
+    if (has_class(given, "__ellipsis__")) return {.form = CallWire::kEllipsis};
     const Json& value = has_class(given, "__tuple__") ? plain(given) : given;
     if (version_.major < 3 && begins_as_port(value) && indices_.contains(value.list()[0].text()))
-      return {.form = Wire::kTensor, .port = port(value)};
+      return {.form = CallWire::kTensor, .port = port(value)};
     const Json& bounds = has_class(value, "__slice__") ? value["config"] : value;
     if (bounds.is_object() && bounds.members().size() == 3 &&
         std::ranges::all_of(bounds.members(), [](const auto& each) {
           return each.first == "start" || each.first == "stop" || each.first == "step";
         })) {
-      return {.form = Wire::kSlice,
+      return {.form = CallWire::kSlice,
               .items = {wire(bounds["start"]), wire(bounds["stop"]), wire(bounds["step"])}};
     }
     if (value.is_list() || (value.is_object() && value["class_name"].is_null())) {
-      Wire list{.form = Wire::kList};
+      CallWire list{.form = CallWire::kList};
       for (const Json* item : entries_of(value)) list.items.push_back(wire(*item));
-      const auto is_constant = [](const Wire& item) { return item.form == Wire::kConstant; };
+      const auto is_constant = [](const CallWire& item) {
+        return item.form == CallWire::kConstant;
+      };
       if (!std::ranges::all_of(list.items, is_constant)) return list;
     }
     return {.constant = value};
   }
 
   /// The first argument in Keras 2. `others` is set to the dict of the rest.
-  Wire first_argument(const Json& given, const Json*& others) const {
+  CallWire first_argument(const Json& given, const Json*& others) const {
     const Json& value = plain(given);
     if (!begins_as_port(value)) {
-      Wire list{.form = Wire::kList};
+      CallWire list{.form = CallWire::kList};
       for (const Json* item : entries_of(value))
         list.items.push_back(first_argument(*item, others));
       return list;
     }
     if (value.list().size() > 3) others = &value.list()[3];
     if (value.list()[0].text() == kConstantLayer) return {.constant = value.list()[2]};
-    return {.form = Wire::kTensor, .port = port(value)};
+    return {.form = CallWire::kTensor, .port = port(value)};
   }
 
-  [[nodiscard]] Invocation invocation(const Json& call) const {
-    Invocation result;
+  [[nodiscard]] LayerInvocation invocation(const Json& call) const {
+    LayerInvocation result;
     const Json* others = &member(call, "kwargs");
     if (version_.major >= 3 && call.is_object()) {
       for (const Json& each : plain(call["args"]).list()) result.positional.push_back(wire(each));
@@ -141,9 +143,9 @@ class WiringReader {
   }
 
   void for_each_argument(FunctionRef<void(LayerPort&)> visit) {
-    for (Layer& layer : model_.children) {
-      for (Invocation& call : layer.calls) {
-        for (Wire& each : call.positional) for_each_port(each, visit);
+    for (KerasLayer& layer : model_.children) {
+      for (LayerInvocation& call : layer.calls) {
+        for (CallWire& each : call.positional) for_each_port(each, visit);
         for (auto& each : call.named) for_each_port(each.second, visit);
       }
     }
@@ -152,51 +154,51 @@ class WiringReader {
   /// An inner model counts its own construction as a first call, in some versions and places. Every
   /// call in a file is used, so the highest number shows where the count starts.
   void count_calls_from_zero() {
-    std::vector<Layer>& layers = model_.children;
+    std::vector<KerasLayer>& layers = model_.children;
     const auto notice = [&](const LayerPort& port) {
-      Layer& layer = layers[port.layer];
+      KerasLayer& layer = layers[port.layer];
       if (port.call == layer.calls.size()) layer.first_call = layer.first_output_call = 1;
     };
     if (version_.major < 3) {
       for_each_argument(notice);
       std::ranges::for_each(model_.outputs, notice);
     } else {
-      for (Layer& layer : layers)
+      for (KerasLayer& layer : layers)
         layer.first_output_call = layer.class_name == "Functional" ? 1 : 0;
       for (const LayerPort& port : model_.outputs) {
         if (port.call == layers[port.layer].calls.size()) layers[port.layer].first_output_call = 1;
       }
     }
-    const auto renumber = [&](LayerPort& port, size_t Layer::*first) {
-      const Layer& layer = layers[port.layer];
+    const auto renumber = [&](LayerPort& port, size_t KerasLayer::*first) {
+      const KerasLayer& layer = layers[port.layer];
       port.call = layer.calls.size() == 1 ? 0 : port.call - layer.*first;
       if (port.call >= layer.calls.size())
         fail("a call of the layer \"{}\" is missing", layer.name);
     };
-    for_each_argument([&](LayerPort& port) { renumber(port, &Layer::first_call); });
-    for (LayerPort& port : model_.outputs) renumber(port, &Layer::first_output_call);
-    for (LayerPort& port : model_.inputs) renumber(port, &Layer::first_call);
+    for_each_argument([&](LayerPort& port) { renumber(port, &KerasLayer::first_call); });
+    for (LayerPort& port : model_.outputs) renumber(port, &KerasLayer::first_output_call);
+    for (LayerPort& port : model_.inputs) renumber(port, &KerasLayer::first_call);
   }
 
-  Layer& model_;
+  KerasLayer& model_;
   const KerasVersion& version_;
   std::map<std::string, size_t> indices_;
 };
 
 }  // namespace
 
-std::vector<LayerPort> Invocation::ports() const {
+std::vector<LayerPort> LayerInvocation::ports() const {
   std::vector<LayerPort> found;
-  for (const Wire& each : positional) add_ports(each, found);
+  for (const CallWire& each : positional) add_ports(each, found);
   for (const auto& each : named) add_ports(each.second, found);
   return found;
 }
 
-void read_wiring(Layer& model, const Json& config, const KerasVersion& version) {
+void read_wiring(KerasLayer& model, const Json& config, const KerasVersion& version) {
   WiringReader(model, version).read(config);
 }
 
-std::vector<LayerPort> calls_in_order(const Layer& model) {
+std::vector<LayerPort> calls_in_order(const KerasLayer& model) {
   std::vector<LayerPort> order;
   std::set<LayerPort> begun;
   std::set<LayerPort> done;
@@ -209,7 +211,7 @@ std::vector<LayerPort> calls_in_order(const Layer& model) {
   for (add(model.outputs); !pending.empty();) {
     const auto [call, finishes] = pending.back();
     pending.pop_back();
-    const Layer& layer = model.children[call.layer];
+    const KerasLayer& layer = model.children[call.layer];
     if (finishes) {
       done.insert(call);
       order.push_back(call);

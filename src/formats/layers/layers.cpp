@@ -140,12 +140,12 @@ Tensor crop(const Tensor& image, const Shape& before, const Shape& after) {
 
 Tensor standardize(const Tensor& x, const Shape& axes, double epsilon) {
   if (normalize_axes(axes, x.rank()) == Dims{x.rank() - 1}) return layer_norm(x, {}, {}, epsilon);
-  const Tensor centered = x - mean(x, axes, true);
-  return centered * rsqrt(mean(square(centered), axes, true) + epsilon);
+  const Tensor centered = x - mean(x, Ints(axes), true);
+  return centered * rsqrt(mean(square(centered), Ints(axes), true) + epsilon);
 }
 
 Tensor l2_normalize(const Tensor& x, const Shape& axes, double epsilon) {
-  return x * rsqrt(maximum(sum(square(x), axes, true), epsilon));
+  return x * rsqrt(maximum(sum(square(x), Ints(axes), true), epsilon));
 }
 
 Tensor merge(const Tensors& parts, Tensor (*join)(const Operand&, const Operand&)) {

@@ -32,9 +32,9 @@ Tensor pick_steps(const Tensor& sequence, const Tensor& steps) {
 
 /// Runs a kernel that knows no masks, and gives each part of the state after each step. The steps
 /// that count are moved to the front, where no masked step can reach them.
-Recurrence with_kernel(FunctionRef<Tensors(const Tensor&)> kernel, const Tensor& projected,
-                       const Tensors& first, const StepMask& mask) {
-  Recurrence result;
+RecurrentResult with_kernel(FunctionRef<Tensors(const Tensor&)> kernel, const Tensor& projected,
+                            const Tensors& first, const StepMask& mask) {
+  RecurrentResult result;
   if (!mask.counts.defined()) {
     const Tensors states = kernel(projected);
     for (const Tensor& state : states) result.state.push_back(take(state, -1));
@@ -54,8 +54,8 @@ Recurrence with_kernel(FunctionRef<Tensors(const Tensor&)> kernel, const Tensor&
 
 }  // namespace
 
-Recurrence recur(const CellStep& step, const Tensor& inputs, const Tensors& state,
-                 const StepMask& mask) {
+RecurrentResult recur(const CellStep& step, const Tensor& inputs, const Tensors& state,
+                      const StepMask& mask) {
   const bool is_masked = mask.counts.defined();
   const auto one_step = [&](const Tensors& before, const Tensors& now) -> Scanned {
     Tensors next = step(now[0], before);
@@ -76,8 +76,8 @@ Tensor reorder_gates(const Tensor& x, const Shape& order) {
   return concatenate(ordered, -1);
 }
 
-Recurrence simple_rnn(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden,
-                      const Activation& activation, const StepMask& mask) {
+RecurrentResult simple_rnn(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden,
+                           const Activation& activation, const StepMask& mask) {
   const auto step = [&](const Tensor& input, const Tensors& state) -> Tensors {
     const Tensor total = input + matmul(state[0], recurrent);
     return {activation ? activation(total) : tanh(total)};
@@ -85,8 +85,8 @@ Recurrence simple_rnn(const Tensor& projected, const Tensor& recurrent, const Te
   return recur(step, projected, {hidden}, mask);
 }
 
-Recurrence masked_lstm(const Tensor& projected, const Tensor& recurrent, const Tensors& state,
-                       const LstmOptions& options, const StepMask& mask) {
+RecurrentResult masked_lstm(const Tensor& projected, const Tensor& recurrent, const Tensors& state,
+                            const LstmOptions& options, const StepMask& mask) {
   const Tensor weight = transpose(recurrent);
   if (!options.peepholes.defined() && options.clip == 0 && !options.gate && !options.candidate &&
       !options.output) {
@@ -103,8 +103,8 @@ Recurrence masked_lstm(const Tensor& projected, const Tensor& recurrent, const T
   return recur(step, projected, state, mask);
 }
 
-Recurrence masked_gru(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden,
-                      const GruOptions& options, const StepMask& mask) {
+RecurrentResult masked_gru(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden,
+                           const GruOptions& options, const StepMask& mask) {
   const Tensor bias = options.candidate_bias.defined()
                           ? options.candidate_bias
                           : zeros({recurrent.dim(0)}, recurrent.dtype());

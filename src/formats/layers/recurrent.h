@@ -16,7 +16,7 @@ struct StepMask {
   bool gives_zeros = false;
 };
 
-struct Recurrence {
+struct RecurrentResult {
   Tensor outputs;  ///< The first part of the state after each step.
   Tensors state;   ///< After the last step.
 };
@@ -24,20 +24,20 @@ struct Recurrence {
 /// The next state, from one step of the input and the state before it.
 using CellStep = std::function<Tensors(const Tensor& input, const Tensors& state)>;
 
-Recurrence recur(const CellStep& step, const Tensor& inputs, const Tensors& state,
-                 const StepMask& mask = {});
+RecurrentResult recur(const CellStep& step, const Tensor& inputs, const Tensors& state,
+                      const StepMask& mask = {});
 
 /// The equal parts of the last axis in another order: part `i` of the result is part `order[i]`.
 /// Apply it to weights, so that a plan does it once.
 Tensor reorder_gates(const Tensor& x, const Shape& order);
 
 /// The usual activation is tanh.
-Recurrence simple_rnn(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden,
-                      const Activation& activation = {}, const StepMask& mask = {});
+RecurrentResult simple_rnn(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden,
+                           const Activation& activation = {}, const StepMask& mask = {});
 
 /// The gates have the order input, output, forget, cell. The state is (hidden, cell).
-Recurrence masked_lstm(const Tensor& projected, const Tensor& recurrent, const Tensors& state,
-                       const LstmOptions& options = {}, const StepMask& mask = {});
+RecurrentResult masked_lstm(const Tensor& projected, const Tensor& recurrent, const Tensors& state,
+                            const LstmOptions& options = {}, const StepMask& mask = {});
 
 struct GruOptions {
   /// Whether the reset gate scales the candidate's recurrent product, plus `candidate_bias`, rather
@@ -49,7 +49,7 @@ struct GruOptions {
 };
 
 /// The gates have the order update, reset, candidate.
-Recurrence masked_gru(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden,
-                      const GruOptions& options = {}, const StepMask& mask = {});
+RecurrentResult masked_gru(const Tensor& projected, const Tensor& recurrent, const Tensor& hidden,
+                           const GruOptions& options = {}, const StepMask& mask = {});
 
 }  // namespace pullback::layers

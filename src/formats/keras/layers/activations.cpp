@@ -27,7 +27,7 @@ Tensor sparsemax(const Tensor& x, int64_t axis) {
 }
 
 Tensor softmax_over(const Tensor& x, const Shape& axes) {
-  return axes.size() == 1 ? softmax(x, axes[0]) : exp(x - logsumexp(x, axes, true));
+  return axes.size() == 1 ? softmax(x, axes[0]) : exp(x - logsumexp(x, Ints(axes), true));
 }
 
 using Unary = Tensor (*)(const Tensor&);
@@ -106,7 +106,7 @@ LayerOutputs softmax_function(const LayerCall& call) {
   Shape axes = call.integers("axis");
   if (axes.empty()) axes = call.is_keras3() ? iota(x.rank()).to_vector() : Shape{-1};
   if (!kLog) return softmax_over(x, axes);
-  return axes.size() == 1 ? log_softmax(x, axes[0]) : x - logsumexp(x, axes, true);
+  return axes.size() == 1 ? log_softmax(x, axes[0]) : x - logsumexp(x, Ints(axes), true);
 }
 
 LayerOutputs named(const LayerCall& call, std::string_view name) {
@@ -178,13 +178,13 @@ void add_activations_importers(Importers& table) {
           {"ELU", [](Call c) -> Out { return elu(c.floats(), c.number("alpha", 1)); }},
           {"LeakyReLU", [](Call c) -> Out { return leaky_relu(c.floats(), slope_of(c, 0.3)); }},
           {"PReLU", PReLU,
-           [](const Layer&, const KerasVersion&) { return LayerWeights{{"alpha"}}; }},
+           [](const KerasLayer&, const KerasVersion&) { return LayerWeights{{"alpha"}}; }},
           {"ReLU", ReLU},
           {"Softmax", Softmax},
           {"ThresholdedReLU",
            [](Call c) -> Out { return where(c.floats() > c.number("theta", 1), c.floats(), 0); }},
       },
-      Masks::kKept);
+      MaskRule::kKept);
   add_functions(table);
 }
 

@@ -33,16 +33,17 @@ Tensor shape_argument(Call call, Names names, const Tensor& like) {
 }
 
 Index index_of(Call call, const LayerArgument& entry) {
-  if (entry.form == Wire::kEllipsis) return Ellipsis();
+  if (entry.form == CallWire::kEllipsis) return Ellipsis();
   if (entry.is_none()) return NewAxis();
-  if (entry.form == Wire::kConstant && entry.constant.is_integer()) return entry.constant.integer();
-  if (entry.form != Wire::kSlice) return call.tensor(entry);
+  if (entry.form == CallWire::kConstant && entry.constant.is_integer())
+    return entry.constant.integer();
+  if (entry.form != CallWire::kSlice) return call.tensor(entry);
   const auto bound = [&](const LayerArgument& given) -> std::optional<Operand> {
     if (given.is_none()) return std::nullopt;
     return astype(call.tensor(given), DType::kInt64);
   };
   const LayerArgument& step = entry.items[2];
-  if (step.form != Wire::kConstant) throw Unsupported("a step computed during the run");
+  if (step.form != CallWire::kConstant) throw Unsupported("a step computed during the run");
   return Slice{bound(entry.items[0]), bound(entry.items[1]),
                step.is_none() ? 1 : step.constant.integer()};
 }
@@ -55,7 +56,7 @@ Out GetItem(Call call) {
 }
 
 Out Cast(Call call) {
-  const Tensor x = call.is("Array") || call.argument({}, 0).form == Wire::kConstant
+  const Tensor x = call.is("Array") || call.argument({}, 0).form == CallWire::kConstant
                        ? promoted(call, {call.argument({}, 0)})[0]
                        : call.operand();
   return astype(x, dtype_argument(call, x.dtype()));

@@ -29,7 +29,7 @@ Tensor masked_softmax(const LayerCall& call, const Tensor& scores, const Tensor&
   return zeroes_masked ? where(mask, weights, 0) : weights;
 }
 
-LayerWeights attention_weights(const Layer& layer, const KerasVersion& /*version*/) {
+LayerWeights attention_weights(const KerasLayer& layer, const KerasVersion& /*version*/) {
   LayerWeights weights;
   if (layer.has_flag("use_scale")) weights.push_back({"scale"});
   const Json& mode = layer.config["score_mode"];
@@ -62,7 +62,7 @@ LayerOutputs Attention(const LayerCall& call) {
   return std::vector<Masked>{y, {weights}};
 }
 
-LayerWeights projection_weights(const Layer& layer, const KerasVersion& /*version*/) {
+LayerWeights projection_weights(const KerasLayer& layer, const KerasVersion& /*version*/) {
   LayerWeights weights;
   for (const std::string part : {"query", "key", "gate", "value", "output"}) {
     if (part == "gate" && !layer.has_flag("use_gate")) continue;
@@ -109,7 +109,7 @@ class HeadLayout {
   }
 
   [[nodiscard]] Tensor gathered(const Tensor& x) const {
-    const Tensor moved = transpose(x, order_.to_vector());
+    Tensor moved = transpose(x, order_.to_vector());
     if (attended() == 1) return moved;
     return reshape(moved,
                    joined({shape_part(moved, 0, first_), prod(positions(x)), size_of(x, -1)}));

@@ -193,10 +193,11 @@ LayerOutputs GlobalPooling(const LayerCall& call) {
   const bool first = call.has_channels_first();
   const Shape axes = spatial_axes(count, first ? 2 : 1);
   const bool keeps = call.flag("keepdims");
-  if (kMax) return max(x, axes, keeps);
-  if (count > 1 || !call.given().mask.defined()) return mean(x, axes, keeps);
+  if (kMax) return max(x, Ints(axes), keeps);
+  if (count > 1 || !call.given().mask.defined()) return mean(x, Ints(axes), keeps);
   const Tensor mask = expand_dims(call.given().mask, first ? 1 : 2);
-  return sum(where(mask, x, 0), axes, keeps) / sum(astype(mask, x.dtype()), axes, keeps);
+  return sum(where(mask, x, 0), Ints(axes), keeps) /
+         sum(astype(mask, x.dtype()), Ints(axes), keeps);
 }
 
 /// Output `i` of `n` covers the inputs from floor(i * length / n) to ceil((i + 1) * length / n).
@@ -219,7 +220,7 @@ LayerOutputs AdaptivePooling(const LayerCall& call) {
   return call.from_image(x);
 }
 
-LayerWeights separable_weights(const Layer& layer, const KerasVersion& /*version*/) {
+LayerWeights separable_weights(const KerasLayer& layer, const KerasVersion& /*version*/) {
   return with_bias(layer, {{"depthwise_kernel"}, {"pointwise_kernel"}});
 }
 

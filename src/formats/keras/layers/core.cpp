@@ -12,7 +12,7 @@ namespace {
 using ops::NoiseKind;
 
 /// Keras 3's "int8" and the like, or nothing.
-std::string quantization_of(const Layer& layer) {
+std::string quantization_of(const KerasLayer& layer) {
   const std::string policy = policy_of(layer);
   const size_t end = policy.find("_from_");
   return end == std::string::npos ? "" : policy.substr(0, end);
@@ -30,7 +30,7 @@ Tensor straight_through(const Tensor& x, const Tensor& rounded) {
   return x + stop_gradient(rounded - x);
 }
 
-LayerWeights dense_weights(const Layer& layer, const KerasVersion& version) {
+LayerWeights dense_weights(const KerasLayer& layer, const KerasVersion& version) {
   LayerWeights weights = kernel_and_bias(layer, version);
   if (quantization_of(layer).empty()) return weights;
   weights[0].trainable = false;
@@ -74,13 +74,13 @@ LayerOutputs EinsumDense(const LayerCall& call) {
   return call.activated(bias.defined() ? y + bias : y);
 }
 
-LayerWeights einsum_weights(const Layer& layer, const KerasVersion& /*version*/) {
+LayerWeights einsum_weights(const KerasLayer& layer, const KerasVersion& /*version*/) {
   LayerWeights weights{{"kernel"}};
   if (!layer.config["bias_axes"].is_null()) weights.push_back({"bias"});
   return weights;
 }
 
-LayerWeights embedding_weights(const Layer& layer, const KerasVersion& /*version*/) {
+LayerWeights embedding_weights(const KerasLayer& layer, const KerasVersion& /*version*/) {
   if (!quantization_of(layer).empty()) return {{"embeddings", false}, {"embeddings_scale", false}};
   if (layer.has_flag("tie_weights", true)) return {{"embeddings"}};
   return {{"embeddings"}, {"reverse_embeddings"}};
@@ -184,7 +184,7 @@ LayerOutputs RepeatVector(const LayerCall& call) {
 }
 
 LayerOutputs TimeDistributed(const LayerCall& call) {
-  const Layer& inner = call.layer().children.at(0);
+  const KerasLayer& inner = call.layer().children.at(0);
   const Masked& first = call.given();
   const auto keep_mask = [&](std::vector<Masked> outputs) {
     // Keras 3's wrapper passes no mask on.
@@ -251,8 +251,8 @@ void add_core_importers(Importers& table) {
           {"SpatialDropout3D", Dropout},
           {"TernaryDense", TernaryDense, dense_weights},
       },
-      Masks::kKept);
-  table.add({{"Identity", Identity}}, Masks::kKeptByKeras3);
+      MaskRule::kKept);
+  table.add({{"Identity", Identity}}, MaskRule::kKeptByKeras3);
   table.add({
 
       {"EinsumDense", EinsumDense, einsum_weights},
@@ -267,14 +267,14 @@ void add_core_importers(Importers& table) {
        }},
       {"Pipeline", Pipeline},
       {"RandomFourierFeatures", RandomFourierFeatures,
-       [](const Layer&, const KerasVersion&) {
+       [](const KerasLayer&, const KerasVersion&) {
          return LayerWeights{{"kernel_scale"}, {"unscaled_kernel", false}, {"bias", false}};
        }},
       {"RepeatVector", RepeatVector},
       {"Reshape", Reshape},
       {"ReversibleEmbedding", ReversibleEmbedding, embedding_weights},
       {"SpectralNormalization", SpectralNormalization,
-       [](const Layer&, const KerasVersion&) {
+       [](const KerasLayer&, const KerasVersion&) {
          return LayerWeights{{.name = "vector_u", .trainable = false, .is_unused = true}};
        }},
       {"TimeDistributed", TimeDistributed},

@@ -100,7 +100,7 @@ LayerOutputs Discretization(const LayerCall& call) {
   return encoded(call, ids, boundaries.size() + 1, declared_dtype(call));
 }
 
-LayerWeights discretization_weights(const Layer& layer, const KerasVersion& /*version*/) {
+LayerWeights discretization_weights(const KerasLayer& layer, const KerasVersion& /*version*/) {
   const bool is_given = !layer.config["bin_boundaries"].is_null();
   if (is_given && layer.config["num_bins"].is_null()) return {};
   return {{.name = "summary", .trainable = false, .is_unused = is_given}};

@@ -296,7 +296,7 @@ Tensors promoted(const LayerCall& call, const std::vector<LayerArgument>& argume
     if (argument.is_none()) fail("it lacks an operand");
     const DType dtype = tensors.emplace_back(call.tensor(argument)).dtype();
     has_float |= is_float(dtype);
-    const bool is_plain = argument.form == Wire::kConstant && !argument.constant.is_object();
+    const bool is_plain = argument.form == CallWire::kConstant && !argument.constant.is_object();
     if (!is_plain && (!common || breadth(dtype) > breadth(*common))) common = dtype;
   }
   if (tensors.empty()) fail("it has no operands");
@@ -304,7 +304,7 @@ Tensors promoted(const LayerCall& call, const std::vector<LayerArgument>& argume
   if (!common) common = tensors[0].dtype() == DType::kInt64 ? DType::kInt32 : tensors[0].dtype();
   for (size_t i = 0; i < tensors.size(); ++i) {
     // A number is converted from the file's text, not from a rounded copy.
-    const bool is_number = arguments[i].form == Wire::kConstant && *common != DType::kString;
+    const bool is_number = arguments[i].form == CallWire::kConstant && *common != DType::kString;
     tensors[i] = is_number
                      ? call.literal(astype(ir::wrap(array_of(arguments[i].constant)), *common))
                      : astype(tensors[i], *common);

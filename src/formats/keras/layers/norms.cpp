@@ -37,7 +37,7 @@ Tensor affine(Tensor x, const Tensor& scale, const Tensor& bias, const Shape& ax
   return bias.defined() ? x + spread(bias) : x;
 }
 
-LayerWeights gamma_and_beta(const Layer& layer, const KerasVersion& /*version*/) {
+LayerWeights gamma_and_beta(const KerasLayer& layer, const KerasVersion& /*version*/) {
   const bool only_scales = layer.has_flag("rms_scaling");
   LayerWeights weights;
   if (layer.has_flag("scale", true) || only_scales) weights.push_back({"gamma"});
@@ -45,7 +45,7 @@ LayerWeights gamma_and_beta(const Layer& layer, const KerasVersion& /*version*/)
   return weights;
 }
 
-LayerWeights batch_norm_weights(const Layer& layer, const KerasVersion& version) {
+LayerWeights batch_norm_weights(const KerasLayer& layer, const KerasVersion& version) {
   LayerWeights weights = gamma_and_beta(layer, version);
   for (const char* name : {"moving_mean", "moving_variance"}) weights.push_back({name, false});
   if (layer.has_flag("renorm")) {
@@ -124,7 +124,7 @@ LayerOutputs LayerNormalization(const LayerCall& call) {
   const Tensor x = call.floats();
   const Shape axes = axes_of(call, x);
   const double epsilon = call.number("epsilon", call.layer().is_function ? kEpsilon : 1e-3);
-  const Tensor y = call.flag("rms_scaling") ? x * rsqrt(var(x, axes, true) + epsilon)
+  const Tensor y = call.flag("rms_scaling") ? x * rsqrt(var(x, Ints(axes), true) + epsilon)
                                             : layers::standardize(x, axes, epsilon);
   return affine(y, parameter(call, "gamma", 1), parameter(call, "beta", 2), axes);
 }
@@ -132,7 +132,7 @@ LayerOutputs LayerNormalization(const LayerCall& call) {
 LayerOutputs RMSNormalization(const LayerCall& call) {
   const Tensor x = call.floats();
   const Shape axes = axes_of(call, x);
-  const Tensor y = x * rsqrt(mean(square(x), axes, true) + call.number("epsilon", kEpsilon));
+  const Tensor y = x * rsqrt(mean(square(x), Ints(axes), true) + call.number("epsilon", kEpsilon));
   return affine(y, parameter(call, "scale", 1), {}, axes);
 }
 
@@ -158,7 +158,7 @@ LayerOutputs UnitNormalization(const LayerCall& call) {
   return layers::l2_normalize(x, axes_of(call, x), call.is_keras3() ? 1e-24 : 1e-12);
 }
 
-LayerWeights normalization_weights(const Layer& layer, const KerasVersion& /*version*/) {
+LayerWeights normalization_weights(const KerasLayer& layer, const KerasVersion& /*version*/) {
   if (!layer.config["mean"].is_null()) return {};
   return {{"mean", false}, {"variance", false}, {"count", false}};
 }
@@ -197,7 +197,7 @@ LayerOutputs Normalize(const LayerCall& call) {
   const double epsilon = call.number("epsilon", kEpsilon);
   const double order = call.number("order", 2);
   if (order == 2) return layers::l2_normalize(x, axes, epsilon * epsilon);
-  return x / maximum(linalg::norm(x, order, axes, true), epsilon);
+  return x / maximum(linalg::norm(x, order, Ints(axes), true), epsilon);
 }
 
 LayerOutputs BatchNorm(const LayerCall& call) {
@@ -221,11 +221,11 @@ void add_norms_importers(Importers& table) {
 
           {"UnitNormalization", UnitNormalization},
       },
-      Masks::kKept);
+      MaskRule::kKept);
   table.add({{"Normalization", Normalization, normalization_weights}, {"Rescaling", Rescaling}},
-            Masks::kKeptByKeras3);
+            MaskRule::kKeptByKeras3);
   table.add({{"RMSNormalization", RMSNormalization,
-              [](const Layer&, const KerasVersion&) { return LayerWeights{{"scale"}}; }}});
+              [](const KerasLayer&, const KerasVersion&) { return LayerWeights{{"scale"}}; }}});
   add_function(table, "Normalize", "math.l2_normalize", Normalize);
   add_function(table, "BatchNorm", "", BatchNorm);
   add_function(table, "LayerNorm", "", LayerNormalization);

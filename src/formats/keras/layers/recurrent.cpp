@@ -7,12 +7,12 @@
 namespace pullback::keras {
 namespace {
 
-using layers::Recurrence;
+using layers::RecurrentResult;
 using layers::StepMask;
 
 enum class CellKind : std::uint8_t { kSimple, kGru, kLstm, kConvLstm, kStack };
 
-CellKind kind_of(const Layer& layer) {
+CellKind kind_of(const KerasLayer& layer) {
   const std::string& name = layer.class_name;
   const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
   if (layer.is_custom || !layer.problem.empty())
@@ -26,14 +26,14 @@ CellKind kind_of(const Layer& layer) {
 }
 
 /// Keras 1 has weights for each gate. These are its letters, in the order of its file.
-std::string_view old_gates(const Layer& layer, const KerasVersion& version) {
+std::string_view old_gates(const KerasLayer& layer, const KerasVersion& version) {
   if (version.major != 1 || kind_of(layer) == CellKind::kSimple) return "";
   const Json& layout = layer.config["implementation"];
   if (layout.is_text() && layout.text() == "gpu") return "";
   return kind_of(layer) == CellKind::kGru ? "zrh" : "icfo";
 }
 
-LayerWeights cell_weights(const Layer& layer, const KerasVersion& version) {
+LayerWeights cell_weights(const KerasLayer& layer, const KerasVersion& version) {
   const bool has_cell =
       !layer.class_name.ends_with("Cell") && !layer.class_name.starts_with("CuDNN");
   const std::string part = has_cell ? "cell" : "";
@@ -93,8 +93,8 @@ class FirstState {
   size_t taken_ = 0;
 };
 
-Recurrence run_conv_lstm(const LayerCall& cell, const Tensor& steps, FirstState& first,
-                         const StepMask& mask) {
+RecurrentResult run_conv_lstm(const LayerCall& cell, const Tensor& steps, FirstState& first,
+                              const StepMask& mask) {
   cell.ignore({"kernel_size", "filters"});
   const Tensor filter = layers::filter_from_kernel(gate_weights(cell, "kernel"));
   const Tensor recurrent = layers::filter_from_kernel(gate_weights(cell, "recurrent_kernel"));
@@ -119,7 +119,7 @@ Recurrence run_conv_lstm(const LayerCall& cell, const Tensor& steps, FirstState&
     const Tensor memory = gate(sums[1]) * before[1] + gate(sums[0]) * squash(sums[2]);
     return {gate(sums[3]) * squash(memory), memory};
   };
-  Recurrence result =
+  RecurrentResult result =
       layers::recur(step, reshape(all, joined({leading, shape_part(all, 1)})), state, mask);
   if (!is_first) result.outputs = moveaxis(result.outputs, 2, -1);
   for (Tensor& part : result.state) part = cell.from_image(part);
@@ -127,16 +127,16 @@ Recurrence run_conv_lstm(const LayerCall& cell, const Tensor& steps, FirstState&
 }
 
 /// Runs a cell over a whole sequence, which has its steps first.
-Recurrence run_cell(const LayerCall& cell, const Tensor& given, FirstState& first,
-                    const StepMask& mask) {
+RecurrentResult run_cell(const LayerCall& cell, const Tensor& given, FirstState& first,
+                         const StepMask& mask) {
   cell.ignore({"implementation", "recurrent_dropout"});
   const CellKind kind = kind_of(cell.layer());
   if (kind == CellKind::kStack) {
     // No cell reads one above it, so they can take the sequence in turn.
-    Recurrence all{given};
-    for (const Layer& child : cell.layer().children) {
+    RecurrentResult all{given};
+    for (const KerasLayer& child : cell.layer().children) {
       const LayerCall inner(cell.translator(), child, cell.passing({LayerArgument::of({{given}})}));
-      const Recurrence next = run_cell(inner, all.outputs, first, mask);
+      const RecurrentResult next = run_cell(inner, all.outputs, first, mask);
       inner.refuse_unread();
       all.outputs = next.outputs;
       all.state.insert(all.state.end(), next.state.begin(), next.state.end());
@@ -208,7 +208,7 @@ LayerOutputs Recurrent(const LayerCall& call) {
     mask.counts = in_order(has_pixels ? any(input.mask, arange(2, input.mask.rank())) : input.mask);
   }
   FirstState first(state);
-  Recurrence result;
+  RecurrentResult result;
   if (call.is("RNN")) {
     const LayerCall cell(call.translator(), call.layer().children.at(0),
                          call.passing({LayerArgument::of({input})}));
@@ -230,7 +230,7 @@ LayerOutputs Recurrent(const LayerCall& call) {
 LayerOutputs Cell(const LayerCall& call) {
   const Tensor step = expand_dims(call.given().value, 0);
   FirstState first(initial_state_of(call));
-  Recurrence result = run_cell(call, step, first, {});
+  RecurrentResult result = run_cell(call, step, first, {});
   result.state.insert(result.state.begin(), take(result.outputs, 0));
   return result.state;
 }
@@ -246,7 +246,7 @@ LayerOutputs Bidirectional(const LayerCall& call) {
   };
   const std::vector<Masked> forward = run(0, {state.begin(), half});
   const std::vector<Masked> backward = run(1, {half, state.end()});
-  const Layer& inner = call.layer().children[0];
+  const KerasLayer& inner = call.layer().children[0];
   const bool is_sequence = inner.has_flag("return_sequences");
   const Tensor a = forward[0].value;
   const Tensor b = is_sequence ? flip(backward[0].value, inner.has_flag("time_major") ? 0 : 1)

@@ -72,7 +72,7 @@ LayerOutputs MelSpectrogram(const LayerCall& call) {
   return swapaxes(y, -1, -2);
 }
 
-LayerWeights stft_weights(const Layer& layer, const KerasVersion& /*version*/) {
+LayerWeights stft_weights(const KerasLayer& layer, const KerasVersion& /*version*/) {
   const Json& mode = layer.config["mode"];
   LayerWeights weights;
   if (!mode.is_text() || mode.text() != "imag") weights.push_back({"real_kernel"});

@@ -96,6 +96,7 @@ class CrossEntropyKernel {
   /// result takes the addend's place.
   [[nodiscard]] Array layer(Array a, Datum b, Array addend = {}, Array bias = {}) const {
     const ir::Attributes attributes{{"bias", bias.defined()},
+                                    {"slopes", false},
                                     {"addend", addend.defined()},
                                     {"gate", false},
                                     {"low", -Epilogue<double>::kInfinity},

@@ -90,16 +90,16 @@ def cases_of(section: str, names: list[str], device: str) -> list[Case]:
 
 def check(case: Case, ours: Contender, peer: Contender) -> None:
     """Against PyTorch in whole float32, though it is timed at its defaults, which round more."""
-    answers = [
+    found, expected = (
         Answers("", [side.reference(), side.reference()], side.trained_weights)
         for side in (ours, peer)
-    ]
+    )
     if not case.trains:
-        check_outputs(*answers)
+        check_outputs(found, expected)
     elif case.precision == "float32":
-        check_losses(*answers)
+        check_losses(found, expected)
     else:
-        check_losses(answers[0], answers[1], tolerance=0.01, fall_tolerance=0.2)
+        check_losses(found, expected, tolerance=0.01, fall_tolerance=0.2)
 
 
 def compare(case: Case, rounds: int, profiles: bool) -> Result:

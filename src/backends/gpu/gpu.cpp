@@ -73,8 +73,8 @@ void Gpu::follow_default_stream() {
   driver_->follow_default_stream();
 }
 
-Buffer* Gpu::acquire(size_t asked) {
-  const size_t size = block_size(asked);
+Buffer* Gpu::acquire(size_t size) {
+  size = block_size(size);
   const auto guard = lock();
   finish_foreign_work();
   std::byte* block = nullptr;
@@ -88,11 +88,11 @@ Buffer* Gpu::acquire(size_t asked) {
   }
   if (block != nullptr) return new Buffer{.data = block};
   throw OutOfMemory(fmt::format("out of memory: the GPU ({}) has no room for {} more bytes",
-                                properties().model, asked));
+                                properties().model, size));
 }
 
-void Gpu::release(Buffer* buffer, size_t asked) noexcept {
-  const size_t size = block_size(asked);
+void Gpu::release(Buffer* buffer, size_t size) noexcept {
+  size = block_size(size);
   const std::unique_ptr<Buffer> owned(buffer);
   try {
     const auto guard = lock();

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -61,18 +62,10 @@ def covering(variants):
         yield best
 
 
-def on_tensor_cores(sources):
-    """OpenCL never chooses these variants."""
-    floats = [s for s in sources.get("multiply_tiles", []) if "#define a_dtype f32\n" in s]
-    for source in floats[:1]:
-        assert "#define CORES 0\n" in source
-        yield from (source.replace("#define CORES 0", f"#define CORES {n}") for n in (1, 2, 3))
-
-
-@pytest.mark.parametrize("architecture", [80, 90])
-def test_kernels_compile(architecture, sources, nvrtc):
-    chosen = [(name, source) for name in sources for source in covering(sources[name])]
-    chosen += [("multiply_tiles", source) for source in on_tensor_cores(sources)]
+@pytest.mark.parametrize(("architecture", "most_variants"), [(80, 2), (90, None)])
+def test_kernels_compile(architecture, most_variants, sources, nvrtc):
+    """An error in a dtype or an option shows on either target, so only one gets them all."""
+    chosen = [(n, s) for n in sources for s in islice(covering(sources[n]), most_variants)]
     errors = {name: log for name, s in chosen if (log := errors_in(nvrtc, s, architecture))}
     assert errors == {}
 

@@ -89,6 +89,8 @@ def test_structure(k, container, build, tmp_path):
     model = randomize(functional(k, build, case.inputs))
     check(k, model, case, tmp_path / f"model{container}")
     graph = pullback.load(tmp_path / f"model{container}")
+    if (build, k, container) == (layer_in_two_models, keras, ".h5"):
+        model = load_in(k, tmp_path / "model.h5")  # This file does not say that they share it.
     assert len(graph.parameters) == len(model.trainable_weights)
 
 

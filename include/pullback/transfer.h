@@ -25,8 +25,8 @@ struct HeadOptions {
 
 /// A copy of `graph` whose only output comes from a new dense layer, `width` wide. That replaces a
 /// dense or 1x1-convolution classifier and any temperature, norm or log behind it, or else follows
-/// the output. Its weights, "head.weight" and "head.bias", start at zero. The copy saves as ONNX,
-/// with the other nodes of an ONNX file as they were.
+/// the output. Its weights, "head.weight" and "head.bias", start at zero. The copy of an ONNX,
+/// TFLite, Keras or DL4J file saves as one, with its other nodes as they were; any other as ONNX.
 Graph with_new_head(const Graph& graph, std::int64_t width, const HeadOptions& options = {});
 
 /// A copy of `graph` that does the scaling that it remembers itself, so that it takes features and

@@ -75,7 +75,7 @@ class Allocator {
   friend class BufferRef;
 
   /// A buffer whose `data` has room for `size` bytes, or null. `allocate` sets its other fields.
-  /// `size` is a positive multiple of `kAlignment`.
+  /// `size` is positive, and on the host a multiple of `kAlignment`.
   virtual Buffer* acquire(std::size_t size) = 0;
   virtual void release(Buffer* buffer, std::size_t size) noexcept = 0;
 

@@ -63,7 +63,10 @@ def layer_of(path: PurePath) -> str | None:
 
 def objection(source: PurePath, spelling: str, target: PurePath | None) -> str | None:
     """Why `source` may not include `target`. Both are relative to the project's root."""
-    if (source.as_posix(), spelling) in EXEMPT:
+    # The GPU's kernels include each other by the names that they have in the library.
+    if (source.as_posix(), spelling) in EXEMPT or source.suffix == PurePath(
+        spelling
+    ).suffix == ".cl":
         return None
     if spelling == GENERATED:
         target = PurePath("src", spelling)

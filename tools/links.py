@@ -14,8 +14,9 @@ from tools.includes import ROOT
 from tools.layers import ALLOWED
 
 Symbols = list[tuple[str, str]]  # Each with the letter that `nm` has for its kind.
-# Any layer may name an op, or run one on the CPU.
-SHARED = re.compile(r"pullback::ops::k[A-Z]\w*|pullback::ir::(rounding_)?cpu_backend\(\)")
+# Any layer may name an op, or ask for a backend.
+SHARED = re.compile(r"pullback::ops::k[A-Z]\w*|pullback::ir::(rounding_cpu|cpu|gpu)_backend\(.*")
+HELPER_PROGRAM = PurePath("platform/hdf5/program.cpp")  # It is no part of the library.
 
 
 def symbols_of(file: Path) -> Symbols:
@@ -36,7 +37,8 @@ def wrong_calls(sources: Mapping[PurePath, Symbols]) -> Iterator[str]:
 
 def main(build: str) -> int:
     objects = Path(build, "src/CMakeFiles/pullback.dir")
-    sources = (file.relative_to(ROOT / "src") for file in sorted((ROOT / "src").rglob("*.cpp")))
+    files = (file.relative_to(ROOT / "src") for file in sorted((ROOT / "src").rglob("*.cpp")))
+    sources = (file for file in files if file != HELPER_PROGRAM)
     messages = list(
         wrong_calls({source: symbols_of(objects / f"{source}.o") for source in sources})
     )

@@ -109,9 +109,9 @@ void Arena::release(Buffer* buffer, std::size_t size) noexcept {
   listed->next = std::exchange(size > kLargestSmall ? spare_ : small_[size / kAlignment], listed);
   if (size > kLargestSmall) return release_large(buffer->data, size);
   // A loop's tapes leave the free lists shuffled, and the next run would miss the cache at each
-  // step.
+  // step. On a device any shuffling counts, since only work with equal addresses is replayed.
   constexpr std::size_t kMany = 1024;
-  if (--small_in_use_ == 0 && small_made_ > kMany) {
+  if (--small_in_use_ == 0 && (small_made_ > kMany || device() != nullptr)) {
     small_ = {};
     small_made_ = 0;
     for (Segment& segment : small_segments_) segment.top = segment.begin;

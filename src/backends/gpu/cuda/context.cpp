@@ -29,7 +29,18 @@ void check_cuda(CUresult status, const char* function) {
   throw Error(message);
 }
 
-int cuda_version() {
+int architecture_of(CUdevice device) {
+  int major = 0;
+  int minor = 0;
+  PULLBACK_CUDA(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  PULLBACK_CUDA(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  return 10 * major + minor;
+}
+
+namespace {
+
+/// The versions of CUDA whose libraries the driver can run, the best for its GPUs first.
+std::vector<int> cuda_versions() {
   int version = 0;
   PULLBACK_CUDA(cuDriverGetVersion, &version);
   if (version < 12000) {
@@ -38,14 +49,24 @@ int cuda_version() {
         "driver 525 or a newer one",
         version / 1000, version % 1000 / 10);
   }
-  return version < 13000 ? 12 : 13;
+  if (version < 13000) return {12};
+  int count = 0;
+  PULLBACK_CUDA(cuDeviceGetCount, &count);
+  for (int index = 0; index < count; ++index) {
+    CUdevice device = 0;
+    PULLBACK_CUDA(cuDeviceGet, &device, index);
+    if (architecture_of(device) < kOldestForCuda13) return {12, 13};
+  }
+  return {13, 12};
 }
+
+}  // namespace
 
 std::optional<platform::SharedLibrary> find_nvidia_library(std::string_view name,
                                                            std::string_view wheel, int version) {
   const std::string wheels = platform::library_folder() / ".." / "nvidia";
   std::vector<std::string> places;
-  for (int cuda = cuda_version(); cuda >= 12; --cuda) {
+  for (const int cuda : cuda_versions()) {
     const std::string file = fmt::format("lib{}.so.{}", name, version != 0 ? version : cuda);
     places.insert(places.end(), {fmt::format("{}/cu{}/lib/{}", wheels, cuda, file),
                                  fmt::format("{}/{}/lib/{}", wheels, wheel, file), file,
@@ -59,7 +80,7 @@ platform::SharedLibrary nvidia_library(std::string_view name, std::string_view w
   fail(
       "the device \"cuda\" needs lib{0}.so.{1}, which was not found; install it with: pip install "
       "'pullback[cuda{1}]', or add the folder of CUDA's libraries to LD_LIBRARY_PATH",
-      name, cuda_version());
+      name, cuda_versions().front());
 }
 
 }  // namespace pullback::gpu

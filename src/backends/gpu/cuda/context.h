@@ -18,8 +18,10 @@ namespace pullback::gpu {
 const platform::SharedLibrary& cuda_library();
 void check_cuda(CUresult status, const char* function);
 
-/// The newest version of CUDA that both the driver and Pullback know: 12 or 13.
-int cuda_version();
+/// The GPU's compute capability, as 90 for sm_90.
+int architecture_of(CUdevice device);
+/// Its driver still runs older GPUs, but its libraries do not.
+inline constexpr int kOldestForCuda13 = 75;
 
 /// One of NVIDIA's libraries, such as "nvrtc", from its wheel beside Pullback's or else from the
 /// system. `wheel` is its folder in the wheels of CUDA 12. Without a `version` it has CUDA's.
@@ -49,7 +51,7 @@ struct CudaContext {
 
 /// Compiles a kernel with NVRTC.
 std::string compile_cuda(const std::string& source, int architecture);
-/// NVRTC's version and options.
+/// NVRTC's version and options. Fails if the GPU is too old for it.
 std::string describe_nvrtc(int architecture);
 
 }  // namespace pullback::gpu

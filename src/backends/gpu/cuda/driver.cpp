@@ -56,13 +56,9 @@ class CudaDriver final : public Driver {
   explicit CudaDriver(int index) {
     CUdevice device = 0;
     PULLBACK_CUDA(cuDeviceGet, &device, index);
-    const auto attribute = [&](CUdevice_attribute which) {
-      int value = 0;
-      PULLBACK_CUDA(cuDeviceGetAttribute, &value, which, device);
-      return value;
-    };
-    on_.architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                       attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    on_.architecture = architecture_of(device);
+    int units = 0;
+    PULLBACK_CUDA(cuDeviceGetAttribute, &units, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
     char model[256] = {};
     PULLBACK_CUDA(cuDeviceGetName, model, sizeof(model) - 1, device);
     properties_ = {.api = "cuda",
@@ -71,7 +67,7 @@ class CudaDriver final : public Driver {
                    .compiler = describe_nvrtc(on_.architecture),
                    .compiles_in_parallel = true,
                    .has_float64 = true,
-                   .units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                   .units = units,
                    .architecture = on_.architecture};
     PULLBACK_CUDA(cuDevicePrimaryCtxRetain, &on_.context, device);
     const Current current(on_);

@@ -62,6 +62,12 @@ std::string describe_nvrtc(int architecture) {
   int major = 0;
   int minor = 0;
   PULLBACK_NVRTC(nvrtcVersion, &major, &minor);
+  if (major >= 13 && architecture < kOldestForCuda13) {
+    fail(
+        "this GPU (sm_{}) is too old for the libraries of CUDA {}; install those of CUDA 12 with: "
+        "pip install 'pullback[cuda12]'",
+        architecture, major);
+  }
   return fmt::format("NVRTC {}.{} sm_{} {}", major, minor, architecture, kNoContraction);
 }
 

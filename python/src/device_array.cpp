@@ -74,10 +74,29 @@ nb::object to_dlpack(const DeviceArray& self, nb::handle /*stream*/, nb::handle 
   return capsule(exporter_of(shared, loan_of(shared), type, index));
 }
 
+/// PyTorch exports only the tensors of its current GPU.
+nb::object capsule_of(nb::handle object, int index) {
+  const auto exported = [&] { return object.attr("__dlpack__")("stream"_a = kDefaultStream); };
+  const nb::object torch = nb::module_::import_("sys").attr("modules").attr("get")("torch");
+  if (torch.is_none() || !nb::isinstance(object, torch.attr("Tensor"))) return exported();
+  const nb::object current = torch.attr("cuda").attr("device")(index);
+  const auto leave = [&] { current.attr("__exit__")(nb::none(), nb::none(), nb::none()); };
+  current.attr("__enter__")();
+  nb::object capsule;
+  try {
+    capsule = exported();
+  } catch (const nb::python_error&) {
+    leave();
+    throw;
+  }
+  leave();
+  return capsule;
+}
+
 Array import_cuda_array(nb::handle object, int index) {
   Device* device = ir::gpu_backend(fmt::format("cuda:{}", index), false)->device();
   const auto foreign = std::make_shared<nb::ndarray<nb::device::cuda, nb::ro>>();
-  if (!nb::try_cast(object.attr("__dlpack__")("stream"_a = kDefaultStream), *foreign, false))
+  if (!nb::try_cast(capsule_of(object, index), *foreign, false))
     wrong_type("a CUDA array that speaks DLPack", object);
   Array view{.dtype = dtype_from(foreign->dtype()),
              .shape = std::span(foreign->shape_ptr(), foreign->ndim()),

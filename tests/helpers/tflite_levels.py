@@ -195,6 +195,26 @@ def unary(name, scale=0.037, zero=-50, options=None):
     return lambda m: m.map(name, [m.input(IMAGE)], scale, zero, options)
 
 
+def bounded(name, scale=0.043, shape=IMAGE, options=None):
+    """Its results have the levels that TFLite demands."""
+
+    def build(m):
+        is_signed = name == "TANH" or m.dtype == "int16"
+        grid = (1 / 128, 0) if is_signed else (1 / 256, -128)
+        return m.map(name, [m.input(shape, scale)], *grid, options)
+
+    return build
+
+
+def resize(size, options, shape=IMAGE):
+    def build(m):
+        x = m.input(shape)
+        y = m.like(x, [shape[0], *size, shape[3]])
+        return m.op("RESIZE_BILINEAR", [x, m.constant(ints(size))], y, options)
+
+    return build
+
+
 def prelu(m):
     slopes = m.rng.integers(-100, 127, IMAGE[-1:])
     if m.dtype == "uint8":
@@ -243,8 +263,16 @@ KERNELS = {
     "relu6": (ALL, unary("RELU6", 0.025, -128)),
     "leaky_relu": (ALL, unary("LEAKY_RELU", options={0: 0.3})),
     "hard_swish": (BYTES, unary("HARD_SWISH", 0.023, -110)),
-    "logistic": (BYTES, unary("LOGISTIC", 1 / 256, -128)),
-    "tanh": (BYTES, unary("TANH", 1 / 128, 0)),
+    "logistic": (ALL, bounded("LOGISTIC")),
+    "logistic_wide": (("int16",), bounded("LOGISTIC", 0.11)),
+    "logistic_near_power": (("int16",), bounded("LOGISTIC", 0.06248)),
+    "tanh": (ALL, bounded("TANH")),
+    "tanh_near_power": (("int16",), bounded("TANH", 0.12505)),
+    "softmax": (("int16",), bounded("SOFTMAX", 0.06, [400, 3], {0: 1.0})),
+    "softmax_beta": (("int16",), bounded("SOFTMAX", options={0: 0.4})),
+    "resize": (SIGNED, resize([70, 5], {})),
+    "resize_corners": (SIGNED, resize([4, 100], {2: True})),
+    "resize_centers": (SIGNED, resize([100, 13], {3: True})),
     "requantize": (ALL, unary("QUANTIZE", 0.086)),
     "quantize": (ALL, lambda m: m.map("QUANTIZE", [m.input(IMAGE, dtype="float32")])),
     "dequantize": (ALL, lambda m: m.map("DEQUANTIZE", [m.input(IMAGE)], dtype="float32")),
@@ -258,7 +286,7 @@ KERNELS = {
     "lstm_peepholes": (("int8",), lambda m: m.lstm(m.input([3, 9, 10]), 16, peepholes=True)),
     "lstm_projection": (("int8",), lambda m: m.lstm(m.input([3, 9, 10]), 16, projection=8)),
     "svdf": (("int8",), lambda m: m.svdf(m.input([3, 20]), 8)),
-    "network": (BYTES, network),
+    "network": (ALL, network),
 }
 KERNEL_CASES = [(name, dtype) for name, (dtypes, _) in KERNELS.items() for dtype in dtypes]
 

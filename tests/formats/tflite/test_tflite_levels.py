@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 from pullback._core import _internal
 from targets import on_kernels
-from tflite_levels import IMAGE, KERNEL_CASES, RELU, Levels, kernel_model
+from tflite_levels import IMAGE, KERNEL_CASES, RELU, Levels, bounded, kernel_model, resize
 
 import pullback
 
@@ -92,6 +92,32 @@ def test_sums_of_all_pairs_of_bytes(tmp_path, scales):
     expected = np.clip(scaled(total, twice / 2**20 / last) + 6, -128, 127)
     feeds = {"x0": levels[:, None].astype(np.int8), "x1": levels.astype(np.int8)}
     np.testing.assert_array_equal(run(model.save(tmp_path / "m.tflite", y), feeds), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("SOFTMAX", [1910, 4678, 8939, 17242]),
+        ("LOGISTIC", [10956, 18076, 22990, 26848]),
+        ("TANH", [-19567, 6697, 22731, 29729]),
+    ],
+)
+def test_functions_of_16_bits_follow_the_reference_s_tables(tmp_path, name, expected):
+    """The values are LiteRT 2.4.1's. Rounding the true ones gives others."""
+    model = Levels("int16")
+    y = bounded(name, shape=[1, 4], options={0: 1.0} if name == "SOFTMAX" else None)(model)
+    feeds = {"x0": np.int16([[-4100, 1234, 5090, 9001]])}
+    assert run(model.save(tmp_path / "m.tflite", y), feeds).tolist() == [expected]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_resize_steps_by_1024ths_of_a_pixel(tmp_path, dtype):
+    model = Levels(dtype)
+    path = model.save(tmp_path / "m.tflite", resize([1, 300], {}, [1, 1, 4, 1])(model))
+    levels = np.array([-128, 127, -100, 90]) * (1 if dtype == "int8" else 256)
+    exact = np.interp(np.arange(300) * round(1024 * 4 / 300) / 1024, range(4), levels)
+    got = run(path, {"x0": levels.astype(dtype).reshape(1, 1, 4, 1)})
+    np.testing.assert_array_equal(got.ravel(), np.trunc(exact + np.sign(exact) / 2))
 
 
 def test_halves_go_away_from_zero(tmp_path):

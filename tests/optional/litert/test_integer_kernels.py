@@ -13,7 +13,7 @@ from litert_runs import in_litert
 from paths import SHARED
 from PIL import Image
 from tflite_files import TfliteReader
-from tflite_levels import KERNEL_CASES, NETWORKS, Levels, kernel_model, patterns
+from tflite_levels import KERNEL_CASES, NETWORKS, Levels, bounded, kernel_model, patterns
 
 import pullback
 
@@ -53,8 +53,16 @@ def test_tuned_file(tmp_path, name, dtype):
     path = model.save(tmp_path / "model.tflite", NETWORKS[name][1](model))
     out = tmp_path / "tuned.tflite"
     pullback.fine_tune(pullback.load(path), patterns(model), out=out, epochs=4, lr=0.01, threads=1)
-    # A softmax of 16 bits is computed in floats here, and from tables there.
-    assert_as_reference(out, [model.feeds()], steps=16 if dtype == "int16" else 0)
+    assert_as_reference(out, [model.feeds()])
+
+
+@pytest.mark.parametrize("scale", [0.004, 0.0625, 0.08, 0.3])
+@pytest.mark.parametrize("name", ["LOGISTIC", "TANH", "SOFTMAX"])
+def test_every_level_of_16_bits(tmp_path, name, scale):
+    model, levels = Levels("int16"), np.arange(-(2**15), 2**15, dtype=np.int16)
+    y = bounded(name, scale, [2**16, 2], {0: 1.0} if name == "SOFTMAX" else None)(model)
+    feeds = {"x0": np.column_stack([levels, np.full_like(levels, 2**15 - 1)])}
+    assert_as_reference(model.save(tmp_path / "model.tflite", y), [feeds])
 
 
 def garments(part, folder):

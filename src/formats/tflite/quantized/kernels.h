@@ -30,6 +30,7 @@ using LevelKernel = std::function<Tensors(const KernelOperands&)>;
 
 LevelKernel layer_kernel(const LiteNode& node);
 LevelKernel elementwise_kernel(const LiteNode& node);
+LevelKernel interpolating_kernel(const LiteNode& node);
 LevelKernel recurrent_kernel(const LiteNode& node);
 
 /// Whether an input is there, with levels of at most 16 bits and a single scale.

@@ -83,7 +83,8 @@ class QuantizedOperator {
     const Tensors meanings = quantized(in_floats(operands));
     if (definition_.outputs.empty() || meanings.empty()) return meanings;
     operands.output = with_grid(definition_.outputs[0], {});
-    for (const auto family : {layer_kernel, elementwise_kernel, recurrent_kernel}) {
+    for (const auto family :
+         {layer_kernel, elementwise_kernel, interpolating_kernel, recurrent_kernel}) {
       if (LevelKernel kernel = family(node_)) return with_kernel(meanings, operands, kernel);
     }
     return meanings;

@@ -95,6 +95,7 @@ class FineTuneRun {
 
   void train_float_twin() {
     const ThreadLimit limit(options_.threads);
+    check_output_ranges(objectives_, *training_, monitor_);
     quantized_.emplace(graph_, objectives_, options_, monitor_);
     graph_ = quantized_->twin();
     objectives_ = quantized_->objectives();

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "analysis/real_values.h"
 #include "data/records.h"
 #include "data/text.h"
 #include "dataset/examples.h"
@@ -199,7 +200,14 @@ int64_t fewest_steps(const Graph& graph, const Dataset& training, bool keeps_bes
   // More passes over a few texts would teach it little but those texts.
   if (is_large_language_model(graph, training)) return kUsual / 5;
   const dataset::Examples& examples = dataset::examples_of(training);
-  const bool is_table = !examples.float_columns.empty() && examples.preprocessing["text"].is_null();
+  const auto takes_rows_of_levels = [](const ir::Value* input) {
+    return analysis::real_value(input) != input && input->type.shape.value_or(Dims()).size() == 2;
+  };
+  const bool has_rows =
+      !examples.float_columns.empty() ||
+      (std::ranges::any_of(ir::module_of(graph)->inputs(), takes_rows_of_levels) &&
+       !examples.are_pictures() && examples.preprocessing["sound"].is_null());
+  const bool is_table = has_rows && examples.preprocessing["text"].is_null();
   // A recogniser says only blanks for its first few hundred steps.
   const bool is_ctc =
       !examples.labels.empty() && examples.labels[0].kind == dataset::LabelKind::kTranscripts;

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 
+#include "analysis/quantized_ops.h"
+#include "analysis/real_values.h"
+#include "dataset/examples.h"
 #include "dataset/scaling.h"
 #include "graph/access.h"
 #include "graph/describe.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tasks/training_choices.h"
+#include "tensor/fail.h"
 #include "transform/quantized/weights.h"
 
 namespace pullback::tasks {
@@ -76,6 +80,30 @@ std::vector<Evaluation> QuantizedRun::evaluate(const Dataset& data, int64_t batc
   for (Objective& objective : objectives) objective.output = graph_[objective.output.name()];
   return pullback::evaluate(graph_, data, objectives,
                             {.batch_size = batch_size, .threads = options_.threads});
+}
+
+void check_output_ranges(const std::vector<Objective>& objectives, const Dataset& training,
+                         const Monitor& monitor) {
+  const std::vector<dataset::LabelInfo>& labels = dataset::examples_of(training).labels;
+  for (size_t i = 0; i < std::min(objectives.size(), labels.size()); ++i) {
+    const ir::Value* reals = ir::value_of(objectives[i].output);
+    const auto site = analysis::DequantizeSite::of(*reals->node, {});
+    if (!site || !dataset::measures_differences(objectives[i].loss.name()) ||
+        labels[i].kind == dataset::LabelKind::kKeypoints || !labels[i].scaling.empty())
+      continue;
+    const analysis::LevelOperand& output = site->operands[0];
+    const auto grid = analysis::InputGrid::of(output.levels);
+    if (!grid || ir::slot_of(analysis::spread_source(output.scale).value) != nullptr) continue;
+    const auto [bottom, top] = grid->range();
+    const double slack = (top - bottom) / 50;
+    if (labels[i].least >= bottom - slack && labels[i].most <= top + slack) continue;
+    const std::string sentence = fmt::format(
+        "the targets run from {:.4g} to {:.4g}, but the output {} is quantised from {:.4g} to "
+        "{:.4g}, and keeps that range; {} gives it one that holds them",
+        labels[i].least, labels[i].most, describe(output.levels), bottom, top, option("new_head"));
+    if (labels[i].least > top || labels[i].most < bottom) fail("{}", sentence);
+    tell(monitor, Monitor::kWarning, sentence);
+  }
 }
 
 }  // namespace pullback::tasks

@@ -34,4 +34,9 @@ class QuantizedRun : public transform::QuantizedTraining {
   Tensors chosen_;
 };
 
+/// An output of integers cannot reach targets outside a range that is fixed. Fails if all lie
+/// there, and warns if some do.
+void check_output_ranges(const std::vector<Objective>& objectives, const Dataset& training,
+                         const Monitor& monitor);
+
 }  // namespace pullback::tasks

@@ -217,7 +217,10 @@ class TfliteHeadWriter {
       bias_type = x.dtype == DType::kInt16 ? DType::kInt64 : DType::kInt32;
       weight_levels = {{kWeightStep}, {middle_of(weight_type)}};
       bias_levels = {{kWeightStep * x.levels.scales[0]}, {0}};
-      y.levels = {{kScoreRange / level_count(x.dtype)}, {middle_of(x.dtype)}};
+      // A zero point in the middle stays there, as it must for 16 bits. Any other may follow the
+      // values.
+      const int64_t zero_point = middle_of(x.dtype) + (x.dtype == DType::kInt16 ? 0 : 1);
+      y.levels = {{kScoreRange / level_count(x.dtype)}, {zero_point}};
     }
     const Array zero = Array::scalar(static_cast<double>(middle_of(weight_type)), weight_type);
     const Flow weight =

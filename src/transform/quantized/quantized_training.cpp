@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/real_values.h"
 #include "dataset/examples.h"
 #include "dataset/micro_batches.h"
 #include "dataset/resolved_batch.h"
@@ -23,9 +24,11 @@ ir::Values values_of(const Tensors& tensors) {
   return values;
 }
 
+/// An output of integers counts as its real values, so that its file decides if its scale is fixed.
 ir::Values roots_of(const Graph& graph, const Tensors& more) {
   ir::Values roots = values_of(more);
-  for (const Value* output : ir::module_of(graph)->outputs()) roots.push_back(output);
+  for (const Value* output : ir::module_of(graph)->outputs())
+    roots.push_back(analysis::real_value(output));
   return roots;
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "formats/common/importer.h"
+#include "formats/common/new_head.h"
 #include "formats/tflite/quantized/operator_kinds.h"
 #include "formats/tflite/tensors.h"
 #include "graph/builder.h"
@@ -73,7 +74,9 @@ GridOwners::GridOwners(const SubgraphDef& subgraph)
   const auto fix = [&](const std::vector<int>& more) {
     fixed.insert(fixed.end(), more.begin(), more.end());
   };
-  fix(subgraph.outputs);
+  // An app may know an output's scale by heart, but not that of a head which tuning has added.
+  if (std::ranges::count(subgraph.tensors, formats::NewHead::kWeightKey, &TensorDef::name) == 0)
+    fix(subgraph.outputs);
   for (const OperatorDef& op : subgraph.operators) {
     std::vector<int> all = op.inputs;
     all.insert(all.end(), op.outputs.begin(), op.outputs.end());

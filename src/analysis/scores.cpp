@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/quantized_ops.h"
 #include "analysis/queries.h"
 #include "analysis/trial_run.h"
 #include "analysis/views.h"
@@ -20,6 +21,20 @@ using ir::Value;
 
 bool is_layer(const Node& node) { return node.is(ops::kMatmul, ops::kConv, ops::kConvTranspose); }
 
+/// Whether a node dequantises bytes to 0, 1/256 and so on, which runtimes keep for probabilities.
+bool reads_probability_bytes(const Node& node) {
+  const std::optional<DequantizeSite> site = DequantizeSite::of(node, {});
+  if (!site || site->layer != nullptr) return false;
+  const LevelOperand& read = site->operands[0];
+  const auto is = [](const Value* value, double wanted) {
+    const Array number = value != nullptr ? constant_of(spread_source(value).value) : Array();
+    return number.defined() ? number.size() == 1 && number.item() == wanted : wanted == 0;
+  };
+  const DType dtype = read.levels->type.dtype;
+  return item_size(dtype) == 1 && is(read.scale, 1.0 / 256) &&
+         is(read.zero, dtype == DType::kInt8 ? INT8_MIN : 0);
+}
+
 /// Whether the last ops only move, average or round values that are probabilities.
 bool is_made_of_probabilities(const Computation& needed) {
   ir::ValueSet found;
@@ -31,7 +46,8 @@ bool is_made_of_probabilities(const Computation& needed) {
                         node->is(ops::kSlice, ops::kSplit, ops::kTake, ops::kTakeAlongAxis,
                                  ops::kBlend, ops::kClip, ops::kMean, ops::kMax);
     const bool holds =
-        node->is(ops::kSigmoid, ops::kSoftmax) || (op == "HardSigmoid" && node->is(ops::kClip)) ||
+        node->is(ops::kSigmoid, ops::kSoftmax) || reads_probability_bytes(*node) ||
+        (op == "HardSigmoid" && node->is(ops::kClip)) ||
         (node->is(ops::kConcatenate) && std::ranges::all_of(node->inputs, is_found)) ||
         (passes && !node->inputs.empty() && is_found(node->inputs[0]));
     for (const Value& output : node->outputs) {

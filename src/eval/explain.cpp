@@ -304,6 +304,10 @@ Explanation explain(const Graph& graph, const Feeds& feeds, const ExplainOptions
   chosen.wrt = ir::wrap(analysis::real_value(ir::value_of(chosen.wrt)));
   if (!chosen.baseline.defined()) chosen.baseline = default_baseline(chosen.wrt);
   const ir::Value* wrt = ir::value_of(chosen.wrt);
+  // An export's integers are read as they are, and not by way of their real values.
+  if (chosen.wrt.name().ends_with(analysis::kRealSuffix) && !analysis::depends_on(output, {wrt}))
+    fail("no gradient reaches {}; explain the model that this one was exported from",
+         describe(wrt));
   const ir::Node* cut = analysis::cutting_nodes({output}, {wrt})[0];
   // The gradient passes straight through quantisers, so they cut nothing.
   if (cut != nullptr && !autodiff::Activity(*output->node->region, {output}, {wrt}, true)(output))

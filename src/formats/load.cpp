@@ -8,6 +8,7 @@
 #include "formats/companions.h"
 #include "formats/formats.h"
 #include "formats/onnx/model_folder.h"
+#include "formats/port_grids.h"
 #include "graph/builder.h"
 #include "platform/mapped_file.h"
 #include "tensor/fail.h"
@@ -105,6 +106,7 @@ Graph load_as(const ModelFormat& format, std::shared_ptr<const platform::MappedF
   module->label = file->path();
   const ir::Scope top(module->root(), ir::Scope::kWithoutControl);
   module->source = format.load(*module, std::move(file), options);
+  formats::name_real_ports(*module);
   return ir::wrap(module);
 }
 

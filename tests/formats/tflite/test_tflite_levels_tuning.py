@@ -66,6 +66,61 @@ def test_a_table_holds_real_values(tmp_path):
     assert np.abs(found.ravel() - y).mean() < 0.15
 
 
+def table_with_targets(offset):
+    x = np.random.default_rng(0).uniform(-2, 2, (200, 2))
+    y = offset + 10 * x[:, 0] - 3 * x[:, 1]
+    np.savetxt("data.csv", np.c_[x, y], delimiter=",", header="a,b,y", comments="")
+    return y
+
+
+def test_a_new_head_s_range_follows_its_targets(tmp_path):
+    y, out = table_with_targets(50), tmp_path / "tuned.tflite"
+    graph = pullback.load(regressor(tmp_path / "model.tflite"))
+    pullback.fine_tune(graph, "data.csv", new_head=True, out=out, threads=1)
+    tuned = pullback.load(out)
+    assert tuned.outputs[0].dtype == graph.outputs[0].dtype
+    *_, found = pullback.predict(tuned, "data.csv").values()
+    assert np.abs(found.ravel() - y).mean() < 0.3
+
+
+def test_targets_beyond_an_output_s_range(tmp_path):
+    graph = pullback.load(regressor(tmp_path / "model.tflite"))
+    message = r"targets run from .* quantised from -10\.87 to 10\.29.*new_head"
+    table_with_targets(50)
+    with pytest.raises(pullback.Error, match=message):
+        pullback.fine_tune(graph, "data.csv", **QUICK)
+    table_with_targets(0)
+    with pytest.warns(match=message):
+        pullback.fine_tune(graph, "data.csv", **QUICK)
+
+
+def test_an_export_takes_and_gives_the_same_real_values(tmp_path):
+    graph = pullback.load(regressor(tmp_path / "model.tflite"))
+    graph.export_onnx("model.onnx")
+    pullback.load("model.onnx").export_onnx("again.onnx")
+    data = {"x0": np.float32([[-1.5, 0.3], [0.7, 2]])}
+    for path in ("model.onnx", "again.onnx"):
+        np.testing.assert_array_equal(
+            columns_of(pullback.load(path), data), columns_of(graph, data)
+        )
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_an_export_s_probabilities_are_not_taken_for_logits(tmp_path, dtype):
+    model = Levels(dtype)
+    graph = pullback.load(model.save(tmp_path / "m.tflite", NETWORKS["network"][1](model)))
+    graph.export_onnx("model.onnx")
+    data, exported = patterns(model, 12), pullback.load("model.onnx")
+    scores = columns_of(graph, {"x": data["x"]})[:, -3:].astype(float)
+    expected = -np.log(scores[range(12), data["y"]]).mean()
+    np.savez("data.npz", **data)
+    examples = pullback.load_dataset("data.npz", exported)
+    loss = pullback.evaluate(exported, examples, "cross_entropy")["loss"]
+    assert loss == pytest.approx(expected, abs=0.01)
+    with pytest.raises(pullback.Error, match="no gradient reaches"):
+        pullback.explain(exported, model.feeds())
+
+
 def test_arrays_of_the_input_s_type_are_levels(tmp_path):
     graph = pullback.load(regressor(tmp_path / "model.tflite"))
     levels = np.int8([[-100, 7], [60, 127]])

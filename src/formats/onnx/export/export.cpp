@@ -10,6 +10,7 @@
 #include "formats/onnx/export/exporters.h"
 #include "formats/onnx/export/list_history.h"
 #include "formats/onnx/export/writer.h"
+#include "formats/port_grids.h"
 #include "graph/all_ops.h"
 #include "graph/describe.h"
 #include "graph/edited_source.h"
@@ -106,6 +107,8 @@ formats::Metadata all_metadata(const ir::Module& graph) {
                           analysis::kPicturesKey, analysis::kPictureSizesKey}) {
     if (std::string text = source.metadata(key); !text.empty()) entries[key] = std::move(text);
   }
+  if (std::string text = formats::describe_port_grids(graph); !text.empty())
+    entries[formats::kPortGridsKey] = std::move(text);
   return entries;
 }
 

@@ -4,6 +4,7 @@
 #include "data/zip_archive.h"
 #include "formats/dl4j/evidence.h"
 #include "formats/dl4j/head.h"
+#include "formats/dl4j/release.h"
 
 namespace pullback::dl4j {
 namespace {
@@ -36,32 +37,6 @@ CoefficientFile read_coefficients(const data::ZipArchive& zip) {
   return found;
 }
 
-/// Whether the configuration was written while 1.0.0-beta7 was the newest DL4J.
-bool dates_from_beta7(const data::ZipArchive& zip) {
-  constexpr std::time_t kBeta7 = 1'588'291'200;  // 1 May 2020.
-  constexpr std::time_t kM1 = 1'621'209'600;     // 17 May 2021.
-  const std::time_t written = zip.time_of(kConfiguration);
-  return written >= kBeta7 && written < kM1;
-}
-
-/// The mark stays in a configuration that is written again, and DL4J skips it.
-Json marked_as_before_m1(const Json& json) {
-  if (json.is_list()) {
-    Json::List items;
-    for (const Json& item : json.list()) items.push_back(marked_as_before_m1(item));
-    return items;
-  }
-  if (!json.is_object()) return json;
-  Json::Members members;
-  for (const auto& [key, value] : json.members())
-    members.emplace_back(key, marked_as_before_m1(value));
-  const std::string type = json["@class"].is_text() ? JavaObject(json).type() : "";
-  if (json[kBeforeM1].is_null() &&
-      (type.starts_with("Convolution1D") || type == "LocallyConnected2D"))
-    members.emplace_back(kBeforeM1, true);
-  return members;
-}
-
 size_t position_of(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) - names.begin();
 }
@@ -82,11 +57,11 @@ Dl4jArchive::Dl4jArchive(std::shared_ptr<const platform::MappedFile> mapped,
     const std::string configuration = zip.read(kConfiguration);
     coefficients = read_coefficients(zip);
     data::located(kConfiguration, [&] {
-      Json json = Json::parse(configuration);
+      Dl4jNetwork read(Json::parse(configuration));
       // Only 1.0.0-M2.1 writes the coefficients with one axis.
-      if (coefficients.header.shape.size() == 2 && dates_from_beta7(zip))
-        json = marked_as_before_m1(json);
-      set_network(Dl4jNetwork(std::move(json)));
+      if (coefficients.header.shape.size() == 2)
+        read = Dl4jNetwork(with_release_marked(read, zip.time_of(kConfiguration)));
+      set_network(std::move(read));
       if (coefficients.header.count == 0) coefficients.header.dtype = network().stated_dtype();
     });
     header_ = coefficients.header;

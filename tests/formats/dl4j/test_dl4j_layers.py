@@ -65,6 +65,56 @@ def test_a_field_marks_the_old_layout_where_the_date_is_lost(cases, tmp_path):
     recordings.check_outputs(source.parent, pb.load(path))
 
 
+def undated(case, tmp_path, change=None):
+    """The archive as if it were written today."""
+    network = configuration_of(case / "model.zip")
+    if change:
+        change(network)
+    members = members_of(case / "model.zip") | {"configuration.json": network}
+    return write_archive(tmp_path / "m.zip", members)
+
+
+@pytest.mark.parametrize("name", ["beta7_convolution_steps", "beta7_locally_connected"])
+def test_an_archive_that_two_releases_read_differently_must_say_whose_it_is(name, cases, tmp_path):
+    with pytest.raises(pb.Error, match=r'm.zip: configuration.json: .*"layer0".*"beforeM1": true'):
+        pb.load(undated(cases / name, tmp_path))
+    path = undated(cases / name, tmp_path, lambda network: network.update(beforeM1=True))
+    recordings.check_outputs(cases / name, pb.load(path))
+
+
+def test_the_fields_of_a_dropout_show_the_release(cases, tmp_path):
+    case = cases / "beta7_convolution_steps"
+
+    def loaded(**fields):
+        dropout = {"@class": "org.deeplearning4j.nn.conf.dropout.Dropout", "p": 0.5} | fields
+
+        def add(network):
+            network["confs"][0]["layer"]["idropout"] = dropout
+
+        return pb.load(undated(case, tmp_path, add))
+
+    recordings.check_outputs(case, loaded(initializedHelper=False))
+    assert loaded()["0_W"].shape == (3, 2, 4)
+
+
+def test_a_new_head_keeps_the_release_that_a_removed_layer_showed(cases, tmp_path):
+    def pool_as_m1_does(network):
+        conf = "org.deeplearning4j.nn.conf."
+        pool = {"@class": conf + "layers.GlobalPoolingLayer", "poolingType": "MAX"}
+        network["confs"].append(network["confs"][0] | {"layer": pool})
+        same = {"@class": "org.nd4j.linalg.activations.impl.ActivationIdentity"}
+        last = {"@class": conf + "layers.ActivationLayer", "activationFn": same}
+        network["confs"].append(network["confs"][0] | {"layer": last})
+        flatten = {"@class": conf + "preprocessor.RnnToFeedForwardPreProcessor"}
+        network["inputPreProcessors"] = {"2": flatten}
+
+    graph = pb.load(undated(cases / "beta7_convolution_steps", tmp_path, pool_as_m1_does))
+    assert graph["0_W"].shape == (3, 2, 4)
+    pb.with_new_head(graph, 2, output=graph["layer1"]).save(tmp_path / "new.zip")
+    assert not configuration_of(tmp_path / "new.zip")["inputPreProcessors"]
+    assert pb.load(tmp_path / "new.zip")["0_W"].shape == (3, 2, 4)
+
+
 def test_simple_rnn_with_layer_norms(cases, tmp_path):
     """No release of DL4J that saves this layer can run it."""
     source = cases / "simple_rnn_ncw/model.zip"

@@ -48,14 +48,21 @@ void take_data(Command& command) {
   command.require("data");
 }
 
+Graph load_and_warn() {
+  Graph graph = load(model, loading);
+  if (const std::string text = warning_about(graph); !text.empty())
+    terminal().on_message(Monitor::kWarning, text);
+  return graph;
+}
+
 Graph load_model() {
-  if (dtype.empty()) return load(model, loading);
+  if (dtype.empty()) return load_and_warn();
   constexpr std::string_view kFloats[] = {"float16", "bfloat16", "float32", "float64",
                                           "f16",     "bf16",     "f32",     "f64"};
   if (std::ranges::count(kFloats, dtype) == 0) {
     throw UsageError("--dtype: \"" + dtype + "\" is not float16, bfloat16, float32 or float64");
   }
-  return load(model, loading).astype(parse_dtype(dtype));
+  return load_and_warn().astype(parse_dtype(dtype));
 }
 
 void show(const Outcome& outcome) { print(json ? outcome.json : outcome.text); }

@@ -22,6 +22,10 @@ class Summary {
 
 Summary summary(const Graph& graph);
 
+/// Why the model may compute something else than it did for its makers; empty if nothing is known.
+/// The command and Python show it when they load the model.
+std::string warning_about(const Graph& graph);
+
 /// What the outputs need, in Graphviz's language. Loops and branches are boxes around their ops.
 std::string to_dot(const Graph& graph);
 

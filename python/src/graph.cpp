@@ -14,6 +14,7 @@
 #include "pullback/grad.h"
 #include "pullback/load.h"
 #include "pullback/ops/elementwise.h"
+#include "pullback/summary.h"
 #include "pullback/tensor_array.h"
 #include "tensor/fail.h"
 
@@ -196,8 +197,9 @@ void bind_graph(nb::module_& module) {
           for (const auto [name, function] : static_cast<const nb::dict&>(*custom_objects))
             add_custom_object(options, name, function);
         }
-        const nb::gil_scoped_release unlocked;
-        return load(path, options);
+        Graph graph = without_gil([&] { return load(path, options); });
+        if (const std::string text = warning_about(graph); !text.empty()) warn(text);
+        return graph;
       },
       "path"_a, nb::kw_only(), "signature"_a = nb::none(), "mmap"_a = false,
       "custom_objects"_a = nb::none(),

@@ -13,6 +13,7 @@
 #include "dataset/picture_feeds.h"
 #include "dataset/preprocessing.h"
 #include "dataset/sound_feeds.h"
+#include "formats/common/warning.h"
 #include "formats/save.h"
 #include "graph/access.h"
 #include "graph/all_ops.h"
@@ -252,6 +253,12 @@ Summary summary(const Graph& graph) {
   Summary found;
   found.json_ = json_line(Survey(*ir::module_of(graph)).all());
   return found;
+}
+
+std::string warning_about(const Graph& graph) {
+  const ir::Module& module = *ir::module_of(graph);
+  const std::string text = module.source ? module.source->metadata(formats::kWarningKey) : "";
+  return text.empty() ? text : fmt::format("{}: {}", module.label, text);
 }
 
 }  // namespace pullback

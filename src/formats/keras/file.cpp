@@ -7,6 +7,7 @@
 #include "data/storage.h"
 #include "data/zip_archive.h"
 #include "formats/common/new_head.h"
+#include "formats/common/warning.h"
 #include "formats/formats.h"
 #include "formats/keras/container.h"
 #include "formats/keras/edits.h"
@@ -56,6 +57,34 @@ void store_weights(const KerasLayer& model, const formats::Weights& changed, Hdf
       });
     }
   });
+}
+
+/// The first layer whose kernel Theano flipped, and which is read as it lies; or null.
+const KerasLayer* unflipped_layer(const KerasContents& contents) {
+  if (contents.version.major != 2 || !contents.version.on_theano) return nullptr;
+  const auto has_taps = [&](const LayerWeight& weight) {
+    if (weight.place.empty()) return false;
+    const Dims shape = contents.weights.objects.at(weight.place).value.array().shape;
+    return shape.size() > 2 && product(shape.sub(0, shape.size() - 2)) > 1;
+  };
+  const KerasLayer* found = nullptr;
+  for_each_layer(contents.model, [&](const KerasLayer& layer) {
+    if (found == nullptr && !layer.is_custom &&
+        layer.class_name.find("Conv") != std::string::npos &&
+        std::ranges::any_of(layer.weights, has_taps))
+      found = &layer;
+  });
+  return found;
+}
+
+std::string warning_for(const KerasContents& contents) {
+  const KerasLayer* layer = unflipped_layer(contents);
+  if (layer == nullptr) return "";
+  return fmt::format(
+      "Theano flipped the kernels of convolutions such as \"{}\". They are read as tf-keras reads "
+      "them, without that, so the results are not Theano's. To flip them, see \"Files from "
+      "Theano\" in the manual's keras.md",
+      layer->path);
 }
 
 std::shared_ptr<const formats::ModelFile> load(ir::Module& module,
@@ -156,6 +185,7 @@ std::string KerasFile::description() const {
 
 std::string KerasFile::metadata(const std::string& key) const {
   if (key == analysis::kNamedLossesKey) return named_losses(contents_, output_names_);
+  if (key == formats::kWarningKey) return warning_for(contents_);
   return ModelFile::metadata(key);
 }
 
@@ -201,6 +231,13 @@ std::string KerasFile::weights_to_save(const formats::Weights& changed,
   if (is_same_model && packed == (old != nullptr ? old->text() : "")) return original_weights();
   Hdf5File file = is_same_model ? Hdf5File::read(original_weights()) : contents_.weights;
   store_weights(contents_.model, changed, file);
+  // The new weights go with kernels that are not flipped, in any Keras.
+  if (!changed.empty() && unflipped_layer(contents_) != nullptr) {
+    for (const char* group : {"model_weights", ""}) {
+      if (file.attribute(group, "backend") != nullptr)
+        file.objects[group].attributes["backend"] = data::Hdf5Value::from_text("tensorflow");
+    }
+  }
   if (!packed.empty())
     file.objects[""].attributes[kMetadataAttribute] = data::Hdf5Value::from_text(packed);
   return file.bytes();

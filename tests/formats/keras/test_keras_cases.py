@@ -18,6 +18,7 @@ def check():
     return runpy.run_path(str(SHARED / "run_cases.py"))["check"]
 
 
+@pytest.mark.filterwarnings("ignore:.*Theano flipped")
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.parent.name)
 def test_case(check, path):
     case = json.loads(path.read_text())

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from keras_files import Layer, dense, reals, run, source, write, write_h5
 from scipy import signal, special
+from tiny import call
 
 import pullback
 
@@ -88,6 +89,28 @@ def test_keras_1_convolves_on_theano(ending, operation, tmp_path):
         for each, shift in zip(kernel, bias, strict=True)
     ]
     np.testing.assert_allclose(got[0], np.ravel(wanted), atol=1e-5)
+
+
+def on_theano(path, kernel):
+    settings = {"filters": 1, "kernel_size": [len(kernel)], "padding": "valid", "use_bias": False}
+    write_h5(path, [source(5, 1), Layer("Conv1D", "y", settings, [kernel])], "2.2.4")
+    with h5py.File(path, "r+") as file:
+        file.attrs["backend"] = "theano"
+    return path
+
+
+@pytest.mark.filterwarnings("error")
+def test_keras_2_on_theano_warns_until_its_kernels_are_flipped(tmp_path):
+    pullback.load(on_theano(tmp_path / "point.h5", reals(1, 1, 1)))
+    kernel, x = reals(3, 1, 1), reals(1, 5, 1)
+    path = on_theano(tmp_path / "model.h5", kernel)
+    assert "model.h5: Theano flipped" in call("convert", path, tmp_path / "m.onnx").stderr
+    with pytest.warns(UserWarning, match='Theano flipped the kernels of convolutions such as "y"'):
+        graph = pullback.load(path)
+    pullback.set_value(graph["y/kernel"], kernel[::-1])
+    graph.save(tmp_path / "flipped.h5")
+    wanted = signal.convolve(x.ravel(), kernel.ravel(), "valid")
+    np.testing.assert_allclose(run(tmp_path / "flipped.h5", x).ravel(), wanted, atol=1e-5)
 
 
 def test_keras_1_merge_and_embedding(tmp_path):

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <unordered_map>
 
+#include "analysis/claims.h"
+#include "analysis/queries.h"
 #include "analysis/real_values.h"
 #include "data/records.h"
 #include "data/text.h"
@@ -88,6 +91,13 @@ class WeightMatcher {
   fail(
       "{} \"{}\" matches no weight; `pullback inspect --all` lists them, and * stands for any text",
       option(name), pattern);
+}
+
+/// A file marks a norm's statistics as frozen variables, just as the weights of a frozen layer.
+bool is_frozen_statistic(const analysis::Weight& weight, const ir::Values& scores) {
+  return !weight.trainable && ir::slot_of(weight.value)->variable &&
+         (analysis::claim_on(weight.value, {}) == analysis::Claim::kFixedName ||
+          analysis::cutting_nodes(scores, {weight.value})[0] != nullptr);
 }
 
 constexpr double kLargeModel = 1e6;
@@ -231,17 +241,19 @@ Tensors choose_parameters(const FineTuneOptions& options, const Graph& graph,
   for (const analysis::Weight& weight : weights)
     chosen.push_back(options.train.empty() && weight.trainable);
   for (const std::string& pattern : options.train) {
-    const auto is_trainable = [&](const analysis::Weight& weight) {
-      return weight.trainable && matches(pattern, weight.value);
-    };
-    // Statistics and the like are trained only by a pattern that matches nothing else.
-    const bool only_trainable = std::ranges::any_of(weights, is_trainable);
-    bool found = false;
+    std::vector<size_t> found;
     for (size_t i = 0; i < weights.size(); ++i) {
-      if (only_trainable ? is_trainable(weights[i]) : matches(pattern, weights[i].value))
-        chosen[i] = found = true;
+      if (matches(pattern, weights[i].value)) found.push_back(i);
     }
-    if (!found) no_match("train", pattern);
+    if (found.empty()) no_match("train", pattern);
+    const auto prefer = [&](const auto& is_preferred) {
+      if (std::ranges::any_of(found, is_preferred)) std::erase_if(found, std::not_fn(is_preferred));
+    };
+    // Frozen weights are trained only by a pattern that matches nothing trainable, and statistics
+    // only by one that matches nothing else.
+    prefer([&](size_t i) { return weights[i].trainable; });
+    prefer([&](size_t i) { return !is_frozen_statistic(weights[i], scores); });
+    for (const size_t i : found) chosen[i] = true;
   }
   for (const std::string& pattern : options.freeze) {
     bool found = false;

@@ -10,11 +10,11 @@
 #include "eval/losses.h"
 #include "graph/access.h"
 #include "graph/builder.h"
-#include "pullback/transfer.h"
 #include "tasks/options.h"
 #include "tasks/text.h"
 #include "tasks/training_choices.h"
 #include "tensor/fail.h"
+#include "transform/class_head.h"
 #include "transform/classifier.h"
 #include "transform/mask_head.h"
 
@@ -22,6 +22,8 @@ namespace pullback::tasks {
 namespace {
 
 using eval::TaskType;
+// Heads for other labels than classes keep no activation.
+using transform::with_class_head;
 
 /// The reader has already told classes from values where one number labels each example.
 TaskType likely_task(const dataset::LabelInfo& labels) {
@@ -51,7 +53,7 @@ Graph with_pooled_head(const Graph& graph, int64_t width, HeadOptions head) {
       (features.dim(1) != 1 || analysis::BatchAxes({old->features}).of(old->features) == 1)) {
     head = {features, head.pool.empty() ? "mean" : head.pool};
   }
-  return with_new_head(graph, width, head);
+  return with_class_head(graph, width, head);
 }
 
 /// Only a causal model's last token has seen the whole text. Empty for any other model.
@@ -71,14 +73,14 @@ std::string causal_pooling(ir::Module& module) {
 Graph with_text_head(const Graph& graph, int64_t width, HeadOptions head) {
   ir::Module& module = *ir::module_of(graph);
   const Tensor output = head.output.defined() ? head.output : analysis::default_output(module);
-  if (!output.has_rank() || output.rank() != 3) return with_new_head(graph, width, head);
+  if (!output.has_rank() || output.rank() != 3) return with_class_head(graph, width, head);
   if (head.pool.empty()) head.pool = causal_pooling(module);
   // A language model's scores may have any name.
   if (analysis::language_model(module).value ||
       !analysis::is_embedding(module, ir::value_of(output)).value_or(false))
     return with_pooled_head(graph, width, head);
   if (head.pool.empty()) head.pool = "mean";
-  return with_new_head(graph, width, head);
+  return with_class_head(graph, width, head);
 }
 
 /// For arrays. If the old classifier scores each step or pixel, the labels may have a class or a
@@ -92,7 +94,7 @@ Graph with_array_head(const Graph& graph, const dataset::LabelInfo& labels, int6
   const std::optional<transform::Classifier> classifier = transform::find_classifier(old);
   const std::optional<int64_t> axis =
       classifier ? transform::axis_of_scores(*classifier, old) : std::nullopt;
-  if (!axis || !head.pool.empty()) return with_new_head(graph, width, head);
+  if (!axis || !head.pool.empty()) return with_class_head(graph, width, head);
   const Dims& row = labels.row_shape;
   const bool has_all_axes = std::ssize(row) == old.logits.rank() - 1;
   const bool chooses =
@@ -100,14 +102,14 @@ Graph with_array_head(const Graph& graph, const dataset::LabelInfo& labels, int6
       (old.kind == analysis::Head::kSoftmax || old.kind == analysis::Head::kLogSoftmax);
   if (has_all_axes && (!chooses || row[*axis - 1] > 1)) {
     head.keep_activation = chooses && labels.least >= 0 && labels.most <= 1;
-    return with_new_head(graph, row[*axis - 1], head);
+    return with_class_head(graph, row[*axis - 1], head);
   }
   if (product(row) == 1 || labels.distributions || !(chooses || head.keep_activation))
     return with_pooled_head(graph, width, head);
   constexpr double kMostClasses = 1 << 20;
   if (labels.most >= kMostClasses) fail("labels up to {} are too many for classes", labels.most);
   head.keep_activation = true;
-  return with_new_head(
+  return with_class_head(
       graph, std::max(std::ssize(labels.classes), static_cast<int64_t>(labels.most) + 1), head);
 }
 
@@ -119,7 +121,7 @@ Graph with_media_head(const Graph& graph, const dataset::LabelInfo& labels, int6
   if (has_masks || labels.kind == dataset::LabelKind::kTranscripts) {
     if (!head.pool.empty()) bad_usage("masks and transcripts take no {}", option("pool"));
     return has_masks ? transform::with_mask_head(graph, classes, head.output)
-                     : with_new_head(graph, classes, {head.output, "none"});
+                     : with_class_head(graph, classes, {head.output, "none"});
   }
   return with_pooled_head(graph, width, head);
 }
@@ -193,8 +195,8 @@ Graph with_head_for(const Dataset& data, const Graph& graph, const LabelledData&
   const Tensors named = labelled.named_outputs(graph);
   if (info.kind == dataset::LabelKind::kTags) {
     if (!pool.empty()) bad_usage("tags need every token, so they take no {}", option("pool"));
-    return with_new_head(graph, std::ssize(info.classes),
-                         {named.empty() ? Tensor() : named[0], "none"});
+    return with_class_head(graph, std::ssize(info.classes),
+                           {named.empty() ? Tensor() : named[0], "none"});
   }
   int64_t width = product(info.row_shape);
   if (task == TaskType::kClasses && info.whole && !info.distributions) {

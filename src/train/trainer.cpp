@@ -165,8 +165,10 @@ void TrainerImpl::choose_parameters() {
   }
   if (parameters.empty()) {
     fail("{}{}there is nothing to train: {}", module->label, module->label.empty() ? "" : ": ",
-         options.parameters ? "no parameter is chosen"
-                            : describe(scores[0]) + " reads no trainable weight");
+         options.parameters
+             ? "no parameter is chosen"
+             : describe(scores[0]) +
+                   " reads no trainable weight; frozen ones train if they are named");
   }
 
   if (std::ranges::any_of(criteria, is_function)) return;

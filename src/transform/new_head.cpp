@@ -24,6 +24,7 @@
 #include "pullback/ops/shape.h"
 #include "pullback/transfer.h"
 #include "tensor/fail.h"
+#include "transform/class_head.h"
 #include "transform/classifier.h"
 #include "transform/subgraph.h"
 
@@ -158,9 +159,7 @@ void keep_format(const Graph& original, ir::Module& module, const NewHead& head)
   }
 }
 
-}  // namespace
-
-Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& options) {
+Graph with_head(const Graph& graph, int64_t width, const HeadOptions& options, bool is_exclusive) {
   ir::Module& source = *ir::module_of(graph);
   const Tensor output =
       options.output.defined() ? options.output : analysis::default_output(source);
@@ -233,6 +232,7 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
   y = y + zeros({width}, "head.bias");
   using Head = analysis::Head;
   Head::Kind activation = options.keep_activation ? classifier.activation : Head::kNone;
+  if (activation == Head::kSigmoid && is_exclusive) activation = Head::kSoftmax;
   if (activation != Head::kNone && width == 1) activation = Head::kSigmoid;
   if (activation != Head::kNone) {
     y = activation == Head::kSigmoid   ? sigmoid(y)
@@ -271,6 +271,16 @@ Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& option
   analysis::forget_classes(*ir::module_of(result));
   forget_cut_scaling(*ir::module_of(result), !analysis::parameters_of(source, {start}).empty());
   return result;
+}
+
+}  // namespace
+
+Graph with_new_head(const Graph& graph, int64_t width, const HeadOptions& options) {
+  return with_head(graph, width, options, false);
+}
+
+Graph transform::with_class_head(const Graph& graph, int64_t width, const HeadOptions& options) {
+  return with_head(graph, width, options, true);
 }
 
 }  // namespace pullback

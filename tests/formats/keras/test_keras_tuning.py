@@ -137,3 +137,25 @@ def test_a_model_that_rescales_bytes_is_given_them(scale, wanted):
     Image.new("RGB", (6, 6), (51, 51, 51)).save("grey.png")
     call("run", write(Path("model.keras"), layers), "-i", "grey.png", "-o", "y.npy")
     np.testing.assert_allclose(np.load("y.npy"), wanted, 1e-5)
+
+
+def test_a_new_head_for_classes_gives_probabilities_behind_an_old_sigmoid():
+    layers = [source(4), dense("hidden", 4, 6, "tanh"), dense("y", 6, 1, "sigmoid")]
+    flags = ["--data", "data.npz", "--new-head", "--lr", 0.05, "--epochs", 3]
+    call("train", write(Path("model.h5"), layers), *flags, "-o", "tuned.h5")
+    np.testing.assert_allclose(run(Path("tuned.h5"), X).sum(1), 1, 1e-5)
+
+
+def test_a_pattern_thaws_frozen_layers_but_not_their_statistics():
+    frozen = norm("base_norm", 6)
+    frozen.settings["trainable"] = False
+    layers = [source(4), dense("base_fc", 4, 6, trainable=False), frozen, dense("y", 6, 3)]
+    flags = ["--data", "data.npz", "--train", "base_*", "--lr", 0.01, "--epochs", 1]
+    call("train", write(Path("model.h5"), layers), *flags, "-o", "tuned.h5")
+    old, new = pullback.load("model.h5"), pullback.load("tuned.h5")
+    changed = {
+        name
+        for name in ("base_fc/kernel", "base_norm/gamma", "base_norm/moving_mean", "y/kernel")
+        if not np.array_equal(pullback.get_value(old[name]), pullback.get_value(new[name]))
+    }
+    assert changed == {"base_fc/kernel", "base_norm/gamma"}

@@ -39,7 +39,7 @@ EXEMPT = {
 }
 BACKEND_LIBRARIES = (
     *("hwy/", "immintrin.h"),
-    *("CL/", "clblast_c.h", "cublasLt.h", "cuda.h", "cudnn.h", "nvrtc.h"),
+    *("CL/", "clblast_c.h", "cublasLt.h", "cuda.h", "nvrtc.h"),
 )
 # Any other header from outside that is not standard C++ counts as the operating system's.
 LIBRARIES = (

@@ -244,7 +244,7 @@ void refuse_unused_options(const DatasetBuilder& builder, DataKind kind) {
       {"audio", !options.audio.empty()}};
   for (const auto& [name, is_given] : for_tables) {
     if (is_given && kind != DataKind::kTable)
-      fail("{}: {} is for tables, and this is none", builder.path, option(name));
+      fail("{}: {} is for tables, but this is not a table", builder.path, option(name));
   }
   if (options.sample_rate != 0 && builder.examples.preprocessing["sound"].is_null())
     fail("{}: {} is for sound, but it holds none", builder.path, option("sample_rate"));

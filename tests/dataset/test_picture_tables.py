@@ -119,7 +119,7 @@ def test_an_open_size_is_rounded_until_the_model_runs():
 def test_the_option_needs_a_table():
     colors()
     Path("d/t.csv").unlink()
-    assert "column of a table" in error_of("eval", classifier(2), "--data", "d", "--image", "file")
+    assert "is for tables" in error_of("eval", classifier(2), "--data", "d", "--image", "file")
 
 
 @pytest.mark.parametrize("flags", [[], ["--scale", "standard"]])

@@ -130,7 +130,8 @@ def test_every_kind_of_product_takes_in_an_activation(bench, activation):
         pb.conv(image, bench.weight(70, 20, 3, 3) / 4),
         pb.conv(image, bench.weight(6, 10, 2, 5), groups=2),
         pb.conv(image, bench.weight(20, 1, 3, 3), groups=20),
-        pb.conv_transpose(image, bench.weight(20, 5, 3, 3), [35, 37], strides=[2, 2]),
+        # With few channels, a pass of its own is faster.
+        pb.conv_transpose(image, bench.weight(20, 70, 3, 3) / 4, [35, 37], strides=[2, 2]),
     ]:
         assert bench.steps(activation(product))[-1].endswith("_layer")
 

@@ -63,6 +63,7 @@ class SealedBackend final : public Device, public ir::Backend {
   }
 
   Buffer* acquire(size_t size) override {
+    size = (size + kAlignment - 1) / kAlignment * kAlignment;
     if (used_ + size > kSize) return nullptr;
     return new Buffer{.data =
                           static_cast<std::byte*>(memory_) + std::exchange(used_, used_ + size)};

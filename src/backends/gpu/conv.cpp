@@ -1,5 +1,5 @@
 // A convolution and its two adjoints. Each is a matrix product if its filter is 1 x 1, and
-// otherwise goes to the depthwise kernels, to cuDNN or to tiles. Results have their channels last.
+// otherwise goes to the depthwise kernels or to tiles. Results have their channels last.
 #include "backends/gpu/conv.h"
 
 #include "backends/gpu/copy.h"
@@ -40,34 +40,7 @@ struct ConvSetup {
   ops::Geometry geometry;  ///< A single axis becomes two, which saves variants.
   LayerResult result;
   std::optional<DeviceWindow> depthwise;
-  std::shared_ptr<Routine> library;
 };
-
-/// cuDNN runs only if it is asked for, since it has not been measured beside our own kernels.
-std::shared_ptr<Routine> library_for(const Call& call, const ConvSetup& setup,
-                                     const ConvTriple<Dims>& shapes) {
-  const ops::Geometry& axes = setup.geometry;
-  const auto is_symmetric = [](const WindowAxis& axis) {
-    const int64_t room = axis.input + 2 * axis.before - (axis.kernel - 1) * axis.dilation - 1;
-    return axis.before >= 0 && room >= 0 && room / axis.stride + 1 == axis.output;
-  };
-  if (!asks_for_library("PULLBACK_GPU_CONVOLUTIONS").value_or(false) ||
-      !std::ranges::all_of(axes, is_symmetric))
-    return nullptr;
-  const LibraryConvolution wanted{
-      .pass = setup.pass,
-      .dtype = call.input().dtype,
-      .may_round = may_round(call),
-      .groups = setup.groups,
-      .input = join(shapes.input.sub(0, 2), each_axis(axes, &WindowAxis::input)),
-      .filter = join(shapes.filter.sub(0, 2), each_axis(axes, &WindowAxis::kernel)),
-      .output = join(shapes.output.sub(0, 2), each_axis(axes, &WindowAxis::output)),
-      .strides = each_axis(axes, &WindowAxis::stride),
-      .dilations = each_axis(axes, &WindowAxis::dilation),
-      .padding = each_axis(axes, &WindowAxis::before)};
-  return gpu_of(call).routine(wanted.key(),
-                              [&](Driver& driver) { return driver.convolution(wanted); });
-}
 
 /// The result's shape, before an addend can enlarge it.
 Dims result_shape(const Call& call, ConvPass pass) {
@@ -94,32 +67,11 @@ ConvSetup setup_of(const Call& call, ConvPass pass) {
                   LayerResult(call, result, channels_last_order(result.size()))};
   if (filter[1] == 1 && filter[0] == setup.groups) {
     setup.depthwise.emplace(setup.geometry, shapes.input[0], setup.groups, pass == kTransposed);
-  } else if (!is_pointwise(setup) && product(join(shapes.input, shapes.output.sub(1, 2))) != 0) {
-    setup.library = library_for(call, setup, shapes);
   }
   // A trainer keeps each weight in its gradient's layout.
-  if (pass == kWeightGrad && !setup.library)
+  if (pass == kWeightGrad)
     setup.result = LayerResult(call, result, taps_first_order(result.size()));
   return setup;
-}
-
-void run_library(Call& call, Routine& routine, const Array& y, const DeviceEpilogue& epilogue) {
-  constexpr Word kLeastAlignment = 16;
-  const auto arranged = [&](const Array& given) {
-    const Dims strides = channels_last_strides(given.shape);
-    if (word_of(given.data) % kLeastAlignment == 0)
-      return laid_out(call, given, given.shape, strides);
-    Array moved = Array::empty(given.dtype, given.shape, strides, *call.environment.scratch);
-    copy(given, moved);
-    return moved;
-  };
-  const Array first = arranged(call.input(0));
-  const Array second = arranged(call.input(1));
-  const Array workspace = call.scratch(DType::kUInt8, {static_cast<int64_t>(routine.workspace())});
-  gpu_of(call).start(routine, std::array{word_of(first.data), word_of(second.data), word_of(y.data),
-                                         word_of(workspace.data)});
-  if (epilogue.bias.defined() || epilogue.addend.defined() || epilogue.is_nonlinear())
-    finish_sums(gpu_of(call), y, y, epilogue);
 }
 
 /// An image as a matrix with a row for each pixel, if its strides allow that.
@@ -247,7 +199,6 @@ void compute(Call& call, const ConvSetup& setup, const Array& y, const DeviceEpi
     fill_on(gpu_of(call), y);
     return finish_sums(gpu_of(call), y, y, epilogue);
   }
-  if (setup.library) return run_library(call, *setup.library, y, epilogue);
   const auto arrays = triple_of(pass, with_near_channels(call, call.input(0)),
                                 pass == kWeightGrad ? with_near_channels(call, call.input(1))
                                                     : with_whole_quads(call, call.input(1)),

@@ -26,8 +26,6 @@ class Routine {
 
   /// Puts the work into the driver's stream, without waiting or allocating.
   virtual void start(std::span<const Word> arguments) = 0;
-  /// The bytes of scratch memory that it needs, whose address is then its last argument.
-  [[nodiscard]] virtual size_t workspace() const { return 0; }
 };
 
 /// How a kernel is called. Its first argument is the number of groups, and each parameter follows
@@ -45,7 +43,6 @@ struct KernelSignature {
   std::vector<Parameter> parameters;
 };
 
-struct LibraryConvolution;
 struct LibraryProduct;
 
 struct GpuProperties {
@@ -84,7 +81,6 @@ class Driver {
 
   /// A call of the vendor's library, as libraries.h describes it; null if that cannot do the work.
   virtual std::unique_ptr<Routine> product(const LibraryProduct& wanted) = 0;
-  virtual std::unique_ptr<Routine> convolution(const LibraryConvolution&) { return nullptr; }
 
   /// Whether `record` can save time.
   [[nodiscard]] virtual bool records() const { return false; }

@@ -1,5 +1,6 @@
 #include "backends/gpu/epilogue.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "graph/all_ops.h"

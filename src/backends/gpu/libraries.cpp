@@ -6,9 +6,6 @@
 namespace pullback::gpu {
 namespace {
 
-/// The first word of a key.
-enum LibraryKind : std::uint8_t { kProduct = 1, kConvolution };
-
 template <class... Numbers>
 void append(std::vector<Word>& key, Numbers... numbers) {
   key.insert(key.end(), {static_cast<Word>(numbers)...});
@@ -18,23 +15,15 @@ void append(std::vector<Word>& key, Numbers... numbers) {
 
 std::vector<Word> LibraryProduct::key() const {
   std::vector<Word> words;
-  append(words, kProduct, dtype, result_dtype, may_round, count, rows, columns, depth, has_bias,
-         addend, alignment);
+  append(words, dtype, result_dtype, may_round, count, rows, columns, depth, has_bias, addend,
+         alignment);
   for (const Matrix& matrix : {a, b, y})
     append(words, matrix.is_transposed, matrix.leading, matrix.batch_stride);
   return words;
 }
 
-std::vector<Word> LibraryConvolution::key() const {
-  std::vector<Word> words;
-  append(words, kConvolution, pass, dtype, may_round, groups);
-  for (const Dims* list : {&input, &filter, &strides, &dilations, &padding})
-    words.insert(words.end(), list->begin(), list->end());
-  return words;
-}
-
-std::optional<bool> asks_for_library(const char* variable) {
-  const char* text = std::getenv(variable);
+std::optional<bool> asks_for_library() {
+  const char* text = std::getenv("PULLBACK_GPU_PRODUCTS");
   const std::string_view value = text != nullptr ? text : "";
   return value == "library" || value == "own" ? std::optional(value == "library") : std::nullopt;
 }

@@ -37,29 +37,7 @@ struct LibraryProduct {
   int64_t alignment;  ///< In bytes, of every matrix and of the bias.
 };
 
-/// As kernels/tiles.cl numbers them.
-enum class ConvPass : std::uint8_t { kForward, kTransposed, kWeightGrad };
-
-/// A convolution with two or three spatial axes and equal padding on both sides, or one of its
-/// adjoints. All three arrays have their second axis last in memory, and no gaps. The routine's
-/// arguments are the addresses of the op's two operands and of its result.
-struct LibraryConvolution {
-  /// For `Gpu::routine`.
-  [[nodiscard]] std::vector<Word> key() const;
-
-  ConvPass pass;
-  DType dtype;
-  bool may_round;
-  int64_t groups;
-  Dims input;
-  Dims filter;
-  Dims output;
-  Dims strides;
-  Dims dilations;
-  Dims padding;
-};
-
-/// Whether an environment variable asks for the "library" or for our "own" kernels, if for either.
-std::optional<bool> asks_for_library(const char* variable);
+/// Whether `PULLBACK_GPU_PRODUCTS` asks for the "library" or for our "own" kernels, if for either.
+std::optional<bool> asks_for_library();
 
 }  // namespace pullback::gpu

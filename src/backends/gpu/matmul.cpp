@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/gpu/kernels.h"
+#include "backends/gpu/libraries.h"
 #include "backends/gpu/product.h"
 #include "backends/gpu/tiles.h"
 #include "tensor/convert.h"
@@ -197,7 +198,7 @@ void multiply_into(Call& call, const Array& a, const Array& b, const Array& y,
   const Contraction p = is_column_major && !epilogue.bias.defined()
                             ? contraction_of(swapped(b), swapped(a), swapped(y))
                             : contraction_of(a, b, y);
-  const std::optional<bool> asked = asks_for_library("PULLBACK_GPU_PRODUCTS");
+  const std::optional<bool> asked = asks_for_library();
   if (suits_dots(p) && (asked != true || a.size() == 0)) return multiply_dots(call, p, epilogue);
   if (asked.value_or(suits_library(call, p)) && multiply_by_library(call, p, epilogue)) return;
   multiply_tiles(call, p, epilogue);

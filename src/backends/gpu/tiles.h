@@ -3,9 +3,11 @@
 #pragma once
 
 #include "backends/gpu/epilogue.h"
-#include "backends/gpu/libraries.h"
 
 namespace pullback::gpu {
+
+/// As kernels/tiles.cl numbers them.
+enum class ConvPass : std::uint8_t { kForward, kTransposed, kWeightGrad };
 
 /// y[row, column] = the sum over the depth of a[row, step] * b[step, column], for each matrix of a
 /// batch. The arrays give only their first elements and dtypes, and nothing is empty.

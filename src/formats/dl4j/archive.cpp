@@ -1,4 +1,5 @@
 #include "formats/dl4j/archive.h"
+#include <algorithm>
 
 #include "analysis/named_loss.h"
 #include "data/zip_archive.h"

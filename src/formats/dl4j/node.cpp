@@ -1,5 +1,6 @@
 #include "formats/dl4j/node.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "formats/dl4j/activations.h"

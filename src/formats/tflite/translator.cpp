@@ -210,7 +210,7 @@ void LiteTranslator::store_states(Frame& frame, const OperatorDef& definition,
     if (index == kNoTensor || next == results.size()) continue;
     const TensorId id{frame.subgraph, index};
     if (!model_.tensor(id).is_variable) continue;
-    const Tensor state = results[next++];
+    const Tensor& state = results[next++];
     const auto first = sources_.find(id);
     const bool lasts =
         first != sources_.end() && ir::slot_of(ir::value_of(first->second)) != nullptr;

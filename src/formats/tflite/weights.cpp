@@ -1,4 +1,5 @@
 #include "formats/tflite/weights.h"
+#include <algorithm>
 
 #include <fmt/format.h>
 

@@ -74,13 +74,12 @@ def test_a_transposed_layer_gives_its_bias_to_pixels_without_taps(device):
 
 
 @pytest.mark.hardware
-@pytest.mark.parametrize("way", ["own", "split", "library"])
+@pytest.mark.parametrize("way", ["plain", "split"])
 @pytest.mark.parametrize(
     ("dtype", "precision", "tolerance"),
     [("float32", "float32", 1e-5), ("float32", "bfloat16", 1e-2), ("float16", "float32", None)],
 )
 def test_large_layers(device, monkeypatch, way, dtype, precision, tolerance):
-    monkeypatch.setenv("PULLBACK_GPU_CONVOLUTIONS", "library" if way == "library" else "own")
     monkeypatch.setenv("PULLBACK_GPU_SPLIT_FLOATS", "1" if way == "split" else "0")
     for case in [
         ((8, 64, 28, 28), (128, 64, 3, 3), PADDED),

@@ -57,8 +57,7 @@ def name_of(path):
 def vendor_flags():
     if not Path("/usr/include/CL/cl.h").exists():
         pytest.skip("opencl-c-headers is not installed")
-    folders = [nvidia_folder() / wheel / "include" for wheel in ("cu13", "cudnn")]
-    return [f"-D{SWITCH}", *(f"-isystem{folder}" for folder in folders)]
+    return [f"-D{SWITCH}", f"-isystem{nvidia_folder()}/cu13/include"]
 
 
 def run(*command, **options):

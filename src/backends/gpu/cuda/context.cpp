@@ -62,21 +62,16 @@ std::vector<int> cuda_versions() {
 
 }  // namespace
 
-std::optional<platform::SharedLibrary> find_nvidia_library(std::string_view name,
-                                                           std::string_view wheel, int version) {
+platform::SharedLibrary nvidia_library(std::string_view name, std::string_view wheel) {
   const std::string wheels = platform::library_folder() / ".." / "nvidia";
   std::vector<std::string> places;
   for (const int cuda : cuda_versions()) {
-    const std::string file = fmt::format("lib{}.so.{}", name, version != 0 ? version : cuda);
+    const std::string file = fmt::format("lib{}.so.{}", name, cuda);
     places.insert(places.end(), {fmt::format("{}/cu{}/lib/{}", wheels, cuda, file),
                                  fmt::format("{}/{}/lib/{}", wheels, wheel, file), file,
                                  "/usr/local/cuda/lib64/" + file});
   }
-  return platform::SharedLibrary::open(places);
-}
-
-platform::SharedLibrary nvidia_library(std::string_view name, std::string_view wheel) {
-  if (const auto library = find_nvidia_library(name, wheel)) return *library;
+  if (const auto library = platform::SharedLibrary::open(places)) return *library;
   fail(
       "the device \"cuda\" needs lib{0}.so.{1}, which was not found; install it with: pip install "
       "'pullback[cuda{1}]', or add the folder of CUDA's libraries to LD_LIBRARY_PATH",

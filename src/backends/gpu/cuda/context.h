@@ -24,10 +24,7 @@ int architecture_of(CUdevice device);
 inline constexpr int kOldestForCuda13 = 75;
 
 /// One of NVIDIA's libraries, such as "nvrtc", from its wheel beside Pullback's or else from the
-/// system. `wheel` is its folder in the wheels of CUDA 12. Without a `version` it has CUDA's.
-std::optional<platform::SharedLibrary> find_nvidia_library(std::string_view name,
-                                                           std::string_view wheel, int version = 0);
-/// The same, but it fails with what to install.
+/// system. `wheel` is its folder in the wheels of CUDA 12. It fails with what to install.
 platform::SharedLibrary nvidia_library(std::string_view name, std::string_view wheel);
 
 /// A GPU's primary context, which other libraries in the process share, and our stream in it.

@@ -127,10 +127,6 @@ class CudaDriver final : public Driver {
     return cublas_.product(wanted);
   }
 
-  std::unique_ptr<Routine> convolution(const LibraryConvolution& wanted) override {
-    return cudnn_.convolution(wanted);
-  }
-
   [[nodiscard]] bool records() const override { return true; }
 
   /// Whatever goes wrong here, the work can still be started piece by piece.
@@ -173,7 +169,6 @@ class CudaDriver final : public Driver {
   CUevent event_ = nullptr;
   GpuProperties properties_;
   Cublas cublas_{on_};
-  Cudnn cudnn_{on_};
 };
 
 }  // namespace

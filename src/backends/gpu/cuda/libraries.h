@@ -1,11 +1,10 @@
-// cuBLASLt and cuDNN for one GPU. Each is loaded by the first routine that needs it.
+// cuBLASLt for one GPU. It is loaded by the first product that needs it.
 #pragma once
 
 #include "backends/gpu/cuda/context.h"
 #include "backends/gpu/libraries.h"
 
 struct cublasLtContext;
-struct cudnnContext;
 
 namespace pullback::gpu {
 
@@ -23,18 +22,6 @@ class Cublas {
   cublasLtContext* handle_ = nullptr;
   /// Products run one after the other, so all share it.
   CUdeviceptr workspace_ = 0;
-};
-
-class Cudnn {
- public:
-  explicit Cudnn(const CudaContext& on) : on_(on) {}
-
-  /// Null if cuDNN is not installed, or has no deterministic algorithm for it.
-  std::unique_ptr<Routine> convolution(const LibraryConvolution& wanted);
-
- private:
-  const CudaContext& on_;
-  cudnnContext* handle_ = nullptr;
 };
 
 }  // namespace pullback::gpu

@@ -1,5 +1,6 @@
 // What DL4J puts between layers that take different shapes. Where the steps of sequences become
 // rows, the first step of every example comes first.
+#include <algorithm>
 #include "formats/dl4j/node.h"
 #include "ops/shapes.h"
 

@@ -1,4 +1,5 @@
 // The functions of `keras.ops` and TensorFlow that make, rearrange and index arrays.
+#include <algorithm>
 #include "formats/keras/layers/operands.h"
 #include "formats/tensorflow/standalone.h"
 #include "pullback/ops/array.h"

@@ -1,5 +1,6 @@
 #include "formats/keras/layers/resize.h"
 
+#include <algorithm>
 #include <numbers>
 
 #include "formats/keras/call.h"

@@ -1,4 +1,5 @@
 // The fused recurrent layers. Inside this file, sequences have their steps along the first axis.
+#include <algorithm>
 #include "formats/tflite/ops/layers.h"
 #include "formats/tflite/translator.h"
 #include "pullback/control.h"

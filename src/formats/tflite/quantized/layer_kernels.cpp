@@ -1,5 +1,6 @@
 // Convolutions and products of levels. In a hybrid one, only the weights are stored as levels, and
 // each example is quantised by its own range as it comes.
+#include <algorithm>
 #include "formats/tflite/quantized/kernels.h"
 #include "tensor/convert.h"
 

@@ -80,7 +80,7 @@ class QuantizedOperator {
     KernelOperands operands;
     for (size_t i = 0; i < definition_.inputs.size(); ++i)
       operands.inputs.push_back(with_grid(definition_.inputs[i], node_.optional_input(i)));
-    const Tensors meanings = quantized(in_floats(operands));
+    Tensors meanings = quantized(in_floats(operands));
     if (definition_.outputs.empty() || meanings.empty()) return meanings;
     operands.output = with_grid(definition_.outputs[0], {});
     for (const auto family :

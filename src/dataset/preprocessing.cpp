@@ -23,7 +23,7 @@ using formats::kFoldedScalingKey;
 
 /// It rises with each change to the format that an older reader would misread.
 /// Each version is the next one without some optional members.
-constexpr int64_t kVersion = 3;
+constexpr int64_t kVersion = 4;
 
 constexpr int64_t kFoldedVersion = 1;
 

@@ -11,22 +11,26 @@ import math
 import shutil
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
+import keras_files
 import numpy as np
 import onnx
 import pandas as pd
 import picture_tables
 import pytest
 import sounds
+import tflite_models
 from language_models import causal_model
 from model_files import TENSORFLOW, describe
-from paths import ROOT
+from paths import DATA, ROOT
 from text_models import transformer, write_columns
 from tiny import assert_same_weights, blobs, call, mlp, result, save_model, weights_in
 
 import pullback
 
+MODELS = (".onnx", ".tflite", ".keras", ".h5", ".zip")
 X, LABELS = blobs(24)
 MATRIX = np.array([[4.0, 1.0], [1.0, 3.0]])
 TRAIN = ["train", "start.onnx", "--data", "table.csv", "--scale", "standard", "--seed", 1]
@@ -64,10 +68,11 @@ def write_jobs(folder):
             picture_tables.write_picture(f"{i}.png", np.full((8, 16, 3), 99 * i))
 
         def tune(name, model, flags, **columns):
+            tuned = folder / f"{name}{Path(model).suffix}"
             table = write_columns(f"{name}.jsonl", **columns)
             flags += " --lr 0.03 --epochs 60"
-            call("train", model, "--data", table, *flags.split(), "-o", folder / f"{name}.onnx")
-            call("run", folder / f"{name}.onnx", "-i", table, "-o", folder / f"{name}.csv")
+            call("train", model, "--data", table, *flags.split(), "-o", tuned)
+            call("run", tuned, "-i", table, "-o", folder / f"{name}.csv")
             shutil.copy(table, folder)
 
         states = transformer("last_hidden_state")
@@ -86,8 +91,30 @@ def write_jobs(folder):
         tune("sound", sounds.wav2vec2(), "--audio file", file=["1.wav", "2.wav"], text=["a", "b"])
         reader = picture_tables.reader(character="a\nb\nc")
         tune("lines", reader, "--image file", file=["1.png", "2.png"], text=["ab", "c"])
+        for model in other_formats():
+            columns = {name: X[:6, i].tolist() for i, name in enumerate("abcd")}
+            tune(
+                model.suffix[1:], model, "--scale standard --new-head", **columns, kind=[*"uvwuvw"]
+            )
+        tflite_models.written("points.tflite", tflite_models.cnn("points", 15))
+        points = {f"{axis}{i}": [1 + i, 2] for i in range(5) for axis in "xyz"}
+        tune("depths", "points.tflite", "--image file", file=["1.png", "2.png"], **points)
         for path in Path().glob("[12].*"):
             shutil.copy(path, folder)
+
+
+def other_formats():
+    """Models of four features, in the current folder."""
+    yield Path(tflite_models.written("m.tflite", tflite_models.mlp()))
+    for name, version in (("m.keras", "3.4.0"), ("m.h5", "2.9.0")):
+        layers = [
+            keras_files.source(4),
+            keras_files.dense("a", 4, 6, "tanh"),
+            keras_files.dense("b", 6, 2),
+        ]
+        yield keras_files.write(Path(name), layers, version=version)
+    with zipfile.ZipFile(DATA / "dl4j/recordings.zip") as recordings:
+        yield Path(recordings.extract("model_regressor/model.zip"))
 
 
 def write_with_companions(path):
@@ -159,7 +186,7 @@ def test_a_model_remembers_what_its_companions_said(path):
 
 @pytest.mark.parametrize(
     "model",
-    sorted(ROOT.glob("tests/data/stored/*/jobs/*.onnx")),
+    sorted(path for path in ROOT.glob("tests/data/stored/*/jobs/*") if path.suffix in MODELS),
     ids=lambda path: f"{path.parts[-3]}-{path.stem}",
 )
 def test_a_model_remembers_its_job(model, tmp_path):

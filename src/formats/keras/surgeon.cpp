@@ -1,5 +1,6 @@
 #include "formats/keras/surgeon.h"
 
+#include <fmt/core.h>
 #include <algorithm>
 
 namespace pullback::keras {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 
 #include "analysis/classes.h"
 #include "analysis/pictures.h"

@@ -1,6 +1,7 @@
 #include "formats/tflite/file.h"
 
 #include <fmt/format.h>
+#include <set>
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 #include "formats/tflite/metadata_edits.h"
 
 #include <fmt/format.h>
+#include <set>
 
 #include <algorithm>
 #include <cmath>

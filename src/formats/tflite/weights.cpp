@@ -1,5 +1,6 @@
 #include "formats/tflite/weights.h"
 #include <algorithm>
+#include <set>
 
 #include <fmt/format.h>
 

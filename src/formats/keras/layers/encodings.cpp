@@ -1,5 +1,6 @@
 // The layers that turn categories, text and ranges of numbers into ids or counts.
 #include <algorithm>
+#include <cmath>
 
 #include "formats/keras/translator.h"
 #include "ops/strings.h"

@@ -1,4 +1,5 @@
 // Arithmetic, reductions and products among the functions of `keras.ops` and TensorFlow.
+#include <cmath>
 #include <limits>
 #include <numbers>
 

@@ -121,7 +121,7 @@ Tensor reduced_steps(const Shape& axes, bool averages, bool keeps_axes,
                      const KernelOperands& operands) {
   const QuantizedTensor& x = operands.inputs[0];
   const Tensor count = maximum(prod(take(shape_of(x.values), Tensor::from(axes))), 1);
-  const Tensor sums = sum(x.centered(), axes, keeps_axes);
+  const Tensor sums = sum(x.centered(), Ints(axes), keeps_axes);
   const FixedPoint factor = FixedPoint::of(doubles(x.scale) / doubles(operands.output.scale));
   if (!averages) return factor(sums);
   const Tensor bits = sum(astype(right_shift(count, arange(1, 33)) > 0, DType::kInt64));
